@@ -1,0 +1,60 @@
+/*
+ * One static program that is, by the name it is run under, the built-in init, tprof-mark,
+ * tprof-agent or modprobe. It uses libc alone.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "guest-agent/protocol.h"
+
+struct message {
+	struct message_header header;
+	char payload[MESSAGE_MAX_PAYLOAD + 1]; /* a NUL follows what was received */
+};
+
+/* link.c: the line to the host. */
+#define LINK_SERIAL "/dev/ttyS1"
+#define LINK_VIRTIO "/dev/hvc0"
+#define LINK_REQUESTS GUEST_DIRECTORY "/requests"
+#define LINK_REPLIES GUEST_DIRECTORY "/replies"
+
+int link_open(const char *path);
+bool link_write(int fd, const void *data, size_t size);
+bool link_send(int fd, enum message_type type, const void *payload, size_t size);
+bool link_receive(int fd, struct message *message);
+
+/* Asks the host, through init if it holds the line. False, with the reason in @reply, if not. */
+bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply);
+
+/* job.c: what the host wants run. */
+struct job {
+	char *text;
+	size_t size;
+};
+
+bool job_read(struct job *job);
+
+/* The first value of @key after @previous, which is NULL at first; NULL if there is none. */
+char *job_next(const struct job *job, enum job_key key, const char *previous);
+
+/* All the values of @key, and then NULL. */
+char **job_list(const struct job *job, enum job_key key);
+
+/* setup.c: these return NULL, or a text that says what went wrong. */
+const char *setup_early(const struct job *job);
+const char *setup_files(const struct job *job);
+
+/* Hands over to the init of a root disk, and returns only if it cannot. */
+const char *setup_root_disk(const struct job *job);
+
+/* command.c: runs the job's command and carries its input and output. */
+void command_run(const struct job *job, int link);
+
+int init_main(void);
+int mark_main(int argc, char **argv);
+int modprobe_main(int argc, char **argv);
+
+/* Closes @ready_fd, unless that is -1, once the host has what it first asked for. */
+int agent_main(int ready_fd);

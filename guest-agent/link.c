@@ -1,0 +1,109 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "guest-agent/guest.h"
+
+int link_open(const char *path)
+{
+	int fd = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+	struct termios mode;
+
+	if (fd < 0)
+		return -1;
+	if (tcgetattr(fd, &mode) < 0) {
+		close(fd);
+		return -1;
+	}
+	cfmakeraw(&mode);
+	cfsetspeed(&mode, B115200);
+	mode.c_cflag |= CLOCAL | CREAD;
+	mode.c_iflag &= ~(tcflag_t)IXOFF;
+	tcsetattr(fd, TCSANOW, &mode);
+	return fd;
+}
+
+bool link_write(int fd, const void *data, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t part =
+			TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+
+		if (part < 0)
+			return false;
+		done += (size_t)part;
+	}
+	return true;
+}
+
+static bool read_all(int fd, void *data, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t part = TEMP_FAILURE_RETRY(read(fd, (char *)data + done, size - done));
+
+		if (part <= 0)
+			return false;
+		done += (size_t)part;
+	}
+	return true;
+}
+
+bool link_send(int fd, enum message_type type, const void *payload, size_t size)
+{
+	struct message message;
+
+	if (size > MESSAGE_MAX_PAYLOAD)
+		return false;
+	message.header = (struct message_header){ MESSAGE_MAGIC, (uint8_t)type, (uint16_t)size };
+	if (size)
+		memcpy(message.payload, payload, size);
+	return link_write(fd, &message, sizeof(message.header) + size);
+}
+
+bool link_receive(int fd, struct message *message)
+{
+	if (!read_all(fd, &message->header, sizeof(message->header)) ||
+	    message->header.magic != MESSAGE_MAGIC || message->header.size > MESSAGE_MAX_PAYLOAD ||
+	    !read_all(fd, message->payload, message->header.size))
+		return false;
+	message->payload[message->header.size] = '\0';
+	return true;
+}
+
+/* The lock makes askers take turns, and goes with the descriptor. */
+static bool exchange(int requests, enum message_type type, const void *payload, size_t size,
+		     struct message *reply)
+{
+	int replies;
+	bool answered;
+
+	if (flock(requests, LOCK_EX) < 0 && errno != ENOSYS)
+		return false;
+	if (isatty(requests))
+		return link_send(requests, type, payload, size) && link_receive(requests, reply);
+	replies = open(LINK_REPLIES, O_RDWR | O_CLOEXEC);
+	if (replies < 0)
+		return false;
+	answered = link_send(requests, type, payload, size) && link_receive(replies, reply);
+	close(replies);
+	return answered;
+}
+
+bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply)
+{
+	int requests = open(LINK_REQUESTS, O_WRONLY | O_CLOEXEC);
+	bool answered;
+
+	if (requests < 0 && errno == ENOENT)
+		requests = link_open(LINK_SERIAL);
+	answered = requests >= 0 && exchange(requests, type, payload, size, reply);
+	if (!answered)
+		snprintf(reply->payload, sizeof(reply->payload), "cannot reach the host: %m");
+	if (requests >= 0)
+		close(requests);
+	return answered && reply->header.type == MESSAGE_REPLY;
+}

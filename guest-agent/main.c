@@ -1,0 +1,22 @@
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "guest-agent/guest.h"
+
+int main(int argc, char **argv)
+{
+	const char *name = argc > 0 ? basename(argv[0]) : "";
+
+	if (strcmp(name, "tprof-mark") == 0)
+		return mark_main(argc, argv);
+	if (strcmp(name, "modprobe") == 0)
+		return modprobe_main(argc, argv);
+	if (getpid() == 1 && strcmp(name, "init") == 0)
+		return init_main();
+	if (argc == 1)
+		return agent_main(-1);
+	fputs("usage: tprof-agent\nRun it as root inside a guest of tprof-vm; see tprof-vm(1).\n",
+	      stderr);
+	return 2;
+}

@@ -1,0 +1,107 @@
+/*
+ * What the guest programs and the host say to each other, over a virtio console if the guest has
+ * a driver for one, else over the second serial port. Each message is a header and a payload.
+ *
+ * The guest leads. A serial line has no flow control, and QEMU drops what a console's reader is
+ * not ready for. So each side has only a few messages under way, and waits for their answers.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define MESSAGE_MAGIC 0xb7
+#define MESSAGE_MAX_PAYLOAD 32768
+#define MESSAGE_OUTPUT_WINDOW 2
+
+struct message_header {
+	uint8_t magic;
+	uint8_t type;
+	uint16_t size;
+};
+
+enum message_type {
+	/* From init. */
+	MESSAGE_HELLO = 1, /* the kernel has booted; answered once the host is ready */
+	MESSAGE_START,	   /* about to run the command; answered once sampling is on */
+	MESSAGE_STOP,	   /* the command has ended; its last output may still follow */
+	MESSAGE_STDOUT,	   /* these two are answered by MESSAGE_OUTPUT_DONE */
+	MESSAGE_STDERR,
+	MESSAGE_WANT_STDIN, /* answered by one MESSAGE_STDIN, whenever there is input */
+	MESSAGE_EXIT,	    /* struct message_exit */
+	MESSAGE_FAILED,	    /* text: init could not set the guest up */
+
+	/* From tprof-mark, modprobe and the agent. Each is answered by a reply or a refusal. */
+	MESSAGE_MARK,	     /* text: "start", "stop", "reset" or the name of a phase */
+	MESSAGE_MODULE_LIST, /* text: a name or alias. Reply: names to load, each with its NUL */
+	MESSAGE_MODULE_READ, /* a u32 offset, then a name. Reply: bytes, none at the end */
+	MESSAGE_AGENT_POLL,  /* reply: struct agent_wants */
+	MESSAGE_AGENT_TEXT,  /* part of a listing */
+	MESSAGE_AGENT_END,   /* struct agent_listing: what the parts so far were */
+	MESSAGE_AGENT_TASK,  /* struct agent_task: a thread that is spinning, to be found */
+
+	/* From the host. */
+	MESSAGE_REPLY,
+	MESSAGE_REFUSAL,     /* text: why */
+	MESSAGE_STDIN,	     /* empty at the end of input */
+	MESSAGE_WINDOW_SIZE, /* u16 rows, u16 columns */
+	MESSAGE_OUTPUT_DONE, /* u8: 0, or the type of the output if its reader has gone */
+};
+
+struct message_exit {
+	int32_t code;	    /* as a shell would give it */
+	int32_t exec_errno; /* not zero if the command never ran */
+};
+
+enum agent_want {
+	AGENT_WANT_KALLSYMS = 1 << 0,
+	AGENT_WANT_MODULES = 1 << 1,
+	AGENT_WANT_TASK = 1 << 2,
+};
+
+struct agent_wants {
+	uint32_t flags;
+	uint32_t maps_pid; /* 0 for none */
+};
+
+enum agent_listing_kind {
+	AGENT_LISTING_KALLSYMS, /* the kernel's lines of /proc/kallsyms */
+	AGENT_LISTING_MODULES,	/* the modules' lines, and "ADDRESS s SECTION [module]" lines */
+	AGENT_LISTING_MAPS,	/* /proc/PID/maps */
+};
+
+struct agent_listing {
+	uint32_t kind;
+	uint32_t pid;
+};
+
+/* After this many polls both sides give up the search for it. */
+#define AGENT_CALIBRATION_POLLS 100
+
+struct agent_task {
+	uint32_t pid;
+	uint32_t tid;
+	char name[16];
+};
+
+/*
+ * The job, which the host puts in the initramfs: a series of strings, each a letter from below,
+ * a value and a NUL.
+ */
+#define GUEST_DIRECTORY "/.tprof"
+#define GUEST_JOB GUEST_DIRECTORY "/job"
+#define GUEST_BIN GUEST_DIRECTORY "/bin"
+
+enum job_key {
+	JOB_ARGUMENT = 'a',
+	JOB_ENVIRONMENT = 'e',
+	JOB_DIRECTORY = 'd',
+	JOB_DRIVER = 'm',	  /* a module file to load first of all */
+	JOB_VIRTIO_CONSOLE = 'v', /* talk over /dev/hvc0 */
+	JOB_HOST_ROOT = 'r',	  /* the tag of the share that becomes the root */
+	JOB_KEEP = 'k',		  /* a path of the initramfs that stays visible in that root */
+	JOB_SHARE = 's',	  /* TAG:PATH */
+	JOB_ROOT_DISK = 'b',	  /* instead of a command: boot from this device */
+	JOB_ROOT_INIT = 'i',	  /* and run this from it */
+	JOB_TERMINAL = 't',	  /* run the command on a pseudo-terminal */
+	JOB_AGENT = 'g',	  /* start the agent before the command */
+};

@@ -1,0 +1,147 @@
+#include "host/cli/cli.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "host/record/clock.h"
+#include "host/report/report.h"
+#include "symbols/file.h"
+#include "x86/error.h"
+
+static void drop_argument(char **arguments, guint index)
+{
+	g_free(arguments[index]);
+	memmove(arguments + index, arguments + index + 1,
+		(g_strv_length(arguments + index + 1) + 1) * sizeof(char *));
+}
+
+bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
+	       const GOptionEntry *shared, char ***arguments, GError **error)
+{
+	g_autofree char *usage = g_strdup_printf("tprof-vm %s", command->name);
+	g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
+	g_autoptr(GError) failure = NULL;
+
+	g_set_prgname(usage);
+	g_option_context_set_summary(context, command->summary);
+	/* Whatever follows COMMAND's name is COMMAND's. */
+	g_option_context_set_strict_posix(context, command == &cli_record);
+	g_option_context_add_main_entries(context, entries, NULL);
+	if (shared)
+		g_option_context_add_main_entries(context, shared, NULL);
+	if (!g_option_context_parse_strv(context, arguments, &failure)) {
+		failure->message[0] = g_ascii_tolower(failure->message[0]);
+		return fail(error, "%s\n'%s --help' lists the options.", failure->message, usage);
+	}
+	drop_argument(*arguments, 0);
+	if (g_strcmp0((*arguments)[0], "--") == 0)
+		drop_argument(*arguments, 0);
+	return true;
+}
+
+void cli_free_options(const GOptionEntry *entries)
+{
+	for (; entries->long_name; entries++) {
+		if (entries->arg == G_OPTION_ARG_FILENAME)
+			g_clear_pointer((char **)entries->arg_data, g_free);
+		else if (entries->arg == G_OPTION_ARG_FILENAME_ARRAY)
+			g_clear_pointer((char ***)entries->arg_data, g_strfreev);
+	}
+}
+
+bool cli_parse_number(const char *option, const char *text, uint64_t low, uint64_t high,
+		      uint64_t *value, GError **error)
+{
+	if (!text || g_ascii_string_to_unsigned(text, 10, low, high, value, NULL))
+		return true;
+	return fail(error, "%s '%s' is not a whole number from %" PRIu64 " to %" PRIu64, option,
+		    text, low, high);
+}
+
+bool cli_parse_seconds(const char *option, const char *text, uint64_t *ns, GError **error)
+{
+	char *end;
+	double seconds = text ? g_ascii_strtod(text, &end) : 0;
+
+	if (!text)
+		return true;
+	if ((*end && strcmp(end, "s") != 0) || !(seconds >= 1e-3 && seconds <= 1e9))
+		return fail(error,
+			    "%s '%s' is not a number of seconds above zero, such as 30 or 0.5",
+			    option, text);
+	*ns = (uint64_t)(seconds * (double)NS_PER_S);
+	return true;
+}
+
+bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error)
+{
+	static const char units[] = "KMGT";
+	const char *unit;
+	char *end;
+	double size = text ? g_ascii_strtod(text, &end) : 0;
+
+	if (!text)
+		return true;
+	/* As for QEMU, a bare number is in MiB. */
+	unit = strchr(units, *end ? g_ascii_toupper(*end++) : 'M');
+	if (unit)
+		size *= (double)(KIB << 10 * (unit - units));
+	if (!unit || !(size >= 1 && size <= 0x1p42) ||
+	    (*end && g_ascii_strcasecmp(end, "B") != 0 && g_ascii_strcasecmp(end, "iB") != 0))
+		return fail(error, "%s '%s' is not a size of up to 4T, such as 512M or 2G", option,
+			    text);
+	*bytes = align_up((uint64_t)size, MIB);
+	return true;
+}
+
+void cli_say(const char *format, ...)
+{
+	g_autoptr(GString) out = g_string_new(NULL);
+	g_autofree char *text = NULL;
+	va_list arguments;
+
+	va_start(arguments, format);
+	text = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	report_paragraph(out, "tprof-vm: ", text);
+	fputs(out->str, stderr);
+}
+
+void cli_say_all(const GPtrArray *messages)
+{
+	for (guint i = 0; i < messages->len; i++)
+		cli_say("%s", (const char *)messages->pdata[i]);
+}
+
+int cli_finish(const GError *error)
+{
+	if (error)
+		cli_say("%s", error->message);
+	return error ? EXIT_ERROR : EXIT_SUCCESS;
+}
+
+bool cli_write(const GString *text, const char *path, GError **error)
+{
+	g_autoptr(GError) failure = NULL;
+	g_autofree char *real = NULL;
+	OWNED_FD fd = -1;
+
+	if (!path || strcmp(path, "-") == 0) {
+		/* A reader that has seen enough, such as head, is no error. */
+		return file_write_all(STDOUT_FILENO, text->str, text->len) || errno == EPIPE ||
+		       fail(error, "cannot write the output: %s", g_strerror(errno));
+	}
+	if (g_file_test(path, G_FILE_TEST_EXISTS) && !g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
+		fd = open(path, O_WRONLY | O_CLOEXEC);
+		return (fd >= 0 && file_write_all(fd, text->str, text->len)) ||
+		       fail(error, "cannot write '%s': %s", path, g_strerror(errno));
+	}
+	real = realpath(path, NULL);
+	return g_file_set_contents_full(real ?: path, text->str, (gssize)text->len,
+					G_FILE_SET_CONTENTS_CONSISTENT, 0666, &failure) ||
+	       fail(error, "cannot write '%s': %s", path,
+		    strrchr(failure->message, ':') ? strrchr(failure->message, ':') + 2 :
+						     failure->message);
+}

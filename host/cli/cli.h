@@ -1,0 +1,63 @@
+/* What the commands share. This folder alone prints and chooses exit codes. */
+#pragma once
+
+#include "x86/bytes.h"
+
+enum exit_code {
+	EXIT_ERROR = 2, /* of every command but record, whose low codes are COMMAND's */
+	EXIT_CRASH = 123,
+	EXIT_TIMEOUT = 124,
+	EXIT_RECORD_ERROR = 125,
+	EXIT_NOT_RUNNABLE = 126,
+	EXIT_NOT_FOUND = 127,
+};
+
+#define DEFAULT_RECORDING "tprof.data"
+
+/* Rows of a GOptionEntry table. Values are taken as bytes, whatever the locale. */
+#define OPTION_FLAG(name, letter, field, help)                        \
+	{                                                             \
+		name, letter, 0, G_OPTION_ARG_NONE, field, help, NULL \
+	}
+#define OPTION_TEXT(name, letter, field, value, help)                      \
+	{                                                                  \
+		name, letter, 0, G_OPTION_ARG_FILENAME, field, help, value \
+	}
+#define OPTION_LIST(name, letter, field, value, help)                            \
+	{                                                                        \
+		name, letter, 0, G_OPTION_ARG_FILENAME_ARRAY, field, help, value \
+	}
+
+struct cli_command {
+	const char *name;
+	const char *arguments;
+	const char *summary;
+	/* @arguments starts with the command's name, and is the command's to change. */
+	int (*run)(const struct cli_command *command, char ***arguments);
+};
+
+extern const struct cli_command cli_record, cli_report, cli_annotate, cli_export, cli_symbols,
+	cli_list, cli_doctor;
+
+/* Takes the options out of @arguments, and then the command's name. @shared may be NULL. */
+bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
+	       const GOptionEntry *shared, char ***arguments, GError **error);
+
+/* Frees the values that cli_parse() stored. */
+void cli_free_options(const GOptionEntry *entries);
+
+/* Each leaves @value alone if @text is NULL. */
+bool cli_parse_number(const char *option, const char *text, uint64_t low, uint64_t high,
+		      uint64_t *value, GError **error);
+bool cli_parse_seconds(const char *option, const char *text, uint64_t *ns, GError **error);
+bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error);
+
+/* Prints a message to standard error, escaped. */
+G_GNUC_PRINTF(1, 2) void cli_say(const char *format, ...);
+void cli_say_all(const GPtrArray *messages);
+
+/* Prints @error, if there is one, and returns the exit code of a command other than record. */
+int cli_finish(const GError *error);
+
+/* Writes to standard output if @path is NULL or "-". A file is either whole or left as it was. */
+bool cli_write(const GString *text, const char *path, GError **error);

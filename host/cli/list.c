@@ -1,0 +1,73 @@
+#include "host/cli/cli.h"
+#include "host/target/event_names.h"
+#include "vmm/probe.h"
+#include "x86/error.h"
+
+struct listing {
+	GString *out;
+	const char *group;
+	const char *pattern;
+	bool kvm;
+};
+
+static const char *availability(const struct listing *listing, const char *name)
+{
+	g_autofree char *obstacle = listing->kvm ? event_obstacle(name) : NULL;
+	struct event_name parsed;
+
+	/* Some of a model's events mean nothing without a unit mask. */
+	if (!event_name_parse(name, &parsed, NULL))
+		return "needs :MASK";
+	if (parsed.source == EVENT_TIMER || (listing->kvm && !obstacle))
+		return "yes";
+	return parsed.measures_time ? "as timer" : "no";
+}
+
+static void add_event(void *context, const char *group, const char *name, const char *description)
+{
+	struct listing *listing = context;
+	g_autofree char *line = NULL;
+
+	if (listing->pattern && !strcasestr(name, listing->pattern) &&
+	    strcmp(group, listing->pattern) != 0)
+		return;
+	if (g_strcmp0(group, listing->group) != 0)
+		g_string_append_printf(listing->out, "%s%-32s here\n", listing->group ? "\n" : "",
+				       group);
+	listing->group = group;
+	line = g_strdup_printf("  %-30s %-9s %.*s", name, availability(listing, name),
+			       (int)strcspn(description ?: "", ".\n"), description ?: "");
+	g_string_append_printf(listing->out, "%s\n", g_strchomp(line));
+}
+
+static int run(const struct cli_command *command, char ***arguments)
+{
+	const GOptionEntry entries[] = { G_OPTION_ENTRY_NULL };
+	g_autoptr(GString) out = g_string_new(NULL);
+	g_autofree char *obstacle = NULL;
+	g_autoptr(GError) error = NULL;
+	struct probe_result probe;
+	struct listing listing = { .out = out };
+
+	if (!cli_parse(command, entries, NULL, arguments, &error))
+		return cli_finish(error);
+	listing.pattern = (*arguments)[0];
+	listing.kvm = probe_kvm(&probe, NULL);
+	obstacle = event_obstacle("cycles");
+	event_names_each(listing.pattern || !obstacle, add_event, &listing);
+	if (!out->len)
+		(void)fail(&error, "no event's name has '%s' in it", listing.pattern);
+	g_string_append(out, "\nA raw event is rNNNN, in hexadecimal. Add :u or :k for user or "
+			     "kernel mode alone.\n");
+	if (!listing.kvm || obstacle)
+		g_string_append(
+			out,
+			"'tprof-vm doctor' says why this host cannot count hardware events.\n");
+	if (!error)
+		cli_write(out, NULL, &error);
+	return cli_finish(error);
+}
+
+const struct cli_command cli_list = { "list", "[PART-OF-NAME]",
+				      "List the events, and which of them this host can count",
+				      run };

@@ -1,0 +1,196 @@
+#include "host/cli/record_options.h"
+
+#include <sys/stat.h>
+
+#include "host/record/output.h"
+#include "host/target/event.h"
+#include "vmm/vm.h"
+#include "x86/error.h"
+
+static void describe(struct record_options *o)
+{
+	struct launch_options *launch = &o->launch;
+	const GOptionEntry entries[RECORD_MAX_OPTIONS] = {
+		OPTION_TEXT("kernel", 'k', &o->kernel, "IMAGE",
+			    "A bzImage, a vmlinux, a build tree or a kernel .deb"),
+		OPTION_LIST("event", 'e', &o->events, "NAME",
+			    "What to sample by; may repeat (default cycles)"),
+		OPTION_TEXT("freq", 'F', &o->given.hz, "HZ",
+			    "Samples a second on each vCPU (default 997)"),
+		OPTION_TEXT("period", 'c', &o->given.period, "N", "A sample every N events"),
+		OPTION_TEXT("output", 'o', &o->output, "FILE",
+			    "The recording (default " DEFAULT_RECORDING ")"),
+		OPTION_TEXT("accel", 0, &o->given.accel, "NAME",
+			    "auto, kvm or tcg; auto takes KVM if it runs guests"),
+		OPTION_FLAG("strict", 0, &o->strict,
+			    "Fail rather than fall back to the emulator or the timer"),
+		OPTION_FLAG("boot", 0, &o->boot, "Profile the boot as well as COMMAND"),
+		OPTION_TEXT("duration", 0, &o->given.duration, "SECONDS",
+			    "Stop, as a success, that long after sampling starts"),
+		OPTION_TEXT("timeout", 0, &o->given.timeout, "SECONDS",
+			    "Stop, as a hang, that long after launch"),
+		OPTION_TEXT("cpus", 0, &o->given.cpus, "N", "The number of vCPUs (default 1)"),
+		OPTION_TEXT("memory", 'm', &o->given.memory, "SIZE", "Guest memory (default 512M)"),
+		OPTION_LIST("append", 0, &launch->append, "ARGS",
+			    "Add to the kernel's command line"),
+		OPTION_TEXT("initrd", 0, &launch->initrd, "FILE",
+			    "Boot this, not the built-in initramfs"),
+		OPTION_LIST("disk", 0, &launch->disks, "FILE",
+			    "A raw disk image; changes are thrown away"),
+		OPTION_FLAG("keep-disk-changes", 0, &o->given.keep_disk_changes,
+			    "Write to the disk images"),
+		OPTION_LIST("copy", 0, &launch->copies, "PATH",
+			    "Copy a file or folder to the guest's working directory"),
+		OPTION_LIST("share", 0, &launch->shares, "DIR",
+			    "Let the guest read and write DIR, at the same path"),
+		OPTION_FLAG("host-root", 0, &o->given.host_root,
+			    "Run in the host's files; changes are thrown away"),
+		OPTION_FLAG("shell", 0, &o->given.shell, "Run COMMAND, or a shell, on a terminal"),
+		OPTION_LIST("modules", 0, &launch->modules, "DIR",
+			    "Where the guest's modprobe finds modules"),
+		OPTION_TEXT("vmlinux", 0, &o->vmlinux, "FILE",
+			    "The kernel with debug data, or its -dbg package"),
+		OPTION_TEXT("map", 0, &o->map, "FILE", "A System.map, or a copy of /proc/kallsyms"),
+		OPTION_FLAG("agent", 0, &o->given.agent,
+			    "Let an agent in the guest supply what the host cannot find"),
+		OPTION_TEXT("console", 0, &o->console, "FILE",
+			    "Write the guest's kernel log to FILE"),
+		OPTION_FLAG("no-profile", 0, &o->no_profile,
+			    "Only run the guest: take no samples, write no recording"),
+		OPTION_FLAG("quiet", 'q', &o->quiet, "Print no progress and no table of functions"),
+	};
+
+	memcpy(o->entries, entries, sizeof(entries));
+}
+
+static bool parse_accel(struct record_options *options, GError **error)
+{
+	static const char *const names[] = { "auto", "kvm", "tcg" };
+
+	for (options->accel = ACCEL_AUTO; options->accel <= ACCEL_TCG; options->accel++)
+		if (g_ascii_strcasecmp(options->given.accel ?: "auto", names[options->accel]) == 0)
+			return true;
+	return fail(error, "unknown accelerator '%s'\nUse auto, kvm or tcg.", options->given.accel);
+}
+
+static bool parse_values(struct record_options *options, GError **error)
+{
+	uint64_t cpus = 1;
+
+	if (!parse_accel(options, error) ||
+	    !cli_parse_number("--freq", options->given.hz, 1, EVENT_MAX_HZ, &options->hz, error) ||
+	    !cli_parse_number("--period", options->given.period, 1, INT64_MAX, &options->period,
+			      error) ||
+	    !cli_parse_number("--cpus", options->given.cpus, 1, VM_MAX_CPUS, &cpus, error) ||
+	    !cli_parse_seconds("--duration", options->given.duration, &options->duration_ns,
+			       error) ||
+	    !cli_parse_seconds("--timeout", options->given.timeout, &options->timeout_ns, error) ||
+	    !cli_parse_size("--memory", options->given.memory, &options->launch.memory_size, error))
+		return false;
+	options->launch.cpus = (unsigned)cpus;
+	return true;
+}
+
+/* As for perf, "-e a,b" is two events. */
+static void split_events(struct record_options *options)
+{
+	g_autofree char *joined =
+		options->events ? g_strjoinv(",", options->events) : g_strdup("cycles");
+
+	g_strfreev(options->events);
+	options->events = g_strsplit(*joined ? joined : ",", ",", -1);
+}
+
+static void fill_in(struct record_options *options, char **command)
+{
+	struct launch_options *launch = &options->launch;
+
+	split_events(options);
+	options->output = options->output ?: g_strdup(DEFAULT_RECORDING);
+	launch->host_root = options->given.host_root;
+	launch->keep_disk_changes = options->given.keep_disk_changes;
+	launch->terminal = options->given.shell;
+	launch->agent = options->given.agent && !options->no_profile;
+	launch->verbose_console = options->console;
+	if (*command)
+		launch->command = g_strdupv(command);
+	else if (options->given.shell)
+		launch->command = g_strdupv((char *[]){ "sh", "-i", NULL });
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+	g_autofree char *full_a = a ? g_canonicalize_filename(a, NULL) : NULL;
+	g_autofree char *full_b = b ? g_canonicalize_filename(b, NULL) : NULL;
+	struct stat first, second;
+
+	if (!a || !b)
+		return false;
+	if (stat(a, &first) < 0 || stat(b, &second) < 0)
+		return strcmp(full_a, full_b) == 0;
+	return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static bool check_outputs(const struct record_options *options, GError **error)
+{
+	const char *inputs[] = { options->kernel, options->vmlinux, options->map,
+				 options->launch.initrd };
+	const char *outputs[] = { options->no_profile ? NULL : options->output, options->console };
+
+	if (is_same_file(outputs[0], outputs[1]))
+		return fail(error, "--console and -o name the same file");
+	for (size_t i = 0; i < G_N_ELEMENTS(outputs); i++) {
+		bool clash = false;
+
+		for (size_t j = 0; j < G_N_ELEMENTS(inputs); j++)
+			clash |= is_same_file(outputs[i], inputs[j]);
+		for (char **disk = options->launch.disks; disk && *disk; disk++)
+			clash |= is_same_file(outputs[i], *disk);
+		if (clash)
+			return fail(error,
+				    "'%s' is both an input and an output\nName another output.",
+				    outputs[i]);
+	}
+	return options->no_profile || output_check(options->output, error);
+}
+
+static bool check_together(const struct record_options *options, GError **error)
+{
+	const struct launch_options *launch = &options->launch;
+
+	if (!options->kernel)
+		return fail(error, "record needs a kernel\nFor example: tprof-vm --kernel "
+				   "/boot/vmlinuz-$(uname -r)");
+	if (options->hz && options->period)
+		return fail(error, "--freq and --period both set the rate\nGive one of them.");
+	if (launch->command && launch->initrd)
+		return fail(
+			error,
+			"a COMMAND runs in the built-in initramfs, which --initrd replaces\n"
+			"Leave one of them out; --copy and --host-root bring files to a COMMAND.");
+	if (!launch->command && (launch->copies || launch->shares || launch->host_root))
+		return fail(error, "--copy, --share and --host-root are for a COMMAND\nGive one "
+				   "after '--', or use --shell.");
+	if (launch->keep_disk_changes && !launch->disks)
+		return fail(error, "--keep-disk-changes needs a --disk");
+	return event_check_names(options->events, error) && check_outputs(options, error);
+}
+
+struct record_options *record_options_parse(char ***arguments, GError **error)
+{
+	OWNED(record_options) options = g_new0(struct record_options, 1);
+
+	describe(options);
+	if (!cli_parse(&cli_record, options->entries, NULL, arguments, error) ||
+	    !parse_values(options, error))
+		return NULL;
+	fill_in(options, *arguments);
+	return check_together(options, error) ? g_steal_pointer(&options) : NULL;
+}
+
+void record_options_free(struct record_options *options)
+{
+	cli_free_options(options->entries);
+	g_strfreev(options->launch.command);
+	g_free(options);
+}

@@ -1,0 +1,33 @@
+/* The options of record, parsed and checked against each other. */
+#pragma once
+
+#include "host/cli/cli.h"
+#include "host/launch/launch.h"
+
+#define RECORD_MAX_OPTIONS 32
+
+enum accel {
+	ACCEL_AUTO,
+	ACCEL_KVM,
+	ACCEL_TCG,
+};
+
+struct record_options {
+	char *kernel, *vmlinux, *map, *output, *console;
+	char **events;
+	gboolean strict, boot, no_profile, quiet;
+	enum accel accel;
+	uint64_t hz, period, duration_ns, timeout_ns;
+	struct launch_options launch;
+
+	/* As they were given. */
+	struct {
+		char *accel, *hz, *period, *duration, *timeout, *cpus, *memory;
+		gboolean host_root, keep_disk_changes, shell, agent;
+	} given;
+	GOptionEntry entries[RECORD_MAX_OPTIONS];
+};
+
+struct record_options *record_options_parse(char ***arguments, GError **error);
+void record_options_free(struct record_options *options);
+DEFINE_OWNED(record_options);

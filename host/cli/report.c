@@ -1,0 +1,104 @@
+#include "host/report/report.h"
+
+#include "host/cli/view.h"
+#include "x86/error.h"
+
+#define DEFAULT_LIMIT 25
+#define DEFAULT_MIN_PERCENT 1.0
+
+struct report_arguments {
+	gboolean json, flat, tree;
+	char *sort, *callers, *limit;
+	double min_percent;
+};
+
+static bool choose_options(const struct report_arguments *given, struct report_options *options,
+			   GError **error)
+{
+	bool chosen = given->flat || given->tree || given->sort || given->callers;
+	/* A table that was asked for is whole; the default view leaves room for the tree. */
+	uint64_t limit = chosen ? 0 : DEFAULT_LIMIT;
+
+	*options = (struct report_options){
+		.callers = given->callers,
+		.flat = given->flat || given->sort || !chosen,
+		.tree = given->tree || (!chosen && !given->json),
+		.min_percent = given->min_percent,
+	};
+	if (!cli_parse_number("--limit", given->limit, 0, UINT_MAX, &limit, error))
+		return false;
+	options->limit = (unsigned)limit;
+	if (!(given->min_percent >= 0 && given->min_percent <= 100))
+		return fail(error, "--min-percent must be from 0 to 100");
+	return grouping_find(given->sort ?: "function", &options->grouping, error);
+}
+
+static bool append_event(GString *out, struct view *view, const struct report_options *options,
+			 bool json, GError **error)
+{
+	OWNED(profile) profile = view_profile(view, error);
+
+	if (!profile ||
+	    (options->callers && !profile_check_function(profile, options->callers, error)))
+		return false;
+	(json ? report_json : report_text)(out, profile, options);
+	return true;
+}
+
+/* Text shows each event in turn. JSON is one object, about one event. */
+static bool append_events(GString *out, struct view *view, const struct report_options *options,
+			  bool json, GError **error)
+{
+	json_object *events =
+		info_get(((struct recording *)view->recordings->pdata[0])->info, "/events");
+	struct selection *selection = &view->options.selection;
+	bool appended = true;
+
+	if (json || selection->event)
+		return append_event(out, view, options, json, error);
+	for (size_t i = 0; appended && i < json_object_array_length(events); i++) {
+		/* Recordings that asked for different events can still have used the same one. */
+		selection->event =
+			i ? info_string(json_object_array_get_idx(events, i), "/requested") : NULL;
+		g_string_append(out, i ? "\n" : "");
+		appended = append_event(out, view, options, json, error);
+	}
+	selection->event = NULL;
+	return appended;
+}
+
+static int run(const struct cli_command *command, char ***arguments)
+{
+	struct report_arguments given = { .min_percent = DEFAULT_MIN_PERCENT };
+	const GOptionEntry entries[] = {
+		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
+		OPTION_FLAG("flat", 0, &given.flat, "The table of functions alone"),
+		OPTION_FLAG("tree", 0, &given.tree, "The call tree alone"),
+		OPTION_TEXT(
+			"sort", 's', &given.sort, "KEY",
+			"A table by function, module, task, vcpu, line, context, phase or address"),
+		OPTION_TEXT("callers", 0, &given.callers, "FUNCTION",
+			    "The paths that lead to FUNCTION"),
+		OPTION_TEXT("limit", 'n', &given.limit, "N", "At most N rows; 0 for all"),
+		{ "min-percent", 0, 0, G_OPTION_ARG_DOUBLE, &given.min_percent,
+		  "Leave out smaller branches of a tree (default 1)", "P" },
+		G_OPTION_ENTRY_NULL,
+	};
+	g_autoptr(GString) out = g_string_new(NULL);
+	OWNED(view) view = view_new();
+	g_autoptr(GError) error = NULL;
+	struct report_options options;
+
+	if (cli_parse(command, entries, view->entries, arguments, &error) &&
+	    choose_options(&given, &options, &error) && view_open(view, *arguments, &error)) {
+		view->options.grouping = options.grouping;
+		if (append_events(out, view, &options, given.json, &error))
+			cli_write(out, NULL, &error);
+	}
+	cli_free_options(entries);
+	return cli_finish(error);
+}
+
+const struct cli_command cli_report = { "report", "[FILE...]",
+					"Show the hot functions and call stacks of recordings",
+					run };

@@ -1,0 +1,141 @@
+#include "host/cli/summary.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "host/profile/text.h"
+#include "host/record/clock.h"
+#include "host/report/report.h"
+
+#define SUMMARY_ROWS 10
+
+/* Adds to @samples how many there are, of all events together. */
+static bool append_events(GString *out, const struct recording *recording, bool quiet,
+			  uint64_t *samples, GError **error)
+{
+	json_object *events = info_get(recording->info, "/events");
+
+	for (size_t i = 0; i < json_object_array_length(events); i++) {
+		struct profile_options options = {
+			.selection.event =
+				info_string(json_object_array_get_idx(events, i), "/requested"),
+		};
+		OWNED(profile) profile = profile_new();
+
+		if (!profile_add(profile, recording, &options, error))
+			return false;
+		profile_finish(profile);
+		*samples += profile->all.samples;
+		g_string_append(out, quiet ? "" : "\n");
+		report_header(out, profile);
+		if (!quiet && profile->all.samples) {
+			g_string_append_c(out, '\n');
+			report_table(out, profile,
+				     &(struct report_options){ .limit = SUMMARY_ROWS });
+		}
+	}
+	return true;
+}
+
+/* Reads the file back, so that what is shown is what was kept. */
+static bool print_profile(const struct record_options *options, enum session_end end,
+			  uint64_t *samples, GError **error)
+{
+	OWNED(recording) recording = recording_open(options->output, error);
+	g_autofree char *name = text_escape(options->output);
+	g_autofree char *quoted = g_shell_quote(name);
+	g_autoptr(GString) out = g_string_new(NULL);
+	bool is_default = strcmp(name, DEFAULT_RECORDING) == 0;
+
+	if (!recording || !append_events(out, recording, options->quiet, samples, error))
+		return false;
+	g_string_append(out, options->quiet ? "" : "\n");
+	if (end == SESSION_TIMEOUT && !report_last_stacks(out, recording, error))
+		return false;
+	if (*samples)
+		g_string_append_printf(out, "Wrote %s. Next: tprof-vm report%s%s\n", name,
+				       is_default ? "" : " ", is_default ? "" : quoted);
+	fputs(out->str, stderr);
+	return true;
+}
+
+static int explain_command(const struct record_options *options,
+			   const struct session_result *result)
+{
+	const char *name = options->launch.command ? options->launch.command[0] : "the command";
+
+	if (result->exec_errno)
+		cli_say("the guest cannot run '%s': %s%s", name, g_strerror(result->exec_errno),
+			result->exec_errno == ENOENT ? "\nIt, or its interpreter, is not in the "
+						       "guest; see --copy and --host-root." :
+						       "");
+	else if (result->code >= EXIT_CRASH && result->code <= EXIT_NOT_FOUND)
+		cli_say("exit code %d is the command's own, not tprof-vm's", result->code);
+	else if (result->code && !options->no_profile)
+		cli_say("the command exited with code %d", result->code);
+	return result->code;
+}
+
+static void print_console(const struct session_result *result)
+{
+	if (*result->console_tail)
+		fprintf(stderr, "\nThe guest's console ended with:\n%s\n", result->console_tail);
+}
+
+static int explain_end(const struct record_options *options, const struct session_result *result)
+{
+	double timeout = options->timeout_ns ? (double)options->timeout_ns / (double)NS_PER_S :
+					       SESSION_BOOT_TIMEOUT_S;
+	const char *kept = options->no_profile ? "" : "\nThe recording is kept.";
+
+	switch (result->end) {
+	case SESSION_COMMAND_ENDED:
+		return explain_command(options, result);
+	case SESSION_CRASH:
+		print_console(result);
+		cli_say("the guest crashed: %s%s", result->reason, kept);
+		return EXIT_CRASH;
+	case SESSION_TIMEOUT:
+		print_console(result);
+		cli_say("timed out after %g s%s%s", timeout,
+			result->booted || options->launch.initrd ?
+				"" :
+				", before the guest reached init",
+			kept);
+		return EXIT_TIMEOUT;
+	case SESSION_FAILED:
+		cli_say("%s", result->reason);
+		return EXIT_RECORD_ERROR;
+	case SESSION_SIGNAL:
+		return result->code == SIGINT && !options->no_profile ? EXIT_SUCCESS :
+									128 + result->code;
+	case SESSION_POWER_OFF:
+		if (options->launch.command)
+			cli_say("the guest powered off before the command ended");
+		return EXIT_SUCCESS;
+	default:
+		return EXIT_SUCCESS;
+	}
+}
+
+int summary_print(const struct record_options *options, const struct session_result *result)
+{
+	g_autoptr(GError) error = NULL;
+	uint64_t samples = 0;
+	int code;
+
+	if (options->no_profile)
+		return explain_end(options, result);
+	if (!print_profile(options, result->end, &samples, &error))
+		cli_say("%s", error->message);
+	code = explain_end(options, result);
+	if (code || (samples && !error))
+		return code;
+	if (!error && !result->sampled_ns)
+		cli_say("no samples were taken: the run ended before the command began");
+	else if (!error)
+		cli_say("no samples were taken\nRun for longer, raise -F or lower -c, or use "
+			"another event.");
+	return EXIT_RECORD_ERROR;
+}

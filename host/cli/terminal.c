@@ -1,0 +1,65 @@
+#include "host/cli/terminal.h"
+
+#include <stdio.h>
+
+#include "host/profile/text.h"
+#include "host/record/clock.h"
+
+#define ERASE_LINE "\r\033[K"
+
+void terminal_begin(struct terminal *terminal, bool progress, bool raw)
+{
+	*terminal = (struct terminal){
+		.shows_progress = progress && isatty(STDERR_FILENO) &&
+				  g_strcmp0(g_getenv("TERM"), "dumb") != 0,
+	};
+	terminal->wants_raw = raw && tcgetattr(STDIN_FILENO, &terminal->saved) == 0;
+}
+
+static void erase_line(struct terminal *terminal)
+{
+	if (terminal->line_drawn)
+		fputs(ERASE_LINE, stderr);
+	terminal->line_drawn = false;
+}
+
+void terminal_end(struct terminal *terminal)
+{
+	erase_line(terminal);
+	if (terminal->is_raw)
+		tcsetattr(STDIN_FILENO, TCSADRAIN, &terminal->saved);
+}
+
+/* Not before the guest is up, so that Ctrl-C still ends a boot that hangs. */
+static void enter_raw_mode(struct terminal *terminal)
+{
+	struct termios raw = terminal->saved;
+
+	cfmakeraw(&raw);
+	terminal->is_raw = tcsetattr(STDIN_FILENO, TCSADRAIN, &raw) == 0;
+	terminal->wants_raw = terminal->shows_progress = false;
+}
+
+void terminal_progress(void *context, const struct session_progress *progress)
+{
+	struct terminal *terminal = context;
+
+	if (terminal->wants_raw && (!progress || progress->booted)) {
+		erase_line(terminal);
+		enter_raw_mode(terminal);
+	}
+	if (!progress) {
+		/* The guest's output may stop in mid-line, so from here on the screen is the
+		 * guest's. */
+		erase_line(terminal);
+		terminal->shows_progress = false;
+	}
+	if (!progress || !terminal->shows_progress)
+		return;
+	fprintf(stderr, ERASE_LINE "%s · %.1f s", progress->booted ? "running" : "booting",
+		(double)progress->elapsed_ns / (double)NS_PER_S);
+	if (progress->sampling || progress->samples)
+		fprintf(stderr, " · %s samples · Ctrl-C stops and keeps them",
+			text_count(progress->samples).text);
+	terminal->line_drawn = true;
+}

@@ -1,0 +1,132 @@
+#include "host/cli/view.h"
+
+#include "host/profile/text.h"
+#include "symbols/file.h"
+#include "symbols/locate.h"
+#include "x86/elf.h"
+#include "x86/error.h"
+
+struct view *view_new(void)
+{
+	struct view *view = g_new0(struct view, 1);
+	struct selection *selection = &view->options.selection;
+	const GOptionEntry entries[VIEW_MAX_OPTIONS] = {
+		OPTION_TEXT("event", 'e', &selection->event, "NAME",
+			    "The event, of several that were recorded"),
+		OPTION_LIST("task", 0, &selection->tasks, "TASK",
+			    "Only this task: a name with wildcards, a pid or a tid"),
+		OPTION_LIST("vcpu", 0, &selection->vcpus, "N", "Only this vCPU"),
+		OPTION_LIST("module", 0, &selection->modules, "NAME",
+			    "Only samples in this module, program or vmlinux"),
+		OPTION_LIST("context", 0, &selection->contexts, "NAME",
+			    "Only task, softirq, hardirq, nmi, irqs-off, user or kernel"),
+		OPTION_LIST("phase", 0, &selection->phases, "NAME",
+			    "Only this phase of tprof-mark"),
+		OPTION_TEXT("time", 0, &selection->time, "FROM-TO",
+			    "Only these seconds of the profile"),
+		OPTION_FLAG("inline", 0, &view->inlined, "Show inlined functions as frames"),
+		OPTION_TEXT("vmlinux", 0, &view->vmlinux, "FILE", "The kernel with its debug data"),
+		OPTION_LIST("debug", 0, &view->debug, "PATH",
+			    "Debug data: a file, a build tree or a -dbg package"),
+	};
+
+	memcpy(view->entries, entries, sizeof(entries));
+	view->places = g_ptr_array_new();
+	view->recordings = g_ptr_array_new_with_free_func((GDestroyNotify)recording_free);
+	return view;
+}
+
+void view_free(struct view *view)
+{
+	cli_free_options(view->entries);
+	g_ptr_array_unref(view->places);
+	g_ptr_array_unref(view->recordings);
+	g_free(view);
+}
+
+/* A vmlinux that is named must be the right one; other places are only searched. */
+static bool check_vmlinux(const char *vmlinux, const struct recording *recording, GError **error)
+{
+	const char *expected = info_string(recording->info, "/kernel/build_id");
+	g_autofree char *path = locate_vmlinux(vmlinux, error);
+	g_autoptr(GBytes) file = path ? file_map(path, error) : NULL;
+	OWNED(elf_file) elf = file ? elf_file_open(file, NULL) : NULL;
+	g_autofree char *build_id = elf ? elf_build_id_string(elf_file_build_id(elf)) : NULL;
+
+	if (!file)
+		return false;
+	if (g_strcmp0(build_id, expected) == 0)
+		return true;
+	return fail(error,
+		    "the vmlinux '%s' belongs to another build than '%s', whose build id is %s\n"
+		    "Use the vmlinux that was made with that kernel.",
+		    vmlinux, recording->path, expected);
+}
+
+static bool collect_places(struct view *view, GError **error)
+{
+	if (view->vmlinux)
+		g_ptr_array_add(view->places, view->vmlinux);
+	for (char **place = view->debug; place && *place; place++) {
+		if (!g_file_test(*place, G_FILE_TEST_EXISTS))
+			return fail(error, "--debug '%s' does not exist", *place);
+		g_ptr_array_add(view->places, *place);
+	}
+	g_ptr_array_add(view->places, NULL);
+	view->options.debug_places = (char **)view->places->pdata;
+	return true;
+}
+
+bool view_open(struct view *view, char **paths, GError **error)
+{
+	char *fallback[] = { DEFAULT_RECORDING, NULL };
+
+	view->options.inlined = view->inlined;
+	if (!selection_check(&view->options.selection, error) || !collect_places(view, error))
+		return false;
+	if (!*paths && !g_file_test(DEFAULT_RECORDING, G_FILE_TEST_EXISTS))
+		return fail(error, "there is no " DEFAULT_RECORDING " here\n"
+				   "Name a recording, or make one with 'tprof-vm --kernel IMAGE'.");
+	for (char **path = *paths ? paths : fallback; *path; path++) {
+		struct recording *recording = recording_open(*path, error);
+
+		if (!recording)
+			return false;
+		g_ptr_array_add(view->recordings, recording);
+		if (view->vmlinux && !check_vmlinux(view->vmlinux, recording, error))
+			return false;
+	}
+	return true;
+}
+
+static void explain_emptiness(const struct view *view, struct profile *profile)
+{
+	const struct selection *selection = &view->options.selection;
+	char *text;
+
+	if (!profile->passed_over)
+		text = g_strdup("the recording has no samples of this event");
+	else if (selection->tasks && !info_get(profile->info, "/task_source"))
+		text = g_strdup("the recording has no tasks: the kernel has no BTF\nRecord with "
+				"--vmlinux or --agent.");
+	else
+		text = g_strdup_printf(
+			"none of the %s samples passes the filters\n"
+			"--sort task, vcpu, module, context or phase shows what there is.",
+			text_count(profile->passed_over).text);
+	g_ptr_array_add(profile->warnings, text);
+}
+
+struct profile *view_profile(struct view *view, GError **error)
+{
+	OWNED(profile) profile = profile_new();
+
+	for (guint i = 0; i < view->recordings->len; i++)
+		if (!profile_add(profile, view->recordings->pdata[i], &view->options, error))
+			return NULL;
+	profile_finish(profile);
+	if (!profile->all.samples)
+		explain_emptiness(view, profile);
+	cli_say_all(profile->warnings);
+	return g_steal_pointer(&profile);
+}

@@ -1,0 +1,28 @@
+/* What the commands that read recordings share: the options that select samples, and the loading.
+ */
+#pragma once
+
+#include "host/cli/cli.h"
+#include "host/profile/profile.h"
+
+#define VIEW_MAX_OPTIONS 12
+
+struct view {
+	struct profile_options options;
+	gboolean inlined;
+	char *vmlinux;
+	char **debug;
+	GOptionEntry entries[VIEW_MAX_OPTIONS];
+	GPtrArray *places;
+	GPtrArray *recordings;
+};
+
+struct view *view_new(void);
+void view_free(struct view *view);
+DEFINE_OWNED(view);
+
+/* Opens @paths, or the default recording if there are none. */
+bool view_open(struct view *view, char **paths, GError **error);
+
+/* Sums the open recordings, and prints their warnings. */
+struct profile *view_profile(struct view *view, GError **error);

@@ -1,0 +1,37 @@
+/* "root;...;leaf WEIGHT" */
+#include <inttypes.h>
+
+#include "host/export/export.h"
+
+static void append_children(GString *out, const struct calltree *tree, uint32_t parent,
+			    GString *path)
+{
+	size_t length = path->len;
+
+	for (uint32_t index = calltree_node(tree, parent)->first_child; index;
+	     index = calltree_node(tree, index)->next_sibling) {
+		const struct call_node *node = calltree_node(tree, index);
+
+		if (parent)
+			g_string_append_c(path, ';');
+		/* The format has no way to quote its own separators. */
+		for (const char *c = node->function->name; *c; c++) {
+			if (*c == ';' || *c == ' ')
+				g_string_append_printf(path, "\\x%02x", (unsigned)*c);
+			else
+				g_string_append_c(path, *c);
+		}
+		if (node->self.samples)
+			g_string_append_printf(out, "%s %" PRIu64 "\n", path->str,
+					       node->self.weight);
+		append_children(out, tree, index, path);
+		g_string_truncate(path, length);
+	}
+}
+
+void export_folded(GString *out, const struct profile *profile)
+{
+	g_autoptr(GString) path = g_string_new(NULL);
+
+	append_children(out, &profile->tree, 0, path);
+}

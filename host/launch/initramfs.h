@@ -1,0 +1,32 @@
+/* The files of the built-in initramfs. Of two with one path, the first stands. */
+#pragma once
+
+#include "x86/bytes.h"
+#include "x86/owned.h"
+
+#define INITRAMFS_MAX_SIZE GIB
+
+struct initramfs;
+
+struct initramfs *initramfs_new(void);
+void initramfs_free(struct initramfs *initramfs);
+DEFINE_OWNED(initramfs);
+
+/* Every @path is absolute. Its parent folders are made as needed. */
+void initramfs_add_data(struct initramfs *initramfs, const char *path, GBytes *data, unsigned mode);
+void initramfs_add_link(struct initramfs *initramfs, const char *path, const char *target);
+void initramfs_add_directory(struct initramfs *initramfs, const char *path, unsigned mode);
+void initramfs_add_device(struct initramfs *initramfs, const char *path, unsigned major,
+			  unsigned minor);
+
+/* Adds a host file, or a folder with all that is in it. Appends the programs to @programs. */
+bool initramfs_add_host(struct initramfs *initramfs, const char *path, const char *host_path,
+			GPtrArray *programs, GError **error);
+
+bool initramfs_has(const struct initramfs *initramfs, const char *path);
+
+/* The host file that @path is a copy of, or NULL. */
+const char *initramfs_source(const struct initramfs *initramfs, const char *path);
+
+/* Returns a nameless file with the cpio archive, or -1. */
+int initramfs_write(const struct initramfs *initramfs, GError **error);

@@ -1,0 +1,357 @@
+#include "host/launch/launch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "host/launch/drivers.h"
+#include "host/launch/rootfs.h"
+#include "host/launch/virtiofsd.h"
+#include "x86/error.h"
+
+#define DEFAULT_MEMORY (512 * MIB)
+#define MAX_DISKS_AND_SHARES 12
+
+/*
+ * panic=-1 turns a panic into a reset, which ends the run. The last two keep the guest from
+ * distrusting its clocks when samples delay it.
+ */
+#define BASE_COMMAND_LINE \
+	"console=ttyS0 earlyprintk=serial,ttyS0 panic=-1 tsc=reliable no_timer_check"
+
+static bool make_command_line(struct launch *launch, const struct launch_options *options,
+			      GError **error)
+{
+	g_autofree char *appended = options->append ? g_strjoinv(" ", options->append) : NULL;
+	/* Every byte on the console is an exit from the guest, which would fill a boot profile. */
+	const char *level = options->verbose_console ? "" : " loglevel=5";
+
+	launch->machine.command_line =
+		g_strconcat(BASE_COMMAND_LINE, level, appended ? " " : NULL, appended, NULL);
+	if (strlen(launch->machine.command_line) > MACHINE_MAX_COMMAND_LINE)
+		return fail(error,
+			    "the kernel's command line would be longer than %d bytes\nShorten "
+			    "--append.",
+			    MACHINE_MAX_COMMAND_LINE);
+	return true;
+}
+
+static bool open_lines(struct launch *launch, GError **error)
+{
+	for (unsigned line = 0; line < LINE_COUNT; line++) {
+		int ends[2];
+
+		if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+			return fail(error, "cannot make a socket for the guest: %s",
+				    g_strerror(errno));
+		launch->lines[line] = ends[0];
+		launch->machine.lines[line] = ends[1];
+	}
+	return true;
+}
+
+static bool add_modules(struct launch *launch, const struct kernel_files *files, const char *given,
+			GError **error)
+{
+	char *directory = locate_modules(files, given, launch->machine.kernel->release, error);
+
+	if (!directory)
+		return !given;
+	g_ptr_array_add(launch->module_directories, g_canonicalize_filename(directory, NULL));
+	module_tree_add(launch->modules, directory);
+	g_free(directory);
+	return true;
+}
+
+static bool find_modules(struct launch *launch, const struct launch_options *options,
+			 const struct kernel_files *files, GError **error)
+{
+	for (char **given = options->modules; given && *given; given++)
+		if (!add_modules(launch, files, *given, error))
+			return false;
+	return add_modules(launch, files, NULL, error);
+}
+
+static int open_image(const char *option, const char *path, bool writable, GError **error)
+{
+	OWNED_FD fd = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK);
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		(void)fail(error, "cannot open %s '%s': %s", option, path, g_strerror(errno));
+	else if ((!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode)) ||
+		 lseek(fd, 0, SEEK_END) <= 0)
+		(void)fail(error, "%s '%s' is empty, or is not a file", option, path);
+	else
+		return fd_steal(&fd);
+	return -1;
+}
+
+static bool add_disk(struct launch *launch, const char *path, bool keep_changes, GError **error)
+{
+	struct machine_disk disk = { open_image("--disk", path, keep_changes, error),
+				     keep_changes };
+	char magic[4];
+
+	if (disk.fd < 0)
+		return false;
+	g_array_append_val(launch->machine.disks, disk);
+	if (pread(disk.fd, magic, sizeof(magic), 0) == sizeof(magic) &&
+	    memcmp(magic, "QFI\xfb", 4) == 0)
+		return fail(error,
+			    "--disk '%s' is a qcow2 image, and only raw ones are supported\n"
+			    "Convert it with 'qemu-img convert -O raw'.",
+			    path);
+	return true;
+}
+
+static bool start_share(struct launch *launch, const char *directory, bool read_only,
+			struct machine_share *share, GError **error)
+{
+	guint index = launch->daemons->len;
+
+	g_array_set_size(launch->daemons, index + 1);
+	g_snprintf(share->tag, sizeof(share->tag), "share%u", index);
+	share->fd = virtiofsd_start(&g_array_index(launch->daemons, struct child, index), directory,
+				    read_only, error);
+	if (share->fd >= 0)
+		g_array_append_val(launch->machine.shares, *share);
+	return share->fd >= 0;
+}
+
+static bool add_share(struct launch *launch, const char *given, GError **error)
+{
+	char *directory = realpath(given, NULL);
+	g_autofree char *mount = NULL;
+	struct machine_share share;
+
+	if (directory)
+		g_ptr_array_add(launch->shared_directories, directory);
+	if (!directory || !g_file_test(directory, G_FILE_TEST_IS_DIR))
+		return fail(error, "cannot share '%s': %s", given,
+			    g_strerror(directory ? ENOTDIR : errno));
+	if (strcmp(directory, "/") == 0)
+		return fail(error, "cannot share the whole of '/' for writing\nUse --host-root.");
+	if (!start_share(launch, directory, false, &share, error))
+		return false;
+	mount = g_strconcat(share.tag, ":", directory, NULL);
+	rootfs_add_job(launch, JOB_SHARE, mount);
+	return true;
+}
+
+static bool add_devices(struct launch *launch, const struct launch_options *options, GError **error)
+{
+	struct machine_share root;
+
+	if ((options->disks ? g_strv_length(options->disks) : 0) +
+		    (options->shares ? g_strv_length(options->shares) : 0) >
+	    MAX_DISKS_AND_SHARES)
+		return fail(error, "there are more than %d disks and shares", MAX_DISKS_AND_SHARES);
+	for (char **disk = options->disks; disk && *disk; disk++)
+		if (!add_disk(launch, *disk, options->keep_disk_changes, error))
+			return false;
+	if (options->host_root) {
+		if (!start_share(launch, "/", true, &root, error))
+			return false;
+		rootfs_add_job(launch, JOB_HOST_ROOT, root.tag);
+	}
+	for (char **share = options->shares; share && *share; share++)
+		if (!add_share(launch, *share, error))
+			return false;
+	return true;
+}
+
+static bool require_drivers(struct launch *launch, const struct launch_options *options,
+			    GPtrArray *modules, GError **error)
+{
+	const char *files = options->host_root ? "--host-root" : options->shares ? "--share" : NULL;
+	const char *disk = options->disks ? "--disk" : NULL, *init = "the built-in initramfs";
+	const struct {
+		enum driver driver;
+		const char *user;
+	} needs[] = {
+		{ DRIVER_INITRAMFS, init },
+		{ DRIVER_ELF, init },
+		{ DRIVER_SERIAL, init },
+		{ DRIVER_ACPI, files ?: disk },
+		{ DRIVER_VIRTIO_PCI, files ?: disk },
+		{ DRIVER_VIRTIO_BLK, disk },
+		{ DRIVER_VIRTIO_FS, files },
+		{ DRIVER_OVERLAY, options->host_root ? files : NULL },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(needs); i++)
+		if (needs[i].user &&
+		    !driver_provide(launch->machine.kernel, launch->modules, needs[i].driver,
+				    needs[i].user, modules, error))
+			return false;
+	return true;
+}
+
+/* A plain run loads no module: the comforts come only with devices or modules that were asked for.
+ */
+static void offer_drivers(struct launch *launch, const struct launch_options *options,
+			  GPtrArray *modules)
+{
+	const struct kernel *kernel = launch->machine.kernel;
+	bool asked = options->disks || options->shares || options->host_root || options->modules;
+	struct module_tree *tree = asked ? launch->modules : NULL;
+
+	if (!driver_is_built_in(kernel, DRIVER_ACPI) ||
+	    !driver_provide(kernel, tree, DRIVER_VIRTIO_PCI, "", modules, NULL))
+		return;
+	launch->machine.virtio = true;
+	if (launch->kind == LAUNCH_COMMAND &&
+	    driver_provide(kernel, tree, DRIVER_VIRTIO_CONSOLE, "", modules, NULL))
+		rootfs_add_job(launch, JOB_VIRTIO_CONSOLE, "");
+	driver_provide(kernel, tree, DRIVER_VIRTIO_RNG, "", modules, NULL);
+	if (launch->kind == LAUNCH_ROOT_DISK)
+		driver_provide(kernel, tree, DRIVER_EXT4, "", modules, NULL);
+}
+
+static bool make_initrd(struct launch *launch, const struct launch_options *options, GError **error)
+{
+	g_autoptr(GPtrArray) modules = g_ptr_array_new_with_free_func(g_free);
+
+	if (launch->kind == LAUNCH_OWN_INITRD) {
+		launch->machine.virtio = true;
+		launch->machine.initrd_fd = open_image("--initrd", options->initrd, false, error);
+		return launch->machine.initrd_fd >= 0;
+	}
+	if (!require_drivers(launch, options, modules, error))
+		return false;
+	offer_drivers(launch, options, modules);
+	return rootfs_build(launch, options, modules, error);
+}
+
+/* The kernel at 16 MiB, the archive and its unpacked copy in a tmpfs of half the RAM, and room to
+ * run. */
+static bool size_memory(struct machine *machine, uint64_t asked, GError **error)
+{
+	uint64_t initrd = (uint64_t)lseek(machine->initrd_fd, 0, SEEK_END);
+	uint64_t kernel = machine->kernel->end - machine->kernel->start;
+	uint64_t needed = align_up(
+		16 * MIB + kernel + 3 * initrd + (40 + 2 * (uint64_t)machine->cpus) * MIB, MIB);
+
+	machine->memory_size =
+		asked ?: MAX(DEFAULT_MEMORY, align_up(needed + DEFAULT_MEMORY / 2, 64 * MIB));
+	if (machine->memory_size < needed)
+		return fail(
+			error,
+			"%zu MiB is too little memory: this kernel and its initramfs need %zu MiB\n"
+			"Give --memory %zuM or more.",
+			(size_t)(asked / MIB), (size_t)(needed / MIB), (size_t)(needed / MIB));
+	return true;
+}
+
+static void close_disk(void *disk)
+{
+	fd_close(&((struct machine_disk *)disk)->fd);
+}
+
+static void close_share(void *share)
+{
+	fd_close(&((struct machine_share *)share)->fd);
+}
+
+static struct launch *launch_new(const struct launch_options *options, const struct kernel *kernel)
+{
+	struct launch *launch = g_new0(struct launch, 1);
+
+	launch->kind = options->command ? LAUNCH_COMMAND :
+		       options->initrd	? LAUNCH_OWN_INITRD :
+		       options->disks	? LAUNCH_ROOT_DISK :
+					  LAUNCH_BOOT;
+	launch->machine = (struct machine){
+		.kernel = kernel,
+		.initrd_fd = -1,
+		.cpus = options->cpus,
+		.disks = g_array_new(false, false, sizeof(struct machine_disk)),
+		.shares = g_array_new(false, false, sizeof(struct machine_share)),
+	};
+	for (unsigned line = 0; line < LINE_COUNT; line++)
+		launch->lines[line] = launch->machine.lines[line] = -1;
+	launch->modules = module_tree_new(kernel->release);
+	launch->module_directories = g_ptr_array_new_with_free_func(g_free);
+	launch->initramfs = initramfs_new();
+	launch->job = g_byte_array_new();
+	launch->shared_directories = g_ptr_array_new_with_free_func(g_free);
+	launch->host_root = options->host_root;
+	launch->daemons = g_array_new(false, true, sizeof(struct child));
+	g_array_set_clear_func(launch->machine.disks, close_disk);
+	g_array_set_clear_func(launch->machine.shares, close_share);
+	g_array_set_clear_func(launch->daemons, (GDestroyNotify)child_clear);
+	return launch;
+}
+
+struct launch *launch_prepare(const struct launch_options *options, const struct kernel *kernel,
+			      const struct kernel_files *files, GError **error)
+{
+	OWNED(launch) launch = launch_new(options, kernel);
+
+	if (!make_command_line(launch, options, error) ||
+	    !find_modules(launch, options, files, error) || !add_devices(launch, options, error) ||
+	    !make_initrd(launch, options, error) ||
+	    !size_memory(&launch->machine, options->memory_size, error) ||
+	    !open_lines(launch, error))
+		return NULL;
+	return g_steal_pointer(&launch);
+}
+
+void launch_free(struct launch *launch)
+{
+	if (!launch)
+		return;
+	for (unsigned line = 0; line < LINE_COUNT; line++) {
+		fd_close(&launch->lines[line]);
+		fd_close(&launch->machine.lines[line]);
+	}
+	fd_close(&launch->machine.initrd_fd);
+	g_free(launch->machine.command_line);
+	g_array_unref(launch->machine.disks);
+	g_array_unref(launch->machine.shares);
+	g_array_unref(launch->daemons);
+	module_tree_free(launch->modules);
+	g_ptr_array_unref(launch->module_directories);
+	initramfs_free(launch->initramfs);
+	g_byte_array_unref(launch->job);
+	g_ptr_array_unref(launch->shared_directories);
+	g_free(launch);
+}
+
+bool launch_check_daemons(const struct launch *launch, GError **error)
+{
+	for (guint i = 0; i < launch->daemons->len; i++) {
+		const struct child *daemon = &g_array_index(launch->daemons, struct child, i);
+		g_autofree char *words = child_has_ended(daemon) ? child_last_words(daemon) : NULL;
+
+		if (words)
+			return fail(error,
+				    "virtiofsd ended: %s\nUse --copy, which needs no daemon.",
+				    words);
+	}
+	return true;
+}
+
+static bool is_inside(const char *path, const char *directory)
+{
+	return g_str_has_prefix(path, directory) && path[strlen(directory)] == '/';
+}
+
+char *launch_host_path(void *context, const char *guest_path)
+{
+	const struct launch *launch = context;
+	g_autofree char *real = NULL;
+
+	if (initramfs_source(launch->initramfs, guest_path) && !launch->host_root)
+		return g_strdup(initramfs_source(launch->initramfs, guest_path));
+	/* The guest chooses the path, and must not lead us to a file that it was not given. */
+	real = realpath(guest_path, NULL);
+	for (guint i = 0; real && i < launch->shared_directories->len; i++)
+		if (is_inside(real, launch->shared_directories->pdata[i]))
+			return g_steal_pointer(&real);
+	if (!launch->host_root)
+		return NULL;
+	return g_strdup(initramfs_source(launch->initramfs, guest_path) ?: real);
+}

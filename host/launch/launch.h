@@ -1,0 +1,57 @@
+/* From what the user asked for to a machine that a target can boot. */
+#pragma once
+
+#include "host/launch/initramfs.h"
+#include "host/target/machine.h"
+#include "symbols/locate.h"
+#include "symbols/module_tree.h"
+
+/* Each list ends in NULL, or is NULL. */
+struct launch_options {
+	char **command;
+	bool terminal; /* run it on a pseudo-terminal */
+	bool agent;
+	unsigned cpus;
+	uint64_t memory_size; /* 0 to choose one */
+	char **append;
+	bool verbose_console;
+	char *initrd;
+	char **disks;
+	bool keep_disk_changes;
+	char **copies;
+	char **shares;
+	bool host_root;
+	char **modules;
+};
+
+enum launch_kind {
+	LAUNCH_COMMAND,
+	LAUNCH_BOOT,	   /* up to the built-in init */
+	LAUNCH_ROOT_DISK,  /* through the built-in init to the disk's own */
+	LAUNCH_OWN_INITRD, /* without the built-in init */
+};
+
+struct launch {
+	enum launch_kind kind;
+	struct machine machine;
+	int lines[LINE_COUNT]; /* our ends of the machine's */
+	struct module_tree *modules;
+	GPtrArray *module_directories;
+
+	struct initramfs *initramfs;
+	GByteArray *job;
+	GPtrArray *shared_directories;
+	bool host_root;
+	GArray *daemons; /* of struct child */
+};
+
+struct launch *launch_prepare(const struct launch_options *options, const struct kernel *kernel,
+			      const struct kernel_files *files, GError **error);
+void launch_free(struct launch *launch);
+DEFINE_OWNED(launch);
+
+/* Fails, with its last words, if a virtiofsd has ended. */
+bool launch_check_daemons(const struct launch *launch, GError **error);
+
+/* For a file_resolver. */
+char *launch_host_path(void *launch, const char *guest_path);

@@ -1,0 +1,181 @@
+#include "host/launch/rootfs.h"
+
+#include "host/launch/embedded.h"
+#include "host/launch/program.h"
+#include "symbols/encode.h"
+#include "x86/error.h"
+
+#define GUEST_PROGRAM GUEST_BIN "/tprof-agent"
+#define GUEST_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Finding a program's libraries runs the loader, which would take minutes for a large tree. */
+#define MAX_COPIED_PROGRAMS 256
+
+void rootfs_add_job(struct launch *launch, enum job_key key, const char *value)
+{
+	encode_uint(launch->job, key, 1);
+	encode_string(launch->job, value);
+}
+
+static void add_text(struct initramfs *initramfs, const char *path, const char *text, unsigned mode)
+{
+	g_autoptr(GBytes) data = g_bytes_new(text, strlen(text));
+
+	initramfs_add_data(initramfs, path, data, mode);
+}
+
+static void add_base(struct initramfs *initramfs)
+{
+	static const char *const names[] = {
+		"/init",	   GUEST_BIN "/tprof-mark", GUEST_BIN "/modprobe",
+		"/bin/tprof-mark", "/bin/modprobe",	    "/sbin/modprobe"
+	};
+	struct bytes program = embedded_guest_program();
+	g_autoptr(GBytes) data = g_bytes_new_static(program.data, program.size);
+
+	initramfs_add_data(initramfs, GUEST_PROGRAM, data, 0755);
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+		initramfs_add_link(initramfs, names[i], GUEST_PROGRAM);
+	/* For a kernel without devtmpfs. */
+	initramfs_add_device(initramfs, "/dev/null", 1, 3);
+	initramfs_add_device(initramfs, "/dev/zero", 1, 5);
+	initramfs_add_device(initramfs, "/dev/urandom", 1, 9);
+	initramfs_add_device(initramfs, "/dev/ttyS1", 4, 65);
+	initramfs_add_device(initramfs, "/dev/console", 5, 1);
+	initramfs_add_directory(initramfs, "/tmp", 01777);
+	initramfs_add_directory(initramfs, "/root", 0700);
+	initramfs_add_directory(initramfs, "/mnt", 0755);
+	add_text(initramfs, "/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n", 0644);
+	add_text(initramfs, "/etc/group", "root:x:0:\n", 0644);
+	add_text(initramfs, "/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n", 0644);
+}
+
+static bool add_drivers(struct launch *launch, const GPtrArray *drivers, GError **error)
+{
+	for (guint i = 0; i < drivers->len; i++) {
+		g_autofree char *path =
+			g_strdup_printf(GUEST_DIRECTORY "/%s.ko", (char *)drivers->pdata[i]);
+		g_autoptr(GBytes) module =
+			module_tree_read(launch->modules, drivers->pdata[i], error);
+
+		if (!module)
+			return false;
+		initramfs_add_data(launch->initramfs, path, module, 0644);
+		rootfs_add_job(launch, JOB_DRIVER, path);
+	}
+	return true;
+}
+
+/* The host's own, so that relative paths and $ORIGIN mean the same; unless a mount would hide it.
+ */
+static char *working_directory(void)
+{
+	g_autofree char *here = realpath(".", NULL);
+	g_autofree char *inside = g_strconcat(here ?: "/proc", "/", NULL);
+
+	if (g_str_has_prefix(inside, "/proc/") || g_str_has_prefix(inside, "/sys/") ||
+	    g_str_has_prefix(inside, "/dev/"))
+		return g_strdup("/work");
+	return g_steal_pointer(&here);
+}
+
+static bool add_copy(struct launch *launch, const char *host_path, const char *directory,
+		     GPtrArray *programs, GError **error)
+{
+	g_autofree char *absolute = g_canonicalize_filename(host_path, NULL);
+	g_autofree char *name = g_path_get_basename(absolute);
+	bool is_here = strcmp(absolute, directory) == 0 || strcmp(host_path, ".") == 0;
+	g_autofree char *path =
+		is_here ? g_strdup(directory) : g_build_filename(directory, name, NULL);
+	const char *earlier = initramfs_source(launch->initramfs, path);
+
+	if (earlier && strcmp(earlier, absolute) != 0)
+		return fail(error,
+			    "--copy '%s' and '%s' would have one name in the guest\nCopy the "
+			    "folders that hold them.",
+			    earlier, host_path);
+	rootfs_add_job(launch, JOB_KEEP, path);
+	return initramfs_add_host(launch->initramfs, path, host_path, programs, error);
+}
+
+static void add_environment(struct launch *launch, const struct launch_options *options)
+{
+	g_autofree char *path = g_strconcat(
+		"PATH=" GUEST_BIN ":", options->host_root ? g_getenv("PATH") ?: "/bin" : "/bin",
+		":" GUEST_PATH, NULL);
+	g_autofree char *home =
+		g_strconcat("HOME=", options->host_root ? g_get_home_dir() : "/root", NULL);
+	static const char *const inherited[] = { "TERM", "LD_LIBRARY_PATH" };
+
+	rootfs_add_job(launch, JOB_ENVIRONMENT, path);
+	rootfs_add_job(launch, JOB_ENVIRONMENT, home);
+	for (size_t i = 0; i < G_N_ELEMENTS(inherited); i++) {
+		g_autofree char *setting =
+			g_strconcat(inherited[i], "=", g_getenv(inherited[i]), NULL);
+
+		if (g_getenv(inherited[i]))
+			rootfs_add_job(launch, JOB_ENVIRONMENT, setting);
+	}
+}
+
+static bool add_command(struct launch *launch, const struct launch_options *options, GError **error)
+{
+	g_autoptr(GPtrArray) programs = g_ptr_array_new_with_free_func(g_free);
+	g_autofree char *directory = working_directory();
+
+	rootfs_add_job(launch, JOB_DIRECTORY, directory);
+	rootfs_add_job(launch, JOB_KEEP, GUEST_DIRECTORY);
+	for (char **argument = options->command; *argument; argument++)
+		rootfs_add_job(launch, JOB_ARGUMENT, *argument);
+	add_environment(launch, options);
+	if (options->terminal)
+		rootfs_add_job(launch, JOB_TERMINAL, "");
+	if (options->agent)
+		rootfs_add_job(launch, JOB_AGENT, "");
+	for (char **copy = options->copies; copy && *copy; copy++)
+		if (!add_copy(launch, *copy, directory, programs, error))
+			return false;
+	if (options->host_root)
+		return true;
+	if (!program_add_busybox(launch->initramfs, error) ||
+	    !program_add_command(launch->initramfs, options->command[0], directory, error))
+		return false;
+	/* One that cannot run matters only if the command tries it, and then the guest says so. */
+	for (guint i = 0; i < MIN(programs->len, MAX_COPIED_PROGRAMS); i++)
+		program_add_dependencies(launch->initramfs, programs->pdata[i], NULL);
+	return true;
+}
+
+/* The value of the last "@key=" in the kernel's command line. */
+static void add_parameter(struct launch *launch, enum job_key job_key, const char *key,
+			  const char *fallback)
+{
+	g_auto(GStrv) words = g_strsplit(launch->machine.command_line, " ", -1);
+	const char *value = fallback;
+
+	for (char **word = words; *word; word++)
+		if (g_str_has_prefix(*word, key))
+			value = *word + strlen(key);
+	rootfs_add_job(launch, job_key, value);
+}
+
+bool rootfs_build(struct launch *launch, const struct launch_options *options,
+		  const GPtrArray *drivers, GError **error)
+{
+	g_autoptr(GBytes) job = NULL;
+
+	add_base(launch->initramfs);
+	if (!add_drivers(launch, drivers, error))
+		return false;
+	if (launch->kind == LAUNCH_COMMAND && !add_command(launch, options, error))
+		return false;
+	if (launch->kind == LAUNCH_ROOT_DISK) {
+		add_parameter(launch, JOB_ROOT_DISK, "root=", "/dev/vda");
+		add_parameter(launch, JOB_ROOT_INIT, "init=", "/sbin/init");
+	}
+	encode_string(launch->job, "");
+	job = g_bytes_new(launch->job->data, launch->job->len);
+	initramfs_add_data(launch->initramfs, GUEST_JOB, job, 0644);
+	launch->machine.initrd_fd = initramfs_write(launch->initramfs, error);
+	return launch->machine.initrd_fd >= 0;
+}

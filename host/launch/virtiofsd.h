@@ -1,0 +1,13 @@
+/* The virtiofsd behind one shared folder. It needs no root. */
+#pragma once
+
+#include "host/target/child.h"
+
+/* The path of the daemon, which the caller frees. */
+char *virtiofsd_find(GError **error);
+
+/*
+ * Returns a socket that is connected to the daemon, or -1. With @read_only it is the host that
+ * refuses writes, whatever the guest mounts.
+ */
+int virtiofsd_start(struct child *child, const char *directory, bool read_only, GError **error);

@@ -1,0 +1,168 @@
+#include "host/profile/grouping.h"
+
+#include <inttypes.h>
+
+#include "x86/error.h"
+
+uint32_t grouping_stack_key(const struct recording *recording, const struct sample *sample)
+{
+	if (!sample->stack)
+		return sample->state;
+	return SAMPLE_STATE_COUNT + 2 * sample->stack + (sample->state == SAMPLE_HALTED);
+}
+
+static char *describe_module(const struct grouping_input *input, const struct sample *sample,
+			     json_object *details)
+{
+	return g_strdup(sample_module(input->recording, sample->state, sample->stack));
+}
+
+static uint32_t task_key(const struct recording *recording, const struct sample *sample)
+{
+	return sample->task ? SAMPLE_STATE_COUNT + sample->task : sample->state;
+}
+
+static const char *bucket_without_task(const struct sample *sample)
+{
+	return sample_bucket(sample->state <= SAMPLE_HALTED ? SAMPLE_KERNEL : sample->state);
+}
+
+static char *describe_task(const struct grouping_input *input, const struct sample *sample,
+			   json_object *details)
+{
+	const struct task *task = recording_task(input->recording, sample->task);
+
+	if (!task)
+		return g_strdup(bucket_without_task(sample));
+	info_set_string(details, "comm", task->name);
+	info_set_number(details, "pid", task->pid);
+	info_set_number(details, "tid", task->tid);
+	return g_strdup_printf("%s %u/%u", task->name, task->pid, task->tid);
+}
+
+static uint32_t vcpu_key(const struct recording *recording, const struct sample *sample)
+{
+	return sample->vcpu;
+}
+
+static char *describe_vcpu(const struct grouping_input *input, const struct sample *sample,
+			   json_object *details)
+{
+	info_set_number(details, "vcpu", sample->vcpu);
+	return g_strdup_printf("%u", sample->vcpu);
+}
+
+static uint32_t context_key(const struct recording *recording, const struct sample *sample)
+{
+	return sample->context ? SAMPLE_STATE_COUNT + sample->context : sample->state;
+}
+
+static char *describe_context(const struct grouping_input *input, const struct sample *sample,
+			      json_object *details)
+{
+	return g_strdup(sample->context ? sample_context_name(sample->context) :
+					  bucket_without_task(sample));
+}
+
+static uint32_t phase_key(const struct recording *recording, const struct sample *sample)
+{
+	const struct phase *phase = recording_phase(recording, sample->time_ns);
+
+	return phase ? (uint32_t)(phase - (const struct phase *)recording->phases->data) + 1 : 0;
+}
+
+static char *describe_phase(const struct grouping_input *input, const struct sample *sample,
+			    json_object *details)
+{
+	const struct phase *phase = recording_phase(input->recording, sample->time_ns);
+
+	return g_strdup(phase ? phase->name : "[none]");
+}
+
+/* Adds @frames to @details, and returns the innermost line with the functions it is inlined in. */
+static char *describe_source(const struct source_frame *frames, unsigned count,
+			     const char *function, json_object *details)
+{
+	g_autofree char *location = sources_location(&frames[0]);
+	json_object *list = info_add_array(details, "source");
+	GString *name = g_string_new(location);
+
+	for (unsigned i = 0; i < count; i++) {
+		json_object *frame = info_append_object(list);
+
+		info_set_string(frame, "function", frames[i].function ?: function);
+		info_set_string(frame, "file", frames[i].file);
+		info_set_number(frame, "line", (uint64_t)frames[i].line);
+	}
+	g_string_append_printf(name, "  %s", count > 1 ? frames[0].function ?: "?" : function);
+	if (count > 1)
+		g_string_append_printf(name, ", inlined in %s", function);
+	return g_string_free(name, false);
+}
+
+static char *describe_line(const struct grouping_input *input, const struct sample *sample,
+			   json_object *details)
+{
+	struct place place = recording_place(input->recording, sample->stack);
+	struct source_frame frames[SOURCE_MAX_INLINED];
+	const char *function;
+	unsigned count;
+
+	if (!place.function || sample->state == SAMPLE_HALTED)
+		return g_strdup(sample_bucket(sample->state));
+	function = symtab_function_name(place.code->symtab, place.function);
+	count = sources_lookup(input->sources, &place, frames);
+	info_set_string(details, "function", function);
+	info_set_string(details, "module", place.code->name);
+	return count ? describe_source(frames, count, function, details) :
+		       g_strdup_printf("[no line]  %s", function);
+}
+
+static char *describe_address(const struct grouping_input *input, const struct sample *sample,
+			      json_object *details)
+{
+	struct place place = recording_place(input->recording, sample->stack);
+	g_autofree char *address = g_strdup_printf("0x%" PRIx64, place.address);
+	bool absolute = !place.code || place.code->kind == CODE_KERNEL;
+	g_autofree char *line = NULL;
+	const char *function;
+
+	if (!sample->stack || sample->state == SAMPLE_HALTED)
+		return g_strdup(sample_bucket(sample->state));
+	info_set_string(details, "address", address);
+	info_set_string(details, "module",
+			sample_module(input->recording, sample->state, sample->stack));
+	if (!place.function)
+		return g_strconcat(absolute ? "" : place.code->name, absolute ? "" : "+", address,
+				   NULL);
+	function = symtab_function_name(place.code->symtab, place.function);
+	info_set_string(details, "function", function);
+	if (input->sources)
+		line = describe_line(input, sample, details);
+	return g_strdup_printf("%s%s%s  %s+0x%" PRIx64, absolute ? "" : place.code->name,
+			       absolute ? "" : "+", address, function,
+			       place.address - MIN(place.address, place.function->address));
+}
+
+static const struct grouping groupings[] = {
+	{ "module", grouping_stack_key, describe_module, false },
+	{ "task", task_key, describe_task, false },
+	{ "vcpu", vcpu_key, describe_vcpu, false },
+	{ "line", grouping_stack_key, describe_line, true },
+	{ "context", context_key, describe_context, false },
+	{ "phase", phase_key, describe_phase, false },
+	{ "address", grouping_stack_key, describe_address, false },
+};
+
+bool grouping_find(const char *name, const struct grouping **grouping, GError **error)
+{
+	*grouping = NULL;
+	for (size_t i = 0; i < G_N_ELEMENTS(groupings); i++)
+		if (strcmp(name, groupings[i].name) == 0)
+			*grouping = &groupings[i];
+	return *grouping || strcmp(name, "function") == 0 ||
+	       fail(error,
+		    "cannot sort by '%s'\nUse function, module, task, vcpu, line, context, phase "
+		    "or address.",
+		    name);
+}

@@ -1,0 +1,24 @@
+/* The facts of a run, kept as JSON. The keys are listed in docs/recording-format.md. */
+#pragma once
+
+#include <json-c/json.h>
+
+#include "x86/bytes.h"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
+
+/* @pointer is a JSON pointer such as "/kernel/release". What is missing is NULL, "" or 0. */
+json_object *info_get(json_object *info, const char *pointer);
+const char *info_string(json_object *info, const char *pointer);
+uint64_t info_number(json_object *info, const char *pointer);
+size_t info_length(json_object *info, const char *pointer);
+
+/* Text that is not valid UTF-8 is escaped. NULL sets nothing. */
+void info_set_string(json_object *object, const char *key, const char *value);
+void info_set_number(json_object *object, const char *key, uint64_t value);
+void info_append_string(json_object *array, const char *value);
+
+/* Each adds an empty container to @object, and returns it. */
+json_object *info_add_object(json_object *object, const char *key);
+json_object *info_add_array(json_object *object, const char *key);
+json_object *info_append_object(json_object *array);

@@ -1,0 +1,173 @@
+#include "host/profile/naming.h"
+
+#include <inttypes.h>
+
+#include "host/profile/text.h"
+
+#define NOT_YET UINT32_MAX
+#define MAX_ALIASES 16
+
+struct naming {
+	struct profile *profile;
+	const struct recording *recording;
+	struct sources *sources;
+	uint32_t *nodes;       /* by frame */
+	GHashTable *functions; /* struct function to its struct profile_function */
+	GHashTable *namesakes; /* struct function to how many of its name come before it, if any */
+	GHashTable *counted;   /* the objects whose namesakes have been counted */
+};
+
+struct naming *naming_new(struct profile *profile, const struct recording *recording,
+			  struct sources *sources)
+{
+	struct naming *naming = g_new(struct naming, 1);
+
+	*naming = (struct naming){
+		profile,
+		recording,
+		sources,
+		g_new(uint32_t, recording->frames->len),
+		g_hash_table_new(NULL, NULL),
+		g_hash_table_new(NULL, NULL),
+		g_hash_table_new(NULL, NULL),
+	};
+	memset(naming->nodes, 0xff, recording->frames->len * sizeof(uint32_t));
+	naming->nodes[0] = 0;
+	return naming;
+}
+
+void naming_free(struct naming *naming)
+{
+	if (!naming)
+		return;
+	g_free(naming->nodes);
+	g_hash_table_unref(naming->functions);
+	g_hash_table_unref(naming->namesakes);
+	g_hash_table_unref(naming->counted);
+	g_free(naming);
+}
+
+static struct profile_function *bucket(struct naming *naming, enum sample_state state)
+{
+	const char *name = sample_bucket(state);
+
+	return profile_function(naming->profile, name, name, name);
+}
+
+/* Static functions can share a name. Their order tells them apart, in any build. */
+static void count_namesakes(struct naming *naming, const struct symtab *symtab)
+{
+	g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+
+	for (guint i = 0; i < symtab->functions->len; i++) {
+		const struct function *function = symtab_function(symtab, i);
+		char *name = (char *)symtab_function_name(symtab, function);
+		guint earlier = GPOINTER_TO_UINT(g_hash_table_lookup(seen, name));
+
+		g_hash_table_insert(seen, name, GUINT_TO_POINTER(earlier + 1));
+		if (earlier)
+			g_hash_table_insert(naming->namesakes, (void *)function,
+					    GUINT_TO_POINTER(earlier));
+	}
+}
+
+static char **aliases_of(const struct symtab *symtab, const struct function *function)
+{
+	g_autoptr(GStrvBuilder) aliases = g_strv_builder_new();
+	uint32_t first = function->symbol - MIN(function->symbol, MAX_ALIASES);
+
+	for (uint32_t i = first; i < symtab->symbols->len && i <= function->symbol + MAX_ALIASES;
+	     i++) {
+		const struct symbol *symbol = symtab_symbol(symtab, i);
+		g_autofree char *name = NULL;
+
+		if (symbol->address != function->address || i == function->symbol)
+			continue;
+		name = text_escape(symtab_name(symtab, symbol));
+		g_strv_builder_add(aliases, name);
+	}
+	return g_strv_builder_end(aliases);
+}
+
+static struct profile_function *named_function(struct naming *naming, const struct place *place)
+{
+	struct profile_function *found = g_hash_table_lookup(naming->functions, place->function);
+	const struct symtab *symtab = place->code->symtab;
+	const char *name = symtab_function_name(symtab, place->function);
+	g_autofree char *key = NULL;
+
+	if (found)
+		return found;
+	if (g_hash_table_add(naming->counted, (void *)symtab))
+		count_namesakes(naming, symtab);
+	key = g_strdup_printf(
+		"%u %s\n%s",
+		GPOINTER_TO_UINT(g_hash_table_lookup(naming->namesakes, place->function)),
+		place->code->name, name);
+	found = profile_function(naming->profile, key, place->code->name, name);
+	if (!found->aliases)
+		found->aliases = aliases_of(symtab, place->function);
+	g_hash_table_insert(naming->functions, (void *)place->function, found);
+	return found;
+}
+
+static struct profile_function *function_of(struct naming *naming, const struct place *place)
+{
+	g_autofree char *name = NULL;
+
+	if (place->function)
+		return named_function(naming, place);
+	if (place->user || !place->code || place->code->kind != CODE_MODULE)
+		return bucket(naming, place->user ? SAMPLE_USER : SAMPLE_KERNEL);
+	name = g_strdup_printf("%s+0x%" PRIx64, place->code->name, place->address);
+	return profile_function(naming->profile, name, place->code->name, name);
+}
+
+static uint32_t add_inlined(struct naming *naming, uint32_t node, const struct place *place)
+{
+	struct source_frame frames[SOURCE_MAX_INLINED];
+	unsigned count = sources_lookup(naming->sources, place, frames);
+
+	/* The outermost is the function itself. */
+	for (unsigned i = count ? count - 1 : 0; i-- > 0;) {
+		const char *name = frames[i].function ?: "[inlined]";
+		g_autofree char *key = g_strdup_printf("inlined %s\n%s", place->code->name, name);
+		struct profile_function *function =
+			profile_function(naming->profile, key, place->code->name, name);
+
+		function->inlined = true;
+		node = calltree_child(&naming->profile->tree, node, function);
+	}
+	return node;
+}
+
+static uint32_t node_of_frame(struct naming *naming, uint32_t frame)
+{
+	struct calltree *tree = &naming->profile->tree;
+	struct profile_function *function;
+	struct place place;
+	uint32_t node;
+
+	if (naming->nodes[frame] != NOT_YET)
+		return naming->nodes[frame];
+	node = node_of_frame(naming, recording_frame(naming->recording, frame)->caller);
+	place = recording_place(naming->recording, frame);
+	function = function_of(naming, &place);
+	/* User frames without names tell nothing: they are left out at the root, and merged inside.
+	 */
+	if (!place.user || place.function ||
+	    (node && calltree_node(tree, node)->function != function))
+		node = calltree_child(tree, node, function);
+	if (naming->sources)
+		node = add_inlined(naming, node, &place);
+	return naming->nodes[frame] = node;
+}
+
+uint32_t naming_node(struct naming *naming, const struct sample *sample)
+{
+	uint32_t node = node_of_frame(naming, sample->stack);
+
+	if (node && sample->state != SAMPLE_HALTED)
+		return node;
+	return calltree_child(&naming->profile->tree, node, bucket(naming, sample->state));
+}

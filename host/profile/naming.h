@@ -1,0 +1,15 @@
+/* From the stacks of one recording to paths of functions in a profile's call tree. */
+#pragma once
+
+#include "host/profile/grouping.h"
+
+struct naming;
+
+/* With @sources, which may be NULL, inlined functions become frames. */
+struct naming *naming_new(struct profile *profile, const struct recording *recording,
+			  struct sources *sources);
+void naming_free(struct naming *naming);
+DEFINE_OWNED(naming);
+
+/* The node that @sample's own time belongs to. */
+uint32_t naming_node(struct naming *naming, const struct sample *sample);

@@ -1,0 +1,326 @@
+#include "host/profile/profile.h"
+
+#include "host/profile/naming.h"
+#include "host/profile/text.h"
+#include "x86/error.h"
+
+/* The samples with one key. Naming them waits until all are read, and is then done once. */
+struct bin {
+	struct sample example;
+	struct tally self;
+	struct tally irqs_off;
+};
+
+struct bins {
+	GArray *indexes; /* by key; 0 for none */
+	GArray *bins;
+};
+
+struct pass {
+	struct profile *profile;
+	const struct recording *recording;
+	const struct grouping *grouping;
+	struct bins stacks;
+	struct bins groups;
+};
+
+static void free_function(void *pointer)
+{
+	struct profile_function *function = pointer;
+
+	g_free(function->name);
+	g_free(function->module);
+	g_strfreev(function->aliases);
+	g_free(function);
+}
+
+static void free_group(void *pointer)
+{
+	struct profile_group *group = pointer;
+
+	g_free(group->name);
+	json_object_put(group->details);
+	g_free(group);
+}
+
+struct profile *profile_new(void)
+{
+	struct profile *profile = g_new0(struct profile, 1);
+
+	profile->warnings = g_ptr_array_new_with_free_func(g_free);
+	profile->functions = g_ptr_array_new_with_free_func(free_function);
+	profile->groups = g_ptr_array_new_with_free_func(free_group);
+	profile->function_index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	profile->group_index = g_hash_table_new(g_str_hash, g_str_equal);
+	calltree_init(&profile->tree);
+	return profile;
+}
+
+void profile_free(struct profile *profile)
+{
+	if (!profile)
+		return;
+	json_object_put(profile->info);
+	g_ptr_array_unref(profile->warnings);
+	g_hash_table_unref(profile->function_index);
+	g_hash_table_unref(profile->group_index);
+	g_ptr_array_unref(profile->functions);
+	g_ptr_array_unref(profile->groups);
+	calltree_clear(&profile->tree);
+	g_free(profile);
+}
+
+struct profile_function *profile_function(struct profile *profile, const char *key,
+					  const char *module, const char *name)
+{
+	struct profile_function *function = g_hash_table_lookup(profile->function_index, key);
+
+	if (function)
+		return function;
+	function = g_new0(struct profile_function, 1);
+	function->id = profile->functions->len + 1;
+	function->name = text_escape(name);
+	function->module = text_escape(module);
+	g_ptr_array_add(profile->functions, function);
+	g_hash_table_insert(profile->function_index, g_strdup(key), function);
+	return function;
+}
+
+static struct bins bins_new(void)
+{
+	return (struct bins){ g_array_new(false, true, sizeof(uint32_t)),
+			      g_array_new(false, false, sizeof(struct bin)) };
+}
+
+static void bins_clear(struct bins *bins)
+{
+	g_array_unref(bins->indexes);
+	g_array_unref(bins->bins);
+}
+
+static void bins_add(struct bins *bins, uint32_t key, const struct sample *sample)
+{
+	struct tally one = { 1, sample->period };
+	struct bin *bin;
+	uint32_t *index;
+
+	if (key >= bins->indexes->len)
+		g_array_set_size(bins->indexes, key + 1);
+	index = &g_array_index(bins->indexes, uint32_t, key);
+	if (!*index) {
+		g_array_append_vals(bins->bins, &(struct bin){ .example = *sample }, 1);
+		*index = bins->bins->len;
+	}
+	bin = &g_array_index(bins->bins, struct bin, *index - 1);
+	tally_add(&bin->self, one);
+	if (sample->flags & SAMPLE_IRQS_OFF)
+		tally_add(&bin->irqs_off, one);
+}
+
+static void count_sample(void *context, const struct sample *sample)
+{
+	struct pass *pass = context;
+	struct profile *profile = pass->profile;
+
+	tally_add(&profile->states[sample->state], (struct tally){ 1, sample->period });
+	profile->stops[sample->stop]++;
+	profile->user_stops[sample->user_stop]++;
+	bins_add(&pass->stacks, grouping_stack_key(pass->recording, sample), sample);
+	if (pass->grouping)
+		bins_add(&pass->groups, pass->grouping->key(pass->recording, sample), sample);
+}
+
+static void add_stacks(const struct pass *pass, struct sources *sources)
+{
+	OWNED(naming) naming = naming_new(pass->profile, pass->recording, sources);
+	struct profile *profile = pass->profile;
+
+	for (guint i = 0; i < pass->stacks.bins->len; i++) {
+		const struct bin *bin = &g_array_index(pass->stacks.bins, struct bin, i);
+		uint32_t index = naming_node(naming, &bin->example);
+		struct call_node *node = calltree_node(&profile->tree, index);
+
+		tally_add(&node->self, bin->self);
+		tally_add(&node->function->self, bin->self);
+		tally_add(&node->function->irqs_off, bin->irqs_off);
+		tally_add(&profile->all, bin->self);
+		if (bin->example.state == SAMPLE_KERNEL)
+			tally_add(&profile->irqs_off, bin->irqs_off);
+		if (strcmp(node->function->module, sample_bucket(SAMPLE_KERNEL)) == 0)
+			tally_add(&profile->unknown, bin->self);
+	}
+}
+
+static void add_groups(const struct pass *pass, struct sources *sources)
+{
+	const struct grouping_input input = { pass->recording, sources };
+	struct profile *profile = pass->profile;
+
+	for (guint i = 0; i < pass->groups.bins->len; i++) {
+		const struct bin *bin = &g_array_index(pass->groups.bins, struct bin, i);
+		g_autoptr(json_object) details = json_object_new_object();
+		g_autofree char *raw_name =
+			pass->grouping->describe(&input, &bin->example, details);
+		g_autofree char *name = text_escape(raw_name);
+		struct profile_group *group = g_hash_table_lookup(profile->group_index, name);
+
+		if (!group) {
+			group = g_new0(struct profile_group, 1);
+			group->name = g_steal_pointer(&name);
+			group->details = g_steal_pointer(&details);
+			g_ptr_array_add(profile->groups, group);
+			g_hash_table_insert(profile->group_index, group->name, group);
+		}
+		tally_add(&group->self, bin->self);
+		tally_add(&group->irqs_off, bin->irqs_off);
+	}
+}
+
+static bool check_same(json_object *first, json_object *next, const char *pointer, const char *path,
+		       GError **error)
+{
+	if (strcmp(info_string(first, pointer), info_string(next, pointer)) == 0)
+		return true;
+	return fail(error,
+		    "cannot add '%s' to the others: it was made with '%s', and they with '%s'\n"
+		    "Report them one at a time.",
+		    path, info_string(next, pointer), info_string(first, pointer));
+}
+
+static bool add_run(struct profile *profile, const struct recording *recording,
+		    unsigned event_index, GError **error)
+{
+	json_object *event =
+		json_object_array_get_idx(info_get(recording->info, "/events"), event_index);
+
+	if (!profile->info) {
+		profile->info = json_object_get(recording->info);
+		profile->event = event;
+	}
+	if (!check_same(profile->event, event, "/used", recording->path, error) ||
+	    !check_same(profile->info, recording->info, "/accel", recording->path, error))
+		return false;
+	if (strcmp(info_string(profile->info, "/kernel/build_id"),
+		   info_string(recording->info, "/kernel/build_id")) != 0)
+		g_ptr_array_add(profile->warnings,
+				g_strdup_printf("'%s' is of another kernel build, %s",
+						recording->path,
+						info_string(recording->info, "/kernel/release")));
+	if (recording->damage)
+		g_ptr_array_add(profile->warnings, g_strdup(recording->damage));
+	profile->recordings++;
+	profile->sampled_ns += info_number(recording->info, "/sampled_ns");
+	for (enum loss loss = 0; loss < LOSS_COUNT; loss++) {
+		g_autofree char *pointer = g_strconcat("/losses/", loss_name(loss), NULL);
+
+		profile->losses[loss] += info_number(recording->info, pointer);
+	}
+	return true;
+}
+
+bool profile_add(struct profile *profile, const struct recording *recording,
+		 const struct profile_options *options, GError **error)
+{
+	struct pass pass = { profile, recording, options->grouping, bins_new(), bins_new() };
+	OWNED(sources) sources = NULL;
+	unsigned event;
+	bool added = selection_find_event(&options->selection, recording, &event, error) &&
+		     add_run(profile, recording, event, error) &&
+		     selection_read(&options->selection, recording, count_sample, &pass,
+				    &profile->passed_over, error);
+
+	if (options->inlined || (options->grouping && options->grouping->needs_sources))
+		sources = sources_new(recording, options->debug_places, profile->warnings);
+	if (added) {
+		add_stacks(&pass, options->inlined ? sources : NULL);
+		add_groups(&pass, sources);
+	}
+	bins_clear(&pass.stacks);
+	bins_clear(&pass.groups);
+	return added;
+}
+
+static int compare_weights(uint64_t a, uint64_t b)
+{
+	return (a < b) - (a > b);
+}
+
+static int compare_functions(const void *left, const void *right)
+{
+	const struct profile_function *a = *(void *const *)left, *b = *(void *const *)right;
+
+	return compare_weights(a->self.weight, b->self.weight)		 ?:
+		       compare_weights(a->total.weight, b->total.weight) ?:
+									   strcmp(a->name, b->name);
+}
+
+static int compare_groups(const void *left, const void *right)
+{
+	const struct profile_group *a = *(void *const *)left, *b = *(void *const *)right;
+
+	return compare_weights(a->self.weight, b->self.weight) ?: strcmp(a->name, b->name);
+}
+
+void profile_finish(struct profile *profile)
+{
+	struct calltree *tree = &profile->tree;
+
+	calltree_finish(tree);
+	for (uint32_t index = 1; index < tree->nodes->len; index++)
+		if (!calltree_is_recursive(tree, index))
+			tally_add(&calltree_node(tree, index)->function->total,
+				  calltree_node(tree, index)->total);
+	g_hash_table_remove_all(profile->function_index);
+	for (guint i = profile->functions->len; i-- > 0;)
+		if (!((struct profile_function *)profile->functions->pdata[i])->total.samples)
+			g_ptr_array_remove_index_fast(profile->functions, i);
+	g_ptr_array_sort(profile->functions, compare_functions);
+	g_ptr_array_sort(profile->groups, compare_groups);
+}
+
+bool profile_function_is(const struct profile_function *function, const void *name)
+{
+	return strcmp(function->name, name) == 0 ||
+	       (function->aliases && g_strv_contains((const char *const *)function->aliases, name));
+}
+
+bool profile_check_function(const struct profile *profile, const char *name, GError **error)
+{
+	struct text_nearest nearest = { .wanted = name };
+
+	for (guint i = 0; i < profile->functions->len; i++) {
+		const struct profile_function *function = profile->functions->pdata[i];
+
+		if (profile_function_is(function, name))
+			return true;
+		text_nearest_offer(&nearest, function->name);
+	}
+	if (nearest.name[0])
+		return fail(error, "no sample has '%s' on its stack\nDid you mean '%s'?", name,
+			    nearest.name);
+	return fail(error,
+		    "no sample has '%s' on its stack\nIt may be inlined: 'tprof-vm report "
+		    "--inline' shows those.",
+		    name);
+}
+
+uint64_t profile_lost(const struct profile *profile)
+{
+	return profile->losses[LOSS_RING_FULL] + profile->losses[LOSS_PERF];
+}
+
+uint64_t profile_complete_stacks(const struct profile *profile)
+{
+	return profile->stops[UNWIND_USER_ENTRY] + profile->stops[UNWIND_END_OF_STACK];
+}
+
+uint64_t profile_truncated_stacks(const struct profile *profile)
+{
+	return profile->all.samples - profile->stops[UNWIND_NONE] -
+	       profile_complete_stacks(profile);
+}
+
+uint64_t profile_running_weight(const struct profile *profile)
+{
+	return profile->states[SAMPLE_KERNEL].weight + profile->states[SAMPLE_USER].weight;
+}

@@ -1,0 +1,83 @@
+/* The selected samples of some recordings, summed by symbol. All its names are escaped. */
+#pragma once
+
+#include "host/profile/calltree.h"
+#include "host/profile/selection.h"
+
+struct profile_function {
+	uint32_t id;
+	char *name;
+	char *module; /* a bucket is its own module */
+	char **aliases;
+	bool inlined;
+	struct tally self;
+	struct tally total;
+	struct tally irqs_off; /* of @self */
+};
+
+/* What else than by function the samples are summed by. */
+struct grouping;
+
+struct profile_group {
+	char *name;
+	json_object *details; /* its fields in JSON, or NULL */
+	struct tally self;
+	struct tally irqs_off;
+};
+
+struct profile_options {
+	struct selection selection;
+	const struct grouping *grouping; /* or NULL */
+	bool inlined;			 /* show inlined functions as frames */
+	char **debug_places;
+};
+
+struct profile {
+	json_object *info; /* of the first recording */
+	json_object *event;
+	unsigned recordings;
+	uint64_t sampled_ns;
+	uint64_t losses[LOSS_COUNT];
+	uint64_t passed_over;
+	GPtrArray *warnings; /* of char *; these are not escaped */
+
+	struct tally all;
+	struct tally states[SAMPLE_STATE_COUNT];
+	struct tally irqs_off;
+	struct tally unknown; /* kernel samples in no known function */
+	uint64_t stops[UNWIND_STOP_COUNT];
+	uint64_t user_stops[UNWIND_STOP_COUNT];
+
+	/* The heaviest first, once finished. */
+	GPtrArray *functions;
+	GPtrArray *groups;
+	struct calltree tree;
+
+	GHashTable *function_index;
+	GHashTable *group_index;
+};
+
+struct profile *profile_new(void);
+void profile_free(struct profile *profile);
+DEFINE_OWNED(profile);
+
+/* Refuses a recording of another event or accelerator than those before it. */
+bool profile_add(struct profile *profile, const struct recording *recording,
+		 const struct profile_options *options, GError **error);
+void profile_finish(struct profile *profile);
+
+/* Finds or adds. @key tells it from all others. */
+struct profile_function *profile_function(struct profile *profile, const char *key,
+					  const char *module, const char *name);
+
+bool profile_function_is(const struct profile_function *function, const void *name);
+
+/* Fails, with the nearest name, unless a sampled function is called @name. */
+bool profile_check_function(const struct profile *profile, const char *name, GError **error);
+
+uint64_t profile_lost(const struct profile *profile);
+uint64_t profile_complete_stacks(const struct profile *profile);
+uint64_t profile_truncated_stacks(const struct profile *profile);
+
+/* What the vCPUs spent in the guest's own code: the whole of which @irqs_off is a part. */
+uint64_t profile_running_weight(const struct profile *profile);

@@ -1,0 +1,362 @@
+#include "host/profile/recording.h"
+
+#include <xxhash.h>
+#include <zstd.h>
+
+#include "symbols/encode.h"
+#include "symbols/file.h"
+#include "x86/error.h"
+
+#define MAX_INFO_SIZE (4 * MIB)
+
+struct chunk {
+	struct chunk_header header;
+	struct bytes stored;
+};
+
+static bool take_chunk(struct cursor *cursor, struct chunk *chunk)
+{
+	struct bytes header = cursor_bytes(cursor, sizeof(chunk->header));
+
+	if (cursor->failed)
+		return false;
+	memcpy(&chunk->header, header.data, header.size);
+	chunk->stored = cursor_bytes(cursor, chunk->header.stored_size);
+	return !cursor->failed;
+}
+
+static bool is_intact(const struct chunk *chunk)
+{
+	size_t covered = sizeof(chunk->header) - sizeof(chunk->header.checksum);
+
+	return XXH3_64bits(chunk->stored.data - covered, covered + chunk->stored.size) ==
+	       chunk->header.checksum;
+}
+
+/* Points @cursor at the chunk's contents, in @buffer. */
+static bool unpack(const struct chunk *chunk, GByteArray *buffer, struct cursor *cursor)
+{
+	if (chunk->header.size > FORMAT_MAX_CHUNK)
+		return false;
+	g_byte_array_set_size(buffer, chunk->header.size + 1);
+	*cursor = (struct cursor){ .bytes = { buffer->data, chunk->header.size } };
+	return ZSTD_decompress(buffer->data, chunk->header.size, chunk->stored.data,
+			       chunk->stored.size) == chunk->header.size;
+}
+
+/* A later chunk replaces the keys that it has. */
+static bool read_info(struct recording *recording, struct cursor *cursor)
+{
+	g_autoptr(json_object) update = cursor->bytes.size <= MAX_INFO_SIZE ?
+						json_tokener_parse(cursor_string(cursor)) :
+						NULL;
+	struct json_object_iter member;
+
+	if (!json_object_is_type(update, json_type_object))
+		return false;
+	json_object_object_foreachC (update, member)
+		json_object_object_add(recording->info, member.key, json_object_get(member.val));
+	return true;
+}
+
+static bool read_object(struct recording *recording, struct cursor *cursor)
+{
+	uint64_t id = cursor_varint(cursor), kind = cursor_varint(cursor);
+	const char *name = cursor_string(cursor), *path = cursor_string(cursor);
+	const char *build_id = cursor_string(cursor);
+	struct symtab *symtab;
+	struct code *code;
+
+	if (id != recording->objects->len || id == RECORDING_MAX_OBJECTS || kind > CODE_USER ||
+	    !(symtab = symtab_decode(cursor)))
+		return false;
+	code = code_new((enum code_kind)kind, name, symtab);
+	code->path = *path ? g_strdup(path) : NULL;
+	code->build_id = g_strdup(build_id);
+	code->region.object = (uint32_t)id;
+	g_ptr_array_add(recording->objects, code);
+	return true;
+}
+
+static bool read_code(struct recording *recording, struct cursor *cursor)
+{
+	while (cursor_left(cursor)) {
+		uint64_t object = cursor_varint(cursor), address = cursor_varint(cursor);
+		uint64_t gva = cursor_varint(cursor);
+		struct bytes bytes = decode_blob(cursor);
+		struct function_bytes *function;
+
+		if (!bytes.size || !object || object >= recording->objects->len)
+			return false;
+		function = g_malloc(sizeof(*function) + bytes.size);
+		*function = (struct function_bytes){ (uint32_t)object, address, gva, bytes.size };
+		memcpy(function->data, bytes.data, bytes.size);
+		g_ptr_array_add(recording->functions, function);
+	}
+	return true;
+}
+
+static bool read_tasks(struct recording *recording, struct cursor *cursor)
+{
+	while (cursor_left(cursor) && recording->tasks->len < RECORDING_MAX_TASKS) {
+		struct task task = { .pid = (uint32_t)cursor_varint(cursor) };
+
+		task.tid = (uint32_t)cursor_varint(cursor);
+		g_strlcpy(task.name, cursor_string(cursor), sizeof(task.name));
+		g_array_append_val(recording->tasks, task);
+	}
+	return !cursor_left(cursor);
+}
+
+static bool read_frames(struct recording *recording, struct cursor *cursor)
+{
+	uint64_t address = 0;
+
+	while (cursor_left(cursor)) {
+		uint32_t index = recording->frames->len;
+		uint64_t distance = cursor_varint(cursor), object = cursor_varint(cursor);
+		struct stack_node node = { .flags = (uint16_t)cursor_varint(cursor) };
+
+		if (distance > index || object >= recording->objects->len ||
+		    index == RECORDING_MAX_FRAMES)
+			return false;
+		node.address = address = decode_difference(cursor, address);
+		node.object = (uint32_t)object;
+		node.caller = distance ? index - (uint32_t)distance : 0;
+		node.depth = (uint16_t)(recording_frame(recording, node.caller)->depth + 1);
+		if (node.depth > RECORDING_MAX_DEPTH)
+			return false;
+		g_array_append_val(recording->frames, node);
+	}
+	return true;
+}
+
+static bool read_mark(struct recording *recording, struct cursor *cursor)
+{
+	struct phase phase = { .start_ns = cursor_varint(cursor) };
+	uint64_t kind = cursor_varint(cursor);
+
+	if (kind == MARK_RESET)
+		recording->reset_ns = phase.start_ns;
+	if (kind == MARK_RESET || kind == MARK_START)
+		recording->origin_ns = phase.start_ns;
+	if (kind != MARK_PHASE)
+		return true;
+	phase.name = g_strdup(cursor_string(cursor));
+	g_array_append_val(recording->phases, phase);
+	return true;
+}
+
+static bool (*const readers[CHUNK_END + 1])(struct recording *recording, struct cursor *cursor) = {
+	[CHUNK_INFO] = read_info,   [CHUNK_OBJECT] = read_object, [CHUNK_CODE] = read_code,
+	[CHUNK_TASKS] = read_tasks, [CHUNK_FRAMES] = read_frames, [CHUNK_MARK] = read_mark,
+};
+
+static bool fail_malformed(const struct recording *recording, size_t offset, GError **error)
+{
+	return fail(error,
+		    "the chunk at byte %zu of '%s' is malformed, or past a limit\nRecord it again.",
+		    offset, recording->path);
+}
+
+static bool read_chunk(struct recording *recording, const struct chunk *chunk, size_t offset,
+		       GByteArray *buffer, GError **error)
+{
+	uint16_t type = chunk->header.type;
+	struct cursor cursor;
+
+	if (type == CHUNK_SAMPLES) {
+		g_array_append_val(recording->sample_chunks, offset);
+		return true;
+	}
+	if (type < G_N_ELEMENTS(readers) && readers[type])
+		return (unpack(chunk, buffer, &cursor) && readers[type](recording, &cursor) &&
+			!cursor.failed) ||
+		       fail_malformed(recording, offset, error);
+	if (chunk->header.flags & CHUNK_REQUIRED)
+		return fail(error,
+			    "'%s' has a chunk of type %u, which this version cannot read\n"
+			    "Use the tprof-vm that made it, or a later one.",
+			    recording->path, type);
+	return true;
+}
+
+static bool read_chunks(struct recording *recording, struct cursor *cursor, GError **error)
+{
+	g_autoptr(GByteArray) buffer = g_byte_array_new();
+	struct chunk chunk;
+
+	for (;;) {
+		size_t offset = cursor->position;
+		bool whole = take_chunk(cursor, &chunk);
+
+		if (!whole || !is_intact(&chunk)) {
+			recording->damage = g_strdup_printf("'%s' is %s at byte %zu; only what was "
+							    "recorded before that is shown",
+							    recording->path,
+							    whole ? "damaged" : "cut off", offset);
+			return true;
+		}
+		if (chunk.header.type == CHUNK_END)
+			return true;
+		if (!read_chunk(recording, &chunk, offset, buffer, error))
+			return false;
+	}
+}
+
+static bool read_file(struct recording *recording, GError **error)
+{
+	struct cursor cursor = { .bytes = bytes_of(recording->file) };
+	uint64_t version;
+	size_t events;
+
+	if (!bytes_match(cursor_bytes(&cursor, FORMAT_MAGIC_SIZE), 0, FORMAT_MAGIC,
+			 FORMAT_MAGIC_SIZE))
+		return fail(error,
+			    "'%s' is not a tprof-vm recording\nMake one with 'tprof-vm --kernel "
+			    "IMAGE'.",
+			    recording->path);
+	version = cursor_uint(&cursor, 4);
+	if (!cursor.failed && version != FORMAT_VERSION)
+		return fail(error,
+			    "'%s' has format version %u, and this tprof-vm reads version %d\n"
+			    "Use the tprof-vm that made it, or a later one.",
+			    recording->path, (unsigned)version, FORMAT_VERSION);
+	if (!read_chunks(recording, &cursor, error))
+		return false;
+	events = info_length(recording->info, "/events");
+	if (!events || events > FORMAT_MAX_EVENTS)
+		return fail(error,
+			    "'%s' is cut off or damaged before its first sample\nRecord it again.",
+			    recording->path);
+	return true;
+}
+
+static void clear_phase(void *phase)
+{
+	g_free(((struct phase *)phase)->name);
+}
+
+struct recording *recording_open(const char *path, GError **error)
+{
+	OWNED(recording) recording = g_new0(struct recording, 1);
+
+	recording->path = g_strdup(path);
+	recording->info = json_object_new_object();
+	recording->objects = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref);
+	recording->frames = g_array_new(false, true, sizeof(struct stack_node));
+	recording->tasks = g_array_new(false, true, sizeof(struct task));
+	recording->functions = g_ptr_array_new_with_free_func(g_free);
+	recording->phases = g_array_new(false, false, sizeof(struct phase));
+	recording->sample_chunks = g_array_new(false, false, sizeof(size_t));
+	g_array_set_clear_func(recording->phases, clear_phase);
+	g_ptr_array_add(recording->objects, NULL);
+	g_array_set_size(recording->frames, 1);
+	g_array_set_size(recording->tasks, 1);
+	recording->file = file_map(path, error);
+	return recording->file && read_file(recording, error) ? g_steal_pointer(&recording) : NULL;
+}
+
+void recording_free(struct recording *recording)
+{
+	if (!recording)
+		return;
+	g_free(recording->path);
+	json_object_put(recording->info);
+	g_free(recording->damage);
+	g_ptr_array_unref(recording->objects);
+	g_array_unref(recording->frames);
+	g_array_unref(recording->tasks);
+	g_ptr_array_unref(recording->functions);
+	g_array_unref(recording->phases);
+	g_array_unref(recording->sample_chunks);
+	g_bytes_unref(recording->file);
+	g_free(recording);
+}
+
+static bool decode_sample(const struct recording *recording, struct cursor *columns,
+			  struct sample *sample)
+{
+	uint64_t values[COLUMN_COUNT];
+	bool failed = false;
+
+	values[COLUMN_TIME] = decode_difference(&columns[COLUMN_TIME], sample->time_ns);
+	for (unsigned column = COLUMN_TIME + 1; column < COLUMN_COUNT; column++)
+		values[column] = cursor_varint(&columns[column]);
+	for (unsigned column = 0; column < COLUMN_COUNT; column++)
+		failed |= columns[column].failed;
+	*sample = (struct sample){
+		.time_ns = values[COLUMN_TIME],
+		.period = values[COLUMN_PERIOD],
+		.vcpu = (uint16_t)values[COLUMN_VCPU],
+		.event = (uint8_t)values[COLUMN_EVENT],
+		.state = (uint8_t)values[COLUMN_STATE],
+		.flags = (uint8_t)values[COLUMN_FLAGS],
+		.context = (uint8_t)values[COLUMN_CONTEXT],
+		.stop = (uint8_t)values[COLUMN_STOP],
+		.user_stop = (uint8_t)values[COLUMN_USER_STOP],
+		.generation = (uint32_t)values[COLUMN_GENERATION],
+		.task = (uint32_t)values[COLUMN_TASK],
+		.stack = (uint32_t)values[COLUMN_STACK],
+	};
+	return !failed && sample->state < SAMPLE_STATE_COUNT && sample->context <= CONTEXT_NMI &&
+	       sample->stop < UNWIND_STOP_COUNT && sample->user_stop < UNWIND_STOP_COUNT &&
+	       sample->task < recording->tasks->len && sample->stack < recording->frames->len;
+}
+
+bool recording_read_samples(const struct recording *recording,
+			    void (*visit)(void *context, const struct sample *sample),
+			    void *context, GError **error)
+{
+	g_autoptr(GByteArray) buffer = g_byte_array_new();
+
+	for (guint i = 0; i < recording->sample_chunks->len; i++) {
+		size_t offset = g_array_index(recording->sample_chunks, size_t, i);
+		struct cursor cursor = { .bytes = bytes_of(recording->file), .position = offset };
+		struct cursor columns[COLUMN_COUNT];
+		struct sample sample = { 0 };
+		struct chunk chunk;
+
+		if (!take_chunk(&cursor, &chunk) || !unpack(&chunk, buffer, &cursor))
+			return fail_malformed(recording, offset, error);
+		for (unsigned column = 0; column < COLUMN_COUNT; column++)
+			columns[column] = (struct cursor){ .bytes = decode_blob(&cursor) };
+		while (cursor_left(&columns[COLUMN_TIME])) {
+			if (!decode_sample(recording, columns, &sample))
+				return fail_malformed(recording, offset, error);
+			if (sample.time_ns >= recording->reset_ns)
+				visit(context, &sample);
+		}
+	}
+	return true;
+}
+
+struct place recording_place(const struct recording *recording, uint32_t frame)
+{
+	const struct stack_node *node = recording_frame(recording, frame);
+	struct place place = {
+		.code = recording->objects->pdata[node->object],
+		.address = node->address - !!(node->flags & FRAME_RETURN),
+		.user = node->flags & FRAME_USER,
+	};
+
+	if (place.code)
+		place.function = symtab_function_at(place.code->symtab, place.address);
+	return place;
+}
+
+const struct phase *recording_phase(const struct recording *recording, uint64_t time_ns)
+{
+	const struct phase *phases = (const struct phase *)recording->phases->data;
+	size_t low = 0, high = recording->phases->len;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (phases[middle].start_ns <= time_ns)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low ? &phases[low - 1] : NULL;
+}

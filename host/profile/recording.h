@@ -1,0 +1,87 @@
+/* Reading a recording: its tables at once, and its samples as a stream. */
+#pragma once
+
+#include "host/profile/format.h"
+#include "host/profile/info.h"
+#include "symbols/code.h"
+
+#define RECORDING_MAX_FRAMES (32U << 20)
+#define RECORDING_MAX_TASKS (16U << 20)
+#define RECORDING_MAX_OBJECTS (1U << 20)
+#define RECORDING_MAX_DEPTH 1024
+
+/* Stacks share their outer frames, so they form a tree. */
+struct stack_node {
+	uint64_t address;
+	uint32_t object;
+	uint32_t caller; /* a lower index; 0 for none */
+	uint16_t flags;	 /* enum frame_flags */
+	uint16_t depth;
+};
+
+/* The bytes of one function, as they were when it was first sampled. */
+struct function_bytes {
+	uint32_t object;
+	uint64_t address;
+	uint64_t gva;
+	size_t size;
+	uint8_t data[];
+};
+
+struct phase {
+	uint64_t start_ns;
+	char *name;
+};
+
+struct recording {
+	char *path;
+	json_object *info;
+	char *damage; /* what is wrong with the file past the part that is read, or NULL */
+
+	/* Index 0 of each of these three stands for none. */
+	GPtrArray *objects; /* of struct code */
+	GArray *frames;	    /* of struct stack_node */
+	GArray *tasks;	    /* of struct task */
+
+	GPtrArray *functions; /* of struct function_bytes */
+	GArray *phases;	      /* of struct phase, in order */
+	uint64_t reset_ns;
+	uint64_t origin_ns; /* when the profile starts */
+
+	GBytes *file;
+	GArray *sample_chunks; /* of size_t: their offsets */
+};
+
+/* A file that is cut off or damaged opens up to its last whole chunk, and has @damage set. */
+struct recording *recording_open(const char *path, GError **error);
+void recording_free(struct recording *recording);
+DEFINE_OWNED(recording);
+
+/* Every index in a sample that @visit gets is valid. */
+bool recording_read_samples(const struct recording *recording,
+			    void (*visit)(void *context, const struct sample *sample),
+			    void *context, GError **error);
+
+static inline const struct stack_node *recording_frame(const struct recording *recording,
+						       uint32_t index)
+{
+	return &g_array_index(recording->frames, struct stack_node, index);
+}
+
+static inline const struct task *recording_task(const struct recording *recording, uint32_t index)
+{
+	return index ? &g_array_index(recording->tasks, struct task, index) : NULL;
+}
+
+/* A frame, resolved. */
+struct place {
+	const struct code *code;	 /* NULL in unknown code */
+	const struct function *function; /* NULL without a symbol */
+	uint64_t address;		 /* inside the call, for a return address */
+	bool user;
+};
+
+struct place recording_place(const struct recording *recording, uint32_t frame);
+
+/* The phase that @time_ns lies in, or NULL before the first. */
+const struct phase *recording_phase(const struct recording *recording, uint64_t time_ns);

@@ -1,0 +1,239 @@
+#include "host/profile/selection.h"
+
+#include "host/record/clock.h"
+#include "x86/error.h"
+
+/* The bits of a context filter: one for each enum task_context, and these. */
+enum {
+	ONLY_IRQS_OFF = CONTEXT_NMI + 1,
+	ONLY_USER,
+	ONLY_KERNEL
+};
+
+static const char *const context_names[] = { "[unknown]", "task",     "softirq", "hardirq",
+					     "nmi",	  "irqs-off", "user",	 "kernel" };
+
+#define MAX_VCPU 0xffff
+
+/* A selection, worked out for one recording. */
+struct reader {
+	const struct selection *selection;
+	const struct recording *recording;
+	unsigned event;
+	unsigned contexts;
+	uint64_t from_ns;
+	uint64_t to_ns;
+	bool *tasks; /* by index; NULL without that filter */
+	bool *vcpus;
+	void (*visit)(void *context, const struct sample *sample);
+	void *context;
+	uint64_t passed_over;
+};
+
+const char *sample_bucket(enum sample_state state)
+{
+	static const char *const names[SAMPLE_STATE_COUNT] = {
+		"[unknown]", "[user]", "[halted]",   "[idle]",
+		"[steal]",   "[vmm]",  "[firmware]", "[decompressor]",
+	};
+
+	return names[state];
+}
+
+const char *sample_context_name(enum task_context context)
+{
+	return context_names[context];
+}
+
+const char *sample_module(const struct recording *recording, enum sample_state state,
+			  uint32_t stack)
+{
+	const struct code *code =
+		recording->objects->pdata[recording_frame(recording, stack)->object];
+
+	return code && state != SAMPLE_HALTED ? code->name : sample_bucket(state);
+}
+
+static bool parse_seconds(const char *text, const char *end, uint64_t *ns)
+{
+	char *parsed_end;
+	double seconds;
+
+	if (text == end)
+		return true;
+	seconds = g_ascii_strtod(text, &parsed_end);
+	if (parsed_end != end || !(seconds >= 0 && seconds < 1e9))
+		return false;
+	*ns = (uint64_t)(seconds * (double)NS_PER_S);
+	return true;
+}
+
+static bool parse_time(const char *text, struct reader *reader, GError **error)
+{
+	const char *separator = text ? strpbrk(text, "-,:") : NULL;
+
+	reader->to_ns = UINT64_MAX;
+	if (!text || (separator && parse_seconds(text, separator, &reader->from_ns) &&
+		      parse_seconds(separator + 1, text + strlen(text), &reader->to_ns) &&
+		      reader->from_ns < reader->to_ns))
+		return true;
+	return fail(error, "--time '%s' is not a range of seconds\nWrite it as 1.5-3, 2- or -0.5.",
+		    text);
+}
+
+static bool parse_contexts(char **names, struct reader *reader, GError **error)
+{
+	for (; names && *names; names++) {
+		unsigned bit = CONTEXT_TASK;
+
+		while (bit < G_N_ELEMENTS(context_names) &&
+		       g_ascii_strcasecmp(*names, context_names[bit]) != 0)
+			bit++;
+		if (bit == G_N_ELEMENTS(context_names))
+			return fail(error,
+				    "unknown context '%s'\nUse task, softirq, hardirq, nmi, "
+				    "irqs-off, user or kernel.",
+				    *names);
+		reader->contexts |= 1U << bit;
+	}
+	return true;
+}
+
+static bool parse_vcpus(char **numbers, struct reader *reader, GError **error)
+{
+	guint64 vcpu;
+
+	reader->vcpus = numbers ? g_new0(bool, MAX_VCPU + 1) : NULL;
+	for (; numbers && *numbers; numbers++) {
+		if (!g_ascii_string_to_unsigned(*numbers, 10, 0, MAX_VCPU, &vcpu, NULL))
+			return fail(error, "--vcpu '%s' is not the number of a vCPU", *numbers);
+		reader->vcpus[vcpu] = true;
+	}
+	return true;
+}
+
+static bool parse(const struct selection *selection, struct reader *reader, GError **error)
+{
+	return parse_time(selection->time, reader, error) &&
+	       parse_contexts(selection->contexts, reader, error) &&
+	       parse_vcpus(selection->vcpus, reader, error);
+}
+
+bool selection_check(const struct selection *selection, GError **error)
+{
+	struct reader reader = { 0 };
+	bool valid = parse(selection, &reader, error);
+
+	g_free(reader.vcpus);
+	return valid;
+}
+
+bool selection_filters(const struct selection *selection)
+{
+	return selection->tasks || selection->vcpus || selection->modules || selection->contexts ||
+	       selection->phases || selection->time;
+}
+
+bool selection_find_event(const struct selection *selection, const struct recording *recording,
+			  unsigned *event, GError **error)
+{
+	static const char *const keys[] = { "/requested", "/used" };
+	json_object *events = info_get(recording->info, "/events");
+	g_autoptr(GString) known = g_string_new(NULL);
+
+	for (size_t key = 0; key < G_N_ELEMENTS(keys); key++) {
+		for (*event = 0; *event < json_object_array_length(events); ++*event) {
+			const char *name =
+				info_string(json_object_array_get_idx(events, *event), keys[key]);
+
+			if (!selection->event || strcmp(selection->event, name) == 0)
+				return true;
+			if (key == 0)
+				g_string_append_printf(known, "%s%s", *event ? ", " : "", name);
+		}
+	}
+	return fail(error, "'%s' has no event '%s'\nIt has: %s.", recording->path, selection->event,
+		    known->str);
+}
+
+static bool matches_any(char **patterns, const char *name)
+{
+	for (; *patterns; patterns++)
+		if (strcmp(*patterns, name) == 0 || g_pattern_match_simple(*patterns, name))
+			return true;
+	return false;
+}
+
+static bool *match_tasks(char **patterns, const struct recording *recording)
+{
+	bool *matches = g_new0(bool, recording->tasks->len);
+
+	for (guint i = 1; i < recording->tasks->len; i++) {
+		const struct task *task = recording_task(recording, i);
+		char pid[16], tid[16];
+
+		g_snprintf(pid, sizeof(pid), "%u", task->pid);
+		g_snprintf(tid, sizeof(tid), "%u", task->tid);
+		matches[i] = matches_any(patterns, task->name) ||
+			     g_strv_contains((const char *const *)patterns, pid) ||
+			     g_strv_contains((const char *const *)patterns, tid);
+	}
+	return matches;
+}
+
+static unsigned contexts_of(const struct sample *sample)
+{
+	return 1U << sample->context |
+	       (unsigned)(sample->flags & SAMPLE_IRQS_OFF) << ONLY_IRQS_OFF |
+	       (unsigned)(sample->state == SAMPLE_USER) << ONLY_USER |
+	       (unsigned)(sample->state == SAMPLE_KERNEL) << ONLY_KERNEL;
+}
+
+static bool passes(const struct reader *reader, const struct sample *sample)
+{
+	const struct selection *selection = reader->selection;
+	const struct recording *recording = reader->recording;
+	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, recording->origin_ns);
+	const struct phase *phase =
+		selection->phases ? recording_phase(recording, sample->time_ns) : NULL;
+
+	return time_ns >= reader->from_ns && time_ns < reader->to_ns &&
+	       (!reader->tasks || reader->tasks[sample->task]) &&
+	       (!reader->vcpus || reader->vcpus[sample->vcpu]) &&
+	       (!reader->contexts || (reader->contexts & contexts_of(sample))) &&
+	       (!selection->phases || (phase && matches_any(selection->phases, phase->name))) &&
+	       (!selection->modules ||
+		matches_any(selection->modules,
+			    sample_module(recording, sample->state, sample->stack)));
+}
+
+static void offer(void *context, const struct sample *sample)
+{
+	struct reader *reader = context;
+
+	if (sample->event != reader->event)
+		return;
+	if (passes(reader, sample))
+		reader->visit(reader->context, sample);
+	else
+		reader->passed_over++;
+}
+
+bool selection_read(const struct selection *selection, const struct recording *recording,
+		    void (*visit)(void *context, const struct sample *sample), void *context,
+		    uint64_t *passed_over, GError **error)
+{
+	struct reader reader = {
+		.selection = selection, .recording = recording, .visit = visit, .context = context
+	};
+	bool read;
+
+	reader.tasks = selection->tasks ? match_tasks(selection->tasks, recording) : NULL;
+	read = parse(selection, &reader, error) &&
+	       selection_find_event(selection, recording, &reader.event, error) &&
+	       recording_read_samples(recording, offer, &reader, error);
+	*passed_over += reader.passed_over;
+	g_free(reader.tasks);
+	g_free(reader.vcpus);
+	return read;
+}

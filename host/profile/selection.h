@@ -1,0 +1,33 @@
+/* Which samples of a recording a view is about: one event, through filters. */
+#pragma once
+
+#include "host/profile/recording.h"
+
+/* A sample must pass each filter that is set, and passes a list if it matches any item of it. */
+struct selection {
+	const char *event; /* as requested or as used; NULL for the first */
+	char **tasks;	   /* names, with wildcards, or pids or tids */
+	char **vcpus;
+	char **modules;	 /* of the sampled instruction */
+	char **contexts; /* task, softirq, hardirq, nmi, irqs-off, user, kernel */
+	char **phases;
+	const char *time; /* "FROM-TO" in seconds since the profile began; either may be left out */
+};
+
+bool selection_check(const struct selection *selection, GError **error);
+bool selection_filters(const struct selection *selection);
+
+/* The index of the selected event among those of @recording. */
+bool selection_find_event(const struct selection *selection, const struct recording *recording,
+			  unsigned *event, GError **error);
+
+/* Streams the selected samples. Adds to @passed_over those of the event that a filter dropped. */
+bool selection_read(const struct selection *selection, const struct recording *recording,
+		    void (*visit)(void *context, const struct sample *sample), void *context,
+		    uint64_t *passed_over, GError **error);
+
+/* The names that filters and sorting both go by. */
+const char *sample_bucket(enum sample_state state);
+const char *sample_context_name(enum task_context context);
+const char *sample_module(const struct recording *recording, enum sample_state state,
+			  uint32_t stack);

@@ -1,0 +1,20 @@
+/* The debug data of the code in one recording, opened as it is needed. */
+#pragma once
+
+#include "host/profile/recording.h"
+#include "symbols/source.h"
+
+struct sources;
+
+/* @places are the user's; those that the recording names are added. Misses go to @warnings. */
+struct sources *sources_new(const struct recording *recording, char *const *places,
+			    GPtrArray *warnings);
+void sources_free(struct sources *sources);
+DEFINE_OWNED(sources);
+
+/* As source_lookup(); 0 without debug data. */
+unsigned sources_lookup(struct sources *sources, const struct place *place,
+			struct source_frame frames[SOURCE_MAX_INLINED]);
+
+/* "file:line", without the folder in which it was compiled. */
+char *sources_location(const struct source_frame *frame);

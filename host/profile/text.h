@@ -1,0 +1,28 @@
+/* Text for people, some of which comes from the guest. */
+#pragma once
+
+#include "x86/bytes.h"
+
+/* Writes control characters and bytes that are not UTF-8 as \xNN, so that they stay text. */
+char *text_escape(const char *text);
+
+/* 1234567 as "1,234,567". */
+struct text_count {
+	char text[32];
+};
+
+struct text_count text_count(uint64_t count);
+
+static inline double text_percent(uint64_t part, uint64_t whole)
+{
+	return whole ? 100.0 * (double)part / (double)whole : 0;
+}
+
+/* Keeps, of all the names that it is offered, the one most like @wanted. */
+struct text_nearest {
+	const char *wanted;
+	size_t distance;
+	char name[128]; /* empty until one is near enough */
+};
+
+void text_nearest_offer(struct text_nearest *nearest, const char *name);

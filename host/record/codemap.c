@@ -1,0 +1,270 @@
+#include "host/record/codemap.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+#include "host/record/supplied.h"
+#include "symbols/code_user.h"
+
+/* Past these, new code stays unknown; they bound what a guest can make us keep. */
+#define MAX_LOADED 1024
+#define MAX_USER_FILES 2048
+#define MAX_OBJECTS 500000
+
+static uint64_t hash_contents(const struct code *code)
+{
+	const struct symtab *symtab = code->symtab;
+	const char *strings[] = { code->name, code->path ?: "", code->build_id ?: "" };
+	uint64_t hash = XXH3_64bits_withSeed(symtab->names->data, symtab->names->len, code->kind);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
+		hash = XXH3_64bits_withSeed(strings[i], strlen(strings[i]), hash);
+	for (guint i = 0; i < symtab->functions->len; i++)
+		hash = XXH3_64bits_withSeed(symtab_function(symtab, i),
+					    offsetof(struct function, symbol), hash);
+	return hash;
+}
+
+/* Gives @code its id. The lock is held. */
+static bool announce(struct codemap *map, struct code *code)
+{
+	void *key = GSIZE_TO_POINTER(hash_contents(code));
+
+	code->region.object = GPOINTER_TO_UINT(g_hash_table_lookup(map->ids, key));
+	if (!code->region.object) {
+		if (g_hash_table_size(map->ids) == MAX_OBJECTS)
+			return false;
+		code->region.object = g_hash_table_size(map->ids) + 1;
+		g_hash_table_insert(map->ids, key, GUINT_TO_POINTER(code->region.object));
+		g_async_queue_push(map->announced, code_ref(code));
+	}
+	map->generation += code->kind != CODE_USER;
+	return true;
+}
+
+void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files)
+{
+	*map = (struct codemap){
+		.kernel = kernel,
+		.files = files,
+		.announced = g_async_queue_new_full((GDestroyNotify)code_unref),
+		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
+		.cores = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
+		.user_files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+						    (GDestroyNotify)code_unref),
+		.ids = g_hash_table_new(g_direct_hash, g_direct_equal),
+	};
+	g_ptr_array_add(map->cores, code_of_kernel(kernel, 0));
+	announce(map, map->cores->pdata[0]);
+}
+
+void codemap_clear(struct codemap *map)
+{
+	g_async_queue_unref(map->announced);
+	g_ptr_array_unref(map->loaded);
+	g_ptr_array_unref(map->cores);
+	g_hash_table_unref(map->user_files);
+	g_hash_table_unref(map->ids);
+}
+
+void codemap_set_core(struct codemap *map, struct code *core, bool first)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&map->lock);
+
+	/* A vCPU may still be using the one before, so all are kept. */
+	g_ptr_array_add(map->cores, core);
+	if ((!first || !map->core) && announce(map, core))
+		map->core = core;
+}
+
+static struct code *discover(struct codemap *map, struct guest *guest, uint64_t gva)
+{
+	static struct code *(*const finders[])(struct guest *, uint64_t) = {
+		code_find_module,
+		code_find_bpf,
+		code_find_trampoline,
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(finders); i++) {
+		struct code *code = finders[i](guest, gva);
+
+		if (code)
+			return code;
+	}
+	return map->supplied ? supplied_module(map->supplied, guest, gva) : NULL;
+}
+
+/* Returns a reference, or NULL. */
+static struct code *find_shared(struct codemap *map, struct guest *guest, uint64_t gva)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&map->lock);
+	OWNED(code) found = NULL;
+
+	for (guint i = map->loaded->len; i-- > 0;) {
+		struct code *code = map->loaded->pdata[i];
+
+		if (!code_is_loaded(code, guest))
+			g_ptr_array_remove_index(map->loaded, i);
+		else if (code_covers(code, gva))
+			return code_ref(code);
+	}
+	found = discover(map, guest, gva);
+	if (!found || !announce(map, found))
+		return NULL;
+	if (map->loaded->len == MAX_LOADED)
+		g_ptr_array_remove_index(map->loaded, 0);
+	g_ptr_array_add(map->loaded, code_ref(found));
+	return g_steal_pointer(&found);
+}
+
+static const struct code *find_loadable(struct codemap_view *view, uint64_t gva)
+{
+	struct code *code;
+	unsigned slot;
+
+	for (slot = 0; slot < CODEMAP_VIEW_SLOTS; slot++) {
+		code = view->kernel_slots[slot];
+		if (!code || !code_covers(code, gva))
+			continue;
+		if ((view->checked >> slot & 1) || code_is_loaded(code, view->guest)) {
+			view->checked |= 1U << slot;
+			return code;
+		}
+		g_clear_pointer(&view->kernel_slots[slot], code_unref);
+	}
+	code = find_shared(view->map, view->guest, gva);
+	if (!code)
+		return NULL;
+	slot = view->next_slot++ % CODEMAP_VIEW_SLOTS;
+	code_unref(view->kernel_slots[slot]);
+	view->checked |= 1U << slot;
+	return view->kernel_slots[slot] = code;
+}
+
+/* User files stay for the whole run, so this returns no reference. */
+static struct code *find_user_file(struct codemap_view *view, const char *path,
+				   const struct mapping *mapping)
+{
+	struct codemap *map = view->map;
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&map->lock);
+	g_autofree char *key = g_strdup_printf("%" PRIu64 ":%s", mapping->identity.size, path);
+	struct code *code = g_hash_table_lookup(map->user_files, key);
+	g_autofree char *host_path = NULL;
+
+	if (code || g_hash_table_size(map->user_files) == MAX_USER_FILES)
+		return code;
+	if (map->files.host_path && path[0] == '/')
+		host_path = map->files.host_path(map->files.context, path);
+	code = code_of_user_file(view->guest, mapping, path, host_path);
+	announce(map, code);
+	g_hash_table_insert(map->user_files, g_steal_pointer(&key), code);
+	return code;
+}
+
+static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct mapping *mapping)
+{
+	g_autofree char *path = NULL;
+	size_t slot;
+
+	if (!mapping_is_supported(view->guest->layout)) {
+		if (view->map->supplied && view->pid)
+			path = supplied_mapping(view->map->supplied, view->pid,
+						view->guest->paging.root_gpa, gva, mapping);
+		return path ? find_user_file(view, path, mapping) : NULL;
+	}
+	if (!mapping_find(view->guest, view->task_gva, gva, mapping))
+		return NULL;
+	slot = mapping->identity.number % CODEMAP_VIEW_SLOTS;
+	if (view->user_slots[slot].code &&
+	    memcmp(&view->user_slots[slot].identity, &mapping->identity,
+		   sizeof(mapping->identity)) == 0)
+		return view->user_slots[slot].code;
+	path = mapping->file_gva ? mapping_path(view->guest, mapping) : g_strdup("[vdso]");
+	view->user_slots[slot].identity = mapping->identity;
+	return view->user_slots[slot].code = path ? find_user_file(view, path, mapping) : NULL;
+}
+
+static const struct code *find_user(struct codemap_view *view, uint64_t gva)
+{
+	struct mapping mapping;
+
+	if (view->user_code && gva >= view->user_region.start_gva &&
+	    gva < view->user_region.end_gva)
+		return view->user_code;
+	view->user_code = find_mapped(view, gva, &mapping);
+	if (view->user_code)
+		view->user_region = (struct unwind_region){
+			.start_gva = mapping.start_gva,
+			.end_gva = mapping.end_gva,
+			.bias = mapping.start_gva - mapping.file_offset,
+			.object = view->user_code->region.object,
+			.orc = view->user_code->region.orc,
+			.orc_bias = mapping.start_gva - mapping.file_offset,
+		};
+	return view->user_code;
+}
+
+void codemap_view_enter(struct codemap_view *view, uint64_t task_gva, uint32_t pid)
+{
+	view->task_gva = task_gva;
+	view->pid = pid;
+	view->checked = 0;
+	view->user_code = NULL;
+}
+
+void codemap_view_clear(struct codemap_view *view)
+{
+	for (size_t slot = 0; slot < CODEMAP_VIEW_SLOTS; slot++)
+		g_clear_pointer(&view->kernel_slots[slot], code_unref);
+}
+
+const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
+				const struct unwind_region **region)
+{
+	const struct code *code = atomic_load_explicit(&view->map->core, memory_order_acquire);
+
+	if (!gva_is_kernel(gva)) {
+		code = code ? find_user(view, gva) : NULL;
+		*region = code ? &view->user_region : NULL;
+		return code;
+	}
+	if (code && !code_covers(code, gva))
+		code = find_loadable(view, gva);
+	*region = code ? &code->region : NULL;
+	return code;
+}
+
+static const struct unwind_region *region_at(void *view, uint64_t gva)
+{
+	const struct unwind_region *region;
+
+	codemap_find(view, gva, &region);
+	return region;
+}
+
+static bool is_thunk(const char *name)
+{
+	return g_str_has_prefix(name, "__x86_indirect_") || g_str_has_prefix(name, "__SCT__") ||
+	       g_str_has_suffix(name, "_return_thunk") || g_str_has_suffix(name, "_safe_ret");
+}
+
+static struct unwind_function function_at(void *view, uint64_t gva)
+{
+	const struct unwind_region *region;
+	const struct code *code = codemap_find(view, gva, &region);
+	const struct function *function =
+		code ? symtab_function_at(code->symtab, gva - region->bias) : NULL;
+
+	if (!function)
+		return (struct unwind_function){ 0 };
+	return (struct unwind_function){
+		.gva = function->address + region->bias,
+		.thunk = code->kind == CODE_KERNEL &&
+			 is_thunk(symtab_function_name(code->symtab, function)),
+	};
+}
+
+struct unwind_code codemap_unwinder(struct codemap_view *view)
+{
+	return (struct unwind_code){ region_at, function_at, view };
+}

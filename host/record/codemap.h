@@ -1,0 +1,77 @@
+/*
+ * The code that a guest has loaded, as far as samples have met it.
+ *
+ * Each vCPU keeps its own view, and at each sample checks the entries that it uses against guest
+ * memory: no lock, no allocation. Only an address in no known code takes the lock, and is looked
+ * for there and then, while the vCPU is still stopped. So a module is named rightly however short
+ * its life, and the time that this takes is never charged to the guest.
+ */
+#pragma once
+
+#include "symbols/code.h"
+#include "symbols/mapping.h"
+
+#define CODEMAP_VIEW_SLOTS 32
+
+/* The kernel's symbols go into the recording at once, before its place in memory is known. */
+#define CODEMAP_KERNEL_OBJECT 1
+
+/* Where the host has a file of the guest's. The result is the caller's; NULL if it has none. */
+struct file_resolver {
+	char *(*host_path)(void *context, const char *guest_path);
+	void *context;
+};
+
+struct supplied;
+
+struct codemap {
+	const struct kernel *kernel;
+	struct file_resolver files;
+	struct supplied *supplied; /* what the agent has sent, or NULL without one */
+
+	_Atomic(struct code *) core; /* NULL until the kernel has been found in memory */
+	_Atomic uint32_t generation;
+	GAsyncQueue
+		*announced; /* of struct code: new to the recording, in the order of their ids */
+
+	GMutex lock; /* guards all below */
+	GPtrArray *loaded;
+	GPtrArray *cores;
+	GHashTable *user_files; /* by path and size */
+	GHashTable *ids; /* by a hash of the contents: code that is loaded again keeps its id */
+};
+
+struct codemap_view {
+	struct codemap *map;
+	struct guest *guest;
+	uint64_t task_gva;
+	uint32_t pid;
+
+	struct code *kernel_slots[CODEMAP_VIEW_SLOTS];
+	uint32_t checked; /* a bit for each of those that was found loaded in this sample */
+	unsigned next_slot;
+	struct {
+		struct file_identity identity;
+		struct code *code;
+	} user_slots[CODEMAP_VIEW_SLOTS];
+
+	/* The last user mapping of this sample. */
+	struct code *user_code;
+	struct unwind_region user_region;
+};
+
+void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files);
+void codemap_clear(struct codemap *map);
+
+/* Makes @core, which is taken over, the kernel's own code. With @first, only if there is none. */
+void codemap_set_core(struct codemap *map, struct code *core, bool first);
+
+/* Starts a sample. */
+void codemap_view_enter(struct codemap_view *view, uint64_t task_gva, uint32_t pid);
+void codemap_view_clear(struct codemap_view *view);
+
+/* The code at @gva and its place in this address space, or NULL. */
+const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
+				const struct unwind_region **region);
+
+struct unwind_code codemap_unwinder(struct codemap_view *view);

@@ -1,0 +1,85 @@
+#include "host/record/describe.h"
+
+#include <cpuid.h>
+#include <sys/utsname.h>
+
+#include "host/record/clock.h"
+
+static void add_strings(json_object *info, const char *key, char *const *strings, size_t count)
+{
+	json_object *list = info_add_array(info, key);
+
+	for (size_t i = 0; i < count; i++)
+		info_append_string(list, strings[i]);
+}
+
+static void add_host(json_object *host)
+{
+	unsigned brand[13] = { 0 };
+	struct utsname system;
+
+	for (unsigned i = 0, *words = brand; i < 3; i++, words += 4)
+		__get_cpuid(0x80000002 + i, &words[0], &words[1], &words[2], &words[3]);
+	info_set_string(host, "cpu", g_strstrip((char *)brand));
+	if (uname(&system) == 0)
+		info_set_string(host, "release", system.release);
+}
+
+static void add_event(json_object *object, const struct event *event, const struct event_plan *plan)
+{
+	const struct perf_event_attr *attr = &event->attrs[0];
+
+	info_set_string(object, "requested", event->requested);
+	info_set_string(object, "used", event->used);
+	info_set_string(object, "unit", event->source == EVENT_HARDWARE ? "events" : "ns");
+	info_set_string(object, "fallback", event->fallback);
+	if (event->source == EVENT_TIMER)
+		info_set_number(object, "hz",
+				(NS_PER_S + plan->timer_period_ns / 2) / plan->timer_period_ns);
+	else
+		info_set_number(object, attr->freq ? "hz" : "period", attr->sample_period);
+}
+
+json_object *describe_start(const struct launch *launch, const struct target *target,
+			    const struct event_plan *plan, char *const *command)
+{
+	const struct machine *machine = &launch->machine;
+	json_object *info = json_object_new_object();
+	json_object *kernel = info_add_object(info, "kernel"),
+		    *events = info_add_array(info, "events");
+
+	info_set_string(info, "program", "tprof-vm " TPROF_VM_VERSION);
+	info_set_number(info, "started", (uint64_t)time(NULL));
+	info_set_string(info, "accel", target->ops->accel);
+	info_set_number(info, "vcpus", machine->cpus);
+	info_set_number(info, "memory", machine->memory_size);
+	add_host(info_add_object(info, "host"));
+	info_set_string(kernel, "release", machine->kernel->release);
+	info_set_string(kernel, "build_id", machine->kernel->build_id);
+	info_set_string(kernel, "image", machine->kernel->path);
+	info_set_string(kernel, "command_line", machine->command_line);
+	info_set_string(kernel, "symbols",
+			machine->kernel->symtab->functions->len ? machine->kernel->symbol_source :
+								  "agent");
+	info_set_string(kernel, "unwinder", machine->kernel->orc ? "orc" : "frame-pointer");
+	for (unsigned i = 0; i < plan->count; i++)
+		add_event(info_append_object(events), &plan->events[i], plan);
+	if (command)
+		add_strings(info, "command", command, g_strv_length((char **)command));
+	add_strings(info, "module_directories", (char **)launch->module_directories->pdata,
+		    launch->module_directories->len);
+	add_strings(info, "notes", (char **)target->notes->pdata, target->notes->len);
+	return info;
+}
+
+json_object *describe_end(const struct session_result *result, const GPtrArray *notes)
+{
+	json_object *info = json_object_new_object();
+
+	info_set_string(info, "end", session_end_name(result->end));
+	info_set_number(info, "sampled_ns", result->sampled_ns);
+	if (result->end == SESSION_COMMAND_ENDED)
+		info_set_number(info, "exit_code", (uint64_t)result->code);
+	add_strings(info, "notes", (char **)notes->pdata, notes->len);
+	return info;
+}

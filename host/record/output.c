@@ -1,0 +1,88 @@
+#include "host/record/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include <xxhash.h>
+#include <zstd.h>
+
+#include "symbols/file.h"
+#include "x86/error.h"
+
+#define COMPRESSION_LEVEL 3
+
+static bool fail_output(const char *path, const char *reason, GError **error)
+{
+	return fail(error, "cannot write the recording to '%s': %s\nName another file with -o.",
+		    path, reason);
+}
+
+bool output_check(const char *path, GError **error)
+{
+	g_autofree char *directory = g_path_get_dirname(path);
+	struct stat status;
+
+	if (!*path)
+		return fail_output(path, "the name is empty", error);
+	if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+		return fail_output(path, "it is not a regular file", error);
+	if (access(directory, W_OK | X_OK) < 0)
+		return fail_output(path, g_strerror(errno), error);
+	return true;
+}
+
+static bool write_header(int fd)
+{
+	const uint32_t version = FORMAT_VERSION;
+
+	return file_write_all(fd, FORMAT_MAGIC, FORMAT_MAGIC_SIZE) &&
+	       file_write_all(fd, &version, sizeof(version));
+}
+
+int output_create(const char *path, GError **error)
+{
+	g_autofree char *old_path = g_strconcat(path, ".old", NULL);
+	g_autofree char *new_path = g_strconcat(path, ".XXXXXX", NULL);
+	OWNED_FD fd = -1;
+
+	if (!output_check(path, error))
+		return -1;
+	/* Nothing is moved until the new file is known to take data. It holds guest memory: 0600.
+	 */
+	fd = g_mkstemp_full(new_path, O_WRONLY | O_CLOEXEC, 0600);
+	if (fd >= 0 && write_header(fd) && (rename(path, old_path) == 0 || errno == ENOENT) &&
+	    rename(new_path, path) == 0)
+		return fd_steal(&fd);
+	fail_output(path, g_strerror(errno), error);
+	if (fd >= 0)
+		unlink(new_path);
+	return -1;
+}
+
+bool output_write_chunk(int fd, enum chunk_type type, struct bytes contents)
+{
+	bool optional = type == CHUNK_CODE || type == CHUNK_END;
+	struct chunk_header header = {
+		.type = (uint16_t)type,
+		.flags = optional ? 0 : CHUNK_REQUIRED,
+		.size = (uint32_t)contents.size,
+	};
+	size_t room = ZSTD_compressBound(contents.size), size;
+	g_autofree uint8_t *chunk = g_malloc(sizeof(header) + room);
+
+	size = ZSTD_compress(chunk + sizeof(header), room, contents.data, contents.size,
+			     COMPRESSION_LEVEL);
+	if (ZSTD_isError(size) || contents.size > FORMAT_MAX_CHUNK) {
+		errno = EFBIG;
+		return false;
+	}
+	header.stored_size = (uint32_t)size;
+	size += sizeof(header);
+	memcpy(chunk, &header, sizeof(header));
+	header.checksum =
+		XXH3_64bits(chunk + sizeof(header.checksum), size - sizeof(header.checksum));
+	memcpy(chunk, &header, sizeof(header));
+	return file_write_all(fd, chunk, size);
+}

@@ -1,0 +1,283 @@
+#include "host/record/sampler.h"
+
+#include "host/record/clock.h"
+
+/* All rings together take at most the first, unless that leaves each less than the last. */
+#define RINGS_BUDGET (32 * MIB)
+#define MAX_RING_SIZE (4 * MIB)
+#define MIN_RING_SIZE (128 * KIB)
+
+#define MAX_FUNCTION_BYTES (48 * KIB)
+
+struct sampler *sampler_new(const struct kernel *kernel, unsigned vcpus, struct file_resolver files)
+{
+	struct sampler *sampler = g_new0(struct sampler, 1);
+	size_t ring_size = MAX_RING_SIZE;
+
+	while (ring_size > MIN_RING_SIZE && ring_size * vcpus > RINGS_BUDGET)
+		ring_size /= 2;
+	codemap_init(&sampler->codemap, kernel, files);
+	layout_load(&sampler->layouts[0], kernel);
+	sampler->layout = &sampler->layouts[0];
+	sampler->vcpu_count = vcpus;
+	sampler->vcpus = g_new(struct sampler_vcpu *, vcpus);
+	for (unsigned i = 0; i < vcpus; i++) {
+		struct sampler_vcpu *vcpu =
+			g_aligned_alloc0(1, sizeof(*vcpu), _Alignof(struct sampler_vcpu));
+
+		ring_init(&vcpu->ring, ring_size);
+		vcpu->guest.kernel = kernel;
+		vcpu->view.map = &sampler->codemap;
+		vcpu->view.guest = &vcpu->guest;
+		sampler->vcpus[i] = vcpu;
+	}
+	return sampler;
+}
+
+void sampler_free(struct sampler *sampler)
+{
+	if (!sampler)
+		return;
+	for (unsigned i = 0; i < sampler->vcpu_count; i++) {
+		codemap_view_clear(&sampler->vcpus[i]->view);
+		ring_clear(&sampler->vcpus[i]->ring);
+		g_aligned_free(sampler->vcpus[i]);
+	}
+	codemap_clear(&sampler->codemap);
+	g_free(sampler->vcpus);
+	g_free(sampler);
+}
+
+void sampler_count_loss(struct sampler *sampler, unsigned vcpu, enum loss loss, uint64_t count)
+{
+	atomic_fetch_add_explicit(&sampler->vcpus[vcpu]->losses[loss], count, memory_order_relaxed);
+}
+
+uint64_t sampler_losses(const struct sampler *sampler, enum loss loss)
+{
+	uint64_t total = 0;
+
+	for (unsigned i = 0; i < sampler->vcpu_count; i++)
+		total += sampler->vcpus[i]->losses[loss];
+	return total;
+}
+
+bool sampler_needs_kernel_gs(const struct sampler *sampler, unsigned vcpu, const struct regs *regs)
+{
+	return regs->user && !sampler->vcpus[vcpu]->percpu.known;
+}
+
+void sampler_seek_task(struct sampler *sampler, const struct task *beacon)
+{
+	if (sampler->beacon_lit)
+		return;
+	sampler->beacon = *beacon;
+	sampler->beacon_lit = true;
+}
+
+bool sampler_knows_tasks(const struct sampler *sampler)
+{
+	return layout_has(sampler->layout, FIELD_TASK_PID, FIELD_TASK_COMM) &&
+	       sampler->layout->variables[VARIABLE_CURRENT] != LAYOUT_UNKNOWN;
+}
+
+static void calibrate(struct sampler *sampler, struct sampler_vcpu *vcpu)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sampler->calibration_lock);
+
+	if (sampler->layout == &sampler->layouts[0] &&
+	    task_calibrate(&vcpu->guest, &vcpu->percpu, &sampler->beacon, &sampler->layouts[1]))
+		sampler->layout = &sampler->layouts[1];
+}
+
+/* Points vcpu->guest at the stopped vCPU. Returns whether the kernel's memory is in reach. */
+static bool enter(struct sampler *sampler, struct sampler_vcpu *vcpu, const struct regs *regs)
+{
+	struct codemap *map = &sampler->codemap;
+	struct guest *guest = &vcpu->guest;
+	const struct kernel *kernel = guest->kernel;
+
+	paging_enter(&guest->paging, &sampler->ram, regs);
+	codemap_view_enter(&vcpu->view, 0, 0);
+	guest->layout = sampler->layout;
+	if (!regs_long_mode(regs))
+		return false;
+	if (!map->core) {
+		if ((!regs->user && !gva_is_kernel(regs->ip)) ||
+		    !guest_find_slide(&guest->paging, kernel, &guest->slide))
+			return false;
+		codemap_set_core(map, code_of_kernel(kernel, guest->slide), true);
+	}
+	guest->slide = map->core->region.bias;
+	if (!paging_reach_kernel(&guest->paging, kernel->data_address + guest->slide))
+		return false;
+	percpu_update(&vcpu->percpu, guest, regs);
+	if (sampler->beacon_lit && guest->layout == &sampler->layouts[0])
+		calibrate(sampler, vcpu);
+	return true;
+}
+
+void sampler_look(struct sampler *sampler, unsigned vcpu, const struct regs *regs)
+{
+	enter(sampler, sampler->vcpus[vcpu], regs);
+}
+
+static void push(struct sampler *sampler, unsigned index, struct sample_record *record,
+		 unsigned depth, struct trigger trigger)
+{
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+	struct sample *sample = &record->sample;
+	uint32_t events = trigger.events;
+
+	if (sample->state != SAMPLE_USER)
+		events &= ~sampler->user_only_events;
+	if (sample->state != SAMPLE_KERNEL)
+		events &= ~sampler->kernel_only_events;
+	sample->time_ns = clock_now_ns() - sampler->epoch_ns;
+	sample->period = trigger.period;
+	sample->vcpu = (uint16_t)index;
+	sample->generation =
+		atomic_load_explicit(&sampler->codemap.generation, memory_order_relaxed);
+	for (; events; events &= events - 1) {
+		sample->event = (uint8_t)__builtin_ctz(events);
+		if (!ring_push(&vcpu->ring,
+			       (struct bytes){ (const uint8_t *)record, sizeof(*record) },
+			       (struct bytes){ (const uint8_t *)vcpu->stack.frames,
+					       depth * sizeof(struct frame) }))
+			sampler_count_loss(sampler, index, LOSS_RING_FULL, 1);
+	}
+}
+
+static bool push_function(struct sampler_vcpu *vcpu, const struct function *function,
+			  const struct unwind_region *region)
+{
+	struct code_record record = { RECORD_CODE, region->object, function->address,
+				      function->address + region->bias };
+	uint8_t bytes[MAX_FUNCTION_BYTES];
+	size_t size = MIN(function->end - function->address, sizeof(bytes));
+
+	return paging_read(&vcpu->guest.paging, record.gva, bytes, size) &&
+	       ring_push(&vcpu->ring, (struct bytes){ (const uint8_t *)&record, sizeof(record) },
+			 (struct bytes){ bytes, size });
+}
+
+/* The kernel patches its text as it boots and frees some of it, so it is copied while it runs. */
+static void capture_function(struct sampler_vcpu *vcpu, uint64_t gva)
+{
+	const struct frame *leaf = &vcpu->stack.frames[0];
+	uint32_t tag = ((uint32_t)leaf->address + leaf->object * 0x9e3779b1U) | 1U << 31;
+	uint32_t *seen = &vcpu->seen_leaves[tag % SAMPLER_SEEN_LEAVES];
+	const struct unwind_region *region;
+	const struct function *function;
+	const struct code *code;
+
+	if (!vcpu->stack.depth || *seen == tag || !(code = codemap_find(&vcpu->view, gva, &region)))
+		return;
+	function = symtab_function_at(code->symtab, gva - region->bias);
+	if (function) {
+		atomic_bool *captured =
+			&code->captured[symtab_function_index(code->symtab, function)];
+
+		if (!*captured && !push_function(vcpu, function, region))
+			return;
+		*captured = true;
+	}
+	*seen = tag;
+}
+
+static void read_task(struct sampler_vcpu *vcpu, struct sample_record *record)
+{
+	uint64_t task_gva = task_current(&vcpu->guest, &vcpu->percpu);
+
+	record->has_task = task_read(&vcpu->guest, task_gva, &record->task);
+	record->sample.context = (uint8_t)task_context(&vcpu->guest, &vcpu->percpu);
+	codemap_view_enter(&vcpu->view, task_gva, record->task.pid);
+}
+
+static void unwind(struct sampler_vcpu *vcpu, const struct regs *regs, struct sample *sample)
+{
+	struct unwind_user user = { regs->ip, regs->gpr[GPR_SP], regs->gpr[GPR_BP] };
+	struct unwind_code code = codemap_unwinder(&vcpu->view);
+	struct paging *paging = &vcpu->guest.paging;
+
+	if (!regs->user)
+		sample->stop = (uint8_t)unwind_kernel(paging, &code, regs, &vcpu->stack, &user);
+	/* Frames that can never be named would only make equal stacks differ. */
+	if ((regs->user || sample->stop == UNWIND_USER_ENTRY) && !gva_is_kernel(user.ip) &&
+	    (regs->user || code.region(code.context, user.ip)))
+		sample->user_stop = (uint8_t)unwind_user(paging, &code, &user, &vcpu->stack);
+	capture_function(vcpu, regs->ip);
+}
+
+/* Ring 0 at a low address: firmware, the decompressor, or the kernel before it moves up. */
+static enum sample_state classify_early(struct sampler *sampler, struct sampler_vcpu *vcpu,
+					const struct regs *regs, struct sample *sample)
+{
+	const struct code *core = sampler->codemap.core;
+	uint64_t link_address;
+
+	if (!regs_long_mode(regs))
+		return SAMPLE_FIRMWARE;
+	if (!guest_find_early_code(&sampler->ram, vcpu->guest.kernel, regs->ip, &link_address))
+		return core ? SAMPLE_FIRMWARE : SAMPLE_DECOMPRESSOR;
+	vcpu->stack.frames[vcpu->stack.depth++] = (struct frame){
+		.address = link_address,
+		.object = CODEMAP_KERNEL_OBJECT,
+	};
+	sample->stop = UNWIND_NO_RULE;
+	return SAMPLE_KERNEL;
+}
+
+void sampler_take(struct sampler *sampler, unsigned index, const struct regs *regs, bool halted,
+		  struct trigger trigger)
+{
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+	struct sample_record record = { .kind = RECORD_SAMPLE };
+	struct sample *sample = &record.sample;
+	bool irqs_off = !(regs->flags & X86_FLAGS_IF);
+
+	if (halted && !irqs_off)
+		return sampler_take_state(sampler, index, SAMPLE_IDLE, trigger);
+	vcpu->stack.depth = 0;
+	if (enter(sampler, vcpu, regs))
+		read_task(vcpu, &record);
+	if (regs->user || gva_is_kernel(regs->ip)) {
+		sample->state = regs->user ? SAMPLE_USER : halted ? SAMPLE_HALTED : SAMPLE_KERNEL;
+		unwind(vcpu, regs, sample);
+	} else {
+		sample->state = (uint8_t)classify_early(sampler, vcpu, regs, sample);
+	}
+	if (irqs_off && (sample->state == SAMPLE_KERNEL || sample->state == SAMPLE_HALTED))
+		sample->flags |= SAMPLE_IRQS_OFF;
+	push(sampler, index, &record, vcpu->stack.depth, trigger);
+}
+
+void sampler_take_late(struct sampler *sampler, unsigned index, const struct regs *regs,
+		       uint64_t gva, struct trigger trigger)
+{
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+	struct sample_record record = { .kind = RECORD_SAMPLE };
+	const struct unwind_region *region = NULL;
+	bool kernel = gva_is_kernel(gva);
+
+	/* The task may have changed since, so a user address cannot be named. */
+	if (enter(sampler, vcpu, regs) && kernel)
+		codemap_find(&vcpu->view, gva, &region);
+	vcpu->stack.frames[0] = (struct frame){
+		.address = region ? gva - region->bias : gva,
+		.object = region ? region->object : FRAME_NO_OBJECT,
+		.flags = kernel ? 0 : FRAME_USER,
+	};
+	record.sample.state = kernel ? SAMPLE_KERNEL : SAMPLE_USER;
+	record.sample.stop = kernel ? UNWIND_LATE : UNWIND_NONE;
+	sampler_count_loss(sampler, index, LOSS_LATE, 1);
+	push(sampler, index, &record, 1, trigger);
+}
+
+void sampler_take_state(struct sampler *sampler, unsigned index, enum sample_state state,
+			struct trigger trigger)
+{
+	struct sample_record record = { .kind = RECORD_SAMPLE, .sample.state = (uint8_t)state };
+
+	push(sampler, index, &record, 0, trigger);
+}

@@ -1,0 +1,82 @@
+#include "host/record/window.h"
+
+#include "host/record/clock.h"
+
+#define MAX_MARKS 1000000
+#define MAX_PHASE_NAME 256
+
+static void apply(struct window *window)
+{
+	enum target_mode closed = window->looking ? TARGET_LOOK : TARGET_RUN;
+
+	window->target->ops->set_mode(window->target, window->is_open ? TARGET_SAMPLE : closed);
+}
+
+static void write_mark(struct window *window, enum mark_kind kind, const char *name)
+{
+	if (window->writer && window->marks++ < MAX_MARKS)
+		writer_mark(window->writer, kind, name);
+}
+
+void window_open(struct window *window)
+{
+	if (window->is_open || window->finished)
+		return;
+	window->is_open = true;
+	window->opened_ns = clock_now_ns();
+	if (!window->first_opened_ns) {
+		window->first_opened_ns = window->opened_ns;
+		write_mark(window, MARK_START, NULL);
+	}
+	apply(window);
+}
+
+void window_close(struct window *window)
+{
+	if (!window->is_open)
+		return;
+	window->is_open = false;
+	window->open_ns += clock_now_ns() - window->opened_ns;
+	apply(window);
+}
+
+void window_finish(struct window *window)
+{
+	window_close(window);
+	window->finished = true;
+}
+
+void window_set_looking(struct window *window, bool looking)
+{
+	if (looking == window->looking || window->finished)
+		return;
+	window->looking = looking;
+	apply(window);
+}
+
+static void reset(struct window *window)
+{
+	write_mark(window, MARK_RESET, NULL);
+	window->open_ns = 0;
+	window->opened_ns = clock_now_ns();
+}
+
+void window_mark(struct window *window, const char *mark)
+{
+	g_autofree char *name = g_strndup(mark, MAX_PHASE_NAME);
+
+	if (strcmp(mark, "start") == 0) {
+		/* Sampling is on by default, so a first "start" can only mean "not until here". */
+		if (!window->marked)
+			reset(window);
+		window->marked = true;
+		window_open(window);
+	} else if (strcmp(mark, "stop") == 0) {
+		window->marked = true;
+		window_close(window);
+	} else if (strcmp(mark, "reset") == 0) {
+		reset(window);
+	} else {
+		write_mark(window, MARK_PHASE, name);
+	}
+}

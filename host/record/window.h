@@ -1,0 +1,30 @@
+/* The profile window: when the guest is sampled, and how tprof-mark changes that. */
+#pragma once
+
+#include "host/record/writer.h"
+#include "host/target/target.h"
+
+struct window {
+	struct target *target;
+	struct writer *writer; /* NULL if nothing is sampled */
+	bool is_open;
+	bool looking;
+	bool marked; /* the guest has started or stopped it */
+	bool finished;
+	unsigned marks;
+	uint64_t first_opened_ns;
+	uint64_t opened_ns;
+	uint64_t open_ns; /* in all, up to the last time that it closed */
+};
+
+void window_open(struct window *window);
+void window_close(struct window *window);
+
+/* Closes it for good. */
+void window_finish(struct window *window);
+
+/* While it is closed, has the vCPUs stopped for sampler_look(). */
+void window_set_looking(struct window *window, bool looking);
+
+/* "start", "stop", "reset", or the name of the phase that begins now. */
+void window_mark(struct window *window, const char *mark);

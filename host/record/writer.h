@@ -1,0 +1,18 @@
+/* The thread that empties the rings into the recording, and writes it out twice a second. */
+#pragma once
+
+#include "host/profile/info.h"
+#include "host/record/sampler.h"
+
+struct writer;
+
+/* Creates the file, and writes @info and the kernel's symbols before it returns. */
+struct writer *writer_start(const char *path, struct sampler *sampler, json_object *info,
+			    GError **error);
+
+/* Call it once no more samples are taken. Adds @info, ends the file, and frees @writer. */
+bool writer_finish(struct writer *writer, json_object *info, GError **error);
+
+void writer_mark(struct writer *writer, enum mark_kind kind, const char *name);
+uint64_t writer_samples(const struct writer *writer);
+bool writer_has_failed(const struct writer *writer);

@@ -1,0 +1,288 @@
+#include "host/report/annotate.h"
+
+#include <inttypes.h>
+
+#include "host/profile/sources.h"
+#include "host/profile/text.h"
+#include "host/report/arrows.h"
+#include "symbols/file.h"
+#include "x86/error.h"
+
+#define MAX_SOURCE_FILE (16 * MIB)
+
+struct listing {
+	GString *out;
+	const struct recording *recording;
+	const struct annotate_options *what;
+	struct sources *sources;
+	GHashTable *files;    /* a source file's path to its lines */
+	struct tally *frames; /* the samples whose innermost frame is each */
+
+	/* The function being listed. */
+	const struct code *code;
+	const struct function_bytes *bytes;
+	struct tally *offsets;
+	struct tally sum;
+	char *location;
+};
+
+static void count_sample(void *context, const struct sample *sample)
+{
+	if (sample->state != SAMPLE_HALTED)
+		tally_add((struct tally *)context + sample->stack,
+			  (struct tally){ 1, sample->period });
+}
+
+static bool has_name(const struct code *code, uint64_t address, const char *name)
+{
+	const struct symtab *symtab = code->symtab;
+	const struct function *function = symtab_function_at(symtab, address);
+	uint32_t index = function ? function->symbol : symtab->symbols->len;
+
+	while (function && index && symtab_symbol(symtab, index - 1)->address == function->address)
+		index--;
+	for (; index < symtab->symbols->len &&
+	       symtab_symbol(symtab, index)->address == function->address;
+	     index++)
+		if (strcmp(symtab_name(symtab, symtab_symbol(symtab, index)), name) == 0)
+			return true;
+	return false;
+}
+
+static char **read_lines(const char *path)
+{
+	g_autoptr(GBytes) file = file_map(path, NULL);
+	struct bytes bytes = bytes_of(file);
+	g_autofree char *text = bytes.size && bytes.size < MAX_SOURCE_FILE ?
+					g_strndup((const char *)bytes.data, bytes.size) :
+					NULL;
+
+	return text ? g_strsplit(text, "\n", -1) : NULL;
+}
+
+/* Below the user's folder, the longest end of the compiled path that exists is the file. */
+static char **find_lines(const char *directory, const char *path)
+{
+	char **lines = NULL;
+
+	for (const char *rest = path; directory && rest && !lines; rest = strchr(rest + 1, '/')) {
+		g_autofree char *moved = g_build_filename(directory, rest, NULL);
+
+		lines = read_lines(moved);
+	}
+	return lines ?: read_lines(path);
+}
+
+static const char *source_text(struct listing *listing, const struct source_frame *frame)
+{
+	g_autofree char *base = g_canonicalize_filename(frame->directory ?: ".", NULL);
+	g_autofree char *path = g_canonicalize_filename(frame->file ?: "", base);
+	void *lines;
+
+	if (!g_hash_table_lookup_extended(listing->files, path, NULL, &lines)) {
+		lines = find_lines(listing->what->source_directory, path);
+		g_hash_table_insert(listing->files, g_steal_pointer(&path), lines);
+	}
+	if (!lines || frame->line < 1 || (guint)frame->line > g_strv_length(lines))
+		return "";
+	return g_strstrip(g_strdelimit(((char **)lines)[frame->line - 1], "\t", ' '));
+}
+
+static void append_source(struct listing *listing, const struct arrows *arrows, guint row,
+			  uint64_t address)
+{
+	struct place place = { listing->code, symtab_function_at(listing->code->symtab, address),
+			       address, false };
+	struct source_frame frames[SOURCE_MAX_INLINED];
+	unsigned count = sources_lookup(listing->sources, &place, frames);
+	g_autofree char *location = count ? sources_location(&frames[0]) : NULL;
+	g_autoptr(GString) line = g_string_new(location);
+	g_autofree char *safe = NULL;
+
+	if (!count || g_strcmp0(location, listing->location) == 0)
+		return;
+	if (count > 1)
+		g_string_append_printf(line, " (%s)", frames[0].function ?: "inlined");
+	g_string_append_printf(line, "  %s", source_text(listing, &frames[0]));
+	safe = text_escape(g_strchomp(line->str));
+	g_string_append_printf(listing->out, "%25s", "");
+	arrows_append(listing->out, arrows, row, true);
+	g_string_append_printf(listing->out, "; %s\n", safe);
+	g_free(listing->location);
+	listing->location = g_steal_pointer(&location);
+}
+
+static bool append_symbol(GString *out, const struct code *code, uint64_t address)
+{
+	const struct function *function = symtab_function_at(code->symtab, address);
+	g_autofree char *name =
+		function ? text_escape(symtab_function_name(code->symtab, function)) : NULL;
+
+	if (function && address > function->address)
+		g_string_append_printf(out, "%s+0x%" PRIx64, name, address - function->address);
+	else if (function)
+		g_string_append(out, name);
+	return function;
+}
+
+/* A branch out of a module goes to the kernel, which lay where the slide says. */
+static void append_branch(struct listing *listing, const struct disasm_insn *insn)
+{
+	const struct recording *recording = listing->recording;
+	uint64_t gva = insn->target, offset = gva - listing->bytes->gva;
+	const char *operand = strrchr(insn->text, ' ') ?: insn->text;
+
+	g_string_append_printf(listing->out, "%.*s ", (int)(operand - insn->text), insn->text);
+	if (offset < listing->bytes->size) {
+		g_string_append_printf(listing->out, "+0x%" PRIx64, offset);
+		return;
+	}
+	if (append_symbol(listing->out, listing->code, listing->bytes->address + offset))
+		return;
+	for (guint i = 1; i < recording->objects->len; i++) {
+		const struct code *code = recording->objects->pdata[i];
+
+		if (code->kind == CODE_KERNEL &&
+		    append_symbol(listing->out, code, gva - info_number(recording->info, "/slide")))
+			return;
+	}
+	g_string_append_printf(listing->out, "0x%" PRIx64, gva);
+}
+
+static void append_insn(struct listing *listing, const struct arrows *arrows, guint row,
+			const struct disasm_insn *insn)
+{
+	uint64_t offset = insn->address - listing->bytes->gva;
+	struct tally tally = { 0 };
+	char label[24];
+
+	/* Were the decoding ever out of step, a sample inside an instruction still counts. */
+	for (unsigned i = 0; i < insn->size; i++)
+		tally_add(&tally, listing->offsets[offset + i]);
+	append_source(listing, arrows, row, listing->bytes->address + offset);
+	g_snprintf(label, sizeof(label), "+0x%" PRIx64, offset);
+	if (tally.samples)
+		g_string_append_printf(listing->out, "%6.1f%% %8" PRIu64,
+				       text_percent(tally.weight, listing->sum.weight),
+				       tally.samples);
+	g_string_append_printf(listing->out, "%*s ", tally.samples ? 8 : 24, label);
+	arrows_append(listing->out, arrows, row, false);
+	if (insn->target)
+		append_branch(listing, insn);
+	else
+		g_string_append(listing->out, insn->text);
+	g_string_append_c(listing->out, '\n');
+}
+
+/* Fills in @offsets and @sum. Samples in the padding before it go to its first byte. */
+static void count_function(struct listing *listing, const struct function *function)
+{
+	const struct function_bytes *bytes = listing->bytes;
+
+	listing->sum = (struct tally){ 0 };
+	for (guint frame = 1; frame < listing->recording->frames->len; frame++) {
+		const struct stack_node *node = recording_frame(listing->recording, frame);
+		uint64_t offset = node->address - MIN(node->address, bytes->address);
+
+		if (node->object != bytes->object || node->address < function->low ||
+		    node->address >= function->end)
+			continue;
+		tally_add(&listing->sum, listing->frames[frame]);
+		if (offset < bytes->size)
+			tally_add(&listing->offsets[offset], listing->frames[frame]);
+	}
+}
+
+/* What fills the room up to the next function. */
+static void trim_padding(GArray *insns, const struct listing *listing)
+{
+	while (insns->len > 1) {
+		const struct disasm_insn *last =
+			&g_array_index(insns, struct disasm_insn, insns->len - 1);
+
+		if (listing->offsets[last->address - listing->bytes->gva].samples ||
+		    !(g_str_has_prefix(last->text, "nop") || strcmp(last->text, "int3") == 0))
+			break;
+		g_array_set_size(insns, insns->len - 1);
+	}
+}
+
+static bool append_function(struct listing *listing, GError **error)
+{
+	const struct function_bytes *bytes = listing->bytes;
+	const struct function *function = symtab_function_at(listing->code->symtab, bytes->address);
+	g_autofree struct tally *offsets = listing->offsets = g_new0(struct tally, bytes->size);
+	g_autoptr(GArray) insns =
+		disasm((struct bytes){ bytes->data, bytes->size }, bytes->gva, error);
+	g_autofree char *module = text_escape(listing->code->name);
+	struct arrows arrows;
+
+	if (!insns)
+		return false;
+	count_function(listing, function);
+	if (!listing->sum.samples)
+		return true;
+	trim_padding(insns, listing);
+	g_string_append_c(listing->out, '\n');
+	append_symbol(listing->out, listing->code, bytes->address);
+	g_string_append_printf(listing->out,
+			       " [%s] at 0x%" PRIx64 " · %s samples\n\n  share  samples  offset\n",
+			       module, bytes->address, text_count(listing->sum.samples).text);
+	arrows_init(&arrows, insns);
+	for (guint row = 0; row < insns->len; row++)
+		append_insn(listing, &arrows, row, &g_array_index(insns, struct disasm_insn, row));
+	arrows_clear(&arrows);
+	g_clear_pointer(&listing->location, g_free);
+	if (bytes->size < function->end - function->address)
+		g_string_append(listing->out,
+				"The rest of the function is not in the recording.\n");
+	return true;
+}
+
+static bool was_listed(const struct recording *recording, guint index)
+{
+	const struct function_bytes *bytes = recording->functions->pdata[index];
+
+	for (guint i = 0; i < index; i++) {
+		const struct function_bytes *earlier = recording->functions->pdata[i];
+
+		if (earlier->object == bytes->object && earlier->address == bytes->address)
+			return true;
+	}
+	return false;
+}
+
+bool annotate(GString *out, const struct recording *recording,
+	      const struct profile_options *options, const struct annotate_options *what,
+	      GPtrArray *warnings, GError **error)
+{
+	g_autofree struct tally *frames = g_new0(struct tally, recording->frames->len);
+	g_autoptr(GHashTable) files =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
+	OWNED(sources) sources = sources_new(recording, options->debug_places, warnings);
+	struct listing listing = { .out = out,
+				   .recording = recording,
+				   .what = what,
+				   .sources = sources,
+				   .files = files,
+				   .frames = frames };
+	size_t length = out->len;
+	uint64_t passed_over = 0;
+
+	if (!selection_read(&options->selection, recording, count_sample, frames, &passed_over,
+			    error))
+		return false;
+	for (guint i = 0; i < recording->functions->len; i++) {
+		listing.bytes = recording->functions->pdata[i];
+		listing.code = recording->objects->pdata[listing.bytes->object];
+		if (has_name(listing.code, listing.bytes->address, what->function) &&
+		    !was_listed(recording, i) && !append_function(&listing, error))
+			return false;
+	}
+	return out->len > length ||
+	       fail(error,
+		    "no sample lies in '%s' itself, so the recording does not have its code\n"
+		    "Annotate one of the functions that it calls; 'tprof-vm report --tree' shows "
+		    "them.",
+		    what->function);
+}

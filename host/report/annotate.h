@@ -1,0 +1,14 @@
+/* A function's instructions, as they were in guest memory, with the samples of each. */
+#pragma once
+
+#include "host/profile/profile.h"
+
+struct annotate_options {
+	const char *function;
+	const char *source_directory; /* where the sources are now, or NULL */
+};
+
+/* Every sampled function of that name is listed. Missing debug data goes to @warnings. */
+bool annotate(GString *out, const struct recording *recording,
+	      const struct profile_options *options, const struct annotate_options *what,
+	      GPtrArray *warnings, GError **error);

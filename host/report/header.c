@@ -1,0 +1,109 @@
+#include <inttypes.h>
+
+#include "host/profile/text.h"
+#include "host/record/clock.h"
+#include "host/report/report.h"
+
+void report_paragraph(GString *out, const char *prefix, const char *text)
+{
+	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+
+	for (char **line = lines; *line; line++) {
+		g_autofree char *safe = text_escape(*line);
+
+		if (**line)
+			g_string_append_printf(out, "%s%s\n", line == lines ? prefix : "  ", safe);
+	}
+}
+
+static void describe_run(GString *out, const struct profile *profile)
+{
+	const char *requested = info_string(profile->event, "/requested");
+	uint64_t vcpus = info_number(profile->info, "/vcpus"),
+		 hz = info_number(profile->event, "/hz");
+	g_autoptr(GString) line = g_string_new(NULL);
+
+	g_string_printf(line, "%s · %s · %" PRIu64 " vCPU%s · %s ",
+			info_string(profile->info, "/kernel/release"),
+			info_string(profile->info, "/accel"), vcpus, vcpus == 1 ? "" : "s",
+			info_string(profile->event, "/used"));
+	if (hz)
+		g_string_append_printf(line, "at %" PRIu64 " Hz", hz);
+	else
+		g_string_append_printf(line, "every %s",
+				       text_count(info_number(profile->event, "/period")).text);
+	if (info_get(profile->event, "/fallback"))
+		g_string_append_printf(line, " (in place of '%s')", requested);
+	if (profile->recordings > 1)
+		g_string_append_printf(line, " · %u recordings", profile->recordings);
+	report_paragraph(out, "", g_strdelimit(line->str, "\n", ' '));
+}
+
+/* Never rounds up to a whole that was not reached. */
+static double percent_below(uint64_t part, uint64_t whole)
+{
+	return (double)(uint64_t)(text_percent(part, whole) * 10) / 10;
+}
+
+static void describe_samples(GString *out, const struct profile *profile)
+{
+	uint64_t complete = profile_complete_stacks(profile);
+	uint64_t stacks = complete + profile_truncated_stacks(profile);
+
+	g_string_append_printf(out, "%s sample%s", text_count(profile->all.samples).text,
+			       profile->all.samples == 1 ? "" : "s");
+	if (profile->passed_over)
+		g_string_append_printf(
+			out, " of %s",
+			text_count(profile->all.samples + profile->passed_over).text);
+	if (profile->sampled_ns)
+		g_string_append_printf(out, " in %.1f s",
+				       (double)profile->sampled_ns / (double)NS_PER_S);
+	g_string_append_printf(out, " · %s lost",
+			       profile_lost(profile) ? text_count(profile_lost(profile)).text :
+						       "none");
+	if (stacks)
+		g_string_append_printf(out, " · %.1f%% of stacks complete",
+				       percent_below(complete, stacks));
+	if (profile->unknown.samples)
+		g_string_append_printf(out, " · %s unresolved",
+				       text_count(profile->unknown.samples).text);
+	if (profile_running_weight(profile))
+		g_string_append_printf(
+			out, " · interrupts off %.1f%%",
+			text_percent(profile->irqs_off.weight, profile_running_weight(profile)));
+	g_string_append_c(out, '\n');
+}
+
+void report_header(GString *out, const struct profile *profile)
+{
+	const char *end = info_string(profile->info, "/end");
+
+	describe_run(out, profile);
+	describe_samples(out, profile);
+	if (profile->losses[LOSS_LATE])
+		g_string_append_printf(
+			out, "%s samples have no stack: the vCPU had moved on from the overflow\n",
+			text_count(profile->losses[LOSS_LATE]).text);
+	if (profile->losses[LOSS_THROTTLED])
+		g_string_append_printf(out,
+				       "The host throttled the event %s times, which leaves gaps: "
+				       "lower the rate\n",
+				       text_count(profile->losses[LOSS_THROTTLED]).text);
+	if (strcmp(end, "timeout") == 0 || strcmp(end, "crash") == 0 || strcmp(end, "failure") == 0)
+		g_string_append_printf(out, "The run ended in a %s\n", end);
+}
+
+void report_notes(GString *out, const struct profile *profile)
+{
+	json_object *notes = info_get(profile->info, "/notes");
+	g_autofree char *fallback = g_strdup_printf("the timer stands in for '%s': %s",
+						    info_string(profile->event, "/requested"),
+						    info_string(profile->event, "/fallback"));
+
+	if (info_get(profile->event, "/fallback"))
+		report_paragraph(out, "Note: ", fallback);
+	for (size_t i = 0; i < info_length(profile->info, "/notes"); i++)
+		report_paragraph(out,
+				 "Note: ", info_string(json_object_array_get_idx(notes, i), ""));
+}

@@ -1,0 +1,144 @@
+/* The keys are documented in docs/reports.md. Programs rely on them: only ever add. */
+#include "host/report/report.h"
+
+#define SCHEMA 1
+
+static void add_tally(json_object *object, const char *name, struct tally tally)
+{
+	g_autofree char *weight = g_strconcat(name, "_weight", NULL);
+
+	info_set_number(object, name, tally.samples);
+	info_set_number(object, weight, tally.weight);
+}
+
+static void copy(json_object *to, json_object *from, const char *pointer)
+{
+	json_object *value = info_get(from, pointer);
+
+	if (value)
+		json_object_object_add(to, pointer + 1, json_object_get(value));
+}
+
+static void add_stops(json_object *stacks, const uint64_t stops[UNWIND_STOP_COUNT])
+{
+	uint64_t counts[2] = { 0 };
+	json_object *reasons = json_object_new_object();
+
+	for (enum unwind_stop stop = UNWIND_NONE + 1; stop < UNWIND_STOP_COUNT; stop++) {
+		counts[unwind_is_complete(stop)] += stops[stop];
+		if (stops[stop] && !unwind_is_complete(stop))
+			info_set_number(reasons, unwind_stop_name(stop), stops[stop]);
+	}
+	info_set_number(stacks, "complete", counts[true]);
+	info_set_number(stacks, "truncated", counts[false]);
+	json_object_object_add(stacks, "reasons", reasons);
+}
+
+static void add_run(json_object *root, const struct profile *profile)
+{
+	static const char *const copied[] = { "/accel",	    "/events",	    "/kernel",	"/slide",
+					      "/vcpus",	    "/host",	    "/command", "/end",
+					      "/exit_code", "/task_source", "/notes" };
+	json_object *losses, *warnings;
+
+	info_set_number(root, "schema", SCHEMA);
+	json_object_object_add(root, "event", json_object_get(profile->event));
+	for (size_t i = 0; i < G_N_ELEMENTS(copied); i++)
+		copy(root, profile->info, copied[i]);
+	warnings = info_add_array(root, "warnings");
+	for (guint i = 0; i < profile->warnings->len; i++)
+		info_append_string(warnings, profile->warnings->pdata[i]);
+	info_set_number(root, "recordings", profile->recordings);
+	info_set_number(root, "sampled_ns", profile->sampled_ns);
+	info_set_number(root, "samples", profile->all.samples);
+	info_set_number(root, "weight", profile->all.weight);
+	info_set_number(root, "filtered_out", profile->passed_over);
+	info_set_number(root, "lost", profile_lost(profile));
+	losses = info_add_object(root, "losses");
+	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+		info_set_number(losses, loss_name(loss), profile->losses[loss]);
+	add_stops(info_add_object(root, "stacks"), profile->stops);
+	add_stops(info_add_object(root, "user_stacks"), profile->user_stops);
+	info_set_number(root, "kernel_samples", profile->states[SAMPLE_KERNEL].samples);
+	info_set_number(root, "unresolved", profile->unknown.samples);
+	add_tally(root, "irqs_off", profile->irqs_off);
+	info_set_number(root, "running_weight", profile_running_weight(profile));
+}
+
+static json_object *add_function(json_object *list, const struct profile_function *function)
+{
+	json_object *object = info_append_object(list);
+
+	info_set_string(object, "name", function->name);
+	info_set_string(object, "module", function->module);
+	if (function->inlined)
+		json_object_object_add(object, "inlined", json_object_new_boolean(true));
+	return object;
+}
+
+static void add_functions(json_object *list, const struct profile *profile)
+{
+	for (guint i = 0; i < profile->functions->len; i++) {
+		const struct profile_function *function = profile->functions->pdata[i];
+		json_object *object = add_function(list, function), *aliases = NULL;
+
+		for (char **alias = function->aliases; alias && *alias; alias++)
+			info_append_string(aliases = aliases ?: info_add_array(object, "aliases"),
+					   *alias);
+		add_tally(object, "self", function->self);
+		add_tally(object, "total", function->total);
+		add_tally(object, "irqs_off", function->irqs_off);
+	}
+}
+
+static void add_groups(json_object *list, const struct profile *profile)
+{
+	for (guint i = 0; i < profile->groups->len; i++) {
+		const struct profile_group *group = profile->groups->pdata[i];
+
+		info_set_string(group->details, "name", group->name);
+		add_tally(group->details, "self", group->self);
+		add_tally(group->details, "irqs_off", group->irqs_off);
+		json_object_array_add(list, json_object_get(group->details));
+	}
+}
+
+static void add_children(json_object *list, const struct calltree *tree, uint32_t parent,
+			 bool inverted)
+{
+	for (uint32_t index = calltree_node(tree, parent)->first_child; index;
+	     index = calltree_node(tree, index)->next_sibling) {
+		const struct call_node *node = calltree_node(tree, index);
+		json_object *object = add_function(list, node->function);
+
+		if (!inverted)
+			add_tally(object, "self", node->self);
+		add_tally(object, "total", node->total);
+		add_children(info_add_array(object, inverted ? "callers" : "children"), tree, index,
+			     inverted);
+	}
+}
+
+void report_json(GString *out, const struct profile *profile, const struct report_options *options)
+{
+	g_autoptr(json_object) root = json_object_new_object();
+	struct calltree callers;
+
+	add_run(root, profile);
+	add_functions(info_add_array(root, "functions"), profile);
+	if (options->grouping) {
+		info_set_string(root, "sort", options->grouping->name);
+		add_groups(info_add_array(root, "groups"), profile);
+	}
+	if (options->tree)
+		add_children(info_add_array(root, "tree"), &profile->tree, 0, false);
+	if (options->callers) {
+		calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);
+		add_children(info_add_array(root, "callers"), &callers, 0, true);
+		calltree_clear(&callers);
+	}
+	g_string_append(out,
+			json_object_to_json_string_ext(
+				root, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+	g_string_append_c(out, '\n');
+}

@@ -1,0 +1,30 @@
+/* Views of a finished profile, appended to a string. */
+#pragma once
+
+#include "host/profile/grouping.h"
+
+struct report_options {
+	const struct grouping *grouping; /* the one that the profile was made with */
+	const char *callers;		 /* show the paths to this function */
+	bool flat;
+	bool tree;
+	unsigned limit;	    /* of rows; 0 for all */
+	double min_percent; /* for a branch of a tree */
+};
+
+/* What made the profile, and what was lost, truncated or unresolved. Every output has it. */
+void report_header(GString *out, const struct profile *profile);
+
+/* The fallback of the event, and the other notes of the run, each a line or two. */
+void report_notes(GString *out, const struct profile *profile);
+
+void report_table(GString *out, const struct profile *profile,
+		  const struct report_options *options);
+void report_text(GString *out, const struct profile *profile, const struct report_options *options);
+void report_json(GString *out, const struct profile *profile, const struct report_options *options);
+
+/* Where each vCPU was at the end: after a timeout, the path that hangs. */
+bool report_last_stacks(GString *out, const struct recording *recording, GError **error);
+
+/* Appends @text with each line escaped, and all lines but the first indented. */
+void report_paragraph(GString *out, const char *prefix, const char *text);

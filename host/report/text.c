@@ -1,0 +1,151 @@
+#include "host/profile/text.h"
+#include "host/report/report.h"
+
+static void append_share(GString *out, int width, uint64_t weight, const struct profile *profile)
+{
+	if (weight)
+		g_string_append_printf(out, "%*.1f%%", width - 1,
+				       text_percent(weight, profile->all.weight));
+	else
+		g_string_append_printf(out, "%*s", width, "-");
+}
+
+static void append_function(GString *out, const struct profile_function *function)
+{
+	g_string_append(out, function->name);
+	if (function->inlined)
+		g_string_append(out, " (inlined)");
+	if (strcmp(function->module, "vmlinux") != 0 &&
+	    strcmp(function->module, function->name) != 0)
+		g_string_append_printf(out, " [%s]", function->module);
+	g_string_append_c(out, '\n');
+}
+
+static void append_function_row(GString *out, const struct profile *profile,
+				const struct profile_function *function)
+{
+	append_share(out, 7, function->self.weight, profile);
+	append_share(out, 8, function->total.weight, profile);
+	append_share(out, 10, function->irqs_off.weight, profile);
+	g_string_append(out, "  ");
+	append_function(out, function);
+}
+
+static void append_group_row(GString *out, const struct profile *profile,
+			     const struct profile_group *group)
+{
+	append_share(out, 7, group->self.weight, profile);
+	g_string_append_printf(out, "%10s", text_count(group->self.samples).text);
+	append_share(out, 10, group->irqs_off.weight, profile);
+	g_string_append_printf(out, "  %s\n", group->name);
+}
+
+void report_table(GString *out, const struct profile *profile, const struct report_options *options)
+{
+	const GPtrArray *rows = options->grouping ? profile->groups : profile->functions;
+	guint shown = options->limit ? MIN(options->limit, rows->len) : rows->len;
+
+	if (options->grouping)
+		g_string_append_printf(out, "   self   samples  irqs off  %s\n",
+				       options->grouping->name);
+	else
+		g_string_append(out, "   self   total  irqs off  function\n");
+	for (guint i = 0; i < shown; i++) {
+		if (options->grouping)
+			append_group_row(out, profile, rows->pdata[i]);
+		else
+			append_function_row(out, profile, rows->pdata[i]);
+	}
+	if (shown < rows->len)
+		g_string_append_printf(out, "%27s… and %s more\n", "",
+				       text_count(rows->len - shown).text);
+}
+
+struct tree_view {
+	GString *out;
+	const struct profile *profile;
+	const struct calltree *tree;
+	double min_percent;
+	bool inverted;
+	GString *indent;
+};
+
+static uint32_t if_shown(const struct tree_view *view, uint32_t index)
+{
+	uint64_t weight = calltree_node(view->tree, index)->total.weight;
+
+	return text_percent(weight, view->profile->all.weight) >= view->min_percent ? index : 0;
+}
+
+static void append_node(const struct tree_view *view, const struct call_node *node,
+			const char *branch)
+{
+	append_share(view->out, 7, node->total.weight, view->profile);
+	if (!view->inverted)
+		append_share(view->out, 8, node->self.weight, view->profile);
+	g_string_append_printf(view->out, "  %s%s", view->indent->str, branch);
+	append_function(view->out, node->function);
+}
+
+/* Only a fork indents, so that deep kernel stacks stay on the screen. */
+static void append_children(const struct tree_view *view, uint32_t parent)
+{
+	uint32_t first = if_shown(view, calltree_node(view->tree, parent)->first_child);
+	size_t indent = view->indent->len;
+
+	for (uint32_t index = first, next; index; index = next) {
+		const struct call_node *node = calltree_node(view->tree, index);
+		bool forks;
+
+		next = if_shown(view, node->next_sibling);
+		forks = !parent || next || index != first;
+		append_node(view, node, !forks ? "" : next ? "├ " : "└ ");
+		g_string_append(view->indent, !forks ? "" : next ? "│ " : "  ");
+		append_children(view, index);
+		g_string_truncate(view->indent, indent);
+	}
+}
+
+static void append_tree(GString *out, const struct profile *profile, const struct calltree *tree,
+			double min_percent)
+{
+	g_autoptr(GString) indent = g_string_new(NULL);
+
+	append_children(&(struct tree_view){ out, profile, tree, min_percent,
+					     tree != &profile->tree, indent },
+			0);
+}
+
+static void append_callers(GString *out, const struct profile *profile,
+			   const struct report_options *options)
+{
+	struct calltree callers;
+
+	calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);
+	g_string_append(out, "\n  total  function, then its callers\n");
+	append_tree(out, profile, &callers,
+		    options->min_percent *
+			    text_percent(calltree_node(&callers, 0)->total.weight,
+					 profile->all.weight) /
+			    100);
+	calltree_clear(&callers);
+}
+
+void report_text(GString *out, const struct profile *profile, const struct report_options *options)
+{
+	report_header(out, profile);
+	report_notes(out, profile);
+	if (!profile->all.samples)
+		return;
+	if (options->flat) {
+		g_string_append_c(out, '\n');
+		report_table(out, profile, options);
+	}
+	if (options->tree) {
+		g_string_append_printf(out, "\n  total    self  call tree, down to %g%%\n",
+				       options->min_percent);
+		append_tree(out, profile, &profile->tree, options->min_percent);
+	}
+	if (options->callers)
+		append_callers(out, profile, options);
+}

@@ -1,0 +1,173 @@
+#include "host/target/event.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "host/record/clock.h"
+#include "host/target/counter.h"
+#include "host/target/event_names.h"
+#include "host/target/pmu.h"
+#include "x86/error.h"
+
+#define MIN_PERIOD_NS (NS_PER_S / EVENT_MAX_HZ)
+#define TIMER_ADVICE "Use '--event timer' to sample by time, or run 'tprof-vm doctor'."
+
+bool event_check_names(char *const *names, GError **error)
+{
+	struct event_name parsed;
+
+	for (size_t i = 0; names[i]; i++) {
+		if (i == FORMAT_MAX_EVENTS)
+			return fail(error, "there are more than %d events", FORMAT_MAX_EVENTS);
+		if (g_strv_contains((const char *const *)names + i + 1, names[i]))
+			return fail(error, "the event '%s' is given twice", names[i]);
+		if (!event_name_parse(names[i], &parsed, error))
+			return false;
+	}
+	return true;
+}
+
+static void set_sampling(struct perf_event_attr *attr, const struct event_name *name,
+			 const struct event_request *request)
+{
+	bool hardware = name->source == EVENT_HARDWARE;
+
+	attr->sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD;
+	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+	attr->freq = !request->period;
+	attr->sample_period = request->period ?: request->hz ?: request->default_hz;
+	attr->wakeup_events = 1;
+	attr->disabled = 1;
+	attr->exclude_guest = attr->exclude_hv = 0;
+	attr->exclude_host = hardware;
+	/* A software event would apply these to the host's registers; the sampler filters for it.
+	 */
+	attr->exclude_user = hardware && !name->user;
+	attr->exclude_kernel = hardware && !name->kernel;
+}
+
+static char *explain_errno(int number, const struct perf_event_attr *attr)
+{
+	if (number == EACCES || number == EPERM)
+		return g_strdup(
+			"the host does not let this user count guest kernel code\n"
+			"Run 'sudo sysctl kernel.perf_event_paranoid=1', or grant CAP_PERFMON.");
+	if (number == EINVAL && attr->freq && attr->sample_freq > EVENT_DEFAULT_HZ)
+		return g_strdup("the host refuses that rate\n"
+				"Lower -F, or raise the sysctl kernel.perf_event_max_sample_rate.");
+	if (number == ENOENT || number == EOPNOTSUPP || number == EINVAL || number == ENODEV)
+		return g_strdup("this CPU cannot sample it\n'tprof-vm list' shows what it can.");
+	return g_strdup_printf("perf_event_open failed: %s\nRun 'tprof-vm doctor'.",
+			       g_strerror(number));
+}
+
+/* Returns why it cannot be counted, or NULL. */
+static char *try_perf(struct event *event, struct event_name *name,
+		      const struct event_request *request, struct event_plan *plan)
+{
+	const struct pmu *only;
+	struct pmu_list pmus;
+
+	if (!request->kvm)
+		return g_strdup("QEMU's emulator has no counters\n"
+				"They need KVM: 'tprof-vm doctor' says how to get it.");
+	pmu_list_read(&pmus, PMU_SYSFS);
+	if (name->source == EVENT_HARDWARE && !pmus.count)
+		return g_strdup("this host has no hardware PMU\n"
+				"Run on bare metal, or in a VM whose hypervisor passes a PMU on.");
+	set_sampling(&name->attr, name, request);
+	only = pmu_spread(&pmus, &name->attr, event);
+	for (unsigned i = 0; i < event->attr_count; i++) {
+		OWNED_FD fd = counter_open_fd(&event->attrs[i]);
+
+		if (fd < 0)
+			return explain_errno(errno, &event->attrs[i]);
+	}
+	if (only && plan->pinned_to && strcmp(plan->pinned_to, only->name) != 0)
+		return g_strdup("another event keeps the vCPUs on a different kind of core\n"
+				"Record the two in separate runs.");
+	if (only && !plan->pinned_to) {
+		plan->pinned_to = g_strdup(only->name);
+		plan->pinned_cpus = only->cpus;
+	}
+	return NULL;
+}
+
+static bool plan_event(struct event_plan *plan, struct event *event,
+		       const struct event_request *request, GError **error)
+{
+	struct event_name name;
+
+	if (!event_name_parse(event->requested, &name, error))
+		return false;
+	event->source = name.source;
+	event->user = name.user;
+	event->kernel = name.kernel;
+	if (name.source != EVENT_HARDWARE && request->period) {
+		if (request->period < MIN_PERIOD_NS || request->period > NS_PER_S)
+			return fail(error,
+				    "the period of '%s' is in nanoseconds, from %" PRIu64
+				    " to %" PRIu64 "\n"
+				    "Give another -c, or a rate with -F.",
+				    event->requested, MIN_PERIOD_NS, NS_PER_S);
+		plan->timer_period_ns = request->period;
+	}
+	if (name.source != EVENT_TIMER)
+		event->fallback = try_perf(event, &name, request, plan);
+	if (event->fallback && (request->strict || !name.measures_time))
+		return fail(error, "cannot count '%s': %s\n" TIMER_ADVICE, event->requested,
+			    event->fallback);
+	if (event->fallback)
+		event->source = EVENT_TIMER;
+	if (event->source != EVENT_TIMER) {
+		event->used = g_strdup(event->requested);
+		return true;
+	}
+	event->used = g_strdup(!name.user ? "timer:k" : !name.kernel ? "timer:u" : "timer");
+	event->attr_count = 0;
+	plan->timer_events |= 1U << (event - plan->events);
+	return true;
+}
+
+bool event_plan_make(struct event_plan *plan, const struct event_request *request, GError **error)
+{
+	*plan = (struct event_plan){ .timer_period_ns =
+					     NS_PER_S / (request->hz ?: request->default_hz) };
+	if (!event_check_names(request->names, error))
+		return false;
+	for (char *const *name = request->names; *name; name++) {
+		struct event *event = &plan->events[plan->count++];
+
+		event->requested = g_strdup(*name);
+		if (!plan_event(plan, event, request, error))
+			return false;
+	}
+	return true;
+}
+
+void event_plan_clear(struct event_plan *plan)
+{
+	for (unsigned i = 0; i < plan->count; i++) {
+		g_free(plan->events[i].requested);
+		g_free(plan->events[i].used);
+		g_free(plan->events[i].fallback);
+	}
+	g_free(plan->pinned_to);
+	*plan = (struct event_plan){ 0 };
+}
+
+char *event_obstacle(const char *name)
+{
+	const struct event_request request = { .default_hz = EVENT_DEFAULT_HZ, .kvm = true };
+	g_autoptr(GError) error = NULL;
+	struct event_plan plan = { 0 };
+	struct event_name parsed;
+	char *obstacle = NULL;
+
+	if (!event_name_parse(name, &parsed, &error))
+		return g_strdup(error->message);
+	if (parsed.source != EVENT_TIMER)
+		obstacle = try_perf(&plan.events[0], &parsed, &request, &plan);
+	event_plan_clear(&plan);
+	return obstacle;
+}

@@ -1,0 +1,58 @@
+/* From the names of events to what will really drive the samples on this host. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sched.h>
+
+#include "host/profile/format.h"
+
+#define EVENT_MAX_PMUS 4
+#define EVENT_DEFAULT_HZ 997
+#define EVENT_MAX_HZ 100000
+
+enum event_source {
+	EVENT_TIMER,
+	EVENT_SOFTWARE, /* the host's perf clocks */
+	EVENT_HARDWARE,
+};
+
+struct event {
+	char *requested;
+	char *used;
+	char *fallback; /* why the timer stands in, and the fix; else NULL */
+	enum event_source source;
+	bool user;
+	bool kernel;
+	/* For perf: one for each kind of core. */
+	unsigned attr_count;
+	struct perf_event_attr attrs[EVENT_MAX_PMUS];
+};
+
+struct event_request {
+	char *const *names;
+	uint64_t hz;	 /* 0 if not given */
+	uint64_t period; /* 0 if not given */
+	uint64_t default_hz;
+	bool kvm;
+	bool strict;
+};
+
+struct event_plan {
+	unsigned count;
+	struct event events[FORMAT_MAX_EVENTS];
+	uint32_t timer_events; /* a bit for each event that the timer drives */
+	uint64_t timer_period_ns;
+	/* An event that only one kind of core has keeps the vCPUs on those cores. */
+	char *pinned_to;
+	cpu_set_t pinned_cpus;
+};
+
+/* Checks the names alone, which is quick and needs no permission. */
+bool event_check_names(char *const *names, GError **error);
+
+/* Tries each event, and falls back to the timer where that is honest. */
+bool event_plan_make(struct event_plan *plan, const struct event_request *request, GError **error);
+void event_plan_clear(struct event_plan *plan);
+
+/* Why @name cannot be counted on this host with KVM, and the fix; NULL if it can. */
+char *event_obstacle(const char *name);

@@ -1,0 +1,152 @@
+/* The own VMM as a target: builds the machine, and hangs the triggers on its vCPU threads. */
+#include <fcntl.h>
+
+#include "host/target/kvm_trigger.h"
+#include "symbols/file.h"
+#include "vmm/boot.h"
+#include "vmm/power.h"
+#include "vmm/rtc.h"
+#include "vmm/serial.h"
+#include "vmm/virtio.h"
+#include "x86/error.h"
+
+struct kvm_target {
+	struct target target;
+	struct vm *vm;
+	struct kvm_triggers *triggers;
+	GArray *overlay_fds;
+};
+
+static struct kvm_target *self(struct target *target)
+{
+	return (struct kvm_target *)target;
+}
+
+static bool attach_disk(struct kvm_target *kvm, struct pci_bus *bus,
+			const struct machine_disk *disk, GError **error)
+{
+	/* The same place as QEMU's: /tmp is often memory, and changes can be large. */
+	const char *directory = g_getenv("TMPDIR") ?: "/var/tmp";
+	int overlay = -1;
+
+	if (!disk->keep_changes) {
+		overlay = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+		if (overlay < 0)
+			overlay = file_in_memory("disk-changes", (struct bytes){ 0 }, error);
+		if (overlay < 0)
+			return false;
+		g_array_append_val(kvm->overlay_fds, overlay);
+	}
+	return virtio_blk_attach(bus, disk->fd, overlay, error);
+}
+
+static bool attach_devices(struct kvm_target *kvm, const struct machine *machine, GError **error)
+{
+	struct pci_bus *bus = pci_attach(kvm->vm);
+
+	power_attach(kvm->vm);
+	rtc_attach(kvm->vm);
+	serial_attach(kvm->vm, 0, machine->lines[LINE_CONSOLE]);
+	serial_attach(kvm->vm, 1, machine->lines[LINE_SERIAL]);
+	if (machine->virtio && (!virtio_console_attach(bus, machine->lines[LINE_VIRTIO], error) ||
+				!virtio_rng_attach(bus, error)))
+		return false;
+	for (guint i = 0; i < machine->disks->len; i++)
+		if (!attach_disk(kvm, bus, &g_array_index(machine->disks, struct machine_disk, i),
+				 error))
+			return false;
+	for (guint i = 0; i < machine->shares->len; i++) {
+		const struct machine_share *share =
+			&g_array_index(machine->shares, struct machine_share, i);
+
+		if (!virtio_fs_attach(bus, share->tag, share->fd, error))
+			return false;
+	}
+	return true;
+}
+
+static bool load_kernel(struct vm *vm, const struct machine *machine, GError **error)
+{
+	g_autoptr(GMappedFile) mapping = NULL;
+	g_autoptr(GBytes) initrd = NULL;
+
+	if (machine->initrd_fd >= 0) {
+		mapping = g_mapped_file_new_from_fd(machine->initrd_fd, false, error);
+		if (!mapping)
+			return false;
+		initrd = g_mapped_file_get_bytes(mapping);
+	}
+	return boot_linux(vm, machine->kernel->file, bytes_of(initrd), machine->command_line,
+			  error);
+}
+
+static void close_overlay(void *fd)
+{
+	fd_close(fd);
+}
+
+static void destroy(struct target *target)
+{
+	vm_free(self(target)->vm);
+	kvm_triggers_free(self(target)->triggers);
+	g_array_unref(self(target)->overlay_fds);
+	g_free(target);
+}
+
+static struct target *create(const struct target_config *config, GError **error)
+{
+	const struct machine *machine = config->machine;
+	struct kvm_target *kvm = g_new0(struct kvm_target, 1);
+	struct vcpu_hooks hooks = { 0 };
+
+	kvm->overlay_fds = g_array_new(false, false, sizeof(int));
+	g_array_set_clear_func(kvm->overlay_fds, close_overlay);
+	if (config->sampler)
+		kvm->triggers = kvm_triggers_new(config, &hooks);
+	kvm->vm = vm_new(machine->cpus, machine->memory_size, machine->shares->len, error);
+	if (!kvm->vm || !attach_devices(kvm, machine, error) ||
+	    !load_kernel(kvm->vm, machine, error) || !vm_prepare(kvm->vm, &hooks, error)) {
+		destroy(&kvm->target);
+		return NULL;
+	}
+	if (machine->prefault)
+		ram_populate(&kvm->vm->ram);
+	kvm->target = (struct target){ &target_kvm, &kvm->vm->ram, kvm->vm->end_fd, config->notes };
+	if (kvm->triggers)
+		kvm_triggers_note_start(kvm->triggers, vm_has_pmu(kvm->vm), config->notes);
+	return &kvm->target;
+}
+
+static void set_mode(struct target *target, enum target_mode mode)
+{
+	if (self(target)->triggers)
+		kvm_triggers_set_mode(self(target)->triggers, self(target)->vm, mode);
+}
+
+static void start(struct target *target)
+{
+	vm_start(self(target)->vm);
+}
+
+static enum target_end stop(struct target *target, GError **error)
+{
+	struct vm *vm = self(target)->vm;
+
+	vm_stop(vm);
+	if (self(target)->triggers)
+		kvm_triggers_note_end(self(target)->triggers, target->notes);
+	switch (vm->end) {
+	case VM_POWER_OFF:
+	case VM_RESET:
+		return TARGET_OFF_OR_RESET;
+	case VM_TRIPLE_FAULT:
+		return TARGET_TRIPLE_FAULT;
+	case VM_FAILED:
+		(void)fail(error, "%s\nTry --accel tcg.", vm->failure);
+		return TARGET_FAILED;
+	default:
+		return TARGET_STOPPED;
+	}
+}
+
+const struct target_ops target_kvm = { "kvm", create, set_mode, start, stop, destroy };

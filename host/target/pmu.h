@@ -1,0 +1,26 @@
+/* The host's core PMUs: one, or one for each kind of core of a hybrid CPU. */
+#pragma once
+
+#include "host/target/event.h"
+
+#define PMU_SYSFS "/sys/bus/event_source/devices"
+
+struct pmu {
+	const char *name;
+	uint32_t type;
+	cpu_set_t cpus; /* empty unless the CPU is hybrid */
+};
+
+struct pmu_list {
+	unsigned count;
+	struct pmu pmus[EVENT_MAX_PMUS];
+};
+
+void pmu_list_read(struct pmu_list *list, const char *sysfs);
+
+/*
+ * A PMU's counters read zero while the thread runs on another kind of core. So a generic event
+ * gets a copy for each PMU. An event of one PMU cannot; that PMU is returned, to pin the vCPUs to.
+ */
+const struct pmu *pmu_spread(const struct pmu_list *list, const struct perf_event_attr *attr,
+			     struct event *event);

@@ -1,0 +1,245 @@
+#include "host/target/qemu_trigger.h"
+
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include "host/record/clock.h"
+#include "host/target/timer.h"
+#include "x86/insn.h"
+
+/* How long a change of mode waits for a stub that does not answer. */
+#define MODE_CHANGE_TIMEOUT_US (2 * G_USEC_PER_SEC)
+
+struct trigger_vcpu {
+	struct vcpu_clock clock;
+	uint64_t halts;
+	bool halted;
+};
+
+struct qemu_trigger {
+	struct sampler *sampler;
+	uint32_t events;
+	struct gdb *gdb;
+	const struct tcg_note *notes;
+	GThread *thread;
+	int lost_fd;
+
+	/* The thread's own. */
+	struct jitter jitter;
+	uint64_t due_ns;
+	unsigned vcpu_count;
+	struct trigger_vcpu *vcpus;
+	struct regs *regs;
+
+	GMutex lock; /* guards all below */
+	GCond changed;
+	enum target_mode wanted_mode;
+	enum target_mode mode;
+	bool ending;
+};
+
+struct qemu_trigger *qemu_trigger_new(const struct target_config *config, struct gdb *gdb,
+				      pid_t pid, const pid_t *tids, const struct tcg_note *notes)
+{
+	struct qemu_trigger *trigger = g_new0(struct qemu_trigger, 1);
+
+	trigger->sampler = config->sampler;
+	trigger->events = config->events->timer_events;
+	trigger->gdb = gdb;
+	trigger->notes = notes;
+	trigger->vcpu_count = config->machine->cpus;
+	trigger->vcpus = g_new0(struct trigger_vcpu, trigger->vcpu_count);
+	trigger->regs = g_new0(struct regs, trigger->vcpu_count);
+	jitter_init(&trigger->jitter, config->events->timer_period_ns);
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_open(&trigger->vcpus[i].clock, pid, tids[i]);
+	if (trigger->vcpus[0].clock.schedstat_fd < 0)
+		g_ptr_array_add(config->notes,
+				g_strdup("the host kernel lacks CONFIG_SCHED_INFO, so time spent "
+					 "waiting for a host CPU is charged to the guest"));
+	return trigger;
+}
+
+void qemu_trigger_free(struct qemu_trigger *trigger)
+{
+	if (!trigger)
+		return;
+	qemu_trigger_join(trigger);
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_close(&trigger->vcpus[i].clock);
+	g_free(trigger->vcpus);
+	g_free(trigger->regs);
+	g_free(trigger);
+}
+
+static bool read_halted(struct qemu_trigger *trigger, unsigned index, struct paging *paging)
+{
+	const struct regs *regs = &trigger->regs[index];
+
+	trigger->vcpus[index].halted = false;
+	if (regs_long_mode(regs) && (regs->user || !insn_follows_halt(paging, regs->ip)))
+		return true;
+	return gdb_is_halted(trigger->gdb, index, &trigger->vcpus[index].halted);
+}
+
+/* Sets @sampled if the vCPU had run for its period. */
+static bool visit_vcpu(struct qemu_trigger *trigger, unsigned index, uint64_t stopped_ns,
+		       bool *sampled)
+{
+	const struct tcg_note *note = trigger->notes ? &trigger->notes[index] : NULL;
+	struct trigger_vcpu *vcpu = &trigger->vcpus[index];
+	struct regs *regs = &trigger->regs[index];
+	bool was_halted = vcpu->halted;
+	uint32_t events = trigger->mode == TARGET_SAMPLE ? trigger->events : 0;
+	struct vcpu_interval interval = { .end_ns = stopped_ns };
+	struct paging paging;
+	uint64_t weight;
+
+	paging_enter(&paging, &trigger->sampler->ram, regs);
+	if (!read_halted(trigger, index, &paging))
+		return false;
+	/* The firmware parks the other CPUs until Linux starts them. */
+	if (index && vcpu->halted && !regs_long_mode(regs))
+		events = 0;
+	/* With no new halt, it has either run throughout, or slept and waited only for our sake. */
+	if (note && note->halts == vcpu->halts) {
+		interval.never_halted = !was_halted && !vcpu->halted;
+		interval.late_ns = was_halted && vcpu->halted ? UINT64_MAX : 0;
+	}
+	vcpu_clock_account(&vcpu->clock, interval);
+	vcpu->halts = note ? note->halts : 0;
+	weight = vcpu_clock_take(&vcpu->clock, trigger->due_ns, trigger->sampler, index, events);
+	*sampled |= weight != 0;
+	if (!events)
+		sampler_look(trigger->sampler, index, regs);
+	if (!weight || !events)
+		return true;
+	if (note && !vcpu->halted && regs_long_mode(regs))
+		insn_rewind(&paging, tcg_note_gva(note->last_insn), tcg_note_size(note->last_insn),
+			    regs);
+	sampler_take(trigger->sampler, index, regs, vcpu->halted,
+		     (struct trigger){ events, weight });
+	return true;
+}
+
+static bool resume(struct qemu_trigger *trigger)
+{
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_resume(&trigger->vcpus[i].clock);
+	return gdb_continue(trigger->gdb);
+}
+
+/* All vCPUs stop together, so they share one period, which ends when the first has used it up. */
+static uint64_t next_stop_ns(const struct qemu_trigger *trigger)
+{
+	uint64_t ran_ns = 0;
+
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		ran_ns = MAX(ran_ns, trigger->vcpus[i].clock.ran_ns);
+	return trigger->vcpus[0].clock.resumed_ns + trigger->due_ns - MIN(ran_ns, trigger->due_ns);
+}
+
+static bool tick(struct qemu_trigger *trigger)
+{
+	uint64_t stopped_ns = clock_now_ns();
+	bool sampled = false;
+
+	if (!gdb_stop(trigger->gdb, trigger->regs))
+		return false;
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		if (!visit_vcpu(trigger, i, stopped_ns, &sampled))
+			return false;
+	if (sampled)
+		trigger->due_ns = jitter_next(&trigger->jitter);
+	return resume(trigger);
+}
+
+static void restart_clocks(struct qemu_trigger *trigger)
+{
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_reset(&trigger->vcpus[i].clock);
+	trigger->due_ns = jitter_first(&trigger->jitter);
+}
+
+/* A thread's CPU time can be read exactly only while it sleeps, hence the stop. */
+static bool begin_stops(struct qemu_trigger *trigger)
+{
+	if (!gdb_stop(trigger->gdb, trigger->regs))
+		return false;
+	restart_clocks(trigger);
+	return resume(trigger);
+}
+
+/* Waits for the next thing to do and does it, without the lock while it talks to QEMU. */
+static bool step(struct qemu_trigger *trigger)
+{
+	enum target_mode wanted = trigger->wanted_mode;
+	bool alive = true;
+
+	if (wanted == trigger->mode && wanted == TARGET_RUN) {
+		g_cond_wait(&trigger->changed, &trigger->lock);
+		return true;
+	}
+	if (wanted == trigger->mode &&
+	    g_cond_wait_until(&trigger->changed, &trigger->lock,
+			      (gint64)(next_stop_ns(trigger) / NS_PER_US)))
+		return true;
+	g_mutex_unlock(&trigger->lock);
+	if (wanted == trigger->mode)
+		alive = tick(trigger);
+	else if (wanted != TARGET_RUN)
+		alive = begin_stops(trigger);
+	g_mutex_lock(&trigger->lock);
+	if (trigger->mode != wanted)
+		g_cond_broadcast(&trigger->changed);
+	trigger->mode = wanted;
+	return alive;
+}
+
+static void *run(void *argument)
+{
+	struct qemu_trigger *trigger = argument;
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&trigger->lock);
+	bool alive;
+
+	/* Slack would let the host serve our timer together with QEMU's for the guest's tick. */
+	prctl(PR_SET_TIMERSLACK, 1);
+	trigger->mode = trigger->wanted_mode;
+	restart_clocks(trigger);
+	alive = resume(trigger);
+	while (alive && !trigger->ending)
+		alive = step(trigger);
+	if (!trigger->ending)
+		eventfd_write(trigger->lost_fd, 1);
+	trigger->ending = true;
+	g_cond_broadcast(&trigger->changed);
+	return NULL;
+}
+
+void qemu_trigger_start(struct qemu_trigger *trigger, int lost_fd)
+{
+	trigger->lost_fd = lost_fd;
+	trigger->thread = g_thread_new("sampler", run, trigger);
+}
+
+void qemu_trigger_set_mode(struct qemu_trigger *trigger, enum target_mode mode)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&trigger->lock);
+	gint64 deadline = g_get_monotonic_time() + MODE_CHANGE_TIMEOUT_US;
+
+	trigger->wanted_mode = mode;
+	g_cond_broadcast(&trigger->changed);
+	while (trigger->thread && !trigger->ending && trigger->mode != mode &&
+	       g_cond_wait_until(&trigger->changed, &trigger->lock, deadline))
+		;
+}
+
+void qemu_trigger_join(struct qemu_trigger *trigger)
+{
+	g_mutex_lock(&trigger->lock);
+	trigger->ending = true;
+	g_cond_broadcast(&trigger->changed);
+	g_mutex_unlock(&trigger->lock);
+	if (trigger->thread)
+		g_thread_join(g_steal_pointer(&trigger->thread));
+}

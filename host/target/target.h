@@ -1,0 +1,51 @@
+/* Something that runs a guest, and stops its vCPUs to give their registers to the sampler. */
+#pragma once
+
+#include "host/record/sampler.h"
+#include "host/target/event.h"
+#include "host/target/machine.h"
+#include "vmm/ram.h"
+
+enum target_end {
+	TARGET_OFF_OR_RESET, /* on QEMU also a triple fault; the console tells them apart */
+	TARGET_TRIPLE_FAULT,
+	TARGET_STOPPED, /* by us */
+	TARGET_FAILED,
+};
+
+enum target_mode {
+	TARGET_RUN,  /* the guest runs undisturbed */
+	TARGET_LOOK, /* its vCPUs are stopped for sampler_look() alone */
+	TARGET_SAMPLE,
+};
+
+struct target {
+	const struct target_ops *ops;
+	struct ram *ram;
+	int end_fd;	  /* readable once the guest has ended */
+	GPtrArray *notes; /* of char *: what a reader of the profile should know; the caller's */
+};
+
+struct target_config {
+	const struct machine *machine;
+	const struct event_plan *events;
+	struct sampler *sampler; /* NULL if nothing will be sampled */
+	GPtrArray *notes;
+};
+
+struct target_ops {
+	const char *accel;
+	/* Does all that can fail, and leaves the guest before its first instruction. */
+	struct target *(*create)(const struct target_config *config, GError **error);
+	void (*set_mode)(struct target *target, enum target_mode mode);
+	void (*start)(struct target *target);
+	/* Ends the guest if it has not ended. Sets @error for TARGET_FAILED. */
+	enum target_end (*stop)(struct target *target, GError **error);
+	void (*destroy)(struct target *target);
+};
+
+extern const struct target_ops target_kvm;
+extern const struct target_ops target_qemu;
+
+/* The path of QEMU, which the caller frees. */
+char *target_qemu_find(GError **error);

@@ -1,0 +1,117 @@
+#include "host/target/timer.h"
+
+#include <fcntl.h>
+
+#include "host/record/clock.h"
+
+#define FIRST_PERIOD_NS (100 * NS_PER_US)
+
+void jitter_init(struct jitter *jitter, uint64_t mean_ns)
+{
+	jitter->mean_ns = mean_ns;
+	for (size_t i = 0; i < G_N_ELEMENTS(jitter->state); i++)
+		jitter->state[i] = (unsigned short)g_random_int();
+}
+
+uint64_t jitter_next(struct jitter *jitter)
+{
+	return (uint64_t)((double)jitter->mean_ns * (0.5 + erand48(jitter->state)));
+}
+
+uint64_t jitter_first(struct jitter *jitter)
+{
+	uint64_t period = jitter_next(jitter);
+
+	return MIN(period, FIRST_PERIOD_NS);
+}
+
+void vcpu_clock_open(struct vcpu_clock *clock, pid_t pid, pid_t tid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/schedstat", pid, tid);
+
+	*clock = (struct vcpu_clock){
+		.schedstat_fd = open(path, O_RDONLY | O_CLOEXEC),
+		.own_thread = tid == gettid(),
+	};
+}
+
+void vcpu_clock_close(struct vcpu_clock *clock)
+{
+	fd_close(&clock->schedstat_fd);
+}
+
+/* The CPU time in it is exact only for a thread that is asleep. */
+static struct thread_times read_schedstat(const struct vcpu_clock *clock)
+{
+	struct thread_times times;
+	char text[96] = "", *rest;
+
+	if (pread(clock->schedstat_fd, text, sizeof(text) - 1, 0) <= 0)
+		return (struct thread_times){ 0 };
+	times.cpu_ns = strtoull(text, &rest, 10);
+	times.wait_ns = strtoull(rest, NULL, 10);
+	return times;
+}
+
+void vcpu_clock_reset(struct vcpu_clock *clock)
+{
+	clock->resumed = read_schedstat(clock);
+	clock->ran_ns = clock->stolen_ns = 0;
+}
+
+void vcpu_clock_resume(struct vcpu_clock *clock)
+{
+	if (clock->own_thread)
+		clock->resumed.cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	clock->resumed_ns = clock_now_ns();
+}
+
+/* What the thread has used since it was resumed. */
+static struct thread_times measure(struct vcpu_clock *clock, uint64_t wall_ns)
+{
+	struct thread_times before = clock->resumed, *now = &clock->resumed;
+
+	if (clock->own_thread) {
+		now->cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+		/* A thread that had its CPU throughout did not wait, so most samples skip the file.
+		 */
+		if (now->cpu_ns - before.cpu_ns < wall_ns - wall_ns / 64)
+			now->wait_ns = read_schedstat(clock).wait_ns;
+	} else {
+		*now = read_schedstat(clock);
+	}
+	if (!now->cpu_ns)
+		return (struct thread_times){ .cpu_ns = wall_ns };
+	return (struct thread_times){ now->cpu_ns - before.cpu_ns, now->wait_ns - before.wait_ns };
+}
+
+void vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval)
+{
+	uint64_t wall_ns = interval.end_ns - clock->resumed_ns;
+	struct thread_times used = measure(clock, wall_ns);
+	uint64_t absent_ns = wall_ns - MIN(used.cpu_ns, wall_ns);
+	uint64_t stolen_ns = MIN(used.wait_ns - MIN(used.wait_ns, interval.late_ns), absent_ns);
+
+	clock->stolen_ns += stolen_ns;
+	/*
+	 * With halts in the interval, the sample stands for all of it, whatever it finds: the share
+	 * of samples that find the vCPU halted is then the share of time that it was.
+	 */
+	clock->ran_ns += interval.never_halted ? used.cpu_ns : wall_ns - stolen_ns;
+}
+
+uint64_t vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns, struct sampler *sampler,
+			 unsigned vcpu, uint32_t events)
+{
+	uint64_t weight = clock->ran_ns;
+
+	if (clock->stolen_ns >= due_ns) {
+		sampler_take_state(sampler, vcpu, SAMPLE_STEAL,
+				   (struct trigger){ events, clock->stolen_ns });
+		clock->stolen_ns = 0;
+	}
+	if (weight < due_ns - due_ns / 8)
+		return 0;
+	clock->ran_ns = 0;
+	return weight;
+}

@@ -1,0 +1,62 @@
+/*
+ * The timer trigger: when to sample a vCPU, and what the sample weighs.
+ *
+ * It runs on the vCPU's own time, in which the vCPU either executes or is halted. Waiting for a
+ * host CPU is steal, and our own work is nobody's. A host tends to preempt a vCPU at particular
+ * points, such as just as it wakes, so a timer on the wall clock would see those too often.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "host/record/sampler.h"
+
+/* Periods are drawn evenly from half to one and a half times the mean, to beat the guest's tick. */
+struct jitter {
+	uint64_t mean_ns;
+	unsigned short state[3];
+};
+
+void jitter_init(struct jitter *jitter, uint64_t mean_ns);
+uint64_t jitter_next(struct jitter *jitter);
+
+/* The first period is short, so that even the shortest command has a sample. */
+uint64_t jitter_first(struct jitter *jitter);
+
+struct thread_times {
+	uint64_t cpu_ns;
+	uint64_t wait_ns;
+};
+
+struct vcpu_clock {
+	int schedstat_fd; /* -1 if the host kernel keeps no such figures */
+	bool own_thread;
+	uint64_t resumed_ns;
+	struct thread_times resumed;
+
+	/* Not yet given to a sample. */
+	uint64_t ran_ns;
+	uint64_t stolen_ns;
+};
+
+/* @pid and @tid are those of the vCPU's thread. */
+void vcpu_clock_open(struct vcpu_clock *clock, pid_t pid, pid_t tid);
+void vcpu_clock_close(struct vcpu_clock *clock);
+
+/* Forgets what has passed. */
+void vcpu_clock_reset(struct vcpu_clock *clock);
+void vcpu_clock_resume(struct vcpu_clock *clock);
+
+struct vcpu_interval {
+	uint64_t end_ns;
+	uint64_t late_ns; /* for a halted vCPU: what it waited only because we woke it */
+	bool never_halted;
+};
+
+/* Divides the time since vcpu_clock_resume() into the vCPU's own and steal. */
+void vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval);
+
+/* Records steal if a period of it has built up. Returns the weight of a sample that is due, or 0.
+ */
+uint64_t vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns, struct sampler *sampler,
+			 unsigned vcpu, uint32_t events);

@@ -1,0 +1,89 @@
+#include "symbols/code.h"
+
+static struct code *code_alloc(enum code_kind kind, const char *name, const struct symtab *symtab)
+{
+	struct code *code = g_atomic_rc_box_new0(struct code);
+
+	code->kind = kind;
+	code->name = g_strdup(name);
+	code->symtab = symtab;
+	code->captured = g_new0(atomic_bool, symtab->functions->len + 1);
+	return code;
+}
+
+struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab)
+{
+	struct code *code = code_alloc(kind, name, symtab);
+
+	code->owned_symtab = symtab;
+	return code;
+}
+
+struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
+{
+	struct code *code = code_alloc(CODE_KERNEL, "vmlinux", kernel->symtab);
+
+	code->path = g_strdup(kernel->debug_path);
+	code->build_id = g_strdup(kernel->build_id);
+	code->region = (struct unwind_region){
+		.start_gva = kernel->start + slide,
+		.end_gva = kernel->end + slide,
+		.bias = slide,
+		.orc = kernel->orc,
+		.orc_bias = slide,
+	};
+	return code;
+}
+
+struct code *code_ref(struct code *code)
+{
+	return g_atomic_rc_box_acquire(code);
+}
+
+static void code_clear(void *box)
+{
+	struct code *code = box;
+
+	g_free(code->name);
+	g_free(code->path);
+	g_free(code->build_id);
+	g_free(code->captured);
+	symtab_free(code->owned_symtab);
+	orc_table_free(code->owned_orc);
+}
+
+void code_unref(struct code *code)
+{
+	if (code)
+		g_atomic_rc_box_release_full(code, code_clear);
+}
+
+void code_place(struct code *code, uint64_t gva, uint64_t size)
+{
+	code->region.start_gva = gva;
+	code->region.end_gva = gva + size;
+	code->region.bias = gva;
+}
+
+void code_add_witness(struct code *code, struct guest *guest, uint64_t gva, size_t size)
+{
+	struct code_witness witness = { .gva = gva, .size = MIN(size, sizeof(witness.bytes)) };
+
+	if (code->witness_count < CODE_MAX_WITNESSES &&
+	    paging_read(&guest->paging, gva, witness.bytes, witness.size))
+		code->witnesses[code->witness_count++] = witness;
+}
+
+bool code_is_loaded(const struct code *code, struct guest *guest)
+{
+	/* Freed memory can keep its contents for long, but not its place on a list. */
+	if (code->link_gva && !guest_list_holds(guest, code->link_gva))
+		return false;
+	for (unsigned i = 0; i < code->witness_count; i++) {
+		const struct code_witness *witness = &code->witnesses[i];
+
+		if (!paging_holds(&guest->paging, witness->gva, witness->bytes, witness->size))
+			return false;
+	}
+	return true;
+}

@@ -1,0 +1,139 @@
+#include "symbols/decompress.h"
+
+#include <archive.h>
+#include <lzo/lzo1x.h>
+
+#include "x86/error.h"
+#include "x86/owned.h"
+
+struct format {
+	const char *name;
+	const char *magic;
+	size_t magic_size;
+	int (*filter)(struct archive *archive);
+};
+
+/* libarchive reads lzop only where it was built with liblzo2, which Debian's is not. */
+static const struct format formats[] = {
+	{ "gzip", "\x1f\x8b", 2, archive_read_support_filter_gzip },
+	{ "bzip2", "BZh", 3, archive_read_support_filter_bzip2 },
+	{ "lzma", "\x5d\0\0", 3, archive_read_support_filter_lzma },
+	{ "xz", "\3757zXZ\0", 6, archive_read_support_filter_xz },
+	{ "lz4", "\x02\x21\x4c\x18", 4, archive_read_support_filter_lz4 },
+	{ "zstd", "\x28\xb5\x2f\xfd", 4, archive_read_support_filter_zstd },
+	{ "lzo", "\x89LZO\0\r\n\x1a\n", 9, NULL },
+};
+
+static const struct format *find_format(struct bytes data)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
+		if (bytes_match(data, 0, formats[i].magic, formats[i].magic_size))
+			return &formats[i];
+	return NULL;
+}
+
+const char *decompress_format(struct bytes data)
+{
+	const struct format *format = find_format(data);
+
+	return format ? format->name : NULL;
+}
+
+static bool fail_too_large(GError **error, size_t limit)
+{
+	return fail(error, "it unpacks to more than %zu bytes", limit);
+}
+
+DEFINE_OWNED_WITH(archive, archive_read_free);
+
+static bool run_filter(const struct format *format, struct bytes data, size_t limit,
+		       GByteArray *out, GError **error)
+{
+	OWNED(archive) archive = archive_read_new();
+	struct archive_entry *entry;
+	const void *block;
+	la_int64_t offset;
+	size_t size;
+	int status;
+
+	format->filter(archive);
+	archive_read_support_format_raw(archive);
+	status = archive_read_open_memory(archive, data.data, data.size);
+	if (status == ARCHIVE_OK)
+		status = archive_read_next_header(archive, &entry);
+	if (status == ARCHIVE_OK && archive_filter_code(archive, 0) == ARCHIVE_FILTER_NONE)
+		return fail(error, "its %s header is damaged", format->name);
+	while (status == ARCHIVE_OK &&
+	       (status = archive_read_data_block(archive, &block, &size, &offset)) == ARCHIVE_OK) {
+		if (size > limit - out->len)
+			return fail_too_large(error, limit);
+		g_byte_array_append(out, block, (guint)size);
+	}
+	if (status != ARCHIVE_EOF)
+		return fail(error, "its %s data is damaged or cut off", format->name);
+	return true;
+}
+
+#define LZOP_ADLER_PLAIN 0x1
+#define LZOP_ADLER_PACKED 0x2
+#define LZOP_CRC_PLAIN 0x100
+#define LZOP_CRC_PACKED 0x200
+#define LZOP_HAS_FILTER 0x800
+
+/* Returns the flags, for files of lzop 0.94 and later. */
+static uint32_t skip_lzop_header(struct cursor *cursor)
+{
+	uint32_t flags;
+
+	cursor_bytes(cursor, 9 + 3 * 2 + 2); /* magic, three versions, method and level */
+	flags = cursor_be32(cursor);
+	cursor_bytes(cursor, (flags & LZOP_HAS_FILTER ? 4 : 0) + 12); /* mode and time */
+	cursor_bytes(cursor, cursor_uint(cursor, 1) + 4);	      /* name and checksum */
+	return flags;
+}
+
+static bool run_lzop(struct bytes data, size_t limit, GByteArray *out, GError **error)
+{
+	struct cursor cursor = { .bytes = data };
+	uint32_t flags = skip_lzop_header(&cursor), plain_size;
+
+	cursor.failed |= lzo_init() != LZO_E_OK;
+	while ((plain_size = cursor_be32(&cursor))) {
+		uint32_t packed_size = cursor_be32(&cursor), start = out->len;
+		uint32_t checksums = LZOP_ADLER_PLAIN | LZOP_CRC_PLAIN;
+		lzo_uint produced = plain_size;
+		struct bytes packed;
+
+		if (packed_size < plain_size)
+			checksums |= LZOP_ADLER_PACKED | LZOP_CRC_PACKED;
+		cursor_bytes(&cursor, 4 * (uint64_t)__builtin_popcount(flags & checksums));
+		packed = cursor_bytes(&cursor, packed_size);
+		if (cursor.failed)
+			break;
+		if (plain_size > limit - out->len)
+			return fail_too_large(error, limit);
+		g_byte_array_set_size(out, start + plain_size);
+		if (packed_size == plain_size)
+			memcpy(out->data + start, packed.data, plain_size);
+		else if (lzo1x_decompress_safe(packed.data, packed_size, out->data + start,
+					       &produced, NULL) != LZO_E_OK)
+			produced = 0;
+		cursor.failed |= produced != plain_size;
+	}
+	return !cursor.failed || fail(error, "its lzo data is damaged or cut off");
+}
+
+GBytes *decompress(struct bytes data, size_t limit, GError **error)
+{
+	const struct format *format = find_format(data);
+	g_autoptr(GByteArray) out = g_byte_array_new();
+
+	if (!format)
+		return fail_null(
+			error,
+			"its compression is none of gzip, bzip2, lzma, xz, lzo, lz4 and zstd");
+	if (format->filter ? !run_filter(format, data, limit, out, error) :
+			     !run_lzop(data, limit, out, error))
+		return NULL;
+	return g_byte_array_free_to_bytes(g_steal_pointer(&out));
+}

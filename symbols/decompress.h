@@ -1,0 +1,10 @@
+/* Every compression that Linux uses for its own image and for modules. */
+#pragma once
+
+#include "x86/bytes.h"
+
+/* The name of the compression that @data starts with, or NULL. */
+const char *decompress_format(struct bytes data);
+
+/* Fails rather than produce more than @limit bytes. */
+GBytes *decompress(struct bytes data, size_t limit, GError **error);

@@ -1,0 +1,120 @@
+#include "symbols/elf_symbols.h"
+
+struct symbol_reader {
+	const struct elf_file *file;
+	Elf_Data *data;
+	size_t names;
+	int next;
+	GElf_Sym symbol;
+	const char *name;
+};
+
+static bool reader_open(struct symbol_reader *reader, const struct elf_file *file, unsigned type)
+{
+	*reader = (struct symbol_reader){ .file = file };
+	for (struct elf_section section = { 0 }; file && elf_file_next_section(file, &section);) {
+		if (section.header.sh_type == type) {
+			reader->data = elf_getdata(section.handle, NULL);
+			reader->names = section.header.sh_link;
+			break;
+		}
+	}
+	return reader->data;
+}
+
+/* Steps to the next symbol that has a name and a definition. */
+static bool reader_next(struct symbol_reader *reader)
+{
+	GElf_Sym *symbol = &reader->symbol;
+
+	while (gelf_getsym(reader->data, reader->next++, symbol)) {
+		reader->name = elf_strptr(reader->file->elf, reader->names, symbol->st_name);
+		if (reader->name && *reader->name && symbol->st_shndx != SHN_UNDEF &&
+		    GELF_ST_TYPE(symbol->st_info) != STT_FILE)
+			return true;
+	}
+	return false;
+}
+
+static char section_letter(const struct elf_file *file, size_t index)
+{
+	GElf_Shdr section;
+
+	if (index == SHN_ABS || !gelf_getshdr(elf_getscn(file->elf, index), &section))
+		return 'a';
+	if (section.sh_flags & SHF_EXECINSTR)
+		return 't';
+	if (section.sh_type == SHT_NOBITS)
+		return 'b';
+	if (!(section.sh_flags & SHF_ALLOC))
+		return 'n';
+	return section.sh_flags & SHF_WRITE ? 'd' : 'r';
+}
+
+static char nm_letter(const struct elf_file *file, const GElf_Sym *symbol)
+{
+	char letter = section_letter(file, symbol->st_shndx);
+
+	if (GELF_ST_BIND(symbol->st_info) == STB_WEAK)
+		return GELF_ST_TYPE(symbol->st_info) == STT_OBJECT ? 'V' : 'W';
+	if (GELF_ST_BIND(symbol->st_info) == STB_LOCAL)
+		return letter;
+	return g_ascii_toupper(letter);
+}
+
+void elf_symbols_add_text(const struct elf_file *file, struct symtab *symtab)
+{
+	for (struct elf_section section = { 0 }; elf_file_next_section(file, &section);)
+		if (section.header.sh_flags & SHF_EXECINSTR)
+			symtab_add_text(symtab, section.header.sh_addr,
+					section.header.sh_addr + section.header.sh_size);
+}
+
+struct symtab *elf_symbols_of_kernel(const struct elf_file *file)
+{
+	struct symbol_reader reader;
+	struct symtab *symtab;
+
+	if (!reader_open(&reader, file, SHT_SYMTAB))
+		return NULL;
+	symtab = symtab_new();
+	while (reader_next(&reader)) {
+		char letter = nm_letter(file, &reader.symbol);
+
+		/* Sizes are left out so that labels in assembly read as they do in kallsyms. */
+		if (letter != 'a' && g_ascii_tolower(letter) != 'n' &&
+		    !g_str_has_prefix(reader.name, ".L") &&
+		    !symtab_add(symtab, reader.symbol.st_value, 0, letter, reader.name))
+			break;
+	}
+	return symtab;
+}
+
+struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct elf_file *debug)
+{
+	struct symtab *symtab = symtab_new();
+	struct symbol_reader reader;
+
+	for (guint i = 0; i < file->segments->len; i++) {
+		const GElf_Phdr *segment = elf_file_segment(file, i);
+
+		if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X))
+			symtab_add_text(symtab, segment->p_offset,
+					segment->p_offset + segment->p_filesz);
+	}
+	if (!reader_open(&reader, file, SHT_SYMTAB) && !reader_open(&reader, debug, SHT_SYMTAB) &&
+	    !reader_open(&reader, file, SHT_DYNSYM))
+		return symtab;
+	while (reader_next(&reader)) {
+		const GElf_Sym *symbol = &reader.symbol;
+		struct bytes code = elf_file_at(file, symbol->st_value);
+
+		if (GELF_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_size && code.data &&
+		    !symtab_add(symtab, (uint64_t)(code.data - file->bytes.data), symbol->st_size,
+				GELF_ST_BIND(symbol->st_info) == STB_LOCAL ? 't' : 'T',
+				reader.name))
+			break;
+	}
+	symtab_finish(symtab);
+	return symtab;
+}

@@ -1,0 +1,17 @@
+/* The symbol table of an ELF file. */
+#pragma once
+
+#include "symbols/symtab.h"
+#include "x86/elf.h"
+
+/* Adds the executable sections of a kernel image as the table's text. */
+void elf_symbols_add_text(const struct elf_file *file, struct symtab *symtab);
+
+/* What nm would list of a vmlinux, unfinished; NULL if it is stripped. */
+struct symtab *elf_symbols_of_kernel(const struct elf_file *file);
+
+/*
+ * The functions of a program or library, by file offset, which is what a mapping gives.
+ * @debug may be NULL, or a separate file with the symbols that were stripped from @file.
+ */
+struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct elf_file *debug);

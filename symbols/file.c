@@ -1,0 +1,196 @@
+#include "symbols/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <xxhash.h>
+
+#include "x86/error.h"
+#include "x86/owned.h"
+
+#define CACHE_ENTRIES 16
+#define MAX_WALKED_FILES 1000000
+
+GBytes *file_map(const char *path, GError **error)
+{
+	OWNED_FD fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	g_autoptr(GMappedFile) mapping = NULL;
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return fail_null(error, "cannot open '%s': %s", path, g_strerror(errno));
+	if (!S_ISREG(status.st_mode))
+		return fail_null(error, "cannot read '%s': it is not a regular file", path);
+	mapping = g_mapped_file_new_from_fd(fd, false, error);
+	return mapping ? g_mapped_file_get_bytes(mapping) : NULL;
+}
+
+GBytes *file_read(const char *path, size_t limit, GError **error)
+{
+	OWNED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
+	g_autoptr(GByteArray) contents = g_byte_array_new();
+	uint8_t buffer[64 * KIB];
+	ssize_t size;
+
+	if (fd < 0)
+		return fail_null(error, "cannot open '%s': %s", path, g_strerror(errno));
+	while ((size = TEMP_FAILURE_RETRY(read(fd, buffer, sizeof(buffer)))) > 0) {
+		if (contents->len + (size_t)size > limit)
+			return fail_null(error, "'%s' is larger than the limit of %zu MiB", path,
+					 limit / MIB);
+		g_byte_array_append(contents, buffer, (guint)size);
+	}
+	if (size < 0)
+		return fail_null(error, "cannot read '%s': %s", path, g_strerror(errno));
+	return g_byte_array_free_to_bytes(g_steal_pointer(&contents));
+}
+
+char *file_stamp(const char *path)
+{
+	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+	struct stat status = { 0 };
+
+	stat(path, &status);
+	return g_strdup_printf("%s %ld %ld.%ld\n", absolute, status.st_size, status.st_ctim.tv_sec,
+			       status.st_ctim.tv_nsec);
+}
+
+bool file_write_all(int fd, const void *data, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t part =
+			TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+
+		if (part < 0)
+			return false;
+		done += (size_t)part;
+	}
+	return true;
+}
+
+int file_in_memory(const char *name, struct bytes contents, GError **error)
+{
+	OWNED_FD fd = memfd_create(name, MFD_CLOEXEC);
+
+	if (fd >= 0 && file_write_all(fd, contents.data, contents.size))
+		return fd_steal(&fd);
+	(void)fail(error, "cannot make the memory file '%s': %s", name, g_strerror(errno));
+	return -1;
+}
+
+static FTS *walk_open(const char *directory, int options)
+{
+	g_autofree char *root = g_strdup(directory);
+
+	return fts_open((char *[]){ root, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | options, NULL);
+}
+
+static int compare_paths(const void *left, const void *right)
+{
+	return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name))
+{
+	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+	FTS *walk = walk_open(directory, FTS_COMFOLLOW | FTS_NOSTAT);
+	FTSENT *entry;
+
+	if (!walk)
+		return paths;
+	for (unsigned seen = 0; seen < MAX_WALKED_FILES && (entry = fts_read(walk)); seen++)
+		if (wanted(entry->fts_name) && g_file_test(entry->fts_path, G_FILE_TEST_IS_REGULAR))
+			g_ptr_array_add(paths, g_strdup(entry->fts_path));
+	fts_close(walk);
+	g_ptr_array_sort(paths, compare_paths);
+	return paths;
+}
+
+void file_remove_tree(const char *path)
+{
+	FTS *walk = walk_open(path, FTS_XDEV);
+	FTSENT *entry;
+
+	if (!walk)
+		return;
+	while ((entry = fts_read(walk)))
+		if (entry->fts_info != FTS_D)
+			(void)remove(entry->fts_path);
+	fts_close(walk);
+}
+
+char *cache_path(const char *kind, struct bytes key)
+{
+	XXH128_hash_t hash = XXH3_128bits(key.data, key.size);
+
+	return g_strdup_printf("%s/tprof-vm/%s/%016" G_GINT64_MODIFIER "x%016" G_GINT64_MODIFIER
+			       "x",
+			       g_get_user_cache_dir(), kind, hash.high64, hash.low64);
+}
+
+/* An entry is the hash of its contents, then the contents. */
+GBytes *cache_load(const char *path)
+{
+	g_autoptr(GBytes) file = file_map(path, NULL);
+	struct cursor cursor = { .bytes = bytes_of(file) };
+	uint64_t hash = cursor_uint(&cursor, sizeof(hash));
+	struct bytes contents = cursor_bytes(&cursor, cursor_left(&cursor));
+
+	if (cursor.failed || hash != XXH3_64bits(contents.data, contents.size))
+		return NULL;
+	utimensat(AT_FDCWD, path, NULL, 0);
+	return g_bytes_new_from_bytes(file, sizeof(hash), contents.size);
+}
+
+void cache_store(const char *path, struct bytes contents)
+{
+	g_autofree char *directory = g_path_get_dirname(path);
+	uint64_t hash = XXH3_64bits(contents.data, contents.size);
+	g_autofree char *nameless = NULL;
+	OWNED_FD fd = -1;
+
+	/* The entry has no name until it is whole, so an interrupted store leaves nothing. */
+	g_mkdir_with_parents(directory, 0700);
+	fd = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+	if (fd < 0 || !file_write_all(fd, &hash, sizeof(hash)) ||
+	    !file_write_all(fd, contents.data, contents.size))
+		return;
+	nameless = g_strdup_printf("/proc/self/fd/%d", fd);
+	unlink(path);
+	if (linkat(AT_FDCWD, nameless, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0)
+		cache_trim(path, CACHE_ENTRIES);
+}
+
+static int64_t last_use(const char *path)
+{
+	struct stat status;
+
+	return lstat(path, &status) == 0 ? status.st_mtime : 0;
+}
+
+static int compare_newest_first(const void *left, const void *right)
+{
+	int64_t a = last_use(*(char *const *)left), b = last_use(*(char *const *)right);
+
+	return (a < b) - (a > b);
+}
+
+void cache_trim(const char *path, unsigned keep)
+{
+	g_autofree char *directory = g_path_get_dirname(path);
+	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
+	const char *name;
+
+	utimensat(AT_FDCWD, path, NULL, 0);
+	while (listing && (name = g_dir_read_name(listing)))
+		g_ptr_array_add(entries, g_build_filename(directory, name, NULL));
+	g_ptr_array_sort(entries, compare_newest_first);
+	for (guint i = keep; i < entries->len; i++)
+		if (strcmp(entries->pdata[i], path) != 0)
+			file_remove_tree(entries->pdata[i]);
+}

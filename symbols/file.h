@@ -1,0 +1,32 @@
+/* Input files, and the per-user cache of what was worked out from them. */
+#pragma once
+
+#include "x86/bytes.h"
+
+/* The contents of a regular file, mapped. */
+GBytes *file_map(const char *path, GError **error);
+
+/* The contents of a file or a pipe, refused once they pass @limit. */
+GBytes *file_read(const char *path, size_t limit, GError **error);
+
+/* A text that changes whenever the file does, without reading it. */
+char *file_stamp(const char *path);
+
+bool file_write_all(int fd, const void *data, size_t size);
+
+/* A nameless file that holds @contents, or -1. Nothing is left of it once it is closed. */
+int file_in_memory(const char *name, struct bytes contents, GError **error);
+
+/* The regular files below @directory that @wanted accepts, sorted. Links to folders are skipped. */
+GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name));
+
+/* Removes a folder of our own making, with all that is in it. */
+void file_remove_tree(const char *path);
+
+/* The cache only saves time: an entry that is missing or damaged is NULL, and a store may fail. */
+char *cache_path(const char *kind, struct bytes key);
+GBytes *cache_load(const char *path);
+void cache_store(const char *path, struct bytes contents);
+
+/* Marks @path as just used, and removes the least used of its kind beyond @keep. */
+void cache_trim(const char *path, unsigned keep);

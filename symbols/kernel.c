@@ -1,0 +1,226 @@
+#include "symbols/kernel.h"
+
+#include <inttypes.h>
+
+#include "symbols/elf_symbols.h"
+#include "symbols/file.h"
+#include "symbols/image.h"
+#include "symbols/map.h"
+#include "x86/error.h"
+
+static void notice(struct kernel *kernel, char *text)
+{
+	g_ptr_array_add(kernel->notices, text);
+}
+
+static void replace_symbols(struct kernel *kernel, struct symtab *symtab, const char *source)
+{
+	g_array_append_vals(symtab->text, kernel->symtab->text->data, kernel->symtab->text->len);
+	symtab_finish(symtab);
+	symtab_free(kernel->symtab);
+	kernel->symtab = symtab;
+	kernel->symbol_source = source;
+}
+
+static bool is_same_build(const struct kernel *kernel, const struct elf_file *elf,
+			  const char *build_id)
+{
+	if (*kernel->build_id || *build_id)
+		return strcmp(kernel->build_id, build_id) == 0;
+	return bytes_match(elf_file_at(elf, kernel->banner_address), 0, kernel->banner,
+			   strlen(kernel->banner));
+}
+
+static bool use_vmlinux(struct kernel *kernel, const char *path, GError **error)
+{
+	g_autoptr(GBytes) file = file_map(path, error);
+	OWNED(elf_file) elf = file ? elf_file_open(file, error) : NULL;
+	g_autofree char *build_id = NULL;
+	struct symtab *symtab;
+
+	if (!elf) {
+		if (file)
+			g_prefix_error(error, "cannot use '%s' as the vmlinux: ", path);
+		return false;
+	}
+	build_id = elf_build_id_string(elf_file_build_id(elf));
+	if (!is_same_build(kernel, elf, build_id))
+		return fail(
+			error,
+			"the vmlinux '%s' belongs to another build: its build id is %s, and the "
+			"kernel's is %s\n"
+			"Use the vmlinux that was made with this kernel, or leave --vmlinux out.",
+			path, *build_id ? build_id : "missing",
+			*kernel->build_id ? kernel->build_id : "missing");
+	g_free(kernel->debug_path);
+	kernel->debug_path = g_canonicalize_filename(path, NULL);
+	symtab = elf_symbols_of_kernel(elf);
+	if (symtab)
+		replace_symbols(kernel, symtab, "vmlinux");
+	else
+		notice(kernel,
+		       g_strdup_printf("'%s' is stripped; symbols come from the image", path));
+	return true;
+}
+
+/* Whether @symtab has @name at @address. @next moves along as the addresses asked for rise. */
+static bool has_symbol(const struct symtab *symtab, guint *next, uint64_t address, const char *name)
+{
+	while (*next < symtab->symbols->len && symtab_symbol(symtab, *next)->address < address)
+		++*next;
+	for (guint i = *next; i < symtab->symbols->len; i++) {
+		const struct symbol *symbol = symtab_symbol(symtab, i);
+
+		if (symbol->address != address || i - *next > 1000)
+			break;
+		if (strcmp(symtab_name(symtab, symbol), name) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool check_against_symbols(const struct kernel *kernel, const struct symtab *map,
+				  GError **error)
+{
+	const struct symtab *own = kernel->symtab;
+	guint next = 0;
+
+	for (guint i = 0; i < own->functions->len; i++) {
+		const struct function *function = symtab_function(own, i);
+		const char *name = symtab_function_name(own, function);
+
+		/* The kernel's build leaves some generated names out of one list or the other. */
+		if (has_symbol(map, &next, function->address, name) || strchr(name, '.') ||
+		    name[0] == '_')
+			continue;
+		return fail(error, "it does not have %s at %" PRIx64, name, function->address);
+	}
+	return true;
+}
+
+/* Without symbols to compare, each function must start where ORC says that one does. */
+static bool check_against_orc(const struct kernel *kernel, const struct symtab *map, GError **error)
+{
+	guint functions = 0, misplaced = 0;
+
+	for (guint i = 0; kernel->orc && i < map->symbols->len; i++) {
+		const struct symbol *symbol = symtab_symbol(map, i);
+		const struct orc_rule *rule = orc_table_find(kernel->orc, symbol->address);
+
+		if (!symbol_is_text(symbol) || !rule || rule->type != ORC_CALL ||
+		    strchr(symtab_name(map, symbol), '.'))
+			continue;
+		functions++;
+		misplaced += rule->sp_reg != ORC_REG_SP || rule->sp_offset != 8;
+	}
+	if (misplaced > functions / 100)
+		return fail(error, "%u of its functions start inside others", misplaced);
+	return true;
+}
+
+static bool check_against_sections(const struct kernel *kernel, const struct symtab *map,
+				   GError **error)
+{
+	const struct {
+		const char *name;
+		uint64_t address;
+	} landmarks[] = {
+		{ "linux_banner", kernel->banner_address },
+		{ "__start_orc_unwind_ip", kernel->orc_ips_address },
+		{ "__stop_orc_unwind_ip",
+		  kernel->orc_ips_address + bytes_of(kernel->orc_ips).size },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(landmarks); i++) {
+		uint64_t address = symtab_address(map, landmarks[i].name);
+
+		if (address && address != landmarks[i].address)
+			return fail(error, "its %s is at %" PRIx64 ", not %" PRIx64,
+				    landmarks[i].name, address, landmarks[i].address);
+	}
+	return check_against_orc(kernel, map, error);
+}
+
+static bool use_map(struct kernel *kernel, const char *path, GError **error)
+{
+	OWNED(symtab) map = map_load(path, error);
+	g_autoptr(GError) mismatch = NULL;
+	uint64_t slide;
+
+	if (!map)
+		return false;
+	if (!map->symbols->len) {
+		notice(kernel,
+		       g_strdup_printf("'%s' is only a placeholder for the real System.map; "
+				       "symbols come from the image",
+				       path));
+		return true;
+	}
+	if (!map_remove_slide(map, kernel->stext, &slide, &mismatch) ||
+	    !(kernel->symtab->functions->len ? check_against_symbols(kernel, map, &mismatch) :
+					       check_against_sections(kernel, map, &mismatch)))
+		return fail(error,
+			    "the map '%s' belongs to another build: %s\n"
+			    "Use the System.map that was made with this kernel.",
+			    path, mismatch->message);
+	replace_symbols(kernel, g_steal_pointer(&map), "map");
+	return true;
+}
+
+static bool load_orc(struct kernel *kernel, GError **error)
+{
+	struct bytes entries = bytes_of(kernel->orc_entries);
+
+	if (!entries.size)
+		return true;
+	if (orc_layout_detect(entries, &kernel->orc_layout, error))
+		kernel->orc = orc_table_load(bytes_of(kernel->orc_ips), entries,
+					     kernel->orc_ips_address, kernel->orc_layout, error);
+	return kernel->orc;
+}
+
+struct kernel *kernel_load(const struct kernel_sources *sources, GError **error)
+{
+	OWNED(kernel) kernel = g_new0(struct kernel, 1);
+
+	kernel->notices = g_ptr_array_new_with_free_func(g_free);
+	kernel->path = g_canonicalize_filename(sources->image, NULL);
+	kernel->file = file_map(sources->image, error);
+	if (!kernel->file)
+		return NULL;
+	if (!image_extract(kernel, error) || !load_orc(kernel, error)) {
+		g_prefix_error(error, "cannot use '%s' as the kernel: ", sources->image);
+		return NULL;
+	}
+	if (elf_file_has_magic(bytes_of(kernel->file)))
+		kernel->debug_path = g_strdup(kernel->path);
+	if (sources->vmlinux && !use_vmlinux(kernel, sources->vmlinux, error))
+		return NULL;
+	if (sources->map && !use_map(kernel, sources->map, error))
+		return NULL;
+	if (!kernel->symtab->functions->len && !sources->agent)
+		return fail_null(error,
+				 "'%s' has no symbols: no kallsyms table was found in it\n"
+				 "Give --vmlinux or --map, or build it with CONFIG_KALLSYMS.",
+				 sources->image);
+	return g_steal_pointer(&kernel);
+}
+
+void kernel_free(struct kernel *kernel)
+{
+	if (!kernel)
+		return;
+	g_free(kernel->path);
+	g_bytes_unref(kernel->file);
+	g_free(kernel->release);
+	g_free(kernel->build_id);
+	g_free(kernel->banner);
+	symtab_free(kernel->symtab);
+	g_bytes_unref(kernel->orc_ips);
+	g_bytes_unref(kernel->orc_entries);
+	orc_table_free(kernel->orc);
+	g_bytes_unref(kernel->btf);
+	g_free(kernel->debug_path);
+	g_ptr_array_unref(kernel->notices);
+	g_free(kernel);
+}

@@ -1,0 +1,49 @@
+/* What is known about a kernel before it runs. Every address here is a link-time one. */
+#pragma once
+
+#include "symbols/symtab.h"
+#include "x86/orc.h"
+
+#define KERNEL_MAX_UNPACKED_SIZE GIB
+
+struct kernel {
+	char *path;
+	GBytes *file;
+	char *release;
+	char *build_id; /* in hexadecimal; empty if it has none */
+
+	uint64_t start; /* _text */
+	uint64_t end;	/* _end */
+	uint64_t stext;
+	uint64_t data_address;
+
+	/* "Linux version ...", by which the kernel is known again in guest memory. */
+	char *banner;
+	uint64_t banner_address;
+
+	struct symtab *symtab; /* has no symbols, only the text ranges, if nothing gave any */
+	const char *symbol_source;
+
+	GBytes *orc_ips;
+	GBytes *orc_entries;
+	uint64_t orc_ips_address;
+	enum orc_layout orc_layout;
+	struct orc_table *orc; /* NULL for a kernel that keeps frame pointers */
+
+	GBytes *btf;
+	char *debug_path; /* a vmlinux of this build, if one is known */
+
+	GPtrArray *notices; /* of char *: what the user should hear about the sources */
+};
+
+struct kernel_sources {
+	const char *image;   /* a bzImage or a vmlinux */
+	const char *vmlinux; /* optional */
+	const char *map;     /* optional */
+	bool agent;	     /* the guest can still supply the symbols */
+};
+
+/* Refuses optional sources of another build, and a kernel for which nothing gives symbols. */
+struct kernel *kernel_load(const struct kernel_sources *sources, GError **error);
+void kernel_free(struct kernel *kernel);
+DEFINE_OWNED(kernel);

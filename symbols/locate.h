@@ -1,0 +1,23 @@
+/* Finding a kernel's files, given its image, its build tree or its package. */
+#pragma once
+
+#include "x86/bytes.h"
+
+struct kernel_files {
+	char *image;
+	char *vmlinux; /* or NULL */
+	char *root;    /* of the tree or the package; for a bare image, the folder above its own */
+	bool build_tree;
+};
+
+/* @vmlinux may be NULL, a file, a build tree, or a -dbg package, packed or not. */
+bool locate_kernel(struct kernel_files *files, const char *kernel, const char *vmlinux,
+		   GError **error);
+void kernel_files_clear(struct kernel_files *files);
+
+/* The folder with the modules of @release, from what the user gave or near the image; or NULL. */
+char *locate_modules(const struct kernel_files *files, const char *given, const char *release,
+		     GError **error);
+
+/* The vmlinux in a build tree or a -dbg package, or @path itself if it is a plain file. */
+char *locate_vmlinux(const char *path, GError **error);

@@ -1,0 +1,164 @@
+#include "symbols/map.h"
+
+#include <inttypes.h>
+
+#include "symbols/file.h"
+#include "x86/error.h"
+#include "x86/regs.h"
+
+#define MAX_FILE_SIZE (128 * MIB)
+#define BLANKS " \t\r\n"
+
+/* A title, a prompt or column heads may come first. */
+#define MAX_TITLE_LINES 20
+
+static bool parse_hex(const char *word, uint64_t *value)
+{
+	char *end;
+
+	if (!word || !g_ascii_isxdigit(word[0]) || strlen(word) < 2 || strlen(word) > 18)
+		return false;
+	*value = g_ascii_strtoull(word, &end, 16);
+	return !*end;
+}
+
+bool map_parse_line(char *line, struct map_line *parsed)
+{
+	char *rest, *word;
+
+	*parsed = (struct map_line){ 0 };
+	if (!parse_hex(strtok_r(line, BLANKS, &rest), &parsed->address))
+		return false;
+	word = strtok_r(NULL, BLANKS, &rest);
+	if (parse_hex(word, &parsed->size)) /* nm -S */
+		word = strtok_r(NULL, BLANKS, &rest);
+	if (!word || word[1] || !(g_ascii_isalpha(word[0]) || word[0] == '?'))
+		return false;
+	parsed->type = word[0];
+	parsed->name = strtok_r(NULL, BLANKS, &rest);
+	word = strtok_r(NULL, BLANKS, &rest);
+	if (word && word[0] == '[' && g_str_has_suffix(word, "]")) {
+		word[strlen(word) - 1] = '\0';
+		parsed->module = word + 1;
+	}
+	return parsed->name;
+}
+
+/* Windows tools save UTF-16, or UTF-8 behind a byte-order mark. */
+static char *decode_text(struct bytes file, const char *path, GError **error)
+{
+	char *text;
+
+	if (bytes_match(file, 0, "\xff\xfe", 2) || bytes_match(file, 0, "\xfe\xff", 2)) {
+		text = g_convert((const char *)file.data, (gssize)file.size, "UTF-8", "UTF-16",
+				 NULL, NULL, NULL);
+		return text ?: fail_null(error, "the map '%s' is damaged UTF-16 text", path);
+	}
+	if (bytes_match(file, 0, "\xef\xbb\xbf", 3))
+		file = bytes_slice(file, 3, file.size - 3);
+	if (file.size && memchr(file.data, '\0', file.size))
+		return fail_null(error,
+				 "the map '%s' is not a text file\nFor an ELF file, use --vmlinux.",
+				 path);
+	return g_strndup(file.size ? (const char *)file.data : "", file.size);
+}
+
+/* What is no symbol, yet belongs in a map: blank rows, comments, and nm's undefined symbols. */
+static bool is_ignorable(const char *line)
+{
+	line += strspn(line, BLANKS);
+	return !*line || *line == '#' || (strchr("Uwv", *line) && line[1] == ' ');
+}
+
+static char *take_line(char **rest)
+{
+	char *line = *rest, *end = line + strcspn(line, "\r\n");
+
+	*rest = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
+	*end = '\0';
+	return line;
+}
+
+static bool parse_lines(char *text, const char *path, struct symtab *symtab, GError **error)
+{
+	unsigned titles = 0;
+
+	for (unsigned number = 1; *text; number++) {
+		char *line = take_line(&text);
+		struct map_line parsed;
+
+		if (is_ignorable(line))
+			continue;
+		if (!map_parse_line(line, &parsed)) {
+			if (!symtab->symbols->len && ++titles <= MAX_TITLE_LINES)
+				continue;
+			return fail(
+				error,
+				"line %u of the map '%s' is not 'ADDRESS TYPE NAME'\n"
+				"Use System.map, the output of nm, or a copy of /proc/kallsyms.",
+				number, path);
+		}
+		if (!parsed.module &&
+		    !symtab_add(symtab, parsed.address, 0, parsed.type, parsed.name))
+			return fail(error, "the map '%s' has more than %u symbols", path,
+				    SYMTAB_MAX_SYMBOLS);
+	}
+	return true;
+}
+
+static bool has_addresses(const struct symtab *symtab)
+{
+	for (guint i = 0; i < symtab->symbols->len; i++)
+		if (symtab_symbol(symtab, i)->address)
+			return true;
+	return false;
+}
+
+struct symtab *map_parse(char *text, const char *path, GError **error)
+{
+	OWNED(symtab) symtab = symtab_new();
+
+	if (strlen(text) < 1024 && strstr(text, "The real System.map is in"))
+		return g_steal_pointer(&symtab);
+	if (!parse_lines(text, path, symtab, error))
+		return NULL;
+	if (!symtab->symbols->len)
+		return fail_null(error,
+				 "the map '%s' has no symbols\n"
+				 "Use System.map, the output of nm, or a copy of /proc/kallsyms.",
+				 path);
+	if (!has_addresses(symtab))
+		return fail_null(error,
+				 "every address in the map '%s' is zero: kptr_restrict hid them\n"
+				 "Copy /proc/kallsyms as root with 'sysctl "
+				 "kernel.kptr_restrict=1', or leave --map out.",
+				 path);
+	return g_steal_pointer(&symtab);
+}
+
+struct symtab *map_load(const char *path, GError **error)
+{
+	g_autoptr(GBytes) file = file_read(path, MAX_FILE_SIZE, error);
+	g_autofree char *text = file ? decode_text(bytes_of(file), path, error) : NULL;
+
+	return text ? map_parse(text, path, error) : NULL;
+}
+
+bool map_remove_slide(struct symtab *map, uint64_t stext, uint64_t *slide, GError **error)
+{
+	uint64_t own_stext = symtab_address(map, "_stext");
+
+	*slide = own_stext - stext;
+	if (!own_stext)
+		return fail(error, "it has no _stext, so it is not the map of a whole kernel");
+	if (*slide % (2 * MIB))
+		return fail(error, "its _stext is at %" PRIx64 ", not %" PRIx64, own_stext, stext);
+	for (guint i = 0; i < map->symbols->len; i++) {
+		struct symbol *symbol = &g_array_index(map->symbols, struct symbol, i);
+
+		if (gva_is_kernel(symbol->address))
+			symbol->address -= *slide;
+	}
+	symtab_finish(map);
+	return true;
+}

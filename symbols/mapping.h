@@ -1,0 +1,27 @@
+/* What a process has mapped at an address, read from the kernel's own structures. */
+#pragma once
+
+#include "symbols/guest.h"
+
+/* Tells one file from another without the cost of its path. All zero for the vDSO. */
+struct file_identity {
+	uint64_t inode_gva;
+	uint64_t number;
+	uint64_t size;
+};
+
+struct mapping {
+	uint64_t start_gva;
+	uint64_t end_gva;
+	uint64_t file_offset;
+	uint64_t file_gva; /* the struct file; 0 for the vDSO */
+	struct file_identity identity;
+};
+
+bool mapping_is_supported(const struct layout *layout);
+
+/* Finds the executable mapping of a file, or of the vDSO, at @gva. Safe on the sample path. */
+bool mapping_find(struct guest *guest, uint64_t task_gva, uint64_t gva, struct mapping *mapping);
+
+/* The file's path in the guest, or NULL. */
+char *mapping_path(struct guest *guest, const struct mapping *mapping);

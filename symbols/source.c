@@ -1,0 +1,181 @@
+#include "symbols/source.h"
+
+#include <dwarf.h>
+#include <elfutils/libdwfl.h>
+
+struct source {
+	const struct code *code;
+	Dwfl *dwfl;
+	Dwfl_Module *module;
+	GHashTable *functions; /* for all but the kernel: name to a sorted GArray of addresses */
+};
+
+static int compare_addresses(const void *left, const void *right)
+{
+	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+
+	return (a > b) - (a < b);
+}
+
+static void index_functions(struct source *source)
+{
+	int count = dwfl_module_getsymtab(source->module);
+
+	for (int i = 1; i < count; i++) {
+		GElf_Addr address;
+		GElf_Sym symbol;
+		const char *name = dwfl_module_getsym_info(source->module, i, &symbol, &address,
+							   NULL, NULL, NULL);
+		GArray *addresses;
+
+		if (!name || GELF_ST_TYPE(symbol.st_info) == STT_OBJECT ||
+		    symbol.st_shndx == SHN_UNDEF)
+			continue;
+		addresses = g_hash_table_lookup(source->functions, name);
+		if (!addresses) {
+			addresses = g_array_new(false, false, sizeof(uint64_t));
+			g_hash_table_insert(source->functions, (char *)name, addresses);
+		}
+		g_array_append_val(addresses, address);
+		g_array_sort(addresses, compare_addresses);
+	}
+}
+
+static int find_no_other_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
+			      const char *file, const char *link, GElf_Word crc, char **found)
+{
+	return -1;
+}
+
+struct source *source_open(const struct code *code, const struct debug_search *search)
+{
+	static const Dwfl_Callbacks callbacks = {
+		.find_debuginfo = find_no_other_file,
+		.section_address = dwfl_offline_section_address,
+	};
+	g_autofree char *path = debug_file_find(code, search);
+	OWNED(source) source = NULL;
+
+	if (!path)
+		return NULL;
+	source = g_new0(struct source, 1);
+	source->code = code;
+	source->functions =
+		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
+	source->dwfl = dwfl_begin(&callbacks);
+	source->module =
+		source->dwfl ? dwfl_report_offline(source->dwfl, code->name, path, -1) : NULL;
+	if (!source->module || dwfl_report_end(source->dwfl, NULL, NULL) != 0)
+		return NULL;
+	if (code->kind != CODE_KERNEL)
+		index_functions(source);
+	return g_steal_pointer(&source);
+}
+
+void source_free(struct source *source)
+{
+	if (!source)
+		return;
+	g_hash_table_unref(source->functions);
+	dwfl_end(source->dwfl);
+	g_free(source);
+}
+
+/* A module's sections are laid out afresh at each load, so an address is found by its function. */
+static bool file_address(const struct source *source, uint64_t address, Dwarf_Addr *result)
+{
+	const struct symtab *symtab = source->code->symtab;
+	const struct function *function = symtab_function_at(symtab, address);
+	const char *name = function ? symtab_function_name(symtab, function) : "";
+	const GArray *candidates = g_hash_table_lookup(source->functions, name);
+	guint namesakes = 0;
+
+	*result = address;
+	if (source->code->kind == CODE_KERNEL)
+		return true;
+	if (!candidates || !function)
+		return false;
+	for (size_t i = 0; candidates->len > 1 && i < symtab_function_index(symtab, function); i++)
+		namesakes +=
+			strcmp(symtab_function_name(symtab, symtab_function(symtab, i)), name) == 0;
+	if (namesakes >= candidates->len)
+		return false;
+	*result = g_array_index(candidates, uint64_t, namesakes) + (address - function->address);
+	return true;
+}
+
+static bool find_child(Dwarf_Die *scope, Dwarf_Addr pc, unsigned depth, Dwarf_Die *child)
+{
+	Dwarf_Die die;
+
+	if (depth == SOURCE_MAX_INLINED || dwarf_child(scope, &die) != 0)
+		return false;
+	do {
+		int tag = dwarf_tag(&die);
+
+		if ((tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine) &&
+		    dwarf_haspc(&die, pc) > 0) {
+			*child = die;
+			return true;
+		}
+		/* A block's own ranges need not cover all that is inlined inside it. */
+		if ((tag == DW_TAG_lexical_block || tag == DW_TAG_namespace) &&
+		    find_child(&die, pc, depth + 1, child))
+			return true;
+	} while (dwarf_siblingof(&die, &die) == 0);
+	return false;
+}
+
+static Dwarf_Word number_attribute(Dwarf_Die *die, unsigned name)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word value = 0;
+
+	dwarf_formudata(dwarf_attr(die, name, &attribute), &value);
+	return value;
+}
+
+static void set_call_site(struct source_frame *frame, Dwarf_Die *unit, Dwarf_Die *inlined)
+{
+	Dwarf_Files *files;
+
+	frame->line = (int)number_attribute(inlined, DW_AT_call_line);
+	frame->file = dwarf_getsrcfiles(unit, &files, NULL) == 0 ?
+			      dwarf_filesrc(files, number_attribute(inlined, DW_AT_call_file), NULL,
+					    NULL) :
+			      NULL;
+}
+
+unsigned source_lookup(struct source *source, uint64_t address,
+		       struct source_frame frames[SOURCE_MAX_INLINED])
+{
+	Dwarf_Die scopes[SOURCE_MAX_INLINED], *unit;
+	Dwarf_Attribute attribute;
+	Dwarf_Addr pc, bias;
+	unsigned depth = 0;
+	Dwarf_Line *line;
+
+	if (!file_address(source, address, &pc) ||
+	    !(unit = dwfl_module_addrdie(source->module, pc, &bias)))
+		return 0;
+	pc -= bias;
+	line = dwarf_getsrc_die(unit, pc);
+	if (!line)
+		return 0;
+	frames[0] = (struct source_frame){
+		.file = dwarf_linesrc(line, NULL, NULL),
+		.directory = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute)),
+	};
+	dwarf_lineno(line, &frames[0].line);
+	while (depth < SOURCE_MAX_INLINED &&
+	       find_child(depth ? &scopes[depth - 1] : unit, pc, 0, &scopes[depth]))
+		depth++;
+	for (unsigned i = 0; i < depth; i++) {
+		if (i) {
+			frames[i].directory = frames[0].directory;
+			set_call_site(&frames[i], unit, &scopes[depth - i]);
+		}
+		frames[i].function = dwarf_diename(&scopes[depth - 1 - i]);
+	}
+	return MAX(depth, 1);
+}

@@ -1,0 +1,25 @@
+/* Source lines and inlined functions, from DWARF. */
+#pragma once
+
+#include "symbols/debug_file.h"
+
+#define SOURCE_MAX_INLINED 64
+
+/* Its strings last as long as the source that gave it. */
+struct source_frame {
+	const char *function;  /* NULL in assembly */
+	const char *file;      /* NULL if the address has no line */
+	const char *directory; /* that a relative @file is below; may be NULL */
+	int line;
+};
+
+struct source;
+
+/* NULL if no debug data is found for @code, which must outlive the result. */
+struct source *source_open(const struct code *code, const struct debug_search *search);
+void source_free(struct source *source);
+DEFINE_OWNED(source);
+
+/* Fills @frames, innermost first, as 'addr2line -fi' would list them. Returns how many. */
+unsigned source_lookup(struct source *source, uint64_t address,
+		       struct source_frame frames[SOURCE_MAX_INLINED]);

@@ -1,0 +1,41 @@
+/* The task that a vCPU is running, and in what context. Safe on the sample path. */
+#pragma once
+
+#include "symbols/guest.h"
+
+#define TASK_NAME_SIZE 16
+
+struct task {
+	uint32_t pid; /* as user space counts them: the thread group */
+	uint32_t tid;
+	char name[TASK_NAME_SIZE];
+};
+
+/* Stored in recordings. */
+enum task_context {
+	CONTEXT_UNKNOWN,
+	CONTEXT_TASK,
+	CONTEXT_SOFTIRQ,
+	CONTEXT_HARDIRQ,
+	CONTEXT_NMI,
+};
+
+/* One vCPU's per-CPU base, kept between samples because user mode hides it. */
+struct percpu {
+	uint64_t base;
+	bool known;
+};
+
+void percpu_update(struct percpu *percpu, struct guest *guest, const struct regs *regs);
+
+/* The address of the current task_struct, or 0. */
+uint64_t task_current(struct guest *guest, const struct percpu *percpu);
+bool task_read(struct guest *guest, uint64_t task_gva, struct task *task);
+enum task_context task_context(struct guest *guest, const struct percpu *percpu);
+
+/*
+ * For a kernel without type data: if the vCPU is running the task @known, fills in where
+ * @layout's kernel keeps the current task, its ids and its name.
+ */
+bool task_calibrate(struct guest *guest, const struct percpu *percpu, const struct task *known,
+		    struct layout *layout);

@@ -1,0 +1,68 @@
+#include "vmm/ram.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "x86/error.h"
+#include "x86/owned.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+bool ram_create(struct ram *ram, uint64_t size, bool shared, GError **error)
+{
+	OWNED_FD fd = shared ? memfd_create("guest-ram", MFD_CLOEXEC) : -1;
+	void *host = MAP_FAILED;
+
+	if (!shared || (fd >= 0 && ftruncate(fd, (off_t)size) == 0))
+		host = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			    shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
+	if (host == MAP_FAILED)
+		return fail(error,
+			    "cannot allocate %zu MiB of guest memory: %s\nGive a smaller --memory.",
+			    (size_t)(size / MIB), g_strerror(errno));
+	madvise(host, size, MADV_HUGEPAGE);
+	madvise(host, size, MADV_DONTDUMP);
+	madvise(host, size, MADV_DONTFORK);
+	*ram = (struct ram){ host, size, fd_steal(&fd) };
+	return true;
+}
+
+void ram_destroy(struct ram *ram)
+{
+	if (!ram->host)
+		return;
+	munmap(ram->host, ram->size);
+	fd_close(&ram->fd);
+	ram->host = NULL;
+}
+
+void *ram_at(const struct ram *ram, uint64_t gpa, uint64_t size)
+{
+	uint64_t low = ram_low_size(ram), high = ram->size - low;
+
+	if (gpa < low)
+		return size <= low - gpa ? ram->host + gpa : NULL;
+	gpa -= RAM_HIGH_GPA;
+	return gpa < high && size <= high - gpa ? ram->host + low + gpa : NULL;
+}
+
+void ram_populate(const struct ram *ram)
+{
+	if (madvise(ram->host, ram->size, MADV_POPULATE_WRITE) == 0 || errno != EINVAL)
+		return;
+	/* Before Linux 5.14: a write that changes nothing, even while the guest runs. */
+	for (uint64_t offset = 0; offset < ram->size; offset += GUEST_PAGE_SIZE)
+		__atomic_fetch_or((volatile uint8_t *)ram->host + offset, 0, __ATOMIC_RELAXED);
+}
+
+static const uint8_t *page_at(void *context, uint64_t gpa)
+{
+	return ram_at(context, gpa, GUEST_PAGE_SIZE);
+}
+
+struct guest_ram ram_reader(struct ram *ram)
+{
+	return (struct guest_ram){ page_at, ram };
+}

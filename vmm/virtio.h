@@ -1,0 +1,62 @@
+/* Virtio 1.0 devices on PCI. A device is a struct virtio_device first, and an ops table. */
+#pragma once
+
+#include <linux/virtio_ids.h>
+
+#include "vmm/pci.h"
+#include "vmm/virtqueue.h"
+
+#define VIRTIO_MAX_QUEUES 2
+
+/* What serve() returns instead of the number of bytes that it wrote. */
+#define VIRTIO_NOT_YET (-1)
+#define VIRTIO_BAD_REQUEST (-2)
+
+struct virtio_device;
+
+/* All but @destroy run with the device's lock held. */
+struct virtio_ops {
+	uint16_t id;
+	unsigned queues;
+	uint64_t features;
+	/* Runs on the I/O thread. NULL if another process serves the queues. */
+	int64_t (*serve)(struct virtio_device *device, unsigned queue,
+			 const struct virtqueue_chain *chain);
+	/* Optional. */
+	bool (*activate)(struct virtio_device *device);
+	void (*reset)(struct virtio_device *device);
+	void (*destroy)(struct virtio_device *device);
+};
+
+struct virtio_device {
+	const struct virtio_ops *ops;
+	struct bytes config;
+
+	struct vm *vm;
+	struct pci_device pci;
+	int kick_fds[VIRTIO_MAX_QUEUES]; /* eventfds, written when the driver adds a request */
+
+	GMutex lock; /* guards all below */
+	struct virtqueue queues[VIRTIO_MAX_QUEUES];
+	uint64_t driver_features;
+	uint32_t device_feature_select;
+	uint32_t driver_feature_select;
+	uint16_t queue_select;
+	uint8_t status;
+	uint8_t interrupt_status;
+};
+
+/* The machine owns @device from here on, even if this fails. */
+bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **error);
+
+/* Serves every queue. These two take the lock, and fit vm_watch(). */
+void virtio_poll(void *device);
+void virtio_interrupt(void *device);
+
+/* The descriptors stay the caller's. With an @overlay_fd that is not -1, writes go there. */
+bool virtio_blk_attach(struct pci_bus *bus, int fd, int overlay_fd, GError **error);
+bool virtio_console_attach(struct pci_bus *bus, int fd, GError **error);
+bool virtio_rng_attach(struct pci_bus *bus, GError **error);
+
+/* @fd is connected to a virtiofsd. The machine's RAM must be shared. */
+bool virtio_fs_attach(struct pci_bus *bus, const char *tag, int fd, GError **error);

@@ -1,0 +1,125 @@
+/* virtio-blk on a raw image, with an optional overlay that takes the writes. */
+#include <linux/virtio_blk.h>
+
+#include "vmm/virtio.h"
+#include "x86/error.h"
+
+#define SECTOR_SIZE ((uint64_t)512)
+
+struct disk {
+	struct virtio_device virtio;
+	struct virtio_blk_config config;
+	int fd;
+	int overlay_fd;	  /* sparse, with each sector at its own offset */
+	uint8_t *written; /* with an overlay: a bit for each sector that is in it */
+};
+
+static bool is_written(const struct disk *disk, uint64_t sector)
+{
+	return disk->written && (disk->written[sector / 8] >> sector % 8 & 1);
+}
+
+static bool read_sectors(const struct disk *disk, uint64_t sector, uint64_t count, uint8_t *data)
+{
+	for (uint64_t run; count; count -= run, sector += run, data += run * SECTOR_SIZE) {
+		bool written = is_written(disk, sector);
+
+		for (run = 1; run < count && is_written(disk, sector + run) == written;)
+			run++;
+		if (pread(written ? disk->overlay_fd : disk->fd, data, run * SECTOR_SIZE,
+			  (off_t)(sector * SECTOR_SIZE)) != (ssize_t)(run * SECTOR_SIZE))
+			return false;
+	}
+	return true;
+}
+
+static bool write_sectors(struct disk *disk, uint64_t sector, uint64_t count, const uint8_t *data)
+{
+	if (pwrite(disk->written ? disk->overlay_fd : disk->fd, data, count * SECTOR_SIZE,
+		   (off_t)(sector * SECTOR_SIZE)) != (ssize_t)(count * SECTOR_SIZE))
+		return false;
+	for (; disk->written && count; count--, sector++)
+		disk->written[sector / 8] |= (uint8_t)(1U << sector % 8);
+	return true;
+}
+
+static bool transfer(struct disk *disk, const struct virtio_blk_outhdr *request,
+		     const struct virtqueue_chain *chain, uint64_t *filled)
+{
+	bool writes = request->type == VIRTIO_BLK_T_OUT;
+	uint64_t sector = request->sector;
+
+	if (chain->readable != (writes ? chain->count - 1 : 1))
+		return false;
+	for (unsigned i = 1; i < chain->count - 1; i++) {
+		const struct iovec *buffer = &chain->buffers[i];
+		uint64_t count = buffer->iov_len / SECTOR_SIZE;
+
+		if (buffer->iov_len % SECTOR_SIZE || sector > disk->config.capacity ||
+		    count > disk->config.capacity - sector)
+			return false;
+		if (writes ? !write_sectors(disk, sector, count, buffer->iov_base) :
+			     !read_sectors(disk, sector, count, buffer->iov_base))
+			return false;
+		sector += count;
+		*filled += writes ? 0 : buffer->iov_len;
+	}
+	return true;
+}
+
+/* A request is a header, the data, and a byte for its status, each in buffers of its own. */
+static int64_t serve(struct virtio_device *device, unsigned queue,
+		     const struct virtqueue_chain *chain)
+{
+	const struct iovec *last = &chain->buffers[chain->count - 1];
+	struct disk *disk = (struct disk *)device;
+	uint8_t status = VIRTIO_BLK_S_UNSUPP;
+	struct virtio_blk_outhdr request;
+	uint64_t filled = 1;
+
+	if (!chain->readable || chain->readable == chain->count ||
+	    chain->buffers[0].iov_len != sizeof(request) || last->iov_len != 1)
+		return VIRTIO_BAD_REQUEST;
+	memcpy(&request, chain->buffers[0].iov_base, sizeof(request));
+	if (request.type == VIRTIO_BLK_T_IN || request.type == VIRTIO_BLK_T_OUT)
+		status = transfer(disk, &request, chain, &filled) ? VIRTIO_BLK_S_OK :
+								    VIRTIO_BLK_S_IOERR;
+	else if (request.type == VIRTIO_BLK_T_FLUSH)
+		status = disk->written || fdatasync(disk->fd) == 0 ? VIRTIO_BLK_S_OK :
+								     VIRTIO_BLK_S_IOERR;
+	*(uint8_t *)last->iov_base = status;
+	return (uint32_t)filled;
+}
+
+static void destroy(struct virtio_device *device)
+{
+	g_free(((struct disk *)device)->written);
+}
+
+static const struct virtio_ops ops = {
+	.id = VIRTIO_ID_BLOCK,
+	.queues = 1,
+	.features = 1U << VIRTIO_BLK_F_SEG_MAX | 1U << VIRTIO_BLK_F_FLUSH,
+	.serve = serve,
+	.destroy = destroy,
+};
+
+bool virtio_blk_attach(struct pci_bus *bus, int fd, int overlay_fd, GError **error)
+{
+	struct disk *disk = g_new0(struct disk, 1);
+	off_t size = lseek(fd, 0, SEEK_END);
+
+	disk->virtio.ops = &ops;
+	disk->virtio.config =
+		(struct bytes){ (const uint8_t *)&disk->config, sizeof(disk->config) };
+	disk->config.capacity = (uint64_t)MAX(size, 0) / SECTOR_SIZE;
+	disk->config.seg_max = VIRTQUEUE_MAX_SIZE / 2 - 2;
+	disk->fd = fd;
+	disk->overlay_fd = overlay_fd;
+	if (overlay_fd >= 0)
+		disk->written = g_try_malloc0(disk->config.capacity / 8 + 1);
+	if (!virtio_attach(bus, &disk->virtio, error))
+		return false;
+	return overlay_fd < 0 || disk->written ||
+	       fail(error, "the disk is too large to keep track of its changes");
+}

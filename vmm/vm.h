@@ -1,0 +1,119 @@
+/*
+ * A small KVM machine that boots Linux. It knows nothing of profiles: it offers hooks that run on
+ * a vCPU's thread whenever something sends that thread VCPU_KICK_SIGNAL.
+ *
+ * Build it with vm_new() and the *_attach() functions of its devices, then call vm_start().
+ */
+#pragma once
+
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "vmm/ram.h"
+#include "x86/owned.h"
+
+#define VM_MAX_CPUS 254 /* the 8-bit APIC ids, less the I/O APIC's and the broadcast id */
+#define VCPU_KICK_SIGNAL SIGUSR1
+
+struct vcpu;
+
+/* Each is optional. */
+struct vcpu_hooks {
+	/* Before any vCPU enters the guest. */
+	bool (*start)(void *context, struct vcpu *vcpu, GError **error);
+	/* @in_device: the signal came while the thread was serving a device, not in the guest. */
+	void (*kicked)(void *context, struct vcpu *vcpu, bool in_device);
+	void (*finish)(void *context, struct vcpu *vcpu);
+	void *context;
+};
+
+enum vm_end {
+	VM_RUNNING,
+	VM_POWER_OFF,
+	VM_RESET,
+	VM_TRIPLE_FAULT,
+	VM_FAILED,
+	VM_STOPPED,
+};
+
+/* One read or write of a device's registers. */
+struct io {
+	uint64_t offset;
+	uint8_t *data;
+	unsigned size;
+	bool write;
+};
+
+typedef void io_handler(void *device, const struct io *io);
+
+enum io_space {
+	IO_PORTS,
+	IO_MEMORY,
+};
+
+struct vm {
+	int kvm_fd;
+	int fd;
+	struct ram ram;
+	GPtrArray *vcpus;
+	struct vcpu_hooks hooks;
+
+	/* Fixed once the machine runs. */
+	GArray *ranges;
+	GPtrArray *watches;
+	GArray *devices;
+
+	int epoll_fd;
+	GThread *io_thread;
+
+	_Atomic enum vm_end end;
+	int end_fd;    /* readable once @end is set */
+	char *failure; /* for VM_FAILED; read it after vm_stop() */
+	GMutex lock;   /* guards @failure and @released */
+	GCond release;
+	bool released;
+};
+
+struct vm *vm_new(unsigned cpus, uint64_t memory_size, bool shared_memory, GError **error);
+void vm_free(struct vm *vm);
+DEFINE_OWNED(vm);
+
+/* Makes the vCPU threads and runs their start hooks. They then wait for vm_start(). */
+bool vm_prepare(struct vm *vm, const struct vcpu_hooks *hooks, GError **error);
+void vm_start(struct vm *vm);
+
+/* The first reason stands. @failure is taken over. Any thread may call this. */
+void vm_end(struct vm *vm, enum vm_end end, char *failure);
+
+/* Ends the machine and waits for its threads. */
+void vm_stop(struct vm *vm);
+
+/* Whether the guest is offered KVM's virtual PMU. */
+bool vm_has_pmu(const struct vm *vm);
+
+/* For devices. Handlers run on any vCPU thread, and watchers on the I/O thread. */
+void vm_own_device(struct vm *vm, void *device, GDestroyNotify destroy);
+void vm_add_range(struct vm *vm, enum io_space space, uint64_t base, uint64_t size,
+		  io_handler *handler, void *device);
+void vm_dispatch(const struct vm *vm, enum io_space space, struct io io);
+void vm_set_irq(const struct vm *vm, unsigned irq, bool level);
+
+/* Calls @ready each time that new input arrives on @fd. */
+void vm_watch(struct vm *vm, int fd, void (*ready)(void *device), void *device);
+
+static inline uint64_t io_value(const struct io *io)
+{
+	return bytes_uint((struct bytes){ io->data, io->size }, 0, MIN(io->size, 8));
+}
+
+static inline void io_return(const struct io *io, uint64_t value)
+{
+	if (!io->write)
+		memcpy(io->data, &value, MIN(io->size, sizeof(value)));
+}
+
+/* Serves a read from a block of registers; what lies outside it reads as zero. */
+static inline void io_return_from(const struct io *io, uint64_t offset, struct bytes registers)
+{
+	io_return(io, bytes_uint(registers, offset, MIN(io->size, 8)));
+}

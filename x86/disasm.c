@@ -1,0 +1,49 @@
+#include "x86/disasm.h"
+
+#include <capstone/capstone.h>
+
+#include "x86/error.h"
+
+static void describe(csh handle, const cs_insn *insn, struct disasm_insn *out)
+{
+	const cs_x86 *x86 = &insn->detail->x86;
+	bool is_call = cs_insn_group(handle, insn, CS_GRP_CALL);
+
+	out->size = insn->size;
+	g_snprintf(out->text, sizeof(out->text), "%-7s %s", insn->mnemonic, insn->op_str);
+	g_strchomp(out->text);
+	out->is_jump = !is_call && (cs_insn_group(handle, insn, CS_GRP_JUMP) ||
+				    cs_insn_group(handle, insn, CS_GRP_BRANCH_RELATIVE));
+	if ((is_call || out->is_jump) && x86->op_count == 1 && x86->operands[0].type == X86_OP_IMM)
+		out->target = (uint64_t)x86->operands[0].imm;
+}
+
+GArray *disasm(struct bytes code, uint64_t address, GError **error)
+{
+	GArray *listing;
+	cs_insn *insn;
+	csh handle;
+
+	if (cs_open(CS_ARCH_X86, CS_MODE_64, &handle) != CS_ERR_OK)
+		return fail_null(error, "this build of Capstone cannot decode x86-64");
+	cs_option(handle, CS_OPT_SYNTAX, CS_OPT_SYNTAX_ATT);
+	cs_option(handle, CS_OPT_DETAIL, CS_OPT_ON);
+	insn = cs_malloc(handle);
+	listing = g_array_new(false, false, sizeof(struct disasm_insn));
+	while (code.size) {
+		struct disasm_insn out = { .address = address, .size = 1 };
+		struct bytes rest = code;
+		uint64_t next = address;
+
+		if (cs_disasm_iter(handle, &rest.data, &rest.size, &next, insn))
+			describe(handle, insn, &out);
+		else
+			g_snprintf(out.text, sizeof(out.text), ".byte   0x%02x", code.data[0]);
+		g_array_append_val(listing, out);
+		code = bytes_slice(code, out.size, code.size - out.size);
+		address += out.size;
+	}
+	cs_free(insn, 1);
+	cs_close(&handle);
+	return listing;
+}

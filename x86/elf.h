@@ -1,0 +1,50 @@
+/* x86-64 ELF files through libelf, with every range checked against the file. */
+#pragma once
+
+#include <gelf.h>
+
+#include "x86/bytes.h"
+#include "x86/owned.h"
+
+#define ELF_MAX_BUILD_ID 64
+
+struct elf_file {
+	Elf *elf;
+	GBytes *owner;
+	struct bytes bytes;
+	GElf_Ehdr header;
+	GArray *segments; /* of GElf_Phdr, each of which lies inside the file */
+};
+
+struct elf_section {
+	GElf_Shdr header;
+	const char *name;
+	struct bytes bytes; /* empty if it takes no room in the file */
+	Elf_Scn *handle;
+};
+
+bool elf_file_has_magic(struct bytes file);
+struct elf_file *elf_file_open(GBytes *contents, GError **error);
+void elf_file_free(struct elf_file *file);
+DEFINE_OWNED(elf_file);
+
+static inline const GElf_Phdr *elf_file_segment(const struct elf_file *file, size_t index)
+{
+	return &g_array_index(file->segments, GElf_Phdr, index);
+}
+
+/* Steps through the sections. Start with a zeroed @section. */
+bool elf_file_next_section(const struct elf_file *file, struct elf_section *section);
+
+/* The section called @name; zeroed if there is none. */
+struct elf_section elf_file_section(const struct elf_file *file, const char *name);
+
+/* The bytes from @address to the end of their segment. */
+struct bytes elf_file_at(const struct elf_file *file, uint64_t address);
+
+/* Finds the GNU build id among any bytes that hold notes. */
+struct bytes elf_find_build_id(struct bytes memory);
+struct bytes elf_file_build_id(const struct elf_file *file);
+
+/* In lower-case hexadecimal; the empty string for none. */
+char *elf_build_id_string(struct bytes id);

@@ -1,0 +1,28 @@
+/*
+ * Errors as values. The first line of a message says what happened and why;
+ * further lines say what to do about it.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include <glib.h>
+
+#define TPROF_ERROR g_quark_from_static_string("tprof-vm")
+
+enum tprof_error {
+	TPROF_ERROR_FAILED,
+	TPROF_ERROR_NOT_FOUND,	  /* COMMAND does not exist */
+	TPROF_ERROR_NOT_RUNNABLE, /* COMMAND cannot be executed */
+};
+
+static inline bool error_false(void)
+{
+	return false;
+}
+
+/* Both set @error, and are the value that a failing function returns. */
+#define fail(error, ...) \
+	(g_set_error(error, TPROF_ERROR, TPROF_ERROR_FAILED, __VA_ARGS__), error_false())
+#define fail_null(error, ...) \
+	(g_set_error(error, TPROF_ERROR, TPROF_ERROR_FAILED, __VA_ARGS__), NULL)

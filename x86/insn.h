@@ -1,0 +1,30 @@
+/* The little that the sample path must know about instructions: which ones move the stack. */
+#pragma once
+
+#include "x86/paging.h"
+
+#define INSN_MAX_SIZE 15
+
+/* Whether the byte before @gva could be a HLT. Only the target knows whether it was. */
+bool insn_follows_halt(struct paging *paging, uint64_t gva);
+
+/* Whether a call instruction ends at @gva, as it does at every return address. */
+bool insn_follows_call(struct paging *paging, uint64_t gva);
+
+/* Where the return address is at an arbitrary instruction of a function with a frame pointer. */
+enum insn_frame {
+	INSN_FRAME_AT_SP,   /* before the prologue, or after the epilogue */
+	INSN_FRAME_PUSHED,  /* between "push %rbp" and "mov %rsp, %rbp" */
+	INSN_FRAME_BUILT,   /* next to the saved frame pointer */
+	INSN_FRAME_UNKNOWN, /* the function has no such prologue */
+};
+
+/* @function_gva is 0 if the start of the function is not known. */
+enum insn_frame insn_frame_state(struct paging *paging, uint64_t function_gva, uint64_t gva);
+
+/*
+ * Turns @regs, taken between two instructions, back to the start of the earlier one, which was
+ * @size bytes at @gva. Returns false, and leaves @regs alone, if they are not what that
+ * instruction would leave behind: an exception or interrupt came between.
+ */
+bool insn_rewind(struct paging *paging, uint64_t gva, unsigned size, struct regs *regs);

@@ -1,0 +1,74 @@
+/* Reading guest virtual memory through 4- and 5-level page tables. Safe on the sample path. */
+#pragma once
+
+#include "x86/bytes.h"
+#include "x86/regs.h"
+
+#define GUEST_PAGE_SIZE ((uint64_t)4096)
+
+struct guest_ram {
+	/* The bytes of the page at the aligned address @gpa, or NULL if that is not RAM. */
+	const uint8_t *(*page)(void *context, uint64_t gpa);
+	void *context;
+};
+
+bool guest_ram_read(const struct guest_ram *ram, uint64_t gpa, void *out, size_t size);
+
+#define PAGING_CACHE_SLOTS 16
+
+/*
+ * One address space, for the length of one stop. The guest frees and reuses stack pages and
+ * page tables without telling us, so no translation is kept from one stop to the next.
+ */
+struct paging {
+	const struct guest_ram *ram;
+	uint64_t root_gpa;
+	unsigned levels;
+	struct {
+		uint64_t gva;
+		const uint8_t *page;
+	} cache[PAGING_CACHE_SLOTS];
+};
+
+void paging_enter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs);
+
+/*
+ * Under page-table isolation, moves from a process's user table to its kernel table, which maps
+ * both halves. @kernel_gva is any kernel data address. Returns whether that is mapped now.
+ */
+bool paging_reach_kernel(struct paging *paging, uint64_t kernel_gva);
+
+bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa);
+bool paging_read(struct paging *paging, uint64_t gva, void *out, size_t size);
+
+/* Copies at most @size - 1 bytes and always terminates @out. */
+bool paging_read_string(struct paging *paging, uint64_t gva, char *out, size_t size);
+
+/* Whether the guest holds @expected at @gva. */
+bool paging_holds(struct paging *paging, uint64_t gva, const void *expected, size_t size);
+
+static inline bool paging_read_u64(struct paging *paging, uint64_t gva, uint64_t *out)
+{
+	size_t slot = (gva / GUEST_PAGE_SIZE) % PAGING_CACHE_SLOTS;
+	uint64_t offset = gva - paging->cache[slot].gva;
+
+	if (offset > GUEST_PAGE_SIZE - sizeof(*out) || !paging->cache[slot].page)
+		return paging_read(paging, gva, out, sizeof(*out));
+	memcpy(out, paging->cache[slot].page + offset, sizeof(*out));
+	return true;
+}
+
+/* For chasing pointers: what cannot be read is 0. */
+static inline uint64_t paging_u64(struct paging *paging, uint64_t gva)
+{
+	uint64_t value;
+
+	return paging_read_u64(paging, gva, &value) ? value : 0;
+}
+
+static inline uint32_t paging_u32(struct paging *paging, uint64_t gva)
+{
+	uint32_t value;
+
+	return paging_read(paging, gva, &value, sizeof(value)) ? value : 0;
+}
