@@ -98,7 +98,8 @@ bool link_request(enum message_type type, const void *payload, size_t size, stru
 	int requests = open(LINK_REQUESTS, O_WRONLY | O_CLOEXEC);
 	bool answered;
 
-	if (requests < 0 && errno == ENOENT)
+	/* Under the built-in init, the line is init's alone. */
+	if (requests < 0 && access(GUEST_JOB, F_OK) < 0)
 		requests = link_open(LINK_SERIAL);
 	answered = requests >= 0 && exchange(requests, type, payload, size, reply);
 	if (!answered)
