@@ -46,4 +46,5 @@ core_dependency = declare_dependency(link_with: core, dependencies: libraries,
 tprof_vm = executable('tprof-vm', cli_sources, dependencies: core_dependency, install: true)
 install_man('docs/tprof-vm.1')
 
+subdir('images')
 subdir('tests')

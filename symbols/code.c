@@ -19,6 +19,26 @@ struct code *code_new(enum code_kind kind, const char *name, struct symtab *symt
 	return code;
 }
 
+/* The linker keeps them together. */
+static void find_retpolines(struct code *code)
+{
+	struct unwind_region *region = &code->region;
+
+	for (guint i = 0; i < code->symtab->functions->len; i++) {
+		const struct function *function = symtab_function(code->symtab, i);
+
+		if (g_str_has_prefix(symtab_function_name(code->symtab, function),
+				     "__x86_indirect_")) {
+			region->retpolines_gva =
+				region->retpolines_gva ?: function->address + region->bias;
+			region->retpolines_size =
+				function->end + region->bias - region->retpolines_gva;
+		} else if (region->retpolines_gva) {
+			break;
+		}
+	}
+}
+
 struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
 {
 	struct code *code = code_alloc(CODE_KERNEL, "vmlinux", kernel->symtab);
@@ -32,6 +52,7 @@ struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
 		.orc = kernel->orc,
 		.orc_bias = slide,
 	};
+	find_retpolines(code);
 	return code;
 }
 

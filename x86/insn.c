@@ -188,12 +188,11 @@ bool insn_rewind(struct paging *paging, uint64_t gva, unsigned size, struct regs
 		*sp -= 8;
 		break;
 	case FLOW_MODE_SWITCH:
-		/* SYSCALL and SYSRET keep the stack pointer; IRET's old one is gone. */
 		if (same_mode)
 			return false;
+		regs->user_return_ip = regs->user ? regs->ip : 0;
 		regs->user = !regs->user;
 		regs->flags ^= X86_FLAGS_IF;
-		*sp = *insn == OP_IRET ? 0 : *sp;
 		break;
 	}
 	regs->ip = gva;

@@ -43,6 +43,8 @@ struct regs {
 	uint64_t gs_base;
 	uint64_t kernel_gs_base; /* 0 where the target does not have it at hand */
 	bool user;
+	/* Set only by insn_rewind(): @ip returns to user mode here, and the rest are the user's. */
+	uint64_t user_return_ip;
 };
 
 static inline bool regs_long_mode(const struct regs *regs)

@@ -229,6 +229,8 @@ static enum unwind_stop step(struct walk *walk, const struct unwind_region *regi
 {
 	const struct orc_rule *rule = NULL;
 
+	if (walk->interrupted && gva - region->retpolines_gva < region->retpolines_size)
+		return step_thunk(walk);
 	if (region->orc) {
 		rule = orc_table_find(region->orc, gva - region->orc_bias);
 		if (rule && rule->type >= ORC_CALL)
@@ -261,6 +263,10 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 		if (!region && !walk->interrupted && !insn_follows_call(walk->paging, walk->ip))
 			return UNWIND_BAD_FRAME;
 		stack->frames[stack->depth++] = frame;
+		if (walk->live && walk->live->user_return_ip) {
+			walk->ip = walk->live->user_return_ip;
+			return UNWIND_USER_ENTRY;
+		}
 		if (region)
 			stop = step(walk, region, gva);
 		else

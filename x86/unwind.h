@@ -52,6 +52,9 @@ struct unwind_region {
 	uint32_t object;
 	const struct orc_table *orc; /* NULL for code that keeps frame pointers */
 	uint64_t orc_bias;	     /* a gva, less this, is the address in @orc */
+	/* Retpolines, whose rules take the address that they jump to for a return address. */
+	uint64_t retpolines_gva;
+	uint64_t retpolines_size;
 };
 
 struct unwind_function {
@@ -67,7 +70,7 @@ struct unwind_code {
 	void *context;
 };
 
-/* Where user mode stands. Its stack is only known if @sp is not zero. */
+/* Where user mode stands. */
 struct unwind_user {
 	uint64_t ip;
 	uint64_t sp;

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Work with a known split, and ways to hang and crash, for the tests:
+ *
+ *	echo "MODE MILLISECONDS" > /proc/MODULE
+ *
+ * The spinning functions have one body, so their shares of the time are those of their loop counts.
+ */
+#include <linux/module.h>
+#include <linux/proc_fs.h>
+#include <linux/sched.h>
+#include <linux/timer.h>
+#include <linux/uaccess.h>
+
+#include <asm/apic.h>
+#include <asm/desc.h>
+#include <asm/nmi.h>
+
+/* noipa keeps the compiler from merging equal functions or cloning them. */
+#define KEPT __attribute__((noipa, aligned(256)))
+
+#define SPINNER(name)                              \
+	static KEPT void name(unsigned long loops) \
+	{                                          \
+		while (loops--)                    \
+			barrier();                 \
+	}
+
+SPINNER(spin_50)
+SPINNER(spin_30)
+SPINNER(spin_20)
+SPINNER(spin_irqs_on)
+SPINNER(spin_irqs_off)
+SPINNER(spin_background)
+SPINNER(spin_in_nmi)
+SPINNER(OWN_FUNCTION)
+
+static unsigned long loops_per_ms;
+static struct timer_list tick_timer;
+static bool ticking;
+
+static void split(unsigned long unit)
+{
+	spin_50(5 * unit);
+	spin_30(3 * unit);
+	spin_20(2 * unit);
+}
+
+static void run_split(void)
+{
+	split(loops_per_ms / 37);
+}
+
+/* About two milliseconds of work, right after each tick. */
+static void after_tick(struct timer_list *timer)
+{
+	if (READ_ONCE(ticking))
+		mod_timer(timer, jiffies);
+	split(loops_per_ms / 5);
+}
+
+static KEPT void run_background(void)
+{
+	spin_background(loops_per_ms / 10);
+	barrier();
+}
+
+static void run_irqs_off(void)
+{
+	spin_irqs_on(7 * (loops_per_ms / 37));
+	local_irq_disable();
+	spin_irqs_off(3 * (loops_per_ms / 37));
+	local_irq_enable();
+}
+
+/* 150 dependent divisions in one block, against a handful of instructions in its caller. */
+static KEPT unsigned long straight_leaf(unsigned long value)
+{
+	asm volatile(".rept 150; xor %%edx, %%edx; div %1; .endr" : "+a"(value) : "r"(1UL) : "rdx");
+	return value;
+}
+
+static KEPT void run_leaf(void)
+{
+	for (int i = 0; i < 1000; i++)
+		straight_leaf(ULONG_MAX);
+}
+
+static int on_nmi(unsigned int type, struct pt_regs *regs)
+{
+	spin_in_nmi(loops_per_ms);
+	return NMI_HANDLED;
+}
+
+static KEPT void run_nmi(void)
+{
+	apic->send_IPI_mask(cpumask_of(get_cpu()), NMI_VECTOR);
+	put_cpu();
+	run_background();
+	barrier();
+}
+
+static void run_own(void)
+{
+	OWN_FUNCTION(loops_per_ms);
+}
+
+/* The list's links and this module's place in it are nonsense for a while. */
+static void run_corrupt_list(void)
+{
+	struct list_head *link = &THIS_MODULE->list, *head = link->prev, saved = *link;
+
+	local_irq_disable();
+	link->next = link;
+	link->prev = (struct list_head *)0xffffc90000000008;
+	spin_irqs_off(loops_per_ms);
+	*link = saved;
+	head->next = link;
+	local_irq_enable();
+}
+
+/* So are the return addresses of its callers. */
+static KEPT void run_corrupt_stack(void)
+{
+	static unsigned long saved[32];
+	volatile unsigned long *stack = (unsigned long *)current_stack_pointer;
+	unsigned long loops = loops_per_ms;
+
+	local_irq_disable();
+	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
+		saved[i] = stack[i];
+		stack[i] = (unsigned long)stack + i;
+	}
+	while (loops--)
+		barrier();
+	for (size_t i = 0; i < ARRAY_SIZE(saved); i++)
+		stack[i] = saved[i];
+	local_irq_enable();
+}
+
+static KEPT void stuck_inner(void)
+{
+	while (READ_ONCE(loops_per_ms))
+		barrier();
+}
+
+static KEPT void stuck_outer(void)
+{
+	local_irq_disable();
+	stuck_inner();
+	local_irq_enable();
+}
+
+static KEPT void stuck_halted(void)
+{
+	local_irq_disable();
+	while (READ_ONCE(loops_per_ms))
+		asm volatile("hlt");
+	local_irq_enable();
+}
+
+static void run_triple_fault(void)
+{
+	static const struct desc_ptr none;
+
+	local_irq_disable();
+	native_load_idt(&none);
+	asm volatile("int $14" ::: "memory");
+}
+
+static const struct {
+	const char *name;
+	void (*step)(void);
+} modes[] = {
+	{ "split", run_split },
+	{ "tick", run_background },
+	{ "irqs-off", run_irqs_off },
+	{ "leaf", run_leaf },
+	{ "nmi", run_nmi },
+	{ "own", run_own },
+	{ "corrupt-list", run_corrupt_list },
+	{ "corrupt-stack", run_corrupt_stack },
+	{ "hang", stuck_outer },
+	{ "halt", stuck_halted },
+	{ "triple-fault", run_triple_fault },
+};
+
+static KEPT void repeat(void (*step)(void), unsigned int milliseconds)
+{
+	u64 end = ktime_get_ns() + milliseconds * NSEC_PER_MSEC;
+
+	do {
+		step();
+		cond_resched();
+	} while (ktime_get_ns() < end);
+}
+
+static ssize_t spinner_write(struct file *file, const char __user *data, size_t size,
+			     loff_t *offset)
+{
+	char line[48] = "", mode[24];
+	unsigned int milliseconds;
+
+	if (copy_from_user(line, data, min(size, sizeof(line) - 1)) ||
+	    sscanf(line, "%23s %u", mode, &milliseconds) != 2)
+		return -EINVAL;
+	for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {
+		if (strcmp(mode, modes[i].name) != 0)
+			continue;
+		WRITE_ONCE(ticking, modes[i].step == run_background);
+		if (ticking)
+			mod_timer(&tick_timer, jiffies);
+		if (modes[i].step == run_nmi)
+			register_nmi_handler(NMI_LOCAL, on_nmi, 0, KBUILD_MODNAME);
+		repeat(modes[i].step, milliseconds);
+		if (modes[i].step == run_nmi)
+			unregister_nmi_handler(NMI_LOCAL, KBUILD_MODNAME);
+		WRITE_ONCE(ticking, false);
+		del_timer_sync(&tick_timer);
+		return size;
+	}
+	return -EINVAL;
+}
+
+static const struct proc_ops spinner_ops = { .proc_write = spinner_write };
+
+/* The fastest of several tries is the one that nothing interrupted. */
+static int __init spinner_init(void)
+{
+	for (int try = 0; try < 50; try++) {
+		u64 start = ktime_get_ns();
+
+		spin_background(100000);
+		loops_per_ms = max_t(u64, loops_per_ms,
+				     100000 * NSEC_PER_MSEC / (ktime_get_ns() - start + 1));
+	}
+	timer_setup(&tick_timer, after_tick, 0);
+	return proc_create(KBUILD_MODNAME, 0200, NULL, &spinner_ops) ? 0 : -ENOMEM;
+}
+
+static void __exit spinner_exit(void)
+{
+	remove_proc_entry(KBUILD_MODNAME, NULL);
+}
+
+module_init(spinner_init);
+module_exit(spinner_exit);
+MODULE_DESCRIPTION("Workloads for the tests of tprof-vm");
+MODULE_LICENSE("GPL");

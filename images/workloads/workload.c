@@ -1,0 +1,203 @@
+/* Guest workloads for the tests: "workload NAME MILLISECONDS [PATH]". It keeps frame pointers. */
+#include <err.h>
+#include <fcntl.h>
+#include <linux/bpf.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEPT __attribute__((noinline))
+#define CHECK(call) ((call) < 0 ? err(1, #call) : (void)0)
+
+static char buffer[16384];
+static const char *path;
+static int ends[2];
+
+static int64_t now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void echo_in_child(int input, int output)
+{
+	ssize_t size;
+
+	if (fork() != 0)
+		return;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	while ((size = read(input, buffer, sizeof(buffer))) > 0)
+		CHECK(write(output, buffer, (size_t)size));
+	_exit(0);
+}
+
+static void open_pipes(void)
+{
+	int there[2], back[2];
+
+	CHECK(pipe(there));
+	CHECK(pipe(back));
+	echo_in_child(there[0], back[1]);
+	ends[0] = back[0];
+	ends[1] = there[1];
+}
+
+static void open_tcp(void)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int listener = socket(AF_INET, SOCK_STREAM, 0), server;
+	socklen_t size = sizeof(address);
+
+	CHECK(bind(listener, (struct sockaddr *)&address, size));
+	CHECK(listen(listener, 1));
+	CHECK(getsockname(listener, (struct sockaddr *)&address, &size));
+	CHECK(ends[0] = ends[1] = socket(AF_INET, SOCK_STREAM, 0));
+	CHECK(connect(ends[0], (struct sockaddr *)&address, size));
+	CHECK(server = accept(listener, NULL, NULL));
+	echo_in_child(server, server);
+}
+
+static void ping(void)
+{
+	CHECK(write(ends[1], buffer, 1024));
+	CHECK(read(ends[0], buffer, sizeof(buffer)));
+}
+
+static void fork_and_exec(void)
+{
+	if (fork() == 0) {
+		execl("/bin/true", "true", NULL);
+		_exit(1);
+	}
+	CHECK(wait(NULL));
+}
+
+static void write_file(void)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644);
+
+	for (int i = 0; i < 32; i++)
+		CHECK(write(fd, buffer, sizeof(buffer)));
+	CHECK(fsync(fd));
+	CHECK(close(fd));
+	CHECK(unlink(path));
+}
+
+/* The kernel takes the faults itself, inside read(). */
+static void fault_in_kernel(void)
+{
+	const size_t size = 1 << 20;
+	void *fresh = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int zero = open("/dev/zero", O_RDONLY);
+
+	CHECK(read(zero, fresh, size));
+	CHECK(close(zero));
+	CHECK(munmap(fresh, size));
+}
+
+/* A program that calls a helper, so that it is both a leaf and a caller. */
+static void load_bpf(void)
+{
+	struct bpf_insn program[66] = {
+		[64] = { .code = BPF_ALU64 | BPF_MOV }, [65] = { .code = BPF_JMP | BPF_EXIT }
+	};
+	union bpf_attr load = {
+		.prog_type = BPF_PROG_TYPE_SOCKET_FILTER,
+		.insn_cnt = sizeof(program) / sizeof(program[0]),
+		.insns = (uintptr_t)program,
+		.license = (uintptr_t) "GPL",
+		.prog_name = "dice",
+	};
+
+	for (int i = 0; i < 64; i++)
+		program[i] = (struct bpf_insn){ .code = BPF_JMP | BPF_CALL,
+						.imm = BPF_FUNC_get_prandom_u32 };
+	CHECK(ends[0] = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load)));
+}
+
+static void run_bpf(void)
+{
+	union bpf_attr run = {
+		.test = { .prog_fd = (uint32_t)ends[0],
+			  .data_in = (uintptr_t)buffer,
+			  .data_size_in = 64,
+			  .repeat = 1000 },
+	};
+
+	CHECK(syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run)));
+}
+
+static KEPT void user_inner(void)
+{
+	for (volatile int i = 0; i < 20000; i++)
+		;
+}
+
+static KEPT void user_outer(void)
+{
+	user_inner();
+	for (int i = 0; i < 20; i++)
+		getppid();
+}
+
+static void *named_thread(void *unused)
+{
+	prctl(PR_SET_NAME, path);
+	printf("thread %d %d\n", getpid(), gettid());
+	fflush(stdout);
+	while (path)
+		user_outer();
+	return NULL;
+}
+
+static void start_thread(void)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, named_thread, NULL) != 0)
+		errx(1, "pthread_create");
+}
+
+static void rest(void)
+{
+	usleep(50000);
+}
+
+static const struct {
+	const char *name;
+	void (*prepare)(void);
+	void (*step)(void);
+} workloads[] = {
+	{ "pipe", open_pipes, ping },	    { "tcp", open_tcp, ping },
+	{ "fork", NULL, fork_and_exec },    { "file", NULL, write_file },
+	{ "fault", NULL, fault_in_kernel }, { "bpf", load_bpf, run_bpf },
+	{ "user", NULL, user_outer },	    { "thread", start_thread, rest },
+};
+
+int main(int argc, char **argv)
+{
+	for (size_t i = 0; argc >= 3 && i < sizeof(workloads) / sizeof(workloads[0]); i++) {
+		if (strcmp(argv[1], workloads[i].name) != 0)
+			continue;
+		path = argv[3];
+		if (workloads[i].prepare)
+			workloads[i].prepare();
+		for (int64_t end = now_ms() + strtol(argv[2], NULL, 10); now_ms() < end;)
+			workloads[i].step();
+		return 0;
+	}
+	errx(2, "usage: workload pipe|tcp|fork|file|fault|bpf|user|thread MILLISECONDS [PATH]");
+}

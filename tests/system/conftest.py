@@ -1,0 +1,56 @@
+import pytest
+
+from harness import FLAVOURS, Host, Machine, Rig, doctor
+
+# Without --all, each kernel runs on one accelerator, and each accelerator has both versions.
+USUAL = [("tcg", "6.1"), ("tcg", "6.12-cloud"), ("kvm", "6.1-cloud"), ("kvm", "6.12")]
+ALL = [(accel, flavour) for accel in ("tcg", "kvm") for flavour in FLAVOURS]
+QUICK = [("tcg", "6.1-cloud"), ("kvm", "6.1-cloud")]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="every kernel on every accelerator")
+
+
+def pytest_generate_tests(metafunc):
+    everything = metafunc.config.getoption("--all")
+    for name, pairs in (("machine", ALL if everything else USUAL), ("quick_machine", QUICK)):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, pairs, ids="-".join, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="session")
+def kvm_host(tmp_path_factory):
+    """This machine if its KVM works, else the nested one."""
+    if "KVM" in doctor():
+        yield Host()
+        return
+    rig = Rig(tmp_path_factory.getbasetemp())
+    yield rig
+    rig.close()
+
+
+def make_machine(request, kvm_host):
+    accel, flavour = request.param
+    return Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
+
+
+@pytest.fixture(scope="module")
+def machine(request, kvm_host):
+    return make_machine(request, kvm_host)
+
+
+@pytest.fixture(scope="module")
+def quick_machine(request, kvm_host):
+    """For what does not depend on the kernel: the one that boots fastest."""
+    return make_machine(request, kvm_host)
+
+
+@pytest.fixture(scope="module")
+def kvm(kvm_host):
+    return Machine("kvm", "6.1-cloud", kvm_host)
+
+
+@pytest.fixture(scope="module")
+def tcg():
+    return Machine("tcg", "6.1-cloud", Host())

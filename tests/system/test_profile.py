@@ -1,0 +1,236 @@
+"""What a profile says, against workloads whose truth is known. One boot serves all of them."""
+
+import pytest
+
+from harness import SYSCALL_ENTRY, WORKLOAD, make_ext4, spinner_modules
+
+SPLIT = {"spin_50": 0.5, "spin_30": 0.3, "spin_20": 0.2}
+WORKLOADS = ["pipe", "fork", "tmpfs", "ext4", "tcp"]
+ODD_NAME = "a;b \033[1m<\udcff"
+
+# Both are multiples of the guest's 250 Hz, with which a timer without jitter would stay in step.
+RATES = {"tcg": 2000, "kvm": 750}
+
+SCRIPT = """
+spin() { tprof-mark $1; echo "$1 $(($2 * SLOW))" >/proc/spinner_a; }
+work() { tprof-mark $1; ./workload $2 $((700 * SLOW)) "$3"; }
+
+tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=40000 2>/dev/null
+tprof-mark idle; sleep 2
+work pipe pipe; work fork fork; work tcp tcp; work tmpfs file /dev/shm/file
+work fault fault; work bpf bpf; work user user; work thread thread "$1"
+
+tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
+work ext4 file /mnt/file
+spin split 2500; spin tick 5500; spin irqs-off 2500; spin leaf 300; spin nmi 300
+spin corrupt-list 200; spin corrupt-stack 200
+
+spin own 200; grep spinner_a /proc/modules; rmmod spinner_a
+tprof-mark stop; insmod spinner_b.ko; tprof-mark start
+tprof-mark own-b; echo "own $((200 * SLOW))" >/proc/spinner_b; grep spinner_b /proc/modules
+
+tprof-mark stop; cd /sys/kernel/tracing
+echo 'vfs_read' >set_ftrace_filter; echo function >current_tracer
+tprof-mark start; tprof-mark ftrace; dd if=/dev/zero of=/dev/null bs=1 count=100000 2>/dev/null
+
+tprof-mark stop; grep -m 3 -E ' (_stext|vfs_read|ksys_read)$' /proc/kallsyms
+exit 7
+"""
+
+
+@pytest.fixture(scope="module")
+def run(machine, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("profile")
+    modules = spinner_modules(machine.flavour)
+    slow = 1 if machine.accel == "tcg" else 3
+    return machine.record(
+        folder,
+        *("--event", "cycles", "-F", RATES[machine.accel], "--disk", make_ext4(folder / "disk")),
+        *("--modules", modules, "--copy", modules / "spinner_b.ko", "--copy", WORKLOAD),
+        *("--", "sh", "-ec", f"SLOW={slow}\n{SCRIPT}", "sh", ODD_NAME),
+        timeout=600,
+    )
+
+
+@pytest.fixture(scope="module")
+def recording(run):
+    return run.expect(7).recording
+
+
+def assert_split(recording):
+    rows = [recording.functions[name] for name in SPLIT]
+    assert sum(row["self"] for row in rows) >= 3000
+    whole = sum(row["self_weight"] for row in rows)
+    assert {row["name"]: row["self_weight"] / whole for row in rows} == pytest.approx(SPLIT, abs=0.03)
+
+
+def test_the_exit_code_is_the_commands(run):
+    run.expect(7)
+    assert "exited with code 7" in run.stderr
+
+
+def test_stacks_under_vfs_read_reach_the_system_call_entry(recording):
+    assert recording.phase("dd").share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
+    assert recording.phase("dd").share("read_zero", "total_weight") > 0.1
+
+
+def test_names_agree_with_the_guests_kallsyms_under_kaslr(run, recording):
+    rows = [line.split() for line in run.stdout.splitlines() if " T " in line]
+    guest = {name: int(address, 16) for address, _, name in rows}
+    report = recording.phase("dd").report("--sort", "address")
+    assert report["slide"] == guest["_stext"] - 0xFFFFFFFF81000000
+    in_vfs_read = [group for group in report["groups"] if group.get("function") == "vfs_read"]
+    assert in_vfs_read
+    for group in in_vfs_read:
+        offset = int(group["name"].rsplit("+", 1)[1], 16)
+        assert int(group["address"], 16) + report["slide"] - offset == guest["vfs_read"]
+
+
+def test_the_output_says_what_made_it(machine, run, recording):
+    report = recording.report()
+    assert (report["accel"], report["lost"]) == (machine.accel, 0)
+    assert report["kernel"]["release"] == machine.kernel.parent.name
+    assert report["event"]["requested"] == "cycles"
+    if report["event"]["used"] == "timer":
+        assert "the timer stands in for 'cycles'" in run.stderr
+        assert f"{machine.accel} · 1 vCPU · timer at" in recording.view("report")
+    else:
+        assert (machine.accel, report["event"]["used"]) == ("kvm", "cycles")
+
+
+def test_an_idle_guest_is_idle(recording):
+    if recording.report()["event"]["used"] != "timer":
+        pytest.skip("a hardware counter does not run while the guest is halted")
+    assert recording.phase("idle").share("[idle]") >= 0.95
+
+
+def test_a_known_split_is_measured_within_three_points(recording):
+    assert_split(recording.phase("split"))
+
+
+def test_so_is_work_that_runs_just_after_each_tick(recording):
+    assert_split(recording.phase("tick"))
+
+
+def test_time_with_interrupts_off_is_seen(recording):
+    phase = recording.phase("irqs-off")
+    on, off = phase.functions["spin_irqs_on"], phase.functions["spin_irqs_off"]
+    assert (on["irqs_off"], off["irqs_off"]) == (0, off["self"])
+    share = off["self_weight"] / (on["self_weight"] + off["self_weight"])
+    assert share == pytest.approx(0.3, abs=0.03)
+    assert phase.report()["irqs_off_weight"] >= off["self_weight"]
+    assert "spin_irqs_on" not in phase.only("--context", "irqs-off").functions
+
+
+def test_a_branch_free_leaf_gets_its_own_time(recording):
+    phase = recording.phase("leaf")
+    assert phase.functions["straight_leaf"]["self"] > 0.8 * phase.functions["run_leaf"]["total"]
+    assert phase.share_with_path("straight_leaf", "spinner_write", "run_leaf") == 1
+
+
+def test_a_stack_goes_on_from_an_interrupt_into_the_interrupted_code(recording):
+    path = SYSCALL_ENTRY, "spinner_write", "asm_sysvec_apic_timer_interrupt", "after_tick"
+    assert recording.phase("tick").share_with_path("spin_50", *path) >= 0.95
+    assert "spin_background" not in [
+        frames[-1] for frames, _ in recording.phase("tick").only("--context", "softirq").stacks
+    ]
+    assert recording.phase("tick").only("--context", "softirq").share("spin_50") > 0.4
+
+
+def test_so_does_one_from_an_exception(recording):
+    path = SYSCALL_ENTRY, "read_zero", "asm_exc_page_fault"
+    assert recording.phase("fault").share_with_path("do_anonymous_page", *path) >= 0.9
+
+
+def test_so_does_one_from_an_nmi(recording):
+    phase = recording.phase("nmi")
+    assert phase.share_with_path("spin_in_nmi", SYSCALL_ENTRY, "spinner_write", "exc_nmi") >= 0.99
+    assert phase.only("--context", "nmi").functions["spin_in_nmi"] == phase.functions["spin_in_nmi"]
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_kernel_stacks_are_complete_and_named(recording, workload):
+    report = recording.phase(workload).report()
+    stacks = report["stacks"]
+    assert stacks["complete"] > 200
+    assert stacks["complete"] >= 0.995 * (stacks["complete"] + stacks["truncated"]), stacks
+    assert report["unresolved"] < 0.001 * report["kernel_samples"]
+
+
+def test_each_sample_names_the_module_of_its_moment(run, recording):
+    loaded = [line.split() for line in run.stdout.splitlines() if line.startswith("spinner_")]
+    assert [row[0] for row in loaded] == ["spinner_a", "spinner_b"]
+    first, second = recording.phase("own").functions, recording.phase("own-b").functions
+    assert first["only_in_a"]["module"] == "spinner_a" and "only_in_b" not in first
+    assert second["only_in_b"]["module"] == "spinner_b" and "only_in_a" not in second
+
+
+def test_stacks_pass_through_a_bpf_program(recording):
+    phase = recording.phase("bpf")
+    (program,) = [name for name in phase.functions if name.endswith("_dice")]
+    assert program.startswith("bpf_prog_") and phase.functions[program]["module"] == "bpf"
+    assert phase.share_with_path("bpf_user_rnd_u32", SYSCALL_ENTRY, "bpf_test_run", program) >= 0.99
+    assert phase.share_with_path(program, SYSCALL_ENTRY, "bpf_test_run") >= 0.99
+
+
+def test_stacks_pass_through_an_ftrace_trampoline(recording):
+    path = SYSCALL_ENTRY, "vfs_read", "ftrace_trampoline"
+    assert recording.phase("ftrace").share_with_path("function_trace_call", *path) >= 0.99
+
+
+def test_samples_carry_their_task(run, recording):
+    (line,) = [line for line in run.stdout.splitlines() if line.startswith("thread ")]
+    pid, tid = (int(word) for word in line.split()[1:])
+    name, task = next(iter(recording.phase("thread").groups("task").items()))
+    assert (task["pid"], task["tid"]) == (pid, tid)
+    assert name == f"a;b \\x1b[1m<\\xff {pid}/{tid}"
+    assert "user_inner" in recording.only("--task", str(tid)).functions
+    assert "user_inner" not in recording.only("--task", "dd").functions
+
+
+def test_user_stacks_run_from_main_into_the_kernel(recording):
+    phase = recording.phase("user")
+    assert phase.functions["user_inner"]["module"] == "workload"
+    assert phase.share_with_path("user_inner", "main", "user_outer") >= 0.99
+    path = "main", "user_outer", "getppid", SYSCALL_ENTRY
+    assert phase.only("--task", "workload").share_with_path("do_syscall_64", *path) >= 0.7
+
+
+def test_a_corrupt_module_list_gives_marked_stacks(recording):
+    report = recording.phase("corrupt-list").report()
+    assert report["stacks"]["reasons"]["unknown-code"] > 0.5 * report["kernel_samples"]
+
+
+def test_a_corrupt_stack_is_marked_and_invents_no_caller(recording):
+    phase = recording.phase("corrupt-stack")
+    assert phase.report()["stacks"]["truncated"] > 0.5 * phase.report()["kernel_samples"]
+    assert max(phase.stacks, key=lambda stack: stack[1])[0] == ["run_corrupt_stack"]
+
+
+def test_annotate_shows_the_loop_of_a_module_function(recording):
+    listing = recording.phase("split").view("annotate", "spin_50")
+    assert "spin_50 [spinner_a]" in listing and "spinner_a.c:" in listing
+    assert "while (loops--)" in listing or "SPINNER(spin_50)" in listing
+    assert "┌" in listing and "►" in listing
+    counts = [int(line.split()[1]) for line in listing.splitlines() if line[6:7] == "%"]
+    assert sum(counts) == recording.phase("split").functions["spin_50"]["self"]
+
+
+def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
+    listing = recording.phase("dd").view("annotate", "read_zero")
+    assert "__fentry__" not in listing and "nop" in listing
+
+
+@pytest.mark.parametrize("mode", ["split", "tick"])
+def test_the_split_holds_on_a_busy_host(quick_machine, tmp_path, mode):
+    milliseconds = {"split": 1, "tick": 2}[mode] * {"tcg": 9000, "kvm": 16000}[quick_machine.accel]
+    script = f"modprobe spinner_a; tprof-mark start; echo {mode} {milliseconds} >/proc/spinner_a"
+    command = quick_machine.command(
+        *("-e", "timer", "-F", RATES[quick_machine.accel]),
+        *("--modules", spinner_modules(quick_machine.flavour), "--", "sh", "-ec", script),
+    )
+    busy = """for cpu in $(seq $(nproc)); do while :; do :; done & spinners="$spinners $!"; done
+        "$@"; code=$?; kill $spinners; exit $code"""
+    recording = quick_machine.host.run(["sh", "-c", busy, "sh", *command], tmp_path).expect().recording
+    assert recording.functions["[steal]"]["self_weight"] > 0.1 * recording.report()["weight"]
+    assert_split(recording)
