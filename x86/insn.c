@@ -62,6 +62,24 @@ bool insn_follows_call(struct paging *paging, uint64_t gva)
 	return false;
 }
 
+uint64_t insn_stuffing_loop(struct paging *paging, uint64_t gva)
+{
+	/* Two calls, each over an INT3, and then "add $16, %rsp". A DEC and a JNZ close the loop.
+	 */
+	static const char body[] = "\xe8\1\0\0\0\xcc\xe8\1\0\0\0\xcc\x48\x83\xc4\x10";
+	enum {
+		BODY_SIZE = sizeof(body) - 1,
+		LOOP_SIZE = BODY_SIZE + 5
+	};
+	uint8_t code[LOOP_SIZE + BODY_SIZE];
+	const uint8_t *start;
+
+	if (!paging_read(paging, gva - LOOP_SIZE, code, sizeof(code)))
+		return 0;
+	start = memmem(code, sizeof(code), body, BODY_SIZE);
+	return start ? gva - LOOP_SIZE + (uint64_t)(start - code) : 0;
+}
+
 static bool leaves_function(struct paging *paging, uint64_t gva)
 {
 	uint8_t code[2];

@@ -11,6 +11,9 @@ bool insn_follows_halt(struct paging *paging, uint64_t gva);
 /* Whether a call instruction ends at @gva, as it does at every return address. */
 bool insn_follows_call(struct paging *paging, uint64_t gva);
 
+/* If @gva lies in the loop that stuffs the CPU's return predictor, the loop's start; else 0. */
+uint64_t insn_stuffing_loop(struct paging *paging, uint64_t gva);
+
 /* Where the return address is at an arbitrary instruction of a function with a frame pointer. */
 enum insn_frame {
 	INSN_FRAME_AT_SP,   /* before the prologue, or after the epilogue */

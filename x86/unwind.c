@@ -225,6 +225,22 @@ static enum unwind_stop step_frame_pointer(struct walk *walk)
 	return step_return(walk, frame + WORD);
 }
 
+/*
+ * That loop is one of several alternatives for the same bytes, and the rules there are a mix of
+ * all. So this drops what the loop has pushed, and returns the address of the MOV before it.
+ */
+static uint64_t leave_stuffing_loop(struct walk *walk, uint64_t gva)
+{
+	const uint64_t mov_size = 7, slot_size = 6;
+	uint64_t loop = insn_stuffing_loop(walk->paging, gva);
+
+	if (!loop)
+		return gva;
+	if (gva - loop <= 2 * slot_size)
+		walk->sp += (gva - loop) / slot_size * WORD;
+	return loop - mov_size;
+}
+
 static enum unwind_stop step(struct walk *walk, const struct unwind_region *region, uint64_t gva)
 {
 	const struct orc_rule *rule = NULL;
@@ -232,6 +248,8 @@ static enum unwind_stop step(struct walk *walk, const struct unwind_region *regi
 	if (walk->interrupted && gva - region->retpolines_gva < region->retpolines_size)
 		return step_thunk(walk);
 	if (region->orc) {
+		if (walk->interrupted)
+			gva = leave_stuffing_loop(walk, gva);
 		rule = orc_table_find(region->orc, gva - region->orc_bias);
 		if (rule && rule->type >= ORC_CALL)
 			return step_orc(walk, rule);

@@ -123,14 +123,8 @@ static void make_sampler(struct run *run)
 		sampler_new(run->kernel, run->options->launch.cpus,
 			    (struct file_resolver){ launch_host_path, run->launch });
 
-	for (unsigned i = 0; i < run->plan.count; i++) {
-		const struct event *event = &run->plan.events[i];
-
-		if (event->source == EVENT_HARDWARE)
-			continue;
-		sampler->kernel_only_events |= (uint32_t)!event->user << i;
-		sampler->user_only_events |= (uint32_t)!event->kernel << i;
-	}
+	sampler->kernel_only_events = run->plan.kernel_only_events;
+	sampler->user_only_events = run->plan.user_only_events;
 	if (run->options->launch.agent)
 		sampler->codemap.supplied = run->supplied = supplied_new();
 	else if (!sampler->layout->source)

@@ -160,6 +160,14 @@ bool initramfs_add_host(struct initramfs *initramfs, const char *path, const cha
 	return added;
 }
 
+void initramfs_replace(struct initramfs *initramfs, const char *path, GBytes *data)
+{
+	struct entry *entry = g_hash_table_lookup(initramfs->by_path, path);
+
+	g_bytes_unref(entry->data);
+	entry->data = g_bytes_ref(data);
+}
+
 bool initramfs_has(const struct initramfs *initramfs, const char *path)
 {
 	return g_hash_table_contains(initramfs->by_path, path);
@@ -180,7 +188,7 @@ static bool write_entry(struct archive *archive, const struct entry *entry, guin
 {
 	OWNED(archive_entry) header = archive_entry_new();
 	g_autoptr(GBytes) file = entry->host_path ? file_map(entry->host_path, error) : NULL;
-	struct bytes data = bytes_of(file ?: entry->data);
+	struct bytes data = bytes_of(entry->data ?: file);
 
 	if (entry->host_path && !file)
 		return false;

@@ -23,6 +23,9 @@ void initramfs_add_device(struct initramfs *initramfs, const char *path, unsigne
 bool initramfs_add_host(struct initramfs *initramfs, const char *path, const char *host_path,
 			GPtrArray *programs, GError **error);
 
+/* Gives the copy of a host file other contents. */
+void initramfs_replace(struct initramfs *initramfs, const char *path, GBytes *data);
+
 bool initramfs_has(const struct initramfs *initramfs, const char *path);
 
 /* The host file that @path is a copy of, or NULL. */

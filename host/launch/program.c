@@ -137,6 +137,29 @@ char *program_find_busybox(GError **error)
 											 "Install it: 'sudo apt install busybox-static'.");
 }
 
+/*
+ * A BusyBox shell may prefer its own applets to anything on the PATH, and its modprobe wants a
+ * module tree in the guest. So the guest's copy has that name changed, in its sorted list of them.
+ */
+static bool hide_modprobe(struct initramfs *initramfs, const char *path, GError **error)
+{
+	static const char name[] = "\0modprobe\0mo";
+	g_autoptr(GBytes) file = file_map(path, error);
+	struct bytes original = bytes_of(file);
+	const uint8_t *found =
+		file ? memmem(original.data, original.size, name, sizeof(name) - 1) : NULL;
+	g_autoptr(GBytes) changed = NULL;
+	uint8_t *copy;
+
+	if (!found)
+		return file;
+	copy = g_memdup2(original.data, original.size);
+	copy[(size_t)(found - original.data) + strlen("modprobe")] = '_';
+	changed = g_bytes_new_take(copy, original.size);
+	initramfs_replace(initramfs, BUSYBOX, changed);
+	return true;
+}
+
 bool program_add_busybox(struct initramfs *initramfs, GError **error)
 {
 	g_autofree char *path = program_find_busybox(error);
@@ -156,7 +179,8 @@ bool program_add_busybox(struct initramfs *initramfs, GError **error)
 		if (**applet)
 			initramfs_add_link(initramfs, link, BUSYBOX);
 	}
-	return program_add_dependencies(initramfs, path, error);
+	return hide_modprobe(initramfs, path, error) &&
+	       program_add_dependencies(initramfs, path, error);
 }
 
 static bool check_runnable(const char *name, const char *host_path, GError **error)

@@ -96,13 +96,13 @@ static char *try_perf(struct event *event, struct event_name *name,
 static bool plan_event(struct event_plan *plan, struct event *event,
 		       const struct event_request *request, GError **error)
 {
+	uint32_t bit = 1U << (event - plan->events);
 	struct event_name name;
 
 	if (!event_name_parse(event->requested, &name, error))
 		return false;
 	event->source = name.source;
-	event->user = name.user;
-	event->kernel = name.kernel;
+
 	if (name.source != EVENT_HARDWARE && request->period) {
 		if (request->period < MIN_PERIOD_NS || request->period > NS_PER_S)
 			return fail(error,
@@ -119,13 +119,17 @@ static bool plan_event(struct event_plan *plan, struct event *event,
 			    event->fallback);
 	if (event->fallback)
 		event->source = EVENT_TIMER;
+	if (event->source != EVENT_HARDWARE) {
+		plan->kernel_only_events |= name.user ? 0 : bit;
+		plan->user_only_events |= name.kernel ? 0 : bit;
+	}
 	if (event->source != EVENT_TIMER) {
 		event->used = g_strdup(event->requested);
 		return true;
 	}
 	event->used = g_strdup(!name.user ? "timer:k" : !name.kernel ? "timer:u" : "timer");
 	event->attr_count = 0;
-	plan->timer_events |= 1U << (event - plan->events);
+	plan->timer_events |= bit;
 	return true;
 }
 

@@ -21,8 +21,6 @@ struct event {
 	char *used;
 	char *fallback; /* why the timer stands in, and the fix; else NULL */
 	enum event_source source;
-	bool user;
-	bool kernel;
 	/* For perf: one for each kind of core. */
 	unsigned attr_count;
 	struct perf_event_attr attrs[EVENT_MAX_PMUS];
@@ -42,6 +40,9 @@ struct event_plan {
 	struct event events[FORMAT_MAX_EVENTS];
 	uint32_t timer_events; /* a bit for each event that the timer drives */
 	uint64_t timer_period_ns;
+	/* Those with :k or :u that no hardware filters. */
+	uint32_t kernel_only_events;
+	uint32_t user_only_events;
 	/* An event that only one kind of core has keeps the vCPUs on those cores. */
 	char *pinned_to;
 	cpu_set_t pinned_cpus;

@@ -38,12 +38,14 @@ SPINNER(OWN_FUNCTION)
 static unsigned long loops_per_ms;
 static struct timer_list tick_timer;
 static bool ticking;
+static unsigned long loops_done; /* of a known split */
 
 static void split(unsigned long unit)
 {
 	spin_50(5 * unit);
 	spin_30(3 * unit);
 	spin_20(2 * unit);
+	WRITE_ONCE(loops_done, loops_done + 10 * unit);
 }
 
 static void run_split(void)
@@ -51,12 +53,12 @@ static void run_split(void)
 	split(loops_per_ms / 37);
 }
 
-/* About two milliseconds of work, right after each tick. */
+/* About a millisecond and a half of work, right after each tick. */
 static void after_tick(struct timer_list *timer)
 {
 	if (READ_ONCE(ticking))
 		mod_timer(timer, jiffies);
-	split(loops_per_ms / 5);
+	split(loops_per_ms / 7);
 }
 
 static KEPT void run_background(void)
@@ -71,6 +73,7 @@ static void run_irqs_off(void)
 	local_irq_disable();
 	spin_irqs_off(3 * (loops_per_ms / 37));
 	local_irq_enable();
+	loops_done += 10 * (loops_per_ms / 37);
 }
 
 /* 150 dependent divisions in one block, against a handful of instructions in its caller. */
@@ -185,14 +188,17 @@ static const struct {
 	{ "triple-fault", run_triple_fault },
 };
 
+/* A known split goes on until it has had that much CPU time, however busy the host is. */
 static KEPT void repeat(void (*step)(void), unsigned int milliseconds)
 {
 	u64 end = ktime_get_ns() + milliseconds * NSEC_PER_MSEC;
 
+	loops_done = 0;
 	do {
 		step();
 		cond_resched();
-	} while (ktime_get_ns() < end);
+	} while (ktime_get_ns() < end ||
+		 (READ_ONCE(loops_done) && loops_done < milliseconds * loops_per_ms));
 }
 
 static ssize_t spinner_write(struct file *file, const char __user *data, size_t size,

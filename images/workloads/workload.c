@@ -171,6 +171,15 @@ static void start_thread(void)
 		errx(1, "pthread_create");
 }
 
+/* PATH is what to tell the test module. */
+static void drive_spinner(void)
+{
+	int fd = open("/proc/spinner_a", O_WRONLY);
+
+	CHECK(write(fd, path, strlen(path)));
+	CHECK(close(fd));
+}
+
 static void rest(void)
 {
 	usleep(50000);
@@ -185,6 +194,7 @@ static const struct {
 	{ "fork", NULL, fork_and_exec },    { "file", NULL, write_file },
 	{ "fault", NULL, fault_in_kernel }, { "bpf", load_bpf, run_bpf },
 	{ "user", NULL, user_outer },	    { "thread", start_thread, rest },
+	{ "spin", NULL, drive_spinner },
 };
 
 int main(int argc, char **argv)
@@ -199,5 +209,6 @@ int main(int argc, char **argv)
 			workloads[i].step();
 		return 0;
 	}
-	errx(2, "usage: workload pipe|tcp|fork|file|fault|bpf|user|thread MILLISECONDS [PATH]");
+	errx(2,
+	     "usage: workload pipe|tcp|fork|file|fault|bpf|user|thread|spin MILLISECONDS [PATH]");
 }

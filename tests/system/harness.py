@@ -89,7 +89,7 @@ class Rig(Host):
                 cwd=self.shared,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                text=True,
+                errors="surrogateescape",
             )
         streams = self.shared / f"streams-{time.monotonic_ns()}"
         Path(f"{streams}.in").write_bytes(stdin)

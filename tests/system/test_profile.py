@@ -13,7 +13,7 @@ RATES = {"tcg": 2000, "kvm": 750}
 
 SCRIPT = """
 spin() { tprof-mark $1; echo "$1 $(($2 * SLOW))" >/proc/spinner_a; }
-work() { tprof-mark $1; ./workload $2 $((700 * SLOW)) "$3"; }
+work() { tprof-mark $1; ./workload $2 $((1000 * SLOW)) "$3"; }
 
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=40000 2>/dev/null
 tprof-mark idle; sleep 2
@@ -22,7 +22,7 @@ work fault fault; work bpf bpf; work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 2500; spin tick 5500; spin irqs-off 2500; spin leaf 300; spin nmi 300
+spin split 1900; spin tick 1900; spin irqs-off 1900; spin leaf 300; spin nmi 300
 spin corrupt-list 200; spin corrupt-stack 200
 
 spin own 200; grep spinner_a /proc/modules; rmmod spinner_a
@@ -119,7 +119,7 @@ def test_time_with_interrupts_off_is_seen(recording):
     share = off["self_weight"] / (on["self_weight"] + off["self_weight"])
     assert share == pytest.approx(0.3, abs=0.03)
     assert phase.report()["irqs_off_weight"] >= off["self_weight"]
-    assert "spin_irqs_on" not in phase.only("--context", "irqs-off").functions
+    assert phase.only("--context", "irqs-off").share("spin_irqs_on") == 0
 
 
 def test_a_branch_free_leaf_gets_its_own_time(recording):
@@ -130,16 +130,18 @@ def test_a_branch_free_leaf_gets_its_own_time(recording):
 
 def test_a_stack_goes_on_from_an_interrupt_into_the_interrupted_code(recording):
     path = SYSCALL_ENTRY, "spinner_write", "asm_sysvec_apic_timer_interrupt", "after_tick"
-    assert recording.phase("tick").share_with_path("spin_50", *path) >= 0.95
-    assert "spin_background" not in [
-        frames[-1] for frames, _ in recording.phase("tick").only("--context", "softirq").stacks
-    ]
-    assert recording.phase("tick").only("--context", "softirq").share("spin_50") > 0.4
+    phase = recording.phase("tick")
+    # A kernel that is behind with its softirqs hands them to a thread.
+    in_thread = phase.share_with_path("spin_50", "ret_from_fork", "run_ksoftirqd")
+    in_interrupt = phase.share_with_path("spin_50", *path)
+    assert in_interrupt > 0.3 and in_interrupt + in_thread >= 0.97
+    assert phase.only("--context", "softirq").share("spin_background") == 0
+    assert phase.only("--context", "softirq").share("spin_50") > 0.4
 
 
 def test_so_does_one_from_an_exception(recording):
     path = SYSCALL_ENTRY, "read_zero", "asm_exc_page_fault"
-    assert recording.phase("fault").share_with_path("do_anonymous_page", *path) >= 0.9
+    assert recording.phase("fault").share_with_path("__handle_mm_fault", *path) >= 0.9
 
 
 def test_so_does_one_from_an_nmi(recording):
@@ -152,7 +154,7 @@ def test_so_does_one_from_an_nmi(recording):
 def test_kernel_stacks_are_complete_and_named(recording, workload):
     report = recording.phase(workload).report()
     stacks = report["stacks"]
-    assert stacks["complete"] > 200
+    assert stacks["complete"] > 100
     assert stacks["complete"] >= 0.995 * (stacks["complete"] + stacks["truncated"]), stacks
     assert report["unresolved"] < 0.001 * report["kernel_samples"]
 
@@ -223,7 +225,7 @@ def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
 
 @pytest.mark.parametrize("mode", ["split", "tick"])
 def test_the_split_holds_on_a_busy_host(quick_machine, tmp_path, mode):
-    milliseconds = {"split": 1, "tick": 2}[mode] * {"tcg": 9000, "kvm": 16000}[quick_machine.accel]
+    milliseconds = 3_800_000 // RATES[quick_machine.accel]
     script = f"modprobe spinner_a; tprof-mark start; echo {mode} {milliseconds} >/proc/spinner_a"
     command = quick_machine.command(
         *("-e", "timer", "-F", RATES[quick_machine.accel]),

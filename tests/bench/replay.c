@@ -1,0 +1,215 @@
+/*
+ * The host's own costs, against their targets.
+ *
+ * It boots a stock kernel under QEMU, runs a workload, and keeps the guest stopped once a sample
+ * has a deep stack. That one sample is then replayed from the guest's real memory.
+ */
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "host/launch/launch.h"
+#include "host/record/channel.h"
+#include "host/record/clock.h"
+#include "host/record/writer.h"
+#include "host/target/target.h"
+#include "symbols/file.h"
+
+#define DEPTH 20
+#define BATCH 2000
+#define BATCHES 200
+#define LONG_RUN_SAMPLES 3000000
+
+static unsigned misses;
+
+static void show(const char *name, double value, double target, const char *unit)
+{
+	printf("%-46s %8.2f %-4s target %g: %s\n", name, value, unit, target,
+	       value <= target ? "met" : "MISSED");
+	misses += value > target;
+}
+
+static void check(bool good, const GError *error)
+{
+	if (good)
+		return;
+	fprintf(stderr, "replay: %s\n", error ? error->message : "the guest gave no deep stack");
+	exit(2);
+}
+
+static void measure_loading(const char *image)
+{
+	uint64_t fastest_ns = UINT64_MAX;
+
+	for (unsigned round = 0; round < 6; round++) {
+		uint64_t start_ns = clock_now_ns();
+		OWNED(kernel) kernel =
+			kernel_load(&(struct kernel_sources){ .image = image }, NULL);
+
+		fastest_ns = MIN(fastest_ns, clock_now_ns() - start_ns);
+	}
+	show("symbols of a kernel seen before", (double)fastest_ns / 1e6, 50, "ms");
+}
+
+/* The link wraps sampler_take(), so that this sees what the target gives it. */
+static struct {
+	struct regs regs;
+	struct ram ram;
+	const struct ram *live;
+	atomic_bool taken;
+} capture;
+
+void real_take(struct sampler *, unsigned, const struct regs *, bool,
+	       struct trigger) __asm__("__real_sampler_take");
+void spy_take(struct sampler *, unsigned, const struct regs *, bool,
+	      struct trigger) __asm__("__wrap_sampler_take");
+
+void spy_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, bool halted,
+	      struct trigger trigger)
+{
+	const struct unwind_stack *stack = &sampler->vcpus[vcpu]->stack;
+	bool in_module = false;
+
+	real_take(sampler, vcpu, regs, halted, trigger);
+	for (unsigned i = 0; i < stack->depth; i++)
+		in_module |= !(stack->frames[i].flags & FRAME_USER) &&
+			     stack->frames[i].object > CODEMAP_KERNEL_OBJECT;
+	if (capture.taken || halted || stack->depth < DEPTH || !in_module ||
+	    !(stack->frames[stack->depth - 1].flags & FRAME_USER))
+		return;
+	check(ram_create(&capture.ram, capture.live->size, false, NULL), NULL);
+	memcpy(capture.ram.host, capture.live->host, capture.ram.size);
+	capture.regs = *regs;
+	capture.taken = true;
+}
+
+/* Answers init, and drops the rest, until the sample is taken. */
+static void serve_guest(const struct launch *launch)
+{
+	g_autofree struct channel *channel = g_new0(struct channel, 1);
+	uint64_t deadline_ns = clock_now_ns() + 120 * NS_PER_S;
+	struct channel_message message;
+	char ignored[4096];
+
+	channel->fd = launch->lines[LINE_SERIAL];
+	while (!capture.taken && clock_now_ns() < deadline_ns) {
+		poll(&(struct pollfd){ channel->fd, POLLIN, 0 }, 1, 10);
+		recv(launch->lines[LINE_CONSOLE], ignored, sizeof(ignored), MSG_DONTWAIT);
+		channel_fill(channel);
+		while (channel_next(channel, &message))
+			if (message.type == MESSAGE_HELLO || message.type == MESSAGE_START)
+				channel_send(channel, MESSAGE_REPLY, NULL, 0);
+	}
+	check(capture.taken, NULL);
+}
+
+static void capture_sample(struct launch *launch, struct sampler *sampler)
+{
+	struct event_plan plan = { .timer_events = 1, .timer_period_ns = NS_PER_MS };
+	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GError) error = NULL;
+	struct target *target = target_qemu.create(
+		&(struct target_config){ &launch->machine, &plan, sampler, notes }, &error);
+
+	check(target, error);
+	capture.live = target->ram;
+	sampler->ram = ram_reader(target->ram);
+	target->ops->set_mode(target, TARGET_SAMPLE);
+	target->ops->start(target);
+	serve_guest(launch);
+	target->ops->stop(target, NULL);
+	target->ops->destroy(target);
+	sampler->ram = ram_reader(&capture.ram);
+}
+
+static int compare_times(const void *a, const void *b)
+{
+	return (*(const uint64_t *)a > *(const uint64_t *)b) -
+	       (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static void measure_sample(struct sampler *sampler)
+{
+	struct ring *ring = &sampler->vcpus[0]->ring;
+	uint64_t times[BATCHES], median;
+
+	for (unsigned batch = 0; batch < BATCHES; batch++) {
+		uint64_t start_ns = clock_now_ns();
+
+		ring->tail = ring->head;
+		for (unsigned i = 0; i < BATCH; i++)
+			real_take(sampler, 0, &capture.regs, false, (struct trigger){ 1, 1 });
+		times[batch] = clock_now_ns() - start_ns;
+	}
+	check(sampler->vcpus[0]->stack.depth >= DEPTH, NULL);
+	qsort(times, BATCHES, sizeof(times[0]), compare_times);
+	median = times[BATCHES / 2];
+	printf("The sample has %u frames, of the kernel, a module and a user program.\n",
+	       sampler->vcpus[0]->stack.depth);
+	show("host work for that sample", (double)median / BATCH / 1e3, 2, "us");
+}
+
+static double resident_mib(void)
+{
+	g_autofree char *status = NULL;
+
+	g_file_get_contents("/proc/self/status", &status, NULL, NULL);
+	return g_ascii_strtod(strstr(status, "VmRSS:") + strlen("VmRSS:"), NULL) / 1024;
+}
+
+/* The worst case for the writer's tables: no stack and no task is ever seen twice. */
+static void measure_memory(struct sampler *sampler)
+{
+	g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
+	g_autofree char *path = g_build_filename(directory, "long.data", NULL);
+	g_autoptr(json_object) info = json_object_new_object();
+	struct writer *writer = writer_start(path, sampler, info, NULL);
+	struct sample_record record = { .kind = RECORD_SAMPLE, .has_task = true };
+	struct sampler_vcpu *vcpu = sampler->vcpus[0];
+	double most = 0;
+
+	for (uint32_t i = 0; i < LONG_RUN_SAMPLES; i++) {
+		record.task.tid = i;
+		vcpu->stack.frames[2].address = i;
+		while (!ring_push(&vcpu->ring,
+				  (struct bytes){ (const uint8_t *)&record, sizeof(record) },
+				  (struct bytes){ (const uint8_t *)vcpu->stack.frames,
+						  4 * sizeof(struct frame) })) {
+			double now = resident_mib();
+
+			most = MAX(most, now);
+			g_usleep(10000);
+		}
+	}
+	writer_finish(writer, info, NULL);
+	file_remove_tree(directory);
+	show("memory beside guest RAM, 3 million new stacks", most, 100, "MiB");
+}
+
+/* replay IMAGE WORKLOAD MODULE */
+int main(int argc, char **argv)
+{
+	static char shell[] = "sh", option[] = "-c";
+	static char script[] = "insmod spinner_a.ko; ./workload spin 100000 'tick 100'";
+	struct launch_options options = { .command = (char *[]){ shell, option, script, NULL },
+					  .cpus = 1,
+					  .copies = argv + 2 };
+	struct kernel_files files = { 0 };
+	g_autoptr(GError) error = NULL;
+	OWNED(kernel) kernel = NULL;
+	OWNED(launch) launch = NULL;
+	OWNED(sampler) sampler = NULL;
+
+	check(argc == 4 && locate_kernel(&files, argv[1], NULL, &error), error);
+	measure_loading(files.image);
+	check((kernel = kernel_load(&(struct kernel_sources){ .image = files.image }, &error)),
+	      error);
+	check((launch = launch_prepare(&options, kernel, &files, &error)), error);
+	sampler = sampler_new(kernel, 1, (struct file_resolver){ launch_host_path, launch });
+	capture_sample(launch, sampler);
+	measure_sample(sampler);
+	ram_destroy(&capture.ram);
+	measure_memory(sampler);
+	kernel_files_clear(&files);
+	return misses != 0;
+}

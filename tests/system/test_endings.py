@@ -1,0 +1,127 @@
+"""Every way in which a run ends: the exit code, the recording, and what is left behind."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import SYSCALL_ENTRY, Recording, has_path, spinner_modules
+
+
+def spin(machine, folder, mode, *arguments):
+    module = spinner_modules(machine.flavour) / "spinner_a.ko"
+    script = f"insmod spinner_a.ko; echo {mode} 1 >/proc/spinner_a"
+    return machine.script(folder, script, "--copy", module, "-e", "timer", *arguments)
+
+
+@pytest.fixture(scope="module")
+def panic(machine, tmp_path_factory):
+    """Also a boot profile, on two vCPUs."""
+    folder = tmp_path_factory.mktemp("panic")
+    script = "nproc; echo c >/proc/sysrq-trigger"
+    return machine.script(folder, script, "--boot", "--cpus", 2, "-e", "timer", "-F", 150)
+
+
+def test_a_panic_exits_123_and_keeps_the_recording(panic):
+    panic.expect(123)
+    assert "Kernel panic - not syncing: sysrq triggered crash" in panic.stderr
+    assert panic.recording.report()["end"] == "crash"
+
+
+def test_a_boot_profile_holds_start_kernel_and_the_decompressor(machine, panic):
+    functions = panic.recording.functions
+    assert functions["start_kernel"]["total"] > 0
+    assert functions["[decompressor]"]["self"] > 0
+    assert ("[firmware]" in functions) or machine.accel == "kvm"
+
+
+def test_hardly_a_kernel_sample_is_unknown_without_modules(panic):
+    report = panic.recording.report()
+    assert report["unresolved"] < 0.005 * report["kernel_samples"]
+
+
+def test_a_second_vcpu_gives_samples_only_once_it_has_started(panic):
+    assert panic.recording.groups("vcpu")["1"]["self"] > 0
+    assert "[decompressor]" not in panic.recording.only("--vcpu", "1").functions
+    assert "1" not in panic.recording.only("--time", "-0.2").groups("vcpu")
+
+
+def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(machine, panic, tmp_path):
+    result = spin(machine, tmp_path, "hang", "--timeout", round(panic.seconds + 3)).expect(124)
+    frames, _ = max(result.recording.stacks, key=lambda stack: stack[1])
+    assert has_path(frames, SYSCALL_ENTRY, "spinner_write", "stuck_outer", "stuck_inner")
+    stuck = result.recording.functions["stuck_inner"]
+    assert stuck["irqs_off"] == stuck["self"]
+    assert "vCPU 0 was in:\n    stuck_inner\n    stuck_outer\n" in result.stderr
+
+
+def test_a_halt_with_interrupts_off_keeps_its_stack(quick_machine, tmp_path):
+    result = spin(quick_machine, tmp_path, "halt", "--duration", 3).expect()
+    assert result.recording.share_with_path("[halted]", "spinner_write", "stuck_halted") == 1
+    assert result.recording.report()["end"] == "duration"
+
+
+def test_a_triple_fault_exits_123(quick_machine, tmp_path):
+    assert "triple fault" in spin(quick_machine, tmp_path, "triple-fault").expect(123).stderr
+
+
+def test_a_boot_that_hangs_is_named_although_the_command_never_began(tcg, tmp_path):
+    arguments = "--append", "rdinit=/missing rootdelay=1000", "--timeout", 8
+    result = tcg.record(tmp_path, *arguments, "--", "true").expect(124)
+    assert "before the guest reached init" in result.stderr
+    assert result.recording.report()["samples"] > 0
+
+
+def test_a_signal_in_the_command_is_128_plus_its_number(tcg, tmp_path):
+    tcg.script(tmp_path, "kill -SEGV $$").expect(128 + signal.SIGSEGV)
+
+
+def test_the_summary_says_when_an_exit_code_like_ours_is_the_commands(tcg, tmp_path):
+    assert "the command's own" in tcg.script(tmp_path, "exit 124").expect(124).stderr
+
+
+def children_of(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize(
+    "number, code", [(signal.SIGINT, 0), (signal.SIGTERM, 143), (signal.SIGKILL, -signal.SIGKILL)]
+)
+def test_a_signal_keeps_the_recording_and_leaves_nothing_behind(tcg, tmp_path, number, code):
+    temporary = tmp_path / "tmp"
+    temporary.mkdir()
+    command = tcg.command("--share", temporary, "--", "sh", "-c", "echo up; while :; do :; done")
+    with subprocess.Popen(
+        [str(word) for word in command],
+        cwd=tmp_path,
+        env={**os.environ, "TMPDIR": str(temporary)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"up\n"
+            helpers = children_of(process.pid)
+            helpers += [pid for helper in helpers for pid in children_of(helper)]
+            time.sleep(1.5)
+            process.send_signal(number)
+            assert process.wait(timeout=30) == code
+        finally:
+            process.kill()
+    deadline = time.monotonic() + 10
+    while any(map(is_alive, helpers)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert len(helpers) >= 2 and not any(map(is_alive, helpers))
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["tmp", "tprof.data"]
+    report = Recording(tmp_path / "tprof.data").report()
+    assert report["samples"] > 100
+    assert bool(report["warnings"]) == (number == signal.SIGKILL)

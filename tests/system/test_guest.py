@@ -1,0 +1,189 @@
+"""The machine as its user meets it: streams, files, disks, shares, terminals and own systems."""
+
+import hashlib
+import os
+import random
+import re
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from harness import ROOT, WORKLOAD, make_ext4, output, stock, tprof
+
+BUSYBOX = shutil.which("busybox")
+
+
+def test_the_standard_streams_are_the_callers_byte_for_byte(quick_machine, tmp_path):
+    data = random.Random(1).randbytes(40000)
+    script = 'cat; printf "to stderr: %s\\n" "$1" >&2'
+    arguments = "--quiet", "--", "sh", "-c", script, "sh", "two words $HOME"
+    result = quick_machine.record(tmp_path, *arguments, stdin=data).expect()
+    assert result.raw == data
+    assert "to stderr: two words $HOME\n" in result.stderr
+
+
+def test_a_reader_that_leaves_ends_the_command_as_a_pipe_would(tcg, tmp_path):
+    command = ["bash", "-c", '"$@" | head -n 2; exit ${PIPESTATUS[0]}', "bash"]
+    result = tcg.host.run([*command, *tcg.command("--", "yes")], tmp_path)
+    assert (result.code, result.stdout) == (141, "y\ny\n")
+
+
+def test_copies_and_host_programs_come_with_what_they_need(tcg, tmp_path):
+    (tmp_path / "data/inner").mkdir(parents=True)
+    (tmp_path / "data/inner/a file").write_text("contents\n")
+    (tmp_path / "data/link").symlink_to("inner/a file")
+    shutil.copy(WORKLOAD, tmp_path / "data")
+    script = tmp_path / "run"
+    script.write_text("#!/usr/bin/env bash\necho ${BASH_VERSION:+bash}; cat data/link; data/workload user 300")
+    script.chmod(0o755)
+    (tmp_path / "tprof.data").write_text("earlier")
+    result = tcg.record(tmp_path, "--copy", "data", "--", "./run").expect()
+    assert result.stdout == "bash\ncontents\n"
+    assert result.recording.share_with_path("user_inner", "main") > 0.99
+    assert (tmp_path / "tprof.data.old").read_text() == "earlier"
+    assert (tmp_path / "tprof.data").stat().st_mode & 0o777 == 0o600
+
+
+def test_marks_set_the_window(tcg, tmp_path):
+    script = """./workload pipe 200; tprof-mark start; ./workload user 200
+        tprof-mark stop; ./workload tcp 200; tprof-mark start; ./workload fault 200"""
+    functions = tcg.script(tmp_path, script, "--copy", WORKLOAD).expect().recording.functions
+    assert {"user_inner", "fault_in_kernel"} <= functions.keys()
+    assert not {"ping", "tcp_sendmsg"} & functions.keys()
+
+
+def test_a_test_machine_with_everything(quick_machine, tmp_path):
+    """Two disks, a share and the host's root, on three vCPUs with memory above 4 GiB."""
+    (tmp_path / "seed").mkdir()
+    (tmp_path / "seed/greeting").write_text("from the disk\n")
+    disks = [make_ext4(tmp_path / name, 16, tmp_path / "seed") for name in ("one", "two,too")]
+    digests = [hashlib.sha256(disk.read_bytes()).digest() for disk in disks]
+    (tmp_path / "shared").mkdir()
+    script = f"""nproc; grep -c '^100000000-.* System RAM' /proc/iomem
+        cat /sys/class/misc/hw_random/rng_current
+        mount /dev/vdb /mnt; cat /mnt/greeting; head -c 300000 /dev/urandom >/mnt/new
+        cp /mnt/new shared/; umount /mnt; mount /dev/vdb /mnt; cmp /mnt/new shared/new
+        echo changed >seed/greeting; cat seed/greeting
+        mkdir /tmp/host; mount -t virtiofs share0 /tmp/host || true; mount -o remount,rw /tmp/host || true
+        touch /tmp/host/$PWD/escaped 2>/dev/null || echo refused
+        {WORKLOAD} user 500"""
+    arguments = "--cpus", 3, "--memory", "2200M", "--host-root", "--share", "shared", "-F", 100
+    for disk in disks:
+        arguments += "--disk", disk
+    result = quick_machine.script(tmp_path, script, *arguments).expect()
+    assert result.stdout.split("\n") == [
+        *("3", "1", "virtio_rng.0", "from the disk", "changed", "refused", "")
+    ]
+    assert (tmp_path / "shared/new").stat().st_size == 300000
+    assert (tmp_path / "seed/greeting").read_text() == "from the disk\n"
+    assert not (tmp_path / "escaped").exists()
+    assert [hashlib.sha256(disk.read_bytes()).digest() for disk in disks] == digests
+    assert result.recording.share_with_path("user_inner", "main") > 0.9
+
+
+def make_system(folder):
+    """A system of the user's own, whose init marks a phase, works and powers off."""
+    for name in "bin", "sbin", "dev":
+        (folder / name).mkdir(parents=True)
+    shutil.copy(BUSYBOX, folder / "bin/busybox")
+    shutil.copy(ROOT / "build/guest-agent/tprof-agent", folder / "bin/tprof-mark")
+    for init in folder / "init", folder / "sbin/init":
+        init.write_text(
+            """#!/bin/busybox sh
+            busybox mount -t devtmpfs none /dev; /bin/tprof-mark work; echo hello >/witness
+            busybox dd if=/dev/zero of=/dev/null bs=4k count=20000; echo own init; busybox sync
+            busybox poweroff -f"""
+        )
+        init.chmod(0o755)
+    return folder
+
+
+def test_an_own_initrd_runs_until_it_powers_off(tcg, tmp_path):
+    system = make_system(tmp_path / "system")
+    output("sh", "-c", "find . | cpio --quiet -o -H newc | gzip -1 >../initrd", cwd=system)
+    result = tcg.record(tmp_path, "--initrd", "initrd").expect()
+    assert "own init" in result.stdout
+    assert result.recording.report()["end"] == "power-off"
+    assert "read_zero" in result.recording.phase("work").functions
+
+
+def test_a_root_disk_is_found_by_a_kernel_whose_drivers_are_modules(quick_machine, tmp_path):
+    disk = make_ext4(tmp_path / "disk", 16, make_system(tmp_path / "system"))
+    arguments = "--disk", disk, "--keep-disk-changes", "--console", "log", "-F", 100
+    result = quick_machine.record(tmp_path, *arguments).expect()
+    assert re.search("Linux version .*own init.*Power down", (tmp_path / "log").read_text(), re.S)
+    assert "read_zero" in result.recording.phase("work").functions
+    output("/sbin/e2fsck", "-E", "journal_only", "-y", disk)
+    assert output("/sbin/debugfs", "-R", "cat /witness", disk) == "hello\n"
+
+
+def test_a_vmlinux_boots_and_the_profile_ends_at_init(quick_machine, tmp_path):
+    vmlinux = tmp_path / "vmlinux"
+    output("objcopy", "--strip-debug", stock(quick_machine.flavour, "debug") / "vmlinux", vmlinux)
+    result = quick_machine.record(tmp_path, "-F", 100, kernel=vmlinux).expect()
+    report = result.recording.report()
+    assert (report["end"], report["slide"]) == ("booted", 0)
+    assert "start_kernel" in result.recording.functions
+    assert "[decompressor]" not in result.recording.functions
+
+
+def test_a_package_brings_its_compressed_modules(tcg, tmp_path):
+    package = stock("6.12-cloud") / "image.deb"
+    script = "modprobe tcp-bbr; ip link add type bridge; modprobe nope || cut -d' ' -f1 /proc/modules"
+    result = tcg.script(tmp_path, script, kernel=package).expect()
+    assert {"tcp_bbr", "bridge", "stp", "llc"} <= set(result.stdout.split())
+    assert "no module 'nope'" in result.stderr
+
+
+def test_auto_takes_what_works_and_says_which(tcg, tmp_path):
+    result = tprof(tmp_path, "--kernel", tcg.kernel, "--", "true").expect()
+    accel = result.recording.report()["accel"]
+    assert accel == ("kvm" if "ok   KVM" in tprof(tmp_path, "doctor").stdout else "tcg")
+    assert ("using QEMU's emulator" in result.stderr) == (accel == "tcg")
+    assert result.recording.report()["samples"] > 0
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    tmux = ["tmux", "-S", tmp_path / "tmux", "-u"]
+
+    class Terminal:
+        def start(self, command):
+            words = ["sh", "-c", '"$@"; echo "exit=$?"; sleep 600', "sh", *command]
+            environment = {**os.environ, "LANG": "C.UTF-8"}
+            output(*tmux, "new", "-d", "-x", 100, "-y", 40, *words, cwd=tmp_path, env=environment)
+
+        def type(self, *keys):
+            output(*tmux, "send-keys", *keys)
+
+        def wait_for(self, pattern):
+            for _ in range(900):
+                screen = output(*tmux, "capture-pane", "-p")
+                if re.search(pattern, screen, re.M):
+                    return screen
+                time.sleep(0.1)
+            raise AssertionError(f"{pattern} is not on the screen:\n{screen}")
+
+    yield Terminal()
+    subprocess.run([*tmux, "kill-server"])
+
+
+def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_recording(tcg, terminal):
+    terminal.start(tcg.command("--", "sleep", "1000"))
+    terminal.wait_for(r"^running · .* [1-9][\d,]* samples")
+    terminal.type("C-c")
+    screen = terminal.wait_for("^exit=0")
+    assert "Wrote tprof.data" in screen and "running ·" not in screen
+
+
+def test_a_shell_has_a_terminal_of_the_same_size_with_job_control(tcg, terminal):
+    terminal.start(tcg.command("--shell"))
+    terminal.wait_for("#$")
+    terminal.type("stty size; sleep 1000", "Enter")
+    terminal.wait_for("^40 100$")
+    terminal.type("C-c")
+    terminal.wait_for(r"\^C\n.*#$")
+    terminal.type("exit 3", "Enter")
+    terminal.wait_for("^exit=3")

@@ -1,0 +1,96 @@
+"""Source lines and inlined frames, against binutils."""
+
+import http.server
+import os
+import shutil
+import threading
+
+import pytest
+
+from harness import PROGRAM, WORKLOAD, output, stock, tprof
+
+
+@pytest.fixture(scope="module")
+def vmlinux():
+    return stock("6.1-cloud", "debug") / "vmlinux"
+
+
+@pytest.fixture(scope="module")
+def recording(tcg, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    return tcg.record(folder, "--boot", "-F", 3000, "--", WORKLOAD, "user", 300).expect().recording
+
+
+def addr2line(vmlinux, addresses):
+    """For each address: (function, file, line), innermost first."""
+    lines = iter(output("addr2line", "-afi", "-e", vmlinux, input="\n".join(addresses)).splitlines())
+    answers = {}
+    for line in lines:
+        if line.startswith("0x"):
+            frames = answers[line] = []
+            continue
+        path, _, number = next(lines).split(" (discriminator")[0].rpartition(":")
+        frames.append((line, path, int(number.replace("?", "0"))))
+    return answers
+
+
+def test_lines_and_inlined_frames_agree_with_addr2line(recording, vmlinux):
+    groups = recording.report("--sort", "address", "--inline", "--vmlinux", vmlinux)["groups"]
+    sampled = [group for group in groups if group.get("module") == "vmlinux"][:1000]
+    expected = addr2line(vmlinux, [group["address"] for group in sampled])
+    assert len(sampled) == 1000
+    assert sum(len(frames) > 1 for frames in expected.values()) > 100
+    for group in sampled:
+        theirs, ours = expected[group["address"]], group.get("source", [])
+        assert [(os.path.basename(frame["file"]), frame["line"]) for frame in ours] == [
+            (os.path.basename(path), line) for _, path, line in theirs if line
+        ], group["name"]
+        assert [frame["function"] for frame in ours[:-1]] == [frame[0] for frame in theirs[:-1]]
+
+
+def test_inlined_functions_become_frames_and_weights_stay(recording, vmlinux):
+    plain, inlined = recording.report(), recording.report("--inline", "--debug", vmlinux)
+    assert sum(row.get("inlined", False) for row in inlined["functions"]) > 100
+    assert sum(row["self_weight"] for row in inlined["functions"]) == plain["weight"]
+
+
+def test_a_user_program_has_lines_and_a_kernel_without_debug_data_says_so(recording):
+    result = tprof(recording.path.parent, "report", "--sort", "line").expect()
+    assert "workloads/workload.c:" in result.stdout and "  user_inner" in result.stdout
+    assert "no source lines for vmlinux" in result.stderr
+
+
+def test_annotate_takes_lines_from_a_debug_package(recording, vmlinux, tmp_path):
+    (tmp_path / "package/DEBIAN").mkdir(parents=True)
+    (tmp_path / "package/usr/lib/debug/boot").mkdir(parents=True)
+    shutil.copy(vmlinux, tmp_path / "package/usr/lib/debug/boot/vmlinux-test")
+    (tmp_path / "package/DEBIAN/control").write_text(
+        "Package: test-dbg\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: test\n"
+    )
+    output("dpkg-deb", "-Zzstd", "-z1", "--build", tmp_path / "package", tmp_path / "dbg.deb")
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    arguments = "annotate", "do_syscall_64", "--debug", tmp_path / "dbg.deb", recording.path
+    assert "arch/x86/entry/common.c:" in output(PROGRAM, *arguments, env=environment)
+    shutil.rmtree(tmp_path)
+
+
+def test_debuginfod_is_asked_by_build_id(recording, vmlinux, tmp_path):
+    served = tmp_path / "buildid" / recording.report()["kernel"]["build_id"]
+    served.mkdir(parents=True)
+    (served / "debuginfo").symlink_to(vmlinux)
+
+    def handler(*arguments):
+        return http.server.SimpleHTTPRequestHandler(*arguments, directory=tmp_path)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        environment = {
+            "DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}",
+            "DEBUGINFOD_CACHE_PATH": str(tmp_path / "cache"),
+        }
+        try:
+            listing = output(PROGRAM, "annotate", "do_syscall_64", recording.path, env=environment)
+        finally:
+            server.shutdown()
+    assert "arch/x86/entry/common.c:" in listing
+    shutil.rmtree(tmp_path)

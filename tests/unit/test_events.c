@@ -1,0 +1,140 @@
+#include "host/target/counter.h"
+#include "host/target/event_names.h"
+#include "host/target/pmu.h"
+#include "host/target/timer.h"
+#include "symbols/file.h"
+#include "tests/unit/unit.h"
+
+TEST(names_encode_as_perf_event_open_documents)
+{
+	static const struct {
+		const char *name;
+		uint32_t type;
+		uint64_t config;
+		bool user, kernel;
+	} cases[] = {
+		{ "cycles", PERF_TYPE_HARDWARE, 0, true, true },
+		{ "branch-misses:k", PERF_TYPE_HARDWARE, 5, false, true },
+		{ "dTLB-store-misses:u", PERF_TYPE_HW_CACHE, 0x10103, true, false },
+		{ "r01c2:uk", PERF_TYPE_RAW, 0x1c2, true, true },
+		{ "PERF_COUNT_HW_INSTRUCTIONS:k", PERF_TYPE_HARDWARE, 1, false,
+		  true }, /* by libpfm4 */
+		{ "skl::BR_MISP_RETIRED:ALL_BRANCHES", PERF_TYPE_RAW, 0xc5, true, true },
+	};
+	struct event_name parsed;
+
+	g_setenv("LIBPFM_ENCODE_INACTIVE", "1", true);
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		assert_true(event_name_parse(cases[i].name, &parsed, NULL));
+		assert_int_equal(parsed.attr.type, cases[i].type);
+		assert_int_equal(parsed.attr.config &
+					 (cases[i].type == PERF_TYPE_RAW ? 0xffff : UINT64_MAX),
+				 cases[i].config);
+		assert_int_equal(parsed.user, cases[i].user);
+		assert_int_equal(parsed.kernel, cases[i].kernel);
+	}
+	assert_false(event_name_parse("page-faults", &parsed, NULL)); /* it would be the host's */
+}
+
+static void add_pmu(const char *sysfs, const char *name, const char *type, const char *cpus)
+{
+	g_autofree char *directory = g_build_filename(sysfs, name, NULL);
+	g_autofree char *type_path = g_build_filename(directory, "type", NULL);
+	g_autofree char *cpus_path = g_build_filename(directory, "cpus", NULL);
+
+	g_mkdir_with_parents(directory, 0700);
+	g_file_set_contents(type_path, type, -1, NULL);
+	g_file_set_contents(cpus_path, cpus, -1, NULL);
+}
+
+TEST(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu)
+{
+	g_autofree char *sysfs = g_dir_make_tmp(NULL, NULL);
+	const struct pmu *only;
+	struct pmu_list list;
+	struct event event;
+
+	add_pmu(sysfs, "cpu_core", "4\n", "0-3,6\n");
+	add_pmu(sysfs, "cpu_atom", "10\n", "4-5\n");
+	pmu_list_read(&list, sysfs);
+	file_remove_tree(sysfs);
+
+	assert_null(pmu_spread(&list,
+			       &(struct perf_event_attr){ .type = PERF_TYPE_HARDWARE, .config = 1 },
+			       &event));
+	assert_int_equal(event.attr_count, 2);
+	assert_int_equal(event.attrs[0].config, 0x400000001);
+	assert_int_equal(event.attrs[1].config, 0xa00000001);
+
+	only = pmu_spread(&list, &(struct perf_event_attr){ .type = PERF_TYPE_RAW, .config = 0xc5 },
+			  &event);
+	assert_int_equal(event.attr_count, 1);
+	assert_string_equal(only->name, "cpu_core");
+	assert_true(CPU_COUNT(&only->cpus) == 5 && CPU_ISSET(6, &only->cpus));
+}
+
+TEST(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap)
+{
+	g_autofree struct perf_event_mmap_page *ring = g_malloc0(8192);
+	uint64_t *data = (uint64_t *)ring + 512;
+	const uint64_t words[] = {
+		PERF_RECORD_SAMPLE | (uint64_t)PERF_RECORD_MISC_GUEST_KERNEL << 32 | 24ULL << 48,
+		0xabc,
+		900,
+		PERF_RECORD_UNTHROTTLE | 32ULL << 48,
+		0,
+		0,
+		0,
+		PERF_RECORD_LOST | 24ULL << 48,
+		0,
+		5,
+		PERF_RECORD_THROTTLE | 32ULL << 48,
+		0,
+		0,
+		0,
+		PERF_RECORD_SAMPLE | (uint64_t)PERF_RECORD_MISC_KERNEL << 32 | 24ULL << 48,
+		0xdef,
+		100,
+	};
+	const struct counter_record expected[] = {
+		{ COUNTER_GUEST_OVERFLOW, 0xabc, 900 },
+		{ COUNTER_LOST, 0, 5 },
+		{ COUNTER_THROTTLED, 0, 1 },
+		{ COUNTER_HOST_OVERFLOW, 0xdef, 100 },
+	};
+	struct counter counter = { .ring = ring };
+	struct counter_record record;
+
+	ring->data_offset = ring->data_size = 4096;
+	ring->data_tail = 4096 - 16;
+	ring->data_head = ring->data_tail + sizeof(words);
+	for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
+		data[(510 + i) % 512] = words[i];
+	for (size_t i = 0; i < G_N_ELEMENTS(expected); i++) {
+		assert_true(counter_next(&counter, &record));
+		assert_int_equal(record.kind, expected[i].kind);
+		assert_int_equal(record.ip, expected[i].ip);
+		assert_int_equal(record.count, expected[i].count);
+	}
+	assert_false(counter_next(&counter, &record));
+}
+
+TEST(the_timer_meets_every_phase_of_a_tick_of_its_own_period)
+{
+	struct jitter jitter = { .mean_ns = 4000000, .state = { 1, 2, 3 } };
+	unsigned phases[10] = { 0 };
+	uint64_t now_ns = 0;
+
+	for (unsigned i = 0; i < 20000; i++) {
+		now_ns += jitter_next(&jitter);
+		phases[now_ns % jitter.mean_ns * 10 / jitter.mean_ns]++;
+	}
+	assert_in_range(now_ns / 20000, 3960000, 4040000);
+	for (size_t i = 0; i < G_N_ELEMENTS(phases); i++)
+		assert_in_range(phases[i], 1800, 2200);
+}
+
+RUN_TESTS(T(names_encode_as_perf_event_open_documents),
+	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu),
+	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
+	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))

@@ -1,0 +1,57 @@
+#include "host/record/sampler.h"
+#include "tests/unit/fake_guest.h"
+#include "tests/unit/unit.h"
+
+#define RECORDS 100000
+
+static void *produce(void *ring)
+{
+	uint8_t filler[200];
+
+	for (uint32_t i = 0; i < RECORDS; i++) {
+		memset(filler, (uint8_t)i, sizeof(filler));
+		while (!ring_push(ring, (struct bytes){ (const uint8_t *)&i, sizeof(i) },
+				  (struct bytes){ filler, i % sizeof(filler) }))
+			g_thread_yield();
+	}
+	return NULL;
+}
+
+TEST(records_cross_threads_whole_and_in_order)
+{
+	g_autofree uint8_t *record = g_malloc(RING_MAX_RECORD);
+	struct ring ring;
+	GThread *producer;
+
+	ring_init(&ring, 64 * KIB);
+	producer = g_thread_new("producer", produce, &ring);
+	for (uint32_t i = 0; i < RECORDS; i++) {
+		size_t size;
+
+		while (!(size = ring_pop(&ring, record)))
+			g_thread_yield();
+		assert_int_equal(size, sizeof(i) + i % 200);
+		assert_memory_equal(record, &i, sizeof(i));
+		assert_true(size == sizeof(i) || record[size - 1] == (uint8_t)i);
+	}
+	g_thread_join(producer);
+	ring_clear(&ring);
+}
+
+TEST(a_full_ring_counts_each_sample_that_it_loses)
+{
+	OWNED(fake_guest) fake = fake_guest_new(4);
+	OWNED(sampler) sampler = sampler_new(&fake->kernel, 1, (struct file_resolver){ 0 });
+	g_autofree uint8_t *record = g_malloc(RING_MAX_RECORD);
+	uint64_t kept = 0;
+
+	for (unsigned i = 0; i < RECORDS; i++)
+		sampler_take_state(sampler, 0, SAMPLE_IDLE, (struct trigger){ 1, 1 });
+	while (ring_pop(&sampler->vcpus[0]->ring, record))
+		kept++;
+	assert_in_range(kept, 1, RECORDS - 1);
+	assert_int_equal(kept + sampler_losses(sampler, LOSS_RING_FULL), RECORDS);
+}
+
+RUN_TESTS(T(records_cross_threads_whole_and_in_order),
+	  T(a_full_ring_counts_each_sample_that_it_loses))

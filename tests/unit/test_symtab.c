@@ -1,0 +1,72 @@
+#include "symbols/symtab.h"
+#include "tests/unit/unit.h"
+
+static struct symtab *make_symtab(void)
+{
+	struct symtab *symtab = symtab_new();
+
+	symtab_add_text(symtab, 0x1000, 0x2000);
+	symtab_add(symtab, 0x1200, 0, 't', "__do_sys_getpid");
+	symtab_add(symtab, 0x1200, 0, 'T', "__ia32_sys_getpid");
+	symtab_add(symtab, 0x1200, 0, 'T', "__x64_sys_getpid");
+	symtab_add(symtab, 0x11f0, 0, 't', "__pfx___do_sys_getpid");
+	symtab_add(symtab, 0x1000, 0, 'T', "_stext");
+	symtab_add(symtab, 0x1000, 0, 't', "startup");
+	symtab_add(symtab, 0x1100, 0, 'd', "data_amid_text");
+	symtab_add(symtab, 0x1300, 0x10, 'T', "sized");
+	symtab_add(symtab, 0x2000, 0, 'T', "_etext");
+	symtab_finish(symtab);
+	return symtab;
+}
+
+static const char *name_at(const struct symtab *symtab, uint64_t address)
+{
+	const struct function *function = symtab_function_at(symtab, address);
+
+	return function ? symtab_function_name(symtab, function) : "";
+}
+
+TEST(of_several_names_the_telling_one_is_shown)
+{
+	OWNED(symtab) symtab = make_symtab();
+
+	assert_string_equal(name_at(symtab, 0x1000), "startup");
+	assert_string_equal(name_at(symtab, 0x1200), "__x64_sys_getpid");
+}
+
+TEST(padding_belongs_to_the_next_function_and_data_splits_none)
+{
+	OWNED(symtab) symtab = make_symtab();
+
+	assert_string_equal(name_at(symtab, 0x11ef), "startup");
+	assert_string_equal(name_at(symtab, 0x11f0), "__x64_sys_getpid");
+}
+
+TEST(what_lies_outside_all_functions_has_no_name)
+{
+	OWNED(symtab) symtab = make_symtab();
+
+	assert_string_equal(name_at(symtab, 0x130f), "sized");
+	assert_string_equal(name_at(symtab, 0x1310), "");
+	assert_string_equal(name_at(symtab, 0xfff), "");
+	assert_string_equal(name_at(symtab, 0x2000), "");
+}
+
+TEST(the_encoded_form_names_every_address_alike_and_is_refused_when_cut)
+{
+	g_autoptr(GByteArray) encoded = g_byte_array_new();
+	OWNED(symtab) symtab = make_symtab();
+	OWNED(symtab) decoded = NULL;
+
+	symtab_encode(symtab, true, encoded);
+	decoded = symtab_decode(&(struct cursor){ .bytes = bytes_of_array(encoded) });
+	for (uint64_t address = 0xff0; address < 0x2010; address++)
+		assert_string_equal(name_at(decoded, address), name_at(symtab, address));
+	for (size_t size = 0; size < encoded->len; size++)
+		assert_null(symtab_decode(&(struct cursor){ .bytes = { encoded->data, size } }));
+}
+
+RUN_TESTS(T(of_several_names_the_telling_one_is_shown),
+	  T(padding_belongs_to_the_next_function_and_data_splits_none),
+	  T(what_lies_outside_all_functions_has_no_name),
+	  T(the_encoded_form_names_every_address_alike_and_is_refused_when_cut))
