@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/report/report.h"
 #include "symbols/file.h"
 #include "x86/error.h"

@@ -3,7 +3,7 @@
 #include "host/cli/cli.h"
 #include "host/launch/program.h"
 #include "host/launch/virtiofsd.h"
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/target/target.h"
 #include "vmm/probe.h"
 #include "x86/error.h"

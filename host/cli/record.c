@@ -5,7 +5,7 @@
 
 #include "host/cli/summary.h"
 #include "host/cli/terminal.h"
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/record/describe.h"
 #include "host/record/supplied.h"
 #include "vmm/probe.h"

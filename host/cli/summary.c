@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "host/profile/text.h"
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/report/report.h"
 
 #define SUMMARY_ROWS 10

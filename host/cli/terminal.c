@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "host/profile/text.h"
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 
 #define ERASE_LINE "\r\033[K"
 

@@ -1,6 +1,6 @@
 #include "host/profile/selection.h"
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "x86/error.h"
 
 /* The bits of a context filter: one for each enum task_context, and these. */

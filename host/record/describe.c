@@ -3,7 +3,7 @@
 #include <cpuid.h>
 #include <sys/utsname.h>
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 
 static void add_strings(json_object *info, const char *key, char *const *strings, size_t count)
 {

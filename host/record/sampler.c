@@ -1,6 +1,6 @@
 #include "host/record/sampler.h"
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 
 /* All rings together take at most the first, unless that leaves each less than the last. */
 #define RINGS_BUDGET (32 * MIB)

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "host/profile/text.h"
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/record/console.h"
 #include "host/record/services.h"
 #include "host/record/streams.h"

@@ -1,6 +1,6 @@
 #include "host/record/supplied.h"
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "symbols/map.h"
 #include "x86/error.h"
 

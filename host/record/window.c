@@ -1,6 +1,6 @@
 #include "host/record/window.h"
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 
 #define MAX_MARKS 1000000
 #define MAX_PHASE_NAME 256

@@ -1,6 +1,6 @@
 #include "host/record/writer.h"
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/record/encoder.h"
 #include "host/record/output.h"
 #include "x86/error.h"

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/target/counter.h"
 #include "host/target/event_names.h"
 #include "host/target/pmu.h"

@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/target/timer.h"
 #include "x86/insn.h"
 

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 
 #define FIRST_PERIOD_NS (100 * NS_PER_US)
 

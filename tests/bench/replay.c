@@ -10,7 +10,7 @@
 
 #include "host/launch/launch.h"
 #include "host/record/channel.h"
-#include "host/record/clock.h"
+#include "host/profile/clock.h"
 #include "host/record/writer.h"
 #include "host/target/target.h"
 #include "symbols/file.h"

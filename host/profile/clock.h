@@ -1,3 +1,4 @@
+/* Time, which is in nanoseconds everywhere. */
 #pragma once
 
 #include <stdint.h>

@@ -1,0 +1,142 @@
+"""Kernels of other kinds than the stock ones, and perf inside the guest. `./dev matrix` runs this."""
+
+import functools
+import math
+import re
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, SYSCALL_ENTRY, WORKLOAD, Host, Machine, build_modules, output, stock, tprof
+
+SCRIPT = """
+tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=60000 2>/dev/null
+tprof-mark pipe; ./workload pipe 1000
+tprof-mark user; ./workload user 3000
+tprof-mark stop; modprobe spinner_a; tprof-mark start
+echo own 3000 >/proc/spinner_a
+tprof-mark tick; echo tick 1000 >/proc/spinner_a
+tprof-mark stop; grep -wo -m 1 -e la57 -e pti /proc/cpuinfo | xargs
+"""
+
+KERNELS = {
+    "frame-pointer": ("--cpus", 2),
+    "uniprocessor": ("--agent",),
+    "no-kallsyms": ("--append", "pti=on", "--cpus", 2),
+}
+
+
+@functools.cache
+def tree(name):
+    return Path(output(ROOT / "images/build-kernel", name).strip())
+
+
+@pytest.fixture(scope="module", params=["tcg", "kvm"])
+def runner(request, kvm_host):
+    return Machine(request.param, "6.1-rt", kvm_host if request.param == "kvm" else Host())
+
+
+@pytest.fixture(scope="module", params=KERNELS)
+def run(request, runner, tmp_path_factory):
+    kernel = tree(request.param)
+    arguments = "--modules", build_modules(kernel, request.param), "--copy", WORKLOAD, "-e", "timer"
+    folder = tmp_path_factory.mktemp(request.param)
+    result = runner.script(folder, SCRIPT, *arguments, *KERNELS[request.param], kernel=kernel)
+    result.name = request.param
+    return result.expect()
+
+
+def assert_complete(recording):
+    report = recording.report()
+    assert report["stacks"]["complete"] >= 0.98 * report["kernel_samples"] > 0, report["stacks"]
+    assert report["unresolved"] == 0
+
+
+def test_kernel_stacks_are_complete(run):
+    assert run.recording.phase("dd").share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
+    assert_complete(run.recording.phase("pipe"))
+
+
+def test_stacks_go_through_a_module_and_an_interrupt(run):
+    tick = run.recording.phase("tick")
+    assert tick.functions["spin_50"]["module"] == "spinner_a"
+    assert tick.share_with_path("spin_50", "after_tick") == 1
+    assert tick.share_with_path("spin_50", SYSCALL_ENTRY, "asm_sysvec_apic_timer_interrupt") > 0.3
+
+
+def test_tasks_and_user_frames_have_names(run):
+    sources = {"frame-pointer": "BTF", "uniprocessor": "agent", "no-kallsyms": "DWARF"}
+    user = run.recording.phase("user").only("--task", "workload")
+    assert user.report()["task_source"] == sources[run.name]
+    assert user.share_with_path("user_inner", "main", "user_outer") > 0.99
+
+
+def test_the_kernel_is_of_the_kind_that_was_meant(run):
+    unwinder = run.recording.report()["kernel"]["unwinder"]
+    assert (unwinder == "frame-pointer") == (run.name == "frame-pointer")
+    if run.name == "no-kallsyms":
+        assert sorted(run.stdout.split()) == ["la57", "pti"]
+
+
+def test_the_stock_realtime_kernel(runner, tmp_path):
+    result = runner.record(tmp_path, "-e", "timer", "--", WORKLOAD, "pipe", 3000).expect()
+    assert "-rt-" in result.recording.report()["kernel"]["release"]
+    assert_complete(result.recording)
+
+
+def test_without_kallsyms_a_map_serves_and_a_wrong_one_is_refused(tmp_path):
+    image = tree("no-kallsyms") / "arch/x86/boot/bzImage"
+    assert "--vmlinux or --map" in tprof(tmp_path, "symbols", image).expect(2).stderr
+    result = tprof(tmp_path, "symbols", image, "--map", tree("no-kallsyms") / "System.map")
+    assert " T vfs_read\n" in result.expect().stdout
+    result = tprof(tmp_path, "symbols", image, "--map", tree("frame-pointer") / "System.map")
+    assert "another build" in result.expect(2).stderr
+
+
+def test_a_missing_driver_is_named_by_its_config_option(tmp_path):
+    result = tprof(tmp_path, "--kernel", tree("frame-pointer"), "--share", ".", "--", "true")
+    assert "CONFIG_VIRTIO_PCI" in result.expect(125).stderr
+
+
+def test_the_agent_supplies_symbols_that_the_host_cannot_find(tcg, tmp_path):
+    """The kernel's last kallsyms token is moved, which spoils a few names and the host's search."""
+    built = stock("6.1-cloud", "debug") / "vmlinux"
+    output("objcopy", "--strip-all", built, tmp_path / "vmlinux")
+    image = bytearray((tmp_path / "vmlinux").read_bytes())
+    rodata = re.search(r"\.rodata +\w+ +(\w+) (\w+)", output("readelf", "-SW", tmp_path / "vmlinux"))
+    index = re.search(r"(\w+) . kallsyms_token_index", output("nm", built))
+    place = int(index[1], 16) - int(rodata[1], 16) + int(rodata[2], 16) + 2 * 255
+    struct.pack_into("<H", image, place, struct.unpack_from("<H", image, place)[0] + 1)
+    (tmp_path / "vmlinux").write_bytes(image)
+    tprof(tmp_path, "symbols", "vmlinux").expect(2)
+
+    script = "dd if=/dev/zero of=/dev/null bs=4k count=60000"
+    arguments = "--agent", "--modules", stock("6.1-cloud") / "modules"
+    recording = tcg.script(tmp_path, script, *arguments, kernel="vmlinux").expect().recording
+    assert recording.report()["kernel"]["symbols"] == "agent"
+    assert recording.share_with_path("read_zero", "vfs_read") >= 0.99
+
+
+def test_the_top_functions_agree_with_perf_in_the_guest(kvm, tmp_path):
+    """
+    Both watch one run. Perf sees only what has interrupts on, and charges the rest to the place
+    where they come back on; so the workload is one that stays in the kernel with them on.
+    """
+    script = """perf record -q -e cpu-clock:k -F 199 -g -o /dev/shm/perf.data -- sh -c '
+            tprof-mark start; timeout 60 dd if=/dev/urandom of=/dev/null bs=1M 2>/dev/null; tprof-mark stop'
+        perf script -i /dev/shm/perf.data -G -c dd -F ip,sym"""
+    arguments = "--host-root", "--memory", "1G", "-e", "timer", "-F", 199
+    result = kvm.script(tmp_path, script, *arguments, timeout=900).expect()
+    theirs = [line.split()[1] for line in result.stdout.splitlines()]
+    report = result.recording.only("--task", "dd", "--context", "kernel").report()
+    ours = {row["name"]: row["self"] - row["irqs_off"] for row in report["functions"]}
+    top = sorted(ours, key=ours.get, reverse=True)[:10]
+    our_total, their_total = sum(ours[name] for name in top), sum(name in top for name in theirs)
+    assert min(our_total, their_total) > 3000
+    for name in top:
+        a, b = ours[name] / our_total, theirs.count(name) / their_total
+        pooled = (ours[name] + theirs.count(name)) / (our_total + their_total)
+        error = math.sqrt(pooled * (1 - pooled) * (1 / our_total + 1 / their_total))
+        print(f"{name:32} {a:7.2%} {b:7.2%}  {abs(a - b) / error:.1f} standard errors")
+        assert abs(a - b) <= 4 * error, name
