@@ -30,6 +30,7 @@ libraries = [
   dependency('libzstd'),
   dependency('threads'),
   cc.find_library('lzo2', has_headers: 'lzo/lzo1x.h'),
+  cc.find_library('m'),
   cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h'),
 ]
 

@@ -26,6 +26,12 @@ static uint8_t *copy_out(struct guest *guest, uint64_t gva, size_t size)
 	return paging_read(&guest->paging, gva, copy, size) ? g_steal_pointer(&copy) : NULL;
 }
 
+/* Marked as local, these lose to the function's own name. */
+static bool is_entry_alias(const char *name)
+{
+	return strcmp(name, "init_module") == 0 || strcmp(name, "cleanup_module") == 0;
+}
+
 static struct symtab *read_symbols(struct guest *guest, uint64_t module_gva, uint64_t text_gva,
 				   uint64_t text_size)
 {
@@ -50,10 +56,7 @@ static struct symtab *read_symbols(struct guest *guest, uint64_t module_gva, uin
 				       sizeof(name)) &&
 		    name[0] && name[0] != '.')
 			symtab_add(symtab, symbol.st_value - text_gva, 0,
-				   strcmp(name, "init_module") && strcmp(name, "cleanup_module") ?
-					   'T' :
-					   't',
-				   name);
+				   is_entry_alias(name) ? 't' : 'T', name);
 	}
 	symtab_finish(symtab);
 	return symtab;

@@ -2,14 +2,6 @@
 
 #include "symbols/debug_file.h"
 #include "symbols/elf_symbols.h"
-#include "symbols/file.h"
-
-static struct elf_file *open_elf(const char *path)
-{
-	g_autoptr(GBytes) contents = path ? file_map(path, NULL) : NULL;
-
-	return contents ? elf_file_open(contents, NULL) : NULL;
-}
 
 /* The guest may have put another file at that path. The first page has the build id. */
 static bool is_mapped_file(struct guest *guest, const struct mapping *mapping,
@@ -28,10 +20,10 @@ static bool is_mapped_file(struct guest *guest, const struct mapping *mapping,
 }
 
 struct code *code_of_user_file(struct guest *guest, const struct mapping *mapping,
-			       const char *guest_path, const char *host_path)
+			       const char *guest_path, GBytes *contents, const char *host_path)
 {
 	g_autofree char *name = g_path_get_basename(guest_path);
-	OWNED(elf_file) elf = open_elf(host_path);
+	OWNED(elf_file) elf = contents ? elf_file_open(contents, NULL) : NULL;
 	OWNED(elf_file) debug = NULL;
 	g_autofree char *build_id = NULL;
 	g_autofree char *debug_path = NULL;
@@ -41,7 +33,7 @@ struct code *code_of_user_file(struct guest *guest, const struct mapping *mappin
 		return code_new(CODE_USER, name, symtab_new());
 	build_id = elf_build_id_string(elf_file_build_id(elf));
 	debug_path = debug_file_installed(build_id);
-	debug = open_elf(debug_path);
+	debug = elf_symbols_open(debug_path);
 	code = code_new(CODE_USER, name, elf_symbols_of_program(elf, debug));
 	code->path = g_strdup(host_path);
 	code->build_id = g_steal_pointer(&build_id);

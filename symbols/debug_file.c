@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "symbols/file.h"
+#include "symbols/elf_symbols.h"
 #include "symbols/locate.h"
 #include "symbols/module_tree.h"
 #include "symbols/package.h"
@@ -29,8 +29,7 @@ char *debug_file_installed(const char *build_id)
 /* Takes @path over, and returns it if it is the debug file of @code. */
 static char *accept(const struct code *code, char *path)
 {
-	g_autoptr(GBytes) contents = path ? file_map(path, NULL) : NULL;
-	OWNED(elf_file) elf = contents ? elf_file_open(contents, NULL) : NULL;
+	OWNED(elf_file) elf = elf_symbols_open(path);
 	g_autofree char *build_id = elf ? elf_build_id_string(elf_file_build_id(elf)) : NULL;
 
 	if (elf && strcmp(build_id, code->build_id) == 0 &&

@@ -108,7 +108,7 @@ static bool run_lzop(struct bytes data, size_t limit, GByteArray *out, GError **
 			checksums |= LZOP_ADLER_PACKED | LZOP_CRC_PACKED;
 		cursor_bytes(&cursor, 4 * (uint64_t)__builtin_popcount(flags & checksums));
 		packed = cursor_bytes(&cursor, packed_size);
-		if (cursor.failed)
+		if (!packed.data)
 			break;
 		if (plain_size > limit - out->len)
 			return fail_too_large(error, limit);

@@ -1,5 +1,7 @@
 #include "symbols/elf_symbols.h"
 
+#include "symbols/file.h"
+
 struct symbol_reader {
 	const struct elf_file *file;
 	Elf_Data *data;
@@ -60,6 +62,13 @@ static char nm_letter(const struct elf_file *file, const GElf_Sym *symbol)
 	if (GELF_ST_BIND(symbol->st_info) == STB_LOCAL)
 		return letter;
 	return g_ascii_toupper(letter);
+}
+
+struct elf_file *elf_symbols_open(const char *path)
+{
+	g_autoptr(GBytes) contents = path ? file_map(path, NULL) : NULL;
+
+	return contents ? elf_file_open(contents, NULL) : NULL;
 }
 
 void elf_symbols_add_text(const struct elf_file *file, struct symtab *symtab)

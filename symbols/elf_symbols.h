@@ -4,6 +4,9 @@
 #include "symbols/symtab.h"
 #include "x86/elf.h"
 
+/* NULL unless @path, which may be NULL, is an x86-64 ELF file. */
+struct elf_file *elf_symbols_open(const char *path);
+
 /* Adds the executable sections of a kernel image as the table's text. */
 void elf_symbols_add_text(const struct elf_file *file, struct symtab *symtab);
 

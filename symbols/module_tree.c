@@ -12,7 +12,8 @@
 
 struct module_tree {
 	char *release;
-	GHashTable *paths; /* by name */
+	GHashTable
+		*paths; /* by name; NULL until one is needed, as a build tree takes long to walk */
 	GPtrArray *directories;
 	GString *aliases; /* as modules.alias has them; NULL until one is needed */
 };
@@ -41,7 +42,7 @@ struct module_tree *module_tree_new(const char *release)
 	struct module_tree *tree = g_new0(struct module_tree, 1);
 
 	tree->release = g_strdup(release);
-	tree->paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+
 	tree->directories = g_ptr_array_new_with_free_func(g_free);
 	return tree;
 }
@@ -51,18 +52,22 @@ void module_tree_free(struct module_tree *tree)
 	if (!tree)
 		return;
 	g_free(tree->release);
-	g_hash_table_unref(tree->paths);
+	g_clear_pointer(&tree->paths, g_hash_table_unref);
 	g_ptr_array_unref(tree->directories);
 	if (tree->aliases)
 		g_string_free(tree->aliases, true);
 	g_free(tree);
 }
 
-unsigned module_tree_add(struct module_tree *tree, const char *directory)
+void module_tree_add(struct module_tree *tree, const char *directory)
+{
+	g_ptr_array_add(tree->directories, g_strdup(directory));
+}
+
+static void index_directory(struct module_tree *tree, const char *directory)
 {
 	g_autoptr(GPtrArray) paths = file_find(directory, is_module_file);
 
-	g_ptr_array_add(tree->directories, g_strdup(directory));
 	/* Backwards, so that updates/ comes before kernel/, as it does for depmod. */
 	for (guint i = paths->len; i-- > 0;) {
 		g_autofree char *name = normal_name(paths->pdata[i]);
@@ -71,13 +76,17 @@ unsigned module_tree_add(struct module_tree *tree, const char *directory)
 			g_hash_table_insert(tree->paths, g_steal_pointer(&name),
 					    g_strdup(paths->pdata[i]));
 	}
-	return paths->len;
 }
 
-const char *module_tree_path(const struct module_tree *tree, const char *name)
+const char *module_tree_path(struct module_tree *tree, const char *name)
 {
 	g_autofree char *normal = normal_name(name);
 
+	if (!tree->paths) {
+		tree->paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+		for (guint i = 0; i < tree->directories->len; i++)
+			index_directory(tree, tree->directories->pdata[i]);
+	}
 	return g_hash_table_lookup(tree->paths, normal);
 }
 
@@ -94,7 +103,7 @@ GBytes *module_file_read(const char *path, GError **error)
 	return unpacked;
 }
 
-GBytes *module_tree_read(const struct module_tree *tree, const char *name, GError **error)
+GBytes *module_tree_read(struct module_tree *tree, const char *name, GError **error)
 {
 	const char *path = module_tree_path(tree, name);
 

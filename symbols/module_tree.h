@@ -12,11 +12,11 @@ struct module_tree *module_tree_new(const char *release);
 void module_tree_free(struct module_tree *tree);
 DEFINE_OWNED(module_tree);
 
-/* Of two modules with one name, the one added first stands. Returns how many it found. */
-unsigned module_tree_add(struct module_tree *tree, const char *directory);
+/* Of two modules with one name, the one added first stands. Add all before the first lookup. */
+void module_tree_add(struct module_tree *tree, const char *directory);
 
 /* NULL if there is no such module. */
-const char *module_tree_path(const struct module_tree *tree, const char *name);
+const char *module_tree_path(struct module_tree *tree, const char *name);
 
 /*
  * Appends to @order, dependencies first, the modules that @name or the alias @name needs and that
@@ -26,5 +26,5 @@ bool module_tree_resolve(struct module_tree *tree, const char *name, GPtrArray *
 			 GError **error);
 
 /* The module, unpacked. */
-GBytes *module_tree_read(const struct module_tree *tree, const char *name, GError **error);
+GBytes *module_tree_read(struct module_tree *tree, const char *name, GError **error);
 GBytes *module_file_read(const char *path, GError **error);

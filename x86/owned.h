@@ -1,4 +1,4 @@
-/* Scope cleanup for our own structs and for descriptors, beside GLib's g_autoptr(). */
+/* Scope cleanup for our own structs, descriptors and locks, beside GLib's g_autoptr(). */
 #pragma once
 
 #include <stdlib.h>
@@ -16,6 +16,9 @@
 #define DEFINE_OWNED(name) DEFINE_OWNED_WITH(name, name##_free)
 
 #define OWNED(name) __attribute__((cleanup(name##_cleanup))) struct name *
+
+/* Holds a GMutex to the end of the scope. */
+#define LOCKED(mutex) G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(mutex)
 
 static inline void fd_close(int *fd)
 {

@@ -121,7 +121,7 @@ static void make_sampler(struct run *run)
 {
 	struct sampler *sampler =
 		sampler_new(run->kernel, run->options->launch.cpus,
-			    (struct file_resolver){ launch_host_path, run->launch });
+			    (struct file_resolver){ launch_read_file, run->launch });
 
 	sampler->kernel_only_events = run->plan.kernel_only_events;
 	sampler->user_only_events = run->plan.user_only_events;

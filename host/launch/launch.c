@@ -8,10 +8,12 @@
 #include "host/launch/drivers.h"
 #include "host/launch/rootfs.h"
 #include "host/launch/virtiofsd.h"
+#include "symbols/file.h"
 #include "x86/error.h"
 
 #define DEFAULT_MEMORY (512 * MIB)
 #define MAX_DISKS_AND_SHARES 12
+#define MAX_SHARED_PROGRAM (512 * MIB)
 
 /*
  * panic=-1 turns a panic into a reset, which ends the run. The last two keep the guest from
@@ -334,24 +336,30 @@ bool launch_check_daemons(const struct launch *launch, GError **error)
 	return true;
 }
 
-static bool is_inside(const char *path, const char *directory)
+static bool is_shared(const struct launch *launch, const char *path)
 {
-	return g_str_has_prefix(path, directory) && path[strlen(directory)] == '/';
+	for (guint i = 0; i < launch->shared_directories->len; i++) {
+		const char *directory = launch->shared_directories->pdata[i];
+
+		if (g_str_has_prefix(path, directory) && path[strlen(directory)] == '/')
+			return true;
+	}
+	return false;
 }
 
-char *launch_host_path(void *context, const char *guest_path)
+GBytes *launch_read_file(void *context, const char *guest_path, char **host_path)
 {
 	const struct launch *launch = context;
-	g_autofree char *real = NULL;
-
-	if (initramfs_source(launch->initramfs, guest_path) && !launch->host_root)
-		return g_strdup(initramfs_source(launch->initramfs, guest_path));
 	/* The guest chooses the path, and must not lead us to a file that it was not given. */
-	real = realpath(guest_path, NULL);
-	for (guint i = 0; real && i < launch->shared_directories->len; i++)
-		if (is_inside(real, launch->shared_directories->pdata[i]))
-			return g_steal_pointer(&real);
-	if (!launch->host_root)
+	g_autofree char *real = realpath(guest_path, NULL);
+	const char *path = initramfs_source(launch->initramfs, guest_path);
+
+	if (real && (is_shared(launch, real) || (launch->host_root && !path)))
+		path = real;
+	if (!path || !g_file_test(path, G_FILE_TEST_IS_REGULAR))
 		return NULL;
-	return g_strdup(initramfs_source(launch->initramfs, guest_path) ?: real);
+	*host_path = g_strdup(path);
+	/* A mapping of a file that the guest can truncate would let it send us SIGBUS. */
+	return is_shared(launch, path) ? file_read(path, MAX_SHARED_PROGRAM, NULL) :
+					 file_map(path, NULL);
 }

@@ -54,4 +54,4 @@ DEFINE_OWNED(launch);
 bool launch_check_daemons(const struct launch *launch, GError **error);
 
 /* For a file_resolver. */
-char *launch_host_path(void *launch, const char *guest_path);
+GBytes *launch_read_file(void *launch, const char *guest_path, char **host_path);

@@ -123,8 +123,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 {
 	struct place place = recording_place(input->recording, sample->stack);
 	g_autofree char *address = g_strdup_printf("0x%" PRIx64, place.address);
-	bool absolute = !place.code || place.code->kind == CODE_KERNEL;
-	g_autofree char *line = NULL;
+	g_autofree char *place_name = NULL;
 	const char *function;
 
 	if (!sample->stack || sample->state == SAMPLE_HALTED)
@@ -132,15 +131,18 @@ static char *describe_address(const struct grouping_input *input, const struct s
 	info_set_string(details, "address", address);
 	info_set_string(details, "module",
 			sample_module(input->recording, sample->state, sample->stack));
+	if (!place.code)
+		return g_steal_pointer(&address);
+	place_name = place.code->kind == CODE_KERNEL ?
+			     g_strdup(address) :
+			     g_strconcat(place.code->name, "+", address, NULL);
 	if (!place.function)
-		return g_strconcat(absolute ? "" : place.code->name, absolute ? "" : "+", address,
-				   NULL);
+		return g_steal_pointer(&place_name);
 	function = symtab_function_name(place.code->symtab, place.function);
 	info_set_string(details, "function", function);
 	if (input->sources)
-		line = describe_line(input, sample, details);
-	return g_strdup_printf("%s%s%s  %s+0x%" PRIx64, absolute ? "" : place.code->name,
-			       absolute ? "" : "+", address, function,
+		g_free(describe_line(input, sample, details)); /* for the details alone */
+	return g_strdup_printf("%s  %s+0x%" PRIx64, place_name, function,
 			       place.address - MIN(place.address, place.function->address));
 }
 

@@ -18,7 +18,7 @@ static bool take_chunk(struct cursor *cursor, struct chunk *chunk)
 {
 	struct bytes header = cursor_bytes(cursor, sizeof(chunk->header));
 
-	if (cursor->failed)
+	if (!header.data)
 		return false;
 	memcpy(&chunk->header, header.data, header.size);
 	chunk->stored = cursor_bytes(cursor, chunk->header.stored_size);

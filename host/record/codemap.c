@@ -69,7 +69,7 @@ void codemap_clear(struct codemap *map)
 
 void codemap_set_core(struct codemap *map, struct code *core, bool first)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&map->lock);
+	LOCKED(&map->lock);
 
 	/* A vCPU may still be using the one before, so all are kept. */
 	g_ptr_array_add(map->cores, core);
@@ -97,7 +97,7 @@ static struct code *discover(struct codemap *map, struct guest *guest, uint64_t 
 /* Returns a reference, or NULL. */
 static struct code *find_shared(struct codemap *map, struct guest *guest, uint64_t gva)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&map->lock);
+	LOCKED(&map->lock);
 	OWNED(code) found = NULL;
 
 	for (guint i = map->loaded->len; i-- > 0;) {
@@ -146,16 +146,17 @@ static struct code *find_user_file(struct codemap_view *view, const char *path,
 				   const struct mapping *mapping)
 {
 	struct codemap *map = view->map;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&map->lock);
+	LOCKED(&map->lock);
 	g_autofree char *key = g_strdup_printf("%" PRIu64 ":%s", mapping->identity.size, path);
 	struct code *code = g_hash_table_lookup(map->user_files, key);
 	g_autofree char *host_path = NULL;
+	g_autoptr(GBytes) contents = NULL;
 
 	if (code || g_hash_table_size(map->user_files) == MAX_USER_FILES)
 		return code;
-	if (map->files.host_path && path[0] == '/')
-		host_path = map->files.host_path(map->files.context, path);
-	code = code_of_user_file(view->guest, mapping, path, host_path);
+	if (map->files.read && path[0] == '/')
+		contents = map->files.read(map->files.context, path, &host_path);
+	code = code_of_user_file(view->guest, mapping, path, contents, host_path);
 	announce(map, code);
 	g_hash_table_insert(map->user_files, g_steal_pointer(&key), code);
 	return code;
@@ -198,8 +199,7 @@ static const struct code *find_user(struct codemap_view *view, uint64_t gva)
 			.end_gva = mapping.end_gva,
 			.bias = mapping.start_gva - mapping.file_offset,
 			.object = view->user_code->region.object,
-			.orc = view->user_code->region.orc,
-			.orc_bias = mapping.start_gva - mapping.file_offset,
+
 		};
 	return view->user_code;
 }

@@ -16,9 +16,9 @@
 /* The kernel's symbols go into the recording at once, before its place in memory is known. */
 #define CODEMAP_KERNEL_OBJECT 1
 
-/* Where the host has a file of the guest's. The result is the caller's; NULL if it has none. */
+/* The host's copy of a file of the guest's, and its path; NULL if it has none. */
 struct file_resolver {
-	char *(*host_path)(void *context, const char *guest_path);
+	GBytes *(*read)(void *context, const char *guest_path, char **host_path);
 	void *context;
 };
 

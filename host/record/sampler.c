@@ -83,7 +83,7 @@ bool sampler_knows_tasks(const struct sampler *sampler)
 
 static void calibrate(struct sampler *sampler, struct sampler_vcpu *vcpu)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sampler->calibration_lock);
+	LOCKED(&sampler->calibration_lock);
 
 	if (sampler->layout == &sampler->layouts[0] &&
 	    task_calibrate(&vcpu->guest, &vcpu->percpu, &sampler->beacon, &sampler->layouts[1]))

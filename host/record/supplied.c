@@ -155,7 +155,7 @@ static bool is_still_there(struct code *code, struct guest *guest, const struct 
 
 struct code *supplied_module(struct supplied *supplied, struct guest *guest, uint64_t gva)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&supplied->lock);
+	LOCKED(&supplied->lock);
 	GHashTableIter modules;
 	void *name, *listing;
 
@@ -180,7 +180,7 @@ struct code *supplied_module(struct supplied *supplied, struct guest *guest, uin
 
 void supplied_set_modules(struct supplied *supplied, char *text)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&supplied->lock);
+	LOCKED(&supplied->lock);
 	GHashTableIter modules;
 	struct map_line parsed;
 	void *listing;
@@ -220,7 +220,7 @@ static struct process *find_process(struct supplied *supplied, uint32_t pid, uin
 char *supplied_mapping(struct supplied *supplied, uint32_t pid, uint64_t root_gpa, uint64_t gva,
 		       struct mapping *mapping)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&supplied->lock);
+	LOCKED(&supplied->lock);
 	struct process *process = find_process(supplied, pid, root_gpa);
 
 	for (guint i = 0; i < process->files->len; i++) {
@@ -256,7 +256,7 @@ static bool parse_mapping(char *line, struct mapped_file *file)
 
 void supplied_set_maps(struct supplied *supplied, uint32_t pid, char *text)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&supplied->lock);
+	LOCKED(&supplied->lock);
 	struct process *process = g_hash_table_lookup(supplied->processes, GUINT_TO_POINTER(pid));
 	struct mapped_file file;
 
@@ -270,7 +270,7 @@ void supplied_set_maps(struct supplied *supplied, uint32_t pid, char *text)
 
 struct agent_wants supplied_take_wants(struct supplied *supplied)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&supplied->lock);
+	LOCKED(&supplied->lock);
 	struct agent_wants wants = { .flags = supplied->modules_wanted ? AGENT_WANT_MODULES : 0 };
 	GHashTableIter processes;
 	void *pid, *value;

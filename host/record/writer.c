@@ -100,7 +100,7 @@ static void drain(struct writer *writer)
 static void *run(void *argument)
 {
 	struct writer *writer = argument;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+	LOCKED(&writer->lock);
 	uint64_t flushed_ns = clock_now_ns();
 
 	while (!writer->stopping) {
@@ -172,7 +172,7 @@ bool writer_finish(struct writer *writer, json_object *info, GError **error)
 
 void writer_mark(struct writer *writer, enum mark_kind kind, const char *name)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+	LOCKED(&writer->lock);
 
 	encoder_write_mark(writer->encoder, clock_now_ns() - writer->sampler->epoch_ns, kind, name);
 }

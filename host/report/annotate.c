@@ -211,7 +211,7 @@ static bool append_function(struct listing *listing, GError **error)
 {
 	const struct function_bytes *bytes = listing->bytes;
 	const struct function *function = symtab_function_at(listing->code->symtab, bytes->address);
-	g_autofree struct tally *offsets = listing->offsets = g_new0(struct tally, bytes->size);
+	g_autofree struct tally *offsets = g_new0(struct tally, bytes->size);
 	g_autoptr(GArray) insns =
 		disasm((struct bytes){ bytes->data, bytes->size }, bytes->gva, error);
 	g_autofree char *module = text_escape(listing->code->name);
@@ -219,6 +219,7 @@ static bool append_function(struct listing *listing, GError **error)
 
 	if (!insns)
 		return false;
+	listing->offsets = offsets;
 	count_function(listing, function);
 	if (!listing->sum.samples)
 		return true;

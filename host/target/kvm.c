@@ -135,7 +135,7 @@ static enum target_end stop(struct target *target, GError **error)
 	vm_stop(vm);
 	if (self(target)->triggers)
 		kvm_triggers_note_end(self(target)->triggers, target->notes);
-	switch (vm->end) {
+	switch (atomic_load(&vm->end)) {
 	case VM_POWER_OFF:
 	case VM_RESET:
 		return TARGET_OFF_OR_RESET;

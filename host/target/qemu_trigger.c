@@ -199,7 +199,7 @@ static bool step(struct qemu_trigger *trigger)
 static void *run(void *argument)
 {
 	struct qemu_trigger *trigger = argument;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&trigger->lock);
+	LOCKED(&trigger->lock);
 	bool alive;
 
 	/* Slack would let the host serve our timer together with QEMU's for the guest's tick. */
@@ -224,7 +224,7 @@ void qemu_trigger_start(struct qemu_trigger *trigger, int lost_fd)
 
 void qemu_trigger_set_mode(struct qemu_trigger *trigger, enum target_mode mode)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&trigger->lock);
+	LOCKED(&trigger->lock);
 	gint64 deadline = g_get_monotonic_time() + MODE_CHANGE_TIMEOUT_US;
 
 	trigger->wanted_mode = mode;

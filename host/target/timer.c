@@ -1,10 +1,13 @@
 #include "host/target/timer.h"
 
 #include <fcntl.h>
+#include <math.h>
 
 #include "host/profile/clock.h"
 
 #define FIRST_PERIOD_NS (100 * NS_PER_US)
+#define MAX_PERIODS 8
+#define SAMPLES_AVERAGED 32
 
 void jitter_init(struct jitter *jitter, uint64_t mean_ns)
 {
@@ -15,7 +18,9 @@ void jitter_init(struct jitter *jitter, uint64_t mean_ns)
 
 uint64_t jitter_next(struct jitter *jitter)
 {
-	return (uint64_t)((double)jitter->mean_ns * (0.5 + erand48(jitter->state)));
+	double periods = -log1p(-erand48(jitter->state));
+
+	return (uint64_t)((double)jitter->mean_ns * MIN(periods, MAX_PERIODS)) + 1;
 }
 
 uint64_t jitter_first(struct jitter *jitter)
@@ -56,7 +61,7 @@ static struct thread_times read_schedstat(const struct vcpu_clock *clock)
 void vcpu_clock_reset(struct vcpu_clock *clock)
 {
 	clock->resumed = read_schedstat(clock);
-	clock->ran_ns = clock->stolen_ns = 0;
+	clock->ran_ns = clock->stolen_ns = clock->samples = 0;
 }
 
 void vcpu_clock_resume(struct vcpu_clock *clock)
@@ -103,15 +108,19 @@ void vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval)
 uint64_t vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns, struct sampler *sampler,
 			 unsigned vcpu, uint32_t events)
 {
-	uint64_t weight = clock->ran_ns;
+	/* The first period is short on purpose, so the mean starts afresh with the second. */
+	uint64_t averaged = CLAMP(clock->samples, 1, SAMPLES_AVERAGED);
 
-	if (clock->stolen_ns >= due_ns) {
+	if (clock->stolen_ns > MAX(clock->weight_ns, FIRST_PERIOD_NS)) {
 		sampler_take_state(sampler, vcpu, SAMPLE_STEAL,
 				   (struct trigger){ events, clock->stolen_ns });
 		clock->stolen_ns = 0;
 	}
-	if (weight < due_ns - due_ns / 8)
+	if (clock->ran_ns < due_ns - due_ns / 8)
 		return 0;
+	clock->weight_ns =
+		(clock->weight_ns * (averaged - 1) + clock->ran_ns + averaged / 2) / averaged;
+	clock->samples++;
 	clock->ran_ns = 0;
-	return weight;
+	return clock->weight_ns;
 }

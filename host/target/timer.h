@@ -11,7 +11,11 @@
 
 #include "host/record/sampler.h"
 
-/* Periods are drawn evenly from half to one and a half times the mean, to beat the guest's tick. */
+/*
+ * Periods are exponential, so that the chance of a sample is the same at every moment. Any least
+ * period would hide what comes right after a sample, and the guest's tick often does: one that
+ * falls due while the vCPU is stopped is delivered as it resumes.
+ */
 struct jitter {
 	uint64_t mean_ns;
 	unsigned short state[3];
@@ -37,6 +41,14 @@ struct vcpu_clock {
 	/* Not yet given to a sample. */
 	uint64_t ran_ns;
 	uint64_t stolen_ns;
+
+	/*
+	 * A sample weighs the recent mean of the time between samples. Its own interval would make
+	 * what follows a sample light; this way the weights still add up to the time that has
+	 * passed.
+	 */
+	uint64_t weight_ns;
+	uint64_t samples;
 };
 
 /* @pid and @tid are those of the vCPU's thread. */
@@ -56,7 +68,7 @@ struct vcpu_interval {
 /* Divides the time since vcpu_clock_resume() into the vCPU's own and steal. */
 void vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval);
 
-/* Records steal if a period of it has built up. Returns the weight of a sample that is due, or 0.
+/* Records steal once enough has built up. Returns the weight of a sample that is due, or 0.
  */
 uint64_t vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns, struct sampler *sampler,
 			 unsigned vcpu, uint32_t events);

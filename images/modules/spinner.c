@@ -89,6 +89,22 @@ static KEPT void run_leaf(void)
 		straight_leaf(ULONG_MAX);
 }
 
+/* The same over some twenty blocks, for a CPU that takes interrupts only between blocks. */
+static KEPT unsigned long long_leaf(unsigned long value)
+{
+	asm volatile(".rept 5000; xor %%edx, %%edx; div %1; .endr"
+		     : "+a"(value)
+		     : "r"(1UL)
+		     : "rdx");
+	return value;
+}
+
+static KEPT void run_long_leaf(void)
+{
+	for (int i = 0; i < 30; i++)
+		long_leaf(ULONG_MAX);
+}
+
 static int on_nmi(unsigned int type, struct pt_regs *regs)
 {
 	spin_in_nmi(loops_per_ms);
@@ -179,6 +195,7 @@ static const struct {
 	{ "tick", run_background },
 	{ "irqs-off", run_irqs_off },
 	{ "leaf", run_leaf },
+	{ "long-leaf", run_long_leaf },
 	{ "nmi", run_nmi },
 	{ "own", run_own },
 	{ "corrupt-list", run_corrupt_list },

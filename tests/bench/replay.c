@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 
 #include "host/launch/launch.h"
-#include "host/record/channel.h"
 #include "host/profile/clock.h"
+#include "host/record/channel.h"
 #include "host/record/writer.h"
 #include "host/target/target.h"
 #include "symbols/file.h"
@@ -46,6 +46,7 @@ static void measure_loading(const char *image)
 		OWNED(kernel) kernel =
 			kernel_load(&(struct kernel_sources){ .image = image }, NULL);
 
+		check(kernel, NULL);
 		fastest_ns = MIN(fastest_ns, clock_now_ns() - start_ns);
 	}
 	show("symbols of a kernel seen before", (double)fastest_ns / 1e6, 50, "ms");
@@ -205,7 +206,7 @@ int main(int argc, char **argv)
 	check((kernel = kernel_load(&(struct kernel_sources){ .image = files.image }, &error)),
 	      error);
 	check((launch = launch_prepare(&options, kernel, &files, &error)), error);
-	sampler = sampler_new(kernel, 1, (struct file_resolver){ launch_host_path, launch });
+	sampler = sampler_new(kernel, 1, (struct file_resolver){ launch_read_file, launch });
 	capture_sample(launch, sampler);
 	measure_sample(sampler);
 	ram_destroy(&capture.ram);

@@ -66,7 +66,9 @@ class Host:
     """Runs commands on this machine."""
 
     def execute(self, command, folder, stdin, timeout):
-        done = subprocess.run(command, cwd=folder, input=stdin, capture_output=True, timeout=timeout)
+        done = subprocess.run(
+            command, cwd=folder, input=stdin, capture_output=True, timeout=timeout
+        )
         return done.returncode, done.stdout, done.stderr
 
     def run(self, command, folder, stdin=b"", timeout=300):

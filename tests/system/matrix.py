@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, SYSCALL_ENTRY, WORKLOAD, Host, Machine, build_modules, output, stock, tprof
+from harness import (
+    ROOT,
+    SYSCALL_ENTRY,
+    WORKLOAD,
+    Host,
+    Machine,
+    build_modules,
+    output,
+    stock,
+    tprof,
+)
 
 SCRIPT = """
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=60000 2>/dev/null
@@ -104,7 +114,9 @@ def test_the_agent_supplies_symbols_that_the_host_cannot_find(tcg, tmp_path):
     built = stock("6.1-cloud", "debug") / "vmlinux"
     output("objcopy", "--strip-all", built, tmp_path / "vmlinux")
     image = bytearray((tmp_path / "vmlinux").read_bytes())
-    rodata = re.search(r"\.rodata +\w+ +(\w+) (\w+)", output("readelf", "-SW", tmp_path / "vmlinux"))
+    rodata = re.search(
+        r"\.rodata +\w+ +(\w+) (\w+)", output("readelf", "-SW", tmp_path / "vmlinux")
+    )
     index = re.search(r"(\w+) . kallsyms_token_index", output("nm", built))
     place = int(index[1], 16) - int(rodata[1], 16) + int(rodata[2], 16) + 2 * 255
     struct.pack_into("<H", image, place, struct.unpack_from("<H", image, place)[0] + 1)

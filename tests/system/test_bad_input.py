@@ -114,11 +114,18 @@ def test_other_commands_refuse_with_exit_code_2(inputs, arguments, words):
 
 
 def test_an_empty_selection_says_why(tmp_path):
-    assert "passes the filters" in tprof(tmp_path, "report", "--task", "nobody", SAMPLE).expect().stderr
+    assert (
+        "passes the filters"
+        in tprof(tmp_path, "report", "--task", "nobody", SAMPLE).expect().stderr
+    )
 
 
 def test_list_and_doctor_agree_on_what_can_be_counted(tmp_path):
-    rows = {line.split()[0]: line for line in tprof(tmp_path, "list").expect().stdout.splitlines() if line}
+    rows = {
+        line.split()[0]: line
+        for line in tprof(tmp_path, "list").expect().stdout.splitlines()
+        if line
+    }
     has_pmu = "ok   hardware events" in tprof(tmp_path, "doctor").expect().stdout
     assert " yes " in rows["timer"]
     assert (" yes " if has_pmu else " as timer ") in rows["cycles"]

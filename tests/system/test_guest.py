@@ -36,7 +36,9 @@ def test_copies_and_host_programs_come_with_what_they_need(tcg, tmp_path):
     (tmp_path / "data/link").symlink_to("inner/a file")
     shutil.copy(WORKLOAD, tmp_path / "data")
     script = tmp_path / "run"
-    script.write_text("#!/usr/bin/env bash\necho ${BASH_VERSION:+bash}; cat data/link; data/workload user 300")
+    script.write_text(
+        "#!/usr/bin/env bash\necho ${BASH_VERSION:+bash}; cat data/link; data/workload user 300"
+    )
     script.chmod(0o755)
     (tmp_path / "tprof.data").write_text("earlier")
     result = tcg.record(tmp_path, "--copy", "data", "--", "./run").expect()
@@ -131,7 +133,9 @@ def test_a_vmlinux_boots_and_the_profile_ends_at_init(quick_machine, tmp_path):
 
 def test_a_package_brings_its_compressed_modules(tcg, tmp_path):
     package = stock("6.12-cloud") / "image.deb"
-    script = "modprobe tcp-bbr; ip link add type bridge; modprobe nope || cut -d' ' -f1 /proc/modules"
+    script = (
+        "modprobe tcp-bbr; ip link add type bridge; modprobe nope || cut -d' ' -f1 /proc/modules"
+    )
     result = tcg.script(tmp_path, script, kernel=package).expect()
     assert {"tcp_bbr", "bridge", "stp", "llc"} <= set(result.stdout.split())
     assert "no module 'nope'" in result.stderr
@@ -151,7 +155,7 @@ def terminal(tmp_path):
 
     class Terminal:
         def start(self, command):
-            words = ["sh", "-c", '"$@"; echo "exit=$?"; sleep 600', "sh", *command]
+            words = ["sh", "-c", 'trap : INT; "$@"; echo "exit=$?"; sleep 600', "sh", *command]
             environment = {**os.environ, "LANG": "C.UTF-8"}
             output(*tmux, "new", "-d", "-x", 100, "-y", 40, *words, cwd=tmp_path, env=environment)
 

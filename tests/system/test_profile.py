@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import SYSCALL_ENTRY, WORKLOAD, make_ext4, spinner_modules
+from harness import SYSCALL_ENTRY, WORKLOAD, Rig, make_ext4, spinner_modules
 
 SPLIT = {"spin_50": 0.5, "spin_30": 0.3, "spin_20": 0.2}
 WORKLOADS = ["pipe", "fork", "tmpfs", "ext4", "tcp"]
@@ -22,7 +22,8 @@ work fault fault; work bpf bpf; work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 1900; spin tick 1900; spin irqs-off 1900; spin leaf 300; spin nmi 300
+spin split 1900; spin tick 1900; spin irqs-off 1900; spin nmi 300
+spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
 
 spin own 200; grep spinner_a /proc/modules; rmmod spinner_a
@@ -61,7 +62,9 @@ def assert_split(recording):
     rows = [recording.functions[name] for name in SPLIT]
     assert sum(row["self"] for row in rows) >= 3000
     whole = sum(row["self_weight"] for row in rows)
-    assert {row["name"]: row["self_weight"] / whole for row in rows} == pytest.approx(SPLIT, abs=0.03)
+    assert {row["name"]: row["self_weight"] / whole for row in rows} == pytest.approx(
+        SPLIT, abs=0.03
+    )
 
 
 def test_the_exit_code_is_the_commands(run):
@@ -77,7 +80,7 @@ def test_stacks_under_vfs_read_reach_the_system_call_entry(recording):
 def test_names_agree_with_the_guests_kallsyms_under_kaslr(run, recording):
     rows = [line.split() for line in run.stdout.splitlines() if " T " in line]
     guest = {name: int(address, 16) for address, _, name in rows}
-    report = recording.phase("dd").report("--sort", "address")
+    report = recording.report("--sort", "address")
     assert report["slide"] == guest["_stext"] - 0xFFFFFFFF81000000
     in_vfs_read = [group for group in report["groups"] if group.get("function") == "vfs_read"]
     assert in_vfs_read
@@ -122,10 +125,15 @@ def test_time_with_interrupts_off_is_seen(recording):
     assert phase.only("--context", "irqs-off").share("spin_irqs_on") == 0
 
 
-def test_a_branch_free_leaf_gets_its_own_time(recording):
-    phase = recording.phase("leaf")
-    assert phase.functions["straight_leaf"]["self"] > 0.8 * phase.functions["run_leaf"]["total"]
-    assert phase.share_with_path("straight_leaf", "spinner_write", "run_leaf") == 1
+def test_a_branch_free_leaf_gets_its_own_time(machine, recording):
+    leaves = {"long-leaf": "long_leaf", "leaf": "straight_leaf"}
+    if isinstance(machine.host, Rig):
+        # Its CPU is QEMU's, which can interrupt a guest only between two blocks.
+        del leaves["leaf"]
+    for mode, leaf in leaves.items():
+        phase, caller = recording.phase(mode), "run_" + mode.replace("-", "_")
+        assert phase.functions[leaf]["self"] > 0.8 * phase.functions[caller]["total"]
+        assert phase.share_with_path(leaf, "spinner_write", caller) == 1
 
 
 def test_a_stack_goes_on_from_an_interrupt_into_the_interrupted_code(recording):
@@ -162,6 +170,7 @@ def test_kernel_stacks_are_complete_and_named(recording, workload):
 def test_each_sample_names_the_module_of_its_moment(run, recording):
     loaded = [line.split() for line in run.stdout.splitlines() if line.startswith("spinner_")]
     assert [row[0] for row in loaded] == ["spinner_a", "spinner_b"]
+    assert loaded[0][5] == loaded[1][5], "they were not loaded at one address"
     first, second = recording.phase("own").functions, recording.phase("own-b").functions
     assert first["only_in_a"]["module"] == "spinner_a" and "only_in_b" not in first
     assert second["only_in_b"]["module"] == "spinner_b" and "only_in_a" not in second
@@ -233,6 +242,8 @@ def test_the_split_holds_on_a_busy_host(quick_machine, tmp_path, mode):
     )
     busy = """for cpu in $(seq $(nproc)); do while :; do :; done & spinners="$spinners $!"; done
         "$@"; code=$?; kill $spinners; exit $code"""
-    recording = quick_machine.host.run(["sh", "-c", busy, "sh", *command], tmp_path).expect().recording
+    recording = (
+        quick_machine.host.run(["sh", "-c", busy, "sh", *command], tmp_path).expect().recording
+    )
     assert recording.functions["[steal]"]["self_weight"] > 0.1 * recording.report()["weight"]
     assert_split(recording)

@@ -23,7 +23,9 @@ def recording(tcg, tmp_path_factory):
 
 def addr2line(vmlinux, addresses):
     """For each address: (function, file, line), innermost first."""
-    lines = iter(output("addr2line", "-afi", "-e", vmlinux, input="\n".join(addresses)).splitlines())
+    lines = iter(
+        output("addr2line", "-afi", "-e", vmlinux, input="\n".join(addresses)).splitlines()
+    )
     answers = {}
     for line in lines:
         if line.startswith("0x"):

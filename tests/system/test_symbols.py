@@ -72,11 +72,16 @@ def test_every_payload_compression_is_read(compression, unpacked, real_symbols, 
     size = b"" if compression == "gzip" else struct.pack("<I", len(vmlinux))
     (tmp_path / "image").write_bytes(image_around(header, payload + size))
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
-    assert text_symbols(output(PROGRAM, "symbols", "image", cwd=tmp_path, env=environment)) == real_symbols
+    assert (
+        text_symbols(output(PROGRAM, "symbols", "image", cwd=tmp_path, env=environment))
+        == real_symbols
+    )
 
     cut = payload[: len(payload) // 2] + struct.pack("<I", len(vmlinux))
     (tmp_path / "image").write_bytes(image_around(header, cut))
-    assert "cannot use 'image' as the kernel" in tprof(tmp_path, "symbols", "image").expect(2).stderr
+    assert (
+        "cannot use 'image' as the kernel" in tprof(tmp_path, "symbols", "image").expect(2).stderr
+    )
 
 
 def test_a_payload_past_the_limit_is_refused(unpacked, tmp_path):
@@ -86,7 +91,9 @@ def test_a_payload_past_the_limit_is_refused(unpacked, tmp_path):
 
 
 def test_a_vmlinux_has_every_text_symbol(cloud, real_symbols, tmp_path):
-    assert text_symbols(tprof(tmp_path, "symbols", cloud / "vmlinux").expect().stdout) >= real_symbols
+    assert (
+        text_symbols(tprof(tmp_path, "symbols", cloud / "vmlinux").expect().stdout) >= real_symbols
+    )
 
 
 def slide_lines(text, slide):
@@ -99,8 +106,12 @@ SAVED_AS = {
     "System.map": lambda text: text.encode(),
     "CRLF and a BOM": lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
     "UTF-16": lambda text: text.encode("utf-16"),
-    "upper case": lambda text: "".join(f"{row[:16].upper()}{row[16:]}\n" for row in text.splitlines()).encode(),
-    "a title and blank lines": lambda text: ("Symbols of build 7\n\n" + text.replace("\n", "\n\n")).encode(),
+    "upper case": lambda text: "".join(
+        f"{row[:16].upper()}{row[16:]}\n" for row in text.splitlines()
+    ).encode(),
+    "a title and blank lines": lambda text: (
+        "Symbols of build 7\n\n" + text.replace("\n", "\n\n")
+    ).encode(),
     "nm, by name": lambda text: "\n".join(
         ["                 U missing", *sorted(text.splitlines(), key=lambda row: row[19:])]
     ).encode(),
@@ -121,7 +132,11 @@ def test_a_map_or_vmlinux_of_another_build_is_refused(cloud, tmp_path):
     other = stock("6.1", "debug")
     moved = (cloud / "System.map").read_text().replace("0 T vfs_read\n", "8 T vfs_read\n")
     (tmp_path / "moved").write_text(moved)
-    for source in ("--map", other / "System.map"), ("--map", "moved"), ("--vmlinux", other / "vmlinux"):
+    for source in (
+        ("--map", other / "System.map"),
+        ("--map", "moved"),
+        ("--vmlinux", other / "vmlinux"),
+    ):
         result = tprof(tmp_path, "--kernel", cloud / "vmlinuz", *source, "--", "true").expect(125)
         assert "belongs to another build" in result.stderr
 

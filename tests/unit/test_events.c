@@ -129,12 +129,34 @@ TEST(the_timer_meets_every_phase_of_a_tick_of_its_own_period)
 		now_ns += jitter_next(&jitter);
 		phases[now_ns % jitter.mean_ns * 10 / jitter.mean_ns]++;
 	}
-	assert_in_range(now_ns / 20000, 3960000, 4040000);
+	assert_in_range(now_ns / 20000, 3900000, 4100000);
 	for (size_t i = 0; i < G_N_ELEMENTS(phases); i++)
 		assert_in_range(phases[i], 1800, 2200);
 }
 
-RUN_TESTS(T(names_encode_as_perf_event_open_documents),
+/* The worst case: the guest starts the same work anew at each sample. */
+TEST(what_follows_a_sample_gets_its_share_and_the_weights_add_up)
+{
+	struct jitter jitter = { .mean_ns = 1000000, .state = { 4, 5, 6 } };
+	uint64_t time_ns = 0, weight = 0, early_time_ns = 0, early_weight = 0;
+	const uint64_t early_ns = 400000;
+	struct vcpu_clock clock = { 0 };
+
+	for (unsigned i = 0; i < 50000; i++) {
+		uint64_t due_ns = clock.ran_ns = jitter_next(&jitter);
+		uint64_t sample = vcpu_clock_take(&clock, due_ns, NULL, 0, 1);
+
+		time_ns += due_ns;
+		weight += sample;
+		early_time_ns += MIN(due_ns, early_ns);
+		early_weight += due_ns < early_ns ? sample : 0;
+	}
+	assert_in_range(weight, time_ns - time_ns / 1000, time_ns + time_ns / 1000);
+	assert_in_range(early_weight, early_time_ns * 95 / 100, early_time_ns * 105 / 100);
+}
+
+RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
+	  T(names_encode_as_perf_event_open_documents),
 	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu),
 	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
 	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))

@@ -26,7 +26,7 @@
 #define T(name) cmocka_unit_test(name)
 
 /* For property tests: the same numbers in every run. */
-#define SEEDED(name) g_autoptr(GRand) name = g_rand_new_with_seed(__LINE__)
+#define SEEDED(name) g_autoptr(GRand)(name) = g_rand_new_with_seed(__LINE__)
 
 static inline uint32_t below(GRand *random, uint32_t limit)
 {
