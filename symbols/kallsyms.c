@@ -84,7 +84,7 @@ static bool names_start_at(struct tables *tables, size_t start)
 		if (i == NAMES_PER_MARKER)
 			second_marker = cursor.position - start;
 		name = next_name(&cursor);
-		if (!name.size || !g_ascii_isalpha(tables->tokens[name.data[0]][0]))
+		if (!name.size || !symbol_is_type(tables->tokens[name.data[0]][0]))
 			return false;
 	}
 	/* The first marker is zero. Before 4.20 each took eight bytes. */

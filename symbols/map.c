@@ -32,7 +32,7 @@ bool map_parse_line(char *line, struct map_line *parsed)
 	word = strtok_r(NULL, BLANKS, &rest);
 	if (parse_hex(word, &parsed->size)) /* nm -S */
 		word = strtok_r(NULL, BLANKS, &rest);
-	if (!word || word[1] || !(g_ascii_isalpha(word[0]) || word[0] == '?'))
+	if (!word || word[1] || !symbol_is_type(word[0]))
 		return false;
 	parsed->type = word[0];
 	parsed->name = strtok_r(NULL, BLANKS, &rest);

@@ -72,6 +72,12 @@ static inline const char *symtab_function_name(const struct symtab *symtab,
 	return symtab_name(symtab, symtab_symbol(symtab, function->symbol));
 }
 
+/* nm gives '?' to a symbol in an empty section. */
+static inline bool symbol_is_type(char letter)
+{
+	return g_ascii_isalpha(letter) || letter == '?';
+}
+
 static inline bool symbol_is_text(const struct symbol *symbol)
 {
 	return (symbol->type | 0x20) == 't' || (symbol->type | 0x20) == 'w';

@@ -60,7 +60,7 @@ static bool add_modules(struct launch *launch, const struct kernel_files *files,
 
 	if (!directory)
 		return !given;
-	g_ptr_array_add(launch->module_directories, g_canonicalize_filename(directory, NULL));
+	g_ptr_array_add(launch->debug_places, g_canonicalize_filename(directory, NULL));
 	module_tree_add(launch->modules, directory);
 	g_free(directory);
 	return true;
@@ -139,6 +139,7 @@ static bool add_share(struct launch *launch, const char *given, GError **error)
 		return false;
 	mount = g_strconcat(share.tag, ":", directory, NULL);
 	rootfs_add_job(launch, JOB_SHARE, mount);
+	g_ptr_array_add(launch->debug_places, g_strdup(directory));
 	return true;
 }
 
@@ -275,7 +276,7 @@ static struct launch *launch_new(const struct launch_options *options, const str
 	for (unsigned line = 0; line < LINE_COUNT; line++)
 		launch->lines[line] = launch->machine.lines[line] = -1;
 	launch->modules = module_tree_new(kernel->release);
-	launch->module_directories = g_ptr_array_new_with_free_func(g_free);
+	launch->debug_places = g_ptr_array_new_with_free_func(g_free);
 	launch->initramfs = initramfs_new();
 	launch->job = g_byte_array_new();
 	launch->shared_directories = g_ptr_array_new_with_free_func(g_free);
@@ -315,7 +316,7 @@ void launch_free(struct launch *launch)
 	g_array_unref(launch->machine.shares);
 	g_array_unref(launch->daemons);
 	module_tree_free(launch->modules);
-	g_ptr_array_unref(launch->module_directories);
+	g_ptr_array_unref(launch->debug_places);
 	initramfs_free(launch->initramfs);
 	g_byte_array_unref(launch->job);
 	g_ptr_array_unref(launch->shared_directories);

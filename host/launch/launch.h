@@ -36,7 +36,7 @@ struct launch {
 	struct machine machine;
 	int lines[LINE_COUNT]; /* our ends of the machine's */
 	struct module_tree *modules;
-	GPtrArray *module_directories;
+	GPtrArray *debug_places; /* where a report may find the files of modules */
 
 	struct initramfs *initramfs;
 	GByteArray *job;

@@ -95,6 +95,7 @@ static bool add_copy(struct launch *launch, const char *host_path, const char *d
 			    "folders that hold them.",
 			    earlier, host_path);
 	rootfs_add_job(launch, JOB_KEEP, path);
+	g_ptr_array_add(launch->debug_places, g_strdup(absolute));
 	return initramfs_add_host(launch->initramfs, path, host_path, programs, error);
 }
 

@@ -10,13 +10,13 @@ struct sources {
 struct sources *sources_new(const struct recording *recording, char *const *places,
 			    GPtrArray *warnings)
 {
-	json_object *recorded = info_get(recording->info, "/module_directories");
+	json_object *recorded = info_get(recording->info, "/debug_places");
 	struct sources *sources = g_new0(struct sources, 1);
 
 	sources->places = g_ptr_array_new_with_free_func(g_free);
 	for (; places && *places; places++)
 		g_ptr_array_add(sources->places, g_strdup(*places));
-	for (size_t i = 0; i < info_length(recording->info, "/module_directories"); i++)
+	for (size_t i = 0; i < info_length(recording->info, "/debug_places"); i++)
 		g_ptr_array_add(sources->places,
 				g_strdup(info_string(json_object_array_get_idx(recorded, i), "")));
 	g_ptr_array_add(sources->places, NULL);

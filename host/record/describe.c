@@ -66,8 +66,8 @@ json_object *describe_start(const struct launch *launch, const struct target *ta
 		add_event(info_append_object(events), &plan->events[i], plan);
 	if (command)
 		add_strings(info, "command", command, g_strv_length((char **)command));
-	add_strings(info, "module_directories", (char **)launch->module_directories->pdata,
-		    launch->module_directories->len);
+	add_strings(info, "debug_places", (char **)launch->debug_places->pdata,
+		    launch->debug_places->len);
 	add_strings(info, "notes", (char **)target->notes->pdata, target->notes->len);
 	return info;
 }

@@ -27,6 +27,7 @@ struct qemu_trigger {
 	/* The thread's own. */
 	struct jitter jitter;
 	uint64_t due_ns;
+	uint64_t lead_ns; /* how long a vCPU runs on after a stop is asked for */
 	unsigned vcpu_count;
 	struct trigger_vcpu *vcpus;
 	struct regs *regs;
@@ -82,13 +83,25 @@ static bool read_halted(struct qemu_trigger *trigger, unsigned index, struct pag
 	return gdb_is_halted(trigger->gdb, index, &trigger->vcpus[index].halted);
 }
 
+/*
+ * A stop has to wake two threads before it reaches the vCPU. Unless it is asked for that much
+ * earlier, no sample would come soon after another, which hides work as a least period does.
+ */
+static void learn_lead(struct qemu_trigger *trigger, uint64_t ran_ns, uint64_t meant_ns)
+{
+	uint64_t overrun_ns = MIN(ran_ns - MIN(ran_ns, meant_ns), trigger->jitter.mean_ns);
+
+	trigger->lead_ns = (15 * trigger->lead_ns + overrun_ns) / 16;
+}
+
 /* Sets @sampled if the vCPU had run for its period. */
-static bool visit_vcpu(struct qemu_trigger *trigger, unsigned index, uint64_t stopped_ns,
-		       bool *sampled)
+static bool visit_vcpu(struct qemu_trigger *trigger, unsigned index, uint64_t planned_ns,
+		       uint64_t stopped_ns, bool *sampled)
 {
 	const struct tcg_note *note = trigger->notes ? &trigger->notes[index] : NULL;
 	struct trigger_vcpu *vcpu = &trigger->vcpus[index];
 	struct regs *regs = &trigger->regs[index];
+	uint64_t ran_before_ns = vcpu->clock.ran_ns;
 	bool was_halted = vcpu->halted;
 	uint32_t events = trigger->mode == TARGET_SAMPLE ? trigger->events : 0;
 	struct vcpu_interval interval = { .end_ns = stopped_ns };
@@ -107,8 +120,13 @@ static bool visit_vcpu(struct qemu_trigger *trigger, unsigned index, uint64_t st
 		interval.late_ns = was_halted && vcpu->halted ? UINT64_MAX : 0;
 	}
 	vcpu_clock_account(&vcpu->clock, interval);
+	if (interval.never_halted && planned_ns > vcpu->clock.resumed_ns)
+		learn_lead(trigger, vcpu->clock.ran_ns - ran_before_ns,
+			   planned_ns - vcpu->clock.resumed_ns);
 	vcpu->halts = note ? note->halts : 0;
-	weight = vcpu_clock_take(&vcpu->clock, trigger->due_ns, trigger->sampler, index, events);
+	weight = vcpu_clock_take(&vcpu->clock,
+				 trigger->due_ns - MIN(trigger->due_ns, trigger->lead_ns),
+				 trigger->sampler, index, events);
 	*sampled |= weight != 0;
 	if (!events)
 		sampler_look(trigger->sampler, index, regs);
@@ -136,18 +154,19 @@ static uint64_t next_stop_ns(const struct qemu_trigger *trigger)
 
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
 		ran_ns = MAX(ran_ns, trigger->vcpus[i].clock.ran_ns);
-	return trigger->vcpus[0].clock.resumed_ns + trigger->due_ns - MIN(ran_ns, trigger->due_ns);
+	return trigger->vcpus[0].clock.resumed_ns + trigger->due_ns -
+	       MIN(ran_ns + trigger->lead_ns, trigger->due_ns);
 }
 
 static bool tick(struct qemu_trigger *trigger)
 {
-	uint64_t stopped_ns = clock_now_ns();
+	uint64_t planned_ns = next_stop_ns(trigger), stopped_ns = clock_now_ns();
 	bool sampled = false;
 
 	if (!gdb_stop(trigger->gdb, trigger->regs))
 		return false;
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		if (!visit_vcpu(trigger, i, stopped_ns, &sampled))
+		if (!visit_vcpu(trigger, i, planned_ns, stopped_ns, &sampled))
 			return false;
 	if (sampled)
 		trigger->due_ns = jitter_next(&trigger->jitter);

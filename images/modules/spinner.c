@@ -19,11 +19,18 @@
 /* noipa keeps the compiler from merging equal functions or cloning them. */
 #define KEPT __attribute__((noipa, aligned(256)))
 
+/* Divisions, whose cost does not depend on how the code is aligned, on a CPU or in an emulator. */
+#define DIVIDE(times)                                                                    \
+	asm volatile(".rept " #times "; mov $-1, %%rax; xor %%edx, %%edx; div %0; .endr" \
+		     :                                                                   \
+		     : "r"(3UL)                                                          \
+		     : "rax", "rdx")
+
 #define SPINNER(name)                              \
 	static KEPT void name(unsigned long loops) \
 	{                                          \
 		while (loops--)                    \
-			barrier();                 \
+			DIVIDE(16);                \
 	}
 
 SPINNER(spin_50)
@@ -76,33 +83,28 @@ static void run_irqs_off(void)
 	loops_done += 10 * (loops_per_ms / 37);
 }
 
-/* 150 dependent divisions in one block, against a handful of instructions in its caller. */
-static KEPT unsigned long straight_leaf(unsigned long value)
+/* One block without a branch, against a handful of instructions in its caller. */
+static KEPT void straight_leaf(void)
 {
-	asm volatile(".rept 150; xor %%edx, %%edx; div %1; .endr" : "+a"(value) : "r"(1UL) : "rdx");
-	return value;
+	DIVIDE(120);
 }
 
 static KEPT void run_leaf(void)
 {
 	for (int i = 0; i < 1000; i++)
-		straight_leaf(ULONG_MAX);
+		straight_leaf();
 }
 
-/* The same over some twenty blocks, for a CPU that takes interrupts only between blocks. */
-static KEPT unsigned long long_leaf(unsigned long value)
+/* The same over some thirty blocks, for a CPU that takes interrupts only between blocks. */
+static KEPT void long_leaf(void)
 {
-	asm volatile(".rept 5000; xor %%edx, %%edx; div %1; .endr"
-		     : "+a"(value)
-		     : "r"(1UL)
-		     : "rdx");
-	return value;
+	DIVIDE(5000);
 }
 
 static KEPT void run_long_leaf(void)
 {
 	for (int i = 0; i < 30; i++)
-		long_leaf(ULONG_MAX);
+		long_leaf();
 }
 
 static int on_nmi(unsigned int type, struct pt_regs *regs)
@@ -143,7 +145,7 @@ static KEPT void run_corrupt_stack(void)
 {
 	static unsigned long saved[32];
 	volatile unsigned long *stack = (unsigned long *)current_stack_pointer;
-	unsigned long loops = loops_per_ms;
+	unsigned long loops = 20 * loops_per_ms;
 
 	local_irq_disable();
 	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
@@ -253,9 +255,9 @@ static int __init spinner_init(void)
 	for (int try = 0; try < 50; try++) {
 		u64 start = ktime_get_ns();
 
-		spin_background(100000);
+		spin_background(5000);
 		loops_per_ms = max_t(u64, loops_per_ms,
-				     100000 * NSEC_PER_MSEC / (ktime_get_ns() - start + 1));
+				     5000 * NSEC_PER_MSEC / (ktime_get_ns() - start + 1));
 	}
 	timer_setup(&tick_timer, after_tick, 0);
 	return proc_create(KBUILD_MODNAME, 0200, NULL, &spinner_ops) ? 0 : -ENOMEM;

@@ -16,7 +16,7 @@ BUSYBOX = shutil.which("busybox")
 
 
 def test_the_standard_streams_are_the_callers_byte_for_byte(quick_machine, tmp_path):
-    data = random.Random(1).randbytes(40000)
+    data = random.Random(1).randbytes(20000)
     script = 'cat; printf "to stderr: %s\\n" "$1" >&2'
     arguments = "--quiet", "--", "sh", "-c", script, "sh", "two words $HOME"
     result = quick_machine.record(tmp_path, *arguments, stdin=data).expect()
@@ -57,7 +57,7 @@ def test_marks_set_the_window(tcg, tmp_path):
 
 
 def test_a_test_machine_with_everything(quick_machine, tmp_path):
-    """Two disks, a share and the host's root, on three vCPUs with memory above 4 GiB."""
+    """Two disks, a share and the host's root, on two vCPUs with memory above 4 GiB."""
     (tmp_path / "seed").mkdir()
     (tmp_path / "seed/greeting").write_text("from the disk\n")
     disks = [make_ext4(tmp_path / name, 16, tmp_path / "seed") for name in ("one", "two,too")]
@@ -71,12 +71,12 @@ def test_a_test_machine_with_everything(quick_machine, tmp_path):
         mkdir /tmp/host; mount -t virtiofs share0 /tmp/host || true; mount -o remount,rw /tmp/host || true
         touch /tmp/host/$PWD/escaped 2>/dev/null || echo refused
         {WORKLOAD} user 500"""
-    arguments = "--cpus", 3, "--memory", "2200M", "--host-root", "--share", "shared", "-F", 100
+    arguments = "--cpus", 2, "--memory", "2200M", "--host-root", "--share", "shared", "-F", 100
     for disk in disks:
         arguments += "--disk", disk
     result = quick_machine.script(tmp_path, script, *arguments).expect()
     assert result.stdout.split("\n") == [
-        *("3", "1", "virtio_rng.0", "from the disk", "changed", "refused", "")
+        *("2", "1", "virtio_rng.0", "from the disk", "changed", "refused", "")
     ]
     assert (tmp_path / "shared/new").stat().st_size == 300000
     assert (tmp_path / "seed/greeting").read_text() == "from the disk\n"

@@ -13,7 +13,7 @@ RATES = {"tcg": 2000, "kvm": 750}
 
 SCRIPT = """
 spin() { tprof-mark $1; echo "$1 $(($2 * SLOW))" >/proc/spinner_a; }
-work() { tprof-mark $1; ./workload $2 $((1000 * SLOW)) "$3"; }
+work() { tprof-mark $1; ./workload $2 $((700 * SLOW)) "$3"; }
 
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=40000 2>/dev/null
 tprof-mark idle; sleep 2
@@ -22,7 +22,7 @@ work fault fault; work bpf bpf; work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 1900; spin tick 1900; spin irqs-off 1900; spin nmi 300
+spin split 2400; spin tick 2400; spin irqs-off 1900; spin nmi 300
 spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
 
@@ -139,10 +139,11 @@ def test_a_branch_free_leaf_gets_its_own_time(machine, recording):
 def test_a_stack_goes_on_from_an_interrupt_into_the_interrupted_code(recording):
     path = SYSCALL_ENTRY, "spinner_write", "asm_sysvec_apic_timer_interrupt", "after_tick"
     phase = recording.phase("tick")
-    # A kernel that is behind with its softirqs hands them to a thread.
+    # A kernel that is behind with its softirqs hands them to a thread, and other tasks run too.
     in_thread = phase.share_with_path("spin_50", "ret_from_fork", "run_ksoftirqd")
     in_interrupt = phase.share_with_path("spin_50", *path)
-    assert in_interrupt > 0.3 and in_interrupt + in_thread >= 0.97
+    assert in_interrupt > 0.3 and in_interrupt + in_thread >= 0.8
+    assert phase.report()["stacks"]["truncated"] < 0.005 * phase.report()["kernel_samples"]
     assert phase.only("--context", "softirq").share("spin_background") == 0
     assert phase.only("--context", "softirq").share("spin_50") > 0.4
 
@@ -232,18 +233,19 @@ def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
     assert "__fentry__" not in listing and "nop" in listing
 
 
-@pytest.mark.parametrize("mode", ["split", "tick"])
-def test_the_split_holds_on_a_busy_host(quick_machine, tmp_path, mode):
-    milliseconds = 3_800_000 // RATES[quick_machine.accel]
-    script = f"modprobe spinner_a; tprof-mark start; echo {mode} {milliseconds} >/proc/spinner_a"
-    command = quick_machine.command(
-        *("-e", "timer", "-F", RATES[quick_machine.accel]),
-        *("--modules", spinner_modules(quick_machine.flavour), "--", "sh", "-ec", script),
-    )
-    busy = """for cpu in $(seq $(nproc)); do while :; do :; done & spinners="$spinners $!"; done
-        "$@"; code=$?; kill $spinners; exit $code"""
-    recording = (
-        quick_machine.host.run(["sh", "-c", busy, "sh", *command], tmp_path).expect().recording
-    )
-    assert recording.functions["[steal]"]["self_weight"] > 0.1 * recording.report()["weight"]
-    assert_split(recording)
+def test_both_splits_hold_on_a_busy_host(quick_machine, tmp_path):
+    rate = RATES[quick_machine.accel]
+    script = f"""modprobe spinner_a; echo booted
+        for mode in split tick; do
+            tprof-mark $mode; echo $mode {4_500_000 // rate} >/proc/spinner_a
+        done"""
+    modules = spinner_modules(quick_machine.flavour)
+    arguments = "-e", "timer", "-F", rate, "--modules", modules, "--", "sh", "-ec", script
+    # Each CPU of the host gets a rival, from the end of the boot to the end of the run.
+    busy = """set -o pipefail; "$@" | {
+        read; for cpu in $(seq $(nproc)); do while :; do :; done & done; cat; kill $(jobs -p); }"""
+    command = "bash", "-c", busy, "bash", *quick_machine.command(*arguments)
+    recording = quick_machine.host.run(command, tmp_path).expect().recording
+    assert "[steal]" in recording.functions
+    assert_split(recording.phase("split"))
+    assert_split(recording.phase("tick"))

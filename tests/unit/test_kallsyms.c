@@ -36,6 +36,8 @@ static char *name_of(unsigned index)
 {
 	if (index == PERCPU)
 		return g_strdup("T_stext");
+	if (index == 900)
+		return g_strdup("?in_an_empty_section");
 	return index == 700 ? g_strnfill(300, 't') : g_strdup_printf("tfn_%u", index * 7919);
 }
 

@@ -1,0 +1,24 @@
+"""A recording of each released format still opens, whole, without its kernel."""
+
+import pytest
+
+from harness import ROOT, Recording
+
+RECORDINGS = ROOT / "tests/recordings"
+
+
+@pytest.mark.parametrize("path", sorted(RECORDINGS.glob("*.data")), ids=lambda path: path.stem)
+def test_it_gives_the_stacks_that_it_gave_when_it_was_made(path):
+    recording = Recording(path)
+    assert recording.view("export", "--format", "folded") == path.with_suffix(".folded").read_text()
+    assert recording.report()["warnings"] == []
+
+
+def test_version_1_keeps_its_tasks_phases_modules_and_code():
+    recording = Recording(RECORDINGS / "v1.data")
+    report = recording.report()
+    assert (report["schema"], report["accel"], report["exit_code"]) == (1, "tcg", 3)
+    assert (report["event"]["requested"], report["event"]["used"]) == ("cycles", "timer")
+    assert "read_zero" in recording.only("--task", "dd").functions
+    assert recording.phase("tick").functions["spin_50"]["module"] == "spinner_a"
+    assert "pushq   %rbp" in recording.view("annotate", "user_inner")
