@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "host/profile/text.h"
 #include "host/profile/clock.h"
+#include "host/profile/text.h"
 
 #define ERASE_LINE "\r\033[K"
 
@@ -44,17 +44,11 @@ void terminal_progress(void *context, const struct session_progress *progress)
 {
 	struct terminal *terminal = context;
 
-	if (terminal->wants_raw && (!progress || progress->booted)) {
+	if (!progress || (terminal->wants_raw && progress->booted))
 		erase_line(terminal);
+	if (terminal->wants_raw && (!progress || progress->booted))
 		enter_raw_mode(terminal);
-	}
-	if (!progress) {
-		/* The guest's output may stop in mid-line, so from here on the screen is the
-		 * guest's. */
-		erase_line(terminal);
-		terminal->shows_progress = false;
-	}
-	if (!progress || !terminal->shows_progress)
+	if (!progress || progress->mid_line || !terminal->shows_progress)
 		return;
 	fprintf(stderr, ERASE_LINE "%s · %.1f s", progress->booted ? "running" : "booting",
 		(double)progress->elapsed_ns / (double)NS_PER_S);

@@ -4,8 +4,8 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 
-#include "host/profile/text.h"
 #include "host/profile/clock.h"
+#include "host/profile/text.h"
 #include "host/record/console.h"
 #include "host/record/services.h"
 #include "host/record/streams.h"
@@ -233,6 +233,7 @@ static void report_progress(struct session *session, uint64_t now_ns)
 	struct session_progress progress = {
 		.booted = session->result->booted || config->launch->kind == LAUNCH_OWN_INITRD,
 		.sampling = session->window.is_open,
+		.mid_line = session->streams.mid_line,
 		.elapsed_ns = now_ns - session->started_ns,
 		.samples = config->writer ? writer_samples(config->writer) : 0,
 	};

@@ -23,6 +23,7 @@ enum session_end {
 struct session_progress {
 	bool booted;
 	bool sampling;
+	bool mid_line; /* the guest's output stands in the terminal's last line */
 	uint64_t elapsed_ns;
 	uint64_t samples;
 };

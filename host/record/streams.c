@@ -63,6 +63,8 @@ static void write_output(struct streams *streams)
 
 	if (size < 0 && (errno == EAGAIN || errno == EINTR))
 		return;
+	if (size > 0 && isatty(streams->fds[output->stream]))
+		streams->mid_line = output->data[streams->written + (size_t)size - 1] != '\n';
 	if (size < 0)
 		closed = output->stream == STDOUT_FILENO ? MESSAGE_STDOUT : MESSAGE_STDERR;
 	else if ((streams->written += (size_t)size) < output->size)

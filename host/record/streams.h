@@ -11,6 +11,7 @@ struct streams {
 	bool input_wanted;
 	GQueue outputs;
 	size_t written;	 /* of the first of them */
+	bool mid_line;	 /* on a terminal, the last output did not end its line */
 	int write_errno; /* output was lost for another reason than that its reader had gone */
 };
 

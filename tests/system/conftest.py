@@ -20,14 +20,16 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session")
-def kvm_host(tmp_path_factory):
+def rig(tmp_path_factory):
+    nested = Rig(tmp_path_factory.getbasetemp())
+    yield nested
+    nested.close()
+
+
+@pytest.fixture(scope="session")
+def kvm_host(rig):
     """This machine if its KVM works, else the nested one."""
-    if "KVM" in doctor():
-        yield Host()
-        return
-    rig = Rig(tmp_path_factory.getbasetemp())
-    yield rig
-    rig.close()
+    return Host() if "KVM" in doctor() else rig
 
 
 def make_machine(request, kvm_host):

@@ -24,7 +24,7 @@ SCRIPT = """
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=60000 2>/dev/null
 tprof-mark pipe; ./workload pipe 1000
 tprof-mark user; ./workload user 3000
-tprof-mark stop; modprobe spinner_a; tprof-mark start
+insmod spinner_a.ko
 echo own 3000 >/proc/spinner_a
 tprof-mark tick; echo tick 1000 >/proc/spinner_a
 tprof-mark stop; grep -wo -m 1 -e la57 -e pti /proc/cpuinfo | xargs
@@ -50,7 +50,14 @@ def runner(request, kvm_host):
 @pytest.fixture(scope="module", params=KERNELS)
 def run(request, runner, tmp_path_factory):
     kernel = tree(request.param)
-    arguments = "--modules", build_modules(kernel, request.param), "--copy", WORKLOAD, "-e", "timer"
+    arguments = (
+        "--copy",
+        build_modules(kernel, request.param) / "spinner_a.ko",
+        "--copy",
+        WORKLOAD,
+        "-e",
+        "timer",
+    )
     folder = tmp_path_factory.mktemp(request.param)
     result = runner.script(folder, SCRIPT, *arguments, *KERNELS[request.param], kernel=kernel)
     result.name = request.param

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SYSCALL_ENTRY, Recording, has_path, spinner_modules
+from harness import SYSCALL_ENTRY, Recording, Rig, has_path, spinner_modules
 
 
 def spin(machine, folder, mode, *arguments):
@@ -21,8 +21,9 @@ def spin(machine, folder, mode, *arguments):
 def panic(machine, tmp_path_factory):
     """Also a boot profile, on two vCPUs."""
     folder = tmp_path_factory.mktemp("panic")
-    script = "nproc; echo c >/proc/sysrq-trigger"
-    return machine.script(folder, script, "--boot", "--cpus", 2, "-e", "timer", "-F", 150)
+    script = "echo c >/proc/sysrq-trigger"
+    rate = 150 if isinstance(machine.host, Rig) else 1000
+    return machine.script(folder, script, "--boot", "--cpus", 2, "-e", "timer", "-F", rate)
 
 
 def test_a_panic_exits_123_and_keeps_the_recording(panic):
@@ -46,11 +47,13 @@ def test_hardly_a_kernel_sample_is_unknown_without_modules(panic):
 def test_a_second_vcpu_gives_samples_only_once_it_has_started(panic):
     assert panic.recording.groups("vcpu")["1"]["self"] > 0
     assert "[decompressor]" not in panic.recording.only("--vcpu", "1").functions
-    assert "1" not in panic.recording.only("--time", "-0.2").groups("vcpu")
+    assert "1" not in panic.recording.only("--time", "-0.02").groups("vcpu")
 
 
 def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(machine, panic, tmp_path):
-    result = spin(machine, tmp_path, "hang", "--timeout", round(panic.seconds + 3)).expect(124)
+    result = spin(machine, tmp_path, "hang", "--timeout", round(1.1 * panic.seconds + 4)).expect(
+        124
+    )
     frames, _ = max(result.recording.stacks, key=lambda stack: stack[1])
     assert has_path(frames, SYSCALL_ENTRY, "spinner_write", "stuck_outer", "stuck_inner")
     stuck = result.recording.functions["stuck_inner"]

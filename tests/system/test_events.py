@@ -61,8 +61,8 @@ def test_overflows_of_a_hardware_counter_give_true_stacks(kvm, tmp_path):
 
 
 @pytest.fixture
-def as_nobody(kvm, tmp_path):
-    """Runs a copy of the program as a user with no rights, after `setup` has run as root."""
+def as_nobody(kvm, rig, tmp_path):
+    """In the rig, runs the program as a user with no rights, after `setup` has run as root."""
     for source in PROGRAM, kvm.kernel:
         shutil.copy(source, tmp_path)
 
@@ -72,7 +72,7 @@ def as_nobody(kvm, tmp_path):
             exec setpriv --reuid nobody --regid nogroup --groups 1,2 env HOME=/ ./tprof-vm "$@" """
         private = "mount -t tmpfs tmpfs /mnt; cp * /mnt; cd /mnt; mount -t tmpfs tmpfs /tmp\n"
         command = ["unshare", "--mount", "sh", "-ec", private + script, "sh", "--kernel", "vmlinuz"]
-        return kvm.host.run([*command, *arguments], tmp_path)
+        return rig.run([*command, *arguments], tmp_path)
 
     return run
 

@@ -6,11 +6,13 @@ import random
 import re
 import shutil
 import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT, WORKLOAD, make_ext4, output, stock, tprof
+from harness import PROGRAM, ROOT, WORKLOAD, Host, make_ext4, output, stock, tprof
 
 BUSYBOX = shutil.which("busybox")
 
@@ -83,6 +85,21 @@ def test_a_test_machine_with_everything(quick_machine, tmp_path):
     assert not (tmp_path / "escaped").exists()
     assert [hashlib.sha256(disk.read_bytes()).digest() for disk in disks] == digests
     assert result.recording.share_with_path("user_inner", "main") > 0.9
+
+
+def test_shares_and_the_host_root_need_no_root():
+    kernel = stock("6.12-cloud")
+    become = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--groups", "1,2"]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        for source in PROGRAM, kernel / "vmlinuz", *(kernel / "modules").rglob("overlay.ko*"):
+            shutil.copy(source, folder)
+        command = [*(become if os.geteuid() == 0 else []), "env", "HOME=/", "./tprof-vm"]
+        command += "--kernel", "vmlinuz", "--modules", ".", "--host-root", "--share", "."
+        Host().run([*command, "--", "cp", "/etc/passwd", "copy"], folder).expect()
+        assert (folder / "copy").read_text() == Path("/etc/passwd").read_text()
+        assert (folder / "copy").stat().st_uid != 0
 
 
 def make_system(folder):
@@ -175,8 +192,8 @@ def terminal(tmp_path):
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_recording(tcg, terminal):
-    terminal.start(tcg.command("--", "sleep", "1000"))
-    terminal.wait_for(r"^running · .* [1-9][\d,]* samples")
+    terminal.start(tcg.command("--", "sh", "-c", "echo hello; sleep 1000"))
+    terminal.wait_for(r"^hello\nrunning · .* [1-9][\d,]* samples")
     terminal.type("C-c")
     screen = terminal.wait_for("^exit=0")
     assert "Wrote tprof.data" in screen and "running ·" not in screen

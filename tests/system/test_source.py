@@ -21,11 +21,14 @@ def recording(tcg, tmp_path_factory):
     return tcg.record(folder, "--boot", "-F", 3000, "--", WORKLOAD, "user", 300).expect().recording
 
 
-def addr2line(vmlinux, addresses):
-    """For each address: (function, file, line), innermost first."""
-    lines = iter(
-        output("addr2line", "-afi", "-e", vmlinux, input="\n".join(addresses)).splitlines()
-    )
+def comparable(frames):
+    """The outermost function goes by its symbol in one tool and by its DWARF name in another."""
+    places = [(os.path.basename(path), line) for _, path, line in frames if line]
+    return places, [function for function, _, _ in frames[:-1]]
+
+
+def addr2line(program, vmlinux, addresses):
+    lines = iter(output(program, "-afi", "-e", vmlinux, input="\n".join(addresses)).splitlines())
     answers = {}
     for line in lines:
         if line.startswith("0x"):
@@ -33,21 +36,23 @@ def addr2line(vmlinux, addresses):
             continue
         path, _, number = next(lines).split(" (discriminator")[0].rpartition(":")
         frames.append((line, path, int(number.replace("?", "0"))))
-    return answers
+    return {address: comparable(frames) for address, frames in answers.items()}
 
 
 def test_lines_and_inlined_frames_agree_with_addr2line(recording, vmlinux):
     groups = recording.report("--sort", "address", "--inline", "--vmlinux", vmlinux)["groups"]
-    sampled = [group for group in groups if group.get("module") == "vmlinux"][:1000]
-    expected = addr2line(vmlinux, [group["address"] for group in sampled])
-    assert len(sampled) == 1000
-    assert sum(len(frames) > 1 for frames in expected.values()) > 100
-    for group in sampled:
-        theirs, ours = expected[group["address"]], group.get("source", [])
-        assert [(os.path.basename(frame["file"]), frame["line"]) for frame in ours] == [
-            (os.path.basename(path), line) for _, path, line in theirs if line
-        ], group["name"]
-        assert [frame["function"] for frame in ours[:-1]] == [frame[0] for frame in theirs[:-1]]
+    ours = {
+        group["address"]: comparable(
+            [(frame["function"], frame["file"], frame["line"]) for frame in group.get("source", [])]
+        )
+        for group in [group for group in groups if group.get("module") == "vmlinux"][:1000]
+    }
+    theirs = addr2line("addr2line", vmlinux, ours)
+    assert len(theirs) == 1000 and sum(bool(inlined) for _, inlined in theirs.values()) > 100
+    # binutils 2.40 takes file 1 of a DWARF 5 line table for the unit's own; LLVM settles those.
+    disputed = {address: ours[address] for address in ours if ours[address] != theirs[address]}
+    assert len(disputed) <= 20
+    assert disputed == addr2line("llvm-addr2line", vmlinux, disputed)
 
 
 def test_inlined_functions_become_frames_and_weights_stay(recording, vmlinux):
