@@ -4,8 +4,8 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "host/profile/text.h"
 #include "host/profile/clock.h"
+#include "host/profile/text.h"
 #include "host/report/report.h"
 
 #define SUMMARY_ROWS 10

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
-#include "host/profile/text.h"
 #include "host/profile/clock.h"
+#include "host/profile/text.h"
 #include "host/report/report.h"
 
 void report_paragraph(GString *out, const char *prefix, const char *text)

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "host/profile/text.h"
 #include "host/profile/clock.h"
+#include "host/profile/text.h"
 #include "host/target/counter.h"
 #include "host/target/timer.h"
 #include "vmm/vcpu.h"

@@ -41,6 +41,16 @@ SPINNER(spin_irqs_off)
 SPINNER(spin_background)
 SPINNER(spin_in_nmi)
 SPINNER(OWN_FUNCTION)
+SPINNER(part_1)
+SPINNER(part_2)
+SPINNER(part_3)
+SPINNER(part_4)
+SPINNER(part_5)
+SPINNER(part_6)
+SPINNER(part_7)
+SPINNER(part_8)
+SPINNER(part_9)
+SPINNER(part_10)
 
 static unsigned long loops_per_ms;
 static struct timer_list tick_timer;
@@ -119,6 +129,15 @@ static KEPT void run_nmi(void)
 	put_cpu();
 	run_background();
 	barrier();
+}
+
+static void run_ten(void)
+{
+	static void (*const parts[])(unsigned long) = { part_1, part_2, part_3, part_4, part_5,
+							part_6, part_7, part_8, part_9, part_10 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+		parts[i]((i + 1) * loops_per_ms / 131);
 }
 
 static void run_own(void)
@@ -200,6 +219,7 @@ static const struct {
 	{ "long-leaf", run_long_leaf },
 	{ "nmi", run_nmi },
 	{ "own", run_own },
+	{ "ten", run_ten },
 	{ "corrupt-list", run_corrupt_list },
 	{ "corrupt-stack", run_corrupt_stack },
 	{ "hang", stuck_outer },

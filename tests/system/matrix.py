@@ -16,6 +16,7 @@ from harness import (
     Machine,
     build_modules,
     output,
+    spinner_modules,
     stock,
     tprof,
 )
@@ -27,7 +28,7 @@ tprof-mark user; ./workload user 3000
 insmod spinner_a.ko
 echo own 3000 >/proc/spinner_a
 tprof-mark tick; echo tick 1000 >/proc/spinner_a
-tprof-mark stop; grep -wo -m 1 -e la57 -e pti /proc/cpuinfo | xargs
+tprof-mark stop; grep -m 1 ^flags /proc/cpuinfo
 """
 
 KERNELS = {
@@ -71,15 +72,17 @@ def assert_complete(recording):
 
 
 def test_kernel_stacks_are_complete(run):
-    assert run.recording.phase("dd").share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
+    assert run.recording.phase("dd").share_with_path("read_zero", SYSCALL_ENTRY) >= 0.99
     assert_complete(run.recording.phase("pipe"))
 
 
 def test_stacks_go_through_a_module_and_an_interrupt(run):
-    tick = run.recording.phase("tick")
-    assert tick.functions["spin_50"]["module"] == "spinner_a"
-    assert tick.share_with_path("spin_50", "after_tick") == 1
-    assert tick.share_with_path("spin_50", SYSCALL_ENTRY, "asm_sysvec_apic_timer_interrupt") > 0.3
+    softirq = run.recording.phase("tick").only("--context", "softirq", "--module", "spinner_a")
+    hottest = softirq.report()["functions"][0]["name"]
+    # Without kallsyms a module has no symbols in guest memory.
+    assert hottest.startswith("spinner_a+0x" if run.name == "no-kallsyms" else "spin_")
+    assert softirq.share_with_path(hottest, "asm_sysvec_apic_timer_interrupt") > 0.3
+    assert_complete(softirq)
 
 
 def test_tasks_and_user_frames_have_names(run):
@@ -93,7 +96,7 @@ def test_the_kernel_is_of_the_kind_that_was_meant(run):
     unwinder = run.recording.report()["kernel"]["unwinder"]
     assert (unwinder == "frame-pointer") == (run.name == "frame-pointer")
     if run.name == "no-kallsyms":
-        assert sorted(run.stdout.split()) == ["la57", "pti"]
+        assert {"la57", "pti"} <= set(run.stdout.split())
 
 
 def test_the_stock_realtime_kernel(runner, tmp_path):
@@ -139,16 +142,18 @@ def test_the_agent_supplies_symbols_that_the_host_cannot_find(tcg, tmp_path):
 
 def test_the_top_functions_agree_with_perf_in_the_guest(kvm, tmp_path):
     """
-    Both watch one run. Perf sees only what has interrupts on, and charges the rest to the place
-    where they come back on; so the workload is one that stays in the kernel with them on.
+    Both watch one run. Its functions are loops: the rig's CPU takes an interrupt only between
+    blocks, and the two tools' interrupts come by different ways, which would move short ones apart.
     """
-    script = """perf record -q -e cpu-clock:k -F 199 -g -o /dev/shm/perf.data -- sh -c '
-            tprof-mark start; timeout 60 dd if=/dev/urandom of=/dev/null bs=1M 2>/dev/null; tprof-mark stop'
-        perf script -i /dev/shm/perf.data -G -c dd -F ip,sym"""
+    module = spinner_modules(kvm.flavour) / "spinner_a.ko"
+    script = f"""busybox insmod {module}
+        perf record -q -e cpu-clock:k -F 199 -g -o /dev/shm/perf.data -- sh -c '
+            tprof-mark start; echo ten 30000 >/proc/spinner_a; tprof-mark stop'
+        perf script -i /dev/shm/perf.data -G -F ip,sym"""
     arguments = "--host-root", "--memory", "1G", "-e", "timer", "-F", 199
     result = kvm.script(tmp_path, script, *arguments, timeout=900).expect()
     theirs = [line.split()[1] for line in result.stdout.splitlines()]
-    report = result.recording.only("--task", "dd", "--context", "kernel").report()
+    report = result.recording.only("--context", "kernel").report()
     ours = {row["name"]: row["self"] - row["irqs_off"] for row in report["functions"]}
     top = sorted(ours, key=ours.get, reverse=True)[:10]
     our_total, their_total = sum(ours[name] for name in top), sum(name in top for name in theirs)
