@@ -53,7 +53,8 @@ void symtab_add_text(struct symtab *symtab, uint64_t start, uint64_t end)
 
 static bool is_padding(const char *name)
 {
-	return strncmp(name, "__pfx_", 6) == 0 || strncmp(name, "__cfi_", 6) == 0;
+	return name[0] == '_' &&
+	       (strncmp(name, "__pfx_", 6) == 0 || strncmp(name, "__cfi_", 6) == 0);
 }
 
 static bool is_section_bound(const char *name)
@@ -226,11 +227,34 @@ void symtab_encode(const struct symtab *symtab, bool text_only, GByteArray *out)
 	encode_blob(out, bytes_of_array(names));
 }
 
+/* In bulk, as a kernel has a hundred thousand and more. Each takes at least three bytes. */
+static bool decode_symbols(struct symtab *symtab, struct cursor *numbers, struct cursor *names)
+{
+	size_t room = MIN(numbers->bytes.size / 3, SYMTAB_MAX_SYMBOLS), count = 0;
+	uint64_t address = 0;
+
+	if (names->bytes.size > SYMTAB_MAX_NAME_BYTES)
+		return false;
+	encode_bytes(symtab->names, names->bytes.data, names->bytes.size);
+	g_array_set_size(symtab->symbols, (guint)room);
+	for (; cursor_left(numbers) && count < room && !names->failed; count++) {
+		struct symbol *symbol = &g_array_index(symtab->symbols, struct symbol, count);
+
+		symbol->address = address += cursor_varint(numbers);
+		symbol->size = (uint32_t)cursor_varint(numbers);
+		symbol->type = (char)cursor_varint(numbers);
+		symbol->name = (uint32_t)names->position;
+		cursor_string(names);
+		names->failed |= names->position - symbol->name > SYMTAB_MAX_NAME + 1;
+	}
+	g_array_set_size(symtab->symbols, (guint)count);
+	return !cursor_left(numbers) && !numbers->failed && !names->failed;
+}
+
 struct symtab *symtab_decode(struct cursor *cursor)
 {
 	OWNED(symtab) symtab = symtab_new();
 	struct cursor numbers = { 0 }, names = { 0 };
-	uint64_t address = 0;
 
 	for (uint64_t left = cursor_varint(cursor); left && !cursor->failed; left--) {
 		uint64_t start = cursor_varint(cursor);
@@ -239,16 +263,7 @@ struct symtab *symtab_decode(struct cursor *cursor)
 	}
 	numbers.bytes = decode_blob(cursor);
 	names.bytes = decode_blob(cursor);
-	while (cursor_left(&numbers) && !names.failed) {
-		uint64_t size;
-		char type;
-
-		address += cursor_varint(&numbers);
-		size = cursor_varint(&numbers);
-		type = (char)cursor_varint(&numbers);
-		numbers.failed |= !symtab_add(symtab, address, size, type, cursor_string(&names));
-	}
-	cursor->failed |= numbers.failed || names.failed;
+	cursor->failed |= !decode_symbols(symtab, &numbers, &names);
 	if (cursor->failed)
 		return NULL;
 	symtab_finish(symtab);

@@ -27,14 +27,20 @@ static uint8_t decode_register(unsigned number, enum orc_layout layout)
 	return number <= ORC_REG_BP_INDIRECT ? (uint8_t)number : ORC_REG_NONE;
 }
 
-static struct orc_rule decode_rule(uint64_t entry, enum orc_layout layout)
+/* An entry is two offsets, and then twelve bits of registers and flags: its kind. */
+#define KINDS (1U << 12)
+
+static unsigned kind_at(struct bytes entries, size_t index)
 {
-	unsigned flags = (entry >> 40) & 0xf;
+	return bytes_uint(entries, index * ORC_ENTRY_SIZE + 4, 2) % KINDS;
+}
+
+static struct orc_rule decode_kind(unsigned kind, enum orc_layout layout)
+{
+	unsigned flags = kind >> 8;
 	struct orc_rule rule = {
-		.sp_offset = (int16_t)entry,
-		.bp_offset = (int16_t)(entry >> 16),
-		.sp_reg = decode_register((entry >> 32) & 0xf, layout),
-		.bp_reg = decode_register((entry >> 36) & 0xf, layout),
+		.sp_reg = decode_register(kind & 0xf, layout),
+		.bp_reg = decode_register((kind >> 4) & 0xf, layout),
 	};
 
 	if (layout >= ORC_LAYOUT_6_4) {
@@ -56,18 +62,20 @@ bool orc_layout_detect(struct bytes entries, enum orc_layout *layout, GError **e
 {
 	size_t count = entries.size / ORC_ENTRY_SIZE;
 	size_t votes[ORC_LAYOUT_7_1 + 1] = { 0 };
+	size_t starts[KINDS] = { 0 };
 	bool fourth_flag = false;
 
 	for (size_t i = 0; i < count; i++) {
-		uint64_t entry = bytes_uint(entries, i * ORC_ENTRY_SIZE, ORC_ENTRY_SIZE);
+		fourth_flag |= kind_at(entries, i) >> 11;
+		starts[kind_at(entries, i)] += bytes_uint(entries, i * ORC_ENTRY_SIZE, 4) == 8;
+	}
+	for (unsigned kind = 0; kind < KINDS; kind++) {
+		for (unsigned candidate = 0; starts[kind] && candidate < G_N_ELEMENTS(votes);
+		     candidate++) {
+			struct orc_rule rule = decode_kind(kind, candidate);
 
-		fourth_flag |= (entry >> 43) & 1;
-		if ((uint32_t)entry != 8)
-			continue;
-		for (unsigned candidate = 0; candidate < G_N_ELEMENTS(votes); candidate++) {
-			struct orc_rule rule = decode_rule(entry, candidate);
-
-			votes[candidate] += rule.type == ORC_CALL && rule.sp_reg == ORC_REG_SP;
+			if (rule.type == ORC_CALL && rule.sp_reg == ORC_REG_SP)
+				votes[candidate] += starts[kind];
 		}
 	}
 	/* The first two layouts tie. Only the later one has a fourth flag. */
@@ -113,7 +121,7 @@ static bool is_sorted(const struct orc_table *table)
 	for (uint32_t i = 1; i < table->count; i++) {
 		struct sortable a = sortable_at(table, i - 1), b = sortable_at(table, i);
 
-		if (compare_sortable(&a, &b) > 0)
+		if (a.offset >= b.offset && compare_sortable(&a, &b) > 0)
 			return false;
 	}
 	return true;
@@ -156,6 +164,7 @@ struct orc_table *orc_table_load(struct bytes ips, struct bytes entries, uint64_
 {
 	size_t count = ips.size / ORC_IP_SIZE;
 	int64_t low = INT64_MAX, high = INT64_MIN;
+	struct orc_rule kinds[KINDS];
 	struct orc_table *table;
 
 	if (!count || count != entries.size / ORC_ENTRY_SIZE)
@@ -169,6 +178,8 @@ struct orc_table *orc_table_load(struct bytes ips, struct bytes entries, uint64_
 	if (high - low > UINT32_MAX)
 		return fail_null(error, "its ORC table spans more than 4 GiB");
 
+	for (unsigned kind = 0; kind < KINDS; kind++)
+		kinds[kind] = decode_kind(kind, layout);
 	table = g_new0(struct orc_table, 1);
 	table->base = ips_address + (uint64_t)low;
 	table->count = (uint32_t)count;
@@ -176,8 +187,9 @@ struct orc_table *orc_table_load(struct bytes ips, struct bytes entries, uint64_
 	table->rules = g_new(struct orc_rule, count);
 	for (size_t i = 0; i < count; i++) {
 		table->offsets[i] = (uint32_t)(ip_offset(ips, i) - low);
-		table->rules[i] = decode_rule(
-			bytes_uint(entries, i * ORC_ENTRY_SIZE, ORC_ENTRY_SIZE), layout);
+		table->rules[i] = kinds[kind_at(entries, i)];
+		table->rules[i].sp_offset = (int16_t)bytes_uint(entries, i * ORC_ENTRY_SIZE, 2);
+		table->rules[i].bp_offset = (int16_t)bytes_uint(entries, i * ORC_ENTRY_SIZE + 2, 2);
 	}
 	if (!is_sorted(table))
 		sort_rules(table);

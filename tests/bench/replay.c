@@ -1,13 +1,14 @@
 /*
  * The host's own costs, against their targets.
  *
- * It boots a stock kernel under QEMU, runs a workload, and keeps the guest stopped once a sample
- * has a deep stack. That one sample is then replayed from the guest's real memory.
+ * It boots a stock kernel under QEMU, runs a workload, and copies the guest's memory at a sample
+ * with a deep stack. That one sample is then replayed from the copy.
  */
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "host/launch/drivers.h"
 #include "host/launch/launch.h"
 #include "host/profile/clock.h"
 #include "host/record/channel.h"
@@ -88,11 +89,14 @@ void spy_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, b
 static void serve_guest(const struct launch *launch)
 {
 	g_autofree struct channel *channel = g_new0(struct channel, 1);
-	uint64_t deadline_ns = clock_now_ns() + 120 * NS_PER_S;
+	uint64_t deadline_ns = clock_now_ns() + 40 * NS_PER_S;
 	struct channel_message message;
 	char ignored[4096];
 
-	channel->fd = launch->lines[LINE_SERIAL];
+	channel->fd =
+		launch->lines[driver_is_built_in(launch->machine.kernel, DRIVER_VIRTIO_CONSOLE) ?
+				      LINE_VIRTIO :
+				      LINE_SERIAL];
 	while (!capture.taken && clock_now_ns() < deadline_ns) {
 		poll(&(struct pollfd){ channel->fd, POLLIN, 0 }, 1, 10);
 		recv(launch->lines[LINE_CONSOLE], ignored, sizeof(ignored), MSG_DONTWAIT);
