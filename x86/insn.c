@@ -157,7 +157,7 @@ static enum flow classify(const uint8_t *insn, int64_t *distance)
 	return FLOW_NEXT;
 }
 
-/* Whether the CPU has just pushed a frame, with or without an error code, that leads to @gva. */
+/* Whether the CPU has just pushed an interrupt frame, with or without an error code. */
 static bool was_interrupted(struct paging *paging, const struct regs *regs)
 {
 	const uint64_t kernel_cs = 0x10;

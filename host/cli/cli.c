@@ -127,6 +127,7 @@ bool cli_write(const GString *text, const char *path, GError **error)
 	g_autoptr(GError) failure = NULL;
 	g_autofree char *real = NULL;
 	OWNED_FD fd = -1;
+	const char *reason;
 
 	if (!path || strcmp(path, "-") == 0) {
 		/* A reader that has seen enough, such as head, is no error. */
@@ -139,9 +140,10 @@ bool cli_write(const GString *text, const char *path, GError **error)
 		       fail(error, "cannot write '%s': %s", path, g_strerror(errno));
 	}
 	real = realpath(path, NULL);
-	return g_file_set_contents_full(real ?: path, text->str, (gssize)text->len,
-					G_FILE_SET_CONTENTS_CONSISTENT, 0666, &failure) ||
-	       fail(error, "cannot write '%s': %s", path,
-		    strrchr(failure->message, ':') ? strrchr(failure->message, ':') + 2 :
-						     failure->message);
+	if (g_file_set_contents_full(real ?: path, text->str, (gssize)text->len,
+				     G_FILE_SET_CONTENTS_CONSISTENT, 0666, &failure))
+		return true;
+	/* GLib's message names its temporary file; only the reason after that is of use. */
+	reason = g_strrstr(failure->message, ": ");
+	return fail(error, "cannot write '%s': %s", path, reason ? reason + 2 : failure->message);
 }

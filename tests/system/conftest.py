@@ -14,7 +14,12 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     everything = metafunc.config.getoption("--all")
-    for name, pairs in (("machine", ALL if everything else USUAL), ("quick_machine", QUICK)):
+    choices = {
+        "machine": ALL if everything else USUAL,
+        "short_list_machine": ALL if everything else QUICK,
+        "quick_machine": QUICK,
+    }
+    for name, pairs in choices.items():
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, pairs, ids="-".join, indirect=True, scope="module")
 
@@ -39,6 +44,12 @@ def make_machine(request, kvm_host):
 
 @pytest.fixture(scope="module")
 def machine(request, kvm_host):
+    return make_machine(request, kvm_host)
+
+
+@pytest.fixture(scope="module")
+def short_list_machine(request, kvm_host):
+    """For what takes several boots and depends little on the kernel: all of them only with --all."""
     return make_machine(request, kvm_host)
 
 

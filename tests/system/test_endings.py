@@ -18,12 +18,14 @@ def spin(machine, folder, mode, *arguments):
 
 
 @pytest.fixture(scope="module")
-def panic(machine, tmp_path_factory):
+def panic(short_list_machine, tmp_path_factory):
     """Also a boot profile, on two vCPUs."""
     folder = tmp_path_factory.mktemp("panic")
     script = "echo c >/proc/sysrq-trigger"
-    rate = 150 if isinstance(machine.host, Rig) else 1000
-    return machine.script(folder, script, "--boot", "--cpus", 2, "-e", "timer", "-F", rate)
+    rate = 150 if isinstance(short_list_machine.host, Rig) else 1000
+    return short_list_machine.script(
+        folder, script, "--boot", "--cpus", 2, "-e", "timer", "-F", rate
+    )
 
 
 def test_a_panic_exits_123_and_keeps_the_recording(panic):
@@ -32,11 +34,11 @@ def test_a_panic_exits_123_and_keeps_the_recording(panic):
     assert panic.recording.report()["end"] == "crash"
 
 
-def test_a_boot_profile_holds_start_kernel_and_the_decompressor(machine, panic):
+def test_a_boot_profile_holds_start_kernel_and_the_decompressor(short_list_machine, panic):
     functions = panic.recording.functions
     assert functions["start_kernel"]["total"] > 0
     assert functions["[decompressor]"]["self"] > 0
-    assert ("[firmware]" in functions) or machine.accel == "kvm"
+    assert ("[firmware]" in functions) or short_list_machine.accel == "kvm"
 
 
 def test_hardly_a_kernel_sample_is_unknown_without_modules(panic):
@@ -50,10 +52,12 @@ def test_a_second_vcpu_gives_samples_only_once_it_has_started(panic):
     assert "1" not in panic.recording.only("--time", "-0.02").groups("vcpu")
 
 
-def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(machine, panic, tmp_path):
-    result = spin(machine, tmp_path, "hang", "--timeout", round(1.1 * panic.seconds + 4)).expect(
-        124
-    )
+def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(
+    short_list_machine, panic, tmp_path
+):
+    result = spin(
+        short_list_machine, tmp_path, "hang", "--timeout", round(1.1 * panic.seconds + 4)
+    ).expect(124)
     frames, _ = max(result.recording.stacks, key=lambda stack: stack[1])
     assert has_path(frames, SYSCALL_ENTRY, "spinner_write", "stuck_outer", "stuck_inner")
     stuck = result.recording.functions["stuck_inner"]
