@@ -98,6 +98,7 @@ enum job_key {
 	JOB_DRIVER = 'm',	  /* a module file to load first of all */
 	JOB_VIRTIO_CONSOLE = 'v', /* talk over /dev/hvc0 */
 	JOB_HOST_ROOT = 'r',	  /* the tag of the share that becomes the root */
+	JOB_NO_HOST_RIGHTS = 'u', /* the host serves that root without being root */
 	JOB_KEEP = 'k',		  /* a path of the initramfs that stays visible in that root */
 	JOB_SHARE = 's',	  /* TAG:PATH */
 	JOB_ROOT_DISK = 'b',	  /* instead of a command: boot from this device */

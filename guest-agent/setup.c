@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <net/if.h>
 #include <signal.h>
 #include <stdio.h>
@@ -157,6 +158,33 @@ const char *setup_root_disk(const struct job *job)
 	return problem("run the disk's", init);
 }
 
+static void act_as_any_owner(bool allowed)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+	if (syscall(SYS_capget, &header, sets) < 0)
+		return;
+	sets[0].effective = sets[0].permitted & ~(allowed ? 0 : CAP_TO_MASK(CAP_FOWNER));
+	syscall(SYS_capset, &header, sets);
+}
+
+/*
+ * Overlayfs opens lower files with O_NOATIME if whoever mounted it may. The host allows that only
+ * to a file's owner, so a daemon without root could open none of the system's files.
+ */
+static bool mount_overlay(const struct job *job)
+{
+	bool mounted;
+
+	act_as_any_owner(!job_next(job, JOB_NO_HOST_RIGHTS, NULL));
+	mounted = mount_at("overlay", NEW_ROOT, "overlay", 0,
+			   "lowerdir=" STAGE "/lower,upperdir=" STAGE "/upper,workdir=" STAGE
+			   "/work");
+	act_as_any_owner(true);
+	return mounted;
+}
+
 static const char *enter_host_root(const struct job *job, const char *tag)
 {
 	if (!mount_at("tmpfs", STAGE, "tmpfs", 0, "mode=755"))
@@ -165,8 +193,7 @@ static const char *enter_host_root(const struct job *job, const char *tag)
 	mkdir(STAGE "/work", 0755);
 	if (!mount_at(tag, STAGE "/lower", "virtiofs", MS_RDONLY, NULL))
 		return problem("mount the host's", "/");
-	if (!mount_at("overlay", NEW_ROOT, "overlay", 0,
-		      "lowerdir=" STAGE "/lower,upperdir=" STAGE "/upper,workdir=" STAGE "/work"))
+	if (!mount_overlay(job))
 		return problem("lay an overlay on the host's", "/");
 	for (const char *path = NULL; (path = job_next(job, JOB_KEEP, path));)
 		if (!keep(path))

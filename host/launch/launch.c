@@ -158,6 +158,8 @@ static bool add_devices(struct launch *launch, const struct launch_options *opti
 		if (!start_share(launch, "/", true, &root, error))
 			return false;
 		rootfs_add_job(launch, JOB_HOST_ROOT, root.tag);
+		if (geteuid() != 0)
+			rootfs_add_job(launch, JOB_NO_HOST_RIGHTS, "");
 	}
 	for (char **share = options->shares; share && *share; share++)
 		if (!add_share(launch, *share, error))

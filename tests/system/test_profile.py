@@ -104,7 +104,13 @@ def test_the_output_says_what_made_it(machine, run, recording):
 def test_an_idle_guest_is_idle(recording):
     if recording.report()["event"]["used"] != "timer":
         pytest.skip("a hardware counter does not run while the guest is halted")
-    assert recording.phase("idle").share("[idle]") >= 0.95
+    # The phase also holds the start and end of its own two processes.
+    left_out = "sh ", "exe ", "sleep ", "tprof-mark ", "init ", "[steal]"
+    tasks = recording.phase("idle").groups("task")
+    whole = sum(
+        task["self_weight"] for name, task in tasks.items() if not name.startswith(left_out)
+    )
+    assert tasks["[idle]"]["self_weight"] >= 0.95 * whole
 
 
 def test_a_known_split_is_measured_within_three_points(recording):
