@@ -261,6 +261,15 @@ static enum unwind_stop step(struct walk *walk, const struct unwind_region *regi
 	return rule && rule->type == ORC_END_OF_STACK ? UNWIND_END_OF_STACK : UNWIND_NO_RULE;
 }
 
+/* A new thread's stack is made to "return" to the first instruction of ret_from_fork. */
+static bool starts_thread(struct walk *walk, const struct unwind_region *region)
+{
+	const struct orc_rule *rule = orc_table_find(region->orc, walk->ip - region->orc_bias);
+
+	return rule && rule->type == ORC_END_OF_STACK &&
+	       walk->code->function(walk->code->context, walk->ip).gva == walk->ip;
+}
+
 static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack)
 {
 	enum unwind_stop stop = GO_ON;
@@ -289,6 +298,11 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 			stop = step(walk, region, gva);
 		else
 			stop = walk->user ? step_frame_pointer(walk) : UNWIND_UNKNOWN_CODE;
+		if (stop == UNWIND_NO_RULE && region && region->orc &&
+		    starts_thread(walk, region)) {
+			stack->frames[stack->depth - 1].flags &= ~(uint32_t)FRAME_RETURN;
+			return UNWIND_END_OF_STACK;
+		}
 		if (stop == GO_ON && walk->sp <= sp && ++switches > MAX_STACK_SWITCHES)
 			return UNWIND_BAD_FRAME;
 	}

@@ -17,12 +17,12 @@ work() { tprof-mark $1; ./workload $2 $((700 * SLOW)) "$3"; }
 
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=40000 2>/dev/null
 tprof-mark idle; sleep 2
-work pipe pipe; work fork fork; work tcp tcp; work tmpfs file /dev/shm/file
+work pipe pipe; work fork fork; work fork fork; work fork fork; work tcp tcp; work tmpfs file /dev/shm/file
 work fault fault; work bpf bpf; work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 2400; spin tick 2400; spin irqs-off 1900; spin nmi 300
+spin split 2400; spin tick $((SLOW > 1 ? 2400 : 4000)); spin irqs-off 1900; spin nmi 300
 spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
 
@@ -240,10 +240,10 @@ def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
 
 
 def test_both_splits_hold_on_a_busy_host(quick_machine, tmp_path):
-    rate = RATES[quick_machine.accel]
+    rate, milliseconds = {"tcg": (1000, 8000), "kvm": (750, 5000)}[quick_machine.accel]
     script = f"""modprobe spinner_a; echo booted
         for mode in split tick; do
-            tprof-mark $mode; echo $mode {4_500_000 // rate} >/proc/spinner_a
+            tprof-mark $mode; echo $mode {milliseconds} >/proc/spinner_a
         done"""
     modules = spinner_modules(quick_machine.flavour)
     arguments = "-e", "timer", "-F", rate, "--modules", modules, "--", "sh", "-ec", script
