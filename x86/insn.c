@@ -72,12 +72,14 @@ uint64_t insn_stuffing_loop(struct paging *paging, uint64_t gva)
 		LOOP_SIZE = BODY_SIZE + 5
 	};
 	uint8_t code[LOOP_SIZE + BODY_SIZE];
-	const uint8_t *start;
 
 	if (!paging_read(paging, gva - LOOP_SIZE, code, sizeof(code)))
 		return 0;
-	start = memmem(code, sizeof(code), body, BODY_SIZE);
-	return start ? gva - LOOP_SIZE + (uint64_t)(start - code) : 0;
+	/* Every sample comes here, and memmem() takes longer to set up than this does to finish. */
+	for (size_t at = 0; at <= LOOP_SIZE; at++)
+		if (code[at] == OP_CALL && memcmp(code + at, body, BODY_SIZE) == 0)
+			return gva - LOOP_SIZE + at;
+	return 0;
 }
 
 static bool leaves_function(struct paging *paging, uint64_t gva)
