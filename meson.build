@@ -28,6 +28,7 @@ libraries = [
   dependency('libelf'),
   dependency('libxxhash'),
   dependency('libzstd'),
+  dependency('ncursesw', include_type: 'system'),
   dependency('threads'),
   cc.find_library('lzo2', has_headers: 'lzo/lzo1x.h'),
   cc.find_library('m'),
@@ -44,7 +45,8 @@ subdir('host')
 core = static_library('tprof-vm', sources, dependencies: libraries)
 core_dependency = declare_dependency(link_with: core, dependencies: libraries,
   include_directories: root)
-tprof_vm = executable('tprof-vm', cli_sources, dependencies: core_dependency, install: true)
+tprof_vm = executable('tprof-vm', cli_sources, tui_sources,
+  dependencies: core_dependency, install: true)
 install_man('docs/tprof-vm.1')
 
 subdir('images')

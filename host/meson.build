@@ -68,6 +68,8 @@ cli_sources = files(
   'cli/view.c',
 )
 
+subdir('tui')
+
 tcg_plugin = shared_module('tcg-plugin', 'target/tcg_plugin.c',
   include_directories: root,
   gnu_symbol_visibility: 'hidden',
