@@ -20,6 +20,7 @@ sources += files(
   'record/channel.c',
   'record/codemap.c',
   'record/console.c',
+  'record/control.c',
   'record/describe.c',
   'record/encoder.c',
   'record/output.c',
@@ -55,6 +56,7 @@ sources += files(
 cli_sources = files(
   'cli/annotate.c',
   'cli/cli.c',
+  'cli/control.c',
   'cli/doctor.c',
   'cli/export.c',
   'cli/list.c',
@@ -62,6 +64,7 @@ cli_sources = files(
   'cli/record.c',
   'cli/record_options.c',
   'cli/report.c',
+  'cli/run.c',
   'cli/summary.c',
   'cli/symbols.c',
   'cli/terminal.c',

@@ -27,7 +27,7 @@ bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
 	g_set_prgname(usage);
 	g_option_context_set_summary(context, command->summary);
 	/* Whatever follows COMMAND's name is COMMAND's. */
-	g_option_context_set_strict_posix(context, command == &cli_record);
+	g_option_context_set_strict_posix(context, strstr(command->arguments, "COMMAND") != NULL);
 	g_option_context_add_main_entries(context, entries, NULL);
 	if (shared)
 		g_option_context_add_main_entries(context, shared, NULL);

@@ -25,6 +25,8 @@ static void describe(struct record_options *o)
 		OPTION_FLAG("strict", 0, &o->strict,
 			    "Fail rather than fall back to the emulator or the timer"),
 		OPTION_FLAG("boot", 0, &o->boot, "Profile the boot as well as COMMAND"),
+		OPTION_FLAG("stopped", 0, &o->stopped,
+			    "Take no samples until 'tprof-vm control start'"),
 		OPTION_TEXT("duration", 0, &o->given.duration, "SECONDS",
 			    "Stop, as a success, that long after sampling starts"),
 		OPTION_TEXT("timeout", 0, &o->given.timeout, "SECONDS",
@@ -106,6 +108,7 @@ static void fill_in(struct record_options *options, char **command)
 	struct launch_options *launch = &options->launch;
 
 	split_events(options);
+	options->given.output = options->output;
 	options->output = options->output ?: g_strdup(DEFAULT_RECORDING);
 	launch->host_root = options->given.host_root;
 	launch->keep_disk_changes = options->given.keep_disk_changes;
@@ -176,12 +179,15 @@ static bool check_together(const struct record_options *options, GError **error)
 	return event_check_names(options->events, error) && check_outputs(options, error);
 }
 
-struct record_options *record_options_parse(char ***arguments, GError **error)
+struct record_options *record_options_parse(const struct cli_command *command,
+					    const GOptionEntry *more, char ***arguments,
+					    GError **error)
 {
 	OWNED(record_options) options = g_new0(struct record_options, 1);
 
+	options->live_fd = -1;
 	describe(options);
-	if (!cli_parse(&cli_record, options->entries, NULL, arguments, error) ||
+	if (!cli_parse(command, options->entries, more, arguments, error) ||
 	    !parse_values(options, error))
 		return NULL;
 	fill_in(options, *arguments);

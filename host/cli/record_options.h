@@ -4,7 +4,7 @@
 #include "host/cli/cli.h"
 #include "host/launch/launch.h"
 
-#define RECORD_MAX_OPTIONS 32
+#define RECORD_MAX_OPTIONS 48
 
 enum accel {
 	ACCEL_AUTO,
@@ -15,19 +15,26 @@ enum accel {
 struct record_options {
 	char *kernel, *vmlinux, *map, *output, *console;
 	char **events;
-	gboolean strict, boot, no_profile, quiet;
+	gboolean strict, boot, no_profile, quiet, stopped;
 	enum accel accel;
 	uint64_t hz, period, duration_ns, timeout_ns;
 	struct launch_options launch;
+
+	/* Unless it is -1, the recording goes here, and the run leaves the terminal alone. */
+	int live_fd;
 
 	/* As they were given. */
 	struct {
 		char *accel, *hz, *period, *duration, *timeout, *cpus, *memory;
 		gboolean host_root, keep_disk_changes, shell, agent;
+		bool output;
 	} given;
 	GOptionEntry entries[RECORD_MAX_OPTIONS];
 };
 
-struct record_options *record_options_parse(char ***arguments, GError **error);
+/* @more are @command's own options, or NULL. */
+struct record_options *record_options_parse(const struct cli_command *command,
+					    const GOptionEntry *more, char ***arguments,
+					    GError **error);
 void record_options_free(struct record_options *options);
 DEFINE_OWNED(record_options);

@@ -83,7 +83,7 @@ static void print_console(const struct session_result *result)
 		fprintf(stderr, "\nThe guest's console ended with:\n%s\n", result->console_tail);
 }
 
-static int explain_end(const struct record_options *options, const struct session_result *result)
+int summary_explain_end(const struct record_options *options, const struct session_result *result)
 {
 	double timeout = options->timeout_ns ? (double)options->timeout_ns / (double)NS_PER_S :
 					       SESSION_BOOT_TIMEOUT_S;
@@ -126,10 +126,10 @@ int summary_print(const struct record_options *options, const struct session_res
 	int code;
 
 	if (options->no_profile)
-		return explain_end(options, result);
+		return summary_explain_end(options, result);
 	if (!print_profile(options, result->end, &samples, &error))
 		cli_say("%s", error->message);
-	code = explain_end(options, result);
+	code = summary_explain_end(options, result);
 	if (code || (samples && !error))
 		return code;
 	if (!error && !result->sampled_ns)

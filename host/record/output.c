@@ -61,6 +61,18 @@ int output_create(const char *path, GError **error)
 	return -1;
 }
 
+int output_adopt(int fd, GError **error)
+{
+	OWNED_FD own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+	if (own >= 0 && write_header(own))
+		return fd_steal(&own);
+	(void)fail(error,
+		   "cannot write a temporary recording: %s\nSet TMPDIR to a folder with room.",
+		   g_strerror(errno));
+	return -1;
+}
+
 bool output_write_chunk(int fd, enum chunk_type type, struct bytes contents)
 {
 	bool optional = type == CHUNK_CODE || type == CHUNK_END;

@@ -7,6 +7,7 @@
 #include "host/profile/clock.h"
 #include "host/profile/text.h"
 #include "host/record/console.h"
+#include "host/record/control.h"
 #include "host/record/services.h"
 #include "host/record/streams.h"
 #include "host/record/window.h"
@@ -29,6 +30,7 @@ enum wait {
 	WAIT_INPUT,
 	WAIT_OUTPUT,
 	WAIT_SIGNAL,
+	WAIT_CONTROL,
 	WAIT_TARGET,
 	WAIT_COUNT,
 };
@@ -177,6 +179,18 @@ static bool read_signal(struct session *session)
 	return true;
 }
 
+static void on_control(void *context, const char *word)
+{
+	struct session *session = context;
+
+	if (strcmp(word, "end") == 0)
+		end_session(session, SESSION_CONTROL, NULL);
+	else if (strcmp(word, "start") == 0 || strcmp(word, "stop") == 0)
+		window_hold(&session->window, strcmp(word, "stop") == 0);
+	else
+		window_mark(&session->window, word);
+}
+
 /* Serves whatever is ready before @deadline_ns. Returns false if a signal says to give up. */
 static bool serve(struct session *session, uint64_t deadline_ns)
 {
@@ -186,6 +200,7 @@ static bool serve(struct session *session, uint64_t deadline_ns)
 	bool reading = !streams_are_full(&session->streams);
 	struct pollfd waits[WAIT_COUNT] = {
 		[WAIT_SIGNAL] = { config->signal_fd, POLLIN, 0 },
+		[WAIT_CONTROL] = { config->control_fd, POLLIN, 0 },
 		[WAIT_TARGET] = { session->target_ended ? -1 : config->target->end_fd, POLLIN, 0 },
 	};
 
@@ -203,6 +218,8 @@ static bool serve(struct session *session, uint64_t deadline_ns)
 	for (unsigned i = 0; i < G_N_ELEMENTS(session->channels); i++)
 		if (waits[WAIT_SERIAL + i].revents)
 			read_channel(session, &session->channels[i]);
+	if (waits[WAIT_CONTROL].revents)
+		control_serve(config->control_fd, on_control, session);
 	session->target_ended |= waits[WAIT_TARGET].revents != 0;
 	return !waits[WAIT_SIGNAL].revents || !read_signal(session);
 }
@@ -272,6 +289,7 @@ static void take_last_look(struct session *session)
 	uint64_t deadline_ns = clock_now_ns() + LAST_LOOK_NS;
 
 	window_mark(&session->window, "after-timeout");
+	window_hold(&session->window, false);
 	window_open(&session->window);
 	while (clock_now_ns() < deadline_ns && !session->target_ended &&
 	       serve(session, deadline_ns))
@@ -364,11 +382,12 @@ void session_run(const struct session_config *config, struct session_result *res
 	*result = (struct session_result){ 0 };
 	session->config = config;
 	session->result = result;
-	session->window = (struct window){ .target = config->target, .writer = config->writer };
+	session->window = (struct window){ .target = config->target,
+					   .writer = config->writer,
+					   .held = config->held };
 	session->channels[0].fd = config->launch->lines[LINE_SERIAL];
 	session->channels[1].fd = config->launch->lines[LINE_VIRTIO];
-	session->streams =
-		(struct streams){ .fds = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO } };
+	memcpy(session->streams.fds, config->stream_fds, sizeof(config->stream_fds));
 	session->final_ns = NEVER;
 	services_init(&session->services, config->launch->modules, config->sampler,
 		      config->target->notes);
@@ -400,9 +419,9 @@ void session_result_clear(struct session_result *result)
 
 const char *session_end_name(enum session_end end)
 {
-	static const char *const names[] = { "running",	  "command",  "booted",
-					     "power-off", "duration", "signal",
-					     "timeout",	  "crash",    "failure" };
+	static const char *const names[] = { "running",	 "command", "booted",  "power-off",
+					     "duration", "signal",  "timeout", "crash",
+					     "failure",	 "control" };
 
 	return names[end];
 }

@@ -18,6 +18,7 @@ enum session_end {
 	SESSION_TIMEOUT,
 	SESSION_CRASH,
 	SESSION_FAILED,
+	SESSION_CONTROL,
 };
 
 struct session_progress {
@@ -36,8 +37,11 @@ struct session_config {
 	bool sample_boot;
 	uint64_t duration_ns; /* 0 for none */
 	uint64_t timeout_ns;
-	int console_fd; /* gets a copy of the console; -1 for none */
-	int signal_fd;	/* a signalfd: SIGWINCH resizes, and any other signal ends the run */
+	bool held; /* sample nothing until the host says "start" */
+	int stream_fds[3];
+	int console_fd; /* gets a copy of the console; -1 for none, 1 for the second stream */
+	int control_fd;
+	int signal_fd; /* a signalfd: SIGWINCH resizes, and any other signal ends the run */
 
 	/* Called a few times a second, and with NULL before the guest's output is written. */
 	void (*progress)(void *context, const struct session_progress *progress);

@@ -18,12 +18,17 @@ static void write_mark(struct window *window, enum mark_kind kind, const char *n
 		writer_mark(window->writer, kind, name);
 }
 
-void window_open(struct window *window)
+static void update(struct window *window)
 {
-	if (window->is_open || window->finished)
+	bool open = window->wanted && !window->held && !window->finished;
+
+	if (open == window->is_open)
 		return;
-	window->is_open = true;
-	window->opened_ns = clock_now_ns();
+	window->is_open = open;
+	if (open)
+		window->opened_ns = clock_now_ns();
+	else
+		window->open_ns += clock_now_ns() - window->opened_ns;
 	if (!window->first_opened_ns) {
 		window->first_opened_ns = window->opened_ns;
 		write_mark(window, MARK_START, NULL);
@@ -31,13 +36,22 @@ void window_open(struct window *window)
 	apply(window);
 }
 
+void window_open(struct window *window)
+{
+	window->wanted = true;
+	update(window);
+}
+
 void window_close(struct window *window)
 {
-	if (!window->is_open)
-		return;
-	window->is_open = false;
-	window->open_ns += clock_now_ns() - window->opened_ns;
-	apply(window);
+	window->wanted = false;
+	update(window);
+}
+
+void window_hold(struct window *window, bool held)
+{
+	window->held = held;
+	update(window);
 }
 
 void window_finish(struct window *window)

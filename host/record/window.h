@@ -7,6 +7,8 @@
 struct window {
 	struct target *target;
 	struct writer *writer; /* NULL if nothing is sampled */
+	bool wanted;	       /* by the run and the guest */
+	bool held;	       /* by the host, which has the last word */
 	bool is_open;
 	bool looking;
 	bool marked; /* the guest has started or stopped it */
@@ -19,6 +21,9 @@ struct window {
 
 void window_open(struct window *window);
 void window_close(struct window *window);
+
+/* Keeps it closed, whatever the guest asks for, or lets it follow the guest again. */
+void window_hold(struct window *window, bool held);
 
 /* Closes it for good. */
 void window_finish(struct window *window);

@@ -2,7 +2,6 @@
 
 #include "host/profile/clock.h"
 #include "host/record/encoder.h"
-#include "host/record/output.h"
 #include "x86/error.h"
 
 #define DRAIN_INTERVAL_US 50000
@@ -132,15 +131,11 @@ static bool close_writer(struct writer *writer, GError **error)
 	return !failure;
 }
 
-struct writer *writer_start(const char *path, struct sampler *sampler, json_object *info,
+struct writer *writer_start(int fd, const char *path, struct sampler *sampler, json_object *info,
 			    GError **error)
 {
-	int fd = output_create(path, error);
-	struct writer *writer;
+	struct writer *writer = g_new0(struct writer, 1);
 
-	if (fd < 0)
-		return NULL;
-	writer = g_new0(struct writer, 1);
 	writer->path = g_strdup(path);
 	writer->fd = fd;
 	writer->sampler = sampler;

@@ -6,8 +6,8 @@
 
 struct writer;
 
-/* Creates the file, and writes @info and the kernel's symbols before it returns. */
-struct writer *writer_start(const char *path, struct sampler *sampler, json_object *info,
+/* Takes @fd over, and writes @info and the kernel's symbols. @path is for messages. */
+struct writer *writer_start(int fd, const char *path, struct sampler *sampler, json_object *info,
 			    GError **error);
 
 /* Call it once no more samples are taken. Adds @info, ends the file, and frees @writer. */

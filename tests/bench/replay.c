@@ -12,6 +12,7 @@
 #include "host/launch/launch.h"
 #include "host/profile/clock.h"
 #include "host/record/channel.h"
+#include "host/record/output.h"
 #include "host/record/writer.h"
 #include "host/target/target.h"
 #include "symbols/file.h"
@@ -168,7 +169,7 @@ static void measure_memory(struct sampler *sampler)
 	g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
 	g_autofree char *path = g_build_filename(directory, "long.data", NULL);
 	g_autoptr(json_object) info = json_object_new_object();
-	struct writer *writer = writer_start(path, sampler, info, NULL);
+	struct writer *writer = writer_start(output_create(path, NULL), path, sampler, info, NULL);
 	struct sample_record record = { .kind = RECORD_SAMPLE, .has_task = true };
 	struct sampler_vcpu *vcpu = sampler->vcpus[0];
 	double most = 0;

@@ -1,0 +1,314 @@
+#include "host/cli/run.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/signalfd.h>
+
+#include "host/cli/terminal.h"
+#include "host/profile/clock.h"
+#include "host/record/control.h"
+#include "host/record/describe.h"
+#include "host/record/output.h"
+#include "host/record/supplied.h"
+#include "vmm/probe.h"
+#include "x86/error.h"
+
+/* Where exits are this slow, as under nested emulation, the usual rate would swamp the guest. */
+#define SLOW_EXIT_NS (20 * NS_PER_US)
+#define SLOW_EXIT_HZ 199
+
+/* All that one run owns, in the order in which it is made. */
+struct run {
+	const struct record_options *options;
+	GPtrArray *notes;
+	guint notes_said;
+	struct kernel_files files;
+	struct kernel *kernel;
+	const struct target_ops *ops;
+	uint64_t default_hz;
+	struct event_plan plan;
+	struct launch *launch;
+	struct sampler *sampler;
+	struct supplied *supplied;
+	int signal_fd;
+	struct target *target;
+	int console_fd;
+	int control_fd;
+	struct writer *writer;
+};
+
+static void note(struct run *run, char *text)
+{
+	g_ptr_array_add(run->notes, text);
+}
+
+static void say_new_notes(struct run *run)
+{
+	for (; run->notes_said < run->notes->len; run->notes_said++)
+		cli_say("%s", (const char *)run->notes->pdata[run->notes_said]);
+}
+
+static bool load_kernel(struct run *run, GError **error)
+{
+	const struct record_options *options = run->options;
+
+	if (!locate_kernel(&run->files, options->kernel, options->vmlinux, error))
+		return false;
+	run->kernel = kernel_load(
+		&(struct kernel_sources){ run->files.image, run->files.vmlinux, options->map,
+					  options->launch.agent || options->no_profile },
+		error);
+	for (guint i = 0; run->kernel && i < run->kernel->notices->len; i++)
+		note(run, g_strdup(run->kernel->notices->pdata[i]));
+	return run->kernel;
+}
+
+static bool choose_target(struct run *run, GError **error)
+{
+	const struct record_options *options = run->options;
+	g_autoptr(GError) no_kvm = NULL;
+	g_autoptr(GError) no_qemu = NULL;
+	g_autofree char *qemu = NULL;
+	struct probe_result probe;
+
+	run->default_hz = EVENT_DEFAULT_HZ;
+	if (options->accel != ACCEL_TCG && probe_kvm(&probe, &no_kvm)) {
+		run->ops = &target_kvm;
+		if (probe.exit_ns < SLOW_EXIT_NS || options->hz || options->no_profile)
+			return true;
+		run->default_hz = SLOW_EXIT_HZ;
+		note(run, g_strdup_printf("an exit from the guest takes %" PRIu64
+					  " µs here, so the default rate is %d Hz",
+					  probe.exit_ns / NS_PER_US, SLOW_EXIT_HZ));
+		return true;
+	}
+	if (no_kvm && (options->accel == ACCEL_KVM || options->strict))
+		return fail(error, "cannot use KVM: %s\nOr give --accel tcg, for QEMU's emulator.",
+			    no_kvm->message);
+	qemu = target_qemu_find(&no_qemu);
+	if (!qemu)
+		return fail(error, "%s%s%s", no_qemu->message,
+			    no_kvm ? "\nKVM is no way out: " : "", no_kvm ? no_kvm->message : "");
+	if (no_kvm)
+		note(run,
+		     g_strconcat("using QEMU's emulator (tcg), whose times are not a real CPU's: ",
+				 no_kvm->message, NULL));
+	run->ops = &target_qemu;
+	return true;
+}
+
+static bool plan_events(struct run *run, GError **error)
+{
+	const struct record_options *options = run->options;
+	const struct event_request request = {
+		.names = options->events,
+		.hz = options->hz,
+		.period = options->period,
+		.default_hz = run->default_hz,
+		.kvm = run->ops == &target_kvm,
+		.strict = options->strict,
+	};
+
+	if (options->no_profile)
+		return true;
+	if (!event_plan_make(&run->plan, &request, error))
+		return false;
+	if (options->period && run->plan.timer_events &&
+	    run->plan.timer_period_ns != options->period)
+		note(run, g_strdup("the timer cannot count events, so it ignores --period\nSet its "
+				   "rate with -F."));
+	return true;
+}
+
+static void make_sampler(struct run *run)
+{
+	struct sampler *sampler =
+		sampler_new(run->kernel, run->options->launch.cpus,
+			    (struct file_resolver){ launch_read_file, run->launch });
+
+	sampler->kernel_only_events = run->plan.kernel_only_events;
+	sampler->user_only_events = run->plan.user_only_events;
+	if (run->options->launch.agent)
+		sampler->codemap.supplied = run->supplied = supplied_new();
+	else if (!sampler->layout->source)
+		note(run, g_strdup("this kernel has no BTF, so tasks, modules and user code get no "
+				   "names\n"
+				   "Give --vmlinux with debug data, or --agent."));
+	else if (layout_has(sampler->layout, FIELD_MODULE_LIST, FIELD_MODULE_LIST) &&
+		 sampler->layout->variables[VARIABLE_MODULES] == LAYOUT_UNKNOWN &&
+		 symtab_find(run->kernel->symtab, "module_put"))
+		note(run,
+		     g_strdup("this kernel lacks CONFIG_KALLSYMS_ALL, so modules get no names\n"
+			      "Give --vmlinux, --map or --agent."));
+	run->sampler = sampler;
+}
+
+/* Before any thread exists, so that all of them leave these to the session. */
+static bool catch_signals(struct run *run, GError **error)
+{
+	static const int caught[] = { SIGINT, SIGTERM, SIGHUP, SIGWINCH };
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	for (size_t i = 0; i < G_N_ELEMENTS(caught); i++) {
+		struct sigaction action;
+
+		/* Under nohup, a hangup stays ignored. */
+		if (caught[i] != SIGHUP ||
+		    (sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler != SIG_IGN))
+			sigaddset(&signals, caught[i]);
+	}
+	if (run->options->live_fd >= 0)
+		sigdelset(&signals, SIGWINCH);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	/* In the background, the terminal then gives no input instead of stopping us. */
+	signal(SIGTTIN, SIG_IGN);
+	run->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	return run->signal_fd >= 0 || fail(error, "cannot catch signals: %s", g_strerror(errno));
+}
+
+static bool make_target(struct run *run, GError **error)
+{
+	const struct target_config config = { &run->launch->machine, &run->plan, run->sampler,
+					      run->notes };
+	g_autoptr(GError) failure = NULL;
+
+	run->launch->machine.prefault = run->sampler && run->launch->kind == LAUNCH_COMMAND;
+	run->target = run->ops->create(&config, &failure);
+	if (run->target && run->sampler)
+		run->sampler->ram = ram_reader(run->target->ram);
+	/* A daemon that has died is the cause, and the target's complaint only its effect. */
+	if (!launch_check_daemons(run->launch, error))
+		return false;
+	if (failure)
+		g_propagate_error(error, g_steal_pointer(&failure));
+	return run->target;
+}
+
+static bool start_writer(struct run *run, GError **error)
+{
+	const struct record_options *options = run->options;
+	g_autoptr(json_object) info = NULL;
+	g_autoptr(GError) no_control = NULL;
+	int fd = options->live_fd >= 0 ? output_adopt(options->live_fd, error) :
+					 output_create(options->output, error);
+
+	if (fd < 0)
+		return false;
+	run->control_fd = control_listen(fd, &no_control);
+	if (no_control)
+		note(run, g_strdup(no_control->message));
+	info = describe_start(run->launch, run->target, &run->plan, options->launch.command);
+	run->writer = writer_start(fd, options->live_fd >= 0 ? "a temporary file" : options->output,
+				   run->sampler, info, error);
+	return run->writer;
+}
+
+static bool open_outputs(struct run *run, GError **error)
+{
+	const struct record_options *options = run->options;
+
+	if (options->console) {
+		run->console_fd = strcmp(options->console, "-") == 0 ?
+					  dup(STDOUT_FILENO) :
+					  open(options->console,
+					       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+		if (run->console_fd < 0)
+			return fail(error, "cannot write the console to '%s': %s", options->console,
+				    g_strerror(errno));
+	}
+	return !run->sampler || start_writer(run, error);
+}
+
+static bool prepare(struct run *run, GError **error)
+{
+	if (!load_kernel(run, error) || !choose_target(run, error) || !plan_events(run, error))
+		return false;
+	run->launch = launch_prepare(&run->options->launch, run->kernel, &run->files, error);
+	if (!run->launch)
+		return false;
+	if (!run->options->no_profile)
+		make_sampler(run);
+	return catch_signals(run, error) && make_target(run, error) && open_outputs(run, error);
+}
+
+static void run_guest(struct run *run, struct session_result *result)
+{
+	const struct record_options *options = run->options;
+	enum launch_kind kind = run->launch->kind;
+	/* The console is all that a system of the user's own has to show. */
+	bool shows_console =
+		!options->console && (kind == LAUNCH_OWN_INITRD || kind == LAUNCH_ROOT_DISK);
+	bool live = options->live_fd >= 0;
+	OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	struct terminal terminal;
+
+	terminal_begin(&terminal, !options->quiet && !live, options->launch.terminal && !live);
+	session_run(
+		&(struct session_config){
+			.launch = run->launch,
+			.target = run->target,
+			.sampler = run->sampler,
+			.writer = run->writer,
+			.sample_boot = options->boot || kind != LAUNCH_COMMAND,
+			.duration_ns = options->duration_ns,
+			.timeout_ns = options->timeout_ns,
+			.console_fd = shows_console ? STDOUT_FILENO : run->console_fd,
+			.stream_fds = { live ? null : STDIN_FILENO, live ? null : STDOUT_FILENO,
+					live ? null : STDERR_FILENO },
+			.signal_fd = run->signal_fd,
+			.control_fd = run->control_fd,
+			.held = options->stopped,
+			.progress = terminal_progress,
+			.progress_context = &terminal,
+		},
+		result);
+	terminal_end(&terminal);
+}
+
+void run_free(struct run *run)
+{
+	if (run->target)
+		run->ops->destroy(run->target);
+	fd_close(&run->console_fd);
+	fd_close(&run->control_fd);
+	fd_close(&run->signal_fd);
+	sampler_free(run->sampler);
+	supplied_free(run->supplied);
+	launch_free(run->launch);
+	event_plan_clear(&run->plan);
+	kernel_free(run->kernel);
+	kernel_files_clear(&run->files);
+	g_ptr_array_unref(run->notes);
+	g_free(run);
+}
+
+struct run *run_prepare(const struct record_options *options, GError **error)
+{
+	OWNED(run) run = g_new0(struct run, 1);
+
+	run->options = options;
+	run->notes = g_ptr_array_new_with_free_func(g_free);
+	run->signal_fd = run->console_fd = run->control_fd = -1;
+	if (!prepare(run, error))
+		return NULL;
+	say_new_notes(run);
+	for (unsigned i = 0; i < run->plan.count; i++)
+		if (run->plan.events[i].fallback)
+			cli_say("the timer stands in for '%s': %s", run->plan.events[i].requested,
+				run->plan.events[i].fallback);
+	return g_steal_pointer(&run);
+}
+
+bool run_execute(struct run *run, struct session_result *result, GError **error)
+{
+	g_autoptr(json_object) end = NULL;
+
+	run_guest(run, result);
+	fd_close(&run->control_fd);
+	if (run->options->live_fd < 0)
+		say_new_notes(run);
+	end = describe_end(result, run->notes);
+	return !run->writer || writer_finish(g_steal_pointer(&run->writer), end, error);
+}

@@ -1,0 +1,18 @@
+/*
+ * Control of a run from the host. Each run listens on an abstract socket that is named after its
+ * recording's inode, so the file is the handle, and nothing is left behind.
+ */
+#pragma once
+
+#include "x86/bytes.h"
+
+#define CONTROL_MAX_WORD 256
+
+/* For the run that writes to @recording_fd. Returns a descriptor to poll, or -1. */
+int control_listen(int recording_fd, GError **error);
+
+/* Takes one word, of our own user or root, and tells the sender once @obey has returned. */
+void control_serve(int fd, void (*obey)(void *context, const char *word), void *context);
+
+/* "start", "stop", "reset", "end", or the name of a phase. Returns once it is in force. */
+bool control_send(const char *recording_path, const char *word, GError **error);
