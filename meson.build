@@ -18,10 +18,12 @@ add_project_arguments(
   language: 'c')
 
 root = include_directories('.')
+glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
+json_c = dependency('json-c', include_type: 'system')
 libraries = [
-  dependency('glib-2.0', version: '>= 2.72', include_type: 'system'),
+  glib,
+  json_c,
   dependency('capstone', include_type: 'system'),
-  dependency('json-c', include_type: 'system'),
   dependency('libarchive'),
   dependency('libbpf', version: '>= 1.0'),
   dependency('libdw'),

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -74,6 +75,19 @@ bool link_receive(int fd, struct message *message)
 	return true;
 }
 
+/* What is sent while no host listens is lost, and the agent may have started before tprof-vm. */
+static bool exchange_on_line(int line, enum message_type type, const void *payload, size_t size,
+			     struct message *reply)
+{
+	const int patience_ms = type == MESSAGE_AGENT_POLL ? 2000 : -1;
+
+	do {
+		if (tcflush(line, TCIFLUSH) < 0 || !link_send(line, type, payload, size))
+			return false;
+	} while (poll(&(struct pollfd){ line, POLLIN, 0 }, 1, patience_ms) == 0);
+	return link_receive(line, reply);
+}
+
 /* The lock makes askers take turns, and goes with the descriptor. */
 static bool exchange(int requests, enum message_type type, const void *payload, size_t size,
 		     struct message *reply)
@@ -84,7 +98,7 @@ static bool exchange(int requests, enum message_type type, const void *payload, 
 	if (flock(requests, LOCK_EX) < 0 && errno != ENOSYS)
 		return false;
 	if (isatty(requests))
-		return link_send(requests, type, payload, size) && link_receive(requests, reply);
+		return exchange_on_line(requests, type, payload, size, reply);
 	replies = open(LINK_REPLIES, O_RDWR | O_CLOEXEC);
 	if (replies < 0)
 		return false;

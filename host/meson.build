@@ -1,4 +1,8 @@
 sources += files(
+  'attach/attachment.c',
+  'attach/domain.c',
+  'attach/kallsyms.c',
+  'attach/memory.c',
   'export/export.c',
   'export/folded.c',
   'launch/drivers.c',
@@ -38,6 +42,8 @@ sources += files(
   'report/json.c',
   'report/last_stacks.c',
   'report/text.c',
+  'target/attached.c',
+  'target/attached_perf.c',
   'target/child.c',
   'target/counter.c',
   'target/event.c',
@@ -78,11 +84,26 @@ tcg_plugin = shared_module('tcg-plugin', 'target/tcg_plugin.c',
   gnu_symbol_visibility: 'hidden',
   override_options: foreign_options)
 
-# Rewritten whenever either program changes, so that launch/embedded.c is compiled again.
+# It alone links libvirt, whose many libraries would slow the start of every other command.
+guardian = executable('vm-guardian',
+  'attach/guardian.c',
+  'attach/monitor_libvirt.c',
+  'attach/monitor_qmp.c',
+  'attach/stub.c',
+  'profile/info.c',
+  'profile/text.c',
+  'target/gdb.c',
+  'target/qmp.c',
+  include_directories: root,
+  dependencies: [glib, json_c, dependency('libvirt', version: '>= 8.2'), dependency('libvirt-qemu')],
+  override_options: foreign_options)
+
+# Rewritten whenever a program changes, so that launch/embedded.c is compiled again.
 sources += custom_target(
-  input: [guest_program, tcg_plugin],
+  input: [guest_program, tcg_plugin, guardian],
   output: 'embedded_files.h',
   capture: true,
   command: ['sh', '-c',
-    'echo "#define GUEST_PROGRAM_PATH $3$1$3"; echo "#define TCG_PLUGIN_PATH $3$2$3"; echo "/* $(cat "$1" "$2" | cksum) */"',
+    'q=$4; echo "#define GUEST_PROGRAM_PATH $q$1$q"; echo "#define TCG_PLUGIN_PATH $q$2$q"; ' +
+    'echo "#define GUARDIAN_PATH $q$3$q"; echo "/* $(cat "$1" "$2" "$3" | cksum) */"',
     'sh', '@INPUT@', '"'])

@@ -6,7 +6,7 @@
 
 #define MAX_LIST_LENGTH 16384
 
-bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64_t *slide)
+static bool search_banner(struct paging *paging, const struct kernel *kernel, uint64_t *slide)
 {
 	size_t size = strlen(kernel->banner);
 
@@ -20,6 +20,23 @@ bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64
 		}
 	}
 	return false;
+}
+
+bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64_t *slide)
+{
+	struct paging sibling = *paging;
+
+	return search_banner(paging, kernel, slide) ||
+	       (paging_try_sibling(&sibling) && search_banner(&sibling, kernel, slide));
+}
+
+bool guest_is_running(struct guest *guest)
+{
+	const struct kernel *kernel = guest->kernel;
+
+	return paging_reach_kernel(&guest->paging, kernel->data_address + guest->slide) &&
+	       paging_holds(&guest->paging, kernel->banner_address + guest->slide, kernel->banner,
+			    strlen(kernel->banner));
 }
 
 bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,

@@ -35,6 +35,9 @@ static inline bool guest_has_variable(const struct guest *guest, enum variable v
 /* Finds the KASLR slide by looking for the banner at each place that the kernel can be. */
 bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64_t *slide);
 
+/* Whether the kernel is still where the slide says: after a reboot it may not be. */
+bool guest_is_running(struct guest *guest);
+
 /* The kernel's first instructions run at their physical address. Gives the link address of one. */
 bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,
 			   uint64_t *link_address);

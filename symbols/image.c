@@ -9,10 +9,6 @@
 #include "x86/error.h"
 #include "x86/regs.h"
 
-/* Rename it whenever an entry's layout, or what goes into one, changes. */
-#define CACHE_KIND "kernels-1"
-
-#define BANNER_PREFIX "Linux version "
 #define MAX_BANNER 512
 
 static GBytes *unpack_bzimage(struct bytes file, GError **error)
@@ -94,15 +90,15 @@ static bool find_extent(struct kernel *kernel, const struct elf_file *elf, GErro
 }
 
 /* Newer builds link a draft of the banner too. The final one comes last, and has a number. */
-static bool find_banner(struct kernel *kernel, const struct elf_section *rodata, GError **error)
+bool image_find_banner(struct kernel *kernel, struct bytes rodata, uint64_t address)
 {
-	struct cursor cursor = { .bytes = rodata->bytes };
-	const size_t prefix = strlen(BANNER_PREFIX);
+	struct cursor cursor = { .bytes = rodata };
+	const size_t prefix = strlen(KERNEL_BANNER_PREFIX);
 	const uint8_t *hit;
 
 	while (cursor_left(&cursor) &&
 	       (hit = memmem(cursor.bytes.data + cursor.position, cursor_left(&cursor),
-			     BANNER_PREFIX, prefix))) {
+			     KERNEL_BANNER_PREFIX, prefix))) {
 		size_t offset = cursor.position = (size_t)(hit - cursor.bytes.data);
 		const char *banner = cursor_string(&cursor);
 
@@ -111,13 +107,9 @@ static bool find_banner(struct kernel *kernel, const struct elf_section *rodata,
 			continue;
 		g_free(kernel->banner);
 		kernel->banner = g_strndup(banner, MAX_BANNER);
-		kernel->banner_address = rodata->header.sh_addr + offset;
+		kernel->banner_address = address + offset;
 	}
-	if (!kernel->banner)
-		return fail(error,
-			    "it has no 'Linux version' banner\n"
-			    "Use a Linux kernel that can boot, not a file of debug data alone.");
-	return true;
+	return kernel->banner;
 }
 
 static GBytes *copy_section(const struct elf_file *elf, const char *name)
@@ -135,8 +127,10 @@ static bool extract(struct kernel *kernel, GError **error)
 	if (!elf || !find_extent(kernel, elf, error))
 		return false;
 	rodata = elf_file_section(elf, ".rodata");
-	if (!find_banner(kernel, &rodata, error))
-		return false;
+	if (!image_find_banner(kernel, rodata.bytes, rodata.header.sh_addr))
+		return fail(error,
+			    "it has no 'Linux version' banner\n"
+			    "Use a Linux kernel that can boot, not a file of debug data alone.");
 	kernel->build_id = elf_build_id_string(elf_file_build_id(elf));
 	kernel->orc_ips_address = elf_file_section(elf, ".orc_unwind_ip").header.sh_addr;
 	kernel->orc_ips = copy_section(elf, ".orc_unwind_ip");
@@ -154,7 +148,7 @@ static bool extract(struct kernel *kernel, GError **error)
 	return true;
 }
 
-static void store(const struct kernel *kernel, const char *path)
+void image_store(const struct kernel *kernel, const char *path)
 {
 	g_autoptr(GByteArray) out = g_byte_array_new();
 
@@ -180,12 +174,15 @@ static GBytes *share(GBytes *entry, struct bytes part)
 					  g_bytes_ref(entry));
 }
 
-static bool restore(struct kernel *kernel, const char *path)
+bool image_restore(struct kernel *kernel, const char *path)
 {
 	g_autoptr(GBytes) entry = cache_load(path);
 	struct cursor cursor = { .bytes = bytes_of(entry) };
 	struct bytes orc_ips, orc_entries, btf;
 	const char *banner, *build_id, *source;
+
+	if (!entry)
+		return false;
 
 	kernel->start = cursor_varint(&cursor);
 	kernel->end = cursor_varint(&cursor);
@@ -199,10 +196,11 @@ static bool restore(struct kernel *kernel, const char *path)
 	orc_ips = decode_blob(&cursor);
 	orc_entries = decode_blob(&cursor);
 	btf = decode_blob(&cursor);
-	cursor.failed |= !g_str_has_prefix(banner, BANNER_PREFIX);
+	cursor.failed |= !g_str_has_prefix(banner, KERNEL_BANNER_PREFIX);
 	kernel->symtab = symtab_decode(&cursor);
 	if (!kernel->symtab)
 		return false;
+	g_free(kernel->banner);
 	kernel->banner = g_strdup(banner);
 	kernel->build_id = g_strdup(build_id);
 	kernel->symbol_source = g_intern_string(source);
@@ -216,16 +214,14 @@ bool image_extract(struct kernel *kernel, GError **error)
 {
 	struct bytes file = bytes_of(kernel->file);
 	/* A vmlinux is quicker to read again than to hash. */
-	g_autofree char *cached = bzimage_has_magic(file) ? cache_path(CACHE_KIND, file) : NULL;
-	const char *release;
+	g_autofree char *cached =
+		bzimage_has_magic(file) ? cache_path(IMAGE_CACHE_KIND, file) : NULL;
 
-	if (!cached || !restore(kernel, cached)) {
+	if (!cached || !image_restore(kernel, cached)) {
 		if (!extract(kernel, error))
 			return false;
 		if (cached)
-			store(kernel, cached);
+			image_store(kernel, cached);
 	}
-	release = kernel->banner + strlen(BANNER_PREFIX);
-	kernel->release = g_strndup(release, strcspn(release, " "));
 	return true;
 }

@@ -4,8 +4,18 @@
 #include "symbols/kernel.h"
 #include "x86/elf.h"
 
+/* Rename it whenever an entry's layout, or what goes into one, changes. */
+#define IMAGE_CACHE_KIND "kernels-1"
+
 /* Fills in all that kernel->file says, except the converted ORC table. */
 bool image_extract(struct kernel *kernel, GError **error);
 
 /* The vmlinux that @file is, or that it holds compressed. */
 struct elf_file *image_open_elf(GBytes *file, GError **error);
+
+/* Sets the banner from read-only data that lies at @address. */
+bool image_find_banner(struct kernel *kernel, struct bytes rodata, uint64_t address);
+
+/* All that was worked out, to and from the cache entry at @path. */
+void image_store(const struct kernel *kernel, const char *path);
+bool image_restore(struct kernel *kernel, const char *path);

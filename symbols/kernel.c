@@ -141,9 +141,31 @@ static bool check_against_sections(const struct kernel *kernel, const struct sym
 	return check_against_orc(kernel, map, error);
 }
 
-static bool use_map(struct kernel *kernel, const char *path, GError **error)
+static struct symtab *read_map(const struct kernel_sources *sources, GError **error)
 {
-	OWNED(symtab) map = map_load(path, error);
+	g_autofree char *text = g_strdup(sources->map_text);
+
+	return text ? map_parse(text, sources->map, error) : map_load(sources->map, error);
+}
+
+struct symtab *kernel_read_symbols(const struct kernel_sources *sources, GError **error)
+{
+	g_autoptr(GBytes) file = sources->vmlinux ? file_map(sources->vmlinux, error) : NULL;
+	OWNED(elf_file) elf = file ? elf_file_open(file, error) : NULL;
+
+	if (!sources->vmlinux)
+		return sources->map ? read_map(sources, error) : NULL;
+	if (!elf)
+		return NULL;
+	return elf_symbols_of_kernel(elf) ?:
+		       fail_null(error, "'%s' is stripped\nGive a file with symbols, or --map.",
+				 sources->vmlinux);
+}
+
+static bool use_map(struct kernel *kernel, const struct kernel_sources *sources, GError **error)
+{
+	OWNED(symtab) map = read_map(sources, error);
+	const char *path = sources->map;
 	g_autoptr(GError) mismatch = NULL;
 	uint64_t slide;
 
@@ -179,24 +201,43 @@ static bool load_orc(struct kernel *kernel, GError **error)
 	return kernel->orc;
 }
 
-struct kernel *kernel_load(const struct kernel_sources *sources, GError **error)
+struct kernel *kernel_new(void)
 {
-	OWNED(kernel) kernel = g_new0(struct kernel, 1);
+	struct kernel *kernel = g_new0(struct kernel, 1);
 
 	kernel->notices = g_ptr_array_new_with_free_func(g_free);
+	return kernel;
+}
+
+bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, GError **error)
+{
+	const char *release = kernel->banner + strlen(KERNEL_BANNER_PREFIX);
+
+	kernel->release = g_strndup(release, strcspn(release, " "));
+	if (!load_orc(kernel, error)) {
+		g_prefix_error(error,
+			       "cannot use the kernel '%s': ", sources->image ?: kernel->release);
+		return false;
+	}
+	return (!sources->vmlinux || use_vmlinux(kernel, sources->vmlinux, error)) &&
+	       (!sources->map || use_map(kernel, sources, error));
+}
+
+struct kernel *kernel_load(const struct kernel_sources *sources, GError **error)
+{
+	OWNED(kernel) kernel = kernel_new();
+
 	kernel->path = g_canonicalize_filename(sources->image, NULL);
 	kernel->file = file_map(sources->image, error);
 	if (!kernel->file)
 		return NULL;
-	if (!image_extract(kernel, error) || !load_orc(kernel, error)) {
+	if (!image_extract(kernel, error)) {
 		g_prefix_error(error, "cannot use '%s' as the kernel: ", sources->image);
 		return NULL;
 	}
 	if (elf_file_has_magic(bytes_of(kernel->file)))
 		kernel->debug_path = g_strdup(kernel->path);
-	if (sources->vmlinux && !use_vmlinux(kernel, sources->vmlinux, error))
-		return NULL;
-	if (sources->map && !use_map(kernel, sources->map, error))
+	if (!kernel_finish(kernel, sources, error))
 		return NULL;
 	if (!kernel->symtab->functions->len && !sources->agent)
 		return fail_null(error,

@@ -5,6 +5,7 @@
 #include "x86/orc.h"
 
 #define KERNEL_MAX_UNPACKED_SIZE GIB
+#define KERNEL_BANNER_PREFIX "Linux version "
 
 struct kernel {
 	char *path;
@@ -17,7 +18,8 @@ struct kernel {
 	uint64_t stext;
 	uint64_t data_address;
 
-	/* "Linux version ...", by which the kernel is known again in guest memory. */
+	/* "Linux version ...", by which the kernel is known again in guest memory. NULL if it is
+	 * not Linux. */
 	char *banner;
 	uint64_t banner_address;
 
@@ -37,13 +39,23 @@ struct kernel {
 };
 
 struct kernel_sources {
-	const char *image;   /* a bzImage or a vmlinux */
-	const char *vmlinux; /* optional */
-	const char *map;     /* optional */
-	bool agent;	     /* the guest can still supply the symbols */
+	const char *image;    /* a bzImage or a vmlinux */
+	const char *vmlinux;  /* optional */
+	const char *map;      /* optional */
+	bool agent;	      /* the guest can still supply the symbols */
+	const char *map_text; /* if not NULL, the map itself, and @map is what to call it */
 };
 
 /* Refuses optional sources of another build, and a kernel for which nothing gives symbols. */
 struct kernel *kernel_load(const struct kernel_sources *sources, GError **error);
+
+/* For other ways to find a kernel: an empty one, and the last step, once its tables are set. */
+struct kernel *kernel_new(void);
+bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, GError **error);
+
+/* The symbols of the vmlinux, or else of the map, unchecked; NULL without an error if neither is
+ * given. */
+struct symtab *kernel_read_symbols(const struct kernel_sources *sources, GError **error);
+
 void kernel_free(struct kernel *kernel);
 DEFINE_OWNED(kernel);

@@ -14,6 +14,8 @@ enum tprof_error {
 	TPROF_ERROR_FAILED,
 	TPROF_ERROR_NOT_FOUND,	  /* COMMAND does not exist */
 	TPROF_ERROR_NOT_RUNNABLE, /* COMMAND cannot be executed */
+	TPROF_ERROR_NOT_LINUX,	  /* guest memory holds no Linux kernel */
+	TPROF_ERROR_NO_SYMBOLS,	  /* it holds one, but nothing gives its symbols */
 };
 
 static inline bool error_false(void)

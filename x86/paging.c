@@ -1,6 +1,8 @@
 #include "x86/paging.h"
 
 #define PTE_PRESENT (1ULL << 0)
+#define PTE_WRITABLE (1ULL << 1)
+#define PTE_NO_EXECUTE (1ULL << 63)
 #define PTE_LARGE (1ULL << 7)
 #define PTE_ADDRESS 0x000ffffffffff000ULL
 #define TABLE_BITS 9
@@ -36,6 +38,14 @@ void paging_enter(struct paging *paging, const struct guest_ram *ram, const stru
 	};
 }
 
+bool paging_try_sibling(struct paging *paging)
+{
+	if (!(paging->root_gpa & PTI_USER_TABLE))
+		return false;
+	paging->root_gpa -= PTI_USER_TABLE;
+	return true;
+}
+
 bool paging_reach_kernel(struct paging *paging, uint64_t kernel_gva)
 {
 	uint64_t gpa;
@@ -43,21 +53,21 @@ bool paging_reach_kernel(struct paging *paging, uint64_t kernel_gva)
 	/* Without isolation any table can be an odd page, so the table as it stands goes first. */
 	if (paging_translate(paging, kernel_gva, &gpa))
 		return true;
-	if (!(paging->root_gpa & PTI_USER_TABLE))
+	if (!paging_try_sibling(paging))
 		return false;
-	paging->root_gpa -= PTI_USER_TABLE;
 	if (paging_translate(paging, kernel_gva, &gpa))
 		return true;
 	paging->root_gpa += PTI_USER_TABLE;
 	return false;
 }
 
-bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa)
+bool paging_query(const struct paging *paging, uint64_t gva, struct paging_page *page)
 {
 	unsigned shift = PAGE_BITS + TABLE_BITS * paging->levels;
 	uint64_t sign_bits = gva >> (shift - 1);
 	uint64_t entry = paging->root_gpa;
 
+	page->size = GUEST_PAGE_SIZE;
 	if (sign_bits != 0 && sign_bits != UINT64_MAX >> (shift - 1))
 		return false;
 	for (unsigned level = paging->levels; level > 0; level--) {
@@ -68,6 +78,7 @@ bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa)
 		shift -= TABLE_BITS;
 		memcpy(&entry, table + (gva >> shift) % (1U << TABLE_BITS) * sizeof(entry),
 		       sizeof(entry));
+		page->size = 1ULL << shift;
 		if (!(entry & PTE_PRESENT))
 			return false;
 		if (level > 1 && (entry & PTE_LARGE)) {
@@ -76,7 +87,19 @@ bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa)
 			break;
 		}
 	}
-	*gpa = align_down(entry & PTE_ADDRESS, 1ULL << shift) | gva % (1ULL << shift);
+	page->gpa = align_down(entry & PTE_ADDRESS, page->size) | (gva & (page->size - 1));
+	page->writable = entry & PTE_WRITABLE;
+	page->executable = !(entry & PTE_NO_EXECUTE);
+	return true;
+}
+
+bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa)
+{
+	struct paging_page page;
+
+	if (!paging_query(paging, gva, &page))
+		return false;
+	*gpa = page.gpa;
 	return true;
 }
 

@@ -38,6 +38,20 @@ void paging_enter(struct paging *paging, const struct guest_ram *ram, const stru
  */
 bool paging_reach_kernel(struct paging *paging, uint64_t kernel_gva);
 
+/* The page that holds an address. */
+struct paging_page {
+	uint64_t gpa;  /* of the address itself */
+	uint64_t size; /* also of the hole, if there is no page */
+	bool writable;
+	bool executable;
+};
+
+bool paging_query(const struct paging *paging, uint64_t gva, struct paging_page *page);
+
+/* Moves to what, under page-table isolation, would be the kernel's table. False if there is none.
+ */
+bool paging_try_sibling(struct paging *paging);
+
 bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa);
 bool paging_read(struct paging *paging, uint64_t gva, void *out, size_t size);
 

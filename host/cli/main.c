@@ -15,6 +15,7 @@ static const struct cli_command *const commands[] = {
 static void print_usage(FILE *out)
 {
 	fputs("Usage: tprof-vm [record] --kernel IMAGE [OPTION...] [-- COMMAND...]\n"
+	      "       tprof-vm [record] --attach DOMAIN|qmp:PATH [OPTION...]\n"
 	      "       tprof-vm COMMAND [OPTION...]\n\n"
 	      "Profiles a guest kernel from the host, with true call stacks.\n\n",
 	      out);

@@ -13,6 +13,18 @@ static void describe(struct record_options *o)
 	const GOptionEntry entries[RECORD_MAX_OPTIONS] = {
 		OPTION_TEXT("kernel", 'k', &o->kernel, "IMAGE",
 			    "A bzImage, a vmlinux, a build tree or a kernel .deb"),
+		OPTION_TEXT("attach", 0, &o->attach.domain, "DOMAIN",
+			    "A running libvirt domain by name, UUID or id; or qmp:PATH"),
+		OPTION_TEXT("connect", 0, &o->attach.uri, "URI",
+			    "Where libvirt is, such as qemu:///system"),
+		OPTION_FLAG("no-stacks", 0, &o->attach.no_stacks,
+			    "Never pause the domain: sample addresses with perf events"),
+		OPTION_TEXT("max-pause", 0, &o->given.max_pause, "PERCENT",
+			    "Lower the rate to pause the domain less than this (default 2)"),
+		OPTION_FLAG("qemu-agent", 0, &o->attach.qemu_agent,
+			    "Read the domain's /proc/kallsyms through qemu-guest-agent"),
+		OPTION_TEXT("agent-socket", 0, &o->attach.agent_socket, "PATH",
+			    "The socket of the serial port on which tprof-agent talks"),
 		OPTION_LIST("event", 'e', &o->events, "NAME",
 			    "What to sample by; may repeat (default cycles)"),
 		OPTION_TEXT("freq", 'F', &o->given.hz, "HZ",
@@ -75,11 +87,26 @@ static bool parse_accel(struct record_options *options, GError **error)
 	return fail(error, "unknown accelerator '%s'\nUse auto, kvm or tcg.", options->given.accel);
 }
 
+#define DEFAULT_MAX_PAUSE_PERCENT 2
+
+static bool parse_max_pause(struct record_options *options, GError **error)
+{
+	const char *text = options->given.max_pause;
+	char *end = NULL;
+	double percent = text ? g_ascii_strtod(text, &end) : DEFAULT_MAX_PAUSE_PERCENT;
+
+	if (text && ((*end && strcmp(end, "%") != 0) || !(percent >= 0.01 && percent <= 100)))
+		return fail(error, "--max-pause '%s' is not a percentage from 0.01 to 100", text);
+	options->attach.max_pause =
+		text || !(options->given.hz || options->given.period) ? percent / 100 : 0;
+	return true;
+}
+
 static bool parse_values(struct record_options *options, GError **error)
 {
 	uint64_t cpus = 1;
 
-	if (!parse_accel(options, error) ||
+	if (!parse_accel(options, error) || !parse_max_pause(options, error) ||
 	    !cli_parse_number("--freq", options->given.hz, 1, EVENT_MAX_HZ, &options->hz, error) ||
 	    !cli_parse_number("--period", options->given.period, 1, INT64_MAX, &options->period,
 			      error) ||
@@ -113,7 +140,8 @@ static void fill_in(struct record_options *options, char **command)
 	launch->host_root = options->given.host_root;
 	launch->keep_disk_changes = options->given.keep_disk_changes;
 	launch->terminal = options->given.shell;
-	launch->agent = options->given.agent && !options->no_profile;
+	launch->agent =
+		(options->given.agent || options->attach.agent_socket) && !options->no_profile;
 	launch->verbose_console = options->console;
 	if (*command)
 		launch->command = g_strdupv(command);
@@ -157,13 +185,58 @@ static bool check_outputs(const struct record_options *options, GError **error)
 	return options->no_profile || output_check(options->output, error);
 }
 
+/* The first of the options called @names that was given, or NULL. */
+static const char *first_given(const struct record_options *options, const char *const *names)
+{
+	for (const GOptionEntry *entry = options->entries; entry->long_name; entry++)
+		if (g_strv_contains(names, entry->long_name) &&
+		    (entry->arg == G_OPTION_ARG_NONE ? *(gboolean *)entry->arg_data :
+						       *(void **)entry->arg_data != NULL))
+			return entry->long_name;
+	return NULL;
+}
+
+static bool check_guest(const struct record_options *options, GError **error)
+{
+	static const char *const for_boots[] = { "kernel",     "accel",	  "boot",
+						 "cpus",       "memory",  "append",
+						 "initrd",     "disk",	  "keep-disk-changes",
+						 "copy",       "share",	  "host-root",
+						 "shell",      "modules", "console",
+						 "no-profile", NULL };
+	static const char *const for_domains[] = { "connect",	 "no-stacks",	 "max-pause",
+						   "qemu-agent", "agent-socket", NULL };
+	const struct attach_options *attach = &options->attach;
+	const char *stray = first_given(options, attach->domain ? for_boots : for_domains);
+
+	if (!options->kernel && !attach->domain)
+		return fail(error, "record needs a kernel to boot, or a domain to attach to\n"
+				   "For example: tprof-vm --kernel /boot/vmlinuz-$(uname -r)");
+	if (stray && attach->domain)
+		return fail(error, "--%s is for a guest that tprof-vm boots, not for --attach",
+			    stray);
+	if (stray)
+		return fail(error, "--%s needs --attach", stray);
+	if (!attach->domain)
+		return true;
+	if (options->launch.command)
+		return fail(error, "--attach runs no COMMAND in the domain\nEnd the run with "
+				   "--duration, Ctrl-C or 'tprof-vm control end'.");
+	if (options->given.agent && !attach->agent_socket)
+		return fail(error, "with --attach, --agent-socket says where the agent is");
+	if (attach->qemu_agent && options->map)
+		return fail(error, "--qemu-agent and --map both give the symbols\nLeave one out.");
+	if (attach->uri && g_str_has_prefix(attach->domain, "qmp:"))
+		return fail(error, "--connect is for libvirt, which qmp:PATH goes around");
+	return true;
+}
+
 static bool check_together(const struct record_options *options, GError **error)
 {
 	const struct launch_options *launch = &options->launch;
 
-	if (!options->kernel)
-		return fail(error, "record needs a kernel\nFor example: tprof-vm --kernel "
-				   "/boot/vmlinuz-$(uname -r)");
+	if (!check_guest(options, error))
+		return false;
 	if (options->hz && options->period)
 		return fail(error, "--freq and --period both set the rate\nGive one of them.");
 	if (launch->command && launch->initrd)

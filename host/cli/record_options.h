@@ -1,6 +1,7 @@
 /* The options of record, parsed and checked against each other. */
 #pragma once
 
+#include "host/attach/attachment.h"
 #include "host/cli/cli.h"
 #include "host/launch/launch.h"
 
@@ -19,13 +20,14 @@ struct record_options {
 	enum accel accel;
 	uint64_t hz, period, duration_ns, timeout_ns;
 	struct launch_options launch;
+	struct attach_options attach;
 
 	/* Unless it is -1, the recording goes here, and the run leaves the terminal alone. */
 	int live_fd;
 
 	/* As they were given. */
 	struct {
-		char *accel, *hz, *period, *duration, *timeout, *cpus, *memory;
+		char *accel, *hz, *period, *duration, *timeout, *cpus, *memory, *max_pause;
 		gboolean host_root, keep_disk_changes, shell, agent;
 		bool output;
 	} given;

@@ -11,6 +11,7 @@
 #include "host/record/describe.h"
 #include "host/record/output.h"
 #include "host/record/supplied.h"
+#include "host/report/report.h"
 #include "vmm/probe.h"
 #include "x86/error.h"
 
@@ -29,6 +30,7 @@ struct run {
 	uint64_t default_hz;
 	struct event_plan plan;
 	struct launch *launch;
+	struct attachment *attachment;
 	struct sampler *sampler;
 	struct supplied *supplied;
 	int signal_fd;
@@ -57,7 +59,7 @@ static bool load_kernel(struct run *run, GError **error)
 		return false;
 	run->kernel = kernel_load(
 		&(struct kernel_sources){ run->files.image, run->files.vmlinux, options->map,
-					  options->launch.agent || options->no_profile },
+					  options->launch.agent || options->no_profile, NULL },
 		error);
 	for (guint i = 0; run->kernel && i < run->kernel->notices->len; i++)
 		note(run, g_strdup(run->kernel->notices->pdata[i]));
@@ -98,6 +100,30 @@ static bool choose_target(struct run *run, GError **error)
 	return true;
 }
 
+static bool attach(struct run *run, GError **error)
+{
+	const struct record_options *options = run->options;
+
+	if (options->vmlinux && !(run->files.vmlinux = locate_vmlinux(options->vmlinux, error)))
+		return false;
+	run->attachment = attachment_open(&options->attach, run->files.vmlinux, options->map,
+					  run->notes, error);
+	run->ops = options->attach.no_stacks ? &target_attached_perf : &target_attached;
+	run->default_hz = EVENT_DEFAULT_HZ;
+	return run->attachment;
+}
+
+static const char *why_no_counters(const struct run *run)
+{
+	if (run->ops == &target_qemu || (run->attachment && !run->attachment->domain->kvm))
+		return "QEMU's emulator has no counters\nThey need KVM: 'tprof-vm doctor' says how "
+		       "to get it.";
+	if (run->ops == &target_attached)
+		return "the gdb stub can stop a guest only by time\n--no-stacks counts events, "
+		       "without stacks.";
+	return NULL;
+}
+
 static bool plan_events(struct run *run, GError **error)
 {
 	const struct record_options *options = run->options;
@@ -106,7 +132,8 @@ static bool plan_events(struct run *run, GError **error)
 		.hz = options->hz,
 		.period = options->period,
 		.default_hz = run->default_hz,
-		.kvm = run->ops == &target_kvm,
+		.no_counters = why_no_counters(run),
+		.no_timer = run->ops == &target_attached_perf,
 		.strict = options->strict,
 	};
 
@@ -123,21 +150,24 @@ static bool plan_events(struct run *run, GError **error)
 
 static void make_sampler(struct run *run)
 {
-	struct sampler *sampler =
-		sampler_new(run->kernel, run->options->launch.cpus,
-			    (struct file_resolver){ launch_read_file, run->launch });
+	const struct kernel *kernel = run->kernel ?: attachment_kernel(run->attachment);
+	struct sampler *sampler = sampler_new(
+		kernel, run->launch ? run->launch->machine.cpus : run->attachment->domain->vcpus,
+		(struct file_resolver){ run->launch ? launch_read_file : NULL, run->launch });
+
+	sampler->may_reboot = run->attachment;
 
 	sampler->kernel_only_events = run->plan.kernel_only_events;
 	sampler->user_only_events = run->plan.user_only_events;
 	if (run->options->launch.agent)
 		sampler->codemap.supplied = run->supplied = supplied_new();
-	else if (!sampler->layout->source)
+	else if (!sampler->layout->source && kernel->banner)
 		note(run, g_strdup("this kernel has no BTF, so tasks, modules and user code get no "
 				   "names\n"
 				   "Give --vmlinux with debug data, or --agent."));
 	else if (layout_has(sampler->layout, FIELD_MODULE_LIST, FIELD_MODULE_LIST) &&
 		 sampler->layout->variables[VARIABLE_MODULES] == LAYOUT_UNKNOWN &&
-		 symtab_find(run->kernel->symtab, "module_put"))
+		 symtab_find(kernel->symtab, "module_put"))
 		note(run,
 		     g_strdup("this kernel lacks CONFIG_KALLSYMS_ALL, so modules get no names\n"
 			      "Give --vmlinux, --map or --agent."));
@@ -170,16 +200,18 @@ static bool catch_signals(struct run *run, GError **error)
 
 static bool make_target(struct run *run, GError **error)
 {
-	const struct target_config config = { &run->launch->machine, &run->plan, run->sampler,
+	const struct target_config config = { run->launch ? &run->launch->machine : NULL,
+					      run->attachment, &run->plan, run->sampler,
 					      run->notes };
 	g_autoptr(GError) failure = NULL;
 
-	run->launch->machine.prefault = run->sampler && run->launch->kind == LAUNCH_COMMAND;
+	if (run->launch)
+		run->launch->machine.prefault = run->sampler && run->launch->kind == LAUNCH_COMMAND;
 	run->target = run->ops->create(&config, &failure);
 	if (run->target && run->sampler)
-		run->sampler->ram = ram_reader(run->target->ram);
+		run->sampler->ram = run->target->ram;
 	/* A daemon that has died is the cause, and the target's complaint only its effect. */
-	if (!launch_check_daemons(run->launch, error))
+	if (run->launch && !launch_check_daemons(run->launch, error))
 		return false;
 	if (failure)
 		g_propagate_error(error, g_steal_pointer(&failure));
@@ -199,7 +231,11 @@ static bool start_writer(struct run *run, GError **error)
 	run->control_fd = control_listen(fd, &no_control);
 	if (no_control)
 		note(run, g_strdup(no_control->message));
-	info = describe_start(run->launch, run->target, &run->plan, options->launch.command);
+	info = describe_start(run->target, &run->plan);
+	if (run->launch)
+		describe_launch(info, run->launch, options->launch.command);
+	else
+		describe_attachment(info, run->attachment);
 	run->writer = writer_start(fd, options->live_fd >= 0 ? "a temporary file" : options->output,
 				   run->sampler, info, error);
 	return run->writer;
@@ -221,12 +257,18 @@ static bool open_outputs(struct run *run, GError **error)
 	return !run->sampler || start_writer(run, error);
 }
 
-static bool prepare(struct run *run, GError **error)
+static bool plan_boot(struct run *run, GError **error)
 {
 	if (!load_kernel(run, error) || !choose_target(run, error) || !plan_events(run, error))
 		return false;
 	run->launch = launch_prepare(&run->options->launch, run->kernel, &run->files, error);
-	if (!run->launch)
+	return run->launch;
+}
+
+static bool prepare(struct run *run, GError **error)
+{
+	if (run->options->attach.domain ? !attach(run, error) || !plan_events(run, error) :
+					  !plan_boot(run, error))
 		return false;
 	if (!run->options->no_profile)
 		make_sampler(run);
@@ -236,7 +278,7 @@ static bool prepare(struct run *run, GError **error)
 static void run_guest(struct run *run, struct session_result *result)
 {
 	const struct record_options *options = run->options;
-	enum launch_kind kind = run->launch->kind;
+	enum launch_kind kind = run->launch ? run->launch->kind : LAUNCH_NONE;
 	/* The console is all that a system of the user's own has to show. */
 	bool shows_console =
 		!options->console && (kind == LAUNCH_OWN_INITRD || kind == LAUNCH_ROOT_DISK);
@@ -248,6 +290,7 @@ static void run_guest(struct run *run, struct session_result *result)
 	session_run(
 		&(struct session_config){
 			.launch = run->launch,
+			.agent_fd = run->attachment ? run->attachment->agent_fd : -1,
 			.target = run->target,
 			.sampler = run->sampler,
 			.writer = run->writer,
@@ -277,6 +320,7 @@ void run_free(struct run *run)
 	sampler_free(run->sampler);
 	supplied_free(run->supplied);
 	launch_free(run->launch);
+	attachment_free(run->attachment);
 	event_plan_clear(&run->plan);
 	kernel_free(run->kernel);
 	kernel_files_clear(&run->files);
@@ -296,8 +340,9 @@ struct run *run_prepare(const struct record_options *options, GError **error)
 	say_new_notes(run);
 	for (unsigned i = 0; i < run->plan.count; i++)
 		if (run->plan.events[i].fallback)
-			cli_say("the timer stands in for '%s': %s", run->plan.events[i].requested,
-				run->plan.events[i].fallback);
+			cli_say("%s stands in for '%s': %s",
+				report_stand_in(run->plan.events[i].used),
+				run->plan.events[i].requested, run->plan.events[i].fallback);
 	return g_steal_pointer(&run);
 }
 
@@ -307,8 +352,13 @@ bool run_execute(struct run *run, struct session_result *result, GError **error)
 
 	run_guest(run, result);
 	fd_close(&run->control_fd);
+	if (run->attachment)
+		attachment_take_notes(run->attachment, run->notes);
 	if (run->options->live_fd < 0)
 		say_new_notes(run);
 	end = describe_end(result, run->notes);
+	/* It may have booted another kernel. */
+	if (run->attachment)
+		describe_attachment(end, run->attachment);
 	return !run->writer || writer_finish(g_steal_pointer(&run->writer), end, error);
 }

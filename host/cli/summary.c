@@ -111,7 +111,9 @@ int summary_explain_end(const struct record_options *options, const struct sessi
 		return result->code == SIGINT && !options->no_profile ? EXIT_SUCCESS :
 									128 + result->code;
 	case SESSION_POWER_OFF:
-		if (options->launch.command)
+		if (options->attach.domain)
+			cli_say("the domain has ended");
+		else if (options->launch.command)
 			cli_say("the guest powered off before the command ended");
 		return EXIT_SUCCESS;
 	default:
@@ -132,7 +134,9 @@ int summary_print(const struct record_options *options, const struct session_res
 	code = summary_explain_end(options, result);
 	if (code || (samples && !error))
 		return code;
-	if (!error && !result->sampled_ns)
+	if (!error && !result->sampled_ns && options->stopped)
+		cli_say("no samples were taken: 'tprof-vm control start' never came");
+	else if (!error && !result->sampled_ns)
 		cli_say("no samples were taken: the run ended before the command began");
 	else if (!error)
 		cli_say("no samples were taken\nRun for longer, raise -F or lower -c, or use "

@@ -8,8 +8,10 @@
 
 static bool print_symbols(const struct kernel_files *files, const char *map, GError **error)
 {
-	OWNED(kernel) kernel = kernel_load(
-		&(struct kernel_sources){ files->image, files->vmlinux, map, false }, error);
+	OWNED(kernel) kernel = kernel_load(&(struct kernel_sources){ .image = files->image,
+								     .vmlinux = files->vmlinux,
+								     .map = map },
+					   error);
 	g_autoptr(GString) out = g_string_new(NULL);
 
 	if (!kernel)

@@ -14,3 +14,4 @@
 
 EMBED(guest_program, GUEST_PROGRAM_PATH)
 EMBED(tcg_plugin, TCG_PLUGIN_PATH)
+EMBED(guardian, GUARDIAN_PATH)

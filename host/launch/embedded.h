@@ -5,3 +5,4 @@
 
 struct bytes embedded_guest_program(void);
 struct bytes embedded_tcg_plugin(void);
+struct bytes embedded_guardian(void);

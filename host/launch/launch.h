@@ -29,6 +29,7 @@ enum launch_kind {
 	LAUNCH_BOOT,	   /* up to the built-in init */
 	LAUNCH_ROOT_DISK,  /* through the built-in init to the disk's own */
 	LAUNCH_OWN_INITRD, /* without the built-in init */
+	LAUNCH_NONE,	   /* the guest already runs */
 };
 
 struct launch {

@@ -15,6 +15,7 @@ struct naming {
 	GHashTable *functions; /* struct function to its struct profile_function */
 	GHashTable *namesakes; /* struct function to how many of its name come before it, if any */
 	GHashTable *counted;   /* the objects whose namesakes have been counted */
+	bool by_address;       /* the guest has no symbols at all */
 };
 
 struct naming *naming_new(struct profile *profile, const struct recording *recording,
@@ -30,6 +31,7 @@ struct naming *naming_new(struct profile *profile, const struct recording *recor
 		g_hash_table_new(NULL, NULL),
 		g_hash_table_new(NULL, NULL),
 		g_hash_table_new(NULL, NULL),
+		strcmp(info_string(recording->info, "/kernel/symbols"), "none") == 0,
 	};
 	memset(naming->nodes, 0xff, recording->frames->len * sizeof(uint32_t));
 	naming->nodes[0] = 0;
@@ -117,6 +119,10 @@ static struct profile_function *function_of(struct naming *naming, const struct 
 
 	if (place->function)
 		return named_function(naming, place);
+	if (naming->by_address && !place->user && !place->code) {
+		name = g_strdup_printf("0x%" PRIx64, place->address);
+		return profile_function(naming->profile, name, sample_bucket(SAMPLE_KERNEL), name);
+	}
 	if (place->user || !place->code || place->code->kind != CODE_MODULE)
 		return bucket(naming, place->user ? SAMPLE_USER : SAMPLE_KERNEL);
 	name = g_strdup_printf("%s+0x%" PRIx64, place->code->name, place->address);

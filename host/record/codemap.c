@@ -45,7 +45,6 @@ static bool announce(struct codemap *map, struct code *code)
 void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files)
 {
 	*map = (struct codemap){
-		.kernel = kernel,
 		.files = files,
 		.announced = g_async_queue_new_full((GDestroyNotify)code_unref),
 		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
@@ -54,8 +53,21 @@ void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_
 						    (GDestroyNotify)code_unref),
 		.ids = g_hash_table_new(g_direct_hash, g_direct_equal),
 	};
-	g_ptr_array_add(map->cores, code_of_kernel(kernel, 0));
-	announce(map, map->cores->pdata[0]);
+	codemap_set_kernel(map, kernel);
+}
+
+void codemap_set_kernel(struct codemap *map, const struct kernel *kernel)
+{
+	LOCKED(&map->lock);
+	struct code *unplaced = code_of_kernel(kernel, 0);
+
+	g_ptr_array_add(map->cores, unplaced);
+	g_ptr_array_set_size(map->loaded, 0);
+	announce(map, unplaced);
+	map->kernel = kernel;
+	map->kernel_object = unplaced->region.object;
+	/* Only Linux moves. */
+	map->core = kernel->banner ? NULL : unplaced;
 }
 
 void codemap_clear(struct codemap *map)
@@ -223,7 +235,9 @@ const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
 {
 	const struct code *code = atomic_load_explicit(&view->map->core, memory_order_acquire);
 
-	if (!gva_is_kernel(gva)) {
+	if (view->adrift)
+		code = NULL;
+	if (!gva_is_kernel(gva) && !(code && code_covers(code, gva))) {
 		code = code ? find_user(view, gva) : NULL;
 		*region = code ? &view->user_region : NULL;
 		return code;

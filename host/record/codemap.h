@@ -13,9 +13,6 @@
 
 #define CODEMAP_VIEW_SLOTS 32
 
-/* The kernel's symbols go into the recording at once, before its place in memory is known. */
-#define CODEMAP_KERNEL_OBJECT 1
-
 /* The host's copy of a file of the guest's, and its path; NULL if it has none. */
 struct file_resolver {
 	GBytes *(*read)(void *context, const char *guest_path, char **host_path);
@@ -26,6 +23,7 @@ struct supplied;
 
 struct codemap {
 	const struct kernel *kernel;
+	uint32_t kernel_object; /* it is in the recording before its place in memory is known */
 	struct file_resolver files;
 	struct supplied *supplied; /* what the agent has sent, or NULL without one */
 
@@ -46,6 +44,7 @@ struct codemap_view {
 	struct guest *guest;
 	uint64_t task_gva;
 	uint32_t pid;
+	bool adrift; /* this sample is not of the kernel that the map knows */
 
 	struct code *kernel_slots[CODEMAP_VIEW_SLOTS];
 	uint32_t checked; /* a bit for each of those that was found loaded in this sample */
@@ -62,6 +61,9 @@ struct codemap_view {
 
 void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files);
 void codemap_clear(struct codemap *map);
+
+/* Starts afresh with another kernel. No vCPU may be taking a sample. */
+void codemap_set_kernel(struct codemap *map, const struct kernel *kernel);
 
 /* Makes @core, which is taken over, the kernel's own code. With @first, only if there is none. */
 void codemap_set_core(struct codemap *map, struct code *core, bool first);

@@ -3,7 +3,10 @@
 
 #include "host/record/session.h"
 
-/* @command is NULL if there is none. */
-json_object *describe_start(const struct launch *launch, const struct target *target,
-			    const struct event_plan *plan, char *const *command);
+json_object *describe_start(const struct target *target, const struct event_plan *plan);
+
+/* Each adds to @info the guest and its kernel. @command is NULL if there is none. */
+void describe_launch(json_object *info, const struct launch *launch, char *const *command);
+void describe_attachment(json_object *info, const struct attachment *attachment);
+
 json_object *describe_end(const struct session_result *result, const GPtrArray *notes);

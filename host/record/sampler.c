@@ -9,6 +9,28 @@
 
 #define MAX_FUNCTION_BYTES (48 * KIB)
 
+/* Each boot at a new address costs memory, and a guest must not be able to take it all. */
+#define MAX_BOOTS 1000
+
+static void adopt_kernel(struct sampler *sampler, const struct kernel *kernel)
+{
+	sampler->layouts = g_new0(struct layout, 2);
+	g_ptr_array_add(sampler->all_layouts, sampler->layouts);
+	layout_load(&sampler->layouts[0], kernel);
+	sampler->layout = &sampler->layouts[0];
+	for (unsigned i = 0; i < sampler->vcpu_count; i++) {
+		codemap_view_clear(&sampler->vcpus[i]->view);
+		sampler->vcpus[i]->guest.kernel = kernel;
+		sampler->vcpus[i]->percpu.known = false;
+	}
+}
+
+void sampler_set_kernel(struct sampler *sampler, const struct kernel *kernel)
+{
+	codemap_set_kernel(&sampler->codemap, kernel);
+	adopt_kernel(sampler, kernel);
+}
+
 struct sampler *sampler_new(const struct kernel *kernel, unsigned vcpus, struct file_resolver files)
 {
 	struct sampler *sampler = g_new0(struct sampler, 1);
@@ -17,8 +39,7 @@ struct sampler *sampler_new(const struct kernel *kernel, unsigned vcpus, struct 
 	while (ring_size > MIN_RING_SIZE && ring_size * vcpus > RINGS_BUDGET)
 		ring_size /= 2;
 	codemap_init(&sampler->codemap, kernel, files);
-	layout_load(&sampler->layouts[0], kernel);
-	sampler->layout = &sampler->layouts[0];
+	sampler->all_layouts = g_ptr_array_new_with_free_func(g_free);
 	sampler->vcpu_count = vcpus;
 	sampler->vcpus = g_new(struct sampler_vcpu *, vcpus);
 	for (unsigned i = 0; i < vcpus; i++) {
@@ -26,11 +47,11 @@ struct sampler *sampler_new(const struct kernel *kernel, unsigned vcpus, struct 
 			g_aligned_alloc0(1, sizeof(*vcpu), _Alignof(struct sampler_vcpu));
 
 		ring_init(&vcpu->ring, ring_size);
-		vcpu->guest.kernel = kernel;
 		vcpu->view.map = &sampler->codemap;
 		vcpu->view.guest = &vcpu->guest;
 		sampler->vcpus[i] = vcpu;
 	}
+	adopt_kernel(sampler, kernel);
 	return sampler;
 }
 
@@ -44,6 +65,7 @@ void sampler_free(struct sampler *sampler)
 		g_aligned_free(sampler->vcpus[i]);
 	}
 	codemap_clear(&sampler->codemap);
+	g_ptr_array_unref(sampler->all_layouts);
 	g_free(sampler->vcpus);
 	g_free(sampler);
 }
@@ -90,26 +112,42 @@ static void calibrate(struct sampler *sampler, struct sampler_vcpu *vcpu)
 		sampler->layout = &sampler->layouts[1];
 }
 
-/* Points vcpu->guest at the stopped vCPU. Returns whether the kernel's memory is in reach. */
-static bool enter(struct sampler *sampler, struct sampler_vcpu *vcpu, const struct regs *regs)
+/* Sets the slide. Returns whether the kernel's memory is in reach. */
+static bool find_kernel(struct sampler *sampler, struct guest *guest, const struct regs *regs)
 {
 	struct codemap *map = &sampler->codemap;
+	const struct code *core = map->core;
+
+	guest->slide = core ? core->region.bias : 0;
+	if (core && sampler->may_reboot && guest_is_running(guest))
+		return true;
+	if (!core || sampler->may_reboot) {
+		if ((!regs->user && !gva_is_kernel(regs->ip)) || sampler->boots == MAX_BOOTS ||
+		    !guest_find_slide(&guest->paging, guest->kernel, &guest->slide))
+			return false;
+		if (!core || guest->slide != core->region.bias) {
+			codemap_set_core(map, code_of_kernel(guest->kernel, guest->slide), !core);
+			sampler->boots += sampler->may_reboot;
+		}
+		guest->slide = map->core->region.bias;
+	}
+	return paging_reach_kernel(&guest->paging, guest->kernel->data_address + guest->slide);
+}
+
+/* Points vcpu->guest at the stopped vCPU. Returns whether the memory of Linux is in reach. */
+static bool enter(struct sampler *sampler, struct sampler_vcpu *vcpu, const struct regs *regs)
+{
 	struct guest *guest = &vcpu->guest;
-	const struct kernel *kernel = guest->kernel;
+	bool found;
 
 	paging_enter(&guest->paging, &sampler->ram, regs);
 	codemap_view_enter(&vcpu->view, 0, 0);
 	guest->layout = sampler->layout;
-	if (!regs_long_mode(regs))
-		return false;
-	if (!map->core) {
-		if ((!regs->user && !gva_is_kernel(regs->ip)) ||
-		    !guest_find_slide(&guest->paging, kernel, &guest->slide))
-			return false;
-		codemap_set_core(map, code_of_kernel(kernel, guest->slide), true);
-	}
-	guest->slide = map->core->region.bias;
-	if (!paging_reach_kernel(&guest->paging, kernel->data_address + guest->slide))
+	found = regs_long_mode(regs) && guest->kernel->banner && find_kernel(sampler, guest, regs);
+	vcpu->view.adrift = !found && sampler->may_reboot && guest->kernel->banner;
+	if (sampler->may_reboot && (regs->user || gva_is_kernel(regs->ip)))
+		sampler->adrift = !found;
+	if (!found)
 		return false;
 	percpu_update(&vcpu->percpu, guest, regs);
 	if (sampler->beacon_lit && guest->layout == &sampler->layouts[0])
@@ -222,7 +260,7 @@ static enum sample_state classify_early(struct sampler *sampler, struct sampler_
 		return core ? SAMPLE_FIRMWARE : SAMPLE_DECOMPRESSOR;
 	vcpu->stack.frames[vcpu->stack.depth++] = (struct frame){
 		.address = link_address,
-		.object = CODEMAP_KERNEL_OBJECT,
+		.object = sampler->codemap.kernel_object,
 	};
 	sample->stop = UNWIND_NO_RULE;
 	return SAMPLE_KERNEL;
@@ -241,7 +279,7 @@ void sampler_take(struct sampler *sampler, unsigned index, const struct regs *re
 	vcpu->stack.depth = 0;
 	if (enter(sampler, vcpu, regs))
 		read_task(vcpu, &record);
-	if (regs->user || gva_is_kernel(regs->ip)) {
+	if (regs->user || gva_is_kernel(regs->ip) || !vcpu->guest.kernel->banner) {
 		sample->state = regs->user ? SAMPLE_USER : halted ? SAMPLE_HALTED : SAMPLE_KERNEL;
 		unwind(vcpu, regs, sample);
 	} else {
@@ -252,8 +290,8 @@ void sampler_take(struct sampler *sampler, unsigned index, const struct regs *re
 	push(sampler, index, &record, vcpu->stack.depth, trigger);
 }
 
-void sampler_take_late(struct sampler *sampler, unsigned index, const struct regs *regs,
-		       uint64_t gva, struct trigger trigger)
+static void take_address(struct sampler *sampler, unsigned index, const struct regs *regs,
+			 uint64_t gva, enum unwind_stop stop, struct trigger trigger)
 {
 	struct sampler_vcpu *vcpu = sampler->vcpus[index];
 	struct sample_record record = { .kind = RECORD_SAMPLE };
@@ -261,7 +299,7 @@ void sampler_take_late(struct sampler *sampler, unsigned index, const struct reg
 	bool kernel = gva_is_kernel(gva);
 
 	/* The task may have changed since, so a user address cannot be named. */
-	if (enter(sampler, vcpu, regs) && kernel)
+	if ((enter(sampler, vcpu, regs) || !vcpu->guest.kernel->banner) && kernel)
 		codemap_find(&vcpu->view, gva, &region);
 	vcpu->stack.frames[0] = (struct frame){
 		.address = region ? gva - region->bias : gva,
@@ -269,9 +307,24 @@ void sampler_take_late(struct sampler *sampler, unsigned index, const struct reg
 		.flags = kernel ? 0 : FRAME_USER,
 	};
 	record.sample.state = kernel ? SAMPLE_KERNEL : SAMPLE_USER;
-	record.sample.stop = kernel ? UNWIND_LATE : UNWIND_NONE;
-	sampler_count_loss(sampler, index, LOSS_LATE, 1);
+	record.sample.stop = (uint8_t)(kernel ? stop : UNWIND_NONE);
+	vcpu->stack.depth = 1;
+	if (region)
+		capture_function(vcpu, gva);
 	push(sampler, index, &record, 1, trigger);
+}
+
+void sampler_take_late(struct sampler *sampler, unsigned vcpu, const struct regs *regs,
+		       uint64_t gva, struct trigger trigger)
+{
+	sampler_count_loss(sampler, vcpu, LOSS_LATE, 1);
+	take_address(sampler, vcpu, regs, gva, UNWIND_LATE, trigger);
+}
+
+void sampler_take_address(struct sampler *sampler, unsigned vcpu, const struct regs *regs,
+			  uint64_t gva, struct trigger trigger)
+{
+	take_address(sampler, vcpu, regs, gva, UNWIND_NONE, trigger);
 }
 
 void sampler_take_state(struct sampler *sampler, unsigned index, enum sample_state state,

@@ -7,6 +7,7 @@
 
 #include "host/profile/format.h"
 #include "host/record/codemap.h"
+#include "host/record/pauses.h"
 #include "host/record/ring.h"
 
 enum record_kind {
@@ -52,13 +53,20 @@ struct sampler {
 	uint64_t epoch_ns;
 	struct codemap codemap;
 
+	/* For a guest that is not ours, whose vCPUs one thread samples. */
+	const struct pauses *pauses;
+	bool may_reboot;
+	bool adrift; /* the last sample in the upper half of memory was of an unknown kernel */
+	unsigned boots;
+
 	/* Events that drop the samples of one mode, where no hardware does it for them. */
 	uint32_t kernel_only_events;
 	uint32_t user_only_events;
 
 	/* @layout is the first of these until the agent's task has been found, then the second. */
 	_Atomic(const struct layout *) layout;
-	struct layout layouts[2];
+	struct layout *layouts;
+	GPtrArray *all_layouts; /* other threads may still read those of an earlier kernel */
 	struct task beacon;
 	atomic_bool beacon_lit;
 	GMutex calibration_lock;
@@ -73,12 +81,19 @@ struct sampler *sampler_new(const struct kernel *kernel, unsigned vcpus,
 void sampler_free(struct sampler *sampler);
 DEFINE_OWNED(sampler);
 
+/* The guest has booted @kernel. No sample may be under way. */
+void sampler_set_kernel(struct sampler *sampler, const struct kernel *kernel);
+
 void sampler_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, bool halted,
 		  struct trigger trigger);
 
 /* For an event whose moment has passed, so that only its address @gva is known. */
 void sampler_take_late(struct sampler *sampler, unsigned vcpu, const struct regs *regs,
 		       uint64_t gva, struct trigger trigger);
+
+/* For a target that knows only addresses. @regs are any that map the kernel. */
+void sampler_take_address(struct sampler *sampler, unsigned vcpu, const struct regs *regs,
+			  uint64_t gva, struct trigger trigger);
 
 /* For time that belongs to no code of the guest's. */
 void sampler_take_state(struct sampler *sampler, unsigned vcpu, enum sample_state state,

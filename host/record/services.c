@@ -143,7 +143,9 @@ void services_answer(struct services *services, const struct channel *channel,
 
 	if (!table[request->type])
 		return;
-	if (request->type >= MESSAGE_AGENT_POLL && !has_agent)
+	if (request->type < MESSAGE_AGENT_POLL && !services->modules)
+		(void)fail(&error, "the host has no modules for this guest");
+	else if (request->type >= MESSAGE_AGENT_POLL && !has_agent)
 		(void)fail(&error, "the host was not started with --agent");
 	else
 		table[request->type](services, request, reply, &error);

@@ -38,6 +38,8 @@ enum wait {
 struct session {
 	const struct session_config *config;
 	struct session_result *result;
+	enum launch_kind kind;
+	int lines[LINE_COUNT];
 	struct window window;
 	struct console console;
 	struct channel channels[2];
@@ -70,7 +72,7 @@ static void on_hello(struct session *session, const struct channel *channel)
 {
 	session->result->booted = true;
 	session->streams.channel = channel;
-	if (session->config->launch->kind == LAUNCH_BOOT)
+	if (session->kind == LAUNCH_BOOT)
 		end_session(session, SESSION_BOOTED, NULL);
 	else
 		reply(channel);
@@ -91,6 +93,10 @@ static void on_message(struct session *session, const struct channel *channel,
 		       const struct channel_message *message)
 {
 	g_autofree char *text = channel_text(message);
+
+	/* Only the built-in init has the say over a run. */
+	if (session->kind == LAUNCH_NONE && message->type < MESSAGE_MARK)
+		return;
 
 	switch (message->type) {
 	case MESSAGE_HELLO:
@@ -145,8 +151,7 @@ static bool read_console(struct session *session)
 {
 	const struct session_config *config = session->config;
 	uint8_t buffer[4096];
-	ssize_t size =
-		recv(config->launch->lines[LINE_CONSOLE], buffer, sizeof(buffer), MSG_DONTWAIT);
+	ssize_t size = recv(session->lines[LINE_CONSOLE], buffer, sizeof(buffer), MSG_DONTWAIT);
 	struct bytes text = { buffer, (size_t)MAX(size, 0) };
 
 	if (!text.size)
@@ -205,8 +210,7 @@ static bool serve(struct session *session, uint64_t deadline_ns)
 	};
 
 	for (unsigned line = 0; line < LINE_COUNT; line++)
-		waits[line] =
-			(struct pollfd){ reading ? config->launch->lines[line] : -1, POLLIN, 0 };
+		waits[line] = (struct pollfd){ reading ? session->lines[line] : -1, POLLIN, 0 };
 	streams_prepare(&session->streams, &waits[WAIT_INPUT]);
 	if (ppoll(waits, WAIT_COUNT, &timeout, NULL) <= 0)
 		return true;
@@ -216,8 +220,10 @@ static bool serve(struct session *session, uint64_t deadline_ns)
 	if (waits[WAIT_CONSOLE].revents)
 		read_console(session);
 	for (unsigned i = 0; i < G_N_ELEMENTS(session->channels); i++)
-		if (waits[WAIT_SERIAL + i].revents)
-			read_channel(session, &session->channels[i]);
+		if (waits[WAIT_SERIAL + i].revents &&
+		    !read_channel(session, &session->channels[i]) &&
+		    (waits[WAIT_SERIAL + i].revents & POLLHUP))
+			session->lines[LINE_SERIAL + i] = -1;
 	if (waits[WAIT_CONTROL].revents)
 		control_serve(config->control_fd, on_control, session);
 	session->target_ended |= waits[WAIT_TARGET].revents != 0;
@@ -230,7 +236,7 @@ static uint64_t timeout_deadline(const struct session *session)
 
 	if (config->timeout_ns)
 		return session->started_ns + config->timeout_ns;
-	if (session->result->booted || config->launch->kind == LAUNCH_OWN_INITRD)
+	if (session->result->booted || session->kind == LAUNCH_OWN_INITRD)
 		return NEVER;
 	return session->started_ns + SESSION_BOOT_TIMEOUT_S * NS_PER_S;
 }
@@ -248,7 +254,7 @@ static void report_progress(struct session *session, uint64_t now_ns)
 {
 	const struct session_config *config = session->config;
 	struct session_progress progress = {
-		.booted = session->result->booted || config->launch->kind == LAUNCH_OWN_INITRD,
+		.booted = session->result->booted || session->kind == LAUNCH_OWN_INITRD,
 		.sampling = session->window.is_open,
 		.mid_line = session->streams.mid_line,
 		.elapsed_ns = now_ns - session->started_ns,
@@ -260,7 +266,10 @@ static void report_progress(struct session *session, uint64_t now_ns)
 	config->progress(config->progress_context, &progress);
 	if (config->writer && writer_has_failed(config->writer))
 		end_session(session, SESSION_FAILED, NULL);
-	if (!launch_check_daemons(config->launch, &error) && !session->target_ended)
+	if (config->target->ops->check)
+		config->target->ops->check(config->target);
+	if (config->launch && !launch_check_daemons(config->launch, &error) &&
+	    !session->target_ended)
 		end_session(session, SESSION_FAILED, g_strdup(error->message));
 }
 
@@ -300,9 +309,11 @@ static void take_last_look(struct session *session)
 static void explain_end(struct session *session, enum target_end end)
 {
 	unsigned signs = session->console.signs;
-	bool has_command = session->config->launch->kind == LAUNCH_COMMAND;
+	bool has_command = session->kind == LAUNCH_COMMAND;
 
-	if (signs & CONSOLE_PANIC)
+	if (session->kind == LAUNCH_NONE)
+		end_session(session, SESSION_POWER_OFF, NULL);
+	else if (signs & CONSOLE_PANIC)
 		end_session(session, SESSION_CRASH, g_strdup(session->console.panic));
 	else if ((signs & CONSOLE_POWER_OFF) || ((signs & CONSOLE_REBOOT) && !has_command))
 		end_session(session, SESSION_POWER_OFF, NULL);
@@ -385,12 +396,18 @@ void session_run(const struct session_config *config, struct session_result *res
 	session->window = (struct window){ .target = config->target,
 					   .writer = config->writer,
 					   .held = config->held };
-	session->channels[0].fd = config->launch->lines[LINE_SERIAL];
-	session->channels[1].fd = config->launch->lines[LINE_VIRTIO];
+	session->kind = config->launch ? config->launch->kind : LAUNCH_NONE;
+	result->booted = !config->launch;
+	for (unsigned line = 0; line < LINE_COUNT; line++)
+		session->lines[line] = config->launch	   ? config->launch->lines[line] :
+				       line == LINE_SERIAL ? config->agent_fd :
+							     -1;
+	session->channels[0].fd = session->lines[LINE_SERIAL];
+	session->channels[1].fd = session->lines[LINE_VIRTIO];
 	memcpy(session->streams.fds, config->stream_fds, sizeof(config->stream_fds));
 	session->final_ns = NEVER;
-	services_init(&session->services, config->launch->modules, config->sampler,
-		      config->target->notes);
+	services_init(&session->services, config->launch ? config->launch->modules : NULL,
+		      config->sampler, config->target->notes);
 
 	session->started_ns = clock_now_ns();
 	if (config->sampler)

@@ -30,7 +30,8 @@ struct session_progress {
 };
 
 struct session_config {
-	struct launch *launch;
+	struct launch *launch; /* NULL for a guest that already runs */
+	int agent_fd;	       /* that guest's second serial port, or -1 */
 	struct target *target;
 	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
 	struct writer *writer;

@@ -28,6 +28,14 @@ struct writer {
 	} record;
 };
 
+static void add_pauses(json_object *object, const struct pauses *pauses)
+{
+	info_set_number(object, "count", pauses->count);
+	info_set_number(object, "total_ns", pauses->total_ns);
+	info_set_number(object, "longest_ns", pauses->longest_ns);
+	info_set_number(object, "watched_ns", pauses->watched_ns);
+}
+
 /* What changes as the run goes on, so that a file that is cut off still tells its losses. */
 static void write_status(struct writer *writer)
 {
@@ -38,7 +46,10 @@ static void write_status(struct writer *writer)
 
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
 		info_set_number(losses, loss_name(loss), sampler_losses(writer->sampler, loss));
+	if (writer->sampler->pauses)
+		add_pauses(info_add_object(status, "pauses"), writer->sampler->pauses);
 	if (core)
+
 		info_set_number(status, "slide", core->region.bias);
 	if (sampler_knows_tasks(writer->sampler))
 		info_set_string(status, "task_source", writer->sampler->layout->source);

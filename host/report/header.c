@@ -28,7 +28,9 @@ static void describe_run(GString *out, const struct profile *profile)
 			info_string(profile->info, "/accel"), vcpus, vcpus == 1 ? "" : "s",
 			info_string(profile->event, "/used"));
 	if (hz)
-		g_string_append_printf(line, "at %" PRIu64 " Hz", hz);
+		g_string_append_printf(line, "at %s%" PRIu64 " Hz",
+				       info_get(profile->info, "/attach/max_pause") ? "up to " : "",
+				       hz);
 	else
 		g_string_append_printf(line, "every %s",
 				       text_count(info_number(profile->event, "/period")).text);
@@ -43,6 +45,35 @@ static void describe_run(GString *out, const struct profile *profile)
 static double percent_below(uint64_t part, uint64_t whole)
 {
 	return (double)(uint64_t)(text_percent(part, whole) * 10) / 10;
+}
+
+static bool lacks_stacks(const struct profile *profile)
+{
+	return strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0;
+}
+
+static void describe_attachment(GString *out, const struct profile *profile)
+{
+	g_autofree char *domain = text_escape(info_string(profile->info, "/attach/domain"));
+	uint64_t watched_ns = info_number(profile->info, "/pauses/watched_ns");
+
+	if (lacks_stacks(profile)) {
+		g_string_append_printf(out,
+				       "%s without stacks, by perf events · never paused · "
+				       "no tasks, idle time or interrupt state\n",
+				       domain);
+		return;
+	}
+	g_string_append_printf(
+		out, "%s with stacks, by gdb stub · paused %.1f%%", domain,
+		text_percent(info_number(profile->info, "/pauses/total_ns"), watched_ns));
+	if (watched_ns)
+		g_string_append_printf(out, " · %.0f stops/s, longest %.1f ms",
+				       (double)info_number(profile->info, "/pauses/count") *
+					       (double)NS_PER_S / (double)watched_ns,
+				       (double)info_number(profile->info, "/pauses/longest_ns") /
+					       (double)NS_PER_MS);
+	g_string_append_c(out, '\n');
 }
 
 static void describe_samples(GString *out, const struct profile *profile)
@@ -68,7 +99,7 @@ static void describe_samples(GString *out, const struct profile *profile)
 	if (profile->unknown.samples)
 		g_string_append_printf(out, " · %s unresolved",
 				       text_count(profile->unknown.samples).text);
-	if (profile_running_weight(profile))
+	if (profile_running_weight(profile) && !lacks_stacks(profile))
 		g_string_append_printf(
 			out, " · interrupts off %.1f%%",
 			text_percent(profile->irqs_off.weight, profile_running_weight(profile)));
@@ -81,6 +112,8 @@ void report_header(GString *out, const struct profile *profile)
 
 	describe_run(out, profile);
 	describe_samples(out, profile);
+	if (info_get(profile->info, "/attach"))
+		describe_attachment(out, profile);
 	if (profile->losses[LOSS_LATE])
 		g_string_append_printf(
 			out, "%s samples have no stack: the vCPU had moved on from the overflow\n",
@@ -94,12 +127,18 @@ void report_header(GString *out, const struct profile *profile)
 		g_string_append_printf(out, "The run ended in a %s\n", end);
 }
 
+const char *report_stand_in(const char *used)
+{
+	return g_str_has_prefix(used, "timer") ? "the timer" : used;
+}
+
 void report_notes(GString *out, const struct profile *profile)
 {
 	json_object *notes = info_get(profile->info, "/notes");
-	g_autofree char *fallback = g_strdup_printf("the timer stands in for '%s': %s",
-						    info_string(profile->event, "/requested"),
-						    info_string(profile->event, "/fallback"));
+	g_autofree char *fallback = g_strdup_printf(
+		"%s stands in for '%s': %s", report_stand_in(info_string(profile->event, "/used")),
+		info_string(profile->event, "/requested"),
+		info_string(profile->event, "/fallback"));
 
 	if (info_get(profile->event, "/fallback"))
 		report_paragraph(out, "Note: ", fallback);

@@ -15,6 +15,9 @@ struct report_options {
 /* What made the profile, and what was lost, truncated or unresolved. Every output has it. */
 void report_header(GString *out, const struct profile *profile);
 
+/* How a sentence names the event @used. */
+const char *report_stand_in(const char *used);
+
 /* The fallback of the event, and the other notes of the run, each a line or two. */
 void report_notes(GString *out, const struct profile *profile);
 

@@ -3,14 +3,17 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "host/profile/text.h"
 #include "symbols/file.h"
+#include "x86/error.h"
 #include "x86/owned.h"
 
 #define FIRST_PASSED_FD 3
 #define GRACE_MS 2000
+#define ANSWER_TIMEOUT_S 60
 
 void child_init(struct child *child, const char *program)
 {
@@ -38,7 +41,7 @@ int child_pass(struct child *child, int fd)
 }
 
 struct setup {
-	pid_t parent;
+	pid_t parent; /* 0 if the child may outlive it */
 	const char *(*prepare)(const void *context);
 	const void *context;
 };
@@ -61,8 +64,7 @@ static void set_up(void *argument)
 	setsid();
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if (getppid() != setup->parent)
+	if (setup->parent && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != setup->parent))
 		_exit(1);
 }
 
@@ -70,7 +72,7 @@ bool child_spawn(struct child *child, const char *(*prepare)(const void *context
 		 const void *context, GError **error)
 {
 	g_autofree int *numbers = g_new(int, child->passed_fds->len + 1);
-	struct setup setup = { getpid(), prepare, context };
+	struct setup setup = { child->outlives_us ? 0 : getpid(), prepare, context };
 
 	for (guint i = 0; i < child->passed_fds->len; i++)
 		numbers[i] = FIRST_PASSED_FD + (int)i;
@@ -82,6 +84,19 @@ bool child_spawn(struct child *child, const char *(*prepare)(const void *context
 		       G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CLOEXEC_PIPES, set_up, &setup, -1,
 		       child->log_fd, child->log_fd, (const int *)child->passed_fds->data, numbers,
 		       child->passed_fds->len, &child->pid, NULL, NULL, NULL, error);
+}
+
+bool child_connect(int *ours, int *theirs, GError **error)
+{
+	const struct timeval timeout = { .tv_sec = ANSWER_TIMEOUT_S };
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail(error, "cannot make a socket: %s", g_strerror(errno));
+	setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+	*ours = ends[0];
+	*theirs = ends[1];
+	return true;
 }
 
 bool child_has_ended(const struct child *child)
@@ -116,8 +131,9 @@ int child_stop(struct child *child)
 	for (int waited = 0; waited < GRACE_MS && !child_has_ended(child); waited++)
 		g_usleep(1000);
 	/* It leads a process group, and is not reaped yet, so the number is still its own. */
-	kill(-child->pid, SIGKILL);
-	TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0));
+	if (!child->outlives_us)
+		kill(-child->pid, SIGKILL);
+	TEMP_FAILURE_RETRY(waitpid(child->pid, &status, child->outlives_us ? WNOHANG : 0));
 	child->pid = 0;
 	return status;
 }

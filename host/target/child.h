@@ -1,4 +1,4 @@
-/* A helper process that cannot outlive us, even if we are killed. */
+/* A helper process. Unless it is meant to, it cannot outlive us, even if we are killed. */
 #pragma once
 
 #include "x86/bytes.h"
@@ -8,6 +8,7 @@ struct child {
 	int log_fd;
 	GPtrArray *arguments;
 	GArray *passed_fds;
+	bool outlives_us; /* it ends by itself, once it has cleaned up */
 };
 
 void child_init(struct child *child, const char *program);
@@ -22,6 +23,9 @@ int child_pass(struct child *child, int fd);
  */
 bool child_spawn(struct child *child, const char *(*prepare)(const void *context),
 		 const void *context, GError **error);
+
+/* A pair of sockets, on which our reads give up after a minute. */
+bool child_connect(int *ours, int *theirs, GError **error);
 
 bool child_has_ended(const struct child *child);
 

@@ -9,25 +9,26 @@
 #include "x86/error.h"
 #include "x86/owned.h"
 
-/* A page of header, and room for 340 overflows; the ring is emptied at each signal. */
+/* A page of header, and room for 340 overflows; the ring is emptied often. */
 #define RING_BYTES (3 * (size_t)4096)
 
-int counter_open_fd(const struct perf_event_attr *attr)
+int counter_open_fd(const struct perf_event_attr *attr, pid_t tid)
 {
 	struct perf_event_attr copy = *attr; /* the kernel may write the size back */
 
-	return (int)syscall(SYS_perf_event_open, &copy, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	return (int)syscall(SYS_perf_event_open, &copy, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
-bool counter_open(struct counter *counter, const struct perf_event_attr *attr, int signal,
-		  GError **error)
+bool counter_open(struct counter *counter, const struct perf_event_attr *attr, pid_t tid,
+		  int signal, GError **error)
 {
-	struct f_owner_ex owner = { F_OWNER_TID, gettid() };
-	OWNED_FD fd = counter_open_fd(attr);
+	struct f_owner_ex owner = { F_OWNER_TID, tid };
+	OWNED_FD fd = counter_open_fd(attr, tid);
 	void *ring;
 
-	if (fd < 0 || fcntl(fd, F_SETOWN_EX, &owner) < 0 || fcntl(fd, F_SETSIG, signal) < 0 ||
-	    fcntl(fd, F_SETFL, O_ASYNC) < 0)
+	if (fd < 0 ||
+	    (signal && (fcntl(fd, F_SETOWN_EX, &owner) < 0 || fcntl(fd, F_SETSIG, signal) < 0 ||
+			fcntl(fd, F_SETFL, O_ASYNC) < 0)))
 		return fail(error,
 			    "cannot open a perf event for a vCPU: %s\n"
 			    "Give fewer events or --cpus, or raise 'ulimit -n'.",

@@ -1,4 +1,4 @@
-/* A perf event on the calling thread, whose overflows signal that thread. */
+/* A perf event on one thread, and the ring of its overflows. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -28,11 +28,11 @@ struct counter_times {
 };
 
 /* Sets errno if it returns -1. */
-int counter_open_fd(const struct perf_event_attr *attr);
+int counter_open_fd(const struct perf_event_attr *attr, pid_t tid);
 
-/* @attr samples the IP and the period. */
-bool counter_open(struct counter *counter, const struct perf_event_attr *attr, int signal,
-		  GError **error);
+/* @attr samples the IP and the period. Each overflow sends @signal to @tid, unless it is 0. */
+bool counter_open(struct counter *counter, const struct perf_event_attr *attr, pid_t tid,
+		  int signal, GError **error);
 void counter_close(struct counter *counter);
 void counter_enable(const struct counter *counter, bool enable);
 struct counter_times counter_times(const struct counter *counter);

@@ -68,9 +68,8 @@ static char *try_perf(struct event *event, struct event_name *name,
 	const struct pmu *only;
 	struct pmu_list pmus;
 
-	if (!request->kvm)
-		return g_strdup("QEMU's emulator has no counters\n"
-				"They need KVM: 'tprof-vm doctor' says how to get it.");
+	if (request->no_counters)
+		return g_strdup(request->no_counters);
 	pmu_list_read(&pmus, PMU_SYSFS);
 	if (name->source == EVENT_HARDWARE && !pmus.count)
 		return g_strdup("this host has no hardware PMU\n"
@@ -78,7 +77,7 @@ static char *try_perf(struct event *event, struct event_name *name,
 	set_sampling(&name->attr, name, request);
 	only = pmu_spread(&pmus, &name->attr, event);
 	for (unsigned i = 0; i < event->attr_count; i++) {
-		OWNED_FD fd = counter_open_fd(&event->attrs[i]);
+		OWNED_FD fd = counter_open_fd(&event->attrs[i], 0);
 
 		if (fd < 0)
 			return explain_errno(errno, &event->attrs[i]);
@@ -91,6 +90,26 @@ static char *try_perf(struct event *event, struct event_name *name,
 		plan->pinned_cpus = only->cpus;
 	}
 	return NULL;
+}
+
+static bool use_cpu_clock(struct event_plan *plan, struct event *event,
+			  const struct event_name *wanted, const struct event_request *request,
+			  GError **error)
+{
+	g_autofree char *obstacle = NULL;
+	struct event_name name;
+
+	event->used = g_strconcat("cpu-clock",
+				  !wanted->user	  ? ":k" :
+				  !wanted->kernel ? ":u" :
+						    "",
+				  NULL);
+	event->fallback = event->fallback ?: g_strdup("the timer has to pause the guest");
+	event->source = EVENT_SOFTWARE;
+	if (!event_name_parse(event->used, &name, error))
+		return false;
+	obstacle = try_perf(event, &name, request, plan);
+	return !obstacle || fail(error, "cannot count 'cpu-clock': %s", obstacle);
 }
 
 static bool plan_event(struct event_plan *plan, struct event *event,
@@ -127,6 +146,13 @@ static bool plan_event(struct event_plan *plan, struct event *event,
 		event->used = g_strdup(event->requested);
 		return true;
 	}
+	if (request->no_timer) {
+		/* A count of events is no number of nanoseconds. */
+		struct event_request timed = *request;
+
+		timed.period = name.source == EVENT_HARDWARE ? 0 : request->period;
+		return use_cpu_clock(plan, event, &name, &timed, error);
+	}
 	event->used = g_strdup(!name.user ? "timer:k" : !name.kernel ? "timer:u" : "timer");
 	event->attr_count = 0;
 	plan->timer_events |= bit;
@@ -162,7 +188,7 @@ void event_plan_clear(struct event_plan *plan)
 
 char *event_obstacle(const char *name)
 {
-	const struct event_request request = { .default_hz = EVENT_DEFAULT_HZ, .kvm = true };
+	const struct event_request request = { .default_hz = EVENT_DEFAULT_HZ };
 	g_autoptr(GError) error = NULL;
 	struct event_plan plan = { 0 };
 	struct event_name parsed;

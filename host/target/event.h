@@ -19,7 +19,7 @@ enum event_source {
 struct event {
 	char *requested;
 	char *used;
-	char *fallback; /* why the timer stands in, and the fix; else NULL */
+	char *fallback; /* why another event stands in, and the fix; else NULL */
 	enum event_source source;
 	/* For perf: one for each kind of core. */
 	unsigned attr_count;
@@ -31,7 +31,8 @@ struct event_request {
 	uint64_t hz;	 /* 0 if not given */
 	uint64_t period; /* 0 if not given */
 	uint64_t default_hz;
-	bool kvm;
+	const char *no_counters; /* why the target has none, and the fix; else NULL */
+	bool no_timer;		 /* the target cannot stop a vCPU, so cpu-clock is the stand-in */
 	bool strict;
 };
 

@@ -3,12 +3,27 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#include "host/profile/clock.h"
 #include "x86/error.h"
 
 #define MAX_PACKET 8192
 #define MAX_DESCRIPTION (256 * KIB)
 #define MAX_FEATURE_FILES 16
-#define INTERRUPT "\003"
+#define MAX_READ ((size_t)2048)
+#define READS_AT_ONCE 64
+
+/*
+ * A stub whose guest runs takes any byte for an interrupt, and drops the rest of that packet. One
+ * whose guest is paused answers it. So the first of these tells whose the pause is, with no race,
+ * and the second makes sure of a stop before packets that must not be lost.
+ */
+#define STOP_OR_ANSWER "$qC#b4"
+#define STOP_SILENTLY "$qAttached#8f"
+#define CONTINUE "+$c#63"
+
+/* The setting outlives the connection, so it is on only within a stop. */
+#define PHYSICAL_MEMORY_ON "+$Qqemu.PhyMemMode:1#77"
+#define PHYSICAL_MEMORY_OFF "+$Qqemu.PhyMemMode:0#76"
 
 /* The registers that we use, by their names in the stub's target description. */
 enum {
@@ -33,6 +48,10 @@ struct gdb {
 	int fd;
 	unsigned vcpus;
 	GString *stop_request;
+	bool *halted;
+	struct pauses *pauses;
+	bool physical;
+	bool owes_ok; /* for leaving physical mode */
 
 	/* Where each register is in the reply to 'g', in bytes. */
 	struct {
@@ -58,11 +77,11 @@ static void append_packet(GString *out, const char *body)
 	g_string_append_printf(out, "+$%s#%02x", body, sum & 0xff);
 }
 
-static bool send_text(const struct gdb *gdb, const char *text)
+static bool send_text(int fd, const char *text)
 {
 	size_t size = strlen(text);
 
-	return TEMP_FAILURE_RETRY(send(gdb->fd, text, size, MSG_NOSIGNAL)) == (ssize_t)size;
+	return TEMP_FAILURE_RETRY(send(fd, text, size, MSG_NOSIGNAL)) == (ssize_t)size;
 }
 
 static int next_byte(struct gdb *gdb)
@@ -98,19 +117,25 @@ static bool read_packet(struct gdb *gdb)
 	return next_byte(gdb) >= 0;
 }
 
-/* News of a stop comes unasked, and is no reply. 'W' and 'X' say that the guest has ended. */
+/* News of a stop and the answer to STOP_SILENTLY are no replies. 'W' and 'X' say that the guest has
+ * ended. */
 static bool read_reply(struct gdb *gdb)
 {
 	do {
 		if (!read_packet(gdb))
 			return false;
-	} while (gdb->packet[0] == 'T' || gdb->packet[0] == 'S');
+	} while (gdb->packet[0] == 'T' || gdb->packet[0] == 'S' || strcmp(gdb->packet, "1") == 0);
 	return gdb->packet[0] != 'W' && gdb->packet[0] != 'X';
+}
+
+static bool read_ok(struct gdb *gdb)
+{
+	return read_reply(gdb) && strcmp(gdb->packet, "OK") == 0;
 }
 
 static G_GNUC_PRINTF(2, 3) bool ask(struct gdb *gdb, const char *format, ...)
 {
-	g_autoptr(GString) request = g_string_new(NULL);
+	g_autoptr(GString) request = g_string_new(STOP_SILENTLY);
 	char body[256];
 	va_list arguments;
 
@@ -118,7 +143,7 @@ static G_GNUC_PRINTF(2, 3) bool ask(struct gdb *gdb, const char *format, ...)
 	g_vsnprintf(body, sizeof(body), format, arguments);
 	va_end(arguments);
 	append_packet(request, body);
-	return send_text(gdb, request->str) && read_reply(gdb);
+	return send_text(gdb->fd, request->str) && read_reply(gdb);
 }
 
 static const char *attribute(const char **names, const char **values, const char *wanted)
@@ -165,31 +190,41 @@ static bool read_features(struct gdb *gdb, const char *file)
 	return gdb->packet[0] == 'l';
 }
 
-struct gdb *gdb_open(int fd, unsigned vcpus, GError **error)
+struct gdb *gdb_new(int fd, unsigned count, const unsigned *cpus, struct pauses *pauses)
 {
-	OWNED(gdb) gdb = g_new0(struct gdb, 1);
+	struct gdb *gdb = g_new0(struct gdb, 1);
 
 	gdb->fd = fd;
-	gdb->vcpus = vcpus;
-	gdb->stop_request = g_string_new(INTERRUPT);
+	gdb->vcpus = count;
+	gdb->halted = g_new0(bool, count);
+	gdb->pauses = pauses;
+	gdb->stop_request = g_string_new(STOP_OR_ANSWER);
 	gdb->feature_files = g_ptr_array_new_with_free_func(g_free);
-	g_ptr_array_add(gdb->feature_files, g_strdup("target.xml"));
-	for (guint i = 0; i < gdb->feature_files->len; i++)
-		if (!read_features(gdb, gdb->feature_files->pdata[i]))
-			return fail_null(error, "QEMU's gdb stub does not describe its registers");
-	for (size_t i = 0; i < REG_COUNT; i++)
-		if (!gdb->registers[i].size)
-			return fail_null(
-				error,
-				"QEMU's gdb stub has no register '%s'\nUse QEMU 7.2 or later.",
-				register_names[i]);
-	for (unsigned vcpu = 0; vcpu < vcpus; vcpu++) {
-		g_autofree char *select = g_strdup_printf("Hg%x", vcpu + 1);
+	for (unsigned vcpu = 0; vcpu < count; vcpu++) {
+		unsigned thread = (cpus ? cpus[vcpu] : vcpu) + 1;
+		g_autofree char *select = g_strdup_printf("Hg%x", thread);
+		g_autofree char *state = g_strdup_printf("qThreadExtraInfo,%x", thread);
 
 		append_packet(gdb->stop_request, select);
 		append_packet(gdb->stop_request, "g");
+		append_packet(gdb->stop_request, state);
 	}
-	return g_steal_pointer(&gdb);
+	return gdb;
+}
+
+bool gdb_describe(struct gdb *gdb, GError **error)
+{
+	g_ptr_array_add(gdb->feature_files, g_strdup("target.xml"));
+	for (guint i = 0; i < gdb->feature_files->len; i++)
+		if (!read_features(gdb, gdb->feature_files->pdata[i]))
+			return fail(error, "QEMU's gdb stub does not describe its registers");
+	for (size_t i = 0; i < REG_COUNT; i++)
+		if (!gdb->registers[i].size)
+			return fail(error,
+				    "QEMU's gdb stub has no register '%s'\nUse qemu-system-x86_64 "
+				    "7.2 or later.",
+				    register_names[i]);
+	return true;
 }
 
 void gdb_free(struct gdb *gdb)
@@ -198,26 +233,32 @@ void gdb_free(struct gdb *gdb)
 		return;
 	g_string_free(gdb->stop_request, true);
 	g_ptr_array_unref(gdb->feature_files);
+	g_free(gdb->halted);
 	g_free(gdb);
+}
+
+static bool decode_hex(const struct gdb *gdb, size_t offset, uint8_t *out, size_t size)
+{
+	if (2 * (offset + size) > gdb->packet_size)
+		return false;
+	for (const char *digits = gdb->packet + 2 * offset; size--; digits += 2) {
+		int high = g_ascii_xdigit_value(digits[0]), low = g_ascii_xdigit_value(digits[1]);
+
+		if (high < 0 || low < 0)
+			return false;
+		*out++ = (uint8_t)(high << 4 | low);
+	}
+	return true;
 }
 
 static bool decode_registers(const struct gdb *gdb, struct regs *regs)
 {
 	uint64_t values[REG_COUNT] = { 0 };
 
-	for (size_t i = 0; i < REG_COUNT; i++) {
-		size_t start = 2 * gdb->registers[i].offset;
-
-		if (start + 2 * gdb->registers[i].size > gdb->packet_size)
+	for (size_t i = 0; i < REG_COUNT; i++)
+		if (!decode_hex(gdb, gdb->registers[i].offset, (uint8_t *)&values[i],
+				gdb->registers[i].size))
 			return false;
-		for (size_t digit = 0; digit < 2 * gdb->registers[i].size; digit++) {
-			int nibble = g_ascii_xdigit_value(gdb->packet[start + digit]);
-
-			if (nibble < 0)
-				return false;
-			values[i] |= (uint64_t)nibble << 4 * (digit ^ 1);
-		}
-	}
 	*regs = (struct regs){
 		.ip = values[REG_IP],
 		.flags = values[REG_FLAGS],
@@ -232,27 +273,100 @@ static bool decode_registers(const struct gdb *gdb, struct regs *regs)
 	return true;
 }
 
-bool gdb_stop(struct gdb *gdb, struct regs *regs)
+enum gdb_stop gdb_stop(struct gdb *gdb, struct regs *regs)
 {
+	enum gdb_stop result = GDB_STOPPED;
+
+	if (gdb->pauses)
+		gdb->pauses->since_ns = clock_now_ns();
 	/* The stub stops the guest before it reads on, so the requests can follow at once. */
-	if (!send_text(gdb, gdb->stop_request->str))
+	if (!send_text(gdb->fd, gdb->stop_request->str) || (gdb->owes_ok && !read_ok(gdb)) ||
+	    !read_reply(gdb))
+		return GDB_LOST;
+	gdb->owes_ok = false;
+	if (g_str_has_prefix(gdb->packet, "QC")) {
+		result = GDB_WAS_PAUSED;
+		if (gdb->pauses)
+			gdb->pauses->since_ns = 0;
+		if (!read_reply(gdb))
+			return GDB_LOST;
+	}
+	for (unsigned vcpu = 0; vcpu < gdb->vcpus; vcpu++) {
+		if ((vcpu ? !read_ok(gdb) : strcmp(gdb->packet, "OK") != 0) || !read_reply(gdb) ||
+		    (regs && !decode_registers(gdb, &regs[vcpu])) || !read_reply(gdb))
+			return GDB_LOST;
+		gdb->halted[vcpu] = strstr(gdb->packet, "68616c746564"); /* "halted" */
+	}
+	return result;
+}
+
+bool gdb_is_halted(const struct gdb *gdb, unsigned vcpu)
+{
+	return gdb->halted[vcpu];
+}
+
+static bool read_batch(struct gdb *gdb, uint64_t gpa, uint8_t *out, size_t size)
+{
+	g_autoptr(GString) request = g_string_new(STOP_SILENTLY);
+	bool entering = !gdb->physical, whole = true;
+
+	g_string_append(request, entering ? PHYSICAL_MEMORY_ON : "");
+	gdb->physical = true;
+	for (size_t done = 0; done < size; done += MAX_READ) {
+		char body[48];
+
+		g_snprintf(body, sizeof(body), "m%zx,%zx", gpa + done, MIN(size - done, MAX_READ));
+		append_packet(request, body);
+	}
+	if (!send_text(gdb->fd, request->str) || (entering && !read_ok(gdb)))
 		return false;
-	for (unsigned vcpu = 0; vcpu < gdb->vcpus; vcpu++)
-		if (!read_reply(gdb) || strcmp(gdb->packet, "OK") != 0 || !read_reply(gdb) ||
-		    !decode_registers(gdb, &regs[vcpu]))
+	for (size_t done = 0; done < size; done += MAX_READ) {
+		if (!read_reply(gdb))
+			return false;
+		whole &= decode_hex(gdb, 0, out + done, MIN(size - done, MAX_READ));
+	}
+	return whole;
+}
+
+bool gdb_read_physical(struct gdb *gdb, uint64_t gpa, uint8_t *out, size_t size)
+{
+	const size_t batch = READS_AT_ONCE * MAX_READ;
+
+	for (size_t done = 0; done < size; done += batch)
+		if (!read_batch(gdb, gpa + done, out + done, MIN(size - done, batch)))
 			return false;
 	return true;
 }
 
-bool gdb_is_halted(struct gdb *gdb, unsigned vcpu, bool *halted)
+/* The pause is over once the stub has taken the request, which its next word shows. */
+static bool count_pause(struct gdb *gdb)
 {
-	if (!ask(gdb, "qThreadExtraInfo,%x", vcpu + 1))
-		return false;
-	*halted = strstr(gdb->packet, "68616c746564"); /* "halted" */
-	return true;
+	struct pauses *pauses = gdb->pauses;
+	uint64_t since_ns = atomic_exchange(&pauses->since_ns, 0), length_ns;
+	bool answered = read_packet(gdb);
+
+	length_ns = clock_now_ns() - since_ns;
+	pauses->count++;
+	pauses->total_ns += length_ns;
+	pauses->longest_ns = MAX(pauses->longest_ns, length_ns);
+	return answered;
 }
 
 bool gdb_continue(struct gdb *gdb)
 {
-	return send_text(gdb, "+$c#63");
+	bool sent = gdb->physical ? gdb_release(gdb->fd) : gdb_resume(gdb->fd);
+
+	gdb->owes_ok = gdb->physical;
+	gdb->physical = false;
+	return sent && (!gdb->pauses || count_pause(gdb));
+}
+
+bool gdb_resume(int fd)
+{
+	return send_text(fd, STOP_SILENTLY CONTINUE);
+}
+
+bool gdb_release(int fd)
+{
+	return send_text(fd, STOP_SILENTLY PHYSICAL_MEMORY_OFF CONTINUE);
 }

@@ -111,7 +111,8 @@ static struct target *create(const struct target_config *config, GError **error)
 	}
 	if (machine->prefault)
 		ram_populate(&kvm->vm->ram);
-	kvm->target = (struct target){ &target_kvm, &kvm->vm->ram, kvm->vm->end_fd, config->notes };
+	kvm->target = (struct target){ &target_kvm, "kvm", ram_reader(&kvm->vm->ram),
+				       kvm->vm->end_fd, config->notes };
 	if (kvm->triggers)
 		kvm_triggers_note_start(kvm->triggers, vm_has_pmu(kvm->vm), config->notes);
 	return &kvm->target;
@@ -149,4 +150,4 @@ static enum target_end stop(struct target *target, GError **error)
 	}
 }
 
-const struct target_ops target_kvm = { "kvm", create, set_mode, start, stop, destroy };
+const struct target_ops target_kvm = { create, set_mode, start, NULL, stop, destroy };

@@ -56,8 +56,8 @@ static bool open_counters(const struct event_plan *plan, struct trigger_vcpu *ow
 		for (unsigned i = 0; i < plan->events[event].attr_count; i++) {
 			struct counter *counter = &own->counters[own->counter_count];
 
-			if (!counter_open(counter, &plan->events[event].attrs[i], VCPU_KICK_SIGNAL,
-					  error))
+			if (!counter_open(counter, &plan->events[event].attrs[i], gettid(),
+					  VCPU_KICK_SIGNAL, error))
 				return false;
 			counter->event = event;
 			own->counter_count++;
@@ -73,7 +73,7 @@ static bool on_start(void *context, struct vcpu *vcpu, GError **error)
 	struct sigevent kick = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = VCPU_KICK_SIGNAL };
 
 	kick._sigev_un._tid = gettid();
-	vcpu_clock_open(&own->clock, getpid(), gettid());
+	vcpu_clock_open(&own->clock, gettid());
 	jitter_init(&own->jitter, triggers->plan->timer_period_ns);
 	if (timer_create(CLOCK_MONOTONIC, &kick, &own->timer) < 0)
 		return fail(error, "cannot create a timer: %s", g_strerror(errno));

@@ -1,8 +1,5 @@
 /* QEMU's emulator as a target, for hosts where KVM does not run the guest. */
-#include <errno.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #include "host/launch/embedded.h"
 #include "host/target/qemu_command.h"
@@ -12,7 +9,6 @@
 #include "x86/error.h"
 
 #define QEMU_PROGRAM "qemu-system-x86_64"
-#define START_TIMEOUT_S 60
 
 struct qemu_target {
 	struct target target;
@@ -39,23 +35,10 @@ char *target_qemu_find(GError **error)
 								       "\nInstall it: 'sudo apt install qemu-system-x86'.");
 }
 
-static bool connect_pair(int *ours, int *theirs, GError **error)
-{
-	const struct timeval timeout = { .tv_sec = START_TIMEOUT_S };
-	int ends[2];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return fail(error, "cannot make a socket for QEMU: %s", g_strerror(errno));
-	setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
-	*ours = ends[0];
-	*theirs = ends[1];
-	return true;
-}
-
 static void disconnect(struct qemu_target *qemu)
 {
 	child_clear(&qemu->child);
-	qmp_close(&qemu->qmp);
+	qmp_clear(&qemu->qmp);
 	fd_close(&qemu->gdb_fd);
 	fd_close(&qemu->qmp_fd);
 }
@@ -77,8 +60,8 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, bool 
 	OWNED_FD gdb = -1;
 	OWNED_FD qmp = -1;
 
-	if (!program || !connect_pair(&qemu->gdb_fd, &gdb, error) ||
-	    !connect_pair(&qemu->qmp_fd, &qmp, error))
+	if (!program || !child_connect(&qemu->gdb_fd, &gdb, error) ||
+	    !child_connect(&qemu->qmp_fd, &qmp, error))
 		return false;
 	if (with_plugin &&
 	    (plugin = file_in_memory("tcg-plugin", embedded_tcg_plugin(), error)) < 0)
@@ -90,8 +73,8 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, bool 
 		return false;
 	fd_close(&gdb);
 	fd_close(&qmp);
-	return qmp_open(&qemu->qmp, qemu->qmp_fd) ||
-	       fail_with_last_words(qemu, "did not start", error);
+	qmp_init(&qemu->qmp, qemu->qmp_fd);
+	return qmp_greet(&qemu->qmp) || fail_with_last_words(qemu, "did not start", error);
 }
 
 /* Not every QEMU is built to take plugins. Returns whether this one has ours in @has_plugin. */
@@ -118,7 +101,8 @@ static bool spawn_best(struct qemu_target *qemu, const struct target_config *con
 static bool make_trigger(struct qemu_target *qemu, const struct target_config *config,
 			 bool has_plugin, GError **error)
 {
-	g_autoptr(json_object) reply = qmp_execute(&qemu->qmp, "query-cpus-fast");
+	g_autoptr(json_object) reply =
+		qmp_call(&qemu->qmp, qmp_request("query-cpus-fast", NULL), -1, NULL);
 	g_autofree pid_t *tids = g_new(pid_t, config->machine->cpus);
 
 	if (info_length(reply, "/return") != config->machine->cpus)
@@ -126,22 +110,14 @@ static bool make_trigger(struct qemu_target *qemu, const struct target_config *c
 	for (unsigned i = 0; i < config->machine->cpus; i++)
 		tids[i] = (pid_t)info_number(
 			json_object_array_get_idx(info_get(reply, "/return"), i), "/thread-id");
-	qemu->trigger =
-		qemu_trigger_new(config, qemu->gdb, qemu->child.pid, tids,
-				 has_plugin ? (const struct tcg_note *)qemu->notes.host : NULL);
-	return true;
-}
-
-/* The guest has ended when QEMU hangs up, and is no use to us once the stub is lost. */
-static bool watch_for_end(struct qemu_target *qemu, GError **error)
-{
-	struct epoll_event hangup = { .events = EPOLLRDHUP }, lost = { .events = EPOLLIN };
-
-	qemu->target.end_fd = epoll_create1(EPOLL_CLOEXEC);
-	qemu->lost_fd = eventfd(0, EFD_CLOEXEC);
-	if (epoll_ctl(qemu->target.end_fd, EPOLL_CTL_ADD, qemu->gdb_fd, &hangup) < 0 ||
-	    epoll_ctl(qemu->target.end_fd, EPOLL_CTL_ADD, qemu->lost_fd, &lost) < 0)
-		return fail(error, "cannot watch QEMU: %s", g_strerror(errno));
+	qemu->trigger = qemu_trigger_new(
+		config,
+		&(struct qemu_guest){
+			.gdb = qemu->gdb,
+			.vcpus = config->machine->cpus,
+			.tids = tids,
+			.notes = has_plugin ? (const struct tcg_note *)qemu->notes.host : NULL,
+		});
 	return true;
 }
 
@@ -154,13 +130,14 @@ static bool set_up(struct qemu_target *qemu, const struct target_config *config,
 	    !ram_create(&qemu->notes, TCG_NOTES_MAX_VCPUS * sizeof(struct tcg_note), true, error) ||
 	    !spawn_best(qemu, config, &has_plugin, error))
 		return false;
-	qemu->gdb = gdb_open(qemu->gdb_fd, machine->cpus, error);
-	if (!qemu->gdb || (config->sampler && !make_trigger(qemu, config, has_plugin, error)))
+	qemu->gdb = gdb_new(qemu->gdb_fd, machine->cpus, NULL, NULL);
+	if (!gdb_describe(qemu->gdb, error) ||
+	    (config->sampler && !make_trigger(qemu, config, has_plugin, error)))
 		return false;
 	/* It would report each stop and resume, at a cost, and queue the news if nobody read it. */
-	qmp_close(&qemu->qmp);
+	qmp_clear(&qemu->qmp);
 	fd_close(&qemu->qmp_fd);
-	return watch_for_end(qemu, error);
+	return qemu_watch_end(qemu->gdb_fd, &qemu->target.end_fd, &qemu->lost_fd, error);
 }
 
 static void destroy(struct target *target)
@@ -182,7 +159,8 @@ static struct target *create(const struct target_config *config, GError **error)
 {
 	struct qemu_target *qemu = g_new0(struct qemu_target, 1);
 
-	qemu->target = (struct target){ &target_qemu, &qemu->ram, -1, config->notes };
+	qemu->target =
+		(struct target){ &target_qemu, "tcg", ram_reader(&qemu->ram), -1, config->notes };
 	qemu->gdb_fd = qemu->qmp_fd = qemu->lost_fd = -1;
 	if (set_up(qemu, config, error))
 		return &qemu->target;
@@ -223,4 +201,4 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_qemu = { "tcg", create, set_mode, start, stop, destroy };
+const struct target_ops target_qemu = { create, set_mode, start, NULL, stop, destroy };

@@ -21,31 +21,38 @@ enum target_mode {
 
 struct target {
 	const struct target_ops *ops;
-	struct ram *ram;
+	const char *accel;
+	struct guest_ram ram;
 	int end_fd;	  /* readable once the guest has ended */
 	GPtrArray *notes; /* of char *: what a reader of the profile should know; the caller's */
 };
 
+struct attachment;
+
 struct target_config {
-	const struct machine *machine;
+	const struct machine *machine; /* to boot, or */
+	struct attachment *attachment; /* a guest that already runs */
 	const struct event_plan *events;
 	struct sampler *sampler; /* NULL if nothing will be sampled */
 	GPtrArray *notes;
 };
 
 struct target_ops {
-	const char *accel;
-	/* Does all that can fail, and leaves the guest before its first instruction. */
+	/* Does all that can fail. A guest of our own is left before its first instruction. */
 	struct target *(*create)(const struct target_config *config, GError **error);
 	void (*set_mode)(struct target *target, enum target_mode mode);
 	void (*start)(struct target *target);
-	/* Ends the guest if it has not ended. Sets @error for TARGET_FAILED. */
+	/* Optional; called a few times a second, on the thread that started it. */
+	void (*check)(struct target *target);
+	/* Ends a guest of our own if it has not ended. Sets @error for TARGET_FAILED. */
 	enum target_end (*stop)(struct target *target, GError **error);
 	void (*destroy)(struct target *target);
 };
 
 extern const struct target_ops target_kvm;
 extern const struct target_ops target_qemu;
+extern const struct target_ops target_attached;
+extern const struct target_ops target_attached_perf;
 
 /* The path of QEMU, which the caller frees. */
 char *target_qemu_find(GError **error);

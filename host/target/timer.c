@@ -30,9 +30,9 @@ uint64_t jitter_first(struct jitter *jitter)
 	return MIN(period, FIRST_PERIOD_NS);
 }
 
-void vcpu_clock_open(struct vcpu_clock *clock, pid_t pid, pid_t tid)
+void vcpu_clock_open(struct vcpu_clock *clock, pid_t tid)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/schedstat", pid, tid);
+	g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/schedstat", tid, tid);
 
 	*clock = (struct vcpu_clock){
 		.schedstat_fd = open(path, O_RDONLY | O_CLOEXEC),

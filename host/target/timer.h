@@ -51,8 +51,8 @@ struct vcpu_clock {
 	uint64_t samples;
 };
 
-/* @pid and @tid are those of the vCPU's thread. */
-void vcpu_clock_open(struct vcpu_clock *clock, pid_t pid, pid_t tid);
+/* @tid is the vCPU's thread. */
+void vcpu_clock_open(struct vcpu_clock *clock, pid_t tid);
 void vcpu_clock_close(struct vcpu_clock *clock);
 
 /* Forgets what has passed. */

@@ -76,7 +76,7 @@ void spy_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, b
 	real_take(sampler, vcpu, regs, halted, trigger);
 	for (unsigned i = 0; i < stack->depth; i++)
 		in_module |= !(stack->frames[i].flags & FRAME_USER) &&
-			     stack->frames[i].object > CODEMAP_KERNEL_OBJECT;
+			     stack->frames[i].object > sampler->codemap.kernel_object;
 	if (capture.taken || halted || stack->depth < DEPTH || !in_module ||
 	    !(stack->frames[stack->depth - 1].flags & FRAME_USER))
 		return;
@@ -115,11 +115,11 @@ static void capture_sample(struct launch *launch, struct sampler *sampler)
 	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 	g_autoptr(GError) error = NULL;
 	struct target *target = target_qemu.create(
-		&(struct target_config){ &launch->machine, &plan, sampler, notes }, &error);
+		&(struct target_config){ &launch->machine, NULL, &plan, sampler, notes }, &error);
 
 	check(target, error);
-	capture.live = target->ram;
-	sampler->ram = ram_reader(target->ram);
+	capture.live = target->ram.context;
+	sampler->ram = target->ram;
 	target->ops->set_mode(target, TARGET_SAMPLE);
 	target->ops->start(target);
 	serve_guest(launch);
