@@ -4,3 +4,10 @@ workload = executable('workload', 'workloads/workload.c',
   override_options: ['b_sanitize=none', 'debug=true', 'optimization=1'])
 
 executable('rig-tick', 'rig-tick.c', override_options: foreign_options)
+
+executable('foreign', 'foreign.c',
+  c_args: ['-ffreestanding', '-fno-pie', '-mcmodel=kernel', '-mno-red-zone', '-mgeneral-regs-only',
+           '-fno-omit-frame-pointer', '-fno-stack-protector'],
+  link_args: ['-nostdlib', '-static', '-no-pie', '-Wl,--build-id=none', '-Wl,--no-warn-rwx-segments',
+              '-T', meson.current_source_dir() / 'foreign.ld'],
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=1'])

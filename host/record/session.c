@@ -266,8 +266,6 @@ static void report_progress(struct session *session, uint64_t now_ns)
 	config->progress(config->progress_context, &progress);
 	if (config->writer && writer_has_failed(config->writer))
 		end_session(session, SESSION_FAILED, NULL);
-	if (config->target->ops->check)
-		config->target->ops->check(config->target);
 	if (config->launch && !launch_check_daemons(config->launch, &error) &&
 	    !session->target_ended)
 		end_session(session, SESSION_FAILED, g_strdup(error->message));

@@ -6,7 +6,8 @@
 #include "host/target/qemu_trigger.h"
 #include "x86/error.h"
 
-#define CHECK_INTERVAL_NS (500 * NS_PER_MS)
+#define CHECK_INTERVAL_US 200000
+#define MAX_MONITOR_LAG_NS (150 * NS_PER_MS)
 
 struct attached_target {
 	struct target target;
@@ -15,8 +16,12 @@ struct attached_target {
 	struct qemu_owner owner;
 	struct qemu_trigger *trigger;
 	int lost_fd;
-	uint64_t next_check_ns;
-	const char *failure;
+	bool waited_for_monitor;
+
+	GThread *watcher;
+	GAsyncQueue *ending;	   /* gets an item when the watcher is to end */
+	_Atomic uint64_t asked_ns; /* not 0 while the watcher waits for the monitor */
+	const char *failure;	   /* the watcher's */
 };
 
 static struct attached_target *self(void *target)
@@ -29,8 +34,21 @@ static void on_stopped(void *context)
 	memory_forget(self(context)->attachment->memory);
 }
 
+/*
+ * libvirt writes a file at each stop and resume. If it falls behind, QEMU queues the news without
+ * limit, and every other client of the domain waits. So a slow answer holds the samples back.
+ */
+static void wait_for_monitor(struct attached_target *attached)
+{
+	for (uint64_t asked_ns;
+	     (asked_ns = attached->asked_ns) && clock_now_ns() - asked_ns > MAX_MONITOR_LAG_NS;
+	     g_usleep(1000))
+		attached->waited_for_monitor = true;
+}
+
 static bool on_resumed(void *context)
 {
+	wait_for_monitor(context);
 	return attachment_follow(self(context)->attachment, self(context)->sampler);
 }
 
@@ -49,6 +67,7 @@ static bool is_running(void *context)
 static void destroy(struct target *target)
 {
 	qemu_trigger_free(self(target)->trigger);
+	g_async_queue_unref(self(target)->ending);
 	fd_close(&self(target)->lost_fd);
 	fd_close(&target->end_fd);
 	g_free(target);
@@ -62,6 +81,7 @@ static struct target *create(const struct target_config *config, GError **error)
 
 	attached->target = (struct target){ &target_attached, domain->kvm ? "kvm" : "tcg",
 					    memory_pages(attachment->memory), -1, config->notes };
+	attached->ending = g_async_queue_new();
 	attached->attachment = attachment;
 	attached->sampler = config->sampler;
 	attached->owner =
@@ -85,27 +105,31 @@ static void set_mode(struct target *target, enum target_mode mode)
 	qemu_trigger_set_mode(self(target)->trigger, mode);
 }
 
+static void *watch(void *argument)
+{
+	struct attached_target *attached = argument;
+	struct domain *domain = attached->attachment->domain;
+
+	while (!attached->failure &&
+	       !g_async_queue_timeout_pop(attached->ending, CHECK_INTERVAL_US)) {
+		attached->asked_ns = clock_now_ns();
+		if (child_has_ended(&domain->guardian))
+			attached->failure = "the guardian process was killed, and an idle gdb stub "
+					    "is left in the domain\n"
+					    "The next --attach removes it.";
+		else if (domain_is_migrating(domain))
+			attached->failure =
+				"a migration of the domain began, which pauses would upset";
+		attached->asked_ns = 0;
+	}
+	eventfd_write(attached->lost_fd, 1);
+	return NULL;
+}
+
 static void start(struct target *target)
 {
 	qemu_trigger_start(self(target)->trigger, self(target)->lost_fd);
-}
-
-static void check(struct target *target)
-{
-	struct attached_target *attached = self(target);
-	struct domain *domain = attached->attachment->domain;
-
-	if (clock_now_ns() < attached->next_check_ns)
-		return;
-	attached->next_check_ns = clock_now_ns() + CHECK_INTERVAL_NS;
-	if (child_has_ended(&domain->guardian))
-		attached->failure = "the guardian process was killed, and an idle gdb stub is left "
-				    "in the domain\n"
-				    "The next --attach removes it.";
-	else if (domain_is_migrating(domain))
-		attached->failure = "a migration of the domain began, which pauses would upset";
-	if (attached->failure)
-		eventfd_write(attached->lost_fd, 1);
+	self(target)->watcher = g_thread_new("watcher", watch, target);
 }
 
 static enum target_end stop(struct target *target, GError **error)
@@ -113,10 +137,15 @@ static enum target_end stop(struct target *target, GError **error)
 	struct attached_target *attached = self(target);
 
 	qemu_trigger_join(attached->trigger);
+	g_async_queue_push(attached->ending, attached);
+	g_thread_join(attached->watcher);
+	if (attached->waited_for_monitor)
+		g_ptr_array_add(target->notes, g_strdup("the domain's monitor fell behind the "
+							"stops, which lowered the rate"));
 	if (!attached->failure)
 		return TARGET_STOPPED;
 	(void)fail(error, "%s\nThe recording is kept.", attached->failure);
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_attached = { create, set_mode, start, check, stop, destroy };
+const struct target_ops target_attached = { create, set_mode, start, stop, destroy };

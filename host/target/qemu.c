@@ -201,4 +201,4 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_qemu = { create, set_mode, start, NULL, stop, destroy };
+const struct target_ops target_qemu = { create, set_mode, start, stop, destroy };

@@ -42,8 +42,6 @@ struct target_ops {
 	struct target *(*create)(const struct target_config *config, GError **error);
 	void (*set_mode)(struct target *target, enum target_mode mode);
 	void (*start)(struct target *target);
-	/* Optional; called a few times a second, on the thread that started it. */
-	void (*check)(struct target *target);
 	/* Ends a guest of our own if it has not ended. Sets @error for TARGET_FAILED. */
 	enum target_end (*stop)(struct target *target, GError **error);
 	void (*destroy)(struct target *target);

@@ -1,0 +1,357 @@
+"""Domains that were already running, under a real libvirtd, with no file to give their symbols."""
+
+import contextlib
+import os
+import random
+import re
+import signal
+import socket
+import time
+
+import pytest
+
+from domains import Domain, Libvirt, Run, make_initrd, plain_qemu, wait_for
+from harness import PROGRAM, ROOT, SYSCALL_ENTRY, Host, output, stock, tprof
+
+FOREIGN = ROOT / "build/images/foreign"
+DD = "dd if=/dev/zero of=/dev/null bs=4k"
+USER_LOOP = "while :; do :; done"
+
+
+@pytest.fixture(scope="module")
+def libvirt():
+    daemon = Libvirt()
+    yield daemon
+    daemon.close()
+
+
+@pytest.fixture(scope="module")
+def small(libvirt):
+    return Domain(libvirt, "small", "6.1").start()
+
+
+@pytest.fixture(scope="module")
+def large(libvirt):
+    """Half of its RAM lies above 4 GiB, and the kernel takes its pages from there first."""
+    return Domain(libvirt, "large", "6.12", memory=4096, cpus=2, append="pti=on").start()
+
+
+@contextlib.contextmanager
+def running(domain, *commands):
+    pids = [domain.shell(f"sh -c '{command}' & echo $!").strip() for command in commands]
+    try:
+        yield
+    finally:
+        domain.shell(f"kill -9 {' '.join(pids)}; wait {' '.join(pids)}")
+
+
+def record(domain, folder, *arguments, seconds=0.5):
+    return tprof(folder, *domain.options, "--duration", seconds, *arguments)
+
+
+def assert_as_it_was(domain):
+    assert domain.is_running() and not domain.has_stub()
+    assert domain.virsh("domstate") == "running"
+
+
+@pytest.fixture(scope="module", params=["small", "large"])
+def cases(request, tmp_path_factory):
+    domain = request.getfixturevalue(request.param)
+    with Run(tmp_path_factory.mktemp("attach"), *domain.options, "-F", 1000) as run:
+        with running(domain, DD):
+            run.collect("dd", 400)
+        for mode, count in ("tick", 300), ("irqs-off", 900):
+            with running(domain, f'exec workload spin 999999 "{mode} 50"'):
+                run.collect(mode, count)
+        run.end()
+    return domain, run.recording
+
+
+def test_stacks_under_vfs_read_reach_the_system_call_entry(cases):
+    _, recording = cases
+    assert recording.phase("dd").share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
+    assert any(name.startswith("dd ") for name in recording.phase("dd").groups("task"))
+
+
+def test_names_agree_with_the_guests_kallsyms_under_kaslr(cases):
+    domain, recording = cases
+    rows = domain.shell("grep -m 3 -E ' (_stext|vfs_read|read_zero)$' /proc/kallsyms").splitlines()
+    guest = {name: int(address, 16) for address, _, name in map(str.split, rows)}
+    report = recording.report("--sort", "address")
+    assert report["kernel"]["release"] == stock(domain.flavour).name
+    assert report["kernel"]["symbols"] == "memory"
+    assert report["kernel"]["build_id"] in output(
+        "readelf", "-n", stock(domain.flavour, "debug") / "vmlinux"
+    )
+    assert report["slide"] == guest["_stext"] - 0xFFFFFFFF81000000
+    named = [group for group in report["groups"] if group.get("function") in guest]
+    assert named
+    for group in named:
+        offset = int(group["name"].rsplit("+", 1)[1], 16)
+        assert int(group["address"], 16) + report["slide"] - offset == guest[group["function"]]
+
+
+def test_a_stack_goes_on_from_an_interrupt_into_a_module(cases):
+    _, recording = cases
+    path = SYSCALL_ENTRY, "spinner_write", "asm_sysvec_apic_timer_interrupt", "after_tick"
+    assert recording.phase("tick").share_with_path("spin_50", *path) > 0.2
+    assert recording.phase("tick").functions["spin_50"]["module"] == "spinner_a"
+
+
+def test_time_with_interrupts_off_is_seen(cases):
+    functions = cases[1].phase("irqs-off").functions
+    on, off = functions["spin_irqs_on"], functions["spin_irqs_off"]
+    assert (on["irqs_off"], off["irqs_off"]) == (0, off["self"])
+    count = on["self"] + off["self"]
+    share = off["self_weight"] / (on["self_weight"] + off["self_weight"])
+    assert share == pytest.approx(0.3, abs=5 * (0.21 / count) ** 0.5)
+
+
+def test_the_output_names_the_mode_and_the_pauses(cases):
+    domain, recording = cases
+    report = recording.report()
+    assert (report["attach"]["mode"], report["accel"]) == ("stacks", "tcg")
+    assert 0 < report["pauses"]["total_ns"] < report["pauses"]["watched_ns"]
+    assert f"{domain.name} with stacks, by gdb stub · paused " in recording.view("report")
+    assert_as_it_was(domain)
+
+
+def test_the_kernel_is_found_while_every_vcpu_is_in_user_mode_under_pti(large, tmp_path):
+    assert "PTI" in large.shell("dmesg | grep -o 'page tables isolation: .*enabled' && echo PTI")
+    with running(large, USER_LOOP, USER_LOOP):
+        recording = record(large, tmp_path, "-F", 100).expect().recording
+    assert recording.report()["kernel"]["symbols"] == "memory"
+    assert recording.share("[user]") > 0.8
+    assert set(recording.groups("vcpu")) == {"0", "1"}
+    assert sum(name.startswith("sh ") for name in recording.groups("task")) == 2
+
+
+def test_symbols_can_come_through_qemu_guest_agent(large, tmp_path):
+    assert "qemu-guest-agent" in record(large, tmp_path, "--qemu-agent").expect(125).stderr
+    port = "$(basename /sys/class/virtio-ports/*)"
+    large.shell(f"qemu-ga -d -p /dev/{port} -t /var/run; sleep 1")
+    recording = record(large, tmp_path, "--qemu-agent").expect().recording
+    assert recording.report()["kernel"]["symbols"] == "qemu-guest-agent"
+
+
+def test_a_domain_that_is_destroyed_leaves_a_whole_recording(large, tmp_path):
+    with Run(tmp_path, *large.options, "-F", 100) as run:
+        run.collect("before", 10)
+        large.virsh("destroy")
+        assert "the domain has ended" in run.wait()
+    assert run.recording.report()["warnings"] == []
+    assert "is shut off" in record(large, tmp_path).expect(125).stderr
+
+
+def test_the_rate_falls_to_keep_the_pauses_under_the_limit(small, tmp_path):
+    uuid = small.virsh("domuuid")
+    arguments = "--attach", uuid, "--connect", small.libvirt.uri, "--max-pause", 10
+    pauses = tprof(tmp_path, *arguments, "--duration", 4).expect().recording.report()["pauses"]
+    # One pause that the host stretched cannot be made up for in so short a run.
+    assert 0 < pauses["total_ns"] - pauses["longest_ns"] < 0.1 * pauses["watched_ns"]
+
+
+def test_memory_is_read_through_the_stub_without_the_right_to_trace(small, tmp_path):
+    powerless = (
+        ["setpriv", "--bounding-set", "-sys_ptrace"] if os.geteuid() == 0 else ["unshare", "-U"]
+    )
+    command = [*powerless, PROGRAM, "--attach", small.virsh("domid"), "-F", 50, "--duration", 2]
+    with running(small, DD):
+        result = Host().run(["env", f"LIBVIRT_DEFAULT_URI={small.libvirt.uri}", *command], tmp_path)
+    assert result.expect().recording.report()["attach"]["memory"] == "stub"
+    assert result.recording.share_with_path("do_syscall_64", SYSCALL_ENTRY) == 1
+    assert_as_it_was(small)
+
+
+def test_a_map_of_another_build_is_refused(small, tmp_path):
+    result = record(small, tmp_path, "--map", stock("6.1-cloud", "debug") / "System.map")
+    assert "another build" in result.expect(125).stderr
+    assert_as_it_was(small)
+
+
+def test_the_domain_runs_again_after_each_of_fifty_kills(small, tmp_path):
+    moments = random.Random(4)
+    for _ in range(50):
+        with Run(tmp_path, *small.options, "-F", 20000) as run:
+            time.sleep(moments.uniform(0, 0.02))
+            run.process.kill()
+            run.process.wait()
+        wait_for(small.is_running, 2, "the guest running")
+    record(small, tmp_path).expect()
+    assert_as_it_was(small)
+
+
+def test_the_guest_runs_on_while_tprof_vm_is_itself_stopped(small, tmp_path):
+    with Run(tmp_path, *small.options, "-F", 20000) as run:
+        for _ in range(2):
+            run.process.send_signal(signal.SIGSTOP)
+            assert small.shell("echo alive").strip() == "alive"
+            run.process.send_signal(signal.SIGCONT)
+            time.sleep(0.05)
+        run.process.send_signal(signal.SIGINT)
+        run.wait()
+    assert_as_it_was(small)
+
+
+def test_a_pause_that_is_not_ours_is_never_ended(small, tmp_path):
+    with Run(tmp_path, *small.options, "-F", 5) as run:
+        # A request that falls into one of our own pauses is lost, as the docs say.
+        wait_for(lambda: small.virsh("suspend") and not small.is_running(), 10, "a pause")
+        time.sleep(1)
+        assert not small.is_running()
+        small.virsh("resume")
+        run.collect("resumed", 2)
+        wait_for(lambda: small.virsh("suspend") and not small.is_running(), 10, "a pause")
+        time.sleep(0.5)
+    wait_for(lambda: not small.has_stub(), 10, "the guardian's end")
+    assert not small.is_running()
+    assert "its state is 'paused'" in record(small, tmp_path).expect(125).stderr
+    small.virsh("resume")
+    assert_as_it_was(small)
+
+
+def test_the_host_starts_stops_and_resets_sampling(small, tmp_path):
+    with Run(tmp_path, *small.options, "-F", 200, "--stopped") as run:
+        time.sleep(0.3)
+        run.control("--phase", "dropped")
+        run.control("start")
+        run.collect("dropped", 5)
+        run.control("reset")
+        run.collect("kept", 5)
+        run.control("stop")
+        run.control("--phase", "stopped")
+        time.sleep(0.3)
+        assert "another tprof-vm" in record(small, tmp_path, "-o", "other").expect(125).stderr
+        run.end()
+    phases = run.recording.groups("phase")
+    assert "kept" in phases and not {"begun", "dropped", "stopped"} & set(phases)
+    assert "no run is writing" in tprof(tmp_path, "control", "stop").expect(2).stderr
+
+
+def test_a_debugger_is_left_alone(small, tmp_path):
+    path = small.folder / "gdb"
+    small.virsh("qemu-monitor-command", "--hmp", f"gdbserver unix:{path},server=on,wait=off")
+    assert "already has a gdb stub" in record(small, tmp_path).expect(125).stderr
+    with socket.socket(socket.AF_UNIX) as debugger:
+        debugger.settimeout(10)
+        debugger.connect(str(path))
+        assert debugger.recv(100).startswith(b"$T")
+        assert "a debugger is attached" in record(small, tmp_path).expect(125).stderr
+        assert not small.is_running()
+        debugger.sendall(b"+$D#44")
+        wait_for(small.is_running, 10, "the debugger's own resume")
+    small.virsh("qemu-monitor-command", "--hmp", "gdbserver none")
+
+
+def test_stacks_are_refused_under_a_lock_manager(small, tmp_path):
+    settings = small.libvirt.settings.read_text()
+    small.libvirt.settings.write_text(settings + 'lock_manager = "lockd"\n')
+    try:
+        home = f"XDG_CONFIG_HOME={small.libvirt.folder}/config"
+        result = Host().run(["env", home, PROGRAM, *small.options, "--duration", 1], tmp_path)
+    finally:
+        small.libvirt.settings.write_text(settings)
+    assert "lock manager" in result.expect(125).stderr
+
+
+def test_a_migration_ends_the_run_and_refuses_the_next(small, tmp_path):
+    small.virsh("migrate-setspeed", "1")
+    with Run(tmp_path, *small.options, "-F", 20) as run:
+        run.collect("before", 2)
+        small.virsh("qemu-monitor-command", "--hmp", "migrate_set_parameter max-bandwidth 1")
+        small.virsh("qemu-monitor-command", "--hmp", 'migrate -d "exec:cat >/dev/null"')
+        assert "migration" in run.wait(125)
+    try:
+        assert "being migrated" in record(small, tmp_path).expect(125).stderr
+    finally:
+        small.virsh("qemu-monitor-command", "--hmp", "migrate_cancel")
+    wait_for(lambda: small.monitor("query-migrate")["status"] == "cancelled", 20, "the cancel")
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (("--attach", "absent"), "There are: .*small"),
+        (("--attach", "small", "--no-stacks"), "would sample the emulator"),
+        (("--attach", "small", "-e", "cache-misses"), "has no counters"),
+        (("--attach", "small", "--cpus", "2"), "not for --attach"),
+        (("--attach", "small", "--", "true"), "runs no COMMAND"),
+        (("--attach", "small", "--max-pause", "0"), "not a percentage"),
+        (("--attach", "x", "--connect", "qemu+ssh://elsewhere.invalid/system"), "remote URI"),
+        (("--attach", "test", "--connect", "test:///default"), "only QEMU and KVM"),
+        (("--attach", "x", "--connect", "qemu:///session?socket={}/none"), "cannot connect"),
+        (("--attach", "qmp:{}/none"), "cannot connect"),
+    ],
+)
+def test_bad_input_gets_a_clear_error_and_changes_nothing(small, tmp_path, arguments, message):
+    words = [word.format(tmp_path) for word in arguments]
+    result = Host().run(
+        ["env", f"LIBVIRT_DEFAULT_URI={small.libvirt.uri}", PROGRAM, *words], tmp_path
+    )
+    assert re.search(message, result.expect(125).stderr)
+    assert not list(tmp_path.iterdir())
+    assert_as_it_was(small)
+
+
+def test_names_follow_a_reboot_and_a_shutdown_ends_the_run(small, tmp_path):
+    with Run(tmp_path, *small.options, "-F", 100) as run:
+        small.shell("reboot -f")
+        with running(small, DD):
+            again = run.collect("again", 100)
+        small.send("poweroff -f")
+        assert "the domain has ended" in run.wait()
+    assert again.share_with_path("do_syscall_64", SYSCALL_ENTRY) == 1
+    assert again.report()["unresolved"] == 0
+    assert run.recording.report()["warnings"] == []
+
+
+def test_a_guest_attached_before_its_kernel_runs_is_named_once_it_does(tmp_path):
+    make_initrd(tmp_path, "6.1-cloud", f"#!/bin/busybox sh\n/bin/busybox sh -c '{USER_LOOP}'")
+    boot = "-kernel", "vmlinuz", "-initrd", "initrd", "-m", 512, "-boot", "menu=on,splash-time=1500"
+    with plain_qemu(tmp_path, *boot, "-vga", "std") as target:
+        with Run(tmp_path, "--attach", target, "-F", 200) as run:
+            wait_for(
+                lambda: time.sleep(0.5) or "kernel_init" in run.recording.only().functions,
+                60,
+                "names",
+            )
+            assert "booted 6.1" in run.end()
+    assert run.recording.report()["kernel"]["release"] == stock("6.1-cloud").name
+
+
+def test_a_kernel_that_is_not_linux_is_profiled_by_address_or_by_its_own_symbols(tmp_path):
+    (tmp_path / "map").write_text(output("nm", "-n", FOREIGN))
+    start = int(output("nm", FOREIGN).split(" t foreign_inner")[0][-16:], 16)
+    with plain_qemu(tmp_path, "-kernel", FOREIGN) as target:
+        time.sleep(1)
+        attach = "--attach", target, "-F", 200, "--duration", 0.4
+        for source in ("--vmlinux", FOREIGN), ("--map", "map"):
+            recording = tprof(tmp_path, *attach, *source).expect().recording
+            assert recording.share_with_path("foreign_inner", "foreign_main", "foreign_outer") == 1
+        names = tprof(tmp_path, *attach).expect().recording.functions
+        assert any(0 <= int(name, 16) - start < 64 for name in names if name.startswith("0x"))
+        assert "Linux" not in tprof(tmp_path, *attach, "--vmlinux", "absent").expect(125).stderr
+
+
+NO_STACKS = """
+qemu-system-x86_64 -accel kvm -cpu host -nodefaults -display none -m 400 -kernel vmlinuz \
+    -initrd initrd -append 'console=ttyS0 quiet tsc=reliable no_timer_check' -serial file:console \
+    -qmp unix:/tmp/qmp-$$,server=on,wait=off &
+trap "kill $!" EXIT
+until grep -qs @up console; do sleep 1; done
+"$@" --attach qmp:/tmp/qmp-$$ --no-stacks -F 200 --duration 3
+"""
+
+
+def test_a_kvm_domain_is_sampled_without_a_pause(kvm, tmp_path):
+    init = """#!/bin/busybox sh
+        /bin/busybox --install -s /bin; mkdir /proc; mount -t proc proc /proc
+        insmod spinner_a.ko; echo @up; echo own 900000 >/proc/spinner_a"""
+    make_initrd(tmp_path, kvm.flavour, init)
+    result = kvm.host.run(["sh", "-ec", NO_STACKS, "sh", PROGRAM], tmp_path).expect()
+    report = result.recording.report()
+    assert (report["accel"], report["attach"]["mode"]) == ("kvm", "no-stacks")
+    assert report["event"]["used"] in ("cycles", "cpu-clock") and "pauses" not in report
+    assert report["functions"][0]["name"] == "only_in_a"
+    assert report["stacks"] == {"complete": 0, "truncated": 0, "reasons": {}}
+    assert "without stacks, by perf events · never paused" in result.stderr
