@@ -77,6 +77,9 @@ cli_sources = files(
   'cli/view.c',
 )
 
+subdir('export/classic')
+subdir('export/interchange')
+subdir('export/web')
 subdir('tui')
 
 tcg_plugin = shared_module('tcg-plugin', 'target/tcg_plugin.c',

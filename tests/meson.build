@@ -16,6 +16,8 @@ foreach name : ['events', 'guest', 'kallsyms', 'orc', 'paging', 'recording', 'ri
     timeout: 300)
 endforeach
 
+executable('synthesize', 'synthesize.c', dependencies: core_dependency)
+
 replay = executable('replay', 'bench/replay.c',
   link_args: '-Wl,--wrap=sampler_take',
   dependencies: core_dependency)

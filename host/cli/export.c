@@ -16,36 +16,64 @@ static bool check_output(const struct view *view, const char *output, GError **e
 
 		if (stat(recording->path, &source) == 0 && source.st_dev == target.st_dev &&
 		    source.st_ino == target.st_ino)
-			return fail(error,
-				    "-o '%s' would overwrite the recording\nName another file.",
+			return fail(error, "'%s' would overwrite the recording\nName another file.",
 				    output);
 	}
 	return true;
 }
 
-static bool write_export(struct view *view, const struct export_format *format, const char *output,
-			 GError **error)
+struct export_arguments {
+	char *format, *output, *map;
+};
+
+static bool check_arguments(const struct view *view, const struct export_format *format,
+			    const struct export_arguments *given, GError **error)
+{
+	if (given->map && format->write != export_readprofile)
+		return fail(error, "--map-out goes with --format readprofile");
+	if (given->map && strcmp(given->map, given->output ?: "-") == 0)
+		return fail(error, "--map-out and the profile itself would go to the same place");
+	if (format->binary && !given->output && isatty(STDOUT_FILENO))
+		return fail(error, "the format '%s' is not text\nName a file with -o.",
+			    format->name);
+	return check_output(view, given->output, error) && check_output(view, given->map, error);
+}
+
+static bool write_export(struct view *view, const struct export_format *format,
+			 const struct export_arguments *given, GError **error)
 {
 	OWNED(profile) profile = view_profile(view, error);
+	g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 	g_autoptr(GString) header = g_string_new(NULL);
+	g_autoptr(GString) notes = g_string_new(NULL);
 	g_autoptr(GString) out = g_string_new(NULL);
+	g_autoptr(GString) map = given->map ? g_string_new(NULL) : NULL;
 
 	if (!profile)
 		return false;
-	/* Not every format has room to say what made it. */
 	report_header(header, profile);
+	report_notes(notes, profile);
+	/* Not every format has room to say what made it. */
 	fputs(header->str, stderr);
-	format->write(out, profile);
-	return cli_write(out, output, error);
+	if (!format->write(&(struct export_job){ profile, view->recordings, &view->options,
+						 header->str, notes->str, out, map, notices },
+			   error))
+		return false;
+	cli_say_all(notices);
+	return (!map || cli_write(map, given->map, error)) && cli_write(out, given->output, error);
 }
 
 static int run(const struct cli_command *command, char ***arguments)
 {
-	char *format_name = NULL, *output = NULL;
+	struct export_arguments given = { 0 };
 	const GOptionEntry entries[] = {
-		OPTION_TEXT("format", 'f', &format_name, "NAME", "The format: folded"),
-		OPTION_TEXT("output", 'o', &output, "FILE",
+		OPTION_TEXT("format", 'f', &given.format, "NAME",
+			    "html, svg, folded, pprof, speedscope, perf-script, gmon, readprofile "
+			    "or tprof"),
+		OPTION_TEXT("output", 'o', &given.output, "FILE",
 			    "Write to FILE, not to standard output"),
+		OPTION_TEXT("map-out", 0, &given.map, "FILE",
+			    "For readprofile: write the matching map to FILE"),
 		G_OPTION_ENTRY_NULL,
 	};
 	const struct export_format *format;
@@ -53,9 +81,9 @@ static int run(const struct cli_command *command, char ***arguments)
 	g_autoptr(GError) error = NULL;
 
 	if (cli_parse(command, entries, view->entries, arguments, &error) &&
-	    (format = export_find(format_name, &error)) && view_open(view, *arguments, &error) &&
-	    check_output(view, output, &error))
-		write_export(view, format, output, &error);
+	    (format = export_find(given.format, &error)) && view_open(view, *arguments, &error) &&
+	    check_arguments(view, format, &given, &error))
+		write_export(view, format, &given, &error);
 	cli_free_options(entries);
 	return cli_finish(error);
 }

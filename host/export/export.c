@@ -3,7 +3,16 @@
 #include "x86/error.h"
 
 static const struct export_format formats[] = {
-	{ "folded", "one line for each stack, for flame graph tools", export_folded },
+	{ "folded", "one line for each stack, for flame graph tools", export_folded, false },
+	{ "html", "one page with flame graphs, a table and a timeline", export_html, false },
+	{ "svg", "a static flame graph", export_svg, false },
+	{ "pprof", "for go tool pprof, Pyroscope and Parca", export_pprof, true },
+	{ "speedscope", "for speedscope", export_speedscope, false },
+	{ "perf-script", "each sample, for the Firefox Profiler and the FlameGraph scripts",
+	  export_perf_script, false },
+	{ "gmon", "gmon.out, for gprof", export_gmon, true },
+	{ "readprofile", "a /proc/profile; --map-out writes its map", export_readprofile, true },
+	{ "tprof", "tprof.out, for NetBSD's tprof analyze", export_tprof, true },
 };
 
 const struct export_format *export_find(const char *name, GError **error)

@@ -3,12 +3,29 @@
 
 #include "host/profile/profile.h"
 
+struct export_job {
+	const struct profile *profile;
+	/* What it was summed from, for the formats that need each sample. */
+	const GPtrArray *recordings;
+	const struct profile_options *options;
+	const char *header; /* lines of escaped text: what made it, and what was lost */
+	const char *notes;
+
+	GString *out;
+	GString *map; /* for a format that needs one beside it; NULL unless the user asked for it */
+	GPtrArray *notices; /* of char *: what the user should hear of the conversion */
+};
+
+typedef bool export_writer(const struct export_job *job, GError **error);
+
 struct export_format {
 	const char *name;
 	const char *description;
-	void (*write)(GString *out, const struct profile *profile);
+	export_writer *write;
+	bool binary; /* not for a terminal */
 };
 
 const struct export_format *export_find(const char *name, GError **error);
 
-void export_folded(GString *out, const struct profile *profile);
+export_writer export_folded, export_html, export_svg, export_pprof, export_speedscope,
+	export_perf_script, export_gmon, export_readprofile, export_tprof;

@@ -29,9 +29,10 @@ static void append_children(GString *out, const struct calltree *tree, uint32_t 
 	}
 }
 
-void export_folded(GString *out, const struct profile *profile)
+bool export_folded(const struct export_job *job, GError **error)
 {
 	g_autoptr(GString) path = g_string_new(NULL);
 
-	append_children(out, &profile->tree, 0, path);
+	append_children(job->out, &job->profile->tree, 0, path);
+	return true;
 }

@@ -88,7 +88,7 @@ static char *all_views(struct file *file)
 	profile = read_profile(file->path, NULL);
 	report_text(out, profile, &options);
 	report_json(out, profile, &options);
-	export_folded(out, profile);
+	assert_true(export_folded(&(struct export_job){ .profile = profile, .out = out }, NULL));
 	close(file->fd);
 	return g_string_free(out, false);
 }

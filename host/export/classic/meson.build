@@ -1,0 +1,1 @@
+sources += files('gmon.c', 'readprofile.c', 'tprof.c')

@@ -1,0 +1,1 @@
+sources += files('perf_script.c', 'pprof.c', 'speedscope.c')

@@ -1,0 +1,7 @@
+#include "host/export/export.h"
+#include "x86/error.h"
+
+bool export_svg(const struct export_job *job, GError **error)
+{
+	return fail(error, "this format is not written yet");
+}

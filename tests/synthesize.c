@@ -1,0 +1,110 @@
+/* Writes the recording that a JSON text on standard input describes; see synthetic.py. */
+#include <stdio.h>
+
+#include "host/record/encoder.h"
+#include "host/record/output.h"
+
+static uint64_t number_at(json_object *list, size_t index)
+{
+	return json_object_get_uint64(json_object_array_get_idx(list, index));
+}
+
+static const char *string_at(json_object *list, size_t index)
+{
+	return json_object_get_string(json_object_array_get_idx(list, index));
+}
+
+static void write_object(struct encoder *encoder, json_object *object, uint32_t id)
+{
+	json_object *symbols = info_get(object, "/symbols");
+	struct symtab *symtab = symtab_new();
+	OWNED(code) code = NULL;
+
+	symtab_add_text(symtab, info_number(object, "/start"), info_number(object, "/end"));
+	for (size_t i = 0; i < json_object_array_length(symbols); i++) {
+		json_object *row = json_object_array_get_idx(symbols, i);
+
+		symtab_add(symtab, number_at(row, 0), 0, string_at(row, 1)[0], string_at(row, 2));
+	}
+	symtab_finish(symtab);
+	code = code_new((enum code_kind)info_number(object, "/kind"), info_string(object, "/name"),
+			symtab);
+	code->region.object = id;
+	encoder_write_object(encoder, code);
+}
+
+struct drawn {
+	struct sample_record record;
+	size_t depth;
+	struct frame *frames;
+};
+
+static struct drawn parse_sample(json_object *object)
+{
+	json_object *frames = info_get(object, "/frames");
+	struct drawn drawn = { .depth = json_object_array_length(frames) };
+
+	drawn.record = (struct sample_record){
+		.has_task = info_get(object, "/task"),
+		.task = { (uint32_t)info_number(object, "/pid"), (uint32_t)info_number(object, "/tid"), "" },
+		.sample = {
+			.period = info_number(object, "/period"),
+			.vcpu = (uint16_t)info_number(object, "/vcpu"),
+			.event = (uint8_t)info_number(object, "/event"),
+			.state = (uint8_t)info_number(object, "/state"),
+			.flags = (uint8_t)info_number(object, "/flags"),
+			.context = CONTEXT_TASK,
+			.stop = drawn.depth ? UNWIND_END_OF_STACK : UNWIND_NONE,
+		},
+	};
+	g_strlcpy(drawn.record.task.name, info_string(object, "/task"), TASK_NAME_SIZE);
+	drawn.frames = g_new(struct frame, drawn.depth);
+	for (size_t i = 0; i < drawn.depth; i++) {
+		json_object *row = json_object_array_get_idx(frames, i);
+
+		drawn.frames[i] = (struct frame){ number_at(row, 0), (uint32_t)number_at(row, 1),
+						  (uint32_t)number_at(row, 2) };
+	}
+	return drawn;
+}
+
+static void write_samples(struct encoder *encoder, json_object *root)
+{
+	size_t count = info_length(root, "/samples"), total = info_length(root, "/order");
+	g_autofree struct drawn *samples = g_new0(struct drawn, count);
+	json_object *order = info_get(root, "/order");
+	uint64_t step_ns = info_number(root, "/step_ns");
+
+	for (size_t i = 0; i < count; i++)
+		samples[i] = parse_sample(json_object_array_get_idx(info_get(root, "/samples"), i));
+	for (size_t i = 0; count && i < total; i++) {
+		struct drawn *drawn = &samples[number_at(order, i) % count];
+
+		drawn->record.sample.time_ns = i * step_ns;
+		encoder_add_sample(encoder, &drawn->record, drawn->frames, drawn->depth);
+		if (encoder_is_full(encoder))
+			encoder_flush(encoder);
+	}
+	encoder_flush(encoder);
+	for (size_t i = 0; i < count; i++)
+		g_free(samples[i].frames);
+}
+
+int main(int argc, char **argv)
+{
+	g_autoptr(json_object) root = json_object_from_fd(STDIN_FILENO);
+	OWNED_FD fd = argc == 2 && root ? output_create(argv[1], NULL) : -1;
+	OWNED(encoder) encoder = encoder_new(fd);
+
+	if (fd < 0) {
+		fputs("usage: synthesize RECORDING <DESCRIPTION\n", stderr);
+		return 2;
+	}
+	encoder_write_info(encoder, info_get(root, "/info"));
+	for (size_t i = 0; i < info_length(root, "/objects"); i++)
+		write_object(encoder, json_object_array_get_idx(info_get(root, "/objects"), i),
+			     (uint32_t)i + 1);
+	write_samples(encoder, root);
+	encoder_write_end(encoder);
+	return encoder_errno(encoder) != 0;
+}

@@ -1,0 +1,125 @@
+"""Recordings made to order, for what no guest would give on demand."""
+
+import json
+import random
+import subprocess
+from dataclasses import dataclass
+
+from harness import ROOT, Recording
+
+TEXT = 0xFFFFFFFF81000000
+FUNCTION_SIZE = 0x100
+STATES = {"[user]": 1, "[idle]": 3, "[steal]": 4}
+HOSTILE_NAMES = ["</script>", "=cmd()", "a;b c", "\033[31mred", "bad\udcff", 'q"u,o\nte', "<b>&x"]
+
+
+@dataclass
+class Sample:
+    """`stack` is outermost first. A frame is NAME, MODULE:NAME or user:NAME, or a pair of that and
+    an offset; or the stack is one bucket such as "[idle]"."""
+
+    stack: list
+    period: int = 1000000
+    count: int = 1
+    task: str = "work"
+    pid: int = 7
+    vcpu: int = 0
+    event: int = 0
+    irqs_off: bool = False
+
+
+class Objects:
+    def __init__(self):
+        self.objects = {"vmlinux": {"_stext": TEXT}}
+
+    def frame(self, frame, innermost):
+        name, offset = frame if isinstance(frame, tuple) else (frame, 0x10)
+        module, _, name = name.partition(":") if ":" in name else ("vmlinux", "", name)
+        symbols = self.objects.setdefault(module, {})
+        base = TEXT if module == "vmlinux" else 0
+        address = symbols.setdefault(name, base + len(symbols) * FUNCTION_SIZE)
+        flags = (0 if innermost else 1) | (2 if module == "user" else 0)
+        return [address + offset, list(self.objects).index(module) + 1, flags]
+
+    def describe(self):
+        for module, symbols in self.objects.items():
+            start = min(symbols.values())
+            end = start + len(symbols) * FUNCTION_SIZE
+            rows = [[address, "T", name] for name, address in symbols.items()]
+            rows += [[end, "T", "_etext"]] if module == "vmlinux" else []
+            kind = {"vmlinux": 0, "user": 4}.get(module, 1)
+            yield {"name": module, "kind": kind, "start": start, "end": end, "symbols": rows}
+
+
+def synthetic(path, samples, events=("timer",), seed=None, **info):
+    """Samples are a millisecond apart, in the order given, or with a `seed` in a random one."""
+    objects, rows = Objects(), []
+    for sample in samples:
+        row = {key: getattr(sample, key) for key in ("period", "vcpu", "event", "pid")}
+        row.update(tid=sample.pid, flags=int(sample.irqs_off), frames=[])
+        if sample.stack[0] in STATES:
+            row["state"] = STATES[sample.stack[0]]
+        else:
+            frames = [objects.frame(frame, False) for frame in sample.stack[:-1]]
+            row["frames"] = [objects.frame(sample.stack[-1], True), *reversed(frames)]
+            row.update(task=sample.task, state=row["frames"][0][2] >> 1)
+        rows.append(row)
+    order = [index for index, sample in enumerate(samples) for _ in range(sample.count)]
+    if seed is not None:
+        random.Random(seed).shuffle(order)
+    facts = {
+        "accel": "kvm",
+        "vcpus": max(sample.vcpu for sample in samples) + 1,
+        "kernel": {"release": "6.1.0-synthetic", "build_id": "00"},
+        "host": {"cpu": "made up"},
+        "events": [
+            {
+                "requested": name,
+                "used": name,
+                "unit": "ns" if name == "timer" else "events",
+                "hz": 1000,
+            }
+            for name in events
+        ],
+        "task_source": "BTF",
+        "end": "command",
+        "exit_code": 0,
+        "sampled_ns": len(order) * 1000000,
+        **info,
+    }
+    text = json.dumps(
+        {
+            "info": facts,
+            "objects": list(objects.describe()),
+            "samples": rows,
+            "order": order,
+            "step_ns": 1000000,
+        },
+        ensure_ascii=False,
+    )
+    command = [ROOT / "build/tests/synthesize", path]
+    subprocess.run(command, input=text.encode(errors="surrogateescape"), check=True)
+    return Recording(path)
+
+
+def crowded(path, count=1000000, stacks=20000, seed=1):
+    """Like a long run of a busy kernel: a tree of calls in which few stacks have most samples."""
+    dice = random.Random(seed)
+    paths = [["entry"]]
+    while len(paths) < stacks:
+        parent = dice.choice(paths[-200:] if dice.random() < 0.3 else paths)
+        if len(parent) < 40:
+            paths.append([*parent, f"function_{int(dice.paretovariate(0.3)) % 4000}_of_the_kernel"])
+    dice.shuffle(paths)
+    whole = sum(1 / (rank + 1) for rank in range(stacks))
+    spare = count - stacks
+    samples = [
+        Sample(
+            stack,
+            dice.randrange(900000, 1100000),
+            1 + round(spare / whole / (rank + 1)),
+            vcpu=rank % 4,
+        )
+        for rank, stack in enumerate(paths)
+    ]
+    return synthetic(path, samples, seed=seed)
