@@ -1,0 +1,49 @@
+"""What the benchmarks share. Each prints its figures as a table, or with --json as a list."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
+
+
+@dataclass
+class Figure:
+    name: str
+    value: float
+    target: float | None  # None for a figure that is only reported
+    unit: str = ""
+    at_least: bool = False
+
+    @property
+    def met(self) -> bool:
+        if self.target is None:
+            return True
+        return self.value >= self.target if self.at_least else self.value <= self.target
+
+    def row(self) -> str:
+        bound = "at least" if self.at_least else "at most"
+        verdict = (
+            f"{bound} {self.target:g}: {'met' if self.met else 'MISSED'}" if self.target else ""
+        )
+        return f"{self.name:<62} {self.value:9.3g} {self.unit:<4} {verdict}".rstrip()
+
+
+def main(*measures: Callable[[Path], Iterable[Figure]]) -> None:
+    figures = []
+    for measure in measures:
+        with tempfile.TemporaryDirectory() as folder:
+            for figure in measure(Path(folder)):
+                figures.append(figure)
+                print(
+                    figure.row(),
+                    file=sys.stderr if "--json" in sys.argv else sys.stdout,
+                    flush=True,
+                )
+    if "--json" in sys.argv:
+        keys = "name", "value", "target", "unit", "met"
+        print(json.dumps([{key: getattr(figure, key) for key in keys} for figure in figures]))
+    sys.exit(not all(figure.met for figure in figures))
