@@ -5,6 +5,7 @@ sources += files(
   'attach/memory.c',
   'export/export.c',
   'export/folded.c',
+  'export/resample.c',
   'launch/drivers.c',
   'launch/embedded.c',
   'launch/initramfs.c',

@@ -196,12 +196,12 @@ def test_the_guest_runs_on_while_tprof_vm_is_itself_stopped(small, tmp_path):
 def test_a_pause_that_is_not_ours_is_never_ended(small, tmp_path):
     with Run(tmp_path, *small.options, "-F", 5) as run:
         # A request that falls into one of our own pauses is lost, as the docs say.
-        wait_for(lambda: small.virsh("suspend") and not small.is_running(), 10, "a pause")
+        wait_for(lambda: small.virsh("suspend") == "" and not small.is_running(), 10, "a pause")
         time.sleep(1)
         assert not small.is_running()
         small.virsh("resume")
         run.collect("resumed", 2)
-        wait_for(lambda: small.virsh("suspend") and not small.is_running(), 10, "a pause")
+        wait_for(lambda: small.virsh("suspend") == "" and not small.is_running(), 10, "a pause")
         time.sleep(0.5)
     wait_for(lambda: not small.has_stub(), 10, "the guardian's end")
     assert not small.is_running()

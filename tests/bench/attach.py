@@ -1,0 +1,76 @@
+#!/usr/bin/python3
+"""What attaching costs, on a 4 GiB domain of libvirt's."""
+
+import json
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from figures import Figure, main
+
+from domains import Domain, Libvirt
+from harness import PROGRAM, make_ext4, tprof
+
+DISK = """<disk type='file'><driver name='qemu' type='raw'/><source file='{}'/>
+    <target dev='vda' bus='virtio'/></disk>"""
+
+
+def first_sample_s(domain: Domain, folder: Path) -> float:
+    """With an empty cache. The whole of a run that ends as soon as it has begun is an upper bound."""
+    command = [PROGRAM, *domain.options, "-F", "200", "--duration", "0.05"]
+    environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "empty")}
+    start = time.monotonic()
+    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+    return time.monotonic() - start
+
+
+def pause_ms(domain: Domain, folder: Path) -> tuple[float, float]:
+    result = tprof(folder, *domain.options, "-F", 40, "--duration", 5).expect()
+    pauses = result.recording.report()["pauses"]
+    return pauses["total_ns"] / pauses["count"] / 1e6, pauses["longest_ns"] / 1e6
+
+
+def monitor_ms(domain: Domain) -> float:
+    """In one virsh, less the time that it takes to start and connect."""
+    registers = {
+        "execute": "human-monitor-command",
+        "arguments": {"command-line": "info registers"},
+    }
+    steps = [{"execute": "stop"}, registers, {"execute": "cont"}]
+    sample = "; ".join(f"qemu-monitor-command {domain.name} '{json.dumps(step)}'" for step in steps)
+
+    def seconds(count: int) -> float:
+        start = time.monotonic()
+        domain.libvirt.virsh("; ".join([sample] * count))
+        return time.monotonic() - start
+
+    return statistics.median((seconds(51) - seconds(1)) / 50 * 1e3 for _ in range(3))
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    libvirt = Libvirt()
+    try:
+        disk = make_ext4(libvirt.folder / "disk")
+        disk.chmod(0o666)
+        domain = Domain(libvirt, "bench", "6.12", memory=4096, devices=DISK.format(disk)).start()
+        domain.shell("dd if=/dev/zero of=/dev/null bs=4k &")
+        yield Figure("attach: command to first sample", first_sample_s(domain, folder), 2, "s")
+        ours, theirs = pause_ms(domain, folder)[0], monitor_ms(domain)
+        yield Figure("attach: pause for a sample with its stack", ours, None, "ms")
+        yield Figure("attach: stop, info registers, cont by the monitor", theirs, None, "ms")
+        yield Figure("attach: the second over the first", theirs / ours, 25, "x", at_least=True)
+        domain.shell(
+            "kill $!; while dd if=/dev/zero of=/dev/vda bs=1M count=60 oflag=direct 2>/dev/null; do :; done &"
+        )
+        mean, longest = pause_ms(domain, folder)
+        yield Figure("attach: pause under disk writes", mean, None, "ms")
+        yield Figure("attach: the longest of those", longest, None, "ms")
+    finally:
+        libvirt.close()
+
+
+if __name__ == "__main__":
+    main(measure)
