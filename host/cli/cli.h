@@ -37,7 +37,7 @@ struct cli_command {
 };
 
 extern const struct cli_command cli_record, cli_report, cli_annotate, cli_export, cli_symbols,
-	cli_list, cli_doctor, cli_control;
+	cli_top, cli_list, cli_doctor, cli_control;
 
 /* Takes the options out of @arguments, and then the command's name. @shared may be NULL. */
 bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,

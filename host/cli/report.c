@@ -1,13 +1,14 @@
 #include "host/report/report.h"
 
 #include "host/cli/view.h"
+#include "host/tui/browser.h"
 #include "x86/error.h"
 
 #define DEFAULT_LIMIT 25
 #define DEFAULT_MIN_PERCENT 1.0
 
 struct report_arguments {
-	gboolean json, flat, tree;
+	gboolean json, flat, tree, tui;
 	char *sort, *callers, *limit;
 	double min_percent;
 };
@@ -67,11 +68,34 @@ static bool append_events(GString *out, struct view *view, const struct report_o
 	return appended;
 }
 
+static bool browse(struct view *view, const struct report_arguments *given, GError **error)
+{
+	struct picture_settings settings = { .span = DIGEST_ALL,
+					     .grouping = view->options.grouping,
+					     .user = true };
+	OWNED(picture) picture = NULL;
+
+	if (given->json || given->flat || given->tree || given->callers || given->limit)
+		return fail(error,
+			    "--tui does not go with --json, --flat, --tree, --callers or --limit\n"
+			    "The browser has keys for those views; '?' lists them.");
+	if (view->recordings->len > 1)
+		return fail(
+			error,
+			"--tui browses one recording\nName one, or leave out --tui to sum them.");
+	if (!browser_has_terminal())
+		return fail(error,
+			    "--tui needs a terminal\nLeave it out for a report in plain text.");
+	picture = picture_new(view->recordings->pdata[0], &view->options, &settings, error);
+	return picture && browser_run(picture, NULL, error);
+}
+
 static int run(const struct cli_command *command, char ***arguments)
 {
 	struct report_arguments given = { .min_percent = DEFAULT_MIN_PERCENT };
 	const GOptionEntry entries[] = {
 		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
+		OPTION_FLAG("tui", 0, &given.tui, "Browse the recording in the terminal"),
 		OPTION_FLAG("flat", 0, &given.flat, "The table of functions alone"),
 		OPTION_FLAG("tree", 0, &given.tree, "The call tree alone"),
 		OPTION_TEXT(
@@ -92,7 +116,9 @@ static int run(const struct cli_command *command, char ***arguments)
 	if (cli_parse(command, entries, view->entries, arguments, &error) &&
 	    choose_options(&given, &options, &error) && view_open(view, *arguments, &error)) {
 		view->options.grouping = options.grouping;
-		if (append_events(out, view, &options, given.json, &error))
+		if (given.tui)
+			browse(view, &given, &error);
+		else if (append_events(out, view, &options, given.json, &error))
 			cli_write(out, NULL, &error);
 	}
 	cli_free_options(entries);

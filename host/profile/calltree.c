@@ -92,3 +92,21 @@ void calltree_invert(const struct calltree *tree,
 	}
 	calltree_finish(callers);
 }
+
+void calltree_descend(const struct calltree *tree,
+		      bool (*wanted)(const struct profile_function *, const void *),
+		      const void *context, struct calltree *callees)
+{
+	g_autofree uint32_t *copies = g_new0(uint32_t, tree->nodes->len);
+
+	calltree_init(callees);
+	for (uint32_t index = 1; index < tree->nodes->len; index++) {
+		const struct call_node *node = calltree_node(tree, index);
+
+		if (!copies[node->parent] && !wanted(node->function, context))
+			continue;
+		copies[index] = calltree_child(callees, copies[node->parent], node->function);
+		tally_add(&calltree_node(callees, copies[index])->self, node->self);
+	}
+	calltree_finish(callees);
+}

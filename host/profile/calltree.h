@@ -53,3 +53,8 @@ bool calltree_is_recursive(const struct calltree *tree, uint32_t index);
 void calltree_invert(const struct calltree *tree,
 		     bool (*wanted)(const struct profile_function *, const void *),
 		     const void *context, struct calltree *callers);
+
+/* Builds, in @callees, all that those functions call, wherever they were called from. */
+void calltree_descend(const struct calltree *tree,
+		      bool (*wanted)(const struct profile_function *, const void *),
+		      const void *context, struct calltree *callees);

@@ -9,6 +9,7 @@ struct bin {
 	struct sample example;
 	struct tally self;
 	struct tally irqs_off;
+	const void *counted_in; /* its function or group, once it is named */
 };
 
 struct bins {
@@ -28,6 +29,7 @@ static void free_function(void *pointer)
 {
 	struct profile_function *function = pointer;
 
+	g_free(function->key);
 	g_free(function->name);
 	g_free(function->module);
 	g_strfreev(function->aliases);
@@ -50,7 +52,7 @@ struct profile *profile_new(void)
 	profile->warnings = g_ptr_array_new_with_free_func(g_free);
 	profile->functions = g_ptr_array_new_with_free_func(free_function);
 	profile->groups = g_ptr_array_new_with_free_func(free_group);
-	profile->function_index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	profile->function_index = g_hash_table_new(g_str_hash, g_str_equal);
 	profile->group_index = g_hash_table_new(g_str_hash, g_str_equal);
 	calltree_init(&profile->tree);
 	return profile;
@@ -79,10 +81,11 @@ struct profile_function *profile_function(struct profile *profile, const char *k
 		return function;
 	function = g_new0(struct profile_function, 1);
 	function->id = profile->functions->len + 1;
+	function->key = g_strdup(key);
 	function->name = text_escape(name);
 	function->module = text_escape(module);
 	g_ptr_array_add(profile->functions, function);
-	g_hash_table_insert(profile->function_index, g_strdup(key), function);
+	g_hash_table_insert(profile->function_index, function->key, function);
 	return function;
 }
 
@@ -98,9 +101,15 @@ static void bins_clear(struct bins *bins)
 	g_array_unref(bins->bins);
 }
 
-static void bins_add(struct bins *bins, uint32_t key, const struct sample *sample)
+static struct bin *bins_find(const struct bins *bins, uint32_t key)
 {
-	struct tally one = { 1, sample->period };
+	return &g_array_index(bins->bins, struct bin,
+			      g_array_index(bins->indexes, uint32_t, key) - 1);
+}
+
+static void bins_add(struct bins *bins, uint32_t key, const struct sample *sample,
+		     struct tally tally)
+{
 	struct bin *bin;
 	uint32_t *index;
 
@@ -111,23 +120,29 @@ static void bins_add(struct bins *bins, uint32_t key, const struct sample *sampl
 		g_array_append_vals(bins->bins, &(struct bin){ .example = *sample }, 1);
 		*index = bins->bins->len;
 	}
-	bin = &g_array_index(bins->bins, struct bin, *index - 1);
-	tally_add(&bin->self, one);
+	bin = bins_find(bins, key);
+	tally_add(&bin->self, tally);
 	if (sample->flags & SAMPLE_IRQS_OFF)
-		tally_add(&bin->irqs_off, one);
+		tally_add(&bin->irqs_off, tally);
 }
 
-static void count_sample(void *context, const struct sample *sample)
+static void count_samples(struct pass *pass, const struct sample *sample, uint64_t count)
 {
-	struct pass *pass = context;
+	struct tally tally = { count, sample->period };
 	struct profile *profile = pass->profile;
 
-	tally_add(&profile->states[sample->state], (struct tally){ 1, sample->period });
-	profile->stops[sample->stop]++;
-	profile->user_stops[sample->user_stop]++;
-	bins_add(&pass->stacks, grouping_stack_key(pass->recording, sample), sample);
+	tally_add(&profile->states[sample->state], tally);
+	profile->stops[sample->stop] += count;
+	profile->user_stops[sample->user_stop] += count;
+	bins_add(&pass->stacks, grouping_stack_key(pass->recording, sample), sample, tally);
 	if (pass->grouping)
-		bins_add(&pass->groups, pass->grouping->key(pass->recording, sample), sample);
+		bins_add(&pass->groups, pass->grouping->key(pass->recording, sample), sample,
+			 tally);
+}
+
+static void count_sample(void *pass, const struct sample *sample)
+{
+	count_samples(pass, sample, 1);
 }
 
 static void add_stacks(const struct pass *pass, struct sources *sources)
@@ -136,10 +151,11 @@ static void add_stacks(const struct pass *pass, struct sources *sources)
 	struct profile *profile = pass->profile;
 
 	for (guint i = 0; i < pass->stacks.bins->len; i++) {
-		const struct bin *bin = &g_array_index(pass->stacks.bins, struct bin, i);
+		struct bin *bin = &g_array_index(pass->stacks.bins, struct bin, i);
 		uint32_t index = naming_node(naming, &bin->example);
 		struct call_node *node = calltree_node(&profile->tree, index);
 
+		bin->counted_in = node->function;
 		tally_add(&node->self, bin->self);
 		tally_add(&node->function->self, bin->self);
 		tally_add(&node->function->irqs_off, bin->irqs_off);
@@ -157,7 +173,7 @@ static void add_groups(const struct pass *pass, struct sources *sources)
 	struct profile *profile = pass->profile;
 
 	for (guint i = 0; i < pass->groups.bins->len; i++) {
-		const struct bin *bin = &g_array_index(pass->groups.bins, struct bin, i);
+		struct bin *bin = &g_array_index(pass->groups.bins, struct bin, i);
 		g_autoptr(json_object) details = json_object_new_object();
 		g_autofree char *raw_name =
 			pass->grouping->describe(&input, &bin->example, details);
@@ -171,6 +187,7 @@ static void add_groups(const struct pass *pass, struct sources *sources)
 			g_ptr_array_add(profile->groups, group);
 			g_hash_table_insert(profile->group_index, group->name, group);
 		}
+		bin->counted_in = group;
 		tally_add(&group->self, bin->self);
 		tally_add(&group->irqs_off, bin->irqs_off);
 	}
@@ -218,26 +235,61 @@ static bool add_run(struct profile *profile, const struct recording *recording,
 	return true;
 }
 
+static void add_bins(const struct pass *pass, const struct profile_options *options)
+{
+	OWNED(sources) sources = NULL;
+
+	if (options->inlined || (options->grouping && options->grouping->needs_sources))
+		sources = sources_new(pass->recording, options->debug_places,
+				      pass->profile->warnings);
+	add_stacks(pass, options->inlined ? sources : NULL);
+	if (pass->grouping)
+		add_groups(pass, sources);
+}
+
 bool profile_add(struct profile *profile, const struct recording *recording,
 		 const struct profile_options *options, GError **error)
 {
 	struct pass pass = { profile, recording, options->grouping, bins_new(), bins_new() };
-	OWNED(sources) sources = NULL;
 	unsigned event;
 	bool added = selection_find_event(&options->selection, recording, &event, error) &&
 		     add_run(profile, recording, event, error) &&
 		     selection_read(&options->selection, recording, count_sample, &pass,
 				    &profile->passed_over, error);
 
-	if (options->inlined || (options->grouping && options->grouping->needs_sources))
-		sources = sources_new(recording, options->debug_places, profile->warnings);
-	if (added) {
-		add_stacks(&pass, options->inlined ? sources : NULL);
-		add_groups(&pass, sources);
-	}
+	if (added)
+		add_bins(&pass, options);
 	bins_clear(&pass.stacks);
 	bins_clear(&pass.groups);
 	return added;
+}
+
+bool profile_add_sums(struct profile *profile, const struct recording *recording,
+		      const struct profile_options *options, unsigned event, GArray *sums,
+		      GError **error)
+{
+	struct sample_sum *all = (struct sample_sum *)sums->data;
+	struct pass pass;
+
+	if (!add_run(profile, recording, event, error))
+		return false;
+	pass = (struct pass){ profile, recording, options->grouping, bins_new(), bins_new() };
+	for (guint i = 0; i < sums->len; i++)
+		count_samples(&pass, &all[i].sample, all[i].count);
+	add_bins(&pass, options);
+	for (guint i = 0; i < sums->len; i++) {
+		const struct sample *sample = &all[i].sample;
+
+		all[i].function =
+			bins_find(&pass.stacks, grouping_stack_key(recording, sample))->counted_in;
+		all[i].group = pass.grouping ? bins_find(&pass.groups,
+							 pass.grouping->key(recording, sample))
+						       ->counted_in :
+					       NULL;
+	}
+	bins_clear(&pass.stacks);
+	bins_clear(&pass.groups);
+	return true;
 }
 
 static int compare_weights(uint64_t a, uint64_t b)

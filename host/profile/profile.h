@@ -6,6 +6,7 @@
 
 struct profile_function {
 	uint32_t id;
+	char *key; /* tells it from its namesakes, in any profile; not escaped */
 	char *name;
 	char *module; /* a bucket is its own module */
 	char **aliases;
@@ -23,6 +24,16 @@ struct profile_group {
 	json_object *details; /* its fields in JSON, or NULL */
 	struct tally self;
 	struct tally irqs_off;
+};
+
+/* Samples that differ in nothing but time. The period of @sample is the sum of theirs. */
+struct sample_sum {
+	struct sample sample;
+	uint64_t count;
+
+	/* Where profile_add_sums() counted them. */
+	const struct profile_function *function;
+	const struct profile_group *group;
 };
 
 struct profile_options {
@@ -64,6 +75,11 @@ DEFINE_OWNED(profile);
 /* Refuses a recording of another event or accelerator than those before it. */
 bool profile_add(struct profile *profile, const struct recording *recording,
 		 const struct profile_options *options, GError **error);
+
+/* Adds @sums, of struct sample_sum and all of @event, in place of the recording's selection. */
+bool profile_add_sums(struct profile *profile, const struct recording *recording,
+		      const struct profile_options *options, unsigned event, GArray *sums,
+		      GError **error);
 void profile_finish(struct profile *profile);
 
 /* Finds or adds. @key tells it from all others. */

@@ -190,6 +190,7 @@ static bool read_chunks(struct recording *recording, struct cursor *cursor, GErr
 		size_t offset = cursor->position;
 		bool whole = take_chunk(cursor, &chunk);
 
+		recording->size = offset;
 		if (!whole || !is_intact(&chunk)) {
 			recording->damage = g_strdup_printf("'%s' is %s at byte %zu; only what was "
 							    "recorded before that is shown",
@@ -257,6 +258,24 @@ struct recording *recording_open(const char *path, GError **error)
 	return recording->file && read_file(recording, error) ? g_steal_pointer(&recording) : NULL;
 }
 
+bool recording_follow(struct recording *recording, GError **error)
+{
+	g_autoptr(GBytes) file = file_map(recording->path, error);
+	struct cursor cursor = { .bytes = bytes_of(file), .position = recording->size };
+	bool read;
+
+	if (!file)
+		return false;
+	if (cursor.bytes.size < recording->size)
+		return fail(error, "'%s' shrank while it was being read", recording->path);
+	g_bytes_unref(recording->file);
+	recording->file = g_steal_pointer(&file);
+	g_clear_pointer(&recording->damage, g_free);
+	read = read_chunks(recording, &cursor, error);
+	g_clear_pointer(&recording->damage, g_free);
+	return read;
+}
+
 void recording_free(struct recording *recording)
 {
 	if (!recording)
@@ -308,9 +327,16 @@ bool recording_read_samples(const struct recording *recording,
 			    void (*visit)(void *context, const struct sample *sample),
 			    void *context, GError **error)
 {
+	return recording_read_samples_from(recording, 0, visit, context, error);
+}
+
+bool recording_read_samples_from(const struct recording *recording, guint first_chunk,
+				 void (*visit)(void *context, const struct sample *sample),
+				 void *context, GError **error)
+{
 	g_autoptr(GByteArray) buffer = g_byte_array_new();
 
-	for (guint i = 0; i < recording->sample_chunks->len; i++) {
+	for (guint i = first_chunk; i < recording->sample_chunks->len; i++) {
 		size_t offset = g_array_index(recording->sample_chunks, size_t, i);
 		struct cursor cursor = { .bytes = bytes_of(recording->file), .position = offset };
 		struct cursor columns[COLUMN_COUNT];

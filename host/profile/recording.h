@@ -49,6 +49,7 @@ struct recording {
 	uint64_t origin_ns; /* when the profile starts */
 
 	GBytes *file;
+	size_t size;	       /* of the part that is read, which never includes the end chunk */
 	GArray *sample_chunks; /* of size_t: their offsets */
 };
 
@@ -57,10 +58,18 @@ struct recording *recording_open(const char *path, GError **error);
 void recording_free(struct recording *recording);
 DEFINE_OWNED(recording);
 
+/* Takes in the chunks that were appended since. Not having an end yet is no @damage. */
+bool recording_follow(struct recording *recording, GError **error);
+
 /* Every index in a sample that @visit gets is valid. */
 bool recording_read_samples(const struct recording *recording,
 			    void (*visit)(void *context, const struct sample *sample),
 			    void *context, GError **error);
+
+/* The same, from the index @first_chunk of @sample_chunks on. */
+bool recording_read_samples_from(const struct recording *recording, guint first_chunk,
+				 void (*visit)(void *context, const struct sample *sample),
+				 void *context, GError **error);
 
 static inline const struct stack_node *recording_frame(const struct recording *recording,
 						       uint32_t index)

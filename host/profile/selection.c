@@ -14,12 +14,13 @@ static const char *const context_names[] = { "[unknown]", "task",     "softirq",
 					     "nmi",	  "irqs-off", "user",	 "kernel" };
 
 #define MAX_VCPU 0xffff
+#define ALL_EVENTS FORMAT_MAX_EVENTS
 
 /* A selection, worked out for one recording. */
 struct reader {
 	const struct selection *selection;
 	const struct recording *recording;
-	unsigned event;
+	unsigned event; /* or ALL_EVENTS */
 	unsigned contexts;
 	uint64_t from_ns;
 	uint64_t to_ns;
@@ -27,7 +28,7 @@ struct reader {
 	bool *vcpus;
 	void (*visit)(void *context, const struct sample *sample);
 	void *context;
-	uint64_t passed_over;
+	uint64_t passed_over[FORMAT_MAX_EVENTS];
 };
 
 const char *sample_bucket(enum sample_state state)
@@ -211,12 +212,26 @@ static void offer(void *context, const struct sample *sample)
 {
 	struct reader *reader = context;
 
-	if (sample->event != reader->event)
+	if (sample->event >= FORMAT_MAX_EVENTS ||
+	    (reader->event != ALL_EVENTS && sample->event != reader->event))
 		return;
 	if (passes(reader, sample))
 		reader->visit(reader->context, sample);
 	else
-		reader->passed_over++;
+		reader->passed_over[sample->event]++;
+}
+
+static bool read_from(struct reader *reader, guint first_chunk, GError **error)
+{
+	const struct selection *selection = reader->selection;
+	bool read;
+
+	reader->tasks = selection->tasks ? match_tasks(selection->tasks, reader->recording) : NULL;
+	read = parse(selection, reader, error) &&
+	       recording_read_samples_from(reader->recording, first_chunk, offer, reader, error);
+	g_free(reader->tasks);
+	g_free(reader->vcpus);
+	return read;
 }
 
 bool selection_read(const struct selection *selection, const struct recording *recording,
@@ -226,14 +241,29 @@ bool selection_read(const struct selection *selection, const struct recording *r
 	struct reader reader = {
 		.selection = selection, .recording = recording, .visit = visit, .context = context
 	};
-	bool read;
 
-	reader.tasks = selection->tasks ? match_tasks(selection->tasks, recording) : NULL;
-	read = parse(selection, &reader, error) &&
-	       selection_find_event(selection, recording, &reader.event, error) &&
-	       recording_read_samples(recording, offer, &reader, error);
-	*passed_over += reader.passed_over;
-	g_free(reader.tasks);
-	g_free(reader.vcpus);
-	return read;
+	if (!selection_find_event(selection, recording, &reader.event, error) ||
+	    !read_from(&reader, 0, error))
+		return false;
+	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++)
+		*passed_over += reader.passed_over[event];
+	return true;
+}
+
+bool selection_read_all(const struct selection *selection, const struct recording *recording,
+			guint first_chunk,
+			void (*visit)(void *context, const struct sample *sample), void *context,
+			uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error)
+{
+	struct reader reader = { .selection = selection,
+				 .recording = recording,
+				 .event = ALL_EVENTS,
+				 .visit = visit,
+				 .context = context };
+
+	if (!read_from(&reader, first_chunk, error))
+		return false;
+	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++)
+		passed_over[event] += reader.passed_over[event];
+	return true;
 }

@@ -26,6 +26,12 @@ bool selection_read(const struct selection *selection, const struct recording *r
 		    void (*visit)(void *context, const struct sample *sample), void *context,
 		    uint64_t *passed_over, GError **error);
 
+/* The same for all events at once, from a chunk on. @passed_over is by event. */
+bool selection_read_all(const struct selection *selection, const struct recording *recording,
+			guint first_chunk,
+			void (*visit)(void *context, const struct sample *sample), void *context,
+			uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error);
+
 /* The names that filters and sorting both go by. */
 const char *sample_bucket(enum sample_state state);
 const char *sample_context_name(enum task_context context);

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "host/profile/sources.h"
 #include "host/profile/text.h"
 #include "host/report/arrows.h"
 #include "symbols/file.h"
@@ -15,8 +14,8 @@ struct listing {
 	const struct recording *recording;
 	const struct annotate_options *what;
 	struct sources *sources;
-	GHashTable *files;    /* a source file's path to its lines */
-	struct tally *frames; /* the samples whose innermost frame is each */
+	GHashTable *files;	    /* a source file's path to its lines */
+	const struct tally *frames; /* the samples whose innermost frame is each */
 
 	/* The function being listed. */
 	const struct code *code;
@@ -26,11 +25,15 @@ struct listing {
 	char *location;
 };
 
-static void count_sample(void *context, const struct sample *sample)
+static void count_samples(struct tally *frames, const struct sample *sample, uint64_t count)
 {
 	if (sample->state != SAMPLE_HALTED)
-		tally_add((struct tally *)context + sample->stack,
-			  (struct tally){ 1, sample->period });
+		tally_add(&frames[sample->stack], (struct tally){ count, sample->period });
+}
+
+static void count_sample(void *frames, const struct sample *sample)
+{
+	count_samples(frames, sample, 1);
 }
 
 static bool has_name(const struct code *code, uint64_t address, const char *name)
@@ -253,14 +256,12 @@ static bool was_listed(const struct recording *recording, guint index)
 	return false;
 }
 
-bool annotate(GString *out, const struct recording *recording,
-	      const struct profile_options *options, const struct annotate_options *what,
-	      GPtrArray *warnings, GError **error)
+static bool append_functions(GString *out, const struct recording *recording,
+			     const struct tally *frames, const struct annotate_options *what,
+			     struct sources *sources, GError **error)
 {
-	g_autofree struct tally *frames = g_new0(struct tally, recording->frames->len);
 	g_autoptr(GHashTable) files =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
-	OWNED(sources) sources = sources_new(recording, options->debug_places, warnings);
 	struct listing listing = { .out = out,
 				   .recording = recording,
 				   .what = what,
@@ -268,11 +269,7 @@ bool annotate(GString *out, const struct recording *recording,
 				   .files = files,
 				   .frames = frames };
 	size_t length = out->len;
-	uint64_t passed_over = 0;
 
-	if (!selection_read(&options->selection, recording, count_sample, frames, &passed_over,
-			    error))
-		return false;
 	for (guint i = 0; i < recording->functions->len; i++) {
 		listing.bytes = recording->functions->pdata[i];
 		listing.code = recording->objects->pdata[listing.bytes->object];
@@ -286,4 +283,30 @@ bool annotate(GString *out, const struct recording *recording,
 		    "Annotate one of the functions that it calls; 'tprof-vm report --tree' shows "
 		    "them.",
 		    what->function);
+}
+
+bool annotate(GString *out, const struct recording *recording,
+	      const struct profile_options *options, const struct annotate_options *what,
+	      GPtrArray *warnings, GError **error)
+{
+	g_autofree struct tally *frames = g_new0(struct tally, recording->frames->len);
+	OWNED(sources) sources = sources_new(recording, options->debug_places, warnings);
+	uint64_t passed_over = 0;
+
+	return selection_read(&options->selection, recording, count_sample, frames, &passed_over,
+			      error) &&
+	       append_functions(out, recording, frames, what, sources, error);
+}
+
+bool annotate_sums(GString *out, const struct recording *recording, const GArray *sums,
+		   const struct annotate_options *what, struct sources *sources, GError **error)
+{
+	g_autofree struct tally *frames = g_new0(struct tally, recording->frames->len);
+
+	for (guint i = 0; i < sums->len; i++) {
+		const struct sample_sum *sum = &g_array_index(sums, struct sample_sum, i);
+
+		count_samples(frames, &sum->sample, sum->count);
+	}
+	return append_functions(out, recording, frames, what, sources, error);
 }

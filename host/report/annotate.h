@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/profile/profile.h"
+#include "host/profile/sources.h"
 
 struct annotate_options {
 	const char *function;
@@ -12,3 +13,7 @@ struct annotate_options {
 bool annotate(GString *out, const struct recording *recording,
 	      const struct profile_options *options, const struct annotate_options *what,
 	      GPtrArray *warnings, GError **error);
+
+/* The same for @sums, of struct sample_sum. */
+bool annotate_sums(GString *out, const struct recording *recording, const GArray *sums,
+		   const struct annotate_options *what, struct sources *sources, GError **error);

@@ -1,0 +1,155 @@
+#include "host/profile/digest.h"
+
+#include <math.h>
+
+/* What an interval leaves of the weight before it, and the part of a sample that is forgotten. */
+#define DECAY 0.75
+#define FORGOTTEN 0.05
+
+/* All of a sample that a view tells apart. It has no padding, so it compares as bytes. */
+struct key {
+	uint32_t stack;
+	uint32_t task;
+	uint32_t phase;
+	uint16_t vcpu;
+	uint8_t event, state, flags, context, stop, user_stop;
+};
+
+struct entry {
+	struct key key;
+	struct sample example;
+	struct tally all;
+	struct tally interval;
+	double decayed_samples;
+	double decayed_weight;
+};
+
+struct digest {
+	const struct recording *recording;
+	const struct selection *selection;
+	GPtrArray *entries;
+	GHashTable *index; /* of @entries, which start with their keys */
+	guint chunks_read;
+	uint64_t reset_ns;
+	uint64_t passed_over[FORMAT_MAX_EVENTS];
+};
+
+static guint hash_key(const void *pointer)
+{
+	const struct key *key = pointer;
+
+	return key->stack * 0x9e3779b1U + key->task * 0x85ebca6bU + key->phase * 0xc2b2ae35U +
+	       ((guint)key->vcpu << 8 | (guint)key->event << 4 | key->state);
+}
+
+static gboolean keys_equal(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct key)) == 0;
+}
+
+struct digest *digest_new(const struct recording *recording, const struct selection *selection)
+{
+	struct digest *digest = g_new0(struct digest, 1);
+
+	digest->recording = recording;
+	digest->selection = selection;
+	digest->entries = g_ptr_array_new_with_free_func(g_free);
+	digest->index = g_hash_table_new(hash_key, keys_equal);
+	return digest;
+}
+
+void digest_free(struct digest *digest)
+{
+	g_hash_table_unref(digest->index);
+	g_ptr_array_unref(digest->entries);
+	g_free(digest);
+}
+
+static void add_sample(void *context, const struct sample *sample)
+{
+	struct digest *digest = context;
+	const struct phase *first = (const struct phase *)digest->recording->phases->data;
+	const struct phase *phase = recording_phase(digest->recording, sample->time_ns);
+	const struct key key = {
+		.stack = sample->stack,
+		.task = sample->task,
+		.phase = phase ? (uint32_t)(phase - first) + 1 : 0,
+		.vcpu = sample->vcpu,
+		.event = sample->event,
+		.state = sample->state,
+		.flags = sample->flags,
+		.context = sample->context,
+		.stop = sample->stop,
+		.user_stop = sample->user_stop,
+	};
+	struct entry *entry = g_hash_table_lookup(digest->index, &key);
+	struct tally one = { 1, sample->period };
+
+	if (!entry) {
+		entry = g_new(struct entry, 1);
+		*entry = (struct entry){ .key = key, .example = *sample };
+		g_ptr_array_add(digest->entries, entry);
+		g_hash_table_add(digest->index, entry);
+	}
+	tally_add(&entry->all, one);
+	tally_add(&entry->interval, one);
+	entry->decayed_samples++;
+	entry->decayed_weight += (double)sample->period;
+}
+
+bool digest_update(struct digest *digest, GError **error)
+{
+	const struct recording *recording = digest->recording;
+	guint first_chunk = digest->chunks_read;
+
+	if (digest->reset_ns != recording->reset_ns) {
+		digest->reset_ns = recording->reset_ns;
+		g_hash_table_remove_all(digest->index);
+		g_ptr_array_set_size(digest->entries, 0);
+		memset(digest->passed_over, 0, sizeof(digest->passed_over));
+	}
+	digest->chunks_read = recording->sample_chunks->len;
+	return selection_read_all(digest->selection, recording, first_chunk, add_sample, digest,
+				  digest->passed_over, error);
+}
+
+void digest_next_interval(struct digest *digest)
+{
+	for (guint i = 0; i < digest->entries->len; i++) {
+		struct entry *entry = digest->entries->pdata[i];
+		double kept = entry->decayed_samples * DECAY < FORGOTTEN ? 0 : DECAY;
+
+		entry->interval = (struct tally){ 0 };
+		entry->decayed_samples *= kept;
+		entry->decayed_weight *= kept;
+	}
+}
+
+static struct tally tally_of(const struct entry *entry, enum digest_span span)
+{
+	if (span == DIGEST_DECAYING)
+		return (struct tally){ (uint64_t)ceil(entry->decayed_samples),
+				       (uint64_t)ceil(MIN(entry->decayed_weight, 0x1p63)) };
+	return span == DIGEST_ALL ? entry->all : entry->interval;
+}
+
+GArray *digest_sums(const struct digest *digest, unsigned event, enum digest_span span)
+{
+	GArray *sums = g_array_new(false, false, sizeof(struct sample_sum));
+
+	for (guint i = 0; i < digest->entries->len; i++) {
+		const struct entry *entry = digest->entries->pdata[i];
+		struct tally tally = tally_of(entry, span);
+		struct sample_sum sum = { .sample = entry->example, .count = tally.samples };
+
+		sum.sample.period = tally.weight;
+		if (entry->key.event == event && sum.count)
+			g_array_append_val(sums, sum);
+	}
+	return sums;
+}
+
+uint64_t digest_passed_over(const struct digest *digest, unsigned event)
+{
+	return digest->passed_over[event];
+}
