@@ -7,12 +7,12 @@ import re
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
 from harness import PROGRAM, ROOT, WORKLOAD, Host, make_ext4, output, stock, tprof
+from terminal import Terminal
 
 BUSYBOX = shutil.which("busybox")
 
@@ -168,27 +168,8 @@ def test_auto_takes_what_works_and_says_which(tcg, tmp_path):
 
 @pytest.fixture
 def terminal(tmp_path):
-    tmux = ["tmux", "-S", tmp_path / "tmux", "-u"]
-
-    class Terminal:
-        def start(self, command):
-            words = ["sh", "-c", 'trap : INT; "$@"; echo "exit=$?"; sleep 600', "sh", *command]
-            environment = {**os.environ, "LANG": "C.UTF-8"}
-            output(*tmux, "new", "-d", "-x", 100, "-y", 40, *words, cwd=tmp_path, env=environment)
-
-        def type(self, *keys):
-            output(*tmux, "send-keys", *keys)
-
-        def wait_for(self, pattern):
-            for _ in range(900):
-                screen = output(*tmux, "capture-pane", "-p")
-                if re.search(pattern, screen, re.M):
-                    return screen
-                time.sleep(0.1)
-            raise AssertionError(f"{pattern} is not on the screen:\n{screen}")
-
-    yield Terminal()
-    subprocess.run([*tmux, "kill-server"])
+    with Terminal(tmp_path) as opened:
+        yield opened
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_recording(tcg, terminal):
