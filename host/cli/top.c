@@ -225,10 +225,9 @@ static bool watch(struct top *top, GError **error)
 	top->ended_fd = ended_fd;
 	thread = g_thread_new("session", execute, top);
 	shown = show(top, error);
-	/* A run without its control socket still takes the signal, which is blocked for all else.
-	 */
-	if (!wait_for_end(top, 0) && !control(top, "end", NULL))
-		kill(getpid(), SIGINT);
+	/* Only the run takes it. Unlike a word of control, it waits for no answer from one that
+	 * ends. */
+	kill(getpid(), SIGINT);
 	g_thread_join(thread);
 	return shown;
 }
