@@ -61,13 +61,16 @@ sources += files(
 )
 
 cli_sources = files(
+  'cli/analyze.c',
   'cli/annotate.c',
+  'cli/classic.c',
   'cli/cli.c',
   'cli/control.c',
   'cli/doctor.c',
   'cli/export.c',
   'cli/list.c',
   'cli/main.c',
+  'cli/readprofile.c',
   'cli/record.c',
   'cli/record_options.c',
   'cli/report.c',

@@ -53,7 +53,7 @@ struct kernel *foreign_kernel_load(const struct kernel_sources *sources, GError 
 	kernel = kernel_new();
 	kernel->release = g_strdup("not Linux");
 	kernel->build_id = elf_build_id_string(elf ? elf_file_build_id(elf) : (struct bytes){ 0 });
-	if (!symtab || symtab_find(symtab, "start_kernel")) {
+	if (!symtab) {
 		kernel->symtab = symtab_new();
 		kernel->symbol_source = "none";
 		return kernel;

@@ -4,7 +4,7 @@
 #include "symbols/kernel.h"
 #include "x86/paging.h"
 
-/* Without a vmlinux or a map, or with those of Linux, it has no symbols and no code. */
+/* Without a vmlinux or a map it has no symbols and no code. */
 struct kernel *foreign_kernel_load(const struct kernel_sources *sources, GError **error);
 
 /* Refuses an ELF file whose code is not what @paging maps. Adds a notice if that cannot be told. */

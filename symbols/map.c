@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "symbols/decompress.h"
 #include "symbols/file.h"
 #include "x86/error.h"
 #include "x86/regs.h"
@@ -139,7 +140,11 @@ struct symtab *map_parse(char *text, const char *path, GError **error)
 struct symtab *map_load(const char *path, GError **error)
 {
 	g_autoptr(GBytes) file = file_read(path, MAX_FILE_SIZE, error);
-	g_autofree char *text = file ? decode_text(bytes_of(file), path, error) : NULL;
+	g_autoptr(GBytes) plain = !file ? NULL :
+				  decompress_format(bytes_of(file)) ?
+					  decompress(bytes_of(file), MAX_FILE_SIZE, error) :
+					  g_bytes_ref(file);
+	g_autofree char *text = plain ? decode_text(bytes_of(plain), path, error) : NULL;
 
 	return text ? map_parse(text, path, error) : NULL;
 }

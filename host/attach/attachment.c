@@ -79,6 +79,11 @@ static bool load_foreign(struct attachment *attachment, GError **error)
 {
 	OWNED(kernel) kernel = foreign_kernel_load(&attachment->sources, error);
 
+	/* Those are for when Linux has booted, at an address that is not known yet. */
+	if (kernel && symtab_find(kernel->symtab, "start_kernel")) {
+		kernel_free(kernel);
+		kernel = foreign_kernel_load(&(struct kernel_sources){ 0 }, error);
+	}
 	if (!kernel || !look(attachment, &(struct running_image){ 0 }, kernel, error))
 		return false;
 	if (!kernel->symtab->functions->len)

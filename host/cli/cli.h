@@ -13,6 +13,7 @@ enum exit_code {
 };
 
 #define DEFAULT_RECORDING "tprof.data"
+#define MONITOR_OUTPUT "tprof.out"
 
 /* Rows of a GOptionEntry table. Values are taken as bytes, whatever the locale. */
 #define OPTION_FLAG(name, letter, field, help)                        \
@@ -37,7 +38,7 @@ struct cli_command {
 };
 
 extern const struct cli_command cli_record, cli_report, cli_annotate, cli_export, cli_symbols,
-	cli_top, cli_list, cli_doctor, cli_control;
+	cli_top, cli_list, cli_doctor, cli_control, cli_monitor, cli_analyze, cli_readprofile;
 
 /* Takes the options out of @arguments, and then the command's name. @shared may be NULL. */
 bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,

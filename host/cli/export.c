@@ -29,8 +29,8 @@ struct export_arguments {
 static bool check_arguments(const struct view *view, const struct export_format *format,
 			    const struct export_arguments *given, GError **error)
 {
-	if (given->map && format->write != export_readprofile)
-		return fail(error, "--map-out goes with --format readprofile");
+	if (given->map && format->write != export_readprofile && format->write != export_gmon)
+		return fail(error, "--map-out goes with --format readprofile or gmon");
 	if (given->map && strcmp(given->map, given->output ?: "-") == 0)
 		return fail(error, "--map-out and the profile itself would go to the same place");
 	if (format->binary && !given->output && isatty(STDOUT_FILENO))
@@ -73,7 +73,7 @@ static int run(const struct cli_command *command, char ***arguments)
 		OPTION_TEXT("output", 'o', &given.output, "FILE",
 			    "Write to FILE, not to standard output"),
 		OPTION_TEXT("map-out", 0, &given.map, "FILE",
-			    "For readprofile: write the matching map to FILE"),
+			    "For readprofile and gmon: write the matching map to FILE"),
 		G_OPTION_ENTRY_NULL,
 	};
 	const struct export_format *format;

@@ -8,8 +8,8 @@
 #include "host/profile/text.h"
 
 static const struct cli_command *const commands[] = {
-	&cli_record,  &cli_top,	 &cli_report, &cli_annotate, &cli_export,
-	&cli_symbols, &cli_list, &cli_doctor, &cli_control,
+	&cli_record, &cli_top,	  &cli_report,	&cli_annotate, &cli_export,  &cli_symbols,
+	&cli_list,   &cli_doctor, &cli_control, &cli_monitor,  &cli_analyze, &cli_readprofile,
 };
 
 static void print_usage(FILE *out)
@@ -20,7 +20,7 @@ static void print_usage(FILE *out)
 	      "Profiles a guest kernel from the host, with true call stacks.\n\n",
 	      out);
 	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
-		fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+		fprintf(out, "  %-11s %s\n", commands[i]->name, commands[i]->summary);
 	fputs("\nExample:\n"
 	      "  tprof-vm --kernel bzImage -- dd if=/dev/zero of=/dev/null bs=4k count=500000\n"
 	      "  tprof-vm report\n\n"

@@ -33,3 +33,7 @@ const struct cli_command cli_record = {
 	"record", "--kernel IMAGE [-- COMMAND...] | --attach DOMAIN",
 	"Profile COMMAND in a kernel, its boot, or a running domain (the default)", run_record
 };
+
+const struct cli_command cli_monitor = { "monitor", "--kernel IMAGE|--attach DOMAIN [COMMAND...]",
+					 "Record as NetBSD's tprof does, to " MONITOR_OUTPUT,
+					 run_record };

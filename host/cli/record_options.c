@@ -120,30 +120,53 @@ static bool parse_values(struct record_options *options, GError **error)
 	return true;
 }
 
-/* As for perf, "-e a,b" is two events. */
-static void split_events(struct record_options *options)
+/*
+ * As for perf, "a,b" is two events. As for NetBSD's tprof, "a,=N" sets a's period, and "a,N" says
+ * how rare it is, which we need not be told: the host kernel adjusts the period to the rate.
+ */
+static bool split_events(struct record_options *options, GError **error)
 {
 	g_autofree char *joined =
 		options->events ? g_strjoinv(",", options->events) : g_strdup("cycles");
+	g_auto(GStrv) words = g_strsplit(*joined ? joined : ",", ",", -1);
+	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+	size_t count = 0;
 
+	for (char **word = words; *word; word++) {
+		if (count && **word == '=') {
+			if (!cli_parse_number(
+				    "the period", *word + 1, 1, INT64_MAX,
+				    &options->event_periods[MIN(count, FORMAT_MAX_EVENTS) - 1],
+				    error))
+				return false;
+		} else if (!count || !**word || (*word)[strspn(*word, "0123456789.")]) {
+			g_strv_builder_add(names, *word);
+			count++;
+		}
+	}
 	g_strfreev(options->events);
-	options->events = g_strsplit(*joined ? joined : ",", ",", -1);
+	options->events = g_strv_builder_end(names);
+	return true;
 }
 
-static void fill_in(struct record_options *options, char **command)
+static void fill_in(struct record_options *options, const struct cli_command *called,
+		    char **command)
 {
 	struct launch_options *launch = &options->launch;
 
-	split_events(options);
 	options->given.output = options->output;
-	options->output = options->output ?: g_strdup(DEFAULT_RECORDING);
+	options->output =
+		options->output ?:
+			g_strdup(called == &cli_monitor ? MONITOR_OUTPUT : DEFAULT_RECORDING);
 	launch->host_root = options->given.host_root;
 	launch->keep_disk_changes = options->given.keep_disk_changes;
 	launch->terminal = options->given.shell;
 	launch->agent =
 		(options->given.agent || options->attach.agent_socket) && !options->no_profile;
 	launch->verbose_console = options->console;
-	if (*command)
+	if (*command && options->attach.domain && called != &cli_record)
+		options->host_command = g_strdupv(command);
+	else if (*command)
 		launch->command = g_strdupv(command);
 	else if (options->given.shell)
 		launch->command = g_strdupv((char *[]){ "sh", "-i", NULL });
@@ -261,9 +284,9 @@ struct record_options *record_options_parse(const struct cli_command *command,
 	options->live_fd = -1;
 	describe(options);
 	if (!cli_parse(command, options->entries, more, arguments, error) ||
-	    !parse_values(options, error))
+	    !parse_values(options, error) || !split_events(options, error))
 		return NULL;
-	fill_in(options, *arguments);
+	fill_in(options, command, *arguments);
 	return check_together(options, error) ? g_steal_pointer(&options) : NULL;
 }
 
@@ -271,5 +294,6 @@ void record_options_free(struct record_options *options)
 {
 	cli_free_options(options->entries);
 	g_strfreev(options->launch.command);
+	g_strfreev(options->host_command);
 	g_free(options);
 }

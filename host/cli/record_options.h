@@ -16,6 +16,8 @@ enum accel {
 struct record_options {
 	char *kernel, *vmlinux, *map, *output, *console;
 	char **events;
+	uint64_t event_periods[FORMAT_MAX_EVENTS]; /* 0 where an event has none of its own */
+	char **host_command; /* with --attach: the run lasts as long as this does */
 	gboolean strict, boot, no_profile, quiet, stopped;
 	enum accel accel;
 	uint64_t hz, period, duration_ns, timeout_ns;

@@ -131,6 +131,7 @@ static bool plan_events(struct run *run, GError **error)
 		.names = options->events,
 		.hz = options->hz,
 		.period = options->period,
+		.periods = options->event_periods,
 		.default_hz = run->default_hz,
 		.no_counters = why_no_counters(run),
 		.no_timer = run->ops == &target_attached_perf,
@@ -303,6 +304,7 @@ static void run_guest(struct run *run, struct session_result *result)
 			.signal_fd = run->signal_fd,
 			.control_fd = run->control_fd,
 			.held = options->stopped,
+			.host_command = options->host_command,
 			.progress = terminal_progress,
 			.progress_context = &terminal,
 		},
@@ -351,7 +353,7 @@ bool run_execute(struct run *run, struct session_result *result, GError **error)
 	g_autoptr(json_object) end = NULL;
 
 	run_guest(run, result);
-	fd_close(&run->control_fd);
+	control_close(&run->control_fd);
 	if (run->attachment)
 		attachment_take_notes(run->attachment, run->notes);
 	if (run->options->live_fd < 0)

@@ -65,7 +65,10 @@ static int explain_command(const struct record_options *options,
 {
 	const char *name = options->launch.command ? options->launch.command[0] : "the command";
 
-	if (result->exec_errno)
+	if (result->exec_errno && options->host_command)
+		cli_say("cannot run '%s': %s", options->host_command[0],
+			g_strerror(result->exec_errno));
+	else if (result->exec_errno)
 		cli_say("the guest cannot run '%s': %s%s", name, g_strerror(result->exec_errno),
 			result->exec_errno == ENOENT ? "\nIt, or its interpreter, is not in the "
 						       "guest; see --copy and --host-root." :
@@ -87,7 +90,10 @@ int summary_explain_end(const struct record_options *options, const struct sessi
 {
 	double timeout = options->timeout_ns ? (double)options->timeout_ns / (double)NS_PER_S :
 					       SESSION_BOOT_TIMEOUT_S;
-	const char *kept = options->no_profile ? "" : "\nThe recording is kept.";
+	const char *kept =
+		options->no_profile || (options->live_fd >= 0 && !options->given.output) ?
+			"" :
+			"\nThe recording is kept.";
 
 	switch (result->end) {
 	case SESSION_COMMAND_ENDED:

@@ -77,6 +77,18 @@ void control_serve(int fd, void (*obey)(void *context, const char *word), void *
 	       message.msg_namelen);
 }
 
+static void ignore(void *context, const char *word)
+{
+}
+
+void control_close(int *fd)
+{
+	shutdown(*fd, SHUT_RD);
+	while (recv(*fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
+		control_serve(*fd, ignore, NULL);
+	fd_close(fd);
+}
+
 bool control_send(const char *recording_path, const char *word, GError **error)
 {
 	const struct timeval timeout = { .tv_sec = ANSWER_TIMEOUT_S };

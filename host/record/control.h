@@ -14,5 +14,8 @@ int control_listen(int recording_fd, GError **error);
 /* Takes one word, of our own user or root, and tells the sender once @obey has returned. */
 void control_serve(int fd, void (*obey)(void *context, const char *word), void *context);
 
+/* Answers those who are still waiting. */
+void control_close(int *fd);
+
 /* "start", "stop", "reset", "end", or the name of a phase. Returns once it is in force. */
 bool control_send(const char *recording_path, const char *word, GError **error);

@@ -1,8 +1,10 @@
 #include "host/record/session.h"
 
 #include <errno.h>
+#include <spawn.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "host/profile/clock.h"
 #include "host/profile/text.h"
@@ -47,6 +49,7 @@ struct session {
 	struct services services;
 	bool target_ended;
 	int console_errno;
+	pid_t host_pid; /* of the host's command, while it runs */
 
 	uint64_t started_ns;
 	uint64_t progress_ns;
@@ -250,6 +253,46 @@ static uint64_t duration_deadline(const struct session *session)
 		       NEVER;
 }
 
+static void start_host_command(struct session *session)
+{
+	char **command = session->config->host_command;
+	posix_spawn_file_actions_t streams;
+	posix_spawnattr_t attributes;
+	sigset_t none, all;
+	int failure;
+
+	sigemptyset(&none);
+	sigfillset(&all);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setsigdefault(&attributes, &all);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+	posix_spawn_file_actions_init(&streams);
+	for (int fd = 0; fd < 3; fd++)
+		posix_spawn_file_actions_adddup2(&streams, session->config->stream_fds[fd], fd);
+	failure = posix_spawnp(&session->host_pid, command[0], &streams, &attributes, command,
+			       environ);
+	posix_spawn_file_actions_destroy(&streams);
+	posix_spawnattr_destroy(&attributes);
+	if (!failure)
+		return;
+	session->host_pid = 0;
+	session->result->exec_errno = failure;
+	session->result->code = failure == ENOENT ? 127 : 126;
+	end_session(session, SESSION_COMMAND_ENDED, NULL);
+}
+
+static void check_host_command(struct session *session)
+{
+	int status;
+
+	if (!session->host_pid || waitpid(session->host_pid, &status, WNOHANG) <= 0)
+		return;
+	session->host_pid = 0;
+	session->result->code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+	end_session(session, SESSION_COMMAND_ENDED, NULL);
+}
+
 static void report_progress(struct session *session, uint64_t now_ns)
 {
 	const struct session_config *config = session->config;
@@ -264,6 +307,7 @@ static void report_progress(struct session *session, uint64_t now_ns)
 
 	session->progress_ns = now_ns + PROGRESS_INTERVAL_NS;
 	config->progress(config->progress_context, &progress);
+	check_host_command(session);
 	if (config->writer && writer_has_failed(config->writer))
 		end_session(session, SESSION_FAILED, NULL);
 	if (config->launch && !launch_check_daemons(config->launch, &error) &&
@@ -413,7 +457,11 @@ void session_run(const struct session_config *config, struct session_result *res
 	if (config->sample_boot)
 		window_open(&session->window);
 	config->target->ops->start(config->target);
+	if (config->host_command)
+		start_host_command(session);
 	run_until_end(session);
+	if (session->host_pid)
+		kill(session->host_pid, SIGTERM);
 	if (result->end == SESSION_TIMEOUT && !session->window.is_open && config->sampler)
 		take_last_look(session);
 	stop(session);

@@ -35,6 +35,8 @@ struct session_config {
 	struct target *target;
 	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
 	struct writer *writer;
+	char **host_command; /* or NULL: runs here once sampling has begun, and its end is the run's
+			      */
 	bool sample_boot;
 	uint64_t duration_ns; /* 0 for none */
 	uint64_t timeout_ns;

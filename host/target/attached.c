@@ -144,7 +144,7 @@ static enum target_end stop(struct target *target, GError **error)
 							"stops, which lowered the rate"));
 	if (!attached->failure)
 		return TARGET_STOPPED;
-	(void)fail(error, "%s\nThe recording is kept.", attached->failure);
+	(void)fail(error, "%s", attached->failure);
 	return TARGET_FAILED;
 }
 

@@ -167,9 +167,12 @@ bool event_plan_make(struct event_plan *plan, const struct event_request *reques
 		return false;
 	for (char *const *name = request->names; *name; name++) {
 		struct event *event = &plan->events[plan->count++];
+		struct event_request own = *request;
 
 		event->requested = g_strdup(*name);
-		if (!plan_event(plan, event, request, error))
+		own.period = (request->periods ? request->periods[name - request->names] : 0) ?:
+				     request->period;
+		if (!plan_event(plan, event, &own, error))
 			return false;
 	}
 	return true;

@@ -28,8 +28,9 @@ struct event {
 
 struct event_request {
 	char *const *names;
-	uint64_t hz;	 /* 0 if not given */
-	uint64_t period; /* 0 if not given */
+	uint64_t hz;		 /* 0 if not given */
+	uint64_t period;	 /* 0 if not given */
+	const uint64_t *periods; /* of each event, where it is not 0; may be NULL */
 	uint64_t default_hz;
 	const char *no_counters; /* why the target has none, and the fix; else NULL */
 	bool no_timer;		 /* the target cannot stop a vCPU, so cpu-clock is the stand-in */

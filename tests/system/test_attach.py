@@ -12,6 +12,7 @@ import pytest
 
 from domains import Domain, Libvirt, Run, make_initrd, plain_qemu, wait_for
 from harness import PROGRAM, ROOT, SYSCALL_ENTRY, Host, output, stock, tprof
+from terminal import Terminal
 
 FOREIGN = ROOT / "build/images/foreign"
 DD = "dd if=/dev/zero of=/dev/null bs=4k"
@@ -255,17 +256,34 @@ def test_stacks_are_refused_under_a_lock_manager(small, tmp_path):
 
 
 def test_a_migration_ends_the_run_and_refuses_the_next(small, tmp_path):
-    small.virsh("migrate-setspeed", "1")
-    with Run(tmp_path, *small.options, "-F", 20) as run:
-        run.collect("before", 2)
-        small.virsh("qemu-monitor-command", "--hmp", "migrate_set_parameter max-bandwidth 1")
-        small.virsh("qemu-monitor-command", "--hmp", 'migrate -d "exec:cat >/dev/null"')
-        assert "migration" in run.wait(125)
-    try:
+    with socket.socket(socket.AF_UNIX) as deaf:
+        deaf.bind(str(small.folder / "migration"))
+        (small.folder / "migration").chmod(0o666)
+        deaf.listen()
+        with Run(tmp_path, *small.options, "-F", 20) as run:
+            run.collect("before", 2)
+            small.virsh(
+                "qemu-monitor-command", "--hmp", f"migrate -d unix:{small.folder}/migration"
+            )
+            assert "migration" in run.wait(125)
         assert "being migrated" in record(small, tmp_path).expect(125).stderr
-    finally:
-        small.virsh("qemu-monitor-command", "--hmp", "migrate_cancel")
-    wait_for(lambda: small.monitor("query-migrate")["status"] == "cancelled", 20, "the cancel")
+    wait_for(
+        lambda: small.monitor("query-migrate")["status"] == "failed", 20, "the migration's end"
+    )
+
+
+def test_monitor_lasts_as_long_as_its_command_on_the_host(small, tmp_path):
+    command = "sh", "-c", "echo here; sleep 0.3; exit 3"
+    result = tprof(tmp_path, "monitor", *small.options, "-F", 100, "-e", "cycles,1000", *command)
+    assert result.expect(3).stdout == "here\n"
+    assert "with stacks" in tprof(tmp_path, "analyze").expect().stdout
+
+
+def test_top_shows_a_domain_live(small, tmp_path):
+    with running(small, DD), Terminal(tmp_path) as terminal:
+        terminal.start([PROGRAM, "top", *small.options, "-F", 100])
+        terminal.wait_for("small with stacks", "read_zero")
+    wait_for(lambda: not small.has_stub(), 10, "the guardian's end")
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,8 @@
-sources += files('gmon.c', 'readprofile.c', 'tprof.c')
+sources += files(
+  'analysis.c',
+  'gmon.c',
+  'hits.c',
+  'readprofile.c',
+  'ticks.c',
+  'tprof.c',
+)

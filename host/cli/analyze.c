@@ -1,0 +1,114 @@
+#include "host/cli/classic.h"
+#include "host/cli/view.h"
+#include "host/export/classic/analysis.h"
+#include "host/profile/text.h"
+#include "host/report/report.h"
+#include "symbols/file.h"
+#include "x86/error.h"
+
+#define MAX_FILE_SIZE (2 * GIB)
+
+struct analyze_arguments {
+	struct analysis_options options;
+	char *pid, *image, *map;
+};
+
+static bool analyze_recording(GString *out, struct view *view, char *path,
+			      struct analysis *analysis, GError **error)
+{
+	OWNED(profile) profile =
+		view_open(view, (char *[]){ path, NULL }, error) ? view_profile(view, error) : NULL;
+	const struct export_job job = { .recordings = view->recordings, .options = &view->options };
+
+	if (!profile || !tprof_read_recordings(&job, analysis_add, analysis, error))
+		return false;
+	report_header(out, profile);
+	analysis_report(out, analysis);
+	return true;
+}
+
+static bool analyze_file(GString *out, const struct analyze_arguments *given, const char *image,
+			 const char *path, struct analysis *analysis, GError **error)
+{
+	g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GBytes) file = file_read(path, MAX_FILE_SIZE, error);
+	struct classic_symbols symbols = { 0 };
+	bool read = file && (!(image || given->map) ||
+			     classic_symbols_load(&symbols, image, given->map, error));
+
+	if (read && !tprof_read_file(bytes_of(file), symbols.code, analysis_add, analysis, notices,
+				     error)) {
+		g_prefix_error(error, "cannot read '%s': ", path);
+		read = false;
+	}
+	if (read) {
+		if (!symbols.code)
+			cli_say("a tprof.out has no symbols\nGive the kernel with --kernel, or its "
+				"map with --map.");
+		cli_say_all(notices);
+		analysis_report(out, analysis);
+	}
+	classic_symbols_clear(&symbols);
+	return read;
+}
+
+static bool analyze(struct analyze_arguments *given, struct view *view, char **paths,
+		    GError **error)
+{
+	char *path = *paths						     ?:
+			     g_file_test(MONITOR_OUTPUT, G_FILE_TEST_EXISTS) ? MONITOR_OUTPUT :
+									       DEFAULT_RECORDING;
+	OWNED(analysis) analysis = analysis_new(&given->options);
+	g_autoptr(GString) out = g_string_new(NULL);
+	g_autofree char *name = text_escape(path);
+	bool is_recording = classic_is_recording(path);
+	uint64_t pid = 0;
+
+	if (g_strv_length(paths) > 1)
+		return fail(error, "analyze takes one file");
+	if (!cli_parse_number("-p", given->pid, 0, UINT32_MAX, &pid, error))
+		return false;
+	if (!is_recording &&
+	    (selection_filters(&view->options.selection) || view->options.selection.event))
+		return fail(error,
+			    "'%s' is not a recording, so only -k and -p can select its samples",
+			    path);
+	given->options.pid = given->pid ? (int64_t)pid : -1;
+	g_string_append_printf(out, "File: %s\n", name);
+	return (is_recording ? analyze_recording(out, view, path, analysis, error) :
+			       analyze_file(out, given, given->image ?: view->vmlinux, path,
+					    analysis, error)) &&
+	       cli_write(out, NULL, error);
+}
+
+static int run(const struct cli_command *command, char ***arguments)
+{
+	struct analyze_arguments given = { 0 };
+	const GOptionEntry entries[] = {
+		OPTION_FLAG("merge-cpus", 'C', &given.options.merge_cpus, "Do not tell CPUs apart"),
+		OPTION_FLAG("kernel-only", 'k', &given.options.kernel_only,
+			    "Only samples in the kernel"),
+		OPTION_FLAG("merge-threads", 'L', &given.options.merge_lwps,
+			    "Do not tell threads apart"),
+		OPTION_FLAG("merge-processes", 'P', &given.options.merge_processes,
+			    "Do not tell processes apart"),
+		OPTION_TEXT("pid", 'p', &given.pid, "PID", "Only this process"),
+		OPTION_FLAG("by-symbol", 's', &given.options.by_symbol,
+			    "A row for each function, not for each address"),
+		OPTION_TEXT("kernel", 0, &given.image, "IMAGE",
+			    "For a tprof.out: the kernel that has its symbols"),
+		OPTION_TEXT("map", 0, &given.map, "FILE", "Or the output of nm for it"),
+		G_OPTION_ENTRY_NULL,
+	};
+	OWNED(view) view = view_new();
+	g_autoptr(GError) error = NULL;
+
+	if (cli_parse(command, entries, view->entries, arguments, &error))
+		analyze(&given, view, *arguments, &error);
+	cli_free_options(entries);
+	return cli_finish(error);
+}
+
+const struct cli_command cli_analyze = { "analyze", "[FILE]",
+					 "Show a recording or a tprof.out as NetBSD's tprof does",
+					 run };

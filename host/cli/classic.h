@@ -1,0 +1,18 @@
+/* What the commands that stand in for older tools share: their files carry no symbols. */
+#pragma once
+
+#include "host/cli/cli.h"
+#include "symbols/code.h"
+
+struct classic_symbols {
+	struct kernel *kernel;
+	struct code *code;
+};
+
+/* From @map, which may be compressed; or from @image, a Linux kernel or any other in ELF. */
+bool classic_symbols_load(struct classic_symbols *symbols, const char *image, const char *map,
+			  GError **error);
+void classic_symbols_clear(struct classic_symbols *symbols);
+
+/* False for a pipe too, which must not be read twice. */
+bool classic_is_recording(const char *path);
