@@ -49,6 +49,9 @@ const char *setup_files(const struct job *job);
 /* Hands over to the init of a root disk, and returns only if it cannot. */
 const char *setup_root_disk(const struct job *job);
 
+/* tracepoint.c: the same. */
+const char *tracepoints_enable(const struct job *job);
+
 /* command.c: runs the job's command and carries its input and output. */
 void command_run(const struct job *job, int link);
 

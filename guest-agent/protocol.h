@@ -105,4 +105,5 @@ enum job_key {
 	JOB_ROOT_INIT = 'i',	  /* and run this from it */
 	JOB_TERMINAL = 't',	  /* run the command on a pseudo-terminal */
 	JOB_AGENT = 'g',	  /* start the agent before the command */
+	JOB_TRACEPOINT = 'p',	  /* SUBSYSTEM/NAME, to switch on */
 };

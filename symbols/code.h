@@ -75,6 +75,9 @@ struct code *code_find_module(struct guest *guest, uint64_t gva);
 struct code *code_find_bpf(struct guest *guest, uint64_t gva);
 struct code *code_find_trampoline(struct guest *guest, uint64_t gva);
 
+/* Of uint64_t: where the text, and any init text, of each loaded module starts. */
+GArray *code_list_modules(struct guest *guest);
+
 /* Gives a module the ORC table that the guest holds for it. */
 void code_load_orc(struct code *code, struct guest *guest, uint64_t ips_gva, uint64_t entries_gva,
 		   uint64_t count);

@@ -142,3 +142,22 @@ struct code *code_find_module(struct guest *guest, uint64_t gva)
 	}
 	return NULL;
 }
+
+GArray *code_list_modules(struct guest *guest)
+{
+	struct guest_list list = guest_list_start(guest, VARIABLE_MODULES);
+	GArray *addresses = g_array_new(false, false, sizeof(uint64_t));
+
+	while (layout_has(guest->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
+	       guest_list_next(guest, &list)) {
+		for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
+			uint64_t base = guest_field(
+				guest, list.link_gva - guest->layout->fields[FIELD_MODULE_LIST],
+				parts[i].base);
+
+			if (gva_is_kernel(base))
+				g_array_append_val(addresses, base);
+		}
+	}
+	return addresses;
+}

@@ -109,6 +109,21 @@ static void serve_exit(struct vcpu *vcpu)
 	}
 }
 
+/* Either vm_pause() sees that we are in the guest, or we see that it is pausing. */
+static int enter_guest(struct vcpu *vcpu)
+{
+	int result;
+
+	for (vcpu->in_guest = true; vcpu->vm->pausing; vcpu->in_guest = true) {
+		vcpu->in_guest = false;
+		g_mutex_lock(&vcpu->vm->pause_lock);
+		g_mutex_unlock(&vcpu->vm->pause_lock);
+	}
+	result = ioctl(vcpu->fd, KVM_RUN, 0);
+	atomic_store_explicit(&vcpu->in_guest, false, memory_order_release);
+	return result;
+}
+
 static void run_guest(struct vcpu *vcpu)
 {
 	volatile uint8_t *kicked = &vcpu->run->immediate_exit;
@@ -116,8 +131,9 @@ static void run_guest(struct vcpu *vcpu)
 	bool in_device = false;
 
 	while (vm->end == VM_RUNNING) {
-		if (ioctl(vcpu->fd, KVM_RUN, 0) == 0) {
-			serve_exit(vcpu);
+		if (enter_guest(vcpu) == 0) {
+			if (!vm->hooks.exited || !vm->hooks.exited(vm->hooks.context, vcpu))
+				serve_exit(vcpu);
 			/* The next KVM_RUN only completes the access, and returns at once. */
 			in_device = *kicked;
 		} else if (errno == EINTR) {

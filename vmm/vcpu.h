@@ -14,6 +14,7 @@ struct vcpu {
 	size_t run_size;
 	pthread_t thread;
 	bool has_thread;
+	atomic_bool in_guest;
 };
 
 struct vcpu *vcpu_new(struct vm *vm, unsigned index, unsigned count, GError **error);

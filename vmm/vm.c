@@ -184,6 +184,26 @@ void vm_end(struct vm *vm, enum vm_end end, char *failure)
 		eventfd_write(vm->end_fd, 1);
 }
 
+void vm_pause(struct vm *vm)
+{
+	g_mutex_lock(&vm->pause_lock);
+	vm->pausing = true;
+	for (guint i = 0; i < vm->vcpus->len; i++) {
+		struct vcpu *vcpu = vm->vcpus->pdata[i];
+
+		if (vcpu->in_guest)
+			vcpu_kick(vcpu);
+		while (vcpu->in_guest)
+			g_usleep(10);
+	}
+}
+
+void vm_resume(struct vm *vm)
+{
+	vm->pausing = false;
+	g_mutex_unlock(&vm->pause_lock);
+}
+
 void vm_stop(struct vm *vm)
 {
 	vm_end(vm, VM_STOPPED, NULL);

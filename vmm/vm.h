@@ -23,6 +23,8 @@ struct vcpu_hooks {
 	bool (*start)(void *context, struct vcpu *vcpu, GError **error);
 	/* @in_device: the signal came while the thread was serving a device, not in the guest. */
 	void (*kicked)(void *context, struct vcpu *vcpu, bool in_device);
+	/* Before an exit is served. Returns whether it has served it. */
+	bool (*exited)(void *context, struct vcpu *vcpu);
 	void (*finish)(void *context, struct vcpu *vcpu);
 	void *context;
 };
@@ -66,6 +68,9 @@ struct vm {
 	int epoll_fd;
 	GThread *io_thread;
 
+	atomic_bool pausing;
+	GMutex pause_lock; /* held from vm_pause() to vm_resume() */
+
 	_Atomic enum vm_end end;
 	int end_fd;    /* readable once @end is set */
 	char *failure; /* for VM_FAILED; read it after vm_stop() */
@@ -84,6 +89,10 @@ void vm_start(struct vm *vm);
 
 /* The first reason stands. @failure is taken over. Any thread may call this. */
 void vm_end(struct vm *vm, enum vm_end end, char *failure);
+
+/* Returns once no vCPU is in the guest; none enters until vm_resume(). A hook may call it. */
+void vm_pause(struct vm *vm);
+void vm_resume(struct vm *vm);
 
 /* Ends the machine and waits for its threads. */
 void vm_stop(struct vm *vm);

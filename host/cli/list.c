@@ -1,5 +1,9 @@
 #include "host/cli/cli.h"
+#include "host/profile/text.h"
 #include "host/target/event_names.h"
+#include "symbols/locate.h"
+#include "symbols/signature.h"
+#include "symbols/tracepoints.h"
 #include "vmm/probe.h"
 #include "x86/error.h"
 
@@ -18,7 +22,9 @@ static const char *availability(const struct listing *listing, const char *name)
 	/* Some of a model's events mean nothing without a unit mask. */
 	if (!event_name_parse(name, &parsed, NULL))
 		return "needs :MASK";
-	if (parsed.source == EVENT_TIMER || (listing->kvm && !obstacle))
+	if (parsed.source == EVENT_TIMER ||
+	    (parsed.source >= EVENT_PROBE && parsed.source != EVENT_EXITS) ||
+	    (listing->kvm && !obstacle))
 		return "yes";
 	return parsed.measures_time ? "as timer" : "no";
 }
@@ -40,9 +46,46 @@ static void add_event(void *context, const char *group, const char *name, const 
 	g_string_append_printf(listing->out, "%s\n", g_strchomp(line));
 }
 
+static void add_tracepoint(struct listing *listing, const struct signatures *signatures,
+			   const char *name)
+{
+	g_autofree char *iterator = g_strconcat(TRACEPOINT_ITERATOR, strchr(name, ':') + 1, NULL);
+	g_autofree struct signature *signature = signatures_find(signatures, iterator);
+	g_autoptr(GString) fields = g_string_new(NULL);
+	g_autofree char *safe = text_escape(name);
+
+	for (unsigned i = 1; signature && i < signature->count; i++)
+		g_string_append_printf(fields, "%s%s", i > 1 ? ", " : "",
+				       signature->arguments[i].name);
+	add_event(listing, "tracepoint", safe, fields->str);
+}
+
+static bool add_tracepoints(struct listing *listing, const char *image, GError **error)
+{
+	struct kernel_files files = { 0 };
+	OWNED(kernel) kernel =
+		locate_kernel(&files, image, NULL, error) ?
+			kernel_load(&(struct kernel_sources){ .image = files.image,
+							      .vmlinux = files.vmlinux },
+				    error) :
+			NULL;
+	OWNED(signatures) signatures = kernel ? signatures_open(bytes_of(kernel->btf)) : NULL;
+	g_autoptr(GPtrArray) names = kernel ? tracepoints_list(kernel, error) : NULL;
+
+	kernel_files_clear(&files);
+	for (guint i = 0; names && i < names->len; i++)
+		add_tracepoint(listing, signatures, names->pdata[i]);
+	return names;
+}
+
 static int run(const struct cli_command *command, char ***arguments)
 {
-	const GOptionEntry entries[] = { G_OPTION_ENTRY_NULL };
+	g_autofree char *image = NULL;
+	const GOptionEntry entries[] = {
+		OPTION_TEXT("kernel", 'k', &image, "IMAGE",
+			    "Also list the tracepoints of this kernel"),
+		G_OPTION_ENTRY_NULL,
+	};
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autofree char *obstacle = NULL;
 	g_autoptr(GError) error = NULL;
@@ -55,10 +98,13 @@ static int run(const struct cli_command *command, char ***arguments)
 	listing.kvm = probe_kvm(&probe, NULL);
 	obstacle = event_obstacle("cycles");
 	event_names_each(listing.pattern || !obstacle, add_event, &listing);
+	if (image && !add_tracepoints(&listing, image, &error))
+		return cli_finish(error);
 	if (!out->len)
 		(void)fail(&error, "no event's name has '%s' in it", listing.pattern);
 	g_string_append(out, "\nA raw event is rNNNN, in hexadecimal. Add :u or :k for user or "
-			     "kernel mode alone.\n");
+			     "kernel mode alone.\nprobe:FUNCTION is a call of any function, and "
+			     "syscalls:sys_enter_NAME one of a system call.\n");
 	if (!listing.kvm || obstacle)
 		g_string_append(
 			out,

@@ -27,6 +27,10 @@ static void describe(struct record_options *o)
 			    "The socket of the serial port on which tprof-agent talks"),
 		OPTION_LIST("event", 'e', &o->events, "NAME",
 			    "What to sample by; may repeat (default cycles)"),
+		OPTION_LIST("probe", 0, &o->probes, "GLOB",
+			    "Count the calls of these functions; may repeat"),
+		OPTION_TEXT("mode", 0, &o->given.mode, "NAME",
+			    "As kernprof's: pc, callgraph, annotated, sched, count or backtrace"),
 		OPTION_TEXT("freq", 'F', &o->given.hz, "HZ",
 			    "Samples a second on each vCPU (default 997)"),
 		OPTION_TEXT("period", 'c', &o->given.period, "N", "A sample every N events"),
@@ -120,17 +124,65 @@ static bool parse_values(struct record_options *options, GError **error)
 	return true;
 }
 
+static const struct mode {
+	const char *name;
+	const char *event; /* in place of the default one */
+	bool counts_calls;
+	bool leaves_only;
+} modes[] = {
+	{ "backtrace", "cycles", false, false },  { "pc", "cycles", false, true },
+	{ "callgraph", "cycles", true, true },	  { "annotated", "cycles", true, false },
+	{ "sched", EVENT_OFF_CPU, false, false }, { "count", EVENT_CALLS, true, false },
+};
+
+static void add_event(struct record_options *options, const char *name)
+{
+	guint count = options->events ? g_strv_length(options->events) : 0;
+
+	if (count && g_strv_contains((const char *const *)options->events, name))
+		return;
+	options->events = g_renew(char *, options->events, count + 2);
+	options->events[count] = g_strdup(name);
+	options->events[count + 1] = NULL;
+}
+
+static bool apply_mode(struct record_options *options, GError **error)
+{
+	const struct mode *mode = modes;
+
+	while (g_ascii_strcasecmp(options->given.mode ?: modes->name, mode->name) != 0)
+		if (++mode == modes + G_N_ELEMENTS(modes))
+			return fail(error,
+				    "unknown mode '%s'\nUse pc, callgraph, annotated, sched, count "
+				    "or backtrace.",
+				    options->given.mode);
+	options->leaves_only = mode->leaves_only;
+	if (!options->events || strcmp(mode->event, modes->event) != 0)
+		add_event(options, mode->event);
+	/* Every function, as kernprof counts them, would leave a guest no time between two ticks.
+	 */
+	if (mode->counts_calls && !options->probes)
+		options->probes = g_strdupv((char *[]){ "__x64_sys_*", NULL });
+	if (options->probes)
+		add_event(options, EVENT_CALLS);
+	return options->probes ||
+	       !g_strv_contains((const char *const *)options->events, EVENT_CALLS) ||
+	       fail(error, "the event '" EVENT_CALLS "' needs --probe");
+}
+
 /*
  * As for perf, "a,b" is two events. As for NetBSD's tprof, "a,=N" sets a's period, and "a,N" says
  * how rare it is, which we need not be told: the host kernel adjusts the period to the rate.
  */
 static bool split_events(struct record_options *options, GError **error)
 {
-	g_autofree char *joined =
-		options->events ? g_strjoinv(",", options->events) : g_strdup("cycles");
-	g_auto(GStrv) words = g_strsplit(*joined ? joined : ",", ",", -1);
+	g_autofree char *joined = options->events ? g_strjoinv(",", options->events) : NULL;
+	g_auto(GStrv) words = joined ? g_strsplit(*joined ? joined : ",", ",", -1) : NULL;
 	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
 	size_t count = 0;
+
+	if (!words)
+		return true;
 
 	for (char **word = words; *word; word++) {
 		if (count && **word == '=') {
@@ -284,7 +336,8 @@ struct record_options *record_options_parse(const struct cli_command *command,
 	options->live_fd = -1;
 	describe(options);
 	if (!cli_parse(command, options->entries, more, arguments, error) ||
-	    !parse_values(options, error) || !split_events(options, error))
+	    !parse_values(options, error) || !split_events(options, error) ||
+	    !apply_mode(options, error))
 		return NULL;
 	fill_in(options, command, *arguments);
 	return check_together(options, error) ? g_steal_pointer(&options) : NULL;

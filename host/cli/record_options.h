@@ -15,7 +15,8 @@ enum accel {
 
 struct record_options {
 	char *kernel, *vmlinux, *map, *output, *console;
-	char **events;
+	char **events, **probes;
+	bool leaves_only;
 	uint64_t event_periods[FORMAT_MAX_EVENTS]; /* 0 where an event has none of its own */
 	char **host_command; /* with --attach: the run lasts as long as this does */
 	gboolean strict, boot, no_profile, quiet, stopped;
@@ -29,7 +30,7 @@ struct record_options {
 
 	/* As they were given. */
 	struct {
-		char *accel, *hz, *period, *duration, *timeout, *cpus, *memory, *max_pause;
+		char *accel, *hz, *period, *duration, *timeout, *cpus, *memory, *max_pause, *mode;
 		gboolean host_root, keep_disk_changes, shell, agent;
 		bool output;
 	} given;

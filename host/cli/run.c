@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 
 #include "host/cli/terminal.h"
+#include "host/probe/probes.h"
 #include "host/profile/clock.h"
 #include "host/record/control.h"
 #include "host/record/describe.h"
@@ -29,6 +30,10 @@ struct run {
 	const struct target_ops *ops;
 	uint64_t default_hz;
 	struct event_plan plan;
+	struct rules *rules; /* until the probes have them */
+	struct probes *probes;
+	uint64_t exit_ns;
+	json_object *facts; /* for the end of the recording */
 	struct launch *launch;
 	struct attachment *attachment;
 	struct sampler *sampler;
@@ -77,6 +82,7 @@ static bool choose_target(struct run *run, GError **error)
 	run->default_hz = EVENT_DEFAULT_HZ;
 	if (options->accel != ACCEL_TCG && probe_kvm(&probe, &no_kvm)) {
 		run->ops = &target_kvm;
+		run->exit_ns = probe.exit_ns;
 		if (probe.exit_ns < SLOW_EXIT_NS || options->hz || options->no_profile)
 			return true;
 		run->default_hz = SLOW_EXIT_HZ;
@@ -142,6 +148,12 @@ static bool plan_events(struct run *run, GError **error)
 		return true;
 	if (!event_plan_make(&run->plan, &request, error))
 		return false;
+	if (run->attachment && run->plan.exact_events)
+		return fail(error, "probes and other exact events need a guest that tprof-vm "
+				   "boots\nUse --kernel.");
+	if (event_plan_events(&run->plan, EVENT_EXITS) && run->ops != &target_kvm)
+		return fail(error, "cannot count 'vm-exits': QEMU's emulator has none\nThey need "
+				   "KVM: 'tprof-vm doctor' says how to get it.");
 	if (options->period && run->plan.timer_events &&
 	    run->plan.timer_period_ns != options->period)
 		note(run, g_strdup("the timer cannot count events, so it ignores --period\nSet its "
@@ -158,6 +170,8 @@ static void make_sampler(struct run *run)
 
 	sampler->may_reboot = run->attachment;
 
+	sampler->exact_events = run->plan.exact_events;
+	sampler->leaves_only = run->options->leaves_only;
 	sampler->kernel_only_events = run->plan.kernel_only_events;
 	sampler->user_only_events = run->plan.user_only_events;
 	if (run->options->launch.agent)
@@ -173,6 +187,8 @@ static void make_sampler(struct run *run)
 		     g_strdup("this kernel lacks CONFIG_KALLSYMS_ALL, so modules get no names\n"
 			      "Give --vmlinux, --map or --agent."));
 	run->sampler = sampler;
+	if (run->rules)
+		run->probes = probes_new(g_steal_pointer(&run->rules), &run->plan, sampler);
 }
 
 /* Before any thread exists, so that all of them leave these to the session. */
@@ -202,8 +218,13 @@ static bool catch_signals(struct run *run, GError **error)
 static bool make_target(struct run *run, GError **error)
 {
 	const struct target_config config = { run->launch ? &run->launch->machine : NULL,
-					      run->attachment, &run->plan, run->sampler,
-					      run->notes };
+					      run->attachment,
+					      &run->plan,
+					      run->sampler,
+					      run->notes,
+					      run->probes,
+					      run->exit_ns,
+					      run->facts };
 	g_autoptr(GError) failure = NULL;
 
 	if (run->launch)
@@ -258,11 +279,35 @@ static bool open_outputs(struct run *run, GError **error)
 	return !run->sampler || start_writer(run, error);
 }
 
+/* If not, a function that the kernel lacks can be refused before the boot. */
+static bool may_load_modules(const struct launch_options *launch)
+{
+	g_autofree char *command =
+		launch->command ? g_strjoinv(" ", launch->command) : g_strdup("");
+
+	return launch->modules || launch->initrd || launch->disks || launch->copies ||
+	       launch->shares || launch->host_root || launch->terminal ||
+	       strstr(command, "modprobe") || strstr(command, "mount");
+}
+
 static bool plan_boot(struct run *run, GError **error)
 {
+	struct launch_options launch = run->options->launch;
+
 	if (!load_kernel(run, error) || !choose_target(run, error) || !plan_events(run, error))
 		return false;
-	run->launch = launch_prepare(&run->options->launch, run->kernel, &run->files, error);
+	if (event_plan_events(&run->plan, EVENT_PROBE)) {
+		run->rules = rules_make(&run->plan, run->options->probes, run->kernel,
+					may_load_modules(&launch), error);
+		if (!run->rules)
+			return false;
+		launch.tracepoints = run->rules->tracepoints;
+		if (launch.tracepoints->len && !launch.command && (launch.initrd || !launch.disks))
+			return fail(error,
+				    "a tracepoint is switched on by the built-in init, after the "
+				    "boot\nGive a COMMAND, or use -e probe:FUNCTION.");
+	}
+	run->launch = launch_prepare(&launch, run->kernel, &run->files, error);
 	return run->launch;
 }
 
@@ -273,6 +318,10 @@ static bool prepare(struct run *run, GError **error)
 		return false;
 	if (!run->options->no_profile)
 		make_sampler(run);
+	if (event_plan_probes(&run->plan, PROBE_OFF_CPU) && !sampler_knows_tasks(run->sampler) &&
+	    !run->supplied)
+		return fail(error, "off-CPU time is kept by task, and this kernel has no BTF to "
+				   "find them by\nGive --vmlinux with debug data, or --agent.");
 	return catch_signals(run, error) && make_target(run, error) && open_outputs(run, error);
 }
 
@@ -319,6 +368,9 @@ void run_free(struct run *run)
 	fd_close(&run->console_fd);
 	fd_close(&run->control_fd);
 	fd_close(&run->signal_fd);
+	rules_free(run->rules);
+	probes_free(run->probes);
+	json_object_put(run->facts);
 	sampler_free(run->sampler);
 	supplied_free(run->supplied);
 	launch_free(run->launch);
@@ -336,6 +388,7 @@ struct run *run_prepare(const struct record_options *options, GError **error)
 
 	run->options = options;
 	run->notes = g_ptr_array_new_with_free_func(g_free);
+	run->facts = json_object_new_object();
 	run->signal_fd = run->console_fd = run->control_fd = -1;
 	if (!prepare(run, error))
 		return NULL;
@@ -348,19 +401,35 @@ struct run *run_prepare(const struct record_options *options, GError **error)
 	return g_steal_pointer(&run);
 }
 
+/* A crash, a timeout or an interruption is the better explanation of what is missing. */
+static void describe_probes(struct run *run, struct session_result *result)
+{
+	g_autoptr(GError) error = NULL;
+
+	if (probes_describe(run->probes, run->facts, run->notes, &error))
+		return;
+	if (result->end == SESSION_CRASH || result->end == SESSION_TIMEOUT ||
+	    result->end == SESSION_FAILED || result->code) {
+		note(run, g_strdup(error->message));
+		return;
+	}
+	result->end = SESSION_FAILED;
+	result->reason = g_strdup(error->message);
+}
+
 bool run_execute(struct run *run, struct session_result *result, GError **error)
 {
-	g_autoptr(json_object) end = NULL;
-
 	run_guest(run, result);
 	control_close(&run->control_fd);
-	if (run->attachment)
+	if (run->probes)
+		describe_probes(run, result);
+	/* It may have booted another kernel. */
+	if (run->attachment) {
 		attachment_take_notes(run->attachment, run->notes);
+		describe_attachment(run->facts, run->attachment);
+	}
 	if (run->options->live_fd < 0)
 		say_new_notes(run);
-	end = describe_end(result, run->notes);
-	/* It may have booted another kernel. */
-	if (run->attachment)
-		describe_attachment(end, run->attachment);
-	return !run->writer || writer_finish(g_steal_pointer(&run->writer), end, error);
+	describe_end(run->facts, result, run->notes);
+	return !run->writer || writer_finish(g_steal_pointer(&run->writer), run->facts, error);
 }

@@ -26,7 +26,9 @@ static bool append_events(GString *out, const struct recording *recording, bool 
 		if (!profile_add(profile, recording, &options, error))
 			return false;
 		profile_finish(profile);
-		*samples += profile->all.samples;
+		/* Of an exact event, none is an answer. */
+		*samples += profile->all.samples +
+			    (info_get(profile->event, "/exact") && profile->sampled_ns);
 		g_string_append(out, quiet ? "" : "\n");
 		report_header(out, profile);
 		if (!quiet && profile->all.samples) {

@@ -227,6 +227,8 @@ static bool make_initrd(struct launch *launch, const struct launch_options *opti
 	if (!require_drivers(launch, options, modules, error))
 		return false;
 	offer_drivers(launch, options, modules);
+	for (guint i = 0; options->tracepoints && i < options->tracepoints->len; i++)
+		rootfs_add_job(launch, JOB_TRACEPOINT, options->tracepoints->pdata[i]);
 	return rootfs_build(launch, options, modules, error);
 }
 

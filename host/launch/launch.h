@@ -22,6 +22,7 @@ struct launch_options {
 	char **shares;
 	bool host_root;
 	char **modules;
+	const GPtrArray *tracepoints; /* for init to switch on, or NULL */
 };
 
 enum launch_kind {

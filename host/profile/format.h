@@ -6,10 +6,14 @@
 
 #define FORMAT_MAGIC "TPROFVM\n"
 #define FORMAT_MAGIC_SIZE 8
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 
 #define FORMAT_MAX_CHUNK (128 * MIB)
 #define FORMAT_MAX_EVENTS 16
+
+/* Events that views know by name. */
+#define EVENT_CALLS "calls"
+#define EVENT_OFF_CPU "off-cpu"
 
 struct chunk_header {
 	uint64_t checksum; /* XXH3 of the rest of the header and the stored bytes */
@@ -30,6 +34,7 @@ enum chunk_type {
 	CHUNK_SAMPLES,
 	CHUNK_MARK,
 	CHUNK_END,
+	CHUNK_DETAILS,
 };
 
 enum mark_kind {
@@ -52,6 +57,7 @@ enum sample_column {
 	COLUMN_GENERATION,
 	COLUMN_TASK,
 	COLUMN_STACK,
+	COLUMN_DETAILS, /* from version 2 */
 	COLUMN_COUNT,
 };
 
@@ -64,6 +70,7 @@ enum sample_state {
 	SAMPLE_VMM,
 	SAMPLE_FIRMWARE,
 	SAMPLE_DECOMPRESSOR,
+	SAMPLE_PROBE, /* the guest waited for a probe of ours */
 	SAMPLE_STATE_COUNT,
 };
 
@@ -75,6 +82,7 @@ struct sample {
 	uint32_t generation; /* how often the map of loaded code had changed */
 	uint32_t task;	     /* an index into the tasks; 0 for none */
 	uint32_t stack;	     /* the innermost frame's index; 0 for none */
+	uint32_t details;    /* an index into the texts; 0 for none */
 	uint16_t vcpu;
 	uint8_t event;
 	uint8_t state; /* enum sample_state */
@@ -90,12 +98,13 @@ enum loss {
 	LOSS_PERF,	/* the host kernel dropped it */
 	LOSS_THROTTLED, /* times that the host kernel paused a fast event */
 	LOSS_LATE,	/* kept, but without its stack */
+	LOSS_PROBE,	/* a hit whose registers or memory made no sense */
 	LOSS_COUNT,
 };
 
 static inline const char *loss_name(enum loss loss)
 {
-	static const char *const names[] = { "ring_full", "perf", "throttled", "late" };
+	static const char *const names[] = { "ring_full", "perf", "throttled", "late", "probe" };
 
 	return names[loss];
 }

@@ -358,7 +358,8 @@ bool profile_check_function(const struct profile *profile, const char *name, GEr
 
 uint64_t profile_lost(const struct profile *profile)
 {
-	return profile->losses[LOSS_RING_FULL] + profile->losses[LOSS_PERF];
+	return profile->losses[LOSS_RING_FULL] + profile->losses[LOSS_PERF] +
+	       profile->losses[LOSS_PROBE];
 }
 
 uint64_t profile_complete_stacks(const struct profile *profile)

@@ -108,6 +108,17 @@ static bool read_tasks(struct recording *recording, struct cursor *cursor)
 	return !cursor_left(cursor);
 }
 
+static bool read_details(struct recording *recording, struct cursor *cursor)
+{
+	while (cursor_left(cursor) && recording->texts_size < RECORDING_MAX_DETAILS) {
+		const char *text = cursor_string(cursor);
+
+		recording->texts_size += sizeof(text) + strlen(text);
+		g_ptr_array_add(recording->details, g_string_chunk_insert(recording->texts, text));
+	}
+	return !cursor_left(cursor);
+}
+
 static bool read_frames(struct recording *recording, struct cursor *cursor)
 {
 	uint64_t address = 0;
@@ -147,9 +158,10 @@ static bool read_mark(struct recording *recording, struct cursor *cursor)
 	return true;
 }
 
-static bool (*const readers[CHUNK_END + 1])(struct recording *recording, struct cursor *cursor) = {
-	[CHUNK_INFO] = read_info,   [CHUNK_OBJECT] = read_object, [CHUNK_CODE] = read_code,
-	[CHUNK_TASKS] = read_tasks, [CHUNK_FRAMES] = read_frames, [CHUNK_MARK] = read_mark,
+static bool (*const readers[])(struct recording *recording, struct cursor *cursor) = {
+	[CHUNK_INFO] = read_info,	[CHUNK_OBJECT] = read_object, [CHUNK_CODE] = read_code,
+	[CHUNK_TASKS] = read_tasks,	[CHUNK_FRAMES] = read_frames, [CHUNK_MARK] = read_mark,
+	[CHUNK_DETAILS] = read_details,
 };
 
 static bool fail_malformed(const struct recording *recording, size_t offset, GError **error)
@@ -218,9 +230,10 @@ static bool read_file(struct recording *recording, GError **error)
 			    "IMAGE'.",
 			    recording->path);
 	version = cursor_uint(&cursor, 4);
-	if (!cursor.failed && version != FORMAT_VERSION)
+	recording->version = (unsigned)version;
+	if (!cursor.failed && (!version || version > FORMAT_VERSION))
 		return fail(error,
-			    "'%s' has format version %u, and this tprof-vm reads version %d\n"
+			    "'%s' has format version %u, and this tprof-vm reads up to %d\n"
 			    "Use the tprof-vm that made it, or a later one.",
 			    recording->path, (unsigned)version, FORMAT_VERSION);
 	if (!read_chunks(recording, &cursor, error))
@@ -250,6 +263,9 @@ struct recording *recording_open(const char *path, GError **error)
 	recording->functions = g_ptr_array_new_with_free_func(g_free);
 	recording->phases = g_array_new(false, false, sizeof(struct phase));
 	recording->sample_chunks = g_array_new(false, false, sizeof(size_t));
+	recording->details = g_ptr_array_new();
+	recording->texts = g_string_chunk_new(64 * KIB);
+	g_ptr_array_add(recording->details, NULL);
 	g_array_set_clear_func(recording->phases, clear_phase);
 	g_ptr_array_add(recording->objects, NULL);
 	g_array_set_size(recording->frames, 1);
@@ -286,6 +302,8 @@ void recording_free(struct recording *recording)
 	g_ptr_array_unref(recording->objects);
 	g_array_unref(recording->frames);
 	g_array_unref(recording->tasks);
+	g_ptr_array_unref(recording->details);
+	g_string_chunk_free(recording->texts);
 	g_ptr_array_unref(recording->functions);
 	g_array_unref(recording->phases);
 	g_array_unref(recording->sample_chunks);
@@ -293,16 +311,21 @@ void recording_free(struct recording *recording)
 	g_free(recording);
 }
 
+static unsigned column_count(const struct recording *recording)
+{
+	return recording->version == 1 ? COLUMN_DETAILS : COLUMN_COUNT;
+}
+
 static bool decode_sample(const struct recording *recording, struct cursor *columns,
 			  struct sample *sample)
 {
-	uint64_t values[COLUMN_COUNT];
+	uint64_t values[COLUMN_COUNT] = { 0 };
 	bool failed = false;
 
 	values[COLUMN_TIME] = decode_difference(&columns[COLUMN_TIME], sample->time_ns);
-	for (unsigned column = COLUMN_TIME + 1; column < COLUMN_COUNT; column++)
+	for (unsigned column = COLUMN_TIME + 1; column < column_count(recording); column++)
 		values[column] = cursor_varint(&columns[column]);
-	for (unsigned column = 0; column < COLUMN_COUNT; column++)
+	for (unsigned column = 0; column < column_count(recording); column++)
 		failed |= columns[column].failed;
 	*sample = (struct sample){
 		.time_ns = values[COLUMN_TIME],
@@ -317,10 +340,12 @@ static bool decode_sample(const struct recording *recording, struct cursor *colu
 		.generation = (uint32_t)values[COLUMN_GENERATION],
 		.task = (uint32_t)values[COLUMN_TASK],
 		.stack = (uint32_t)values[COLUMN_STACK],
+		.details = (uint32_t)values[COLUMN_DETAILS],
 	};
 	return !failed && sample->state < SAMPLE_STATE_COUNT && sample->context <= CONTEXT_NMI &&
 	       sample->stop < UNWIND_STOP_COUNT && sample->user_stop < UNWIND_STOP_COUNT &&
-	       sample->task < recording->tasks->len && sample->stack < recording->frames->len;
+	       sample->task < recording->tasks->len && sample->stack < recording->frames->len &&
+	       sample->details < recording->details->len;
 }
 
 bool recording_read_samples(const struct recording *recording,
@@ -339,13 +364,13 @@ bool recording_read_samples_from(const struct recording *recording, guint first_
 	for (guint i = first_chunk; i < recording->sample_chunks->len; i++) {
 		size_t offset = g_array_index(recording->sample_chunks, size_t, i);
 		struct cursor cursor = { .bytes = bytes_of(recording->file), .position = offset };
-		struct cursor columns[COLUMN_COUNT];
+		struct cursor columns[COLUMN_COUNT] = { 0 };
 		struct sample sample = { 0 };
 		struct chunk chunk;
 
 		if (!take_chunk(&cursor, &chunk) || !unpack(&chunk, buffer, &cursor))
 			return fail_malformed(recording, offset, error);
-		for (unsigned column = 0; column < COLUMN_COUNT; column++)
+		for (unsigned column = 0; column < column_count(recording); column++)
 			columns[column] = (struct cursor){ .bytes = decode_blob(&cursor) };
 		while (cursor_left(&columns[COLUMN_TIME])) {
 			if (!decode_sample(recording, columns, &sample))

@@ -8,6 +8,7 @@
 #define RECORDING_MAX_FRAMES (32U << 20)
 #define RECORDING_MAX_TASKS (16U << 20)
 #define RECORDING_MAX_OBJECTS (1U << 20)
+#define RECORDING_MAX_DETAILS GIB /* in bytes */
 #define RECORDING_MAX_DEPTH 1024
 
 /* Stacks share their outer frames, so they form a tree. */
@@ -38,7 +39,10 @@ struct recording {
 	json_object *info;
 	char *damage; /* what is wrong with the file past the part that is read, or NULL */
 
-	/* Index 0 of each of these three stands for none. */
+	unsigned version;
+
+	/* Index 0 of each of these four stands for none. */
+	GPtrArray *details; /* of char *: "NAME=VALUE\t" for each field of an event */
 	GPtrArray *objects; /* of struct code */
 	GArray *frames;	    /* of struct stack_node */
 	GArray *tasks;	    /* of struct task */
@@ -48,6 +52,8 @@ struct recording {
 	uint64_t reset_ns;
 	uint64_t origin_ns; /* when the profile starts */
 
+	GStringChunk *texts;
+	size_t texts_size;
 	GBytes *file;
 	size_t size;	       /* of the part that is read, which never includes the end chunk */
 	GArray *sample_chunks; /* of size_t: their offsets */

@@ -34,8 +34,8 @@ struct reader {
 const char *sample_bucket(enum sample_state state)
 {
 	static const char *const names[SAMPLE_STATE_COUNT] = {
-		"[unknown]", "[user]", "[halted]",   "[idle]",
-		"[steal]",   "[vmm]",  "[firmware]", "[decompressor]",
+		"[unknown]", "[user]",	   "[halted]",	     "[idle]",	"[steal]",
+		"[vmm]",     "[firmware]", "[decompressor]", "[probe]",
 	};
 
 	return names[state];

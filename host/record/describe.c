@@ -32,9 +32,15 @@ static void add_event(json_object *object, const struct event *event, const stru
 
 	info_set_string(object, "requested", event->requested);
 	info_set_string(object, "used", event->used);
-	info_set_string(object, "unit", event->source == EVENT_HARDWARE ? "events" : "ns");
+	info_set_string(
+		object, "unit",
+		event->source >= EVENT_HARDWARE && event->probe != PROBE_OFF_CPU ? "events" : "ns");
 	info_set_string(object, "fallback", event->fallback);
-	if (event->source == EVENT_TIMER)
+	if (event->source >= EVENT_PROBE)
+		json_object_object_add(object, "exact", json_object_new_boolean(true));
+	if (event->source >= EVENT_PROBE)
+		info_set_number(object, "period", event->period);
+	else if (event->source == EVENT_TIMER)
 		info_set_number(object, "hz",
 				(NS_PER_S + plan->timer_period_ns / 2) / plan->timer_period_ns);
 	else
@@ -99,14 +105,12 @@ void describe_attachment(json_object *info, const struct attachment *attachment)
 				       json_object_new_double(attachment->options->max_pause));
 }
 
-json_object *describe_end(const struct session_result *result, const GPtrArray *notes)
+void describe_end(json_object *info, const struct session_result *result, const GPtrArray *notes)
 {
-	json_object *info = json_object_new_object();
 
 	info_set_string(info, "end", session_end_name(result->end));
 	info_set_number(info, "sampled_ns", result->sampled_ns);
 	if (result->end == SESSION_COMMAND_ENDED)
 		info_set_number(info, "exit_code", (uint64_t)result->code);
 	add_strings(info, "notes", (char **)notes->pdata, notes->len);
-	return info;
 }

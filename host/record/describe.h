@@ -9,4 +9,4 @@ json_object *describe_start(const struct target *target, const struct event_plan
 void describe_launch(json_object *info, const struct launch *launch, char *const *command);
 void describe_attachment(json_object *info, const struct attachment *attachment);
 
-json_object *describe_end(const struct session_result *result, const GPtrArray *notes);
+void describe_end(json_object *info, const struct session_result *result, const GPtrArray *notes);

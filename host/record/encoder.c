@@ -12,6 +12,7 @@
  */
 #define MAX_REMEMBERED_FRAMES 400000
 #define MAX_REMEMBERED_TASKS 50000
+#define MAX_REMEMBERED_DETAILS 50000
 
 #define MAX_PENDING_SAMPLES 65536
 #define MAX_PENDING_BYTES (4 * MIB)
@@ -34,9 +35,11 @@ struct encoder {
 	int failure;
 	struct numbering frame_numbers;
 	struct numbering task_numbers;
+	struct numbering details_numbers;
 
 	GByteArray *code;
 	GByteArray *tasks;
+	GByteArray *details;
 	GByteArray *frames;
 	GByteArray *columns[COLUMN_COUNT];
 	size_t pending_samples;
@@ -97,6 +100,8 @@ struct encoder *encoder_new(int fd)
 	encoder->fd = fd;
 	encoder->frame_numbers = numbering_new(MAX_REMEMBERED_FRAMES);
 	encoder->task_numbers = numbering_new(MAX_REMEMBERED_TASKS);
+	encoder->details_numbers = numbering_new(MAX_REMEMBERED_DETAILS);
+	encoder->details = g_byte_array_new();
 	encoder->code = g_byte_array_new();
 	encoder->tasks = g_byte_array_new();
 	encoder->frames = g_byte_array_new();
@@ -111,6 +116,8 @@ void encoder_free(struct encoder *encoder)
 		return;
 	numbering_clear(&encoder->frame_numbers);
 	numbering_clear(&encoder->task_numbers);
+	numbering_clear(&encoder->details_numbers);
+	g_byte_array_unref(encoder->details);
 	g_byte_array_unref(encoder->code);
 	g_byte_array_unref(encoder->tasks);
 	g_byte_array_unref(encoder->frames);
@@ -149,6 +156,17 @@ static uint32_t add_task(struct encoder *encoder, const struct task *task)
 	return index;
 }
 
+uint32_t encoder_add_details(struct encoder *encoder, const char *text)
+{
+	XXH128_hash_t hash = XXH3_128bits(text, strlen(text));
+	const uint64_t key[KEY_SIZE / sizeof(uint64_t)] = { hash.low64, hash.high64 };
+	uint32_t index;
+
+	if (number(&encoder->details_numbers, key, &index))
+		encode_string(encoder->details, text);
+	return index;
+}
+
 void encoder_add_sample(struct encoder *encoder, const struct sample_record *record,
 			const struct frame *frames, size_t depth)
 {
@@ -165,6 +183,7 @@ void encoder_add_sample(struct encoder *encoder, const struct sample_record *rec
 		[COLUMN_GENERATION] = sample->generation,
 		[COLUMN_TASK] = record->has_task ? add_task(encoder, &record->task) : 0,
 		[COLUMN_STACK] = add_stack(encoder, frames, depth),
+		[COLUMN_DETAILS] = sample->details,
 	};
 
 	encode_difference(encoder->columns[COLUMN_TIME], sample->time_ns, encoder->last_time_ns);
@@ -185,7 +204,8 @@ void encoder_add_code(struct encoder *encoder, const struct code_record *record,
 bool encoder_is_full(const struct encoder *encoder)
 {
 	return encoder->pending_samples >= MAX_PENDING_SAMPLES ||
-	       encoder->code->len + encoder->frames->len >= MAX_PENDING_BYTES;
+	       encoder->code->len + encoder->frames->len + encoder->details->len >=
+		       MAX_PENDING_BYTES;
 }
 
 /* Writes @contents, unless it is empty, and empties it. */
@@ -206,6 +226,7 @@ void encoder_flush(struct encoder *encoder)
 		g_byte_array_set_size(encoder->columns[column], 0);
 	}
 	write_chunk(encoder, CHUNK_TASKS, encoder->tasks);
+	write_chunk(encoder, CHUNK_DETAILS, encoder->details);
 	write_chunk(encoder, CHUNK_FRAMES, encoder->frames);
 	write_chunk(encoder, CHUNK_SAMPLES, samples);
 	write_chunk(encoder, CHUNK_CODE, encoder->code);

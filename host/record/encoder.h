@@ -14,6 +14,8 @@ DEFINE_OWNED(encoder);
 /* These are kept until encoder_flush(), by when the objects that they name must be written. */
 void encoder_add_sample(struct encoder *encoder, const struct sample_record *record,
 			const struct frame *frames, size_t depth);
+/* Returns the index for the details of a sample. */
+uint32_t encoder_add_details(struct encoder *encoder, const char *text);
 void encoder_add_code(struct encoder *encoder, const struct code_record *record,
 		      struct bytes bytes);
 bool encoder_is_full(const struct encoder *encoder);

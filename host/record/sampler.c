@@ -8,6 +8,7 @@
 #define MIN_RING_SIZE (128 * KIB)
 
 #define MAX_FUNCTION_BYTES (48 * KIB)
+#define FULL_RING_WAIT_US 1000
 
 /* Each boot at a new address costs memory, and a guest must not be able to take it all. */
 #define MAX_BOOTS 1000
@@ -155,6 +156,11 @@ static bool enter(struct sampler *sampler, struct sampler_vcpu *vcpu, const stru
 	return true;
 }
 
+struct sampler_vcpu *sampler_enter(struct sampler *sampler, unsigned vcpu, const struct regs *regs)
+{
+	return enter(sampler, sampler->vcpus[vcpu], regs) ? sampler->vcpus[vcpu] : NULL;
+}
+
 void sampler_look(struct sampler *sampler, unsigned vcpu, const struct regs *regs)
 {
 	enter(sampler, sampler->vcpus[vcpu], regs);
@@ -178,11 +184,17 @@ static void push(struct sampler *sampler, unsigned index, struct sample_record *
 		atomic_load_explicit(&sampler->codemap.generation, memory_order_relaxed);
 	for (; events; events &= events - 1) {
 		sample->event = (uint8_t)__builtin_ctz(events);
-		if (!ring_push(&vcpu->ring,
-			       (struct bytes){ (const uint8_t *)record, sizeof(*record) },
-			       (struct bytes){ (const uint8_t *)vcpu->stack.frames,
-					       depth * sizeof(struct frame) }))
-			sampler_count_loss(sampler, index, LOSS_RING_FULL, 1);
+		while (!ring_push(&vcpu->ring,
+				  (struct bytes){ (const uint8_t *)record,
+						  sizeof(*record) + record->details_size },
+				  (struct bytes){ (const uint8_t *)vcpu->stack.frames,
+						  depth * sizeof(struct frame) })) {
+			if (!(sampler->exact_events >> sample->event & 1)) {
+				sampler_count_loss(sampler, index, LOSS_RING_FULL, 1);
+				break;
+			}
+			g_usleep(FULL_RING_WAIT_US);
+		}
 	}
 }
 
@@ -287,7 +299,67 @@ void sampler_take(struct sampler *sampler, unsigned index, const struct regs *re
 	}
 	if (irqs_off && (sample->state == SAMPLE_KERNEL || sample->state == SAMPLE_HALTED))
 		sample->flags |= SAMPLE_IRQS_OFF;
-	push(sampler, index, &record, vcpu->stack.depth, trigger);
+	if (sampler->leaves_only)
+		sample->stop = sample->user_stop = UNWIND_NONE;
+	push(sampler, index, &record,
+	     sampler->leaves_only ? MIN(vcpu->stack.depth, 1) : vcpu->stack.depth, trigger);
+}
+
+static void begin_exact(struct sampler_vcpu *vcpu, const struct regs *regs,
+			struct sample_record *record)
+{
+	*record = (struct sample_record){
+		.kind = RECORD_SAMPLE,
+		.sample.state = regs->user ? SAMPLE_USER : SAMPLE_KERNEL,
+		.sample.flags = regs->user || (regs->flags & X86_FLAGS_IF) ? 0 : SAMPLE_IRQS_OFF,
+	};
+	vcpu->stack.depth = 0;
+	read_task(vcpu, record);
+}
+
+void sampler_take_exact(struct sampler *sampler, unsigned index, const struct regs *regs,
+			struct trigger trigger, const char *details)
+{
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+	struct {
+		struct sample_record record;
+		char details[SAMPLER_MAX_DETAILS];
+	} whole;
+
+	begin_exact(vcpu, regs, &whole.record);
+	if (details) {
+		size_t length = MIN(strlen(details), sizeof(whole.details) - 1);
+
+		whole.record.details_size = (uint16_t)align_up(length + 1, sizeof(uint64_t));
+		memset(mempcpy(whole.details, details, length), 0,
+		       whole.record.details_size - length);
+	}
+	unwind(vcpu, regs, &whole.record.sample);
+	push(sampler, index, &whole.record, vcpu->stack.depth, trigger);
+}
+
+static struct frame frame_at(struct sampler_vcpu *vcpu, uint64_t gva, uint32_t flags)
+{
+	const struct unwind_region *region = NULL;
+
+	if (gva_is_kernel(gva))
+		codemap_find(&vcpu->view, gva, &region);
+	return (struct frame){ region ? gva - region->bias : gva,
+			       region ? region->object : FRAME_NO_OBJECT,
+			       flags | (gva_is_kernel(gva) ? 0 : FRAME_USER) };
+}
+
+void sampler_take_call(struct sampler *sampler, unsigned index, const struct regs *regs,
+		       struct trigger trigger)
+{
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+	struct sample_record record;
+
+	begin_exact(vcpu, regs, &record);
+	vcpu->stack.frames[0] = frame_at(vcpu, regs->ip, 0);
+	vcpu->stack.frames[1] =
+		frame_at(vcpu, paging_u64(&vcpu->guest.paging, regs->gpr[GPR_SP]), FRAME_RETURN);
+	push(sampler, index, &record, 2, trigger);
 }
 
 static void take_address(struct sampler *sampler, unsigned index, const struct regs *regs,
@@ -295,21 +367,15 @@ static void take_address(struct sampler *sampler, unsigned index, const struct r
 {
 	struct sampler_vcpu *vcpu = sampler->vcpus[index];
 	struct sample_record record = { .kind = RECORD_SAMPLE };
-	const struct unwind_region *region = NULL;
 	bool kernel = gva_is_kernel(gva);
 
-	/* The task may have changed since, so a user address cannot be named. */
-	if ((enter(sampler, vcpu, regs) || !vcpu->guest.kernel->banner) && kernel)
-		codemap_find(&vcpu->view, gva, &region);
-	vcpu->stack.frames[0] = (struct frame){
-		.address = region ? gva - region->bias : gva,
-		.object = region ? region->object : FRAME_NO_OBJECT,
-		.flags = kernel ? 0 : FRAME_USER,
-	};
+	enter(sampler, vcpu, regs);
+	/* The task may have changed since, so a user address is not named. */
+	vcpu->stack.frames[0] = frame_at(vcpu, gva, 0);
 	record.sample.state = kernel ? SAMPLE_KERNEL : SAMPLE_USER;
 	record.sample.stop = (uint8_t)(kernel ? stop : UNWIND_NONE);
 	vcpu->stack.depth = 1;
-	if (region)
+	if (vcpu->stack.frames[0].object)
 		capture_function(vcpu, gva);
 	push(sampler, index, &record, 1, trigger);
 }

@@ -11,13 +11,16 @@
 #include "host/record/ring.h"
 
 enum record_kind {
-	RECORD_SAMPLE, /* followed by its frames, innermost first */
+	RECORD_SAMPLE, /* followed by its details, and its frames, innermost first */
 	RECORD_CODE,   /* followed by bytes of a function */
 };
+
+#define SAMPLER_MAX_DETAILS 1024
 
 struct sample_record {
 	enum record_kind kind;
 	bool has_task;
+	uint16_t details_size; /* of a string and its padding; 0 for none */
 	struct task task;
 	struct sample sample; /* the writer fills in its task and stack */
 };
@@ -59,6 +62,10 @@ struct sampler {
 	bool adrift; /* the last sample in the upper half of memory was of an unknown kernel */
 	unsigned boots;
 
+	/* Events that must lose nothing, so that the vCPU waits for room in its ring. */
+	uint32_t exact_events;
+	bool leaves_only; /* samples by time or counter take no stack */
+
 	/* Events that drop the samples of one mode, where no hardware does it for them. */
 	uint32_t kernel_only_events;
 	uint32_t user_only_events;
@@ -86,6 +93,18 @@ void sampler_set_kernel(struct sampler *sampler, const struct kernel *kernel);
 
 void sampler_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, bool halted,
 		  struct trigger trigger);
+
+/* For exact events. Returns the vCPU with its guest in reach, or NULL. The next two need it first.
+ */
+struct sampler_vcpu *sampler_enter(struct sampler *sampler, unsigned vcpu, const struct regs *regs);
+
+/* @details may be NULL. */
+void sampler_take_exact(struct sampler *sampler, unsigned vcpu, const struct regs *regs,
+			struct trigger trigger, const char *details);
+
+/* At a function's entry: only the function and its caller. */
+void sampler_take_call(struct sampler *sampler, unsigned vcpu, const struct regs *regs,
+		       struct trigger trigger);
 
 /* For an event whose moment has passed, so that only its address @gva is known. */
 void sampler_take_late(struct sampler *sampler, unsigned vcpu, const struct regs *regs,

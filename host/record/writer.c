@@ -77,7 +77,8 @@ static void flush(struct writer *writer)
 
 static void take_record(struct writer *writer, size_t size)
 {
-	const struct sample_record *sample = &writer->record.sample;
+	struct sample_record *sample = &writer->record.sample;
+	const char *details = (const char *)(sample + 1);
 	const struct code_record *code = &writer->record.code;
 
 	if (writer->record.kind == RECORD_CODE) {
@@ -86,8 +87,11 @@ static void take_record(struct writer *writer, size_t size)
 			(struct bytes){ (const uint8_t *)(code + 1), size - sizeof(*code) });
 		return;
 	}
-	encoder_add_sample(writer->encoder, sample, (const struct frame *)(sample + 1),
-			   (size - sizeof(*sample)) / sizeof(struct frame));
+	if (sample->details_size)
+		sample->sample.details = encoder_add_details(writer->encoder, details);
+	encoder_add_sample(writer->encoder, sample,
+			   (const struct frame *)(details + sample->details_size),
+			   (size - sizeof(*sample) - sample->details_size) / sizeof(struct frame));
 	writer->samples++;
 }
 

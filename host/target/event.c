@@ -121,6 +121,15 @@ static bool plan_event(struct event_plan *plan, struct event *event,
 	if (!event_name_parse(event->requested, &name, error))
 		return false;
 	event->source = name.source;
+	if (name.source >= EVENT_PROBE) {
+		if (!name.user || !name.kernel)
+			return fail(error, "'%s' takes no :u or :k", event->requested);
+		event->used = g_strdup(name.canonical ?: event->requested);
+		event->probe = name.probe;
+		event->period = name.probe == PROBE_CALLS ? 1 : request->period ?: 1;
+		plan->exact_events |= bit;
+		return true;
+	}
 
 	if (name.source != EVENT_HARDWARE && request->period) {
 		if (request->period < MIN_PERIOD_NS || request->period > NS_PER_S)
@@ -189,6 +198,24 @@ void event_plan_clear(struct event_plan *plan)
 	*plan = (struct event_plan){ 0 };
 }
 
+uint32_t event_plan_events(const struct event_plan *plan, enum event_source source)
+{
+	uint32_t events = 0;
+
+	for (unsigned i = 0; i < plan->count; i++)
+		events |= (uint32_t)(plan->events[i].source == source) << i;
+	return events;
+}
+
+uint32_t event_plan_probes(const struct event_plan *plan, enum event_probe probe)
+{
+	uint32_t events = 0;
+
+	for (unsigned i = 0; i < plan->count; i++)
+		events |= (uint32_t)(plan->events[i].probe == probe) << i;
+	return events;
+}
+
 char *event_obstacle(const char *name)
 {
 	const struct event_request request = { .default_hz = EVENT_DEFAULT_HZ };
@@ -199,7 +226,7 @@ char *event_obstacle(const char *name)
 
 	if (!event_name_parse(name, &parsed, &error))
 		return g_strdup(error->message);
-	if (parsed.source != EVENT_TIMER)
+	if (parsed.source != EVENT_TIMER && parsed.source < EVENT_PROBE)
 		obstacle = try_perf(&plan.events[0], &parsed, &request, &plan);
 	event_plan_clear(&plan);
 	return obstacle;

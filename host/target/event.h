@@ -14,13 +14,31 @@ enum event_source {
 	EVENT_TIMER,
 	EVENT_SOFTWARE, /* the host's perf clocks */
 	EVENT_HARDWARE,
+	/* These are exact. */
+	EVENT_PROBE,
+	EVENT_EXITS,
+	EVENT_INSTRUCTIONS, /* as QEMU's emulator counts them */
 };
+
+enum event_probe {
+	PROBE_NONE,
+	PROBE_CALLS,
+	PROBE_FUNCTION,
+	PROBE_FAULTS,
+	PROBE_SWITCHES,
+	PROBE_OFF_CPU,
+	PROBE_TRACEPOINT,
+};
+
+#define EVENT_PROBE_PREFIX "probe:"
 
 struct event {
 	char *requested;
 	char *used;
 	char *fallback; /* why another event stands in, and the fix; else NULL */
 	enum event_source source;
+	enum event_probe probe;
+	uint64_t period; /* of an exact event */
 	/* For perf: one for each kind of core. */
 	unsigned attr_count;
 	struct perf_event_attr attrs[EVENT_MAX_PMUS];
@@ -42,6 +60,7 @@ struct event_plan {
 	struct event events[FORMAT_MAX_EVENTS];
 	uint32_t timer_events; /* a bit for each event that the timer drives */
 	uint64_t timer_period_ns;
+	uint32_t exact_events;
 	/* Those with :k or :u that no hardware filters. */
 	uint32_t kernel_only_events;
 	uint32_t user_only_events;
@@ -56,6 +75,10 @@ bool event_check_names(char *const *names, GError **error);
 /* Tries each event, and falls back to the timer where that is honest. */
 bool event_plan_make(struct event_plan *plan, const struct event_request *request, GError **error);
 void event_plan_clear(struct event_plan *plan);
+
+/* A bit for each event of that kind. */
+uint32_t event_plan_events(const struct event_plan *plan, enum event_source source);
+uint32_t event_plan_probes(const struct event_plan *plan, enum event_probe probe);
 
 /* Why @name cannot be counted on this host with KVM, and the fix; NULL if it can. */
 char *event_obstacle(const char *name);

@@ -45,6 +45,22 @@ static const struct generic {
 	  PERF_COUNT_HW_STALLED_CYCLES_BACKEND, "cycles with nothing retired" },
 };
 
+static const struct exact {
+	const char *name;
+	const char *alias;
+	enum event_source source;
+	enum event_probe probe;
+	const char *description;
+} exacts[] = {
+	{ "page-faults", "faults", EVENT_PROBE, PROBE_FAULTS, "faults on user addresses" },
+	{ "context-switches", "cs", EVENT_PROBE, PROBE_SWITCHES, "switches between tasks" },
+	{ EVENT_OFF_CPU, NULL, EVENT_PROBE, PROBE_OFF_CPU, "time that tasks spend without a CPU" },
+	{ EVENT_CALLS, NULL, EVENT_PROBE, PROBE_CALLS, "calls of the functions of --probe" },
+	{ "vm-exits", NULL, EVENT_EXITS, PROBE_NONE, "exits from the guest; needs KVM" },
+	{ "tcg-instructions", NULL, EVENT_INSTRUCTIONS, PROBE_NONE,
+	  "every instruction, counted by QEMU's emulator" },
+};
+
 /* In the order of perf's numbers. */
 static const char *const caches[] = { "L1-dcache", "L1-icache", "LLC", "dTLB",
 				      "iTLB",	   "branch",	"node" };
@@ -82,6 +98,32 @@ static bool parse_generic(const char *name, struct event_name *parsed)
 		return true;
 	}
 	return false;
+}
+
+static bool parse_exact(const char *name, struct event_name *parsed)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(exacts); i++) {
+		if (g_ascii_strcasecmp(name, exacts[i].name) == 0 ||
+		    g_ascii_strcasecmp(name, exacts[i].alias ?: exacts[i].name) == 0) {
+			parsed->source = exacts[i].source;
+			parsed->probe = exacts[i].probe;
+			parsed->canonical = exacts[i].name;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Only the kernel can tell whether it has these. */
+static bool parse_probe(const char *name, struct event_name *parsed)
+{
+	if (g_str_has_prefix(name, EVENT_PROBE_PREFIX) && name[strlen(EVENT_PROBE_PREFIX)])
+		parsed->probe = PROBE_FUNCTION;
+	else if (g_regex_match_simple("^[a-z][-a-z0-9_]*:[A-Za-z0-9_]{3,}$", name,
+				      G_REGEX_DOLLAR_ENDONLY, 0))
+		parsed->probe = PROBE_TRACEPOINT;
+	parsed->source = parsed->probe ? EVENT_PROBE : parsed->source;
+	return parsed->probe;
 }
 
 static bool parse_cache(const char *name, struct perf_event_attr *attr)
@@ -150,8 +192,9 @@ bool event_name_parse(const char *name, struct event_name *parsed, GError **erro
 	*parsed =
 		(struct event_name){ .source = EVENT_HARDWARE, .attr.size = sizeof(parsed->attr) };
 	take_modifiers(bare, parsed);
-	if (parse_generic(bare, parsed) || parse_cache(bare, &parsed->attr) ||
-	    parse_raw(bare, &parsed->attr) || parse_model(bare, &parsed->attr))
+	if (parse_generic(bare, parsed) || parse_exact(bare, parsed) ||
+	    parse_cache(bare, &parsed->attr) || parse_raw(bare, &parsed->attr) ||
+	    parse_model(bare, &parsed->attr) || parse_probe(bare, parsed))
 		return true;
 	event_names_each(true, offer_name, &nearest);
 	if (nearest.name[0])
@@ -184,6 +227,8 @@ void event_names_each(bool models, event_name_visitor *visit, void *context)
 	for (size_t i = 0; i < G_N_ELEMENTS(generics); i++)
 		visit(context, generics[i].source == EVENT_HARDWARE ? "hardware" : "time",
 		      generics[i].name, generics[i].description);
+	for (size_t i = 0; i < G_N_ELEMENTS(exacts); i++)
+		visit(context, "exact", exacts[i].name, exacts[i].description);
 	for (size_t i = 0; i < CACHE_EVENTS; i++) {
 		uint64_t config;
 		g_autofree char *name = cache_event(i, &config);

@@ -5,6 +5,8 @@
 
 struct event_name {
 	enum event_source source;
+	enum event_probe probe;
+	const char *canonical; /* of an exact event with a fixed name */
 	bool user;
 	bool kernel;
 	bool measures_time; /* so that the timer is an honest stand-in */

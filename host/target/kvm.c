@@ -101,9 +101,9 @@ static struct target *create(const struct target_config *config, GError **error)
 
 	kvm->overlay_fds = g_array_new(false, false, sizeof(int));
 	g_array_set_clear_func(kvm->overlay_fds, close_overlay);
-	if (config->sampler)
-		kvm->triggers = kvm_triggers_new(config, &hooks);
 	kvm->vm = vm_new(machine->cpus, machine->memory_size, machine->shares->len, error);
+	if (kvm->vm && config->sampler)
+		kvm->triggers = kvm_triggers_new(config, kvm->vm, &hooks);
 	if (!kvm->vm || !attach_devices(kvm, machine, error) ||
 	    !load_kernel(kvm->vm, machine, error) || !vm_prepare(kvm->vm, &hooks, error)) {
 		destroy(&kvm->target);
@@ -121,7 +121,7 @@ static struct target *create(const struct target_config *config, GError **error)
 static void set_mode(struct target *target, enum target_mode mode)
 {
 	if (self(target)->triggers)
-		kvm_triggers_set_mode(self(target)->triggers, self(target)->vm, mode);
+		kvm_triggers_set_mode(self(target)->triggers, mode);
 }
 
 static void start(struct target *target)

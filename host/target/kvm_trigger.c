@@ -2,18 +2,28 @@
 
 #include <errno.h>
 
+#include "host/probe/patch.h"
+#include "host/probe/probes.h"
 #include "host/profile/clock.h"
 #include "host/profile/text.h"
 #include "host/target/counter.h"
+#include "host/target/kvm_exits.h"
 #include "host/target/timer.h"
 #include "vmm/vcpu.h"
 #include "x86/error.h"
 #include "x86/insn.h"
 
+#define SETTLE_TIMEOUT_NS (20 * NS_PER_S)
+
+/* Reading the clock twice would be a good part of a hit's cost. */
+#define HITS_PER_TIMING 64
+
 /* All of it belongs to the vCPU's thread until that has ended. */
 struct trigger_vcpu {
 	enum target_mode mode;
 	bool started;
+	uint64_t hits;
+	uint64_t exits_since_sample;
 
 	bool has_timer;
 	timer_t timer;
@@ -30,6 +40,11 @@ struct trigger_vcpu {
 struct kvm_triggers {
 	const struct event_plan *plan;
 	struct sampler *sampler;
+	struct vm *vm;
+	struct probes *probes;
+	uint64_t exit_ns;
+	uint32_t exit_events;
+	json_object *exit_counts; /* of the main thread's */
 	_Atomic enum target_mode mode;
 	unsigned vcpu_count;
 	struct trigger_vcpu vcpus[];
@@ -42,6 +57,7 @@ struct stop {
 	struct regs regs;
 	bool halted;
 	bool in_device;
+	bool in_probe;
 };
 
 static bool open_counters(const struct event_plan *plan, struct trigger_vcpu *own, GError **error)
@@ -102,8 +118,9 @@ static void on_finish(void *context, struct vcpu *vcpu)
 
 static void take(const struct stop *stop, struct trigger trigger)
 {
-	if (stop->in_device)
-		sampler_take_state(stop->sampler, stop->vcpu, SAMPLE_VMM, trigger);
+	if (stop->in_device || stop->in_probe)
+		sampler_take_state(stop->sampler, stop->vcpu,
+				   stop->in_probe ? SAMPLE_PROBE : SAMPLE_VMM, trigger);
 	else
 		sampler_take(stop->sampler, stop->vcpu, &stop->regs, stop->halted, trigger);
 }
@@ -121,7 +138,12 @@ static void take_overflows(const struct stop *stop, struct counter *counter)
 					   record.count);
 		else if (record.kind == COUNTER_HOST_OVERFLOW)
 			sampler_take_state(stop->sampler, stop->vcpu,
-					   stop->halted ? SAMPLE_IDLE : SAMPLE_VMM, trigger);
+					   stop->halted	  ? SAMPLE_IDLE :
+					   stop->in_probe ? SAMPLE_PROBE :
+							    SAMPLE_VMM,
+					   trigger);
+		else if (stop->in_probe)
+			take(stop, trigger);
 		else if (record.ip == stop->regs.ip)
 			sampler_take(stop->sampler, stop->vcpu, &stop->regs, false, trigger);
 		else
@@ -130,9 +152,16 @@ static void take_overflows(const struct stop *stop, struct counter *counter)
 	}
 }
 
+static bool has_probes_to_settle(const struct kvm_triggers *triggers)
+{
+	return triggers->probes && !probes_are_settled(triggers->probes);
+}
+
+/* During a boot, the timer also finds the moment at which probes can be placed. */
 static bool uses_timer(const struct kvm_triggers *triggers, enum target_mode mode)
 {
-	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && triggers->plan->timer_events);
+	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && (triggers->plan->timer_events ||
+								 has_probes_to_settle(triggers)));
 }
 
 static void arm_timer(struct trigger_vcpu *own)
@@ -212,15 +241,80 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 	uint64_t now_ns = clock_now_ns();
 
 	read_stop(own, vcpu, &stop);
+	/* The way out of the guest and back in is seen at the site, or just after it. */
+	stop.in_probe = triggers->probes && !stop.halted &&
+			(probes_has_site(triggers->probes, stop.regs.ip) ||
+			 probes_has_site(triggers->probes, stop.regs.ip - PATCH_SIZE));
 	for (unsigned i = 0; i < own->counter_count; i++)
 		take_overflows(&stop, &own->counters[i]);
 	if (uses_timer(triggers, own->mode) && now_ns >= own->deadline_ns)
 		take_tick(triggers, own, &stop, now_ns);
 	if (mode != own->mode)
 		change_mode(triggers, own, mode);
+	if (own->started && has_probes_to_settle(triggers))
+		probes_settle(triggers->probes, vcpu->index, &stop.regs);
 }
 
-struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct vcpu_hooks *hooks)
+static void take_hit(struct kvm_triggers *triggers, struct vcpu *vcpu)
+{
+	uint64_t hits = triggers->vcpus[vcpu->index].hits++;
+	uint64_t start_ns = hits % HITS_PER_TIMING == HITS_PER_TIMING - 1 ? clock_now_ns() : 0;
+	struct regs regs;
+
+	vcpu_get_regs(vcpu, &regs);
+	/* Some versions of KVM have stepped over the instruction by now. */
+	if (!probes_has_site(triggers->probes, regs.ip))
+		regs.ip -= PATCH_SIZE;
+	probes_hit(triggers->probes, vcpu->index, &regs);
+	probes_add_cost(triggers->probes, vcpu->index,
+			triggers->exit_ns +
+				(start_ns ? (clock_now_ns() - start_ns) * HITS_PER_TIMING : 0));
+}
+
+static void take_exit(struct kvm_triggers *triggers, struct vcpu *vcpu)
+{
+	uint64_t period = triggers->plan->events[__builtin_ctz(triggers->exit_events)].period;
+	struct trigger trigger = { triggers->exit_events, period };
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	struct regs regs;
+	char reason[64];
+
+	if (++own->exits_since_sample < period)
+		return;
+	own->exits_since_sample = 0;
+	vcpu_get_regs(vcpu, &regs);
+	kvm_exit_describe(vcpu, reason, sizeof(reason));
+	if (sampler_enter(triggers->sampler, vcpu->index, &regs))
+		sampler_take_exact(triggers->sampler, vcpu->index, &regs, trigger, reason);
+	else
+		sampler_take(triggers->sampler, vcpu->index, &regs, false, trigger);
+}
+
+static bool on_exit_to_vmm(void *context, struct vcpu *vcpu)
+{
+	struct kvm_triggers *triggers = context;
+	bool is_hit = triggers->probes && vcpu->run->exit_reason == KVM_EXIT_IO &&
+		      vcpu->run->io.port == PATCH_PORT;
+
+	if (is_hit)
+		take_hit(triggers, vcpu);
+	else if (triggers->exit_events && triggers->mode == TARGET_SAMPLE)
+		take_exit(triggers, vcpu);
+	return is_hit;
+}
+
+static void pause_vm(void *vm)
+{
+	vm_pause(vm);
+}
+
+static void resume_vm(void *vm)
+{
+	vm_resume(vm);
+}
+
+struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct vm *vm,
+				      struct vcpu_hooks *hooks)
 {
 	unsigned count = config->machine->cpus;
 	struct kvm_triggers *triggers =
@@ -229,7 +323,18 @@ struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct
 	triggers->plan = config->events;
 	triggers->sampler = config->sampler;
 	triggers->vcpu_count = count;
-	*hooks = (struct vcpu_hooks){ on_start, on_kick, on_finish, triggers };
+	triggers->vm = vm;
+	triggers->probes = config->probes;
+	triggers->exit_ns = config->exit_ns;
+	triggers->exit_events = event_plan_events(config->events, EVENT_EXITS);
+	if (triggers->exit_events)
+		triggers->exit_counts = info_add_object(config->facts, "vm_exits");
+	if (config->probes)
+		probes_set_backend(config->probes, &(struct site_backend){ .ram = &vm->ram,
+									   .pause = pause_vm,
+									   .resume = resume_vm,
+									   .context = vm });
+	*hooks = (struct vcpu_hooks){ on_start, on_kick, on_exit_to_vmm, on_finish, triggers };
 	return triggers;
 }
 
@@ -238,12 +343,37 @@ void kvm_triggers_free(struct kvm_triggers *triggers)
 	g_free(triggers);
 }
 
-void kvm_triggers_set_mode(struct kvm_triggers *triggers, const struct vm *vm,
-			   enum target_mode mode)
+static void kick_all(const struct vm *vm)
 {
-	triggers->mode = mode;
 	for (guint i = 0; i < vm->vcpus->len; i++)
 		vcpu_kick(vm->vcpus->pdata[i]);
+}
+
+/* KVM gives a vCPU's counters only while it is out of the guest. */
+static void count_exits(struct kvm_triggers *triggers, int sign)
+{
+	vm_pause(triggers->vm);
+	for (guint i = 0; i < triggers->vm->vcpus->len; i++)
+		kvm_exits_add(triggers->vm->vcpus->pdata[i], triggers->exit_counts, sign);
+	vm_resume(triggers->vm);
+}
+
+void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode)
+{
+	uint64_t deadline_ns = clock_now_ns() + SETTLE_TIMEOUT_NS;
+	const struct vm *vm = triggers->vm;
+
+	if (triggers->exit_counts && (mode == TARGET_SAMPLE) != (triggers->mode == TARGET_SAMPLE))
+		count_exits(triggers, mode == TARGET_SAMPLE ? -1 : 1);
+	if (triggers->probes)
+		probes_want(triggers->probes, mode == TARGET_SAMPLE);
+	triggers->mode = mode;
+	kick_all(vm);
+	while (vm->released && vm->end == VM_RUNNING && has_probes_to_settle(triggers) &&
+	       clock_now_ns() < deadline_ns) {
+		g_usleep(2000);
+		kick_all(vm);
+	}
 }
 
 void kvm_triggers_note_start(const struct kvm_triggers *triggers, bool guest_has_pmu,

@@ -11,10 +11,11 @@
 struct kvm_triggers;
 
 /* Fills in @hooks for vm_prepare(). */
-struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct vcpu_hooks *hooks);
+struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct vm *vm,
+				      struct vcpu_hooks *hooks);
 void kvm_triggers_free(struct kvm_triggers *triggers);
-void kvm_triggers_set_mode(struct kvm_triggers *triggers, const struct vm *vm,
-			   enum target_mode mode);
+/* Once the kernel is up, it returns with the probes in place, or gone. */
+void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode);
 
 /* Each adds to @notes what the user should know of the counters. */
 void kvm_triggers_note_start(const struct kvm_triggers *triggers, bool guest_has_pmu,

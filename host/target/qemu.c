@@ -3,6 +3,7 @@
 
 #include "host/launch/embedded.h"
 #include "host/target/qemu_command.h"
+#include "host/target/qemu_probe.h"
 #include "host/target/qemu_trigger.h"
 #include "host/target/qmp.h"
 #include "symbols/file.h"
@@ -21,6 +22,8 @@ struct qemu_target {
 	struct qmp qmp;
 	struct gdb *gdb;
 	struct qemu_trigger *trigger;
+	bool has_probes;
+	struct qemu_probes *probes;
 };
 
 static struct qemu_target *self(struct target *target)
@@ -68,7 +71,8 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, bool 
 		return false;
 	child_init(&qemu->child, program);
 	qemu_command_build(&qemu->child, machine,
-			   &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, plugin, qemu->notes.fd });
+			   &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, plugin, qemu->notes.fd,
+					       qemu->has_probes });
 	if (!child_spawn(&qemu->child, NULL, NULL, error))
 		return false;
 	fd_close(&gdb);
@@ -86,7 +90,8 @@ static bool spawn_best(struct qemu_target *qemu, const struct target_config *con
 	*has_plugin = config->sampler;
 	if (spawn(qemu, config->machine, *has_plugin, &failure))
 		return true;
-	if (!*has_plugin || !strstr(failure->message, "plugin") || config->machine->shares->len) {
+	if (!*has_plugin || !strstr(failure->message, "plugin") || config->machine->shares->len ||
+	    config->probes) {
 		g_propagate_error(error, g_steal_pointer(&failure));
 		return false;
 	}
@@ -126,14 +131,20 @@ static bool set_up(struct qemu_target *qemu, const struct target_config *config,
 	const struct machine *machine = config->machine;
 	bool has_plugin;
 
+	qemu->has_probes = config->probes;
+
 	if (!ram_create(&qemu->ram, machine->memory_size, true, error) ||
-	    !ram_create(&qemu->notes, TCG_NOTES_MAX_VCPUS * sizeof(struct tcg_note), true, error) ||
+	    !ram_create(&qemu->notes, align_up(sizeof(struct tcg_shared), GUEST_PAGE_SIZE), true,
+			error) ||
 	    !spawn_best(qemu, config, &has_plugin, error))
 		return false;
 	qemu->gdb = gdb_new(qemu->gdb_fd, machine->cpus, NULL, NULL);
 	if (!gdb_describe(qemu->gdb, error) ||
 	    (config->sampler && !make_trigger(qemu, config, has_plugin, error)))
 		return false;
+	if (config->probes)
+		qemu->probes = qemu_probes_start(config->probes, config->sampler,
+						 (struct tcg_shared *)qemu->notes.host);
 	/* It would report each stop and resume, at a cost, and queue the news if nobody read it. */
 	qmp_clear(&qemu->qmp);
 	fd_close(&qemu->qmp_fd);
@@ -146,6 +157,7 @@ static void destroy(struct target *target)
 
 	child_stop(&qemu->child);
 	qemu_trigger_free(qemu->trigger);
+	qemu_probes_stop(qemu->probes);
 	gdb_free(qemu->gdb);
 	disconnect(qemu);
 	fd_close(&qemu->lost_fd);
@@ -193,6 +205,7 @@ static enum target_end stop(struct target *target, GError **error)
 
 	if (qemu->trigger)
 		qemu_trigger_join(qemu->trigger);
+	qemu_probes_stop(g_steal_pointer(&qemu->probes));
 	if (!ended)
 		return TARGET_STOPPED;
 	if (status == 0)

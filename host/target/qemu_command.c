@@ -72,8 +72,8 @@ void qemu_command_build(struct child *qemu, const struct machine *machine,
 	if (fds->plugin >= 0) {
 		int plugin = child_pass(qemu, fds->plugin);
 
-		option(qemu, "-plugin", "/proc/self/fd/%d,notes=%d", plugin,
-		       child_pass(qemu, fds->notes));
+		option(qemu, "-plugin", "/proc/self/fd/%d,notes=%d%s", plugin,
+		       child_pass(qemu, fds->notes), fds->probes ? ",probes=on" : "");
 	}
 	add_devices(qemu, machine);
 }

@@ -10,6 +10,7 @@ struct qemu_fds {
 	int qmp;
 	int plugin; /* -1 for none */
 	int notes;
+	bool probes;
 };
 
 void qemu_command_build(struct child *qemu, const struct machine *machine,

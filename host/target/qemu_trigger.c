@@ -5,13 +5,14 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
+#include "host/probe/probes.h"
 #include "host/profile/clock.h"
 #include "host/target/timer.h"
 #include "x86/error.h"
 #include "x86/insn.h"
 
 /* How long a change of mode waits for a stub that does not answer. */
-#define MODE_CHANGE_TIMEOUT_US (2 * G_USEC_PER_SEC)
+#define MODE_CHANGE_TIMEOUT_US (20 * G_USEC_PER_SEC)
 
 #define PAUSED_POLL_NS (100 * NS_PER_MS)
 #define MAX_MEAN_PERIOD_NS NS_PER_S
@@ -28,6 +29,7 @@ struct qemu_trigger {
 	struct gdb *gdb;
 	const struct tcg_note *notes;
 	const struct qemu_owner *owner;
+	struct probes *probes;
 	GThread *thread;
 	int lost_fd;
 
@@ -73,6 +75,7 @@ struct qemu_trigger *qemu_trigger_new(const struct target_config *config,
 	trigger->gdb = guest->gdb;
 	trigger->notes = guest->notes;
 	trigger->owner = guest->owner;
+	trigger->probes = config->probes;
 	trigger->least_mean_ns = config->events->timer_period_ns;
 	trigger->vcpu_count = guest->vcpus;
 	trigger->vcpus = g_new0(struct trigger_vcpu, trigger->vcpu_count);
@@ -129,8 +132,9 @@ static bool visit_vcpu(struct qemu_trigger *trigger, unsigned index, uint64_t pl
 	/* The firmware parks the other CPUs until Linux starts them. */
 	if (index && vcpu->halted && !regs_long_mode(regs))
 		events = 0;
-	/* With no new halt, it has either run throughout, or slept and waited only for our sake. */
-	if (note && note->halts == vcpu->halts) {
+	/* With no new halt, and no wait for a probe, it has either run throughout, or slept and
+	 * waited only for our sake. */
+	if (note && note->halts == vcpu->halts && !trigger->probes) {
 		interval.never_halted = !was_halted && !vcpu->halted;
 		interval.late_ns = was_halted && vcpu->halted ? UINT64_MAX : 0;
 	}
@@ -146,6 +150,11 @@ static bool visit_vcpu(struct qemu_trigger *trigger, unsigned index, uint64_t pl
 		sampler_look(trigger->sampler, index, regs);
 	if (!weight || !events)
 		return weight;
+	if (note && !vcpu->halted && note->last_insn == TCG_NOTE_PROBE) {
+		sampler_take_state(trigger->sampler, index, SAMPLE_PROBE,
+				   (struct trigger){ events, weight });
+		return true;
+	}
 	if (note && !vcpu->halted && regs_long_mode(regs))
 		insn_rewind(&paging, tcg_note_gva(note->last_insn), tcg_note_size(note->last_insn),
 			    regs);
@@ -204,10 +213,18 @@ static bool resume(struct qemu_trigger *trigger)
 	return true;
 }
 
+static bool has_probes_to_settle(const struct qemu_trigger *trigger)
+{
+	return trigger->probes && !probes_are_settled(trigger->probes);
+}
+
 static enum gdb_stop stop_guest(struct qemu_trigger *trigger)
 {
 	enum gdb_stop stop = gdb_stop(trigger->gdb, trigger->regs);
 
+	for (unsigned i = 0;
+	     stop != GDB_LOST && i < trigger->vcpu_count && has_probes_to_settle(trigger); i++)
+		probes_settle(trigger->probes, i, &trigger->regs[i]);
 	if (!trigger->owner)
 		return stop == GDB_LOST ? stop : GDB_STOPPED;
 	trigger->paused_poll_ns = stop == GDB_WAS_PAUSED ? clock_now_ns() + PAUSED_POLL_NS : 0;
@@ -262,13 +279,19 @@ static bool begin_stops(struct qemu_trigger *trigger)
 	return resume(trigger);
 }
 
+static bool needs_stops(const struct qemu_trigger *trigger, enum target_mode mode)
+{
+	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && trigger->events) ||
+	       has_probes_to_settle(trigger);
+}
+
 /* Waits for the next thing to do and does it, without the lock while it talks to QEMU. */
 static bool step(struct qemu_trigger *trigger)
 {
 	enum target_mode wanted = trigger->wanted_mode;
 	bool alive = true;
 
-	if (wanted == trigger->mode && wanted == TARGET_RUN) {
+	if (wanted == trigger->mode && !needs_stops(trigger, wanted)) {
 		g_cond_wait(&trigger->changed, &trigger->lock);
 		return true;
 	}
@@ -279,7 +302,7 @@ static bool step(struct qemu_trigger *trigger)
 	g_mutex_unlock(&trigger->lock);
 	if (wanted == trigger->mode && !trigger->paused_poll_ns)
 		alive = tick(trigger);
-	else if (wanted != TARGET_RUN)
+	else if (needs_stops(trigger, wanted))
 		alive = begin_stops(trigger);
 	g_mutex_lock(&trigger->lock);
 	if (trigger->mode != wanted)
@@ -321,6 +344,8 @@ void qemu_trigger_set_mode(struct qemu_trigger *trigger, enum target_mode mode)
 	LOCKED(&trigger->lock);
 	gint64 deadline = g_get_monotonic_time() + MODE_CHANGE_TIMEOUT_US;
 
+	if (trigger->probes)
+		probes_want(trigger->probes, mode == TARGET_SAMPLE);
 	trigger->wanted_mode = mode;
 	g_cond_broadcast(&trigger->changed);
 	while (trigger->thread && !trigger->ending && trigger->mode != mode &&

@@ -1,6 +1,7 @@
 /* Something that runs a guest, and stops its vCPUs to give their registers to the sampler. */
 #pragma once
 
+#include "host/profile/info.h"
 #include "host/record/sampler.h"
 #include "host/target/event.h"
 #include "host/target/machine.h"
@@ -28,6 +29,7 @@ struct target {
 };
 
 struct attachment;
+struct probes;
 
 struct target_config {
 	const struct machine *machine; /* to boot, or */
@@ -35,6 +37,9 @@ struct target_config {
 	const struct event_plan *events;
 	struct sampler *sampler; /* NULL if nothing will be sampled */
 	GPtrArray *notes;
+	struct probes *probes; /* or NULL */
+	uint64_t exit_ns;      /* on KVM: what one exit costs */
+	json_object *facts;    /* for what the target adds to the recording as it stops */
 };
 
 struct target_ops {

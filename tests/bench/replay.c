@@ -114,8 +114,12 @@ static void capture_sample(struct launch *launch, struct sampler *sampler)
 	struct event_plan plan = { .timer_events = 1, .timer_period_ns = NS_PER_MS };
 	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 	g_autoptr(GError) error = NULL;
-	struct target *target = target_qemu.create(
-		&(struct target_config){ &launch->machine, NULL, &plan, sampler, notes }, &error);
+	struct target *target =
+		target_qemu.create(&(struct target_config){ .machine = &launch->machine,
+							    .events = &plan,
+							    .sampler = sampler,
+							    .notes = notes },
+				   &error);
 
 	check(target, error);
 	capture.live = target->ram.context;

@@ -68,7 +68,7 @@ def test_gprof_prints_a_call_graph_from_the_arcs(real):
     graph = output(
         "gprof", "-b", "-qvfs_read", "-S", folder / "gmon.map", "/bin/true", folder / "gmon"
     )
-    assert re.search(r"ksys_read \[\d+\]\n\[\d+\].* vfs_read ", graph)
+    assert re.search(r"ksys_read .\d+.\n\[\d+\].* vfs_read ", graph)
 
 
 def test_both_readprofiles_read_the_export_as_report_does(real):

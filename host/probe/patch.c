@@ -1,0 +1,66 @@
+#include "host/probe/patch.h"
+
+/* struct ftrace_page and struct dyn_ftrace, as they have been since Linux 3.3. */
+#define PAGE_RECORDS 8
+#define PAGE_COUNT 16
+#define RECORD_SIZE 16
+
+#define MAX_PAGES 8192
+#define MAX_RECORDS (1U << 20)
+#define ENDBR_SIZE 4
+
+static const uint8_t nop[PATCH_SIZE] = { 0x0f, 0x1f, 0x44, 0x00, 0x00 };
+
+/* "out %al, $PORT" changes no register and no flag. Segment prefixes mean nothing to it. */
+static const uint8_t port_write[PATCH_SIZE] = { 0x2e, 0x2e, 0x2e, 0xe6, PATCH_PORT };
+
+GHashTable *patch_list_sites(struct guest *guest, uint64_t pages_start_gva)
+{
+	struct paging *paging = &guest->paging;
+	GHashTable *sites = g_hash_table_new(NULL, NULL);
+	uint64_t page = paging_u64(paging, pages_start_gva);
+
+	for (unsigned pages = 0, total = 0; page && pages < MAX_PAGES;
+	     pages++, page = paging_u64(paging, page)) {
+		uint64_t records = paging_u64(paging, page + PAGE_RECORDS);
+		uint32_t count = paging_u32(paging, page + PAGE_COUNT);
+
+		for (uint64_t i = 0; i < count && total < MAX_RECORDS; i++, total++)
+			g_hash_table_add(sites, GSIZE_TO_POINTER(paging_u64(
+							paging, records + i * RECORD_SIZE)));
+	}
+	return sites;
+}
+
+uint64_t patch_site_of(GHashTable *sites, uint64_t gva)
+{
+	if (g_hash_table_contains(sites, GSIZE_TO_POINTER(gva)))
+		return gva;
+	return g_hash_table_contains(sites, GSIZE_TO_POINTER(gva + ENDBR_SIZE)) ? gva + ENDBR_SIZE :
+										  0;
+}
+
+static bool replace(struct guest *guest, const struct ram *ram, uint64_t gva, const uint8_t *from,
+		    const uint8_t *to)
+{
+	uint8_t *bytes[PATCH_SIZE];
+	uint64_t gpa;
+
+	for (unsigned i = 0; i < PATCH_SIZE; i++)
+		if (!paging_translate(&guest->paging, gva + i, &gpa) ||
+		    !(bytes[i] = ram_at(ram, gpa, 1)) || *bytes[i] != from[i])
+			return false;
+	for (unsigned i = 0; i < PATCH_SIZE; i++)
+		*bytes[i] = to[i];
+	return true;
+}
+
+bool patch_apply(struct guest *guest, const struct ram *ram, uint64_t site_gva)
+{
+	return replace(guest, ram, site_gva, nop, port_write);
+}
+
+bool patch_revert(struct guest *guest, const struct ram *ram, uint64_t site_gva)
+{
+	return replace(guest, ram, site_gva, port_write, nop);
+}

@@ -1,0 +1,22 @@
+/*
+ * Probes on the own VMM. The NOP that ftrace keeps at a function's entry becomes a write to a port.
+ * Each is one instruction of five bytes, so no vCPU and no sleeping task is ever in the middle of
+ * it.
+ */
+#pragma once
+
+#include "symbols/guest.h"
+#include "vmm/ram.h"
+
+#define PATCH_PORT 0xe7
+#define PATCH_SIZE 5
+
+/* The addresses of ftrace's sites, from its own records: any other NOP may be a static key's. */
+GHashTable *patch_list_sites(struct guest *guest, uint64_t pages_start_gva);
+
+/* The site of the function at @gva, or 0. */
+uint64_t patch_site_of(GHashTable *sites, uint64_t gva);
+
+/* Each changes the bytes only if they are the other's. No vCPU may be in the guest. */
+bool patch_apply(struct guest *guest, const struct ram *ram, uint64_t site_gva);
+bool patch_revert(struct guest *guest, const struct ram *ram, uint64_t site_gva);

@@ -1,0 +1,39 @@
+/* Which functions a run probes, and what a hit in each stands for. */
+#pragma once
+
+#include "host/target/event.h"
+#include "symbols/kernel.h"
+
+struct rule {
+	char *given;  /* as the user wrote it */
+	char *module; /* a glob; NULL for any code */
+	char *glob;
+	unsigned event;
+	bool matched;
+	bool placed;
+};
+
+struct rules {
+	GArray *rules;
+	GPtrArray *tracepoints; /* of char *, as "SUBSYSTEM/NAME": init has to switch them on */
+};
+
+/*
+ * Refuses what @kernel does not have, unless the guest may yet load a module that does.
+ * @globs are those of the event "calls".
+ */
+struct rules *rules_make(const struct event_plan *plan, char *const *globs,
+			 const struct kernel *kernel, bool may_load_modules, GError **error);
+void rules_free(struct rules *rules);
+DEFINE_OWNED(rules);
+
+static inline struct rule *rules_at(const struct rules *rules, guint index)
+{
+	return &g_array_index(rules->rules, struct rule, index);
+}
+
+/* The compiler's copies, such as f.isra.0, match as f. The parts that it splits off do not. */
+bool rule_matches(const struct rule *rule, const char *module, const char *symbol);
+
+/* Fails with what may have been meant. */
+bool rule_fail_unmatched(const struct rule *rule, const struct kernel *kernel, GError **error);
