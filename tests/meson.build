@@ -17,6 +17,7 @@ foreach name : ['events', 'guest', 'kallsyms', 'orc', 'paging', 'recording', 'ri
 endforeach
 
 executable('synthesize', 'synthesize.c', dependencies: core_dependency)
+executable('test_page', 'unit/test_page.c', dependencies: core_dependency)
 
 replay = executable('replay', 'bench/replay.c',
   link_args: '-Wl,--wrap=sampler_take',

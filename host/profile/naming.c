@@ -52,8 +52,26 @@ void naming_free(struct naming *naming)
 static struct profile_function *bucket(struct naming *naming, enum sample_state state)
 {
 	const char *name = sample_bucket(state);
+	struct profile_function *function = profile_function(naming->profile, name, name, name);
 
-	return profile_function(naming->profile, name, name, name);
+	if (state == SAMPLE_USER)
+		function->kind = FUNCTION_USER;
+	else if (state == SAMPLE_IDLE || state == SAMPLE_STEAL)
+		function->kind = FUNCTION_WAITING;
+	return function;
+}
+
+static struct profile_function *function_in(struct naming *naming, const struct code *code,
+					    const char *key, const char *name)
+{
+	struct profile_function *function =
+		profile_function(naming->profile, key, code->name, name);
+
+	if (code->kind == CODE_KERNEL)
+		function->kind = FUNCTION_KERNEL;
+	else
+		function->kind = code->kind == CODE_USER ? FUNCTION_USER : FUNCTION_MODULE;
+	return function;
 }
 
 /* Static functions can share a name. Their order tells them apart, in any build. */
@@ -106,7 +124,7 @@ static struct profile_function *named_function(struct naming *naming, const stru
 		"%u %s\n%s",
 		GPOINTER_TO_UINT(g_hash_table_lookup(naming->namesakes, place->function)),
 		place->code->name, name);
-	found = profile_function(naming->profile, key, place->code->name, name);
+	found = function_in(naming, place->code, key, name);
 	if (!found->aliases)
 		found->aliases = aliases_of(symtab, place->function);
 	g_hash_table_insert(naming->functions, (void *)place->function, found);
@@ -126,7 +144,7 @@ static struct profile_function *function_of(struct naming *naming, const struct 
 	if (place->user || !place->code || place->code->kind != CODE_MODULE)
 		return bucket(naming, place->user ? SAMPLE_USER : SAMPLE_KERNEL);
 	name = g_strdup_printf("%s+0x%" PRIx64, place->code->name, place->address);
-	return profile_function(naming->profile, name, place->code->name, name);
+	return function_in(naming, place->code, name, name);
 }
 
 static uint32_t add_inlined(struct naming *naming, uint32_t node, const struct place *place)
@@ -138,8 +156,7 @@ static uint32_t add_inlined(struct naming *naming, uint32_t node, const struct p
 	for (unsigned i = count ? count - 1 : 0; i-- > 0;) {
 		const char *name = frames[i].function ?: "[inlined]";
 		g_autofree char *key = g_strdup_printf("inlined %s\n%s", place->code->name, name);
-		struct profile_function *function =
-			profile_function(naming->profile, key, place->code->name, name);
+		struct profile_function *function = function_in(naming, place->code, key, name);
 
 		function->inlined = true;
 		node = calltree_child(&naming->profile->tree, node, function);

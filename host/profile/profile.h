@@ -4,6 +4,14 @@
 #include "host/profile/calltree.h"
 #include "host/profile/selection.h"
 
+enum function_kind {
+	FUNCTION_OTHER,
+	FUNCTION_KERNEL,
+	FUNCTION_MODULE, /* or other code that was loaded, such as a BPF program */
+	FUNCTION_USER,
+	FUNCTION_WAITING, /* [idle] and [steal] */
+};
+
 struct profile_function {
 	uint32_t id;
 	char *key; /* tells it from its namesakes, in any profile; not escaped */
@@ -11,6 +19,7 @@ struct profile_function {
 	char *module; /* a bucket is its own module */
 	char **aliases;
 	bool inlined;
+	enum function_kind kind;
 	struct tally self;
 	struct tally total;
 	struct tally irqs_off; /* of @self */

@@ -1,0 +1,71 @@
+// Elements and numbers. The build joins the scripts into one, in the order of meson.build.
+"use strict";
+
+/** @param {string} id */
+function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/** @param {string} id */
+function inputById(id) {
+  return /** @type {HTMLInputElement} */ (byId(id));
+}
+
+/**
+ * Names from the guest reach the page only as text, never as markup.
+ * @param {string} tag
+ */
+function element(tag, className = "", text = "") {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.textContent = text;
+  return made;
+}
+
+/** @param {HTMLElement} parent @param {HTMLElement[]} children Too many to spread, perhaps. */
+function fill(parent, children) {
+  parent.replaceChildren();
+  for (const child of children) parent.append(child);
+}
+
+/** @param {string} id @param {string} text Hides the element if empty. */
+function say(id, text) {
+  byId(id).textContent = text;
+  byId(id).hidden = !text;
+}
+
+/** @param {number} value @param {number} low @param {number} high */
+function clamp(value, low, high) {
+  return Math.max(low, Math.min(high, value));
+}
+
+/** @param {number} part @param {number} whole */
+function percent(part, whole) {
+  const value = whole ? (100 * part) / whole : 0;
+  return value > 0 && value < 0.05 ? "<0.1%" : `${value.toFixed(1)}%`;
+}
+
+const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 1 });
+
+/** @param {number} number @param {string} noun */
+function counted(number, noun) {
+  return `${GROUPED.format(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** @param {number} weight @param {string} unit */
+function cost(weight, unit) {
+  if (unit !== "ns" || !weight) return GROUPED.format(weight);
+  if (weight >= 1e9) return `${(weight / 1e9).toFixed(2)} s`;
+  if (weight >= 1e6) return `${(weight / 1e6).toFixed(1)} ms`;
+  return weight >= 1e3 ? `${(weight / 1e3).toFixed(1)} µs` : `${weight.toFixed(0)} ns`;
+}
+
+/** @param {number} before @param {number} after @param {string} unit */
+function change(before, after, unit) {
+  const size = Math.abs(after - before);
+  // Scaling two equal costs by different factors leaves a rounding error.
+  if (size <= before * 1e-12) return "0";
+  const sign = after > before ? "+" : "−";
+  const relative = !before ? "new" : !after ? "gone" : sign + percent(size, before);
+  return `${sign}${cost(size, unit)} (${relative})`;
+}

@@ -1,0 +1,52 @@
+#!/usr/bin/python3
+"""How fast a million samples become a page, how large it is, and how soon it can be used."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from figures import Figure, main
+from synthetic import crowded
+from test_page import Page, chromium, export
+
+RUNS = 5
+# The second callback runs once the frame that holds the script's work has been drawn.
+UNTIL_DRAWN = "requestAnimationFrame(() => requestAnimationFrame(arguments[0]))"
+
+
+def median_seconds(action: Callable[[], object]) -> float:
+    times = []
+    for _ in range(RUNS):
+        start = time.monotonic()
+        action()
+        times.append(time.monotonic() - start)
+    return statistics.median(times)
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    recording = crowded(folder / "crowded.data")
+    for kind in "svg", "html":
+        seconds = median_seconds(lambda: export(folder, kind, recording.path))
+        yield Figure(f"export a million samples as {kind}", seconds, 2, "s")
+    path = folder / "profile.html"
+    yield Figure("size of that page", path.stat().st_size / 2**20, 5, "MiB")
+
+    with chromium() as browser:
+        page = Page(browser, folder)
+
+        def load() -> None:
+            page.open(path)
+            browser.execute_async_script(UNTIL_DRAWN)
+
+        def invert() -> None:
+            browser.execute_async_script(f"byId('invert').click(); {UNTIL_DRAWN}")
+
+        yield Figure("load and draw that page", median_seconds(load), 1, "s")
+        if page.text("#status") != f"{recording.report()['samples']:,} samples":
+            raise SystemExit("the page does not show all samples")
+        yield Figure("invert its flame graph", median_seconds(invert), None, "s")
+
+
+if __name__ == "__main__":
+    main(measure)
