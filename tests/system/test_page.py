@@ -275,6 +275,19 @@ def test_a_real_recording_shows_what_report_does(page):
         assert float(row[1][:-1]) == pytest.approx(100 * function["total_weight"] / whole, abs=0.06)
 
 
+def test_longer_slices_lose_no_sample(page, tmp_path):
+    """Too many different stacks in each moment for the page to keep its finest slices."""
+    samples = [Sample([f"f{index}"], period=index + 1, count=200) for index in range(5000)]
+    recording = synthetic(tmp_path / "many.data", samples, seed=1)
+    path = export(tmp_path, "html", recording.path)
+    assert path.stat().st_size < 5 * 2**20
+    assert page.open(path).text("#detail") == "all · 100.0% · 2.50 s · 1,000,000 samples"
+    page.find("#more").click()
+    assert [(row[2], row[5]) for row in page.rows()] == [
+        (f"f{4999 - n}", "200") for n in range(160)
+    ]
+
+
 def test_a_comparison_shows_the_change_in_cost_per_run(page, tmp_path):
     def side(name, **counts):
         samples = [Sample(["entry", leaf], count=count) for leaf, count in counts.items()]

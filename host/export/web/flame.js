@@ -13,6 +13,7 @@ class FlameGraph {
     /** @type {{frame: Frame, box: HTMLElement}[]} Each row's are in order from the left. */
     this.drawn = [];
     this.current = 0;
+    this.pixels = 0;
     this.view.addEventListener("click", (event) => {
       const frame = this.frameAt(event);
       if (frame) onZoom(frame);
@@ -22,6 +23,10 @@ class FlameGraph {
     this.view.addEventListener("keydown", (event) => this.press(event));
   }
 
+  measure() {
+    this.pixels = this.view.clientWidth;
+  }
+
   /** @param {Event} event */
   frameAt(event) {
     return this.drawn.find(({ box }) => box === event.target)?.frame;
@@ -29,14 +34,14 @@ class FlameGraph {
 
   /** @param {FrameTree} tree @param {Frame | undefined} zoomed Nothing is drawn without it. */
   draw(tree, zoomed) {
-    const pixels = this.view.clientWidth;
+    const { pixels } = this;
     const outer = zoomed?.path().slice(0, -1) ?? [];
     this.drawn = [];
-    for (const frame of outer) this.place(frame, 0, 1, pixels).classList.add("outer");
+    for (const frame of outer) this.place(frame, 0, 1).classList.add("outer");
     if (zoomed) {
       /** @param {Frame} frame @param {number} left @param {number} width */
       const visit = (frame, left, width) => {
-        this.place(frame, left, width, pixels);
+        this.place(frame, left, width);
         for (const child of tree.childrenOf(frame)) {
           const share = child.sum[tree.side] / zoomed.sum[tree.side];
           if (share * pixels < MIN_FRAME_PIXELS) break;
@@ -53,9 +58,10 @@ class FlameGraph {
     this.moveTo(outer.length);
   }
 
-  /** @param {Frame} frame @param {number} left @param {number} width @param {number} pixels */
-  place(frame, left, width, pixels) {
-    const box = element("div", "frame", width * pixels < MIN_LABEL_PIXELS ? "" : frame.func.name);
+  /** @param {Frame} frame @param {number} left @param {number} width */
+  place(frame, left, width) {
+    const label = width * this.pixels < MIN_LABEL_PIXELS ? "" : frame.func.name;
+    const box = element("div", "frame", label);
     const { weight, base, irqsOff } = frame.sum;
     box.style.left = `${100 * left}%`;
     box.style.width = `${100 * width}%`;

@@ -112,25 +112,42 @@ class Model {
     return (slice * this.data.sliceNs) / 1e9;
   }
 
+  /**
+   * The one loop over all cells for a selection, so it touches typed arrays only.
+   * @param {SliceRange} range
+   * @returns Samples by node, and weights by stack: for the base of a comparison, and for the rest.
+   */
+  sumCells({ from, to }) {
+    const { slices, lanes, stacks, samples, weights, comparison } = this;
+    const counts = new Float64Array(this.funcs.length);
+    const base = new Float64Array(2 * counts.length);
+    const rest = new Float64Array(2 * counts.length);
+    for (let cell = 0; cell < stacks.length && slices[cell] < to; cell++) {
+      if (slices[cell] < from) continue;
+      counts[stacks[cell] >>> 1] += samples[cell];
+      (comparison && !lanes[cell] ? base : rest)[stacks[cell]] += weights[cell];
+    }
+    return { counts, base, rest };
+  }
+
   /** @param {SliceRange | null} range @param {boolean} hideWaiting */
   select(range, hideWaiting) {
     const [baseScale, scale] = this.data.scales ?? [1, 1];
-    this.self = this.funcs.map(() => new Sum());
-    this.total = this.funcs.map(() => new Sum());
+    const { counts, base, rest } = this.sumCells(range ?? { from: 0, to: this.sliceCount });
     this.hiddenSamples = 0;
-    for (let cell = 0; cell < this.stacks.length; cell++) {
-      if (range && (this.slices[cell] < range.from || this.slices[cell] >= range.to)) continue;
-      const node = this.stacks[cell] >>> 1;
-      if (hideWaiting && this.funcs[node].kind === "waiting") {
-        this.hiddenSamples += this.samples[cell];
-        continue;
+    this.total = this.funcs.map(() => new Sum());
+    this.self = this.funcs.map((func, node) => {
+      const sum = new Sum();
+      if (hideWaiting && func.kind === "waiting") {
+        this.hiddenSamples += counts[node];
+        return sum;
       }
-      const sum = this.self[node];
-      sum.samples += this.samples[cell];
-      if (this.comparison && !this.lanes[cell]) sum.base += this.weights[cell] * baseScale;
-      else sum.weight += this.weights[cell] * scale;
-      if (this.stacks[cell] & 1) sum.irqsOff += this.weights[cell];
-    }
+      sum.samples = counts[node];
+      sum.irqsOff = rest[2 * node + 1];
+      sum.weight = (rest[2 * node] + sum.irqsOff) * scale;
+      sum.base = base[2 * node] * baseScale;
+      return sum;
+    });
     for (let node = this.funcs.length - 1; node >= 0; node--) {
       this.total[node].add(this.self[node]);
       if (node) this.total[this.parents[node]].add(this.total[node]);

@@ -35,7 +35,13 @@ class Page {
     byId("main").classList.toggle("comparison", model.comparison);
     byId("main").hidden = false;
     this.listen();
+    // Measuring lays the page out, which is cheap only while it is still empty.
+    this.measure();
     this.setRange(null);
+  }
+
+  measure() {
+    this.flame.measure();
     this.timeline?.draw();
   }
 
@@ -60,7 +66,7 @@ class Page {
     });
     dark.addEventListener("change", () => this.timeline?.draw());
     addEventListener("resize", () => {
-      this.timeline?.draw();
+      this.measure();
       this.drawFlame();
     });
     addEventListener("keydown", (event) => this.press(event));

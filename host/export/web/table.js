@@ -1,6 +1,6 @@
 // The table of functions, and the callers and callees of the chosen one.
 
-const FIRST_ROWS = 100;
+const FIRST_ROWS = 40;
 
 /**
  * @typedef {object} Column
@@ -51,6 +51,11 @@ function tableColumns(model) {
     number("IRQs off", (row) => row.self.irqsOff, (weight) => (weight ? share(weight) : "-")),
     number("Samples", (row) => row.self.samples, GROUPED.format),
   ];
+}
+
+/** @param {number} rest */
+function showMore(rest) {
+  return `Show more (${GROUPED.format(rest)} not shown)`;
 }
 
 /**
@@ -123,7 +128,7 @@ class FunctionTable {
     const lines = this.rows.slice(0, this.limit).map((row, index) => this.line(row, index));
     const rest = this.rows.length - lines.length;
     fill(byId("rows"), lines);
-    say("more", rest ? `Show more (${GROUPED.format(rest)} not shown)` : "");
+    say("more", rest ? showMore(rest) : "");
     this.drawChosen();
   }
 
@@ -164,12 +169,12 @@ class FunctionTable {
   }
 
   /** @param {Func} func @param {"callers" | "callees"} direction */
-  drawNeighbours(func, direction) {
+  drawNeighbours(func, direction, limit = FIRST_ROWS) {
     const { comparison, data, whole } = this.model;
     const size = (/** @type {Sum} */ sum) => Math.abs(sum.weight - sum.base);
     const found = [...this.model.neighbours(func, direction)];
     found.sort(([, a], [, b]) => size(b) - size(a));
-    const items = found.map(([other, sum], index) => {
+    const items = found.slice(0, limit).map(([other, sum], index) => {
       const item = element("li");
       const button = item.appendChild(element("button"));
       const amount = comparison
@@ -185,6 +190,16 @@ class FunctionTable {
       });
       return item;
     });
+    if (found.length > limit) {
+      const item = element("li");
+      const more = item.appendChild(element("button", "hint", showMore(found.length - limit)));
+      more.tabIndex = -1;
+      more.addEventListener("click", () => {
+        this.drawNeighbours(func, direction, limit * 4);
+        byId(direction).querySelectorAll("button")[limit].focus();
+      });
+      items.push(item);
+    }
     fill(byId(direction), items.length ? items : [element("li", "hint", "None in these samples")]);
   }
 }

@@ -3,6 +3,8 @@
 /** From the bottom of a lane up. */
 const LAYERS = ["irqs-off", "kernel", "module", "user", "other", "waiting"];
 const MIN_COLUMN_PIXELS = 3;
+const MAX_COLUMN_PIXELS = 12;
+const SAMPLES_PER_COLUMN = 6;
 const MIN_DRAG_PIXELS = 3;
 
 class Timeline {
@@ -10,7 +12,15 @@ class Timeline {
   constructor(model, onSelect) {
     this.model = model;
     this.track = byId("track");
-    this.vcpus = [...new Set(model.lanes)].sort((a, b) => a - b);
+    const vcpus = new Set();
+    let samples = 0;
+    for (let cell = 0; cell < model.lanes.length; cell++) {
+      if (model.lanes[cell] !== model.lanes[cell - 1]) vcpus.add(model.lanes[cell]);
+      samples += model.samples[cell];
+    }
+    /** @type {number[]} */
+    this.vcpus = [...vcpus].sort((a, b) => a - b);
+    this.samplesPerLane = samples / vcpus.size;
     this.laneHeight = Math.min(clamp(160 / this.vcpus.length, 14, 34), 4000 / this.vcpus.length);
     for (const vcpu of this.vcpus) {
       const name = element("div", "", `vCPU ${vcpu}`);
@@ -99,18 +109,20 @@ class Timeline {
     const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
     const { sliceCount, data } = this.model;
     const pixels = Math.max(1, this.track.clientWidth);
-    const step = Math.ceil((sliceCount * MIN_COLUMN_PIXELS) / pixels);
+    // Columns of one or two samples would show chance, not activity.
+    const wanted = (pixels * SAMPLES_PER_COLUMN) / this.samplesPerLane;
+    const columnPixels = clamp(wanted, MIN_COLUMN_PIXELS, MAX_COLUMN_PIXELS);
+    const step = Math.ceil((sliceCount * columnPixels) / pixels);
     const lanes = this.sumColumns(step);
     const totalOf = (/** @type {number[]} */ column) => column.reduce((a, b) => a + b);
     const xOf = (/** @type {number} */ slice) => Math.round((slice / sliceCount) * canvas.width);
     const colours = LAYERS.map(
       (layer) => getComputedStyle(byId("legend").getElementsByClassName(layer)[0]).backgroundColor,
     );
-    // Time fills a lane when the vCPU had all of it; a count does at its peak.
-    const full =
-      data.unit === "ns"
-        ? step * data.sliceNs * data.recordings
-        : lanes.flatMap((lane) => [...lane.values()].map(totalOf)).reduce((a, b) => Math.max(a, b));
+    const totals = lanes.flatMap((lane) => [...lane.values()].map(totalOf));
+    const peak = totals.reduce((a, b) => Math.max(a, b));
+    // One sample after a long wait can weigh more than its column lasts, and would dwarf the rest.
+    const full = Math.min(peak, data.unit === "ns" ? step * data.sliceNs * data.recordings : peak);
     const height = this.laneHeight * devicePixelRatio;
 
     canvas.style.height = `${lanes.length * this.laneHeight}px`;
