@@ -28,10 +28,12 @@ libraries = [
   dependency('libbpf', version: '>= 1.0'),
   dependency('libdw'),
   dependency('libelf'),
+  dependency('libprotobuf-c'),
   dependency('libxxhash'),
   dependency('libzstd'),
   dependency('ncursesw', include_type: 'system'),
   dependency('threads'),
+  dependency('zlib'),
   cc.find_library('lzo2', has_headers: 'lzo/lzo1x.h'),
   cc.find_library('m'),
   cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h'),
@@ -51,5 +53,6 @@ tprof_vm = executable('tprof-vm', cli_sources, tui_sources,
   dependencies: core_dependency, install: true)
 install_man('docs/tprof-vm.1')
 
+subdir('completion')
 subdir('images')
 subdir('tests')

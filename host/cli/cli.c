@@ -1,13 +1,11 @@
 #include "host/cli/cli.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "host/cli/destination.h"
 #include "host/profile/clock.h"
 #include "host/report/report.h"
-#include "symbols/file.h"
 #include "x86/error.h"
 
 static void drop_argument(char **arguments, guint index)
@@ -124,26 +122,7 @@ int cli_finish(const GError *error)
 
 bool cli_write(const GString *text, const char *path, GError **error)
 {
-	g_autoptr(GError) failure = NULL;
-	g_autofree char *real = NULL;
-	OWNED_FD fd = -1;
-	const char *reason;
+	OWNED(destination) destination = destination_new(path);
 
-	if (!path || strcmp(path, "-") == 0) {
-		/* A reader that has seen enough, such as head, is no error. */
-		return file_write_all(STDOUT_FILENO, text->str, text->len) || errno == EPIPE ||
-		       fail(error, "cannot write the output: %s", g_strerror(errno));
-	}
-	if (g_file_test(path, G_FILE_TEST_EXISTS) && !g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
-		fd = open(path, O_WRONLY | O_CLOEXEC);
-		return (fd >= 0 && file_write_all(fd, text->str, text->len)) ||
-		       fail(error, "cannot write '%s': %s", path, g_strerror(errno));
-	}
-	real = realpath(path, NULL);
-	if (g_file_set_contents_full(real ?: path, text->str, (gssize)text->len,
-				     G_FILE_SET_CONTENTS_CONSISTENT, 0666, &failure))
-		return true;
-	/* GLib's message names its temporary file; only the reason after that is of use. */
-	reason = g_strrstr(failure->message, ": ");
-	return fail(error, "cannot write '%s': %s", path, reason ? reason + 2 : failure->message);
+	return destination_finish(destination, text, error);
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "host/cli/destination.h"
 #include "host/cli/view.h"
 #include "host/report/report.h"
 #include "x86/error.h"
@@ -39,6 +40,14 @@ static bool check_arguments(const struct view *view, const struct export_format 
 	return check_output(view, given->output, error) && check_output(view, given->map, error);
 }
 
+static bool drain(const struct export_job *job, GError **error)
+{
+	bool written = destination_write(job->destination, job->out, error);
+
+	g_string_truncate(job->out, 0);
+	return written;
+}
+
 static bool write_export(struct view *view, const struct export_format *format,
 			 const struct export_arguments *given, GError **error)
 {
@@ -48,6 +57,7 @@ static bool write_export(struct view *view, const struct export_format *format,
 	g_autoptr(GString) notes = g_string_new(NULL);
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autoptr(GString) map = given->map ? g_string_new(NULL) : NULL;
+	OWNED(destination) destination = destination_new(given->output);
 
 	if (!profile)
 		return false;
@@ -56,11 +66,13 @@ static bool write_export(struct view *view, const struct export_format *format,
 	/* Not every format has room to say what made it. */
 	fputs(header->str, stderr);
 	if (!format->write(&(struct export_job){ profile, view->recordings, &view->options,
-						 header->str, notes->str, out, map, notices },
+						 header->str, notes->str, out, map, notices, drain,
+						 destination },
 			   error))
 		return false;
 	cli_say_all(notices);
-	return (!map || cli_write(map, given->map, error)) && cli_write(out, given->output, error);
+	return (!map || cli_write(map, given->map, error)) &&
+	       destination_finish(destination, out, error);
 }
 
 static int run(const struct cli_command *command, char ***arguments)

@@ -1,6 +1,9 @@
 #include "host/report/report.h"
 
+#include <stdio.h>
+
 #include "host/cli/view.h"
+#include "host/report/boot.h"
 #include "host/tui/browser.h"
 #include "x86/error.h"
 
@@ -8,15 +11,31 @@
 #define DEFAULT_MIN_PERCENT 1.0
 
 struct report_arguments {
-	gboolean json, flat, tree, tui;
+	gboolean json, csv, boot, flat, tree, tui;
 	char *sort, *callers, *limit;
 	double min_percent;
 };
 
+static bool check_views(const struct report_arguments *given, GError **error)
+{
+	if (given->tui && (given->csv || given->boot))
+		return fail(error, "--tui does not go with --csv or --boot\nLeave out --tui.");
+	if (given->csv && given->json)
+		return fail(error, "--csv does not go with --json\nChoose one of them.");
+	if (given->csv && (given->tree || given->callers))
+		return fail(error, "--csv writes a table, and --tree and --callers make trees\n"
+				   "Use --json for those.");
+	if (given->csv && given->boot && (given->flat || given->sort))
+		return fail(error,
+			    "--csv writes one table\nChoose either --boot, or --flat or --sort.");
+	return true;
+}
+
 static bool choose_options(const struct report_arguments *given, struct report_options *options,
 			   GError **error)
 {
-	bool chosen = given->flat || given->tree || given->sort || given->callers;
+	bool chosen = given->flat || given->tree || given->sort || given->callers || given->boot ||
+		      given->csv;
 	/* A table that was asked for is whole; the default view leaves room for the tree. */
 	uint64_t limit = chosen ? 0 : DEFAULT_LIMIT;
 
@@ -24,9 +43,11 @@ static bool choose_options(const struct report_arguments *given, struct report_o
 		.callers = given->callers,
 		.flat = given->flat || given->sort || !chosen,
 		.tree = given->tree || (!chosen && !given->json),
+		.boot = given->boot,
 		.min_percent = given->min_percent,
 	};
-	if (!cli_parse_number("--limit", given->limit, 0, UINT_MAX, &limit, error))
+	if (!check_views(given, error) ||
+	    !cli_parse_number("--limit", given->limit, 0, UINT_MAX, &limit, error))
 		return false;
 	options->limit = (unsigned)limit;
 	if (!(given->min_percent >= 0 && given->min_percent <= 100))
@@ -34,35 +55,58 @@ static bool choose_options(const struct report_arguments *given, struct report_o
 	return grouping_find(given->sort ?: "function", &options->grouping, error);
 }
 
+static void explain_boot(struct profile *profile)
+{
+	const char *obstacle = boot_obstacle(profile);
+
+	if (!obstacle)
+		return;
+	cli_say("%s", obstacle);
+	g_ptr_array_add(profile->warnings, g_strdup(obstacle));
+}
+
+/* What was lost has no place in the table. */
+static void say_header(const struct profile *profile)
+{
+	g_autoptr(GString) header = g_string_new(NULL);
+
+	report_header(header, profile);
+	fputs(header->str, stderr);
+}
+
 static bool append_event(GString *out, struct view *view, const struct report_options *options,
-			 bool json, GError **error)
+			 const struct report_arguments *given, GError **error)
 {
 	OWNED(profile) profile = view_profile(view, error);
 
 	if (!profile ||
 	    (options->callers && !profile_check_function(profile, options->callers, error)))
 		return false;
-	(json ? report_json : report_text)(out, profile, options);
+	if (given->csv)
+		say_header(profile);
+	if (options->boot)
+		explain_boot(profile);
+	(given->json ? report_json : given->csv ? report_csv : report_text)(out, profile, options);
 	return true;
 }
 
-/* Text shows each event in turn. JSON is one object, about one event. */
+/* Text shows each event in turn. JSON and CSV are about one event. */
 static bool append_events(GString *out, struct view *view, const struct report_options *options,
-			  bool json, GError **error)
+			  const struct report_arguments *given, GError **error)
 {
 	json_object *events =
 		info_get(((struct recording *)view->recordings->pdata[0])->info, "/events");
 	struct selection *selection = &view->options.selection;
 	bool appended = true;
 
-	if (json || selection->event)
-		return append_event(out, view, options, json, error);
+	if (given->json || given->csv || selection->event)
+		return append_event(out, view, options, given, error);
 	for (size_t i = 0; appended && i < json_object_array_length(events); i++) {
 		/* Recordings that asked for different events can still have used the same one. */
 		selection->event =
 			i ? info_string(json_object_array_get_idx(events, i), "/requested") : NULL;
 		g_string_append(out, i ? "\n" : "");
-		appended = append_event(out, view, options, json, error);
+		appended = append_event(out, view, options, given, error);
 	}
 	selection->event = NULL;
 	return appended;
@@ -95,6 +139,8 @@ static int run(const struct cli_command *command, char ***arguments)
 	struct report_arguments given = { .min_percent = DEFAULT_MIN_PERCENT };
 	const GOptionEntry entries[] = {
 		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
+		OPTION_FLAG("csv", 0, &given.csv, "Write one table as CSV"),
+		OPTION_FLAG("boot", 0, &given.boot, "The initcalls of a boot, by time"),
 		OPTION_FLAG("tui", 0, &given.tui, "Browse the recording in the terminal"),
 		OPTION_FLAG("flat", 0, &given.flat, "The table of functions alone"),
 		OPTION_FLAG("tree", 0, &given.tree, "The call tree alone"),
@@ -118,7 +164,7 @@ static int run(const struct cli_command *command, char ***arguments)
 		view->options.grouping = options.grouping;
 		if (given.tui)
 			browse(view, &given, &error);
-		else if (append_events(out, view, &options, given.json, &error))
+		else if (append_events(out, view, &options, &given, &error))
 			cli_write(out, NULL, &error);
 	}
 	cli_free_options(entries);

@@ -14,6 +14,10 @@ struct export_job {
 	GString *out;
 	GString *map; /* for a format that needs one beside it; NULL unless the user asked for it */
 	GPtrArray *notices; /* of char *: what the user should hear of the conversion */
+
+	/* Passes on what @out holds and empties it, for a format that is too large to keep. */
+	bool (*drain)(const struct export_job *job, GError **error);
+	void *destination;
 };
 
 typedef bool export_writer(const struct export_job *job, GError **error);

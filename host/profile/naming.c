@@ -164,7 +164,7 @@ static uint32_t add_inlined(struct naming *naming, uint32_t node, const struct p
 	return node;
 }
 
-static uint32_t node_of_frame(struct naming *naming, uint32_t frame)
+uint32_t naming_frame_node(struct naming *naming, uint32_t frame)
 {
 	struct calltree *tree = &naming->profile->tree;
 	struct profile_function *function;
@@ -173,7 +173,7 @@ static uint32_t node_of_frame(struct naming *naming, uint32_t frame)
 
 	if (naming->nodes[frame] != NOT_YET)
 		return naming->nodes[frame];
-	node = node_of_frame(naming, recording_frame(naming->recording, frame)->caller);
+	node = naming_frame_node(naming, recording_frame(naming->recording, frame)->caller);
 	place = recording_place(naming->recording, frame);
 	function = function_of(naming, &place);
 	/* User frames without names tell nothing: they are left out at the root, and merged inside.
@@ -188,7 +188,7 @@ static uint32_t node_of_frame(struct naming *naming, uint32_t frame)
 
 uint32_t naming_node(struct naming *naming, const struct sample *sample)
 {
-	uint32_t node = node_of_frame(naming, sample->stack);
+	uint32_t node = naming_frame_node(naming, sample->stack);
 
 	if (node && sample->state != SAMPLE_HALTED)
 		return node;

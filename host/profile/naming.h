@@ -11,5 +11,8 @@ struct naming *naming_new(struct profile *profile, const struct recording *recor
 void naming_free(struct naming *naming);
 DEFINE_OWNED(naming);
 
+/* The node of a frame: that of its caller if it is left out, so 0 at the root. */
+uint32_t naming_frame_node(struct naming *naming, uint32_t frame);
+
 /* The node that @sample's own time belongs to. */
 uint32_t naming_node(struct naming *naming, const struct sample *sample);

@@ -1,4 +1,5 @@
 /* The keys are documented in docs/reports.md. Programs rely on them: only ever add. */
+#include "host/report/boot.h"
 #include "host/report/report.h"
 
 #define SCHEMA 1
@@ -104,6 +105,17 @@ static void add_groups(json_object *list, const struct profile *profile)
 	}
 }
 
+static void add_initcalls(json_object *list, const struct profile *profile)
+{
+	g_autoptr(GArray) rows = boot_initcalls(profile);
+
+	for (guint i = 0; i < rows->len; i++) {
+		const struct initcall *row = &g_array_index(rows, struct initcall, i);
+
+		add_tally(add_function(list, row->function), "total", row->total);
+	}
+}
+
 static void add_children(json_object *list, const struct calltree *tree, uint32_t parent,
 			 bool inverted)
 {
@@ -131,6 +143,8 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 		info_set_string(root, "sort", options->grouping->name);
 		add_groups(info_add_array(root, "groups"), profile);
 	}
+	if (options->boot)
+		add_initcalls(info_add_array(root, "initcalls"), profile);
 	if (options->tree)
 		add_children(info_add_array(root, "tree"), &profile->tree, 0, false);
 	if (options->callers) {

@@ -8,6 +8,7 @@ struct report_options {
 	const char *callers;		 /* show the paths to this function */
 	bool flat;
 	bool tree;
+	bool boot;	    /* show the initcalls */
 	unsigned limit;	    /* of rows; 0 for all */
 	double min_percent; /* for a branch of a tree */
 };
@@ -21,10 +22,14 @@ const char *report_stand_in(const char *used);
 /* The fallback of the event, and the other notes of the run, each a line or two. */
 void report_notes(GString *out, const struct profile *profile);
 
+/* Its name, with its module unless that is the kernel, and a newline. */
+void report_function(GString *out, const struct profile_function *function);
+
 void report_table(GString *out, const struct profile *profile,
 		  const struct report_options *options);
 void report_text(GString *out, const struct profile *profile, const struct report_options *options);
 void report_json(GString *out, const struct profile *profile, const struct report_options *options);
+void report_csv(GString *out, const struct profile *profile, const struct report_options *options);
 
 /* Where each vCPU was at the end: after a timeout, the path that hangs. */
 bool report_last_stacks(GString *out, const struct recording *recording, GError **error);

@@ -1,4 +1,5 @@
 #include "host/profile/text.h"
+#include "host/report/boot.h"
 #include "host/report/report.h"
 
 static void append_share(GString *out, int width, uint64_t weight, const struct profile *profile)
@@ -10,7 +11,7 @@ static void append_share(GString *out, int width, uint64_t weight, const struct 
 		g_string_append_printf(out, "%*s", width, "-");
 }
 
-static void append_function(GString *out, const struct profile_function *function)
+void report_function(GString *out, const struct profile_function *function)
 {
 	g_string_append(out, function->name);
 	if (function->inlined)
@@ -28,7 +29,7 @@ static void append_function_row(GString *out, const struct profile *profile,
 	append_share(out, 8, function->total.weight, profile);
 	append_share(out, 10, function->irqs_off.weight, profile);
 	g_string_append(out, "  ");
-	append_function(out, function);
+	report_function(out, function);
 }
 
 static void append_group_row(GString *out, const struct profile *profile,
@@ -84,7 +85,7 @@ static void append_node(const struct tree_view *view, const struct call_node *no
 	if (!view->inverted)
 		append_share(view->out, 8, node->self.weight, view->profile);
 	g_string_append_printf(view->out, "  %s%s", view->indent->str, branch);
-	append_function(view->out, node->function);
+	report_function(view->out, node->function);
 }
 
 /* Only a fork indents, so that deep kernel stacks stay on the screen. */
@@ -141,6 +142,8 @@ void report_text(GString *out, const struct profile *profile, const struct repor
 		g_string_append_c(out, '\n');
 		report_table(out, profile, options);
 	}
+	if (options->boot)
+		boot_table(out, profile, options->limit);
 	if (options->tree) {
 		g_string_append_printf(out, "\n  total    self  call tree, down to %g%%\n",
 				       options->min_percent);

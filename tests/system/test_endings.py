@@ -41,6 +41,15 @@ def test_a_boot_profile_holds_start_kernel_and_the_decompressor(short_list_machi
     assert ("[firmware]" in functions) or short_list_machine.accel == "kvm"
 
 
+def test_the_initcalls_of_a_boot_are_what_do_one_initcall_calls(panic):
+    rows = panic.recording.report("--boot")["initcalls"]
+    weights = [row["total_weight"] for row in rows]
+    whole = panic.recording.functions["do_one_initcall"]["total_weight"]
+    assert len(rows) > 10 and weights == sorted(weights, reverse=True)
+    assert 0.9 * whole < sum(weights) <= whole
+    assert "acpi_init" in [row["name"] for row in rows]
+
+
 def test_hardly_a_kernel_sample_is_unknown_without_modules(panic):
     report = panic.recording.report()
     assert report["unresolved"] < 0.005 * report["kernel_samples"]

@@ -1,0 +1,51 @@
+/* The selected samples one by one, with stacks that have both a report's names and addresses. */
+#pragma once
+
+#include "host/export/export.h"
+#include "host/profile/naming.h"
+
+/* A frame as a report shows it, on one path. A bucket has an empty @place. */
+struct site {
+	uint32_t caller; /* a lower index; 0 for none */
+	const struct profile_function *function;
+	struct place place;
+};
+
+struct stacks {
+	struct profile *names; /* its functions are shared by all recordings, and have no sums */
+	GArray *sites;	       /* index 0 stands for none */
+	GPtrArray *warnings;   /* of missing debug data */
+
+	/* The recording that is being read. */
+	const struct recording *recording;
+	guint recording_index;
+	struct sources *sources;
+};
+
+struct stacks *stacks_new(void);
+void stacks_free(struct stacks *stacks);
+DEFINE_OWNED(stacks);
+
+/* @site is the innermost of @sample, and never 0. */
+typedef void stacks_visitor(void *context, const struct sample *sample, uint32_t site);
+
+/* With @inlined, each inlined function is a site. */
+bool stacks_read(struct stacks *stacks, const struct export_job *job, bool inlined,
+		 stacks_visitor *visit, void *context, GError **error);
+
+/* Stale after the next sample. */
+static inline const struct site *stacks_site(const struct stacks *stacks, uint32_t index)
+{
+	return &g_array_index(stacks->sites, struct site, index);
+}
+
+/* The slot for @index in a table that grows as it is used, and starts as zeros. */
+static inline void *stacks_slot(GArray *table, guint index)
+{
+	if (index >= table->len)
+		g_array_set_size(table, index + 1);
+	return table->data + (size_t)index * g_array_get_element_size(table);
+}
+
+/* Such a table of strings, which it owns. */
+GArray *stacks_texts_new(void);

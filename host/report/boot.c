@@ -1,0 +1,139 @@
+#include "host/report/boot.h"
+
+#include "host/profile/clock.h"
+#include "host/profile/text.h"
+#include "host/report/report.h"
+
+#define DISPATCHER "do_one_initcall"
+
+/* What else runs right above the dispatcher: interrupts, thunks, and its own bookkeeping. */
+static bool is_overhead(const struct profile_function *function)
+{
+	static const char *const patterns[] = {
+		"asm_*",
+		"*_interrupt",
+		"__x86_*_thunk*",
+		"__SCT__*",
+		"its_return_thunk",
+		"srso_*",
+		"trace_initcall_*",
+		"__traceiter_*",
+		"initcall_blacklisted",
+		"add_device_randomness",
+		"_printk",
+		"printk",
+		"[halted]",
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
+		if (g_pattern_match_simple(patterns[i], function->name))
+			return true;
+	return false;
+}
+
+static bool is_dispatcher(const struct profile_function *function)
+{
+	return function && !function->inlined && profile_function_is(function, DISPATCHER);
+}
+
+static bool is_initcall(const struct calltree *tree, const struct call_node *node)
+{
+	const struct call_node *caller = calltree_node(tree, node->parent);
+
+	while (caller->function && caller->function->inlined)
+		caller = calltree_node(tree, caller->parent);
+	return !node->function->inlined && is_dispatcher(caller->function) &&
+	       !is_overhead(node->function);
+}
+
+static int compare_initcalls(const void *left, const void *right)
+{
+	const struct initcall *a = left, *b = right;
+
+	if (a->total.weight != b->total.weight)
+		return a->total.weight < b->total.weight ? 1 : -1;
+	return strcmp(a->function->name, b->function->name);
+}
+
+GArray *boot_initcalls(const struct profile *profile)
+{
+	const struct calltree *tree = &profile->tree;
+	GArray *rows = g_array_new(false, false, sizeof(struct initcall));
+	g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
+	/* By node: the row of the innermost initcall on its path, from 1. */
+	g_autofree guint *owners = g_new0(guint, tree->nodes->len);
+
+	for (uint32_t index = 1; index < tree->nodes->len; index++) {
+		const struct call_node *node = calltree_node(tree, index);
+		guint number = owners[node->parent];
+
+		if (node->total.samples && is_initcall(tree, node)) {
+			if (!g_hash_table_contains(numbers, node->function)) {
+				g_array_append_vals(
+					rows, &(struct initcall){ .function = node->function }, 1);
+				g_hash_table_insert(numbers, node->function,
+						    GUINT_TO_POINTER(rows->len));
+			}
+			number = GPOINTER_TO_UINT(g_hash_table_lookup(numbers, node->function));
+		}
+		owners[index] = number;
+		if (number)
+			tally_add(&g_array_index(rows, struct initcall, number - 1).total,
+				  node->self);
+	}
+	g_array_sort(rows, compare_initcalls);
+	return rows;
+}
+
+const char *boot_obstacle(const struct profile *profile)
+{
+	g_autoptr(GArray) rows = boot_initcalls(profile);
+
+	for (guint i = 0; i < rows->len; i++)
+		if (strcmp(g_array_index(rows, struct initcall, i).function->module, "vmlinux") ==
+		    0)
+			return NULL;
+	if (strcmp(info_string(profile->info, "/kernel/symbols"), "none") == 0)
+		return "cannot tell the initcalls: the recording has no symbols\n"
+		       "Record with --vmlinux or --map.";
+	if (profile->passed_over)
+		return "none of the selected samples is in an initcall of the boot\n"
+		       "Leave out the filters, and check that the recording was made with --boot.";
+	return "no sample is in an initcall of the boot: the recording does not cover it\n"
+	       "Record with --kernel and either --boot or no COMMAND; for a quick boot, raise "
+	       "--freq.";
+}
+
+void boot_table(GString *out, const struct profile *profile, unsigned limit)
+{
+	bool is_time = strcmp(info_string(profile->event, "/unit"), "ns") == 0;
+	g_autoptr(GArray) rows = boot_initcalls(profile);
+	struct tally all = { 0 };
+
+	if (!rows->len)
+		return;
+	g_string_append_printf(out, "\n  total %15s   samples  initcall\n",
+			       is_time ? "ms" : "events");
+	for (guint i = 0; i < rows->len; i++) {
+		const struct initcall *row = &g_array_index(rows, struct initcall, i);
+
+		tally_add(&all, row->total);
+		if (limit && i >= limit)
+			continue;
+		g_string_append_printf(out, "%6.1f%% ",
+				       text_percent(row->total.weight, profile->all.weight));
+		if (is_time)
+			g_string_append_printf(out, "%15.1f",
+					       (double)row->total.weight / (double)NS_PER_MS);
+		else
+			g_string_append_printf(out, "%15s", text_count(row->total.weight).text);
+		g_string_append_printf(out, "%10s  ", text_count(row->total.samples).text);
+		report_function(out, row->function);
+	}
+	g_string_append_printf(out, "\n%s sampled initcall%s %.1f%% of the profile.\n",
+			       text_count(rows->len).text, rows->len == 1 ? " is" : "s are",
+			       text_percent(all.weight, profile->all.weight));
+	g_string_append(out,
+			"Time asleep, and work handed to other threads, is not counted.\n"
+			"After a tail call, an initcall goes by the name of what it called.\n");
+}

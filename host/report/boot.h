@@ -1,0 +1,18 @@
+/* The initcalls of a profile: what do_one_initcall() was calling when each sample was taken. */
+#pragma once
+
+#include "host/profile/profile.h"
+
+struct initcall {
+	const struct profile_function *function;
+	struct tally total;
+};
+
+/* An array of struct initcall, the heaviest first. */
+GArray *boot_initcalls(const struct profile *profile);
+
+/* Why @profile shows none of the kernel's own initcalls, and the fix; or NULL if it does. */
+const char *boot_obstacle(const struct profile *profile);
+
+/* At most @limit rows; 0 for all. */
+void boot_table(GString *out, const struct profile *profile, unsigned limit);

@@ -1,0 +1,107 @@
+/* One table, as RFC 4180 has it. Programs rely on the columns: only ever add. */
+#include <inttypes.h>
+
+#include "host/profile/text.h"
+#include "host/report/boot.h"
+#include "host/report/report.h"
+
+/*
+ * Quotes do not stop a spreadsheet from running a formula, but an apostrophe does. Where ';' is
+ * the separator it would begin a new cell, even inside quotes.
+ */
+static void append_text(GString *out, const char *text)
+{
+	g_autofree char *safe = text_escape(text);
+	char first = safe[strspn(safe, " ")];
+
+	g_string_append(out, first && strchr("=+-@", first) ? "\"'" : "\"");
+	for (const char *c = safe; *c; c++) {
+		if (*c == ';')
+			g_string_append(out, "\\x3b");
+		else if (*c == '"')
+			g_string_append(out, "\"\"");
+		else
+			g_string_append_c(out, *c);
+	}
+	g_string_append(out, "\",");
+}
+
+#define TALLY_COLUMNS(name) name "," name "_weight," name "_percent,"
+
+static void append_tally(GString *out, struct tally tally, const struct profile *profile)
+{
+	g_string_append_printf(out, "%" PRIu64 ",%" PRIu64 ",%.4f,", tally.samples, tally.weight,
+			       text_percent(tally.weight, profile->all.weight));
+}
+
+/* On every row, as the format has no comments. */
+#define RUN_COLUMNS "event,unit,accel,kernel\r\n"
+
+static void end_row(GString *out, const struct profile *profile)
+{
+	append_text(out, info_string(profile->event, "/used"));
+	append_text(out, info_string(profile->event, "/unit"));
+	append_text(out, info_string(profile->info, "/accel"));
+	append_text(out, info_string(profile->info, "/kernel/release"));
+	g_string_truncate(out, out->len - 1);
+	g_string_append(out, "\r\n");
+}
+
+static void append_functions(GString *out, const struct profile *profile, unsigned limit)
+{
+	g_string_append(out, "function,module,inlined," TALLY_COLUMNS("self"));
+	g_string_append(out, TALLY_COLUMNS("total") TALLY_COLUMNS("irqs_off") RUN_COLUMNS);
+	for (guint i = 0; i < MIN(limit, profile->functions->len); i++) {
+		const struct profile_function *function = profile->functions->pdata[i];
+
+		append_text(out, function->name);
+		append_text(out, function->module);
+		g_string_append(out, function->inlined ? "1," : "0,");
+		append_tally(out, function->self, profile);
+		append_tally(out, function->total, profile);
+		append_tally(out, function->irqs_off, profile);
+		end_row(out, profile);
+	}
+}
+
+static void append_groups(GString *out, const struct profile *profile, const char *key,
+			  unsigned limit)
+{
+	g_string_append(out, key);
+	g_string_append(out, "," TALLY_COLUMNS("self") TALLY_COLUMNS("irqs_off") RUN_COLUMNS);
+	for (guint i = 0; i < MIN(limit, profile->groups->len); i++) {
+		const struct profile_group *group = profile->groups->pdata[i];
+
+		append_text(out, group->name);
+		append_tally(out, group->self, profile);
+		append_tally(out, group->irqs_off, profile);
+		end_row(out, profile);
+	}
+}
+
+static void append_initcalls(GString *out, const struct profile *profile, unsigned limit)
+{
+	g_autoptr(GArray) rows = boot_initcalls(profile);
+
+	g_string_append(out, "initcall,module," TALLY_COLUMNS("total") RUN_COLUMNS);
+	for (guint i = 0; i < MIN(limit, rows->len); i++) {
+		const struct initcall *row = &g_array_index(rows, struct initcall, i);
+
+		append_text(out, row->function->name);
+		append_text(out, row->function->module);
+		append_tally(out, row->total, profile);
+		end_row(out, profile);
+	}
+}
+
+void report_csv(GString *out, const struct profile *profile, const struct report_options *options)
+{
+	unsigned limit = options->limit ?: UINT_MAX;
+
+	if (options->boot)
+		append_initcalls(out, profile, limit);
+	else if (options->grouping)
+		append_groups(out, profile, options->grouping->name, limit);
+	else
+		append_functions(out, profile, limit);
+}
