@@ -13,6 +13,7 @@
 #include "host/record/output.h"
 #include "host/record/supplied.h"
 #include "host/report/report.h"
+#include "host/target/event_names.h"
 #include "vmm/probe.h"
 #include "x86/error.h"
 
@@ -103,6 +104,34 @@ static bool choose_target(struct run *run, GError **error)
 		     g_strconcat("using QEMU's emulator (tcg), whose times are not a real CPU's: ",
 				 no_kvm->message, NULL));
 	run->ops = &target_qemu;
+	return true;
+}
+
+static bool counts_instructions(const struct record_options *options)
+{
+	struct event_name name;
+
+	for (char **event = options->events; *event; event++)
+		if (event_name_parse(*event, &name, NULL) && name.source == EVENT_INSTRUCTIONS)
+			return !options->no_profile;
+	return false;
+}
+
+static bool choose_counting_target(struct run *run, GError **error)
+{
+	const struct record_options *options = run->options;
+
+	if (options->accel == ACCEL_KVM)
+		return fail(error, "'tcg-instructions' is counted by QEMU's emulator, not on "
+				   "KVM\nLeave --accel out, or use -e instructions.");
+	if (options->events[1])
+		return fail(error, "'tcg-instructions' goes with no other event and no "
+				   "probe\nRecord the others in a run of their own.");
+	if (options->launch.cpus > 1)
+		return fail(error,
+			    "'tcg-instructions' needs a guest with one vCPU\nLeave --cpus out.");
+	run->ops = &target_qemu;
+	run->default_hz = EVENT_DEFAULT_HZ;
 	return true;
 }
 
@@ -294,7 +323,10 @@ static bool plan_boot(struct run *run, GError **error)
 {
 	struct launch_options launch = run->options->launch;
 
-	if (!load_kernel(run, error) || !choose_target(run, error) || !plan_events(run, error))
+	if (!load_kernel(run, error) ||
+	    !(counts_instructions(run->options) ? choose_counting_target : choose_target)(run,
+											  error) ||
+	    !plan_events(run, error))
 		return false;
 	if (event_plan_events(&run->plan, EVENT_PROBE)) {
 		run->rules = rules_make(&run->plan, run->options->probes, run->kernel,
