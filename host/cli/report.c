@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "host/cli/view.h"
+#include "host/profile/paths.h"
 #include "host/report/boot.h"
+#include "host/report/trace.h"
 #include "host/tui/browser.h"
 #include "x86/error.h"
 
@@ -11,7 +13,7 @@
 #define DEFAULT_MIN_PERCENT 1.0
 
 struct report_arguments {
-	gboolean json, csv, boot, flat, tree, tui;
+	gboolean json, csv, boot, flat, tree, tui, trace, irqsoff;
 	char *sort, *callers, *limit;
 	double min_percent;
 };
@@ -20,6 +22,9 @@ static bool check_views(const struct report_arguments *given, GError **error)
 {
 	if (given->tui && (given->csv || given->boot))
 		return fail(error, "--tui does not go with --csv or --boot\nLeave out --tui.");
+	if ((given->trace || given->irqsoff) && (given->csv || given->tui))
+		return fail(error,
+			    "--trace and --irqsoff do not go with --csv or --tui\nUse --json.");
 	if (given->csv && given->json)
 		return fail(error, "--csv does not go with --json\nChoose one of them.");
 	if (given->csv && (given->tree || given->callers))
@@ -35,9 +40,9 @@ static bool choose_options(const struct report_arguments *given, struct report_o
 			   GError **error)
 {
 	bool chosen = given->flat || given->tree || given->sort || given->callers || given->boot ||
-		      given->csv;
+		      given->csv || given->trace || given->irqsoff;
 	/* A table that was asked for is whole; the default view leaves room for the tree. */
-	uint64_t limit = chosen ? 0 : DEFAULT_LIMIT;
+	uint64_t limit = chosen && !given->irqsoff ? 0 : DEFAULT_LIMIT;
 
 	*options = (struct report_options){
 		.callers = given->callers,
@@ -78,6 +83,8 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 			 const struct report_arguments *given, GError **error)
 {
 	OWNED(profile) profile = view_profile(view, error);
+	struct report_options own = *options;
+	OWNED(paths) paths = NULL;
 
 	if (!profile ||
 	    (options->callers && !profile_check_function(profile, options->callers, error)))
@@ -86,8 +93,45 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 		say_header(profile);
 	if (options->boot)
 		explain_boot(profile);
-	(given->json ? report_json : given->csv ? report_csv : report_text)(out, profile, options);
+	if (given->irqsoff &&
+	    (info_get(profile->event, "/exact") ||
+	     strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0))
+		return fail(error, "--irqsoff needs samples by time or counter, with "
+				   "stacks\nRecord with -e cycles or -e timer.");
+	if (given->irqsoff ||
+	    (profile_is_of(profile, EVENT_OFF_CPU) && options->flat && !options->grouping)) {
+		own.paths = paths =
+			paths_collect(view->recordings, &view->options,
+				      given->irqsoff ? PATHS_IRQS_OFF : PATHS_ASLEEP, error);
+		if (!paths)
+			return false;
+		/* Every sleep has the same leaf. */
+		own.flat &= given->irqsoff || given->flat;
+	}
+	own.tree &= given->tree || !profile_is_of(profile, EVENT_CALLS);
+	(given->json ? report_json : given->csv ? report_csv : report_text)(out, profile, &own);
 	return true;
+}
+
+static bool append_trace(GString *out, struct view *view, const struct report_options *options,
+			 const struct report_arguments *given, GError **error)
+{
+	struct selection *selection = &view->options.selection;
+	const char *chosen = selection->event;
+	struct report_options own = *options;
+	OWNED(trace) trace = NULL;
+	bool appended;
+
+	if (view->recordings->len > 1)
+		return fail(error, "--trace lists the hits of one recording\nName one.");
+	own.trace = trace =
+		trace_collect(view->recordings->pdata[0], selection, options->limit, error);
+	if (!trace)
+		return false;
+	selection->event = trace_event(trace);
+	appended = append_event(out, view, &own, given, error);
+	selection->event = chosen;
+	return appended;
 }
 
 /* Text shows each event in turn. JSON and CSV are about one event. */
@@ -99,7 +143,9 @@ static bool append_events(GString *out, struct view *view, const struct report_o
 	struct selection *selection = &view->options.selection;
 	bool appended = true;
 
-	if (given->json || given->csv || selection->event)
+	if (given->trace)
+		return append_trace(out, view, options, given, error);
+	if (given->json || given->csv || given->irqsoff || selection->event)
 		return append_event(out, view, options, given, error);
 	for (size_t i = 0; appended && i < json_object_array_length(events); i++) {
 		/* Recordings that asked for different events can still have used the same one. */
@@ -141,12 +187,14 @@ static int run(const struct cli_command *command, char ***arguments)
 		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
 		OPTION_FLAG("csv", 0, &given.csv, "Write one table as CSV"),
 		OPTION_FLAG("boot", 0, &given.boot, "The initcalls of a boot, by time"),
+		OPTION_FLAG("irqsoff", 0, &given.irqsoff, "The paths that run with interrupts off"),
+		OPTION_FLAG("trace", 0, &given.trace, "The hits of probes, in order of time"),
 		OPTION_FLAG("tui", 0, &given.tui, "Browse the recording in the terminal"),
 		OPTION_FLAG("flat", 0, &given.flat, "The table of functions alone"),
 		OPTION_FLAG("tree", 0, &given.tree, "The call tree alone"),
-		OPTION_TEXT(
-			"sort", 's', &given.sort, "KEY",
-			"A table by function, module, task, vcpu, line, context, phase or address"),
+		OPTION_TEXT("sort", 's', &given.sort, "KEY",
+			    "A table by function, module, task, vcpu, line, context, phase, "
+			    "address or fields"),
 		OPTION_TEXT("callers", 0, &given.callers, "FUNCTION",
 			    "The paths that lead to FUNCTION"),
 		OPTION_TEXT("limit", 'n', &given.limit, "N", "At most N rows; 0 for all"),

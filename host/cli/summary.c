@@ -6,9 +6,29 @@
 
 #include "host/profile/clock.h"
 #include "host/profile/text.h"
+#include "host/report/exact.h"
 #include "host/report/report.h"
 
 #define SUMMARY_ROWS 10
+
+static bool append_table(GString *out, const struct recording *recording,
+			 const struct profile *profile, const struct profile_options *options,
+			 GError **error)
+{
+	g_autoptr(GPtrArray) recordings = g_ptr_array_new();
+	OWNED(paths) paths = NULL;
+
+	g_string_append_c(out, '\n');
+	if (!profile_is_of(profile, EVENT_OFF_CPU)) {
+		report_table(out, profile, &(struct report_options){ .limit = SUMMARY_ROWS });
+		return true;
+	}
+	g_ptr_array_add(recordings, (void *)recording);
+	paths = paths_collect(recordings, options, PATHS_ASLEEP, error);
+	if (paths)
+		exact_paths_table(out, profile, paths, SUMMARY_ROWS);
+	return paths;
+}
 
 /* Adds to @samples how many there are, of all events together. */
 static bool append_events(GString *out, const struct recording *recording, bool quiet,
@@ -31,11 +51,9 @@ static bool append_events(GString *out, const struct recording *recording, bool 
 			    (info_get(profile->event, "/exact") && profile->sampled_ns);
 		g_string_append(out, quiet ? "" : "\n");
 		report_header(out, profile);
-		if (!quiet && profile->all.samples) {
-			g_string_append_c(out, '\n');
-			report_table(out, profile,
-				     &(struct report_options){ .limit = SUMMARY_ROWS });
-		}
+		if (!quiet && profile->all.samples &&
+		    !append_table(out, recording, profile, &options, error))
+			return false;
 	}
 	return true;
 }

@@ -4,6 +4,7 @@
 #include "host/profile/clock.h"
 #include "host/profile/text.h"
 #include "x86/error.h"
+#include "x86/insn.h"
 
 #define MAX_NAMES_IN_NOTE 8
 #define MAX_NAMES_IN_INFO 60000
@@ -140,7 +141,8 @@ static void do_duties(struct probes *probes, struct sampler_vcpu *vcpu, const st
 
 	if ((site->duties & SITE_SEES_MODULES) && probes->placed)
 		sites_place(probes->sites, vcpu);
-	if (site->duties & SITE_SEES_READS)
+	/* A reader of /proc/kcore comes here too, but wants more than one instruction. */
+	if ((site->duties & SITE_SEES_READS) && regs->gpr[GPR_DX] <= INSN_MAX_SIZE)
 		sites_surrender(probes->sites, vcpu, regs->gpr[GPR_SI]);
 }
 

@@ -79,6 +79,20 @@ static char *describe_phase(const struct grouping_input *input, const struct sam
 	return g_strdup(phase ? phase->name : "[none]");
 }
 
+static uint32_t fields_key(const struct recording *recording, const struct sample *sample)
+{
+	return sample->details;
+}
+
+static char *describe_fields(const struct grouping_input *input, const struct sample *sample,
+			     json_object *details)
+{
+	return g_strchomp(g_strdelimit(
+		g_strdup(sample->details ? input->recording->details->pdata[sample->details] :
+					   "[none]"),
+		"\t", ' '));
+}
+
 /* Adds @frames to @details, and returns the innermost line with the functions it is inlined in. */
 static char *describe_source(const struct source_frame *frames, unsigned count,
 			     const char *function, json_object *details)
@@ -154,6 +168,7 @@ static const struct grouping groupings[] = {
 	{ "context", context_key, describe_context, false },
 	{ "phase", phase_key, describe_phase, false },
 	{ "address", grouping_stack_key, describe_address, false },
+	{ "fields", fields_key, describe_fields, false },
 };
 
 bool grouping_find(const char *name, const struct grouping **grouping, GError **error)
@@ -164,7 +179,7 @@ bool grouping_find(const char *name, const struct grouping **grouping, GError **
 			*grouping = &groupings[i];
 	return *grouping || strcmp(name, "function") == 0 ||
 	       fail(error,
-		    "cannot sort by '%s'\nUse function, module, task, vcpu, line, context, phase "
-		    "or address.",
+		    "cannot sort by '%s'\nUse function, module, task, vcpu, line, context, phase, "
+		    "address or fields.",
 		    name);
 }

@@ -56,7 +56,7 @@ static struct profile_function *bucket(struct naming *naming, enum sample_state 
 
 	if (state == SAMPLE_USER)
 		function->kind = FUNCTION_USER;
-	else if (state == SAMPLE_IDLE || state == SAMPLE_STEAL)
+	else if (state == SAMPLE_IDLE || state == SAMPLE_STEAL || state == SAMPLE_PROBE)
 		function->kind = FUNCTION_WAITING;
 	return function;
 }
@@ -131,7 +131,7 @@ static struct profile_function *named_function(struct naming *naming, const stru
 	return found;
 }
 
-static struct profile_function *function_of(struct naming *naming, const struct place *place)
+struct profile_function *naming_function(struct naming *naming, const struct place *place)
 {
 	g_autofree char *name = NULL;
 
@@ -175,7 +175,7 @@ uint32_t naming_frame_node(struct naming *naming, uint32_t frame)
 		return naming->nodes[frame];
 	node = naming_frame_node(naming, recording_frame(naming->recording, frame)->caller);
 	place = recording_place(naming->recording, frame);
-	function = function_of(naming, &place);
+	function = naming_function(naming, &place);
 	/* User frames without names tell nothing: they are left out at the root, and merged inside.
 	 */
 	if (!place.user || place.function ||

@@ -11,6 +11,8 @@ struct naming *naming_new(struct profile *profile, const struct recording *recor
 void naming_free(struct naming *naming);
 DEFINE_OWNED(naming);
 
+struct profile_function *naming_function(struct naming *naming, const struct place *place);
+
 /* The node of a frame: that of its caller if it is left out, so 0 at the root. */
 uint32_t naming_frame_node(struct naming *naming, uint32_t frame);
 

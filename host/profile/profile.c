@@ -1,6 +1,6 @@
 #include "host/profile/profile.h"
 
-#include "host/profile/naming.h"
+#include "host/profile/calls.h"
 #include "host/profile/text.h"
 #include "x86/error.h"
 
@@ -33,6 +33,8 @@ static void free_function(void *pointer)
 	g_free(function->name);
 	g_free(function->module);
 	g_strfreev(function->aliases);
+	if (function->callers)
+		g_hash_table_unref(function->callers);
 	g_free(function);
 }
 
@@ -261,7 +263,7 @@ bool profile_add(struct profile *profile, const struct recording *recording,
 		add_bins(&pass, options);
 	bins_clear(&pass.stacks);
 	bins_clear(&pass.groups);
-	return added;
+	return added && calls_add(profile, recording, options, error);
 }
 
 bool profile_add_sums(struct profile *profile, const struct recording *recording,
@@ -323,9 +325,12 @@ void profile_finish(struct profile *profile)
 			tally_add(&calltree_node(tree, index)->function->total,
 				  calltree_node(tree, index)->total);
 	g_hash_table_remove_all(profile->function_index);
-	for (guint i = profile->functions->len; i-- > 0;)
-		if (!((struct profile_function *)profile->functions->pdata[i])->total.samples)
+	for (guint i = profile->functions->len; i-- > 0;) {
+		const struct profile_function *function = profile->functions->pdata[i];
+
+		if (!function->total.samples && !function->callers)
 			g_ptr_array_remove_index_fast(profile->functions, i);
+	}
 	g_ptr_array_sort(profile->functions, compare_functions);
 	g_ptr_array_sort(profile->groups, compare_groups);
 }
@@ -354,6 +359,11 @@ bool profile_check_function(const struct profile *profile, const char *name, GEr
 		    "no sample has '%s' on its stack\nIt may be inlined: 'tprof-vm report "
 		    "--inline' shows those.",
 		    name);
+}
+
+bool profile_is_of(const struct profile *profile, const char *event)
+{
+	return strcmp(info_string(profile->event, "/used"), event) == 0;
 }
 
 uint64_t profile_lost(const struct profile *profile)

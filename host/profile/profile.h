@@ -23,6 +23,8 @@ struct profile_function {
 	struct tally self;
 	struct tally total;
 	struct tally irqs_off; /* of @self */
+	uint64_t calls;
+	GHashTable *callers; /* of struct caller; NULL unless its calls were counted */
 };
 
 /* What else than by function the samples are summed by. */
@@ -99,6 +101,8 @@ bool profile_function_is(const struct profile_function *function, const void *na
 
 /* Fails, with the nearest name, unless a sampled function is called @name. */
 bool profile_check_function(const struct profile *profile, const char *name, GError **error);
+
+bool profile_is_of(const struct profile *profile, const char *event);
 
 uint64_t profile_lost(const struct profile *profile);
 uint64_t profile_complete_stacks(const struct profile *profile);

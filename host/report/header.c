@@ -31,6 +31,8 @@ static void describe_run(GString *out, const struct profile *profile)
 		g_string_append_printf(line, "at %s%" PRIu64 " Hz",
 				       info_get(profile->info, "/attach/max_pause") ? "up to " : "",
 				       hz);
+	else if (info_get(profile->event, "/exact") && info_number(profile->event, "/period") <= 1)
+		g_string_append(line, "(exact)");
 	else
 		g_string_append_printf(line, "every %s",
 				       text_count(info_number(profile->event, "/period")).text);
@@ -99,7 +101,8 @@ static void describe_samples(GString *out, const struct profile *profile)
 	if (profile->unknown.samples)
 		g_string_append_printf(out, " · %s unresolved",
 				       text_count(profile->unknown.samples).text);
-	if (profile_running_weight(profile) && !lacks_stacks(profile))
+	if (profile_running_weight(profile) && !lacks_stacks(profile) &&
+	    !info_get(profile->event, "/exact"))
 		g_string_append_printf(
 			out, " · interrupts off %.1f%%",
 			text_percent(profile->irqs_off.weight, profile_running_weight(profile)));
@@ -114,6 +117,12 @@ void report_header(GString *out, const struct profile *profile)
 	describe_samples(out, profile);
 	if (info_get(profile->info, "/attach"))
 		describe_attachment(out, profile);
+	if (info_get(profile->info, "/probes"))
+		g_string_append_printf(
+			out, "%s functions probed · %s hits held the guest for %.1f ms\n",
+			text_count(info_number(profile->info, "/probes/functions")).text,
+			text_count(info_number(profile->info, "/probes/hits")).text,
+			(double)info_number(profile->info, "/probes/cost_ns") / (double)NS_PER_MS);
 	if (profile->losses[LOSS_LATE])
 		g_string_append_printf(
 			out, "%s samples have no stack: the vCPU had moved on from the overflow\n",

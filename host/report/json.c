@@ -1,6 +1,9 @@
 /* The keys are documented in docs/reports.md. Programs rely on them: only ever add. */
+#include "host/profile/calls.h"
 #include "host/report/boot.h"
+#include "host/report/exact.h"
 #include "host/report/report.h"
+#include "host/report/trace.h"
 
 #define SCHEMA 1
 
@@ -35,18 +38,28 @@ static void add_stops(json_object *stacks, const uint64_t stops[UNWIND_STOP_COUN
 	json_object_object_add(stacks, "reasons", reasons);
 }
 
+static void add_probes(json_object *root, json_object *probes)
+{
+	static const char *const copied[] = { "/functions", "/hits", "/cost_ns", "/skipped" };
+	json_object *object = probes ? info_add_object(root, "probes") : NULL;
+
+	for (size_t i = 0; probes && i < G_N_ELEMENTS(copied); i++)
+		copy(object, probes, copied[i]);
+}
+
 static void add_run(json_object *root, const struct profile *profile)
 {
 	static const char *const copied[] = { "/accel",	    "/events",	    "/kernel",	"/slide",
 					      "/vcpus",	    "/host",	    "/command", "/end",
 					      "/exit_code", "/task_source", "/notes",	"/attach",
-					      "/pauses" };
+					      "/pauses",    "/vm_exits" };
 	json_object *losses, *warnings;
 
 	info_set_number(root, "schema", SCHEMA);
 	json_object_object_add(root, "event", json_object_get(profile->event));
 	for (size_t i = 0; i < G_N_ELEMENTS(copied); i++)
 		copy(root, profile->info, copied[i]);
+	add_probes(root, info_get(profile->info, "/probes"));
 	warnings = info_add_array(root, "warnings");
 	for (guint i = 0; i < profile->warnings->len; i++)
 		info_append_string(warnings, profile->warnings->pdata[i]);
@@ -78,6 +91,22 @@ static json_object *add_function(json_object *list, const struct profile_functio
 	return object;
 }
 
+static void add_calls(json_object *object, const struct profile_function *function)
+{
+	g_autoptr(GList) callers = calls_callers(function);
+	json_object *list = info_add_array(object, "called_by");
+
+	info_set_number(object, "calls", function->calls);
+	for (const GList *item = callers; item; item = item->next) {
+		const struct caller *caller = item->data;
+		json_object *row = info_append_object(list);
+
+		info_set_string(row, "name", caller->name);
+		info_set_string(row, "module", caller->module);
+		info_set_number(row, "calls", caller->calls);
+	}
+}
+
 static void add_functions(json_object *list, const struct profile *profile)
 {
 	for (guint i = 0; i < profile->functions->len; i++) {
@@ -90,6 +119,8 @@ static void add_functions(json_object *list, const struct profile *profile)
 		add_tally(object, "self", function->self);
 		add_tally(object, "total", function->total);
 		add_tally(object, "irqs_off", function->irqs_off);
+		if (function->callers)
+			add_calls(object, function);
 	}
 }
 
@@ -145,7 +176,12 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 	}
 	if (options->boot)
 		add_initcalls(info_add_array(root, "initcalls"), profile);
+	if (options->paths)
+		exact_paths_json(info_add_array(root, "paths"), options->paths);
+	if (options->trace)
+		trace_json(info_add_array(root, "trace"), options->trace);
 	if (options->tree)
+
 		add_children(info_add_array(root, "tree"), &profile->tree, 0, false);
 	if (options->callers) {
 		calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);

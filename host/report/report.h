@@ -3,9 +3,14 @@
 
 #include "host/profile/grouping.h"
 
+struct paths;
+struct trace;
+
 struct report_options {
 	const struct grouping *grouping; /* the one that the profile was made with */
 	const char *callers;		 /* show the paths to this function */
+	const struct paths *paths;	 /* or NULL */
+	const struct trace *trace;
 	bool flat;
 	bool tree;
 	bool boot;	    /* show the initcalls */

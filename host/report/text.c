@@ -1,6 +1,8 @@
 #include "host/profile/text.h"
 #include "host/report/boot.h"
+#include "host/report/exact.h"
 #include "host/report/report.h"
+#include "host/report/trace.h"
 
 static void append_share(GString *out, int width, uint64_t weight, const struct profile *profile)
 {
@@ -46,6 +48,8 @@ void report_table(GString *out, const struct profile *profile, const struct repo
 	const GPtrArray *rows = options->grouping ? profile->groups : profile->functions;
 	guint shown = options->limit ? MIN(options->limit, rows->len) : rows->len;
 
+	if (!options->grouping && profile_is_of(profile, EVENT_CALLS))
+		return exact_calls_table(out, profile, options->limit);
 	if (options->grouping)
 		g_string_append_printf(out, "   self   samples  irqs off  %s\n",
 				       options->grouping->name);
@@ -136,12 +140,22 @@ void report_text(GString *out, const struct profile *profile, const struct repor
 {
 	report_header(out, profile);
 	report_notes(out, profile);
-	if (!profile->all.samples)
+	if (options->trace) {
+		g_string_append_c(out, '\n');
+		trace_text(out, options->trace);
+	}
+	if (!profile->all.samples && !profile_is_of(profile, EVENT_CALLS))
 		return;
+	if (options->paths) {
+		g_string_append_c(out, '\n');
+		exact_paths_table(out, profile, options->paths, options->limit);
+	}
 	if (options->flat) {
 		g_string_append_c(out, '\n');
 		report_table(out, profile, options);
 	}
+	if (options->flat && profile_is_of(profile, "vm-exits"))
+		exact_exits_table(out, profile);
 	if (options->boot)
 		boot_table(out, profile, options->limit);
 	if (options->tree) {

@@ -1,8 +1,11 @@
-/* Guest workloads for the tests: "workload NAME MILLISECONDS [PATH]". It keeps frame pointers. */
+/* Guest workloads for the tests: "workload NAME MILLISECONDS|xSTEPS [PATH]". It keeps frame
+ * pointers. */
+#include <elf.h>
 #include <err.h>
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -11,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -185,6 +189,60 @@ static void rest(void)
 	usleep(50000);
 }
 
+static void ask_for_parent(void)
+{
+	getppid();
+}
+
+static void use_files(void)
+{
+	struct stat status;
+	int fd;
+
+	CHECK(mkdir("/dev/shm/folder", 0700));
+	CHECK(fd = open("/dev/shm/folder/file", O_RDWR | O_CREAT, 0600));
+	CHECK(pwrite(fd, buffer, 5000, 0));
+	CHECK(pread(fd, buffer, 5000, 0));
+	CHECK(lseek(fd, 1, SEEK_SET));
+	CHECK(ftruncate(fd, 1));
+	CHECK(fchmod(fd, 0644));
+	CHECK(fsync(fd));
+	CHECK(close(fd));
+	CHECK(symlink("file", "/dev/shm/folder/link"));
+	CHECK(lstat("/dev/shm/folder/link", &status));
+	CHECK(rename("/dev/shm/folder/link", "/dev/shm/folder/file"));
+	CHECK(unlink("/dev/shm/folder/file"));
+	CHECK(rmdir("/dev/shm/folder"));
+}
+
+static void sleep_in_two_ways(void)
+{
+	CHECK(usleep(300000));
+	CHECK(poll(NULL, 0, 100));
+}
+
+/* PATH is "START-END", in hexadecimal. Writes what /proc/kcore has there. */
+static void dump_kernel_text(void)
+{
+	char *rest;
+	uint64_t start = strtoull(path, &rest, 16), end = strtoull(rest + 1, NULL, 16);
+	int core = open("/proc/kcore", O_RDONLY);
+	Elf64_Phdr segment;
+
+	for (off_t at = sizeof(Elf64_Ehdr);
+	     pread(core, &segment, sizeof(segment), at) == sizeof(segment);
+	     at += (off_t)sizeof(segment))
+		if (segment.p_type == PT_LOAD && start - segment.p_vaddr < segment.p_memsz)
+			break;
+	for (; start < end; start += sizeof(buffer)) {
+		size_t size = end - start < sizeof(buffer) ? end - start : sizeof(buffer);
+
+		CHECK(pread(core, buffer, size,
+			    (off_t)(segment.p_offset + start - segment.p_vaddr)));
+		CHECK(write(STDOUT_FILENO, buffer, size));
+	}
+}
+
 static const struct {
 	const char *name;
 	void (*prepare)(void);
@@ -194,7 +252,9 @@ static const struct {
 	{ "fork", NULL, fork_and_exec },    { "file", NULL, write_file },
 	{ "fault", NULL, fault_in_kernel }, { "bpf", load_bpf, run_bpf },
 	{ "user", NULL, user_outer },	    { "thread", start_thread, rest },
-	{ "spin", NULL, drive_spinner },
+	{ "spin", NULL, drive_spinner },    { "getppid", NULL, ask_for_parent },
+	{ "files", NULL, use_files },	    { "sleeps", NULL, sleep_in_two_ways },
+	{ "text", NULL, dump_kernel_text },
 };
 
 int main(int argc, char **argv)
@@ -205,10 +265,12 @@ int main(int argc, char **argv)
 		path = argv[3];
 		if (workloads[i].prepare)
 			workloads[i].prepare();
+		for (long left = argv[2][0] == 'x' ? strtol(argv[2] + 1, NULL, 10) : 0; left > 0;
+		     left--)
+			workloads[i].step();
 		for (int64_t end = now_ms() + strtol(argv[2], NULL, 10); now_ms() < end;)
 			workloads[i].step();
 		return 0;
 	}
-	errx(2,
-	     "usage: workload pipe|tcp|fork|file|fault|bpf|user|thread|spin MILLISECONDS [PATH]");
+	errx(2, "usage: workload NAME MILLISECONDS|xSTEPS [PATH]");
 }

@@ -12,6 +12,15 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="every kernel on every accelerator")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: runs only with --all")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+
+
 def pytest_generate_tests(metafunc):
     everything = metafunc.config.getoption("--all")
     choices = {

@@ -101,11 +101,12 @@ bool export_gmon(const struct export_job *job, GError **error)
 		put(job->out, MIN(arc->count, UINT32_MAX), 4);
 	}
 	hits_note_missing(job, hits->period, ticks, "gmon.out holds only the kernel's own text");
-	if (hits->arcs->len)
+	if (hits->arcs->len && !hits->counted)
+
 		g_ptr_array_add(
 			job->notices,
-			g_strdup(
-				"gprof's \"calls\" are the samples that passed through each call"));
+			g_strdup("gprof's \"calls\" are the samples that passed through each "
+				 "call\nRecord with --probe or --mode callgraph for true counts."));
 	if (job->map)
 		hits_write_map(hits,
 			       (struct address_range){

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "host/profile/calls.h"
 #include "host/profile/text.h"
 #include "x86/error.h"
 
@@ -93,7 +94,7 @@ static void weigh(void *context, const struct sample *sample)
 }
 
 /* Until they are resampled, ticks and counts hold weights. */
-static void add_frames(struct collector *collector)
+static void add_hits(struct collector *collector)
 {
 	uint64_t *weights = collector->weights;
 	struct hits *hits = collector->hits;
@@ -103,6 +104,13 @@ static void add_frames(struct collector *collector)
 			g_array_append_vals(
 				hits->hits,
 				&(struct hit){ place_of(collector, frame), weights[frame] }, 1);
+}
+
+static void add_arcs(struct collector *collector)
+{
+	uint64_t *weights = collector->weights;
+	struct hits *hits = collector->hits;
+
 	for (guint frame = collector->recording->frames->len; frame-- > 1;) {
 		uint32_t caller = recording_frame(collector->recording, frame)->caller;
 		struct place from, to;
@@ -168,7 +176,8 @@ static void resample(struct hits *hits, struct resampler *resampler)
 	g_array_sort(hits->arcs, compare_arcs);
 	kept = 0;
 	for (guint i = 0; i < hits->arcs->len; i++) {
-		arc[i].count = resampler_ticks(resampler, arc[i].to, arc[i].count);
+		if (!hits->counted)
+			arc[i].count = resampler_ticks(resampler, arc[i].to, arc[i].count);
 		if (kept && compare_arcs(&arc[kept - 1], &arc[i]) == 0)
 			arc[kept - 1].count += arc[i].count;
 		else if (arc[i].count)
@@ -189,26 +198,43 @@ static const struct code *find_kernel(const struct recording *recording)
 	return NULL;
 }
 
+static bool add_recording(struct hits *hits, const struct recording *recording,
+			  const struct profile_options *options, GHashTable *by_name,
+			  GError **error)
+{
+	g_autofree uint64_t *weights = g_new0(uint64_t, recording->frames->len);
+	struct collector collector = { hits, recording, by_name, weights };
+	uint64_t passed_over = 0;
+	struct selection calls;
+
+	if (!selection_read(&options->selection, recording, weigh, weights, &passed_over, error))
+		return false;
+	add_hits(&collector);
+	if (hits->counted) {
+		memset(weights, 0, recording->frames->len * sizeof(*weights));
+		if (calls_select(recording, options, &calls) &&
+		    !selection_read(&calls, recording, weigh, weights, &passed_over, error))
+			return false;
+	}
+	add_arcs(&collector);
+	return true;
+}
+
 struct hits *hits_collect(const struct export_job *job, struct resampler *resampler, GError **error)
 {
 	const struct code *kernel = find_kernel(job->recordings->pdata[0]);
 	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
 	OWNED(hits) hits = kernel ? hits_new(kernel) : NULL;
-	uint64_t passed_over = 0;
+	struct selection calls;
 
 	if (!hits)
 		return fail_null(
 			error,
 			"the recording has no kernel symbols\nRecord with --vmlinux or --map.");
-	for (guint i = 0; i < job->recordings->len; i++) {
-		const struct recording *recording = job->recordings->pdata[i];
-		g_autofree uint64_t *weights = g_new0(uint64_t, recording->frames->len);
-
-		if (!selection_read(&job->options->selection, recording, weigh, weights,
-				    &passed_over, error))
+	hits->counted = calls_select(job->recordings->pdata[0], job->options, &calls);
+	for (guint i = 0; i < job->recordings->len; i++)
+		if (!add_recording(hits, job->recordings->pdata[i], job->options, by_name, error))
 			return NULL;
-		add_frames(&(struct collector){ hits, recording, by_name, weights });
-	}
 	resample(hits, resampler);
 	return g_steal_pointer(&hits);
 }

@@ -20,7 +20,8 @@ struct hits {
 	struct address_range text; /* from _stext to _etext */
 	uint64_t period;
 	GArray *hits; /* of kernel mode: by code, the kernel's first, and then by address */
-	GArray *arcs; /* their counts are ticks too */
+	GArray *arcs;
+	bool counted; /* the counts of @arcs are calls, as probes saw them; otherwise ticks */
 };
 
 struct hits *hits_new(const struct code *kernel);

@@ -1,0 +1,101 @@
+#include "host/profile/calls.h"
+
+bool calls_select(const struct recording *recording, const struct profile_options *options,
+		  struct selection *selection)
+{
+	unsigned event;
+
+	*selection = options->selection;
+	selection->event = EVENT_CALLS;
+	return selection_find_event(selection, recording, &event, NULL);
+}
+
+static void free_caller(void *pointer)
+{
+	struct caller *caller = pointer;
+
+	g_free(caller->name);
+	g_free(caller->module);
+	g_free(caller);
+}
+
+static struct profile_function *probed(struct naming *naming, const struct place *place)
+{
+	struct profile_function *function = naming_function(naming, place);
+
+	function->callers =
+		function->callers ?:
+			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_caller);
+	return function;
+}
+
+static void add_calls(struct naming *naming, const struct recording *recording, uint32_t frame,
+		      uint64_t calls)
+{
+	const struct place place = recording_place(recording, frame);
+	const struct place from =
+		recording_place(recording, recording_frame(recording, frame)->caller);
+	const struct profile_function *calling = naming_function(naming, &from);
+	struct profile_function *function = probed(naming, &place);
+	struct caller *caller = g_hash_table_lookup(function->callers, calling->key);
+
+	if (!caller) {
+		caller = g_new0(struct caller, 1);
+		caller->name = g_strdup(calling->name);
+		caller->module = g_strdup(calling->module);
+		g_hash_table_insert(function->callers, g_strdup(calling->key), caller);
+	}
+	caller->calls += calls;
+	function->calls += calls;
+}
+
+static void count(void *by_frame, const struct sample *sample)
+{
+	((uint64_t *)by_frame)[sample->stack] += sample->period;
+}
+
+bool calls_add(struct profile *profile, const struct recording *recording,
+	       const struct profile_options *options, GError **error)
+{
+	json_object *counted = info_get(recording->info, "/probes/counted");
+	g_autofree uint64_t *by_frame = NULL;
+	OWNED(naming) naming = NULL;
+	struct selection selection;
+	uint64_t passed_over = 0;
+
+	if (!calls_select(recording, options, &selection))
+		return true;
+	by_frame = g_new0(uint64_t, recording->frames->len);
+	naming = naming_new(profile, recording, NULL);
+	if (!selection_read(&selection, recording, count, by_frame, &passed_over, error))
+		return false;
+	for (guint frame = 1; frame < recording->frames->len; frame++)
+		if (by_frame[frame])
+			add_calls(naming, recording, frame, by_frame[frame]);
+	for (size_t i = 0; i < info_length(recording->info, "/probes/counted"); i++) {
+		uint64_t object = info_number(json_object_array_get_idx(counted, i), "/0");
+		struct place place = { .code = object < recording->objects->len ?
+						       recording->objects->pdata[object] :
+						       NULL };
+
+		if (place.code)
+			place.function = symtab_function_at(
+				place.code->symtab,
+				info_number(json_object_array_get_idx(counted, i), "/1"));
+		if (place.function)
+			probed(naming, &place);
+	}
+	return true;
+}
+
+static int compare_callers(const void *left, const void *right)
+{
+	const struct caller *a = left, *b = right;
+
+	return (a->calls < b->calls) - (a->calls > b->calls) ?: strcmp(a->name, b->name);
+}
+
+GList *calls_callers(const struct profile_function *function)
+{
+	return g_list_sort(g_hash_table_get_values(function->callers), compare_callers);
+}

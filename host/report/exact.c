@@ -1,0 +1,143 @@
+#include "host/report/exact.h"
+
+#include "host/profile/calls.h"
+#include "host/profile/clock.h"
+#include "host/profile/text.h"
+#include "host/report/report.h"
+
+#define CALLERS_SHOWN 3
+#define FRAMES_SHOWN 7
+
+static int compare_calls(const void *left, const void *right)
+{
+	const struct profile_function *a = *(void *const *)left, *b = *(void *const *)right;
+
+	return (a->calls < b->calls) - (a->calls > b->calls) ?: strcmp(a->name, b->name);
+}
+
+static void append_callers(GString *out, const struct profile_function *function, bool all)
+{
+	g_autoptr(GList) callers = calls_callers(function);
+	unsigned shown = 0;
+
+	for (const GList *item = callers; item && (all || shown < CALLERS_SHOWN);
+	     item = item->next, shown++) {
+		const struct caller *caller = item->data;
+
+		g_string_append_printf(out, "%13s    %s from %s\n", "",
+				       text_count(caller->calls).text, caller->name);
+	}
+}
+
+void exact_calls_table(GString *out, const struct profile *profile, unsigned limit)
+{
+	g_autoptr(GPtrArray) rows = g_ptr_array_new();
+
+	for (guint i = 0; i < profile->functions->len; i++)
+		if (((const struct profile_function *)profile->functions->pdata[i])->callers)
+			g_ptr_array_add(rows, profile->functions->pdata[i]);
+	g_ptr_array_sort(rows, compare_calls);
+	g_string_append(out, "        calls  function, then its callers\n");
+	for (guint i = 0; i < rows->len && (!limit || i < limit); i++) {
+		const struct profile_function *function = rows->pdata[i];
+
+		g_string_append_printf(out, "%13s  ", text_count(function->calls).text);
+		report_function(out, function);
+		append_callers(out, function, !limit);
+	}
+	if (limit && rows->len > limit)
+		g_string_append_printf(out, "%15s… and %s more\n", "",
+				       text_count(rows->len - limit).text);
+}
+
+void exact_exits_table(GString *out, const struct profile *profile)
+{
+	json_object *counts = info_get(profile->info, "/vm_exits");
+	struct json_object_iter member;
+
+	if (!json_object_is_type(counts, json_type_object) || !json_object_object_length(counts))
+		return;
+	g_string_append(
+		out,
+		"\n        count  KVM's own counters, with the exits that never reach the VMM\n");
+	json_object_object_foreachC (counts, member) {
+		g_autofree char *name = text_escape(member.key);
+
+		if (json_object_get_uint64(member.val))
+			g_string_append_printf(out, "%13s  %s\n",
+					       text_count(json_object_get_uint64(member.val)).text,
+					       name);
+	}
+}
+
+static void append_amount(GString *out, const struct profile *profile, uint64_t weight)
+{
+	if (strcmp(info_string(profile->event, "/unit"), "ns") == 0)
+		g_string_append_printf(out, "%9.1f ms", (double)weight / (double)NS_PER_MS);
+	else
+		g_string_append_printf(out, "%12s", text_count(weight).text);
+}
+
+/* Every sleep ends in the scheduler, which tells no two apart. */
+static uint32_t skip_scheduler(const struct calltree *tree, uint32_t index)
+{
+	for (const struct call_node *node; (node = calltree_node(tree, index))->parent;
+	     index = node->parent)
+		if (!g_str_has_prefix(node->function->name, "finish_task_switch") &&
+		    strcmp(node->function->name, "__schedule") != 0 &&
+		    strcmp(node->function->name, "schedule") != 0)
+			break;
+	return index;
+}
+
+void exact_paths_table(GString *out, const struct profile *profile, const struct paths *paths,
+		       unsigned limit)
+{
+	const struct calltree *tree = &paths->names->tree;
+	bool asleep = paths->kind == PATHS_ASLEEP;
+
+	g_string_append_printf(
+		out, "  share       total%10s     longest  %s\n", asleep ? "times" : "samples",
+		asleep ? "task: where it was without a CPU" : "path with interrupts off");
+	for (guint i = 0; i < paths->paths->len && (!limit || i < limit); i++) {
+		const struct path *path = paths->paths->pdata[i];
+		uint32_t index = asleep ? skip_scheduler(tree, path->node) : path->node;
+
+		g_string_append_printf(out, "%6.1f%%",
+				       text_percent(path->all.weight, profile->all.weight));
+		append_amount(out, profile, path->all.weight);
+		g_string_append_printf(out, "%10s", text_count(path->all.samples).text);
+		append_amount(out, profile, path->longest.weight);
+		g_string_append_printf(out, "  %s%s", path->task, *path->task ? ": " : "");
+		for (unsigned shown = 0; index && shown < FRAMES_SHOWN;
+		     shown++, index = calltree_node(tree, index)->parent)
+			g_string_append_printf(out, "%s%s", shown ? " ← " : "",
+					       calltree_node(tree, index)->function->name);
+		g_string_append(out, index ? " ← …\n" : "\n");
+	}
+	if (!paths->paths->len && !asleep)
+		g_string_append(out, "No sample was taken with interrupts off.\n");
+}
+
+static void add_frames(json_object *list, const struct calltree *tree, uint32_t index)
+{
+	if (!index)
+		return;
+	add_frames(list, tree, calltree_node(tree, index)->parent);
+	info_append_string(list, calltree_node(tree, index)->function->name);
+}
+
+void exact_paths_json(json_object *list, const struct paths *paths)
+{
+	for (guint i = 0; i < paths->paths->len; i++) {
+		const struct path *path = paths->paths->pdata[i];
+		json_object *row = info_append_object(list);
+
+		info_set_string(row, "task", *path->task ? path->task : NULL);
+		add_frames(info_add_array(row, "frames"), &paths->names->tree, path->node);
+		info_set_number(row, "samples", path->all.samples);
+		info_set_number(row, "weight", path->all.weight);
+		info_set_number(row, "longest", path->longest.samples);
+		info_set_number(row, "longest_weight", path->longest.weight);
+	}
+}

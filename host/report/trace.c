@@ -1,0 +1,205 @@
+#include "host/report/trace.h"
+
+#include "host/profile/clock.h"
+#include "host/profile/text.h"
+#include "x86/error.h"
+
+#define MAX_HITS (8U << 20)
+#define MAX_INDENT 40
+
+struct trace {
+	const struct recording *recording;
+	uint32_t events;
+	GArray *hits; /* of struct sample */
+	bool too_many;
+};
+
+static json_object *event_of(const struct trace *trace, unsigned index)
+{
+	return json_object_array_get_idx(info_get(trace->recording->info, "/events"), index);
+}
+
+/* Counted calls have no stacks, and would repeat the hits of an event that has. */
+static uint32_t default_events(const struct trace *trace)
+{
+	uint32_t with_stacks = 0, calls = 0;
+
+	for (unsigned i = 0; i < info_length(trace->recording->info, "/events"); i++) {
+		const char *name = info_string(event_of(trace, i), "/used");
+
+		if (strcmp(name, EVENT_CALLS) == 0)
+			calls = 1U << i;
+		else if (info_get(event_of(trace, i), "/exact") &&
+			 strcmp(name, EVENT_OFF_CPU) != 0 && strcmp(name, "tcg-instructions") != 0)
+			with_stacks |= 1U << i;
+	}
+	return with_stacks ?: calls;
+}
+
+static void keep(void *context, const struct sample *sample)
+{
+	struct trace *trace = context;
+
+	if (sample->event >= FORMAT_MAX_EVENTS || !(trace->events >> sample->event & 1))
+		return;
+	trace->too_many |= trace->hits->len == MAX_HITS;
+	if (!trace->too_many)
+		g_array_append_vals(trace->hits, sample, 1);
+}
+
+static int compare_times(const void *left, const void *right)
+{
+	const struct sample *a = left, *b = right;
+
+	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
+}
+
+struct trace *trace_collect(const struct recording *recording, const struct selection *selection,
+			    unsigned limit, GError **error)
+{
+	uint64_t passed_over[FORMAT_MAX_EVENTS] = { 0 };
+	OWNED(trace) trace = g_new0(struct trace, 1);
+	unsigned event;
+
+	trace->recording = recording;
+	trace->hits = g_array_new(false, false, sizeof(struct sample));
+	if (!selection_find_event(selection, recording, &event, error))
+		return NULL;
+	trace->events = selection->event ? 1U << event : default_events(trace);
+	if (!trace->events)
+		return fail_null(
+			error,
+			"'%s' has no hits of probes\nRecord with -e probe:GLOB, or a tracepoint.",
+			recording->path);
+	if (!selection_read_all(selection, recording, 0, keep, trace, passed_over, error))
+		return NULL;
+	if (trace->too_many)
+		return fail_null(
+			error,
+			"there are more than %s hits\nChoose some with --time, --task or --event.",
+			text_count(MAX_HITS).text);
+	g_array_sort(trace->hits, compare_times);
+	if (limit && limit < trace->hits->len)
+		g_array_set_size(trace->hits, limit);
+	return g_steal_pointer(&trace);
+}
+
+void trace_free(struct trace *trace)
+{
+	if (trace)
+		g_array_unref(trace->hits);
+	g_free(trace);
+}
+
+const char *trace_event(const struct trace *trace)
+{
+	return info_string(event_of(trace, (unsigned)__builtin_ctz(trace->events)), "/requested");
+}
+
+static unsigned kernel_depth(const struct recording *recording, uint32_t frame)
+{
+	unsigned depth = 0;
+
+	for (; frame && !(recording_frame(recording, frame)->flags & FRAME_USER); depth++)
+		frame = recording_frame(recording, frame)->caller;
+	return depth;
+}
+
+static char *name_of(const struct recording *recording, uint32_t frame)
+{
+	struct place place = recording_place(recording, frame);
+
+	return text_escape(place.function ?
+				   symtab_function_name(place.code->symtab, place.function) :
+				   sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL));
+}
+
+/* Each is "NAME=VALUE", escaped. */
+static char **fields_of(const struct recording *recording, const struct sample *hit)
+{
+	char **fields =
+		g_strsplit(hit->details ? recording->details->pdata[hit->details] : "", "\t", -1);
+	guint kept = 0;
+
+	for (guint i = 0; fields[i]; i++) {
+		g_autofree char *raw = g_steal_pointer(&fields[i]);
+
+		if (strchr(raw, '='))
+			fields[kept++] = text_escape(raw);
+	}
+	return fields;
+}
+
+static uint64_t time_of(const struct trace *trace, const struct sample *hit)
+{
+	return hit->time_ns - MIN(hit->time_ns, trace->recording->origin_ns);
+}
+
+static void append_hit(GString *out, const struct trace *trace, const struct sample *hit,
+		       unsigned indent)
+{
+	const struct recording *recording = trace->recording;
+	const struct task *task = recording_task(recording, hit->task);
+	const char *event = info_string(event_of(trace, hit->event), "/used");
+	bool is_call = strcmp(event, EVENT_CALLS) == 0 || g_str_has_prefix(event, "probe:");
+	g_autofree char *name = is_call ? name_of(recording, hit->stack) : text_escape(event);
+	g_autofree char *caller =
+		name_of(recording, recording_frame(recording, hit->stack)->caller);
+	g_autofree char *comm = text_escape(task ? task->name : "?");
+	g_auto(GStrv) fields = fields_of(recording, hit);
+
+	g_string_append_printf(out, "%12.6f %4u %16s/%-6u %*s%s(",
+			       (double)time_of(trace, hit) / (double)NS_PER_S, hit->vcpu, comm,
+			       task ? task->tid : 0, (int)MIN(indent, MAX_INDENT) * 2, "", name);
+	/* The registers come last, and say nothing new after the named arguments. */
+	for (guint i = 0; fields[i] && !(i && g_str_has_prefix(fields[i], "rdi=")); i++)
+		g_string_append_printf(out, "%s%s", i ? ", " : "", fields[i]);
+	g_string_append_printf(out, ") ← %s\n", caller);
+}
+
+void trace_text(GString *out, const struct trace *trace)
+{
+	const struct sample *hits = (const struct sample *)trace->hits->data;
+	unsigned least = UINT_MAX;
+
+	for (guint i = 0; i < trace->hits->len; i++)
+		least = MIN(least, kernel_depth(trace->recording, hits[i].stack));
+	g_string_append(out, "     seconds vCPU             task/tid    function ← caller\n");
+	for (guint i = 0; i < trace->hits->len; i++)
+		append_hit(out, trace, &hits[i],
+			   kernel_depth(trace->recording, hits[i].stack) - least);
+}
+
+void trace_json(json_object *list, const struct trace *trace)
+{
+	const struct recording *recording = trace->recording;
+
+	for (guint i = 0; i < trace->hits->len; i++) {
+		const struct sample *hit = &g_array_index(trace->hits, struct sample, i);
+		const struct task *task = recording_task(recording, hit->task);
+		g_autofree char *name = name_of(recording, hit->stack);
+		g_autofree char *caller =
+			name_of(recording, recording_frame(recording, hit->stack)->caller);
+		g_auto(GStrv) fields = fields_of(recording, hit);
+		json_object *row = info_append_object(list),
+			    *values = info_add_object(row, "fields");
+
+		info_set_number(row, "time_ns", time_of(trace, hit));
+		info_set_number(row, "vcpu", hit->vcpu);
+		info_set_string(row, "event", info_string(event_of(trace, hit->event), "/used"));
+		info_set_string(row, "function", name);
+		info_set_string(row, "caller", caller);
+		info_set_number(row, "depth", kernel_depth(recording, hit->stack));
+		if (task) {
+			info_set_string(row, "comm", task->name);
+			info_set_number(row, "pid", task->pid);
+			info_set_number(row, "tid", task->tid);
+		}
+		for (char **field = fields; *field; field++) {
+			char *value = strchr(*field, '=');
+
+			*value++ = '\0';
+			info_set_string(values, *field, value);
+		}
+	}
+}
