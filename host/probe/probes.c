@@ -123,6 +123,10 @@ static void count_hit(struct probes *probes, unsigned index, unsigned number,
 
 	if (event->probe == PROBE_CALLS)
 		return sampler_take_call(probes->sampler, index, regs, trigger);
+	/* Without the registers of a fault, the kernel is only asking for a page. */
+	if (event->probe == PROBE_FAULTS && site->signature && site->signature->count > 3 &&
+	    !regs->gpr[GPR_CX])
+		return;
 	if (event->probe == PROBE_OFF_CPU)
 		trigger.period = absences_switch(probes->absences, vcpu, regs);
 	else if (++own->since_sample[number] < event->period)

@@ -130,12 +130,7 @@ static bool add_event(struct rules *rules, const struct event_plan *plan, unsign
 		    index);
 		return true;
 	case PROBE_FAULTS:
-		/* Where perf counts them, unless that has been inlined. */
-		add(rules, name,
-		    symtab_find(kernel->symtab, "do_user_addr_fault") ?
-			    "vmlinux:do_user_addr_fault" :
-			    "vmlinux:handle_mm_fault",
-		    index);
+		add(rules, name, "vmlinux:handle_mm_fault", index);
 		return true;
 	case PROBE_SWITCHES:
 	case PROBE_OFF_CPU:

@@ -36,7 +36,8 @@ struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
 
 	sites->rules = rules;
 	sites->plan = plan;
-	if (event_plan_probes(plan, PROBE_FUNCTION) || event_plan_probes(plan, PROBE_TRACEPOINT))
+	if (event_plan_probes(plan, PROBE_FUNCTION) || event_plan_probes(plan, PROBE_TRACEPOINT) ||
+	    event_plan_probes(plan, PROBE_FAULTS))
 		sites->signatures = signatures_open(bytes_of(kernel->btf));
 	sites->system_state = symtab_address(kernel->symtab, "system_state");
 	sites->ftrace_pages = symtab_address(kernel->symtab, "ftrace_pages_start");
@@ -261,7 +262,7 @@ void sites_surrender(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t gv
 	const struct site *read = sites_find(sites, gva);
 	LOCKED(&sites->lock);
 
-	if (!read || !read->placed)
+	if (!read || !read->placed || !code_is_loaded(read->code, &vcpu->guest))
 		return;
 	/* Without this site, the next read would go unseen. */
 	if (read->duties & SITE_SEES_READS)

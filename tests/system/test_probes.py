@@ -28,8 +28,8 @@ tprof-mark stop; snapshot before; tprof-mark start; snapshot during; tprof-mark 
 cd /dev/shm; cmp before after && echo restored; cmp -s before during || echo patched
 
 tprof-mark start; tprof-mark ftrace; cd /sys/kernel/tracing
-echo __x64_sys_getuid >set_ftrace_filter; echo function >current_tracer
-id -u >/dev/null; grep -q __x64_sys_getuid trace && echo traced
+echo __x64_sys_umask >set_ftrace_filter; echo function >current_tracer
+umask 22; grep -q __x64_sys_umask trace && echo traced
 echo "tainted $(($(cat /proc/sys/kernel/tainted) & 512))"
 """
 
@@ -53,7 +53,7 @@ def run(request, kvm_host, tmp_path_factory):
     modules = spinner_modules(flavour)
     probes = [
         "__x64_sys_getppid",
-        "__x64_sys_getuid",
+        "__x64_sys_umask",
         "__x64_sys_reboot",
         "spinner_a:spinner_write",
         *FILE_FUNCTIONS,
@@ -170,7 +170,7 @@ def test_guest_text_is_as_before_once_probes_are_removed(run):
 def test_a_site_that_ftrace_wants_is_given_up_and_named(run):
     assert "traced\ntainted 0" in run.stdout
     skipped = [row["name"] for row in run.recording.report()["probes"]["skipped"]]
-    assert skipped == (["__x64_sys_getuid"] if run.machine.accel == "kvm" else [])
+    assert skipped == (["__x64_sys_umask"] if run.machine.accel == "kvm" else [])
     assert ("own tracing took" in run.stderr) == (run.machine.accel == "kvm")
 
 
