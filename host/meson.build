@@ -76,8 +76,11 @@ sources += files(
 cli_sources = files(
   'cli/analyze.c',
   'cli/annotate.c',
+  'cli/check.c',
   'cli/classic.c',
   'cli/cli.c',
+  'cli/compare.c',
+  'cli/compare_options.c',
   'cli/control.c',
   'cli/destination.c',
   'cli/doctor.c',
@@ -89,12 +92,14 @@ cli_sources = files(
   'cli/record_options.c',
   'cli/report.c',
   'cli/run.c',
+  'cli/series.c',
   'cli/summary.c',
   'cli/symbols.c',
   'cli/terminal.c',
   'cli/view.c',
 )
 
+subdir('compare')
 subdir('export/classic')
 subdir('export/interchange')
 subdir('export/web')

@@ -9,6 +9,7 @@
 
 #include <xxhash.h>
 
+#include "symbols/decompress.h"
 #include "x86/error.h"
 #include "x86/owned.h"
 
@@ -47,6 +48,46 @@ GBytes *file_read(const char *path, size_t limit, GError **error)
 	if (size < 0)
 		return fail_null(error, "cannot read '%s': %s", path, g_strerror(errno));
 	return g_byte_array_free_to_bytes(g_steal_pointer(&contents));
+}
+
+static char *decode_text(struct bytes file, const char *path, GError **error)
+{
+	char *text;
+
+	if (bytes_match(file, 0, "\xff\xfe", 2) || bytes_match(file, 0, "\xfe\xff", 2)) {
+		text = g_convert((const char *)file.data, (gssize)file.size, "UTF-8", "UTF-16",
+				 NULL, NULL, NULL);
+		return text ?: fail_null(error, "'%s' is damaged UTF-16 text", path);
+	}
+	if (bytes_match(file, 0, "\xef\xbb\xbf", 3))
+		file = bytes_slice(file, 3, file.size - 3);
+	if (file.size && memchr(file.data, '\0', file.size))
+		return fail_null(error, "'%s' is not a text file%s", path,
+				 bytes_match(file, 0, "\177ELF", 4) ?
+					 "\nFor an ELF file, use --vmlinux." :
+					 "");
+	return g_strndup(file.size ? (const char *)file.data : "", file.size);
+}
+
+char *file_read_text(const char *path, size_t limit, GError **error)
+{
+	g_autoptr(GBytes) file = file_read(path, limit, error);
+	g_autoptr(GBytes) plain = NULL;
+
+	if (file)
+		plain = decompress_format(bytes_of(file)) ?
+				decompress(bytes_of(file), limit, error) :
+				g_bytes_ref(file);
+	return plain ? decode_text(bytes_of(plain), path, error) : NULL;
+}
+
+char *file_take_line(char **rest)
+{
+	char *line = *rest, *end = line + strcspn(line, "\r\n");
+
+	*rest = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
+	*end = '\0';
+	return line;
 }
 
 char *file_stamp(const char *path)

@@ -9,6 +9,12 @@ GBytes *file_map(const char *path, GError **error);
 /* The contents of a file or a pipe, refused once they pass @limit. */
 GBytes *file_read(const char *path, size_t limit, GError **error);
 
+/* The same as text, however it was saved: compressed, as UTF-16, or behind a byte-order mark. */
+char *file_read_text(const char *path, size_t limit, GError **error);
+
+/* Cuts the first line off @rest, whichever way it ends. */
+char *file_take_line(char **rest);
+
 /* A text that changes whenever the file does, without reading it. */
 char *file_stamp(const char *path);
 

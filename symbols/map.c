@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "symbols/decompress.h"
 #include "symbols/file.h"
 #include "x86/error.h"
 #include "x86/regs.h"
@@ -45,25 +44,6 @@ bool map_parse_line(char *line, struct map_line *parsed)
 	return parsed->name;
 }
 
-/* Windows tools save UTF-16, or UTF-8 behind a byte-order mark. */
-static char *decode_text(struct bytes file, const char *path, GError **error)
-{
-	char *text;
-
-	if (bytes_match(file, 0, "\xff\xfe", 2) || bytes_match(file, 0, "\xfe\xff", 2)) {
-		text = g_convert((const char *)file.data, (gssize)file.size, "UTF-8", "UTF-16",
-				 NULL, NULL, NULL);
-		return text ?: fail_null(error, "the map '%s' is damaged UTF-16 text", path);
-	}
-	if (bytes_match(file, 0, "\xef\xbb\xbf", 3))
-		file = bytes_slice(file, 3, file.size - 3);
-	if (file.size && memchr(file.data, '\0', file.size))
-		return fail_null(error,
-				 "the map '%s' is not a text file\nFor an ELF file, use --vmlinux.",
-				 path);
-	return g_strndup(file.size ? (const char *)file.data : "", file.size);
-}
-
 /* What is no symbol, yet belongs in a map: blank rows, comments, and nm's undefined symbols. */
 static bool is_ignorable(const char *line)
 {
@@ -71,21 +51,12 @@ static bool is_ignorable(const char *line)
 	return !*line || *line == '#' || (strchr("Uwv", *line) && line[1] == ' ');
 }
 
-static char *take_line(char **rest)
-{
-	char *line = *rest, *end = line + strcspn(line, "\r\n");
-
-	*rest = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
-	*end = '\0';
-	return line;
-}
-
 static bool parse_lines(char *text, const char *path, struct symtab *symtab, GError **error)
 {
 	unsigned titles = 0;
 
 	for (unsigned number = 1; *text; number++) {
-		char *line = take_line(&text);
+		char *line = file_take_line(&text);
 		struct map_line parsed;
 
 		if (is_ignorable(line))
@@ -139,12 +110,7 @@ struct symtab *map_parse(char *text, const char *path, GError **error)
 
 struct symtab *map_load(const char *path, GError **error)
 {
-	g_autoptr(GBytes) file = file_read(path, MAX_FILE_SIZE, error);
-	g_autoptr(GBytes) plain = !file ? NULL :
-				  decompress_format(bytes_of(file)) ?
-					  decompress(bytes_of(file), MAX_FILE_SIZE, error) :
-					  g_bytes_ref(file);
-	g_autofree char *text = plain ? decode_text(bytes_of(plain), path, error) : NULL;
+	g_autofree char *text = file_read_text(path, MAX_FILE_SIZE, error);
 
 	return text ? map_parse(text, path, error) : NULL;
 }

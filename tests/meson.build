@@ -4,7 +4,7 @@ if not cmocka.found()
 endif
 
 fake_guest = static_library('fake-guest', 'unit/fake_guest.c', dependencies: core_dependency)
-foreach name : ['events', 'guest', 'kallsyms', 'orc', 'paging', 'recording', 'ring', 'symtab',
+foreach name : ['events', 'guest', 'kallsyms', 'orc', 'paging', 'rank', 'recording', 'ring', 'symtab',
                 'unwind', 'virtqueue']
   test(name,
     executable('test_' + name, 'unit/test_@0@.c'.format(name),
@@ -17,7 +17,6 @@ foreach name : ['events', 'guest', 'kallsyms', 'orc', 'paging', 'recording', 'ri
 endforeach
 
 executable('synthesize', 'synthesize.c', dependencies: core_dependency)
-executable('test_page', 'unit/test_page.c', dependencies: core_dependency)
 
 replay = executable('replay', 'bench/replay.c',
   link_args: '-Wl,--wrap=sampler_take',

@@ -39,6 +39,12 @@ bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
 	return true;
 }
 
+bool cli_was_given(const GOptionEntry *entry)
+{
+	return entry->arg == G_OPTION_ARG_NONE ? *(gboolean *)entry->arg_data :
+						 *(void **)entry->arg_data != NULL;
+}
+
 void cli_free_options(const GOptionEntry *entries)
 {
 	for (; entries->long_name; entries++) {
@@ -70,6 +76,21 @@ bool cli_parse_seconds(const char *option, const char *text, uint64_t *ns, GErro
 			    "%s '%s' is not a number of seconds above zero, such as 30 or 0.5",
 			    option, text);
 	*ns = (uint64_t)(seconds * (double)NS_PER_S);
+	return true;
+}
+
+bool cli_parse_percent(const char *option, const char *text, double most, double *share,
+		       GError **error)
+{
+	char *end;
+	double percent = text ? g_ascii_strtod(text, &end) : 0;
+
+	if (!text)
+		return true;
+	if ((*end && strcmp(end, "%") != 0) || !(percent >= 0.01 && percent <= most))
+		return fail(error, "%s '%s' is not a percentage from 0.01 to %g", option, text,
+			    most);
+	*share = percent / 100;
 	return true;
 }
 

@@ -4,7 +4,9 @@
 #include "x86/bytes.h"
 
 enum exit_code {
+	EXIT_REGRESSION = 1,
 	EXIT_ERROR = 2, /* of every command but record, whose low codes are COMMAND's */
+	EXIT_INCONCLUSIVE = 3,
 	EXIT_CRASH = 123,
 	EXIT_TIMEOUT = 124,
 	EXIT_RECORD_ERROR = 125,
@@ -40,9 +42,13 @@ struct cli_command {
 extern const struct cli_command cli_record, cli_report, cli_annotate, cli_export, cli_symbols,
 	cli_top, cli_list, cli_doctor, cli_control, cli_monitor, cli_analyze, cli_readprofile;
 
+extern const struct cli_command cli_compare, cli_check;
+
 /* Takes the options out of @arguments, and then the command's name. @shared may be NULL. */
 bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
 	       const GOptionEntry *shared, char ***arguments, GError **error);
+
+bool cli_was_given(const GOptionEntry *entry);
 
 /* Frees the values that cli_parse() stored. */
 void cli_free_options(const GOptionEntry *entries);
@@ -51,6 +57,8 @@ void cli_free_options(const GOptionEntry *entries);
 bool cli_parse_number(const char *option, const char *text, uint64_t low, uint64_t high,
 		      uint64_t *value, GError **error);
 bool cli_parse_seconds(const char *option, const char *text, uint64_t *ns, GError **error);
+bool cli_parse_percent(const char *option, const char *text, double most, double *share,
+		       GError **error);
 bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error);
 
 /* Prints a message to standard error, escaped. */

@@ -14,6 +14,7 @@
 /* Events that views know by name. */
 #define EVENT_CALLS "calls"
 #define EVENT_OFF_CPU "off-cpu"
+#define EVENT_TCG_INSTRUCTIONS "tcg-instructions"
 
 struct chunk_header {
 	uint64_t checksum; /* XXH3 of the rest of the header and the stored bytes */

@@ -74,3 +74,11 @@ json_object *info_append_object(json_object *array)
 	json_object_array_add(array, added);
 	return added;
 }
+
+void info_print(GString *out, json_object *object)
+{
+	g_string_append(out,
+			json_object_to_json_string_ext(
+				object, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+	g_string_append_c(out, '\n');
+}

@@ -18,6 +18,9 @@ void info_set_string(json_object *object, const char *key, const char *value);
 void info_set_number(json_object *object, const char *key, uint64_t value);
 void info_append_string(json_object *array, const char *value);
 
+/* Appends it as one line. */
+void info_print(GString *out, json_object *object);
+
 /* Each adds an empty container to @object, and returns it. */
 json_object *info_add_object(json_object *object, const char *key);
 json_object *info_add_array(json_object *object, const char *key);

@@ -114,11 +114,13 @@ static struct profile_function *named_function(struct naming *naming, const stru
 	struct profile_function *found = g_hash_table_lookup(naming->functions, place->function);
 	const struct symtab *symtab = place->code->symtab;
 	const char *name = symtab_function_name(symtab, place->function);
-	g_autofree char *key = NULL;
+	g_autofree char *key = NULL, *folded = NULL;
 
 	if (found)
 		return found;
-	if (g_hash_table_add(naming->counted, (void *)symtab))
+	if (naming->profile->fold_copies)
+		name = folded = g_strndup(name, *name ? 1 + strcspn(name + 1, ".") : 0);
+	else if (g_hash_table_add(naming->counted, (void *)symtab))
 		count_namesakes(naming, symtab);
 	key = g_strdup_printf(
 		"%u %s\n%s",

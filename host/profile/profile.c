@@ -254,10 +254,13 @@ bool profile_add(struct profile *profile, const struct recording *recording,
 {
 	struct pass pass = { profile, recording, options->grouping, bins_new(), bins_new() };
 	unsigned event;
-	bool added = selection_find_event(&options->selection, recording, &event, error) &&
-		     add_run(profile, recording, event, error) &&
-		     selection_read(&options->selection, recording, count_sample, &pass,
-				    &profile->passed_over, error);
+	bool added;
+
+	profile->fold_copies = options->fold_copies;
+	added = selection_find_event(&options->selection, recording, &event, error) &&
+		add_run(profile, recording, event, error) &&
+		selection_read(&options->selection, recording, count_sample, &pass,
+			       &profile->passed_over, error);
 
 	if (added)
 		add_bins(&pass, options);

@@ -51,6 +51,7 @@ struct profile_options {
 	struct selection selection;
 	const struct grouping *grouping; /* or NULL */
 	bool inlined;			 /* show inlined functions as frames */
+	bool fold_copies; /* f.isra.0, f.cold and other functions called f count as one */
 	char **debug_places;
 };
 
@@ -75,6 +76,7 @@ struct profile {
 	GPtrArray *groups;
 	struct calltree tree;
 
+	bool fold_copies;
 	GHashTable *function_index;
 	GHashTable *group_index;
 };

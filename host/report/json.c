@@ -188,8 +188,5 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 		add_children(info_add_array(root, "callers"), &callers, 0, true);
 		calltree_clear(&callers);
 	}
-	g_string_append(out,
-			json_object_to_json_string_ext(
-				root, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
-	g_string_append_c(out, '\n');
+	info_print(out, root);
 }

@@ -30,7 +30,8 @@ static uint32_t default_events(const struct trace *trace)
 		if (strcmp(name, EVENT_CALLS) == 0)
 			calls = 1U << i;
 		else if (info_get(event_of(trace, i), "/exact") &&
-			 strcmp(name, EVENT_OFF_CPU) != 0 && strcmp(name, "tcg-instructions") != 0)
+			 strcmp(name, EVENT_OFF_CPU) != 0 &&
+			 strcmp(name, EVENT_TCG_INSTRUCTIONS) != 0)
 			with_stacks |= 1U << i;
 	}
 	return with_stacks ?: calls;

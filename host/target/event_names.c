@@ -57,7 +57,7 @@ static const struct exact {
 	{ EVENT_OFF_CPU, NULL, EVENT_PROBE, PROBE_OFF_CPU, "time that tasks spend without a CPU" },
 	{ EVENT_CALLS, NULL, EVENT_PROBE, PROBE_CALLS, "calls of the functions of --probe" },
 	{ "vm-exits", NULL, EVENT_EXITS, PROBE_NONE, "exits from the guest; needs KVM" },
-	{ "tcg-instructions", NULL, EVENT_INSTRUCTIONS, PROBE_NONE,
+	{ EVENT_TCG_INSTRUCTIONS, NULL, EVENT_INSTRUCTIONS, PROBE_NONE,
 	  "every instruction, counted by QEMU's emulator" },
 };
 

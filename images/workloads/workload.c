@@ -1,4 +1,4 @@
-/* Guest workloads for the tests: "workload NAME MILLISECONDS|xSTEPS [PATH]". It keeps frame
+/* Guest workloads for the tests: "workload NAME AMOUNT [PATH]". It keeps frame
  * pointers. */
 #include <elf.h>
 #include <err.h>
@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/io.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -23,16 +24,18 @@
 #define KEPT __attribute__((noinline))
 #define CHECK(call) ((call) < 0 ? err(1, #call) : (void)0)
 
+#define UNUSED_PORT 0xe6
+
 static char buffer[16384];
 static const char *path;
 static int ends[2];
 
-static int64_t now_ms(void)
+static int64_t now_ns(void)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 static void echo_in_child(int input, int output)
@@ -194,6 +197,21 @@ static void ask_for_parent(void)
 	getppid();
 }
 
+static void ask_for_pid(void)
+{
+	getpid();
+}
+
+static void open_port(void)
+{
+	CHECK(ioperm(UNUSED_PORT, 1, 1));
+}
+
+static void write_port(void)
+{
+	outb(0, UNUSED_PORT);
+}
+
 static void use_files(void)
 {
 	struct stat status;
@@ -253,9 +271,24 @@ static const struct {
 	{ "fault", NULL, fault_in_kernel }, { "bpf", load_bpf, run_bpf },
 	{ "user", NULL, user_outer },	    { "thread", start_thread, rest },
 	{ "spin", NULL, drive_spinner },    { "getppid", NULL, ask_for_parent },
+	{ "getpid", NULL, ask_for_pid },    { "port", open_port, write_port },
 	{ "files", NULL, use_files },	    { "sleeps", NULL, sleep_in_two_ways },
 	{ "text", NULL, dump_kernel_text },
 };
+
+/* @amount is milliseconds, xSTEPS, or tSTEPS to print the nanoseconds of a step as well. */
+static void repeat(void (*step)(void), const char *amount)
+{
+	long steps = *amount == 'x' || *amount == 't' ? strtol(amount + 1, NULL, 10) : 0;
+	int64_t start_ns = now_ns(), end_ns = start_ns + strtol(amount, NULL, 10) * 1000000;
+
+	for (long left = steps; left > 0; left--)
+		step();
+	while (!steps && now_ns() < end_ns)
+		step();
+	if (*amount == 't')
+		printf("%.1f\n", (double)(now_ns() - start_ns) / (double)steps);
+}
 
 int main(int argc, char **argv)
 {
@@ -265,12 +298,8 @@ int main(int argc, char **argv)
 		path = argv[3];
 		if (workloads[i].prepare)
 			workloads[i].prepare();
-		for (long left = argv[2][0] == 'x' ? strtol(argv[2] + 1, NULL, 10) : 0; left > 0;
-		     left--)
-			workloads[i].step();
-		for (int64_t end = now_ms() + strtol(argv[2], NULL, 10); now_ms() < end;)
-			workloads[i].step();
+		repeat(workloads[i].step, argv[2]);
 		return 0;
 	}
-	errx(2, "usage: workload NAME MILLISECONDS|xSTEPS [PATH]");
+	errx(2, "usage: workload NAME MILLISECONDS|xSTEPS|tSTEPS [PATH]");
 }

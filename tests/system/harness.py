@@ -1,5 +1,6 @@
 """Running tprof-vm on each accelerator, and reading what it recorded."""
 
+import contextlib
 import functools
 import json
 import os
@@ -146,6 +147,13 @@ def doctor():
     """What this host has, by the subjects that doctor names."""
     rows = subprocess.run([PROGRAM, "doctor"], capture_output=True, text=True).stdout.splitlines()
     return {row[5:21].strip() for row in rows if row.startswith("ok")}
+
+
+@contextlib.contextmanager
+def kvm_host(folder):
+    """This machine if its KVM works, else a nested one that shares `folder`."""
+    with contextlib.closing(Rig(folder)) as rig:
+        yield Host() if "KVM" in doctor() else rig
 
 
 class Recording:

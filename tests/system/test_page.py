@@ -294,12 +294,11 @@ def test_a_comparison_shows_the_change_in_cost_per_run(page, tmp_path):
         waiting = [Sample(["[idle]"], count=500), Sample(["[steal]"], count=9)]
         return synthetic(tmp_path / name, samples + waiting).path
 
-    base = side("base.data", same=40, grown=40, shrunk=80, gone=40)
+    base = [side(name, same=20, grown=20, shrunk=40, gone=20) for name in ("one", "two")]
     new = side("new.data", added=10, shrunk=20, grown=50, same=20)
-    command = [ROOT / "build/tests/test_page", base, "0.5", new, "1", "regression\n</script>"]
-    (tmp_path / "diff.html").write_bytes(Host().run(command, tmp_path).expect().raw)
+    tprof(tmp_path, "compare", "--html", "diff.html", "--base", *base, "--new", new).expect(3)
     page.open(tmp_path / "diff.html")
-    assert page.each(".verdict") == ["regression", "</script>"]
+    assert page.each(".verdict")[0].startswith("inconclusive: ")
     assert not page.find("#timeline").is_displayed()
     assert [row[:4] for row in page.rows()] == [
         ["+30.0 ms (+150.0%)", "grown", "20.0 ms", "50.0 ms"],

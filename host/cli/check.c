@@ -1,0 +1,99 @@
+#include "host/cli/view.h"
+#include "host/compare/budget.h"
+#include "host/compare/junit.h"
+#include "host/compare/runs.h"
+#include "host/report/report.h"
+#include "symbols/file.h"
+#include "x86/error.h"
+
+struct check_arguments {
+	char *budgets, *junit;
+	gboolean json;
+};
+
+static void add_json_row(json_object *list, const struct budget *budget)
+{
+	json_object *row = info_append_object(list);
+
+	info_set_string(row, "name", budget->function);
+	info_set_string(row, "measure", budget_measure_name(budget->measure));
+	json_object_object_add(row, "value", json_object_new_double(budget->value));
+	json_object_object_add(row, "limit", json_object_new_double(budget->limit));
+	json_object_object_add(row, "kept", json_object_new_boolean(budget_is_kept(budget)));
+}
+
+static bool print_budgets(const struct check_arguments *given, const GArray *budgets,
+			  const struct profile *profile, bool *kept, GError **error)
+{
+	g_autoptr(GString) text = g_string_new(NULL), xml = g_string_new(NULL);
+	g_autoptr(json_object) root = json_object_new_object();
+	json_object *rows = info_add_array(root, "budgets");
+	struct junit junit;
+
+	junit_begin(&junit, "tprof-vm check");
+	report_header(text, profile);
+	for (guint i = 0; i < budgets->len; i++) {
+		const struct budget *budget = &g_array_index(budgets, struct budget, i);
+		g_autofree char *line = budget_describe(budget),
+				*name = g_strndup(line, strcspn(line, ":"));
+
+		*kept &= budget_is_kept(budget);
+		g_string_append_printf(text, "%-4s %s\n", budget_is_kept(budget) ? "ok" : "OVER",
+				       line);
+		junit_add(&junit, name, budget_is_kept(budget) ? JUNIT_PASSED : JUNIT_FAILED, line,
+			  line);
+		add_json_row(rows, budget);
+	}
+	junit_end(&junit, xml);
+	info_set_string(root, "verdict", *kept ? "pass" : "regression");
+	info_set_string(root, "accel", info_string(profile->info, "/accel"));
+	info_set_number(root, "lost", profile_lost(profile));
+	json_object_object_add(root, "event", json_object_get(profile->event));
+	if (given->json)
+		info_print(g_string_truncate(text, 0), root);
+	return (!given->junit || cli_write(xml, given->junit, error)) &&
+	       cli_write(text, NULL, error);
+}
+
+static bool check(const struct check_arguments *given, struct view *view, char **paths, bool *kept,
+		  GError **error)
+{
+	g_autoptr(GArray) budgets = NULL;
+	g_autofree char *text = NULL;
+	OWNED(profile) profile = NULL;
+
+	if (!given->budgets || g_strv_length(paths) > 1)
+		return fail(error, "check takes a file of budgets, and one recording\nFor example: "
+				   "tprof-vm check --budgets budgets.txt");
+	view->options.fold_copies = true;
+	return (text = file_read_text(given->budgets, MIB, error)) &&
+	       (budgets = budgets_parse(text, given->budgets, error)) &&
+	       view_open(view, paths, error) &&
+	       runs_check_ending(view->recordings->pdata[0], error) &&
+	       (profile = view_profile(view, error)) &&
+	       budgets_measure(budgets, profile, view->recordings->pdata[0], error) &&
+	       print_budgets(given, budgets, profile, kept, error);
+}
+
+static int run(const struct cli_command *command, char ***arguments)
+{
+	struct check_arguments given = { 0 };
+	const GOptionEntry entries[] = {
+		OPTION_TEXT("budgets", 'b', &given.budgets, "FILE",
+			    "Lines such as 'vfs_read total 30%' or 'kmalloc calls 1000'"),
+		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
+		OPTION_TEXT("junit", 0, &given.junit, "FILE", "Also write JUnit XML to FILE"),
+		G_OPTION_ENTRY_NULL,
+	};
+	OWNED(view) view = view_new();
+	g_autoptr(GError) error = NULL;
+	bool kept = true;
+
+	if (cli_parse(command, entries, view->entries, arguments, &error))
+		check(&given, view, *arguments, &kept, &error);
+	cli_free_options(entries);
+	return cli_finish(error) ?: kept ? EXIT_SUCCESS : EXIT_REGRESSION;
+}
+
+const struct cli_command cli_check = { "check", "--budgets FILE [FILE]",
+				       "Check a recording against budgets for its functions", run };

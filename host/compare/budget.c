@@ -1,0 +1,189 @@
+#include "host/compare/budget.h"
+
+#include "host/profile/text.h"
+#include "symbols/file.h"
+#include "x86/error.h"
+
+#define MAX_BUDGETS 1000
+#define SEPARATORS " \t,;\"<="
+
+const char *budget_measure_name(enum budget_measure measure)
+{
+	static const char *const names[] = { "self", "total", "calls" };
+
+	return names[measure];
+}
+
+static void clear_budget(void *budget)
+{
+	g_free(((struct budget *)budget)->function);
+}
+
+static bool parse_line(char *line, struct budget *budget)
+{
+	char *rest, *function = strtok_r(line, SEPARATORS, &rest),
+		    *measure = strtok_r(NULL, SEPARATORS, &rest);
+	char *limit = strtok_r(NULL, SEPARATORS, &rest), *more = strtok_r(NULL, SEPARATORS, &rest),
+	     *end;
+	bool percent;
+
+	if (!limit)
+		return false;
+	while (g_ascii_strcasecmp(measure, budget_measure_name(budget->measure)) != 0)
+		if (budget->measure++ == BUDGET_CALLS)
+			return false;
+	percent = budget->measure != BUDGET_CALLS;
+	budget->limit = g_ascii_strtod(limit, &end);
+	if (percent && !*end && g_strcmp0(more, "%") == 0)
+		end = g_steal_pointer(&more);
+	/* A bare 0.3 could be a fraction or a percentage. */
+	if (more || end == limit || strcmp(end, percent ? "%" : "") != 0 ||
+	    !(budget->limit >= 0 && budget->limit <= (percent ? 100 : 1e18)))
+		return false;
+	budget->function = g_strdup(function);
+	return true;
+}
+
+/* A title has no figure, so a first budget with a mistake in it is not taken for one. */
+static bool is_title(const char *line)
+{
+	g_autofree char *lower = g_ascii_strdown(line, -1);
+
+	return !strpbrk(line, G_CSET_DIGITS) ||
+	       !g_regex_match_simple("\\b(self|total|calls)\\b|%|[ ,;\t][0-9.]+\\s*$", lower, 0, 0);
+}
+
+GArray *budgets_parse(char *text, const char *path, GError **error)
+{
+	g_autoptr(GArray) budgets = g_array_new(false, false, sizeof(struct budget));
+	bool first = true;
+
+	g_array_set_clear_func(budgets, clear_budget);
+	for (unsigned number = 1; *text; number++) {
+		char *line = file_take_line(&text);
+		struct budget budget = { .line = number };
+
+		line[strcspn(line, "#")] = '\0';
+		if (!line[strspn(line, SEPARATORS)])
+			continue;
+		if (first && is_title(line)) {
+			first = false;
+			continue;
+		}
+		first = false;
+		if (budgets->len == MAX_BUDGETS)
+			return fail_null(error, "'%s' has more than %d budgets", path, MAX_BUDGETS);
+		if (!parse_line(line, &budget))
+			return fail_null(error,
+					 "line %u of '%s' is not a budget\n"
+					 "Write it as 'vfs_read total 30%%', 'read_zero self "
+					 "2.5%%' or 'kmalloc calls 1000'.",
+					 number, path);
+		g_array_append_val(budgets, budget);
+	}
+	return budgets->len ? g_steal_pointer(&budgets) :
+			      fail_null(error,
+					"'%s' has no budgets\nWrite one on each line, such as "
+					"'vfs_read total 30%%'.",
+					path);
+}
+
+static bool is_named(const char *symbol, const char *name)
+{
+	size_t length = strlen(name);
+
+	return strncmp(symbol, name, length) == 0 && (!symbol[length] || symbol[length] == '.');
+}
+
+static bool check_exists(const struct budget *budget, const struct recording *recording,
+			 GError **error)
+{
+	struct text_nearest nearest = { .wanted = budget->function };
+
+	for (enum sample_state state = 0; state < SAMPLE_STATE_COUNT; state++)
+		if (strcmp(budget->function, sample_bucket(state)) == 0)
+			return true;
+	/* The second pass is for a name to suggest. */
+	for (unsigned pass = 0; pass < 2; pass++) {
+		for (guint i = 1; i < recording->objects->len; i++) {
+			const struct symtab *symtab =
+				((const struct code *)recording->objects->pdata[i])->symtab;
+
+			for (guint j = 0; j < symtab->symbols->len; j++) {
+				if (pass)
+					text_nearest_offer(
+						&nearest,
+						symtab_name(symtab, symtab_symbol(symtab, j)));
+				else if (is_named(symtab_name(symtab, symtab_symbol(symtab, j)),
+						  budget->function))
+					return true;
+			}
+		}
+	}
+	return fail(error,
+		    "the budget on line %u is for '%s', which the recording's code does not "
+		    "have\n%s%s%s",
+		    budget->line, budget->function, nearest.name[0] ? "Did you mean '" : "",
+		    nearest.name, nearest.name[0] ? "'?" : "It may have been inlined or renamed.");
+}
+
+static uint64_t busy_weight(const struct profile *profile)
+{
+	return profile->all.weight - profile->states[SAMPLE_IDLE].weight -
+	       profile->states[SAMPLE_STEAL].weight - profile->states[SAMPLE_PROBE].weight;
+}
+
+static bool measure(struct budget *budget, const struct profile *profile, GError **error)
+{
+	uint64_t sum = 0;
+	bool counted = false;
+
+	for (guint i = 0; i < profile->functions->len; i++) {
+		const struct profile_function *function = profile->functions->pdata[i];
+
+		if (!profile_function_is(function, budget->function))
+			continue;
+		sum += budget->measure == BUDGET_CALLS ? function->calls :
+		       budget->measure == BUDGET_SELF  ? function->self.weight :
+							 function->total.weight;
+		counted |= function->callers != NULL;
+	}
+	budget->value = budget->measure == BUDGET_CALLS ? (double)sum :
+							  text_percent(sum, busy_weight(profile));
+	if (budget->measure == BUDGET_CALLS)
+		return counted ||
+		       fail(error, "the calls of '%s' were not counted\nRecord with --probe %s.",
+			    budget->function, budget->function);
+	if (!busy_weight(profile) || profile_is_of(profile, EVENT_CALLS))
+		return fail(error,
+			    "the recording has no samples from which to take the share of '%s'",
+			    budget->function);
+	return budget->measure == BUDGET_SELF || profile_complete_stacks(profile) ||
+	       fail(error, "the recording has no stacks, so the total of '%s' is not known",
+		    budget->function);
+}
+
+bool budgets_measure(GArray *budgets, const struct profile *profile,
+		     const struct recording *recording, GError **error)
+{
+	for (guint i = 0; i < budgets->len; i++) {
+		struct budget *budget = &g_array_index(budgets, struct budget, i);
+
+		if (!check_exists(budget, recording, error) || !measure(budget, profile, error))
+			return false;
+	}
+	return true;
+}
+
+char *budget_describe(const struct budget *budget)
+{
+	g_autofree char *name = text_escape(budget->function);
+	const char *relation = budget_is_kept(budget) ? "within" : "over";
+
+	if (budget->measure == BUDGET_CALLS)
+		return g_strdup_printf("%s: %.0f calls, %s its budget of %.0f", name, budget->value,
+				       relation, budget->limit);
+	return g_strdup_printf("%s: %s %.2f%%, %s its budget of %g%%", name,
+			       budget_measure_name(budget->measure), budget->value, relation,
+			       budget->limit);
+}

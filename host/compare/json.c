@@ -1,0 +1,103 @@
+/* The keys are documented in docs/ci.md. Programs rely on them: only ever add. */
+#include <math.h>
+
+#include "host/compare/summary.h"
+
+static void set_real(json_object *object, const char *key, double value)
+{
+	json_object_object_add(object, key, isfinite(value) ? json_object_new_double(value) : NULL);
+}
+
+static void add_change(json_object *object, const struct change *change)
+{
+	set_real(object, "change", change_relative(change));
+	set_real(object, "low", change->low / change->whole);
+	set_real(object, "high", change->high / change->whole);
+	set_real(object, "base", change->base);
+	set_real(object, "added", change->added);
+}
+
+static void add_path(json_object *list, const struct calltree *tree, uint32_t index)
+{
+	if (!index)
+		return;
+	add_path(list, tree, calltree_node(tree, index)->parent);
+	info_append_string(list, calltree_node(tree, index)->function->name);
+}
+
+static void add_function(json_object *list, const struct runs *runs,
+			 const struct function_change *row)
+{
+	static const char *const findings[] = { "none", "regression", "unsure", "moved",
+						"improvement" };
+	json_object *object = info_append_object(list);
+
+	info_set_string(object, "name", row->function->name);
+	info_set_string(object, "module", row->function->module);
+	add_change(object, &row->own);
+	add_change(info_add_object(object, "inclusive"), &row->inclusive);
+	info_set_string(object, "finding", findings[row->finding]);
+	if (row->path)
+		add_path(info_add_array(object, "path"), &runs->names->tree, row->path);
+}
+
+static void add_side(json_object *object, const struct runs *runs, enum side side)
+{
+	json_object *files = info_add_array(object, "recordings");
+
+	for (guint i = 0; i < runs->paths[side]->len; i++)
+		info_append_string(files, runs->paths[side]->pdata[i]);
+	info_set_number(object, "runs", runs_count(runs, side));
+	json_object_object_add(object, "kernel",
+			       json_object_get(info_get(runs->infos[side], "/kernel")));
+}
+
+static void add_runs(json_object *root, const struct runs *runs)
+{
+	json_object *warnings = info_add_array(root, "warnings");
+
+	for (guint i = 0; i < runs->warnings->len; i++)
+		info_append_string(warnings, runs->warnings->pdata[i]);
+	info_set_string(root, "accel", info_string(runs->infos[SIDE_BASE], "/accel"));
+	json_object_object_add(root, "event", json_object_get(runs->event));
+	add_side(info_add_object(root, "base"), runs, SIDE_BASE);
+	add_side(info_add_object(root, "new"), runs, SIDE_NEW);
+	info_set_number(root, "samples", runs->samples);
+	info_set_number(root, "lost", runs->lost);
+	info_set_number(root, "truncated", runs->truncated);
+	info_set_number(root, "unresolved", runs->unresolved);
+}
+
+void summary_json(GString *out, const struct runs *runs, const struct verdict *verdict)
+{
+	g_autoptr(json_object) root = json_object_new_object();
+	json_object *regressions, *functions, *appeared, *vanished;
+
+	info_set_number(root, "schema", 1);
+	info_set_string(root, "verdict", verdict_name(verdict->kind));
+	regressions = info_add_array(root, "regressions");
+	set_real(root, "threshold", verdict->threshold);
+	set_real(root, "detectable", verdict->detectable);
+	add_change(info_add_object(root, "total"), &verdict->total);
+	add_runs(root, runs);
+	appeared = info_add_array(root, "appeared");
+	vanished = info_add_array(root, "vanished");
+	functions = info_add_array(root, "functions");
+	for (guint i = 0; i < verdict->functions->len; i++) {
+		const struct function_change *row = verdict_function(verdict, i);
+
+		add_function(functions, runs, row);
+		if (row->finding == FINDING_REGRESSION)
+			add_function(regressions, runs, row);
+		if (row->appeared || row->vanished)
+			info_append_string(row->appeared ? appeared : vanished,
+					   row->function->name);
+	}
+	if (verdict->total_regressed && !json_object_array_length(regressions)) {
+		json_object *total = info_append_object(regressions);
+
+		info_set_string(total, "name", "[total]");
+		add_change(total, &verdict->total);
+	}
+	info_print(out, root);
+}

@@ -1,0 +1,10 @@
+sources += files(
+  'budget.c',
+  'json.c',
+  'junit.c',
+  'moves.c',
+  'rank.c',
+  'runs.c',
+  'summary.c',
+  'verdict.c',
+)

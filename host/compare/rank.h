@@ -1,0 +1,36 @@
+/*
+ * The Mann-Whitney test, and the Hodges-Lehmann estimate that goes with it. They assume nothing of
+ * the noise, and one disturbed run moves them little.
+ */
+#pragma once
+
+#include "x86/bytes.h"
+#include "x86/owned.h"
+
+#define RANK_MAX_RUNS 200
+
+/* For two groups of fixed sizes. */
+struct rank_test;
+
+struct rank_test *rank_test_new(unsigned base_count, unsigned new_count);
+void rank_test_free(struct rank_test *test);
+DEFINE_OWNED(rank_test);
+
+/* Takes the values that the calls below are about. */
+void rank_test_load(struct rank_test *test, const double *base, const double *new);
+
+/* The chance that the new values come out at least this much higher if nothing has changed. */
+double rank_test_p(const struct rank_test *test);
+
+double rank_test_shift(const struct rank_test *test);
+
+/* Bounds that the true shift passes with a chance of at most @alpha each. Infinite for too few
+ * runs. */
+double rank_test_low(const struct rank_test *test, double alpha);
+double rank_test_high(const struct rank_test *test, double alpha);
+
+/* The least and the greatest difference between a new value and a base one. */
+double rank_test_least(const struct rank_test *test);
+double rank_test_greatest(const struct rank_test *test);
+
+double rank_median(const double *values, size_t count);

@@ -1,0 +1,61 @@
+/* The runs of a comparison, each reduced to what its functions cost. Waiting is no cost. */
+#pragma once
+
+#include "host/profile/profile.h"
+
+enum side {
+	SIDE_BASE,
+	SIDE_NEW,
+	SIDE_COUNT,
+};
+
+struct cost {
+	double own;
+	double inclusive;
+};
+
+struct run_costs {
+	double total;
+	GArray *functions; /* of struct cost, by the id of a function in @names; may be short */
+};
+
+struct runs {
+	struct profile_options options;
+	bool force; /* recordings of another event, accelerator or CPU are taken, with a warning */
+
+	GPtrArray *paths[SIDE_COUNT];
+	GArray *costs[SIDE_COUNT];	/* of struct run_costs */
+	json_object *infos[SIDE_COUNT]; /* of the first run */
+	json_object *event;
+	uint64_t samples, lost, truncated, unresolved;
+	double sample_weight; /* of a usual sample */
+	GPtrArray *warnings;
+
+	/* Every function and path of either side. */
+	struct profile *names;
+	GArray *path_costs[SIDE_COUNT]; /* of double, by node: own cost, summed over the runs */
+	bool has_stacks;
+};
+
+struct runs *runs_new(const struct profile_options *options, bool force);
+void runs_free(struct runs *runs);
+DEFINE_OWNED(runs);
+
+/* Refuses a run that did not end well: its cost is that of part of the work. */
+bool runs_check_ending(const struct recording *recording, GError **error);
+
+bool runs_add(struct runs *runs, enum side side, const char *path, GError **error);
+
+static inline unsigned runs_count(const struct runs *runs, enum side side)
+{
+	return runs->costs[side]->len;
+}
+
+/* Whether equal runs give equal counts, so that no statistics are needed. */
+bool runs_are_exact(const struct runs *runs);
+
+/* The mean over the runs of a side. */
+double runs_path_cost(const struct runs *runs, enum side side, uint32_t node);
+
+/* The sum of one side's runs, for views. */
+struct profile *runs_profile(const struct runs *runs, enum side side, GError **error);

@@ -1,0 +1,65 @@
+#!/usr/bin/python3
+"""How often compare cries wolf, how often it misses, and how long it takes."""
+
+import json
+import random
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from figures import Figure, main
+
+from harness import Host, Machine, spinner_modules, tprof
+from synthetic import crowded
+
+POOL = 40
+SLOW_POOL = 20
+SIDE = 15
+THRESHOLD = 10
+
+
+def answer(folder: Path, base: list[Path], new: list[Path]) -> dict:
+    options = "--json", "--threshold", THRESHOLD
+    return json.loads(tprof(folder, "compare", *options, "--base", *base, "--new", *new).stdout)
+
+
+def boot(folder: Path, name: str, slower: int) -> Path:
+    machine = Machine("auto", "6.1-cloud", Host())
+    module = spinner_modules(machine.flavour) / "spinner_a.ko"
+    script = (
+        f"insmod spinner_a.ko slower={slower}; tprof-mark start; echo fixed 2000 >/proc/spinner_a"
+    )
+    if not (folder / name).exists():
+        machine.script(
+            folder, script, "--copy", module, "-e", "timer", "-F", 2000, "-o", name
+        ).expect()
+    return folder / name
+
+
+def measure_errors(folder: Path) -> Iterator[Figure]:
+    same, slow, dice = [], [], random.Random(15)
+    for number in range(POOL):
+        same.append(boot(folder, f"same-{number}", 0))
+        if number % (POOL // SLOW_POOL) == 0:
+            slow.append(boot(folder, f"slow-{number}", 20))
+    draws = [dice.sample(same, 2 * SIDE) for _ in range(100)]
+    verdicts = [answer(folder, draw[:SIDE], draw[SIDE:])["verdict"] for draw in draws]
+    yield Figure("compare: alarms in 100, a kernel with itself", verdicts.count("regression"), 5)
+    yield Figure("compare: passes in those", verdicts.count("pass"), 80, at_least=True)
+    answers = [answer(folder, dice.sample(same, SIDE), dice.sample(slow, SIDE)) for _ in range(10)]
+    found = sum([row["name"] for row in each["regressions"][:1]] == ["spin_20"] for each in answers)
+    yield Figure("compare: 20% in a fifth ranked first, of 10", found, 9, at_least=True)
+
+
+def measure_speed(folder: Path) -> Iterator[Figure]:
+    kinds = [crowded(folder / f"kind-{seed}", 100000, 5000, seed).path for seed in (1, 2)]
+    paths = [folder / f"run-{number}" for number in range(60)]
+    for number, path in enumerate(paths):
+        path.write_bytes(kinds[number % 2].read_bytes())
+    start = time.monotonic()
+    answer(folder, paths[:30], paths[30:])
+    yield Figure("compare: 2 x 30 recordings of 100,000 samples", time.monotonic() - start, 3, "s")
+
+
+if __name__ == "__main__":
+    main(measure_speed, measure_errors)
