@@ -71,6 +71,7 @@ sources += files(
   'target/qemu_trigger.c',
   'target/qmp.c',
   'target/timer.c',
+  'target/watched.c',
 )
 
 cli_sources = files(
@@ -82,6 +83,7 @@ cli_sources = files(
   'cli/compare.c',
   'cli/compare_options.c',
   'cli/control.c',
+  'cli/count.c',
   'cli/destination.c',
   'cli/doctor.c',
   'cli/export.c',
@@ -100,6 +102,7 @@ cli_sources = files(
 )
 
 subdir('compare')
+subdir('count')
 subdir('export/classic')
 subdir('export/interchange')
 subdir('export/web')

@@ -4,8 +4,8 @@ if not cmocka.found()
 endif
 
 fake_guest = static_library('fake-guest', 'unit/fake_guest.c', dependencies: core_dependency)
-foreach name : ['events', 'guest', 'kallsyms', 'orc', 'paging', 'rank', 'recording', 'ring', 'symtab',
-                'unwind', 'virtqueue']
+foreach name : ['count', 'events', 'guest', 'kallsyms', 'orc', 'paging', 'rank', 'recording',
+                'ring', 'symtab', 'unwind', 'virtqueue']
   test(name,
     executable('test_' + name, 'unit/test_@0@.c'.format(name),
       link_with: fake_guest,

@@ -172,6 +172,7 @@ static void *vcpu_main(void *argument)
 	sigset_t kick;
 
 	own_run = vcpu->run;
+	vcpu->tid = gettid();
 	g_snprintf(name, sizeof(name), "vcpu%u", vcpu->index);
 	pthread_setname_np(pthread_self(), name);
 	sigemptyset(&kick);

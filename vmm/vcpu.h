@@ -13,6 +13,7 @@ struct vcpu {
 	struct kvm_run *run;
 	size_t run_size;
 	pthread_t thread;
+	pid_t tid; /* once vcpu_spawn() has returned */
 	bool has_thread;
 	atomic_bool in_guest;
 };

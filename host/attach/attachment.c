@@ -188,8 +188,11 @@ struct attachment *attachment_open(const struct attach_options *options, const c
 	attachment->notes = g_ptr_array_new_with_free_func(g_free);
 	if (!connect_agent(attachment, error) ||
 	    !(attachment->domain =
-		      domain_open(options->domain, options->uri, !options->no_stacks, error)) ||
-	    !(attachment->memory = memory_open(attachment->domain, error)) ||
+		      domain_open(options->domain, options->uri, !options->no_stacks, error)))
+		return NULL;
+	if (options->only_threads)
+		return g_steal_pointer(&attachment);
+	if (!(attachment->memory = memory_open(attachment->domain, error)) ||
 	    !check_mode(attachment, error) || !find_first_kernel(attachment, error))
 		return NULL;
 	pauses = attachment->domain->pauses;

@@ -11,7 +11,8 @@ struct attach_options {
 	char *agent_socket;
 	gboolean no_stacks;
 	gboolean qemu_agent;
-	double max_pause; /* a share of the time; 0 for no limit */
+	bool only_threads; /* with @no_stacks: neither its memory nor its kernel is looked for */
+	double max_pause;  /* a share of the time; 0 for no limit */
 };
 
 struct attachment {

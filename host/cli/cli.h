@@ -40,7 +40,8 @@ struct cli_command {
 };
 
 extern const struct cli_command cli_record, cli_report, cli_annotate, cli_export, cli_symbols,
-	cli_top, cli_list, cli_doctor, cli_control, cli_monitor, cli_analyze, cli_readprofile;
+	cli_top, cli_count, cli_list, cli_doctor, cli_control, cli_monitor, cli_analyze,
+	cli_readprofile;
 
 extern const struct cli_command cli_compare, cli_check;
 

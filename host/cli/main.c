@@ -8,9 +8,9 @@
 #include "host/profile/text.h"
 
 static const struct cli_command *const commands[] = {
-	&cli_record,  &cli_top,	    &cli_report,  &cli_annotate,    &cli_export,
-	&cli_compare, &cli_check,   &cli_symbols, &cli_list,	    &cli_doctor,
-	&cli_control, &cli_monitor, &cli_analyze, &cli_readprofile,
+	&cli_record,   &cli_top,    &cli_count,	  &cli_control, &cli_report,
+	&cli_annotate, &cli_export, &cli_compare, &cli_check,	&cli_symbols,
+	&cli_list,     &cli_doctor, &cli_monitor, &cli_analyze, &cli_readprofile,
 };
 
 static void print_usage(FILE *out)

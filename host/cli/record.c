@@ -1,6 +1,5 @@
 #include "host/cli/run.h"
 #include "host/cli/summary.h"
-#include "x86/error.h"
 
 static bool record(const struct record_options *options, struct session_result *result,
 		   GError **error)
@@ -19,14 +18,8 @@ static int run_record(const struct cli_command *command, char ***arguments)
 
 	if (options && record(options, &result, &error))
 		code = summary_print(options, &result);
-	if (error)
-		cli_say("%s", error->message);
-	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_FOUND))
-		code = EXIT_NOT_FOUND;
-	else if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE))
-		code = EXIT_NOT_RUNNABLE;
 	session_result_clear(&result);
-	return code;
+	return error ? run_explain_error(error) : code;
 }
 
 const struct cli_command cli_record = {

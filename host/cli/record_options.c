@@ -1,9 +1,11 @@
 #include "host/cli/record_options.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "host/record/output.h"
 #include "host/target/event.h"
+#include "symbols/file.h"
 #include "vmm/vm.h"
 #include "x86/error.h"
 
@@ -79,6 +81,23 @@ static void describe(struct record_options *o)
 	};
 
 	memcpy(o->entries, entries, sizeof(entries));
+}
+
+static const char *const for_sampling[] = { "mode",	 "freq",       "period",       "no-profile",
+					    "max-pause", "qemu-agent", "agent-socket", NULL };
+
+static void describe_for_counting(struct record_options *options)
+{
+	for (GOptionEntry *entry = options->entries; entry->long_name; entry++) {
+		if (g_strv_contains(for_sampling, entry->long_name) ||
+		    entry->arg_data == &options->attach.no_stacks)
+			entry->flags |= G_OPTION_FLAG_HIDDEN;
+		else if (entry->arg_data == &options->events)
+			entry->description =
+				"What to count, with :u or :k for one mode; may repeat";
+		else if (entry->arg_data == &options->output)
+			entry->description = "Write the counts to FILE";
+	}
 }
 
 static bool parse_accel(struct record_options *options, GError **error)
@@ -157,7 +176,9 @@ static bool apply_mode(struct record_options *options, GError **error)
 				    "or backtrace.",
 				    options->given.mode);
 	options->leaves_only = mode->leaves_only;
-	if (!options->events || strcmp(mode->event, modes->event) != 0)
+	if (options->counting)
+		options->events = options->events ?: g_new0(char *, 1);
+	else if (!options->events || strcmp(mode->event, modes->event) != 0)
 		add_event(options, mode->event);
 	/* Every function, as kernprof counts them, would leave a guest no time between two ticks.
 	 */
@@ -206,6 +227,12 @@ static void fill_in(struct record_options *options, const struct cli_command *ca
 {
 	struct launch_options *launch = &options->launch;
 
+	if (options->counting) {
+		options->counts_output = g_steal_pointer(&options->output);
+		options->attach.only_threads = options->attach.domain;
+		options->attach.no_stacks |= options->attach.only_threads;
+		memset(options->event_periods, 0, sizeof(options->event_periods));
+	}
 	options->given.output = options->output;
 	options->output =
 		options->output ?:
@@ -241,7 +268,10 @@ static bool check_outputs(const struct record_options *options, GError **error)
 {
 	const char *inputs[] = { options->kernel, options->vmlinux, options->map,
 				 options->launch.initrd };
-	const char *outputs[] = { options->no_profile ? NULL : options->output, options->console };
+	const char *outputs[] = { options->counting   ? options->counts_output :
+				  options->no_profile ? NULL :
+							options->output,
+				  options->console };
 
 	if (is_same_file(outputs[0], outputs[1]))
 		return fail(error, "--console and -o name the same file");
@@ -257,7 +287,7 @@ static bool check_outputs(const struct record_options *options, GError **error)
 				    "'%s' is both an input and an output\nName another output.",
 				    outputs[i]);
 	}
-	return options->no_profile || output_check(options->output, error);
+	return options->no_profile || options->counting || output_check(options->output, error);
 }
 
 /* The first of the options called @names that was given, or NULL. */
@@ -285,8 +315,10 @@ static bool check_guest(const struct record_options *options, GError **error)
 	const char *stray = first_given(options, attach->domain ? for_boots : for_domains);
 
 	if (!options->kernel && !attach->domain)
-		return fail(error, "record needs a kernel to boot, or a domain to attach to\n"
-				   "For example: tprof-vm --kernel /boot/vmlinuz-$(uname -r)");
+		return fail(error,
+			    "%s needs a kernel to boot, or a domain to attach to\n"
+			    "For example: tprof-vm --kernel /boot/vmlinuz-$(uname -r)",
+			    options->counting ? "count" : "record");
 	if (stray && attach->domain)
 		return fail(error, "--%s is for a guest that tprof-vm boots, not for --attach",
 			    stray);
@@ -310,6 +342,12 @@ static bool check_together(const struct record_options *options, GError **error)
 {
 	const struct launch_options *launch = &options->launch;
 
+	if (options->counting && first_given(options, for_sampling))
+		return fail(error, "--%s is about samples, and count takes none\nLeave it out.",
+			    first_given(options, for_sampling));
+	if (options->counting && options->stopped && !options->counts_output)
+		return fail(error,
+			    "--stopped needs -o FILE, by which 'tprof-vm control' finds the run");
 	if (!check_guest(options, error))
 		return false;
 	if (options->hz && options->period)
@@ -334,7 +372,10 @@ struct record_options *record_options_parse(const struct cli_command *command,
 	OWNED(record_options) options = g_new0(struct record_options, 1);
 
 	options->live_fd = -1;
+	options->counting = command == &cli_count;
 	describe(options);
+	if (options->counting)
+		describe_for_counting(options);
 	if (!cli_parse(command, options->entries, more, arguments, error) ||
 	    !parse_values(options, error) || !split_events(options, error) ||
 	    !apply_mode(options, error))
@@ -343,8 +384,22 @@ struct record_options *record_options_parse(const struct cli_command *command,
 	return check_together(options, error) ? g_steal_pointer(&options) : NULL;
 }
 
+/* A long run outgrows memory, so a disk is preferred; /tmp is often not one. */
+bool record_options_go_nameless(struct record_options *options, GError **error)
+{
+	int fd = open(g_getenv("TMPDIR") ?: "/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+	if (fd < 0)
+		fd = file_in_memory("recording", (struct bytes){ 0 }, error);
+	options->live_fd = fd;
+	g_snprintf(options->live_path, sizeof(options->live_path), "/proc/self/fd/%d", fd);
+	return fd >= 0;
+}
+
 void record_options_free(struct record_options *options)
 {
+	fd_close(&options->live_fd);
+	g_free(options->counts_output);
 	cli_free_options(options->entries);
 	g_strfreev(options->launch.command);
 	g_strfreev(options->host_command);

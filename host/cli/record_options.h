@@ -25,8 +25,13 @@ struct record_options {
 	struct launch_options launch;
 	struct attach_options attach;
 
-	/* Unless it is -1, the recording goes here, and the run leaves the terminal alone. */
+	/* Unless it is -1, the recording goes to this nameless file. */
 	int live_fd;
+	char live_path[32];
+	bool leaves_terminal; /* alone, to whatever shows the run */
+
+	bool counting; /* @events may then be empty */
+	char *counts_output;
 
 	/* As they were given. */
 	struct {
@@ -41,5 +46,9 @@ struct record_options {
 struct record_options *record_options_parse(const struct cli_command *command,
 					    const GOptionEntry *more, char ***arguments,
 					    GError **error);
+
+/* Sets @live_fd and @live_path. */
+bool record_options_go_nameless(struct record_options *options, GError **error);
+
 void record_options_free(struct record_options *options);
 DEFINE_OWNED(record_options);

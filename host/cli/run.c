@@ -21,6 +21,8 @@
 #define SLOW_EXIT_NS (20 * NS_PER_US)
 #define SLOW_EXIT_HZ 199
 
+#define MIN_INTERVAL_NS (100 * NS_PER_MS)
+
 /* All that one run owns, in the order in which it is made. */
 struct run {
 	const struct record_options *options;
@@ -41,6 +43,8 @@ struct run {
 	struct supplied *supplied;
 	int signal_fd;
 	struct target *target;
+	struct target_vcpus vcpus;
+	const struct window_observer *observer;
 	int console_fd;
 	int control_fd;
 	struct writer *writer;
@@ -57,6 +61,11 @@ static void say_new_notes(struct run *run)
 		cli_say("%s", (const char *)run->notes->pdata[run->notes_said]);
 }
 
+static bool needs_sampler(const struct record_options *options)
+{
+	return !options->no_profile && *options->events;
+}
+
 static bool load_kernel(struct run *run, GError **error)
 {
 	const struct record_options *options = run->options;
@@ -65,7 +74,7 @@ static bool load_kernel(struct run *run, GError **error)
 		return false;
 	run->kernel = kernel_load(
 		&(struct kernel_sources){ run->files.image, run->files.vmlinux, options->map,
-					  options->launch.agent || options->no_profile, NULL },
+					  options->launch.agent || !needs_sampler(options), NULL },
 		error);
 	for (guint i = 0; run->kernel && i < run->kernel->notices->len; i++)
 		note(run, g_strdup(run->kernel->notices->pdata[i]));
@@ -84,7 +93,8 @@ static bool choose_target(struct run *run, GError **error)
 	if (options->accel != ACCEL_TCG && probe_kvm(&probe, &no_kvm)) {
 		run->ops = &target_kvm;
 		run->exit_ns = probe.exit_ns;
-		if (probe.exit_ns < SLOW_EXIT_NS || options->hz || options->no_profile)
+		if (probe.exit_ns < SLOW_EXIT_NS || options->hz || options->no_profile ||
+		    options->counting)
 			return true;
 		run->default_hz = SLOW_EXIT_HZ;
 		note(run, g_strdup_printf("an exit from the guest takes %" PRIu64
@@ -143,7 +153,9 @@ static bool attach(struct run *run, GError **error)
 		return false;
 	run->attachment = attachment_open(&options->attach, run->files.vmlinux, options->map,
 					  run->notes, error);
-	run->ops = options->attach.no_stacks ? &target_attached_perf : &target_attached;
+	run->ops = options->counting	     ? &target_watched :
+		   options->attach.no_stacks ? &target_attached_perf :
+					       &target_attached;
 	run->default_hz = EVENT_DEFAULT_HZ;
 	return run->attachment;
 }
@@ -151,8 +163,7 @@ static bool attach(struct run *run, GError **error)
 static const char *why_no_counters(const struct run *run)
 {
 	if (run->ops == &target_qemu || (run->attachment && !run->attachment->domain->kvm))
-		return "QEMU's emulator has no counters\nThey need KVM: 'tprof-vm doctor' says how "
-		       "to get it.";
+		return EVENT_NO_EMULATED_COUNTERS;
 	if (run->ops == &target_attached)
 		return "the gdb stub can stop a guest only by time\n--no-stacks counts events, "
 		       "without stacks.";
@@ -173,7 +184,7 @@ static bool plan_events(struct run *run, GError **error)
 		.strict = options->strict,
 	};
 
-	if (options->no_profile)
+	if (!needs_sampler(options))
 		return true;
 	if (!event_plan_make(&run->plan, &request, error))
 		return false;
@@ -235,7 +246,7 @@ static bool catch_signals(struct run *run, GError **error)
 		    (sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler != SIG_IGN))
 			sigaddset(&signals, caught[i]);
 	}
-	if (run->options->live_fd >= 0)
+	if (run->options->leaves_terminal)
 		sigdelset(&signals, SIGWINCH);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	/* In the background, the terminal then gives no input instead of stopping us. */
@@ -253,11 +264,13 @@ static bool make_target(struct run *run, GError **error)
 					      run->notes,
 					      run->probes,
 					      run->exit_ns,
-					      run->facts };
+					      run->facts,
+					      &run->vcpus };
 	g_autoptr(GError) failure = NULL;
 
 	if (run->launch)
-		run->launch->machine.prefault = run->sampler && run->launch->kind == LAUNCH_COMMAND;
+		run->launch->machine.prefault =
+			!run->options->no_profile && run->launch->kind == LAUNCH_COMMAND;
 	run->target = run->ops->create(&config, &failure);
 	if (run->target && run->sampler)
 		run->sampler->ram = run->target->ram;
@@ -269,19 +282,26 @@ static bool make_target(struct run *run, GError **error)
 	return run->target;
 }
 
+void run_listen(struct run *run, int fd)
+{
+	g_autoptr(GError) no_control = NULL;
+
+	run->control_fd = control_listen(fd, &no_control);
+	if (no_control)
+		note(run, g_strdup(no_control->message));
+}
+
 static bool start_writer(struct run *run, GError **error)
 {
 	const struct record_options *options = run->options;
 	g_autoptr(json_object) info = NULL;
-	g_autoptr(GError) no_control = NULL;
 	int fd = options->live_fd >= 0 ? output_adopt(options->live_fd, error) :
 					 output_create(options->output, error);
 
 	if (fd < 0)
 		return false;
-	run->control_fd = control_listen(fd, &no_control);
-	if (no_control)
-		note(run, g_strdup(no_control->message));
+	if (!options->counting)
+		run_listen(run, fd);
 	info = describe_start(run->target, &run->plan);
 	if (run->launch)
 		describe_launch(info, run->launch, options->launch.command);
@@ -348,7 +368,7 @@ static bool prepare(struct run *run, GError **error)
 	if (run->options->attach.domain ? !attach(run, error) || !plan_events(run, error) :
 					  !plan_boot(run, error))
 		return false;
-	if (!run->options->no_profile)
+	if (needs_sampler(run->options))
 		make_sampler(run);
 	if (event_plan_probes(&run->plan, PROBE_OFF_CPU) && !sampler_knows_tasks(run->sampler) &&
 	    !run->supplied)
@@ -364,11 +384,12 @@ static void run_guest(struct run *run, struct session_result *result)
 	/* The console is all that a system of the user's own has to show. */
 	bool shows_console =
 		!options->console && (kind == LAUNCH_OWN_INITRD || kind == LAUNCH_ROOT_DISK);
-	bool live = options->live_fd >= 0;
+	bool live = options->leaves_terminal;
 	OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	struct terminal terminal;
 
-	terminal_begin(&terminal, !options->quiet && !live, options->launch.terminal && !live);
+	terminal_begin(&terminal, !options->quiet && !live && !options->counting,
+		       options->launch.terminal && !live);
 	session_run(
 		&(struct session_config){
 			.launch = run->launch,
@@ -376,6 +397,7 @@ static void run_guest(struct run *run, struct session_result *result)
 			.target = run->target,
 			.sampler = run->sampler,
 			.writer = run->writer,
+			.observer = run->observer,
 			.sample_boot = options->boot || kind != LAUNCH_COMMAND,
 			.duration_ns = options->duration_ns,
 			.timeout_ns = options->timeout_ns,
@@ -400,6 +422,7 @@ void run_free(struct run *run)
 	fd_close(&run->console_fd);
 	fd_close(&run->control_fd);
 	fd_close(&run->signal_fd);
+	g_free(run->vcpus.tids);
 	rules_free(run->rules);
 	probes_free(run->probes);
 	json_object_put(run->facts);
@@ -433,6 +456,48 @@ struct run *run_prepare(const struct record_options *options, GError **error)
 	return g_steal_pointer(&run);
 }
 
+void run_observe(struct run *run, const struct window_observer *observer)
+{
+	run->observer = observer;
+}
+
+void run_flush(struct run *run)
+{
+	if (run->writer)
+		writer_flush(run->writer);
+}
+
+const struct target_vcpus *run_vcpus(const struct run *run)
+{
+	return &run->vcpus;
+}
+
+const char *run_accel(const struct run *run)
+{
+	return run->target->accel;
+}
+
+const GPtrArray *run_notes(const struct run *run)
+{
+	return run->notes;
+}
+
+bool run_check_interval(const char *text, uint64_t interval_ns, GError **error)
+{
+	return !text || interval_ns >= MIN_INTERVAL_NS ||
+	       fail(error, "--interval '%s' is too short\nGive 0.1 seconds or more.", text);
+}
+
+int run_explain_error(const GError *error)
+{
+	cli_say("%s", error->message);
+	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_FOUND))
+		return EXIT_NOT_FOUND;
+	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE))
+		return EXIT_NOT_RUNNABLE;
+	return EXIT_RECORD_ERROR;
+}
+
 /* A crash, a timeout or an interruption is the better explanation of what is missing. */
 static void describe_probes(struct run *run, struct session_result *result)
 {
@@ -456,11 +521,11 @@ bool run_execute(struct run *run, struct session_result *result, GError **error)
 	if (run->probes)
 		describe_probes(run, result);
 	/* It may have booted another kernel. */
-	if (run->attachment) {
+	if (run->attachment && run->sampler) {
 		attachment_take_notes(run->attachment, run->notes);
 		describe_attachment(run->facts, run->attachment);
 	}
-	if (run->options->live_fd < 0)
+	if (!run->options->leaves_terminal)
 		say_new_notes(run);
 	describe_end(run->facts, result, run->notes);
 	return !run->writer || writer_finish(g_steal_pointer(&run->writer), run->facts, error);

@@ -1,6 +1,5 @@
 /* A run into a nameless file, and the browser or a series of tables on that file as it grows. */
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -18,7 +17,6 @@
 #include "x86/error.h"
 
 #define DEFAULT_LIMIT 20
-#define MIN_INTERVAL_NS (100 * NS_PER_MS)
 #define UNLIMITED_WIDTH 1000000
 
 struct top {
@@ -27,7 +25,6 @@ struct top {
 	uint64_t interval_ns;
 	uint64_t limit;
 	bool batch;
-	char path[32]; /* of the nameless file */
 
 	struct run *run;
 	int ended_fd; /* readable once the run's thread has set the two below */
@@ -72,9 +69,9 @@ static bool parse(struct top *top, const struct cli_command *command, char ***ar
 	top->settings.user = user;
 	top->settings.counters = counters;
 	top->settings.vcpu_columns = per_vcpu;
-	if (top->interval_ns < MIN_INTERVAL_NS)
-		return fail(error, "--interval '%s' is too short\nGive 0.1 seconds or more.",
-			    interval);
+	top->options->leaves_terminal = true;
+	if (!run_check_interval(interval, top->interval_ns, error))
+		return false;
 	if (top->options->no_profile || top->options->given.shell)
 		return fail(error, "--shell and --no-profile do not go with top\nUse them with "
 				   "'tprof-vm record'.");
@@ -83,18 +80,6 @@ static bool parse(struct top *top, const struct cli_command *command, char ***ar
 			error,
 			"the console cannot share the terminal with top\nGive --console a file.");
 	return true;
-}
-
-/* A long run outgrows memory, so a disk is preferred; /tmp is often not one. */
-static bool open_nameless_file(struct top *top, GError **error)
-{
-	int fd = open(g_getenv("TMPDIR") ?: "/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-
-	if (fd < 0)
-		fd = file_in_memory("recording", (struct bytes){ 0 }, error);
-	top->options->live_fd = fd;
-	g_snprintf(top->path, sizeof(top->path), "/proc/self/fd/%d", fd);
-	return fd >= 0;
 }
 
 static void *execute(void *context)
@@ -130,13 +115,14 @@ static enum live_state live_state(void *context)
 
 static bool control(void *context, const char *word, GError **error)
 {
-	return control_send(((const struct top *)context)->path, word, error);
+	return control_send(((const struct top *)context)->options->live_path, word, error);
 }
 
 /* Copies the whole chunks, and ends them, as the writer may be in the middle of the next. */
 static bool save(void *context, const char *path, GError **error)
 {
-	OWNED(recording) recording = recording_open(((const struct top *)context)->path, error);
+	OWNED(recording) recording =
+		recording_open(((const struct top *)context)->options->live_path, error);
 	OWNED_FD fd = recording ? output_create(path, error) : -1;
 
 	if (fd < 0)
@@ -196,7 +182,7 @@ static bool show(struct top *top, GError **error)
 		save,
 	};
 	const struct profile_options options = { 0 };
-	OWNED(recording) recording = recording_open(top->path, error);
+	OWNED(recording) recording = recording_open(top->options->live_path, error);
 	OWNED(picture) picture = NULL;
 
 	if (!recording || !recording_follow(recording, error))
@@ -250,16 +236,13 @@ static int run_top(const struct cli_command *command, char ***arguments)
 	g_autoptr(GError) error = NULL;
 	bool ended_well = false;
 
-	if (parse(&top, command, arguments, &error) && open_nameless_file(&top, &error) &&
-	    watch(&top, &error)) {
+	if (parse(&top, command, arguments, &error) &&
+	    record_options_go_nameless(top.options, &error) && watch(&top, &error)) {
 		ended_well = explain_end(&top);
 		if (top.options->given.output && save(&top, top.options->output, &error))
 			cli_say("wrote %s", top.options->output);
 	}
-	if (top.options) {
-		fd_close(&top.options->live_fd);
-		record_options_free(top.options);
-	}
+	g_clear_pointer(&top.options, record_options_free);
 	session_result_clear(&top.result);
 	g_clear_error(&top.run_error);
 	return cli_finish(error) ?: ended_well ? EXIT_SUCCESS : EXIT_ERROR;

@@ -4,6 +4,7 @@
 #include <spawn.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "host/profile/clock.h"
@@ -12,7 +13,6 @@
 #include "host/record/control.h"
 #include "host/record/services.h"
 #include "host/record/streams.h"
-#include "host/record/window.h"
 #include "symbols/file.h"
 
 #define PROGRESS_INTERVAL_NS (250 * NS_PER_MS)
@@ -34,6 +34,7 @@ enum wait {
 	WAIT_SIGNAL,
 	WAIT_CONTROL,
 	WAIT_TARGET,
+	WAIT_HOST_COMMAND,
 	WAIT_COUNT,
 };
 
@@ -50,10 +51,12 @@ struct session {
 	bool target_ended;
 	int console_errno;
 	pid_t host_pid; /* of the host's command, while it runs */
+	int host_fd;	/* wakes us as it ends; -1 where the host has no pidfds */
 
 	uint64_t started_ns;
 	uint64_t progress_ns;
-	uint64_t final_ns; /* when the console's last words have had their time */
+	uint64_t intervals; /* that have ended */
+	uint64_t final_ns;  /* when the console's last words have had their time */
 };
 
 /* The first cause stands. @reason is taken over. */
@@ -210,6 +213,7 @@ static bool serve(struct session *session, uint64_t deadline_ns)
 		[WAIT_SIGNAL] = { config->signal_fd, POLLIN, 0 },
 		[WAIT_CONTROL] = { config->control_fd, POLLIN, 0 },
 		[WAIT_TARGET] = { session->target_ended ? -1 : config->target->end_fd, POLLIN, 0 },
+		[WAIT_HOST_COMMAND] = { session->host_fd, POLLIN, 0 },
 	};
 
 	for (unsigned line = 0; line < LINE_COUNT; line++)
@@ -274,8 +278,10 @@ static void start_host_command(struct session *session)
 			       environ);
 	posix_spawn_file_actions_destroy(&streams);
 	posix_spawnattr_destroy(&attributes);
-	if (!failure)
+	if (!failure) {
+		session->host_fd = (int)syscall(SYS_pidfd_open, session->host_pid, 0);
 		return;
+	}
 	session->host_pid = 0;
 	session->result->exec_errno = failure;
 	session->result->code = failure == ENOENT ? 127 : 126;
@@ -286,11 +292,36 @@ static void check_host_command(struct session *session)
 {
 	int status;
 
-	if (!session->host_pid || waitpid(session->host_pid, &status, WNOHANG) <= 0)
+	if (!session->host_pid || session->result->end != SESSION_RUNNING ||
+	    waitpid(session->host_pid, &status, WNOHANG) <= 0)
 		return;
 	session->host_pid = 0;
 	session->result->code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 	end_session(session, SESSION_COMMAND_ENDED, NULL);
+}
+
+static uint64_t interval_deadline(const struct session *session)
+{
+	const struct window_observer *observer = session->config->observer;
+	uint64_t opened_ns = session->window.first_opened_ns;
+
+	return observer && observer->interval_ns && opened_ns ?
+		       opened_ns + (session->intervals + 1) * observer->interval_ns :
+		       NEVER;
+}
+
+static void tick(struct session *session, uint64_t now_ns)
+{
+	const struct window_observer *observer = session->config->observer;
+	bool ends_interval = now_ns >= interval_deadline(session);
+
+	if (!observer)
+		return;
+	if (!observer->tick(observer->context, ends_interval))
+		end_session(session, SESSION_FAILED, NULL);
+	if (ends_interval)
+		session->intervals =
+			(clock_now_ns() - session->window.first_opened_ns) / observer->interval_ns;
 }
 
 static void report_progress(struct session *session, uint64_t now_ns)
@@ -307,7 +338,7 @@ static void report_progress(struct session *session, uint64_t now_ns)
 
 	session->progress_ns = now_ns + PROGRESS_INTERVAL_NS;
 	config->progress(config->progress_context, &progress);
-	check_host_command(session);
+	tick(session, now_ns);
 	if (config->writer && writer_has_failed(config->writer))
 		end_session(session, SESSION_FAILED, NULL);
 	if (config->launch && !launch_check_daemons(config->launch, &error) &&
@@ -320,6 +351,7 @@ static void run_until_end(struct session *session)
 	while (session->result->end == SESSION_RUNNING && !session->target_ended) {
 		uint64_t timeout_ns = timeout_deadline(session),
 			 duration_ns = duration_deadline(session);
+		uint64_t progress_ns = MIN(session->progress_ns, interval_deadline(session));
 		uint64_t now_ns = clock_now_ns();
 
 		if (now_ns >= session->final_ns)
@@ -328,10 +360,11 @@ static void run_until_end(struct session *session)
 			end_session(session, SESSION_DURATION, NULL);
 		else if (now_ns >= timeout_ns)
 			end_session(session, SESSION_TIMEOUT, NULL);
-		else if (now_ns >= session->progress_ns)
+		else if (now_ns >= progress_ns)
 			report_progress(session, now_ns);
 		else
-			serve(session, MIN(MIN(timeout_ns, duration_ns), session->progress_ns));
+			serve(session, MIN(MIN(timeout_ns, duration_ns), progress_ns));
+		check_host_command(session);
 	}
 }
 
@@ -435,7 +468,8 @@ void session_run(const struct session_config *config, struct session_result *res
 	*result = (struct session_result){ 0 };
 	session->config = config;
 	session->result = result;
-	session->window = (struct window){ .target = config->target,
+	session->window = (struct window){ .observer = config->observer,
+					   .target = config->target,
 					   .writer = config->writer,
 					   .held = config->held };
 	session->kind = config->launch ? config->launch->kind : LAUNCH_NONE;
@@ -448,6 +482,7 @@ void session_run(const struct session_config *config, struct session_result *res
 	session->channels[1].fd = session->lines[LINE_VIRTIO];
 	memcpy(session->streams.fds, config->stream_fds, sizeof(config->stream_fds));
 	session->final_ns = NEVER;
+	session->host_fd = -1;
 	services_init(&session->services, config->launch ? config->launch->modules : NULL,
 		      config->sampler, config->target->notes);
 
@@ -460,9 +495,11 @@ void session_run(const struct session_config *config, struct session_result *res
 	if (config->host_command)
 		start_host_command(session);
 	run_until_end(session);
+	fd_close(&session->host_fd);
 	if (session->host_pid)
 		kill(session->host_pid, SIGTERM);
-	if (result->end == SESSION_TIMEOUT && !session->window.is_open && config->sampler)
+	if (result->end == SESSION_TIMEOUT && !session->window.is_open && config->sampler &&
+	    !config->observer)
 		take_last_look(session);
 	stop(session);
 	write_the_rest(session);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/launch/launch.h"
+#include "host/record/window.h"
 #include "host/record/writer.h"
 #include "host/target/target.h"
 
@@ -35,6 +36,7 @@ struct session_config {
 	struct target *target;
 	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
 	struct writer *writer;
+	const struct window_observer *observer; /* or NULL */
 	char **host_command; /* or NULL: runs here once sampling has begun, and its end is the run's
 			      */
 	bool sample_boot;

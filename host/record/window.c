@@ -33,7 +33,12 @@ static void update(struct window *window)
 		window->first_opened_ns = window->opened_ns;
 		write_mark(window, MARK_START, NULL);
 	}
+	/* Placing and removing probes is no part of what is measured. */
+	if (window->observer && !open)
+		window->observer->changed(window->observer->context, false);
 	apply(window);
+	if (window->observer && open)
+		window->observer->changed(window->observer->context, true);
 }
 
 void window_open(struct window *window)
@@ -70,6 +75,8 @@ void window_set_looking(struct window *window, bool looking)
 
 static void reset(struct window *window)
 {
+	if (window->observer)
+		window->observer->reset(window->observer->context);
 	write_mark(window, MARK_RESET, NULL);
 	window->open_ns = 0;
 	window->opened_ns = clock_now_ns();

@@ -4,7 +4,18 @@
 #include "host/record/writer.h"
 #include "host/target/target.h"
 
+/* Something that measures while the window is open. The calls come on the session's thread. */
+struct window_observer {
+	void (*changed)(void *context, bool open);
+	void (*reset)(void *context);
+	/* A few times a second, and at the end of each interval. False ends the run as failed. */
+	bool (*tick)(void *context, bool ends_interval);
+	uint64_t interval_ns; /* 0 for none */
+	void *context;
+};
+
 struct window {
+	const struct window_observer *observer; /* or NULL */
 	struct target *target;
 	struct writer *writer; /* NULL if nothing is sampled */
 	bool wanted;	       /* by the run and the guest */

@@ -187,6 +187,14 @@ void writer_mark(struct writer *writer, enum mark_kind kind, const char *name)
 	encoder_write_mark(writer->encoder, clock_now_ns() - writer->sampler->epoch_ns, kind, name);
 }
 
+void writer_flush(struct writer *writer)
+{
+	LOCKED(&writer->lock);
+
+	drain(writer);
+	flush(writer);
+}
+
 uint64_t writer_samples(const struct writer *writer)
 {
 	return writer->samples;

@@ -14,5 +14,8 @@ struct writer *writer_start(int fd, const char *path, struct sampler *sampler, j
 bool writer_finish(struct writer *writer, json_object *info, GError **error);
 
 void writer_mark(struct writer *writer, enum mark_kind kind, const char *name);
+
+/* Returns once the samples taken so far are in the file. */
+void writer_flush(struct writer *writer);
 uint64_t writer_samples(const struct writer *writer);
 bool writer_has_failed(const struct writer *writer);

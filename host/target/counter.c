@@ -12,11 +12,16 @@
 /* A page of header, and room for 340 overflows; the ring is emptied often. */
 #define RING_BYTES (3 * (size_t)4096)
 
-int counter_open_fd(const struct perf_event_attr *attr, pid_t tid)
+int counter_open_in_group(const struct perf_event_attr *attr, pid_t tid, int leader_fd)
 {
 	struct perf_event_attr copy = *attr; /* the kernel may write the size back */
 
-	return (int)syscall(SYS_perf_event_open, &copy, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	return (int)syscall(SYS_perf_event_open, &copy, tid, -1, leader_fd, PERF_FLAG_FD_CLOEXEC);
+}
+
+int counter_open_fd(const struct perf_event_attr *attr, pid_t tid)
+{
+	return counter_open_in_group(attr, tid, -1);
 }
 
 bool counter_open(struct counter *counter, const struct perf_event_attr *attr, pid_t tid,
@@ -55,13 +60,20 @@ void counter_enable(const struct counter *counter, bool enable)
 	ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
-struct counter_times counter_times(const struct counter *counter)
+struct counter_reading counter_read(int fd)
 {
-	uint64_t values[3];
+	struct counter_reading reading;
 
-	if (read(counter->fd, values, sizeof(values)) != sizeof(values))
-		return (struct counter_times){ 0 };
-	return (struct counter_times){ values[1], values[2] };
+	if (read(fd, &reading, sizeof(reading)) != sizeof(reading))
+		return (struct counter_reading){ 0 };
+	return reading;
+}
+
+void counter_reading_join(struct counter_reading *whole, struct counter_reading copy)
+{
+	whole->value += copy.value;
+	whole->enabled_ns = MAX(whole->enabled_ns, copy.enabled_ns);
+	whole->running_ns += copy.running_ns;
 }
 
 /* Records are made of whole words, so a word never wraps around the ring. */

@@ -27,26 +27,18 @@ bool event_check_names(char *const *names, GError **error)
 	return true;
 }
 
-static void set_sampling(struct perf_event_attr *attr, const struct event_name *name,
-			 const struct event_request *request)
+static void set_sampling(struct event_name *name, const struct event_request *request)
 {
-	bool hardware = name->source == EVENT_HARDWARE;
+	struct perf_event_attr *attr = &name->attr;
 
+	event_name_set_counting(name);
 	attr->sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD;
-	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
 	attr->freq = !request->period;
 	attr->sample_period = request->period ?: request->hz ?: request->default_hz;
 	attr->wakeup_events = 1;
-	attr->disabled = 1;
-	attr->exclude_guest = attr->exclude_hv = 0;
-	attr->exclude_host = hardware;
-	/* A software event would apply these to the host's registers; the sampler filters for it.
-	 */
-	attr->exclude_user = hardware && !name->user;
-	attr->exclude_kernel = hardware && !name->kernel;
 }
 
-static char *explain_errno(int number, const struct perf_event_attr *attr)
+char *event_explain_errno(int number, const struct perf_event_attr *attr)
 {
 	if (number == EACCES || number == EPERM)
 		return g_strdup(
@@ -56,7 +48,11 @@ static char *explain_errno(int number, const struct perf_event_attr *attr)
 		return g_strdup("the host refuses that rate\n"
 				"Lower -F, or raise the sysctl kernel.perf_event_max_sample_rate.");
 	if (number == ENOENT || number == EOPNOTSUPP || number == EINVAL || number == ENODEV)
-		return g_strdup("this CPU cannot sample it\n'tprof-vm list' shows what it can.");
+		return g_strdup_printf("this CPU cannot %s it\n'tprof-vm list' shows what it can.",
+				       attr->sample_period ? "sample" : "count");
+	if (number == EMFILE)
+		return g_strdup(
+			"too many files are open\nGive fewer events, or raise 'ulimit -n'.");
 	return g_strdup_printf("perf_event_open failed: %s\nRun 'tprof-vm doctor'.",
 			       g_strerror(number));
 }
@@ -72,15 +68,14 @@ static char *try_perf(struct event *event, struct event_name *name,
 		return g_strdup(request->no_counters);
 	pmu_list_read(&pmus, PMU_SYSFS);
 	if (name->source == EVENT_HARDWARE && !pmus.count)
-		return g_strdup("this host has no hardware PMU\n"
-				"Run on bare metal, or in a VM whose hypervisor passes a PMU on.");
-	set_sampling(&name->attr, name, request);
+		return g_strdup(PMU_MISSING);
+	set_sampling(name, request);
 	only = pmu_spread(&pmus, &name->attr, event);
 	for (unsigned i = 0; i < event->attr_count; i++) {
 		OWNED_FD fd = counter_open_fd(&event->attrs[i], 0);
 
 		if (fd < 0)
-			return explain_errno(errno, &event->attrs[i]);
+			return event_explain_errno(errno, &event->attrs[i]);
 	}
 	if (only && plan->pinned_to && strcmp(plan->pinned_to, only->name) != 0)
 		return g_strdup("another event keeps the vCPUs on a different kind of core\n"

@@ -31,6 +31,8 @@ enum event_probe {
 };
 
 #define EVENT_PROBE_PREFIX "probe:"
+#define EVENT_NO_EMULATED_COUNTERS \
+	"QEMU's emulator has no counters\nThey need KVM: 'tprof-vm doctor' says how to get it."
 
 struct event {
 	char *requested;
@@ -79,6 +81,9 @@ void event_plan_clear(struct event_plan *plan);
 /* A bit for each event of that kind. */
 uint32_t event_plan_events(const struct event_plan *plan, enum event_source source);
 uint32_t event_plan_probes(const struct event_plan *plan, enum event_probe probe);
+
+/* Why perf_event_open() failed with @number, and the fix. */
+char *event_explain_errno(int number, const struct perf_event_attr *attr);
 
 /* Why @name cannot be counted on this host with KVM, and the fix; NULL if it can. */
 char *event_obstacle(const char *name);

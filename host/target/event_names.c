@@ -205,6 +205,20 @@ bool event_name_parse(const char *name, struct event_name *parsed, GError **erro
 	return fail(error, "unknown event '%s'\n'tprof-vm list' shows the events.", name);
 }
 
+void event_name_set_counting(struct event_name *name)
+{
+	struct perf_event_attr *attr = &name->attr;
+	bool hardware = name->source == EVENT_HARDWARE;
+
+	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+	attr->disabled = 1;
+	attr->exclude_guest = attr->exclude_hv = 0;
+	attr->exclude_host = hardware;
+	/* A software event would apply these to the host's registers; the sampler filters. */
+	attr->exclude_user = hardware && !name->user;
+	attr->exclude_kernel = hardware && !name->kernel;
+}
+
 static void each_model_event(event_name_visitor *visit, void *context)
 {
 	for (pfm_pmu_t id = PFM_PMU_NONE; id < PFM_PMU_MAX; id++) {

@@ -16,6 +16,9 @@ struct event_name {
 /* @name may end in ":u", ":k" or ":uk". */
 bool event_name_parse(const char *name, struct event_name *parsed, GError **error);
 
+/* Makes its attr one that counts in the guest, once it is enabled. */
+void event_name_set_counting(struct event_name *name);
+
 typedef void event_name_visitor(void *context, const char *group, const char *name,
 				const char *description);
 

@@ -1,6 +1,7 @@
 /* The own VMM as a target: builds the machine, and hangs the triggers on its vCPU threads. */
 #include <fcntl.h>
 
+#include "host/target/kvm_exits.h"
 #include "host/target/kvm_trigger.h"
 #include "symbols/file.h"
 #include "vmm/boot.h"
@@ -80,6 +81,28 @@ static bool load_kernel(struct vm *vm, const struct machine *machine, GError **e
 			  error);
 }
 
+/* KVM gives a vCPU's counters only while it is out of the guest. */
+static json_object *read_exits(void *context)
+{
+	g_autoptr(json_object) all = json_object_new_array();
+	struct vm *vm = context;
+	bool read = true;
+
+	vm_pause(vm);
+	for (guint i = 0; read && i < vm->vcpus->len; i++)
+		read = kvm_exits_add(vm->vcpus->pdata[i], info_append_object(all), 1);
+	vm_resume(vm);
+	return read ? g_steal_pointer(&all) : NULL;
+}
+
+static void list_vcpus(struct vm *vm, struct target_vcpus *vcpus)
+{
+	*vcpus = (struct target_vcpus){ vm->vcpus->len, g_new(pid_t, vm->vcpus->len), read_exits,
+					vm };
+	for (guint i = 0; i < vm->vcpus->len; i++)
+		vcpus->tids[i] = ((const struct vcpu *)vm->vcpus->pdata[i])->tid;
+}
+
 static void close_overlay(void *fd)
 {
 	fd_close(fd);
@@ -109,6 +132,7 @@ static struct target *create(const struct target_config *config, GError **error)
 		destroy(&kvm->target);
 		return NULL;
 	}
+	list_vcpus(kvm->vm, config->vcpus);
 	if (machine->prefault)
 		ram_populate(&kvm->vm->ram);
 	kvm->target = (struct target){ &target_kvm, "kvm", ram_reader(&kvm->vm->ram),

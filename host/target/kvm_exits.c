@@ -18,7 +18,7 @@ void kvm_exit_describe(const struct vcpu *vcpu, char *out, size_t size)
 		g_snprintf(out, size, "exit=reason %u\t", run->exit_reason);
 }
 
-static bool is_of_exits(const char *name)
+bool kvm_exits_is_counter(const char *name)
 {
 	return g_str_has_suffix(name, "exits") || strcmp(name, "hypercalls") == 0 ||
 	       strcmp(name, "insn_emulation") == 0 || strcmp(name, "pf_taken") == 0;
@@ -45,7 +45,7 @@ bool kvm_exits_add(const struct vcpu *vcpu, json_object *totals, int sign)
 		struct bytes fixed = cursor_bytes(&cursor, sizeof(entry));
 		const char *name = cursor_string(&cursor);
 
-		if (cursor.failed || !is_of_exits(name))
+		if (cursor.failed || !kvm_exits_is_counter(name))
 			continue;
 		memcpy(&entry, fixed.data, sizeof(entry));
 		json_object_object_add(

@@ -7,5 +7,8 @@
 /* Such as "io write 0x3f8". */
 void kvm_exit_describe(const struct vcpu *vcpu, char *out, size_t size);
 
+/* Whether KVM's statistic @name is about exits. */
+bool kvm_exits_is_counter(const char *name);
+
 /* Adds @sign times the vCPU's counters to those of the same name in @totals. Needs Linux 5.14. */
 bool kvm_exits_add(const struct vcpu *vcpu, json_object *totals, int sign);

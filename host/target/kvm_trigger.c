@@ -34,7 +34,7 @@ struct trigger_vcpu {
 
 	unsigned counter_count;
 	struct counter counters[FORMAT_MAX_EVENTS * EVENT_MAX_PMUS];
-	struct counter_times times[FORMAT_MAX_EVENTS];
+	struct counter_reading times[FORMAT_MAX_EVENTS];
 };
 
 struct kvm_triggers {
@@ -102,13 +102,8 @@ static void on_finish(void *context, struct vcpu *vcpu)
 	struct trigger_vcpu *own = &((struct kvm_triggers *)context)->vcpus[vcpu->index];
 
 	for (unsigned i = 0; i < own->counter_count; i++) {
-		struct counter_times times = counter_times(&own->counters[i]);
-		struct counter_times *total = &own->times[own->counters[i].event];
-
-		/* On a hybrid CPU each copy runs only on its own cores, so together they make one.
-		 */
-		total->enabled_ns = MAX(total->enabled_ns, times.enabled_ns);
-		total->running_ns += times.running_ns;
+		counter_reading_join(&own->times[own->counters[i].event],
+				     counter_read(own->counters[i].fd));
 		counter_close(&own->counters[i]);
 	}
 	if (own->has_timer)
@@ -398,7 +393,7 @@ void kvm_triggers_note_start(const struct kvm_triggers *triggers, bool guest_has
 void kvm_triggers_note_end(const struct kvm_triggers *triggers, GPtrArray *notes)
 {
 	for (unsigned event = 0; event < triggers->plan->count; event++) {
-		struct counter_times total = { 0 };
+		struct counter_reading total = { 0 };
 
 		for (unsigned i = 0; i < triggers->vcpu_count; i++) {
 			total.enabled_ns += triggers->vcpus[i].times[event].enabled_ns;

@@ -1,6 +1,6 @@
 #include "host/target/pmu.h"
 
-static char *read_attribute(const char *sysfs, const char *pmu, const char *attribute)
+char *pmu_read_attribute(const char *sysfs, const char *pmu, const char *attribute)
 {
 	g_autofree char *path = g_build_filename(sysfs, pmu, attribute, NULL);
 	char *text = NULL;
@@ -30,8 +30,8 @@ void pmu_list_read(struct pmu_list *list, const char *sysfs)
 
 	*list = (struct pmu_list){ 0 };
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
-		g_autofree char *type = read_attribute(sysfs, names[i], "type");
-		g_autofree char *cpus = read_attribute(sysfs, names[i], "cpus");
+		g_autofree char *type = pmu_read_attribute(sysfs, names[i], "type");
+		g_autofree char *cpus = pmu_read_attribute(sysfs, names[i], "cpus");
 		struct pmu *pmu = &list->pmus[list->count];
 
 		if (!type)

@@ -4,6 +4,9 @@
 #include "host/target/event.h"
 
 #define PMU_SYSFS "/sys/bus/event_source/devices"
+#define PMU_MISSING                                                                               \
+	"this host has no hardware PMU\nRun on bare metal, or in a VM whose hypervisor passes a " \
+	"PMU on."
 
 struct pmu {
 	const char *name;
@@ -15,6 +18,9 @@ struct pmu_list {
 	unsigned count;
 	struct pmu pmus[EVENT_MAX_PMUS];
 };
+
+/* The text of a file in @pmu's folder, or NULL. */
+char *pmu_read_attribute(const char *sysfs, const char *pmu, const char *attribute);
 
 void pmu_list_read(struct pmu_list *list, const char *sysfs);
 

@@ -103,27 +103,32 @@ static bool spawn_best(struct qemu_target *qemu, const struct target_config *con
 	return spawn(qemu, config->machine, false, error);
 }
 
-static bool make_trigger(struct qemu_target *qemu, const struct target_config *config,
-			 bool has_plugin, GError **error)
+static bool list_vcpus(struct qemu_target *qemu, const struct target_config *config, GError **error)
 {
 	g_autoptr(json_object) reply =
 		qmp_call(&qemu->qmp, qmp_request("query-cpus-fast", NULL), -1, NULL);
-	g_autofree pid_t *tids = g_new(pid_t, config->machine->cpus);
+	pid_t *tids = g_new(pid_t, config->machine->cpus);
 
+	*config->vcpus = (struct target_vcpus){ .count = config->machine->cpus, .tids = tids };
 	if (info_length(reply, "/return") != config->machine->cpus)
 		return fail_with_last_words(qemu, "does not list its vCPUs", error);
 	for (unsigned i = 0; i < config->machine->cpus; i++)
 		tids[i] = (pid_t)info_number(
 			json_object_array_get_idx(info_get(reply, "/return"), i), "/thread-id");
+	return true;
+}
+
+static void make_trigger(struct qemu_target *qemu, const struct target_config *config,
+			 bool has_plugin)
+{
 	qemu->trigger = qemu_trigger_new(
 		config,
 		&(struct qemu_guest){
 			.gdb = qemu->gdb,
 			.vcpus = config->machine->cpus,
-			.tids = tids,
+			.tids = config->vcpus->tids,
 			.notes = has_plugin ? (const struct tcg_note *)qemu->notes.host : NULL,
 		});
-	return true;
 }
 
 static bool set_up(struct qemu_target *qemu, const struct target_config *config, GError **error)
@@ -139,9 +144,10 @@ static bool set_up(struct qemu_target *qemu, const struct target_config *config,
 	    !spawn_best(qemu, config, &has_plugin, error))
 		return false;
 	qemu->gdb = gdb_new(qemu->gdb_fd, machine->cpus, NULL, NULL);
-	if (!gdb_describe(qemu->gdb, error) ||
-	    (config->sampler && !make_trigger(qemu, config, has_plugin, error)))
+	if (!gdb_describe(qemu->gdb, error) || !list_vcpus(qemu, config, error))
 		return false;
+	if (config->sampler)
+		make_trigger(qemu, config, has_plugin);
 	if (config->probes)
 		qemu->probes = qemu_probes_start(config->probes, config->sampler,
 						 (struct tcg_shared *)qemu->notes.host);

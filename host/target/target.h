@@ -28,6 +28,21 @@ struct target {
 	GPtrArray *notes; /* of char *: what a reader of the profile should know; the caller's */
 };
 
+/* What counting needs of a target. */
+struct target_vcpus {
+	unsigned count;
+	pid_t *tids; /* the caller frees it */
+	/* An array with an object of KVM's exit counters for each vCPU, or NULL. Is NULL on TCG. */
+	json_object *(*read_exits)(void *context);
+	void *context;
+};
+
+/* The emulator can run all vCPUs on the first one's thread. */
+static inline bool target_vcpu_shares_thread(const struct target_vcpus *vcpus, unsigned vcpu)
+{
+	return vcpu && vcpus->tids[vcpu] == vcpus->tids[0];
+}
+
 struct attachment;
 struct probes;
 
@@ -37,9 +52,10 @@ struct target_config {
 	const struct event_plan *events;
 	struct sampler *sampler; /* NULL if nothing will be sampled */
 	GPtrArray *notes;
-	struct probes *probes; /* or NULL */
-	uint64_t exit_ns;      /* on KVM: what one exit costs */
-	json_object *facts;    /* for what the target adds to the recording as it stops */
+	struct probes *probes;	    /* or NULL */
+	uint64_t exit_ns;	    /* on KVM: what one exit costs */
+	json_object *facts;	    /* for what the target adds to the recording as it stops */
+	struct target_vcpus *vcpus; /* for the target to fill in */
 };
 
 struct target_ops {
@@ -56,6 +72,7 @@ extern const struct target_ops target_kvm;
 extern const struct target_ops target_qemu;
 extern const struct target_ops target_attached;
 extern const struct target_ops target_attached_perf;
+extern const struct target_ops target_watched;
 
 /* The path of QEMU, which the caller frees. */
 char *target_qemu_find(GError **error);

@@ -45,8 +45,7 @@ void vcpu_clock_close(struct vcpu_clock *clock)
 	fd_close(&clock->schedstat_fd);
 }
 
-/* The CPU time in it is exact only for a thread that is asleep. */
-static struct thread_times read_schedstat(const struct vcpu_clock *clock)
+struct thread_times vcpu_clock_read(const struct vcpu_clock *clock)
 {
 	struct thread_times times;
 	char text[96] = "", *rest;
@@ -60,7 +59,7 @@ static struct thread_times read_schedstat(const struct vcpu_clock *clock)
 
 void vcpu_clock_reset(struct vcpu_clock *clock)
 {
-	clock->resumed = read_schedstat(clock);
+	clock->resumed = vcpu_clock_read(clock);
 	clock->ran_ns = clock->stolen_ns = clock->samples = 0;
 }
 
@@ -81,9 +80,9 @@ static struct thread_times measure(struct vcpu_clock *clock, uint64_t wall_ns)
 		/* A thread that had its CPU throughout did not wait, so most samples skip the file.
 		 */
 		if (now->cpu_ns - before.cpu_ns < wall_ns - wall_ns / 64)
-			now->wait_ns = read_schedstat(clock).wait_ns;
+			now->wait_ns = vcpu_clock_read(clock).wait_ns;
 	} else {
-		*now = read_schedstat(clock);
+		*now = vcpu_clock_read(clock);
 	}
 	if (!now->cpu_ns)
 		return (struct thread_times){ .cpu_ns = wall_ns };

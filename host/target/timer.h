@@ -55,6 +55,9 @@ struct vcpu_clock {
 void vcpu_clock_open(struct vcpu_clock *clock, pid_t tid);
 void vcpu_clock_close(struct vcpu_clock *clock);
 
+/* Zeros once the thread has ended. The CPU time is exact only for a thread that is asleep. */
+struct thread_times vcpu_clock_read(const struct vcpu_clock *clock);
+
 /* Forgets what has passed. */
 void vcpu_clock_reset(struct vcpu_clock *clock);
 void vcpu_clock_resume(struct vcpu_clock *clock);

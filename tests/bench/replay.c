@@ -116,6 +116,7 @@ static void capture_sample(struct launch *launch, struct sampler *sampler)
 	g_autoptr(GError) error = NULL;
 	struct target *target =
 		target_qemu.create(&(struct target_config){ .machine = &launch->machine,
+							    .vcpus = &(struct target_vcpus){ 0 },
 							    .events = &plan,
 							    .sampler = sampler,
 							    .notes = notes },

@@ -1,0 +1,207 @@
+#include "host/count/counters.h"
+
+#include <errno.h>
+
+#include "host/target/event_names.h"
+#include "x86/error.h"
+
+/* One event on one vCPU, with a descriptor for each kind of core. */
+struct cell {
+	struct count_row *row;
+	unsigned vcpu;
+	unsigned count;
+	int fds[EVENT_MAX_PMUS];
+	bool follows; /* a group's leader, which switches it on and off */
+	struct counter_reading last;
+};
+
+struct counters {
+	struct counts *counts;
+	const struct target_vcpus *vcpus;
+	struct pmu_list pmus;
+	GArray *cells;
+};
+
+static void close_cell(void *pointer)
+{
+	struct cell *cell = pointer;
+
+	for (unsigned i = 0; i < cell->count; i++)
+		fd_close(&cell->fds[i]);
+}
+
+static struct cell *cell_at(const struct counters *counters, guint index)
+{
+	return &g_array_index(counters->cells, struct cell, index);
+}
+
+struct counters *counters_new(struct counts *counts, const struct target_vcpus *vcpus)
+{
+	struct counters *counters = g_new0(struct counters, 1);
+
+	counters->counts = counts;
+	counters->vcpus = vcpus;
+	counters->cells = g_array_new(false, true, sizeof(struct cell));
+	g_array_set_clear_func(counters->cells, close_cell);
+	pmu_list_read(&counters->pmus, PMU_SYSFS);
+	return counters;
+}
+
+void counters_free(struct counters *counters)
+{
+	g_array_unref(counters->cells);
+	g_free(counters);
+}
+
+#define NO_LEADER G_MAXUINT
+
+/* @leader is the index of the first vCPU's cell. Returns why it cannot be counted, or NULL. */
+static char *open_cells(struct counters *counters, struct count_row *row, const struct event *event,
+			guint leader)
+{
+	guint first = counters->cells->len;
+
+	for (unsigned vcpu = 0; vcpu < counters->vcpus->count; vcpu++) {
+		struct cell cell = { .row = row, .vcpu = vcpu, .follows = leader != NO_LEADER };
+		int group_fd = cell.follows ? cell_at(counters, leader + vcpu)->fds[0] : -1;
+
+		if (target_vcpu_shares_thread(counters->vcpus, vcpu))
+			continue;
+		for (; cell.count < event->attr_count; cell.count++) {
+			struct perf_event_attr attr = event->attrs[cell.count];
+			char *obstacle;
+
+			attr.disabled = !cell.follows;
+			cell.fds[cell.count] =
+				counter_open_in_group(&attr, counters->vcpus->tids[vcpu], group_fd);
+			if (cell.fds[cell.count] >= 0)
+				continue;
+			obstacle = event_explain_errno(errno, &attr);
+			close_cell(&cell);
+			g_array_set_size(counters->cells, first);
+			return obstacle;
+		}
+		g_array_append_val(counters->cells, cell);
+	}
+	return NULL;
+}
+
+static char *open_event(struct counters *counters, struct count_row *row, struct event_name *name,
+			guint leader)
+{
+	bool hardware = name->source == EVENT_HARDWARE;
+	struct event event = { 0 };
+	const struct pmu *only;
+
+	if (name->source == EVENT_TIMER)
+		return g_strdup(
+			"it only takes samples\nLeave it out: 'vcpu-time' is always counted.");
+	if (!hardware && (!name->user || !name->kernel))
+		return g_strdup(
+			"a clock that takes no samples cannot tell the guest's modes apart\n"
+			"Leave :u and :k out, or use 'tprof-vm record'.");
+	if (hardware && strcmp(counters->counts->accel, "kvm") != 0)
+		return g_strdup(EVENT_NO_EMULATED_COUNTERS);
+	if (hardware && !counters->pmus.count)
+		return g_strdup(PMU_MISSING);
+	event_name_set_counting(name);
+	/* A clock runs in every mode whatever this says, and with it needs less privilege. */
+	name->attr.exclude_kernel |= !hardware;
+	only = pmu_spread(&counters->pmus, &name->attr, &event);
+	row->one_kind = only;
+	if (only && leader == NO_LEADER)
+		g_ptr_array_add(counters->counts->notes,
+				g_strdup_printf("'%s' counts only while a vCPU is on a core of %s, "
+						"and is not scaled up",
+						row->name, only->name));
+	return open_cells(counters, row, &event, leader);
+}
+
+bool counters_add(struct counters *counters, const char *name, bool required, GError **error)
+{
+	struct event_name parsed;
+	struct count_row *row;
+
+	if (!event_name_parse(name, &parsed, error))
+		return false;
+	row = counts_add_row(counters->counts, name,
+			     parsed.source == EVENT_HARDWARE ? "events" : "ns");
+	row->required = required;
+	row->from_perf = true;
+	row->obstacle = open_event(counters, row, &parsed, NO_LEADER);
+	return !row->obstacle || !required ||
+	       fail(error, "cannot count '%s': %s", name, row->obstacle);
+}
+
+static bool open_topdown(struct counters *counters, GError **error)
+{
+	struct counts *counts = counters->counts;
+	struct topdown *topdown = &counts->topdown;
+	guint first = counters->cells->len;
+
+	if (strcmp(counts->accel, "kvm") != 0)
+		return fail(error, EVENT_NO_EMULATED_COUNTERS);
+	if (!topdown_plan(topdown, PMU_SYSFS, topdown_host_cpu(), error))
+		return false;
+	for (unsigned i = 0; i < topdown->count; i++) {
+		struct count_row *row = counts_add_row(counts, topdown->events[i].name, "events");
+		struct event_name name = { .source = EVENT_HARDWARE,
+					   .user = true,
+					   .kernel = true,
+					   .attr = { .size = sizeof(name.attr),
+						     .type = topdown->pmu_type,
+						     .config = topdown->events[i].config } };
+
+		/* Elsewhere a group would never fit beside the NMI watchdog's counter. */
+		row->obstacle = open_event(
+			counters, row, &name,
+			i && topdown->method == TOPDOWN_INTEL_METRICS ? first : NO_LEADER);
+		row->required = true;
+		if (row->obstacle)
+			return fail(error, "%s", row->obstacle);
+		counts->topdown_rows[i] = row;
+	}
+	return true;
+}
+
+bool counters_add_topdown(struct counters *counters, GError **error)
+{
+	g_autoptr(GError) failure = NULL;
+
+	return open_topdown(counters, &failure) ||
+	       fail(error, "cannot count for --topdown: %s", failure->message);
+}
+
+void counters_enable(const struct counters *counters, bool enable)
+{
+	for (guint i = 0; i < counters->cells->len; i++) {
+		const struct cell *cell = cell_at(counters, i);
+
+		for (unsigned j = 0; j < cell->count && !cell->follows; j++)
+			counter_enable(&(struct counter){ .fd = cell->fds[j] }, enable);
+	}
+}
+
+static uint64_t advance(uint64_t *last, uint64_t now)
+{
+	uint64_t step = now - MIN(now, *last);
+
+	*last += step;
+	return step;
+}
+
+void counters_collect(struct counters *counters)
+{
+	for (guint i = 0; i < counters->cells->len; i++) {
+		struct cell *cell = cell_at(counters, i);
+		struct counter_reading now = { 0 };
+
+		for (unsigned j = 0; j < cell->count; j++)
+			counter_reading_join(&now, counter_read(cell->fds[j]));
+		count_row_add(cell->row, cell->vcpu,
+			      (struct counter_reading){
+				      advance(&cell->last.value, now.value),
+				      advance(&cell->last.enabled_ns, now.enabled_ns),
+				      advance(&cell->last.running_ns, now.running_ns) });
+	}
+}

@@ -1,0 +1,20 @@
+/* Perf events that count, and never sample, on the threads of the vCPUs. */
+#pragma once
+
+#include "host/count/counts.h"
+#include "host/target/target.h"
+
+struct counters;
+
+/* Both arguments must outlive it. */
+struct counters *counters_new(struct counts *counts, const struct target_vcpus *vcpus);
+void counters_free(struct counters *counters);
+
+/* Adds a row. If it cannot be counted, that is an error if it is @required, else in the row. */
+bool counters_add(struct counters *counters, const char *name, bool required, GError **error);
+bool counters_add_topdown(struct counters *counters, GError **error);
+
+void counters_enable(const struct counters *counters, bool enable);
+
+/* Adds to the rows what has been counted since the last call. */
+void counters_collect(struct counters *counters);

@@ -1,0 +1,115 @@
+#include "host/count/exact.h"
+
+#include "host/profile/clock.h"
+#include "host/profile/recording.h"
+#include "host/profile/text.h"
+
+#define EXIT_FIELD "exit="
+
+struct exact {
+	struct counts *counts;
+	struct recording *recording;
+	guint chunks_read;
+	struct count_row *rows[FORMAT_MAX_EVENTS];
+	struct count_row *calls, *exits;
+};
+
+struct exact *exact_open(struct counts *counts, const char *path, GError **error)
+{
+	struct recording *recording = recording_open(path, error);
+	struct exact *exact;
+
+	if (!recording)
+		return NULL;
+	exact = g_new0(struct exact, 1);
+	exact->counts = counts;
+	exact->recording = recording;
+	for (size_t i = 0; i < MIN(info_length(recording->info, "/events"), FORMAT_MAX_EVENTS);
+	     i++) {
+		json_object *event =
+			json_object_array_get_idx(info_get(recording->info, "/events"), i);
+		const char *used = info_string(event, "/used");
+
+		exact->rows[i] = counts_add_row(counts, info_string(event, "/requested"),
+						g_intern_string(info_string(event, "/unit")));
+		if (strcmp(used, EVENT_CALLS) == 0)
+			exact->calls = exact->rows[i];
+		else if (strcmp(used, "vm-exits") == 0)
+			exact->exits = exact->rows[i];
+	}
+	return exact;
+}
+
+void exact_free(struct exact *exact)
+{
+	recording_free(exact->recording);
+	g_free(exact);
+}
+
+static void add_call(const struct exact *exact, const struct sample *sample)
+{
+	struct place place = recording_place(exact->recording, sample->stack);
+
+	count_row_add_part(exact->calls,
+			   place.function ?
+				   symtab_function_name(place.code->symtab, place.function) :
+				   "[unknown]",
+			   sample->period);
+}
+
+static void add_exit(const struct exact *exact, const struct sample *sample)
+{
+	const char *details =
+		sample->details ? exact->recording->details->pdata[sample->details] : NULL;
+	const char *start = details && g_str_has_prefix(details, EXIT_FIELD) ?
+				    details + strlen(EXIT_FIELD) :
+				    "[unknown]";
+	g_autofree char *reason = g_strndup(start, strcspn(start, "\t"));
+
+	count_row_add_part(exact->exits, reason, sample->period);
+}
+
+static void add_sample(void *context, const struct sample *sample)
+{
+	const struct exact *exact = context;
+	struct count_row *row =
+		sample->event < FORMAT_MAX_EVENTS ? exact->rows[sample->event] : NULL;
+
+	if (!row || sample->vcpu >= exact->counts->vcpus)
+		return;
+	count_row_add(row, sample->vcpu, (struct counter_reading){ .value = sample->period });
+	if (row == exact->calls)
+		add_call(exact, sample);
+	else if (row == exact->exits)
+		add_exit(exact, sample);
+}
+
+bool exact_collect(struct exact *exact, GError **error)
+{
+	if (!recording_follow(exact->recording, error) ||
+	    !recording_read_samples_from(exact->recording, exact->chunks_read, add_sample, exact,
+					 error))
+		return false;
+	exact->chunks_read = exact->recording->sample_chunks->len;
+	return true;
+}
+
+void exact_finish(const struct exact *exact)
+{
+	json_object *info = exact->recording->info;
+	uint64_t lost = info_number(info, "/losses/ring_full") + info_number(info, "/losses/probe");
+	uint64_t hits = info_number(info, "/probes/hits");
+
+	if (lost)
+		g_ptr_array_add(exact->counts->notes,
+				g_strdup_printf("%s exact events were lost, and are in no count",
+						text_count(lost).text));
+	if (hits)
+		g_ptr_array_add(
+			exact->counts->notes,
+			g_strdup_printf("%s probe hits cost the guest about %.1f ms, and so "
+					"raise its times and counters",
+					text_count(hits).text,
+					(double)info_number(info, "/probes/cost_ns") /
+						(double)NS_PER_MS));
+}

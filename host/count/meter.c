@@ -1,0 +1,141 @@
+#include "host/count/meter.h"
+
+#include "host/profile/clock.h"
+#include "host/target/timer.h"
+
+#define ALL_EXITS "exits"
+
+struct meter {
+	struct counts *counts;
+	const struct target_vcpus *vcpus;
+	struct count_row *ran, *stolen, *exits;
+	struct vcpu_clock *clocks;
+	struct thread_times *last_times;
+	json_object *last_exits;
+	uint64_t last_ns;
+	bool lost_thread;
+};
+
+static void add_exits_row(struct meter *meter, bool explain)
+{
+	const struct target_vcpus *vcpus = meter->vcpus;
+
+	meter->last_exits = vcpus->read_exits ? vcpus->read_exits(vcpus->context) : NULL;
+	if (!meter->last_exits && !explain)
+		return;
+	meter->exits = counts_add_row(meter->counts, "kvm-exits", "events");
+	if (!meter->last_exits)
+		meter->exits->obstacle =
+			g_strdup(vcpus->read_exits ?
+					 "KVM does not give its statistics\nThey need Linux 5.14 "
+					 "on the host, and for a domain QEMU 7.1." :
+					 EVENT_NO_EMULATED_COUNTERS);
+}
+
+struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus, bool explain)
+{
+	struct meter *meter = g_new0(struct meter, 1);
+
+	meter->counts = counts;
+	meter->vcpus = vcpus;
+	meter->ran = counts_add_row(counts, "vcpu-time", "ns");
+	meter->stolen = counts_add_row(counts, "steal", "ns");
+	meter->clocks = g_new(struct vcpu_clock, vcpus->count);
+	meter->last_times = g_new0(struct thread_times, vcpus->count);
+	for (unsigned i = 0; i < vcpus->count; i++) {
+		vcpu_clock_open(&meter->clocks[i], vcpus->tids[i]);
+		if (meter->clocks[i].schedstat_fd >= 0 || meter->ran->obstacle)
+			continue;
+		meter->ran->obstacle = g_strdup("a vCPU thread's schedstat file cannot be opened\n"
+						"The host kernel needs CONFIG_SCHED_INFO.");
+		meter->stolen->obstacle = g_strdup(meter->ran->obstacle);
+	}
+	if (target_vcpu_shares_thread(vcpus, vcpus->count - 1))
+		g_ptr_array_add(
+			counts->notes,
+			g_strdup("one thread runs all vCPUs, and its time is under vCPU 0"));
+	add_exits_row(meter, explain);
+	return meter;
+}
+
+void meter_free(struct meter *meter)
+{
+	for (unsigned i = 0; i < meter->vcpus->count; i++)
+		vcpu_clock_close(&meter->clocks[i]);
+	json_object_put(meter->last_exits);
+	g_free(meter->last_times);
+	g_free(meter->clocks);
+	g_free(meter);
+}
+
+static void note_lost_thread(struct meter *meter)
+{
+	if (!meter->lost_thread)
+		g_ptr_array_add(meter->counts->notes,
+				g_strdup("a vCPU's thread ended, so 'vcpu-time' and 'steal' lack "
+					 "up to its last 0.25 s"));
+	meter->lost_thread = true;
+}
+
+void meter_collect_times(struct meter *meter, bool wanted)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	for (enum span span = 0; wanted && span < SPAN_COUNT; span++)
+		meter->counts->elapsed_ns[span] += now_ns - meter->last_ns;
+	meter->last_ns = now_ns;
+	for (unsigned i = 0; i < meter->vcpus->count && !meter->ran->obstacle; i++) {
+		struct thread_times now = vcpu_clock_read(&meter->clocks[i]);
+		struct thread_times *last = &meter->last_times[i];
+
+		if (now.cpu_ns < last->cpu_ns || now.wait_ns < last->wait_ns) {
+			note_lost_thread(meter);
+			continue;
+		}
+		if (wanted && !target_vcpu_shares_thread(meter->vcpus, i)) {
+			count_row_add(
+				meter->ran, i,
+				(struct counter_reading){ .value = now.cpu_ns - last->cpu_ns });
+			count_row_add(
+				meter->stolen, i,
+				(struct counter_reading){ .value = now.wait_ns - last->wait_ns });
+		}
+		*last = now;
+	}
+}
+
+static void add_exits(struct meter *meter, unsigned vcpu, json_object *now, json_object *last)
+{
+	json_object_object_foreach(now, name, value)
+	{
+		uint64_t count = json_object_get_uint64(value);
+
+		count -= MIN(count, json_object_get_uint64(json_object_object_get(last, name)));
+		if (strcmp(name, ALL_EXITS) == 0)
+			count_row_add(meter->exits, vcpu,
+				      (struct counter_reading){ .value = count });
+		else
+			count_row_add_part(meter->exits, name, count);
+	}
+}
+
+void meter_collect_exits(struct meter *meter, bool wanted)
+{
+	json_object *now;
+
+	if (!meter->last_exits)
+		return;
+	now = meter->vcpus->read_exits(meter->vcpus->context);
+	if (!now) {
+		meter->exits->obstacle =
+			meter->exits->obstacle ?:
+				g_strdup("the guest ended before KVM's statistics could be read\n"
+					 "--interval reads them as it runs.");
+		return;
+	}
+	for (unsigned i = 0; wanted && i < meter->vcpus->count; i++)
+		add_exits(meter, i, json_object_array_get_idx(now, i),
+			  json_object_array_get_idx(meter->last_exits, i));
+	json_object_put(meter->last_exits);
+	meter->last_exits = now;
+}

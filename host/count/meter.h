@@ -1,0 +1,15 @@
+/* What only the host sees of a guest: its vCPUs' running time and steal, and KVM's exits. */
+#pragma once
+
+#include "host/count/counts.h"
+#include "host/target/target.h"
+
+struct meter;
+
+/* Adds its rows. With @explain, also one for exits that this target cannot count. */
+struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus, bool explain);
+void meter_free(struct meter *meter);
+
+/* Each takes what has passed since the last call, and adds it to the rows if @wanted. */
+void meter_collect_times(struct meter *meter, bool wanted);
+void meter_collect_exits(struct meter *meter, bool wanted);

@@ -1,0 +1,110 @@
+/* A running domain as a target that is only looked at: no pause, no gdb stub and no samples. */
+#include <sys/syscall.h>
+
+#include "host/attach/attachment.h"
+#include "host/target/kvm_exits.h"
+#include "host/target/target.h"
+#include "x86/error.h"
+
+static json_object *item(json_object *object, const char *pointer, size_t index)
+{
+	return json_object_array_get_idx(info_get(object, pointer), index);
+}
+
+/* QEMU lists the statistics in an order of its own. */
+static json_object *exits_of(json_object *statistics, const char *qom_path)
+{
+	json_object *exits = json_object_new_object();
+
+	for (size_t i = 0; i < info_length(statistics, "/return"); i++) {
+		json_object *vcpu = item(statistics, "/return", i);
+
+		if (strcmp(info_string(vcpu, "/qom-path"), qom_path) != 0)
+			continue;
+		for (size_t j = 0; j < info_length(vcpu, "/stats"); j++) {
+			const char *name = info_string(item(vcpu, "/stats", j), "/name");
+
+			if (kvm_exits_is_counter(name))
+				info_set_number(exits, name,
+						info_number(item(vcpu, "/stats", j), "/value"));
+		}
+	}
+	return exits;
+}
+
+static json_object *read_exits(void *context)
+{
+	struct domain *domain = context;
+	g_autoptr(json_object) vcpus =
+		domain_call(domain, qmp_request("query-cpus-fast", NULL), NULL);
+	g_autoptr(json_object) statistics =
+		domain_call(domain, qmp_request("query-stats", "target", "vcpu", NULL), NULL);
+	g_autoptr(json_object) all = json_object_new_array();
+
+	if (info_length(vcpus, "/return") < domain->vcpus)
+		return NULL;
+	for (unsigned i = 0; i < domain->vcpus; i++) {
+		json_object *exits =
+			exits_of(statistics, info_string(item(vcpus, "/return", i), "/qom-path"));
+
+		json_object_array_add(all, exits);
+		if (!json_object_object_length(exits))
+			return NULL;
+	}
+	return g_steal_pointer(&all);
+}
+
+/* Readable once the process of the thread @tid has ended. */
+static int watch_process(pid_t tid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/status", tid);
+	g_autofree char *status = NULL;
+	const char *line =
+		g_file_get_contents(path, &status, NULL, NULL) ? strstr(status, "\nTgid:") : NULL;
+
+	return line ? (int)syscall(SYS_pidfd_open, strtol(line + strlen("\nTgid:"), NULL, 10), 0) :
+		      -1;
+}
+
+static struct target *create(const struct target_config *config, GError **error)
+{
+	struct domain *domain = config->attachment->domain;
+	struct target *target;
+
+	if (!domain->tids[0])
+		return fail_null(error,
+				 "the vCPU threads of '%s' cannot be seen from here\nRun tprof-vm "
+				 "on QEMU's host, and in its PID namespace.",
+				 domain->name);
+	*config->vcpus =
+		(struct target_vcpus){ domain->vcpus,
+				       g_memdup2(domain->tids, domain->vcpus * sizeof(pid_t)),
+				       domain->kvm ? read_exits : NULL, domain };
+	target = g_new(struct target, 1);
+	*target = (struct target){ .ops = &target_watched,
+				   .accel = domain->kvm ? "kvm" : "tcg",
+				   .end_fd = watch_process(domain->tids[0]),
+				   .notes = config->notes };
+	return target;
+}
+
+static void set_mode(struct target *target, enum target_mode mode)
+{
+}
+
+static void start(struct target *target)
+{
+}
+
+static enum target_end stop(struct target *target, GError **error)
+{
+	return TARGET_STOPPED;
+}
+
+static void destroy(struct target *target)
+{
+	fd_close(&target->end_fd);
+	g_free(target);
+}
+
+const struct target_ops target_watched = { create, set_mode, start, stop, destroy };
