@@ -9,12 +9,10 @@
 #include "vmm/vm.h"
 #include "x86/error.h"
 
-static void describe(struct record_options *o)
+/* Returns where the next option goes. */
+static GOptionEntry *describe_attaching(struct record_options *o)
 {
-	struct launch_options *launch = &o->launch;
-	const GOptionEntry entries[RECORD_MAX_OPTIONS] = {
-		OPTION_TEXT("kernel", 'k', &o->kernel, "IMAGE",
-			    "A bzImage, a vmlinux, a build tree or a kernel .deb"),
+	const GOptionEntry entries[] = {
 		OPTION_TEXT("attach", 0, &o->attach.domain, "DOMAIN",
 			    "A running libvirt domain by name, UUID or id; or qmp:PATH"),
 		OPTION_TEXT("connect", 0, &o->attach.uri, "URI",
@@ -27,6 +25,17 @@ static void describe(struct record_options *o)
 			    "Read the domain's /proc/kallsyms through qemu-guest-agent"),
 		OPTION_TEXT("agent-socket", 0, &o->attach.agent_socket, "PATH",
 			    "The socket of the serial port on which tprof-agent talks"),
+	};
+
+	return mempcpy(o->entries, entries, sizeof(entries));
+}
+
+static void describe(struct record_options *o)
+{
+	struct launch_options *launch = &o->launch;
+	const GOptionEntry entries[] = {
+		OPTION_TEXT("kernel", 'k', &o->kernel, "IMAGE",
+			    "A bzImage, a vmlinux, a build tree or a kernel .deb"),
 		OPTION_LIST("event", 'e', &o->events, "NAME",
 			    "What to sample by; may repeat (default cycles)"),
 		OPTION_LIST("probe", 0, &o->probes, "GLOB",
@@ -114,15 +123,10 @@ static bool parse_accel(struct record_options *options, GError **error)
 
 static bool parse_max_pause(struct record_options *options, GError **error)
 {
-	const char *text = options->given.max_pause;
-	char *end = NULL;
-	double percent = text ? g_ascii_strtod(text, &end) : DEFAULT_MAX_PAUSE_PERCENT;
-
-	if (text && ((*end && strcmp(end, "%") != 0) || !(percent >= 0.01 && percent <= 100)))
-		return fail(error, "--max-pause '%s' is not a percentage from 0.01 to 100", text);
 	options->attach.max_pause =
-		text || !(options->given.hz || options->given.period) ? percent / 100 : 0;
-	return true;
+		options->given.hz || options->given.period ? 0 : DEFAULT_MAX_PAUSE_PERCENT / 100.0;
+	return cli_parse_percent("--max-pause", options->given.max_pause, 100,
+				 &options->attach.max_pause, error);
 }
 
 static bool parse_values(struct record_options *options, GError **error)
@@ -294,9 +298,7 @@ static bool check_outputs(const struct record_options *options, GError **error)
 static const char *first_given(const struct record_options *options, const char *const *names)
 {
 	for (const GOptionEntry *entry = options->entries; entry->long_name; entry++)
-		if (g_strv_contains(names, entry->long_name) &&
-		    (entry->arg == G_OPTION_ARG_NONE ? *(gboolean *)entry->arg_data :
-						       *(void **)entry->arg_data != NULL))
+		if (g_strv_contains(names, entry->long_name) && cli_was_given(entry))
 			return entry->long_name;
 	return NULL;
 }

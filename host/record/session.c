@@ -386,11 +386,10 @@ static void explain_end(struct session *session, enum target_end end)
 	unsigned signs = session->console.signs;
 	bool has_command = session->kind == LAUNCH_COMMAND;
 
-	if (session->kind == LAUNCH_NONE)
-		end_session(session, SESSION_POWER_OFF, NULL);
-	else if (signs & CONSOLE_PANIC)
+	if (signs & CONSOLE_PANIC)
 		end_session(session, SESSION_CRASH, g_strdup(session->console.panic));
-	else if ((signs & CONSOLE_POWER_OFF) || ((signs & CONSOLE_REBOOT) && !has_command))
+	else if (session->kind == LAUNCH_NONE || (signs & CONSOLE_POWER_OFF) ||
+		 ((signs & CONSOLE_REBOOT) && !has_command))
 		end_session(session, SESSION_POWER_OFF, NULL);
 	else if (signs & CONSOLE_REBOOT)
 		end_session(session, SESSION_CRASH,

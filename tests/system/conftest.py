@@ -2,8 +2,8 @@ import pytest
 
 from harness import FLAVOURS, Host, Machine, Rig, doctor
 
-# Without --all, each kernel runs on one accelerator, and each accelerator has both versions.
-USUAL = [("tcg", "6.1"), ("tcg", "6.12-cloud"), ("kvm", "6.1-cloud"), ("kvm", "6.12")]
+# Without --all, each accelerator has one version here, and the other in the tests of probes.
+USUAL = [("tcg", "6.12-cloud"), ("kvm", "6.1-cloud")]
 ALL = [(accel, flavour) for accel in ("tcg", "kvm") for flavour in FLAVOURS]
 QUICK = [("tcg", "6.1-cloud"), ("kvm", "6.1-cloud")]
 
@@ -14,11 +14,17 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "thorough: runs only with --all")
+    config.addinivalue_line("markers", "thorough_on_kvm: on KVM, runs only with --all")
+
+
+def is_thorough(item):
+    on_kvm = item.get_closest_marker("thorough_on_kvm") and "[kvm" in item.name
+    return on_kvm or item.get_closest_marker("thorough")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+        items[:] = [item for item in items if not is_thorough(item)]
 
 
 def pytest_generate_tests(metafunc):

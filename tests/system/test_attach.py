@@ -361,6 +361,7 @@ until grep -qs @up console; do sleep 1; done
 """
 
 
+@pytest.mark.thorough
 def test_a_kvm_domain_is_sampled_without_a_pause(kvm, tmp_path):
     init = """#!/bin/busybox sh
         /bin/busybox --install -s /bin; mkdir /proc; mount -t proc proc /proc

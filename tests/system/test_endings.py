@@ -61,6 +61,7 @@ def test_a_second_vcpu_gives_samples_only_once_it_has_started(panic):
     assert "1" not in panic.recording.only("--time", "-0.02").groups("vcpu")
 
 
+@pytest.mark.thorough_on_kvm
 def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(
     short_list_machine, panic, tmp_path
 ):
@@ -74,6 +75,7 @@ def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(
     assert "vCPU 0 was in:\n    stuck_inner\n    stuck_outer\n" in result.stderr
 
 
+@pytest.mark.thorough_on_kvm
 def test_a_halt_with_interrupts_off_keeps_its_stack(quick_machine, tmp_path):
     result = spin(quick_machine, tmp_path, "halt", "--duration", 3).expect()
     assert result.recording.share_with_path("[halted]", "spinner_write", "stuck_halted") == 1

@@ -10,7 +10,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 
-from harness import ROOT, Host, Recording, tprof
+from harness import ROOT, Recording, tprof
 from synthetic import HOSTILE_NAMES, Sample, synthetic
 
 SVG = "{http://www.w3.org/2000/svg}"

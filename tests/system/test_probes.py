@@ -185,6 +185,7 @@ def test_exits_have_a_reason_and_a_stack(run):
     assert exits.report()["vm_exits"]["io_exits"] >= exits.report()["probes"]["hits"] * 0.9
 
 
+@pytest.mark.thorough_on_kvm
 def test_twenty_counts_agree_with_the_guests_ftrace(run, tmp_path):
     script = f"""cd /sys/kernel/tracing; echo {" ".join(FILE_FUNCTIONS)} >set_ftrace_filter
         echo function >current_tracer; $OLDPWD/workload files x50; cat trace"""

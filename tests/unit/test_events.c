@@ -33,7 +33,7 @@ TEST(names_encode_as_perf_event_open_documents)
 		assert_int_equal(parsed.user, cases[i].user);
 		assert_int_equal(parsed.kernel, cases[i].kernel);
 	}
-	assert_false(event_name_parse("page-faults", &parsed, NULL)); /* it would be the host's */
+	assert_false(event_name_parse("minor-faults", &parsed, NULL)); /* it would be the host's */
 }
 
 static void add_pmu(const char *sysfs, const char *name, const char *type, const char *cpus)
