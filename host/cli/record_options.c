@@ -89,7 +89,7 @@ static void describe(struct record_options *o)
 		OPTION_FLAG("quiet", 'q', &o->quiet, "Print no progress and no table of functions"),
 	};
 
-	memcpy(o->entries, entries, sizeof(entries));
+	memcpy(describe_attaching(o), entries, sizeof(entries));
 }
 
 static const char *const for_sampling[] = { "mode",	 "freq",       "period",       "no-profile",
