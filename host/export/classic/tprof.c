@@ -64,10 +64,11 @@ bool tprof_read_file(struct bytes file, const struct code *kernel, tprof_visitor
 	struct cursor cursor = { .bytes = file };
 	struct tprof_record record;
 
-	while (cursor_left(&cursor) >= sizeof(record)) {
+	for (struct bytes next; cursor_left(&cursor) >= sizeof(record) &&
+				(next = cursor_bytes(&cursor, sizeof(record))).data;) {
 		struct place place = { 0 };
 
-		memcpy(&record, cursor_bytes(&cursor, sizeof(record)).data, sizeof(record));
+		memcpy(&record, next.data, sizeof(record));
 		if (record.cpu > MAX_CPU || (record.flags & UNUSED_FLAGS))
 			return fail(error,
 				    "it is neither a recording nor a tprof.out of a 64-bit "
