@@ -36,6 +36,7 @@ struct relay {
 	struct message input;
 	size_t input_done;
 	struct message scratch;
+	struct message answer;
 };
 
 static void unwatch(struct relay *relay, enum watched which)
@@ -45,9 +46,14 @@ static void unwatch(struct relay *relay, enum watched which)
 	relay->watch[which].fd = -1;
 }
 
+static void handle_message(struct relay *relay, const struct message *message);
+
+/* The answer may have been handled by the time that this returns. */
 static void send_message(struct relay *relay, enum message_type type, const void *data, size_t size)
 {
-	if (!link_send(relay->watch[WATCH_LINK].fd, type, data, size))
+	if (link_call(type, data, size, &relay->answer))
+		handle_message(relay, &relay->answer);
+	else if (!link_send(relay->watch[WATCH_LINK].fd, type, data, size))
 		exit(1);
 }
 
@@ -100,14 +106,13 @@ static void pass_reply(struct relay *relay, const struct message *reply)
 	close(fd);
 }
 
-static void handle_host(struct relay *relay)
+static void handle_message(struct relay *relay, const struct message *message)
 {
-	struct message *message = &relay->scratch;
 	struct winsize size = { 0 };
 
-	if (!link_receive(relay->watch[WATCH_LINK].fd, message))
-		exit(1);
 	switch (message->header.type) {
+	case MESSAGE_TAKEN:
+		break;
 	case MESSAGE_STDIN:
 		accept_input(relay, message);
 		break;
@@ -126,6 +131,13 @@ static void handle_host(struct relay *relay)
 	}
 }
 
+static void handle_host(struct relay *relay)
+{
+	if (!link_receive(relay->watch[WATCH_LINK].fd, &relay->scratch))
+		exit(1);
+	handle_message(relay, &relay->scratch);
+}
+
 static size_t forward_output(struct relay *relay, enum watched which)
 {
 	ssize_t size = read(relay->watch[which].fd, relay->scratch.payload, MESSAGE_MAX_PAYLOAD);
@@ -135,9 +147,9 @@ static size_t forward_output(struct relay *relay, enum watched which)
 			unwatch(relay, which);
 		return 0;
 	}
+	relay->outputs_due++;
 	send_message(relay, which == WATCH_STDOUT ? MESSAGE_STDOUT : MESSAGE_STDERR,
 		     relay->scratch.payload, (size_t)size);
-	relay->outputs_due++;
 	while (relay->outputs_due == MESSAGE_OUTPUT_WINDOW)
 		handle_host(relay);
 	return (size_t)size;

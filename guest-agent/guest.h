@@ -25,6 +25,9 @@ bool link_write(int fd, const void *data, size_t size);
 bool link_send(int fd, enum message_type type, const void *payload, size_t size);
 bool link_receive(int fd, struct message *message);
 
+/* False if the host takes no calls, and then the line must be used. @answer may hold @payload. */
+bool link_call(enum message_type type, const void *payload, size_t size, struct message *answer);
+
 /* Asks the host, through init if it holds the line. False, with the reason in @reply, if not. */
 bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply);
 

@@ -39,7 +39,8 @@ int init_main(void)
 		       "ports: " LINK_SERIAL);
 		return 1;
 	}
-	if (!link_send(link, MESSAGE_HELLO, NULL, 0) || !link_receive(link, &reply))
+	if (!link_call(MESSAGE_HELLO, NULL, 0, &reply) &&
+	    (!link_send(link, MESSAGE_HELLO, NULL, 0) || !link_receive(link, &reply)))
 		return 1;
 	failure = failure ?: tracepoints_enable(&job);
 	if (!failure)

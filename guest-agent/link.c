@@ -53,16 +53,47 @@ static bool read_all(int fd, void *data, size_t size)
 	return true;
 }
 
+static bool compose(struct message *message, enum message_type type, const void *payload,
+		    size_t size)
+{
+	if (size > MESSAGE_MAX_PAYLOAD)
+		return false;
+	message->header = (struct message_header){ MESSAGE_MAGIC, (uint8_t)type, (uint16_t)size };
+	if (size)
+		memcpy(message->payload, payload, size);
+	return true;
+}
+
 bool link_send(int fd, enum message_type type, const void *payload, size_t size)
 {
 	struct message message;
 
-	if (size > MESSAGE_MAX_PAYLOAD)
+	return compose(&message, type, payload, size) &&
+	       link_write(fd, &message, sizeof(message.header) + size);
+}
+
+#define QUOTE(...) #__VA_ARGS__
+#define BYTES(list) ".byte " QUOTE(list)
+
+bool link_call(enum message_type type, const void *payload, size_t size, struct message *answer)
+{
+	const size_t page_size = 4096;
+	struct message message;
+
+	if (!compose(&message, type, payload, size))
 		return false;
-	message.header = (struct message_header){ MESSAGE_MAGIC, (uint8_t)type, (uint16_t)size };
-	if (size)
-		memcpy(message.payload, payload, size);
-	return link_write(fd, &message, sizeof(message.header) + size);
+	/* The host can write only to pages that are there, and are this process's own. */
+	for (size_t at = 0; at < sizeof(*answer); at += page_size)
+		((volatile char *)answer)[at] = 0;
+	answer->payload[MESSAGE_MAX_PAYLOAD] = '\0';
+	__asm__ volatile("jmp 1f; .balign 8; 1: " BYTES(LINK_CALL_INSTRUCTION)
+			 :
+			 : "D"(&message), "S"(answer)
+			 : "memory");
+	if (answer->header.magic != MESSAGE_MAGIC)
+		return false;
+	answer->payload[answer->header.size] = '\0';
+	return true;
 }
 
 bool link_receive(int fd, struct message *message)
@@ -109,9 +140,12 @@ static bool exchange(int requests, enum message_type type, const void *payload, 
 
 bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply)
 {
-	int requests = open(LINK_REQUESTS, O_WRONLY | O_CLOEXEC);
+	int requests;
 	bool answered;
 
+	if (link_call(type, payload, size, reply))
+		return reply->header.type == MESSAGE_REPLY;
+	requests = open(LINK_REQUESTS, O_WRONLY | O_CLOEXEC);
 	/* Under the built-in init, the line is init's alone. */
 	if (requests < 0 && access(GUEST_JOB, F_OK) < 0)
 		requests = link_open(LINK_SERIAL);

@@ -47,6 +47,16 @@ enum message_type {
 	MESSAGE_OUTPUT_DONE, /* u8: 0, or the type of the output if its reader has gone */
 };
 
+/*
+ * While instructions are counted, a guest must not see how long the host takes. So it makes a call:
+ * it runs this NOP at the start of a block, with RDI at a message and RSI at room for another, and
+ * is held until the answer is in that room. Where nobody listens, the room stays as it was.
+ */
+#define LINK_CALL_INSTRUCTION 0x0f, 0x1f, 0x84, 0x00, 0x74, 0x70, 0x76, 0x6d
+
+/* The type of the answer to a call that has none, or none yet. */
+#define MESSAGE_TAKEN 0
+
 struct message_exit {
 	int32_t code;	    /* as a shell would give it */
 	int32_t exec_errno; /* not zero if the command never ran */

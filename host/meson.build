@@ -67,9 +67,12 @@ sources += files(
   'target/pmu.c',
   'target/qemu.c',
   'target/qemu_command.c',
+  'target/qemu_calls.c',
+  'target/qemu_count.c',
   'target/qemu_probe.c',
   'target/qemu_trigger.c',
   'target/qmp.c',
+  'target/tcg_state.c',
   'target/timer.c',
   'target/watched.c',
 )
@@ -113,6 +116,11 @@ tcg_plugin = shared_module('tcg-plugin', 'target/tcg_plugin.c',
   gnu_symbol_visibility: 'hidden',
   override_options: foreign_options)
 
+tcg_count_plugin = shared_module('tcg-count-plugin', 'target/tcg_count_plugin.c',
+  include_directories: root,
+  gnu_symbol_visibility: 'hidden',
+  override_options: foreign_options)
+
 # It alone links libvirt, whose many libraries would slow the start of every other command.
 guardian = executable('vm-guardian',
   'attach/guardian.c',
@@ -129,10 +137,11 @@ guardian = executable('vm-guardian',
 
 # Rewritten whenever a program changes, so that launch/embedded.c is compiled again.
 sources += custom_target(
-  input: [guest_program, tcg_plugin, guardian],
+  input: [guest_program, tcg_plugin, guardian, tcg_count_plugin],
   output: 'embedded_files.h',
   capture: true,
   command: ['sh', '-c',
-    'q=$4; echo "#define GUEST_PROGRAM_PATH $q$1$q"; echo "#define TCG_PLUGIN_PATH $q$2$q"; ' +
-    'echo "#define GUARDIAN_PATH $q$3$q"; echo "/* $(cat "$1" "$2" "$3" | cksum) */"',
+    'q=$5; echo "#define GUEST_PROGRAM_PATH $q$1$q"; echo "#define TCG_PLUGIN_PATH $q$2$q"; ' +
+    'echo "#define GUARDIAN_PATH $q$3$q"; echo "#define TCG_COUNT_PLUGIN_PATH $q$4$q"; ' +
+    'echo "/* $(cat "$1" "$2" "$3" "$4" | cksum) */"',
     'sh', '@INPUT@', '"'])

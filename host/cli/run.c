@@ -359,6 +359,7 @@ static bool plan_boot(struct run *run, GError **error)
 				    "a tracepoint is switched on by the built-in init, after the "
 				    "boot\nGive a COMMAND, or use -e probe:FUNCTION.");
 	}
+	launch.repeatable = event_plan_events(&run->plan, EVENT_INSTRUCTIONS);
 	run->launch = launch_prepare(&launch, run->kernel, &run->files, error);
 	return run->launch;
 }

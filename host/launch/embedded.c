@@ -14,4 +14,5 @@
 
 EMBED(guest_program, GUEST_PROGRAM_PATH)
 EMBED(tcg_plugin, TCG_PLUGIN_PATH)
+EMBED(tcg_count_plugin, TCG_COUNT_PLUGIN_PATH)
 EMBED(guardian, GUARDIAN_PATH)

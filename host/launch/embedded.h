@@ -5,4 +5,5 @@
 
 struct bytes embedded_guest_program(void);
 struct bytes embedded_tcg_plugin(void);
+struct bytes embedded_tcg_count_plugin(void);
 struct bytes embedded_guardian(void);

@@ -138,12 +138,18 @@ static bool add_found(struct initramfs *initramfs, const char *path, const FTSEN
 	return true;
 }
 
+/* The order of a folder differs from one file system, and one checkout, to the next. */
+static int compare_names(const FTSENT **a, const FTSENT **b)
+{
+	return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
 bool initramfs_add_host(struct initramfs *initramfs, const char *path, const char *host_path,
 			GPtrArray *programs, GError **error)
 {
 	g_autofree char *root = g_strdup(host_path);
 	FTS *walk = fts_open((char *[]){ root, NULL }, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR,
-			     NULL);
+			     compare_names);
 	const FTSENT *found;
 	bool added = true;
 
@@ -166,6 +172,12 @@ void initramfs_replace(struct initramfs *initramfs, const char *path, GBytes *da
 
 	g_bytes_unref(entry->data);
 	entry->data = g_bytes_ref(data);
+}
+
+void initramfs_forget_times(struct initramfs *initramfs)
+{
+	for (guint i = 0; i < initramfs->entries->len; i++)
+		((struct entry *)initramfs->entries->pdata[i])->modified = 0;
 }
 
 bool initramfs_has(const struct initramfs *initramfs, const char *path)

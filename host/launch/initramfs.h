@@ -31,5 +31,7 @@ bool initramfs_has(const struct initramfs *initramfs, const char *path);
 /* The host file that @path is a copy of, or NULL. */
 const char *initramfs_source(const struct initramfs *initramfs, const char *path);
 
+void initramfs_forget_times(struct initramfs *initramfs);
+
 /* Returns a nameless file with the cpio archive, or -1. */
 int initramfs_write(const struct initramfs *initramfs, GError **error);

@@ -22,6 +22,9 @@
 #define BASE_COMMAND_LINE \
 	"console=ttyS0 earlyprintk=serial,ttyS0 panic=-1 tsc=reliable no_timer_check"
 
+/* Any change to the guest changes its random numbers, and would move its code and data. */
+#define REPEATABLE_COMMAND_LINE " nokaslr norandmaps"
+
 static bool make_command_line(struct launch *launch, const struct launch_options *options,
 			      GError **error)
 {
@@ -30,7 +33,8 @@ static bool make_command_line(struct launch *launch, const struct launch_options
 	const char *level = options->verbose_console ? "" : " loglevel=5";
 
 	launch->machine.command_line =
-		g_strconcat(BASE_COMMAND_LINE, level, appended ? " " : NULL, appended, NULL);
+		g_strconcat(BASE_COMMAND_LINE, options->repeatable ? REPEATABLE_COMMAND_LINE : "",
+			    level, appended ? " " : NULL, appended, NULL);
 	if (strlen(launch->machine.command_line) > MACHINE_MAX_COMMAND_LINE)
 		return fail(error,
 			    "the kernel's command line would be longer than %d bytes\nShorten "
@@ -50,6 +54,7 @@ static bool open_lines(struct launch *launch, GError **error)
 		launch->lines[line] = ends[0];
 		launch->machine.lines[line] = ends[1];
 	}
+	launch->machine.serial_input_fd = launch->lines[LINE_SERIAL];
 	return true;
 }
 
@@ -206,11 +211,12 @@ static void offer_drivers(struct launch *launch, const struct launch_options *op
 	if (!driver_is_built_in(kernel, DRIVER_ACPI) ||
 	    !driver_provide(kernel, tree, DRIVER_VIRTIO_PCI, "", modules, NULL))
 		return;
-	launch->machine.virtio = true;
-	if (launch->kind == LAUNCH_COMMAND &&
+	launch->machine.virtio = !options->repeatable;
+	if (launch->machine.virtio && launch->kind == LAUNCH_COMMAND &&
 	    driver_provide(kernel, tree, DRIVER_VIRTIO_CONSOLE, "", modules, NULL))
 		rootfs_add_job(launch, JOB_VIRTIO_CONSOLE, "");
-	driver_provide(kernel, tree, DRIVER_VIRTIO_RNG, "", modules, NULL);
+	if (launch->machine.virtio)
+		driver_provide(kernel, tree, DRIVER_VIRTIO_RNG, "", modules, NULL);
 	if (launch->kind == LAUNCH_ROOT_DISK)
 		driver_provide(kernel, tree, DRIVER_EXT4, "", modules, NULL);
 }
@@ -220,7 +226,7 @@ static bool make_initrd(struct launch *launch, const struct launch_options *opti
 	g_autoptr(GPtrArray) modules = g_ptr_array_new_with_free_func(g_free);
 
 	if (launch->kind == LAUNCH_OWN_INITRD) {
-		launch->machine.virtio = true;
+		launch->machine.virtio = !options->repeatable;
 		launch->machine.initrd_fd = open_image("--initrd", options->initrd, false, error);
 		return launch->machine.initrd_fd >= 0;
 	}
@@ -274,6 +280,8 @@ static struct launch *launch_new(const struct launch_options *options, const str
 		.kernel = kernel,
 		.initrd_fd = -1,
 		.cpus = options->cpus,
+		.repeatable = options->repeatable,
+		.interactive = options->terminal,
 		.disks = g_array_new(false, false, sizeof(struct machine_disk)),
 		.shares = g_array_new(false, false, sizeof(struct machine_share)),
 	};

@@ -11,6 +11,7 @@ struct launch_options {
 	char **command;
 	bool terminal; /* run it on a pseudo-terminal */
 	bool agent;
+	bool repeatable; /* as in struct machine */
 	unsigned cpus;
 	uint64_t memory_size; /* 0 to choose one */
 	char **append;

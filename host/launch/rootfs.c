@@ -114,6 +114,9 @@ static void add_environment(struct launch *launch, const struct launch_options *
 		g_autofree char *setting =
 			g_strconcat(inherited[i], "=", g_getenv(inherited[i]), NULL);
 
+		/* Without a terminal it means little, and it differs between a desk and CI. */
+		if (options->repeatable && !options->terminal && strcmp(inherited[i], "TERM") == 0)
+			continue;
 		if (g_getenv(inherited[i]))
 			rootfs_add_job(launch, JOB_ENVIRONMENT, setting);
 	}
@@ -177,6 +180,8 @@ bool rootfs_build(struct launch *launch, const struct launch_options *options,
 	encode_string(launch->job, "");
 	job = g_bytes_new(launch->job->data, launch->job->len);
 	initramfs_add_data(launch->initramfs, GUEST_JOB, job, 0644);
+	if (options->repeatable)
+		initramfs_forget_times(launch->initramfs);
 	launch->machine.initrd_fd = initramfs_write(launch->initramfs, error);
 	return launch->machine.initrd_fd >= 0;
 }

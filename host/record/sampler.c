@@ -393,6 +393,52 @@ void sampler_take_address(struct sampler *sampler, unsigned vcpu, const struct r
 	take_address(sampler, vcpu, regs, gva, UNWIND_NONE, trigger);
 }
 
+struct sample_place sampler_locate(struct sampler *sampler, unsigned index, const struct regs *regs)
+{
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+	struct sample_place place = { .state = regs->user ? SAMPLE_USER : SAMPLE_KERNEL };
+	struct sample_record record = { 0 };
+	const struct unwind_region *region;
+
+	if (enter(sampler, vcpu, regs))
+		read_task(vcpu, &record);
+	if (!regs->user && !gva_is_kernel(regs->ip) && vcpu->guest.kernel->banner) {
+		vcpu->stack.depth = 0;
+		place.state = classify_early(sampler, vcpu, regs, &record.sample);
+		if (vcpu->stack.depth)
+			place.frame = vcpu->stack.frames[0];
+		return place;
+	}
+	codemap_find(&vcpu->view, regs->ip, &region);
+	place.frame = (struct frame){ region ? regs->ip - region->bias : regs->ip,
+				      region ? region->object : FRAME_NO_OBJECT,
+				      regs->user ? FRAME_USER : 0 };
+	return place;
+}
+
+void sampler_keep_code(struct sampler *sampler, unsigned index, uint64_t gva)
+{
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+
+	/* No later sample would try again. */
+	while (vcpu->ring.size - (vcpu->ring.head - vcpu->ring.tail) < RING_MAX_RECORD)
+		g_usleep(FULL_RING_WAIT_US);
+	vcpu->stack.frames[0] = frame_at(vcpu, gva, 0);
+	vcpu->stack.depth = 1;
+	capture_function(vcpu, gva);
+}
+
+void sampler_take_place(struct sampler *sampler, unsigned index, const struct sample_place *place,
+			struct trigger trigger)
+{
+	struct sample_record record = { .kind = RECORD_SAMPLE,
+					.sample.state = (uint8_t)place->state };
+
+	sampler->vcpus[index]->stack.frames[0] = place->frame;
+	push(sampler, index, &record, place->state == SAMPLE_KERNEL || place->state == SAMPLE_USER,
+	     trigger);
+}
+
 void sampler_take_state(struct sampler *sampler, unsigned index, enum sample_state state,
 			struct trigger trigger)
 {

@@ -35,4 +35,12 @@ struct machine {
 	GArray *disks;
 	GArray *shares;
 	int lines[LINE_COUNT];
+
+	/*
+	 * Its clock follows its instructions, and its randomness is fixed. It has no virtio
+	 * console: that line carries the guest's calls; see qemu_calls.h.
+	 */
+	bool repeatable;
+	bool interactive;    /* its command has a terminal */
+	int serial_input_fd; /* the other end of LINE_SERIAL */
 };

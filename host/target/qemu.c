@@ -3,6 +3,7 @@
 
 #include "host/launch/embedded.h"
 #include "host/target/qemu_command.h"
+#include "host/target/qemu_count.h"
 #include "host/target/qemu_probe.h"
 #include "host/target/qemu_trigger.h"
 #include "host/target/qmp.h"
@@ -24,6 +25,8 @@ struct qemu_target {
 	struct qemu_trigger *trigger;
 	bool has_probes;
 	struct qemu_probes *probes;
+	int hold_fd;
+	struct qemu_count *count;
 };
 
 static struct qemu_target *self(struct target *target)
@@ -42,6 +45,7 @@ static void disconnect(struct qemu_target *qemu)
 {
 	child_clear(&qemu->child);
 	qmp_clear(&qemu->qmp);
+	fd_close(&qemu->hold_fd);
 	fd_close(&qemu->gdb_fd);
 	fd_close(&qemu->qmp_fd);
 }
@@ -62,17 +66,20 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, bool 
 	OWNED_FD plugin = -1;
 	OWNED_FD gdb = -1;
 	OWNED_FD qmp = -1;
+	OWNED_FD hold = -1;
+	struct bytes code =
+		machine->repeatable ? embedded_tcg_count_plugin() : embedded_tcg_plugin();
 
 	if (!program || !child_connect(&qemu->gdb_fd, &gdb, error) ||
-	    !child_connect(&qemu->qmp_fd, &qmp, error))
+	    !child_connect(&qemu->qmp_fd, &qmp, error) ||
+	    (machine->repeatable && !child_connect(&qemu->hold_fd, &hold, error)))
 		return false;
-	if (with_plugin &&
-	    (plugin = file_in_memory("tcg-plugin", embedded_tcg_plugin(), error)) < 0)
+	if (with_plugin && (plugin = file_in_memory("tcg-plugin", code, error)) < 0)
 		return false;
 	child_init(&qemu->child, program);
 	qemu_command_build(&qemu->child, machine,
 			   &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, plugin, qemu->notes.fd,
-					       qemu->has_probes });
+					       qemu->has_probes, hold });
 	if (!child_spawn(&qemu->child, NULL, NULL, error))
 		return false;
 	fd_close(&gdb);
@@ -91,7 +98,7 @@ static bool spawn_best(struct qemu_target *qemu, const struct target_config *con
 	if (spawn(qemu, config->machine, *has_plugin, &failure))
 		return true;
 	if (!*has_plugin || !strstr(failure->message, "plugin") || config->machine->shares->len ||
-	    config->probes) {
+	    config->probes || config->machine->repeatable) {
 		g_propagate_error(error, g_steal_pointer(&failure));
 		return false;
 	}
@@ -134,19 +141,22 @@ static void make_trigger(struct qemu_target *qemu, const struct target_config *c
 static bool set_up(struct qemu_target *qemu, const struct target_config *config, GError **error)
 {
 	const struct machine *machine = config->machine;
+	size_t shared = machine->repeatable ? sizeof(struct tcg_counts) : sizeof(struct tcg_shared);
 	bool has_plugin;
 
 	qemu->has_probes = config->probes;
 
 	if (!ram_create(&qemu->ram, machine->memory_size, true, error) ||
-	    !ram_create(&qemu->notes, align_up(sizeof(struct tcg_shared), GUEST_PAGE_SIZE), true,
-			error) ||
+	    !ram_create(&qemu->notes, align_up(shared, GUEST_PAGE_SIZE), true, error) ||
 	    !spawn_best(qemu, config, &has_plugin, error))
 		return false;
 	qemu->gdb = gdb_new(qemu->gdb_fd, machine->cpus, NULL, NULL);
 	if (!gdb_describe(qemu->gdb, error) || !list_vcpus(qemu, config, error))
 		return false;
-	if (config->sampler)
+	if (machine->repeatable)
+		qemu->count = qemu_count_start(
+			config, &qemu->ram, (struct tcg_counts *)qemu->notes.host, qemu->hold_fd);
+	else if (config->sampler)
 		make_trigger(qemu, config, has_plugin);
 	if (config->probes)
 		qemu->probes = qemu_probes_start(config->probes, config->sampler,
@@ -161,6 +171,7 @@ static void destroy(struct target *target)
 {
 	struct qemu_target *qemu = self(target);
 
+	qemu_count_stop(qemu->count);
 	child_stop(&qemu->child);
 	qemu_trigger_free(qemu->trigger);
 	qemu_probes_stop(qemu->probes);
@@ -179,7 +190,7 @@ static struct target *create(const struct target_config *config, GError **error)
 
 	qemu->target =
 		(struct target){ &target_qemu, "tcg", ram_reader(&qemu->ram), -1, config->notes };
-	qemu->gdb_fd = qemu->qmp_fd = qemu->lost_fd = -1;
+	qemu->gdb_fd = qemu->qmp_fd = qemu->lost_fd = qemu->hold_fd = -1;
 	if (set_up(qemu, config, error))
 		return &qemu->target;
 	destroy(&qemu->target);
@@ -190,6 +201,8 @@ static void set_mode(struct target *target, enum target_mode mode)
 {
 	if (self(target)->trigger)
 		qemu_trigger_set_mode(self(target)->trigger, mode);
+	if (self(target)->count)
+		qemu_count_switch(self(target)->count, mode == TARGET_SAMPLE);
 }
 
 static void start(struct target *target)
@@ -207,8 +220,11 @@ static enum target_end stop(struct target *target, GError **error)
 	struct qemu_target *qemu = self(target);
 	struct epoll_event event;
 	bool ended = epoll_wait(target->end_fd, &event, 1, 0) > 0;
-	int status = child_stop(&qemu->child);
+	int status;
 
+	/* First, as QEMU does not end while its vCPU is held. */
+	qemu_count_stop(g_steal_pointer(&qemu->count));
+	status = child_stop(&qemu->child);
 	if (qemu->trigger)
 		qemu_trigger_join(qemu->trigger);
 	qemu_probes_stop(g_steal_pointer(&qemu->probes));

@@ -4,14 +4,40 @@
 
 #define option(qemu, name, ...) (child_add(qemu, name), child_add(qemu, __VA_ARGS__))
 
-static void add_socket(struct child *qemu, const char *id, int fd)
+/* Returns its number in QEMU. */
+static int add_socket(struct child *qemu, const char *id, int fd)
 {
-	option(qemu, "-chardev", "socket,id=%s,fd=%d", id, child_pass(qemu, fd));
+	int passed = child_pass(qemu, fd);
+
+	option(qemu, "-chardev", "socket,id=%s,fd=%d", id, passed);
+	return passed;
+}
+
+/* A nanosecond for each instruction, and none for waiting: an idle guest skips to its next timer.
+ */
+static void add_repeatable_clock(struct child *qemu)
+{
+	option(qemu, "-accel", "tcg,thread=single");
+	option(qemu, "-icount", "shift=0,sleep=off");
+	option(qemu, "-rtc", "base=2020-01-01T00:00:00,clock=vm");
+	option(qemu, "-seed", "1");
+}
+
+static void add_plugin(struct child *qemu, const struct machine *machine,
+		       const struct qemu_fds *fds, int console)
+{
+	int plugin = child_pass(qemu, fds->plugin), notes = child_pass(qemu, fds->notes);
+
+	if (machine->repeatable)
+		option(qemu, "-plugin", "/proc/self/fd/%d,counts=%d,hold=%d,console=%d", plugin,
+		       notes, child_pass(qemu, fds->hold), console);
+	else
+		option(qemu, "-plugin", "/proc/self/fd/%d,notes=%d%s", plugin, notes,
+		       fds->probes ? ",probes=on" : "");
 }
 
 static void add_devices(struct child *qemu, const struct machine *machine)
 {
-	add_socket(qemu, "console", machine->lines[LINE_CONSOLE]);
 	option(qemu, "-serial", "chardev:console");
 	add_socket(qemu, "serial", machine->lines[LINE_SERIAL]);
 	option(qemu, "-serial", "chardev:serial");
@@ -44,13 +70,17 @@ void qemu_command_build(struct child *qemu, const struct machine *machine,
 			const struct qemu_fds *fds)
 {
 	size_t megabytes = machine->memory_size / MIB;
+	int console;
 
 	child_add(qemu, "-nodefaults");
 	child_add(qemu, "-no-user-config");
 	child_add(qemu, "-no-reboot");
 	child_add(qemu, "-S");
 	option(qemu, "-display", "none");
-	option(qemu, "-accel", "tcg,thread=multi");
+	if (machine->repeatable)
+		add_repeatable_clock(qemu);
+	else
+		option(qemu, "-accel", "tcg,thread=multi");
 	option(qemu, "-cpu", "max");
 	option(qemu, "-smp", "%u", machine->cpus);
 	option(qemu, "-m", "%zu", megabytes);
@@ -69,11 +99,8 @@ void qemu_command_build(struct child *qemu, const struct machine *machine,
 	option(qemu, "-gdb", "chardev:gdb");
 	add_socket(qemu, "qmp", fds->qmp);
 	option(qemu, "-mon", "chardev=qmp,mode=control");
-	if (fds->plugin >= 0) {
-		int plugin = child_pass(qemu, fds->plugin);
-
-		option(qemu, "-plugin", "/proc/self/fd/%d,notes=%d%s", plugin,
-		       child_pass(qemu, fds->notes), fds->probes ? ",probes=on" : "");
-	}
+	console = add_socket(qemu, "console", machine->lines[LINE_CONSOLE]);
+	if (fds->plugin >= 0)
+		add_plugin(qemu, machine, fds, console);
 	add_devices(qemu, machine);
 }

@@ -11,6 +11,7 @@ struct qemu_fds {
 	int plugin; /* -1 for none */
 	int notes;
 	bool probes;
+	int hold; /* for the plugin of a repeatable machine, which is the counting one */
 };
 
 void qemu_command_build(struct child *qemu, const struct machine *machine,

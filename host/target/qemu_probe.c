@@ -1,17 +1,5 @@
 #include "host/target/qemu_probe.h"
 
-#define KERNEL_CS 0x10
-
-/* In QEMU's CPUX86State, whose start has not changed since 2.0. See registers_of(). */
-enum {
-	STATE_FLAGS = 136,
-	STATE_CS = 208,
-	STATE_GS_BASE = 312,
-	STATE_CR0 = 424,
-	STATE_CR3 = 448,
-	STATE_CR4 = 456,
-};
-
 struct server {
 	struct qemu_probes *qemu;
 	unsigned vcpu;
@@ -25,24 +13,9 @@ struct qemu_probes {
 	struct server servers[];
 };
 
-/* False unless the bytes are those of a CPU in Linux's kernel mode, as in a QEMU laid out
- * otherwise. */
 static bool registers_of(const struct tcg_hit *hit, struct regs *regs)
 {
-	const struct bytes state = { hit->state, sizeof(hit->state) };
-	const uint64_t paged = X86_CR0_PE | X86_CR0_PG;
-
-	*regs = (struct regs){
-		.ip = hit->gva,
-		.flags = bytes_uint(state, STATE_FLAGS, 8),
-		.cr3 = bytes_uint(state, STATE_CR3, 8),
-		.cr4 = bytes_uint(state, STATE_CR4, 8),
-		.efer = X86_EFER_LMA,
-		.gs_base = bytes_uint(state, STATE_GS_BASE, 8),
-	};
-	memcpy(regs->gpr, state.data, sizeof(regs->gpr));
-	return bytes_uint(state, STATE_CS, 4) == KERNEL_CS &&
-	       (bytes_uint(state, STATE_CR0, 8) & paged) == paged && (regs->cr4 & X86_CR4_PAE) &&
+	return tcg_state_registers(hit->state, hit->gva, regs) && !regs->user &&
 	       gva_is_kernel(regs->gpr[GPR_SP]);
 }
 

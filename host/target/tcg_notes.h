@@ -13,6 +13,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "host/target/tcg_state.h"
+
 #define TCG_NOTES_MAX_VCPUS 256
 
 /* The vCPU's thread writes it, and we read it only while the guest is stopped. */
@@ -54,7 +56,7 @@ struct tcg_hit {
 	_Alignas(64) _Atomic uint32_t turn;
 	uint64_t gva;
 	uint64_t waited_ns; /* for all its hits */
-	uint8_t state[464]; /* the start of QEMU's own record of the CPU */
+	uint8_t state[TCG_STATE_SIZE];
 };
 
 #define TCG_SITE_SLOTS (1U << 18) /* of which at most half are used */

@@ -1,50 +1,18 @@
 /* The plugin that QEMU loads to keep the notes of tcg_notes.h. It is a library of its own. */
-#include <dlfcn.h>
-#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "host/profile/clock.h"
+#include "host/target/tcg_api.h"
 #include "host/target/tcg_notes.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
-/* Distributions do not all ship qemu-plugin.h. These have been the same in every version of it. */
-struct qemu_plugin_tb;
-struct qemu_plugin_insn;
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id,
-					   void (*callback)(uint64_t, struct qemu_plugin_tb *));
-void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *block,
-					  void (*callback)(unsigned, void *), int flags,
-					  void *data);
-void qemu_plugin_register_vcpu_insn_exec_cb(struct qemu_plugin_insn *insn,
-					    void (*callback)(unsigned, void *), int flags,
-					    void *data);
-void qemu_plugin_reset(uint64_t id, void (*done)(uint64_t));
-size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb *block);
-struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *block, size_t index);
-uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *insn);
-size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *insn);
-void *qemu_plugin_insn_haddr(const struct qemu_plugin_insn *insn);
-
-#define NO_REGISTERS 0
 #define OP_HLT 0xf4
 #define OP_CALL 0xe8
-
-EXPORT int qemu_plugin_version = 1;
-EXPORT int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv);
 
 static struct tcg_shared *shared;
 static uint64_t own_id;
 static bool has_probes;
-
-/* QEMU 9.0, which added this call, no longer loads plugins of version 1. */
-__attribute__((constructor)) static void choose_version(void)
-{
-	if (dlsym(RTLD_DEFAULT, "qemu_plugin_scoreboard_new"))
-		qemu_plugin_version = 2;
-}
 
 static void note_block(unsigned vcpu, void *packed)
 {
@@ -67,10 +35,6 @@ static void check_code(unsigned vcpu, void *unused)
 		qemu_plugin_reset(own_id, install);
 }
 
-/*
- * QEMU before 9.0 gives a plugin no registers. But its translated code, which calls this directly,
- * keeps the address of the CPU's state in RBP, and at a function's entry that state is up to date.
- */
 static void on_site(unsigned vcpu, void *gva)
 {
 	struct tcg_hit *hit = &shared->hits[vcpu % TCG_NOTES_MAX_VCPUS];
@@ -80,7 +44,7 @@ static void on_site(unsigned vcpu, void *gva)
 		return;
 	start_ns = clock_now_ns();
 	hit->gva = (uintptr_t)gva;
-	memcpy(hit->state, *(void **)__builtin_frame_address(0), sizeof(hit->state));
+	memcpy(hit->state, TCG_STATE_OF_CALLER(), sizeof(hit->state));
 	tcg_turn_pass(&hit->turn, TCG_TURN_HOST);
 	tcg_turn_await(&hit->turn, TCG_TURN_HOST);
 	hit->waited_ns += clock_now_ns() - start_ns;

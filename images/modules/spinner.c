@@ -4,6 +4,8 @@
  *
  *	echo "MODE MILLISECONDS" > /proc/MODULE
  *
+ * The mode "fixed" takes a number of rounds instead, and does the same work whatever the clock.
+ *
  * The spinning functions have one body, so their shares of the time are those of their loop counts.
  */
 #include <linux/module.h>
@@ -63,6 +65,30 @@ static void split(unsigned long unit)
 	spin_30(3 * unit);
 	spin_20(2 * unit);
 	WRITE_ONCE(loops_done, loops_done + 10 * unit);
+}
+
+static unsigned int slower;
+module_param(slower, uint, 0644);
+MODULE_PARM_DESC(slower, "By how many percent spin_20 does more work in the mode \"fixed\"");
+
+static KEPT void fill_once(void)
+{
+	static char area[1000];
+	unsigned long size = sizeof(area);
+	char *at = area;
+
+	asm volatile("rep stosb" : "+D"(at), "+c"(size) : "a"(0) : "memory");
+}
+
+static KEPT void run_fixed(unsigned int rounds)
+{
+	while (rounds--) {
+		spin_50(2500);
+		spin_30(1500);
+		spin_20(1000 + 10UL * slower);
+		fill_once();
+		cond_resched();
+	}
 }
 
 static void run_split(void)
@@ -249,6 +275,10 @@ static ssize_t spinner_write(struct file *file, const char __user *data, size_t 
 	if (copy_from_user(line, data, min(size, sizeof(line) - 1)) ||
 	    sscanf(line, "%23s %u", mode, &milliseconds) != 2)
 		return -EINVAL;
+	if (strcmp(mode, "fixed") == 0) {
+		run_fixed(milliseconds);
+		return size;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {
 		if (strcmp(mode, modes[i].name) != 0)
 			continue;
