@@ -116,7 +116,9 @@ tcg_plugin = shared_module('tcg-plugin', 'target/tcg_plugin.c',
   gnu_symbol_visibility: 'hidden',
   override_options: foreign_options)
 
-tcg_count_plugin = shared_module('tcg-count-plugin', 'target/tcg_count_plugin.c',
+tcg_count_plugin = shared_module('tcg-count-plugin',
+  'target/tcg_count_plugin.c',
+  'target/tcg_opcodes.c',
   include_directories: root,
   gnu_symbol_visibility: 'hidden',
   override_options: foreign_options)

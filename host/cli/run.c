@@ -140,6 +140,9 @@ static bool choose_counting_target(struct run *run, GError **error)
 	if (options->launch.cpus > 1)
 		return fail(error,
 			    "'tcg-instructions' needs a guest with one vCPU\nLeave --cpus out.");
+	if (options->period > 1 || options->event_periods[0] > 1 || options->hz)
+		return fail(error, "'tcg-instructions' counts every instruction, and has no "
+				   "rate\nLeave --period and --freq out.");
 	run->ops = &target_qemu;
 	run->default_hz = EVENT_DEFAULT_HZ;
 	return true;

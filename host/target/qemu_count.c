@@ -68,11 +68,12 @@ static void report(struct qemu_count *count)
 {
 	const volatile struct tcg_counts *counts = count->counts;
 	struct tally *all = tallies(count);
-	uint64_t overflow = counts->overflow;
+	uint64_t overflow = counts->overflow, now = 0;
 
 	for (guint i = 0; i < count->tallies->len; i++) {
-		uint64_t now = counts->counters[i].count;
+		uint64_t own = counts->counters[i].count;
 
+		now = own == TCG_COUNT_AS_BEFORE ? now : own;
 		if (count->on && now != all[i].reported)
 			report_counter(count, &all[i], counts->counters[i].gva,
 				       now - all[i].reported);

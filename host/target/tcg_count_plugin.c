@@ -10,6 +10,7 @@
 #include "guest-agent/protocol.h"
 #include "host/target/tcg_api.h"
 #include "host/target/tcg_counts.h"
+#include "host/target/tcg_opcodes.h"
 
 /* Gone from QEMU 9.0, where a callback does the adding. */
 __attribute__((weak)) void qemu_plugin_register_vcpu_insn_exec_inline(struct qemu_plugin_insn *insn,
@@ -18,9 +19,6 @@ __attribute__((weak)) void qemu_plugin_register_vcpu_insn_exec_inline(struct qem
 #define INLINE_ADD 0
 
 #define CODE_PAGE_SIZE 4096
-#define OP_OUT_BYTE 0xee
-#define OP_REPNE 0xf2
-#define OP_REP 0xf3
 
 /* Some of the kernel's own blocks are held too, so that the host keeps up with its boot. */
 #define KERNEL_BLOCKS_PER_HOLD 256
@@ -100,29 +98,6 @@ static void count_in(struct qemu_plugin_insn *insn, uint64_t *count)
 		qemu_plugin_register_vcpu_insn_exec_cb(insn, add_one, NO_REGISTERS, count);
 }
 
-/* ins, outs; movs, cmps; stos, lods, scas. */
-static bool is_string_opcode(uint8_t byte)
-{
-	return (byte >= 0x6c && byte <= 0x6f) || (byte >= 0xa4 && byte <= 0xa7) ||
-	       (byte >= 0xaa && byte <= 0xaf);
-}
-
-static bool is_rep(const uint8_t *code, size_t size)
-{
-	static const uint8_t others[] = { 0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67 };
-	bool repeated = false;
-
-	if (!is_string_opcode(code[size - 1]))
-		return false;
-	for (size_t i = 0; i + 1 < size; i++) {
-		if (code[i] == OP_REP || code[i] == OP_REPNE)
-			repeated = true;
-		else if (code[i] >> 4 != 4 && !memchr(others, code[i], sizeof(others)))
-			return false;
-	}
-	return repeated;
-}
-
 /* The size of the rep instruction that may end at @insn, or 0. A wrong guess never counts. */
 static unsigned size_of_rep_before(const struct qemu_plugin_insn *insn)
 {
@@ -130,7 +105,7 @@ static unsigned size_of_rep_before(const struct qemu_plugin_insn *insn)
 
 	if (!code || qemu_plugin_insn_vaddr(insn) % CODE_PAGE_SIZE < 2)
 		return 2;
-	if (!is_string_opcode(code[-1]))
+	if (!opcode_is_string(code[-1]))
 		return 0;
 	return code[-2] == OP_REP || code[-2] == OP_REPNE ? 2 : 3;
 }
@@ -149,20 +124,37 @@ static const uint8_t *code_of(const struct qemu_plugin_insn *insn)
 	return qemu_plugin_insn_haddr(insn);
 }
 
-static void instrument(struct qemu_plugin_insn *insn, uint64_t *count)
+/* QEMU takes such an instruction back out of its block, but still lists it there. */
+static bool may_leave_page(uint64_t gva)
+{
+	const unsigned longest = 15;
+
+	return (gva + longest - 1) % CODE_PAGE_SIZE < longest;
+}
+
+/*
+ * @is_certain: it runs whenever the one before it does, which saves the adding. Returns whether
+ * that holds for the next.
+ */
+static bool instrument(struct qemu_plugin_insn *insn, uint64_t *count, bool is_certain)
 {
 	static const uint8_t call[] = { LINK_CALL_INSTRUCTION };
-	size_t size = qemu_plugin_insn_size(insn);
-	const uint8_t *code = size ? code_of(insn) : NULL;
+	const uint8_t *code = code_of(insn);
+	size_t size = code ? qemu_plugin_insn_size(insn) : 0;
 	uint64_t gva = qemu_plugin_insn_vaddr(insn);
 
-	count_in(insn,
-		 code && is_rep(code, size) ? &repeats[(gva + size) % CODE_PAGE_SIZE] : count);
-	if (code && size == 1 && *code == OP_OUT_BYTE)
+	if (opcode_is_rep(code, size))
+		count_in(insn, &repeats[(gva + size) % CODE_PAGE_SIZE]);
+	else if (is_certain && !may_leave_page(gva))
+		*count = TCG_COUNT_AS_BEFORE;
+	else
+		count_in(insn, count);
+	if (size == 1 && *code == OP_OUT_BYTE)
 		qemu_plugin_register_vcpu_insn_exec_cb(insn, on_port_write, NO_REGISTERS, NULL);
-	if (code && size == sizeof(call) && memcmp(code, call, size) == 0)
+	if (size == sizeof(call) && memcmp(code, call, size) == 0)
 		qemu_plugin_register_vcpu_insn_exec_cb(insn, on_call, NO_REGISTERS,
 						       (void *)(uintptr_t)gva);
+	return opcode_cannot_fault(code, size);
 }
 
 static bool needs_hold(uint64_t gva)
@@ -178,6 +170,7 @@ static void on_translation(uint64_t id, struct qemu_plugin_tb *block)
 	const struct qemu_plugin_insn *start = qemu_plugin_tb_get_insn(block, 0);
 	bool has_room = first + length <= TCG_MAX_COUNTERS;
 	struct tcg_counter *counters = has_room ? &counts->counters[first] : NULL;
+	bool is_certain = false;
 	unsigned rep_size;
 
 	for (uint32_t i = 0; i < length; i++) {
@@ -185,7 +178,8 @@ static void on_translation(uint64_t id, struct qemu_plugin_tb *block)
 
 		if (has_room)
 			counters[i].gva = qemu_plugin_insn_vaddr(insn);
-		instrument(insn, has_room ? &counters[i].count : &counts->overflow);
+		is_certain = instrument(insn, has_room ? &counters[i].count : &counts->overflow,
+					has_room && is_certain);
 	}
 	if (!has_room || !length)
 		return;

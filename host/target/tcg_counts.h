@@ -10,7 +10,10 @@
 
 #include "host/target/tcg_state.h"
 
-#define TCG_MAX_COUNTERS (1U << 25)
+#define TCG_MAX_COUNTERS (1U << 24)
+
+/* In place of a count: it is always that of the counter before. */
+#define TCG_COUNT_AS_BEFORE UINT64_MAX
 
 struct tcg_counter {
 	uint64_t count; /* only grows */

@@ -9,7 +9,8 @@ import pytest
 
 from harness import WORKLOAD, output, spinner_modules
 
-EVENT = "-e", "tcg-instructions"
+# The self-tests are half of the boot.
+EVENT = "-e", "tcg-instructions", "--append", "cryptomgr.notests"
 ROUNDS = 100
 LOOPS = {"spin_50": 2500, "spin_30": 1500, "spin_20": 1000}
 SCRIPT = f"""
