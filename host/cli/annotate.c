@@ -13,7 +13,8 @@ static bool print_listing(struct view *view, const struct annotate_options *what
 	if (!profile || !profile_check_function(profile, what->function, error))
 		return false;
 	report_header(out, profile);
-	if (strcmp(info_string(profile->info, "/accel"), "tcg") == 0)
+	if (strcmp(info_string(profile->info, "/accel"), "tcg") == 0 &&
+	    !info_get(profile->event, "/exact"))
 		g_string_append(out, "Under TCG a sample falls on the last instruction of the "
 				     "block that took the time\n");
 	if (!annotate(out, view->recordings->pdata[0], &view->options, what, warnings, error))

@@ -54,12 +54,6 @@ static bool lacks_stacks(const struct profile *profile)
 	return strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0;
 }
 
-static bool knows_interrupt_flag(const struct profile *profile)
-{
-	return !lacks_stacks(profile) &&
-	       strcmp(info_string(profile->event, "/used"), "tcg-instructions") != 0;
-}
-
 static void describe_attachment(GString *out, const struct profile *profile)
 {
 	g_autofree char *domain = text_escape(info_string(profile->info, "/attach/domain"));
@@ -107,7 +101,7 @@ static void describe_samples(GString *out, const struct profile *profile)
 	if (profile->unknown.samples)
 		g_string_append_printf(out, " · %s unresolved",
 				       text_count(profile->unknown.samples).text);
-	if (profile_running_weight(profile) && knows_interrupt_flag(profile) &&
+	if (profile_running_weight(profile) && !lacks_stacks(profile) &&
 	    !info_get(profile->event, "/exact"))
 		g_string_append_printf(
 			out, " · interrupts off %.1f%%",

@@ -80,8 +80,15 @@ static KEPT void fill_once(void)
 	asm volatile("rep stosb" : "+D"(at), "+c"(size) : "a"(0) : "memory");
 }
 
+/* One of these five-byte instructions lies in two pages, which an emulator treats specially. */
+static __attribute__((noipa, aligned(PAGE_SIZE))) void cross_page(void)
+{
+	asm volatile(".rept 900; mov $1, %%eax; .endr" ::: "rax");
+}
+
 static KEPT void run_fixed(unsigned int rounds)
 {
+	cross_page();
 	while (rounds--) {
 		spin_50(2500);
 		spin_30(1500);

@@ -83,11 +83,20 @@ def test_a_slowdown_shows_exactly_and_in_the_module_that_had_it(tcg, first):
     assert added == {"spin_50": 0, "spin_30": 0, "spin_20": expected}
 
 
+def up_to_return(machine, function):
+    code = [insn for _, insn in disassemble(machine, function)]
+    return code[: next(i for i, insn in enumerate(code) if insn.startswith(("ret", "jmp"))) + 1]
+
+
 def test_a_rep_instruction_counts_once(tcg, first):
-    code = [insn for _, insn in disassemble(tcg, "fill_once")]
-    length = next(i for i, insn in enumerate(code) if insn.startswith(("ret", "jmp"))) + 1
-    assert any(insn.startswith("rep stos") for insn in code[:length])
-    assert counts(first.recording)["spinner_a", "fill_once"] == ROUNDS * length
+    code = up_to_return(tcg, "fill_once")
+    assert any(insn.startswith("rep stos") for insn in code)
+    assert counts(first.recording)["spinner_a", "fill_once"] == ROUNDS * len(code)
+
+
+def test_an_instruction_in_two_pages_counts_once(tcg, first):
+    code = up_to_return(tcg, "cross_page")
+    assert counts(first.recording)["spinner_a", "cross_page"] == len(code) > 900
 
 
 def test_kernel_and_user_code_are_named(first):
