@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import WORKLOAD, output, spinner_modules
+from harness import WORKLOAD, Recording, output, spinner_modules
 
 # The self-tests are half of the boot.
 EVENT = "-e", "tcg-instructions", "--append", "cryptomgr.notests"
@@ -38,9 +38,9 @@ def busy_host():
             spinner.wait()
 
 
-def count(machine, folder):
+def count(machine, folder, *options):
     modules = spinner_modules(machine.flavour)
-    options = *EVENT, "--modules", modules, "--copy", WORKLOAD
+    options = *options, *EVENT, "--modules", modules, "--copy", WORKLOAD
     return machine.script(folder, "tprof-mark start" + SCRIPT, *options, stdin=b"input\n").expect()
 
 
@@ -115,13 +115,13 @@ def test_input_and_output_pass(first):
     assert first.recording.report()["notes"] == []
 
 
-def test_runs_agree_with_the_host_idle_or_busy(tcg, first, tmp_path_factory, request):
+def test_runs_agree_with_the_host_idle_or_busy(tcg, first, request):
     expected = counts(first.recording)
     totals = [sum(expected.values())]
     for run in range(9 if request.config.getoption("--all") else 1):
         with contextlib.nullcontext() if run % 2 else busy_host():
-            again = count(tcg, tmp_path_factory.mktemp("again"))
-        found = counts(again.recording)
+            again = count(tcg, first.folder, "-o", f"{run}.data")
+        found = counts(Recording(first.folder / f"{run}.data"))
         totals.append(sum(found.values()))
         for key, weight in expected.items():
             if weight > 0.001 * totals[0]:
