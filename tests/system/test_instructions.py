@@ -131,6 +131,7 @@ def test_runs_agree_with_the_host_idle_or_busy(tcg, first, request):
     assert max(totals) <= 1.001 * min(totals)
 
 
+@pytest.mark.thorough
 def test_a_panic_keeps_the_counts_of_the_boot(tcg, tmp_path):
     result = tcg.script(tmp_path, "echo c >/proc/sysrq-trigger", *EVENT, "--boot").expect(123)
     functions = result.recording.functions
