@@ -20,23 +20,32 @@ add_project_arguments(
 root = include_directories('.')
 glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
 json_c = dependency('json-c', include_type: 'system')
+
+# Without one of these, a file of host/absent/ takes the place of those that need it.
+libvirt = dependency('libvirt-qemu', version: '>= 8.2', required: get_option('libvirt'))
+ncurses = dependency('ncursesw', include_type: 'system', required: get_option('tui'))
+protoc = find_program('protoc-c', required: get_option('pprof'))
+protobuf = dependency('libprotobuf-c', required: get_option('pprof').require(protoc.found()))
+libpfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h', required: get_option('libpfm'))
+
 libraries = [
   glib,
   json_c,
+  libpfm,
+  ncurses,
+  protobuf,
   dependency('capstone', include_type: 'system'),
   dependency('libarchive'),
   dependency('libbpf', version: '>= 1.0'),
   dependency('libdw'),
   dependency('libelf'),
-  dependency('libprotobuf-c'),
+  dependency('libseccomp', version: '>= 2.5'),
   dependency('libxxhash'),
   dependency('libzstd'),
-  dependency('ncursesw', include_type: 'system'),
   dependency('threads'),
   dependency('zlib'),
   cc.find_library('lzo2', has_headers: 'lzo/lzo1x.h'),
   cc.find_library('m'),
-  cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h'),
 ]
 
 sources = []
@@ -46,7 +55,8 @@ subdir('symbols')
 subdir('vmm')
 subdir('host')
 
-core = static_library('tprof-vm', sources, dependencies: libraries)
+core = static_library('tprof-vm', sources, dependencies: libraries,
+  c_args: get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : [])
 core_dependency = declare_dependency(link_with: core, dependencies: libraries,
   include_directories: root)
 tprof_vm = executable('tprof-vm', cli_sources, tui_sources,

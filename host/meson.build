@@ -20,6 +20,7 @@ sources += files(
   'probe/sites.c',
   'profile/calls.c',
   'profile/calltree.c',
+  'profile/digest.c',
   'profile/grouping.c',
   'profile/info.c',
   'profile/naming.c',
@@ -57,6 +58,7 @@ sources += files(
   'target/attached.c',
   'target/attached_perf.c',
   'target/child.c',
+  'target/confine.c',
   'target/counter.c',
   'target/event.c',
   'target/event_names.c',
@@ -76,6 +78,8 @@ sources += files(
   'target/timer.c',
   'target/watched.c',
 )
+
+sources += files(libpfm.found() ? 'target/event_models.c' : 'absent/libpfm.c')
 
 cli_sources = files(
   'cli/analyze.c',
@@ -101,6 +105,7 @@ cli_sources = files(
   'cli/summary.c',
   'cli/symbols.c',
   'cli/terminal.c',
+  'cli/top.c',
   'cli/view.c',
 )
 
@@ -126,7 +131,7 @@ tcg_count_plugin = shared_module('tcg-count-plugin',
 # It alone links libvirt, whose many libraries would slow the start of every other command.
 guardian = executable('vm-guardian',
   'attach/guardian.c',
-  'attach/monitor_libvirt.c',
+  libvirt.found() ? 'attach/monitor_libvirt.c' : 'absent/libvirt.c',
   'attach/monitor_qmp.c',
   'attach/stub.c',
   'profile/info.c',
@@ -134,7 +139,7 @@ guardian = executable('vm-guardian',
   'target/gdb.c',
   'target/qmp.c',
   include_directories: root,
-  dependencies: [glib, json_c, dependency('libvirt', version: '>= 8.2'), dependency('libvirt-qemu')],
+  dependencies: [glib, json_c, libvirt],
   override_options: foreign_options)
 
 # Rewritten whenever a program changes, so that launch/embedded.c is compiled again.

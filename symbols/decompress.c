@@ -39,15 +39,30 @@ const char *decompress_format(struct bytes data)
 	return format ? format->name : NULL;
 }
 
-static bool fail_too_large(GError **error, size_t limit)
+/* A stream that is larger is only measured at first, so that one past the limit costs little. */
+#define KEPT_UNSEEN (128 * MIB)
+
+struct sink {
+	GByteArray *kept;
+	size_t room; /* in @kept */
+	size_t size;
+	size_t limit;
+};
+
+static bool sink_add(struct sink *sink, const void *data, size_t size, GError **error)
 {
-	return fail(error, "it unpacks to more than %zu bytes", limit);
+	if (size > sink->limit - sink->size)
+		return fail(error, "it unpacks to more than %zu bytes", sink->limit);
+	sink->size += size;
+	if (sink->size <= sink->room)
+		g_byte_array_append(sink->kept, data, (guint)size);
+	return true;
 }
 
 DEFINE_OWNED_WITH(archive, archive_read_free);
 
-static bool run_filter(const struct format *format, struct bytes data, size_t limit,
-		       GByteArray *out, GError **error)
+static bool run_filter(const struct format *format, struct bytes data, struct sink *sink,
+		       GError **error)
 {
 	OWNED(archive) archive = archive_read_new();
 	struct archive_entry *entry;
@@ -65,9 +80,8 @@ static bool run_filter(const struct format *format, struct bytes data, size_t li
 		return fail(error, "its %s header is damaged", format->name);
 	while (status == ARCHIVE_OK &&
 	       (status = archive_read_data_block(archive, &block, &size, &offset)) == ARCHIVE_OK) {
-		if (size > limit - out->len)
-			return fail_too_large(error, limit);
-		g_byte_array_append(out, block, (guint)size);
+		if (!sink_add(sink, block, size, error))
+			return false;
 	}
 	if (status != ARCHIVE_EOF)
 		return fail(error, "its %s data is damaged or cut off", format->name);
@@ -79,6 +93,7 @@ static bool run_filter(const struct format *format, struct bytes data, size_t li
 #define LZOP_CRC_PLAIN 0x100
 #define LZOP_CRC_PACKED 0x200
 #define LZOP_HAS_FILTER 0x800
+#define LZOP_MAX_BLOCK (64 * MIB)
 
 /* Returns the flags, for files of lzop 0.94 and later. */
 static uint32_t skip_lzop_header(struct cursor *cursor)
@@ -92,14 +107,15 @@ static uint32_t skip_lzop_header(struct cursor *cursor)
 	return flags;
 }
 
-static bool run_lzop(struct bytes data, size_t limit, GByteArray *out, GError **error)
+static bool run_lzop(struct bytes data, struct sink *sink, GError **error)
 {
+	g_autoptr(GByteArray) block = g_byte_array_new();
 	struct cursor cursor = { .bytes = data };
 	uint32_t flags = skip_lzop_header(&cursor), plain_size;
 
 	cursor.failed |= lzo_init() != LZO_E_OK;
 	while ((plain_size = cursor_be32(&cursor))) {
-		uint32_t packed_size = cursor_be32(&cursor), start = out->len;
+		uint32_t packed_size = cursor_be32(&cursor);
 		uint32_t checksums = LZOP_ADLER_PLAIN | LZOP_CRC_PLAIN;
 		lzo_uint produced = plain_size;
 		struct bytes packed;
@@ -108,17 +124,18 @@ static bool run_lzop(struct bytes data, size_t limit, GByteArray *out, GError **
 			checksums |= LZOP_ADLER_PACKED | LZOP_CRC_PACKED;
 		cursor_bytes(&cursor, 4 * (uint64_t)__builtin_popcount(flags & checksums));
 		packed = cursor_bytes(&cursor, packed_size);
-		if (!packed.data)
+		cursor.failed |= plain_size > LZOP_MAX_BLOCK;
+		if (!packed.data || cursor.failed)
 			break;
-		if (plain_size > limit - out->len)
-			return fail_too_large(error, limit);
-		g_byte_array_set_size(out, start + plain_size);
+		g_byte_array_set_size(block, plain_size);
 		if (packed_size == plain_size)
-			memcpy(out->data + start, packed.data, plain_size);
-		else if (lzo1x_decompress_safe(packed.data, packed_size, out->data + start,
-					       &produced, NULL) != LZO_E_OK)
+			memcpy(block->data, packed.data, plain_size);
+		else if (lzo1x_decompress_safe(packed.data, packed_size, block->data, &produced,
+					       NULL) != LZO_E_OK)
 			produced = 0;
 		cursor.failed |= produced != plain_size;
+		if (!sink_add(sink, block->data, produced, error))
+			return false;
 	}
 	return !cursor.failed || fail(error, "its lzo data is damaged or cut off");
 }
@@ -127,13 +144,18 @@ GBytes *decompress(struct bytes data, size_t limit, GError **error)
 {
 	const struct format *format = find_format(data);
 	g_autoptr(GByteArray) out = g_byte_array_new();
+	struct sink sink = { 0 };
 
 	if (!format)
 		return fail_null(
 			error,
 			"its compression is none of gzip, bzip2, lzma, xz, lzo, lz4 and zstd");
-	if (format->filter ? !run_filter(format, data, limit, out, error) :
-			     !run_lzop(data, limit, out, error))
-		return NULL;
+	do {
+		sink = (struct sink){ g_byte_array_set_size(out, 0), MAX(sink.size, KEPT_UNSEEN), 0,
+				      limit };
+		if (format->filter ? !run_filter(format, data, &sink, error) :
+				     !run_lzop(data, &sink, error))
+			return NULL;
+	} while (sink.size > sink.room);
 	return g_byte_array_free_to_bytes(g_steal_pointer(&out));
 }

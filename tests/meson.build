@@ -3,9 +3,10 @@ if not cmocka.found()
   subdir_done()
 endif
 
-fake_guest = static_library('fake-guest', 'unit/fake_guest.c', dependencies: core_dependency)
-foreach name : ['count', 'events', 'guest', 'kallsyms', 'orc', 'paging', 'rank', 'recording',
-                'ring', 'symtab', 'unwind', 'virtqueue']
+fake_guest = static_library('fake-guest', 'unit/fake_guest.c', 'unit/fake_kallsyms.c',
+  dependencies: core_dependency)
+foreach name : ['confine', 'count', 'events', 'guest', 'kallsyms', 'orc', 'paging', 'rank',
+                'recording', 'ring', 'symtab', 'unwind', 'virtqueue']
   test(name,
     executable('test_' + name, 'unit/test_@0@.c'.format(name),
       link_with: fake_guest,
@@ -16,9 +17,36 @@ foreach name : ['count', 'events', 'guest', 'kallsyms', 'orc', 'paging', 'rank',
     timeout: 300)
 endforeach
 
+if get_option('fuzz')
+  fuzzer = executable('fuzzer', 'fuzz/guest.c', 'fuzz/kernel.c', 'fuzz/main.c', 'fuzz/profile.c',
+    link_args: '-fsanitize=fuzzer',
+    link_with: fake_guest,
+    dependencies: core_dependency)
+  test('fuzz', find_program('fuzz/run'),
+    args: [fuzzer, meson.current_build_dir() / 'fuzz', '-runs=1000'],
+    protocol: 'tap',
+    timeout: 300)
+
+  # ThreadSanitizer does not mix with the others, so this has a ring of its own.
+  test('ring-threads',
+    executable('test_ring_threads', 'unit/test_ring.c', '../host/record/ring.c',
+      include_directories: root,
+      c_args: '-fsanitize=thread',
+      link_args: '-fsanitize=thread',
+      dependencies: [glib, cmocka],
+      override_options: 'b_sanitize=none'),
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'TSAN_OPTIONS': 'halt_on_error=1'},
+    protocol: 'tap')
+endif
+
+# No build of ours lacks these libraries, but what stands in for them is checked with the rest.
+static_library('absent', '../host/absent/libpfm.c', '../host/absent/libvirt.c',
+  '../host/absent/pprof.c', '../host/absent/tui.c',
+  dependencies: core_dependency)
+
 executable('synthesize', 'synthesize.c', dependencies: core_dependency)
 
-replay = executable('replay', 'bench/replay.c',
+executable('replay', 'bench/replay.c',
   link_args: '-Wl,--wrap=sampler_take',
   dependencies: core_dependency)
-benchmark('replay', find_program('bench/run'), args: [replay, workload], timeout: 600, verbose: true)
+benchmark('all', find_program('bench/run.py'), timeout: 3600, verbose: true)

@@ -1,4 +1,5 @@
 #include "host/report/report.h"
+#include "host/cli/terminal.h"
 
 #include <stdio.h>
 
@@ -173,7 +174,7 @@ static bool browse(struct view *view, const struct report_arguments *given, GErr
 		return fail(
 			error,
 			"--tui browses one recording\nName one, or leave out --tui to sum them.");
-	if (!browser_has_terminal())
+	if (!terminal_has_screen())
 		return fail(error,
 			    "--tui needs a terminal\nLeave it out for a report in plain text.");
 	picture = picture_new(view->recordings->pdata[0], &view->options, &settings, error);

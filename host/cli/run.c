@@ -13,6 +13,7 @@
 #include "host/record/output.h"
 #include "host/record/supplied.h"
 #include "host/report/report.h"
+#include "host/target/confine.h"
 #include "host/target/event_names.h"
 #include "vmm/probe.h"
 #include "x86/error.h"
@@ -520,6 +521,10 @@ static void describe_probes(struct run *run, struct session_result *result)
 
 bool run_execute(struct run *run, struct session_result *result, GError **error)
 {
+	g_autoptr(GError) unconfined = NULL;
+
+	if (run->ops == &target_kvm && !confine_process(&unconfined))
+		note(run, g_strdup(unconfined->message));
 	run_guest(run, result);
 	control_close(&run->control_fd);
 	if (run->probes)

@@ -57,3 +57,11 @@ void terminal_progress(void *context, const struct session_progress *progress)
 			text_count(progress->samples).text);
 	terminal->line_drawn = true;
 }
+
+bool terminal_has_screen(void)
+{
+	const char *type = g_getenv("TERM");
+
+	return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && type && *type &&
+	       strcmp(type, "dumb") != 0;
+}

@@ -18,3 +18,6 @@ void terminal_end(struct terminal *terminal);
 
 /* For session_config. */
 void terminal_progress(void *terminal, const struct session_progress *progress);
+
+/* Whether the browser could be shown. */
+bool terminal_has_screen(void);

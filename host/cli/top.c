@@ -6,13 +6,13 @@
 
 #include "host/cli/run.h"
 #include "host/cli/summary.h"
+#include "host/cli/terminal.h"
 #include "host/profile/clock.h"
 #include "host/record/control.h"
 #include "host/record/output.h"
 #include "host/tui/browser.h"
 #include "host/tui/heading.h"
 #include "host/tui/page.h"
-#include "host/tui/screen.h"
 #include "symbols/file.h"
 #include "x86/error.h"
 
@@ -62,7 +62,7 @@ static bool parse(struct top *top, const struct cli_command *command, char ***ar
 	    !cli_parse_number("--limit", limit, 0, UINT_MAX, &top->limit, error) ||
 	    !grouping_find(sort ?: "function", &top->settings.grouping, error))
 		return false;
-	top->batch = batch || !browser_has_terminal();
+	top->batch = batch || !terminal_has_screen();
 	top->settings.span = accumulate ? DIGEST_ALL :
 			     top->batch ? DIGEST_INTERVAL :
 					  DIGEST_DECAYING;
@@ -202,8 +202,8 @@ static bool watch(struct top *top, GError **error)
 
 	if (ended_fd < 0)
 		return fail(error, "cannot make an eventfd: %s", g_strerror(errno));
-	if (!top->batch)
-		screen_reserve_signals();
+	if (!top->batch && !browser_prepare(error))
+		return false;
 	run = run_prepare(top->options, error);
 	if (!run)
 		return false;

@@ -1,17 +1,8 @@
 #include "host/target/event_names.h"
 
-#include <perfmon/pfmlib.h>
-
 #include "host/profile/text.h"
+#include "host/target/event_models.h"
 #include "x86/error.h"
-
-/* From pfmlib_perf_event.h, whose own copy of perf's structs clashes with the kernel's. */
-struct pfm_perf_argument {
-	struct perf_event_attr *attr;
-	char **full_name;
-	size_t size;
-	int index, cpu, flags, padding;
-};
 
 static const struct generic {
 	const char *name;
@@ -153,18 +144,6 @@ static bool parse_raw(const char *name, struct perf_event_attr *attr)
 	return true;
 }
 
-/* libpfm4 also knows the host's own software events and tracepoints, which say nothing of a guest.
- */
-static bool parse_model(const char *name, struct perf_event_attr *attr)
-{
-	struct pfm_perf_argument argument = { .attr = attr, .size = sizeof(argument) };
-
-	return pfm_initialize() == PFM_SUCCESS &&
-	       pfm_get_os_event_encoding(name, PFM_PLM0 | PFM_PLM3, PFM_OS_PERF_EVENT, &argument) ==
-		       PFM_SUCCESS &&
-	       attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
-}
-
 static void offer_name(void *nearest, const char *group, const char *name, const char *description)
 {
 	text_nearest_offer(nearest, name);
@@ -194,15 +173,16 @@ bool event_name_parse(const char *name, struct event_name *parsed, GError **erro
 	take_modifiers(bare, parsed);
 	if (parse_generic(bare, parsed) || parse_exact(bare, parsed) ||
 	    parse_cache(bare, &parsed->attr) || parse_raw(bare, &parsed->attr) ||
-	    parse_model(bare, &parsed->attr) || parse_probe(bare, parsed))
+	    event_models_parse(bare, &parsed->attr) || parse_probe(bare, parsed))
 		return true;
 	event_names_each(true, offer_name, &nearest);
 	if (nearest.name[0])
 		return fail(
 			error,
-			"unknown event '%s'\nDid you mean '%s'? 'tprof-vm list' shows them all.",
-			name, nearest.name);
-	return fail(error, "unknown event '%s'\n'tprof-vm list' shows the events.", name);
+			"unknown event '%s'\nDid you mean '%s'? 'tprof-vm list' shows them all.%s",
+			name, nearest.name, event_models_absence);
+	return fail(error, "unknown event '%s'\n'tprof-vm list' shows the events.%s", name,
+		    event_models_absence);
 }
 
 void event_name_set_counting(struct event_name *name)
@@ -219,23 +199,6 @@ void event_name_set_counting(struct event_name *name)
 	attr->exclude_kernel = hardware && !name->kernel;
 }
 
-static void each_model_event(event_name_visitor *visit, void *context)
-{
-	for (pfm_pmu_t id = PFM_PMU_NONE; id < PFM_PMU_MAX; id++) {
-		pfm_pmu_info_t pmu = { .size = sizeof(pmu) };
-
-		if (pfm_get_pmu_info(id, &pmu) != PFM_SUCCESS || !pmu.is_present ||
-		    pmu.type != PFM_PMU_TYPE_CORE)
-			continue;
-		for (int index = pmu.first_event; index >= 0; index = pfm_get_event_next(index)) {
-			pfm_event_info_t event = { .size = sizeof(event) };
-
-			if (pfm_get_event_info(index, PFM_OS_NONE, &event) == PFM_SUCCESS)
-				visit(context, pmu.name, event.name, event.desc);
-		}
-	}
-}
-
 void event_names_each(bool models, event_name_visitor *visit, void *context)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(generics); i++)
@@ -249,6 +212,6 @@ void event_names_each(bool models, event_name_visitor *visit, void *context)
 
 		visit(context, "cache", name, "");
 	}
-	if (models && pfm_initialize() == PFM_SUCCESS)
-		each_model_event(visit, context);
+	if (models)
+		event_models_each(visit, context);
 }

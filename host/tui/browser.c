@@ -13,14 +13,6 @@
 #define HOT_PERCENT 5.0
 #define WARM_PERCENT 0.5
 
-bool browser_has_terminal(void)
-{
-	const char *type = g_getenv("TERM");
-
-	return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && type && *type &&
-	       strcmp(type, "dumb") != 0;
-}
-
 static char *describe_state(const struct browser *browser)
 {
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
@@ -128,6 +120,12 @@ static bool follow(struct browser *browser, uint64_t *due_ns)
 	picture_follow(browser->picture, !browser->stopped && !browser->ended, &browser->error);
 	keys_remake_page(browser);
 	*due_ns = browser->ended ? UINT64_MAX : now_ns + live->interval_ns;
+	return true;
+}
+
+bool browser_prepare(GError **error)
+{
+	screen_reserve_signals();
 	return true;
 }
 

@@ -23,7 +23,8 @@ struct live {
 	bool (*save)(void *context, const char *path, GError **error);
 };
 
-bool browser_has_terminal(void);
+/* For a live run: call it before other threads exist. */
+bool browser_prepare(GError **error);
 
 /* Returns, with the terminal as it was, when the user quits. @live may be NULL. */
 bool browser_run(struct picture *picture, const struct live *live, GError **error);

@@ -1,13 +1,2 @@
-tui_sources = files(
-  '../cli/top.c',
-  '../profile/digest.c',
-  'browser.c',
-  'heading.c',
-  'keys.c',
-  'listing.c',
-  'page.c',
-  'picture.c',
-  'screen.c',
-  'table.c',
-  'tree.c',
-)
+tui_sources = files('heading.c', 'listing.c', 'page.c', 'picture.c', 'table.c', 'tree.c')
+tui_sources += ncurses.found() ? files('browser.c', 'keys.c', 'screen.c') : files('../absent/tui.c')

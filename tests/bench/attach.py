@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 """What attaching costs, on a 4 GiB domain of libvirt's."""
 
 import json
@@ -9,8 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, main
-
+from figures import Figure
 from domains import Domain, Libvirt
 from harness import PROGRAM, make_ext4, tprof
 
@@ -72,5 +70,4 @@ def measure(folder: Path) -> Iterator[Figure]:
         libvirt.close()
 
 
-if __name__ == "__main__":
-    main(measure)
+MEASURES = [measure]

@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 """How often compare cries wolf, how often it misses, and how long it takes."""
 
 import json
@@ -7,8 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, main
-
+from figures import Figure
 from harness import Host, Machine, spinner_modules, tprof
 from synthetic import crowded
 
@@ -61,5 +59,4 @@ def measure_speed(folder: Path) -> Iterator[Figure]:
     yield Figure("compare: 2 x 30 recordings of 100,000 samples", time.monotonic() - start, 3, "s")
 
 
-if __name__ == "__main__":
-    main(measure_speed, measure_errors)
+MEASURES = [measure_speed, measure_errors]

@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 """How long a million samples take to export, from start to exit: the best of three runs."""
 
 import subprocess
@@ -6,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, main
+from figures import Figure
 from harness import PROGRAM
 from synthetic import crowded
 
@@ -35,5 +34,4 @@ def measure(folder: Path) -> Iterator[Figure]:
     yield Figure("report a million samples as CSV", best, 2, "s")
 
 
-if __name__ == "__main__":
-    main(measure)
+MEASURES = [measure]

@@ -1,4 +1,4 @@
-"""What the benchmarks share. Each prints its figures as a table, or with --json as a list."""
+"""What the benchmarks share: figures, printed as a table, or with --json as a list."""
 
 import json
 import sys
@@ -26,9 +26,8 @@ class Figure:
 
     def row(self) -> str:
         bound = "at least" if self.at_least else "at most"
-        verdict = (
-            f"{bound} {self.target:g}: {'met' if self.met else 'MISSED'}" if self.target else ""
-        )
+        outcome = "met" if self.met else "MISSED"
+        verdict = "" if self.target is None else f"{bound} {self.target:g}: {outcome}"
         return f"{self.name:<62} {self.value:9.3g} {self.unit:<4} {verdict}".rstrip()
 
 

@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 """What counting instructions costs, against the same -icount run without the plugin."""
 
 import os
@@ -6,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, main
+from figures import Figure
 from harness import Host, Machine, spinner_modules
 
 QEMU = "qemu-system-x86_64"
@@ -48,5 +47,4 @@ def measure(folder: Path) -> Iterator[Figure]:
     yield Figure("counting instructions, against that run", counted / plain, 1.5, "x")
 
 
-if __name__ == "__main__":
-    main(measure)
+MEASURES = [measure]

@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 """How fast a million samples become a page, how large it is, and how soon it can be used."""
 
 import statistics
@@ -6,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from figures import Figure, main
+from figures import Figure
 from synthetic import crowded
 from test_page import Page, chromium, export
 
@@ -48,5 +47,4 @@ def measure(folder: Path) -> Iterator[Figure]:
         yield Figure("invert its flame graph", median_seconds(invert), None, "s")
 
 
-if __name__ == "__main__":
-    main(measure)
+MEASURES = [measure]

@@ -1,12 +1,10 @@
-#!/usr/bin/python3
 """What a probe costs on the own VMM, by the guest's clock, in one run."""
 
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, main
-
+from figures import Figure
 from harness import WORKLOAD, Machine, kvm_host
 
 # Each line is the nanoseconds that one step takes. Rounds alternate, so that a drift cancels.
@@ -26,5 +24,4 @@ def measure(folder: Path) -> Iterator[Figure]:
     yield Figure("probe: unprobed code with probes over without", other_then / other, 1.05, "x")
 
 
-if __name__ == "__main__":
-    main(measure)
+MEASURES = [measure]

@@ -1,5 +1,5 @@
 /*
- * The host's own costs, against their targets.
+ * The host's own costs, with their targets, as rows for replay.py.
  *
  * It boots a stock kernel under QEMU, runs a workload, and copies the guest's memory at a sample
  * with a deep stack. That one sample is then replayed from the copy.
@@ -22,13 +22,9 @@
 #define BATCHES 200
 #define LONG_RUN_SAMPLES 3000000
 
-static unsigned misses;
-
 static void show(const char *name, double value, double target, const char *unit)
 {
-	printf("%-46s %8.2f %-4s target %g: %s\n", name, value, unit, target,
-	       value <= target ? "met" : "MISSED");
-	misses += value > target;
+	printf("%s\t%g\t%g\t%s\n", name, value, target, unit);
 }
 
 static void check(bool good, const GError *error)
@@ -155,9 +151,7 @@ static void measure_sample(struct sampler *sampler)
 	check(sampler->vcpus[0]->stack.depth >= DEPTH, NULL);
 	qsort(times, BATCHES, sizeof(times[0]), compare_times);
 	median = times[BATCHES / 2];
-	printf("The sample has %u frames, of the kernel, a module and a user program.\n",
-	       sampler->vcpus[0]->stack.depth);
-	show("host work for that sample", (double)median / BATCH / 1e3, 2, "us");
+	show("host work for a stack of 20 frames or more", (double)median / BATCH / 1e3, 1, "us");
 }
 
 static double resident_mib(void)
@@ -222,5 +216,5 @@ int main(int argc, char **argv)
 	ram_destroy(&capture.ram);
 	measure_memory(sampler);
 	kernel_files_clear(&files);
-	return misses != 0;
+	return 0;
 }

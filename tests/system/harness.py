@@ -142,6 +142,11 @@ def tprof(folder, *arguments, **options):
     return Host().run([PROGRAM, *arguments], folder, **options)
 
 
+def as_ordinary_user(*command):
+    become = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--groups", "1,2"]
+    return [*(become if os.geteuid() == 0 else []), "env", "HOME=/", *command]
+
+
 @functools.cache
 def doctor():
     """What this host has, by the subjects that doctor names."""

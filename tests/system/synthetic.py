@@ -102,7 +102,7 @@ def synthetic(path, samples, events=("timer",), seed=None, **info):
     return Recording(path)
 
 
-def crowded(path, count=1000000, stacks=20000, seed=1):
+def crowded(path, count=1000000, stacks=20000, seed=1, vcpus=4):
     """Like a long run of a busy kernel: a tree of calls in which few stacks have most samples."""
     dice = random.Random(seed)
     paths = [["entry"]]
@@ -118,7 +118,7 @@ def crowded(path, count=1000000, stacks=20000, seed=1):
             stack,
             dice.randrange(900000, 1100000),
             1 + round(spare / whole / (rank + 1)),
-            vcpu=rank % 4,
+            vcpu=rank % vcpus,
         )
         for rank, stack in enumerate(paths)
     ]

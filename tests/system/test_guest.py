@@ -1,7 +1,6 @@
 """The machine as its user meets it: streams, files, disks, shares, terminals and own systems."""
 
 import hashlib
-import os
 import random
 import re
 import shutil
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PROGRAM, ROOT, WORKLOAD, Host, make_ext4, output, stock, tprof
+from harness import PROGRAM, ROOT, WORKLOAD, Host, as_ordinary_user, make_ext4, output, stock, tprof
 from terminal import Terminal
 
 BUSYBOX = shutil.which("busybox")
@@ -89,13 +88,12 @@ def test_a_test_machine_with_everything(quick_machine, tmp_path):
 
 def test_shares_and_the_host_root_need_no_root():
     kernel = stock("6.12-cloud")
-    become = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--groups", "1,2"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o777)
         for source in PROGRAM, kernel / "vmlinuz", *(kernel / "modules").rglob("overlay.ko*"):
             shutil.copy(source, folder)
-        command = [*(become if os.geteuid() == 0 else []), "env", "HOME=/", "./tprof-vm"]
+        command = as_ordinary_user("./tprof-vm")
         command += "--kernel", "vmlinuz", "--modules", ".", "--host-root", "--share", "."
         Host().run([*command, "--", "cp", "/etc/passwd", "copy"], folder).expect()
         assert (folder / "copy").read_text() == Path("/etc/passwd").read_text()

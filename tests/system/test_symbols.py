@@ -84,6 +84,15 @@ def test_every_payload_compression_is_read(compression, unpacked, real_symbols, 
     )
 
 
+def test_a_payload_that_is_measured_before_it_is_kept_is_whole(unpacked, real_symbols, tmp_path):
+    header, vmlinux = unpacked
+    payload = pipe("zstd -1", vmlinux.ljust(130 << 20, b"\0")) + struct.pack("<I", 130 << 20)
+    (tmp_path / "image").write_bytes(image_around(header, payload))
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    listing = output(PROGRAM, "symbols", "image", cwd=tmp_path, env=environment)
+    assert text_symbols(listing) == real_symbols
+
+
 def test_a_payload_past_the_limit_is_refused(unpacked, tmp_path):
     payload = pipe("xz -0", b"x") + struct.pack("<I", 3 << 30)
     (tmp_path / "image").write_bytes(image_around(unpacked[0], payload))

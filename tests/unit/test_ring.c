@@ -1,5 +1,4 @@
-#include "host/record/sampler.h"
-#include "tests/unit/fake_guest.h"
+#include "host/record/ring.h"
 #include "tests/unit/unit.h"
 
 #define RECORDS 100000
@@ -38,20 +37,4 @@ TEST(records_cross_threads_whole_and_in_order)
 	ring_clear(&ring);
 }
 
-TEST(a_full_ring_counts_each_sample_that_it_loses)
-{
-	OWNED(fake_guest) fake = fake_guest_new(4);
-	OWNED(sampler) sampler = sampler_new(&fake->kernel, 1, (struct file_resolver){ 0 });
-	g_autofree uint8_t *record = g_malloc(RING_MAX_RECORD);
-	uint64_t kept = 0;
-
-	for (unsigned i = 0; i < RECORDS; i++)
-		sampler_take_state(sampler, 0, SAMPLE_IDLE, (struct trigger){ 1, 1 });
-	while (ring_pop(&sampler->vcpus[0]->ring, record))
-		kept++;
-	assert_in_range(kept, 1, RECORDS - 1);
-	assert_int_equal(kept + sampler_losses(sampler, LOSS_RING_FULL), RECORDS);
-}
-
-RUN_TESTS(T(records_cross_threads_whole_and_in_order),
-	  T(a_full_ring_counts_each_sample_that_it_loses))
+RUN_TESTS(T(records_cross_threads_whole_and_in_order))

@@ -1,4 +1,5 @@
-/* Frame pointers and rewinding. ORC is tested on real kernels, whose tables are the only true ones.
+/* The sample path, by frame pointers. ORC is tested on real kernels, whose tables are the only true
+ * ones.
  */
 #include "host/record/sampler.h"
 #include "symbols/encode.h"
@@ -203,7 +204,24 @@ TEST(nothing_is_rewound_across_an_interrupt)
 	assert_stack(fake, "4 2 1 end-of-stack");
 }
 
-RUN_TESTS(T(no_caller_is_skipped_in_a_prologue_or_an_epilogue),
+TEST(a_full_ring_counts_each_sample_that_it_loses)
+{
+	OWNED(fake_guest) fake = fake_guest_new(4);
+	OWNED(sampler) sampler = sampler_new(&fake->kernel, 1, (struct file_resolver){ 0 });
+	g_autofree uint8_t *record = g_malloc(RING_MAX_RECORD);
+	const unsigned taken = 100000;
+	uint64_t kept = 0;
+
+	for (unsigned i = 0; i < taken; i++)
+		sampler_take_state(sampler, 0, SAMPLE_IDLE, (struct trigger){ 1, 1 });
+	while (ring_pop(&sampler->vcpus[0]->ring, record))
+		kept++;
+	assert_in_range(kept, 1, taken - 1);
+	assert_int_equal(kept + sampler_losses(sampler, LOSS_RING_FULL), taken);
+}
+
+RUN_TESTS(T(a_full_ring_counts_each_sample_that_it_loses),
+	  T(no_caller_is_skipped_in_a_prologue_or_an_epilogue),
 	  T(a_stack_goes_through_nested_interrupts_to_user_mode),
 	  T(a_frame_that_points_at_itself_ends_the_stack_marked),
 	  T(a_page_that_is_not_resident_ends_the_stack_marked),

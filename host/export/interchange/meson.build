@@ -1,7 +1,13 @@
-sources += files('perf_script.c', 'pprof.c', 'speedscope.c', 'stacks.c')
+sources += files('perf_script.c', 'speedscope.c', 'stacks.c')
 
+if not protobuf.found()
+  sources += files('../../absent/pprof.c')
+  subdir_done()
+endif
+
+sources += files('pprof.c')
 sources += custom_target(
   input: 'pprof.proto',
   output: ['pprof.pb-c.c', 'pprof.pb-c.h'],
-  command: [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
+  command: [protoc, '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
     '@INPUT@'])

@@ -1,0 +1,79 @@
+"""What a run may do to its host, what a failing host does to a run, and the installed program."""
+
+import re
+import resource
+import shutil
+import stat
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, Host, Recording, as_ordinary_user, output, stock
+from synthetic import Sample, synthetic
+
+
+def test_every_thread_of_the_vmm_is_under_the_filter(kvm, tmp_path):
+    script = """mkfifo in out; "$@" <in >out & exec 3>in 4<out; read up <&4
+        grep -h Seccomp_filters /proc/self/status /proc/$!/task/*/status; exec 3>&-; wait $!"""
+    command = kvm.command("--", "sh", "-c", "echo up; cat")
+    result = kvm.host.run(["sh", "-ec", script, "sh", *command], tmp_path).expect()
+    inherited, *threads = map(int, re.findall(r"\d+", result.stdout))
+    assert len(threads) >= 3 and set(threads) == {inherited + 1}
+    assert result.recording.report()["samples"] > 0
+
+
+def test_a_full_disk_ends_the_run_and_keeps_what_was_written(tcg, tmp_path):
+    command = tcg.command("--", "sh", "-c", "sleep 1.5; echo up; while :; do :; done")
+    recording = tmp_path / "tprof.data"
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(map(str, command), cwd=tmp_path, text=True, **pipes) as process:
+        try:
+            assert process.stdout.readline() == "up\n"
+            before = Recording(recording).report()["samples"]
+            room = recording.stat().st_size + 100
+            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, room))
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 125 and "can still be read" in errors
+    report = Recording(recording).report()
+    assert report["samples"] >= before > 0 and report["warnings"]
+    assert stat.S_IMODE(recording.stat().st_mode) == 0o600
+
+
+@pytest.mark.thorough
+def test_the_package_profiles_a_kernel_for_an_ordinary_user():
+    package = output(ROOT / "dev", "package").strip()
+    depends = output("dpkg-deb", "--field", package, "Depends")
+    assert all(name in depends for name in ("libvirt0", "libseccomp2", "busybox-static"))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        output("dpkg-deb", "--extract", package, folder)
+        folder.chmod(0o777)
+        for path in "man/man1/tprof-vm.1.gz", "bash-completion/completions/tprof-vm":
+            assert (folder / "usr/share" / path).exists()
+        assert bytes(ROOT) not in (folder / "usr/bin/tprof-vm").read_bytes()
+        shutil.copy(stock("6.1-cloud") / "vmlinuz", folder)
+        work = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=50000"
+        command = as_ordinary_user("usr/bin/tprof-vm", "--kernel", "vmlinuz", "--", *work)
+        assert "read_zero" in Host().run(command, folder).expect().recording.functions
+
+
+@pytest.mark.thorough
+def test_a_build_without_the_optional_libraries_says_what_it_lacks(tmp_path):
+    build = tmp_path / "build"
+    output("meson", "setup", build, ROOT, "--auto-features=disabled", "-Doptimization=0")
+    output("ninja", "-C", build, "tprof-vm")
+    assert not re.search("ncurses|protobuf|pfm", output("ldd", build / "tprof-vm"))
+    synthetic(tmp_path / "tprof.data", [Sample(["f"])])
+    for library, arguments in {
+        "libvirt": ["--attach", "dom0"],
+        "protobuf-c": ["export", "--format", "pprof", "-o", "out"],
+        "libpfm4": ["--kernel", stock("6.1-cloud") / "vmlinuz", "-e", "RETIRED_UOPS"],
+    }.items():
+        result = Host().run([build / "tprof-vm", *arguments], tmp_path)
+        assert result.code and f"built without {library}" in result.stderr
+    browse = "script", "-qec", f"TERM=xterm {build}/tprof-vm report --tui", "/dev/null"
+    assert "built without ncurses" in Host().run(browse, tmp_path).expect(2).stdout

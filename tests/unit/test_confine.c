@@ -1,0 +1,73 @@
+#include <errno.h>
+#include <pthread.h>
+#include <sys/ioctl.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "host/target/confine.h"
+#include "tests/unit/unit.h"
+
+/* The filter is for good, so each check has a process. */
+static bool holds_in_child(bool (*check)(void))
+{
+	pid_t child = fork();
+	int status = -1;
+
+	if (!child)
+		syscall(SYS_exit_group, !check());
+	return waitpid(child, &status, 0) == child && status == 0;
+}
+
+static bool refused(long result)
+{
+	return result < 0 && errno == ENOSYS;
+}
+
+static bool reaches_out_in_vain(void)
+{
+	return confine_process(NULL) && refused(execl("/bin/false", "false", NULL)) &&
+	       refused(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) &&
+	       refused(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)) &&
+	       refused(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) &&
+	       refused(ptrace(PTRACE_PEEKDATA, getpid(), 0, 0)) &&
+	       refused(ioctl(-1, TIOCSTI, "")) && refused(ioctl(-1, TIOCSTI | 1UL << 32, ""));
+}
+
+TEST(programs_networks_and_the_users_shell_are_out_of_reach)
+{
+	assert_true(holds_in_child(reaches_out_in_vain));
+}
+
+static void *try_socket(void *barrier)
+{
+	if (barrier)
+		pthread_barrier_wait(barrier);
+	return GINT_TO_POINTER(refused(socket(AF_INET, SOCK_STREAM, 0)));
+}
+
+static bool covers_threads(void)
+{
+	void *earlier_refused = NULL, *later_refused = NULL;
+	pthread_barrier_t confined;
+	pthread_t earlier, later;
+
+	pthread_barrier_init(&confined, NULL, 2);
+	if (pthread_create(&earlier, NULL, try_socket, &confined) || !confine_process(NULL) ||
+	    pthread_create(&later, NULL, try_socket, NULL))
+		return false;
+	pthread_barrier_wait(&confined);
+	pthread_join(earlier, &earlier_refused);
+	pthread_join(later, &later_refused);
+	return earlier_refused && later_refused;
+}
+
+TEST(threads_from_before_and_after_are_confined_too)
+{
+	assert_true(holds_in_child(covers_threads));
+}
+
+RUN_TESTS(T(programs_networks_and_the_users_shell_are_out_of_reach),
+	  T(threads_from_before_and_after_are_confined_too))
