@@ -182,6 +182,20 @@ const struct function *symtab_function_at(const struct symtab *symtab, uint64_t 
 	return NULL;
 }
 
+struct symbol_span symtab_names_of(const struct symtab *symtab, const struct function *function)
+{
+	struct symbol_span span = { function->symbol, function->symbol + 1 };
+	uint32_t low = span.first - MIN(span.first, SYMTAB_MAX_ALIASES);
+	uint32_t high = MIN(span.end + SYMTAB_MAX_ALIASES, symtab->symbols->len);
+
+	while (span.first > low &&
+	       symtab_symbol(symtab, span.first - 1)->address == function->address)
+		span.first--;
+	while (span.end < high && symtab_symbol(symtab, span.end)->address == function->address)
+		span.end++;
+	return span;
+}
+
 const struct symbol *symtab_find(const struct symtab *symtab, const char *name)
 {
 	for (guint i = 0; i < symtab->symbols->len; i++) {

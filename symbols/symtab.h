@@ -8,6 +8,7 @@
 #define SYMTAB_MAX_NAME 4096
 #define SYMTAB_MAX_NAME_BYTES (128U << 20)
 #define SYMTAB_MAX_RANGES 64
+#define SYMTAB_MAX_ALIASES 16
 
 struct symbol {
 	uint64_t address;
@@ -85,6 +86,14 @@ static inline bool symbol_is_text(const struct symbol *symbol)
 
 /* The function that holds @address, or NULL. Safe on the sample path. */
 const struct function *symtab_function_at(const struct symtab *symtab, uint64_t address);
+
+/* The indexes of the symbols at @function's address, up to SYMTAB_MAX_ALIASES on each side. */
+struct symbol_span {
+	uint32_t first;
+	uint32_t end;
+};
+
+struct symbol_span symtab_names_of(const struct symtab *symtab, const struct function *function);
 
 /* The first symbol called @name, or NULL. This scans the table. */
 const struct symbol *symtab_find(const struct symtab *symtab, const char *name);

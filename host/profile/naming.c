@@ -5,7 +5,6 @@
 #include "host/profile/text.h"
 
 #define NOT_YET UINT32_MAX
-#define MAX_ALIASES 16
 
 struct naming {
 	struct profile *profile;
@@ -94,17 +93,13 @@ static void count_namesakes(struct naming *naming, const struct symtab *symtab)
 static char **aliases_of(const struct symtab *symtab, const struct function *function)
 {
 	g_autoptr(GStrvBuilder) aliases = g_strv_builder_new();
-	uint32_t first = function->symbol - MIN(function->symbol, MAX_ALIASES);
+	struct symbol_span span = symtab_names_of(symtab, function);
 
-	for (uint32_t i = first; i < symtab->symbols->len && i <= function->symbol + MAX_ALIASES;
-	     i++) {
-		const struct symbol *symbol = symtab_symbol(symtab, i);
-		g_autofree char *name = NULL;
+	for (uint32_t i = span.first; i < span.end; i++) {
+		g_autofree char *name = text_escape(symtab_name(symtab, symtab_symbol(symtab, i)));
 
-		if (symbol->address != function->address || i == function->symbol)
-			continue;
-		name = text_escape(symtab_name(symtab, symbol));
-		g_strv_builder_add(aliases, name);
+		if (i != function->symbol)
+			g_strv_builder_add(aliases, name);
 	}
 	return g_strv_builder_end(aliases);
 }

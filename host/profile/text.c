@@ -67,3 +67,11 @@ void text_nearest_offer(struct text_nearest *nearest, const char *name)
 	nearest->distance = distance;
 	g_strlcpy(nearest->name, name, sizeof(nearest->name));
 }
+
+void text_append_share(GString *out, int width, uint64_t part, uint64_t whole)
+{
+	if (part)
+		g_string_append_printf(out, "%*.1f%%", width - 1, text_percent(part, whole));
+	else
+		g_string_append_printf(out, "%*s", width, "-");
+}

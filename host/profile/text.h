@@ -18,6 +18,9 @@ static inline double text_percent(uint64_t part, uint64_t whole)
 	return whole ? 100.0 * (double)part / (double)whole : 0;
 }
 
+/* A cell of a table: the percentage, or a dash for nothing. */
+void text_append_share(GString *out, int width, uint64_t part, uint64_t whole);
+
 /* Keeps, of all the names that it is offered, the one most like @wanted. */
 struct text_nearest {
 	const char *wanted;

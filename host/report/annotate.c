@@ -40,13 +40,10 @@ static bool has_name(const struct code *code, uint64_t address, const char *name
 {
 	const struct symtab *symtab = code->symtab;
 	const struct function *function = symtab_function_at(symtab, address);
-	uint32_t index = function ? function->symbol : symtab->symbols->len;
+	struct symbol_span span =
+		function ? symtab_names_of(symtab, function) : (struct symbol_span){ 0 };
 
-	while (function && index && symtab_symbol(symtab, index - 1)->address == function->address)
-		index--;
-	for (; index < symtab->symbols->len &&
-	       symtab_symbol(symtab, index)->address == function->address;
-	     index++)
+	for (uint32_t index = span.first; index < span.end; index++)
 		if (strcmp(symtab_name(symtab, symtab_symbol(symtab, index)), name) == 0)
 			return true;
 	return false;

@@ -6,11 +6,7 @@
 
 static void append_share(GString *out, int width, uint64_t weight, const struct profile *profile)
 {
-	if (weight)
-		g_string_append_printf(out, "%*.1f%%", width - 1,
-				       text_percent(weight, profile->all.weight));
-	else
-		g_string_append_printf(out, "%*s", width, "-");
+	text_append_share(out, width, weight, profile->all.weight);
 }
 
 void report_function(GString *out, const struct profile_function *function)

@@ -1,6 +1,6 @@
 #include "host/tui/page.h"
 
-#include "host/profile/text.h"
+#include "host/report/report.h"
 
 #define CELLS_PER_SHIFT 8
 #define MAX_SHIFT 64
@@ -58,22 +58,11 @@ struct page_line *page_add_function(struct page *page, GString *text,
 {
 	struct page_line *line;
 
-	g_string_append_printf(text, "%s%s", function->name, function->inlined ? " (inlined)" : "");
-	if (strcmp(function->module, "vmlinux") != 0 &&
-	    strcmp(function->module, function->name) != 0)
-		g_string_append_printf(text, " [%s]", function->module);
-	line = page_add(page, text->str);
+	report_function(text, function);
+	line = page_add(page, g_string_truncate(text, text->len - 1)->str);
 	line->name = g_strdup(function->name);
 	line->target = g_strdup(function->key);
 	return line;
-}
-
-void page_append_share(GString *out, int width, uint64_t part, uint64_t whole)
-{
-	if (part)
-		g_string_append_printf(out, "%*.1f%%", width - 1, text_percent(part, whole));
-	else
-		g_string_append_printf(out, "%*s", width, "-");
 }
 
 bool page_matches(const char *text, const char *search)

@@ -49,7 +49,5 @@ static inline struct page_line *page_line(const struct page *page, guint index)
 	return &g_array_index(page->lines, struct page_line, index);
 }
 
-void page_append_share(GString *out, int width, uint64_t part, uint64_t whole);
-
 /* Without regard to case. All text matches a @search that is NULL. */
 bool page_matches(const char *text, const char *search);

@@ -163,14 +163,14 @@ static void add_line(struct page *page, const struct table *table, const struct 
 	struct page_line *line;
 
 	if (table->by_vcpu)
-		page_append_share(text, SHARE_WIDTH, row->self.weight, whole);
+		text_append_share(text, SHARE_WIDTH, row->self.weight, whole);
 	for (unsigned i = table->first; i < table->end; i++)
-		page_append_share(text, table->columns[i].width, row->cells[i],
+		text_append_share(text, table->columns[i].width, row->cells[i],
 				  table->columns[i].whole);
 	if (!table->by_vcpu && row->function)
-		page_append_share(text, SHARE_WIDTH, row->total, whole);
+		text_append_share(text, SHARE_WIDTH, row->total, whole);
 	if (!table->by_vcpu)
-		page_append_share(text, WIDE_WIDTH, row->irqs_off, whole);
+		text_append_share(text, WIDE_WIDTH, row->irqs_off, whole);
 	if (has_samples_column(table))
 		g_string_append_printf(text, "%*s", WIDE_WIDTH, text_count(row->self.samples).text);
 	g_string_append(text, "  ");

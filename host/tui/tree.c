@@ -35,8 +35,8 @@ static bool add_node(const struct walk *walk, const struct call_node *node, uint
 
 	if (node->first_child && (!open || forks))
 		sign = open ? '-' : '+';
-	page_append_share(text, 8, node->total.weight, whole);
-	page_append_share(text, 8, node->total.weight, root);
+	text_append_share(text, 8, node->total.weight, whole);
+	text_append_share(text, 8, node->total.weight, root);
 	g_string_append_printf(text, "  %s%c ", walk->indent->str, sign);
 	line = page_add_function(walk->page, text, node->function);
 	line->key = key;
