@@ -137,6 +137,17 @@ static enum unwind_stop step_interrupt(struct walk *walk, uint64_t regs_gva, boo
 	return GO_ON;
 }
 
+/*
+ * error_entry() pushes registers below its own return address, and then jumps to sync_regs(). So
+ * seen from there, its caller has all of them, although the rule at the call knows only the CPU's.
+ */
+static bool has_user_regs_above(struct walk *walk)
+{
+	struct walk entry = *walk;
+
+	return !walk->interrupted && step_interrupt(&entry, walk->sp, true) == UNWIND_USER_ENTRY;
+}
+
 static enum unwind_stop step_orc(struct walk *walk, const struct orc_rule *rule)
 {
 	uint64_t address, bp_base = walk->bp;
@@ -148,6 +159,8 @@ static enum unwind_stop step_orc(struct walk *walk, const struct orc_rule *rule)
 		stop = step_return(walk, address - WORD);
 	else if (rule->type == ORC_REGS)
 		stop = step_interrupt(walk, address, true);
+	else if (has_user_regs_above(walk))
+		stop = step_interrupt(walk, walk->sp, true);
 	else
 		stop = step_interrupt(walk, address - PT_IP * WORD, false);
 	if (stop != GO_ON)
