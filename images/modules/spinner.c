@@ -260,6 +260,18 @@ static const struct {
 	{ "triple-fault", run_triple_fault },
 };
 
+/* The fastest of several tries is the one that nothing interrupted. */
+static void calibrate(void)
+{
+	for (int try = 0; try < 50; try++) {
+		u64 start = ktime_get_ns();
+
+		spin_background(5000);
+		loops_per_ms = max_t(u64, loops_per_ms,
+				     5000 * NSEC_PER_MSEC / (ktime_get_ns() - start + 1));
+	}
+}
+
 /* A known split goes on until it has had that much CPU time, however busy the host is. */
 static KEPT void repeat(void (*step)(void), unsigned int milliseconds)
 {
@@ -290,8 +302,11 @@ static ssize_t spinner_write(struct file *file, const char __user *data, size_t 
 		if (strcmp(mode, modes[i].name) != 0)
 			continue;
 		WRITE_ONCE(ticking, modes[i].step == run_background);
-		if (ticking)
+		if (ticking) {
+			calibrate(); /* a host that was busy at first would make the work too short
+				      */
 			mod_timer(&tick_timer, jiffies);
+		}
 		if (modes[i].step == run_nmi)
 			register_nmi_handler(NMI_LOCAL, on_nmi, 0, KBUILD_MODNAME);
 		repeat(modes[i].step, milliseconds);
@@ -306,16 +321,9 @@ static ssize_t spinner_write(struct file *file, const char __user *data, size_t 
 
 static const struct proc_ops spinner_ops = { .proc_write = spinner_write };
 
-/* The fastest of several tries is the one that nothing interrupted. */
 static int __init spinner_init(void)
 {
-	for (int try = 0; try < 50; try++) {
-		u64 start = ktime_get_ns();
-
-		spin_background(5000);
-		loops_per_ms = max_t(u64, loops_per_ms,
-				     5000 * NSEC_PER_MSEC / (ktime_get_ns() - start + 1));
-	}
+	calibrate();
 	timer_setup(&tick_timer, after_tick, 0);
 	return proc_create(KBUILD_MODNAME, 0200, NULL, &spinner_ops) ? 0 : -ENOMEM;
 }

@@ -84,6 +84,7 @@ def test_without_the_right_to_kvm_the_error_gives_the_fix(as_nobody):
         assert "no permission to open /dev/kvm" in result.stderr and "usermod" in result.stderr
 
 
+@pytest.mark.thorough
 def test_without_the_right_to_count_the_timer_stands_in(as_nobody):
     unlocked = "mknod -m 666 /tmp/kvm c 10 232; mount --bind /tmp/kvm /dev/kvm"
     strict = as_nobody(unlocked, "-e", "cpu-clock", "--strict", "--", "true").expect(125)

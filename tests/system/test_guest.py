@@ -16,6 +16,7 @@ from terminal import Terminal
 BUSYBOX = shutil.which("busybox")
 
 
+@pytest.mark.thorough_on_kvm
 def test_the_standard_streams_are_the_callers_byte_for_byte(quick_machine, tmp_path):
     data = random.Random(1).randbytes(20000)
     script = 'cat; printf "to stderr: %s\\n" "$1" >&2'

@@ -237,7 +237,7 @@ def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
     assert "__fentry__" not in listing and "nop" in listing
 
 
-@pytest.mark.thorough_on_kvm
+@pytest.mark.thorough
 def test_both_splits_hold_on_a_busy_host(quick_machine, tmp_path):
     rate, milliseconds = {"tcg": (1000, 8000), "kvm": (750, 5000)}[quick_machine.accel]
     script = f"""modprobe spinner_a; echo booted
