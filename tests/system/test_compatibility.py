@@ -22,3 +22,11 @@ def test_version_1_keeps_its_tasks_phases_modules_and_code():
     assert "read_zero" in recording.only("--task", "dd").functions
     assert recording.phase("tick").functions["spin_50"]["module"] == "spinner_a"
     assert "pushq   %rbp" in recording.view("annotate", "user_inner")
+
+
+def test_version_2_keeps_its_exact_events_and_their_fields():
+    recording = Recording(RECORDINGS / "v2.data")
+    calls = recording.only("--event", "syscalls:sys_enter_getppid", "--task", "workload")
+    assert calls.report()["samples"] == 5
+    assert "count=512" in recording.only("--event", "probe:vfs_read").view("report", "--trace")
+    assert "ksys_read" in recording.only("--event", "calls").functions
