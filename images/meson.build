@@ -8,6 +8,6 @@ executable('rig-tick', 'rig-tick.c', override_options: foreign_options)
 executable('foreign', 'foreign.c',
   c_args: ['-ffreestanding', '-fno-pie', '-mcmodel=kernel', '-mno-red-zone', '-mgeneral-regs-only',
            '-fno-omit-frame-pointer', '-fno-stack-protector'],
-  link_args: ['-nostdlib', '-static', '-no-pie', '-Wl,--build-id=none', '-Wl,--no-warn-rwx-segments',
+  link_args: ['-nostdlib', '-static', '-Wl,--build-id=none', '-Wl,--no-warn-rwx-segments',
               '-T', meson.current_source_dir() / 'foreign.ld'],
   override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=1'])

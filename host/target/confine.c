@@ -88,13 +88,14 @@ static int allow_calls(scmp_filter_ctx filter)
 
 static int load(scmp_filter_ctx filter)
 {
+	int status = allow_calls(filter);
+
 	/* Before Linux 5.16 a filter would also turn speculative stores off, and slow the guest. */
 	seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
 	seccomp_attr_set(filter, SCMP_FLTATR_CTL_LOG, 1);
 	seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
-	return seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) ?:
-		       allow_calls(filter)			  ?:
-								    seccomp_load(filter);
+	status = status ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
+	return status ?: seccomp_load(filter);
 }
 
 bool confine_process(GError **error)

@@ -45,53 +45,67 @@ static void run_vmlinux(struct bytes input)
 		look_up(kernel->symtab);
 }
 
+struct tiny_vmlinux {
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+	Elf64_Shdr sections[6];
+	Elf64_Sym symbols[3];
+	char names[64];
+	char rodata[32];
+};
+
+#define OFFSET(field) offsetof(struct tiny_vmlinux, field)
+
+/* @name is an offset in the names. */
+#define SECTION(name, type, flags, field)                                      \
+	.sh_name = (name), .sh_type = (type), .sh_flags = (flags),             \
+	.sh_addr = KALLSYMS_STEXT + OFFSET(field), .sh_offset = OFFSET(field), \
+	.sh_size = sizeof(((struct tiny_vmlinux *)0)->field)
+
+static const struct tiny_vmlinux tiny_vmlinux = {
+	.header = {
+		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
+		.e_type = ET_EXEC,
+		.e_machine = EM_X86_64,
+		.e_version = EV_CURRENT,
+		.e_phoff = OFFSET(segment),
+		.e_shoff = OFFSET(sections),
+		.e_ehsize = sizeof(Elf64_Ehdr),
+		.e_phentsize = sizeof(Elf64_Phdr),
+		.e_phnum = 1,
+		.e_shentsize = sizeof(Elf64_Shdr),
+		.e_shnum = 6,
+		.e_shstrndx = 1,
+	},
+	.segment = {
+		.p_type = PT_LOAD,
+		.p_flags = PF_R | PF_X,
+		.p_vaddr = KALLSYMS_STEXT,
+		.p_paddr = 16 * MIB,
+		.p_filesz = sizeof(struct tiny_vmlinux),
+		.p_memsz = sizeof(struct tiny_vmlinux),
+	},
+	.sections = {
+		{ 0 },
+		{ SECTION(0, SHT_STRTAB, 0, names) },
+		{ SECTION(1, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, header) },
+		{ SECTION(7, SHT_PROGBITS, SHF_ALLOC, rodata) },
+		{ SECTION(15, SHT_PROGBITS, SHF_ALLOC | SHF_WRITE, segment) },
+		{ SECTION(0, SHT_SYMTAB, 0, symbols), .sh_link = 1, .sh_entsize = sizeof(Elf64_Sym) },
+	},
+	.symbols = {
+		{ 0 },
+		{ 21, ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE), 0, 2, KALLSYMS_STEXT, 0 },
+		{ 28, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), 0, 2, KALLSYMS_STEXT + 16, 16 },
+	},
+	/* The last three wait for a mutation to name a section by them. */
+	.names = "\0.text\0.rodata\0.data\0_stext\0f\0.orc_unwind\0.orc_unwind_ip\0.BTF",
+	.rodata = KERNEL_BANNER_PREFIX "6.1.0 (a@b) #1\n",
+};
+
 static void seed_vmlinux(GByteArray *out)
 {
-	static const struct image {
-		Elf64_Ehdr header;
-		Elf64_Phdr segment;
-		Elf64_Shdr sections[6];
-		Elf64_Sym symbols[4];
-		char names[64];
-		char rodata[32];
-	} image = {
-#define PLACE(field) \
-	.sh_offset = offsetof(struct image, field), .sh_size = sizeof(((struct image *)0)->field)
-		{ { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
-		  ET_EXEC,
-		  EM_X86_64,
-		  EV_CURRENT,
-		  KALLSYMS_STEXT,
-		  offsetof(struct image, segment),
-		  offsetof(struct image, sections),
-		  0,
-		  sizeof(Elf64_Ehdr),
-		  sizeof(Elf64_Phdr),
-		  1,
-		  sizeof(Elf64_Shdr),
-		  6,
-		  1 },
-		{ PT_LOAD, PF_R | PF_X, 0, KALLSYMS_STEXT, 16 * MIB, sizeof(struct image),
-		  sizeof(struct image), 8 },
-		{ { 0 },
-		  { .sh_type = SHT_STRTAB, PLACE(names) },
-		  { 1, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, KALLSYMS_STEXT, PLACE(header) },
-		  { 7, SHT_PROGBITS, SHF_ALLOC, KALLSYMS_STEXT + offsetof(struct image, rodata),
-		    PLACE(rodata) },
-		  { 15, SHT_PROGBITS, SHF_ALLOC | SHF_WRITE,
-		    KALLSYMS_STEXT + offsetof(struct image, segment), PLACE(segment) },
-		  { .sh_type = SHT_SYMTAB,
-		    PLACE(symbols),
-		    .sh_link = 1,
-		    .sh_entsize = sizeof(Elf64_Sym) } },
-		{ { 0 },
-		  { 21, ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE), 0, 2, KALLSYMS_STEXT, 0 },
-		  { 28, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), 0, 2, KALLSYMS_STEXT + 16, 16 } },
-		"\0.text\0.rodata\0.data\0_stext\0f\0.orc_unwind\0.orc_unwind_ip\0.BTF",
-		KERNEL_BANNER_PREFIX "6.1.0 (a@b) #1\n",
-	};
-
-	encode_bytes(out, &image, sizeof(image));
+	encode_bytes(out, &tiny_vmlinux, sizeof(tiny_vmlinux));
 }
 
 static void run_bzimage(struct bytes input)

@@ -323,6 +323,7 @@ def test_names_follow_a_reboot_and_a_shutdown_ends_the_run(small, tmp_path):
     assert run.recording.report()["warnings"] == []
 
 
+@pytest.mark.thorough
 def test_a_guest_attached_before_its_kernel_runs_is_named_once_it_does(tmp_path):
     make_initrd(tmp_path, "6.1-cloud", f"#!/bin/busybox sh\n/bin/busybox sh -c '{USER_LOOP}'")
     boot = "-kernel", "vmlinuz", "-initrd", "initrd", "-m", 512, "-boot", "menu=on,splash-time=1500"

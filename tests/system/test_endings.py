@@ -75,17 +75,19 @@ def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(
     assert "vCPU 0 was in:\n    stuck_inner\n    stuck_outer\n" in result.stderr
 
 
-@pytest.mark.thorough_on_kvm
+@pytest.mark.thorough
 def test_a_halt_with_interrupts_off_keeps_its_stack(quick_machine, tmp_path):
     result = spin(quick_machine, tmp_path, "halt", "--duration", 3).expect()
     assert result.recording.share_with_path("[halted]", "spinner_write", "stuck_halted") == 1
     assert result.recording.report()["end"] == "duration"
 
 
+@pytest.mark.thorough_on_kvm
 def test_a_triple_fault_exits_123(quick_machine, tmp_path):
     assert "triple fault" in spin(quick_machine, tmp_path, "triple-fault").expect(123).stderr
 
 
+@pytest.mark.thorough
 def test_a_boot_that_hangs_is_named_although_the_command_never_began(tcg, tmp_path):
     arguments = "--append", "rdinit=/missing rootdelay=1000", "--timeout", 8
     result = tcg.record(tmp_path, *arguments, "--", "true").expect(124)
@@ -93,6 +95,7 @@ def test_a_boot_that_hangs_is_named_although_the_command_never_began(tcg, tmp_pa
     assert result.recording.report()["samples"] > 0
 
 
+@pytest.mark.thorough
 def test_a_signal_in_the_command_is_128_plus_its_number(tcg, tmp_path):
     tcg.script(tmp_path, "kill -SEGV $$").expect(128 + signal.SIGSEGV)
 

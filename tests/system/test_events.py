@@ -77,6 +77,7 @@ def as_nobody(kvm, rig, tmp_path):
     return run
 
 
+@pytest.mark.thorough
 def test_without_the_right_to_kvm_the_error_gives_the_fix(as_nobody):
     locked = "mknod -m 600 /tmp/kvm c 10 232; mount --bind /tmp/kvm /dev/kvm"
     for demand in ("--accel", "kvm"), ("--strict",):

@@ -58,6 +58,7 @@ def test_marks_set_the_window(tcg, tmp_path):
     assert not {"ping", "tcp_sendmsg"} & functions.keys()
 
 
+@pytest.mark.thorough_on_kvm
 def test_a_test_machine_with_everything(quick_machine, tmp_path):
     """Two disks, a share and the host's root, on two vCPUs with memory above 4 GiB."""
     (tmp_path / "seed").mkdir()
@@ -127,7 +128,7 @@ def test_an_own_initrd_runs_until_it_powers_off(tcg, tmp_path):
     assert "read_zero" in result.recording.phase("work").functions
 
 
-@pytest.mark.thorough_on_kvm
+@pytest.mark.thorough
 def test_a_root_disk_is_found_by_a_kernel_whose_drivers_are_modules(quick_machine, tmp_path):
     disk = make_ext4(tmp_path / "disk", 16, make_system(tmp_path / "system"))
     arguments = "--disk", disk, "--keep-disk-changes", "--console", "log", "-F", 100
@@ -138,7 +139,7 @@ def test_a_root_disk_is_found_by_a_kernel_whose_drivers_are_modules(quick_machin
     assert output("/sbin/debugfs", "-R", "cat /witness", disk) == "hello\n"
 
 
-@pytest.mark.thorough_on_kvm
+@pytest.mark.thorough
 def test_a_vmlinux_boots_and_the_profile_ends_at_init(quick_machine, tmp_path):
     vmlinux = tmp_path / "vmlinux"
     output("objcopy", "--strip-debug", stock(quick_machine.flavour, "debug") / "vmlinux", vmlinux)
@@ -149,6 +150,7 @@ def test_a_vmlinux_boots_and_the_profile_ends_at_init(quick_machine, tmp_path):
     assert "[decompressor]" not in result.recording.functions
 
 
+@pytest.mark.thorough
 def test_a_package_brings_its_compressed_modules(tcg, tmp_path):
     package = stock("6.12-cloud") / "image.deb"
     script = (

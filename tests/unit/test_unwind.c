@@ -1,6 +1,4 @@
-/* The sample path, by frame pointers. ORC is tested on real kernels, whose tables are the only true
- * ones.
- */
+/* The sample path, by frame pointers. ORC is tested on the true tables of real kernels. */
 #include "host/record/sampler.h"
 #include "symbols/encode.h"
 #include "tests/unit/fake_guest.h"
