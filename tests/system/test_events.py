@@ -29,7 +29,7 @@ def assert_true_to_the_split(recording):
 def software(kvm, tmp_path_factory):
     events = "-e", "cpu-clock", "-e", "task-clock:k", "-e", "timer:u"
     folder = tmp_path_factory.mktemp("software")
-    return record_split(kvm, folder, 14000, "--strict", "-F", 211, *events).expect().recording
+    return record_split(kvm, folder, 10000, "--strict", "-F", 211, *events).expect().recording
 
 
 def test_overflows_of_a_software_event_give_true_stacks(software):

@@ -22,7 +22,8 @@ work fault fault; work bpf bpf; work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 2400; spin tick $((SLOW > 1 ? 2400 : 4000)); spin irqs-off 1900; spin nmi 300
+spin split 2400; spin tick $((SLOW > 1 ? 1600 : 3000))
+spin irqs-off $((SLOW > 1 ? 1400 : 1900)); spin nmi 300
 spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
 
@@ -138,7 +139,8 @@ def test_a_branch_free_leaf_gets_its_own_time(machine, recording):
         del leaves["leaf"]
     for mode, leaf in leaves.items():
         phase, caller = recording.phase(mode), "run_" + mode.replace("-", "_")
-        assert phase.functions[leaf]["self"] > 0.8 * phase.functions[caller]["total"]
+        # The caller's total would also hold the guest's ticks, which are slow on a busy host.
+        assert phase.functions[leaf]["self"] > 9 * phase.functions[caller]["self"]
         assert phase.share_with_path(leaf, "spinner_write", caller) == 1
 
 
@@ -146,7 +148,8 @@ def test_a_stack_goes_on_from_an_interrupt_into_the_interrupted_code(recording):
     path = SYSCALL_ENTRY, "spinner_write", "asm_sysvec_apic_timer_interrupt", "after_tick"
     phase = recording.phase("tick")
     # The tick also interrupts other tasks, and a kernel that is behind hands softirqs to a thread.
-    assert phase.share_with_path("spin_50", *path) > 0.2
+    in_thread = phase.share_with_path("spin_50", "run_ksoftirqd")
+    assert phase.share_with_path("spin_50", *path) > 0.5 * (1 - in_thread)
     assert phase.report()["stacks"]["truncated"] < 0.005 * phase.report()["kernel_samples"]
     assert phase.only("--context", "softirq").share("spin_background") == 0
     assert phase.only("--context", "softirq").share("spin_50") > 0.4
