@@ -73,8 +73,8 @@ void spy_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, b
 	for (unsigned i = 0; i < stack->depth; i++)
 		in_module |= !(stack->frames[i].flags & FRAME_USER) &&
 			     stack->frames[i].object > sampler->codemap.kernel_object;
-	if (capture.taken || halted || stack->depth < DEPTH || !in_module ||
-	    !(stack->frames[stack->depth - 1].flags & FRAME_USER))
+	if (capture.taken || halted || stack->depth < DEPTH || stack->depth > DEPTH + 2 ||
+	    !in_module || !(stack->frames[stack->depth - 1].flags & FRAME_USER))
 		return;
 	check(ram_create(&capture.ram, capture.live->size, false, NULL), NULL);
 	memcpy(capture.ram.host, capture.live->host, capture.ram.size);
@@ -151,7 +151,7 @@ static void measure_sample(struct sampler *sampler)
 	check(sampler->vcpus[0]->stack.depth >= DEPTH, NULL);
 	qsort(times, BATCHES, sizeof(times[0]), compare_times);
 	median = times[BATCHES / 2];
-	show("host work for a stack of 20 frames or more", (double)median / BATCH / 1e3, 1, "us");
+	show("host work for a stack of 20 to 22 frames", (double)median / BATCH / 1e3, 1, "us");
 }
 
 static double resident_mib(void)
