@@ -28,9 +28,8 @@ def boot(folder: Path, name: str, slower: int) -> Path:
         f"insmod spinner_a.ko slower={slower}; tprof-mark start; echo fixed 2000 >/proc/spinner_a"
     )
     if not (folder / name).exists():
-        machine.script(
-            folder, script, "--copy", module, "-e", "timer", "-F", 2000, "-o", name
-        ).expect()
+        options = "--copy", module, "--append", "cryptomgr.notests", "-e", "timer", "-F", 2000
+        machine.script(folder, script, *options, "-o", name).expect()
     return folder / name
 
 
