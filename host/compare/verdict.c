@@ -107,28 +107,19 @@ static double *gauge_slowness(const struct judge *judge)
 	return g_steal_pointer(&slowness);
 }
 
-/* The gathered values, with the machine's speed taken out: the chance of their rise, if it is
- * large. */
-static double p_against_others(const struct judge *judge)
+/* What a function must add, if @own is its change. */
+static double least_added(const struct judge *judge, const struct change *own)
 {
-	struct change change;
-
-	if (!judge->slowness)
-		return 1;
-	for (unsigned i = 0; i < judge->count; i++)
-		judge->values[i] /= judge->slowness[i];
-	change = measure(judge);
-	return change_relative(&change) >= judge->verdict->threshold ? rank_test_p(judge->test) : 1;
+	return judge->verdict->threshold *
+	       MAX(own->whole, LEAST_ADDED * judge->verdict->total.base);
 }
 
-/* @share is of both sides together, so it says nothing of the change, and may weight the test. */
-static enum finding judge_function(const struct judge *judge, const struct change *own,
-				   double share, double moved)
+/* Of the change that measure() gave last. @alpha is what this one test may spend. */
+static enum finding judge_change(const struct judge *judge, const struct change *own, double alpha,
+				 double moved)
 {
-	double threshold = judge->verdict->threshold,
-	       scale = threshold * judge->verdict->total.base;
-	double least = MAX(threshold * own->whole, LEAST_ADDED * scale),
-	       p = rank_test_p(judge->test);
+	double scale = judge->verdict->threshold * judge->verdict->total.base;
+	double least = least_added(judge, own), p = rank_test_p(judge->test);
 
 	if (own->high < 0 && -own->added >= least)
 		return FINDING_IMPROVEMENT;
@@ -138,11 +129,38 @@ static enum finding judge_function(const struct judge *judge, const struct chang
 		return own->low > 0 ? FINDING_MOVED : FINDING_NONE;
 	if (judge->exact)
 		return own->low - moved >= least ? FINDING_REGRESSION : FINDING_SUSPECT;
-	p = MIN(p, p_against_others(judge));
-	if (p <= ALPHA_FUNCTIONS * share / judge->looks / (judge->slowness ? 2 : 1))
+	if (p <= alpha)
 		return FINDING_REGRESSION;
 	return p <= ALPHA_SUSPECT && own->added - moved >= LEAST_SUSPECT * scale ? FINDING_SUSPECT :
 										   FINDING_NONE;
+}
+
+/*
+ * Judges the gathered values as they are, and then with the machine's speed taken out. The second
+ * would also accuse a function whose neighbours all got faster, so it counts only where the first
+ * cannot rule a regression out.
+ * @share is of both sides together, so it says nothing of the change, and may weight the test.
+ */
+static void judge_function(const struct judge *judge, struct function_change *row, double share,
+			   double moved)
+{
+	double alpha = ALPHA_FUNCTIONS * share / judge->looks / (judge->slowness ? 2 : 1);
+	struct change steady;
+	enum finding finding;
+
+	row->own = measure(judge);
+	row->finding = judge_change(judge, &row->own, alpha, moved);
+	if (judge->exact || !judge->slowness || row->finding == FINDING_REGRESSION ||
+	    row->own.high < least_added(judge, &row->own))
+		return;
+	for (unsigned i = 0; i < judge->count; i++)
+		judge->values[i] /= judge->slowness[i];
+	steady = measure(judge);
+	finding = judge_change(judge, &steady, alpha, moved);
+	if (finding == FINDING_REGRESSION || finding == FINDING_SUSPECT) {
+		row->own = steady;
+		row->finding = finding;
+	}
 }
 
 static bool are_zero(const double *values, unsigned count)
@@ -168,8 +186,7 @@ static void add_function(const struct judge *judge, const struct profile_functio
 		are_zero(judge->values + judge->base_count, judge->count - judge->base_count) &&
 		row.inclusive.high < 0;
 	share = gather(judge, function->id, false) / judge->pooled_total;
-	row.own = measure(judge);
-	row.finding = judge_function(judge, &row.own, share, moved);
+	judge_function(judge, &row, share, moved);
 	if (row.finding == FINDING_REGRESSION)
 		row.path = moves_explain(judge->runs, function);
 	g_array_append_val(judge->verdict->functions, row);

@@ -75,6 +75,19 @@ def test_a_slower_function_is_named_through_the_noise_of_the_host(tmp_path):
     assert verdict(tmp_path, base, new, "--threshold", "50%")["regressions"] == []
 
 
+def test_a_host_that_happened_to_be_faster_hides_no_slower_function(tmp_path):
+    lucky = {path: 0.88 * cost for path, cost in {**WORK, "b;fifth": 240}.items()}
+    base, new = runs(tmp_path, "base", 10, noise=0.2), runs(tmp_path, "new", 10, lucky, 0.2)
+    (row,) = verdict(tmp_path, base, new, "--threshold", 15)["regressions"]
+    assert (row["name"], row["change"]) == ("fifth", pytest.approx(0.2, abs=0.03))
+
+
+def test_nor_is_a_function_accused_because_all_others_got_faster(tmp_path):
+    faster = {path: cost if path == "b;fifth" else 0.7 * cost for path, cost in WORK.items()}
+    answer = verdict(tmp_path, runs(tmp_path, "base", 9), runs(tmp_path, "new", 9, faster))
+    assert answer["verdict"] == "pass" and "fifth" not in findings(answer)
+
+
 def test_a_function_that_got_faster_makes_no_other_look_slower(tmp_path):
     answer = verdict(
         tmp_path, runs(tmp_path, "base", 9), runs(tmp_path, "new", 9, {**WORK, "a;big": 300})
