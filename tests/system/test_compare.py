@@ -77,7 +77,9 @@ def test_a_slower_function_is_named_through_the_noise_of_the_host(tmp_path):
 
 def test_a_host_that_happened_to_be_faster_hides_no_slower_function(tmp_path):
     lucky = {path: 0.88 * cost for path, cost in {**WORK, "b;fifth": 240}.items()}
-    base, new = runs(tmp_path, "base", 10, noise=0.2), runs(tmp_path, "new", 10, lucky, 0.2)
+    (tmp_path / "new").mkdir()
+    # One name gives both sides the same speeds.
+    base, new = runs(tmp_path, "run", 10, noise=0.2), runs(tmp_path / "new", "run", 10, lucky, 0.2)
     (row,) = verdict(tmp_path, base, new, "--threshold", 15)["regressions"]
     assert (row["name"], row["change"]) == ("fifth", pytest.approx(0.2, abs=0.03))
 
