@@ -261,12 +261,11 @@ def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(tcg, tmp_path
 
 
 @pytest.mark.thorough
-def test_a_hardening_option_is_charged_to_the_function_that_pays(tcg, tmp_path):
-    sides = "--append", "init_on_alloc=0", "--append", "init_on_alloc=1"
-    work = "--copy", WORKLOAD, "--", "./workload", "pipe", "x2000"
+def test_a_mitigation_is_charged_to_the_functions_that_pay(tcg, tmp_path):
+    """Page-table isolation switches tables on the way into the kernel, and out of it."""
+    sides = "--append", "cryptomgr.notests", "--base-append", "pti=off", "--new-append", "pti=on"
+    work = "--", WORKLOAD, "getppid", "x100000"
     command = "compare", "--json", "-e", "tcg-instructions", "--kernel", tcg.kernel, *sides, *work
     answer = json.loads(tprof(tmp_path, *command).expect(1).stdout)
-    assert re.match(
-        "clear_page|_*memset|prep_new_page|get_page_from_freelist|post_alloc_hook",
-        answer["regressions"][0]["name"],
-    )
+    names = {row["name"] for row in answer["regressions"][:2]}
+    assert names == {"entry_SYSCALL_64", "syscall_return_via_sysret"}
