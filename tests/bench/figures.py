@@ -1,8 +1,10 @@
 """What the benchmarks share: figures, printed as a table, or with --json as a list."""
 
 import json
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +31,15 @@ class Figure:
         outcome = "met" if self.met else "MISSED"
         verdict = "" if self.target is None else f"{bound} {self.target:g}: {outcome}"
         return f"{self.name:<62} {self.value:9.3g} {self.unit:<4} {verdict}".rstrip()
+
+
+def cost(*command: str | Path, code: int = 0) -> tuple[float, float]:
+    """The seconds and the peak MiB of one run, which has to end with `code`."""
+    start = time.monotonic()
+    done = subprocess.run(["time", "-f", "%M", *command], capture_output=True)
+    seconds = time.monotonic() - start
+    assert done.returncode == code, done.stderr
+    return seconds, int(done.stderr.split()[-1]) / 1024
 
 
 def main(*measures: Callable[[Path], Iterable[Figure]]) -> None:

@@ -2,11 +2,10 @@
 
 import struct
 import subprocess
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure
+from figures import Figure, cost
 from harness import PROGRAM, stock
 
 GIB = 1 << 30
@@ -33,12 +32,9 @@ def measure(folder: Path) -> Iterator[Figure]:
     }
     for name, (arguments, contents) in cases.items():
         (folder / "input").write_bytes(contents)
-        start = time.monotonic()
-        command = ["time", "-f", "%M", PROGRAM, *arguments, folder / "input"]
-        done = subprocess.run(command, capture_output=True)
-        assert done.returncode == 2, done.stderr
-        yield Figure(f"time to refuse {name}", time.monotonic() - start, 2, "s")
-        yield Figure(f"memory to refuse {name}", int(done.stderr.split()[-1]) / 1024, 256, "MiB")
+        seconds, memory = cost(PROGRAM, *arguments, folder / "input", code=2)
+        yield Figure(f"time to refuse {name}", seconds, 2, "s")
+        yield Figure(f"memory to refuse {name}", memory, 256, "MiB")
 
 
 MEASURES = [measure]
