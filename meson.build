@@ -20,6 +20,7 @@ add_project_arguments(
 root = include_directories('.')
 glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
 json_c = dependency('json-c', include_type: 'system')
+math = cc.find_library('m')
 
 # Without one of these, a file of host/absent/ takes the place of those that need it.
 libvirt = dependency('libvirt-qemu', version: '>= 8.2', required: get_option('libvirt'))
@@ -45,7 +46,7 @@ libraries = [
   dependency('threads'),
   dependency('zlib'),
   cc.find_library('lzo2', has_headers: 'lzo/lzo1x.h'),
-  cc.find_library('m'),
+  math,
 ]
 
 sources = []

@@ -71,10 +71,12 @@ sources += files(
   'target/qemu_command.c',
   'target/qemu_calls.c',
   'target/qemu_count.c',
-  'target/qemu_probe.c',
-  'target/qemu_trigger.c',
   'target/qmp.c',
+  'target/steering.c',
+  'target/stub_trigger.c',
   'target/tcg_state.c',
+  'target/tcg_trigger.c',
+  'target/ticker.c',
   'target/timer.c',
   'target/watched.c',
 )
@@ -116,8 +118,12 @@ subdir('export/interchange')
 subdir('export/web')
 subdir('tui')
 
-tcg_plugin = shared_module('tcg-plugin', 'target/tcg_plugin.c',
+tcg_plugin = shared_module('tcg-plugin',
+  'target/tcg_plugin.c',
+  'target/ticker.c',
+  'target/timer.c',
   include_directories: root,
+  dependencies: [math],
   gnu_symbol_visibility: 'hidden',
   override_options: foreign_options)
 

@@ -1,7 +1,7 @@
 #include "host/probe/sites.h"
 
 #include "host/probe/patch.h"
-#include "host/target/tcg_notes.h"
+#include "host/target/tcg_holds.h"
 
 #define TAKEN_OVER "the guest's own tracing took its entry"
 

@@ -3,7 +3,7 @@
 
 #include "host/attach/attachment.h"
 #include "host/profile/clock.h"
-#include "host/target/qemu_trigger.h"
+#include "host/target/stub_trigger.h"
 #include "x86/error.h"
 
 #define CHECK_INTERVAL_US 200000
@@ -13,8 +13,8 @@ struct attached_target {
 	struct target target;
 	struct attachment *attachment;
 	struct sampler *sampler;
-	struct qemu_owner owner;
-	struct qemu_trigger *trigger;
+	struct stub_owner owner;
+	struct stub_trigger *trigger;
 	int lost_fd;
 	bool waited_for_monitor;
 
@@ -66,7 +66,7 @@ static bool is_running(void *context)
 
 static void destroy(struct target *target)
 {
-	qemu_trigger_free(self(target)->trigger);
+	stub_trigger_free(self(target)->trigger);
 	g_async_queue_unref(self(target)->ending);
 	fd_close(&self(target)->lost_fd);
 	fd_close(&target->end_fd);
@@ -85,16 +85,16 @@ static struct target *create(const struct target_config *config, GError **error)
 	attached->attachment = attachment;
 	attached->sampler = config->sampler;
 	attached->owner =
-		(struct qemu_owner){ on_stopped, on_resumed,	 is_running,
+		(struct stub_owner){ on_stopped, on_resumed,	 is_running,
 				     attached,	 domain->pauses, attachment->options->max_pause };
 	config->sampler->pauses = domain->pauses;
-	attached->trigger = qemu_trigger_new(config, &(struct qemu_guest){
+	attached->trigger = stub_trigger_new(config, &(struct stub_guest){
 							     .gdb = domain->gdb,
 							     .vcpus = domain->vcpus,
 							     .tids = domain->tids,
 							     .owner = &attached->owner,
 						     });
-	if (qemu_watch_end(domain->gdb_fd, &attached->target.end_fd, &attached->lost_fd, error))
+	if (stub_watch_end(domain->gdb_fd, &attached->target.end_fd, &attached->lost_fd, error))
 		return &attached->target;
 	destroy(&attached->target);
 	return NULL;
@@ -102,7 +102,7 @@ static struct target *create(const struct target_config *config, GError **error)
 
 static void set_mode(struct target *target, enum target_mode mode)
 {
-	qemu_trigger_set_mode(self(target)->trigger, mode);
+	stub_trigger_set_mode(self(target)->trigger, mode);
 }
 
 static void *watch(void *argument)
@@ -128,7 +128,7 @@ static void *watch(void *argument)
 
 static void start(struct target *target)
 {
-	qemu_trigger_start(self(target)->trigger, self(target)->lost_fd);
+	stub_trigger_start(self(target)->trigger, self(target)->lost_fd);
 	self(target)->watcher = g_thread_new("watcher", watch, target);
 }
 
@@ -136,7 +136,7 @@ static enum target_end stop(struct target *target, GError **error)
 {
 	struct attached_target *attached = self(target);
 
-	qemu_trigger_join(attached->trigger);
+	stub_trigger_join(attached->trigger);
 	g_async_queue_push(attached->ending, attached);
 	g_thread_join(attached->watcher);
 	if (attached->waited_for_monitor)

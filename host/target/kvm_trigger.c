@@ -8,12 +8,10 @@
 #include "host/profile/text.h"
 #include "host/target/counter.h"
 #include "host/target/kvm_exits.h"
-#include "host/target/timer.h"
+#include "host/target/steering.h"
 #include "vmm/vcpu.h"
 #include "x86/error.h"
 #include "x86/insn.h"
-
-#define SETTLE_TIMEOUT_NS (20 * NS_PER_S)
 
 /* Reading the clock twice would be a good part of a hit's cost. */
 #define HITS_PER_TIMING 64
@@ -25,12 +23,7 @@ struct trigger_vcpu {
 	uint64_t hits;
 	uint64_t exits_since_sample;
 
-	bool has_timer;
-	timer_t timer;
-	struct jitter jitter;
-	struct vcpu_clock clock;
-	uint64_t due_ns;      /* the period drawn, in the vCPU's own time */
-	uint64_t deadline_ns; /* when the host's timer fires */
+	struct ticker ticker;
 
 	unsigned counter_count;
 	struct counter counters[FORMAT_MAX_EVENTS * EVENT_MAX_PMUS];
@@ -39,25 +32,13 @@ struct trigger_vcpu {
 
 struct kvm_triggers {
 	const struct event_plan *plan;
-	struct sampler *sampler;
+	struct steering steering;
 	struct vm *vm;
-	struct probes *probes;
 	uint64_t exit_ns;
 	uint32_t exit_events;
 	json_object *exit_counts; /* of the main thread's */
-	_Atomic enum target_mode mode;
 	unsigned vcpu_count;
 	struct trigger_vcpu vcpus[];
-};
-
-/* One return from KVM_RUN. */
-struct stop {
-	struct sampler *sampler;
-	unsigned vcpu;
-	struct regs regs;
-	bool halted;
-	bool in_device;
-	bool in_probe;
 };
 
 static bool open_counters(const struct event_plan *plan, struct trigger_vcpu *own, GError **error)
@@ -86,14 +67,9 @@ static bool on_start(void *context, struct vcpu *vcpu, GError **error)
 {
 	struct kvm_triggers *triggers = context;
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	struct sigevent kick = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = VCPU_KICK_SIGNAL };
 
-	kick._sigev_un._tid = gettid();
-	vcpu_clock_open(&own->clock, gettid());
-	jitter_init(&own->jitter, triggers->plan->timer_period_ns);
-	if (timer_create(CLOCK_MONOTONIC, &kick, &own->timer) < 0)
+	if (!ticker_open(&own->ticker, triggers->plan->timer_period_ns, VCPU_KICK_SIGNAL))
 		return fail(error, "cannot create a timer: %s", g_strerror(errno));
-	own->has_timer = true;
 	return open_counters(triggers->plan, own, error);
 }
 
@@ -106,21 +82,11 @@ static void on_finish(void *context, struct vcpu *vcpu)
 				     counter_read(own->counters[i].fd));
 		counter_close(&own->counters[i]);
 	}
-	if (own->has_timer)
-		timer_delete(own->timer);
-	vcpu_clock_close(&own->clock);
+	ticker_close(&own->ticker);
 }
 
-static void take(const struct stop *stop, struct trigger trigger)
-{
-	if (stop->in_device || stop->in_probe)
-		sampler_take_state(stop->sampler, stop->vcpu,
-				   stop->in_probe ? SAMPLE_PROBE : SAMPLE_VMM, trigger);
-	else
-		sampler_take(stop->sampler, stop->vcpu, &stop->regs, stop->halted, trigger);
-}
-
-static void take_overflows(const struct stop *stop, struct counter *counter)
+static void take_overflows(const struct steering *steering, const struct stop *stop,
+			   struct counter *counter)
 {
 	struct counter_record record;
 
@@ -128,100 +94,40 @@ static void take_overflows(const struct stop *stop, struct counter *counter)
 		struct trigger trigger = { 1U << counter->event, record.count };
 
 		if (record.kind == COUNTER_LOST || record.kind == COUNTER_THROTTLED)
-			sampler_count_loss(stop->sampler, stop->vcpu,
+			sampler_count_loss(steering->sampler, stop->vcpu,
 					   record.kind == COUNTER_LOST ? LOSS_PERF : LOSS_THROTTLED,
 					   record.count);
 		else if (record.kind == COUNTER_HOST_OVERFLOW)
-			sampler_take_state(stop->sampler, stop->vcpu,
+			sampler_take_state(steering->sampler, stop->vcpu,
 					   stop->halted	  ? SAMPLE_IDLE :
 					   stop->in_probe ? SAMPLE_PROBE :
 							    SAMPLE_VMM,
 					   trigger);
 		else if (stop->in_probe)
-			take(stop, trigger);
+			steering_take(steering, stop, trigger);
 		else if (record.ip == stop->regs.ip)
-			sampler_take(stop->sampler, stop->vcpu, &stop->regs, false, trigger);
+			sampler_take(steering->sampler, stop->vcpu, &stop->regs, false, trigger);
 		else
-			sampler_take_late(stop->sampler, stop->vcpu, &stop->regs, record.ip,
+			sampler_take_late(steering->sampler, stop->vcpu, &stop->regs, record.ip,
 					  trigger);
 	}
 }
 
-static bool has_probes_to_settle(const struct kvm_triggers *triggers)
-{
-	return triggers->probes && !probes_are_settled(triggers->probes);
-}
-
-/* During a boot, the timer also finds the moment at which probes can be placed. */
-static bool uses_timer(const struct kvm_triggers *triggers, enum target_mode mode)
-{
-	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && (triggers->plan->timer_events ||
-								 has_probes_to_settle(triggers)));
-}
-
-static void arm_timer(struct trigger_vcpu *own)
-{
-	struct itimerspec when = { 0 };
-
-	vcpu_clock_resume(&own->clock);
-	own->deadline_ns =
-		own->clock.resumed_ns + own->due_ns - MIN(own->clock.ran_ns, own->due_ns);
-	when.it_value = clock_timespec(own->deadline_ns);
-	timer_settime(own->timer, TIMER_ABSTIME, &when, NULL);
-}
-
-static void take_tick(const struct kvm_triggers *triggers, struct trigger_vcpu *own,
-		      const struct stop *stop, uint64_t now_ns)
-{
-	uint32_t events =
-		own->mode == TARGET_SAMPLE && own->started ? triggers->plan->timer_events : 0;
-	uint64_t weight;
-
-	vcpu_clock_account(&own->clock,
-			   (struct vcpu_interval){
-				   .end_ns = now_ns,
-				   .late_ns = stop->halted ? now_ns - own->deadline_ns : 0,
-			   });
-	weight = vcpu_clock_take(&own->clock, own->due_ns, stop->sampler, stop->vcpu, events);
-	if (weight && events)
-		take(stop, (struct trigger){ events, weight });
-	else if (weight && own->started)
-		sampler_look(stop->sampler, stop->vcpu, &stop->regs);
-	if (weight)
-		own->due_ns = jitter_next(&own->jitter);
-	arm_timer(own);
-}
-
-static void change_mode(const struct kvm_triggers *triggers, struct trigger_vcpu *own,
-			enum target_mode mode)
-{
-	own->mode = mode;
-	for (unsigned i = 0; i < own->counter_count; i++)
-		counter_enable(&own->counters[i], mode == TARGET_SAMPLE);
-	if (!uses_timer(triggers, mode)) {
-		timer_settime(own->timer, 0, &(struct itimerspec){ 0 }, NULL);
-		return;
-	}
-	vcpu_clock_reset(&own->clock);
-	own->due_ns = jitter_first(&own->jitter);
-	arm_timer(own);
-}
-
-/* Asking KVM costs a system call, so it is asked only when the answer can be other than "running".
- */
-static void read_stop(struct trigger_vcpu *own, const struct vcpu *vcpu, struct stop *stop)
+/* Asking KVM costs a system call, so it is asked only if the answer may not be "running". */
+static void read_stop(const struct steering *steering, struct trigger_vcpu *own,
+		      const struct vcpu *vcpu, struct stop *stop)
 {
 	enum vcpu_activity activity = VCPU_RUNNING;
 	struct paging paging;
 
 	vcpu_get_regs(vcpu, &stop->regs);
-	paging_enter(&paging, &stop->sampler->ram, &stop->regs);
+	paging_enter(&paging, &steering->sampler->ram, &stop->regs);
 	if (!own->started || !regs_long_mode(&stop->regs) ||
 	    (!stop->regs.user && insn_follows_halt(&paging, stop->regs.ip)))
 		activity = vcpu_activity(vcpu);
-	own->started = activity != VCPU_NOT_STARTED;
+	stop->started = own->started = activity != VCPU_NOT_STARTED;
 	stop->halted = activity == VCPU_HALTED;
-	if (sampler_needs_kernel_gs(stop->sampler, stop->vcpu, &stop->regs))
+	if (sampler_needs_kernel_gs(steering->sampler, stop->vcpu, &stop->regs))
 		stop->regs.kernel_gs_base = vcpu_kernel_gs_base(vcpu);
 }
 
@@ -229,25 +135,24 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 {
 	struct kvm_triggers *triggers = context;
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	struct stop stop = { .sampler = triggers->sampler,
-			     .vcpu = vcpu->index,
-			     .in_device = in_device };
-	enum target_mode mode = triggers->mode;
-	uint64_t now_ns = clock_now_ns();
+	const struct steering *steering = &triggers->steering;
+	struct stop stop = { .vcpu = vcpu->index, .in_device = in_device };
+	enum target_mode mode_before = own->mode;
+	enum ticker_order order;
+	struct tick tick;
 
-	read_stop(own, vcpu, &stop);
+	read_stop(steering, own, vcpu, &stop);
 	/* The way out of the guest and back in is seen at the site, or just after it. */
-	stop.in_probe = triggers->probes && !stop.halted &&
-			(probes_has_site(triggers->probes, stop.regs.ip) ||
-			 probes_has_site(triggers->probes, stop.regs.ip - PATCH_SIZE));
+	stop.in_probe = triggers->steering.probes && !stop.halted &&
+			(probes_has_site(triggers->steering.probes, stop.regs.ip) ||
+			 probes_has_site(triggers->steering.probes, stop.regs.ip - PATCH_SIZE));
+	tick = ticker_read(&own->ticker, stop.halted ? TICKER_IS_HALTED : TICKER_MAY_HAVE_HALTED);
 	for (unsigned i = 0; i < own->counter_count; i++)
-		take_overflows(&stop, &own->counters[i]);
-	if (uses_timer(triggers, own->mode) && now_ns >= own->deadline_ns)
-		take_tick(triggers, own, &stop, now_ns);
-	if (mode != own->mode)
-		change_mode(triggers, own, mode);
-	if (own->started && has_probes_to_settle(triggers))
-		probes_settle(triggers->probes, vcpu->index, &stop.regs);
+		take_overflows(steering, &stop, &own->counters[i]);
+	order = steering_serve(steering, &own->mode, &stop, tick);
+	for (unsigned i = 0; own->mode != mode_before && i < own->counter_count; i++)
+		counter_enable(&own->counters[i], own->mode == TARGET_SAMPLE);
+	ticker_obey(&own->ticker, order);
 }
 
 static void take_hit(struct kvm_triggers *triggers, struct vcpu *vcpu)
@@ -258,10 +163,10 @@ static void take_hit(struct kvm_triggers *triggers, struct vcpu *vcpu)
 
 	vcpu_get_regs(vcpu, &regs);
 	/* Some versions of KVM have stepped over the instruction by now. */
-	if (!probes_has_site(triggers->probes, regs.ip))
+	if (!probes_has_site(triggers->steering.probes, regs.ip))
 		regs.ip -= PATCH_SIZE;
-	probes_hit(triggers->probes, vcpu->index, &regs);
-	probes_add_cost(triggers->probes, vcpu->index,
+	probes_hit(triggers->steering.probes, vcpu->index, &regs);
+	probes_add_cost(triggers->steering.probes, vcpu->index,
 			triggers->exit_ns +
 				(start_ns ? (clock_now_ns() - start_ns) * HITS_PER_TIMING : 0));
 }
@@ -279,21 +184,21 @@ static void take_exit(struct kvm_triggers *triggers, struct vcpu *vcpu)
 	own->exits_since_sample = 0;
 	vcpu_get_regs(vcpu, &regs);
 	kvm_exit_describe(vcpu, reason, sizeof(reason));
-	if (sampler_enter(triggers->sampler, vcpu->index, &regs))
-		sampler_take_exact(triggers->sampler, vcpu->index, &regs, trigger, reason);
+	if (sampler_enter(triggers->steering.sampler, vcpu->index, &regs))
+		sampler_take_exact(triggers->steering.sampler, vcpu->index, &regs, trigger, reason);
 	else
-		sampler_take(triggers->sampler, vcpu->index, &regs, false, trigger);
+		sampler_take(triggers->steering.sampler, vcpu->index, &regs, false, trigger);
 }
 
 static bool on_exit_to_vmm(void *context, struct vcpu *vcpu)
 {
 	struct kvm_triggers *triggers = context;
-	bool is_hit = triggers->probes && vcpu->run->exit_reason == KVM_EXIT_IO &&
+	bool is_hit = triggers->steering.probes && vcpu->run->exit_reason == KVM_EXIT_IO &&
 		      vcpu->run->io.port == PATCH_PORT;
 
 	if (is_hit)
 		take_hit(triggers, vcpu);
-	else if (triggers->exit_events && triggers->mode == TARGET_SAMPLE)
+	else if (triggers->exit_events && triggers->steering.mode == TARGET_SAMPLE)
 		take_exit(triggers, vcpu);
 	return is_hit;
 }
@@ -316,10 +221,9 @@ struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct
 		g_malloc0(sizeof(*triggers) + count * sizeof(triggers->vcpus[0]));
 
 	triggers->plan = config->events;
-	triggers->sampler = config->sampler;
+	steering_init(&triggers->steering, config, gettid());
 	triggers->vcpu_count = count;
 	triggers->vm = vm;
-	triggers->probes = config->probes;
 	triggers->exit_ns = config->exit_ns;
 	triggers->exit_events = event_plan_events(config->events, EVENT_EXITS);
 	if (triggers->exit_events)
@@ -338,10 +242,13 @@ void kvm_triggers_free(struct kvm_triggers *triggers)
 	g_free(triggers);
 }
 
-static void kick_all(const struct vm *vm)
+static bool kick_all(void *context)
 {
+	const struct vm *vm = context;
+
 	for (guint i = 0; i < vm->vcpus->len; i++)
 		vcpu_kick(vm->vcpus->pdata[i]);
+	return vm->released && vm->end == VM_RUNNING;
 }
 
 /* KVM gives a vCPU's counters only while it is out of the guest. */
@@ -355,20 +262,10 @@ static void count_exits(struct kvm_triggers *triggers, int sign)
 
 void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode)
 {
-	uint64_t deadline_ns = clock_now_ns() + SETTLE_TIMEOUT_NS;
-	const struct vm *vm = triggers->vm;
-
-	if (triggers->exit_counts && (mode == TARGET_SAMPLE) != (triggers->mode == TARGET_SAMPLE))
+	if (triggers->exit_counts &&
+	    (mode == TARGET_SAMPLE) != (triggers->steering.mode == TARGET_SAMPLE))
 		count_exits(triggers, mode == TARGET_SAMPLE ? -1 : 1);
-	if (triggers->probes)
-		probes_want(triggers->probes, mode == TARGET_SAMPLE);
-	triggers->mode = mode;
-	kick_all(vm);
-	while (vm->released && vm->end == VM_RUNNING && has_probes_to_settle(triggers) &&
-	       clock_now_ns() < deadline_ns) {
-		g_usleep(2000);
-		kick_all(vm);
-	}
+	steering_set_mode(&triggers->steering, mode, kick_all, triggers->vm);
 }
 
 void kvm_triggers_note_start(const struct kvm_triggers *triggers, bool guest_has_pmu,

@@ -14,7 +14,6 @@ struct kvm_triggers;
 struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct vm *vm,
 				      struct vcpu_hooks *hooks);
 void kvm_triggers_free(struct kvm_triggers *triggers);
-/* Once the kernel is up, it returns with the probes in place, or gone. */
 void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode);
 
 /* Each adds to @notes what the user should know of the counters. */

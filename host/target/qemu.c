@@ -4,9 +4,9 @@
 #include "host/launch/embedded.h"
 #include "host/target/qemu_command.h"
 #include "host/target/qemu_count.h"
-#include "host/target/qemu_probe.h"
-#include "host/target/qemu_trigger.h"
 #include "host/target/qmp.h"
+#include "host/target/stub_trigger.h"
+#include "host/target/tcg_trigger.h"
 #include "symbols/file.h"
 #include "x86/error.h"
 
@@ -15,17 +15,22 @@
 struct qemu_target {
 	struct target target;
 	struct ram ram;
-	struct ram notes; /* for the plugin */
+	struct ram shared; /* with the plugin */
 	struct child child;
 	int gdb_fd;
 	int qmp_fd;
 	int lost_fd;
 	struct qmp qmp;
 	struct gdb *gdb;
-	struct qemu_trigger *trigger;
-	bool has_probes;
-	struct qemu_probes *probes;
 	int hold_fd;
+	unsigned vcpus;
+	bool started;
+	bool has_probes;
+	bool has_holds; /* the plugin is that of tcg_holds.h */
+
+	/* At most one of them. */
+	struct tcg_triggers *triggers;
+	struct stub_trigger *stub_trigger;
 	struct qemu_count *count;
 };
 
@@ -41,8 +46,30 @@ char *target_qemu_find(GError **error)
 								       "\nInstall it: 'sudo apt install qemu-system-x86'.");
 }
 
+static struct tcg_shared *holds_of(const struct qemu_target *qemu)
+{
+	return (struct tcg_shared *)qemu->shared.host;
+}
+
+/* Returns its status. */
+static int end_qemu(struct qemu_target *qemu)
+{
+	int status;
+
+	/* First, as QEMU does not end while a vCPU is held. */
+	qemu_count_stop(g_steal_pointer(&qemu->count));
+	if (qemu->has_holds && !qemu->started)
+		tcg_triggers_let_go(holds_of(qemu), qemu->vcpus);
+	status = child_stop(&qemu->child);
+	tcg_triggers_free(g_steal_pointer(&qemu->triggers));
+	return status;
+}
+
 static void disconnect(struct qemu_target *qemu)
 {
+	gdb_free(g_steal_pointer(&qemu->gdb));
+	fd_close(&qemu->target.end_fd);
+	fd_close(&qemu->lost_fd);
 	child_clear(&qemu->child);
 	qmp_clear(&qemu->qmp);
 	fd_close(&qemu->hold_fd);
@@ -54,7 +81,7 @@ static bool fail_with_last_words(struct qemu_target *qemu, const char *what, GEr
 {
 	g_autofree char *words = NULL;
 
-	child_stop(&qemu->child);
+	end_qemu(qemu);
 	words = child_last_words(&qemu->child);
 	return fail(error, "QEMU %s: %s", what, words);
 }
@@ -78,7 +105,7 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, bool 
 		return false;
 	child_init(&qemu->child, program);
 	qemu_command_build(&qemu->child, machine,
-			   &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, plugin, qemu->notes.fd,
+			   &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, plugin, qemu->shared.fd,
 					       qemu->has_probes, hold });
 	if (!child_spawn(&qemu->child, NULL, NULL, error))
 		return false;
@@ -88,34 +115,13 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, bool 
 	return qmp_greet(&qemu->qmp) || fail_with_last_words(qemu, "did not start", error);
 }
 
-/* Not every QEMU is built to take plugins. Returns whether this one has ours in @has_plugin. */
-static bool spawn_best(struct qemu_target *qemu, const struct target_config *config,
-		       bool *has_plugin, GError **error)
-{
-	g_autoptr(GError) failure = NULL;
-
-	*has_plugin = config->sampler;
-	if (spawn(qemu, config->machine, *has_plugin, &failure))
-		return true;
-	if (!*has_plugin || !strstr(failure->message, "plugin") || config->machine->shares->len ||
-	    config->probes || config->machine->repeatable) {
-		g_propagate_error(error, g_steal_pointer(&failure));
-		return false;
-	}
-	*has_plugin = false;
-	g_ptr_array_add(config->notes,
-			g_strdup("this QEMU does not load our plugin, so the self time of "
-				 "short functions is charged to their callers"));
-	disconnect(qemu);
-	return spawn(qemu, config->machine, false, error);
-}
-
 static bool list_vcpus(struct qemu_target *qemu, const struct target_config *config, GError **error)
 {
 	g_autoptr(json_object) reply =
 		qmp_call(&qemu->qmp, qmp_request("query-cpus-fast", NULL), -1, NULL);
 	pid_t *tids = g_new(pid_t, config->machine->cpus);
 
+	g_free(config->vcpus->tids);
 	*config->vcpus = (struct target_vcpus){ .count = config->machine->cpus, .tids = tids };
 	if (info_length(reply, "/return") != config->machine->cpus)
 		return fail_with_last_words(qemu, "does not list its vCPUs", error);
@@ -125,61 +131,80 @@ static bool list_vcpus(struct qemu_target *qemu, const struct target_config *con
 	return true;
 }
 
-static void make_trigger(struct qemu_target *qemu, const struct target_config *config,
-			 bool has_plugin)
+/* Leaves the guest before its first instruction. */
+static bool launch(struct qemu_target *qemu, const struct target_config *config, bool with_plugin,
+		   GError **error)
 {
-	qemu->trigger = qemu_trigger_new(
-		config,
-		&(struct qemu_guest){
-			.gdb = qemu->gdb,
-			.vcpus = config->machine->cpus,
-			.tids = config->vcpus->tids,
-			.notes = has_plugin ? (const struct tcg_note *)qemu->notes.host : NULL,
-		});
+	qemu->has_holds = with_plugin && !config->machine->repeatable;
+	if (qemu->has_holds)
+		holds_of(qemu)->period_ns = config->events->timer_period_ns;
+	if (!spawn(qemu, config->machine, with_plugin, error))
+		return false;
+	qemu->gdb = gdb_new(qemu->gdb_fd, qemu->vcpus, NULL, NULL);
+	if (!gdb_describe(qemu->gdb, error) || !list_vcpus(qemu, config, error) ||
+	    !stub_watch_end(qemu->gdb_fd, &qemu->target.end_fd, &qemu->lost_fd, error))
+		return false;
+	/* It would report each stop and resume, at a cost, and queue the news if nobody read it. */
+	qmp_clear(&qemu->qmp);
+	fd_close(&qemu->qmp_fd);
+	if (!qemu->has_holds)
+		return true;
+	return (gdb_continue(qemu->gdb) &&
+		tcg_triggers_can_work(holds_of(qemu), qemu->target.end_fd)) ||
+	       fail_with_last_words(qemu, "does not give our plugin its registers", error);
+}
+
+/* Not every QEMU is built to take plugins. */
+static bool launch_best(struct qemu_target *qemu, const struct target_config *config,
+			GError **error)
+{
+	g_autoptr(GError) failure = NULL;
+
+	if (launch(qemu, config, config->sampler, &failure))
+		return true;
+	if (!config->sampler || !strstr(failure->message, "plugin") ||
+	    config->machine->shares->len || config->probes || config->machine->repeatable) {
+		g_propagate_error(error, g_steal_pointer(&failure));
+		return false;
+	}
+	g_ptr_array_add(config->notes,
+			g_strdup("this QEMU does not work with our plugin, so the self time of "
+				 "short functions is charged to their callers"));
+	disconnect(qemu);
+	return launch(qemu, config, false, error);
 }
 
 static bool set_up(struct qemu_target *qemu, const struct target_config *config, GError **error)
 {
 	const struct machine *machine = config->machine;
 	size_t shared = machine->repeatable ? sizeof(struct tcg_counts) : sizeof(struct tcg_shared);
-	bool has_plugin;
 
+	qemu->vcpus = machine->cpus;
 	qemu->has_probes = config->probes;
-
 	if (!ram_create(&qemu->ram, machine->memory_size, true, error) ||
-	    !ram_create(&qemu->notes, align_up(shared, GUEST_PAGE_SIZE), true, error) ||
-	    !spawn_best(qemu, config, &has_plugin, error))
-		return false;
-	qemu->gdb = gdb_new(qemu->gdb_fd, machine->cpus, NULL, NULL);
-	if (!gdb_describe(qemu->gdb, error) || !list_vcpus(qemu, config, error))
+	    !ram_create(&qemu->shared, align_up(shared, GUEST_PAGE_SIZE), true, error) ||
+	    !launch_best(qemu, config, error))
 		return false;
 	if (machine->repeatable)
 		qemu->count = qemu_count_start(
-			config, &qemu->ram, (struct tcg_counts *)qemu->notes.host, qemu->hold_fd);
+			config, &qemu->ram, (struct tcg_counts *)qemu->shared.host, qemu->hold_fd);
+	else if (qemu->has_holds)
+		qemu->triggers = tcg_triggers_new(config, holds_of(qemu));
 	else if (config->sampler)
-		make_trigger(qemu, config, has_plugin);
-	if (config->probes)
-		qemu->probes = qemu_probes_start(config->probes, config->sampler,
-						 (struct tcg_shared *)qemu->notes.host);
-	/* It would report each stop and resume, at a cost, and queue the news if nobody read it. */
-	qmp_clear(&qemu->qmp);
-	fd_close(&qemu->qmp_fd);
-	return qemu_watch_end(qemu->gdb_fd, &qemu->target.end_fd, &qemu->lost_fd, error);
+		qemu->stub_trigger =
+			stub_trigger_new(config, &(struct stub_guest){ qemu->gdb, qemu->vcpus,
+								       config->vcpus->tids, NULL });
+	return true;
 }
 
 static void destroy(struct target *target)
 {
 	struct qemu_target *qemu = self(target);
 
-	qemu_count_stop(qemu->count);
-	child_stop(&qemu->child);
-	qemu_trigger_free(qemu->trigger);
-	qemu_probes_stop(qemu->probes);
-	gdb_free(qemu->gdb);
+	end_qemu(qemu);
+	stub_trigger_free(qemu->stub_trigger);
 	disconnect(qemu);
-	fd_close(&qemu->lost_fd);
-	fd_close(&target->end_fd);
-	ram_destroy(&qemu->notes);
+	ram_destroy(&qemu->shared);
 	ram_destroy(&qemu->ram);
 	g_free(qemu);
 }
@@ -199,8 +224,10 @@ static struct target *create(const struct target_config *config, GError **error)
 
 static void set_mode(struct target *target, enum target_mode mode)
 {
-	if (self(target)->trigger)
-		qemu_trigger_set_mode(self(target)->trigger, mode);
+	if (self(target)->triggers)
+		tcg_triggers_set_mode(self(target)->triggers, mode);
+	if (self(target)->stub_trigger)
+		stub_trigger_set_mode(self(target)->stub_trigger, mode);
 	if (self(target)->count)
 		qemu_count_switch(self(target)->count, mode == TARGET_SAMPLE);
 }
@@ -209,8 +236,11 @@ static void start(struct target *target)
 {
 	struct qemu_target *qemu = self(target);
 
-	if (qemu->trigger)
-		qemu_trigger_start(qemu->trigger, qemu->lost_fd);
+	qemu->started = true;
+	if (qemu->triggers)
+		tcg_triggers_start(qemu->triggers);
+	else if (qemu->stub_trigger)
+		stub_trigger_start(qemu->stub_trigger, qemu->lost_fd);
 	else
 		gdb_continue(qemu->gdb);
 }
@@ -220,14 +250,10 @@ static enum target_end stop(struct target *target, GError **error)
 	struct qemu_target *qemu = self(target);
 	struct epoll_event event;
 	bool ended = epoll_wait(target->end_fd, &event, 1, 0) > 0;
-	int status;
+	int status = end_qemu(qemu);
 
-	/* First, as QEMU does not end while its vCPU is held. */
-	qemu_count_stop(g_steal_pointer(&qemu->count));
-	status = child_stop(&qemu->child);
-	if (qemu->trigger)
-		qemu_trigger_join(qemu->trigger);
-	qemu_probes_stop(g_steal_pointer(&qemu->probes));
+	if (qemu->stub_trigger)
+		stub_trigger_join(qemu->stub_trigger);
 	if (!ended)
 		return TARGET_STOPPED;
 	if (status == 0)

@@ -26,13 +26,13 @@ static void add_repeatable_clock(struct child *qemu)
 static void add_plugin(struct child *qemu, const struct machine *machine,
 		       const struct qemu_fds *fds, int console)
 {
-	int plugin = child_pass(qemu, fds->plugin), notes = child_pass(qemu, fds->notes);
+	int plugin = child_pass(qemu, fds->plugin), shared = child_pass(qemu, fds->shared);
 
 	if (machine->repeatable)
 		option(qemu, "-plugin", "/proc/self/fd/%d,counts=%d,hold=%d,console=%d", plugin,
-		       notes, child_pass(qemu, fds->hold), console);
+		       shared, child_pass(qemu, fds->hold), console);
 	else
-		option(qemu, "-plugin", "/proc/self/fd/%d,notes=%d%s", plugin, notes,
+		option(qemu, "-plugin", "/proc/self/fd/%d,shared=%d%s", plugin, shared,
 		       fds->probes ? ",probes=on" : "");
 }
 

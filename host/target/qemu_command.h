@@ -9,7 +9,7 @@ struct qemu_fds {
 	int gdb;
 	int qmp;
 	int plugin; /* -1 for none */
-	int notes;
+	int shared;
 	bool probes;
 	int hold; /* for the plugin of a repeatable machine, which is the counting one */
 };

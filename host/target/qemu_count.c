@@ -131,7 +131,7 @@ static bool may_be_an_edge(enum message_type type)
 }
 
 /* Returns whether the guest may go on. */
-static bool serve_hold(struct qemu_count *count, enum tcg_hold reason)
+static bool serve_hold(struct qemu_count *count, enum tcg_count_hold reason)
 {
 	LOCKED(&count->lock);
 	const struct message_header *call = &count->calls.message.header;

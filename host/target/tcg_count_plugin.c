@@ -37,7 +37,7 @@ static uint16_t unseen[TCG_MAX_COUNTERS];
  */
 static uint64_t repeats[CODE_PAGE_SIZE];
 
-static void hold(enum tcg_hold reason, const void *state)
+static void hold(enum tcg_count_hold reason, const void *state)
 {
 	uint8_t byte = (uint8_t)reason;
 

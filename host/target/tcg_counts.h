@@ -21,7 +21,7 @@ struct tcg_counter {
 };
 
 /* The plugin sends one of these as a byte, and holds the vCPU until a byte comes back. */
-enum tcg_hold {
+enum tcg_count_hold {
 	TCG_HOLD_NEW_CODE, /* a block is about to run for the first time */
 	TCG_HOLD_CALL,	   /* the guest is at LINK_CALL_INSTRUCTION */
 };

@@ -2,6 +2,11 @@
 
 #include <fcntl.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/random.h>
+#include <unistd.h>
 
 #include "host/profile/clock.h"
 
@@ -12,8 +17,8 @@
 void jitter_init(struct jitter *jitter, uint64_t mean_ns)
 {
 	jitter->mean_ns = mean_ns;
-	for (size_t i = 0; i < G_N_ELEMENTS(jitter->state); i++)
-		jitter->state[i] = (unsigned short)g_random_int();
+	if (getrandom(jitter->state, sizeof(jitter->state), GRND_NONBLOCK) < 0)
+		jitter->state[2] = (unsigned short)clock_now_ns();
 }
 
 uint64_t jitter_next(struct jitter *jitter)
@@ -32,8 +37,9 @@ uint64_t jitter_first(struct jitter *jitter)
 
 void vcpu_clock_open(struct vcpu_clock *clock, pid_t tid)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/schedstat", tid, tid);
+	char path[64];
 
+	(void)snprintf(path, sizeof(path), "/proc/%d/task/%d/schedstat", tid, tid);
 	*clock = (struct vcpu_clock){
 		.schedstat_fd = open(path, O_RDONLY | O_CLOEXEC),
 		.own_thread = tid == gettid(),
@@ -42,7 +48,9 @@ void vcpu_clock_open(struct vcpu_clock *clock, pid_t tid)
 
 void vcpu_clock_close(struct vcpu_clock *clock)
 {
-	fd_close(&clock->schedstat_fd);
+	if (clock->schedstat_fd >= 0)
+		close(clock->schedstat_fd);
+	clock->schedstat_fd = -1;
 }
 
 struct thread_times vcpu_clock_read(const struct vcpu_clock *clock)
@@ -104,22 +112,22 @@ void vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval)
 	clock->ran_ns += interval.never_halted ? used.cpu_ns : wall_ns - stolen_ns;
 }
 
-uint64_t vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns, struct sampler *sampler,
-			 unsigned vcpu, uint32_t events)
+struct tick vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns)
 {
 	/* The first period is short on purpose, so the mean starts afresh with the second. */
-	uint64_t averaged = CLAMP(clock->samples, 1, SAMPLES_AVERAGED);
+	uint64_t averaged = MIN(MAX(clock->samples, 1), SAMPLES_AVERAGED);
+	struct tick tick = { 0 };
 
 	if (clock->stolen_ns > MAX(clock->weight_ns, FIRST_PERIOD_NS)) {
-		sampler_take_state(sampler, vcpu, SAMPLE_STEAL,
-				   (struct trigger){ events, clock->stolen_ns });
+		tick.stolen_ns = clock->stolen_ns;
 		clock->stolen_ns = 0;
 	}
 	if (clock->ran_ns < due_ns - due_ns / 8)
-		return 0;
+		return tick;
 	clock->weight_ns =
 		(clock->weight_ns * (averaged - 1) + clock->ran_ns + averaged / 2) / averaged;
 	clock->samples++;
 	clock->ran_ns = 0;
-	return clock->weight_ns;
+	tick.weight_ns = clock->weight_ns;
+	return tick;
 }

@@ -4,12 +4,14 @@
  * It runs on the vCPU's own time, in which the vCPU either executes or is halted. Waiting for a
  * host CPU is steal, and our own work is nobody's. A host tends to preempt a vCPU at particular
  * points, such as just as it wakes, so a timer on the wall clock would see those too often.
+ *
+ * The QEMU plugin has this code too, so it uses only the C library.
  */
 #pragma once
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
-
-#include "host/record/sampler.h"
 
 /*
  * Periods are exponential, so that the chance of a sample is the same at every moment. Any least
@@ -71,7 +73,9 @@ struct vcpu_interval {
 /* Divides the time since vcpu_clock_resume() into the vCPU's own and steal. */
 void vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval);
 
-/* Records steal once enough has built up. Returns the weight of a sample that is due, or 0.
- */
-uint64_t vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns, struct sampler *sampler,
-			 unsigned vcpu, uint32_t events);
+struct tick {
+	uint64_t weight_ns; /* of the sample, or 0 if none is due yet */
+	uint64_t stolen_ns; /* 0 until enough has built up for a sample of its own */
+};
+
+struct tick vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns);

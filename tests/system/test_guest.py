@@ -186,8 +186,11 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_recording(tcg, terminal)
 def test_a_shell_has_a_terminal_of_the_same_size_with_job_control(tcg, terminal):
     terminal.start(tcg.command("--shell"))
     terminal.wait_for("#$")
-    terminal.type("stty size; sleep 1000", "Enter")
+    terminal.type("stty size; cat", "Enter")
     terminal.wait_for("^40 100$")
+    # Once cat repeats a line, it has the terminal.
+    terminal.type("again", "Enter")
+    terminal.wait_for("^again\nagain$")
     terminal.type("C-c")
     terminal.wait_for(r"\^C\n.*#$")
     terminal.type("exit 3", "Enter")

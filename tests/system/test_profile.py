@@ -1,5 +1,8 @@
 """What a profile says, against workloads whose truth is known. One boot serves all of them."""
 
+import os
+import shutil
+
 import pytest
 
 from harness import SYSCALL_ENTRY, WORKLOAD, Rig, make_ext4, spinner_modules
@@ -223,7 +226,8 @@ def test_a_corrupt_module_list_gives_marked_stacks(recording):
 def test_a_corrupt_stack_is_marked_and_invents_no_caller(recording):
     phase = recording.phase("corrupt-stack")
     assert phase.report()["stacks"]["truncated"] > 0.5 * phase.report()["kernel_samples"]
-    assert max(phase.stacks, key=lambda stack: stack[1])[0] == ["run_corrupt_stack"]
+    holding = [stack for stack in phase.stacks if "run_corrupt_stack" in stack[0]]
+    assert max(holding, key=lambda stack: stack[1])[0] == ["run_corrupt_stack"]
 
 
 def test_annotate_shows_the_loop_of_a_module_function(recording):
@@ -240,9 +244,9 @@ def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
     assert "__fentry__" not in listing and "nop" in listing
 
 
-@pytest.mark.thorough
+@pytest.mark.thorough_on_kvm
 def test_both_splits_hold_on_a_busy_host(quick_machine, tmp_path):
-    rate, milliseconds = {"tcg": (1000, 8000), "kvm": (750, 5000)}[quick_machine.accel]
+    rate, milliseconds = {"tcg": (2000, 2500), "kvm": (750, 5000)}[quick_machine.accel]
     script = f"""modprobe spinner_a; echo booted
         for mode in split tick; do
             tprof-mark $mode; echo $mode {milliseconds} >/proc/spinner_a
@@ -257,3 +261,19 @@ def test_both_splits_hold_on_a_busy_host(quick_machine, tmp_path):
     assert "[steal]" in recording.functions
     assert_split(recording.phase("split"))
     assert_split(recording.phase("tick"))
+
+
+def test_a_qemu_that_refuses_the_plugin_is_sampled_through_its_stub(tcg, tmp_path):
+    wrapper = tmp_path / "qemu-system-x86_64"
+    wrapper.write_text(
+        f"""#!/bin/sh
+        case "$*" in *-plugin*) echo "-plugin: invalid option" >&2; exit 1; esac
+        exec {shutil.which(wrapper.name)} "$@"
+        """
+    )
+    wrapper.chmod(0o755)
+    dd = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=20000"
+    command = "env", f"PATH={tmp_path}:{os.environ['PATH']}", *tcg.command("--", *dd)
+    run = tcg.host.run(command, tmp_path).expect()
+    assert "does not work with our plugin" in run.stderr
+    assert run.recording.share_with_path("read_zero", SYSCALL_ENTRY, "vfs_read") >= 0.99

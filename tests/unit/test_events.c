@@ -144,7 +144,7 @@ TEST(what_follows_a_sample_gets_its_share_and_the_weights_add_up)
 
 	for (unsigned i = 0; i < 50000; i++) {
 		uint64_t due_ns = clock.ran_ns = jitter_next(&jitter);
-		uint64_t sample = vcpu_clock_take(&clock, due_ns, NULL, 0, 1);
+		uint64_t sample = vcpu_clock_take(&clock, due_ns).weight_ns;
 
 		time_ns += due_ns;
 		weight += sample;

@@ -1,15 +1,13 @@
-#include "host/target/qemu_trigger.h"
+#include "host/target/stub_trigger.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
-#include "host/probe/probes.h"
 #include "host/profile/clock.h"
-#include "host/target/timer.h"
+#include "host/target/steering.h"
 #include "x86/error.h"
-#include "x86/insn.h"
 
 /* How long a change of mode waits for a stub that does not answer. */
 #define MODE_CHANGE_TIMEOUT_US (20 * G_USEC_PER_SEC)
@@ -17,33 +15,23 @@
 #define PAUSED_POLL_NS (100 * NS_PER_MS)
 #define MAX_MEAN_PERIOD_NS NS_PER_S
 
-struct trigger_vcpu {
-	struct vcpu_clock clock;
-	uint64_t halts;
-	bool halted;
-};
-
-struct qemu_trigger {
-	struct sampler *sampler;
-	uint32_t events;
+struct stub_trigger {
+	struct steering steering;
 	struct gdb *gdb;
-	const struct tcg_note *notes;
-	const struct qemu_owner *owner;
-	struct probes *probes;
+	const struct stub_owner *owner;
 	GThread *thread;
 	int lost_fd;
 
 	/* The thread's own. */
 	struct jitter jitter;
 	uint64_t due_ns;
-	uint64_t lead_ns; /* how long a vCPU runs on after a stop is asked for */
 	uint64_t least_mean_ns;
 	uint64_t pause_ns;   /* the recent mean */
 	uint64_t counted_ns; /* of the pauses' total, what is in that mean */
 	uint64_t watched_until_ns;
 	uint64_t paused_poll_ns; /* not 0 while someone else has the guest paused */
 	unsigned vcpu_count;
-	struct trigger_vcpu *vcpus;
+	struct vcpu_clock *clocks;
 	struct regs *regs;
 
 	GMutex lock; /* guards all below */
@@ -53,7 +41,7 @@ struct qemu_trigger {
 	bool ending;
 };
 
-bool qemu_watch_end(int gdb_fd, int *end_fd, int *lost_fd, GError **error)
+bool stub_watch_end(int gdb_fd, int *end_fd, int *lost_fd, GError **error)
 {
 	struct epoll_event hangup = { .events = EPOLLRDHUP }, lost = { .events = EPOLLIN };
 
@@ -65,120 +53,67 @@ bool qemu_watch_end(int gdb_fd, int *end_fd, int *lost_fd, GError **error)
 	return true;
 }
 
-struct qemu_trigger *qemu_trigger_new(const struct target_config *config,
-				      const struct qemu_guest *guest)
+struct stub_trigger *stub_trigger_new(const struct target_config *config,
+				      const struct stub_guest *guest)
 {
-	struct qemu_trigger *trigger = g_new0(struct qemu_trigger, 1);
+	struct stub_trigger *trigger = g_new0(struct stub_trigger, 1);
 
-	trigger->sampler = config->sampler;
-	trigger->events = config->events->timer_events;
+	steering_init(&trigger->steering, config, guest->tids[0]);
 	trigger->gdb = guest->gdb;
-	trigger->notes = guest->notes;
 	trigger->owner = guest->owner;
-	trigger->probes = config->probes;
 	trigger->least_mean_ns = config->events->timer_period_ns;
 	trigger->vcpu_count = guest->vcpus;
-	trigger->vcpus = g_new0(struct trigger_vcpu, trigger->vcpu_count);
+	trigger->clocks = g_new0(struct vcpu_clock, trigger->vcpu_count);
 	trigger->regs = g_new0(struct regs, trigger->vcpu_count);
 	jitter_init(&trigger->jitter, config->events->timer_period_ns);
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_open(&trigger->vcpus[i].clock, guest->tids[i]);
-	if (trigger->vcpus[0].clock.schedstat_fd < 0)
-		g_ptr_array_add(config->notes,
-				g_strdup("the vCPU threads have no schedstat file, so time spent "
-					 "waiting for a host CPU is charged to the guest"));
+		vcpu_clock_open(&trigger->clocks[i], guest->tids[i]);
 	return trigger;
 }
 
-void qemu_trigger_free(struct qemu_trigger *trigger)
+void stub_trigger_free(struct stub_trigger *trigger)
 {
 	if (!trigger)
 		return;
-	qemu_trigger_join(trigger);
+	stub_trigger_join(trigger);
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_close(&trigger->vcpus[i].clock);
-	g_free(trigger->vcpus);
+		vcpu_clock_close(&trigger->clocks[i]);
+	g_free(trigger->clocks);
 	g_free(trigger->regs);
 	g_free(trigger);
 }
 
-/*
- * A stop has to wake two threads before it reaches the vCPU. Unless it is asked for that much
- * earlier, no sample would come soon after another, which hides work as a least period does.
- */
-static void learn_lead(struct qemu_trigger *trigger, uint64_t ran_ns, uint64_t meant_ns)
-{
-	uint64_t overrun_ns = MIN(ran_ns - MIN(ran_ns, meant_ns), trigger->jitter.mean_ns);
-
-	trigger->lead_ns = (15 * trigger->lead_ns + overrun_ns) / 16;
-}
-
 /* Returns whether the vCPU had run for its period. */
-static bool visit_vcpu(struct qemu_trigger *trigger, unsigned index, uint64_t planned_ns,
-		       uint64_t stopped_ns)
+static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, uint64_t stopped_ns)
 {
-	const struct tcg_note *note = trigger->notes ? &trigger->notes[index] : NULL;
-	struct trigger_vcpu *vcpu = &trigger->vcpus[index];
-	struct regs *regs = &trigger->regs[index];
-	uint64_t ran_before_ns = vcpu->clock.ran_ns;
-	bool was_halted = vcpu->halted;
-	uint32_t events = trigger->mode == TARGET_SAMPLE ? trigger->events : 0;
-	struct vcpu_interval interval = { .end_ns = stopped_ns };
-	struct paging paging;
-	uint64_t weight;
+	struct stop stop = { .vcpu = index,
+			     .regs = trigger->regs[index],
+			     .halted = gdb_is_halted(trigger->gdb, index) };
+	struct tick tick;
 
-	paging_enter(&paging, &trigger->sampler->ram, regs);
-	vcpu->halted = gdb_is_halted(trigger->gdb, index);
-	/* The firmware parks the other CPUs until Linux starts them. */
-	if (index && vcpu->halted && !regs_long_mode(regs))
-		events = 0;
-	/* With no new halt, and no wait for a probe, it has either run throughout, or slept and
-	 * waited only for our sake. */
-	if (note && note->halts == vcpu->halts && !trigger->probes) {
-		interval.never_halted = !was_halted && !vcpu->halted;
-		interval.late_ns = was_halted && vcpu->halted ? UINT64_MAX : 0;
-	}
-	vcpu_clock_account(&vcpu->clock, interval);
-	if (interval.never_halted && planned_ns > vcpu->clock.resumed_ns)
-		learn_lead(trigger, vcpu->clock.ran_ns - ran_before_ns,
-			   planned_ns - vcpu->clock.resumed_ns);
-	vcpu->halts = note ? note->halts : 0;
-	weight = vcpu_clock_take(&vcpu->clock,
-				 trigger->due_ns - MIN(trigger->due_ns, trigger->lead_ns),
-				 trigger->sampler, index, events);
-	if (!events)
-		sampler_look(trigger->sampler, index, regs);
-	if (!weight || !events)
-		return weight;
-	if (note && !vcpu->halted && note->last_insn == TCG_NOTE_PROBE) {
-		sampler_take_state(trigger->sampler, index, SAMPLE_PROBE,
-				   (struct trigger){ events, weight });
-		return true;
-	}
-	if (note && !vcpu->halted && regs_long_mode(regs))
-		insn_rewind(&paging, tcg_note_gva(note->last_insn), tcg_note_size(note->last_insn),
-			    regs);
-	sampler_take(trigger->sampler, index, regs, vcpu->halted,
-		     (struct trigger){ events, weight });
-	return true;
+	stop.started = !steering_is_parked(&stop);
+	vcpu_clock_account(&trigger->clocks[index], (struct vcpu_interval){ .end_ns = stopped_ns });
+	tick = vcpu_clock_take(&trigger->clocks[index], trigger->due_ns);
+	steering_take_tick(&trigger->steering, trigger->mode, &stop, tick);
+	return tick.weight_ns;
 }
 
-static void resume_clocks(struct qemu_trigger *trigger)
+static void resume_clocks(struct stub_trigger *trigger)
 {
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_resume(&trigger->vcpus[i].clock);
+		vcpu_clock_resume(&trigger->clocks[i]);
 }
 
-static void restart_clocks(struct qemu_trigger *trigger)
+static void restart_clocks(struct stub_trigger *trigger)
 {
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_reset(&trigger->vcpus[i].clock);
+		vcpu_clock_reset(&trigger->clocks[i]);
 	trigger->due_ns =
 		trigger->owner ? jitter_next(&trigger->jitter) : jitter_first(&trigger->jitter);
 }
 
 /* Aims a little below the limit, and the further below, the more the run so far is over that. */
-static void limit_rate(struct qemu_trigger *trigger)
+static void limit_rate(struct stub_trigger *trigger)
 {
 	struct pauses *pauses = trigger->owner->pauses;
 	uint64_t now_ns = clock_now_ns(), last_ns = pauses->total_ns - trigger->counted_ns;
@@ -196,9 +131,9 @@ static void limit_rate(struct qemu_trigger *trigger)
 		MAX((uint64_t)MIN(mean_ns, MAX_MEAN_PERIOD_NS), trigger->least_mean_ns);
 }
 
-static bool resume(struct qemu_trigger *trigger)
+static bool resume(struct stub_trigger *trigger)
 {
-	const struct qemu_owner *owner = trigger->owner;
+	const struct stub_owner *owner = trigger->owner;
 
 	resume_clocks(trigger);
 	if (!gdb_continue(trigger->gdb))
@@ -213,18 +148,10 @@ static bool resume(struct qemu_trigger *trigger)
 	return true;
 }
 
-static bool has_probes_to_settle(const struct qemu_trigger *trigger)
-{
-	return trigger->probes && !probes_are_settled(trigger->probes);
-}
-
-static enum gdb_stop stop_guest(struct qemu_trigger *trigger)
+static enum gdb_stop stop_guest(struct stub_trigger *trigger)
 {
 	enum gdb_stop stop = gdb_stop(trigger->gdb, trigger->regs);
 
-	for (unsigned i = 0;
-	     stop != GDB_LOST && i < trigger->vcpu_count && has_probes_to_settle(trigger); i++)
-		probes_settle(trigger->probes, i, &trigger->regs[i]);
 	if (!trigger->owner)
 		return stop == GDB_LOST ? stop : GDB_STOPPED;
 	trigger->paused_poll_ns = stop == GDB_WAS_PAUSED ? clock_now_ns() + PAUSED_POLL_NS : 0;
@@ -233,7 +160,7 @@ static enum gdb_stop stop_guest(struct qemu_trigger *trigger)
 }
 
 /* All vCPUs stop together, so they share one period, which ends when the first has used it up. */
-static uint64_t next_stop_ns(const struct qemu_trigger *trigger)
+static uint64_t next_stop_ns(const struct stub_trigger *trigger)
 {
 	uint64_t ran_ns = 0;
 
@@ -241,28 +168,27 @@ static uint64_t next_stop_ns(const struct qemu_trigger *trigger)
 		return trigger->paused_poll_ns;
 
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		ran_ns = MAX(ran_ns, trigger->vcpus[i].clock.ran_ns);
-	return trigger->vcpus[0].clock.resumed_ns + trigger->due_ns -
-	       MIN(ran_ns + trigger->lead_ns, trigger->due_ns);
+		ran_ns = MAX(ran_ns, trigger->clocks[i].ran_ns);
+	return trigger->clocks[0].resumed_ns + trigger->due_ns - MIN(ran_ns, trigger->due_ns);
 }
 
-static bool tick(struct qemu_trigger *trigger)
+static bool tick(struct stub_trigger *trigger)
 {
-	uint64_t planned_ns = next_stop_ns(trigger), stopped_ns = clock_now_ns();
+	uint64_t stopped_ns = clock_now_ns();
 	enum gdb_stop stop = stop_guest(trigger);
 	bool sampled = false;
 
 	if (stop != GDB_STOPPED)
 		return stop != GDB_LOST;
 	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		sampled |= visit_vcpu(trigger, i, planned_ns, stopped_ns);
+		sampled |= visit_vcpu(trigger, i, stopped_ns);
 	if (sampled)
 		trigger->due_ns = jitter_next(&trigger->jitter);
 	return resume(trigger);
 }
 
 /* A thread's CPU time can be read exactly only while it sleeps, hence the stop. */
-static bool begin_stops(struct qemu_trigger *trigger)
+static bool begin_stops(struct stub_trigger *trigger)
 {
 	enum gdb_stop stop;
 
@@ -279,14 +205,13 @@ static bool begin_stops(struct qemu_trigger *trigger)
 	return resume(trigger);
 }
 
-static bool needs_stops(const struct qemu_trigger *trigger, enum target_mode mode)
+static bool needs_stops(const struct stub_trigger *trigger, enum target_mode mode)
 {
-	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && trigger->events) ||
-	       has_probes_to_settle(trigger);
+	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && trigger->steering.timer_events);
 }
 
 /* Waits for the next thing to do and does it, without the lock while it talks to QEMU. */
-static bool step(struct qemu_trigger *trigger)
+static bool step(struct stub_trigger *trigger)
 {
 	enum target_mode wanted = trigger->wanted_mode;
 	bool alive = true;
@@ -313,7 +238,7 @@ static bool step(struct qemu_trigger *trigger)
 
 static void *run(void *argument)
 {
-	struct qemu_trigger *trigger = argument;
+	struct stub_trigger *trigger = argument;
 	LOCKED(&trigger->lock);
 	bool alive = true;
 
@@ -333,19 +258,17 @@ static void *run(void *argument)
 	return NULL;
 }
 
-void qemu_trigger_start(struct qemu_trigger *trigger, int lost_fd)
+void stub_trigger_start(struct stub_trigger *trigger, int lost_fd)
 {
 	trigger->lost_fd = lost_fd;
 	trigger->thread = g_thread_new("sampler", run, trigger);
 }
 
-void qemu_trigger_set_mode(struct qemu_trigger *trigger, enum target_mode mode)
+void stub_trigger_set_mode(struct stub_trigger *trigger, enum target_mode mode)
 {
 	LOCKED(&trigger->lock);
 	gint64 deadline = g_get_monotonic_time() + MODE_CHANGE_TIMEOUT_US;
 
-	if (trigger->probes)
-		probes_want(trigger->probes, mode == TARGET_SAMPLE);
 	trigger->wanted_mode = mode;
 	g_cond_broadcast(&trigger->changed);
 	while (trigger->thread && !trigger->ending && trigger->mode != mode &&
@@ -353,7 +276,7 @@ void qemu_trigger_set_mode(struct qemu_trigger *trigger, enum target_mode mode)
 		;
 }
 
-void qemu_trigger_join(struct qemu_trigger *trigger)
+void stub_trigger_join(struct stub_trigger *trigger)
 {
 	g_mutex_lock(&trigger->lock);
 	trigger->ending = true;
