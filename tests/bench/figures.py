@@ -36,10 +36,17 @@ class Figure:
 def cost(*command: str | Path, code: int = 0) -> tuple[float, float]:
     """The seconds and the peak MiB of one run, which has to end with `code`."""
     start = time.monotonic()
-    done = subprocess.run(["time", "-f", "%M", *command], capture_output=True)
+    done = subprocess.run(
+        ["time", "-f", "%M", *command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
     seconds = time.monotonic() - start
     assert done.returncode == code, done.stderr
     return seconds, int(done.stderr.split()[-1]) / 1024
+
+
+def best_cost(*command: str | Path) -> tuple[float, float]:
+    """That of the fastest of three runs."""
+    return min(cost(*command) for _ in range(3))
 
 
 def main(*measures: Callable[[Path], Iterable[Figure]]) -> None:

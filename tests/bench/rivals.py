@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from figures import Figure
-from harness import PROGRAM, WORKLOAD, Machine, Rig, kvm_host, output
+from harness import PROGRAM, ROOT, WORKLOAD, Machine, Rig, kvm_host, output
 
 ROUNDS = 7
 
@@ -14,6 +14,13 @@ SLOWDOWN = """for round in $(seq {rounds}); do
     tprof-mark stop; {step}
     tprof-mark start; {step}
     tprof-mark stop; perf record -q -B -N --no-bpf-event -F {hz} -g -o /dev/shm/perf.data -- {step}
+done"""
+
+# In that program, a vCPU that is not sampled gets a bare signal each millisecond.
+BARE_SIGNAL = ROOT / "build/tests/bare-signal"
+GAPS = """for round in $(seq {rounds}); do
+    tprof-mark stop; ./workload gaps 1000
+    tprof-mark start; ./workload gaps 1000
 done"""
 
 # With this initramfs the first output is init's, and the end of init ends the machine.
@@ -37,6 +44,26 @@ def measure_slowdown(folder: Path) -> Iterator[Figure]:
     yield Figure(f"guest slowdown at {hz} Hz, with stacks", ours, None if nested else 1, "%")
     yield Figure("the same by perf record -g in the guest", perfs, None, "%")
     yield Figure("the first less half the second", ours - perfs / 2, 0, "%")
+
+
+def typical_gap(line: str) -> float:
+    """The guest's own ticks and the odd long gap are too few to move it far."""
+    gaps = sorted(map(int, line.split()), reverse=True)
+    return statistics.median(gap for gap in gaps if gap > gaps[400] / 2)
+
+
+def measure_sample(folder: Path) -> Iterator[Figure]:
+    with kvm_host(folder) as host:
+        options = "-e", "timer", "-F", 1000, "--copy", WORKLOAD
+        script = "sh", "-ec", GAPS.format(rounds=ROUNDS)
+        command = Machine("kvm", "6.1-cloud", host).command(*options, "--", *script)
+        result = host.run([BARE_SIGNAL, *command[1:]], folder).expect()
+    gaps = [typical_gap(line) for line in result.stdout.splitlines()]
+    ratio = statistics.median(sample / bare for bare, sample in zip(gaps[0::2], gaps[1::2]))
+    yield Figure(
+        "a bare signal, exit and re-entry", statistics.median(gaps[0::2]) / 1e3, None, "us"
+    )
+    yield Figure("a sample over that", ratio, 1.25, "x")
 
 
 def make_initramfs(folder: Path) -> Path:
@@ -66,4 +93,4 @@ def measure_start(folder: Path) -> Iterator[Figure]:
     yield Figure("command to first guest output, over QEMU with KVM", ratio, 0.7, "x")
 
 
-MEASURES = [measure_slowdown, measure_start]
+MEASURES = [measure_slowdown, measure_sample, measure_start]

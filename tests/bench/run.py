@@ -9,6 +9,7 @@ from figures import main
 NAMES = [
     "replay",
     "rivals",
+    "perf",
     "scale",
     "limits",
     "attach",

@@ -3,20 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, cost
+from figures import Figure, best_cost
 from harness import PROGRAM
 from synthetic import crowded
 
 
-def report_cost(recording: Path) -> tuple[float, float]:
-    """Of the fastest of three runs."""
-    return min(cost(PROGRAM, "report", recording) for _ in range(3))
-
-
 def measure(folder: Path) -> Iterator[Figure]:
-    few = report_cost(crowded(folder / "few", 100000).path)
-    many = report_cost(crowded(folder / "many", 1000000).path)
-    wide = report_cost(crowded(folder / "wide", 1000000, vcpus=40).path)
+    few = best_cost(PROGRAM, "report", crowded(folder / "few", 100000).path)
+    many = best_cost(PROGRAM, "report", crowded(folder / "many", 1000000).path)
+    wide = best_cost(PROGRAM, "report", crowded(folder / "wide", 1000000, vcpus=40).path)
     yield Figure("report: a million samples", many[0], None, "s")
     yield Figure("report: its memory", many[1], None, "MiB")
     yield Figure("report: time for ten times the samples", many[0] / few[0], 11, "x")
