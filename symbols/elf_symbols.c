@@ -1,6 +1,7 @@
 #include "symbols/elf_symbols.h"
 
 #include "symbols/file.h"
+#include "x86/error.h"
 
 struct symbol_reader {
 	const struct elf_file *file;
@@ -126,4 +127,21 @@ struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct 
 	}
 	symtab_finish(symtab);
 	return symtab;
+}
+
+struct elf_file *elf_symbols_open_vmlinux(const char *path, const char *build_id, GError **error)
+{
+	g_autoptr(GBytes) file = file_map(path, error);
+	OWNED(elf_file) elf = file ? elf_file_open(file, error) : NULL;
+	g_autofree char *found = elf ? elf_build_id_string(elf_file_build_id(elf)) : NULL;
+
+	if (file && !elf)
+		g_prefix_error(error, "cannot use '%s' as the vmlinux: ", path);
+	if (!elf || strcmp(found, build_id) == 0)
+		return g_steal_pointer(&elf);
+	return fail_null(error,
+			 "the vmlinux '%s' belongs to another build: its build id is %s, and the "
+			 "kernel's is %s\n"
+			 "Use the vmlinux that was made with this kernel, or leave --vmlinux out.",
+			 path, *found ? found : "missing", *build_id ? build_id : "missing");
 }

@@ -18,3 +18,6 @@ struct symtab *elf_symbols_of_kernel(const struct elf_file *file);
  * @debug may be NULL, or a separate file with the symbols that were stripped from @file.
  */
 struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct elf_file *debug);
+
+/* The vmlinux at @path, unless it has another build id than @build_id, which may be empty. */
+struct elf_file *elf_symbols_open_vmlinux(const char *path, const char *build_id, GError **error);

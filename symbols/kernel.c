@@ -22,36 +22,20 @@ static void replace_symbols(struct kernel *kernel, struct symtab *symtab, const 
 	kernel->symbol_source = source;
 }
 
-static bool is_same_build(const struct kernel *kernel, const struct elf_file *elf,
-			  const char *build_id)
-{
-	if (*kernel->build_id || *build_id)
-		return strcmp(kernel->build_id, build_id) == 0;
-	return bytes_match(elf_file_at(elf, kernel->banner_address), 0, kernel->banner,
-			   strlen(kernel->banner));
-}
-
 static bool use_vmlinux(struct kernel *kernel, const char *path, GError **error)
 {
-	g_autoptr(GBytes) file = file_map(path, error);
-	OWNED(elf_file) elf = file ? elf_file_open(file, error) : NULL;
-	g_autofree char *build_id = NULL;
+	OWNED(elf_file) elf = elf_symbols_open_vmlinux(path, kernel->build_id, error);
 	struct symtab *symtab;
 
-	if (!elf) {
-		if (file)
-			g_prefix_error(error, "cannot use '%s' as the vmlinux: ", path);
+	if (!elf)
 		return false;
-	}
-	build_id = elf_build_id_string(elf_file_build_id(elf));
-	if (!is_same_build(kernel, elf, build_id))
+	if (!*kernel->build_id && !bytes_match(elf_file_at(elf, kernel->banner_address), 0,
+					       kernel->banner, strlen(kernel->banner)))
 		return fail(
 			error,
-			"the vmlinux '%s' belongs to another build: its build id is %s, and the "
-			"kernel's is %s\n"
+			"the vmlinux '%s' belongs to another build: its banner differs\n"
 			"Use the vmlinux that was made with this kernel, or leave --vmlinux out.",
-			path, *build_id ? build_id : "missing",
-			*kernel->build_id ? kernel->build_id : "missing");
+			path);
 	g_free(kernel->debug_path);
 	kernel->debug_path = g_canonicalize_filename(path, NULL);
 	symtab = elf_symbols_of_kernel(elf);

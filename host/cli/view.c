@@ -1,9 +1,8 @@
 #include "host/cli/view.h"
 
 #include "host/profile/text.h"
-#include "symbols/file.h"
+#include "symbols/elf_symbols.h"
 #include "symbols/locate.h"
-#include "x86/elf.h"
 #include "x86/error.h"
 
 struct view *view_new(void)
@@ -47,20 +46,13 @@ void view_free(struct view *view)
 /* A vmlinux that is named must be the right one; other places are only searched. */
 static bool check_vmlinux(const char *vmlinux, const struct recording *recording, GError **error)
 {
-	const char *expected = info_string(recording->info, "/kernel/build_id");
+	const char *build_id = info_string(recording->info, "/kernel/build_id");
 	g_autofree char *path = locate_vmlinux(vmlinux, error);
-	g_autoptr(GBytes) file = path ? file_map(path, error) : NULL;
-	OWNED(elf_file) elf = file ? elf_file_open(file, NULL) : NULL;
-	g_autofree char *build_id = elf ? elf_build_id_string(elf_file_build_id(elf)) : NULL;
+	OWNED(elf_file) elf = path ? elf_symbols_open_vmlinux(path, build_id, error) : NULL;
 
-	if (!file)
-		return false;
-	if (g_strcmp0(build_id, expected) == 0)
-		return true;
-	return fail(error,
-		    "the vmlinux '%s' belongs to another build than '%s', whose build id is %s\n"
-		    "Use the vmlinux that was made with that kernel.",
-		    vmlinux, recording->path, expected);
+	if (!elf)
+		g_prefix_error(error, "for '%s': ", recording->path);
+	return elf;
 }
 
 static bool collect_places(struct view *view, GError **error)
