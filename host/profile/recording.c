@@ -33,15 +33,35 @@ static bool is_intact(const struct chunk *chunk)
 	       chunk->header.checksum;
 }
 
-/* Points @cursor at the chunk's contents, in @buffer. */
-static bool unpack(const struct chunk *chunk, GByteArray *buffer, struct cursor *cursor)
+static bool fail_chunk(const struct recording *recording, size_t offset, const char *fault,
+		       GError **error)
 {
-	if (chunk->header.size > FORMAT_MAX_CHUNK)
-		return false;
-	g_byte_array_set_size(buffer, chunk->header.size + 1);
-	*cursor = (struct cursor){ .bytes = { buffer->data, chunk->header.size } };
-	return ZSTD_decompress(buffer->data, chunk->header.size, chunk->stored.data,
-			       chunk->stored.size) == chunk->header.size;
+	return fail(error, "the chunk at byte %zu of '%s' %s\nRecord it again.", offset,
+		    recording->path, fault ?: "is malformed");
+}
+
+/* Points @cursor at the contents of the chunk at @offset, in @buffer. */
+static bool unpack(const struct recording *recording, size_t offset, GByteArray *buffer,
+		   struct cursor *cursor, GError **error)
+{
+	struct cursor file = { .bytes = bytes_of(recording->file), .position = offset };
+	struct chunk chunk;
+
+	if (!take_chunk(&file, &chunk))
+		return fail_chunk(recording, offset, NULL, error);
+	if (chunk.header.size > FORMAT_MAX_CHUNK)
+		return fail_chunk(recording, offset, "is over the limit on a chunk's size", error);
+	g_byte_array_set_size(buffer, chunk.header.size + 1);
+	*cursor = (struct cursor){ .bytes = { buffer->data, chunk.header.size } };
+	return ZSTD_decompress(buffer->data, chunk.header.size, chunk.stored.data,
+			       chunk.stored.size) == chunk.header.size ||
+	       fail_chunk(recording, offset, NULL, error);
+}
+
+static bool exceed(struct recording *recording, const char *fault)
+{
+	recording->excess = fault;
+	return false;
 }
 
 /* A later chunk replaces the keys that it has. */
@@ -67,8 +87,9 @@ static bool read_object(struct recording *recording, struct cursor *cursor)
 	struct symtab *symtab;
 	struct code *code;
 
-	if (id != recording->objects->len || id == RECORDING_MAX_OBJECTS || kind > CODE_USER ||
-	    !(symtab = symtab_decode(cursor)))
+	if (id == RECORDING_MAX_OBJECTS)
+		return exceed(recording, "is over the limit on objects");
+	if (id != recording->objects->len || kind > CODE_USER || !(symtab = symtab_decode(cursor)))
 		return false;
 	code = code_new((enum code_kind)kind, name, symtab);
 	code->path = *path ? g_strdup(path) : NULL;
@@ -105,7 +126,7 @@ static bool read_tasks(struct recording *recording, struct cursor *cursor)
 		g_strlcpy(task.name, cursor_string(cursor), sizeof(task.name));
 		g_array_append_val(recording->tasks, task);
 	}
-	return !cursor_left(cursor);
+	return !cursor_left(cursor) || exceed(recording, "is over the limit on tasks");
 }
 
 static bool read_details(struct recording *recording, struct cursor *cursor)
@@ -116,7 +137,7 @@ static bool read_details(struct recording *recording, struct cursor *cursor)
 		recording->texts_size += sizeof(text) + strlen(text);
 		g_ptr_array_add(recording->details, g_string_chunk_insert(recording->texts, text));
 	}
-	return !cursor_left(cursor);
+	return !cursor_left(cursor) || exceed(recording, "is over the limit on details");
 }
 
 static bool read_frames(struct recording *recording, struct cursor *cursor)
@@ -128,15 +149,16 @@ static bool read_frames(struct recording *recording, struct cursor *cursor)
 		uint64_t distance = cursor_varint(cursor), object = cursor_varint(cursor);
 		struct stack_node node = { .flags = (uint16_t)cursor_varint(cursor) };
 
-		if (distance > index || object >= recording->objects->len ||
-		    index == RECORDING_MAX_FRAMES)
+		if (distance > index || object >= recording->objects->len)
 			return false;
+		if (index == RECORDING_MAX_FRAMES)
+			return exceed(recording, "is over the limit on distinct frames");
 		node.address = address = decode_difference(cursor, address);
 		node.object = (uint32_t)object;
 		node.caller = distance ? index - (uint32_t)distance : 0;
 		node.depth = (uint16_t)(recording_frame(recording, node.caller)->depth + 1);
 		if (node.depth > RECORDING_MAX_DEPTH)
-			return false;
+			return exceed(recording, "is over the limit on a stack's depth");
 		g_array_append_val(recording->frames, node);
 	}
 	return true;
@@ -164,13 +186,6 @@ static bool (*const readers[])(struct recording *recording, struct cursor *curso
 	[CHUNK_DETAILS] = read_details,
 };
 
-static bool fail_malformed(const struct recording *recording, size_t offset, GError **error)
-{
-	return fail(error,
-		    "the chunk at byte %zu of '%s' is malformed, or past a limit\nRecord it again.",
-		    offset, recording->path);
-}
-
 static bool read_chunk(struct recording *recording, const struct chunk *chunk, size_t offset,
 		       GByteArray *buffer, GError **error)
 {
@@ -182,9 +197,9 @@ static bool read_chunk(struct recording *recording, const struct chunk *chunk, s
 		return true;
 	}
 	if (type < G_N_ELEMENTS(readers) && readers[type])
-		return (unpack(chunk, buffer, &cursor) && readers[type](recording, &cursor) &&
-			!cursor.failed) ||
-		       fail_malformed(recording, offset, error);
+		return unpack(recording, offset, buffer, &cursor, error) &&
+		       ((readers[type](recording, &cursor) && !cursor.failed) ||
+			fail_chunk(recording, offset, recording->excess, error));
 	if (chunk->header.flags & CHUNK_REQUIRED)
 		return fail(error,
 			    "'%s' has a chunk of type %u, which this version cannot read\n"
@@ -363,18 +378,16 @@ bool recording_read_samples_from(const struct recording *recording, guint first_
 
 	for (guint i = first_chunk; i < recording->sample_chunks->len; i++) {
 		size_t offset = g_array_index(recording->sample_chunks, size_t, i);
-		struct cursor cursor = { .bytes = bytes_of(recording->file), .position = offset };
-		struct cursor columns[COLUMN_COUNT] = { 0 };
+		struct cursor cursor, columns[COLUMN_COUNT] = { 0 };
 		struct sample sample = { 0 };
-		struct chunk chunk;
 
-		if (!take_chunk(&cursor, &chunk) || !unpack(&chunk, buffer, &cursor))
-			return fail_malformed(recording, offset, error);
+		if (!unpack(recording, offset, buffer, &cursor, error))
+			return false;
 		for (unsigned column = 0; column < column_count(recording); column++)
 			columns[column] = (struct cursor){ .bytes = decode_blob(&cursor) };
 		while (cursor_left(&columns[COLUMN_TIME])) {
 			if (!decode_sample(recording, columns, &sample))
-				return fail_malformed(recording, offset, error);
+				return fail_chunk(recording, offset, NULL, error);
 			if (sample.time_ns >= recording->reset_ns)
 				visit(context, &sample);
 		}

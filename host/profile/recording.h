@@ -52,6 +52,7 @@ struct recording {
 	uint64_t reset_ns;
 	uint64_t origin_ns; /* when the profile starts */
 
+	const char *excess; /* the limit at which reading stopped */
 	GStringChunk *texts;
 	size_t texts_size;
 	GBytes *file;

@@ -1,7 +1,9 @@
-"""Recordings made to order, for what no guest would give on demand."""
+"""Recordings and images made to order, for what no guest would give on demand."""
 
+import ctypes
 import json
 import random
+import struct
 import subprocess
 from dataclasses import dataclass
 
@@ -9,6 +11,7 @@ from harness import ROOT, Recording
 
 TEXT = 0xFFFFFFFF81000000
 FUNCTION_SIZE = 0x100
+FILE_HEADER_SIZE = 12
 STATES = {"[user]": 1, "[idle]": 3, "[steal]": 4}
 HOSTILE_NAMES = ["</script>", "=cmd()", "a;b c", "\033[31mred", "bad\udcff", 'q"u,o\nte', "<b>&x"]
 
@@ -123,3 +126,37 @@ def crowded(path, count=1000000, stacks=20000, seed=1, vcpus=4):
         for rank, stack in enumerate(paths)
     ]
     return synthetic(path, samples, seed=seed)
+
+
+def with_oversized_chunk(path):
+    """A recording with a well-formed chunk of samples that unpacks to 256 MiB."""
+    synthetic(path, [Sample(["f"])])
+    stored = zeros(256 << 20)
+    chunk = struct.pack("<HHII", 6, 1, len(stored), 256 << 20) + stored
+    checksum = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    checksum.restype, checksum.argtypes = ctypes.c_uint64, (ctypes.c_char_p, ctypes.c_size_t)
+    whole = path.read_bytes()
+    sealed = struct.pack("<Q", checksum(chunk, len(chunk))) + chunk
+    path.write_bytes(whole[:FILE_HEADER_SIZE] + sealed + whole[FILE_HEADER_SIZE:])
+    return path
+
+
+def with_deep_stack(path):
+    return synthetic(path, [Sample(["f"] * 100000)]).path
+
+
+def zeros(size):
+    """A zstd stream."""
+    return subprocess.check_output(f"head -c {size} /dev/zero | zstd -1", shell=True)
+
+
+def split_image(image):
+    start = (image[0x1F1] + 1) * 512
+    offset, size = struct.unpack_from("<II", image, 0x248)
+    return bytearray(image[:start]), image[start + offset : start + offset + size]
+
+
+def image_around(header, payload):
+    struct.pack_into("<I", header, 0x1F4, (len(payload) + 15) // 16)
+    struct.pack_into("<II", header, 0x248, 0, len(payload))
+    return header + payload

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from harness import FLAVOURS, PROGRAM, output, stock, text_symbols, tprof
+from synthetic import image_around, split_image
 
 # As the kernel's own makefiles run them, at faster levels.
 COMPRESSORS = {
@@ -41,18 +42,6 @@ def test_symbols_agree_with_the_real_map_cached_or_not(flavour, tmp_path):
     listings.append(output(PROGRAM, "symbols", kernel / "vmlinuz", env=environment))
     assert text_symbols(listings[0]) == expected
     assert len(set(listings)) == 1
-
-
-def split_image(image):
-    start = (image[0x1F1] + 1) * 512
-    offset, size = struct.unpack_from("<II", image, 0x248)
-    return bytearray(image[:start]), image[start + offset : start + offset + size]
-
-
-def image_around(header, payload):
-    struct.pack_into("<I", header, 0x1F4, (len(payload) + 15) // 16)
-    struct.pack_into("<II", header, 0x248, 0, len(payload))
-    return header + payload
 
 
 def pipe(command, data):

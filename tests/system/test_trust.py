@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Host, Recording, as_ordinary_user, output, stock
-from synthetic import Sample, synthetic
+from harness import ROOT, Host, Recording, as_ordinary_user, output, stock, tprof
+from synthetic import Sample, synthetic, with_deep_stack, with_oversized_chunk
 
 
 def test_every_thread_of_the_vmm_is_under_the_filter(kvm, tmp_path):
@@ -41,6 +41,14 @@ def test_a_full_disk_ends_the_run_and_keeps_what_was_written(tcg, tmp_path):
     report = Recording(recording).report()
     assert report["samples"] >= before > 0 and report["warnings"]
     assert stat.S_IMODE(recording.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    "make, limit", [(with_oversized_chunk, "a chunk's size"), (with_deep_stack, "a stack's depth")]
+)
+def test_a_recording_past_a_limit_is_refused_with_the_limits_name(make, limit, tmp_path):
+    result = tprof(tmp_path, "report", make(tmp_path / "odd.data")).expect(2)
+    assert f"over the limit on {limit}" in result.stderr
 
 
 @pytest.mark.thorough
