@@ -67,7 +67,7 @@ bool code_is_loaded(const struct code *code, struct guest *guest);
 
 static inline bool code_covers(const struct code *code, uint64_t gva)
 {
-	return gva >= code->region.start_gva && gva < code->region.end_gva;
+	return unwind_region_covers(&code->region, gva);
 }
 
 /* Each searches one of the guest's lists for the code at @gva, and copies out what it needs. */

@@ -76,9 +76,10 @@ uint64_t insn_stuffing_loop(struct paging *paging, uint64_t gva)
 	if (!paging_read(paging, gva - LOOP_SIZE, code, sizeof(code)))
 		return 0;
 	/* Every sample comes here, and memmem() takes longer to set up than this does to finish. */
-	for (size_t at = 0; at <= LOOP_SIZE; at++)
-		if (code[at] == OP_CALL && memcmp(code + at, body, BODY_SIZE) == 0)
-			return gva - LOOP_SIZE + at;
+	for (const uint8_t *at = code;
+	     (at = memchr(at, OP_CALL, (size_t)(code + LOOP_SIZE + 1 - at))); at++)
+		if (memcmp(at, body, BODY_SIZE) == 0)
+			return gva - LOOP_SIZE + (uint64_t)(at - code);
 	return 0;
 }
 

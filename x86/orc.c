@@ -1,6 +1,10 @@
 #include "x86/orc.h"
 
+#include <stdatomic.h>
+
 #include "x86/error.h"
+
+#define RECENT_SLOTS 2048
 
 /* Rules are sorted by address. An index of equal blocks leaves a few to search. */
 struct orc_table {
@@ -11,6 +15,9 @@ struct orc_table {
 	unsigned block_shift;
 	uint32_t block_count;
 	uint32_t *blocks; /* the last rule at or before each block's start; one extra at the end */
+	/* The same few return addresses come again and again. Each word is an offset, and above it
+	 * the index of its rule; all threads share them. */
+	_Atomic uint64_t *recent;
 };
 
 /* The register numbers of arch/x86/include/asm/orc_types.h, up to Linux 7.0. */
@@ -194,6 +201,9 @@ struct orc_table *orc_table_load(struct bytes ips, struct bytes entries, uint64_
 	if (!is_sorted(table))
 		sort_rules(table);
 	build_index(table);
+	table->recent = g_new(_Atomic uint64_t, RECENT_SLOTS);
+	for (size_t slot = 0; slot < RECENT_SLOTS; slot++)
+		atomic_init(&table->recent[slot], slot + 1); /* an offset of another slot */
 	return table;
 }
 
@@ -204,19 +214,15 @@ void orc_table_free(struct orc_table *table)
 	g_free(table->offsets);
 	g_free(table->rules);
 	g_free(table->blocks);
+	g_free(table->recent);
 	g_free(table);
 }
 
-const struct orc_rule *orc_table_find(const struct orc_table *table, uint64_t address)
+static uint32_t search(const struct orc_table *table, uint64_t offset)
 {
-	uint64_t offset = address - table->base;
 	uint64_t block = offset >> table->block_shift;
-	uint32_t low, high;
+	uint32_t low = table->blocks[block], high = table->blocks[block + 1];
 
-	if (block >= table->block_count)
-		return NULL;
-	low = table->blocks[block];
-	high = table->blocks[block + 1];
 	while (low < high) {
 		uint32_t middle = high - (high - low) / 2;
 
@@ -225,5 +231,20 @@ const struct orc_rule *orc_table_find(const struct orc_table *table, uint64_t ad
 		else
 			high = middle - 1;
 	}
-	return &table->rules[low];
+	return low;
+}
+
+const struct orc_rule *orc_table_find(const struct orc_table *table, uint64_t address)
+{
+	uint64_t offset = address - table->base;
+	_Atomic uint64_t *slot = &table->recent[offset % RECENT_SLOTS];
+	uint64_t recent = atomic_load_explicit(slot, memory_order_relaxed);
+
+	if ((uint32_t)recent != offset) {
+		if (offset >> table->block_shift >= table->block_count)
+			return NULL;
+		recent = (uint64_t)search(table, offset) << 32 | (uint32_t)offset;
+		atomic_store_explicit(slot, recent, memory_order_relaxed);
+	}
+	return &table->rules[recent >> 32];
 }

@@ -7,6 +7,7 @@
 #define PTE_ADDRESS 0x000ffffffffff000ULL
 #define TABLE_BITS 9
 #define PAGE_BITS 12
+#define DIRECTORY_LEVEL 2
 
 /* Linux keeps a process's user table in the page after its kernel table. */
 #define PTI_USER_TABLE GUEST_PAGE_SIZE
@@ -16,10 +17,15 @@ static size_t within_page(uint64_t address, size_t size)
 	return MIN(size, GUEST_PAGE_SIZE - address % GUEST_PAGE_SIZE);
 }
 
+static const uint8_t *page_at(const struct guest_ram *ram, uint64_t gpa)
+{
+	return gpa < ram->flat.size ? ram->flat.data + gpa : ram->page(ram->context, gpa);
+}
+
 bool guest_ram_read(const struct guest_ram *ram, uint64_t gpa, void *out, size_t size)
 {
 	for (size_t done = 0, part; done < size; done += part, gpa += part) {
-		const uint8_t *page = ram->page(ram->context, align_down(gpa, GUEST_PAGE_SIZE));
+		const uint8_t *page = page_at(ram, align_down(gpa, GUEST_PAGE_SIZE));
 
 		if (!page)
 			return false;
@@ -29,20 +35,24 @@ bool guest_ram_read(const struct guest_ram *ram, uint64_t gpa, void *out, size_t
 	return true;
 }
 
+static void set_root(struct paging *paging, uint64_t root_gpa)
+{
+	paging->root_gpa = root_gpa;
+	paging->cached = paging->cached_directories = 0;
+}
+
 void paging_enter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs)
 {
-	*paging = (struct paging){
-		.ram = ram,
-		.root_gpa = regs->cr3 & PTE_ADDRESS,
-		.levels = regs->cr4 & X86_CR4_LA57 ? 5 : 4,
-	};
+	paging->ram = ram;
+	paging->levels = regs->cr4 & X86_CR4_LA57 ? 5 : 4;
+	set_root(paging, regs->cr3 & PTE_ADDRESS);
 }
 
 bool paging_try_sibling(struct paging *paging)
 {
 	if (!(paging->root_gpa & PTI_USER_TABLE))
 		return false;
-	paging->root_gpa -= PTI_USER_TABLE;
+	set_root(paging, paging->root_gpa - PTI_USER_TABLE);
 	return true;
 }
 
@@ -57,40 +67,58 @@ bool paging_reach_kernel(struct paging *paging, uint64_t kernel_gva)
 		return false;
 	if (paging_translate(paging, kernel_gva, &gpa))
 		return true;
-	paging->root_gpa += PTI_USER_TABLE;
+	set_root(paging, paging->root_gpa + PTI_USER_TABLE);
 	return false;
 }
 
-bool paging_query(const struct paging *paging, uint64_t gva, struct paging_page *page)
+/* A page walk that has come to @table. */
+struct descent {
+	const uint8_t *table;
+	unsigned level;
+	const uint8_t *directory; /* the table of DIRECTORY_LEVEL, once it is reached */
+};
+
+static struct descent from_root(const struct paging *paging, uint64_t gva)
 {
-	unsigned shift = PAGE_BITS + TABLE_BITS * paging->levels;
-	uint64_t sign_bits = gva >> (shift - 1);
-	uint64_t entry = paging->root_gpa;
+	unsigned top_bit = PAGE_BITS + TABLE_BITS * paging->levels - 1;
+	bool canonical = gva >> top_bit == 0 || gva >> top_bit == UINT64_MAX >> top_bit;
 
-	page->size = GUEST_PAGE_SIZE;
-	if (sign_bits != 0 && sign_bits != UINT64_MAX >> (shift - 1))
-		return false;
-	for (unsigned level = paging->levels; level > 0; level--) {
-		const uint8_t *table = paging->ram->page(paging->ram->context, entry & PTE_ADDRESS);
+	return (struct descent){ .table = canonical ? page_at(paging->ram, paging->root_gpa) : NULL,
+				 .level = paging->levels };
+}
 
-		if (!table)
+static inline bool descend(const struct guest_ram *ram, struct descent *at, uint64_t gva,
+			   struct paging_page *page)
+{
+	uint64_t entry;
+
+	for (page->size = GUEST_PAGE_SIZE;; at->level--) {
+		unsigned shift = PAGE_BITS + TABLE_BITS * (at->level - 1);
+
+		if (!at->table)
 			return false;
-		shift -= TABLE_BITS;
-		memcpy(&entry, table + (gva >> shift) % (1U << TABLE_BITS) * sizeof(entry),
+		if (at->level == DIRECTORY_LEVEL)
+			at->directory = at->table;
+		memcpy(&entry, at->table + (gva >> shift) % (1U << TABLE_BITS) * sizeof(entry),
 		       sizeof(entry));
 		page->size = 1ULL << shift;
-		if (!(entry & PTE_PRESENT))
+		if (!(entry & PTE_PRESENT) || (at->level > 3 && (entry & PTE_LARGE)))
 			return false;
-		if (level > 1 && (entry & PTE_LARGE)) {
-			if (level > 3)
-				return false;
+		if (at->level == 1 || (entry & PTE_LARGE))
 			break;
-		}
+		at->table = page_at(ram, entry & PTE_ADDRESS);
 	}
 	page->gpa = align_down(entry & PTE_ADDRESS, page->size) | (gva & (page->size - 1));
 	page->writable = entry & PTE_WRITABLE;
 	page->executable = !(entry & PTE_NO_EXECUTE);
 	return true;
+}
+
+bool paging_query(const struct paging *paging, uint64_t gva, struct paging_page *page)
+{
+	struct descent at = from_root(paging, gva);
+
+	return descend(paging->ram, &at, gva, page);
 }
 
 bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa)
@@ -103,28 +131,44 @@ bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa)
 	return true;
 }
 
+static const uint8_t *find_page(struct paging *paging, uint64_t gva)
+{
+	size_t slot = (gva / GIB) % PAGING_DIRECTORY_SLOTS;
+	struct paging_slot *known = &paging->directories[slot];
+	struct descent at;
+	struct paging_page page;
+
+	if ((paging->cached_directories >> slot & 1) && known->gva == align_down(gva, GIB))
+		at = (struct descent){ .table = known->page, .level = DIRECTORY_LEVEL };
+	else
+		at = from_root(paging, gva);
+	if (!descend(paging->ram, &at, gva, &page))
+		return NULL;
+	if (at.directory) {
+		*known = (struct paging_slot){ align_down(gva, GIB), at.directory };
+		paging->cached_directories |= 1ULL << slot;
+	}
+	return page_at(paging->ram, page.gpa);
+}
+
 /* The host address of @gva, good to the end of its page. */
 static const uint8_t *paging_map(struct paging *paging, uint64_t gva)
 {
 	size_t slot = (gva / GUEST_PAGE_SIZE) % PAGING_CACHE_SLOTS;
 	uint64_t page_gva = align_down(gva, GUEST_PAGE_SIZE);
 
-	if (!paging->cache[slot].page || paging->cache[slot].gva != page_gva) {
-		const uint8_t *page;
-		uint64_t gpa;
+	if (!(paging->cached >> slot & 1) || paging->cache[slot].gva != page_gva) {
+		const uint8_t *page = find_page(paging, page_gva);
 
-		if (!paging_translate(paging, page_gva, &gpa))
-			return NULL;
-		page = paging->ram->page(paging->ram->context, gpa);
 		if (!page)
 			return NULL;
-		paging->cache[slot].gva = page_gva;
-		paging->cache[slot].page = page;
+		paging->cache[slot] = (struct paging_slot){ page_gva, page };
+		paging->cached |= 1ULL << slot;
 	}
 	return paging->cache[slot].page + gva % GUEST_PAGE_SIZE;
 }
 
-bool paging_read(struct paging *paging, uint64_t gva, void *out, size_t size)
+bool paging_read_pages(struct paging *paging, uint64_t gva, void *out, size_t size)
 {
 	for (size_t done = 0, part; done < size; done += part, gva += part) {
 		const uint8_t *source = paging_map(paging, gva);
@@ -132,7 +176,8 @@ bool paging_read(struct paging *paging, uint64_t gva, void *out, size_t size)
 		if (!source)
 			return false;
 		part = within_page(gva, size - done);
-		memcpy((uint8_t *)out + done, source, part);
+		/* gcc would make memcpy() a REP MOVS, which is slow to start. */
+		memmove((uint8_t *)out + done, source, part);
 	}
 	return true;
 }

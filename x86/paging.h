@@ -10,11 +10,18 @@ struct guest_ram {
 	/* The bytes of the page at the aligned address @gpa, or NULL if that is not RAM. */
 	const uint8_t *(*page)(void *context, uint64_t gpa);
 	void *context;
+	struct bytes flat; /* if not empty: whole pages from address 0 on, which saves the call */
 };
 
 bool guest_ram_read(const struct guest_ram *ram, uint64_t gpa, void *out, size_t size);
 
-#define PAGING_CACHE_SLOTS 16
+#define PAGING_CACHE_SLOTS 64
+#define PAGING_DIRECTORY_SLOTS 16
+
+struct paging_slot {
+	uint64_t gva;
+	const uint8_t *page;
+};
 
 /*
  * One address space, for the length of one stop. The guest frees and reuses stack pages and
@@ -24,10 +31,12 @@ struct paging {
 	const struct guest_ram *ram;
 	uint64_t root_gpa;
 	unsigned levels;
-	struct {
-		uint64_t gva;
-		const uint8_t *page;
-	} cache[PAGING_CACHE_SLOTS];
+
+	/* A bit for each slot that is in use. */
+	uint64_t cached;
+	uint64_t cached_directories;
+	struct paging_slot cache[PAGING_CACHE_SLOTS];
+	struct paging_slot directories[PAGING_DIRECTORY_SLOTS]; /* the table for one GiB */
 };
 
 void paging_enter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs);
@@ -48,12 +57,11 @@ struct paging_page {
 
 bool paging_query(const struct paging *paging, uint64_t gva, struct paging_page *page);
 
-/* Moves to what, under page-table isolation, would be the kernel's table. False if there is none.
- */
+/* Moves to what would be the kernel's table under page-table isolation. False if there is none. */
 bool paging_try_sibling(struct paging *paging);
 
 bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa);
-bool paging_read(struct paging *paging, uint64_t gva, void *out, size_t size);
+bool paging_read_pages(struct paging *paging, uint64_t gva, void *out, size_t size);
 
 /* Copies at most @size - 1 bytes and always terminates @out. */
 bool paging_read_string(struct paging *paging, uint64_t gva, char *out, size_t size);
@@ -61,15 +69,21 @@ bool paging_read_string(struct paging *paging, uint64_t gva, char *out, size_t s
 /* Whether the guest holds @expected at @gva. */
 bool paging_holds(struct paging *paging, uint64_t gva, const void *expected, size_t size);
 
-static inline bool paging_read_u64(struct paging *paging, uint64_t gva, uint64_t *out)
+/* Most reads are of a fixed size, in a page that is known, and so become a few moves. */
+static inline bool paging_read(struct paging *paging, uint64_t gva, void *out, size_t size)
 {
 	size_t slot = (gva / GUEST_PAGE_SIZE) % PAGING_CACHE_SLOTS;
-	uint64_t offset = gva - paging->cache[slot].gva;
 
-	if (offset > GUEST_PAGE_SIZE - sizeof(*out) || !paging->cache[slot].page)
-		return paging_read(paging, gva, out, sizeof(*out));
-	memcpy(out, paging->cache[slot].page + offset, sizeof(*out));
+	if (!__builtin_constant_p(size) || size > GUEST_PAGE_SIZE ||
+	    !(paging->cached >> slot & 1) || gva - paging->cache[slot].gva > GUEST_PAGE_SIZE - size)
+		return paging_read_pages(paging, gva, out, size);
+	memcpy(out, paging->cache[slot].page + gva % GUEST_PAGE_SIZE, size);
 	return true;
+}
+
+static inline bool paging_read_u64(struct paging *paging, uint64_t gva, uint64_t *out)
+{
+	return paging_read(paging, gva, out, sizeof(*out));
 }
 
 /* For chasing pointers: what cannot be read is 0. */

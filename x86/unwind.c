@@ -116,10 +116,10 @@ static enum unwind_stop step_return(struct walk *walk, uint64_t slot_gva)
 static enum unwind_stop step_interrupt(struct walk *walk, uint64_t regs_gva, bool full)
 {
 	uint64_t saved[PT_WORDS];
-	unsigned first = full ? PT_BP : PT_IP;
 
-	if (!paging_read(walk->paging, regs_gva + first * WORD, &saved[first],
-			 (PT_WORDS - first) * WORD))
+	if (!paging_read(walk->paging, regs_gva + PT_IP * WORD, &saved[PT_IP],
+			 (PT_WORDS - PT_IP) * WORD) ||
+	    (full && !paging_read_u64(walk->paging, regs_gva + PT_BP * WORD, &saved[PT_BP])))
 		return UNWIND_UNREADABLE;
 	walk->ip = saved[PT_IP];
 	walk->sp = saved[PT_SP];
@@ -285,24 +285,25 @@ static bool starts_thread(struct walk *walk, const struct unwind_region *region)
 
 static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack)
 {
+	const struct unwind_region *region = NULL;
 	enum unwind_stop stop = GO_ON;
 	unsigned switches = 0;
 
 	while (stop == GO_ON) {
 		uint64_t gva = walk->ip - !walk->interrupted, sp = walk->sp;
-		const struct unwind_region *region = walk->code->region(walk->code->context, gva);
-		struct frame frame = {
+
+		if (!region || !unwind_region_covers(region, gva))
+			region = walk->code->region(walk->code->context, gva);
+		if (stack->depth == UNWIND_MAX_FRAMES)
+			return UNWIND_TOO_DEEP;
+		if (!region && !walk->interrupted && !insn_follows_call(walk->paging, walk->ip))
+			return UNWIND_BAD_FRAME;
+		stack->frames[stack->depth++] = (struct frame){
 			.address = region ? walk->ip - region->bias : walk->ip,
 			.object = region ? region->object : FRAME_NO_OBJECT,
 			.flags = (walk->interrupted ? 0 : FRAME_RETURN) |
 				 (walk->user ? FRAME_USER : 0),
 		};
-
-		if (stack->depth == UNWIND_MAX_FRAMES)
-			return UNWIND_TOO_DEEP;
-		if (!region && !walk->interrupted && !insn_follows_call(walk->paging, walk->ip))
-			return UNWIND_BAD_FRAME;
-		stack->frames[stack->depth++] = frame;
 		if (walk->live && walk->live->user_return_ip) {
 			walk->ip = walk->live->user_return_ip;
 			return UNWIND_USER_ENTRY;

@@ -57,13 +57,18 @@ struct unwind_region {
 	uint64_t retpolines_size;
 };
 
+static inline bool unwind_region_covers(const struct unwind_region *region, uint64_t gva)
+{
+	return gva >= region->start_gva && gva < region->end_gva;
+}
+
 struct unwind_function {
 	uint64_t gva;
 	bool thunk; /* a retpoline or its like, whose rules are missing or false on purpose */
 };
 
 struct unwind_code {
-	/* The region that holds @gva, or NULL. It stays valid until the next call. */
+	/* The region that holds @gva, or NULL. A later call may fill it with another. */
 	const struct unwind_region *(*region)(void *context, uint64_t gva);
 	/* Asked only where rules do not suffice. Zero if the function is not known. */
 	struct unwind_function (*function)(void *context, uint64_t gva);

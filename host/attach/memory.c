@@ -165,7 +165,7 @@ static const uint8_t *page_at(void *context, uint64_t gpa)
 
 struct guest_ram memory_pages(struct memory *memory)
 {
-	return (struct guest_ram){ page_at, memory };
+	return (struct guest_ram){ .page = page_at, .context = memory };
 }
 
 void memory_forget(struct memory *memory)

@@ -144,10 +144,13 @@ static const struct code *find_loadable(struct codemap_view *view, uint64_t gva)
 		}
 		g_clear_pointer(&view->kernel_slots[slot], code_unref);
 	}
-	code = find_shared(view->map, view->guest, gva);
+	code = view->checked == UINT32_MAX ? NULL : find_shared(view->map, view->guest, gva);
 	if (!code)
 		return NULL;
-	slot = view->next_slot++ % CODEMAP_VIEW_SLOTS;
+	/* The unwinder may still point to what this sample has used. */
+	do
+		slot = view->next_slot++ % CODEMAP_VIEW_SLOTS;
+	while (view->checked >> slot & 1);
 	code_unref(view->kernel_slots[slot]);
 	view->checked |= 1U << slot;
 	return view->kernel_slots[slot] = code;
@@ -197,23 +200,27 @@ static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct 
 	return view->user_slots[slot].code = path ? find_user_file(view, path, mapping) : NULL;
 }
 
-static const struct code *find_user(struct codemap_view *view, uint64_t gva)
+static const struct codemap_mapped *find_user(struct codemap_view *view, uint64_t gva)
 {
+	struct codemap_mapped *mapped;
+	const struct code *code;
 	struct mapping mapping;
 
-	if (view->user_code && gva >= view->user_region.start_gva &&
-	    gva < view->user_region.end_gva)
-		return view->user_code;
-	view->user_code = find_mapped(view, gva, &mapping);
-	if (view->user_code)
-		view->user_region = (struct unwind_region){
-			.start_gva = mapping.start_gva,
-			.end_gva = mapping.end_gva,
-			.bias = mapping.start_gva - mapping.file_offset,
-			.object = view->user_code->region.object,
-
-		};
-	return view->user_code;
+	for (unsigned i = 0; i < MIN(view->mapped_count, CODEMAP_VIEW_MAPPINGS); i++)
+		if (unwind_region_covers(&view->mapped[i].region, gva))
+			return &view->mapped[i];
+	code = find_mapped(view, gva, &mapping);
+	if (!code)
+		return NULL;
+	mapped = &view->mapped[view->mapped_count++ % CODEMAP_VIEW_MAPPINGS];
+	mapped->code = code;
+	mapped->region = (struct unwind_region){
+		.start_gva = mapping.start_gva,
+		.end_gva = mapping.end_gva,
+		.bias = mapping.start_gva - mapping.file_offset,
+		.object = code->region.object,
+	};
+	return mapped;
 }
 
 void codemap_view_enter(struct codemap_view *view, uint64_t task_gva, uint32_t pid)
@@ -221,7 +228,7 @@ void codemap_view_enter(struct codemap_view *view, uint64_t task_gva, uint32_t p
 	view->task_gva = task_gva;
 	view->pid = pid;
 	view->checked = 0;
-	view->user_code = NULL;
+	view->mapped_count = 0;
 }
 
 void codemap_view_clear(struct codemap_view *view)
@@ -238,9 +245,10 @@ const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
 	if (view->adrift)
 		code = NULL;
 	if (!gva_is_kernel(gva) && !(code && code_covers(code, gva))) {
-		code = code ? find_user(view, gva) : NULL;
-		*region = code ? &view->user_region : NULL;
-		return code;
+		const struct codemap_mapped *mapped = code ? find_user(view, gva) : NULL;
+
+		*region = mapped ? &mapped->region : NULL;
+		return mapped ? mapped->code : NULL;
 	}
 	if (code && !code_covers(code, gva))
 		code = find_loadable(view, gva);

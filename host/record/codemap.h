@@ -12,6 +12,7 @@
 #include "symbols/mapping.h"
 
 #define CODEMAP_VIEW_SLOTS 32
+#define CODEMAP_VIEW_MAPPINGS 4
 
 /* The host's copy of a file of the guest's, and its path; NULL if it has none. */
 struct file_resolver {
@@ -54,9 +55,12 @@ struct codemap_view {
 		struct code *code;
 	} user_slots[CODEMAP_VIEW_SLOTS];
 
-	/* The last user mapping of this sample. */
-	struct code *user_code;
-	struct unwind_region user_region;
+	/* The last user mappings of this sample: a stack goes back and forth between a few. */
+	struct codemap_mapped {
+		const struct code *code;
+		struct unwind_region region;
+	} mapped[CODEMAP_VIEW_MAPPINGS];
+	unsigned mapped_count;
 };
 
 void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files);

@@ -10,14 +10,16 @@ void ring_clear(struct ring *ring)
 	g_clear_pointer(&ring->data, g_free);
 }
 
-static uint64_t copy_in(struct ring *ring, uint64_t position, const void *data, size_t size)
+static inline uint64_t copy_in(struct ring *ring, uint64_t position, const void *data, size_t size)
 {
-	size_t start = position & (ring->size - 1), before_wrap = MIN(size, ring->size - start);
+	size_t start = position & (ring->size - 1), before_wrap = ring->size - start;
 
-	if (before_wrap)
+	if (size > before_wrap) {
 		memcpy(ring->data + start, data, before_wrap);
-	if (size > before_wrap)
 		memcpy(ring->data, (const uint8_t *)data + before_wrap, size - before_wrap);
+	} else if (size) {
+		memcpy(ring->data + start, data, size);
+	}
 	return position + size;
 }
 

@@ -85,7 +85,8 @@ TEST(an_unsorted_table_finds_what_a_linear_search_does)
 			       NULL);
 	for (unsigned offset = 0; offset < 100000; offset++) {
 		in_force = kinds[offset] ?: in_force;
-		if (in_force)
+		/* The second answer is a remembered one. */
+		for (unsigned asked = 0; in_force && asked < 2; asked++)
 			assert_memory_equal(orc_table_find(table, TEXT + offset),
 					    &meanings[in_force - 1], sizeof(struct orc_rule));
 	}

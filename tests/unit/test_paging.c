@@ -71,6 +71,28 @@ TEST(random_page_tables_never_lead_outside_ram)
 	assert_in_range(reads, 1, 19999);
 }
 
+TEST(what_is_cached_reads_as_a_fresh_walk_does)
+{
+	OWNED(fake_guest) fake = fake_guest_new(4);
+	uint64_t gvas[200];
+	struct guest guest;
+	SEEDED(random);
+
+	/* Many of them share a slot of each cache. */
+	for (size_t i = 0; i < G_N_ELEMENTS(gvas); i++) {
+		gvas[i] = FAKE_HEAP + 8 * GIB * below(random, 8) +
+			  16 * GUEST_PAGE_SIZE * below(random, 12) + 8 * i;
+		fake_write_u64(fake, gvas[i], gvas[i]);
+	}
+	guest = fake_enter(fake);
+	for (unsigned round = 0; round < 20000; round++) {
+		uint64_t gva = gvas[below(random, G_N_ELEMENTS(gvas))];
+
+		assert_int_equal(paging_u64(&guest.paging, gva), gva);
+		assert_int_equal(paging_u64(&guest.paging, gva + 4 * GIB), 0);
+	}
+}
+
 TEST(the_slide_is_found_from_the_banner)
 {
 	OWNED(fake_guest) fake = fake_guest_new(4);
@@ -88,4 +110,5 @@ RUN_TESTS(T(every_page_size_translates_with_four_and_five_levels),
 	  T(an_address_that_is_not_canonical_is_refused),
 	  T(a_read_crosses_pages_and_fails_where_one_is_missing),
 	  T(a_user_table_of_isolation_leads_to_the_kernels),
-	  T(random_page_tables_never_lead_outside_ram), T(the_slide_is_found_from_the_banner))
+	  T(random_page_tables_never_lead_outside_ram),
+	  T(what_is_cached_reads_as_a_fresh_walk_does), T(the_slide_is_found_from_the_banner))

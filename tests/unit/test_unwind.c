@@ -168,6 +168,27 @@ TEST(random_rules_on_a_random_stack_always_end_with_a_reason)
 	}
 }
 
+/* f1 stands for an entry stub whose rule knows only the CPU's frame, and f2 for sync_regs(). */
+TEST(registers_that_the_rule_leaves_out_do_not_hide_user_mode)
+{
+	const uint16_t partial_registers = 0x0c05, plain_call = 0x0205;
+	g_autoptr(GByteArray) ips = g_byte_array_new();
+	g_autoptr(GByteArray) entries = g_byte_array_new();
+	OWNED(fake_guest) fake = make_guest();
+
+	for (unsigned index = 1; index <= 3; index++) {
+		encode_uint(ips, fake_function(index) - FAKE_TEXT - ips->len, 4);
+		encode_uint(entries, 8, 4);
+		encode_uint(entries, index == 1 ? partial_registers : plain_call, 2);
+	}
+	fake->kernel.orc = orc_table_load(bytes_of_array(ips), bytes_of_array(entries), FAKE_TEXT,
+					  ORC_LAYOUT_6_4, NULL);
+	fake->regs.ip = 0x401000;
+	interrupt(fake, 1, 0x33);
+	call(fake, 2, 0);
+	assert_stack(fake, "2 1 user-entry");
+}
+
 static bool rewind_to(struct fake_guest *fake, uint64_t gva, unsigned size)
 {
 	struct guest guest = fake_enter(fake);
@@ -225,5 +246,6 @@ RUN_TESTS(T(a_full_ring_counts_each_sample_that_it_loses),
 	  T(a_page_that_is_not_resident_ends_the_stack_marked),
 	  T(endless_recursion_stops_at_the_limit),
 	  T(random_rules_on_a_random_stack_always_end_with_a_reason),
+	  T(registers_that_the_rule_leaves_out_do_not_hide_user_mode),
 	  T(rewinding_a_return_brings_the_leaf_back_and_a_call_takes_it_away),
 	  T(nothing_is_rewound_across_an_interrupt))
