@@ -10,14 +10,35 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+#define HUGE_PAGE_SIZE (2 * MIB)
+
+/* KVM gives the guest a huge page only where its address and the host's are aligned alike. */
+static void *map_aligned(uint64_t size, int fd)
+{
+	uint8_t *room =
+		mmap(NULL, size + HUGE_PAGE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t before = align_up((uintptr_t)room, HUGE_PAGE_SIZE) - (uintptr_t)room;
+	int flags = MAP_FIXED | (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS);
+
+	if (room == MAP_FAILED)
+		return MAP_FAILED;
+	if (mmap(room + before, size, PROT_READ | PROT_WRITE, flags, fd, 0) == MAP_FAILED) {
+		munmap(room, size + HUGE_PAGE_SIZE);
+		return MAP_FAILED;
+	}
+	if (before)
+		munmap(room, before);
+	munmap(room + before + size, HUGE_PAGE_SIZE - before);
+	return room + before;
+}
+
 bool ram_create(struct ram *ram, uint64_t size, bool shared, GError **error)
 {
 	OWNED_FD fd = shared ? memfd_create("guest-ram", MFD_CLOEXEC) : -1;
 	void *host = MAP_FAILED;
 
 	if (!shared || (fd >= 0 && ftruncate(fd, (off_t)size) == 0))
-		host = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			    shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
+		host = map_aligned(size, fd);
 	if (host == MAP_FAILED)
 		return fail(error,
 			    "cannot allocate %zu MiB of guest memory: %s\nGive a smaller --memory.",
