@@ -20,12 +20,6 @@ struct stop {
 	bool in_probe;
 };
 
-/* QEMU's firmware parks the other CPUs until Linux starts them. */
-static inline bool steering_is_parked(const struct stop *stop)
-{
-	return stop->vcpu && stop->halted && !regs_long_mode(&stop->regs);
-}
-
 /* @tid is a thread of the process that runs the guest. */
 void steering_init(struct steering *steering, const struct target_config *config, pid_t tid);
 

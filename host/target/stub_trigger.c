@@ -91,7 +91,8 @@ static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, uint64_t st
 			     .halted = gdb_is_halted(trigger->gdb, index) };
 	struct tick tick;
 
-	stop.started = !steering_is_parked(&stop);
+	/* The firmware parks the other CPUs until the kernel starts them. */
+	stop.started = !index || !stop.halted || regs_long_mode(&stop.regs);
 	vcpu_clock_account(&trigger->clocks[index], (struct vcpu_interval){ .end_ns = stopped_ns });
 	tick = vcpu_clock_take(&trigger->clocks[index], trigger->due_ns);
 	steering_take_tick(&trigger->steering, trigger->mode, &stop, tick);

@@ -53,7 +53,8 @@ static enum ticker_order serve_kick(struct server *server, const struct tcg_hold
 	bool paged = tcg_state_registers(hold->state, hold->gva, &stop.regs);
 	struct paging paging;
 
-	stop.started = !steering_is_parked(&stop);
+	/* The firmware runs the other CPUs for a moment, long before Linux starts them. */
+	stop.started = !stop.vcpu || paged;
 	if (paged && hold->reason == TCG_HOLD_AFTER_BLOCK) {
 		paging_enter(&paging, &steering->sampler->ram, &stop.regs);
 		insn_rewind(&paging, hold->last_gva, hold->last_size, &stop.regs);

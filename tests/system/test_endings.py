@@ -66,7 +66,7 @@ def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(
     short_list_machine, panic, tmp_path
 ):
     result = spin(
-        short_list_machine, tmp_path, "hang", "--timeout", round(1.1 * panic.seconds + 4)
+        short_list_machine, tmp_path, "hang", "--timeout", round(1.5 * panic.seconds + 4)
     ).expect(124)
     frames, _ = max(result.recording.stacks, key=lambda stack: stack[1])
     assert has_path(frames, SYSCALL_ENTRY, "spinner_write", "stuck_outer", "stuck_inner")

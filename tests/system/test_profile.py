@@ -25,7 +25,7 @@ work fault fault; work bpf bpf; work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 2400; spin tick $((SLOW > 1 ? 1600 : 3000))
+spin split 2400; spin tick $((SLOW > 1 ? 2400 : 3000))
 spin irqs-off $((SLOW > 1 ? 1400 : 1900)); spin nmi 300
 spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
