@@ -21,28 +21,30 @@
  * in long mode, and SSE arithmetic.
  */
 extern const uint8_t probe_code[], probe_code_end[];
+/* clang-format off */
 __asm__(".pushsection .rodata\n"
 	"probe_code:\n"
 	"	mov $" NUMBER(IDT_GPA) ", %edi\n"
-				       "	lea 2f(%rip), %rax\n" /* a gate for vector 3 */
-				       "	mov %ax, 48(%rdi)\n"
-				       "	movl $0x8e000010, 50(%rdi)\n"
-				       "	shr $16, %eax\n"
-				       "	mov %ax, 54(%rdi)\n"
-				       "	push %rdi\n"
-				       "	pushw $63\n"
-				       "	lidt (%rsp)\n"
-				       "	int3\n"
-				       "	mov %cr4, %rax\n"
-				       "	or $0x200, %eax\n" /* OSFXSR */
-				       "	mov %rax, %cr4\n"
-				       "	paddq %xmm1, %xmm0\n"
-				       "	mov $" NUMBER(PORT) ", %dx\n"
-								    "1:	out %al, %dx\n"
-								    "	jmp 1b\n"
-								    "2:	iretq\n"
-								    "probe_code_end:\n"
-								    ".popsection\n");
+	"	lea 2f(%rip), %rax\n" /* a gate for vector 3 */
+	"	mov %ax, 48(%rdi)\n"
+	"	movl $0x8e000010, 50(%rdi)\n"
+	"	shr $16, %eax\n"
+	"	mov %ax, 54(%rdi)\n"
+	"	push %rdi\n"
+	"	pushw $63\n"
+	"	lidt (%rsp)\n"
+	"	int3\n"
+	"	mov %cr4, %rax\n"
+	"	or $0x200, %eax\n" /* OSFXSR */
+	"	mov %rax, %cr4\n"
+	"	paddq %xmm1, %xmm0\n"
+	"	mov $" NUMBER(PORT) ", %dx\n"
+	"1:	out %al, %dx\n"
+	"	jmp 1b\n"
+	"2:	iretq\n"
+	"probe_code_end:\n"
+	".popsection\n");
+/* clang-format on */
 
 struct probe {
 	struct vm *vm;

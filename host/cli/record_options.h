@@ -52,3 +52,8 @@ bool record_options_go_nameless(struct record_options *options, GError **error);
 
 void record_options_free(struct record_options *options);
 DEFINE_OWNED(record_options);
+
+static inline bool record_options_need_sampler(const struct record_options *options)
+{
+	return !options->no_profile && *options->events;
+}

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <sys/signalfd.h>
 
+#include "host/cli/choice.h"
 #include "host/cli/terminal.h"
 #include "host/probe/probes.h"
 #include "host/profile/clock.h"
@@ -14,13 +14,7 @@
 #include "host/record/supplied.h"
 #include "host/report/report.h"
 #include "host/target/confine.h"
-#include "host/target/event_names.h"
-#include "vmm/probe.h"
 #include "x86/error.h"
-
-/* Where exits are this slow, as under nested emulation, the usual rate would swamp the guest. */
-#define SLOW_EXIT_NS (20 * NS_PER_US)
-#define SLOW_EXIT_HZ 199
 
 #define MIN_INTERVAL_NS (100 * NS_PER_MS)
 
@@ -31,12 +25,9 @@ struct run {
 	guint notes_said;
 	struct kernel_files files;
 	struct kernel *kernel;
-	const struct target_ops *ops;
-	uint64_t default_hz;
-	struct event_plan plan;
+	struct choice choice;
 	struct rules *rules; /* until the probes have them */
 	struct probes *probes;
-	uint64_t exit_ns;
 	json_object *facts; /* for the end of the recording */
 	struct launch *launch;
 	struct attachment *attachment;
@@ -62,9 +53,12 @@ static void say_new_notes(struct run *run)
 		cli_say("%s", (const char *)run->notes->pdata[run->notes_said]);
 }
 
-static bool needs_sampler(const struct record_options *options)
+static void say_fallbacks(const struct event_plan *plan)
 {
-	return !options->no_profile && *options->events;
+	for (unsigned i = 0; i < plan->count; i++)
+		if (plan->events[i].fallback)
+			cli_say("%s stands in for '%s': %s", report_stand_in(plan->events[i].used),
+				plan->events[i].requested, plan->events[i].fallback);
 }
 
 static bool load_kernel(struct run *run, GError **error)
@@ -74,79 +68,13 @@ static bool load_kernel(struct run *run, GError **error)
 	if (!locate_kernel(&run->files, options->kernel, options->vmlinux, error))
 		return false;
 	run->kernel = kernel_load(
-		&(struct kernel_sources){ run->files.image, run->files.vmlinux, options->map,
-					  options->launch.agent || !needs_sampler(options), NULL },
+		&(struct kernel_sources){
+			run->files.image, run->files.vmlinux, options->map,
+			options->launch.agent || !record_options_need_sampler(options), NULL },
 		error);
 	for (guint i = 0; run->kernel && i < run->kernel->notices->len; i++)
 		note(run, g_strdup(run->kernel->notices->pdata[i]));
 	return run->kernel;
-}
-
-static bool choose_target(struct run *run, GError **error)
-{
-	const struct record_options *options = run->options;
-	g_autoptr(GError) no_kvm = NULL;
-	g_autoptr(GError) no_qemu = NULL;
-	g_autofree char *qemu = NULL;
-	struct probe_result probe;
-
-	run->default_hz = EVENT_DEFAULT_HZ;
-	if (options->accel != ACCEL_TCG && probe_kvm(&probe, &no_kvm)) {
-		run->ops = &target_kvm;
-		run->exit_ns = probe.exit_ns;
-		if (probe.exit_ns < SLOW_EXIT_NS || options->hz || options->no_profile ||
-		    options->counting)
-			return true;
-		run->default_hz = SLOW_EXIT_HZ;
-		note(run, g_strdup_printf("an exit from the guest takes %" PRIu64
-					  " µs here, so the default rate is %d Hz",
-					  probe.exit_ns / NS_PER_US, SLOW_EXIT_HZ));
-		return true;
-	}
-	if (no_kvm && (options->accel == ACCEL_KVM || options->strict))
-		return fail(error, "cannot use KVM: %s\nOr give --accel tcg, for QEMU's emulator.",
-			    no_kvm->message);
-	qemu = target_qemu_find(&no_qemu);
-	if (!qemu)
-		return fail(error, "%s%s%s", no_qemu->message,
-			    no_kvm ? "\nKVM is no way out: " : "", no_kvm ? no_kvm->message : "");
-	if (no_kvm)
-		note(run,
-		     g_strconcat("using QEMU's emulator (tcg), whose times are not a real CPU's: ",
-				 no_kvm->message, NULL));
-	run->ops = &target_qemu;
-	return true;
-}
-
-static bool counts_instructions(const struct record_options *options)
-{
-	struct event_name name;
-
-	for (char **event = options->events; *event; event++)
-		if (event_name_parse(*event, &name, NULL) && name.source == EVENT_INSTRUCTIONS)
-			return !options->no_profile;
-	return false;
-}
-
-static bool choose_counting_target(struct run *run, GError **error)
-{
-	const struct record_options *options = run->options;
-
-	if (options->accel == ACCEL_KVM)
-		return fail(error, "'tcg-instructions' is counted by QEMU's emulator, not on "
-				   "KVM\nLeave --accel out, or use -e instructions.");
-	if (options->events[1])
-		return fail(error, "'tcg-instructions' goes with no other event and no "
-				   "probe\nRecord the others in a run of their own.");
-	if (options->launch.cpus > 1)
-		return fail(error,
-			    "'tcg-instructions' needs a guest with one vCPU\nLeave --cpus out.");
-	if (options->period > 1 || options->event_periods[0] > 1 || options->hz)
-		return fail(error, "'tcg-instructions' counts every instruction, and has no "
-				   "rate\nLeave --period and --freq out.");
-	run->ops = &target_qemu;
-	run->default_hz = EVENT_DEFAULT_HZ;
-	return true;
 }
 
 static bool attach(struct run *run, GError **error)
@@ -157,52 +85,8 @@ static bool attach(struct run *run, GError **error)
 		return false;
 	run->attachment = attachment_open(&options->attach, run->files.vmlinux, options->map,
 					  run->notes, error);
-	run->ops = options->counting	     ? &target_watched :
-		   options->attach.no_stacks ? &target_attached_perf :
-					       &target_attached;
-	run->default_hz = EVENT_DEFAULT_HZ;
-	return run->attachment;
-}
-
-static const char *why_no_counters(const struct run *run)
-{
-	if (run->ops == &target_qemu || (run->attachment && !run->attachment->domain->kvm))
-		return EVENT_NO_EMULATED_COUNTERS;
-	if (run->ops == &target_attached)
-		return "the gdb stub can stop a guest only by time\n--no-stacks counts events, "
-		       "without stacks.";
-	return NULL;
-}
-
-static bool plan_events(struct run *run, GError **error)
-{
-	const struct record_options *options = run->options;
-	const struct event_request request = {
-		.names = options->events,
-		.hz = options->hz,
-		.period = options->period,
-		.periods = options->event_periods,
-		.default_hz = run->default_hz,
-		.no_counters = why_no_counters(run),
-		.no_timer = run->ops == &target_attached_perf,
-		.strict = options->strict,
-	};
-
-	if (!needs_sampler(options))
-		return true;
-	if (!event_plan_make(&run->plan, &request, error))
-		return false;
-	if (run->attachment && run->plan.exact_events)
-		return fail(error, "probes and other exact events need a guest that tprof-vm "
-				   "boots\nUse --kernel.");
-	if (event_plan_events(&run->plan, EVENT_EXITS) && run->ops != &target_kvm)
-		return fail(error, "cannot count 'vm-exits': QEMU's emulator has none\nThey need "
-				   "KVM: 'tprof-vm doctor' says how to get it.");
-	if (options->period && run->plan.timer_events &&
-	    run->plan.timer_period_ns != options->period)
-		note(run, g_strdup("the timer cannot count events, so it ignores --period\nSet its "
-				   "rate with -F."));
-	return true;
+	return run->attachment &&
+	       choice_make(&run->choice, options, run->attachment, run->notes, error);
 }
 
 static void make_sampler(struct run *run)
@@ -213,11 +97,10 @@ static void make_sampler(struct run *run)
 		(struct file_resolver){ run->launch ? launch_read_file : NULL, run->launch });
 
 	sampler->may_reboot = run->attachment;
-
-	sampler->exact_events = run->plan.exact_events;
+	sampler->exact_events = run->choice.plan.exact_events;
 	sampler->leaves_only = run->options->leaves_only;
-	sampler->kernel_only_events = run->plan.kernel_only_events;
-	sampler->user_only_events = run->plan.user_only_events;
+	sampler->kernel_only_events = run->choice.plan.kernel_only_events;
+	sampler->user_only_events = run->choice.plan.user_only_events;
 	if (run->options->launch.agent)
 		sampler->codemap.supplied = run->supplied = supplied_new();
 	else if (!sampler->layout->source && kernel->banner)
@@ -232,7 +115,7 @@ static void make_sampler(struct run *run)
 			      "Give --vmlinux, --map or --agent."));
 	run->sampler = sampler;
 	if (run->rules)
-		run->probes = probes_new(g_steal_pointer(&run->rules), &run->plan, sampler);
+		run->probes = probes_new(g_steal_pointer(&run->rules), &run->choice.plan, sampler);
 }
 
 /* Before any thread exists, so that all of them leave these to the session. */
@@ -261,21 +144,23 @@ static bool catch_signals(struct run *run, GError **error)
 
 static bool make_target(struct run *run, GError **error)
 {
-	const struct target_config config = { run->launch ? &run->launch->machine : NULL,
-					      run->attachment,
-					      &run->plan,
-					      run->sampler,
-					      run->notes,
-					      run->probes,
-					      run->exit_ns,
-					      run->facts,
-					      &run->vcpus };
+	const struct target_config config = {
+		.machine = run->launch ? &run->launch->machine : NULL,
+		.attachment = run->attachment,
+		.events = &run->choice.plan,
+		.sampler = run->sampler,
+		.notes = run->notes,
+		.probes = run->probes,
+		.exit_ns = run->choice.exit_ns,
+		.facts = run->facts,
+		.vcpus = &run->vcpus,
+	};
 	g_autoptr(GError) failure = NULL;
 
 	if (run->launch)
 		run->launch->machine.prefault =
 			!run->options->no_profile && run->launch->kind == LAUNCH_COMMAND;
-	run->target = run->ops->create(&config, &failure);
+	run->target = run->choice.ops->create(&config, &failure);
 	if (run->target && run->sampler)
 		run->sampler->ram = run->target->ram;
 	/* A daemon that has died is the cause, and the target's complaint only its effect. */
@@ -306,7 +191,7 @@ static bool start_writer(struct run *run, GError **error)
 		return false;
 	if (!options->counting)
 		run_listen(run, fd);
-	info = describe_start(run->target, &run->plan);
+	info = describe_start(run->target, &run->choice.plan);
 	if (run->launch)
 		describe_launch(info, run->launch, options->launch.command);
 	else
@@ -348,12 +233,10 @@ static bool plan_boot(struct run *run, GError **error)
 	struct launch_options launch = run->options->launch;
 
 	if (!load_kernel(run, error) ||
-	    !(counts_instructions(run->options) ? choose_counting_target : choose_target)(run,
-											  error) ||
-	    !plan_events(run, error))
+	    !choice_make(&run->choice, run->options, NULL, run->notes, error))
 		return false;
-	if (event_plan_events(&run->plan, EVENT_PROBE)) {
-		run->rules = rules_make(&run->plan, run->options->probes, run->kernel,
+	if (event_plan_events(&run->choice.plan, EVENT_PROBE)) {
+		run->rules = rules_make(&run->choice.plan, run->options->probes, run->kernel,
 					may_load_modules(&launch), error);
 		if (!run->rules)
 			return false;
@@ -363,20 +246,19 @@ static bool plan_boot(struct run *run, GError **error)
 				    "a tracepoint is switched on by the built-in init, after the "
 				    "boot\nGive a COMMAND, or use -e probe:FUNCTION.");
 	}
-	launch.repeatable = event_plan_events(&run->plan, EVENT_INSTRUCTIONS);
+	launch.repeatable = event_plan_events(&run->choice.plan, EVENT_INSTRUCTIONS);
 	run->launch = launch_prepare(&launch, run->kernel, &run->files, error);
 	return run->launch;
 }
 
 static bool prepare(struct run *run, GError **error)
 {
-	if (run->options->attach.domain ? !attach(run, error) || !plan_events(run, error) :
-					  !plan_boot(run, error))
+	if (run->options->attach.domain ? !attach(run, error) : !plan_boot(run, error))
 		return false;
-	if (needs_sampler(run->options))
+	if (record_options_need_sampler(run->options))
 		make_sampler(run);
-	if (event_plan_probes(&run->plan, PROBE_OFF_CPU) && !sampler_knows_tasks(run->sampler) &&
-	    !run->supplied)
+	if (event_plan_probes(&run->choice.plan, PROBE_OFF_CPU) &&
+	    !sampler_knows_tasks(run->sampler) && !run->supplied)
 		return fail(error, "off-CPU time is kept by task, and this kernel has no BTF to "
 				   "find them by\nGive --vmlinux with debug data, or --agent.");
 	return catch_signals(run, error) && make_target(run, error) && open_outputs(run, error);
@@ -423,7 +305,7 @@ static void run_guest(struct run *run, struct session_result *result)
 void run_free(struct run *run)
 {
 	if (run->target)
-		run->ops->destroy(run->target);
+		run->choice.ops->destroy(run->target);
 	fd_close(&run->console_fd);
 	fd_close(&run->control_fd);
 	fd_close(&run->signal_fd);
@@ -435,7 +317,7 @@ void run_free(struct run *run)
 	supplied_free(run->supplied);
 	launch_free(run->launch);
 	attachment_free(run->attachment);
-	event_plan_clear(&run->plan);
+	event_plan_clear(&run->choice.plan);
 	kernel_free(run->kernel);
 	kernel_files_clear(&run->files);
 	g_ptr_array_unref(run->notes);
@@ -453,11 +335,7 @@ struct run *run_prepare(const struct record_options *options, GError **error)
 	if (!prepare(run, error))
 		return NULL;
 	say_new_notes(run);
-	for (unsigned i = 0; i < run->plan.count; i++)
-		if (run->plan.events[i].fallback)
-			cli_say("%s stands in for '%s': %s",
-				report_stand_in(run->plan.events[i].used),
-				run->plan.events[i].requested, run->plan.events[i].fallback);
+	say_fallbacks(&run->choice.plan);
 	return g_steal_pointer(&run);
 }
 
@@ -523,7 +401,7 @@ bool run_execute(struct run *run, struct session_result *result, GError **error)
 {
 	g_autoptr(GError) unconfined = NULL;
 
-	if (run->ops == &target_kvm && !confine_process(&unconfined))
+	if (run->choice.ops == &target_kvm && !confine_process(&unconfined))
 		note(run, g_strdup(unconfined->message));
 	run_guest(run, result);
 	control_close(&run->control_fd);

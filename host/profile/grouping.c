@@ -93,25 +93,23 @@ static char *describe_fields(const struct grouping_input *input, const struct sa
 		"\t", ' '));
 }
 
-/* Adds @frames to @details, and returns the innermost line with the functions it is inlined in. */
-static char *describe_source(const struct source_frame *frames, unsigned count,
-			     const char *function, json_object *details)
+/* Adds the lines of @place to @details, innermost first, and returns how many there are. */
+static unsigned add_source(const struct grouping_input *input, const struct place *place,
+			   struct source_frame frames[SOURCE_MAX_INLINED], json_object *details)
 {
-	g_autofree char *location = sources_location(&frames[0]);
-	json_object *list = info_add_array(details, "source");
-	GString *name = g_string_new(location);
+	unsigned count = sources_lookup(input->sources, place, frames);
+	json_object *list = count ? info_add_array(details, "source") : NULL;
 
 	for (unsigned i = 0; i < count; i++) {
 		json_object *frame = info_append_object(list);
 
-		info_set_string(frame, "function", frames[i].function ?: function);
+		info_set_string(frame, "function",
+				frames[i].function ?:
+					symtab_function_name(place->code->symtab, place->function));
 		info_set_string(frame, "file", frames[i].file);
 		info_set_number(frame, "line", (uint64_t)frames[i].line);
 	}
-	g_string_append_printf(name, "  %s", count > 1 ? frames[0].function ?: "?" : function);
-	if (count > 1)
-		g_string_append_printf(name, ", inlined in %s", function);
-	return g_string_free(name, false);
+	return count;
 }
 
 static char *describe_line(const struct grouping_input *input, const struct sample *sample,
@@ -119,17 +117,21 @@ static char *describe_line(const struct grouping_input *input, const struct samp
 {
 	struct place place = recording_place(input->recording, sample->stack);
 	struct source_frame frames[SOURCE_MAX_INLINED];
+	g_autofree char *location = NULL;
 	const char *function;
 	unsigned count;
 
 	if (!place.function || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));
 	function = symtab_function_name(place.code->symtab, place.function);
-	count = sources_lookup(input->sources, &place, frames);
 	info_set_string(details, "function", function);
 	info_set_string(details, "module", place.code->name);
-	return count ? describe_source(frames, count, function, details) :
-		       g_strdup_printf("[no line]  %s", function);
+	count = add_source(input, &place, frames, details);
+	location = count ? sources_location(&frames[0]) : g_strdup("[no line]");
+	if (count > 1)
+		return g_strdup_printf("%s  %s, inlined in %s", location, frames[0].function ?: "?",
+				       function);
+	return g_strdup_printf("%s  %s", location, function);
 }
 
 static char *describe_address(const struct grouping_input *input, const struct sample *sample,
@@ -137,6 +139,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 {
 	struct place place = recording_place(input->recording, sample->stack);
 	g_autofree char *address = g_strdup_printf("0x%" PRIx64, place.address);
+	struct source_frame frames[SOURCE_MAX_INLINED];
 	g_autofree char *place_name = NULL;
 	const char *function;
 
@@ -155,7 +158,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 	function = symtab_function_name(place.code->symtab, place.function);
 	info_set_string(details, "function", function);
 	if (input->sources)
-		g_free(describe_line(input, sample, details)); /* for the details alone */
+		add_source(input, &place, frames, details);
 	return g_strdup_printf("%s  %s+0x%" PRIx64, place_name, function,
 			       place.address - MIN(place.address, place.function->address));
 }

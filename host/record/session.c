@@ -1,16 +1,14 @@
 #include "host/record/session.h"
 
 #include <errno.h>
-#include <spawn.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include "host/profile/clock.h"
 #include "host/profile/text.h"
 #include "host/record/console.h"
 #include "host/record/control.h"
+#include "host/record/host_command.h"
 #include "host/record/services.h"
 #include "host/record/streams.h"
 #include "symbols/file.h"
@@ -50,8 +48,7 @@ struct session {
 	struct services services;
 	bool target_ended;
 	int console_errno;
-	pid_t host_pid; /* of the host's command, while it runs */
-	int host_fd;	/* wakes us as it ends; -1 where the host has no pidfds */
+	struct host_command host_command;
 
 	uint64_t started_ns;
 	uint64_t progress_ns;
@@ -213,7 +210,7 @@ static bool serve(struct session *session, uint64_t deadline_ns)
 		[WAIT_SIGNAL] = { config->signal_fd, POLLIN, 0 },
 		[WAIT_CONTROL] = { config->control_fd, POLLIN, 0 },
 		[WAIT_TARGET] = { session->target_ended ? -1 : config->target->end_fd, POLLIN, 0 },
-		[WAIT_HOST_COMMAND] = { session->host_fd, POLLIN, 0 },
+		[WAIT_HOST_COMMAND] = { session->host_command.fd, POLLIN, 0 },
 	};
 
 	for (unsigned line = 0; line < LINE_COUNT; line++)
@@ -259,44 +256,13 @@ static uint64_t duration_deadline(const struct session *session)
 
 static void start_host_command(struct session *session)
 {
-	char **command = session->config->host_command;
-	posix_spawn_file_actions_t streams;
-	posix_spawnattr_t attributes;
-	sigset_t none, all;
-	int failure;
+	int failure = host_command_start(&session->host_command, session->config->host_command,
+					 session->config->stream_fds);
 
-	sigemptyset(&none);
-	sigfillset(&all);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-	posix_spawn_file_actions_init(&streams);
-	for (int fd = 0; fd < 3; fd++)
-		posix_spawn_file_actions_adddup2(&streams, session->config->stream_fds[fd], fd);
-	failure = posix_spawnp(&session->host_pid, command[0], &streams, &attributes, command,
-			       environ);
-	posix_spawn_file_actions_destroy(&streams);
-	posix_spawnattr_destroy(&attributes);
-	if (!failure) {
-		session->host_fd = (int)syscall(SYS_pidfd_open, session->host_pid, 0);
+	if (!failure)
 		return;
-	}
-	session->host_pid = 0;
 	session->result->exec_errno = failure;
 	session->result->code = failure == ENOENT ? 127 : 126;
-	end_session(session, SESSION_COMMAND_ENDED, NULL);
-}
-
-static void check_host_command(struct session *session)
-{
-	int status;
-
-	if (!session->host_pid || session->result->end != SESSION_RUNNING ||
-	    waitpid(session->host_pid, &status, WNOHANG) <= 0)
-		return;
-	session->host_pid = 0;
-	session->result->code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 	end_session(session, SESSION_COMMAND_ENDED, NULL);
 }
 
@@ -364,7 +330,9 @@ static void run_until_end(struct session *session)
 			report_progress(session, now_ns);
 		else
 			serve(session, MIN(MIN(timeout_ns, duration_ns), progress_ns));
-		check_host_command(session);
+		if (session->result->end == SESSION_RUNNING &&
+		    host_command_reap(&session->host_command, &session->result->code))
+			end_session(session, SESSION_COMMAND_ENDED, NULL);
 	}
 }
 
@@ -481,7 +449,7 @@ void session_run(const struct session_config *config, struct session_result *res
 	session->channels[1].fd = session->lines[LINE_VIRTIO];
 	memcpy(session->streams.fds, config->stream_fds, sizeof(config->stream_fds));
 	session->final_ns = NEVER;
-	session->host_fd = -1;
+	session->host_command.fd = -1;
 	services_init(&session->services, config->launch ? config->launch->modules : NULL,
 		      config->sampler, config->target->notes);
 
@@ -494,9 +462,7 @@ void session_run(const struct session_config *config, struct session_result *res
 	if (config->host_command)
 		start_host_command(session);
 	run_until_end(session);
-	fd_close(&session->host_fd);
-	if (session->host_pid)
-		kill(session->host_pid, SIGTERM);
+	host_command_abandon(&session->host_command);
 	if (result->end == SESSION_TIMEOUT && !session->window.is_open && config->sampler &&
 	    !config->observer)
 		take_last_look(session);

@@ -49,7 +49,6 @@ static void write_status(struct writer *writer)
 	if (writer->sampler->pauses)
 		add_pauses(info_add_object(status, "pauses"), writer->sampler->pauses);
 	if (core)
-
 		info_set_number(status, "slide", core->region.bias);
 	if (sampler_knows_tasks(writer->sampler))
 		info_set_string(status, "task_source", writer->sampler->layout->source);
