@@ -18,8 +18,10 @@ struct kernel {
 	uint64_t stext;
 	uint64_t data_address;
 
-	/* "Linux version ...", by which the kernel is known again in guest memory. NULL if it is
-	 * not Linux. */
+	/*
+	 * "Linux version ...", by which the kernel is known again in guest memory. NULL if it is
+	 * not Linux.
+	 */
 	char *banner;
 	uint64_t banner_address;
 
@@ -53,8 +55,10 @@ struct kernel *kernel_load(const struct kernel_sources *sources, GError **error)
 struct kernel *kernel_new(void);
 bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, GError **error);
 
-/* The symbols of the vmlinux, or else of the map, unchecked; NULL without an error if neither is
- * given. */
+/*
+ * The symbols of the vmlinux, or else of the map, unchecked; NULL without an error if neither is
+ * given.
+ */
 struct symtab *kernel_read_symbols(const struct kernel_sources *sources, GError **error);
 
 void kernel_free(struct kernel *kernel);

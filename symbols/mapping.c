@@ -37,7 +37,8 @@ static uint64_t search_maple_tree(struct guest *guest, uint64_t entry, uint64_t 
 		    !paging_read(&guest->paging, align_down(entry, MAPLE_NODE_ALIGN), node,
 				 sizeof(node)))
 			return 0;
-		/* A pivot is the last index of its slot; a zero one stands for the node's own last.
+		/*
+		 * A pivot is the last index of its slot; a zero one stands for the node's own last.
 		 */
 		while (slot < slots - 1 && pivots[slot] < gva && (pivots[slot] || !slot))
 			slot++;

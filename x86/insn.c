@@ -64,7 +64,8 @@ bool insn_follows_call(struct paging *paging, uint64_t gva)
 
 uint64_t insn_stuffing_loop(struct paging *paging, uint64_t gva)
 {
-	/* Two calls, each over an INT3, and then "add $16, %rsp". A DEC and a JNZ close the loop.
+	/*
+	 * Two calls, each over an INT3, and then "add $16, %rsp". A DEC and a JNZ close the loop.
 	 */
 	static const char body[] = "\xe8\1\0\0\0\xcc\xe8\1\0\0\0\xcc\x48\x83\xc4\x10";
 	enum {

@@ -15,8 +15,10 @@ struct orc_table {
 	unsigned block_shift;
 	uint32_t block_count;
 	uint32_t *blocks; /* the last rule at or before each block's start; one extra at the end */
-	/* The same few return addresses come again and again. Each word is an offset, and above it
-	 * the index of its rule; all threads share them. */
+	/*
+	 * The same few return addresses come again and again. Each word is an offset, and above it
+	 * the index of its rule; all threads share them.
+	 */
 	_Atomic uint64_t *recent;
 };
 

@@ -9,7 +9,8 @@
 
 #define MAX_RANGES 512
 
-/* Room for the pages of one stop: a new module's tables can take many. The host backs those used.
+/*
+ * Room for the pages of one stop: a new module's tables can take many. The host backs those used.
  */
 #define MAX_PAGES 16384
 #define SLOTS (2 * MAX_PAGES)

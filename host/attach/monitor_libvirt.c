@@ -1,4 +1,5 @@
-/* A domain of libvirt's. What can be refused without a monitor command is, as one leaves a taint.
+/*
+ * A domain of libvirt's. What can be refused without a monitor command is, as one leaves a taint.
  */
 #include <libvirt/libvirt-qemu.h>
 #include <libvirt/libvirt.h>

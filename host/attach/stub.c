@@ -33,7 +33,8 @@ static char *set_server(const struct stub *stub, const char *device, GError **er
 	return reply ? g_strdup(info_string(reply, "/return")) : NULL;
 }
 
-/* The server takes its chardev with it. A call that fails may only have met a restart of libvirtd.
+/*
+ * The server takes its chardev with it. A call that fails may only have met a restart of libvirtd.
  */
 static void remove_stub(const struct stub *stub, bool has_server)
 {
@@ -57,7 +58,8 @@ static const char *find_chardev(json_object *reply, const char *label)
 	return NULL;
 }
 
-/* QEMU has one stub, and ours would replace it. The guardian of a run just killed needs a moment.
+/*
+ * QEMU has one stub, and ours would replace it. The guardian of a run just killed needs a moment.
  */
 static bool check_unused(const struct stub *stub, GError **error)
 {

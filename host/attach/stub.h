@@ -1,5 +1,7 @@
-/* Putting a gdb stub on a running QEMU and taking it away. It has no address: QEMU gets a
- * descriptor. */
+/*
+ * Putting a gdb stub on a running QEMU and taking it away. It has no address: QEMU gets a
+ * descriptor.
+ */
 #pragma once
 
 #include "host/attach/monitor.h"

@@ -184,7 +184,8 @@ static bool apply_mode(struct record_options *options, GError **error)
 		options->events = options->events ?: g_new0(char *, 1);
 	else if (!options->events || strcmp(mode->event, modes->event) != 0)
 		add_event(options, mode->event);
-	/* Every function, as kernprof counts them, would leave a guest no time between two ticks.
+	/*
+	 * Every function, as kernprof counts them, would leave a guest no time between two ticks.
 	 */
 	if (mode->counts_calls && !options->probes)
 		options->probes = g_strdupv((char *[]){ "__x64_sys_*", NULL });

@@ -12,8 +12,10 @@
 #include "symbols/locate.h"
 #include "x86/error.h"
 
-/* Fewer runs cannot name a function. Looks grow by half, as each one costs some of the error
- * budget. */
+/*
+ * Fewer runs cannot name a function. Looks grow by half, as each one costs some of the error
+ * budget.
+ */
 #define FIRST_LOOK 6
 #define FINISHED_FILE "finished"
 
@@ -196,8 +198,10 @@ struct verdict *series_run(const struct compare_options *options, struct runs *r
 		look = next_look(look);
 		verdict_free(verdict);
 		verdict = verdict_reach(runs, options->threshold, count_looks(options->max_runs));
-		/* Exact counts that straddle the threshold would only spread further with more
-		 * runs. */
+		/*
+		 * Exact counts that straddle the threshold would only spread further with more
+		 * runs.
+		 */
 		if (spent || verdict->kind != VERDICT_INCONCLUSIVE ||
 		    (runs_are_exact(runs) && number > 1))
 			break;

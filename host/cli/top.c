@@ -211,8 +211,10 @@ static bool watch(struct top *top, GError **error)
 	top->ended_fd = ended_fd;
 	thread = g_thread_new("session", execute, top);
 	shown = show(top, error);
-	/* Only the run takes it. Unlike a word of control, it waits for no answer from one that
-	 * ends. */
+	/*
+	 * Only the run takes it. Unlike a word of control, it waits for no answer from one that
+	 * ends.
+	 */
 	kill(getpid(), SIGINT);
 	g_thread_join(thread);
 	return shown;

@@ -1,4 +1,5 @@
-/* What the commands that read recordings share: the options that select samples, and the loading.
+/*
+ * What the commands that read recordings share: the options that select samples, and the loading.
  */
 #pragma once
 

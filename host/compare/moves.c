@@ -47,7 +47,8 @@ static bool is_mostly_on(const struct edge *edge, enum side side)
 	return edge->cost[side] > 2 * edge->cost[!side];
 }
 
-/* Without stacks nothing says who the neighbours are, so each that rose gets a part of what fell.
+/*
+ * Without stacks nothing says who the neighbours are, so each that rose gets a part of what fell.
  */
 static void share_blindly(const struct balance *balances, size_t count, double *moved)
 {

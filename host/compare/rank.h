@@ -24,8 +24,10 @@ double rank_test_p(const struct rank_test *test);
 
 double rank_test_shift(const struct rank_test *test);
 
-/* Bounds that the true shift passes with a chance of at most @alpha each. Infinite for too few
- * runs. */
+/*
+ * Bounds that the true shift passes with a chance of at most @alpha each. Infinite for too few
+ * runs.
+ */
 double rank_test_low(const struct rank_test *test, double alpha);
 double rank_test_high(const struct rank_test *test, double alpha);
 

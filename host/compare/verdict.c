@@ -5,8 +5,10 @@
 #include "host/compare/moves.h"
 #include "host/compare/rank.h"
 
-/* The chance of a false alarm, 5% in all, and that of a pass although the total is over the
- * threshold. */
+/*
+ * The chance of a false alarm, 5% in all, and that of a pass although the total is over the
+ * threshold.
+ */
 #define ALPHA_TOTAL 0.02
 #define ALPHA_FUNCTIONS 0.03
 #define ALPHA_PASS 0.05
@@ -14,7 +16,8 @@
 #define ALPHA_INTERVAL 0.025
 #define ALPHA_SUSPECT 0.05
 
-/* In thresholds of the total: what a function must add to be a regression, and to hold up a pass.
+/*
+ * In thresholds of the total: what a function must add to be a regression, and to hold up a pass.
  */
 #define LEAST_ADDED 0.1
 #define LEAST_SUSPECT 0.5

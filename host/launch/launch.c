@@ -199,7 +199,8 @@ static bool require_drivers(struct launch *launch, const struct launch_options *
 	return true;
 }
 
-/* A plain run loads no module: the comforts come only with devices or modules that were asked for.
+/*
+ * A plain run loads no module: the comforts come only with devices or modules that were asked for.
  */
 static void offer_drivers(struct launch *launch, const struct launch_options *options,
 			  GPtrArray *modules)
@@ -238,8 +239,10 @@ static bool make_initrd(struct launch *launch, const struct launch_options *opti
 	return rootfs_build(launch, options, modules, error);
 }
 
-/* The kernel at 16 MiB, the archive and its unpacked copy in a tmpfs of half the RAM, and room to
- * run. */
+/*
+ * The kernel at 16 MiB, the archive and its unpacked copy in a tmpfs of half the RAM, and room to
+ * run.
+ */
 static bool size_memory(struct machine *machine, uint64_t asked, GError **error)
 {
 	uint64_t initrd = (uint64_t)lseek(machine->initrd_fd, 0, SEEK_END);

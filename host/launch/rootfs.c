@@ -66,7 +66,8 @@ static bool add_drivers(struct launch *launch, const GPtrArray *drivers, GError 
 	return true;
 }
 
-/* The host's own, so that relative paths and $ORIGIN mean the same; unless a mount would hide it.
+/*
+ * The host's own, so that relative paths and $ORIGIN mean the same; unless a mount would hide it.
  */
 static char *working_directory(void)
 {

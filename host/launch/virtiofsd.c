@@ -16,7 +16,8 @@
 #include "x86/error.h"
 #include "x86/owned.h"
 
-/* Where the daemon sees a read-only folder, in a mount namespace of its own. Any folder would do.
+/*
+ * Where the daemon sees a read-only folder, in a mount namespace of its own. Any folder would do.
  */
 #define READ_ONLY_VIEW "/sys"
 

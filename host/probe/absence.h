@@ -14,7 +14,8 @@ void absences_free(struct absences *absences);
 /* Tasks that are away now count as having left now. */
 void absences_restart(struct absences *absences);
 
-/* How long the vCPU's task has been away; 0 for a new task or an idle one. Any thread may call it.
+/*
+ * How long the vCPU's task has been away; 0 for a new task or an idle one. Any thread may call it.
  */
 uint64_t absences_switch(struct absences *absences, struct sampler_vcpu *vcpu,
 			 const struct regs *regs);

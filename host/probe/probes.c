@@ -104,8 +104,10 @@ static const char *describe_hit(GString *out, enum event_probe kind, const struc
 				struct guest *guest, const struct regs *regs)
 {
 	g_string_truncate(out, 0);
-	/* An iterator's first argument is its own. A system call's one argument is all its
-	 * registers. */
+	/*
+	 * An iterator's first argument is its own. A system call's one argument is all its
+	 * registers.
+	 */
 	if (site->signature && (kind == PROBE_FUNCTION || kind == PROBE_TRACEPOINT))
 		signature_describe(site->signature, kind == PROBE_TRACEPOINT, guest, regs, out);
 	if (kind == PROBE_FUNCTION)

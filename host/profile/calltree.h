@@ -1,4 +1,5 @@
-/* Call paths as a tree of functions. Node 0 is the root, and a child's index follows its parent's.
+/*
+ * Call paths as a tree of functions. Node 0 is the root, and a child's index follows its parent's.
  */
 #pragma once
 

@@ -173,7 +173,8 @@ uint32_t naming_frame_node(struct naming *naming, uint32_t frame)
 	node = naming_frame_node(naming, recording_frame(naming->recording, frame)->caller);
 	place = recording_place(naming->recording, frame);
 	function = naming_function(naming, &place);
-	/* User frames without names tell nothing: they are left out at the root, and merged inside.
+	/*
+	 * User frames without names tell nothing: they are left out at the root, and merged inside.
 	 */
 	if (!place.user || place.function ||
 	    (node && calltree_node(tree, node)->function != function))

@@ -49,7 +49,8 @@ int output_create(const char *path, GError **error)
 
 	if (!output_check(path, error))
 		return -1;
-	/* Nothing is moved until the new file is known to take data. It holds guest memory: 0600.
+	/*
+	 * Nothing is moved until the new file is known to take data. It holds guest memory: 0600.
 	 */
 	fd = g_mkstemp_full(new_path, O_WRONLY | O_CLOEXEC, 0600);
 	if (fd >= 0 && write_header(fd) && (rename(path, old_path) == 0 || errno == ENOENT) &&

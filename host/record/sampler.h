@@ -94,7 +94,8 @@ void sampler_set_kernel(struct sampler *sampler, const struct kernel *kernel);
 void sampler_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, bool halted,
 		  struct trigger trigger);
 
-/* For exact events. Returns the vCPU with its guest in reach, or NULL. The next two need it first.
+/*
+ * For exact events. Returns the vCPU with its guest in reach, or NULL. The next two need it first.
  */
 struct sampler_vcpu *sampler_enter(struct sampler *sampler, unsigned vcpu, const struct regs *regs);
 

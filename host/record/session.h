@@ -37,8 +37,8 @@ struct session_config {
 	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
 	struct writer *writer;
 	const struct window_observer *observer; /* or NULL */
-	char **host_command; /* or NULL: runs here once sampling has begun, and its end is the run's
-			      */
+	/* If not NULL, it runs here once sampling has begun, and its end is the run's. */
+	char **host_command;
 	bool sample_boot;
 	uint64_t duration_ns; /* 0 for none */
 	uint64_t timeout_ns;

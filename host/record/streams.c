@@ -52,7 +52,8 @@ static void send_input(struct streams *streams)
 	channel_send(streams->channel, MESSAGE_STDIN, data, (size_t)MAX(size, 0));
 }
 
-/* The descriptors are not ours to make non-blocking, but one that is ready takes PIPE_BUF at once.
+/*
+ * The descriptors are not ours to make non-blocking, but one that is ready takes PIPE_BUF at once.
  */
 static void write_output(struct streams *streams)
 {

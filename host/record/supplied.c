@@ -168,7 +168,8 @@ struct code *supplied_module(struct supplied *supplied, struct guest *guest, uin
 			continue;
 		code = make_module(guest, name, listing, text);
 		if (is_still_there(code, guest, listing)) {
-			/* Each listing serves once: a module that comes back may be another build.
+			/*
+			 * Each listing serves once: a module that comes back may be another build.
 			 */
 			g_hash_table_iter_remove(&modules);
 			return g_steal_pointer(&code);

@@ -181,7 +181,6 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 	if (options->trace)
 		trace_json(info_add_array(root, "trace"), options->trace);
 	if (options->tree)
-
 		add_children(info_add_array(root, "tree"), &profile->tree, 0, false);
 	if (options->callers) {
 		calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);

@@ -1,5 +1,7 @@
-/* A running kvm domain as a target, without a pause: perf events on its vCPU threads give
- * addresses. */
+/*
+ * A running kvm domain as a target, without a pause: perf events on its vCPU threads give
+ * addresses.
+ */
 #include <poll.h>
 #include <sys/eventfd.h>
 

@@ -12,7 +12,8 @@ struct pfm_perf_argument {
 
 const char event_models_absence[] = "";
 
-/* libpfm4 also knows the host's own software events and tracepoints, which say nothing of a guest.
+/*
+ * libpfm4 also knows the host's own software events and tracepoints, which say nothing of a guest.
  */
 bool event_models_parse(const char *name, struct perf_event_attr *attr)
 {

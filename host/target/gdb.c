@@ -117,8 +117,10 @@ static bool read_packet(struct gdb *gdb)
 	return next_byte(gdb) >= 0;
 }
 
-/* News of a stop and the answer to STOP_SILENTLY are no replies. 'W' and 'X' say that the guest has
- * ended. */
+/*
+ * News of a stop and the answer to STOP_SILENTLY are no replies. 'W' and 'X' say that the guest has
+ * ended.
+ */
 static bool read_reply(struct gdb *gdb)
 {
 	do {

@@ -13,7 +13,8 @@ static int add_socket(struct child *qemu, const char *id, int fd)
 	return passed;
 }
 
-/* A nanosecond for each instruction, and none for waiting: an idle guest skips to its next timer.
+/*
+ * A nanosecond for each instruction, and none for waiting: an idle guest skips to its next timer.
  */
 static void add_repeatable_clock(struct child *qemu)
 {

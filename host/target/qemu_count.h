@@ -1,4 +1,5 @@
-/* Instruction counts on QEMU: a thread that names the plugin's counters and makes samples of them.
+/*
+ * Instruction counts on QEMU: a thread that names the plugin's counters and makes samples of them.
  */
 #pragma once
 

@@ -31,8 +31,10 @@ struct stub_trigger *stub_trigger_new(const struct target_config *config,
 				      const struct stub_guest *guest);
 void stub_trigger_free(struct stub_trigger *trigger);
 
-/* Lets the guest run. From here on the thread alone talks to the stub; it signals @lost_fd, an
- * eventfd, if it loses it. */
+/*
+ * Lets the guest run. From here on the thread alone talks to the stub; it signals @lost_fd, an
+ * eventfd, if it loses it.
+ */
 void stub_trigger_start(struct stub_trigger *trigger, int lost_fd);
 
 /* Returns once the change is in force. */

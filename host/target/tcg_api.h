@@ -1,5 +1,7 @@
-/* QEMU's interface for plugins, as distributions do not all ship qemu-plugin.h. One file of each
- * plugin includes it. */
+/*
+ * QEMU's interface for plugins, as distributions do not all ship qemu-plugin.h. One file of each
+ * plugin includes it.
+ */
 #pragma once
 
 #include <dlfcn.h>

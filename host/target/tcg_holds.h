@@ -47,8 +47,10 @@ struct tcg_hold {
 	enum ticker_order order; /* the answer to a kick */
 	struct tick tick;
 	uint64_t gva;
-	/* The registers show the block that is about to run. The time went to the block that ends
-	 * with this instruction. */
+	/*
+	 * The registers show the block that is about to run. The time went to the block that ends
+	 * with this instruction.
+	 */
 	uint64_t last_gva;
 	unsigned last_size;
 	uint64_t waited_at_sites_ns;

@@ -6,8 +6,10 @@
 
 struct tcg_triggers;
 
-/* Once QEMU runs: waits until the plugin holds the first vCPU before its first instruction. False
- * if @end_fd is readable first, or if we cannot read this QEMU's registers. */
+/*
+ * Once QEMU runs: waits until the plugin holds the first vCPU before its first instruction. False
+ * if @end_fd is readable first, or if we cannot read this QEMU's registers.
+ */
 bool tcg_triggers_can_work(const struct tcg_shared *shared, int end_fd);
 
 struct tcg_triggers *tcg_triggers_new(const struct target_config *config,

@@ -303,8 +303,8 @@ static ssize_t spinner_write(struct file *file, const char __user *data, size_t 
 			continue;
 		WRITE_ONCE(ticking, modes[i].step == run_background);
 		if (ticking) {
-			calibrate(); /* a host that was busy at first would make the work too short
-				      */
+			/* A host that was busy at first would make the work too short. */
+			calibrate();
 			mod_timer(&tick_timer, jiffies);
 		}
 		if (modes[i].step == run_nmi)

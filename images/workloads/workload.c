@@ -1,5 +1,4 @@
-/* Guest workloads for the tests: "workload NAME AMOUNT [PATH]". It keeps frame
- * pointers. */
+/* Guest workloads for the tests: "workload NAME AMOUNT [PATH]". It keeps frame pointers. */
 #include <elf.h>
 #include <err.h>
 #include <fcntl.h>

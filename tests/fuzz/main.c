@@ -1,4 +1,5 @@
-/* fuzz --TARGET [LIBFUZZER-FLAG...] CORPUS: puts the target's seed in CORPUS, and fuzzes from it.
+/*
+ * fuzz --TARGET [LIBFUZZER-FLAG...] CORPUS: puts the target's seed in CORPUS, and fuzzes from it.
  */
 #include <stdio.h>
 

@@ -102,7 +102,6 @@ bool export_gmon(const struct export_job *job, GError **error)
 	}
 	hits_note_missing(job, hits->period, ticks, "gmon.out holds only the kernel's own text");
 	if (hits->arcs->len && !hits->counted)
-
 		g_ptr_array_add(
 			job->notices,
 			g_strdup("gprof's \"calls\" are the samples that passed through each "

@@ -6,7 +6,8 @@
 #include "host/profile/text.h"
 #include "x86/error.h"
 
-/* util-linux reads a map in lines of 127 bytes, and takes the rest of a longer one for a bad line.
+/*
+ * util-linux reads a map in lines of 127 bytes, and takes the rest of a longer one for a bad line.
  */
 #define MAX_MAP_NAME 106
 

@@ -1,4 +1,5 @@
-/* /proc/profile: a step, and then a counter for each step from _stext to _etext. All are 32 bits.
+/*
+ * /proc/profile: a step, and then a counter for each step from _stext to _etext. All are 32 bits.
  */
 #pragma once
 
