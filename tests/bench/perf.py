@@ -1,4 +1,4 @@
-"""A million samples of one workload, by us and by perf in the same guest: size, and report."""
+"""A million samples of one workload, by us and by perf in the guest: size, and report."""
 
 import os
 import re
@@ -6,33 +6,47 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from figures import Figure, best_cost
-from harness import PROGRAM, WORKLOAD, Host, Machine, Recording, output
+from harness import PROGRAM, WORKLOAD, Host, Machine, output
 
 HZ = 10000
-SECONDS = 100
-
-WORK = "; ".join(
-    f"{WORKLOAD} {name} {SECONDS * 1000 // 3} /dev/shm/file" for name in ("pipe", "tcp", "file")
-)
+SAMPLES = 1000000
+TRIAL_SECONDS = 9
+GUEST = Machine("tcg", "6.1-cloud", Host())
+OPTIONS = "--host-root", "--share", ".", "--memory", "1G"
 
 # Without a limit on its share of the CPU, perf does not lower its rate in a slow guest.
-SCRIPT = f"""{WORK}
-tprof-mark stop
-echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
-perf record -q -B -N --no-bpf-event -e cpu-clock -F {HZ} -g -z -o perf.data -- sh -c '{WORK}'
+UNDER_PERF = f"""echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
+perf record -q -B -N --no-bpf-event -e cpu-clock -F {HZ} -g -z -o perf.data -- sh -c '{{work}}'
 cat /proc/kallsyms >kallsyms"""
 
 
-def measure(folder: Path) -> Iterator[Figure]:
-    options = "--host-root", "--share", ".", "--memory", "1G", "-e", "timer", "-F", HZ
-    Machine("tcg", "6.1-cloud", Host()).script(folder, SCRIPT, *options, timeout=1800).expect()
-    ours, packed, plain = (folder / name for name in ("tprof.data", "perf.data", "plain.data"))
-    os.environ.pop("DEBUGINFOD_URLS", None)
+def work(seconds: float) -> str:
+    names = "pipe", "tcp", "file"
+    milliseconds = round(1000 * seconds / len(names))
+    return "; ".join(f"{WORKLOAD} {name} {milliseconds} /dev/shm/file" for name in names)
+
+
+def record_ours(folder: Path, seconds: float) -> int:
+    result = GUEST.script(folder, work(seconds), *OPTIONS, "-e", "timer", "-F", HZ, timeout=3000)
+    return result.expect().recording.report()["samples"]
+
+
+def record_perf(folder: Path, seconds: float) -> int:
+    script = UNDER_PERF.format(work=work(seconds))
+    GUEST.script(folder, script, *OPTIONS, "--no-profile", timeout=3000).expect()
     # Without -z, perf's report has nothing to unpack.
-    output("perf", "inject", "-f", "-i", packed, "-o", plain)
-    counts = output("perf", "report", "-f", "--stats", "-i", plain)
-    our_samples = Recording(ours).report()["samples"]
-    perf_samples = int(re.findall(r"SAMPLE events: +(\d+)", counts)[0])
+    output("perf", "inject", "-f", "-i", "perf.data", "-o", "plain.data", cwd=folder)
+    counts = output("perf", "report", "-f", "--stats", "-i", folder / "plain.data")
+    return int(re.findall(r"SAMPLE events: +(\d+)", counts)[0])
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    os.environ.pop("DEBUGINFOD_URLS", None)
+    ours, packed, plain = (folder / name for name in ("tprof.data", "perf.data", "plain.data"))
+    our_samples, perf_samples = (
+        record(folder, TRIAL_SECONDS * SAMPLES / record(folder, TRIAL_SECONDS))
+        for record in (record_ours, record_perf)
+    )
     yield Figure("samples of ours", our_samples / 1e6, None, "M")
     yield Figure("samples of perf's", perf_samples / 1e6, None, "M")
 
