@@ -217,18 +217,34 @@ static void write_chunk(struct encoder *encoder, enum chunk_type type, GByteArra
 	g_byte_array_set_size(contents, 0);
 }
 
-void encoder_flush(struct encoder *encoder)
+static void write_samples(struct encoder *encoder)
 {
 	g_autoptr(GByteArray) samples = g_byte_array_new();
+	struct bytes parts[COLUMN_COUNT];
+	const uint8_t *next;
 
-	for (unsigned column = 0; encoder->pending_samples && column < COLUMN_COUNT; column++) {
+	for (unsigned column = 0; column < COLUMN_COUNT; column++) {
+		size_t before = samples->len;
+
 		encode_blob(samples, bytes_of_array(encoder->columns[column]));
 		g_byte_array_set_size(encoder->columns[column], 0);
+		parts[column].size = samples->len - before;
 	}
+	next = samples->data;
+	for (unsigned column = 0; column < COLUMN_COUNT; next += parts[column++].size)
+		parts[column].data = next;
+	if (!encoder->failure &&
+	    !output_write_parts(encoder->fd, CHUNK_SAMPLES, parts, COLUMN_COUNT))
+		encoder->failure = errno;
+}
+
+void encoder_flush(struct encoder *encoder)
+{
 	write_chunk(encoder, CHUNK_TASKS, encoder->tasks);
 	write_chunk(encoder, CHUNK_DETAILS, encoder->details);
 	write_chunk(encoder, CHUNK_FRAMES, encoder->frames);
-	write_chunk(encoder, CHUNK_SAMPLES, samples);
+	if (encoder->pending_samples)
+		write_samples(encoder);
 	write_chunk(encoder, CHUNK_CODE, encoder->code);
 	encoder->pending_samples = 0;
 	encoder->last_address = encoder->last_time_ns = 0;

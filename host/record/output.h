@@ -14,3 +14,6 @@ int output_adopt(int fd, GError **error);
 
 /* Sets errno if it fails. */
 bool output_write_chunk(int fd, enum chunk_type type, struct bytes contents);
+
+/* The same, of @count parts in a row that hold unlike data, and compress better apart. */
+bool output_write_parts(int fd, enum chunk_type type, const struct bytes *parts, size_t count);

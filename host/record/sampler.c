@@ -10,6 +10,12 @@
 #define MAX_FUNCTION_BYTES (48 * KIB)
 #define FULL_RING_WAIT_US 1000
 
+/*
+ * The low bits of a sample's time would be a third of the file. A difference that is a multiple of
+ * this has two constant bytes in their place. Exact events keep them, as they make a trace.
+ */
+#define TIME_STEP_NS 8192
+
 /* Each boot at a new address costs memory, and a guest must not be able to take it all. */
 #define MAX_BOOTS 1000
 
@@ -178,6 +184,8 @@ static void push(struct sampler *sampler, unsigned index, struct sample_record *
 	if (sample->state != SAMPLE_KERNEL)
 		events &= ~sampler->kernel_only_events;
 	sample->time_ns = clock_now_ns() - sampler->epoch_ns;
+	if (!sampler->exact_events)
+		sample->time_ns = align_up(sample->time_ns, TIME_STEP_NS);
 	sample->period = trigger.period;
 	sample->vcpu = (uint16_t)index;
 	sample->generation =

@@ -13,6 +13,7 @@
 #define FIRST_PERIOD_NS (100 * NS_PER_US)
 #define MAX_PERIODS 8
 #define SAMPLES_AVERAGED 32
+#define SAMPLES_PER_STEP 16
 
 void jitter_init(struct jitter *jitter, uint64_t mean_ns)
 {
@@ -69,6 +70,7 @@ void vcpu_clock_reset(struct vcpu_clock *clock)
 {
 	clock->resumed = vcpu_clock_read(clock);
 	clock->ran_ns = clock->stolen_ns = clock->samples = 0;
+	clock->owed_ns = 0;
 }
 
 void vcpu_clock_resume(struct vcpu_clock *clock)
@@ -113,22 +115,33 @@ void vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval)
 	clock->ran_ns += interval.never_halted ? used.cpu_ns : wall_ns - stolen_ns;
 }
 
-struct tick vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns)
+static uint64_t weigh_sample(struct vcpu_clock *clock)
 {
 	/* The first period is short on purpose, so the mean starts afresh with the second. */
 	uint64_t averaged = MIN(MAX(clock->samples, 1), SAMPLES_AVERAGED);
+	int64_t mean_ns;
+
+	clock->mean_ns =
+		(clock->mean_ns * (averaged - 1) + clock->ran_ns + averaged / 2) / averaged;
+	mean_ns = (int64_t)clock->mean_ns;
+	if (averaged < SAMPLES_AVERAGED || clock->samples % SAMPLES_PER_STEP == 0)
+		clock->weight_ns =
+			(uint64_t)(mean_ns + MAX(clock->owed_ns / SAMPLES_AVERAGED, -mean_ns / 2));
+	clock->owed_ns += mean_ns - (int64_t)clock->weight_ns;
+	clock->samples++;
+	clock->ran_ns = 0;
+	return clock->weight_ns;
+}
+
+struct tick vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns)
+{
 	struct tick tick = { 0 };
 
 	if (clock->stolen_ns > MAX(clock->weight_ns, FIRST_PERIOD_NS)) {
 		tick.stolen_ns = clock->stolen_ns;
 		clock->stolen_ns = 0;
 	}
-	if (clock->ran_ns < due_ns - due_ns / 8)
-		return tick;
-	clock->weight_ns =
-		(clock->weight_ns * (averaged - 1) + clock->ran_ns + averaged / 2) / averaged;
-	clock->samples++;
-	clock->ran_ns = 0;
-	tick.weight_ns = clock->weight_ns;
+	if (clock->ran_ns >= due_ns - due_ns / 8)
+		tick.weight_ns = weigh_sample(clock);
 	return tick;
 }

@@ -49,8 +49,12 @@ struct vcpu_clock {
 	 * what follows a sample light; this way the weights still add up to the time that has
 	 * passed.
 	 */
-	uint64_t weight_ns;
+	uint64_t mean_ns;
 	uint64_t samples;
+
+	/* Equal weights take less room in a file, so they follow that mean in steps. */
+	uint64_t weight_ns;
+	int64_t owed_ns; /* what they have fallen short of it */
 };
 
 /* @tid is the vCPU's thread. */
