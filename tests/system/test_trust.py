@@ -51,22 +51,41 @@ def test_a_recording_past_a_limit_is_refused_with_the_limits_name(make, limit, t
     assert f"over the limit on {limit}" in result.stderr
 
 
+@pytest.fixture
+def open_folder():
+    """One that any user can write to."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o777)
+        yield Path(name)
+
+
+def assert_works_for_an_ordinary_user(prefix, folder):
+    assert list(prefix.glob("share/man/man1/tprof-vm.1*"))
+    assert (prefix / "share/bash-completion/completions/tprof-vm").exists()
+    shutil.copy(stock("6.1-cloud") / "vmlinuz", folder)
+    work = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=50000"
+    command = as_ordinary_user(prefix / "bin/tprof-vm", "--kernel", "vmlinuz", "--", *work)
+    assert "read_zero" in Host().run(command, folder).expect().recording.functions
+
+
 @pytest.mark.thorough
-def test_the_package_profiles_a_kernel_for_an_ordinary_user():
+def test_the_package_profiles_a_kernel_for_an_ordinary_user(open_folder):
     package = output(ROOT / "dev", "package").strip()
     depends = output("dpkg-deb", "--field", package, "Depends")
     assert all(name in depends for name in ("libvirt0", "libseccomp2", "busybox-static"))
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        output("dpkg-deb", "--extract", package, folder)
-        folder.chmod(0o777)
-        for path in "man/man1/tprof-vm.1.gz", "bash-completion/completions/tprof-vm":
-            assert (folder / "usr/share" / path).exists()
-        assert bytes(ROOT) not in (folder / "usr/bin/tprof-vm").read_bytes()
-        shutil.copy(stock("6.1-cloud") / "vmlinuz", folder)
-        work = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=50000"
-        command = as_ordinary_user("usr/bin/tprof-vm", "--kernel", "vmlinuz", "--", *work)
-        assert "read_zero" in Host().run(command, folder).expect().recording.functions
+    output("dpkg-deb", "--extract", package, open_folder / "root")
+    assert bytes(ROOT) not in (open_folder / "root/usr/bin/tprof-vm").read_bytes()
+    assert_works_for_an_ordinary_user(open_folder / "root/usr", open_folder)
+
+
+@pytest.mark.thorough
+def test_so_does_what_meson_installs_from_a_clone_that_is_gone(open_folder):
+    clone, prefix = open_folder / "clone", open_folder / "prefix"
+    output("git", "clone", "--quiet", ROOT, clone)
+    output("meson", "setup", "build", "--prefix", prefix, "-Dtests=disabled", cwd=clone)
+    output("meson", "install", "-C", "build", cwd=clone)
+    shutil.rmtree(clone)
+    assert_works_for_an_ordinary_user(prefix, open_folder)
 
 
 @pytest.mark.thorough
