@@ -17,7 +17,7 @@ FILE_FUNCTIONS = """do_mkdirat vfs_mkdir shmem_mkdir shmem_mknod shmem_create sh
 SCRIPT = """
 tprof-mark getppid; ./workload getppid x10000
 tprof-mark files; ./workload files x50
-tprof-mark sleeps; ./workload sleeps x2
+tprof-mark sleeps; ./workload sleeps x4
 tprof-mark faults; ./workload fault x4
 tprof-mark module; insmod spinner_a.ko; for i in 1 2 3; do echo own 1 >/proc/spinner_a; done
 rmmod spinner_a; insmod spinner_b.ko; echo own 1 >/proc/spinner_b
@@ -114,6 +114,10 @@ def test_a_module_is_probed_from_its_load_to_its_unload(run):
     assert [(row["module"], row["calls"]) for row in rows] == [("spinner_a", 3)]
 
 
+# A task that has just woken can lose its CPU once more, on the same path.
+FOUR_SLEEPS = range(4, 7)
+
+
 def test_three_to_one_of_sleep_is_three_to_one_off_cpu(run):
     asleep = run.recording.only("--event", "off-cpu", "--phase", "sleeps", "--task", "workload")
     paths = asleep.report()["paths"]
@@ -121,8 +125,8 @@ def test_three_to_one_of_sleep_is_three_to_one_off_cpu(run):
         next(path for path in paths if name in path["frames"])
         for name in ("do_nanosleep", "do_sys_poll")
     )
-    assert (long["samples"], short["samples"], long["task"]) == (2, 2, "workload")
-    assert 0.6e9 <= long["weight"] and 0.2e9 <= short["weight"]
+    assert long["samples"] in FOUR_SLEEPS and short["samples"] in FOUR_SLEEPS
+    assert long["task"] == "workload" and long["weight"] == pytest.approx(1.2e9, rel=0.15)
     assert long["weight"] / short["weight"] == pytest.approx(3, rel=0.15)
     assert "workload: do_nanosleep ← hrtimer_nanosleep" in asleep.view("report")
     assert "do_nanosleep" in asleep.view("export", "--format", "svg")
@@ -132,7 +136,7 @@ def test_software_events_have_their_counts_and_stacks(run):
     faults = run.recording.only("--event", "page-faults", "--phase", "faults")
     assert faults.functions["read_zero"]["total"] == 4 * 256
     switches = run.recording.only("--event", "context-switches", "--phase", "sleeps")
-    assert switches.only("--task", "workload").functions["do_nanosleep"]["total"] == 2
+    assert switches.only("--task", "workload").functions["do_nanosleep"]["total"] in FOUR_SLEEPS
 
 
 def test_a_tracepoint_has_its_fields(run):

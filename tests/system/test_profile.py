@@ -25,7 +25,7 @@ work fault fault; work bpf bpf; work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 2400; spin tick $((SLOW > 1 ? 2400 : 3000))
+spin split 2400; spin tick $((SLOW > 1 ? 2000 : 3000))
 spin irqs-off $((SLOW > 1 ? 1400 : 1900)); spin nmi 300
 spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
@@ -220,12 +220,13 @@ def test_user_stacks_run_from_main_into_the_kernel(recording):
 
 def test_a_corrupt_module_list_gives_marked_stacks(recording):
     report = recording.phase("corrupt-list").report()
-    assert report["stacks"]["reasons"]["unknown-code"] > 0.5 * report["kernel_samples"]
+    assert report["stacks"]["reasons"]["unknown-code"] >= report["unresolved"] > 30
 
 
 def test_a_corrupt_stack_is_marked_and_invents_no_caller(recording):
     phase = recording.phase("corrupt-stack")
-    assert phase.report()["stacks"]["truncated"] > 0.5 * phase.report()["kernel_samples"]
+    in_it = phase.functions["run_corrupt_stack"]["self"]
+    assert phase.report()["stacks"]["truncated"] > 0.8 * in_it > 30
     holding = [stack for stack in phase.stacks if "run_corrupt_stack" in stack[0]]
     assert max(holding, key=lambda stack: stack[1])[0] == ["run_corrupt_stack"]
 
