@@ -146,7 +146,7 @@ void summary_runs(GString *out, const struct runs *runs)
 						    line + common, info_string(info, "/accel"),
 						    info_string(runs->event, "/used"),
 						    runs_count(runs, side),
-						    runs_count(runs, side) == 1 ? "" : "s"));
+						    text_plural(runs_count(runs, side))));
 	}
 	g_string_append_printf(out, "%s samples · %s lost · %s stacks truncated · %s unresolved\n",
 			       text_count(runs->samples).text,

@@ -85,7 +85,7 @@ static void append_heading(GString *out, json_object *document, size_t columns)
 	double until = (double)info_number(document, "/until_ns") / (double)NS_PER_S;
 
 	g_string_append_printf(out, "\n%s · %s vCPU%s · ", info_string(document, "/accel"),
-			       text_count(vcpus).text, vcpus == 1 ? "" : "s");
+			       text_count(vcpus).text, text_plural(vcpus));
 	if (strcmp(info_string(document, "/span"), "total") == 0)
 		g_string_append_printf(out, "counted for %.3f s\n", seconds);
 	else

@@ -13,6 +13,11 @@ struct text_count {
 
 struct text_count text_count(uint64_t count);
 
+static inline const char *text_plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
 static inline double text_percent(uint64_t part, uint64_t whole)
 {
 	return whole ? 100.0 * (double)part / (double)whole : 0;

@@ -25,7 +25,7 @@ static void describe_run(GString *out, const struct profile *profile)
 
 	g_string_printf(line, "%s · %s · %" PRIu64 " vCPU%s · %s ",
 			info_string(profile->info, "/kernel/release"),
-			info_string(profile->info, "/accel"), vcpus, vcpus == 1 ? "" : "s",
+			info_string(profile->info, "/accel"), vcpus, text_plural(vcpus),
 			info_string(profile->event, "/used"));
 	if (hz)
 		g_string_append_printf(line, "at %s%" PRIu64 " Hz",
@@ -52,6 +52,18 @@ static double percent_below(uint64_t part, uint64_t whole)
 static bool lacks_stacks(const struct profile *profile)
 {
 	return strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0;
+}
+
+static void describe_probes(GString *out, const struct profile *profile)
+{
+	uint64_t functions = info_number(profile->info, "/probes/functions");
+	uint64_t hits = info_number(profile->info, "/probes/hits");
+
+	g_string_append_printf(out, "%s function%s probed · %s hit%s held the guest for %.1f ms\n",
+			       text_count(functions).text, text_plural(functions),
+			       text_count(hits).text, text_plural(hits),
+			       (double)info_number(profile->info, "/probes/cost_ns") /
+				       (double)NS_PER_MS);
 }
 
 static void describe_attachment(GString *out, const struct profile *profile)
@@ -84,7 +96,7 @@ static void describe_samples(GString *out, const struct profile *profile)
 	uint64_t stacks = complete + profile_truncated_stacks(profile);
 
 	g_string_append_printf(out, "%s sample%s", text_count(profile->all.samples).text,
-			       profile->all.samples == 1 ? "" : "s");
+			       text_plural(profile->all.samples));
 	if (profile->passed_over)
 		g_string_append_printf(
 			out, " of %s",
@@ -118,11 +130,7 @@ void report_header(GString *out, const struct profile *profile)
 	if (info_get(profile->info, "/attach"))
 		describe_attachment(out, profile);
 	if (info_get(profile->info, "/probes"))
-		g_string_append_printf(
-			out, "%s functions probed · %s hits held the guest for %.1f ms\n",
-			text_count(info_number(profile->info, "/probes/functions")).text,
-			text_count(info_number(profile->info, "/probes/hits")).text,
-			(double)info_number(profile->info, "/probes/cost_ns") / (double)NS_PER_MS);
+		describe_probes(out, profile);
 	if (profile->losses[LOSS_LATE])
 		g_string_append_printf(
 			out, "%s samples have no stack: the vCPU had moved on from the overflow\n",

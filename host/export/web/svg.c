@@ -90,7 +90,7 @@ static double append_frame(struct picture *picture, uint32_t index, double x, in
 		      "<rect x=\"%s\" y=\"%d\" width=\"%s\" height=\"%d\" fill=\"%s\" "
 		      "stroke=\"#fff\" stroke-width=\"0.5\"/>",
 		      name, decimal(percent).text, text_count(node->total.samples).text,
-		      node->total.samples == 1 ? "" : "s", decimal(irqs_off).text, decimal(x).text,
+		      text_plural(node->total.samples), decimal(irqs_off).text, decimal(x).text,
 		      -row * ROW, decimal(width).text, ROW,
 		      colours[index && irqs_off > 50 ? IRQS_OFF : colour].fill);
 	append_label(picture->frames, name, x, -row * ROW, width);
