@@ -13,6 +13,7 @@
 
 #define COMPRESSION_LEVEL 7
 #define QUICK_LEVEL 3 /* the guest waits to start until its kernel's symbols are written */
+#define WINDOW_LOG 18 /* the memory for compressing follows it */
 
 /* A block of zstd has its own code tables, which a smaller part would not repay. */
 #define MIN_BLOCK_SIZE 200
@@ -88,6 +89,7 @@ static size_t compress_parts(ZSTD_outBuffer out, int level, const struct bytes *
 
 	if (context) {
 		ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
+		ZSTD_CCtx_setParameter(context, ZSTD_c_windowLog, WINDOW_LOG);
 		ZSTD_CCtx_setPledgedSrcSize(context, total);
 	}
 	for (size_t i = 0; !left && i < count; i++) {
