@@ -84,15 +84,19 @@ static struct descent from_root(const struct paging *paging, uint64_t gva)
 	bool canonical = gva >> top_bit == 0 || gva >> top_bit == UINT64_MAX >> top_bit;
 
 	return (struct descent){ .table = canonical ? page_at(paging->ram, paging->root_gpa) : NULL,
-				 .level = paging->levels };
+				 .level = paging->levels == 5 ? 5 : 4 };
 }
 
-static inline bool descend(const struct guest_ram *ram, struct descent *at, uint64_t gva,
-			   struct paging_page *page)
+/* Inlined, so that each caller has it unrolled for the level at which it starts. */
+__attribute__((always_inline)) static inline bool descend(const struct guest_ram *ram,
+							  struct descent *at, uint64_t gva,
+							  struct paging_page *page)
 {
-	uint64_t entry;
+	uint64_t entry = 0;
 
-	for (page->size = GUEST_PAGE_SIZE;; at->level--) {
+	page->size = GUEST_PAGE_SIZE;
+#pragma GCC unroll 5
+	for (; at->level > 0; at->level--) {
 		unsigned shift = PAGE_BITS + TABLE_BITS * (at->level - 1);
 
 		if (!at->table)
@@ -135,13 +139,15 @@ static const uint8_t *find_page(struct paging *paging, uint64_t gva)
 {
 	size_t slot = (gva / GIB) % PAGING_DIRECTORY_SLOTS;
 	struct paging_slot *known = &paging->directories[slot];
-	struct descent at;
 	struct paging_page page;
+	struct descent at;
 
-	if ((paging->cached_directories >> slot & 1) && known->gva == align_down(gva, GIB))
+	if ((paging->cached_directories >> slot & 1) && known->gva == align_down(gva, GIB)) {
 		at = (struct descent){ .table = known->page, .level = DIRECTORY_LEVEL };
-	else
-		at = from_root(paging, gva);
+		return descend(paging->ram, &at, gva, &page) ? page_at(paging->ram, page.gpa) :
+							       NULL;
+	}
+	at = from_root(paging, gva);
 	if (!descend(paging->ram, &at, gva, &page))
 		return NULL;
 	if (at.directory) {
@@ -151,8 +157,7 @@ static const uint8_t *find_page(struct paging *paging, uint64_t gva)
 	return page_at(paging->ram, page.gpa);
 }
 
-/* The host address of @gva, good to the end of its page. */
-static const uint8_t *paging_map(struct paging *paging, uint64_t gva)
+const uint8_t *paging_map(struct paging *paging, uint64_t gva)
 {
 	size_t slot = (gva / GUEST_PAGE_SIZE) % PAGING_CACHE_SLOTS;
 	uint64_t page_gva = align_down(gva, GUEST_PAGE_SIZE);

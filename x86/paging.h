@@ -61,6 +61,10 @@ bool paging_query(const struct paging *paging, uint64_t gva, struct paging_page 
 bool paging_try_sibling(struct paging *paging);
 
 bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa);
+
+/* The host address of @gva, good to the end of its page; or NULL. */
+const uint8_t *paging_map(struct paging *paging, uint64_t gva);
+
 bool paging_read_pages(struct paging *paging, uint64_t gva, void *out, size_t size);
 
 /* Copies at most @size - 1 bytes and always terminates @out. */
@@ -73,11 +77,16 @@ bool paging_holds(struct paging *paging, uint64_t gva, const void *expected, siz
 static inline bool paging_read(struct paging *paging, uint64_t gva, void *out, size_t size)
 {
 	size_t slot = (gva / GUEST_PAGE_SIZE) % PAGING_CACHE_SLOTS;
+	size_t offset = gva % GUEST_PAGE_SIZE;
+	const uint8_t *source;
 
-	if (!__builtin_constant_p(size) || size > GUEST_PAGE_SIZE ||
-	    !(paging->cached >> slot & 1) || gva - paging->cache[slot].gva > GUEST_PAGE_SIZE - size)
+	if (!__builtin_constant_p(size) || offset + size > GUEST_PAGE_SIZE)
 		return paging_read_pages(paging, gva, out, size);
-	memcpy(out, paging->cache[slot].page + gva % GUEST_PAGE_SIZE, size);
+	if ((paging->cached >> slot & 1) && paging->cache[slot].gva == gva - offset)
+		source = paging->cache[slot].page + offset;
+	else if (!(source = paging_map(paging, gva)))
+		return false;
+	memcpy(out, source, size);
 	return true;
 }
 
