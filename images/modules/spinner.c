@@ -11,6 +11,7 @@
 #include <linux/module.h>
 #include <linux/proc_fs.h>
 #include <linux/sched.h>
+#include <linux/sort.h>
 #include <linux/timer.h>
 #include <linux/uaccess.h>
 
@@ -260,16 +261,28 @@ static const struct {
 	{ "triple-fault", run_triple_fault },
 };
 
-/* The fastest of several tries is the one that nothing interrupted. */
+static int compare_times(const void *a, const void *b)
+{
+	return (*(const u32 *)a > *(const u32 *)b) - (*(const u32 *)a < *(const u32 *)b);
+}
+
+/*
+ * By the median: some tries are interrupted, and in some the clock stands still, since QEMU stops
+ * it before it stops the vCPUs.
+ */
 static void calibrate(void)
 {
-	for (int try = 0; try < 50; try++) {
+	u32 times_ns[51];
+
+	for (size_t done = 0; done<ARRAY_SIZE(times_ns); done += times_ns[done]> 0) {
 		u64 start = ktime_get_ns();
 
 		spin_background(5000);
-		loops_per_ms = max_t(u64, loops_per_ms,
-				     5000 * NSEC_PER_MSEC / (ktime_get_ns() - start + 1));
+		times_ns[done] = (u32)(ktime_get_ns() - start);
 	}
+	sort(times_ns, ARRAY_SIZE(times_ns), sizeof(times_ns[0]), compare_times, NULL);
+	loops_per_ms =
+		max_t(u64, loops_per_ms, 5000 * NSEC_PER_MSEC / times_ns[ARRAY_SIZE(times_ns) / 2]);
 }
 
 /* A known split goes on until it has had that much CPU time, however busy the host is. */

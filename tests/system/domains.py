@@ -13,6 +13,8 @@ from pathlib import Path
 
 from harness import PROGRAM, ROOT, WORKLOAD, Recording, output, spinner_modules, stock, tprof
 
+CONSOLE_SECONDS = 120
+
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mkdir -p /proc /sys /dev /var/run
@@ -116,7 +118,7 @@ class Domain:
     def start(self):
         self.virsh("start", "--paused")
         self.console = socket.socket(socket.AF_UNIX)
-        self.console.settimeout(120)
+        self.console.settimeout(CONSOLE_SECONDS)
         self.console.connect(str(self.folder / "console"))
         self.virsh("resume")
         self.read()
@@ -139,10 +141,11 @@ class Domain:
         self.console.sendall(line.encode() + b"\n")
 
     def read(self):
-        text = b""
+        text, deadline = b"", time.monotonic() + CONSOLE_SECONDS
         while not text.endswith(b"@done\r\n"):
             part = self.console.recv(65536)
-            assert part, text
+            # A kernel that is stuck keeps saying so.
+            assert part and time.monotonic() < deadline, text
             text += part
         return text.decode(errors="replace").removesuffix("@done\r\n")
 
