@@ -16,6 +16,7 @@ FILE_FUNCTIONS = """do_mkdirat vfs_mkdir shmem_mkdir shmem_mknod shmem_create sh
 
 SCRIPT = """
 tprof-mark getppid; ./workload getppid x10000
+tprof-mark getpid; ./workload getpid 1000
 tprof-mark files; ./workload files x50
 tprof-mark sleeps; ./workload sleeps x4
 tprof-mark faults; ./workload fault x4
@@ -54,6 +55,7 @@ def run(request, kvm_host, tmp_path_factory):
     modules = spinner_modules(flavour)
     probes = [
         "__x64_sys_getppid",
+        "__x64_sys_getpid",
         "__x64_sys_umask",
         "__x64_sys_reboot",
         "spinner_a:spinner_write",
@@ -101,8 +103,8 @@ def test_gprof_prints_the_true_counts(run):
 def test_the_cost_of_probes_is_reported_and_is_not_the_guests(run):
     report = run.recording.report()
     assert report["probes"]["hits"] > 10000 and report["probes"]["cost_ns"] > 0 == report["lost"]
-    phase = run.recording.phase("getppid").functions
-    assert phase["[probe]"]["self"] > phase["__x64_sys_getppid"]["self"]
+    phase = run.recording.phase("getpid").functions
+    assert phase["[probe]"]["self"] > phase["__x64_sys_getpid"]["self"]
 
 
 def test_a_module_is_probed_from_its_load_to_its_unload(run):
