@@ -1,6 +1,7 @@
 """Domains that were already running, under a real libvirtd, with no file to give their symbols."""
 
 import contextlib
+import mmap
 import os
 import random
 import re
@@ -336,6 +337,36 @@ def test_a_guest_attached_before_its_kernel_runs_is_named_once_it_does(tmp_path)
             )
             assert "booted 6.1" in run.end()
     assert run.recording.report()["kernel"]["release"] == stock("6.1-cloud").name
+
+
+def disguise_kallsyms(ram):
+    """Changes a token by which the tables are known. The guest can still list its symbols."""
+    with open(ram, "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        for found in list(re.finditer("\0".join("0123456789").encode(), memory)):
+            memory[found.end() - 1] = ord("$")
+
+
+@pytest.mark.thorough
+def test_the_agent_gives_the_symbols_where_kallsyms_is_not_found(tmp_path, monkeypatch):
+    init = f"""#!/bin/busybox sh
+        /bin/busybox --install -s /bin; mkdir /proc
+        mount -t proc proc /proc; mount -t devtmpfs dev /dev
+        tprof-agent & echo @up; {DD}"""
+    make_initrd(tmp_path, "6.1-cloud", init)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    console = tmp_path / "console"
+    machine = ["-kernel", "vmlinuz", "-initrd", "initrd", "-append", "console=ttyS0 quiet"]
+    machine += ["-object", "memory-backend-file,id=ram,size=400M,mem-path=ram,share=on"]
+    machine += ["-M", "memory-backend=ram", "-serial", "file:console"]
+    machine += ["-serial", "unix:agent,server=on,wait=off"]
+    with plain_qemu(tmp_path, *machine) as target:
+        wait_for(lambda: console.exists() and "@up" in console.read_text(), 120, "the boot")
+        disguise_kallsyms(tmp_path / "ram")
+        attach = "--attach", target, "-F", 200, "--duration", 1
+        assert "no kallsyms table" in tprof(tmp_path, *attach).expect(125).stderr
+        recording = tprof(tmp_path, *attach, "--agent-socket", "agent").expect().recording
+    assert recording.report()["kernel"]["symbols"] == "agent"
+    assert recording.share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
 
 
 def test_a_kernel_that_is_not_linux_is_profiled_by_address_or_by_its_own_symbols(tmp_path):

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from harness import output, stock, tprof
+from harness import PROGRAM, output, stock, tprof
 from synthetic import HOSTILE_NAMES, TEXT, Sample, synthetic
 
 READPROFILE = "/usr/sbin/readprofile"
@@ -43,6 +43,18 @@ def real(tcg, tmp_path_factory):
     result = tcg.script(folder, script, "--append", "profile=2", "-e", "timer").expect()
     (folder / "profile").write_bytes(gzip.decompress(result.raw))
     return result.recording
+
+
+@pytest.mark.thorough
+def test_the_counters_of_a_running_kernel_can_be_reset(tcg, tmp_path):
+    total = f"{PROGRAM} readprofile -p /proc/profile -m /proc/kallsyms | grep -w total"
+    script = f"""timeout 3 dd if=/dev/urandom of=/dev/null bs=64k || true
+        {total}; {PROGRAM} readprofile -p /proc/profile -r; cat /proc/profile >/dev/shm/after
+        {total.replace("/proc/profile", "/dev/shm/after")}"""
+    options = "--append", "profile=2", "--host-root", "--no-profile"
+    lines = tcg.script(tmp_path, script, *options).expect().stdout.splitlines()
+    before, after = (int(line.split()[0]) for line in lines)
+    assert before > 500 and after < before / 5
 
 
 def top_functions(recording, count):
