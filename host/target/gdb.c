@@ -11,6 +11,7 @@
 #define MAX_FEATURE_FILES 16
 #define MAX_READ ((size_t)2048)
 #define READS_AT_ONCE 64
+#define MAX_MONITOR_LINES 64
 
 /*
  * A stub whose guest runs takes any byte for an interrupt, and drops the rest of that packet. One
@@ -20,6 +21,12 @@
 #define STOP_OR_ANSWER "$qC#b4"
 #define STOP_SILENTLY "$qAttached#8f"
 #define CONTINUE "+$c#63"
+
+/*
+ * "cont" in the stub's monitor. Unlike the above it is answered, once the vCPUs run again. QEMU
+ * restarts the devices first, which can take as long as all the rest of a pause.
+ */
+#define CONTINUE_AND_ANSWER "+$qRcmd,636f6e74#2e"
 
 /* The setting outlives the connection, so it is on only within a stop. */
 #define PHYSICAL_MEMORY_ON "+$Qqemu.PhyMemMode:1#77"
@@ -51,7 +58,6 @@ struct gdb {
 	bool *halted;
 	struct pauses *pauses;
 	bool physical;
-	bool owes_ok; /* for leaving physical mode */
 
 	/* Where each register is in the reply to 'g', in bytes. */
 	struct {
@@ -282,10 +288,8 @@ enum gdb_stop gdb_stop(struct gdb *gdb, struct regs *regs)
 	if (gdb->pauses)
 		gdb->pauses->since_ns = clock_now_ns();
 	/* The stub stops the guest before it reads on, so the requests can follow at once. */
-	if (!send_text(gdb->fd, gdb->stop_request->str) || (gdb->owes_ok && !read_ok(gdb)) ||
-	    !read_reply(gdb))
+	if (!send_text(gdb->fd, gdb->stop_request->str) || !read_reply(gdb))
 		return GDB_LOST;
-	gdb->owes_ok = false;
 	if (g_str_has_prefix(gdb->packet, "QC")) {
 		result = GDB_WAS_PAUSED;
 		if (gdb->pauses)
@@ -340,27 +344,39 @@ bool gdb_read_physical(struct gdb *gdb, uint64_t gpa, uint8_t *out, size_t size)
 	return true;
 }
 
-/* The pause is over once the stub has taken the request, which its next word shows. */
-static bool count_pause(struct gdb *gdb)
+static void count_pause(struct pauses *pauses, uint64_t since_ns)
 {
-	struct pauses *pauses = gdb->pauses;
-	uint64_t since_ns = atomic_exchange(&pauses->since_ns, 0), length_ns;
-	bool answered = read_packet(gdb);
+	uint64_t length_ns = clock_now_ns() - since_ns;
 
-	length_ns = clock_now_ns() - since_ns;
 	pauses->count++;
 	pauses->total_ns += length_ns;
 	pauses->longest_ns = MAX(pauses->longest_ns, length_ns);
-	return answered;
+}
+
+/* Words before the OK are a refusal, as during a dump. The stub's own way cannot be refused. */
+static bool await_continue(struct gdb *gdb)
+{
+	for (unsigned lines = 0; lines < MAX_MONITOR_LINES && read_reply(gdb); lines++)
+		if (strcmp(gdb->packet, "OK") == 0)
+			return !lines || gdb_resume(gdb->fd);
+	gdb_resume(gdb->fd);
+	return false;
 }
 
 bool gdb_continue(struct gdb *gdb)
 {
-	bool sent = gdb->physical ? gdb_release(gdb->fd) : gdb_resume(gdb->fd);
+	bool physical = gdb->physical, running;
+	uint64_t since_ns;
 
-	gdb->owes_ok = gdb->physical;
 	gdb->physical = false;
-	return sent && (!gdb->pauses || count_pause(gdb));
+	if (!send_text(gdb->fd, physical ? STOP_SILENTLY PHYSICAL_MEMORY_OFF CONTINUE_AND_ANSWER :
+					   STOP_SILENTLY CONTINUE_AND_ANSWER))
+		return false;
+	since_ns = gdb->pauses ? atomic_exchange(&gdb->pauses->since_ns, 0) : 0;
+	running = (!physical || read_ok(gdb)) && await_continue(gdb);
+	if (since_ns)
+		count_pause(gdb->pauses, since_ns);
+	return running;
 }
 
 bool gdb_resume(int fd)

@@ -33,6 +33,7 @@ bool gdb_is_halted(const struct gdb *gdb, unsigned vcpu);
 /* While the guest is stopped. */
 bool gdb_read_physical(struct gdb *gdb, uint64_t gpa, uint8_t *out, size_t size);
 
+/* Returns once the guest runs again. */
 bool gdb_continue(struct gdb *gdb);
 
 /* For others who hold the socket. The client is not disturbed by this one. */

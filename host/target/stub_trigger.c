@@ -136,9 +136,9 @@ static bool resume(struct stub_trigger *trigger)
 {
 	const struct stub_owner *owner = trigger->owner;
 
-	resume_clocks(trigger);
 	if (!gdb_continue(trigger->gdb))
 		return false;
+	resume_clocks(trigger);
 	if (!owner)
 		return true;
 	if (owner->resumed(owner->context)) {

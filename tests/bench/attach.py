@@ -2,8 +2,10 @@
 
 import json
 import os
+import socket
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,8 @@ from figures import Figure
 from domains import Domain, Libvirt
 from harness import PROGRAM, make_ext4, tprof
 
+HZ = 40
+STOP_AND_RESUME = b"$qAttached#8f+$qRcmd,636f6e74#2e"
 DISK = """<disk type='file'><driver name='qemu' type='raw'/><source file='{}'/>
     <target dev='vda' bus='virtio'/></disk>"""
 
@@ -26,7 +30,7 @@ def first_sample_s(domain: Domain, folder: Path) -> float:
 
 
 def pause_ms(domain: Domain, folder: Path) -> tuple[float, float]:
-    result = tprof(folder, *domain.options, "-F", 40, "--duration", 5).expect()
+    result = tprof(folder, *domain.options, "-F", HZ, "--duration", 5).expect()
     pauses = result.recording.report()["pauses"]
     return pauses["total_ns"] / pauses["count"] / 1e6, pauses["longest_ns"] / 1e6
 
@@ -48,6 +52,24 @@ def monitor_ms(domain: Domain) -> float:
     return statistics.median((seconds(51) - seconds(1)) / 50 * 1e3 for _ in range(3))
 
 
+def bare_stop_ms(domain: Domain) -> float:
+    """A stop and a resume through the stub, with nothing read: the least that a sample can cost."""
+    path, times = domain.folder / "gdb", []
+    domain.virsh("qemu-monitor-command", "--hmp", f"gdbserver unix:{path},server=on,wait=off")
+    with socket.socket(socket.AF_UNIX) as stub:
+        stub.settimeout(30)
+        stub.connect(str(path))
+        for _ in range(200):
+            start, answer = time.monotonic(), b""
+            stub.sendall(STOP_AND_RESUME)
+            while b"$OK#" not in answer:
+                answer += stub.recv(4096) or sys.exit("the stub has hung up")
+            times.append(time.monotonic() - start)
+            time.sleep(1 / HZ)
+    domain.virsh("qemu-monitor-command", "--hmp", "gdbserver none")
+    return statistics.mean(times[1:]) * 1e3
+
+
 def measure(folder: Path) -> Iterator[Figure]:
     libvirt = Libvirt()
     try:
@@ -60,6 +82,7 @@ def measure(folder: Path) -> Iterator[Figure]:
         yield Figure("attach: pause for a sample with its stack", ours, None, "ms")
         yield Figure("attach: stop, info registers, cont by the monitor", theirs, None, "ms")
         yield Figure("attach: the second over the first", theirs / ours, 25, "x", at_least=True)
+        yield Figure("attach: a stop and resume alone", bare_stop_ms(domain), None, "ms")
         domain.shell(
             "kill $!; while dd if=/dev/zero of=/dev/vda bs=1M count=60 oflag=direct 2>/dev/null; do :; done &"
         )

@@ -62,7 +62,7 @@ static void seed_gdb(GByteArray *out)
 	seed_text(out, "</feature>#00$T02#00$OK#00$");
 	for (char **name = names; *name; name++)
 		seed_text(out, "5a");
-	seed_text(out, "#00$68616c746564#00$OK#00$00112233#00");
+	seed_text(out, "#00$68616c746564#00$OK#00$00112233#00$OK#00$O0a#00$OK#00");
 }
 
 static void run_agent(struct bytes input)
