@@ -18,8 +18,6 @@ __attribute__((weak)) void qemu_plugin_register_vcpu_insn_exec_inline(struct qem
 								      uint64_t value);
 #define INLINE_ADD 0
 
-#define CODE_PAGE_SIZE 4096
-
 /* Some of the kernel's own blocks are held too, so that the host keeps up with its boot. */
 #define KERNEL_BLOCKS_PER_HOLD 256
 
@@ -35,7 +33,7 @@ static uint16_t unseen[TCG_MAX_COUNTERS];
  * QEMU runs a rep instruction anew for each repeat. So it is counted by the block that follows it,
  * if it has left a trace here, at the offset of that block in its page.
  */
-static uint64_t repeats[CODE_PAGE_SIZE];
+static uint64_t repeats[TCG_PAGE_SIZE];
 
 static void hold(enum tcg_count_hold reason, const void *state)
 {
@@ -79,7 +77,7 @@ static void on_port_write(unsigned vcpu, void *unused)
 static void after_rep(unsigned vcpu, void *first)
 {
 	struct tcg_counter *counter = first;
-	uint64_t *trace = &repeats[counter->gva % CODE_PAGE_SIZE];
+	uint64_t *trace = &repeats[counter->gva % TCG_PAGE_SIZE];
 
 	counter[-1].count += *trace != 0;
 	*trace = 0;
@@ -103,7 +101,7 @@ static unsigned size_of_rep_before(const struct qemu_plugin_insn *insn)
 {
 	const uint8_t *code = qemu_plugin_insn_haddr(insn);
 
-	if (!code || qemu_plugin_insn_vaddr(insn) % CODE_PAGE_SIZE < 2)
+	if (!code || qemu_plugin_insn_vaddr(insn) % TCG_PAGE_SIZE < 2)
 		return 2;
 	if (!opcode_is_string(code[-1]))
 		return 0;
@@ -118,8 +116,8 @@ static const uint8_t *code_of(const struct qemu_plugin_insn *insn)
 	/* Later versions changed the call. */
 	if (qemu_plugin_version == 1)
 		return qemu_plugin_insn_data(insn);
-	if (qemu_plugin_insn_vaddr(insn) % CODE_PAGE_SIZE + qemu_plugin_insn_size(insn) >
-	    CODE_PAGE_SIZE)
+	if (qemu_plugin_insn_vaddr(insn) % TCG_PAGE_SIZE + qemu_plugin_insn_size(insn) >
+	    TCG_PAGE_SIZE)
 		return NULL;
 	return qemu_plugin_insn_haddr(insn);
 }
@@ -129,7 +127,7 @@ static bool may_leave_page(uint64_t gva)
 {
 	const unsigned longest = 15;
 
-	return (gva + longest - 1) % CODE_PAGE_SIZE < longest;
+	return (gva + longest - 1) % TCG_PAGE_SIZE < longest;
 }
 
 /*
@@ -144,7 +142,7 @@ static bool instrument(struct qemu_plugin_insn *insn, uint64_t *count, bool is_c
 	uint64_t gva = qemu_plugin_insn_vaddr(insn);
 
 	if (opcode_is_rep(code, size))
-		count_in(insn, &repeats[(gva + size) % CODE_PAGE_SIZE]);
+		count_in(insn, &repeats[(gva + size) % TCG_PAGE_SIZE]);
 	else if (is_certain && !may_leave_page(gva))
 		*count = TCG_COUNT_AS_BEFORE;
 	else

@@ -26,6 +26,7 @@
 /* All of it belongs to the vCPU's thread, and to the signal handler on it. */
 struct vcpu {
 	_Alignas(64) volatile uint64_t last; /* what began to run last */
+	uint64_t last_ip;
 	volatile bool kicked;
 	volatile bool slept; /* since the last tick */
 	struct ticker ticker;
@@ -46,9 +47,23 @@ static void *block_pack(uint64_t gva, uint64_t last_gva, uint64_t last_size)
 				   last_size);
 }
 
-static uint64_t block_gva(uint64_t block)
+static uint64_t read_ip(const struct vcpu *vcpu)
 {
-	return (uint64_t)((int64_t)block >> (OFFSET_BITS + SIZE_BITS));
+	uint64_t ip;
+
+	memcpy(&ip, vcpu->state + TCG_STATE_IP, sizeof(ip));
+	return ip;
+}
+
+/*
+ * @ip is what QEMU had on record as the block began. A QEMU that shares a block among all mappings
+ * of its page, as among two runs of a program, keeps that up to date. Others may leave it behind.
+ */
+static uint64_t block_gva(uint64_t block, uint64_t ip)
+{
+	uint64_t translated_gva = (uint64_t)((int64_t)block >> (OFFSET_BITS + SIZE_BITS));
+
+	return (translated_gva ^ ip) % TCG_PAGE_SIZE ? translated_gva : ip;
 }
 
 static struct tcg_hold *fill_hold(const struct vcpu *vcpu, enum tcg_hold_reason reason,
@@ -127,8 +142,8 @@ __attribute__((noinline)) static void hold_before(struct vcpu *vcpu, uint64_t bl
 			 last == LAST_NOTHING ? TCG_HOLD_FIRST :
 			 last == LAST_SITE    ? TCG_HOLD_AFTER_SITE :
 						TCG_HOLD_AFTER_BLOCK,
-			 block_gva(block));
-	hold->last_gva = block_gva(last) + (last >> SIZE_BITS) % (1 << OFFSET_BITS);
+			 block_gva(block, read_ip(vcpu)));
+	hold->last_gva = block_gva(last, vcpu->last_ip) + (last >> SIZE_BITS) % (1 << OFFSET_BITS);
 	hold->last_size = last % (1 << SIZE_BITS);
 	serve_kick(vcpu, hold);
 }
@@ -140,6 +155,7 @@ static void on_block(unsigned index, void *block)
 	if (__builtin_expect(vcpu->kicked, false))
 		hold_before(vcpu, (uintptr_t)block, TCG_STATE_OF_CALLER());
 	vcpu->last = (uintptr_t)block;
+	vcpu->last_ip = read_ip(vcpu);
 }
 
 static void on_halt(unsigned index, void *next_gva)

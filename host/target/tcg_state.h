@@ -8,6 +8,7 @@
 #include "x86/regs.h"
 
 #define TCG_STATE_SIZE 464
+#define TCG_STATE_IP 128
 #define TCG_STATE_FLAGS 136
 
 /* Only in the callback itself. */

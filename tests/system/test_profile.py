@@ -21,7 +21,9 @@ work() { tprof-mark $1; ./workload $2 $((700 * SLOW)) "$3"; }
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=40000 2>/dev/null
 tprof-mark idle; sleep 2
 work pipe pipe; work fork fork; work fork fork; work fork fork; work tcp tcp; work tmpfs file /dev/shm/file
-work fault fault; work bpf bpf; work user user; work thread thread "$1"
+work fault fault; work bpf bpf
+./workload user 1 # an emulator may keep this code for the next run, which is at other addresses
+work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
