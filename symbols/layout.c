@@ -73,6 +73,7 @@ static const char *const variable_names[VARIABLE_COUNT] = {
 	[VARIABLE_FTRACE_TRAMPOLINES] = "ftrace_ops_trampoline_list",
 	[VARIABLE_FTRACE_CALLER] = "ftrace_caller",
 	[VARIABLE_FTRACE_REGS_CALLER] = "ftrace_regs_caller",
+	[VARIABLE_COUNTED_ENABLE] = "_local_interrupt_enable",
 };
 
 static uint64_t follow_path(struct types *types, uint64_t type, const char *path)

@@ -73,6 +73,7 @@ enum variable {
 	VARIABLE_FTRACE_TRAMPOLINES,
 	VARIABLE_FTRACE_CALLER,
 	VARIABLE_FTRACE_REGS_CALLER,
+	VARIABLE_COUNTED_ENABLE, /* only shows how preempt_count is laid out */
 
 	VARIABLE_COUNT,
 };

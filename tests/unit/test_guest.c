@@ -2,6 +2,7 @@
 #include <elf.h>
 
 #include "host/record/codemap.h"
+#include "symbols/task.h"
 #include "tests/unit/fake_guest.h"
 #include "tests/unit/unit.h"
 
@@ -148,6 +149,33 @@ TEST(a_mapping_is_found_in_a_red_black_tree)
 	assert_false(mapping_find(&guest, task, 0x9000, &mapping)); /* the right child is a cycle */
 }
 
-RUN_TESTS(T(a_module_loaded_where_another_was_is_not_taken_for_it), T(a_list_with_a_cycle_ends),
+static enum task_context context_of(struct fake_guest *fake, uint64_t preempt_count)
+{
+	struct guest guest;
+
+	fake->layout.variables[VARIABLE_PREEMPT_COUNT] = HEAD;
+	fake_write_u64(fake, HEAD, preempt_count);
+	guest = fake_enter(fake);
+	return task_context(&guest, &(struct percpu){ .known = true });
+}
+
+TEST(both_layouts_of_preempt_count_give_the_context)
+{
+	OWNED(fake_guest) fake = make_guest();
+
+	assert_int_equal(context_of(fake, 0x80000201), CONTEXT_TASK);
+	assert_int_equal(context_of(fake, 0x80000100), CONTEXT_SOFTIRQ);
+	assert_int_equal(context_of(fake, 0x80010100), CONTEXT_HARDIRQ);
+	assert_int_equal(context_of(fake, 0x80220000), CONTEXT_NMI);
+
+	fake->layout.variables[VARIABLE_COUNTED_ENABLE] = FAKE_TEXT;
+	assert_int_equal(context_of(fake, 0x80010001), CONTEXT_TASK);
+	assert_int_equal(context_of(fake, 0x8000000000010100), CONTEXT_SOFTIRQ);
+	assert_int_equal(context_of(fake, 0x8000000001000100), CONTEXT_HARDIRQ);
+	assert_int_equal(context_of(fake, 0x8000000011000000), CONTEXT_NMI);
+}
+
+RUN_TESTS(T(both_layouts_of_preempt_count_give_the_context),
+	  T(a_module_loaded_where_another_was_is_not_taken_for_it), T(a_list_with_a_cycle_ends),
 	  T(a_module_of_random_words_stays_within_its_bounds),
 	  T(a_mapping_is_found_in_a_red_black_tree))
