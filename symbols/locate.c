@@ -54,17 +54,20 @@ static bool search_root(struct kernel_files *files, const char *given, GError **
 	files->build_tree = files->image || files->vmlinux;
 	if (!files->image)
 		files->image = find_one(files->root, "{boot/,}vmlinuz-*", &several);
+	if (!files->image && !several)
+		files->image = find_one(files->root, "usr/lib/modules/*/vmlinuz", &several);
 	if (several) {
 		g_propagate_error(error, g_steal_pointer(&several));
 		return false;
 	}
 	if (!files->image)
 		files->image = g_steal_pointer(&files->vmlinux);
-	return files->image || fail(error,
-				    "there is no kernel in '%s': no arch/x86/boot/bzImage, "
-				    "boot/vmlinuz-* or vmlinux\n"
-				    "Build it with 'make bzImage', or name a linux-image package.",
-				    given);
+	return files->image ||
+	       fail(error,
+		    "there is no kernel in '%s': no arch/x86/boot/bzImage, "
+		    "boot/vmlinuz-* or vmlinux\n"
+		    "Build it with 'make bzImage', or name the package that has its vmlinuz.",
+		    given);
 }
 
 bool locate_kernel(struct kernel_files *files, const char *kernel, const char *vmlinux,
