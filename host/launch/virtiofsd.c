@@ -21,6 +21,10 @@
  */
 #define READ_ONLY_VIEW "/sys"
 
+/* Newer daemons show each of the host's mounts as one, and the guest's overlay cannot enter those.
+ */
+#define ONE_MOUNT "--no-announce-submounts"
+
 struct confinement {
 	const char *directory;
 	bool read_only;
@@ -125,6 +129,15 @@ static unsigned long file_limit(void)
 	return MIN(limit.rlim_max, 1000000);
 }
 
+static bool takes_option(const char *program, const char *option)
+{
+	g_autofree char *help = NULL;
+
+	return g_spawn_sync(NULL, (char *[]){ (char *)program, "--help", NULL }, NULL,
+			    G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &help, NULL, NULL, NULL) &&
+	       strstr(help, option);
+}
+
 int virtiofsd_start(struct child *child, const char *directory, bool read_only, GError **error)
 {
 	struct confinement confinement = { .directory = directory, .read_only = read_only };
@@ -150,5 +163,7 @@ int virtiofsd_start(struct child *child, const char *directory, bool read_only, 
 	child_add(child, "-o");
 	child_add(child, "source=%s,sandbox=chroot,cache=%s", source->str,
 		  read_only ? "always" : "auto");
+	if (read_only && takes_option(program, ONE_MOUNT))
+		child_add(child, ONE_MOUNT);
 	return child_spawn(child, confine, &confinement, error) ? fd_steal(&connection) : -1;
 }
