@@ -9,7 +9,9 @@
 #define MAX_RECORDS (1U << 20)
 #define ENDBR_SIZE 4
 
-static const uint8_t nop[PATCH_SIZE] = { 0x0f, 0x1f, 0x44, 0x00, 0x00 };
+/* Before 5.13 Linux takes the second on an old AMD CPU, as which a virtual one may pose. */
+static const uint8_t nops[][PATCH_SIZE] = { { 0x0f, 0x1f, 0x44, 0x00, 0x00 },
+					    { 0x66, 0x66, 0x66, 0x66, 0x90 } };
 
 /* "out %al, $PORT" changes no register and no flag. Segment prefixes mean nothing to it. */
 static const uint8_t port_write[PATCH_SIZE] = { 0x2e, 0x2e, 0x2e, 0xe6, PATCH_PORT };
@@ -55,12 +57,15 @@ static bool replace(struct guest *guest, const struct ram *ram, uint64_t gva, co
 	return true;
 }
 
-bool patch_apply(struct guest *guest, const struct ram *ram, uint64_t site_gva)
+const uint8_t *patch_apply(struct guest *guest, const struct ram *ram, uint64_t site_gva)
 {
-	return replace(guest, ram, site_gva, nop, port_write);
+	for (size_t i = 0; i < G_N_ELEMENTS(nops); i++)
+		if (replace(guest, ram, site_gva, nops[i], port_write))
+			return nops[i];
+	return NULL;
 }
 
-bool patch_revert(struct guest *guest, const struct ram *ram, uint64_t site_gva)
+bool patch_revert(struct guest *guest, const struct ram *ram, uint64_t site_gva, const uint8_t *nop)
 {
 	return replace(guest, ram, site_gva, port_write, nop);
 }

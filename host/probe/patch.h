@@ -17,6 +17,10 @@ GHashTable *patch_list_sites(struct guest *guest, uint64_t pages_start_gva);
 /* The site of the function at @gva, or 0. */
 uint64_t patch_site_of(GHashTable *sites, uint64_t gva);
 
-/* Each changes the bytes only if they are the other's. No vCPU may be in the guest. */
-bool patch_apply(struct guest *guest, const struct ram *ram, uint64_t site_gva);
-bool patch_revert(struct guest *guest, const struct ram *ram, uint64_t site_gva);
+/*
+ * Each changes the bytes only if they are the other's. No vCPU may be in the guest. The first
+ * returns the NOP that it found, or NULL.
+ */
+const uint8_t *patch_apply(struct guest *guest, const struct ram *ram, uint64_t site_gva);
+bool patch_revert(struct guest *guest, const struct ram *ram, uint64_t site_gva,
+		  const uint8_t *nop);

@@ -26,6 +26,11 @@ bool rule_matches(const struct rule *rule, const char *module, const char *symbo
 	       g_pattern_match_simple(rule->glob, symbol);
 }
 
+static bool names_a_module(const struct rule *rule)
+{
+	return rule->module && strcmp(rule->module, "vmlinux") != 0;
+}
+
 static bool is_in_kernel(const struct rule *rule, const struct symtab *symtab)
 {
 	for (guint i = 0; i < symtab->symbols->len; i++)
@@ -35,23 +40,37 @@ static bool is_in_kernel(const struct rule *rule, const struct symtab *symtab)
 	return false;
 }
 
-bool rule_fail_unmatched(const struct rule *rule, const struct kernel *kernel, GError **error)
+/* Ends in a space, or is empty. */
+static char *guess_name(const struct rule *rule, const struct symtab *symtab)
 {
 	struct text_nearest nearest = { .wanted = rule->glob };
+
+	for (guint i = 0; i < symtab->functions->len; i++)
+		text_nearest_offer(&nearest,
+				   symtab_function_name(symtab, symtab_function(symtab, i)));
+	return nearest.name[0] ? g_strdup_printf("Did you mean '%s'? ", nearest.name) :
+				 g_strdup("");
+}
+
+bool rule_fail_unmatched(const struct rule *rule, const struct kernel *kernel, GError **error)
+{
 	g_autofree char *guess = NULL;
 
+	if (names_a_module(rule) && !rule->module_symbols)
+		return fail(error,
+			    "no function matches '%s': the guest did not load that module\n"
+			    "Load it in the command, and spell it as /proc/modules does.",
+			    rule->given);
+	guess = guess_name(rule, names_a_module(rule) ? rule->module_symbols : kernel->symtab);
+	if (names_a_module(rule))
+		return fail(error, "no function matches '%s'\n%sIt may have been inlined.",
+			    rule->given, guess);
 	if (inlined_in(kernel->debug_path, rule->glob))
 		return fail(
 			error,
 			"cannot probe '%s': it is inlined wherever it is used, so it has no entry\n"
 			"Probe a caller, or mark it noinline.",
 			rule->given);
-	for (guint i = 0; i < kernel->symtab->functions->len; i++)
-		text_nearest_offer(
-			&nearest,
-			symtab_function_name(kernel->symtab, symtab_function(kernel->symtab, i)));
-	guess = nearest.name[0] ? g_strdup_printf("Did you mean '%s'? ", nearest.name) :
-				  g_strdup("");
 	return fail(error,
 		    "no function matches '%s'\n%s%s\nOne of a module that the guest loads is "
 		    "MODULE:GLOB.",
@@ -59,6 +78,17 @@ bool rule_fail_unmatched(const struct rule *rule, const struct kernel *kernel, G
 		    kernel->debug_path ?
 			    "" :
 			    "It may have been inlined: with --vmlinux this can be told.");
+}
+
+void rules_note_code(struct rules *rules, const char *module, const struct symtab *symtab)
+{
+	for (guint i = 0; i < rules->rules->len; i++) {
+		struct rule *rule = rules_at(rules, i);
+
+		if (!rule->module_symbols && rule->module &&
+		    g_pattern_match_simple(rule->module, module))
+			rule->module_symbols = symtab;
+	}
 }
 
 static void clear_rule(void *pointer)
@@ -156,8 +186,7 @@ struct rules *rules_make(const struct event_plan *plan, char *const *globs,
 			return NULL;
 	for (guint i = 0; i < rules->rules->len; i++) {
 		const struct rule *rule = rules_at(rules, i);
-		bool may_wait =
-			rule->module ? strcmp(rule->module, "vmlinux") != 0 : may_load_modules;
+		bool may_wait = rule->module ? names_a_module(rule) : may_load_modules;
 
 		if (!may_wait && !is_in_kernel(rule, kernel->symtab) &&
 		    !rule_fail_unmatched(rule, kernel, error))

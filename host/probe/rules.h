@@ -11,6 +11,7 @@ struct rule {
 	unsigned event;
 	bool matched;
 	bool placed;
+	const struct symtab *module_symbols; /* of the first code that @module matched */
 };
 
 struct rules {
@@ -34,6 +35,9 @@ static inline struct rule *rules_at(const struct rules *rules, guint index)
 
 /* The compiler's copies, such as f.isra.0, match as f. The parts that it splits off do not. */
 bool rule_matches(const struct rule *rule, const char *module, const char *symbol);
+
+/* The guest has loaded @module. Its @symtab must outlive any call of the next. */
+void rules_note_code(struct rules *rules, const char *module, const struct symtab *symtab);
 
 /* Fails with what may have been meant. */
 bool rule_fail_unmatched(const struct rule *rule, const struct kernel *kernel, GError **error);

@@ -158,6 +158,7 @@ static void scan(struct sites *sites, struct code *code, GHashTable *patchable)
 	struct site *site = NULL;
 
 	g_hash_table_add(sites->scanned, code_ref(code));
+	rules_note_code(sites->rules, code->name, symtab);
 	for (guint i = 0; i < symtab->symbols->len && sites->all->len < TCG_SITE_SLOTS / 2; i++) {
 		const struct symbol *symbol = symtab_symbol(symtab, i);
 		const char *name = symtab_name(symtab, symbol);
@@ -203,27 +204,37 @@ static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)
 	}
 }
 
-/* Text that is freed after the boot, or with its module, is no longer there to patch. */
+static void patch_site(struct sites *sites, struct site *site, struct guest *guest)
+{
+	const uint8_t *nop =
+		sites->guarded ? patch_apply(guest, sites->backend.ram, site->gva) : NULL;
+
+	site->placed = nop;
+	if (nop)
+		site->nop = nop;
+	else if (!sites->guarded || paging_holds(&guest->paging, site->gva, "\xe8", 1))
+		site->obstacle = TAKEN_OVER;
+	/* Otherwise it is text that has been freed since, after the boot or a module's start. */
+	else if (!site->nop)
+		site->obstacle = "its ftrace site holds no known NOP; --accel tcg needs none";
+}
+
 static void place_site(struct sites *sites, struct site *site, struct guest *guest)
 {
 	const struct site_backend *backend = &sites->backend;
-	uint8_t first;
 
 	if (site->placed || site->obstacle || !code_is_loaded(site->code, guest))
 		return;
-	if (!backend->ram)
-		backend->watch(backend->context, site->gva);
-	site->placed =
-		!backend->ram || (sites->guarded && patch_apply(guest, backend->ram, site->gva));
-	if (!site->placed && (!sites->guarded ||
-			      (paging_read(&guest->paging, site->gva, &first, 1) && first == 0xe8)))
-		site->obstacle = TAKEN_OVER;
+	if (backend->ram)
+		return patch_site(sites, site, guest);
+	backend->watch(backend->context, site->gva);
+	site->placed = true;
 }
 
 static void remove_site(struct sites *sites, struct site *site, struct guest *guest)
 {
 	if (site->placed && code_is_loaded(site->code, guest))
-		patch_revert(guest, sites->backend.ram, site->gva);
+		patch_revert(guest, sites->backend.ram, site->gva, site->nop);
 	site->placed = false;
 }
 

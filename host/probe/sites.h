@@ -20,6 +20,7 @@ struct site {
 	uint32_t events;
 	unsigned duties;
 	bool placed;
+	const uint8_t *nop;   /* what the last patch replaced, or NULL */
 	const char *obstacle; /* why it has not been probed throughout, or NULL */
 };
 

@@ -218,6 +218,17 @@ def test_what_cannot_be_probed_is_refused_before_the_boot(tcg, tmp_path, argumen
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "glob, message",
+    [("spinner_a:spin_5O", "Did you mean 'spin_50'"), ("spinner_b:*", "did not load that module")],
+)
+def test_a_glob_that_no_module_matched_is_explained_at_the_end(tcg, tmp_path, glob, message):
+    module = spinner_modules(tcg.flavour) / "spinner_a.ko"
+    result = tcg.script(tmp_path, "insmod spinner_a.ko", "--copy", module, "--probe", glob)
+    assert message in result.expect(125).stderr
+
+
 def test_an_inlined_function_is_called_that(tcg, tmp_path):
     vmlinux = stock(tcg.flavour, "debug") / "vmlinux"
     result = tcg.record(tmp_path, "--vmlinux", vmlinux, "--probe", "get_current")
