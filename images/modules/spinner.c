@@ -274,11 +274,13 @@ static void calibrate(void)
 {
 	u32 times_ns[51];
 
-	for (size_t done = 0; done<ARRAY_SIZE(times_ns); done += times_ns[done]> 0) {
+	for (size_t done = 0; done < ARRAY_SIZE(times_ns);) {
 		u64 start = ktime_get_ns();
 
 		spin_background(5000);
 		times_ns[done] = (u32)(ktime_get_ns() - start);
+		if (times_ns[done])
+			done++;
 	}
 	sort(times_ns, ARRAY_SIZE(times_ns), sizeof(times_ns[0]), compare_times, NULL);
 	loops_per_ms =
@@ -326,7 +328,7 @@ static ssize_t spinner_write(struct file *file, const char __user *data, size_t 
 		if (modes[i].step == run_nmi)
 			unregister_nmi_handler(NMI_LOCAL, KBUILD_MODNAME);
 		WRITE_ONCE(ticking, false);
-		del_timer_sync(&tick_timer);
+		timer_delete_sync(&tick_timer);
 		return size;
 	}
 	return -EINVAL;

@@ -18,6 +18,7 @@ from harness import (
     output,
     spinner_modules,
     stock,
+    text_symbols,
     tprof,
 )
 
@@ -103,6 +104,48 @@ def test_the_stock_realtime_kernel(runner, tmp_path):
     result = runner.record(tmp_path, "-e", "timer", "--", WORKLOAD, "pipe", 3000).expect()
     assert "-rt-" in result.recording.report()["kernel"]["release"]
     assert_complete(result.recording)
+
+
+RELEASE_SCRIPT = """
+tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=60000 2>/dev/null
+for name in pipe bpf user; do tprof-mark $name; ./workload $name 2000; done
+tprof-mark files; ./workload files x50
+tprof-mark module; modprobe cpuid; dd if=/dev/cpu/0/cpuid of=/dev/null bs=16 count=70 2>/dev/null
+tprof-mark stop; awk 'NR % 97 == 0 && NF == 3' /proc/kallsyms
+"""
+
+
+@pytest.fixture(scope="module", params=["bullseye", "trixie-backports"])
+def release(request, runner, tmp_path_factory):
+    """The oldest and the newest kernel that Debian has. The rig's CPU needs noxsave."""
+    machine = Machine(runner.accel, request.param, runner.host)
+    arguments = "--copy", WORKLOAD, "-e", "timer", "--append", "noxsave"
+    arguments += "--probe", "__x64_sys_mkdir", "--probe", "cpuid:cpuid_smp_cpuid"
+    folder = tmp_path_factory.mktemp(request.param)
+    result = machine.script(folder, RELEASE_SCRIPT, *arguments).expect()
+    result.machine = machine
+    return result
+
+
+def test_another_release_has_whole_stacks_and_the_names_of_its_kallsyms(release):
+    recording, slide = release.recording, release.recording.report()["slide"]
+    assert recording.phase("dd").share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
+    assert_complete(recording.phase("pipe"))
+    package = stock(release.machine.flavour) / "image.deb"
+    ours = text_symbols(tprof(release.folder, "symbols", package).expect().stdout)
+    theirs = {(f"{int(at, 16) - slide:016x}", *rest) for at, *rest in text_symbols(release.stdout)}
+    assert len(theirs) > 300 and theirs <= ours
+
+
+def test_another_release_has_its_tasks_contexts_and_other_code_named(release):
+    recording = release.recording
+    user = recording.phase("user").only("--task", "workload")
+    assert user.share_with_path("user_inner", "main", "user_outer") > 0.99
+    assert any(name.startswith("bpf_prog_") for name in recording.phase("bpf").functions)
+    assert recording.phase("files").functions["__x64_sys_mkdir"]["calls"] == 50
+    assert recording.phase("module").functions["cpuid_smp_cpuid"]["calls"] == 70
+    ticks = recording.only("--context", "hardirq").functions["hrtimer_interrupt"]["total"]
+    assert ticks == recording.functions["hrtimer_interrupt"]["total"]
 
 
 def test_without_kallsyms_a_map_serves_and_a_wrong_one_is_refused(tmp_path):
