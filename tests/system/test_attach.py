@@ -237,7 +237,7 @@ def test_a_debugger_is_left_alone(small, tmp_path):
     with socket.socket(socket.AF_UNIX) as debugger:
         debugger.settimeout(10)
         debugger.connect(str(path))
-        assert debugger.recv(100).startswith(b"$T")
+        wait_for(lambda: not small.is_running(), 10, "the debugger's pause")
         assert "a debugger is attached" in record(small, tmp_path).expect(125).stderr
         assert not small.is_running()
         debugger.sendall(b"+$D#44")
