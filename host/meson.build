@@ -103,6 +103,7 @@ cli_sources = files(
   'cli/readprofile.c',
   'cli/record.c',
   'cli/record_options.c',
+  'cli/relay.c',
   'cli/report.c',
   'cli/run.c',
   'cli/series.c',

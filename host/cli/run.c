@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/signalfd.h>
 
 #include "host/cli/choice.h"
+#include "host/cli/relay.h"
 #include "host/cli/terminal.h"
 #include "host/probe/probes.h"
 #include "host/profile/clock.h"
@@ -33,7 +33,7 @@ struct run {
 	struct attachment *attachment;
 	struct sampler *sampler;
 	struct supplied *supplied;
-	int signal_fd;
+	struct relay *signals;
 	struct target *target;
 	struct target_vcpus vcpus;
 	const struct window_observer *observer;
@@ -135,11 +135,10 @@ static bool catch_signals(struct run *run, GError **error)
 	}
 	if (run->options->leaves_terminal)
 		sigdelset(&signals, SIGWINCH);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
 	/* In the background, the terminal then gives no input instead of stopping us. */
 	signal(SIGTTIN, SIG_IGN);
-	run->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-	return run->signal_fd >= 0 || fail(error, "cannot catch signals: %s", g_strerror(errno));
+	run->signals = relay_new(&signals, error);
+	return run->signals;
 }
 
 static bool make_target(struct run *run, GError **error)
@@ -291,7 +290,7 @@ static void run_guest(struct run *run, struct session_result *result)
 			.console_fd = shows_console ? STDOUT_FILENO : run->console_fd,
 			.stream_fds = { live ? null : STDIN_FILENO, live ? null : STDOUT_FILENO,
 					live ? null : STDERR_FILENO },
-			.signal_fd = run->signal_fd,
+			.signal_fd = relay_fd(run->signals),
 			.control_fd = run->control_fd,
 			.held = options->stopped,
 			.host_command = options->host_command,
@@ -308,7 +307,7 @@ void run_free(struct run *run)
 		run->choice.ops->destroy(run->target);
 	fd_close(&run->console_fd);
 	fd_close(&run->control_fd);
-	fd_close(&run->signal_fd);
+	relay_free(run->signals);
 	g_free(run->vcpus.tids);
 	rules_free(run->rules);
 	probes_free(run->probes);
@@ -331,7 +330,7 @@ struct run *run_prepare(const struct record_options *options, GError **error)
 	run->options = options;
 	run->notes = g_ptr_array_new_with_free_func(g_free);
 	run->facts = json_object_new_object();
-	run->signal_fd = run->console_fd = run->control_fd = -1;
+	run->console_fd = run->control_fd = -1;
 	if (!prepare(run, error))
 		return NULL;
 	say_new_notes(run);

@@ -1,7 +1,7 @@
 #include "host/record/session.h"
 
 #include <errno.h>
-#include <sys/signalfd.h>
+#include <signal.h>
 #include <sys/socket.h>
 
 #include "host/profile/clock.h"
@@ -173,16 +173,16 @@ static bool read_console(struct session *session)
 /* Returns whether it was one that ends the run. */
 static bool read_signal(struct session *session)
 {
-	struct signalfd_siginfo signal;
+	uint8_t signal;
 
 	if (read(session->config->signal_fd, &signal, sizeof(signal)) != sizeof(signal))
 		return false;
-	if (signal.ssi_signo == SIGWINCH) {
+	if (signal == SIGWINCH) {
 		streams_send_window_size(&session->streams);
 		return false;
 	}
 	if (session->result->end == SESSION_RUNNING)
-		session->result->code = (int)signal.ssi_signo;
+		session->result->code = signal;
 	end_session(session, SESSION_SIGNAL, NULL);
 	return true;
 }

@@ -46,7 +46,7 @@ struct session_config {
 	int stream_fds[3];
 	int console_fd; /* gets a copy of the console; -1 for none, 1 for the second stream */
 	int control_fd;
-	int signal_fd; /* a signalfd: SIGWINCH resizes, and any other signal ends the run */
+	int signal_fd; /* a byte for each: SIGWINCH resizes, and any other ends the run */
 
 	/* Called a few times a second, and with NULL before the guest's output is written. */
 	void (*progress)(void *context, const struct session_progress *progress);

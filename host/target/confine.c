@@ -15,7 +15,7 @@
 static const char plain_calls[] =
 	/* Descriptors. */
 	"read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close dup "
-	"fcntl fsync fdatasync ftruncate fallocate eventfd2 signalfd4 memfd_create "
+	"fcntl fsync fdatasync ftruncate fallocate eventfd2 memfd_create "
 	"poll ppoll select pselect6 epoll_wait epoll_pwait epoll_ctl "
 	/* Files: modules and programs are read as samples meet them, and top saves. */
 	"openat stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 "

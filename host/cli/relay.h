@@ -1,0 +1,18 @@
+/*
+ * Turns signals into bytes on a pipe. A signalfd would do the same, but the kernel wakes whoever
+ * polls one at every signal in the process, and so at every sample.
+ */
+#pragma once
+
+#include <signal.h>
+
+#include "x86/owned.h"
+
+struct relay;
+
+/* Blocks @signals, of which SIGINT must be one. Threads that start later inherit that. */
+struct relay *relay_new(const sigset_t *signals, GError **error);
+void relay_free(struct relay *relay);
+
+/* Gives the number of each signal as one byte. */
+int relay_fd(const struct relay *relay);
