@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from figures import Figure
-from harness import Host, Machine, spinner_modules, tprof
+from harness import Host, Machine, Recording, spinner_modules, tprof
 from synthetic import crowded
 
 POOL = 40
 SLOW_POOL = 20
 SIDE = 15
 THRESHOLD = 10
+WIDE_THRESHOLD = 25  # for a host whose speed varies by a factor of two
 
 
-def answer(folder: Path, base: list[Path], new: list[Path]) -> dict:
-    options = "--json", "--threshold", THRESHOLD
+def answer(folder: Path, base: list[Path], new: list[Path], threshold: int = THRESHOLD) -> dict:
+    options = "--json", "--threshold", threshold
     return json.loads(tprof(folder, "compare", *options, "--base", *base, "--new", *new).stdout)
 
 
@@ -33,6 +34,11 @@ def boot(folder: Path, name: str, slower: int) -> Path:
     return folder / name
 
 
+def cost_of(path: Path) -> int:
+    stacks = Recording(path).stacks
+    return sum(weight for frames, weight in stacks if frames not in (["[idle]"], ["[steal]"]))
+
+
 def measure_errors(folder: Path) -> Iterator[Figure]:
     same, slow, dice = [], [], random.Random(15)
     for number in range(POOL):
@@ -40,9 +46,15 @@ def measure_errors(folder: Path) -> Iterator[Figure]:
         if number % (POOL // SLOW_POOL) == 0:
             slow.append(boot(folder, f"slow-{number}", 20))
     draws = [dice.sample(same, 2 * SIDE) for _ in range(100)]
-    verdicts = [answer(folder, draw[:SIDE], draw[SIDE:])["verdict"] for draw in draws]
-    yield Figure("compare: alarms in 100, a kernel with itself", verdicts.count("regression"), 5)
-    yield Figure("compare: passes in those", verdicts.count("pass"), 80, at_least=True)
+    costs = [cost_of(path) for path in same]
+    yield Figure("compare: the slowest run over the fastest", max(costs) / min(costs), None, "x")
+    for threshold, passes in (THRESHOLD, None), (WIDE_THRESHOLD, 80):
+        verdicts = [
+            answer(folder, draw[:SIDE], draw[SIDE:], threshold)["verdict"] for draw in draws
+        ]
+        title = f"compare at {threshold}%, a kernel with itself:"
+        yield Figure(f"{title} alarms in 100", verdicts.count("regression"), 5)
+        yield Figure(f"{title} passes", verdicts.count("pass"), passes, at_least=True)
     answers = [answer(folder, dice.sample(same, SIDE), dice.sample(slow, SIDE)) for _ in range(10)]
     found = sum([row["name"] for row in each["regressions"][:1]] == ["spin_20"] for each in answers)
     yield Figure("compare: 20% in a fifth ranked first, of 10", found, 9, at_least=True)
