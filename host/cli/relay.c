@@ -4,8 +4,10 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdint.h>
 
 #include "x86/error.h"
+#include "x86/owned.h"
 
 struct relay {
 	sigset_t signals;

@@ -6,7 +6,7 @@
 
 #include <signal.h>
 
-#include "x86/owned.h"
+#include <glib.h>
 
 struct relay;
 
