@@ -10,4 +10,4 @@ executable('foreign', 'foreign.c',
            '-fno-omit-frame-pointer', '-fno-stack-protector'],
   link_args: ['-nostdlib', '-static', '-Wl,--build-id=none', '-Wl,--no-warn-rwx-segments',
               '-T', meson.current_source_dir() / 'foreign.ld'],
-  override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=1'])
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'b_lto=false', 'optimization=1'])

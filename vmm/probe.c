@@ -23,6 +23,7 @@
 extern const uint8_t probe_code[], probe_code_end[];
 /* clang-format off */
 __asm__(".pushsection .rodata\n"
+	".globl probe_code, probe_code_end\n" /* LTO may put their user in another object */
 	"probe_code:\n"
 	"	mov $" NUMBER(IDT_GPA) ", %edi\n"
 	"	lea 2f(%rip), %rax\n" /* a gate for vector 3 */

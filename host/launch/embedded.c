@@ -2,10 +2,11 @@
 
 #include "host/embedded_files.h"
 
-/* Defines embedded_NAME(). The build gives the paths. */
+/* Defines embedded_NAME(). The build gives the paths. LTO needs the labels to be global. */
 #define EMBED(name, path)                                                                   \
-	__asm__(".pushsection .rodata\n" #name "_start: .incbin \"" path "\"\n" #name       \
-		"_end:\n.popsection");                                                      \
+	__asm__(".pushsection .rodata\n"                                                    \
+		".globl " #name "_start, " #name "_end\n" #name "_start: .incbin \"" path   \
+		"\"\n" #name "_end:\n.popsection");                                         \
 	extern const uint8_t name##_start[], name##_end[];                                  \
 	struct bytes embedded_##name(void)                                                  \
 	{                                                                                   \

@@ -82,7 +82,8 @@ def test_the_package_profiles_a_kernel_for_an_ordinary_user(open_folder):
 def test_so_does_what_meson_installs_from_a_clone_that_is_gone(open_folder):
     clone, prefix = open_folder / "clone", open_folder / "prefix"
     output("git", "clone", "--quiet", ROOT, clone)
-    output("meson", "setup", "build", "--prefix", prefix, "-Dtests=disabled", cwd=clone)
+    options = "--prefix", prefix, "-Dtests=disabled", "-Db_lto=true"  # as distributions build
+    output("meson", "setup", "build", *options, cwd=clone)
     output("meson", "install", "-C", "build", cwd=clone)
     shutil.rmtree(clone)
     assert_works_for_an_ordinary_user(prefix, open_folder)
