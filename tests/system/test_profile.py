@@ -19,7 +19,7 @@ spin() { tprof-mark $1; echo "$1 $(($2 * SLOW))" >/proc/spinner_a; }
 work() { tprof-mark $1; ./workload $2 $((700 * SLOW)) "$3"; }
 
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=40000 2>/dev/null
-tprof-mark idle; sleep 2
+tprof-mark idle; sleep $((SLOW > 1 ? 8 : 2))
 work pipe pipe; work fork fork; work fork fork; work fork fork; work tcp tcp; work tmpfs file /dev/shm/file
 work fault fault; work bpf bpf
 ./workload user 1 # an emulator may keep this code for the next run, which is at other addresses
@@ -27,7 +27,7 @@ work user user; work thread thread "$1"
 
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
-spin split 2400; spin tick $((SLOW > 1 ? 2000 : 3000))
+spin split $((SLOW > 1 ? 4500 : 2400)); spin tick 3000
 spin irqs-off $((SLOW > 1 ? 1400 : 1900)); spin nmi 300
 spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
