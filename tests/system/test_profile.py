@@ -28,7 +28,7 @@ work user user; work thread thread "$1"
 tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
 work ext4 file /mnt/file
 spin split $((SLOW > 1 ? 4500 : 2400)); spin tick 3000
-spin irqs-off $((SLOW > 1 ? 1400 : 1900)); spin nmi 300
+spin irqs-off 2400; spin nmi 300
 spin leaf 200; spin long-leaf 200
 spin corrupt-list 200; spin corrupt-stack 200
 
@@ -156,13 +156,15 @@ def test_a_stack_goes_on_from_an_interrupt_into_the_interrupted_code(recording):
     in_thread = phase.share_with_path("spin_50", "run_ksoftirqd")
     assert phase.share_with_path("spin_50", *path) > 0.5 * (1 - in_thread)
     assert phase.report()["stacks"]["truncated"] < 0.005 * phase.report()["kernel_samples"]
-    assert phase.only("--context", "softirq").share("spin_background") == 0
-    assert phase.only("--context", "softirq").share("spin_50") > 0.4
+    softirq = phase.only("--context", "softirq")
+    assert softirq.share("spin_background") == 0
+    assert softirq.functions["spin_50"]["self"] >= 0.99 * phase.functions["spin_50"]["self"]
 
 
 def test_so_does_one_from_an_exception(recording):
     path = SYSCALL_ENTRY, "read_zero", "asm_exc_page_fault"
-    assert recording.phase("fault").share_with_path("__handle_mm_fault", *path) >= 0.9
+    phase = recording.phase("fault").only("--task", "workload")
+    assert phase.share_with_path("__handle_mm_fault", *path) >= 0.9
 
 
 def test_so_does_one_from_an_nmi(recording):
@@ -217,7 +219,7 @@ def test_user_stacks_run_from_main_into_the_kernel(recording):
     assert phase.functions["user_inner"]["module"] == "workload"
     assert phase.share_with_path("user_inner", "main", "user_outer") >= 0.99
     path = "main", "user_outer", "getppid", SYSCALL_ENTRY
-    assert phase.only("--task", "workload").share_with_path("do_syscall_64", *path) >= 0.7
+    assert phase.share_with_path("__x64_sys_getppid", *path) >= 0.9
 
 
 def test_a_corrupt_module_list_gives_marked_stacks(recording):
@@ -227,7 +229,7 @@ def test_a_corrupt_module_list_gives_marked_stacks(recording):
 
 def test_a_corrupt_stack_is_marked_and_invents_no_caller(recording):
     phase = recording.phase("corrupt-stack")
-    in_it = phase.functions["run_corrupt_stack"]["self"]
+    in_it = phase.functions["run_corrupt_stack"]["irqs_off"]  # only then is its stack corrupt
     assert phase.report()["stacks"]["truncated"] > 0.8 * in_it > 30
     holding = [stack for stack in phase.stacks if "run_corrupt_stack" in stack[0]]
     assert max(holding, key=lambda stack: stack[1])[0] == ["run_corrupt_stack"]
