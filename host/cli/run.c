@@ -298,6 +298,8 @@ static void run_guest(struct run *run, struct session_result *result)
 			.progress_context = &terminal,
 		},
 		result);
+	/* Later signals stay pending, which is where top's screen looks for them. */
+	g_clear_pointer(&run->signals, relay_free);
 	terminal_end(&terminal);
 }
 

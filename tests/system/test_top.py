@@ -217,3 +217,10 @@ def test_without_a_terminal_top_prints_a_table_for_each_interval(tcg, tmp_path):
     assert re.search(r"^timer \+[1-9][\d,]+ ns$", text, re.M)
     assert re.search(r"% .*(read_zero|clear_user)", text)
     assert sample_count(tables[-1]) == Recording(tmp_path / "out").report()["samples"]
+
+
+def test_a_signal_ends_top_after_its_guest_has_ended(tcg, terminal):
+    terminal.start(["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *top_command(tcg, "--", "true")])
+    terminal.wait_for("^ended")
+    subprocess.run(["sh", "-c", "kill $(cat pid)"], cwd=terminal.folder, check=True)
+    terminal.wait_until(lambda screen: "exit=0\n" in screen, "the exit code", seconds=20)
