@@ -251,7 +251,8 @@ def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
 
 @pytest.mark.thorough_on_kvm
 def test_both_splits_hold_on_a_busy_host(quick_machine, tmp_path):
-    rate, milliseconds = {"tcg": (2000, 2500), "kvm": (750, 5000)}[quick_machine.accel]
+    # Against the rivals, only about half of the samples that are due get taken.
+    rate, milliseconds = {"tcg": (2000, 6000), "kvm": (750, 10000)}[quick_machine.accel]
     script = f"""modprobe spinner_a; echo booted
         for mode in split tick; do
             tprof-mark $mode; echo $mode {milliseconds} >/proc/spinner_a
