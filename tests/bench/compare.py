@@ -29,7 +29,7 @@ def boot(folder: Path, name: str, slower: int) -> Path:
         f"insmod spinner_a.ko slower={slower}; tprof-mark start; echo fixed 2000 >/proc/spinner_a"
     )
     if not (folder / name).exists():
-        options = "--copy", module, "--append", "cryptomgr.notests", "-e", "timer", "-F", 2000
+        options = "--copy", module, "-e", "timer", "-F", 2000
         machine.script(folder, script, *options, "-o", name).expect()
     return folder / name
 

@@ -11,7 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import PROGRAM, ROOT, WORKLOAD, Recording, output, spinner_modules, stock, tprof
+from harness import PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Recording
+from harness import output, spinner_modules, stock, tprof
 
 CONSOLE_SECONDS = 120
 
@@ -109,6 +110,7 @@ class Domain:
         self.folder = libvirt.folder / name
         make_initrd(self.folder, flavour)
         self.folder.chmod(0o777)
+        append = f"{QUICK_BOOT} {append}"
         xml = DOMAIN.format(
             name=name, folder=self.folder, memory=memory, cpus=cpus, append=append, devices=devices
         )

@@ -16,6 +16,7 @@ PROGRAM = ROOT / "build/tprof-vm"
 WORKLOAD = ROOT / "build/images/workload"
 FLAVOURS = ["6.1", "6.1-cloud", "6.12", "6.12-cloud"]
 SYSCALL_ENTRY = "entry_SYSCALL_64_after_hwframe"
+QUICK_BOOT = "cryptomgr.notests"  # they are a fifth of an emulated boot
 
 
 def output(*command, **options):
@@ -129,7 +130,8 @@ class Machine:
         return stock(self.flavour) / "vmlinuz"
 
     def command(self, *arguments, kernel=None):
-        return [PROGRAM, "--accel", self.accel, "--kernel", kernel or self.kernel, *arguments]
+        boot = "--kernel", kernel or self.kernel, "--append", QUICK_BOOT
+        return [PROGRAM, "--accel", self.accel, *boot, *arguments]
 
     def record(self, folder, *arguments, kernel=None, **options):
         return self.host.run(self.command(*arguments, kernel=kernel), folder, **options)

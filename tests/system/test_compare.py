@@ -12,7 +12,7 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from domains import wait_for
-from harness import PROGRAM, ROOT, WORKLOAD, Host, spinner_modules, tprof
+from harness import PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Host, spinner_modules, tprof
 from synthetic import HOSTILE_NAMES, Sample, synthetic
 
 WORK = {"a;big": 500, "a;middle": 300, "b;fifth": 200, "b": 40, "[idle]": 100}
@@ -240,12 +240,8 @@ def test_one_shard_of_the_gitlab_example_is_inconclusive(project, tmp_path):
 
 def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(tcg, tmp_path):
     arguments = ["compare", "--accel", "tcg", "--kernel", tcg.kernel, "--new-append", "init_crash"]
-    arguments += [
-        "--",
-        "sh",
-        "-c",
-        "! grep -q init_crash /proc/cmdline || echo c >/proc/sysrq-trigger",
-    ]
+    script = "! grep -q init_crash /proc/cmdline || echo c >/proc/sysrq-trigger"
+    arguments += ["--append", QUICK_BOOT, "--", "sh", "-c", script]
     with subprocess.Popen([PROGRAM, *arguments], cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
         try:
             wait_for(lambda: list(tmp_path.glob("*/*/base-001.data")), 120, "the first run")
@@ -263,7 +259,7 @@ def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(tcg, tmp_path
 @pytest.mark.thorough
 def test_a_mitigation_is_charged_to_the_functions_that_pay(tcg, tmp_path):
     """Page-table isolation switches tables on the way into the kernel, and out of it."""
-    sides = "--append", "cryptomgr.notests", "--base-append", "pti=off", "--new-append", "pti=on"
+    sides = "--append", QUICK_BOOT, "--base-append", "pti=off", "--new-append", "pti=on"
     work = "--", WORKLOAD, "getppid", "x100000"
     command = "compare", "--json", "-e", "tcg-instructions", "--kernel", tcg.kernel, *sides, *work
     answer = json.loads(tprof(tmp_path, *command).expect(1).stdout)

@@ -15,10 +15,12 @@ from synthetic import Sample, synthetic, with_deep_stack, with_oversized_chunk
 
 
 def test_every_thread_of_the_vmm_is_under_the_filter(kvm, tmp_path):
-    script = """mkfifo in out; "$@" <in >out & exec 3>in 4<out; read up <&4
-        grep -h Seccomp_filters /proc/self/status /proc/$!/task/*/status; exec 3>&-; wait $!"""
-    command = kvm.command("--", "sh", "-c", "echo up; cat")
-    result = kvm.host.run(["sh", "-ec", script, "sh", *command], tmp_path).expect()
+    """By the time of the guest's first output."""
+    script = """
+        "$@" & until [ -s console ]; do kill -0 $!; sleep 0.5; done
+        grep -h Seccomp_filters /proc/self/status /proc/$!/task/*/status; kill $!; wait $!"""
+    command = kvm.command("--boot", "-F", 100, "--console", "console", "--", "sleep", 1000)
+    result = kvm.host.run(["sh", "-ec", script, "sh", *command], tmp_path).expect(143)
     inherited, *threads = map(int, re.findall(r"\d+", result.stdout))
     assert len(threads) >= 3 and set(threads) == {inherited + 1}
     assert result.recording.report()["samples"] > 0
