@@ -6,7 +6,7 @@ endif
 fake_guest = static_library('fake-guest', 'unit/fake_guest.c', 'unit/fake_kallsyms.c',
   dependencies: core_dependency)
 foreach name : ['confine', 'count', 'events', 'gdb', 'guest', 'kallsyms', 'orc', 'paging',
-                'rank', 'recording', 'ring', 'symtab', 'unwind', 'virtqueue']
+                'rank', 'recording', 'relay', 'ring', 'symtab', 'unwind', 'virtqueue']
   test(name,
     executable('test_' + name, 'unit/test_@0@.c'.format(name),
       link_with: fake_guest,

@@ -4,13 +4,13 @@
 #include <fcntl.h>
 
 #include "host/cli/choice.h"
-#include "host/cli/relay.h"
 #include "host/cli/terminal.h"
 #include "host/probe/probes.h"
 #include "host/profile/clock.h"
 #include "host/record/control.h"
 #include "host/record/describe.h"
 #include "host/record/output.h"
+#include "host/record/relay.h"
 #include "host/record/supplied.h"
 #include "host/report/report.h"
 #include "host/target/confine.h"
@@ -298,7 +298,7 @@ static void run_guest(struct run *run, struct session_result *result)
 			.progress_context = &terminal,
 		},
 		result);
-	/* Later signals stay pending, which is where top's screen looks for them. */
+	/* What the session did not take stays pending, where top's screen looks for it. */
 	g_clear_pointer(&run->signals, relay_free);
 	terminal_end(&terminal);
 }

@@ -10,8 +10,10 @@
 
 struct relay;
 
-/* Blocks @signals, of which SIGINT must be one. Threads that start later inherit that. */
+/* Blocks @signals. Threads that start later inherit that. */
 struct relay *relay_new(const sigset_t *signals, GError **error);
+
+/* The signals stay blocked, and those that nobody has read are pending again. */
 void relay_free(struct relay *relay);
 
 /* Gives the number of each signal as one byte. */

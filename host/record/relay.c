@@ -1,4 +1,4 @@
-#include "host/cli/relay.h"
+#include "host/record/relay.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +8,8 @@
 
 #include "x86/error.h"
 #include "x86/owned.h"
+
+#define WAKE_SIGNAL SIGURG /* ends the thread; otherwise ignored, as by default */
 
 struct relay {
 	sigset_t signals;
@@ -21,9 +23,12 @@ static void *pass_on(void *argument)
 	struct relay *relay = argument;
 	int number;
 
-	while (sigwait(&relay->signals, &number) == 0 && !relay->ending) {
+	while (sigwait(&relay->signals, &number) == 0) {
+		if (number == WAKE_SIGNAL && relay->ending)
+			break;
 		/* Only a full pipe refuses it, and that has enough to wake its reader. */
-		if (write(relay->pipe[1], &(uint8_t){ (uint8_t)number }, 1) < 0 && errno != EAGAIN)
+		if (number != WAKE_SIGNAL &&
+		    write(relay->pipe[1], &(uint8_t){ (uint8_t)number }, 1) < 0 && errno != EAGAIN)
 			break;
 	}
 	return NULL;
@@ -41,7 +46,8 @@ struct relay *relay_new(const sigset_t *signals, GError **error)
 	int failure;
 
 	*relay = (struct relay){ .signals = *signals, .pipe = { -1, -1 } };
-	pthread_sigmask(SIG_BLOCK, signals, NULL);
+	sigaddset(&relay->signals, WAKE_SIGNAL);
+	pthread_sigmask(SIG_BLOCK, &relay->signals, NULL);
 	failure = pipe2(relay->pipe, O_CLOEXEC | O_NONBLOCK) < 0 ?
 			  errno :
 			  pthread_create(&relay->thread, NULL, pass_on, relay);
@@ -53,11 +59,15 @@ struct relay *relay_new(const sigset_t *signals, GError **error)
 
 void relay_free(struct relay *relay)
 {
+	uint8_t unread;
+
 	if (!relay)
 		return;
 	relay->ending = true;
-	pthread_kill(relay->thread, SIGINT);
+	pthread_kill(relay->thread, WAKE_SIGNAL);
 	pthread_join(relay->thread, NULL);
+	while (read(relay->pipe[0], &unread, 1) == 1)
+		kill(getpid(), unread);
 	close_pipe(relay);
 	g_free(relay);
 }
