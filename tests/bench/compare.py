@@ -34,11 +34,6 @@ def boot(folder: Path, name: str, slower: int) -> Path:
     return folder / name
 
 
-def cost_of(path: Path) -> int:
-    stacks = Recording(path).stacks
-    return sum(weight for frames, weight in stacks if frames not in (["[idle]"], ["[steal]"]))
-
-
 def measure_errors(folder: Path) -> Iterator[Figure]:
     same, slow, dice = [], [], random.Random(15)
     for number in range(POOL):
@@ -46,7 +41,7 @@ def measure_errors(folder: Path) -> Iterator[Figure]:
         if number % (POOL // SLOW_POOL) == 0:
             slow.append(boot(folder, f"slow-{number}", 20))
     draws = [dice.sample(same, 2 * SIDE) for _ in range(100)]
-    costs = [cost_of(path) for path in same]
+    costs = [Recording(path).weight_without("[idle]", "[steal]") for path in same]
     yield Figure("compare: the slowest run over the fastest", max(costs) / min(costs), None, "x")
     for threshold, passes in (THRESHOLD, None), (WIDE_THRESHOLD, 80):
         verdicts = [

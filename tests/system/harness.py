@@ -193,10 +193,12 @@ class Recording:
         lines = self.view("export", "--format", "folded").splitlines()
         return [(line.split(" ")[0].split(";"), int(line.split(" ")[1])) for line in lines]
 
+    def weight_without(self, *states):
+        return sum(weight for frames, weight in self.stacks if ";".join(frames) not in states)
+
     def share(self, name, key="self_weight"):
         """Of the time that the vCPUs had: waiting for a host CPU is left out."""
-        whole = sum(weight for frames, weight in self.stacks if frames != ["[steal]"])
-        return self.functions.get(name, {key: 0})[key] / whole
+        return self.functions.get(name, {key: 0})[key] / self.weight_without("[steal]")
 
     def share_with_path(self, name, *path):
         """Of the stacks that hold `name`, the share that has all of `path`, in order, above it."""
