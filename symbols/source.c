@@ -8,6 +8,7 @@ struct source {
 	Dwfl *dwfl;
 	Dwfl_Module *module;
 	GHashTable *functions; /* for all but the kernel: name to a sorted GArray of addresses */
+	GHashTable *children;  /* a DIE's address to a GArray of the functions with code in it */
 };
 
 static int compare_addresses(const void *left, const void *right)
@@ -62,6 +63,7 @@ struct source *source_open(const struct code *code, const struct debug_search *s
 	source->code = code;
 	source->functions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
+	source->children = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
 	source->dwfl = dwfl_begin(&callbacks);
 	source->module =
 		source->dwfl ? dwfl_report_offline(source->dwfl, code->name, path, -1) : NULL;
@@ -77,6 +79,7 @@ void source_free(struct source *source)
 	if (!source)
 		return;
 	g_hash_table_unref(source->functions);
+	g_hash_table_unref(source->children);
 	dwfl_end(source->dwfl);
 	g_free(source);
 }
@@ -104,25 +107,40 @@ static bool file_address(const struct source *source, uint64_t address, Dwarf_Ad
 	return true;
 }
 
-static bool find_child(Dwarf_Die *scope, Dwarf_Addr pc, unsigned depth, Dwarf_Die *child)
+static void add_children(GArray *children, Dwarf_Die *scope, unsigned depth)
 {
+	Dwarf_Addr base, start, end;
 	Dwarf_Die die;
 
 	if (depth == SOURCE_MAX_INLINED || dwarf_child(scope, &die) != 0)
-		return false;
+		return;
 	do {
 		int tag = dwarf_tag(&die);
 
 		if ((tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine) &&
-		    dwarf_haspc(&die, pc) > 0) {
-			*child = die;
-			return true;
-		}
+		    dwarf_ranges(&die, 0, &base, &start, &end) > 0)
+			g_array_append_val(children, die);
 		/* A block's own ranges need not cover all that is inlined inside it. */
-		if ((tag == DW_TAG_lexical_block || tag == DW_TAG_namespace) &&
-		    find_child(&die, pc, depth + 1, child))
-			return true;
+		if (tag == DW_TAG_lexical_block || tag == DW_TAG_namespace)
+			add_children(children, &die, depth + 1);
 	} while (dwarf_siblingof(&die, &die) == 0);
+}
+
+/* A kernel's unit has thousands of types for each function, so it is walked only once. */
+static bool find_child(struct source *source, Dwarf_Die *scope, Dwarf_Addr pc, Dwarf_Die *child)
+{
+	GArray *children = g_hash_table_lookup(source->children, scope->addr);
+
+	if (!children) {
+		children = g_array_new(false, false, sizeof(Dwarf_Die));
+		add_children(children, scope, 0);
+		g_hash_table_insert(source->children, scope->addr, children);
+	}
+	for (guint i = 0; i < children->len; i++) {
+		*child = g_array_index(children, Dwarf_Die, i);
+		if (dwarf_haspc(child, pc) > 0)
+			return true;
+	}
 	return false;
 }
 
@@ -168,7 +186,7 @@ unsigned source_lookup(struct source *source, uint64_t address,
 	};
 	dwarf_lineno(line, &frames[0].line);
 	while (depth < SOURCE_MAX_INLINED &&
-	       find_child(depth ? &scopes[depth - 1] : unit, pc, 0, &scopes[depth]))
+	       find_child(source, depth ? &scopes[depth - 1] : unit, pc, &scopes[depth]))
 		depth++;
 	for (unsigned i = 0; i < depth; i++) {
 		if (i) {
