@@ -51,6 +51,6 @@ executable('replay', 'bench/replay.c',
   dependencies: core_dependency)
 executable('bare-signal', 'bench/bare_signal.c',
   objects: tprof_vm.extract_all_objects(recursive: false),
-  link_args: '-Wl,--wrap=vm_prepare,--wrap=kvm_triggers_set_mode',
+  link_args: '-Wl,--wrap=kvm_triggers_new,--wrap=kvm_triggers_set_mode',
   dependencies: core_dependency)
 benchmark('all', find_program('bench/run.py'), timeout: 3600, verbose: true)

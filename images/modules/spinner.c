@@ -5,6 +5,7 @@
  *	echo "MODE MILLISECONDS" > /proc/MODULE
  *
  * The mode "fixed" takes a number of rounds instead, and does the same work whatever the clock.
+ * The mode "gaps" finds for how long the vCPU gets stopped, and leaves that in a parameter.
  *
  * The spinning functions have one body, so their shares of the time are those of their loop counts.
  */
@@ -287,6 +288,31 @@ static void calibrate(void)
 		max_t(u64, loops_per_ms, 5000 * NSEC_PER_MSEC / times_ns[ARRAY_SIZE(times_ns) / 2]);
 }
 
+static u32 gaps[400];
+module_param_array(gaps, uint, NULL, 0444);
+MODULE_PARM_DESC(gaps, "The longest steps of the clock in the mode \"gaps\", in ns, in no order");
+
+/* With interrupts off, so that only the host makes gaps. */
+static KEPT void run_gaps(unsigned int milliseconds)
+{
+	u64 now = ktime_get_ns(), end = now + milliseconds * NSEC_PER_MSEC;
+	size_t shortest = 0;
+
+	memset(gaps, 0, sizeof(gaps));
+	local_irq_disable();
+	while (now < end) {
+		u64 before = now;
+
+		now = ktime_get_ns();
+		if (now - before <= gaps[shortest])
+			continue;
+		gaps[shortest] = (u32)(now - before);
+		for (size_t i = 0; i < ARRAY_SIZE(gaps); i++)
+			shortest = gaps[i] < gaps[shortest] ? i : shortest;
+	}
+	local_irq_enable();
+}
+
 /* A known split goes on until it has had that much CPU time, however busy the host is. */
 static KEPT void repeat(void (*step)(void), unsigned int milliseconds)
 {
@@ -311,6 +337,10 @@ static ssize_t spinner_write(struct file *file, const char __user *data, size_t 
 		return -EINVAL;
 	if (strcmp(mode, "fixed") == 0) {
 		run_fixed(milliseconds);
+		return size;
+	}
+	if (strcmp(mode, "gaps") == 0) {
+		run_gaps(milliseconds);
 		return size;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {

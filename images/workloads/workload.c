@@ -201,37 +201,6 @@ static void ask_for_pid(void)
 	getpid();
 }
 
-/* The longest times that getppid() took, in no order: those in which the vCPU was stopped. */
-static int64_t gaps[2000];
-
-static void note_gap(void)
-{
-	static int64_t before_ns;
-	static size_t shortest;
-	int64_t gap = (getppid(), now_ns()) - before_ns;
-
-	if (before_ns && gap > gaps[shortest]) {
-		gaps[shortest] = gap;
-		for (size_t i = 0; i < sizeof(gaps) / sizeof(gaps[0]); i++)
-			shortest = gaps[i] < gaps[shortest] ? i : shortest;
-		before_ns = now_ns();
-	} else {
-		before_ns += gap;
-	}
-}
-
-static void print_gaps(void)
-{
-	for (size_t i = 0; i < sizeof(gaps) / sizeof(gaps[0]); i++)
-		printf("%lld ", (long long)gaps[i]);
-	putchar('\n');
-}
-
-static void watch_gaps(void)
-{
-	CHECK(atexit(print_gaps));
-}
-
 static void open_port(void)
 {
 	CHECK(ioperm(UNUSED_PORT, 1, 1));
@@ -303,7 +272,7 @@ static const struct {
 	{ "spin", NULL, drive_spinner },    { "getppid", NULL, ask_for_parent },
 	{ "getpid", NULL, ask_for_pid },    { "port", open_port, write_port },
 	{ "files", NULL, use_files },	    { "sleeps", NULL, sleep_in_two_ways },
-	{ "text", NULL, dump_kernel_text }, { "gaps", watch_gaps, note_gap },
+	{ "text", NULL, dump_kernel_text },
 };
 
 /* @amount is milliseconds, xSTEPS, or tSTEPS to print the nanoseconds of a step as well. */

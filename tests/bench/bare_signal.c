@@ -1,6 +1,7 @@
 /*
  * Linked into a copy of the program, for rivals.py: while sampling is stopped, the vCPU gets a
- * periodic signal for which nothing is done. So one boot shows a sample beside a bare exit.
+ * signal at the timer's rate for which nothing is done. So one boot shows a sample beside a bare
+ * exit.
  */
 #include "host/profile/clock.h"
 #include "host/target/kvm_trigger.h"
@@ -11,11 +12,14 @@
 
 static struct vcpu_hooks real_hooks;
 static timer_t timer;
+static uint64_t period_ns;
 static atomic_bool bare;
 static bool has_sampled;
 
-bool real_prepare(struct vm *, const struct vcpu_hooks *, GError **) __asm__("__real_vm_prepare");
-bool spy_prepare(struct vm *, const struct vcpu_hooks *, GError **) __asm__("__wrap_vm_prepare");
+struct kvm_triggers *real_new(const struct target_config *, struct vm *,
+			      struct vcpu_hooks *) __asm__("__real_kvm_triggers_new");
+struct kvm_triggers *spy_new(const struct target_config *, struct vm *,
+			     struct vcpu_hooks *) __asm__("__wrap_kvm_triggers_new");
 void real_set_mode(struct kvm_triggers *, enum target_mode) __asm__("__real_kvm_triggers_set_mode");
 void spy_set_mode(struct kvm_triggers *, enum target_mode) __asm__("__wrap_kvm_triggers_set_mode");
 
@@ -34,20 +38,21 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 		real_hooks.kicked(context, vcpu, in_device);
 }
 
-bool spy_prepare(struct vm *vm, const struct vcpu_hooks *hooks, GError **error)
+struct kvm_triggers *spy_new(const struct target_config *config, struct vm *vm,
+			     struct vcpu_hooks *hooks)
 {
-	struct vcpu_hooks ours = real_hooks = *hooks;
+	struct kvm_triggers *triggers = real_new(config, vm, &real_hooks);
 
-	if (hooks->kicked) {
-		ours.start = on_start;
-		ours.kicked = on_kick;
-	}
-	return real_prepare(vm, &ours, error);
+	period_ns = config->events->timer_period_ns;
+	*hooks = real_hooks;
+	hooks->start = on_start;
+	hooks->kicked = on_kick;
+	return triggers;
 }
 
 static void set_bare(bool on)
 {
-	struct timespec period = clock_timespec(on ? NS_PER_MS : 0);
+	struct timespec period = clock_timespec(on ? period_ns : 0);
 
 	bare = on;
 	timer_settime(timer, 0, &(struct itimerspec){ period, period }, NULL);

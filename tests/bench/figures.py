@@ -1,6 +1,7 @@
 """What the benchmarks share: figures, printed as a table, or with --json as a list."""
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -19,16 +20,21 @@ class Figure:
     target: float | None  # None for a figure that is only reported
     unit: str = ""
     at_least: bool = False
+    least_possible: float = -math.inf  # a value below it shows only the noise of the measure
 
     @property
     def met(self) -> bool:
         if self.target is None:
             return True
+        if self.value < self.least_possible:
+            return False
         return self.value >= self.target if self.at_least else self.value <= self.target
 
     def row(self) -> str:
         bound = "at least" if self.at_least else "at most"
         outcome = "met" if self.met else "MISSED"
+        if self.value < self.least_possible:
+            outcome = "NOT MEASURED: too noisy"
         verdict = "" if self.target is None else f"{bound} {self.target:g}: {outcome}"
         return f"{self.name:<62} {self.value:9.3g} {self.unit:<4} {verdict}".rstrip()
 

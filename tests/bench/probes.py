@@ -20,7 +20,8 @@ def measure(folder: Path) -> Iterator[Figure]:
         result = Machine("kvm", "6.1-cloud", host).script(folder, SCRIPT, *options).expect()
     times = [float(word) for word in result.stdout.split()]
     exit_ns, bare, other, probed, other_then = (statistics.median(times[at::5]) for at in range(5))
-    yield Figure("probe: a counted hit over a bare exit", (probed - bare) / exit_ns, 1.3, "x")
+    ratio = (probed - bare) / exit_ns
+    yield Figure("probe: a counted hit over a bare exit", ratio, 1.3, "x", least_possible=1)
     yield Figure("probe: unprobed code with probes over without", other_then / other, 1.05, "x")
 
 

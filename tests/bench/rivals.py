@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from figures import Figure
-from harness import PROGRAM, ROOT, WORKLOAD, Machine, Rig, kvm_host, output
+from harness import PROGRAM, ROOT, WORKLOAD, Machine, Rig, kvm_host, output, spinner_modules
 
 ROUNDS = 7
 
@@ -16,11 +16,15 @@ SLOWDOWN = """for round in $(seq {rounds}); do
     tprof-mark stop; perf record -q -B -N --no-bpf-event -F {hz} -g -o /dev/shm/perf.data -- {step}
 done"""
 
-# In that program, a vCPU that is not sampled gets a bare signal each millisecond.
+# In that program, a vCPU that is not sampled gets bare signals at the same rate. A slow rig needs
+# a millisecond for each, so that at a higher rate they would run together.
 BARE_SIGNAL = ROOT / "build/tests/bare-signal"
-GAPS = """for round in $(seq {rounds}); do
-    tprof-mark stop; ./workload gaps 1000
-    tprof-mark start; ./workload gaps 1000
+GAPS_HZ = 199
+GAPS = """insmod spinner_a.ko
+look() {{ echo gaps 1000 >/proc/spinner_a; tprof-mark stop; cat /sys/module/*/parameters/gaps; }}
+for round in $(seq {rounds}); do
+    tprof-mark stop; look
+    tprof-mark round-$round; tprof-mark start; look
 done"""
 
 # With this initramfs the first output is init's, and the end of init ends the machine.
@@ -46,24 +50,27 @@ def measure_slowdown(folder: Path) -> Iterator[Figure]:
     yield Figure("the first less half the second", ours - perfs / 2, 0, "%")
 
 
-def typical_gap(line: str) -> float:
-    """The guest's own ticks and the odd long gap are too few to move it far."""
-    gaps = sorted(map(int, line.split()), reverse=True)
-    return statistics.median(gap for gap in gaps if gap > gaps[400] / 2)
+def typical_gap(line: str, signals: int) -> int:
+    """The median of those that the signals made. The host's own interrupts make shorter ones."""
+    return sorted(map(int, line.split(",")), reverse=True)[signals // 2]
 
 
 def measure_sample(folder: Path) -> Iterator[Figure]:
     with kvm_host(folder) as host:
-        options = "-e", "timer", "-F", 1000, "--copy", WORKLOAD
-        script = "sh", "-ec", GAPS.format(rounds=ROUNDS)
-        command = Machine("kvm", "6.1-cloud", host).command(*options, "--", *script)
+        machine = Machine("kvm", "6.1-cloud", host)
+        module = spinner_modules(machine.flavour) / "spinner_a.ko"
+        options = "-e", "timer", "-F", GAPS_HZ, "--copy", module
+        command = machine.command(*options, "--", "sh", "-ec", GAPS.format(rounds=ROUNDS))
         result = host.run([BARE_SIGNAL, *command[1:]], folder).expect()
-    gaps = [typical_gap(line) for line in result.stdout.splitlines()]
-    ratio = statistics.median(sample / bare for bare, sample in zip(gaps[0::2], gaps[1::2]))
-    yield Figure(
-        "a bare signal, exit and re-entry", statistics.median(gaps[0::2]) / 1e3, None, "us"
-    )
-    yield Figure("a sample over that", ratio, 1.25, "x")
+    lines = result.stdout.splitlines()
+    bare = [typical_gap(line, GAPS_HZ) for line in lines[0::2]]
+    sampled = [
+        typical_gap(line, result.recording.phase(f"round-{number}").functions["run_gaps"]["total"])
+        for number, line in enumerate(lines[1::2], 1)
+    ]
+    ratio = statistics.median(gap / bare_gap for gap, bare_gap in zip(sampled, bare))
+    yield Figure("a bare signal, exit and re-entry", statistics.median(bare) / 1e3, None, "us")
+    yield Figure("a sample over that", ratio, 1.25, "x", least_possible=1)
 
 
 def make_initramfs(folder: Path) -> Path:
