@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 
-from harness import SYSCALL_ENTRY, WORKLOAD, Rig, make_ext4, spinner_modules
+from harness import SYSCALL_ENTRY, WORKLOAD, Rig, assert_split, make_ext4, spinner_modules
 
-SPLIT = {"spin_50": 0.5, "spin_30": 0.3, "spin_20": 0.2}
 WORKLOADS = ["pipe", "fork", "tmpfs", "ext4", "tcp"]
 ODD_NAME = "a;b \033[1m<\udcff"
 
@@ -62,16 +61,6 @@ def run(machine, tmp_path_factory):
 @pytest.fixture(scope="module")
 def recording(run):
     return run.expect(7).recording
-
-
-def assert_split(recording, expected=SPLIT, bias=0):
-    """Within 3 points from 3,000 samples. A slow host may give fewer, and their error is wider."""
-    rows = [recording.functions[name] for name in expected]
-    count, whole = (sum(row[key] for row in rows) for key in ("self", "self_weight"))
-    assert count >= 1000
-    assert {row["name"]: row["self_weight"] / whole for row in rows} == pytest.approx(
-        expected, abs=bias + 0.03 * max(1, 3000 / count) ** 0.5
-    )
 
 
 def assert_split_after_tick(machine, recording):
