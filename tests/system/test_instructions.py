@@ -9,7 +9,7 @@ import pytest
 
 from harness import WORKLOAD, Recording, output, spinner_modules
 
-# The self-tests, and calibrating the APIC timer, are much of the boot.
+# Calibrating the APIC timer is much of the boot.
 EVENT = "-e", "tcg-instructions", "--append", "noapictimer"
 ROUNDS = 100
 LOOPS = {"spin_50": 2500, "spin_30": 1500, "spin_20": 1000}
