@@ -369,7 +369,7 @@ static const struct proc_ops spinner_ops = { .proc_write = spinner_write };
 static int __init spinner_init(void)
 {
 	calibrate();
-	timer_setup(&tick_timer, after_tick, 0);
+	timer_setup(&tick_timer, after_tick, TIMER_PINNED);
 	return proc_create(KBUILD_MODNAME, 0200, NULL, &spinner_ops) ? 0 : -ENOMEM;
 }
 

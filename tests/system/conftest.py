@@ -2,6 +2,8 @@ import pytest
 
 from harness import FLAVOURS, Host, Machine, Rig, doctor
 
+pytest.register_assert_rewrite("truth")
+
 # Without --all, each accelerator has one version here, and the other in the tests of probes.
 USUAL = [("tcg", "6.12-cloud"), ("kvm", "6.1-cloud")]
 ALL = [(accel, flavour) for accel in ("tcg", "kvm") for flavour in FLAVOURS]

@@ -189,13 +189,16 @@ class Run:
     def control(self, *words):
         tprof(self.folder, "control", *words).expect()
 
-    def samples(self, phase):
-        return self.recording.phase(phase).report()["samples"]
+    def samples(self, phase, function):
+        part = self.recording.phase(phase)
+        if function:
+            return part.functions.get(function, {"total": 0})["total"]
+        return part.report()["samples"]
 
-    def collect(self, phase, count):
-        """The part of the recording from now until it has `count` more samples."""
+    def collect(self, phase, count, function=None):
+        """The part of the recording from now until it has `count` samples, in `function` if given."""
         self.control("--phase", phase)
-        wait_for(lambda: time.sleep(0.4) or self.samples(phase) >= count, 120, f"{phase} samples")
+        wait_for(lambda: time.sleep(0.4) or self.samples(phase, function) >= count, 120, phase)
         self.control("--phase", "between")
         return self.recording.phase(phase)
 

@@ -16,7 +16,6 @@ PROGRAM = ROOT / "build/tprof-vm"
 WORKLOAD = ROOT / "build/images/workload"
 FLAVOURS = ["6.1", "6.1-cloud", "6.12", "6.12-cloud"]
 SYSCALL_ENTRY = "entry_SYSCALL_64_after_hwframe"
-SPLIT = {"spin_50": 0.5, "spin_30": 0.3, "spin_20": 0.2}
 QUICK_BOOT = "cryptomgr.notests"  # they are a fifth of an emulated boot
 
 
@@ -212,16 +211,6 @@ class Recording:
 def has_path(frames, *path):
     rest = iter(frames)
     return all(name in rest for name in path)
-
-
-def assert_split(recording, expected=SPLIT, bias=0):
-    """Within 3 points from 3,000 samples. A slow host may give fewer, and their error is wider."""
-    rows = [recording.functions[name] for name in expected]
-    count, whole = (sum(row[key] for row in rows) for key in ("self", "self_weight"))
-    shares = {row["name"]: row["self_weight"] / whole for row in rows}
-    error = max(abs(shares[name] - expected[name]) for name in expected)
-    assert count >= 1000, count
-    assert error <= bias + 0.03 * max(1, 3000 / count) ** 0.5, f"{shares} of {count} samples"
 
 
 def text_symbols(text):

@@ -13,6 +13,7 @@ import pytest
 
 from domains import Domain, Libvirt, Run, make_initrd, plain_qemu, wait_for
 from harness import PROGRAM, ROOT, SYSCALL_ENTRY, Host, output, stock, tprof
+from truth import LIST_READ_PATH, assert_names_agree, assert_stacks_go_on_from_the_tick
 from terminal import Terminal
 
 FOREIGN = ROOT / "build/images/foreign"
@@ -61,10 +62,11 @@ def cases(request, tmp_path_factory):
     domain = request.getfixturevalue(request.param)
     with Run(tmp_path_factory.mktemp("attach"), *domain.options, "-F", 1000) as run:
         with running(domain, DD):
-            run.collect("dd", 400)
-        for mode, count in ("tick", 300), ("irqs-off", 900):
-            with running(domain, f'exec workload spin 999999 "{mode} 50"'):
-                run.collect(mode, count)
+            run.collect("dd", 200, "vfs_read")
+        for mode, count, function in ("tick", 100, "spin_50"), ("irqs-off", 900, "spinner_write"):
+            # On one vCPU, or the work that follows a tick may find the other one idle.
+            with running(domain, f'exec taskset 1 workload spin 999999 "{mode} 200"'):
+                run.collect(mode, count, function)
         run.end()
     return domain, run.recording
 
@@ -77,26 +79,18 @@ def test_stacks_under_vfs_read_reach_the_system_call_entry(cases):
 
 def test_names_agree_with_the_guests_kallsyms_under_kaslr(cases):
     domain, recording = cases
-    rows = domain.shell("grep -m 3 -E ' (_stext|vfs_read|read_zero)$' /proc/kallsyms").splitlines()
-    guest = {name: int(address, 16) for address, _, name in map(str.split, rows)}
     report = recording.report("--sort", "address")
     assert report["kernel"]["release"] == stock(domain.flavour).name
     assert report["kernel"]["symbols"] == "memory"
     assert report["kernel"]["build_id"] in output(
         "readelf", "-n", stock(domain.flavour, "debug") / "vmlinux"
     )
-    assert report["slide"] == guest["_stext"] - 0xFFFFFFFF81000000
-    named = [group for group in report["groups"] if group.get("function") in guest]
-    assert named
-    for group in named:
-        offset = int(group["name"].rsplit("+", 1)[1], 16)
-        assert int(group["address"], 16) + report["slide"] - offset == guest[group["function"]]
+    assert_names_agree(report, domain.shell(LIST_READ_PATH))
 
 
 def test_a_stack_goes_on_from_an_interrupt_into_a_module(cases):
     _, recording = cases
-    path = SYSCALL_ENTRY, "spinner_write", "asm_sysvec_apic_timer_interrupt", "after_tick"
-    assert recording.phase("tick").share_with_path("spin_50", *path) > 0.2
+    assert_stacks_go_on_from_the_tick(recording.phase("tick"))
     assert recording.phase("tick").functions["spin_50"]["module"] == "spinner_a"
 
 
@@ -121,7 +115,7 @@ def test_the_output_names_the_mode_and_the_pauses(cases):
 def test_the_kernel_is_found_while_every_vcpu_is_in_user_mode_under_pti(large, tmp_path):
     assert "PTI" in large.shell("dmesg | grep -o 'page tables isolation: .*enabled' && echo PTI")
     with running(large, USER_LOOP, USER_LOOP):
-        recording = record(large, tmp_path, "-F", 100).expect().recording
+        recording = record(large, tmp_path, "-F", 100, seconds=2).expect().recording
     assert recording.report()["kernel"]["symbols"] == "memory"
     assert recording.share("[user]") > 0.8
     assert set(recording.groups("vcpu")) == {"0", "1"}

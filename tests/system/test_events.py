@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from harness import PROGRAM, SYSCALL_ENTRY, assert_split, doctor, spinner_modules
+from harness import PROGRAM, SYSCALL_ENTRY, Rig, doctor, spinner_modules
+from truth import assert_split
 
 SCRIPT = """modprobe spinner_a; tprof-mark start
     tprof-mark split; echo split {milliseconds} >/proc/spinner_a
@@ -16,13 +17,15 @@ def record_split(kvm, folder, milliseconds, *arguments):
     return kvm.script(folder, SCRIPT.format(milliseconds=milliseconds), *modules, *arguments)
 
 
-def assert_true_to_the_split(recording):
+def assert_true_to_the_split(kvm, recording):
+    # On a slow host the rig strays by up to 4.5 points in 1,660 samples, and has 5% of late
+    # overflows, mostly outside the spinning functions.
+    bias, most_late = (0.02, 0.2) if isinstance(kvm.host, Rig) else (0, 0.05)
     phase = recording.phase("split")
-    assert_split(phase, bias=0.02)  # the rig has strayed by 4.5 points in 1,660 samples
+    assert_split(phase, bias=bias)
     assert phase.share_with_path("spin_50", SYSCALL_ENTRY, "spinner_write") >= 0.95
     report = phase.report()
-    # The rig on a slow host has 5%, mostly outside the spinning functions.
-    assert report["losses"]["late"] < 0.2 * report["samples"]
+    assert report["losses"]["late"] < most_late * report["samples"]
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +35,9 @@ def software(kvm, tmp_path_factory):
     return record_split(kvm, folder, 14000, "--strict", "-F", 211, *events).expect().recording
 
 
-def test_overflows_of_a_software_event_give_true_stacks(software):
+def test_overflows_of_a_software_event_give_true_stacks(kvm, software):
     assert software.report()["event"]["used"] == "cpu-clock"
-    assert_true_to_the_split(software)
+    assert_true_to_the_split(kvm, software)
 
 
 def test_each_overflow_weighs_its_period(software):
@@ -57,7 +60,7 @@ def test_overflows_of_a_hardware_counter_give_true_stacks(kvm, tmp_path):
     recording = record_split(kvm, tmp_path, 4000, "--strict", *events).expect().recording
     for event in "cycles", "instructions:k":
         assert recording.only("--event", event).report()["event"]["used"] == event
-        assert_true_to_the_split(recording.only("--event", event))
+        assert_true_to_the_split(kvm, recording.only("--event", event))
 
 
 @pytest.fixture

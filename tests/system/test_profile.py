@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
-from harness import SYSCALL_ENTRY, WORKLOAD, Rig, assert_split, make_ext4, spinner_modules
+from harness import SYSCALL_ENTRY, WORKLOAD, Rig, make_ext4, spinner_modules
+from truth import LIST_READ_PATH, assert_names_agree, assert_split
+from truth import assert_stacks_go_on_from_the_tick
 
 WORKLOADS = ["pipe", "fork", "tmpfs", "ext4", "tcp"]
 ODD_NAME = "a;b \033[1m<\udcff"
@@ -39,8 +41,7 @@ tprof-mark stop; cd /sys/kernel/tracing
 echo 'vfs_read' >set_ftrace_filter; echo function >current_tracer
 tprof-mark start; tprof-mark ftrace; dd if=/dev/zero of=/dev/null bs=1 count=100000 2>/dev/null
 
-tprof-mark stop; grep -m 3 -E ' (_stext|vfs_read|ksys_read)$' /proc/kallsyms
-exit 7
+tprof-mark stop
 """
 
 
@@ -53,7 +54,7 @@ def run(machine, tmp_path_factory):
         folder,
         *("--event", "cycles", "-F", RATES[machine.accel], "--disk", make_ext4(folder / "disk")),
         *("--modules", modules, "--copy", modules / "spinner_b.ko", "--copy", WORKLOAD),
-        *("--", "sh", "-ec", f"SLOW={slow}\n{SCRIPT}", "sh", ODD_NAME),
+        *("--", "sh", "-ec", f"SLOW={slow}\n{SCRIPT}{LIST_READ_PATH}; exit 7", "sh", ODD_NAME),
         timeout=600,
     )
 
@@ -79,15 +80,7 @@ def test_stacks_under_vfs_read_reach_the_system_call_entry(recording):
 
 
 def test_names_agree_with_the_guests_kallsyms_under_kaslr(run, recording):
-    rows = [line.split() for line in run.stdout.splitlines() if " T " in line]
-    guest = {name: int(address, 16) for address, _, name in rows}
-    report = recording.report("--sort", "address")
-    assert report["slide"] == guest["_stext"] - 0xFFFFFFFF81000000
-    in_vfs_read = [group for group in report["groups"] if group.get("function") == "vfs_read"]
-    assert in_vfs_read
-    for group in in_vfs_read:
-        offset = int(group["name"].rsplit("+", 1)[1], 16)
-        assert int(group["address"], 16) + report["slide"] - offset == guest["vfs_read"]
+    assert_names_agree(recording.report("--sort", "address"), run.stdout)
 
 
 def test_the_output_says_what_made_it(machine, run, recording):
@@ -144,11 +137,8 @@ def test_a_branch_free_leaf_gets_its_own_time(machine, recording):
 
 
 def test_a_stack_goes_on_from_an_interrupt_into_the_interrupted_code(recording):
-    path = SYSCALL_ENTRY, "spinner_write", "asm_sysvec_apic_timer_interrupt", "after_tick"
     phase = recording.phase("tick")
-    # The tick also interrupts other tasks, and a kernel that is behind hands softirqs to a thread.
-    in_thread = phase.share_with_path("spin_50", "run_ksoftirqd")
-    assert phase.share_with_path("spin_50", *path) > 0.5 * (1 - in_thread)
+    assert_stacks_go_on_from_the_tick(phase)
     assert phase.report()["stacks"]["truncated"] < 0.005 * phase.report()["kernel_samples"]
     softirq = phase.only("--context", "softirq")
     assert softirq.share("spin_background") == 0

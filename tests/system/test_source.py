@@ -9,6 +9,9 @@ import pytest
 
 from harness import PROGRAM, WORKLOAD, output, stock, tprof
 
+# It waits for a tenth of a second, however fast the host is.
+SURELY_SAMPLED, ITS_SOURCE = "setup_boot_APIC_clock", "arch/x86/kernel/apic/apic.c:"
+
 
 @pytest.fixture(scope="module")
 def vmlinux():
@@ -76,8 +79,8 @@ def test_annotate_takes_lines_from_a_debug_package(recording, vmlinux, tmp_path)
     )
     output("dpkg-deb", "-Zzstd", "-z1", "--build", tmp_path / "package", tmp_path / "dbg.deb")
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
-    arguments = "annotate", "do_syscall_64", "--debug", tmp_path / "dbg.deb", recording.path
-    assert "arch/x86/entry/common.c:" in output(PROGRAM, *arguments, env=environment)
+    arguments = "annotate", SURELY_SAMPLED, "--debug", tmp_path / "dbg.deb", recording.path
+    assert ITS_SOURCE in output(PROGRAM, *arguments, env=environment)
     shutil.rmtree(tmp_path)
 
 
@@ -96,8 +99,8 @@ def test_debuginfod_is_asked_by_build_id(recording, vmlinux, tmp_path):
             "DEBUGINFOD_CACHE_PATH": str(tmp_path / "cache"),
         }
         try:
-            listing = output(PROGRAM, "annotate", "do_syscall_64", recording.path, env=environment)
+            listing = output(PROGRAM, "annotate", SURELY_SAMPLED, recording.path, env=environment)
         finally:
             server.shutdown()
-    assert "arch/x86/entry/common.c:" in listing
+    assert ITS_SOURCE in listing
     shutil.rmtree(tmp_path)
