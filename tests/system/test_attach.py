@@ -117,7 +117,9 @@ def test_the_kernel_is_found_while_every_vcpu_is_in_user_mode_under_pti(large, t
     with running(large, USER_LOOP, USER_LOOP):
         recording = record(large, tmp_path, "-F", 100, seconds=2).expect().recording
     assert recording.report()["kernel"]["symbols"] == "memory"
-    assert recording.share("[user]") > 0.8
+    # The rest is the tick, whose share follows the host's speed.
+    in_tick = recording.share("asm_sysvec_apic_timer_interrupt", "total_weight")
+    assert recording.share("[user]") > 0.9 * (1 - in_tick) > 0.4
     assert set(recording.groups("vcpu")) == {"0", "1"}
     assert sum(name.startswith("sh ") for name in recording.groups("task")) == 2
 
