@@ -145,8 +145,13 @@ static bool reset_counters(const struct request *request, GError **error)
 			    "guest, on " PROC_PROFILE ".",
 			    request->path);
 	fd = open(request->path, O_WRONLY | O_CLOEXEC);
-	return (fd >= 0 && write(fd, &multiplier, multiplier ? sizeof(uint32_t) : 1) >= 0) ||
-	       fail(error,
+	if (fd >= 0 && write(fd, &multiplier, multiplier ? sizeof(uint32_t) : 1) >= 0)
+		return true;
+	if (multiplier && errno == EINVAL)
+		return fail(error,
+			    "this kernel takes no multiplier, and has kept its counters\n"
+			    "On x86 they follow the tick. For another rate, record with -F.");
+	return fail(error,
 		    "cannot write to '%s': %s\nIt needs root, and a kernel booted with profile=2.",
 		    request->path, g_strerror(errno));
 }

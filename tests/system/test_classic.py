@@ -49,11 +49,13 @@ def real(tcg, tmp_path_factory):
 def test_the_counters_of_a_running_kernel_can_be_reset(tcg, tmp_path):
     total = f"{PROGRAM} readprofile -p /proc/profile -m /proc/kallsyms | grep -w total"
     script = f"""timeout 3 dd if=/dev/urandom of=/dev/null bs=64k || true
+        {PROGRAM} readprofile -p /proc/profile -M 2 || echo refused $? >&2
         {total}; {PROGRAM} readprofile -p /proc/profile -r; cat /proc/profile >/dev/shm/after
         {total.replace("/proc/profile", "/dev/shm/after")}"""
     options = "--append", "profile=2", "--host-root", "--no-profile"
-    lines = tcg.script(tmp_path, script, *options).expect().stdout.splitlines()
-    before, after = (int(line.split()[0]) for line in lines)
+    result = tcg.script(tmp_path, script, *options).expect()
+    assert "takes no multiplier" in result.stderr and "refused 2" in result.stderr
+    before, after = (int(line.split()[0]) for line in result.stdout.splitlines())
     assert before > 500 and after < before / 5
 
 
