@@ -75,6 +75,10 @@ static bool choose_counting_target(struct choice *choice, GError **error)
 	if (options->period > 1 || options->event_periods[0] > 1 || options->hz)
 		return fail(error, "'tcg-instructions' counts every instruction, and has no "
 				   "rate\nLeave --period and --freq out.");
+	if (options->launch.agent)
+		return fail(error,
+			    "'tcg-instructions' names code as it first runs, before the "
+			    "agent can\nGive --vmlinux with debug data in place of --agent.");
 	choice->ops = &target_qemu;
 	return true;
 }

@@ -137,3 +137,19 @@ def test_a_panic_keeps_the_counts_of_the_boot(tcg, tmp_path):
     functions = result.recording.functions
     for name in "[firmware]", "[decompressor]", "start_kernel", "panic":
         assert functions[name]["self_weight"] > 0
+
+
+@pytest.mark.parametrize(
+    "options, fix",
+    [
+        (["--accel", "kvm"], "Leave --accel out"),
+        (["-e", "timer"], "a run of their own"),
+        (["--probe", "vfs_read"], "a run of their own"),
+        (["--cpus", 2], "Leave --cpus out"),
+        (["-F", 100], "Leave --period and --freq out"),
+        (["--agent"], "in place of --agent"),
+    ],
+)
+def test_what_would_spoil_the_counts_is_refused(tcg, tmp_path, options, fix):
+    assert fix in tcg.script(tmp_path, "true", *EVENT, *options).expect(125).stderr
+    assert not list(tmp_path.iterdir())
