@@ -159,3 +159,10 @@ bool layout_has(const struct layout *layout, enum field first, enum field last)
 			return false;
 	return true;
 }
+
+bool layout_hides_modules(const struct layout *layout, const struct kernel *kernel)
+{
+	return symtab_find(kernel->symtab, "do_init_module") &&
+	       (!layout_has(layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) ||
+		layout->variables[VARIABLE_MODULES] == LAYOUT_UNKNOWN);
+}

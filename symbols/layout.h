@@ -91,3 +91,6 @@ void layout_load(struct layout *layout, const struct kernel *kernel);
 
 /* Whether every field from @first to @last is known. */
 bool layout_has(const struct layout *layout, enum field first, enum field last);
+
+/* Whether @kernel can load modules, but @layout lacks what it takes to find them. */
+bool layout_hides_modules(const struct layout *layout, const struct kernel *kernel);

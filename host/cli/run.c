@@ -107,15 +107,11 @@ static void make_sampler(struct run *run)
 		note(run, g_strdup("this kernel has no BTF, so tasks, modules and user code get no "
 				   "names\n"
 				   "Give --vmlinux with debug data, or --agent."));
-	else if (layout_has(sampler->layout, FIELD_MODULE_LIST, FIELD_MODULE_LIST) &&
-		 sampler->layout->variables[VARIABLE_MODULES] == LAYOUT_UNKNOWN &&
-		 symtab_find(kernel->symtab, "module_put"))
-		note(run,
-		     g_strdup("this kernel lacks CONFIG_KALLSYMS_ALL, so modules get no names\n"
-			      "Give --vmlinux, --map or --agent."));
+	else if (layout_hides_modules(sampler->layout, kernel))
+		note(run, g_strdup("this kernel's list of modules is not found, so they get no "
+				   "names\nWithout CONFIG_KALLSYMS_ALL, give --vmlinux, --map or "
+				   "--agent."));
 	run->sampler = sampler;
-	if (run->rules)
-		run->probes = probes_new(g_steal_pointer(&run->rules), &run->choice.plan, sampler);
 }
 
 /* Before any thread exists, so that all of them leave these to the session. */
@@ -235,8 +231,8 @@ static bool plan_boot(struct run *run, GError **error)
 	    !choice_make(&run->choice, run->options, NULL, run->notes, error))
 		return false;
 	if (event_plan_events(&run->choice.plan, EVENT_PROBE)) {
-		run->rules = rules_make(&run->choice.plan, run->options->probes, run->kernel,
-					may_load_modules(&launch), error);
+		run->rules =
+			rules_make(&run->choice.plan, run->options->probes, run->kernel, error);
 		if (!run->rules)
 			return false;
 		launch.tracepoints = run->rules->tracepoints;
@@ -250,16 +246,31 @@ static bool plan_boot(struct run *run, GError **error)
 	return run->launch;
 }
 
+static bool make_probes(struct run *run, GError **error)
+{
+	const struct rule_modules modules = {
+		.may_come = may_load_modules(&run->options->launch),
+		.hidden = layout_hides_modules(run->sampler->layout, run->kernel),
+	};
+
+	if (!rules_check(run->rules, run->kernel, modules, run->notes, error))
+		return false;
+	if (event_plan_probes(&run->choice.plan, PROBE_OFF_CPU) &&
+	    !sampler_knows_tasks(run->sampler) && !run->supplied)
+		return fail(error, "off-CPU time is kept by task, and this kernel has no BTF to "
+				   "find them by\nGive --vmlinux with debug data, or --agent.");
+	run->probes = probes_new(g_steal_pointer(&run->rules), &run->choice.plan, run->sampler);
+	return true;
+}
+
 static bool prepare(struct run *run, GError **error)
 {
 	if (run->options->attach.domain ? !attach(run, error) : !plan_boot(run, error))
 		return false;
 	if (record_options_need_sampler(run->options))
 		make_sampler(run);
-	if (event_plan_probes(&run->choice.plan, PROBE_OFF_CPU) &&
-	    !sampler_knows_tasks(run->sampler) && !run->supplied)
-		return fail(error, "off-CPU time is kept by task, and this kernel has no BTF to "
-				   "find them by\nGive --vmlinux with debug data, or --agent.");
+	if (run->rules && !make_probes(run, error))
+		return false;
 	return catch_signals(run, error) && make_target(run, error) && open_outputs(run, error);
 }
 

@@ -214,11 +214,13 @@ static void describe_sites(const struct probes *probes, json_object *object)
 	uint32_t calls = event_plan_probes(probes->plan, PROBE_CALLS);
 	uint64_t placed = 0;
 
-	for (guint i = 0; i < MIN(all->len, MAX_NAMES_IN_INFO); i++) {
+	for (guint i = 0; i < all->len; i++) {
 		const struct site *site = all->pdata[i];
 		json_object *row = NULL;
 
 		placed += site->events && !site->obstacle;
+		if (i >= MAX_NAMES_IN_INFO)
+			continue;
 		if (site->events && site->obstacle) {
 			row = info_append_object(skipped);
 			info_set_string(row, "name", name_of(site));
@@ -248,6 +250,13 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 	info_set_number(object, "cost_ns", cost_ns);
 	describe_sites(probes, object);
 	note_obstacles(sites_all(probes->sites), notes);
+	if (sites_are_full(probes->sites))
+		g_ptr_array_add(
+			notes,
+			g_strdup_printf(
+				"there was room to probe only the first %s functions\nNarrow the "
+				"glob: a module counts anew at each load.",
+				text_count(sites_all(probes->sites)->len).text));
 	if (!probes->ever_placed)
 		return fail(error, "the run ended before the probes could be placed");
 	for (guint i = 0; i < probes->rules->rules->len; i++) {

@@ -7,6 +7,11 @@
 
 #define SYSTEM_CALL_ENTRY "syscalls:sys_enter_"
 
+/* The agent tells of a module only once it has run. */
+#define HIDDEN_MODULES                                                                        \
+	"this kernel's modules cannot be probed\nThat needs BTF and CONFIG_KALLSYMS_ALL, or " \
+	"--vmlinux with debug data."
+
 bool rule_matches(const struct rule *rule, const char *module, const char *symbol)
 {
 	const char *suffix = strchr(symbol, '.');
@@ -174,7 +179,7 @@ static bool add_event(struct rules *rules, const struct event_plan *plan, unsign
 }
 
 struct rules *rules_make(const struct event_plan *plan, char *const *globs,
-			 const struct kernel *kernel, bool may_load_modules, GError **error)
+			 const struct kernel *kernel, GError **error)
 {
 	OWNED(rules) rules = g_new(struct rules, 1);
 
@@ -184,15 +189,29 @@ struct rules *rules_make(const struct event_plan *plan, char *const *globs,
 	for (unsigned i = 0; i < plan->count; i++)
 		if (!add_event(rules, plan, i, globs, kernel, error))
 			return NULL;
+	return g_steal_pointer(&rules);
+}
+
+bool rules_check(const struct rules *rules, const struct kernel *kernel,
+		 struct rule_modules modules, GPtrArray *notes, GError **error)
+{
+	bool may_miss = false;
+
 	for (guint i = 0; i < rules->rules->len; i++) {
 		const struct rule *rule = rules_at(rules, i);
-		bool may_wait = rule->module ? names_a_module(rule) : may_load_modules;
+		bool may_wait = rule->module ? names_a_module(rule) : modules.may_come;
 
-		if (!may_wait && !is_in_kernel(rule, kernel->symtab) &&
-		    !rule_fail_unmatched(rule, kernel, error))
-			return NULL;
+		if (is_in_kernel(rule, kernel->symtab))
+			may_miss |= may_wait && modules.hidden;
+		else if (!may_wait)
+			return rule_fail_unmatched(rule, kernel, error);
+		else if (modules.hidden)
+			return fail(error, "no function matches '%s', as " HIDDEN_MODULES,
+				    rule->given);
 	}
-	return g_steal_pointer(&rules);
+	if (may_miss)
+		g_ptr_array_add(notes, g_strdup(HIDDEN_MODULES));
+	return true;
 }
 
 void rules_free(struct rules *rules)

@@ -19,14 +19,20 @@ struct rules {
 	GPtrArray *tracepoints; /* of char *, as "SUBSYSTEM/NAME": init has to switch them on */
 };
 
-/*
- * Refuses what @kernel does not have, unless the guest may yet load a module that does.
- * @globs are those of the event "calls".
- */
+/* @globs are those of the event "calls". */
 struct rules *rules_make(const struct event_plan *plan, char *const *globs,
-			 const struct kernel *kernel, bool may_load_modules, GError **error);
+			 const struct kernel *kernel, GError **error);
 void rules_free(struct rules *rules);
 DEFINE_OWNED(rules);
+
+struct rule_modules {
+	bool may_come; /* the guest may load some */
+	bool hidden;   /* the host cannot find them in its memory */
+};
+
+/* Refuses what @kernel does not have, unless the guest may yet load a module that does. */
+bool rules_check(const struct rules *rules, const struct kernel *kernel,
+		 struct rule_modules modules, GPtrArray *notes, GError **error);
 
 static inline struct rule *rules_at(const struct rules *rules, guint index)
 {

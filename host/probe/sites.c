@@ -67,6 +67,11 @@ const GPtrArray *sites_all(const struct sites *sites)
 	return sites->all;
 }
 
+bool sites_are_full(const struct sites *sites)
+{
+	return sites->all->len == TCG_SITE_SLOTS / 2;
+}
+
 static size_t slot_of(const struct sites *sites, uint64_t gva)
 {
 	size_t slot = tcg_site_slot(gva);
@@ -159,7 +164,7 @@ static void scan(struct sites *sites, struct code *code, GHashTable *patchable)
 
 	g_hash_table_add(sites->scanned, code_ref(code));
 	rules_note_code(sites->rules, code->name, symtab);
-	for (guint i = 0; i < symtab->symbols->len && sites->all->len < TCG_SITE_SLOTS / 2; i++) {
+	for (guint i = 0; i < symtab->symbols->len && !sites_are_full(sites); i++) {
 		const struct symbol *symbol = symtab_symbol(symtab, i);
 		const char *name = symtab_name(symtab, symbol);
 		uint32_t events = symbol_is_text(symbol) ? events_of(sites, code, name, false) : 0;

@@ -55,3 +55,6 @@ void sites_surrender(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t gv
 
 /* Of struct site, with those that could not be placed. Only once no vCPU runs. */
 const GPtrArray *sites_all(const struct sites *sites);
+
+/* Whether there is no room for another. */
+bool sites_are_full(const struct sites *sites);

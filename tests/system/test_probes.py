@@ -229,6 +229,19 @@ def test_a_glob_that_no_module_matched_is_explained_at_the_end(tcg, tmp_path, gl
     assert message in result.expect(125).stderr
 
 
+def test_modules_that_the_host_cannot_find_are_not_left_out_in_silence(tcg, tmp_path):
+    """Like a kernel without CONFIG_KALLSYMS_ALL, this one has no symbol for their list."""
+    lines = (stock(tcg.flavour, "debug") / "System.map").read_text().splitlines()
+    (tmp_path / "map").write_text("\n".join(line for line in lines if line.split()[2] != "modules"))
+    module = spinner_modules(tcg.flavour) / "spinner_a.ko"
+    options = "--map", "map", "--copy", module, "--agent", "--probe"
+    for glob in "spinner_a:spin_50", "spin_50":
+        result = tcg.script(tmp_path, "insmod spinner_a.ko", *options, glob).expect(125)
+        assert "modules cannot be probed" in result.stderr
+    result = tcg.script(tmp_path, "insmod spinner_a.ko", *options, "spin_*").expect()
+    assert any("modules cannot be probed" in note for note in result.recording.report()["notes"])
+
+
 def test_an_inlined_function_is_called_that(tcg, tmp_path):
     vmlinux = stock(tcg.flavour, "debug") / "vmlinux"
     result = tcg.record(tmp_path, "--vmlinux", vmlinux, "--probe", "get_current")
