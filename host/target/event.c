@@ -121,7 +121,10 @@ static bool plan_event(struct event_plan *plan, struct event *event,
 			return fail(error, "'%s' takes no :u or :k", event->requested);
 		event->used = g_strdup(name.canonical ?: event->requested);
 		event->probe = name.probe;
-		event->period = name.probe == PROBE_CALLS ? 1 : request->period ?: 1;
+		/* Sums by caller or by path would be wrong with hits left out. */
+		event->period = name.probe == PROBE_CALLS || name.probe == PROBE_OFF_CPU ? 1 :
+				request->period						 ?:
+											   1;
 		plan->exact_events |= bit;
 		return true;
 	}

@@ -1,4 +1,5 @@
 #include "host/target/counter.h"
+#include "host/target/event.h"
 #include "host/target/event_names.h"
 #include "host/target/pmu.h"
 #include "host/target/timer.h"
@@ -34,6 +35,21 @@ TEST(names_encode_as_perf_event_open_documents)
 		assert_int_equal(parsed.kernel, cases[i].kernel);
 	}
 	assert_false(event_name_parse("minor-faults", &parsed, NULL)); /* it would be the host's */
+}
+
+TEST(events_that_take_every_hit_claim_no_period)
+{
+	static char faults[] = "page-faults", off_cpu[] = EVENT_OFF_CPU, calls[] = EVENT_CALLS;
+	const struct event_request request = { .names = (char *[]){ faults, off_cpu, calls, NULL },
+					       .period = 5,
+					       .default_hz = EVENT_DEFAULT_HZ };
+	struct event_plan plan;
+
+	assert_true(event_plan_make(&plan, &request, NULL));
+	assert_int_equal(plan.events[0].period, 5);
+	assert_int_equal(plan.events[1].period, 1);
+	assert_int_equal(plan.events[2].period, 1);
+	event_plan_clear(&plan);
 }
 
 static void add_pmu(const char *sysfs, const char *name, const char *type, const char *cpus)
@@ -157,6 +173,7 @@ TEST(what_follows_a_sample_gets_its_share_and_the_weights_add_up)
 
 RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
 	  T(names_encode_as_perf_event_open_documents),
+	  T(events_that_take_every_hit_claim_no_period),
 	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu),
 	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
 	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))
