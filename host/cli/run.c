@@ -358,6 +358,7 @@ void run_observe(struct run *run, const struct window_observer *observer)
 
 void run_flush(struct run *run)
 {
+	target_flush(run->target);
 	if (run->writer)
 		writer_flush(run->writer);
 }

@@ -86,6 +86,7 @@ void window_mark(struct window *window, const char *mark)
 {
 	g_autofree char *name = g_strndup(mark, MAX_PHASE_NAME);
 
+	target_flush(window->target);
 	if (strcmp(mark, "start") == 0) {
 		/* Sampling is on by default, so a first "start" can only mean "not until here". */
 		if (!window->marked)

@@ -148,4 +148,4 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_attached = { create, set_mode, start, stop, destroy };
+const struct target_ops target_attached = { create, set_mode, start, stop, destroy, NULL };

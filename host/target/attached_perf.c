@@ -140,4 +140,4 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_STOPPED;
 }
 
-const struct target_ops target_attached_perf = { create, set_mode, start, stop, destroy };
+const struct target_ops target_attached_perf = { create, set_mode, start, stop, destroy, NULL };

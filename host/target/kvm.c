@@ -174,4 +174,4 @@ static enum target_end stop(struct target *target, GError **error)
 	}
 }
 
-const struct target_ops target_kvm = { create, set_mode, start, stop, destroy };
+const struct target_ops target_kvm = { create, set_mode, start, stop, destroy, NULL };

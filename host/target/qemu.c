@@ -232,6 +232,12 @@ static void set_mode(struct target *target, enum target_mode mode)
 		qemu_count_switch(self(target)->count, mode == TARGET_SAMPLE);
 }
 
+static void flush(struct target *target)
+{
+	if (self(target)->count)
+		qemu_count_flush(self(target)->count);
+}
+
 static void start(struct target *target)
 {
 	struct qemu_target *qemu = self(target);
@@ -262,4 +268,4 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_qemu = { create, set_mode, start, stop, destroy };
+const struct target_ops target_qemu = { create, set_mode, start, stop, destroy, flush };

@@ -225,6 +225,14 @@ void qemu_count_switch(struct qemu_count *count, bool on)
 	count->on = on;
 }
 
+void qemu_count_flush(struct qemu_count *count)
+{
+	LOCKED(&count->lock);
+
+	if (count->on)
+		report(count);
+}
+
 void qemu_count_stop(struct qemu_count *count)
 {
 	if (!count)

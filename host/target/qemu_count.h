@@ -15,5 +15,8 @@ struct qemu_count *qemu_count_start(const struct target_config *config, const st
 /* The edge is exact if the guest asked for it, as it is then held in its call. */
 void qemu_count_switch(struct qemu_count *count, bool on);
 
+/* Makes samples of what has run since the last ones. */
+void qemu_count_flush(struct qemu_count *count);
+
 /* Lets go of the vCPU for good, and frees @count. */
 void qemu_count_stop(struct qemu_count *count);

@@ -66,7 +66,15 @@ struct target_ops {
 	/* Ends a guest of our own if it has not ended. Sets @error for TARGET_FAILED. */
 	enum target_end (*stop)(struct target *target, GError **error);
 	void (*destroy)(struct target *target);
+	void (*flush)(struct target *target); /* NULL if samples always reach the sampler at once */
 };
+
+/* Has @target give the sampler what it has gathered so far. */
+static inline void target_flush(struct target *target)
+{
+	if (target->ops->flush)
+		target->ops->flush(target);
+}
 
 extern const struct target_ops target_kvm;
 extern const struct target_ops target_qemu;

@@ -107,4 +107,4 @@ static void destroy(struct target *target)
 	g_free(target);
 }
 
-const struct target_ops target_watched = { create, set_mode, start, stop, destroy };
+const struct target_ops target_watched = { create, set_mode, start, stop, destroy, NULL };

@@ -54,6 +54,16 @@ def test_calls_are_exact_within_the_marks_and_intervals_add_up(tcg, tmp_path):
     assert 0 < events(total)["vcpu-time"]["value"] < 2 * total["elapsed_ns"]
 
 
+@pytest.mark.thorough
+def test_instructions_count_in_the_interval_in_which_they_ran(tcg, tmp_path):
+    options = "-e", "tcg-instructions", "-i", 0.2, "--duration", 2
+    count(tcg, tmp_path, *options, "sh", "-c", "while :; do :; done").expect()
+    rows = documents((tmp_path / "counts").read_text())
+    *intervals, total = [events(row)["tcg-instructions"]["value"] for row in rows]
+    assert sum(intervals) == total
+    assert sum(value > 0 for value in intervals) > 0.7 * len(intervals) > 3
+
+
 def test_a_busy_domain_runs_or_waits_all_the_time_and_is_never_paused(tmp_path):
     options = "-kernel", ROOT / "build/images/foreign", "-trace", "runstate_set,file=trace"
     with plain_qemu(tmp_path, *options) as name:
