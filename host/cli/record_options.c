@@ -123,8 +123,7 @@ static bool parse_accel(struct record_options *options, GError **error)
 
 static bool parse_max_pause(struct record_options *options, GError **error)
 {
-	options->attach.max_pause =
-		options->given.hz || options->given.period ? 0 : DEFAULT_MAX_PAUSE_PERCENT / 100.0;
+	options->attach.max_pause = options->given.hz ? 0 : DEFAULT_MAX_PAUSE_PERCENT / 100.0;
 	return cli_parse_percent("--max-pause", options->given.max_pause, 100,
 				 &options->attach.max_pause, error);
 }

@@ -149,6 +149,12 @@ def test_the_rate_falls_to_keep_the_pauses_under_the_limit(small, tmp_path):
     assert 0 < pauses["total_ns"] - pauses["longest_ns"] < 0.1 * pauses["watched_ns"]
 
 
+def test_a_period_that_the_timer_ignores_leaves_the_limit_on_pauses(small, tmp_path):
+    arguments = "--attach", small.virsh("domuuid"), "--connect", small.libvirt.uri
+    result = tprof(tmp_path, *arguments, "-c", 10_000_000, "--duration", 2).expect()
+    assert "ignores --period" in result.stderr and "at up to 997 Hz" in result.stderr
+
+
 def test_memory_is_read_through_the_stub_without_the_right_to_trace(small, tmp_path):
     powerless = (
         ["setpriv", "--bounding-set", "-sys_ptrace"] if os.geteuid() == 0 else ["unshare", "-U"]
