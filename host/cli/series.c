@@ -193,7 +193,7 @@ struct verdict *series_run(const struct compare_options *options, struct runs *r
 		spent = number == options->max_runs ||
 			(options->max_time_ns &&
 			 2 * clock_now_ns() - pair_start_ns - start_ns > options->max_time_ns);
-		if (!spent && number != look && !runs_are_exact(runs))
+		if (!spent && number != look && !runs->exact)
 			continue;
 		look = next_look(look);
 		verdict_free(verdict);
@@ -202,8 +202,7 @@ struct verdict *series_run(const struct compare_options *options, struct runs *r
 		 * Exact counts that straddle the threshold would only spread further with more
 		 * runs.
 		 */
-		if (spent || verdict->kind != VERDICT_INCONCLUSIVE ||
-		    (runs_are_exact(runs) && number > 1))
+		if (spent || verdict->kind != VERDICT_INCONCLUSIVE || (runs->exact && number > 1))
 			break;
 	}
 	finished = g_build_filename(folder, FINISHED_FILE, NULL);

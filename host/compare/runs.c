@@ -17,6 +17,7 @@ struct runs *runs_new(const struct profile_options *options, bool force)
 	runs->options = *options;
 	runs->options.fold_copies = true;
 	runs->force = force;
+	runs->exact = true;
 	runs->warnings = g_ptr_array_new_with_free_func(g_free);
 	runs->names = profile_new();
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
@@ -43,11 +44,6 @@ void runs_free(struct runs *runs)
 	g_free(runs);
 }
 
-bool runs_are_exact(const struct runs *runs)
-{
-	return strcmp(info_string(runs->event, "/used"), EVENT_TCG_INSTRUCTIONS) == 0;
-}
-
 /* @text is taken over, and is said once. */
 static void warn(struct runs *runs, char *text)
 {
@@ -70,8 +66,7 @@ bool runs_check_ending(const struct recording *recording, GError **error)
 			    "the command of '%s' exited with code %" PRIu64
 			    "\nA run that failed cannot be judged.",
 			    recording->path, code);
-	if (strcmp(end, "crash") == 0 || strcmp(end, "timeout") == 0 ||
-	    strcmp(end, "failure") == 0 ||
+	if (info_ended_badly(recording->info) ||
 	    (info_get(recording->info, "/command") && strcmp(end, "command") != 0 &&
 	     strcmp(end, "duration") != 0))
 		return fail(error,
@@ -96,6 +91,24 @@ static bool check_alike(struct runs *runs, const char *what, const char *first, 
 	return true;
 }
 
+static bool lasted_a_set_time(const struct profile *profile)
+{
+	return strcmp(info_string(profile->info, "/end"), "duration") == 0 ||
+	       info_get(profile->info, "/attach");
+}
+
+static void check_exact(struct runs *runs, const struct profile *profile)
+{
+	const char *cause = info_string(profile->info, "/unrepeatable");
+
+	if (*cause)
+		warn(runs,
+		     g_strdup_printf("the counts do not repeat exactly, and so need more runs: %s",
+				     cause));
+	runs->exact &= profile_is_of(profile, EVENT_TCG_INSTRUCTIONS) && !*cause &&
+		       !lasted_a_set_time(profile);
+}
+
 static bool check_run(struct runs *runs, enum side side, const struct profile *profile,
 		      const char *path, GError **error)
 {
@@ -105,8 +118,8 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 	if (!profile->all.samples)
 		return fail(error, "'%s' has no samples%s", path,
 			    profile->passed_over ? " that pass the filters" : "");
-	if (strcmp(info_string(profile->info, "/end"), "duration") == 0 ||
-	    info_get(profile->info, "/attach"))
+	check_exact(runs, profile);
+	if (lasted_a_set_time(profile))
 		warn(runs, g_strdup("some runs lasted a set time, so their costs compare only if "
 				    "they did the same work in it"));
 	runs->event = runs->event ?: profile->event;
@@ -121,7 +134,7 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 			   info_string(profile->event, "/used"), path, error) &&
 	       check_alike(runs, "accelerator", info_string(first, "/accel"),
 			   info_string(profile->info, "/accel"), path, error) &&
-	       (runs_are_exact(runs) ||
+	       (profile_is_of(profile, EVENT_TCG_INSTRUCTIONS) ||
 		check_alike(runs, "CPU", info_string(first, "/host/cpu"),
 			    info_string(profile->info, "/host/cpu"), path, error));
 }
@@ -197,7 +210,7 @@ bool runs_add(struct runs *runs, enum side side, const char *path, GError **erro
 	runs->lost += profile_lost(profile);
 	runs->truncated += profile_truncated_stacks(profile);
 	runs->unresolved += profile->unknown.samples;
-	runs->sample_weight = runs_are_exact(runs) ?
+	runs->sample_weight = profile_is_of(profile, EVENT_TCG_INSTRUCTIONS) ?
 				      1 :
 				      (double)profile->all.weight / (double)profile->all.samples;
 	return true;

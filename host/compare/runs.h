@@ -27,6 +27,7 @@ struct runs {
 	GArray *costs[SIDE_COUNT];	/* of struct run_costs */
 	json_object *infos[SIDE_COUNT]; /* of the first run */
 	json_object *event;
+	bool exact; /* equal runs give equal counts, so that no statistics are needed */
 	uint64_t samples, lost, truncated, unresolved;
 	double sample_weight; /* of a usual sample */
 	GPtrArray *warnings;
@@ -50,9 +51,6 @@ static inline unsigned runs_count(const struct runs *runs, enum side side)
 {
 	return runs->costs[side]->len;
 }
-
-/* Whether equal runs give equal counts, so that no statistics are needed. */
-bool runs_are_exact(const struct runs *runs);
 
 /* The mean over the runs of a side. */
 double runs_path_cost(const struct runs *runs, enum side side, uint32_t node);

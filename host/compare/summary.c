@@ -38,7 +38,7 @@ static void format_percent(char *out, size_t size, const struct runs *runs, doub
 			   double whole)
 {
 	if (isfinite(added))
-		g_snprintf(out, size, "%+.*f%%", runs_are_exact(runs) ? 2 : 1, 100 * added / whole);
+		g_snprintf(out, size, "%+.*f%%", runs->exact ? 2 : 1, 100 * added / whole);
 	else
 		g_strlcpy(out, "?", size);
 }
@@ -175,13 +175,13 @@ void summary_answer(GString *out, const struct runs *runs, const struct verdict 
 	if (isfinite(verdict->detectable))
 		g_string_append_printf(
 			out, "These runs could detect a change of %.*f%% in the total.%s\n",
-			runs_are_exact(runs) ? 3 : 1, 100 * verdict->detectable,
+			runs->exact ? 3 : 1, 100 * verdict->detectable,
 			verdict->kind == VERDICT_INCONCLUSIVE ? " Add runs, or raise --threshold." :
 								"");
 	else
 		g_string_append_printf(
 			out, "These are too few runs to detect any change: each side needs %s.\n",
-			runs_are_exact(runs) ? "2" : "6 or more");
+			runs->exact ? "2" : "6 or more");
 }
 
 static void append_text_row(GString *out, const char *const cells[COLUMNS], const char *name)

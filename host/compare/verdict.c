@@ -237,9 +237,8 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 	g_autofree double *values = g_new0(double, count), *moved = moves_find(runs),
 			  *slowness = NULL;
 	struct verdict *verdict = g_new0(struct verdict, 1);
-	struct judge judge = { runs, verdict,	 looks, runs_are_exact(runs),
-			       test, base_count, count, values,
-			       NULL, 0 };
+	struct judge judge = { runs,	   verdict, looks,  runs->exact, test,
+			       base_count, count,   values, NULL,	 0 };
 	bool is_under;
 
 	verdict->threshold = threshold;

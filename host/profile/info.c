@@ -82,3 +82,10 @@ void info_print(GString *out, json_object *object)
 				object, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
 	g_string_append_c(out, '\n');
 }
+
+bool info_ended_badly(json_object *info)
+{
+	static const char *const bad[] = { "timeout", "crash", "failure", NULL };
+
+	return g_strv_contains(bad, info_string(info, "/end"));
+}

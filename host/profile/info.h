@@ -13,6 +13,9 @@ const char *info_string(json_object *info, const char *pointer);
 uint64_t info_number(json_object *info, const char *pointer);
 size_t info_length(json_object *info, const char *pointer);
 
+/* In a timeout, a crash or a failure of ours. */
+bool info_ended_badly(json_object *info);
+
 /* Text that is not valid UTF-8 is escaped. NULL sets nothing. */
 void info_set_string(json_object *object, const char *key, const char *value);
 void info_set_number(json_object *object, const char *key, uint64_t value);

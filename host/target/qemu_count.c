@@ -22,6 +22,7 @@ struct qemu_count {
 	struct sampler *sampler;
 	uint32_t events;
 	GPtrArray *notes;
+	json_object *facts;
 	struct tcg_counts *counts;
 	int hold_fd;
 	GThread *thread;
@@ -188,6 +189,7 @@ static void *serve(void *argument)
 
 static void note_unrepeatable(struct qemu_count *count, const char *cause, const char *fix)
 {
+	info_set_string(count->facts, "unrepeatable", cause);
 	g_ptr_array_add(
 		count->notes,
 		g_strdup_printf("instruction counts will not repeat exactly: %s\n%s", cause, fix));
@@ -202,6 +204,7 @@ struct qemu_count *qemu_count_start(const struct target_config *config, const st
 	count->sampler = config->sampler;
 	count->events = event_plan_events(config->events, EVENT_INSTRUCTIONS);
 	count->notes = config->notes;
+	count->facts = config->facts;
 	count->counts = counts;
 	count->hold_fd = hold_fd;
 	count->calls.machine = machine;
