@@ -44,11 +44,13 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 			  line);
 		add_json_row(rows, budget);
 	}
+	report_notes(text, profile);
 	junit_end(&junit, xml);
 	info_set_string(root, "verdict", *kept ? "pass" : "regression");
 	info_set_string(root, "accel", info_string(profile->info, "/accel"));
 	info_set_number(root, "lost", profile_lost(profile));
 	json_object_object_add(root, "event", json_object_get(profile->event));
+	json_object_object_add(root, "notes", json_object_get(info_get(profile->info, "/notes")));
 	if (given->json)
 		info_print(g_string_truncate(text, 0), root);
 	return (!given->junit || cli_write(xml, given->junit, error)) &&

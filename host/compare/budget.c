@@ -127,6 +127,20 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 		    nearest.name, nearest.name[0] ? "'?" : "It may have been inlined or renamed.");
 }
 
+/* A count of part of the run would keep any budget. */
+static bool check_probed_throughout(const struct budget *budget, json_object *info, GError **error)
+{
+	for (size_t i = 0;
+	     budget->measure == BUDGET_CALLS && i < info_length(info, "/probes/skipped"); i++) {
+		json_object *site = json_object_array_get_idx(info_get(info, "/probes/skipped"), i);
+
+		if (is_named(info_string(site, "/name"), budget->function))
+			return fail(error, "not all calls of '%s' were counted: %s",
+				    budget->function, info_string(site, "/reason"));
+	}
+	return true;
+}
+
 static uint64_t busy_weight(const struct profile *profile)
 {
 	return profile->all.weight - profile->states[SAMPLE_IDLE].weight -
@@ -169,7 +183,9 @@ bool budgets_measure(GArray *budgets, const struct profile *profile,
 	for (guint i = 0; i < budgets->len; i++) {
 		struct budget *budget = &g_array_index(budgets, struct budget, i);
 
-		if (!check_exists(budget, recording, error) || !measure(budget, profile, error))
+		if (!check_exists(budget, recording, error) ||
+		    !check_probed_throughout(budget, recording->info, error) ||
+		    !measure(budget, profile, error))
 			return false;
 	}
 	return true;

@@ -56,6 +56,7 @@ struct profile *profile_new(void)
 	profile->groups = g_ptr_array_new_with_free_func(free_group);
 	profile->function_index = g_hash_table_new(g_str_hash, g_str_equal);
 	profile->group_index = g_hash_table_new(g_str_hash, g_str_equal);
+	profile->notes_seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	calltree_init(&profile->tree);
 	return profile;
 }
@@ -68,6 +69,7 @@ void profile_free(struct profile *profile)
 	g_ptr_array_unref(profile->warnings);
 	g_hash_table_unref(profile->function_index);
 	g_hash_table_unref(profile->group_index);
+	g_hash_table_unref(profile->notes_seen);
 	g_ptr_array_unref(profile->functions);
 	g_ptr_array_unref(profile->groups);
 	calltree_clear(&profile->tree);
@@ -206,6 +208,44 @@ static bool check_same(json_object *first, json_object *next, const char *pointe
 		    path, info_string(next, pointer), info_string(first, pointer));
 }
 
+/* Notes that differ only in a figure count as one. */
+static bool is_new_note(struct profile *profile, const char *note)
+{
+	GString *key = g_string_new(NULL);
+
+	for (; *note; note++)
+		if (!g_ascii_isdigit(*note))
+			g_string_append_c(key, *note);
+	return g_hash_table_add(profile->notes_seen, g_string_free(key, false));
+}
+
+/* Outputs show the first recording's facts. What another says besides becomes a warning. */
+static void add_caveats(struct profile *profile, const struct recording *recording)
+{
+	json_object *notes = info_get(recording->info, "/notes");
+	bool is_first = !profile->recordings;
+
+	for (size_t i = 0; i < info_length(recording->info, "/notes"); i++) {
+		const char *note = info_string(json_object_array_get_idx(notes, i), "");
+
+		if (is_new_note(profile, note) && !is_first)
+			g_ptr_array_add(profile->warnings,
+					g_strdup_printf("in '%s', %s", recording->path, note));
+	}
+	if (info_ended_badly(recording->info) && !is_first)
+		g_ptr_array_add(profile->warnings,
+				g_strdup_printf("the run of '%s' ended in a %s", recording->path,
+						info_string(recording->info, "/end")));
+	if (strcmp(info_string(profile->info, "/kernel/build_id"),
+		   info_string(recording->info, "/kernel/build_id")) != 0)
+		g_ptr_array_add(profile->warnings,
+				g_strdup_printf("'%s' is of another kernel build, %s",
+						recording->path,
+						info_string(recording->info, "/kernel/release")));
+	if (recording->damage)
+		g_ptr_array_add(profile->warnings, g_strdup(recording->damage));
+}
+
 static bool add_run(struct profile *profile, const struct recording *recording,
 		    unsigned event_index, GError **error)
 {
@@ -219,14 +259,7 @@ static bool add_run(struct profile *profile, const struct recording *recording,
 	if (!check_same(profile->event, event, "/used", recording->path, error) ||
 	    !check_same(profile->info, recording->info, "/accel", recording->path, error))
 		return false;
-	if (strcmp(info_string(profile->info, "/kernel/build_id"),
-		   info_string(recording->info, "/kernel/build_id")) != 0)
-		g_ptr_array_add(profile->warnings,
-				g_strdup_printf("'%s' is of another kernel build, %s",
-						recording->path,
-						info_string(recording->info, "/kernel/release")));
-	if (recording->damage)
-		g_ptr_array_add(profile->warnings, g_strdup(recording->damage));
+	add_caveats(profile, recording);
 	profile->recordings++;
 	profile->sampled_ns += info_number(recording->info, "/sampled_ns");
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++) {
@@ -318,10 +351,21 @@ static int compare_groups(const void *left, const void *right)
 	return compare_weights(a->self.weight, b->self.weight) ?: strcmp(a->name, b->name);
 }
 
+static void check_stacks_alike(struct profile *profile)
+{
+	uint64_t stacks = profile->all.samples - profile->stops[UNWIND_NONE];
+
+	if (profile->recordings > 1 && stacks && stacks < profile->states[SAMPLE_KERNEL].samples)
+		g_ptr_array_add(profile->warnings,
+				g_strdup("some of the recordings have no stacks, so the totals of "
+					 "callers are too low"));
+}
+
 void profile_finish(struct profile *profile)
 {
 	struct calltree *tree = &profile->tree;
 
+	check_stacks_alike(profile);
 	calltree_finish(tree);
 	for (uint32_t index = 1; index < tree->nodes->len; index++)
 		if (!calltree_is_recursive(tree, index))

@@ -79,6 +79,7 @@ struct profile {
 	bool fold_copies;
 	GHashTable *function_index;
 	GHashTable *group_index;
+	GHashTable *notes_seen;
 };
 
 struct profile *profile_new(void);

@@ -54,11 +54,17 @@ static bool lacks_stacks(const struct profile *profile)
 	return strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0;
 }
 
+const char *report_scope(const struct profile *profile)
+{
+	return profile->recordings > 1 ? "In the first recording: " : "";
+}
+
 static void describe_probes(GString *out, const struct profile *profile)
 {
 	uint64_t functions = info_number(profile->info, "/probes/functions");
 	uint64_t hits = info_number(profile->info, "/probes/hits");
 
+	g_string_append(out, report_scope(profile));
 	g_string_append_printf(out, "%s function%s probed · %s hit%s held the guest for %.1f ms\n",
 			       text_count(functions).text, text_plural(functions),
 			       text_count(hits).text, text_plural(hits),
@@ -71,6 +77,7 @@ static void describe_attachment(GString *out, const struct profile *profile)
 	g_autofree char *domain = text_escape(info_string(profile->info, "/attach/domain"));
 	uint64_t watched_ns = info_number(profile->info, "/pauses/watched_ns");
 
+	g_string_append(out, report_scope(profile));
 	if (lacks_stacks(profile)) {
 		g_string_append_printf(out,
 				       "%s without stacks, by perf events · never paused · "
@@ -123,8 +130,6 @@ static void describe_samples(GString *out, const struct profile *profile)
 
 void report_header(GString *out, const struct profile *profile)
 {
-	const char *end = info_string(profile->info, "/end");
-
 	describe_run(out, profile);
 	describe_samples(out, profile);
 	if (info_get(profile->info, "/attach"))
@@ -140,8 +145,10 @@ void report_header(GString *out, const struct profile *profile)
 				       "The host throttled the event %s times, which leaves gaps: "
 				       "lower the rate\n",
 				       text_count(profile->losses[LOSS_THROTTLED]).text);
-	if (strcmp(end, "timeout") == 0 || strcmp(end, "crash") == 0 || strcmp(end, "failure") == 0)
-		g_string_append_printf(out, "The run ended in a %s\n", end);
+	if (info_ended_badly(profile->info))
+		g_string_append_printf(out, "The %srun ended in a %s\n",
+				       profile->recordings > 1 ? "first " : "",
+				       info_string(profile->info, "/end"));
 }
 
 const char *report_stand_in(const char *used)

@@ -127,6 +127,23 @@ def test_two_runs_a_side_of_exact_counts_find_two_percent(tmp_path):
     assert verdict(tmp_path, base[:1], new[:1], "--threshold", "0.5")["verdict"] == "inconclusive"
 
 
+@pytest.mark.parametrize("info", [{"unrepeatable": "a disk"}, {"end": "duration"}])
+def test_counts_that_follow_the_hosts_timing_are_tested_as_times_are(tmp_path, info):
+    drifting = {"noise": 1e-6, "events": ["tcg-instructions"], **info}
+    base = runs(tmp_path, "base", 7, **drifting)
+    new = runs(tmp_path, "new", 7, {**WORK, "b;fifth": 204}, **drifting)
+    early = verdict(tmp_path, base[:2], new[:2], "--threshold", "0.5")
+    assert early["verdict"] == "inconclusive" and len(early["warnings"]) == 1
+    assert findings(verdict(tmp_path, base, new, "--threshold", "0.5")) == {"fifth": "regression"}
+
+
+@pytest.mark.thorough
+def test_a_run_with_a_share_is_not_taken_for_exact(tcg, tmp_path):
+    tcg.script(tmp_path, "ls", "-e", "tcg-instructions", "--share", ".").expect()
+    result = compare(tmp_path, ["tprof.data"], ["tprof.data"]).expect(3)
+    assert "do not repeat exactly" in result.stdout and "6 or more" in result.stdout
+
+
 def test_every_output_has_the_answer_and_keeps_names_as_text(tmp_path):
     names = [name.replace(";", "") for name in HOSTILE_NAMES] + ["a|`b"]
     base, new = runs(tmp_path, "base", 9), runs(
@@ -192,6 +209,15 @@ def test_budgets_are_checked_however_the_file_was_saved(tmp_path):
         ("", "no budgets"),
     ]:
         assert message in check(text).expect(2).stderr
+
+
+def test_check_passes_on_the_notes_and_takes_no_partial_count(tmp_path):
+    probes = {"skipped": [{"name": "big", "reason": "ftrace took it"}]}
+    (recording,) = runs(tmp_path, "run", 1, notes=["mind this"], probes=probes)
+    (tmp_path / "shares").write_text("big self 90%")
+    (tmp_path / "calls").write_text("big calls 1000")
+    assert "Note: mind this" in tprof(tmp_path, "check", "-b", "shares", recording).expect().stdout
+    assert "ftrace took it" in tprof(tmp_path, "check", "-b", "calls", recording).expect(2).stderr
 
 
 BENCH = "#!/bin/sh\ntprof-mark stop; insmod spinner_a.ko; tprof-mark start; echo fixed 100 >/proc/spinner_a\n"

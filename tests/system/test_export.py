@@ -242,6 +242,16 @@ def test_recordings_merge_by_symbol_and_other_events_are_refused(name, tmp_path)
     assert not (tmp_path / "out").exists()
 
 
+def test_a_merge_keeps_what_went_wrong_in_any_of_the_runs(tmp_path):
+    samples = [Sample(["main", "f"])]
+    synthetic(tmp_path / "one", samples, notes=["exits take 30 µs"], probes={"hits": 7})
+    synthetic(tmp_path / "two", samples, notes=["exits take 45 µs", "f was lost"], end="crash")
+    result = tprof(tmp_path, "report", "--json", "one", "two").expect()
+    expected = ["in 'two', f was lost", "the run of 'two' ended in a crash"]
+    assert json.loads(result.stdout)["warnings"] == expected
+    assert "In the first recording: " in tprof(tmp_path, "report", "one", "two").expect().stdout
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_hostile_names_stay_text_and_stay_apart(name, hostile, tmp_path):
     recording, names = hostile

@@ -5,7 +5,17 @@ from collections import Counter
 
 import pytest
 
-from harness import SYSCALL_ENTRY, WORKLOAD, Host, Machine, output, spinner_modules, stock, tprof
+from harness import (
+    ROOT,
+    SYSCALL_ENTRY,
+    WORKLOAD,
+    Host,
+    Machine,
+    output,
+    spinner_modules,
+    stock,
+    tprof,
+)
 from synthetic import Sample, synthetic
 
 # What only the workload "files" calls.
@@ -269,6 +279,9 @@ def test_each_mode_of_kernprof_records_what_it_did(tcg, tmp_path, mode, events, 
     recording = tcg.script(tmp_path, script, "--mode", mode).expect().recording
     assert [event["requested"] for event in recording.report()["events"]] == events
     assert (recording.report()["stacks"]["complete"] > 0) == stacks
+    if events[0] == "cycles":
+        merged = recording.report(ROOT / "tests/recordings/v2.data")
+        assert any("no stacks" in warning for warning in merged["warnings"]) != stacks
     if "calls" in events:
         assert recording.only("--task", "dd").functions["__x64_sys_read"]["calls"] == 3000
 
