@@ -130,6 +130,8 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 					   side == SIDE_BASE ? "base" : "new"));
 	if (!json_object_equal(info_get(first, "/command"), info_get(profile->info, "/command")))
 		warn(runs, g_strdup("the runs are not all of one command"));
+	if (info_number(first, "/vcpus") != info_number(profile->info, "/vcpus"))
+		warn(runs, g_strdup("the runs differ in their number of vCPUs"));
 	return check_alike(runs, "event", info_string(runs->event, "/used"),
 			   info_string(profile->event, "/used"), path, error) &&
 	       check_alike(runs, "accelerator", info_string(first, "/accel"),

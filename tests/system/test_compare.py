@@ -184,6 +184,12 @@ def test_runs_that_do_not_compare_are_refused(tmp_path, info, message, forcible)
     assert "given twice" in compare(tmp_path, base * 2, base).expect(2).stderr
 
 
+@pytest.mark.parametrize("info, word", [({"vcpus": 2}, "vCPUs"), ({"command": ["x"]}, "command")])
+def test_runs_of_another_setup_get_a_warning(tmp_path, info, word):
+    answer = verdict(tmp_path, runs(tmp_path, "base", 1), runs(tmp_path, "new", 1, **info))
+    assert [word in warning for warning in answer["warnings"]] == [True]
+
+
 def test_budgets_are_checked_however_the_file_was_saved(tmp_path):
     recording = runs(tmp_path, "run", 1, {**WORK, "b": 0}, noise=0)[0]
 
