@@ -42,6 +42,17 @@ uint64_t patch_site_of(GHashTable *sites, uint64_t gva)
 										  0;
 }
 
+enum patch_state patch_state(struct guest *guest, uint64_t site_gva)
+{
+	struct paging_page page;
+
+	if (!paging_query(&guest->paging, site_gva, &page) || !page.executable)
+		return PATCH_NO_TEXT;
+	if (paging_holds(&guest->paging, site_gva, port_write, PATCH_SIZE))
+		return PATCH_OURS;
+	return paging_holds(&guest->paging, site_gva, "\xe8", 1) ? PATCH_CALL : PATCH_OTHER;
+}
+
 static bool replace(struct guest *guest, const struct ram *ram, uint64_t gva, const uint8_t *from,
 		    const uint8_t *to)
 {

@@ -17,6 +17,15 @@ GHashTable *patch_list_sites(struct guest *guest, uint64_t pages_start_gva);
 /* The site of the function at @gva, or 0. */
 uint64_t patch_site_of(GHashTable *sites, uint64_t gva);
 
+enum patch_state {
+	PATCH_NO_TEXT, /* freed since, or a module's that is still being loaded */
+	PATCH_OURS,
+	PATCH_CALL, /* the guest's own tracing is on */
+	PATCH_OTHER,
+};
+
+enum patch_state patch_state(struct guest *guest, uint64_t site_gva);
+
 /*
  * Each changes the bytes only if they are the other's. No vCPU may be in the guest. The first
  * returns the NOP that it found, or NULL.

@@ -209,17 +209,24 @@ static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)
 	}
 }
 
+/* A module that comes back to its old address looks loaded throughout, so only the bytes tell. */
 static void patch_site(struct sites *sites, struct site *site, struct guest *guest)
 {
-	const uint8_t *nop =
-		sites->guarded ? patch_apply(guest, sites->backend.ram, site->gva) : NULL;
+	enum patch_state state = patch_state(guest, site->gva);
+	const uint8_t *nop;
 
+	if (state == PATCH_OURS)
+		return;
+	site->placed = false;
+	if (state == PATCH_NO_TEXT)
+		return;
+	nop = sites->guarded ? patch_apply(guest, sites->backend.ram, site->gva) : NULL;
 	site->placed = nop;
 	if (nop)
 		site->nop = nop;
-	else if (!sites->guarded || paging_holds(&guest->paging, site->gva, "\xe8", 1))
+	else if (!sites->guarded || state == PATCH_CALL)
 		site->obstacle = TAKEN_OVER;
-	/* Otherwise it is text that has been freed since, after the boot or a module's start. */
+	/* Otherwise it is text that is being freed. */
 	else if (!site->nop)
 		site->obstacle = "its ftrace site holds no known NOP; --accel tcg needs none";
 }
@@ -228,17 +235,28 @@ static void place_site(struct sites *sites, struct site *site, struct guest *gue
 {
 	const struct site_backend *backend = &sites->backend;
 
-	if (site->placed || site->obstacle || !code_is_loaded(site->code, guest))
+	if (site->obstacle || !code_is_loaded(site->code, guest))
 		return;
-	if (backend->ram)
-		return patch_site(sites, site, guest);
-	backend->watch(backend->context, site->gva);
-	site->placed = true;
+	if (backend->ram) {
+		patch_site(sites, site, guest);
+	} else if (!site->placed) {
+		backend->watch(backend->context, site->gva);
+		site->placed = true;
+	}
+	/* Another module may have had the address meanwhile. */
+	if (site->placed)
+		sites->table[slot_of(sites, site->gva)] = site;
+}
+
+static bool is_patched(const struct site *site, struct guest *guest)
+{
+	return site->placed && code_is_loaded(site->code, guest) &&
+	       patch_state(guest, site->gva) == PATCH_OURS;
 }
 
 static void remove_site(struct sites *sites, struct site *site, struct guest *guest)
 {
-	if (site->placed && code_is_loaded(site->code, guest))
+	if (is_patched(site, guest))
 		patch_revert(guest, sites->backend.ram, site->gva, site->nop);
 	site->placed = false;
 }
@@ -278,7 +296,7 @@ void sites_surrender(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t gv
 	const struct site *read = sites_find(sites, gva);
 	LOCKED(&sites->lock);
 
-	if (!read || !read->placed || !code_is_loaded(read->code, &vcpu->guest))
+	if (!read || !is_patched(read, &vcpu->guest))
 		return;
 	/* Without this site, the next read would go unseen. */
 	if (read->duties & SITE_SEES_READS)

@@ -32,6 +32,8 @@ tprof-mark sleeps; ./workload sleeps x4
 tprof-mark faults; ./workload fault x4
 tprof-mark module; insmod spinner_a.ko; for i in 1 2 3; do echo own 1 >/proc/spinner_a; done
 rmmod spinner_a; insmod spinner_b.ko; echo own 1 >/proc/spinner_b
+tprof-mark reload; rmmod spinner_b
+for i in 1 2 3; do insmod spinner_a.ko; echo own 1 >/proc/spinner_a; rmmod spinner_a; done
 
 tprof-mark text; range=$(grep -m 2 -E ' (_stext|_etext)$' /proc/kallsyms | cut -c -16 | xargs | tr ' ' -)
 snapshot() { ./workload text x1 $range >/dev/shm/$1; }
@@ -117,10 +119,14 @@ def test_the_cost_of_probes_is_reported_and_is_not_the_guests(run):
     assert phase["[probe]"]["self"] > phase["__x64_sys_getpid"]["self"]
 
 
+def test_a_module_that_is_loaded_again_is_probed_again(run):
+    assert run.recording.phase("reload").functions["spinner_write"]["calls"] == 3
+
+
 def test_a_module_is_probed_from_its_load_to_its_unload(run):
     rows = [
         row
-        for row in run.recording.report()["functions"]
+        for row in run.recording.phase("module").report()["functions"]
         if "calls" in row and row["name"] == "spinner_write"
     ]
     assert [(row["module"], row["calls"]) for row in rows] == [("spinner_a", 3)]
