@@ -72,6 +72,11 @@ void probes_want(struct probes *probes, bool wanted)
 	probes->wanted = wanted;
 }
 
+void probes_reset(struct probes *probes)
+{
+	absences_restart(probes->absences);
+}
+
 bool probes_are_settled(const struct probes *probes)
 {
 	return probes->wanted == probes->placed;

@@ -20,6 +20,9 @@ void probes_want(struct probes *probes, bool wanted);
 bool probes_are_settled(const struct probes *probes);
 void probes_settle(struct probes *probes, unsigned vcpu, const struct regs *regs);
 
+/* What came before is dropped, so a wait that is under way counts from now. */
+void probes_reset(struct probes *probes);
+
 bool probes_has_site(const struct probes *probes, uint64_t gva);
 
 /* The vCPU is stopped at a site. */

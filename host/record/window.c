@@ -77,6 +77,8 @@ static void reset(struct window *window)
 {
 	if (window->observer)
 		window->observer->reset(window->observer->context);
+	if (window->target->ops->reset)
+		window->target->ops->reset(window->target);
 	write_mark(window, MARK_RESET, NULL);
 	window->open_ns = 0;
 	window->opened_ns = clock_now_ns();

@@ -148,4 +148,10 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_attached = { create, set_mode, start, stop, destroy, NULL };
+const struct target_ops target_attached = {
+	.create = create,
+	.set_mode = set_mode,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+};

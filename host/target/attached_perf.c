@@ -140,4 +140,10 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_STOPPED;
 }
 
-const struct target_ops target_attached_perf = { create, set_mode, start, stop, destroy, NULL };
+const struct target_ops target_attached_perf = {
+	.create = create,
+	.set_mode = set_mode,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+};

@@ -148,6 +148,12 @@ static void set_mode(struct target *target, enum target_mode mode)
 		kvm_triggers_set_mode(self(target)->triggers, mode);
 }
 
+static void reset(struct target *target)
+{
+	if (self(target)->triggers)
+		kvm_triggers_reset(self(target)->triggers);
+}
+
 static void start(struct target *target)
 {
 	vm_start(self(target)->vm);
@@ -174,4 +180,11 @@ static enum target_end stop(struct target *target, GError **error)
 	}
 }
 
-const struct target_ops target_kvm = { create, set_mode, start, stop, destroy, NULL };
+const struct target_ops target_kvm = {
+	.create = create,
+	.set_mode = set_mode,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+	.reset = reset,
+};

@@ -268,6 +268,20 @@ void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode)
 	steering_set_mode(&triggers->steering, mode, kick_all, triggers->vm);
 }
 
+void kvm_triggers_reset(struct kvm_triggers *triggers)
+{
+	struct json_object_iter counter;
+
+	if (triggers->steering.probes)
+		probes_reset(triggers->steering.probes);
+	if (!triggers->exit_counts)
+		return;
+	json_object_object_foreachC (triggers->exit_counts, counter)
+		json_object_set_int64(counter.val, 0);
+	if (triggers->steering.mode == TARGET_SAMPLE)
+		count_exits(triggers, -1);
+}
+
 void kvm_triggers_note_start(const struct kvm_triggers *triggers, bool guest_has_pmu,
 			     GPtrArray *notes)
 {

@@ -2,6 +2,7 @@
 #include <sys/epoll.h>
 
 #include "host/launch/embedded.h"
+#include "host/probe/probes.h"
 #include "host/target/qemu_command.h"
 #include "host/target/qemu_count.h"
 #include "host/target/qmp.h"
@@ -25,8 +26,8 @@ struct qemu_target {
 	int hold_fd;
 	unsigned vcpus;
 	bool started;
-	bool has_probes;
-	bool has_holds; /* the plugin is that of tcg_holds.h */
+	struct probes *probes; /* or NULL */
+	bool has_holds;	       /* the plugin is that of tcg_holds.h */
 
 	/* At most one of them. */
 	struct tcg_triggers *triggers;
@@ -106,7 +107,7 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, bool 
 	child_init(&qemu->child, program);
 	qemu_command_build(&qemu->child, machine,
 			   &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, plugin, qemu->shared.fd,
-					       qemu->has_probes, hold });
+					       qemu->probes != NULL, hold });
 	if (!child_spawn(&qemu->child, NULL, NULL, error))
 		return false;
 	fd_close(&gdb);
@@ -180,7 +181,7 @@ static bool set_up(struct qemu_target *qemu, const struct target_config *config,
 	size_t shared = machine->repeatable ? sizeof(struct tcg_counts) : sizeof(struct tcg_shared);
 
 	qemu->vcpus = machine->cpus;
-	qemu->has_probes = config->probes;
+	qemu->probes = config->probes;
 	if (!ram_create(&qemu->ram, machine->memory_size, true, error) ||
 	    !ram_create(&qemu->shared, align_up(shared, GUEST_PAGE_SIZE), true, error) ||
 	    !launch_best(qemu, config, error))
@@ -238,6 +239,12 @@ static void flush(struct target *target)
 		qemu_count_flush(self(target)->count);
 }
 
+static void reset(struct target *target)
+{
+	if (self(target)->probes)
+		probes_reset(self(target)->probes);
+}
+
 static void start(struct target *target)
 {
 	struct qemu_target *qemu = self(target);
@@ -268,4 +275,12 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_qemu = { create, set_mode, start, stop, destroy, flush };
+const struct target_ops target_qemu = {
+	.create = create,
+	.set_mode = set_mode,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+	.flush = flush,
+	.reset = reset,
+};

@@ -67,6 +67,7 @@ struct target_ops {
 	enum target_end (*stop)(struct target *target, GError **error);
 	void (*destroy)(struct target *target);
 	void (*flush)(struct target *target); /* NULL if samples always reach the sampler at once */
+	void (*reset)(struct target *target); /* forgets what it sums by itself; may be NULL */
 };
 
 /* Has @target give the sampler what it has gathered so far. */

@@ -107,4 +107,10 @@ static void destroy(struct target *target)
 	g_free(target);
 }
 
-const struct target_ops target_watched = { create, set_mode, start, stop, destroy, NULL };
+const struct target_ops target_watched = {
+	.create = create,
+	.set_mode = set_mode,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+};

@@ -150,6 +150,18 @@ def test_three_to_one_of_sleep_is_three_to_one_off_cpu(run):
     assert "do_nanosleep" in asleep.view("export", "--format", "svg")
 
 
+@pytest.mark.thorough_on_kvm
+def test_a_reset_drops_the_waits_and_the_exits_before_it(quick_machine, tmp_path):
+    script = "seq 1000 >/dev/ttyS0; sleep 2 & sleep 1.8; tprof-mark reset; wait"
+    events = "-e", "off-cpu", *(("-e", "vm-exits") if quick_machine.accel == "kvm" else ())
+    report = quick_machine.script(tmp_path, script, *events).expect().recording.report()
+    assert 0 < max(path["longest_weight"] for path in report["paths"]) < 1.1 * report["sampled_ns"]
+    if quick_machine.accel == "kvm":
+        # The 4,893 bytes for the console took an exit each.
+        hits = report["probes"]["hits"]
+        assert 0 < report["vm_exits"]["io_exits"] < hits + 2000
+
+
 def test_software_events_have_their_counts_and_stacks(run):
     faults = run.recording.only("--event", "page-faults", "--phase", "faults")
     assert faults.functions["read_zero"]["total"] == 4 * 256
