@@ -130,9 +130,11 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 /* A count of part of the run would keep any budget. */
 static bool check_probed_throughout(const struct budget *budget, json_object *info, GError **error)
 {
-	for (size_t i = 0;
-	     budget->measure == BUDGET_CALLS && i < info_length(info, "/probes/skipped"); i++) {
-		json_object *site = json_object_array_get_idx(info_get(info, "/probes/skipped"), i);
+	size_t count = budget->measure == BUDGET_CALLS ? info_length(info, "/probes/skipped") : 0;
+	json_object *skipped = info_get(info, "/probes/skipped");
+
+	for (size_t i = 0; i < count; i++) {
+		json_object *site = json_object_array_get_idx(skipped, i);
 
 		if (is_named(info_string(site, "/name"), budget->function))
 			return fail(error, "not all calls of '%s' were counted: %s",
