@@ -12,7 +12,6 @@
 struct probe_vcpu {
 	_Alignas(64) uint64_t hits;
 	uint64_t cost_ns;
-	uint64_t since_sample[FORMAT_MAX_EVENTS];
 	GString *details;
 };
 
@@ -23,6 +22,7 @@ struct probes {
 	struct sites *sites;
 	struct absences *absences;
 	struct probe_vcpu *vcpus;
+	_Atomic uint64_t seen[FORMAT_MAX_EVENTS]; /* by all vCPUs, as a task moves between them */
 
 	atomic_bool wanted;
 	GMutex lock; /* held while the two below change */
@@ -75,6 +75,8 @@ void probes_want(struct probes *probes, bool wanted)
 void probes_reset(struct probes *probes)
 {
 	absences_restart(probes->absences);
+	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++)
+		probes->seen[i] = 0;
 }
 
 bool probes_are_settled(const struct probes *probes)
@@ -136,9 +138,8 @@ static void count_hit(struct probes *probes, unsigned index, unsigned number,
 		return;
 	if (event->probe == PROBE_OFF_CPU)
 		trigger.period = absences_switch(probes->absences, vcpu, regs);
-	else if (++own->since_sample[number] < event->period)
+	else if (event->period > 1 && ++probes->seen[number] % event->period)
 		return;
-	own->since_sample[number] = 0;
 	if (trigger.period)
 		sampler_take_exact(
 			probes->sampler, index, regs, trigger,

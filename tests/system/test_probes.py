@@ -30,6 +30,7 @@ tprof-mark getpid; ./workload getpid 1000
 tprof-mark files; ./workload files x50
 tprof-mark sleeps; ./workload sleeps x4
 tprof-mark faults; ./workload fault x4
+tprof-mark spread; taskset 1 sync; taskset $(nproc) sync
 tprof-mark module; insmod spinner_a.ko; for i in 1 2 3; do echo own 1 >/proc/spinner_a; done
 rmmod spinner_a; insmod spinner_b.ko; echo own 1 >/proc/spinner_b
 tprof-mark reload; rmmod spinner_b
@@ -81,6 +82,7 @@ def run(request, kvm_host, tmp_path_factory):
         "sched:sched_process_exec",
         "probe:vfs_mkdir,=10",
         "probe:shmem_mkdir",
+        "probe:ksys_sync,=2",
     ]
     events += ["vm-exits"] if accel == "kvm" else []
     arguments = [f"--probe={name}" for name in probes] + [f"--event={name}" for name in events]
@@ -188,13 +190,19 @@ def test_every_nth_call_gives_a_stack_and_the_arguments(run):
     assert int(fields["mode"]) == int(fields["rcx"], 16) & 0xFFFF == 0o700
 
 
+def test_every_nth_call_is_of_all_vcpus_together(run):
+    report = run.recording.only("--event", "probe:ksys_sync", "--phase", "spread").report()
+    assert (report["samples"], report["weight"]) == (1, 2)
+
+
 def test_the_trace_is_in_order_and_indented_by_depth(run):
     lines = run.recording.phase("files").view("report", "--trace").splitlines()
     hits = [line for line in lines if re.match(r" +\d+\.\d{6} ", line)]
     times = [float(line.split()[0]) for line in hits]
     assert times == sorted(times)
-    outer = next(index for index, line in enumerate(hits) if " vfs_mkdir(" in line)
-    assert hits[outer + 1].index(" shmem_mkdir(") == hits[outer].index(" vfs_mkdir(") + 2
+    calls = [line for line in hits if "_mkdir(" in line]  # other tasks' hits come in between
+    outer = next(index for index, line in enumerate(calls) if " vfs_mkdir(" in line)
+    assert calls[outer + 1].index(" shmem_mkdir(") == calls[outer].index(" vfs_mkdir(") + 2
 
 
 def test_guest_text_is_as_before_once_probes_are_removed(run):
