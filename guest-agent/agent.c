@@ -2,6 +2,7 @@
  * tprof-agent: tells the host what it cannot find in guest memory by itself. It asks what is
  * wanted twenty times a second, and reads nothing that is not.
  */
+#include <asm/prctl.h>
 #include <dirent.h>
 #include <limits.h>
 #include <pthread.h>
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "guest-agent/guest.h"
@@ -127,17 +129,19 @@ struct beacon {
 	atomic_bool found;
 };
 
-/* A second thread, so that its two ids differ. It stays in the kernel's sight until found. */
+/* A second thread, so that its two ids differ. It stays in user mode until it is found. */
 static void *shine(void *argument)
 {
 	struct beacon *beacon = argument;
 
 	beacon->task.pid = (uint32_t)getpid();
 	beacon->task.tid = (uint32_t)gettid();
+	beacon->task.gs_base = (uintptr_t)beacon;
+	syscall(SYS_arch_prctl, ARCH_SET_GS, beacon->task.gs_base);
 	prctl(PR_SET_NAME, beacon->task.name);
 	beacon->lit = true;
 	while (!beacon->found)
-		getppid();
+		continue;
 	return NULL;
 }
 
@@ -159,7 +163,10 @@ static void show_task(void)
 		return;
 	while (!beacon.lit)
 		usleep(1000);
-	link_request(MESSAGE_AGENT_TASK, &beacon.task, sizeof(beacon.task), &reply);
+	if (!link_request(MESSAGE_AGENT_TASK, &beacon.task, sizeof(beacon.task), &reply)) {
+		fprintf(stderr, "tprof-agent: %s\n", reply.payload);
+		wants.flags = 0;
+	}
 	for (int polls = 0; polls < AGENT_CALIBRATION_POLLS && (wants.flags & AGENT_WANT_TASK);
 	     polls++)
 		if (usleep(POLL_INTERVAL_US) < 0 || !ask_wants(&wants))

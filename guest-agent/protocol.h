@@ -91,6 +91,7 @@ struct agent_task {
 	uint32_t pid;
 	uint32_t tid;
 	char name[16];
+	uint64_t gs_base; /* in user mode; it tells that this very thread is running */
 };
 
 /*

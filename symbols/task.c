@@ -121,13 +121,17 @@ static uint64_t find_in_task(struct guest *guest, uint64_t task_gva, const void 
 	return LAYOUT_UNKNOWN;
 }
 
-bool task_calibrate(struct guest *guest, const struct percpu *percpu, const struct task *known,
-		    struct layout *layout)
+bool task_calibrate(struct guest *guest, const struct percpu *percpu, const struct regs *regs,
+		    const struct beacon *beacon, struct layout *layout)
 {
+	const struct task *known = &beacon->task;
 	const uint32_t ids[] = { known->tid, known->pid }; /* neighbours since Linux 2.4 */
 	struct guest trial = *guest;
 	uint64_t task_gva;
 
+	/* Its name proves nothing: a search from the task before it in the slab finds that too. */
+	if (!regs->user || regs->gs_base != beacon->gs_base)
+		return false;
 	*layout = *guest->layout;
 	trial.layout = layout;
 	if (!guest_has_variable(guest, VARIABLE_CURRENT))

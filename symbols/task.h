@@ -33,9 +33,15 @@ uint64_t task_current(struct guest *guest, const struct percpu *percpu);
 bool task_read(struct guest *guest, uint64_t task_gva, struct task *task);
 enum task_context task_context(struct guest *guest, const struct percpu *percpu);
 
+/* A task that is known from inside the guest, and the GS base that it alone has in user mode. */
+struct beacon {
+	struct task task;
+	uint64_t gs_base;
+};
+
 /*
- * For a kernel without type data: if the vCPU is running the task @known, fills in where
- * @layout's kernel keeps the current task, its ids and its name.
+ * For a kernel without type data: if the vCPU is running @beacon, fills in where @layout's kernel
+ * keeps the current task, its ids and its name.
  */
-bool task_calibrate(struct guest *guest, const struct percpu *percpu, const struct task *known,
-		    struct layout *layout);
+bool task_calibrate(struct guest *guest, const struct percpu *percpu, const struct regs *regs,
+		    const struct beacon *beacon, struct layout *layout);

@@ -96,12 +96,23 @@ bool sampler_needs_kernel_gs(const struct sampler *sampler, unsigned vcpu, const
 	return regs->user && !sampler->vcpus[vcpu]->percpu.known;
 }
 
-void sampler_seek_task(struct sampler *sampler, const struct task *beacon)
+void sampler_seek_task(struct sampler *sampler, const struct beacon *beacon)
 {
 	if (sampler->beacon_lit)
 		return;
 	sampler->beacon = *beacon;
 	sampler->beacon_lit = true;
+}
+
+void sampler_give_up_task(struct sampler *sampler)
+{
+	sampler->beacon_lost = true;
+}
+
+bool sampler_seeks_task(const struct sampler *sampler)
+{
+	return sampler->beacon_lit && !sampler->beacon_lost &&
+	       sampler->layout == &sampler->layouts[0];
 }
 
 bool sampler_knows_tasks(const struct sampler *sampler)
@@ -110,12 +121,12 @@ bool sampler_knows_tasks(const struct sampler *sampler)
 	       sampler->layout->variables[VARIABLE_CURRENT] != LAYOUT_UNKNOWN;
 }
 
-static void calibrate(struct sampler *sampler, struct sampler_vcpu *vcpu)
+static void calibrate(struct sampler *sampler, struct sampler_vcpu *vcpu, const struct regs *regs)
 {
 	LOCKED(&sampler->calibration_lock);
 
-	if (sampler->layout == &sampler->layouts[0] &&
-	    task_calibrate(&vcpu->guest, &vcpu->percpu, &sampler->beacon, &sampler->layouts[1]))
+	if (sampler_seeks_task(sampler) && task_calibrate(&vcpu->guest, &vcpu->percpu, regs,
+							  &sampler->beacon, &sampler->layouts[1]))
 		sampler->layout = &sampler->layouts[1];
 }
 
@@ -157,8 +168,8 @@ static bool enter(struct sampler *sampler, struct sampler_vcpu *vcpu, const stru
 	if (!found)
 		return false;
 	percpu_update(&vcpu->percpu, guest, regs);
-	if (sampler->beacon_lit && guest->layout == &sampler->layouts[0])
-		calibrate(sampler, vcpu);
+	if (sampler_seeks_task(sampler))
+		calibrate(sampler, vcpu, regs);
 	return true;
 }
 

@@ -74,8 +74,8 @@ struct sampler {
 	_Atomic(const struct layout *) layout;
 	struct layout *layouts;
 	GPtrArray *all_layouts; /* other threads may still read those of an earlier kernel */
-	struct task beacon;
-	atomic_bool beacon_lit;
+	struct beacon beacon;
+	atomic_bool beacon_lit, beacon_lost;
 	GMutex calibration_lock;
 
 	unsigned vcpu_count;
@@ -145,5 +145,7 @@ uint64_t sampler_losses(const struct sampler *sampler, enum loss loss);
 bool sampler_needs_kernel_gs(const struct sampler *sampler, unsigned vcpu, const struct regs *regs);
 
 /* Starts looking for @beacon, to learn where this kernel keeps its tasks. */
-void sampler_seek_task(struct sampler *sampler, const struct task *beacon);
+void sampler_seek_task(struct sampler *sampler, const struct beacon *beacon);
+void sampler_give_up_task(struct sampler *sampler);
+bool sampler_seeks_task(const struct sampler *sampler);
 bool sampler_knows_tasks(const struct sampler *sampler);

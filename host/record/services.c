@@ -47,6 +47,16 @@ static bool read_module(struct services *services, const struct channel_message 
 	return true;
 }
 
+/* With one note, however often the guest asks. */
+static void give_up_tasks(struct services *services, const char *cause)
+{
+	if (!services->gave_up_tasks)
+		g_ptr_array_add(services->notes,
+				g_strconcat("samples have no tasks: ", cause, NULL));
+	services->gave_up_tasks = true;
+	sampler_give_up_task(services->sampler);
+}
+
 static bool tell_wants(struct services *services, const struct channel_message *request,
 		       GByteArray *reply, GError **error)
 {
@@ -58,8 +68,11 @@ static bool tell_wants(struct services *services, const struct channel_message *
 	if (!sampler_knows_tasks(services->sampler))
 		wants.flags |= AGENT_WANT_TASK;
 	/* A kernel that never shows the task is not stopped for ever. */
-	if (services->looks_left)
-		services->looks_left = wants.flags & AGENT_WANT_TASK ? services->looks_left - 1 : 0;
+	if (!(wants.flags & AGENT_WANT_TASK))
+		services->looks_left = 0;
+	else if (services->looks_left && !--services->looks_left)
+		give_up_tasks(services, "the agent's thread was not found\nGive the kernel's debug "
+					"data with --vmlinux.");
 	encode_bytes(reply, &wants, sizeof(wants));
 	return true;
 }
@@ -116,14 +129,17 @@ static bool seek_task(struct services *services, const struct channel_message *r
 		      GByteArray *reply, GError **error)
 {
 	struct agent_task given;
-	struct task task;
+	struct beacon beacon;
 
-	if (request->payload.size != sizeof(given))
+	if (request->payload.size != sizeof(given)) {
+		give_up_tasks(services, "the agent is of another version\nRun the tprof-agent that "
+					"came with this tprof-vm.");
 		return fail(error, "the agent is of another version");
+	}
 	memcpy(&given, request->payload.data, sizeof(given));
-	task = (struct task){ .pid = given.pid, .tid = given.tid };
-	memcpy(task.name, given.name, sizeof(task.name));
-	sampler_seek_task(services->sampler, &task);
+	beacon = (struct beacon){ { .pid = given.pid, .tid = given.tid }, given.gs_base };
+	memcpy(beacon.task.name, given.name, sizeof(beacon.task.name));
+	sampler_seek_task(services->sampler, &beacon);
 	services->looks_left = AGENT_CALIBRATION_POLLS;
 	return true;
 }

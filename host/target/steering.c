@@ -34,7 +34,7 @@ void steering_take_tick(const struct steering *steering, enum target_mode mode,
 {
 	uint32_t events = steering->timer_events;
 
-	if (stop->started && mode != TARGET_SAMPLE)
+	if (stop->started && (mode != TARGET_SAMPLE || sampler_seeks_task(steering->sampler)))
 		sampler_look(steering->sampler, stop->vcpu, &stop->regs);
 	if (!stop->started || mode != TARGET_SAMPLE || !events)
 		return;
@@ -50,11 +50,12 @@ static bool has_probes_to_settle(const struct steering *steering)
 	return steering->probes && !probes_are_settled(steering->probes);
 }
 
-/* During a boot, the timer also finds the moment at which probes can be placed. */
+/* The timer also finds the agent's thread, and the moment at which probes can be placed. */
 static bool uses_timer(const struct steering *steering, enum target_mode mode)
 {
 	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE &&
-				       (steering->timer_events || has_probes_to_settle(steering)));
+				       (steering->timer_events || has_probes_to_settle(steering) ||
+					sampler_seeks_task(steering->sampler)));
 }
 
 enum ticker_order steering_serve(const struct steering *steering, enum target_mode *mode,

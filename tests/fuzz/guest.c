@@ -115,7 +115,7 @@ static void seed_agent(GByteArray *out)
 		seed_message(out, MESSAGE_AGENT_END, &(struct agent_listing){ kind, 1 },
 			     sizeof(struct agent_listing));
 	}
-	seed_message(out, MESSAGE_AGENT_TASK, &(struct agent_task){ 1, 1, "agent" },
+	seed_message(out, MESSAGE_AGENT_TASK, &(struct agent_task){ 1, 1, "agent", 0x1000 },
 		     sizeof(struct agent_task));
 	seed_message(out, MESSAGE_AGENT_POLL, "", 0);
 }

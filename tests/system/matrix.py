@@ -100,6 +100,18 @@ def test_the_kernel_is_of_the_kind_that_was_meant(run):
         assert {"la57", "pti"} <= set(run.stdout.split())
 
 
+@pytest.mark.parametrize("timer", [True, False], ids=["timer", "exact"])
+def test_the_agent_gives_the_right_tasks_in_every_boot(runner, tmp_path, timer):
+    """Where its threads lie in the slab, and which is seen first, changes from boot to boot."""
+    script = "echo $$; exec dd if=/dev/zero of=/dev/null count=30000 2>/dev/ttyS0"
+    exact = "vm-exits" if runner.accel == "kvm" else "probe:do_exit"
+    options = ("-e", "timer") if timer else ("--boot", "-e", exact)
+    for _ in range(8 if runner.accel == "tcg" else 2):
+        result = runner.script(tmp_path, script, "--agent", *options, kernel=tree("uniprocessor"))
+        pid = int(result.expect().stdout)
+        assert f"dd {pid}/{pid}" in result.recording.groups("task")
+
+
 def test_the_stock_realtime_kernel(runner, tmp_path):
     result = runner.record(tmp_path, "-e", "timer", "--", WORKLOAD, "pipe", 3000).expect()
     assert "-rt-" in result.recording.report()["kernel"]["release"]

@@ -175,7 +175,38 @@ TEST(both_layouts_of_preempt_count_give_the_context)
 	assert_int_equal(context_of(fake, 0x8000000011000000), CONTEXT_NMI);
 }
 
-RUN_TESTS(T(both_layouts_of_preempt_count_give_the_context),
+static const struct beacon beacon = { { 17, 18, "beacon" }, 0x7000 };
+
+/* Returns where it takes a task's name to be. */
+static uint64_t calibrate(struct fake_guest *fake, uint64_t current, struct regs regs)
+{
+	struct layout layout;
+	struct guest guest;
+
+	fake->layout.variables[VARIABLE_CURRENT] = HEAD;
+	fake_write_u64(fake, HEAD, current);
+	guest = fake_enter(fake);
+	return task_calibrate(&guest, &(struct percpu){ .known = true }, &regs, &beacon, &layout) ?
+		       layout.fields[FIELD_TASK_COMM] :
+		       LAYOUT_UNKNOWN;
+}
+
+TEST(the_layout_of_tasks_is_not_learnt_from_the_neighbour_of_the_beacon)
+{
+	const uint64_t neighbour = FAKE_HEAP, own = neighbour + 0x1a00;
+	const struct regs user = { .user = true, .gs_base = beacon.gs_base },
+			  switching = { .gs_base = beacon.gs_base }, other = { .user = true };
+	OWNED(fake_guest) fake = make_guest();
+
+	fake_write(fake, own + 0x400, (uint32_t[]){ 18, 17 }, 8);
+	fake_write(fake, own + 0x600, beacon.task.name, TASK_NAME_SIZE);
+	assert_int_equal(calibrate(fake, neighbour, other), LAYOUT_UNKNOWN);
+	assert_int_equal(calibrate(fake, neighbour, switching), LAYOUT_UNKNOWN);
+	assert_int_equal(calibrate(fake, own, user), 0x600);
+}
+
+RUN_TESTS(T(the_layout_of_tasks_is_not_learnt_from_the_neighbour_of_the_beacon),
+	  T(both_layouts_of_preempt_count_give_the_context),
 	  T(a_module_loaded_where_another_was_is_not_taken_for_it), T(a_list_with_a_cycle_ends),
 	  T(a_module_of_random_words_stays_within_its_bounds),
 	  T(a_mapping_is_found_in_a_red_black_tree))
