@@ -57,6 +57,8 @@ static struct drawn parse_sample(json_object *object)
 			.stop = drawn.depth ? UNWIND_END_OF_STACK : UNWIND_NONE,
 		},
 	};
+	if (info_number(object, "/truncated"))
+		drawn.record.sample.stop = UNWIND_NO_RULE;
 	g_strlcpy(drawn.record.task.name, info_string(object, "/task"), TASK_NAME_SIZE);
 	drawn.frames = g_new(struct frame, drawn.depth);
 	for (size_t i = 0; i < drawn.depth; i++) {

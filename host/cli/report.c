@@ -97,8 +97,9 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 	if (given->irqsoff &&
 	    (info_get(profile->event, "/exact") ||
 	     strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0))
-		return fail(error, "--irqsoff needs samples by time or counter, with "
-				   "stacks\nRecord with -e cycles or -e timer.");
+		return fail(error,
+			    "--irqsoff needs samples by time or counter, with "
+			    "stacks\nChoose such an event with --event, or record with -e cycles.");
 	if (given->irqsoff ||
 	    (profile_is_of(profile, EVENT_OFF_CPU) && options->flat && !options->grouping)) {
 		own.paths = paths =

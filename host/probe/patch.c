@@ -13,9 +13,6 @@
 static const uint8_t nops[][PATCH_SIZE] = { { 0x0f, 0x1f, 0x44, 0x00, 0x00 },
 					    { 0x66, 0x66, 0x66, 0x66, 0x90 } };
 
-/* "out %al, $PORT" changes no register and no flag. Segment prefixes mean nothing to it. */
-static const uint8_t port_write[PATCH_SIZE] = { 0x2e, 0x2e, 0x2e, 0xe6, PATCH_PORT };
-
 GHashTable *patch_list_sites(struct guest *guest, uint64_t pages_start_gva)
 {
 	struct paging *paging = &guest->paging;
@@ -48,7 +45,7 @@ enum patch_state patch_state(struct guest *guest, uint64_t site_gva)
 
 	if (!paging_query(&guest->paging, site_gva, &page) || !page.executable)
 		return PATCH_NO_TEXT;
-	if (paging_holds(&guest->paging, site_gva, port_write, PATCH_SIZE))
+	if (paging_holds(&guest->paging, site_gva, PATCH_BYTES, PATCH_SIZE))
 		return PATCH_OURS;
 	return paging_holds(&guest->paging, site_gva, "\xe8", 1) ? PATCH_CALL : PATCH_OTHER;
 }
@@ -71,12 +68,12 @@ static bool replace(struct guest *guest, const struct ram *ram, uint64_t gva, co
 const uint8_t *patch_apply(struct guest *guest, const struct ram *ram, uint64_t site_gva)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(nops); i++)
-		if (replace(guest, ram, site_gva, nops[i], port_write))
+		if (replace(guest, ram, site_gva, nops[i], PATCH_BYTES))
 			return nops[i];
 	return NULL;
 }
 
 bool patch_revert(struct guest *guest, const struct ram *ram, uint64_t site_gva, const uint8_t *nop)
 {
-	return replace(guest, ram, site_gva, port_write, nop);
+	return replace(guest, ram, site_gva, PATCH_BYTES, nop);
 }

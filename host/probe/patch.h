@@ -5,11 +5,9 @@
  */
 #pragma once
 
+#include "host/profile/format.h"
 #include "symbols/guest.h"
 #include "vmm/ram.h"
-
-#define PATCH_PORT 0xe7
-#define PATCH_SIZE 5
 
 /* The addresses of ftrace's sites, from its own records: any other NOP may be a static key's. */
 GHashTable *patch_list_sites(struct guest *guest, uint64_t pages_start_gva);

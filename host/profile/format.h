@@ -16,6 +16,14 @@
 #define EVENT_OFF_CPU "off-cpu"
 #define EVENT_TCG_INSTRUCTIONS "tcg-instructions"
 
+/*
+ * A probe on the own VMM, as a function's recorded bytes have it. "out %al, $PORT" changes no
+ * register and no flag, and segment prefixes mean nothing to it.
+ */
+#define PATCH_PORT 0xe7
+#define PATCH_SIZE 5
+#define PATCH_BYTES ((const uint8_t[PATCH_SIZE]){ 0x2e, 0x2e, 0x2e, 0xe6, PATCH_PORT })
+
 struct chunk_header {
 	uint64_t checksum; /* XXH3 of the rest of the header and the stored bytes */
 	uint16_t type;

@@ -149,6 +149,14 @@ static void append_branch(struct listing *listing, const struct disasm_insn *ins
 	g_string_append_printf(listing->out, "0x%" PRIx64, gva);
 }
 
+static bool is_probe(const struct listing *listing, const struct disasm_insn *insn)
+{
+	const struct function_bytes *bytes = listing->bytes;
+
+	return insn->size == PATCH_SIZE &&
+	       memcmp(bytes->data + (insn->address - bytes->gva), PATCH_BYTES, PATCH_SIZE) == 0;
+}
+
 static void append_insn(struct listing *listing, const struct arrows *arrows, guint row,
 			const struct disasm_insn *insn)
 {
@@ -169,6 +177,8 @@ static void append_insn(struct listing *listing, const struct arrows *arrows, gu
 	arrows_append(listing->out, arrows, row, false);
 	if (insn->target)
 		append_branch(listing, insn);
+	else if (is_probe(listing, insn))
+		g_string_append(listing->out, "nop     ; a probe of tprof-vm took its place");
 	else
 		g_string_append(listing->out, insn->text);
 	g_string_append_c(listing->out, '\n');

@@ -135,6 +135,8 @@ static void append_callers(GString *out, const struct profile *profile,
 void report_text(GString *out, const struct profile *profile, const struct report_options *options)
 {
 	report_header(out, profile);
+	if (options->trace)
+		trace_other_events(out, options->trace);
 	report_notes(out, profile);
 	if (options->trace) {
 		g_string_append_c(out, '\n');

@@ -7,16 +7,33 @@
 #define MAX_HITS (8U << 20)
 #define MAX_INDENT 40
 
+struct event_hits {
+	uint64_t count, truncated;
+};
+
 struct trace {
 	const struct recording *recording;
 	uint32_t events;
 	GArray *hits; /* of struct sample */
+	struct event_hits by_event[FORMAT_MAX_EVENTS];
+	uint64_t left_out; /* by the limit */
 	bool too_many;
 };
 
 static json_object *event_of(const struct trace *trace, unsigned index)
 {
 	return json_object_array_get_idx(info_get(trace->recording->info, "/events"), index);
+}
+
+static bool has_hits(json_object *event)
+{
+	return info_get(event, "/exact") &&
+	       strcmp(info_string(event, "/used"), EVENT_TCG_INSTRUCTIONS) != 0;
+}
+
+static bool is_truncated(const struct sample *hit)
+{
+	return hit->stop != UNWIND_NONE && !unwind_is_complete(hit->stop);
 }
 
 /* Counted calls have no stacks, and would repeat the hits of an event that has. */
@@ -29,9 +46,7 @@ static uint32_t default_events(const struct trace *trace)
 
 		if (strcmp(name, EVENT_CALLS) == 0)
 			calls = 1U << i;
-		else if (info_get(event_of(trace, i), "/exact") &&
-			 strcmp(name, EVENT_OFF_CPU) != 0 &&
-			 strcmp(name, EVENT_TCG_INSTRUCTIONS) != 0)
+		else if (has_hits(event_of(trace, i)) && strcmp(name, EVENT_OFF_CPU) != 0)
 			with_stacks |= 1U << i;
 	}
 	return with_stacks ?: calls;
@@ -43,6 +58,8 @@ static void keep(void *context, const struct sample *sample)
 
 	if (sample->event >= FORMAT_MAX_EVENTS || !(trace->events >> sample->event & 1))
 		return;
+	trace->by_event[sample->event].count++;
+	trace->by_event[sample->event].truncated += is_truncated(sample);
 	trace->too_many |= trace->hits->len == MAX_HITS;
 	if (!trace->too_many)
 		g_array_append_vals(trace->hits, sample, 1);
@@ -66,6 +83,11 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 	trace->hits = g_array_new(false, false, sizeof(struct sample));
 	if (!selection_find_event(selection, recording, &event, error))
 		return NULL;
+	if (selection->event && !has_hits(event_of(trace, event)))
+		return fail_null(error,
+				 "--trace lists the hits of probes, and '%s' is not one\nFor its "
+				 "samples in order of time, use 'export --format perf-script'.",
+				 selection->event);
 	trace->events = selection->event ? 1U << event : default_events(trace);
 	if (!trace->events)
 		return fail_null(
@@ -80,8 +102,10 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 			"there are more than %s hits\nChoose some with --time, --task or --event.",
 			text_count(MAX_HITS).text);
 	g_array_sort(trace->hits, compare_times);
-	if (limit && limit < trace->hits->len)
+	if (limit && limit < trace->hits->len) {
+		trace->left_out = trace->hits->len - limit;
 		g_array_set_size(trace->hits, limit);
+	}
 	return g_steal_pointer(&trace);
 }
 
@@ -92,9 +116,17 @@ void trace_free(struct trace *trace)
 	g_free(trace);
 }
 
+static unsigned first_event(const struct trace *trace)
+{
+	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++)
+		if (trace->by_event[i].count)
+			return i;
+	return (unsigned)__builtin_ctz(trace->events);
+}
+
 const char *trace_event(const struct trace *trace)
 {
-	return info_string(event_of(trace, (unsigned)__builtin_ctz(trace->events)), "/requested");
+	return info_string(event_of(trace, first_event(trace)), "/requested");
 }
 
 static unsigned kernel_depth(const struct recording *recording, uint32_t frame)
@@ -158,6 +190,28 @@ static void append_hit(GString *out, const struct trace *trace, const struct sam
 	g_string_append_printf(out, ") ← %s\n", caller);
 }
 
+void trace_other_events(GString *out, const struct trace *trace)
+{
+	for (unsigned i = first_event(trace) + 1; i < FORMAT_MAX_EVENTS; i++) {
+		const struct event_hits *hits = &trace->by_event[i];
+		g_autofree char *name = NULL;
+		uint64_t period;
+
+		if (!hits->count)
+			continue;
+		name = text_escape(info_string(event_of(trace, i), "/used"));
+		period = info_number(event_of(trace, i), "/period");
+		g_string_append_printf(out, "And %s sample%s of %s", text_count(hits->count).text,
+				       text_plural(hits->count), name);
+		if (period > 1)
+			g_string_append_printf(out, " every %s", text_count(period).text);
+		if (hits->truncated)
+			g_string_append_printf(out, " · %s with a truncated stack",
+					       text_count(hits->truncated).text);
+		g_string_append_c(out, '\n');
+	}
+}
+
 void trace_text(GString *out, const struct trace *trace)
 {
 	const struct sample *hits = (const struct sample *)trace->hits->data;
@@ -169,6 +223,9 @@ void trace_text(GString *out, const struct trace *trace)
 	for (guint i = 0; i < trace->hits->len; i++)
 		append_hit(out, trace, &hits[i],
 			   kernel_depth(trace->recording, hits[i].stack) - least);
+	if (trace->left_out)
+		g_string_append_printf(out, "%42s… and %s more\n", "",
+				       text_count(trace->left_out).text);
 }
 
 void trace_json(json_object *list, const struct trace *trace)
@@ -191,6 +248,8 @@ void trace_json(json_object *list, const struct trace *trace)
 		info_set_string(row, "function", name);
 		info_set_string(row, "caller", caller);
 		info_set_number(row, "depth", kernel_depth(recording, hit->stack));
+		if (is_truncated(hit))
+			json_object_object_add(row, "truncated", json_object_new_boolean(true));
 		if (task) {
 			info_set_string(row, "comm", task->name);
 			info_set_number(row, "pid", task->pid);

@@ -11,8 +11,11 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 void trace_free(struct trace *trace);
 DEFINE_OWNED(trace);
 
-/* The name of its first event. */
+/* The first event that has a hit: the report's header is of this one. */
 const char *trace_event(const struct trace *trace);
+
+/* A line of the header for each further event. */
+void trace_other_events(GString *out, const struct trace *trace);
 
 void trace_text(GString *out, const struct trace *trace);
 void trace_json(json_object *list, const struct trace *trace);

@@ -29,6 +29,7 @@ class Sample:
     vcpu: int = 0
     event: int = 0
     irqs_off: bool = False
+    truncated: bool = False
 
 
 class Objects:
@@ -60,6 +61,7 @@ def synthetic(path, samples, events=("timer",), seed=None, **info):
     for sample in samples:
         row = {key: getattr(sample, key) for key in ("period", "vcpu", "event", "pid")}
         row.update(tid=sample.pid, flags=int(sample.irqs_off), frames=[])
+        row.update(truncated=int(sample.truncated))
         if sample.stack[0] in STATES:
             row["state"] = STATES[sample.stack[0]]
         else:
@@ -80,7 +82,7 @@ def synthetic(path, samples, events=("timer",), seed=None, **info):
                 "requested": name,
                 "used": name,
                 "unit": "ns" if name == "timer" else "events",
-                "hz": 1000,
+                **({"exact": True, "period": 1} if name.startswith("probe:") else {"hz": 1000}),
             }
             for name in events
         ],

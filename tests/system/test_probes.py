@@ -205,6 +205,29 @@ def test_the_trace_is_in_order_and_indented_by_depth(run):
     assert calls[outer + 1].index(" shmem_mkdir(") == calls[outer].index(" vfs_mkdir(") + 2
 
 
+def test_a_trace_accounts_for_each_event_that_it_lists(tmp_path):
+    samples = [
+        Sample(["entry", "spin"]),
+        Sample(["entry", "f"], event=1, task="one"),
+        Sample(["entry", "g"], event=2, task="two", pid=8, count=2),
+        Sample(["g"], event=2, task="two", pid=8, truncated=True),
+    ]
+    recording = synthetic(tmp_path / "tprof.data", samples, ("timer", "probe:f", "probe:g"))
+    text = recording.view("report", "--trace", "--limit", 3)
+    assert "probe:f (exact)\n1 sample " in text and "… and 1 more" in text
+    assert "And 3 samples of probe:g · 1 with a truncated stack\n" in text
+    report = recording.only("--task", "two").report("--trace")
+    assert (report["event"]["used"], report["samples"]) == ("probe:g", 3)
+    assert [hit.get("truncated", False) for hit in report["trace"]] == [False, False, True]
+    assert "perf-script" in tprof(tmp_path, "report", "--trace", "-e", "timer").expect(2).stderr
+
+
+def test_annotate_does_not_pass_a_probe_off_as_the_kernels_code(run):
+    listing = run.recording.only("--event", "calls").view("annotate", "vfs_mkdir")
+    (entry,) = [line for line in listing.splitlines() if line.startswith(" 100.0%")]
+    assert " nop" in entry and ("a probe of tprof-vm" in entry) == (run.machine.accel == "kvm")
+
+
 def test_guest_text_is_as_before_once_probes_are_removed(run):
     assert "restored" in run.stdout
     assert ("patched" in run.stdout) == (run.machine.accel == "kvm")
@@ -224,6 +247,7 @@ def test_exits_have_a_reason_and_a_stack(run):
     exits = run.recording.only("--event", "vm-exits")
     assert exits.groups("fields")["exit=io write 0x3f8"]["self"] > 10
     assert exits.functions["serial8250_tx_chars"]["total"] > 10
+    assert "counters for the whole run" in exits.only("--phase", "ftrace").view("report")
     assert exits.report()["vm_exits"]["io_exits"] >= exits.report()["probes"]["hits"] * 0.9
 
 
