@@ -225,7 +225,8 @@ def test_a_trace_accounts_for_each_event_that_it_lists(tmp_path):
 def test_annotate_does_not_pass_a_probe_off_as_the_kernels_code(run):
     listing = run.recording.only("--event", "calls").view("annotate", "vfs_mkdir")
     (entry,) = [line for line in listing.splitlines() if line.startswith(" 100.0%")]
-    assert " nop" in entry and ("a probe of tprof-vm" in entry) == (run.machine.accel == "kvm")
+    assert ("a probe of tprof-vm" in entry) == (run.machine.accel == "kvm")
+    assert " nop" in listing and " outb" not in listing
 
 
 def test_guest_text_is_as_before_once_probes_are_removed(run):
