@@ -20,6 +20,16 @@
 
 static struct message reply;
 
+/* Says why, if the host refuses. */
+static bool tell_host(enum message_type type, const void *payload, size_t size)
+{
+	bool taken = link_request(type, payload, size, &reply);
+
+	if (!taken)
+		fprintf(stderr, "tprof-agent: %s\n", reply.payload);
+	return taken;
+}
+
 /* A listing on its way to the host. */
 struct upload {
 	char text[MESSAGE_MAX_PAYLOAD];
@@ -62,8 +72,7 @@ static void upload_end(struct upload *upload, enum agent_listing_kind kind, uint
 	struct agent_listing listing = { kind, pid };
 
 	upload_flush(upload);
-	if (!link_request(MESSAGE_AGENT_END, &listing, sizeof(listing), &reply))
-		fprintf(stderr, "tprof-agent: %s\n", reply.payload);
+	tell_host(MESSAGE_AGENT_END, &listing, sizeof(listing));
 }
 
 static bool is_module_symbol(const char *line)
@@ -163,10 +172,8 @@ static void show_task(void)
 		return;
 	while (!beacon.lit)
 		usleep(1000);
-	if (!link_request(MESSAGE_AGENT_TASK, &beacon.task, sizeof(beacon.task), &reply)) {
-		fprintf(stderr, "tprof-agent: %s\n", reply.payload);
+	if (!tell_host(MESSAGE_AGENT_TASK, &beacon.task, sizeof(beacon.task)))
 		wants.flags = 0;
-	}
 	for (int polls = 0; polls < AGENT_CALIBRATION_POLLS && (wants.flags & AGENT_WANT_TASK);
 	     polls++)
 		if (usleep(POLL_INTERVAL_US) < 0 || !ask_wants(&wants))

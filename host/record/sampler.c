@@ -104,9 +104,9 @@ void sampler_seek_task(struct sampler *sampler, const struct beacon *beacon)
 	sampler->beacon_lit = true;
 }
 
-void sampler_give_up_task(struct sampler *sampler)
+bool sampler_give_up_task(struct sampler *sampler)
 {
-	sampler->beacon_lost = true;
+	return !atomic_exchange(&sampler->beacon_lost, true);
 }
 
 bool sampler_seeks_task(const struct sampler *sampler)

@@ -146,6 +146,6 @@ bool sampler_needs_kernel_gs(const struct sampler *sampler, unsigned vcpu, const
 
 /* Starts looking for @beacon, to learn where this kernel keeps its tasks. */
 void sampler_seek_task(struct sampler *sampler, const struct beacon *beacon);
-void sampler_give_up_task(struct sampler *sampler);
+bool sampler_give_up_task(struct sampler *sampler); /* returns false if it already had */
 bool sampler_seeks_task(const struct sampler *sampler);
 bool sampler_knows_tasks(const struct sampler *sampler);

@@ -50,11 +50,9 @@ static bool read_module(struct services *services, const struct channel_message 
 /* With one note, however often the guest asks. */
 static void give_up_tasks(struct services *services, const char *cause)
 {
-	if (!services->gave_up_tasks)
+	if (sampler_give_up_task(services->sampler))
 		g_ptr_array_add(services->notes,
 				g_strconcat("samples have no tasks: ", cause, NULL));
-	services->gave_up_tasks = true;
-	sampler_give_up_task(services->sampler);
 }
 
 static bool tell_wants(struct services *services, const struct channel_message *request,

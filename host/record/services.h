@@ -14,7 +14,6 @@ struct services {
 	GBytes *module;
 	GByteArray *listing;
 	bool has_kallsyms;
-	bool gave_up_tasks;
 	unsigned looks_left; /* in polls of the agent */
 };
 

@@ -154,7 +154,8 @@ static bool is_probe(const struct listing *listing, const struct disasm_insn *in
 	const struct function_bytes *bytes = listing->bytes;
 
 	return insn->size == PATCH_SIZE &&
-	       memcmp(bytes->data + (insn->address - bytes->gva), PATCH_BYTES, PATCH_SIZE) == 0;
+	       bytes_match((struct bytes){ bytes->data, bytes->size }, insn->address - bytes->gva,
+			   PATCH_BYTES, PATCH_SIZE);
 }
 
 static void append_insn(struct listing *listing, const struct arrows *arrows, guint row,
