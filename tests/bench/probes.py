@@ -7,10 +7,11 @@ from pathlib import Path
 from figures import Figure
 from harness import WORKLOAD, Machine, kvm_host
 
-# Each line is the nanoseconds that one step takes. Rounds alternate, so that a drift cancels.
-SCRIPT = """for round in 1 2 3 4 5; do
-    tprof-mark stop; ./workload port t5000; ./workload getppid t5000; ./workload getpid t200000
-    tprof-mark start; ./workload getppid t5000; ./workload getpid t200000
+# Each line is the nanoseconds that one step takes. A shared host's speed changes within seconds, so
+# the rounds are short and many, and each gives ratios of its own.
+SCRIPT = """for round in $(seq 61); do
+    tprof-mark stop; ./workload port t500; ./workload getppid t500; ./workload getpid t20000
+    tprof-mark start; ./workload getpid t20000; ./workload getppid t500
 done"""
 
 
@@ -19,10 +20,11 @@ def measure(folder: Path) -> Iterator[Figure]:
         options = "--mode", "count", "--probe", "__x64_sys_getppid", "--copy", WORKLOAD
         result = Machine("kvm", "6.1-cloud", host).script(folder, SCRIPT, *options).expect()
     times = [float(word) for word in result.stdout.split()]
-    exit_ns, bare, other, probed, other_then = (statistics.median(times[at::5]) for at in range(5))
-    ratio = (probed - bare) / exit_ns
-    yield Figure("probe: a counted hit over a bare exit", ratio, 1.3, "x", least_possible=1)
-    yield Figure("probe: unprobed code with probes over without", other_then / other, 1.05, "x")
+    rounds = [times[at : at + 5] for at in range(0, len(times), 5)]
+    hit = statistics.median((probed - bare) / exit_ns for exit_ns, bare, _, _, probed in rounds)
+    unprobed = statistics.median(during / before for _, _, before, during, _ in rounds)
+    yield Figure("probe: a counted hit over a bare exit", hit, 1.3, "x", least_possible=1)
+    yield Figure("probe: unprobed code with probes over without", unprobed, 1.05, "x")
 
 
 MEASURES = [measure]
