@@ -20,9 +20,10 @@ add_project_arguments(
 root = include_directories('.')
 glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
 json_c = dependency('json-c', include_type: 'system')
+capstone = dependency('capstone', include_type: 'system')
 math = cc.find_library('m')
 
-# Without one of these, a file of host/absent/ takes the place of those that need it.
+# Without one of these, a file named *_absent.c takes the place of those that need it.
 libvirt = dependency('libvirt-qemu', version: '>= 8.2', required: get_option('libvirt'))
 ncurses = dependency('ncursesw', include_type: 'system', required: get_option('tui'))
 protoc = find_program('protoc-c', required: get_option('pprof'))
@@ -35,16 +36,18 @@ libraries = [
   libpfm,
   ncurses,
   protobuf,
-  dependency('capstone', include_type: 'system'),
+  capstone,
   dependency('libarchive'),
   dependency('libbpf', version: '>= 1.0'),
   dependency('libdw'),
   dependency('libelf'),
   dependency('libseccomp', version: '>= 2.5'),
+  dependency('libtraceevent', version: '>= 1.5', include_type: 'system'),
   dependency('libxxhash'),
   dependency('libzstd'),
   dependency('threads'),
   dependency('zlib'),
+  cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
   cc.find_library('lzo2', has_headers: 'lzo/lzo1x.h'),
   math,
 ]

@@ -82,7 +82,7 @@ static void accept_input(struct relay *relay, const struct message *message)
 	relay->input_done = 0;
 	/* A terminal has no end to close: its end of input is a key. */
 	if (!message->header.size && relay->terminal) {
-		link_write(relay->watch[WATCH_STDIN].fd, "\004", 1);
+		fd_write_all(relay->watch[WATCH_STDIN].fd, "\004", 1);
 		unwatch(relay, WATCH_STDIN);
 	}
 	relay->watch[WATCH_STDIN].events = POLLOUT;
@@ -255,7 +255,7 @@ static _Noreturn void exec_command(const struct relay *relay, const struct job *
 	}
 	environ = job_list(job, JOB_ENVIRONMENT);
 	execvp(arguments[0], arguments);
-	link_write(errno_fd, &errno, sizeof(errno));
+	fd_write_all(errno_fd, &errno, sizeof(errno));
 	_exit(errno == ENOENT ? 127 : 126);
 }
 

@@ -1,6 +1,6 @@
 /*
  * One static program that is, by the name it is run under, the built-in init, tprof-mark,
- * tprof-agent or modprobe. It uses libc alone.
+ * tprof-verify, tprof-agent or modprobe. It uses libc alone.
  */
 #pragma once
 
@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #include "guest-agent/protocol.h"
+#include "x86/owned.h"
 
 struct message {
 	struct message_header header;
@@ -21,7 +22,6 @@ struct message {
 #define LINK_REPLIES GUEST_DIRECTORY "/replies"
 
 int link_open(const char *path);
-bool link_write(int fd, const void *data, size_t size);
 bool link_send(int fd, enum message_type type, const void *payload, size_t size);
 bool link_receive(int fd, struct message *message);
 
@@ -30,6 +30,9 @@ bool link_call(enum message_type type, const void *payload, size_t size, struct 
 
 /* Asks the host, through init if it holds the line. False, with the reason in @reply, if not. */
 bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply);
+
+/* From now on this process asks on @line itself, while init waits for it. */
+void link_hold(int line);
 
 /* job.c: what the host wants run. */
 struct job {
@@ -53,14 +56,19 @@ const char *setup_files(const struct job *job);
 const char *setup_root_disk(const struct job *job);
 
 /* tracepoint.c: the same. */
-const char *tracepoints_enable(const struct job *job);
+const char *tracepoints_enable(const struct job *job, int link);
 
 /* command.c: runs the job's command and carries its input and output. */
 void command_run(const struct job *job, int link);
 
 int init_main(void);
 int mark_main(int argc, char **argv);
+int verify_main(int argc, char **argv);
 int modprobe_main(int argc, char **argv);
+void modprobe_quietly(const char *name);
 
 /* Closes @ready_fd, unless that is -1, once the host has what it first asked for. */
 int agent_main(int ready_fd);
+
+/* Sets errno if it fails. */
+bool network_raise(void);

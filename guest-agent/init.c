@@ -42,7 +42,7 @@ int init_main(void)
 	if (!link_call(MESSAGE_HELLO, NULL, 0, &reply) &&
 	    (!link_send(link, MESSAGE_HELLO, NULL, 0) || !link_receive(link, &reply)))
 		return 1;
-	failure = failure ?: tracepoints_enable(&job);
+	failure = failure ?: tracepoints_enable(&job, link);
 	if (!failure)
 		failure = job_next(&job, JOB_ROOT_DISK, NULL) ? setup_root_disk(&job) :
 								setup_files(&job);

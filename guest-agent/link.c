@@ -28,19 +28,6 @@ int link_open(const char *path)
 	return fd;
 }
 
-bool link_write(int fd, const void *data, size_t size)
-{
-	for (size_t done = 0; done < size;) {
-		ssize_t part =
-			TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
-
-		if (part < 0)
-			return false;
-		done += (size_t)part;
-	}
-	return true;
-}
-
 static bool read_all(int fd, void *data, size_t size)
 {
 	for (size_t done = 0; done < size;) {
@@ -69,7 +56,7 @@ bool link_send(int fd, enum message_type type, const void *payload, size_t size)
 	struct message message;
 
 	return compose(&message, type, payload, size) &&
-	       link_write(fd, &message, sizeof(message.header) + size);
+	       fd_write_all(fd, &message, sizeof(message.header) + size);
 }
 
 #define QUOTE(...) #__VA_ARGS__
@@ -138,6 +125,13 @@ static bool exchange(int requests, enum message_type type, const void *payload, 
 	return answered;
 }
 
+static int held_line = -1;
+
+void link_hold(int line)
+{
+	held_line = line;
+}
+
 bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply)
 {
 	int requests;
@@ -145,6 +139,9 @@ bool link_request(enum message_type type, const void *payload, size_t size, stru
 
 	if (link_call(type, payload, size, reply))
 		return reply->header.type == MESSAGE_REPLY;
+	if (held_line >= 0)
+		return link_send(held_line, type, payload, size) &&
+		       link_receive(held_line, reply) && reply->header.type == MESSAGE_REPLY;
 	requests = open(LINK_REQUESTS, O_WRONLY | O_CLOEXEC);
 	/* Under the built-in init, the line is init's alone. */
 	if (requests < 0 && access(GUEST_JOB, F_OK) < 0)

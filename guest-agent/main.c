@@ -10,6 +10,8 @@ int main(int argc, char **argv)
 
 	if (strcmp(name, "tprof-mark") == 0)
 		return mark_main(argc, argv);
+	if (strcmp(name, VERIFY_PROGRAM) == 0)
+		return verify_main(argc, argv);
 	if (strcmp(name, "modprobe") == 0)
 		return modprobe_main(argc, argv);
 	if (getpid() == 1 && strcmp(name, "init") == 0)

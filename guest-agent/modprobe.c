@@ -90,6 +90,12 @@ static bool probe(const char *name, const char *parameters)
 	return !status || complain(name, strerror(status));
 }
 
+void modprobe_quietly(const char *name)
+{
+	quiet = true;
+	probe(name, "");
+}
+
 static bool unload(char *name)
 {
 	for (char *dash = name; (dash = strchr(dash, '-'));)

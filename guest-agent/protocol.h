@@ -39,6 +39,9 @@ enum message_type {
 	MESSAGE_AGENT_END,   /* struct agent_listing: what the parts so far were */
 	MESSAGE_AGENT_TASK,  /* struct agent_task: a thread that is spinning, to be found */
 
+	/* From init, and answered like those: a name, a NUL and a format. Empty after the last. */
+	MESSAGE_TRACEPOINT,
+
 	/* From the host. */
 	MESSAGE_REPLY,
 	MESSAGE_REFUSAL,     /* text: why */
@@ -95,12 +98,30 @@ struct agent_task {
 };
 
 /*
+ * "tprof-verify NANOSECONDS" makes random bytes: 50% by read(), 30% by pread() and 20% by readv().
+ * In each round it does so for about that long, first unsampled and then sampled. It prints a line
+ * with the nanoseconds of the two, and the kernel's cycles in the second by its own counter, or 0.
+ */
+#define VERIFY_PROGRAM "tprof-verify"
+#define VERIFY_ROUNDS 15
+
+/*
  * The job, which the host puts in the initramfs: a series of strings, each a letter from below,
  * a value and a NUL.
  */
 #define GUEST_DIRECTORY "/.tprof"
 #define GUEST_JOB GUEST_DIRECTORY "/job"
 #define GUEST_BIN GUEST_DIRECTORY "/bin"
+
+/* The network of --net user, which is laid out as QEMU's is. */
+#define NETWORK_CARD "eth0"
+#define NETWORK_MASK 0xffffff00
+#define NETWORK_GATEWAY 0x0a000202
+#define NETWORK_NAME_SERVER 0x0a000203
+#define NETWORK_GUEST 0x0a00020f
+
+/* The process that keeps tracepoints switched on, and only sleeps. */
+#define TRACEPOINT_HOLDER "tprof-events"
 
 enum job_key {
 	JOB_ARGUMENT = 'a',
@@ -112,9 +133,10 @@ enum job_key {
 	JOB_NO_HOST_RIGHTS = 'u', /* the host serves that root without being root */
 	JOB_KEEP = 'k',		  /* a path of the initramfs that stays visible in that root */
 	JOB_SHARE = 's',	  /* TAG:PATH */
-	JOB_ROOT_DISK = 'b',	  /* instead of a command: boot from this device */
-	JOB_ROOT_INIT = 'i',	  /* and run this from it */
-	JOB_TERMINAL = 't',	  /* run the command on a pseudo-terminal */
-	JOB_AGENT = 'g',	  /* start the agent before the command */
-	JOB_TRACEPOINT = 'p',	  /* SUBSYSTEM/NAME, to switch on */
+	JOB_ROOT_DISK = 'b',  /* instead of a command: boot from this device; if empty, find one */
+	JOB_ROOT_INIT = 'i',  /* and run this from it */
+	JOB_NETWORK = 'n',    /* bring NETWORK_CARD up */
+	JOB_TERMINAL = 't',   /* run the command on a pseudo-terminal */
+	JOB_AGENT = 'g',      /* start the agent before the command */
+	JOB_TRACEPOINT = 'p', /* [MODULE:]SUBSYSTEM:NAME, a glob, to switch on */
 };

@@ -18,6 +18,8 @@
 
 #define STAGE "/.host"
 #define NEW_ROOT STAGE "/root"
+#define FIRST_DISK "/dev/vda"
+#define MAX_PARTITIONS 128
 
 static const char *problem(const char *action, const char *object)
 {
@@ -76,7 +78,7 @@ static void write_setting(const char *path, const char *value)
 
 	if (fd < 0)
 		return;
-	link_write(fd, value, strlen(value));
+	fd_write_all(fd, value, strlen(value));
 	close(fd);
 }
 
@@ -126,7 +128,7 @@ static bool switch_root(void)
 	       chroot(".") == 0;
 }
 
-static bool mount_any_type(const char *device)
+static bool mount_any_type(const char *device, unsigned long flags)
 {
 	FILE *types = fopen("/proc/filesystems", "re");
 	bool mounted = false;
@@ -134,11 +136,39 @@ static bool mount_any_type(const char *device)
 
 	while (types && !mounted && fgets(line, sizeof(line), types)) {
 		line[strcspn(line, "\n")] = '\0';
-		mounted = line[0] == '\t' && mount_at(device, NEW_ROOT, line + 1, MS_SILENT, NULL);
+		mounted = line[0] == '\t' &&
+			  mount_at(device, NEW_ROOT, line + 1, MS_SILENT | flags, NULL);
 	}
 	if (types)
 		fclose(types);
 	return mounted;
+}
+
+static bool holds(const char *device, const char *init)
+{
+	char path[PATH_MAX];
+	struct stat status;
+	bool found;
+
+	if (access(device, F_OK) < 0 || !mount_any_type(device, MS_RDONLY))
+		return false;
+	snprintf(path, sizeof(path), NEW_ROOT "/%s", init);
+	found = lstat(path, &status) == 0;
+	umount(NEW_ROOT);
+	return found;
+}
+
+/* The first partition that has @init, or else the whole disk. */
+static const char *find_root(const char *init)
+{
+	static char device[32];
+
+	for (unsigned number = 1; number <= MAX_PARTITIONS; number++) {
+		snprintf(device, sizeof(device), FIRST_DISK "%u", number);
+		if (holds(device, init))
+			return device;
+	}
+	return FIRST_DISK;
 }
 
 const char *setup_root_disk(const struct job *job)
@@ -146,7 +176,9 @@ const char *setup_root_disk(const struct job *job)
 	const char *device = job_next(job, JOB_ROOT_DISK, NULL);
 	const char *init = job_next(job, JOB_ROOT_INIT, NULL);
 
-	if (!mount_any_type(device))
+	if (!*device)
+		device = find_root(init);
+	if (!mount_any_type(device, 0))
 		return problem("mount a root (name another with --append root=DEVICE) from",
 			       device);
 	/* As the kernel would. The disk's init mounts the rest. */
@@ -226,6 +258,8 @@ const char *setup_files(const struct job *job)
 	if (chdir(directory) < 0)
 		return problem("enter", directory);
 	raise_loopback();
+	if (job_next(job, JOB_NETWORK, NULL) && !network_raise())
+		return problem("bring up", NETWORK_CARD);
 	write_setting("/proc/sys/kernel/modprobe", GUEST_BIN "/modprobe");
 	return NULL;
 }

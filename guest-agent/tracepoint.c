@@ -1,52 +1,152 @@
 /*
- * A tracepoint does nothing until it has a listener, and with one it calls that directly. With two
- * it calls its iterator, which is an ordinary function that the host can probe.
+ * With a perf event on it, a tracepoint fills in its record and passes that to perf_tp_event(),
+ * an ordinary function that the host can probe. The events only count, and nobody reads them.
  */
+#include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <linux/perf_event.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "guest-agent/guest.h"
 
 #define TRACEFS GUEST_DIRECTORY "/tracing"
+#define EVENTS TRACEFS "/events/"
+#define MAX_FILES 1048576 /* the default of fs.nr_open */
 
-static bool set(int instance, const char *file, const char *value)
+static struct message reply;
+
+static const char *problem(const char *format, const char *name)
 {
-	char path[320];
-	bool written;
-	int fd;
-
-	snprintf(path, sizeof(path), TRACEFS "/instances/tprof-%d", instance);
-	mkdir(path, 0700);
-	snprintf(path, sizeof(path), TRACEFS "/instances/tprof-%d/%s", instance, file);
-	fd = open(path, O_WRONLY | O_CLOEXEC);
-	written = fd >= 0 && write(fd, value, 1) == 1;
-	if (fd >= 0)
-		close(fd);
-	return written;
+	snprintf(reply.payload, sizeof(reply.payload), format, name);
+	return reply.payload;
 }
 
-const char *tracepoints_enable(const struct job *job)
+/* The descriptors stay open for as long as the guest runs. */
+static bool listen_to(unsigned long id)
 {
-	static char problem[320];
-	char file[256];
+	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
+					.size = sizeof(attr),
+					.config = id };
+
+	for (long cpu = 0, count = sysconf(_SC_NPROCESSORS_CONF); cpu < count; cpu++)
+		if (syscall(SYS_perf_event_open, &attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC) < 0 &&
+		    errno != ENODEV)
+			return false;
+	return true;
+}
+
+/* @path is that of its format. */
+static const char *enable(const char *path)
+{
+	static char name[MESSAGE_MAX_PAYLOAD];
+	FILE *file = fopen(path, "re");
+	char *format, *id, *end;
+
+	snprintf(name, NAME_MAX, "%s", path + strlen(EVENTS));
+	name[strcspn(name, "/")] = ':';
+	name[strcspn(name, "/")] = '\0';
+	if (!file)
+		return problem("cannot read the format of %s: %m", name);
+	format = name + strlen(name) + 1;
+	format[fread(format, 1, sizeof(name) - NAME_MAX - 2, file)] = '\0';
+	fclose(file);
+	if ((end = strstr(format, "\nprint fmt:")))
+		end[1] = '\0';
+	id = strstr(format, "\nID: ");
+	if (!link_request(MESSAGE_TRACEPOINT, name, strlen(name) + 1 + strlen(format), &reply))
+		return reply.payload;
+	if (!id || !listen_to(strtoul(id + strlen("\nID: "), NULL, 10)))
+		return problem("cannot switch on the tracepoint %s: %m", name);
+	return NULL;
+}
+
+/* @given is [MODULE:]SUBSYSTEM:NAME. A subsystem that is missing may be a module of its name. */
+static const char *enable_all(const char *given)
+{
+	char words[3][NAME_MAX + 1] = { "" }, pattern[PATH_MAX];
+	int count = sscanf(given, "%255[^:]:%255[^:]:%255s", words[0], words[1], words[2]);
+	const char *failure = NULL;
+	glob_t found;
+
+	if (count < 2)
+		return problem("'%s' is not the name of a tracepoint", given);
+	snprintf(pattern, sizeof(pattern), EVENTS "%s/%s/format", words[count - 2],
+		 words[count - 1]);
+	if (glob(pattern, 0, NULL, &found) != 0) {
+		modprobe_quietly(words[0]);
+		if (glob(pattern, 0, NULL, &found) != 0)
+			return problem(
+				"there is no tracepoint '%s'\n'tprof-vm list --kernel IMAGE' "
+				"shows the kernel's. That of a module is MODULE:SUBSYSTEM:NAME, "
+				"and --modules DIR says where the module is.",
+				given);
+	}
+	/* What the tracers themselves write has a format too. */
+	for (size_t i = 0; !failure && i < found.gl_pathc; i++)
+		if (strncmp(found.gl_pathv[i], EVENTS "ftrace/", strlen(EVENTS "ftrace/")) != 0)
+			failure = enable(found.gl_pathv[i]);
+	globfree(&found);
+	return failure;
+}
+
+static const char *enable_job(const struct job *job)
+{
+	const char *failure = NULL;
+
+	mkdir(TRACEFS, 0700);
+	if (mount("tracefs", TRACEFS, "tracefs", 0, NULL) < 0)
+		return problem("cannot mount %s: %m\nTracepoints need CONFIG_EVENT_TRACING.",
+			       "tracefs");
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MAX_FILES, MAX_FILES });
+	for (const char *name = NULL; !failure && (name = job_next(job, JOB_TRACEPOINT, name));)
+		failure = enable_all(name);
+	umount(TRACEFS);
+	if (!failure && !link_request(MESSAGE_TRACEPOINT, NULL, 0, &reply))
+		return reply.payload;
+	return failure;
+}
+
+/* Writes what went wrong, if anything, to @report. */
+static _Noreturn void hold_events(const struct job *job, int link, int report)
+{
+	const char *failure;
+
+	prctl(PR_SET_NAME, TRACEPOINT_HOLDER);
+	link_hold(link);
+	failure = enable_job(job) ?: "";
+	fd_write_all(report, failure, strnlen(failure, PIPE_BUF - 1) + 1);
+	close(link);
+	for (;;)
+		pause();
+}
+
+/* The events have a process of their own, since a root disk's init takes the place of this one. */
+const char *tracepoints_enable(const struct job *job, int link)
+{
+	int ends[2];
+	ssize_t size;
+	pid_t child;
 
 	if (!job_next(job, JOB_TRACEPOINT, NULL))
 		return NULL;
-	mkdir(TRACEFS, 0700);
-	mount("tracefs", TRACEFS, "tracefs", 0, NULL);
-	for (const char *name = NULL; (name = job_next(job, JOB_TRACEPOINT, name));) {
-		snprintf(file, sizeof(file), "events/%s/enable", name);
-		for (int instance = 0; instance < 2; instance++) {
-			if (set(instance, "tracing_on", "0") && set(instance, file, "1"))
-				continue;
-			snprintf(problem, sizeof(problem), "cannot switch on the tracepoint %s: %m",
-				 name);
-			return problem;
-		}
-	}
-	umount(TRACEFS);
-	return NULL;
+	if (pipe2(ends, O_CLOEXEC) < 0 || (child = fork()) < 0)
+		return problem("cannot %s: %m", "start a process for the tracepoints");
+	if (!child)
+		hold_events(job, link, ends[1]);
+	close(ends[1]);
+	size = read(ends[0], reply.payload, PIPE_BUF);
+	close(ends[0]);
+	if (size <= 0)
+		return "the process for the tracepoints has died";
+	return reply.payload[0] ? reply.payload : NULL;
 }

@@ -1,163 +1,32 @@
-sources += files(
-  'attach/attachment.c',
-  'attach/domain.c',
-  'attach/kallsyms.c',
-  'attach/memory.c',
-  'export/export.c',
-  'export/folded.c',
-  'export/resample.c',
-  'launch/drivers.c',
-  'launch/embedded.c',
-  'launch/initramfs.c',
-  'launch/launch.c',
-  'launch/program.c',
-  'launch/rootfs.c',
-  'launch/virtiofsd.c',
-  'probe/absence.c',
-  'probe/patch.c',
-  'probe/probes.c',
-  'probe/rules.c',
-  'probe/sites.c',
-  'profile/calls.c',
-  'profile/calltree.c',
-  'profile/digest.c',
-  'profile/grouping.c',
-  'profile/info.c',
-  'profile/naming.c',
-  'profile/paths.c',
-  'profile/profile.c',
-  'profile/recording.c',
-  'profile/selection.c',
-  'profile/sources.c',
-  'profile/text.c',
-  'record/channel.c',
-  'record/codemap.c',
-  'record/console.c',
-  'record/control.c',
-  'record/describe.c',
-  'record/encoder.c',
-  'record/host_command.c',
-  'record/output.c',
-  'record/relay.c',
-  'record/ring.c',
-  'record/sampler.c',
-  'record/services.c',
-  'record/session.c',
-  'record/streams.c',
-  'record/supplied.c',
-  'record/window.c',
-  'record/writer.c',
-  'report/annotate.c',
-  'report/arrows.c',
-  'report/boot.c',
-  'report/csv.c',
-  'report/exact.c',
-  'report/header.c',
-  'report/json.c',
-  'report/last_stacks.c',
-  'report/text.c',
-  'report/trace.c',
-  'target/attached.c',
-  'target/attached_perf.c',
-  'target/child.c',
-  'target/confine.c',
-  'target/counter.c',
-  'target/event.c',
-  'target/event_names.c',
-  'target/gdb.c',
-  'target/kvm.c',
-  'target/kvm_exits.c',
-  'target/kvm_trigger.c',
-  'target/pmu.c',
-  'target/qemu.c',
-  'target/qemu_command.c',
-  'target/qemu_calls.c',
-  'target/qemu_count.c',
-  'target/qmp.c',
-  'target/steering.c',
-  'target/stub_trigger.c',
-  'target/tcg_state.c',
-  'target/tcg_trigger.c',
-  'target/ticker.c',
-  'target/timer.c',
-  'target/watched.c',
-)
-
-sources += files(libpfm.found() ? 'target/event_models.c' : 'absent/libpfm.c')
-
-cli_sources = files(
-  'cli/analyze.c',
-  'cli/annotate.c',
-  'cli/check.c',
-  'cli/choice.c',
-  'cli/classic.c',
-  'cli/cli.c',
-  'cli/compare.c',
-  'cli/compare_options.c',
-  'cli/control.c',
-  'cli/count.c',
-  'cli/destination.c',
-  'cli/doctor.c',
-  'cli/export.c',
-  'cli/list.c',
-  'cli/main.c',
-  'cli/readprofile.c',
-  'cli/record.c',
-  'cli/record_options.c',
-  'cli/report.c',
-  'cli/run.c',
-  'cli/series.c',
-  'cli/summary.c',
-  'cli/symbols.c',
-  'cli/terminal.c',
-  'cli/top.c',
-  'cli/view.c',
-)
-
-subdir('compare')
+subdir('base')
+subdir('model')
+subdir('profile')
+subdir('event')
+subdir('sample')
+subdir('probe')
+subdir('guest')
+subdir('launch')
+subdir('qemu')
+subdir('target/kvm')
+subdir('target/tcg')
+subdir('target/attach')
+subdir('session')
 subdir('count')
-subdir('export/classic')
-subdir('export/interchange')
-subdir('export/web')
+subdir('report')
+subdir('export')
+subdir('compare')
 subdir('tui')
+subdir('verify')
+subdir('cli')
 
-tcg_plugin = shared_module('tcg-plugin',
-  'target/tcg_plugin.c',
-  'target/ticker.c',
-  'target/timer.c',
-  include_directories: root,
-  dependencies: [math],
-  gnu_symbol_visibility: 'hidden',
-  override_options: foreign_options)
-
-tcg_count_plugin = shared_module('tcg-count-plugin',
-  'target/tcg_count_plugin.c',
-  'target/tcg_opcodes.c',
-  include_directories: root,
-  gnu_symbol_visibility: 'hidden',
-  override_options: foreign_options)
-
-# It alone links libvirt, whose many libraries would slow the start of every other command.
-guardian = executable('vm-guardian',
-  'attach/guardian.c',
-  libvirt.found() ? 'attach/monitor_libvirt.c' : 'absent/libvirt.c',
-  'attach/monitor_qmp.c',
-  'attach/stub.c',
-  'profile/info.c',
-  'profile/text.c',
-  'target/gdb.c',
-  'target/qmp.c',
-  include_directories: root,
-  dependencies: [glib, json_c, libvirt],
-  override_options: foreign_options)
-
-# Rewritten whenever a program changes, so that launch/embedded.c is compiled again.
+# Rewritten whenever a program changes, so that base/embedded.c is compiled again.
 sources += custom_target(
-  input: [guest_program, tcg_plugin, guardian, tcg_count_plugin],
+  input: [guest_program, tcg_plugin, guardian, tracer, router],
   output: 'embedded_files.h',
   capture: true,
   command: ['sh', '-c',
-    'q=$5; echo "#define GUEST_PROGRAM_PATH $q$1$q"; echo "#define TCG_PLUGIN_PATH $q$2$q"; ' +
-    'echo "#define GUARDIAN_PATH $q$3$q"; echo "#define TCG_COUNT_PLUGIN_PATH $q$4$q"; ' +
-    'echo "/* $(cat "$1" "$2" "$3" "$4" | cksum) */"',
+    'q=$6; echo "#define GUEST_PROGRAM_PATH $q$1$q"; echo "#define TCG_PLUGIN_PATH $q$2$q"; ' +
+    'echo "#define GUARDIAN_PATH $q$3$q"; echo "#define TRACER_PATH $q$4$q"; ' +
+    'echo "#define ROUTER_PATH $q$5$q"; ' +
+    'echo "/* $(cat "$1" "$2" "$3" "$4" "$5" | cksum) */"',
     'sh', '@INPUT@', '"'])

@@ -3,7 +3,10 @@ workload = executable('workload', 'workloads/workload.c',
   dependencies: dependency('threads'),
   override_options: ['b_sanitize=none', 'debug=true', 'optimization=1'])
 
-executable('rig-tick', 'rig-tick.c', override_options: foreign_options)
+executable('kinds', 'workloads/kinds.c',
+  c_args: ['-fno-tree-vectorize'],
+  link_args: '-static',
+  override_options: foreign_options)
 
 executable('foreign', 'foreign.c',
   c_args: ['-ffreestanding', '-fno-pie', '-mcmodel=kernel', '-mno-red-zone', '-mgeneral-regs-only',

@@ -1,5 +1,7 @@
 #include "symbols/code.h"
 
+#include "symbols/hooks.h"
+
 static struct code *code_alloc(enum code_kind kind, const char *name, const struct symtab *symtab)
 {
 	struct code *code = g_atomic_rc_box_new0(struct code);
@@ -19,22 +21,28 @@ struct code *code_new(enum code_kind kind, const char *name, struct symtab *symt
 	return code;
 }
 
-/* The linker keeps them together. */
-static void find_retpolines(struct code *code)
+static bool is_thunk(const char *name)
 {
-	struct unwind_region *region = &code->region;
+	return g_str_has_prefix(name, "__x86_indirect_") || g_str_has_prefix(name, "__SCT__") ||
+	       (strstr(name, "_ret") &&
+		(g_str_has_suffix(name, "_return_thunk") || g_str_has_suffix(name, "_safe_ret") ||
+		 g_str_has_suffix(name, "_untrain_ret")));
+}
 
-	for (guint i = 0; i < code->symtab->functions->len; i++) {
+/* The linker keeps them together, in a few runs. */
+static void find_thunks(struct code *code)
+{
+	struct unwind_span *span = code->traits.thunks, *end = span + UNWIND_THUNK_SPANS;
+
+	for (guint i = 0; i < code->symtab->functions->len && span < end; i++) {
 		const struct function *function = symtab_function(code->symtab, i);
+		const char *name = symtab_function_name(code->symtab, function);
 
-		if (g_str_has_prefix(symtab_function_name(code->symtab, function),
-				     "__x86_indirect_")) {
-			region->retpolines_gva =
-				region->retpolines_gva ?: function->address + region->bias;
-			region->retpolines_size =
-				function->end + region->bias - region->retpolines_gva;
-		} else if (region->retpolines_gva) {
-			break;
+		if (is_thunk(name)) {
+			span->gva = span->gva ?: function->low + code->region.bias;
+			span->size = function->end + code->region.bias - span->gva;
+		} else if (span->size) {
+			span++;
 		}
 	}
 }
@@ -52,7 +60,9 @@ struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
 		.orc = kernel->orc,
 		.orc_bias = slide,
 	};
-	find_retpolines(code);
+	find_thunks(code);
+	hooks_find_trampolines(kernel->symtab, slide, code->traits.trampolines);
+	code->traits.no_unwinder = kernel->no_unwinder;
 	return code;
 }
 
@@ -71,6 +81,7 @@ static void code_clear(void *box)
 	g_free(code->captured);
 	symtab_free(code->owned_symtab);
 	orc_table_free(code->owned_orc);
+	cfi_table_free(code->owned_cfi);
 }
 
 void code_unref(struct code *code)

@@ -37,7 +37,9 @@ struct code {
 	 * others' count from their start. So equal code is equal wherever it was loaded.
 	 */
 	const struct symtab *symtab;
-	struct unwind_region region; /* of a user file, only region.object */
+	struct unwind_region region; /* of a user file, without its place */
+
+	struct unwind_traits traits; /* of the kernel alone */
 
 	uint64_t link_gva; /* its place on a list in the guest, or 0 */
 	unsigned witness_count;
@@ -47,6 +49,7 @@ struct code {
 
 	struct symtab *owned_symtab;
 	struct orc_table *owned_orc;
+	struct cfi_table *owned_cfi;
 };
 
 /* @symtab is taken over. */
@@ -75,8 +78,14 @@ struct code *code_find_module(struct guest *guest, uint64_t gva);
 struct code *code_find_bpf(struct guest *guest, uint64_t gva);
 struct code *code_find_trampoline(struct guest *guest, uint64_t gva);
 
+/* These are on no list, and are known by their looks. */
+struct code *code_find_thunks(struct guest *guest, uint64_t gva);
+
 /* Of uint64_t: where the text, and any init text, of each loaded module starts. */
 GArray *code_list_modules(struct guest *guest);
+
+/* Writes the name of the module's variable that holds @gva. Slow: it reads all their symbols. */
+bool code_name_module_data(struct guest *guest, uint64_t gva, char *name, size_t size);
 
 /* Gives a module the ORC table that the guest holds for it. */
 void code_load_orc(struct code *code, struct guest *guest, uint64_t ips_gva, uint64_t entries_gva,

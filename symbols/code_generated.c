@@ -1,4 +1,4 @@
-/* Code that the kernel writes as it runs: BPF programs and ftrace trampolines. */
+/* Code that the kernel writes as it runs: BPF programs, ftrace trampolines and thunks. */
 #include "symbols/code.h"
 
 /* The shorter of the two sizes that KSYM_NAME_LEN has had. BPF names are cut to fit it. */
@@ -76,4 +76,30 @@ struct code *code_find_trampoline(struct guest *guest, uint64_t gva)
 		return code;
 	}
 	return NULL;
+}
+
+/*
+ * Against Indirect Target Selection, its_allocate_thunk() fills pages with INT3, and puts
+ * "jmp *%reg" in the upper half of each cache line.
+ */
+struct code *code_find_thunks(struct guest *guest, uint64_t gva)
+{
+	const uint64_t page_gva = align_down(gva, GUEST_PAGE_SIZE);
+	uint8_t lower_half[32], jump[3];
+	struct code *code;
+	size_t at;
+
+	memset(lower_half, 0xcc, sizeof(lower_half));
+	if (!paging_holds(&guest->paging, page_gva, lower_half, sizeof(lower_half)) ||
+	    !paging_read(&guest->paging, gva, jump, sizeof(jump)))
+		return NULL;
+	at = jump[0] == 0x41; /* for R8 and up */
+	if (jump[at] != 0xff || (jump[at + 1] & 0xf8) != 0xe0 ||
+	    !paging_holds(&guest->paging, gva + at + 2, lower_half, 1))
+		return NULL;
+	code = single_function(CODE_TRAMPOLINE, "its", "__x86_indirect_its_thunk", page_gva,
+			       GUEST_PAGE_SIZE);
+	code->region.thunks = true;
+	code_add_witness(code, guest, page_gva, sizeof(code->witnesses->bytes));
+	return code;
 }

@@ -161,3 +161,41 @@ GArray *code_list_modules(struct guest *guest)
 	}
 	return addresses;
 }
+
+static bool name_data(struct guest *guest, uint64_t module_gva, uint64_t gva, char *name,
+		      size_t size)
+{
+	uint64_t kallsyms = guest_field(guest, module_gva, FIELD_MODULE_KALLSYMS);
+	uint64_t symbols = guest_field(guest, kallsyms, FIELD_KALLSYMS_SYMBOLS);
+	uint64_t strings = guest_field(guest, kallsyms, FIELD_KALLSYMS_STRINGS);
+	uint32_t count = (uint32_t)guest_field(guest, kallsyms, FIELD_KALLSYMS_COUNT);
+	Elf64_Sym symbol;
+
+	for (uint64_t i = 0;
+	     i < MIN(count, MAX_MODULE_SYMBOLS) &&
+	     paging_read(&guest->paging, symbols + i * sizeof(symbol), &symbol, sizeof(symbol));
+	     i++) {
+		if (gva - symbol.st_value >= symbol.st_size ||
+		    !paging_read_string(&guest->paging, strings + symbol.st_name, name, size))
+			continue;
+		if (gva != symbol.st_value)
+			g_snprintf(name + strlen(name), size - strlen(name), "+0x%x",
+				   (unsigned)(gva - symbol.st_value));
+		return true;
+	}
+	return false;
+}
+
+bool code_name_module_data(struct guest *guest, uint64_t gva, char *name, size_t size)
+{
+	struct guest_list list = guest_list_start(guest, VARIABLE_MODULES);
+
+	/* Modules lie above the kernel. */
+	while (gva >= guest->kernel->end + guest->slide &&
+	       layout_has(guest->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
+	       guest_list_next(guest, &list))
+		if (name_data(guest, list.link_gva - guest->layout->fields[FIELD_MODULE_LIST], gva,
+			      name, size))
+			return true;
+	return false;
+}

@@ -4,6 +4,19 @@
 #include "symbols/code.h"
 #include "symbols/mapping.h"
 
-/* It has symbols if @contents, which may be NULL, is the very file that the guest has mapped. */
-struct code *code_of_user_file(struct guest *guest, const struct mapping *mapping,
-			       const char *guest_path, GBytes *contents, const char *host_path);
+/* The host's copies of the guest's files. Any member may be NULL. */
+struct file_resolver {
+	/* The copy of one file, and its path; NULL if there is none. */
+	GBytes *(*read)(void *context, const char *guest_path, char **host_path);
+	void *context;
+	/* The host paths of the files of this size that the guest was given. */
+	GPtrArray *(*of_size)(void *context, uint64_t size);
+	char *const *debug_places;
+};
+
+/* @head is from mapping_read_head(). Only a file of the very same build gives symbols and rules. */
+struct code *code_of_user_file(const struct file_resolver *files, const struct mapping *mapping,
+			       const char *guest_path, GBytes *head);
+
+/* @code with the symbols of the debug file at @path as well; NULL if that adds nothing. */
+struct code *code_with_debug_file(const struct code *code, const char *path);

@@ -2,41 +2,40 @@
 
 #include <dlfcn.h>
 
+#include "symbols/debug_program.h"
 #include "symbols/elf_symbols.h"
 #include "symbols/locate.h"
 #include "symbols/module_tree.h"
 #include "symbols/package.h"
-
-#define DEBUG_ROOT "/usr/lib/debug"
+#include "symbols/program_file.h"
 
 static bool is_hexadecimal(const char *text)
 {
 	return text && strlen(text) > 2 && !text[strspn(text, "0123456789abcdef")];
 }
 
-static char *by_build_id(const char *root, const char *build_id)
+char *debug_file_by_build_id(const char *root, const char *build_id)
 {
+	if (!is_hexadecimal(build_id))
+		return NULL;
 	return g_strdup_printf("%s/.build-id/%.2s/%s.debug", root, build_id, build_id + 2);
 }
 
-char *debug_file_installed(const char *build_id)
-{
-	g_autofree char *path = is_hexadecimal(build_id) ? by_build_id(DEBUG_ROOT, build_id) : NULL;
-
-	return path && g_file_test(path, G_FILE_TEST_IS_REGULAR) ? g_steal_pointer(&path) : NULL;
-}
-
-/* Takes @path over, and returns it if it is the debug file of @code. */
-static char *accept(const struct code *code, char *path)
+/* Takes @path over, and returns it if it is of the build of @code, and has @section. */
+static char *accept_with(const char *section, const struct code *code, char *path)
 {
 	OWNED(elf_file) elf = elf_symbols_open(path);
-	g_autofree char *build_id = elf ? elf_build_id_string(elf_file_build_id(elf)) : NULL;
 
-	if (elf && strcmp(build_id, code->build_id) == 0 &&
-	    elf_file_section(elf, ".debug_info").bytes.size)
+	if (program_file_has_build_id(elf, code->build_id) &&
+	    elf_file_section(elf, section).bytes.size)
 		return path;
 	g_free(path);
 	return NULL;
+}
+
+static char *accept(const struct code *code, char *path)
+{
+	return accept_with(".debug_info", code, path);
 }
 
 static char *module_in(const char *place, const struct code *code, const char *release)
@@ -44,7 +43,7 @@ static char *module_in(const char *place, const struct code *code, const char *r
 	g_autofree char *pattern = g_strdup_printf("*/%s.ko", code->name);
 	OWNED(module_tree) tree = module_tree_new(release);
 
-	if (package_is_deb(place))
+	if (package_recognize(place))
 		return package_extract(place, g_strdelimit(pattern, "_", '?'), NULL);
 	module_tree_add(tree, place);
 	return g_strdup(module_tree_path(tree, code->name));
@@ -52,16 +51,14 @@ static char *module_in(const char *place, const struct code *code, const char *r
 
 static char *search_place(const char *place, const struct code *code, const char *release)
 {
-	char *found =
-		accept(code, g_strdup(place)) ?: accept(code, by_build_id(place, code->build_id));
+	char *found = accept(code, g_strdup(place)) ?:
+			      accept(code, debug_file_by_build_id(place, code->build_id));
 
 	if (found)
 		return found;
 	if (code->kind == CODE_KERNEL)
 		return accept(code, locate_vmlinux(place, NULL));
-	if (code->kind == CODE_MODULE)
-		return accept(code, module_in(place, code, release));
-	return accept(code, g_build_filename(place, code->name, NULL));
+	return accept(code, module_in(place, code, release));
 }
 
 /* Loaded on demand: it brings curl and TLS, which would slow every start. */
@@ -93,13 +90,45 @@ static char *ask_debuginfod(const char *build_id)
 static char *search_system(const struct code *code, const char *release)
 {
 	g_autofree char *modules = g_build_filename(DEBUG_ROOT "/lib/modules", release, NULL);
-	char *found = accept(code, debug_file_installed(code->build_id));
+	char *found = accept(code, debug_file_by_build_id(DEBUG_ROOT, code->build_id));
 
 	if (!found && code->kind == CODE_KERNEL)
 		found = accept(code, g_strconcat(DEBUG_ROOT "/boot/vmlinux-", release, NULL));
-	if (!found && code->kind != CODE_USER)
+	if (!found)
 		found = search_place(modules, code, release);
 	return found ?: accept(code, ask_debuginfod(code->build_id));
+}
+
+/* A kernel's package takes minutes to search, and has no programs. */
+static char *program_in_package(const char *place, const struct code *code)
+{
+	g_autofree char *name = g_path_get_basename(place);
+	g_autofree char *pattern = debug_file_by_build_id("*", code->build_id);
+
+	if (g_str_has_prefix(name, "linux-image-") || g_str_has_prefix(name, "kernel-") ||
+	    !package_recognize(place))
+		return NULL;
+	return package_extract(place, pattern, NULL);
+}
+
+static char *search_program(const char *section, const struct code *code,
+			    const struct debug_search *search)
+{
+	OWNED(elf_file) file = elf_symbols_open(code->path);
+	g_autoptr(GPtrArray) paths = debug_program_paths(&(struct debug_program){
+		code->build_id, code->name, code->path, file, search->places });
+	char *found = accept_with(section, code, g_strdup(code->path));
+
+	for (guint i = 0; !found && i < paths->len; i++)
+		found = accept_with(section, code, g_strdup(paths->pdata[i]));
+	for (char *const *place = search->places; !found && place && *place; place++)
+		found = accept_with(section, code, program_in_package(*place, code));
+	return found ?: accept_with(section, code, ask_debuginfod(code->build_id));
+}
+
+char *debug_file_find_symbols(const struct code *code, const struct debug_search *search)
+{
+	return is_hexadecimal(code->build_id) ? search_program(".symtab", code, search) : NULL;
 }
 
 char *debug_file_find(const struct code *code, const struct debug_search *search)
@@ -108,6 +137,8 @@ char *debug_file_find(const struct code *code, const struct debug_search *search
 
 	if (!is_hexadecimal(code->build_id))
 		return NULL;
+	if (code->kind == CODE_USER)
+		return search_program(".debug_info", code, search);
 	found = accept(code, g_strdup(code->path));
 	for (char *const *place = search->places; !found && place && *place; place++)
 		found = search_place(*place, code, search->release);

@@ -4,13 +4,18 @@
 #include "symbols/code.h"
 #include "x86/elf.h"
 
+#define DEBUG_ROOT "/usr/lib/debug"
+
 struct debug_search {
 	char *const *places; /* files, build trees, folders of modules and -dbg packages; or NULL */
 	const char *release;
 };
 
-/* Where a distribution's debug package would have put it, if it is there. */
-char *debug_file_installed(const char *build_id);
+/* Where a distribution's debug package would put it below @root. NULL without a build id. */
+char *debug_file_by_build_id(const char *root, const char *build_id);
 
 /* Looks in @search, where it was at recording time, among installed files, and in debuginfod. */
 char *debug_file_find(const struct code *code, const struct debug_search *search);
+
+/* The same for a user's file, of which only the symbols are wanted. */
+char *debug_file_find_symbols(const struct code *code, const struct debug_search *search);

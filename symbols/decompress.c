@@ -1,6 +1,7 @@
 #include "symbols/decompress.h"
 
 #include <archive.h>
+#include <errno.h>
 #include <lzo/lzo1x.h>
 
 #include "x86/error.h"
@@ -20,6 +21,7 @@ static const struct format formats[] = {
 	{ "lzma", "\x5d\0\0", 3, archive_read_support_filter_lzma },
 	{ "xz", "\3757zXZ\0", 6, archive_read_support_filter_xz },
 	{ "lz4", "\x02\x21\x4c\x18", 4, archive_read_support_filter_lz4 },
+	{ "lz4", "\x04\x22\x4d\x18", 4, archive_read_support_filter_lz4 },
 	{ "zstd", "\x28\xb5\x2f\xfd", 4, archive_read_support_filter_zstd },
 	{ "lzo", "\x89LZO\0\r\n\x1a\n", 9, NULL },
 };
@@ -47,16 +49,24 @@ struct sink {
 	size_t room; /* in @kept */
 	size_t size;
 	size_t limit;
+	int fd;		  /* gets all of it, unless it is -1 */
+	bool stops_early; /* once @kept is full */
 };
 
 static bool sink_add(struct sink *sink, const void *data, size_t size, GError **error)
 {
+	if (sink->stops_early) {
+		g_byte_array_append(sink->kept, data,
+				    (guint)MIN(size, sink->room - sink->kept->len));
+		return sink->kept->len < sink->room;
+	}
 	if (size > sink->limit - sink->size)
 		return fail(error, "it unpacks to more than %zu bytes", sink->limit);
 	sink->size += size;
 	if (sink->size <= sink->room)
 		g_byte_array_append(sink->kept, data, (guint)size);
-	return true;
+	return sink->fd < 0 || fd_write_all(sink->fd, data, size) ||
+	       fail(error, "cannot write what it unpacks to: %s", g_strerror(errno));
 }
 
 DEFINE_OWNED_WITH(archive, archive_read_free);
@@ -140,22 +150,43 @@ static bool run_lzop(struct bytes data, struct sink *sink, GError **error)
 	return !cursor.failed || fail(error, "its lzo data is damaged or cut off");
 }
 
-GBytes *decompress(struct bytes data, size_t limit, GError **error)
+static bool run(struct bytes data, struct sink *sink, GError **error)
 {
 	const struct format *format = find_format(data);
+
+	if (!format)
+		return fail(error,
+			    "its compression is none of gzip, bzip2, lzma, xz, lzo, lz4 and zstd");
+	return format->filter ? run_filter(format, data, sink, error) : run_lzop(data, sink, error);
+}
+
+GBytes *decompress(struct bytes data, size_t limit, GError **error)
+{
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	struct sink sink = { 0 };
 
-	if (!format)
-		return fail_null(
-			error,
-			"its compression is none of gzip, bzip2, lzma, xz, lzo, lz4 and zstd");
 	do {
-		sink = (struct sink){ g_byte_array_set_size(out, 0), MAX(sink.size, KEPT_UNSEEN), 0,
-				      limit };
-		if (format->filter ? !run_filter(format, data, &sink, error) :
-				     !run_lzop(data, &sink, error))
+		sink = (struct sink){ .kept = g_byte_array_set_size(out, 0),
+				      .room = MAX(sink.size, KEPT_UNSEEN),
+				      .limit = limit,
+				      .fd = -1 };
+		if (!run(data, &sink, error))
 			return NULL;
 	} while (sink.size > sink.room);
 	return g_byte_array_free_to_bytes(g_steal_pointer(&out));
+}
+
+GBytes *decompress_head(struct bytes data, size_t size)
+{
+	struct sink sink = { .kept = g_byte_array_new(), .room = size, .stops_early = true };
+
+	(void)run(data, &sink, NULL);
+	return g_byte_array_free_to_bytes(sink.kept);
+}
+
+bool decompress_to_file(struct bytes data, size_t limit, int fd, GError **error)
+{
+	g_autoptr(GByteArray) nothing = g_byte_array_new();
+
+	return run(data, &(struct sink){ .kept = nothing, .limit = limit, .fd = fd }, error);
 }

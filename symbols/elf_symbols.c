@@ -1,6 +1,7 @@
 #include "symbols/elf_symbols.h"
 
 #include "symbols/file.h"
+#include "symbols/plt.h"
 #include "x86/error.h"
 
 struct symbol_reader {
@@ -69,7 +70,7 @@ struct elf_file *elf_symbols_open(const char *path)
 {
 	g_autoptr(GBytes) contents = path ? file_map(path, NULL) : NULL;
 
-	return contents ? elf_file_open(contents, NULL) : NULL;
+	return contents ? elf_file_open_program(contents) : NULL;
 }
 
 void elf_symbols_add_text(const struct elf_file *file, struct symtab *symtab)
@@ -100,33 +101,130 @@ struct symtab *elf_symbols_of_kernel(const struct elf_file *file)
 	return symtab;
 }
 
-struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct elf_file *debug)
+static GArray *code_segments(const struct elf_file *file)
+{
+	GArray *segments = g_array_new(false, false, sizeof(GElf_Phdr));
+
+	for (guint i = 0; i < file->segments->len; i++)
+		if (elf_segment_is_code(elf_file_segment(file, i)) &&
+		    elf_file_segment(file, i)->p_memsz && segments->len < SYMTAB_MAX_RANGES)
+			g_array_append_vals(segments, elf_file_segment(file, i), 1);
+	return segments;
+}
+
+static struct symtab *symtab_of_segments(const GArray *segments)
 {
 	struct symtab *symtab = symtab_new();
+
+	for (guint i = 0; i < segments->len; i++) {
+		const GElf_Phdr *segment = &g_array_index(segments, GElf_Phdr, i);
+
+		symtab_add_text(symtab, segment->p_offset, segment->p_offset + segment->p_memsz);
+	}
+	return symtab;
+}
+
+/* Assembly may give no size. The next symbol ends it then, which only a full table can tell. */
+static uint64_t size_of(const struct symbol_reader *reader, bool full_table)
+{
+	const GElf_Sym *symbol = &reader->symbol;
+	GElf_Shdr section;
+
+	if (symbol->st_size || !full_table ||
+	    !gelf_getshdr(elf_getscn(reader->file->elf, symbol->st_shndx), &section) ||
+	    symbol->st_value - section.sh_addr >= section.sh_size)
+		return symbol->st_size;
+	return section.sh_addr + section.sh_size - symbol->st_value;
+}
+
+/* A full table has "name@@VERSION" where the dynamic one has "name". */
+static bool add_function(struct symtab *symtab, const struct symbol_reader *reader,
+			 uint64_t file_offset, uint64_t size)
+{
+	const char *version = memchr(reader->name, '@', strnlen(reader->name, SYMTAB_MAX_NAME));
+	g_autofree char *name =
+		version ? g_strndup(reader->name, (size_t)(version - reader->name)) : NULL;
+
+	return symtab_add(symtab, file_offset, size,
+			  GELF_ST_BIND(reader->symbol.st_info) == STB_LOCAL ? 't' : 'T',
+			  name ?: reader->name);
+}
+
+/* Returns whether @file has a table of @type. */
+static bool add_functions(struct symtab *symtab, const GArray *segments,
+			  const struct elf_file *file, unsigned type)
+{
 	struct symbol_reader reader;
 
-	for (guint i = 0; i < file->segments->len; i++) {
-		const GElf_Phdr *segment = elf_file_segment(file, i);
-
-		if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X))
-			symtab_add_text(symtab, segment->p_offset,
-					segment->p_offset + segment->p_filesz);
-	}
-	if (!reader_open(&reader, file, SHT_SYMTAB) && !reader_open(&reader, debug, SHT_SYMTAB) &&
-	    !reader_open(&reader, file, SHT_DYNSYM))
-		return symtab;
+	if (!reader_open(&reader, file, type))
+		return false;
 	while (reader_next(&reader)) {
 		const GElf_Sym *symbol = &reader.symbol;
-		struct bytes code = elf_file_at(file, symbol->st_value);
+		uint64_t size = GELF_ST_TYPE(symbol->st_info) == STT_FUNC ?
+					size_of(&reader, type == SHT_SYMTAB) :
+					0;
 
-		if (GELF_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_size && code.data &&
-		    !symtab_add(symtab, (uint64_t)(code.data - file->bytes.data), symbol->st_size,
-				GELF_ST_BIND(symbol->st_info) == STB_LOCAL ? 't' : 'T',
-				reader.name))
-			break;
+		for (guint i = 0; size && i < segments->len; i++) {
+			const GElf_Phdr *segment = &g_array_index(segments, GElf_Phdr, i);
+			uint64_t offset = symbol->st_value - segment->p_vaddr;
+
+			if (offset < segment->p_memsz &&
+			    !add_function(symtab, &reader, segment->p_offset + offset, size))
+				return true;
+		}
 	}
+	return true;
+}
+
+struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct elf_file *debug)
+{
+	g_autoptr(GArray) segments = code_segments(file);
+	struct symtab *symtab = symtab_of_segments(segments);
+
+	/* The table in .gnu_debugdata leaves out the dynamic symbols. */
+	if (!add_functions(symtab, segments, file, SHT_SYMTAB) &&
+	    !(add_functions(symtab, segments, debug, SHT_SYMTAB) &&
+	      !elf_file_section(file, ".gnu_debugdata").handle))
+		add_functions(symtab, segments, file, SHT_DYNSYM);
+	plt_add_symbols(file, symtab);
 	symtab_finish(symtab);
 	return symtab;
+}
+
+/* A debug file has the addresses and sizes of the segments, but not where they lay in the file. */
+static bool place_segments(GArray *segments, const GArray *text)
+{
+	for (guint i = 0; i < MIN(segments->len, text->len); i++) {
+		const struct address_range *range = &g_array_index(text, struct address_range, i);
+		GElf_Phdr *segment = &g_array_index(segments, GElf_Phdr, i);
+
+		if (segment->p_memsz != range->end - range->start)
+			return false;
+		segment->p_offset = range->start;
+	}
+	return segments->len == text->len;
+}
+
+struct symtab *elf_symbols_extend(const struct symtab *known, const struct elf_file *debug)
+{
+	g_autoptr(GArray) segments = code_segments(debug);
+	OWNED(symtab) symtab =
+		place_segments(segments, known->text) ? symtab_of_segments(segments) : NULL;
+
+	if (!symtab || (!add_functions(symtab, segments, debug, SHT_SYMTAB) &&
+			!add_functions(symtab, segments, debug, SHT_DYNSYM)))
+		return NULL;
+	symtab_finish(symtab);
+	for (guint i = 0; i < known->symbols->len; i++) {
+		const struct symbol *symbol = symtab_symbol(known, i);
+		const struct function *function = symtab_function_at(symtab, symbol->address);
+
+		if (!function || function->address != symbol->address)
+			symtab_add(symtab, symbol->address, symbol->size, symbol->type,
+				   symtab_name(known, symbol));
+	}
+	symtab_finish(symtab);
+	return g_steal_pointer(&symtab);
 }
 
 struct elf_file *elf_symbols_open_vmlinux(const char *path, const char *build_id, GError **error)

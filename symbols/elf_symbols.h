@@ -4,7 +4,7 @@
 #include "symbols/symtab.h"
 #include "x86/elf.h"
 
-/* NULL unless @path, which may be NULL, is an x86-64 ELF file. */
+/* NULL unless @path, which may be NULL, is an ELF file for x86. */
 struct elf_file *elf_symbols_open(const char *path);
 
 /* Adds the executable sections of a kernel image as the table's text. */
@@ -18,6 +18,9 @@ struct symtab *elf_symbols_of_kernel(const struct elf_file *file);
  * @debug may be NULL, or a separate file with the symbols that were stripped from @file.
  */
 struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct elf_file *debug);
+
+/* The functions of @debug, and those of @known that it lacks. NULL if it does not fit @known. */
+struct symtab *elf_symbols_extend(const struct symtab *known, const struct elf_file *debug);
 
 /* The vmlinux at @path, unless it has another build id than @build_id, which may be empty. */
 struct elf_file *elf_symbols_open_vmlinux(const char *path, const char *build_id, GError **error);

@@ -14,6 +14,7 @@
 #include "x86/owned.h"
 
 #define CACHE_ENTRIES 16
+#define CACHE_FOLDERS 8
 #define MAX_WALKED_FILES 1000000
 
 GBytes *file_map(const char *path, GError **error)
@@ -100,24 +101,19 @@ char *file_stamp(const char *path)
 			       status.st_ctim.tv_nsec);
 }
 
-bool file_write_all(int fd, const void *data, size_t size)
+/* The same place as QEMU's, since /tmp is often memory. */
+int file_on_disk(GError **error)
 {
-	for (size_t done = 0; done < size;) {
-		ssize_t part =
-			TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+	int fd = open(g_getenv("TMPDIR") ?: "/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
-		if (part < 0)
-			return false;
-		done += (size_t)part;
-	}
-	return true;
+	return fd >= 0 ? fd : file_in_memory("temporary", (struct bytes){ 0 }, error);
 }
 
 int file_in_memory(const char *name, struct bytes contents, GError **error)
 {
 	OWNED_FD fd = memfd_create(name, MFD_CLOEXEC);
 
-	if (fd >= 0 && file_write_all(fd, contents.data, contents.size))
+	if (fd >= 0 && fd_write_all(fd, contents.data, contents.size))
 		return fd_steal(&fd);
 	(void)fail(error, "cannot make the memory file '%s': %s", name, g_strerror(errno));
 	return -1;
@@ -197,8 +193,8 @@ void cache_store(const char *path, struct bytes contents)
 	/* The entry has no name until it is whole, so an interrupted store leaves nothing. */
 	g_mkdir_with_parents(directory, 0700);
 	fd = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-	if (fd < 0 || !file_write_all(fd, &hash, sizeof(hash)) ||
-	    !file_write_all(fd, contents.data, contents.size))
+	if (fd < 0 || !fd_write_all(fd, &hash, sizeof(hash)) ||
+	    !fd_write_all(fd, contents.data, contents.size))
 		return;
 	nameless = g_strdup_printf("/proc/self/fd/%d", fd);
 	unlink(path);
@@ -234,4 +230,32 @@ void cache_trim(const char *path, unsigned keep)
 	for (guint i = keep; i < entries->len; i++)
 		if (strcmp(entries->pdata[i], path) != 0)
 			file_remove_tree(entries->pdata[i]);
+}
+
+char *cache_folder(const char *source, const char *key,
+		   bool (*fill)(const char *source, const char *key, const char *folder,
+				GError **error),
+		   GError **error)
+{
+	g_autofree char *stamp = file_stamp(source);
+	g_autofree char *full_key = g_strconcat(stamp, key, NULL);
+	g_autofree char *folder = cache_path(
+		"packages", (struct bytes){ (const uint8_t *)full_key, strlen(full_key) });
+	g_autofree char *partial = g_strdup_printf("%s.%d", folder, getpid());
+	bool filled;
+
+	if (!g_file_test(folder, G_FILE_TEST_IS_DIR)) {
+		if (g_mkdir_with_parents(partial, 0700) < 0)
+			return fail_null(error,
+					 "cannot unpack '%s' into '%s': %s\nSet XDG_CACHE_HOME to "
+					 "a folder that you can write.",
+					 source, partial, g_strerror(errno));
+		filled = fill(source, key, partial, error);
+		if (!filled || rename(partial, folder) < 0)
+			file_remove_tree(partial);
+		if (!filled)
+			return NULL;
+	}
+	cache_trim(folder, CACHE_FOLDERS);
+	return g_steal_pointer(&folder);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "x86/bytes.h"
+#include "x86/owned.h"
 
 /* The contents of a regular file, mapped. */
 GBytes *file_map(const char *path, GError **error);
@@ -18,10 +19,11 @@ char *file_take_line(char **rest);
 /* A text that changes whenever the file does, without reading it. */
 char *file_stamp(const char *path);
 
-bool file_write_all(int fd, const void *data, size_t size);
-
 /* A nameless file that holds @contents, or -1. Nothing is left of it once it is closed. */
 int file_in_memory(const char *name, struct bytes contents, GError **error);
+
+/* An empty nameless file that may outgrow memory, or -1. */
+int file_on_disk(GError **error);
 
 /* The regular files below @directory that @wanted accepts, sorted. Links to folders are skipped. */
 GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name));
@@ -33,6 +35,15 @@ void file_remove_tree(const char *path);
 char *cache_path(const char *kind, struct bytes key);
 GBytes *cache_load(const char *path);
 void cache_store(const char *path, struct bytes contents);
+
+/*
+ * The folder that @fill made, now or earlier, from the file @source as it is today. @key tells
+ * apart the folders of one file, and may be NULL.
+ */
+char *cache_folder(const char *source, const char *key,
+		   bool (*fill)(const char *source, const char *key, const char *folder,
+				GError **error),
+		   GError **error);
 
 /* Marks @path as just used, and removes the least used of its kind beyond @keep. */
 void cache_trim(const char *path, unsigned keep);

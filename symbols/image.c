@@ -119,7 +119,7 @@ static GBytes *copy_section(const struct elf_file *elf, const char *name)
 	return g_bytes_new(bytes.data, bytes.size);
 }
 
-static bool extract(struct kernel *kernel, GError **error)
+static bool extract(struct kernel *kernel, struct elf_file **unpacked, GError **error)
 {
 	OWNED(elf_file) elf = image_open_elf(kernel->file, error);
 	struct elf_section rodata;
@@ -136,6 +136,7 @@ static bool extract(struct kernel *kernel, GError **error)
 	kernel->orc_ips = copy_section(elf, ".orc_unwind_ip");
 	kernel->orc_entries = copy_section(elf, ".orc_unwind");
 	kernel->btf = copy_section(elf, ".BTF");
+	kernel_check_unwinder(kernel, elf_file_section(elf, ".text").bytes);
 
 	kernel->symtab = elf_symbols_of_kernel(elf);
 	kernel->symbol_source = kernel->symtab ? "vmlinux" : "kallsyms";
@@ -145,6 +146,8 @@ static bool extract(struct kernel *kernel, GError **error)
 		kernel->symtab = symtab_new();
 	elf_symbols_add_text(elf, kernel->symtab);
 	symtab_finish(kernel->symtab);
+	if (unpacked)
+		*unpacked = g_steal_pointer(&elf);
 	return true;
 }
 
@@ -158,6 +161,7 @@ void image_store(const struct kernel *kernel, const char *path)
 	encode_varint(out, kernel->data_address);
 	encode_varint(out, kernel->banner_address);
 	encode_varint(out, kernel->orc_ips_address);
+	encode_varint(out, kernel->no_unwinder);
 	encode_string(out, kernel->banner);
 	encode_string(out, kernel->build_id);
 	encode_string(out, kernel->symbol_source);
@@ -190,6 +194,7 @@ bool image_restore(struct kernel *kernel, const char *path)
 	kernel->data_address = cursor_varint(&cursor);
 	kernel->banner_address = cursor_varint(&cursor);
 	kernel->orc_ips_address = cursor_varint(&cursor);
+	kernel->no_unwinder = cursor_varint(&cursor);
 	banner = cursor_string(&cursor);
 	build_id = cursor_string(&cursor);
 	source = cursor_string(&cursor);
@@ -210,7 +215,7 @@ bool image_restore(struct kernel *kernel, const char *path)
 	return true;
 }
 
-bool image_extract(struct kernel *kernel, GError **error)
+bool image_extract(struct kernel *kernel, struct elf_file **unpacked, GError **error)
 {
 	struct bytes file = bytes_of(kernel->file);
 	/* A vmlinux is quicker to read again than to hash. */
@@ -218,7 +223,7 @@ bool image_extract(struct kernel *kernel, GError **error)
 		bzimage_has_magic(file) ? cache_path(IMAGE_CACHE_KIND, file) : NULL;
 
 	if (!cached || !image_restore(kernel, cached)) {
-		if (!extract(kernel, error))
+		if (!extract(kernel, unpacked, error))
 			return false;
 		if (cached)
 			image_store(kernel, cached);

@@ -5,10 +5,11 @@
 #include "x86/elf.h"
 
 /* Rename it whenever an entry's layout, or what goes into one, changes. */
-#define IMAGE_CACHE_KIND "kernels-1"
+#define IMAGE_CACHE_KIND "kernels-2"
 
-/* Fills in all that kernel->file says, except the converted ORC table. */
-bool image_extract(struct kernel *kernel, GError **error);
+/* Fills in all that kernel->file says, except the converted ORC table. See struct kernel_sources.
+ */
+bool image_extract(struct kernel *kernel, struct elf_file **unpacked, GError **error);
 
 /* The vmlinux that @file is, or that it holds compressed. */
 struct elf_file *image_open_elf(GBytes *file, GError **error);

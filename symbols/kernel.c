@@ -1,5 +1,6 @@
 #include "symbols/kernel.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "symbols/elf_symbols.h"
@@ -7,6 +8,7 @@
 #include "symbols/image.h"
 #include "symbols/map.h"
 #include "x86/error.h"
+#include "x86/insn.h"
 
 static void notice(struct kernel *kernel, char *text)
 {
@@ -80,6 +82,28 @@ static bool check_against_symbols(const struct kernel *kernel, const struct symt
 		return fail(error, "it does not have %s at %" PRIx64, name, function->address);
 	}
 	return true;
+}
+
+/* Whether @map has fewer functions than the kernel's own list, and those in the right places. */
+static bool is_part_of(const struct symtab *map, const struct symtab *own)
+{
+	guint next = 0, count = 0;
+
+	for (guint i = 0; i < map->symbols->len; i++) {
+		const struct symbol *symbol = symtab_symbol(map, i);
+		const char *name = symtab_name(map, symbol);
+
+		if (!symbol_is_text(symbol))
+			continue;
+		count++;
+		while (next + 1 < own->symbols->len &&
+		       symtab_symbol(own, next)->address < symbol->address)
+			next++;
+		if (symtab_symbol(own, next)->address != symbol->address && !strchr(name, '.') &&
+		    name[0] != '_')
+			return false;
+	}
+	return count < own->functions->len;
 }
 
 /* Without symbols to compare, each function must start where ORC says that one does. */
@@ -162,9 +186,18 @@ static bool use_map(struct kernel *kernel, const struct kernel_sources *sources,
 				       path));
 		return true;
 	}
-	if (!map_remove_slide(map, kernel->stext, &slide, &mismatch) ||
+	if (!symtab_find(map, "_stext"))
+		return fail(error,
+			    "the map '%s' is cut off, or is not of Linux: it has no "
+			    "_stext\n" MAP_COPY_AGAIN,
+			    path);
+	if (map_remove_slide(map, kernel->stext, &slide, &mismatch) &&
 	    !(kernel->symtab->functions->len ? check_against_symbols(kernel, map, &mismatch) :
-					       check_against_sections(kernel, map, &mismatch)))
+					       check_against_sections(kernel, map, &mismatch)) &&
+	    kernel->symtab->functions->len && is_part_of(map, kernel->symtab))
+		return fail(error, "the map '%s' is cut off: %s\n" MAP_COPY_AGAIN, path,
+			    mismatch->message);
+	if (mismatch)
 		return fail(error,
 			    "the map '%s' belongs to another build: %s\n"
 			    "Use the System.map that was made with this kernel.",
@@ -185,6 +218,20 @@ static bool load_orc(struct kernel *kernel, GError **error)
 	return kernel->orc;
 }
 
+void kernel_check_unwinder(struct kernel *kernel, struct bytes text)
+{
+	text.size = MIN(text.size, KERNEL_TEXT_SAMPLE_SIZE);
+	kernel->no_unwinder =
+		!bytes_of(kernel->orc_entries).size && !insn_keeps_frame_pointers(text);
+}
+
+const char *kernel_unwinder_name(const struct kernel *kernel)
+{
+	if (kernel->orc)
+		return "orc";
+	return kernel->no_unwinder ? "none" : "frame-pointer";
+}
+
 struct kernel *kernel_new(void)
 {
 	struct kernel *kernel = g_new0(struct kernel, 1);
@@ -203,8 +250,27 @@ bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, 
 			       "cannot use the kernel '%s': ", sources->image ?: kernel->release);
 		return false;
 	}
+	if (kernel->no_unwinder)
+		notice(kernel,
+		       g_strdup("this kernel has neither ORC tables nor frame pointers, so each of "
+				"its stacks is one function\nBuild it with CONFIG_UNWINDER_ORC=y, "
+				"in place of CONFIG_UNWINDER_GUESS."));
 	return (!sources->vmlinux || use_vmlinux(kernel, sources->vmlinux, error)) &&
 	       (!sources->map || use_map(kernel, sources, error));
+}
+
+/* Some distributions let only root read their kernels. */
+static GBytes *map_image(const char *path, GError **error)
+{
+	g_autofree char *quoted = g_shell_quote(path);
+
+	if (eaccess(path, R_OK) == 0 || errno != EACCES)
+		return file_map(path, error);
+	return fail_null(
+		error,
+		"cannot open '%s': %s\nMake a readable copy, with: sudo cat %s >vmlinuz.copy\n"
+		"Or download the kernel's package, which needs no root, and name that.",
+		path, g_strerror(EACCES), quoted);
 }
 
 struct kernel *kernel_load(const struct kernel_sources *sources, GError **error)
@@ -212,10 +278,10 @@ struct kernel *kernel_load(const struct kernel_sources *sources, GError **error)
 	OWNED(kernel) kernel = kernel_new();
 
 	kernel->path = g_canonicalize_filename(sources->image, NULL);
-	kernel->file = file_map(sources->image, error);
+	kernel->file = map_image(sources->image, error);
 	if (!kernel->file)
 		return NULL;
-	if (!image_extract(kernel, error)) {
+	if (!image_extract(kernel, sources->unpacked, error)) {
 		g_prefix_error(error, "cannot use '%s' as the kernel: ", sources->image);
 		return NULL;
 	}

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "symbols/symtab.h"
+#include "x86/elf.h"
 #include "x86/orc.h"
 
 #define KERNEL_MAX_UNPACKED_SIZE GIB
+#define KERNEL_TEXT_SAMPLE_SIZE MIB /* enough to tell how it was compiled */
 #define KERNEL_BANNER_PREFIX "Linux version "
 
 struct kernel {
@@ -32,7 +34,8 @@ struct kernel {
 	GBytes *orc_entries;
 	uint64_t orc_ips_address;
 	enum orc_layout orc_layout;
-	struct orc_table *orc; /* NULL for a kernel that keeps frame pointers */
+	struct orc_table *orc; /* or NULL */
+	bool no_unwinder;      /* it keeps no frame pointers either */
 
 	GBytes *btf;
 	char *debug_path; /* a vmlinux of this build, if one is known */
@@ -46,6 +49,8 @@ struct kernel_sources {
 	const char *map;      /* optional */
 	bool agent;	      /* the guest can still supply the symbols */
 	const char *map_text; /* if not NULL, the map itself, and @map is what to call it */
+	struct elf_file *
+		*unpacked; /* optional: gets the kernel proper, unless the cache spared that */
 };
 
 /* Refuses optional sources of another build, and a kernel for which nothing gives symbols. */
@@ -60,6 +65,10 @@ bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, 
  * given.
  */
 struct symtab *kernel_read_symbols(const struct kernel_sources *sources, GError **error);
+
+/* Sets @no_unwinder, for a kernel whose ORC sections are known. @text is where its code starts. */
+void kernel_check_unwinder(struct kernel *kernel, struct bytes text);
+const char *kernel_unwinder_name(const struct kernel *kernel);
 
 void kernel_free(struct kernel *kernel);
 DEFINE_OWNED(kernel);

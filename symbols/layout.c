@@ -11,6 +11,40 @@ static const struct {
 	[FIELD_TASK_TGID] = { "task_struct", { "tgid" } },
 	[FIELD_TASK_COMM] = { "task_struct", { "comm" } },
 	[FIELD_TASK_MM] = { "task_struct", { "mm" } },
+	[FIELD_TASK_CPU] = { "task_struct", { "thread_info.cpu", "cpu" } },
+
+	[FIELD_TASK_STATE] = { "task_struct", { "__state", "state" } },
+	[FIELD_TASK_EXIT_STATE] = { "task_struct", { "exit_state" } },
+	[FIELD_TASK_SP] = { "task_struct", { "thread.sp" } },
+	[FIELD_TASK_LIST] = { "task_struct", { "tasks" } },
+	[FIELD_TASK_THREAD_LIST] = { "task_struct", { "thread_node" } },
+	[FIELD_TASK_SIGNAL] = { "task_struct", { "signal" } },
+	[FIELD_SIGNAL_THREADS] = { "signal_struct", { "thread_head" } },
+	[FIELD_MM_PAGE_TABLE] = { "mm_struct", { "pgd" } },
+
+	[FIELD_TASK_GRAPH_STACK] = { "task_struct", { "ret_stack" } },
+	[FIELD_TASK_GRAPH_TOP] = { "task_struct", { "curr_ret_stack" } },
+	[FIELD_GRAPH_RETURN] = { "ftrace_ret_stack", { "ret" } },
+	[FIELD_GRAPH_SLOT] = { "ftrace_ret_stack", { "retp" } },
+	[FIELD_GRAPH_OPS_INDEX] = { "fgraph_ops", { "idx" } },
+
+	[FIELD_TASK_RETHOOKS] = { "task_struct", { "rethooks" } },
+	[FIELD_RETHOOK_LINK] = { "rethook_node", { "llist" } },
+	[FIELD_RETHOOK_RETURN] = { "rethook_node", { "ret_addr" } },
+	[FIELD_RETHOOK_SLOT] = { "rethook_node", { "frame" } },
+
+	[FIELD_TASK_KRETPROBES] = { "task_struct", { "kretprobe_instances" } },
+	[FIELD_KRETPROBE_LINK] = { "kretprobe_instance", { "llist", "hlist" } },
+	[FIELD_KRETPROBE_RETURN] = { "kretprobe_instance", { "ret_addr" } },
+	[FIELD_KRETPROBE_SLOT] = { "kretprobe_instance", { "fp" } },
+
+	[FIELD_TASK_UPROBES] = { "task_struct", { "utask" } },
+	[FIELD_UPROBES_RETURNS] = { "uprobe_task", { "return_instances" } },
+	[FIELD_URETPROBE_NEXT] = { "return_instance", { "next" } },
+	[FIELD_URETPROBE_RETURN] = { "return_instance", { "orig_ret_vaddr" } },
+	[FIELD_URETPROBE_SLOT] = { "return_instance", { "stack" } },
+	[FIELD_MM_UPROBE_AREA] = { "mm_struct", { "uprobes_state.xol_area" } },
+	[FIELD_UPROBE_AREA_START] = { "xol_area", { "vaddr" } },
 
 	[FIELD_HOT_CURRENT] = { "pcpu_hot", { "current_task" } },
 	[FIELD_HOT_PREEMPT_COUNT] = { "pcpu_hot", { "preempt_count" } },
@@ -62,17 +96,33 @@ static const struct {
 	[FIELD_MOUNT_ROOT] = { "mount", { "mnt.mnt_root" } },
 	[FIELD_MOUNT_PARENT] = { "mount", { "mnt_parent" } },
 	[FIELD_MOUNT_POINT] = { "mount", { "mnt_mountpoint" } },
+
+	[FIELD_TASK_STACK] = { "task_struct", { "stack" } },
+	[FIELD_RUNQUEUE_TASK] = { "rq", { "curr" } },
+
+	[FIELD_MM_VDSO_IMAGE] = { "mm_struct", { "context.vdso_image" } },
+	[FIELD_VDSO_DATA] = { "vdso_image", { "data" } },
+	[FIELD_VDSO_SIZE] = { "vdso_image", { "size" } },
+
+	[FIELD_FILE_CACHE] = { "file", { "f_mapping" } },
+	[FIELD_CACHE_ROOT] = { "address_space", { "i_pages.xa_head" } },
+	[FIELD_XARRAY_SLOTS] = { "xa_node", { "slots" } },
 };
 
 static const char *const variable_names[VARIABLE_COUNT] = {
 	[VARIABLE_THIS_CPU_OFF] = "this_cpu_off",
 	[VARIABLE_CURRENT] = "current_task",
+	[VARIABLE_RUNQUEUES] = "runqueues",
 	[VARIABLE_PREEMPT_COUNT] = "__preempt_count",
+	[VARIABLE_INIT_TASK] = "init_task",
+	[VARIABLE_PAGE_TABLE] = "init_top_pgt",
 	[VARIABLE_MODULES] = "modules",
 	[VARIABLE_BPF_SYMBOLS] = "bpf_kallsyms",
 	[VARIABLE_FTRACE_TRAMPOLINES] = "ftrace_ops_trampoline_list",
 	[VARIABLE_FTRACE_CALLER] = "ftrace_caller",
 	[VARIABLE_FTRACE_REGS_CALLER] = "ftrace_regs_caller",
+	[VARIABLE_KRETPROBE_TABLE] = "kretprobe_inst_table",
+	[VARIABLE_PAGES_BASE] = "vmemmap_base",
 	[VARIABLE_COUNTED_ENABLE] = "_local_interrupt_enable",
 };
 

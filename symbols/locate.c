@@ -3,7 +3,11 @@
 #include <glob.h>
 
 #include "symbols/package.h"
+#include "symbols/wrapper.h"
 #include "x86/error.h"
+
+#define BUILT_IMAGE "arch/x86/boot/bzImage"
+#define COMPRESSED "{gz,bz2,lzma,xz,lzo,lz4,zst}"
 
 /* The one file below @directory that @pattern matches. Sets @error only if there are several. */
 static char *find_one(const char *directory, const char *pattern, GError **error)
@@ -26,77 +30,154 @@ static char *find_one(const char *directory, const char *pattern, GError **error
 	return found;
 }
 
-static char *find_vmlinux(const char *directory)
+/* By the first of @patterns that matches anything. */
+static char *find_first(const char *directory, const char *const *patterns, GError **error)
 {
-	return find_one(directory, "vmlinux", NULL) ?:
-		       find_one(directory, "usr/lib/debug/boot/vmlinux-*", NULL);
+	g_autoptr(GError) several = NULL;
+	char *found = NULL;
+
+	for (; *patterns && !found && !several; patterns++)
+		found = find_one(directory, *patterns, &several);
+	if (several)
+		g_propagate_error(error, g_steal_pointer(&several));
+	return found;
+}
+
+static const char *const vmlinux_places[] = { "vmlinux", "usr/lib/debug/boot/vmlinux-*",
+					      "usr/lib/debug/lib/modules/*/vmlinux", NULL };
+
+/* These take long to unpack, or may be stripped, so they serve only where nothing else does. */
+static const char *const spare_vmlinux_places[] = {
+	"vmlinux." COMPRESSED,
+	"{boot/,}vmlinux-[0-9]*",
+	"usr/lib/modules/*/{build/vmlinux,vmlinux,vmlinux." COMPRESSED "}",
+	NULL,
+};
+
+static const char *const image_places[] = {
+	BUILT_IMAGE,
+	"{boot/,}vmlinuz-*",
+	"usr/lib/modules/*/vmlinuz",
+	"lib/modules/*/vmlinuz",
+	"{boot/,}{vmlinuz,bzImage}",
+	"{boot/,efi/,boot/efi/,}EFI/Linux/*.efi",
+	NULL,
+};
+
+/* Where 'make O=FOLDER' left its files, if that is in the source tree @directory. */
+static char *find_output_tree(const char *directory, GError **error)
+{
+	g_autofree char *image =
+		find_one(directory, "{*,.[!.]*,build/*,.[!.]*/build}/" BUILT_IMAGE, error);
+
+	return image ? g_strndup(image, strlen(image) - strlen("/" BUILT_IMAGE)) : NULL;
+}
+
+static char *find_vmlinux(const char *directory, GError **error)
+{
+	char *found = find_first(directory, vmlinux_places, NULL) ?:
+			      find_first(directory, spare_vmlinux_places, NULL);
+	g_autofree char *tree = found ? NULL : find_output_tree(directory, NULL);
+
+	if (tree)
+		found = find_one(tree, "vmlinux", NULL);
+	return found ?:
+		       fail_null(error,
+				 "there is no vmlinux in '%s', or there are several\n"
+				 "Name a vmlinux, a build tree or a package of debug data.",
+				 directory);
 }
 
 char *locate_vmlinux(const char *path, GError **error)
 {
-	if (package_is_deb(path))
-		return package_extract(path, "*/vmlinux*", error);
-	if (!g_file_test(path, G_FILE_TEST_IS_DIR))
-		return g_strdup(path);
-	return find_vmlinux(path) ?:
-				    fail_null(error,
-					      "there is no vmlinux in '%s'\nName a vmlinux, a build tree or a "
-							   "-dbg package.",
-					      path);
+	g_autofree char *found = NULL;
+
+	if (package_recognize(path))
+		found = package_extract(path, "*/vmlinux*", error);
+	else if (g_file_test(path, G_FILE_TEST_IS_DIR))
+		found = find_vmlinux(path, error);
+	else
+		found = g_strdup(path);
+	return found ? wrapper_remove(found, error) : NULL;
+}
+
+/* Finding none is no error. */
+static bool search_folder(struct kernel_files *files, GError **error)
+{
+	g_autofree char *beside_modules = find_one(files->root, "vmlinuz", NULL);
+	g_autofree char *modules = find_one(files->root, "kernel", NULL);
+	g_autoptr(GError) several = NULL;
+
+	files->vmlinux = find_first(files->root, vmlinux_places, NULL);
+	files->shipped = find_first(files->root, image_places, &several);
+	files->holds_modules = files->vmlinux || (beside_modules && modules) ||
+			       g_str_has_suffix(files->shipped ?: "", BUILT_IMAGE);
+	if (!files->shipped && !several)
+		files->shipped = g_steal_pointer(&files->vmlinux) ?:
+					 find_first(files->root, spare_vmlinux_places, &several);
+	if (!several)
+		return true;
+	g_propagate_error(error, g_steal_pointer(&several));
+	return false;
 }
 
 static bool search_root(struct kernel_files *files, const char *given, GError **error)
 {
 	g_autoptr(GError) several = NULL;
+	char *tree;
 
-	files->vmlinux = find_vmlinux(files->root);
-	files->image = find_one(files->root, "arch/x86/boot/bzImage", NULL);
-	files->build_tree = files->image || files->vmlinux;
-	if (!files->image)
-		files->image = find_one(files->root, "{boot/,}vmlinuz-*", &several);
-	if (!files->image && !several)
-		files->image = find_one(files->root, "usr/lib/modules/*/vmlinuz", &several);
-	if (several) {
-		g_propagate_error(error, g_steal_pointer(&several));
+	if (!search_folder(files, error))
 		return false;
-	}
-	if (!files->image)
-		files->image = g_steal_pointer(&files->vmlinux);
-	return files->image ||
-	       fail(error,
-		    "there is no kernel in '%s': no arch/x86/boot/bzImage, "
-		    "boot/vmlinuz-* or vmlinux\n"
-		    "Build it with 'make bzImage', or name the package that has its vmlinuz.",
-		    given);
+	if (files->shipped)
+		return true;
+	tree = find_output_tree(files->root, &several);
+	if (several)
+		return fail(error, "%s", several->message);
+	if (!tree)
+		return fail(error,
+			    "there is no kernel in '%s': no " BUILT_IMAGE ", vmlinuz or vmlinux\n"
+			    "Build it with 'make bzImage', or name the folder of 'make O=' or the "
+			    "package "
+			    "that has its vmlinuz.",
+			    given);
+	g_free(files->root);
+	files->root = tree;
+	return search_folder(files, error);
+}
+
+static void take_file(struct kernel_files *files, const char *path)
+{
+	g_autofree char *real = realpath(path, NULL);
+
+	files->shipped = g_strdup(path);
+	files->holds_modules = real && g_str_has_suffix(real, "/" BUILT_IMAGE);
+	files->root = g_canonicalize_filename(files->holds_modules ? "../../../.." : "../..",
+					      real ?: "/");
 }
 
 bool locate_kernel(struct kernel_files *files, const char *kernel, const char *vmlinux,
 		   GError **error)
 {
 	*files = (struct kernel_files){ 0 };
-	if (package_is_deb(kernel)) {
+	if (package_recognize(kernel))
 		files->root = package_unpack(kernel, error);
-		if (!files->root)
-			return false;
-	} else if (g_file_test(kernel, G_FILE_TEST_IS_DIR)) {
+	else if (g_file_test(kernel, G_FILE_TEST_IS_DIR))
 		files->root = g_strdup(kernel);
-	} else {
-		g_autofree char *real = realpath(kernel, NULL);
-
-		files->image = g_strdup(kernel);
-		files->root = g_canonicalize_filename("../..", real ?: "/");
-	}
-	if (!files->image && !search_root(files, kernel, error))
+	else
+		take_file(files, kernel);
+	if (!files->root || (!files->shipped && !search_root(files, kernel, error)))
 		return false;
-	if (vmlinux) {
+	files->image = wrapper_remove(files->shipped, error);
+	if (files->image && vmlinux) {
 		g_free(files->vmlinux);
 		files->vmlinux = locate_vmlinux(vmlinux, error);
 	}
-	return !vmlinux || files->vmlinux;
+	return files->image && (!vmlinux || files->vmlinux);
 }
 
 void kernel_files_clear(struct kernel_files *files)
 {
+	g_clear_pointer(&files->shipped, g_free);
 	g_clear_pointer(&files->image, g_free);
 	g_clear_pointer(&files->vmlinux, g_free);
 	g_clear_pointer(&files->root, g_free);
@@ -122,9 +203,9 @@ char *locate_modules(const struct kernel_files *files, const char *given, const 
 
 	if (!given)
 		return installed_modules(files->root, release) ?:
-			       files->build_tree	       ? g_strdup(files->root) :
+			       files->holds_modules	       ? g_strdup(files->root) :
 								 installed_modules("/", release);
-	if (package_is_deb(given))
+	if (package_recognize(given))
 		root = package_unpack(given, error);
 	else if (g_file_test(given, G_FILE_TEST_IS_DIR))
 		root = g_strdup(given);

@@ -54,6 +54,7 @@ static bool is_ignorable(const char *line)
 static bool parse_lines(char *text, const char *path, struct symtab *symtab, GError **error)
 {
 	unsigned titles = 0;
+	bool ends_mid_line = *text && !strchr("\r\n", text[strlen(text) - 1]);
 
 	for (unsigned number = 1; *text; number++) {
 		char *line = file_take_line(&text);
@@ -64,6 +65,10 @@ static bool parse_lines(char *text, const char *path, struct symtab *symtab, GEr
 		if (!map_parse_line(line, &parsed)) {
 			if (!symtab->symbols->len && ++titles <= MAX_TITLE_LINES)
 				continue;
+			if (!*text && ends_mid_line)
+				return fail(error,
+					    "the map '%s' is cut off in line %u\n" MAP_COPY_AGAIN,
+					    path, number);
 			return fail(
 				error,
 				"line %u of the map '%s' is not 'ADDRESS TYPE NAME'\n"
@@ -108,11 +113,28 @@ struct symtab *map_parse(char *text, const char *path, GError **error)
 	return g_steal_pointer(&symtab);
 }
 
+/* Linux puts these around its sections. */
+static bool check_whole(const struct symtab *map, const char *path, GError **error)
+{
+	static const char *const bounds[][2] = { { "_stext", "_etext" },
+						 { "_sinittext", "_einittext" },
+						 { "__start_rodata", "_end" } };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(bounds); i++)
+		if (symtab_find(map, bounds[i][0]) && !symtab_find(map, bounds[i][1]))
+			return fail(
+				error,
+				"the map '%s' is cut off: it has %s, but no %s\n" MAP_COPY_AGAIN,
+				path, bounds[i][0], bounds[i][1]);
+	return true;
+}
+
 struct symtab *map_load(const char *path, GError **error)
 {
 	g_autofree char *text = file_read_text(path, MAX_FILE_SIZE, error);
+	OWNED(symtab) map = text ? map_parse(text, path, error) : NULL;
 
-	return text ? map_parse(text, path, error) : NULL;
+	return map && check_whole(map, path, error) ? g_steal_pointer(&map) : NULL;
 }
 
 bool map_remove_slide(struct symtab *map, uint64_t stext, uint64_t *slide, GError **error)

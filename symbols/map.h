@@ -3,6 +3,8 @@
 
 #include "symbols/symtab.h"
 
+#define MAP_COPY_AGAIN "Copy all of it again, and check that the disk has room."
+
 struct map_line {
 	uint64_t address;
 	uint64_t size;

@@ -3,9 +3,9 @@
 
 #include "symbols/guest.h"
 
-/* Tells one file from another without the cost of its path. All zero for the vDSO. */
+/* Tells one file from another without the cost of its path. */
 struct file_identity {
-	uint64_t inode_gva;
+	uint64_t inode_gva; /* for a vDSO, its struct vdso_image, or 0 */
 	uint64_t number;
 	uint64_t size;
 };
@@ -25,3 +25,7 @@ bool mapping_find(struct guest *guest, uint64_t task_gva, uint64_t gva, struct m
 
 /* The file's path in the guest, or NULL. */
 char *mapping_path(struct guest *guest, const struct mapping *mapping);
+
+/* The file's first page, or all of a vDSO. NULL unless the guest has it in memory, and it is ELF.
+ */
+GBytes *mapping_read_head(struct guest *guest, const struct mapping *mapping);

@@ -2,25 +2,38 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <errno.h>
 #include <fcntl.h>
 
+#include "symbols/decompress.h"
 #include "symbols/file.h"
+#include "x86/elf.h"
 #include "x86/error.h"
 #include "x86/owned.h"
 
-#define KEPT_PACKAGES 8
 #define MAX_UNPACKED_SIZE (8 * GIB)
 #define MAX_FILES 100000
 #define EXTRACTED_NAME "file"
 
 DEFINE_OWNED_WITH(archive, archive_read_free);
 
-bool package_is_deb(const char *path)
-{
-	g_autoptr(GBytes) file = file_map(path, NULL);
+#define TAR_HEADER_SIZE 512
 
-	return bytes_match(bytes_of(file), 0, "!<arch>\ndebian-binary", 21);
+static bool is_deb(struct bytes file)
+{
+	return bytes_match(file, 0, "!<arch>\ndebian-binary", 21);
+}
+
+static bool is_rpm(struct bytes file)
+{
+	return bytes_match(file, 0, "\xed\xab\xee\xdb", 4);
+}
+
+static bool is_tar(struct bytes file)
+{
+	g_autoptr(GBytes) head =
+		decompress_format(file) ? decompress_head(file, TAR_HEADER_SIZE) : NULL;
+
+	return bytes_match(head ? bytes_of(head) : file, 257, "ustar", 5);
 }
 
 static la_ssize_t read_member(struct archive *inner, void *outer, const void **block)
@@ -34,15 +47,12 @@ static la_ssize_t read_member(struct archive *inner, void *outer, const void **b
 	return status == ARCHIVE_OK ? (la_ssize_t)size : -1;
 }
 
-static bool open_data(struct archive *outer, struct archive *inner, const char *path)
+static bool open_deb(struct archive *outer, struct archive *inner, const char *path)
 {
 	struct archive_entry *entry;
 
 	archive_read_support_format_ar(outer);
 	archive_read_support_format_tar(inner);
-	archive_read_support_filter_gzip(inner);
-	archive_read_support_filter_xz(inner);
-	archive_read_support_filter_zstd(inner);
 	if (archive_read_open_filename(outer, path, MIB) != ARCHIVE_OK)
 		return false;
 	while (archive_read_next_header(outer, &entry) == ARCHIVE_OK)
@@ -50,6 +60,53 @@ static bool open_data(struct archive *outer, struct archive *inner, const char *
 			return archive_read_open(inner, outer, NULL, read_member, NULL) ==
 			       ARCHIVE_OK;
 	return false;
+}
+
+static bool open_rpm(struct archive *outer, struct archive *inner, const char *path)
+{
+	archive_read_support_filter_rpm(inner);
+	archive_read_support_format_cpio(inner);
+	return archive_read_open_filename(inner, path, MIB) == ARCHIVE_OK;
+}
+
+static bool open_tar(struct archive *outer, struct archive *inner, const char *path)
+{
+	archive_read_support_format_tar(inner);
+	return archive_read_open_filename(inner, path, MIB) == ARCHIVE_OK;
+}
+
+static const struct kind {
+	bool (*matches)(struct bytes file);
+	/* Makes @inner give the package's files. It may read them from @outer. */
+	bool (*open)(struct archive *outer, struct archive *inner, const char *path);
+} kinds[] = { { is_deb, open_deb }, { is_rpm, open_rpm }, { is_tar, open_tar } };
+
+static const struct kind *find_kind(const char *path)
+{
+	g_autoptr(GBytes) file = file_map(path, NULL);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
+		if (kinds[i].matches(bytes_of(file)))
+			return &kinds[i];
+	return NULL;
+}
+
+bool package_recognize(const char *path)
+{
+	return find_kind(path);
+}
+
+static bool open_data(struct archive *outer, struct archive *inner, const char *path)
+{
+	const struct kind *kind = find_kind(path);
+
+	archive_read_support_filter_bzip2(inner);
+	archive_read_support_filter_gzip(inner);
+	archive_read_support_filter_lz4(inner);
+	archive_read_support_filter_lzma(inner);
+	archive_read_support_filter_xz(inner);
+	archive_read_support_filter_zstd(inner);
+	return kind && kind->open(outer, inner, path);
 }
 
 static bool stays_inside(const char *name)
@@ -69,6 +126,16 @@ static bool save_file(struct archive *archive, const char *directory, const char
 	g_mkdir_with_parents(parent, 0700);
 	fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	return fd >= 0 && archive_read_data_into_fd(archive, fd) == ARCHIVE_OK;
+}
+
+/* Beside a vmlinux lie files such as vmlinux.h and vmlinux.lds. */
+static bool has_extracted_code(const char *directory)
+{
+	g_autofree char *path = g_build_filename(directory, EXTRACTED_NAME, NULL);
+	g_autoptr(GBytes) file = file_map(path, NULL);
+	g_autoptr(GBytes) head = decompress_head(bytes_of(file), SELFMAG);
+
+	return elf_file_has_magic(bytes_of(file)) || elf_file_has_magic(bytes_of(head));
 }
 
 static bool unpack_into(const char *path, const char *pattern, const char *directory,
@@ -94,7 +161,7 @@ static bool unpack_into(const char *path, const char *pattern, const char *direc
 			continue;
 		if (!save_file(inner, directory, pattern ? EXTRACTED_NAME : name))
 			status = ARCHIVE_FATAL;
-		else if (pattern)
+		else if (pattern && has_extracted_code(directory))
 			return true;
 	}
 	if (status != ARCHIVE_EOF)
@@ -105,42 +172,17 @@ static bool unpack_into(const char *path, const char *pattern, const char *direc
 			    archive_error_string(inner)		?:
 				    archive_error_string(outer) ?:
 								  "it is damaged");
-	return !pattern || fail(error, "the package '%s' has no file like '%s'", path, pattern);
-}
-
-static char *unpack(const char *path, const char *pattern, GError **error)
-{
-	g_autofree char *key = file_stamp(path);
-	g_autofree char *full_key = g_strconcat(key, pattern, NULL);
-	g_autofree char *directory = cache_path(
-		"packages", (struct bytes){ (const uint8_t *)full_key, strlen(full_key) });
-	g_autofree char *partial = g_strdup_printf("%s.%d", directory, getpid());
-	bool unpacked;
-
-	if (!g_file_test(directory, G_FILE_TEST_IS_DIR)) {
-		if (g_mkdir_with_parents(partial, 0700) < 0)
-			return fail_null(error,
-					 "cannot unpack '%s' into '%s': %s\nSet XDG_CACHE_HOME to "
-					 "a folder that you can write.",
-					 path, partial, g_strerror(errno));
-		unpacked = unpack_into(path, pattern, partial, error);
-		if (!unpacked || rename(partial, directory) < 0)
-			file_remove_tree(partial);
-		if (!unpacked)
-			return NULL;
-	}
-	cache_trim(directory, KEPT_PACKAGES);
-	return g_steal_pointer(&directory);
+	return !pattern || fail(error, "the package '%s' has no ELF file like '%s'", path, pattern);
 }
 
 char *package_unpack(const char *path, GError **error)
 {
-	return unpack(path, NULL, error);
+	return cache_folder(path, NULL, unpack_into, error);
 }
 
 char *package_extract(const char *path, const char *pattern, GError **error)
 {
-	g_autofree char *directory = unpack(path, pattern, error);
+	g_autofree char *directory = cache_folder(path, pattern, unpack_into, error);
 
 	return directory ? g_build_filename(directory, EXTRACTED_NAME, NULL) : NULL;
 }

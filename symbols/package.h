@@ -1,12 +1,12 @@
-/* Debian packages, unpacked into the cache. */
+/* Packages: Debian's, RPMs, and tar files such as Arch's and Alpine's, unpacked into the cache. */
 #pragma once
 
 #include "x86/bytes.h"
 
-bool package_is_deb(const char *path);
+bool package_recognize(const char *path);
 
 /* Returns a folder that holds all its regular files. */
 char *package_unpack(const char *path, GError **error);
 
-/* Returns the first of its files that matches @pattern, without unpacking the others. */
+/* Returns the first of its ELF files that matches @pattern, without unpacking the others. */
 char *package_extract(const char *path, const char *pattern, GError **error);

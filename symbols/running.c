@@ -127,6 +127,7 @@ static bool extract(struct kernel *kernel, struct extraction *from, bool own, GE
 {
 	const struct running_image *image = from->image;
 	g_autoptr(GBytes) notes = read_section(from, "notes");
+	g_autoptr(GBytes) text = NULL;
 	uint64_t start = find_link_start(from), data = offset_of(from, "_sdata"), slide;
 
 	kernel->start = kernel->stext = start;
@@ -141,6 +142,9 @@ static bool extract(struct kernel *kernel, struct extraction *from, bool own, GE
 	if (symtab_find(from->symtab, "__start_orc_unwind") &&
 	    !(kernel->orc_ips && kernel->orc_entries))
 		return fail(error, "cannot read the unwind tables of the guest's kernel");
+	if (!kernel->orc_entries)
+		text = read_range(from, 0, MIN(image->size, KERNEL_TEXT_SAMPLE_SIZE));
+	kernel_check_unwinder(kernel, bytes_of(text));
 	if (!map_remove_slide(from->symtab, start, &slide, error))
 		return false;
 	kernel->symbol_source = "memory";

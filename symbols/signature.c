@@ -2,7 +2,6 @@
 
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
-#include <inttypes.h>
 
 #include "symbols/task.h"
 
@@ -63,17 +62,31 @@ static const struct btf_type *resolve(const struct btf *btf, uint32_t type)
 }
 
 /* Only a pointer to constant characters is taken for a string: others are buffers to fill. */
-static enum argument_kind pointer_kind(const struct btf *btf, const struct btf_type *pointer)
+static enum value_type pointer_type(const struct btf *btf, const struct btf_type *pointer)
 {
 	const struct btf_type *qualified = btf__type_by_id(btf, pointer->type),
 			      *target = resolve(btf, pointer->type);
 	const char *name = target ? btf__name_by_offset(btf, target->name_off) : NULL;
 
 	if (g_strcmp0(name, "task_struct") == 0)
-		return ARGUMENT_TASK;
-	return g_strcmp0(name, "char") == 0 && qualified && btf_is_const(qualified) ?
-		       ARGUMENT_STRING :
-		       ARGUMENT_POINTER;
+		return VALUE_TASK;
+	return g_strcmp0(name, "char") == 0 && qualified && btf_is_const(qualified) ? VALUE_STRING :
+										      VALUE_ADDRESS;
+}
+
+static bool describe_type(const struct btf *btf, uint32_t id, struct argument *argument)
+{
+	const struct btf_type *type = resolve(btf, id);
+
+	if (!type || !(btf_is_ptr(type) || ((btf_is_int(type) || btf_is_any_enum(type)) &&
+					    type->size && type->size <= 8)))
+		return false;
+	argument->size = btf_is_ptr(type) ? 8 : type->size;
+	if (btf_is_ptr(type))
+		argument->type = pointer_type(btf, type);
+	else if (!btf_is_int(type) || (btf_int_encoding(type) & BTF_INT_SIGNED))
+		argument->type = VALUE_SIGNED;
+	return true;
 }
 
 struct signature *signatures_find(const struct signatures *signatures, const char *function)
@@ -88,84 +101,74 @@ struct signature *signatures_find(const struct signatures *signatures, const cha
 	if (!prototype || !btf_is_func_proto(prototype))
 		return NULL;
 	signature = g_new0(struct signature, 1);
+	signature->returns_nothing = !prototype->type;
+	strcpy(signature->result.name, SIGNATURE_RESULT);
+	describe_type(signatures->btf, prototype->type, &signature->result);
 	for (; signature->count < MIN(btf_vlen(prototype), SIGNATURE_MAX_ARGUMENTS);
 	     signature->count++) {
 		const struct btf_param *parameter = btf_params(prototype) + signature->count;
-		const struct btf_type *type = resolve(signatures->btf, parameter->type);
 		struct argument *argument = &signature->arguments[signature->count];
 
-		if (!type || !(btf_is_ptr(type) || ((btf_is_int(type) || btf_is_any_enum(type)) &&
-						    type->size && type->size <= 8)))
+		if (!describe_type(signatures->btf, parameter->type, argument))
 			break;
 		g_strlcpy(argument->name,
 			  btf__name_by_offset(signatures->btf, parameter->name_off) ?: "",
 			  sizeof(argument->name));
 		g_strcanon(argument->name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
-		argument->size = btf_is_ptr(type) ? 8 : type->size;
-		if (btf_is_ptr(type))
-			argument->kind = pointer_kind(signatures->btf, type);
-		else if (btf_is_int(type) && !(btf_int_encoding(type) & BTF_INT_SIGNED))
-			argument->kind = ARGUMENT_UNSIGNED;
 	}
 	return signature;
 }
 
-static void append_text(GString *out, const char *text)
+uint64_t signature_argument(unsigned index, struct guest *guest, const struct regs *regs)
 {
-	for (; *text; text++) {
-		if (g_ascii_isprint(*text))
-			g_string_append_c(out, *text);
-		else
-			g_string_append_printf(out, "\\x%02x", (uint8_t)*text);
-	}
+	if (index < G_N_ELEMENTS(registers))
+		return regs->gpr[registers[index].gpr];
+	/* The rest lie above the return address. */
+	return paging_u64(&guest->paging,
+			  regs->gpr[GPR_SP] + 8 * (index + 1 - G_N_ELEMENTS(registers)));
 }
 
-static void append_value(GString *out, const struct argument *argument, uint64_t value,
-			 struct guest *guest)
+static void add_value(struct values *out, const struct argument *argument, uint64_t raw,
+		      struct guest *guest)
 {
 	unsigned unused_bits = 64 - 8 * argument->size;
+	struct value value = { argument->name, argument->type, raw << unused_bits >> unused_bits,
+			       NULL };
 	char text[MAX_STRING + 1];
 	struct task task;
 
-	if (argument->kind == ARGUMENT_SIGNED) {
-		g_string_append_printf(out, "%" PRId64,
-				       (int64_t)(value << unused_bits) >> unused_bits);
-	} else if (argument->kind == ARGUMENT_UNSIGNED) {
-		value = value << unused_bits >> unused_bits;
-		g_string_append_printf(out, value >> 32 ? "0x%" PRIx64 : "%" PRIu64, value);
-	} else if (argument->kind == ARGUMENT_TASK && task_read(guest, value, &task)) {
-		append_text(out, task.name);
-		g_string_append_printf(out, "/%u", task.tid);
-	} else if (argument->kind == ARGUMENT_STRING && gva_is_kernel(value) &&
-		   paging_read_string(&guest->paging, value, text, sizeof(text))) {
-		g_string_append_c(out, '"');
-		append_text(out, text);
-		g_string_append_c(out, '"');
-	} else {
-		g_string_append_printf(out, "0x%" PRIx64, value);
-	}
+	if (value.type == VALUE_SIGNED)
+		value.number = (uint64_t)((int64_t)(raw << unused_bits) >> unused_bits);
+	else if (value.type == VALUE_TASK && task_read(guest, raw, &task))
+		value = (struct value){ value.name, VALUE_TASK, task.tid, task.name };
+	else if (value.type == VALUE_STRING && gva_is_kernel(raw) &&
+		 paging_read_string(&guest->paging, raw, text, sizeof(text)))
+		value.text = text;
+	else if (value.type != VALUE_UNSIGNED)
+		value.type = VALUE_ADDRESS;
+	values_add(out, value);
 }
 
-void signature_describe(const struct signature *signature, unsigned first, struct guest *guest,
-			const struct regs *regs, GString *out)
+void signature_read(const struct signature *signature, struct guest *guest, const struct regs *regs,
+		    struct values *out)
 {
-	for (size_t i = first; i < signature->count; i++) {
-		/* The rest lie above the return address. */
-		uint64_t value = i < G_N_ELEMENTS(registers) ?
-					 regs->gpr[registers[i].gpr] :
-					 paging_u64(&guest->paging,
-						    regs->gpr[GPR_SP] +
-							    8 * (i + 1 - G_N_ELEMENTS(registers)));
-
-		g_string_append_printf(out, "%s=", signature->arguments[i].name);
-		append_value(out, &signature->arguments[i], value, guest);
-		g_string_append_c(out, '\t');
-	}
+	for (unsigned i = 0; i < signature->count; i++)
+		add_value(out, &signature->arguments[i], signature_argument(i, guest, regs), guest);
 }
 
-void signature_describe_registers(const struct regs *regs, GString *out)
+void signature_read_result(const struct signature *signature, struct guest *guest,
+			   const struct regs *regs, struct values *out)
+{
+	if (signature && signature->result.size)
+		add_value(out, &signature->result, regs->gpr[GPR_AX], guest);
+	else if (!signature || !signature->returns_nothing)
+		values_add(out, (struct value){ SIGNATURE_RESULT, VALUE_ADDRESS, regs->gpr[GPR_AX],
+						NULL });
+}
+
+void signature_read_registers(const struct regs *regs, struct values *out)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(registers); i++)
-		g_string_append_printf(out, "%s=0x%" PRIx64 "\t", registers[i].name,
-				       regs->gpr[registers[i].gpr]);
+		values_add(out, (struct value){ registers[i].name, VALUE_ADDRESS,
+						regs->gpr[registers[i].gpr], NULL });
 }

@@ -2,24 +2,18 @@
 #pragma once
 
 #include "symbols/guest.h"
+#include "symbols/value.h"
 
 #define SIGNATURE_MAX_ARGUMENTS 12
-
-enum argument_kind {
-	ARGUMENT_SIGNED,
-	ARGUMENT_UNSIGNED,
-	ARGUMENT_POINTER,
-	ARGUMENT_STRING,
-	ARGUMENT_TASK,
-};
 
 struct signature {
 	unsigned count;
 	struct argument {
 		char name[32];
-		enum argument_kind kind;
+		enum value_type type;
 		unsigned size;
-	} arguments[SIGNATURE_MAX_ARGUMENTS];
+	} arguments[SIGNATURE_MAX_ARGUMENTS], result; /* of size 0 unless it is a number */
+	bool returns_nothing;
 };
 
 struct signatures;
@@ -32,9 +26,17 @@ DEFINE_OWNED(signatures);
 /* NULL if it is not known. It ends before a struct that is passed by value. The caller frees it. */
 struct signature *signatures_find(const struct signatures *signatures, const char *function);
 
-/* Appends "NAME=VALUE\t" for each argument from @first on. A value has no control characters. */
-void signature_describe(const struct signature *signature, unsigned first, struct guest *guest,
-			const struct regs *regs, GString *out);
+uint64_t signature_argument(unsigned index, struct guest *guest, const struct regs *regs);
+
+/* Adds each argument. */
+void signature_read(const struct signature *signature, struct guest *guest, const struct regs *regs,
+		    struct values *out);
+
+#define SIGNATURE_RESULT "retval"
+
+/* Adds that field, just after a return. @signature may be NULL. */
+void signature_read_result(const struct signature *signature, struct guest *guest,
+			   const struct regs *regs, struct values *out);
 
 /* The same for the six registers that hold arguments. */
-void signature_describe_registers(const struct regs *regs, GString *out);
+void signature_read_registers(const struct regs *regs, struct values *out);

@@ -75,7 +75,8 @@ static size_t name_rank(const struct symtab *symtab, const struct symbol *symbol
 	const char *name = symtab_name(symtab, symbol);
 	size_t rank = is_section_bound(name);
 
-	rank = rank * 2 + !g_str_has_prefix(name, "__x64_sys_");
+	rank = rank * 2 +
+	       !(g_str_has_prefix(name, "__x64_sys_") || g_str_has_prefix(name, "__vdso_"));
 	rank = rank * 2 + !g_ascii_isupper(symbol->type);
 	rank = rank * (SYMTAB_MAX_NAME + 1) + strspn(name, "_");
 	return rank * (SYMTAB_MAX_NAME + 1) + strlen(name);
@@ -180,6 +181,29 @@ const struct function *symtab_function_at(const struct symtab *symtab, uint64_t 
 			return function;
 	}
 	return NULL;
+}
+
+const struct symbol *symtab_data_at(const struct symtab *symtab, uint64_t address)
+{
+	size_t low = 0, high = symtab->symbols->len;
+	const struct symbol *symbol;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (symtab_symbol(symtab, middle)->address <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	symbol = low ? symtab_symbol(symtab, low - 1) : NULL;
+	if (!symbol || symbol_is_text(symbol) || is_section_bound(symtab_name(symtab, symbol)) ||
+	    g_str_has_prefix(symtab_name(symtab, symbol), "__st")) /* __start_ and __stop_ */
+		return NULL;
+	return (symbol->size ? address - symbol->address < symbol->size :
+			       low < symtab->symbols->len) ?
+		       symbol :
+		       NULL;
 }
 
 struct symbol_span symtab_names_of(const struct symtab *symtab, const struct function *function)

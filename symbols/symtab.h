@@ -87,6 +87,9 @@ static inline bool symbol_is_text(const struct symbol *symbol)
 /* The function that holds @address, or NULL. Safe on the sample path. */
 const struct function *symtab_function_at(const struct symtab *symtab, uint64_t address);
 
+/* The variable that holds @address, or NULL. One without a size reaches to the next symbol. */
+const struct symbol *symtab_data_at(const struct symtab *symtab, uint64_t address);
+
 /* The indexes of the symbols at @function's address, up to SYMTAB_MAX_ALIASES on each side. */
 struct symbol_span {
 	uint32_t first;

@@ -8,8 +8,10 @@
 #define HARDIRQ_MASK 0x000f0000
 #define NMI_MASK 0x00700000
 #define DISABLE_COUNT_BITS 8
+#define NEED_RESCHED 0x80000000
 
 #define MAX_TASK_SIZE (16 * KIB)
+#define MAX_STACK_SIZE (32 * KIB) /* with KASAN */
 
 static bool is_percpu_base(struct guest *guest, uint64_t base)
 {
@@ -54,6 +56,33 @@ uint64_t task_current(struct guest *guest, const struct percpu *percpu)
 	return paging_u64(&guest->paging, percpu->base + guest_variable(guest, VARIABLE_CURRENT));
 }
 
+uint64_t task_of_stack(struct guest *guest, const struct percpu *percpu, uint64_t current_gva,
+		       uint64_t stack_gva)
+{
+	uint64_t next_gva, offset;
+
+	if (!percpu->known || !guest_has_variable(guest, VARIABLE_RUNQUEUES))
+		return current_gva;
+	next_gva = guest_field(guest, percpu->base + guest_variable(guest, VARIABLE_RUNQUEUES),
+			       FIELD_RUNQUEUE_TASK);
+	if (next_gva == current_gva)
+		return current_gva;
+	offset = stack_gva - guest_field(guest, next_gva, FIELD_TASK_STACK);
+	if (offset < MAX_STACK_SIZE &&
+	    offset < stack_gva - guest_field(guest, current_gva, FIELD_TASK_STACK))
+		return next_gva;
+	return current_gva;
+}
+
+void task_enter_memory(struct guest *guest, uint64_t task_gva)
+{
+	uint64_t mm_gva = guest_field(guest, task_gva, FIELD_TASK_MM), root_gpa;
+	uint64_t table_gva = guest_field(guest, mm_gva, FIELD_MM_PAGE_TABLE);
+
+	if (table_gva && paging_translate(&guest->paging, table_gva, &root_gpa))
+		paging_switch(&guest->paging, root_gpa);
+}
+
 bool task_read(struct guest *guest, uint64_t task_gva, struct task *task)
 {
 	const struct layout *layout = guest->layout;
@@ -86,6 +115,20 @@ enum task_context task_context(struct guest *guest, const struct percpu *percpu)
 	if (count >> shift & HARDIRQ_MASK)
 		return CONTEXT_HARDIRQ;
 	return count & SERVING_SOFTIRQ ? CONTEXT_SOFTIRQ : CONTEXT_TASK;
+}
+
+bool task_holds_cpu(struct guest *guest, const struct percpu *percpu)
+{
+	return percpu->known && guest_has_variable(guest, VARIABLE_PREEMPT_COUNT) &&
+	       (paging_u32(&guest->paging,
+			   percpu->base + guest_variable(guest, VARIABLE_PREEMPT_COUNT)) &
+		~NEED_RESCHED);
+}
+
+bool task_sees_preemption(const struct layout *layout, const struct kernel *kernel)
+{
+	return layout->variables[VARIABLE_PREEMPT_COUNT] != LAYOUT_UNKNOWN &&
+	       symtab_find(kernel->symtab, "preempt_schedule");
 }
 
 /* getpid() starts by loading "current": mov %gs:offset, %reg, by offset or relative to RIP. */

@@ -33,6 +33,18 @@ uint64_t task_current(struct guest *guest, const struct percpu *percpu);
 bool task_read(struct guest *guest, uint64_t task_gva, struct task *task);
 enum task_context task_context(struct guest *guest, const struct percpu *percpu);
 
+/*
+ * A context switch changes the page table, then the stack, and only then the current task. These
+ * find the task whose kernel stack holds @stack_gva, and move to its page table.
+ */
+uint64_t task_of_stack(struct guest *guest, const struct percpu *percpu, uint64_t current_gva,
+		       uint64_t stack_gva);
+void task_enter_memory(struct guest *guest, uint64_t task_gva);
+
+/* Whether preemption is off, as it is in any interrupt too. Not every kernel keeps that count. */
+bool task_holds_cpu(struct guest *guest, const struct percpu *percpu);
+bool task_sees_preemption(const struct layout *layout, const struct kernel *kernel);
+
 /* A task that is known from inside the guest, and the GS base that it alone has in user mode. */
 struct beacon {
 	struct task task;

@@ -2,12 +2,23 @@
 
 #include "symbols/image.h"
 #include "x86/error.h"
+#include "x86/paging.h"
 
 /* In struct trace_event_call, since Linux 3.15. The class and the tracepoint start with a name. */
 #define CALL_CLASS 16
 #define CALL_TRACEPOINT 24
 
+/* In struct trace_event_class and struct trace_event_fields, since Linux 5.6. */
+#define CLASS_FIELDS 32
+#define FIELD_NAME 8
+#define OLD_FIELD_SIZE 32
+#define FIELD_SIZE 40
+
+/* Each tracepoint has a function of this name and its own. */
+#define TRACEPOINT_ITERATOR "__traceiter_"
+
 #define MAX_TRACEPOINTS 65536
+#define MAX_FIELDS 128
 
 static uint64_t word_at(const struct elf_file *elf, uint64_t address)
 {
@@ -18,6 +29,26 @@ static const char *name_of(const struct elf_file *elf, uint64_t pointer_address)
 {
 	return cursor_string(&(struct cursor){
 		.bytes = elf_file_at(elf, word_at(elf, word_at(elf, pointer_address))) });
+}
+
+static char *describe(const struct elf_file *elf, uint64_t call, const char *system,
+		      const char *name)
+{
+	uint64_t field = word_at(elf, word_at(elf, call + CALL_CLASS) + CLASS_FIELDS);
+	/* The second field's type is there, or else the length that the first has gained. */
+	size_t size =
+		gva_is_kernel(word_at(elf, field + OLD_FIELD_SIZE)) ? OLD_FIELD_SIZE : FIELD_SIZE;
+	GString *text = g_string_new(NULL);
+
+	g_string_printf(text, "%.64s:%s", system, name);
+	g_string_append_c(text, '\0');
+	for (unsigned i = 0; i < MAX_FIELDS && gva_is_kernel(word_at(elf, field));
+	     i++, field += size)
+		g_string_append_printf(
+			text, "%s%.64s", i ? ", " : "",
+			cursor_string(&(struct cursor){
+				.bytes = elf_file_at(elf, word_at(elf, field + FIELD_NAME)) }));
+	return g_string_free(text, false);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -53,7 +84,7 @@ GPtrArray *tracepoints_list(const struct kernel *kernel, GError **error)
 			   *name = name_of(elf, call + CALL_TRACEPOINT);
 
 		if (*system && g_hash_table_contains(iterated, name))
-			g_ptr_array_add(names, g_strdup_printf("%.64s:%s", system, name));
+			g_ptr_array_add(names, describe(elf, call, system, name));
 	}
 	g_ptr_array_sort(names, compare_names);
 	return names;

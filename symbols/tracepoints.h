@@ -3,8 +3,10 @@
 
 #include "symbols/kernel.h"
 
-/* With two or more listeners, a tracepoint calls the function of this name and its own. */
-#define TRACEPOINT_ITERATOR "__traceiter_"
-
-/* Their names as "SUBSYSTEM:NAME", sorted. */
+/* Their names as "SUBSYSTEM:NAME", sorted. After the NUL of each come its fields' names. */
 GPtrArray *tracepoints_list(const struct kernel *kernel, GError **error);
+
+static inline const char *tracepoint_fields(const char *name)
+{
+	return name + strlen(name) + 1;
+}

@@ -4,9 +4,33 @@ if not cmocka.found()
 endif
 
 fake_guest = static_library('fake-guest', 'unit/fake_guest.c', 'unit/fake_kallsyms.c',
-  dependencies: core_dependency)
-foreach name : ['confine', 'count', 'events', 'gdb', 'guest', 'kallsyms', 'orc', 'paging',
-                'rank', 'recording', 'relay', 'ring', 'symtab', 'unwind', 'virtqueue']
+  'unit/fake_program.c', dependencies: core_dependency)
+foreach name : [
+  'cfi',
+  'confine',
+  'count',
+  'cpuid',
+  'demangle',
+  'events',
+  'fields',
+  'gdb',
+  'guest',
+  'hooks',
+  'kallsyms',
+  'model',
+  'orc',
+  'paging',
+  'rank',
+  'recording',
+  'relay',
+  'ring',
+  'session',
+  'steering',
+  'symtab',
+  'unwind',
+  'verify',
+  'virtqueue',
+]
   test(name,
     executable('test_' + name, 'unit/test_@0@.c'.format(name),
       link_with: fake_guest,
@@ -19,6 +43,7 @@ endforeach
 
 if get_option('fuzz')
   fuzzer = executable('fuzzer', 'fuzz/guest.c', 'fuzz/kernel.c', 'fuzz/main.c', 'fuzz/profile.c',
+    'fuzz/user.c',
     link_args: '-fsanitize=fuzzer',
     link_with: fake_guest,
     dependencies: core_dependency)
@@ -29,7 +54,7 @@ if get_option('fuzz')
 
   # ThreadSanitizer does not mix with the others, so this has a ring of its own.
   test('ring-threads',
-    executable('test_ring_threads', 'unit/test_ring.c', '../host/record/ring.c',
+    executable('test_ring_threads', 'unit/test_ring.c', '../host/sample/ring.c',
       include_directories: root,
       c_args: '-fsanitize=thread',
       link_args: '-fsanitize=thread',
@@ -40,8 +65,8 @@ if get_option('fuzz')
 endif
 
 # No build of ours lacks these libraries, but what stands in for them is checked with the rest.
-static_library('absent', '../host/absent/libpfm.c', '../host/absent/libvirt.c',
-  '../host/absent/pprof.c', '../host/absent/tui.c',
+static_library('absent', '../host/event/models_absent.c', '../host/target/attach/monitor_libvirt_absent.c',
+  '../host/export/interchange/pprof_absent.c', '../host/tui/browser_absent.c',
   dependencies: core_dependency)
 
 executable('synthesize', 'synthesize.c', dependencies: core_dependency)
@@ -49,8 +74,9 @@ executable('synthesize', 'synthesize.c', dependencies: core_dependency)
 executable('replay', 'bench/replay.c',
   link_args: '-Wl,--wrap=sampler_take',
   dependencies: core_dependency)
-executable('bare-signal', 'bench/bare_signal.c',
+executable('sample-cost', 'bench/sample_cost.c',
   objects: tprof_vm.extract_all_objects(recursive: false),
-  link_args: '-Wl,--wrap=kvm_triggers_new,--wrap=kvm_triggers_set_mode',
+  link_args: ['-Wl,--wrap=kvm_triggers_new,--wrap=kvm_triggers_set_mode',
+              '-Wl,--wrap=kvm_triggers_reset,--wrap=counter_set_enable'],
   dependencies: core_dependency)
 benchmark('all', find_program('bench/run.py'), timeout: 3600, verbose: true)

@@ -1,8 +1,9 @@
 /* Writes the recording that a JSON text on standard input describes; see synthetic.py. */
+#include <fcntl.h>
 #include <stdio.h>
 
-#include "host/record/encoder.h"
-#include "host/record/output.h"
+#include "host/sample/encoder.h"
+#include "host/sample/output.h"
 
 static uint64_t number_at(json_object *list, size_t index)
 {
@@ -12,6 +13,21 @@ static uint64_t number_at(json_object *list, size_t index)
 static const char *string_at(json_object *list, size_t index)
 {
 	return json_object_get_string(json_object_array_get_idx(list, index));
+}
+
+/* Each is an address, and the bytes in base 64. */
+static void add_code(struct encoder *encoder, json_object *object, uint32_t id)
+{
+	for (size_t i = 0; i < info_length(object, "/code"); i++) {
+		json_object *row = json_object_array_get_idx(info_get(object, "/code"), i);
+		const struct code_record record = { .object = id,
+						    .address = number_at(row, 0),
+						    .gva = number_at(row, 0) };
+		gsize size;
+		g_autofree uint8_t *data = g_base64_decode(string_at(row, 1), &size);
+
+		encoder_add_code(encoder, &record, (struct bytes){ data, size });
+	}
 }
 
 static void write_object(struct encoder *encoder, json_object *object, uint32_t id)
@@ -30,7 +46,13 @@ static void write_object(struct encoder *encoder, json_object *object, uint32_t 
 	code = code_new((enum code_kind)info_number(object, "/kind"), info_string(object, "/name"),
 			symtab);
 	code->region.object = id;
+	if (info_get(object, "/path")) {
+		g_free(code->build_id);
+		code->build_id = g_strdup(info_string(object, "/build_id"));
+		code->path = g_strdup(info_string(object, "/path"));
+	}
 	encoder_write_object(encoder, code);
+	add_code(encoder, object, id);
 }
 
 struct drawn {
@@ -54,6 +76,7 @@ static struct drawn parse_sample(json_object *object)
 			.state = (uint8_t)info_number(object, "/state"),
 			.flags = (uint8_t)info_number(object, "/flags"),
 			.context = CONTEXT_TASK,
+			.user_stop = (uint8_t)info_number(object, "/user_stop"),
 			.stop = drawn.depth ? UNWIND_END_OF_STACK : UNWIND_NONE,
 		},
 	};
@@ -95,7 +118,8 @@ static void write_samples(struct encoder *encoder, json_object *root)
 int main(int argc, char **argv)
 {
 	g_autoptr(json_object) root = json_object_from_fd(STDIN_FILENO);
-	OWNED_FD fd = argc == 2 && root ? output_create(argv[1], NULL) : -1;
+	OWNED_FD file = argc == 2 && root ? creat(argv[1], 0600) : -1;
+	OWNED_FD fd = file >= 0 ? output_adopt(file, argv[1], NULL) : -1;
 	OWNED(encoder) encoder = encoder_new(fd);
 
 	if (fd < 0) {
@@ -106,6 +130,12 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < info_length(root, "/objects"); i++)
 		write_object(encoder, json_object_array_get_idx(info_get(root, "/objects"), i),
 			     (uint32_t)i + 1);
+	for (size_t i = 0; i < info_length(root, "/phases"); i++) {
+		json_object *phase = json_object_array_get_idx(info_get(root, "/phases"), i);
+
+		encoder_write_mark(encoder, number_at(phase, 0) * info_number(root, "/step_ns"),
+				   MARK_PHASE, string_at(phase, 1));
+	}
 	write_samples(encoder, root);
 	encoder_write_end(encoder);
 	return encoder_errno(encoder) != 0;

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #include "vmm/acpi.h"
+#include "vmm/cpuid.h"
 #include "vmm/vcpu.h"
 #include "x86/bzimage.h"
 #include "x86/elf.h"
@@ -13,7 +14,7 @@
 #define GDT_GPA 0x1000
 #define PARAMS_GPA 0x7000
 #define STACK_TOP_GPA 0x9000
-#define PAGE_TABLES_GPA 0x9000 /* six pages */
+#define PAGE_TABLES_GPA 0x9000 /* seven pages: level 5, level 4, and so on */
 #define COMMAND_LINE_GPA 0x20000
 #define BASE_MEMORY_END 0x9fc00
 
@@ -45,17 +46,18 @@ static bool place(struct vm *vm, uint64_t gpa, struct bytes contents, GError **e
 
 static void build_page_tables(struct vm *vm)
 {
-	uint64_t *top = ram_at(&vm->ram, PAGE_TABLES_GPA, 6 * GUEST_PAGE_SIZE);
-	uint64_t *gigabytes = top + TABLE_ENTRIES, *pages = gigabytes + TABLE_ENTRIES;
+	uint64_t *top = ram_at(&vm->ram, PAGE_TABLES_GPA, 7 * GUEST_PAGE_SIZE);
+	uint64_t *gigabytes = top + 2 * TABLE_ENTRIES, *pages = gigabytes + TABLE_ENTRIES;
 
-	top[0] = (PAGE_TABLES_GPA + GUEST_PAGE_SIZE) | PTE_TABLE;
+	for (uint64_t i = 0; i < 2; i++)
+		top[i * TABLE_ENTRIES] = (PAGE_TABLES_GPA + (1 + i) * GUEST_PAGE_SIZE) | PTE_TABLE;
 	for (uint64_t i = 0; i < 4; i++)
-		gigabytes[i] = (PAGE_TABLES_GPA + (2 + i) * GUEST_PAGE_SIZE) | PTE_TABLE;
+		gigabytes[i] = (PAGE_TABLES_GPA + (3 + i) * GUEST_PAGE_SIZE) | PTE_TABLE;
 	for (uint64_t i = 0; i < 4 * TABLE_ENTRIES; i++)
 		pages[i] = i * 2 * MIB | PTE_LARGE_PAGE;
 }
 
-bool boot_long_mode(struct vm *vm, uint64_t entry_gpa, GError **error)
+bool boot_long_mode(struct vm *vm, uint64_t entry_gpa, bool five_levels, GError **error)
 {
 	static const uint64_t gdt[] = { 0, 0, 0x00af9b000000ffff, 0x00cf93000000ffff };
 	const struct kvm_segment flat = { .limit = UINT32_MAX, .present = 1, .s = 1, .g = 1 };
@@ -79,21 +81,16 @@ bool boot_long_mode(struct vm *vm, uint64_t entry_gpa, GError **error)
 	sregs.ds.db = 1;
 	sregs.es = sregs.fs = sregs.gs = sregs.ss = sregs.ds;
 	sregs.cr0 = X86_CR0_PE | X86_CR0_PG;
-	sregs.cr3 = PAGE_TABLES_GPA;
-	sregs.cr4 = X86_CR4_PAE;
+	sregs.cr3 = PAGE_TABLES_GPA + (five_levels ? 0 : GUEST_PAGE_SIZE);
+	sregs.cr4 = X86_CR4_PAE | (five_levels ? X86_CR4_LA57 : 0);
 	sregs.efer = X86_EFER_LME | X86_EFER_LMA;
 	if (ioctl(vcpu->fd, KVM_SET_SREGS, &sregs) < 0 || ioctl(vcpu->fd, KVM_SET_REGS, &regs) < 0)
 		return fail(error, "KVM cannot set up the boot CPU: %s", g_strerror(errno));
 	return true;
 }
 
-struct loaded {
-	uint64_t entry_gpa;
-	uint64_t end_gpa;
-};
-
 static bool load_bzimage(struct vm *vm, struct bytes file, struct boot_params *params,
-			 struct loaded *loaded, GError **error)
+			 struct boot_placed *loaded, GError **error)
 {
 	struct bzimage image;
 	uint64_t gpa;
@@ -101,6 +98,9 @@ static bool load_bzimage(struct vm *vm, struct bytes file, struct boot_params *p
 	if (!bzimage_parse(file, &image, error))
 		return false;
 	params->hdr = image.header;
+	params->hdr.loadflags |= loaded->load_flags;
+	if (loaded->entry_gpa)
+		return true;
 	gpa = image.header.relocatable_kernel ? MAX(image.header.pref_address, MIB) : MIB;
 	loaded->entry_gpa = gpa + ENTRY_64_OFFSET;
 	loaded->end_gpa = MAX(gpa, image.header.pref_address) + image.header.init_size;
@@ -108,7 +108,7 @@ static bool load_bzimage(struct vm *vm, struct bytes file, struct boot_params *p
 }
 
 static bool load_vmlinux(struct vm *vm, GBytes *file, struct boot_params *params,
-			 struct loaded *loaded, GError **error)
+			 struct boot_placed *loaded, GError **error)
 {
 	OWNED(elf_file) elf = elf_file_open(file, error);
 
@@ -150,13 +150,13 @@ static void describe_memory(const struct ram *ram, struct boot_params *params)
 	add_memory(params, RAM_HIGH_GPA, RAM_HIGH_GPA + ram->size - low, E820_USABLE);
 }
 
-bool boot_linux(struct vm *vm, GBytes *kernel, struct bytes initrd, const char *command_line,
-		GError **error)
+bool boot_linux(struct vm *vm, GBytes *kernel, const struct boot_placed *placed,
+		struct bytes initrd, const char *command_line, GError **error)
 {
 	struct boot_params *params = ram_at(&vm->ram, PARAMS_GPA, sizeof(*params));
 	uint64_t low = ram_low_size(&vm->ram);
 	uint64_t initrd_gpa = align_down(low - initrd.size, GUEST_PAGE_SIZE);
-	struct loaded loaded = { 0 };
+	struct boot_placed loaded = placed ? *placed : (struct boot_placed){ 0 };
 
 	if (bzimage_has_magic(bytes_of(kernel)) ?
 		    !load_bzimage(vm, bytes_of(kernel), params, &loaded, error) :
@@ -178,5 +178,6 @@ bool boot_linux(struct vm *vm, GBytes *kernel, struct bytes initrd, const char *
 	params->hdr.ramdisk_size = (uint32_t)initrd.size;
 	describe_memory(&vm->ram, params);
 	acpi_write_tables(vm);
-	return boot_long_mode(vm, loaded.entry_gpa, error);
+	return boot_long_mode(vm, loaded.entry_gpa,
+			      loaded.takes_five_levels && cpuid_has_five_levels(vm->kvm_fd), error);
 }

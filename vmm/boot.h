@@ -3,9 +3,19 @@
 
 #include "vmm/vm.h"
 
-/* @kernel is a bzImage, whose own decompressor then runs and picks the slide, or a vmlinux. */
-bool boot_linux(struct vm *vm, GBytes *kernel, struct bytes initrd, const char *command_line,
-		GError **error);
+/* A bzImage's kernel proper that is in RAM already, as its decompressor would leave it. */
+struct boot_placed {
+	uint64_t entry_gpa, end_gpa;
+	uint8_t load_flags; /* to add */
+	bool takes_five_levels;
+};
+
+/*
+ * @kernel is a vmlinux or a bzImage. Without @placed, the decompressor of the latter runs and picks
+ * the slide.
+ */
+bool boot_linux(struct vm *vm, GBytes *kernel, const struct boot_placed *placed,
+		struct bytes initrd, const char *command_line, GError **error);
 
 /* Has vCPU 0 start at @entry_gpa in long mode, with the first 4 GiB mapped to themselves. */
-bool boot_long_mode(struct vm *vm, uint64_t entry_gpa, GError **error);
+bool boot_long_mode(struct vm *vm, uint64_t entry_gpa, bool five_levels, GError **error);

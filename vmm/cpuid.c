@@ -1,10 +1,12 @@
 #include "vmm/cpuid.h"
 
-#include <linux/kvm.h>
+#include <linux/kvm_para.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
 
 #include <glib.h>
+
+#include "vmm/xsave.h"
 
 #define MAX_ENTRIES 256
 
@@ -13,6 +15,8 @@
 #define ECX_HYPERVISOR (1U << 31)
 #define EDX_MULTI_CORE (1U << 28)
 #define LEAF_INTEL_CACHES 0x4
+#define LEAF_MORE_FEATURES 0x7
+#define ECX_LA57 (1U << 16)
 #define LEAF_INTEL_PMU 0xa
 #define LEAF_TOPOLOGY 0xb
 #define LEAF_TOPOLOGY_V2 0x1f
@@ -87,30 +91,38 @@ static struct kvm_cpuid_entry2 topology_level(const struct topology *topology, u
 	};
 }
 
-bool cpuid_set(int kvm_fd, int vcpu_fd, unsigned index, unsigned count)
+void cpuid_fit(struct kvm_cpuid2 *cpuid, unsigned index, unsigned count, bool tsc_deadline)
 {
 	struct topology topology = { index, count, count > 1 ? g_bit_storage(count - 1) : 0 };
-	g_autofree struct kvm_cpuid2 *cpuid = supported(kvm_fd);
 	uint32_t kept = 0;
 
-	if (!cpuid)
-		return false;
+	xsave_fit(cpuid);
 	for (uint32_t i = 0; i < cpuid->nent; i++) {
 		struct kvm_cpuid_entry2 entry = cpuid->entries[i];
 
 		if (entry.function == LEAF_TOPOLOGY || entry.function == LEAF_TOPOLOGY_V2)
 			continue;
 		describe_topology(&entry, &topology);
-		if (entry.function == LEAF_FEATURES) {
-			entry.ecx |= ECX_HYPERVISOR;
-			if (ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_DEADLINE_TIMER) > 0)
-				entry.ecx |= ECX_TSC_DEADLINE;
-		}
+		if (entry.function == LEAF_FEATURES)
+			entry.ecx |= ECX_HYPERVISOR | (tsc_deadline ? ECX_TSC_DEADLINE : 0);
+		/* With it a spinlock's waiter halts, and no counter would see the contention. */
+		if (entry.function == KVM_CPUID_FEATURES)
+			entry.eax &= ~(1U << KVM_FEATURE_PV_UNHALT);
 		cpuid->entries[kept++] = entry;
 	}
 	cpuid->entries[kept++] = topology_level(&topology, 0);
 	cpuid->entries[kept++] = topology_level(&topology, 1);
 	cpuid->nent = kept;
+}
+
+bool cpuid_set(int kvm_fd, int vcpu_fd, unsigned index, unsigned count)
+{
+	g_autofree struct kvm_cpuid2 *cpuid = supported(kvm_fd);
+
+	if (!cpuid)
+		return false;
+	cpuid_fit(cpuid, index, count,
+		  ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_DEADLINE_TIMER) > 0);
 	return ioctl(vcpu_fd, KVM_SET_CPUID2, cpuid) == 0;
 }
 
@@ -125,5 +137,15 @@ bool cpuid_has_pmu(int kvm_fd)
 		    (entry->function == LEAF_AMD_FEATURES && (entry->ecx & ECX_AMD_CORE_COUNTERS)))
 			return true;
 	}
+	return false;
+}
+
+bool cpuid_has_five_levels(int kvm_fd)
+{
+	g_autofree struct kvm_cpuid2 *cpuid = supported(kvm_fd);
+
+	for (uint32_t i = 0; cpuid && i < cpuid->nent; i++)
+		if (cpuid->entries[i].function == LEAF_MORE_FEATURES && !cpuid->entries[i].index)
+			return cpuid->entries[i].ecx & ECX_LA57;
 	return false;
 }

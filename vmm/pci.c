@@ -38,17 +38,27 @@ static struct bytes config_of(const struct pci_device *device)
 	return (struct bytes){ device->config, sizeof(device->config) };
 }
 
-/* The BAR's read-only low bits are how the guest learns its size. */
-static uint8_t writable_bits(const struct pci_device *device, size_t offset)
+void pci_set_writable(struct pci_device *device, size_t offset, size_t width, uint32_t bits)
 {
-	if (offset == PCI_COMMAND || offset == PCI_INTERRUPT_LINE)
-		return 0xff;
-	if (device->handler && offset - PCI_BASE_ADDRESS_0 < 4)
-		return (uint8_t)(~(PCI_BAR_SIZE - 1U) >> 8 * (offset - PCI_BASE_ADDRESS_0));
-	return 0;
+	memcpy(device->writable + offset, &bits, width);
 }
 
-static void access_config(struct pci_bus *bus, const struct io *io)
+uint32_t pci_get_config(const struct pci_device *device, size_t offset, size_t width)
+{
+	LOCKED(&device->bus->lock);
+
+	return (uint32_t)bytes_uint(config_of(device), offset, width);
+}
+
+uint64_t pci_bar_gpa(const struct pci_device *device)
+{
+	uint32_t gpa = pci_get_config(device, PCI_BASE_ADDRESS_0, 4);
+
+	return gpa - WINDOW_GPA < WINDOW_SIZE ? gpa : 0;
+}
+
+/* Returns the device that was addressed, or NULL. */
+static struct pci_device *access_config(struct pci_bus *bus, const struct io *io)
 {
 	unsigned slot = (bus->address >> 11) & 0x1f;
 	size_t offset = (bus->address & 0xfc) + io->offset - DATA_OFFSET;
@@ -56,28 +66,33 @@ static void access_config(struct pci_bus *bus, const struct io *io)
 
 	if (!device ||
 	    (bus->address & (ADDRESS_ENABLE | ADDRESS_BUS_AND_FUNCTION)) != ADDRESS_ENABLE)
-		return;
+		return NULL;
 	io_return_from(io, offset, config_of(device));
 	for (size_t i = 0; io->write && i < io->size && offset + i < sizeof(device->config); i++) {
-		uint8_t mask = writable_bits(device, offset + i);
+		uint8_t mask = device->writable[offset + i];
 
 		device->config[offset + i] =
 			(device->config[offset + i] & ~mask) | (io->data[i] & mask);
 	}
+	return device;
 }
 
 static void serve_ports(void *context, const struct io *io)
 {
+	const struct pci_device *device = NULL;
 	struct pci_bus *bus = context;
 
 	g_mutex_lock(&bus->lock);
 	if (io->offset >= DATA_OFFSET)
-		access_config(bus, io);
+		device = access_config(bus, io);
 	else if (io->offset == 0 && io->size == 4 && io->write)
 		bus->address = (uint32_t)io_value(io);
 	else if (io->offset == 0)
 		io_return(io, bus->address);
 	g_mutex_unlock(&bus->lock);
+	/* A device's lock comes before the bus's. */
+	if (device && io->write && device->configured)
+		device->configured(device->context);
 }
 
 static void serve_window(void *context, const struct io *io)
@@ -127,6 +142,10 @@ bool pci_add(struct pci_bus *bus, struct pci_device *device, GError **error)
 	pci_set_config(device, PCI_BASE_ADDRESS_0, 4, WINDOW_GPA + device->slot * PCI_BAR_SIZE);
 	pci_set_config(device, PCI_INTERRUPT_PIN, 1, 1);
 	pci_set_config(device, PCI_INTERRUPT_LINE, 1, FIRST_IRQ + device->slot % IRQ_LINES);
+	pci_set_writable(device, PCI_COMMAND, 1, UINT8_MAX);
+	pci_set_writable(device, PCI_INTERRUPT_LINE, 1, UINT8_MAX);
+	/* The BAR's read-only low bits are how the guest learns its size. */
+	pci_set_writable(device, PCI_BASE_ADDRESS_0, 4, ~(PCI_BAR_SIZE - 1U));
 	return true;
 }
 

@@ -7,13 +7,15 @@
 
 /* As dsdt.asl routes them. Slot 0 is the host bridge. */
 #define PCI_SLOTS 17
-#define PCI_BAR_SIZE 0x4000
+#define PCI_BAR_SIZE 0x8000
 
 struct pci_bus;
 
 struct pci_device {
 	uint8_t config[PCI_CFG_SPACE_SIZE];
-	io_handler *handler; /* for the BAR */
+	uint8_t writable[PCI_CFG_SPACE_SIZE]; /* the bits that the guest can change */
+	io_handler *handler;		      /* for the BAR */
+	void (*configured)(void *context);    /* after each write of the guest's to @config */
 	void *context;
 
 	struct pci_bus *bus;
@@ -26,5 +28,13 @@ struct vm *pci_vm(const struct pci_bus *bus);
 /* Gives @device a slot, an address and an interrupt. It stays the caller's. */
 bool pci_add(struct pci_bus *bus, struct pci_device *device, GError **error);
 
+/* Only before the machine runs. */
 void pci_set_config(struct pci_device *device, size_t offset, size_t width, uint32_t value);
+void pci_set_writable(struct pci_device *device, size_t offset, size_t width, uint32_t bits);
+
+uint32_t pci_get_config(const struct pci_device *device, size_t offset, size_t width);
+
+/* 0 if the guest has put the BAR where the bus does not reach. */
+uint64_t pci_bar_gpa(const struct pci_device *device);
+
 void pci_set_irq(struct pci_device *device, bool level);

@@ -67,7 +67,7 @@ static void count_exit(void *device, const struct io *io)
 
 bool probe_kvm(struct probe_result *result, GError **error)
 {
-	OWNED(vm) vm = vm_new(1, 2 * MIB, false, error);
+	OWNED(vm) vm = vm_new(&(struct vm_shape){ 1, 2 * MIB, .counted = true }, error);
 	struct probe probe = { .vm = vm, .fastest_us = INT64_MAX };
 	size_t size = (size_t)(probe_code_end - probe_code);
 
@@ -75,7 +75,7 @@ bool probe_kvm(struct probe_result *result, GError **error)
 		return false;
 	memcpy(ram_at(&vm->ram, CODE_GPA, size), probe_code, size);
 	vm_add_range(vm, IO_PORTS, PORT, 1, count_exit, &probe);
-	if (!boot_long_mode(vm, CODE_GPA, error) ||
+	if (!boot_long_mode(vm, CODE_GPA, false, error) ||
 	    !vm_prepare(vm, &(struct vcpu_hooks){ 0 }, error))
 		return false;
 	vm_start(vm);
@@ -88,6 +88,6 @@ bool probe_kvm(struct probe_result *result, GError **error)
 			    "virtualization.",
 			    vm->end == VM_STOPPED ? "a test guest made no progress" :
 						    "a test guest crashed");
-	*result = (struct probe_result){ (uint64_t)probe.fastest_us * 1000, vm_has_pmu(vm) };
+	*result = (struct probe_result){ (uint64_t)probe.fastest_us * 1000, vm->has_pmu };
 	return true;
 }

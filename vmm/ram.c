@@ -10,6 +10,10 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
 #define HUGE_PAGE_SIZE (2 * MIB)
 
 /* KVM gives the guest a huge page only where its address and the host's are aligned alike. */
@@ -46,7 +50,7 @@ bool ram_create(struct ram *ram, uint64_t size, bool shared, GError **error)
 	madvise(host, size, MADV_HUGEPAGE);
 	madvise(host, size, MADV_DONTDUMP);
 	madvise(host, size, MADV_DONTFORK);
-	*ram = (struct ram){ host, size, fd_steal(&fd) };
+	*ram = (struct ram){ host, size, fd_steal(&fd), NULL };
 	return true;
 }
 
@@ -54,6 +58,7 @@ void ram_destroy(struct ram *ram)
 {
 	if (!ram->host)
 		return;
+	ram_finish_populating(ram);
 	munmap(ram->host, ram->size);
 	fd_close(&ram->fd);
 	ram->host = NULL;
@@ -69,13 +74,37 @@ void *ram_at(const struct ram *ram, uint64_t gpa, uint64_t size)
 	return gpa < high && size <= high - gpa ? ram->host + low + gpa : NULL;
 }
 
-void ram_populate(const struct ram *ram)
+/* A write that changes nothing. */
+static void touch(const struct ram *ram, uint64_t step)
 {
-	if (madvise(ram->host, ram->size, MADV_POPULATE_WRITE) == 0 || errno != EINVAL)
-		return;
-	/* Before Linux 5.14: a write that changes nothing, even while the guest runs. */
-	for (uint64_t offset = 0; offset < ram->size; offset += GUEST_PAGE_SIZE)
+	for (uint64_t offset = 0; offset < ram->size; offset += step)
 		__atomic_fetch_or((volatile uint8_t *)ram->host + offset, 0, __ATOMIC_RELAXED);
+}
+
+static void *populate(void *argument)
+{
+	const struct ram *ram = argument;
+
+	/* Most hosts give a memory file huge pages only on request, and only where it has a page.
+	 */
+	touch(ram, HUGE_PAGE_SIZE);
+	madvise(ram->host, ram->size, MADV_COLLAPSE);
+	if (madvise(ram->host, ram->size, MADV_POPULATE_WRITE) < 0 && errno == EINVAL)
+		touch(ram, GUEST_PAGE_SIZE); /* before Linux 5.14 */
+	return NULL;
+}
+
+void ram_start_populating(struct ram *ram)
+{
+	ram->populator = g_thread_new("populator", populate, ram);
+}
+
+bool ram_finish_populating(struct ram *ram)
+{
+	if (!ram->populator)
+		return false;
+	g_thread_join(g_steal_pointer(&ram->populator));
+	return true;
 }
 
 static const uint8_t *page_at(void *context, uint64_t gpa)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "vmm/cpuid.h"
+#include "vmm/run_regs.h"
 #include "x86/error.h"
 
 #define MSR_MISC_ENABLE 0x1a0
@@ -60,7 +61,7 @@ struct vcpu *vcpu_new(struct vm *vm, unsigned index, unsigned count, GError **er
 		vcpu_free(vcpu);
 		return NULL;
 	}
-	vcpu->run->kvm_valid_regs = KVM_SYNC_X86_REGS | KVM_SYNC_X86_SREGS;
+	vcpu->run->kvm_valid_regs = RUN_REGS_WANTED;
 	set_firmware_msrs(vcpu);
 	return vcpu;
 }
@@ -227,20 +228,21 @@ void vcpu_join(struct vcpu *vcpu)
 
 void vcpu_get_regs(const struct vcpu *vcpu, struct regs *regs)
 {
-	const struct kvm_regs *r = &vcpu->run->s.regs.regs;
-	const struct kvm_sregs *s = &vcpu->run->s.regs.sregs;
+	*regs = run_regs_read(vcpu->run);
+}
 
-	*regs = (struct regs){
-		.gpr = { r->rax, r->rcx, r->rdx, r->rbx, r->rsp, r->rbp, r->rsi, r->rdi, r->r8,
-			 r->r9, r->r10, r->r11, r->r12, r->r13, r->r14, r->r15 },
-		.ip = r->rip,
-		.flags = r->rflags,
-		.cr3 = s->cr3,
-		.cr4 = s->cr4,
-		.efer = s->efer,
-		.gs_base = s->gs.base,
-		.user = (s->cs.selector & 3) == 3,
-	};
+/* After a write to a port, KVM steps over the instruction only if the vCPU is still at it. */
+void vcpu_jump(struct vcpu *vcpu, uint64_t ip, uint64_t sp)
+{
+	vcpu->run->s.regs.regs.rip = ip;
+	vcpu->run->s.regs.regs.rsp = sp;
+	vcpu->run->kvm_dirty_regs |= KVM_SYNC_X86_REGS;
+}
+
+void vcpu_resume_past_breakpoint(struct vcpu *vcpu)
+{
+	vcpu->run->s.regs.regs.rflags |= X86_FLAGS_RF;
+	vcpu->run->kvm_dirty_regs |= KVM_SYNC_X86_REGS;
 }
 
 enum vcpu_activity vcpu_activity(const struct vcpu *vcpu)

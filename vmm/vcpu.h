@@ -32,7 +32,9 @@ enum vcpu_activity {
 	VCPU_NOT_STARTED,
 };
 
-/* These are for the hooks. The first is free; the others cost a system call. */
+/* These are for the hooks. The last two cost a system call. */
 void vcpu_get_regs(const struct vcpu *vcpu, struct regs *regs);
+void vcpu_jump(struct vcpu *vcpu, uint64_t ip, uint64_t sp);
+void vcpu_resume_past_breakpoint(struct vcpu *vcpu);
 enum vcpu_activity vcpu_activity(const struct vcpu *vcpu);
 uint64_t vcpu_kernel_gs_base(const struct vcpu *vcpu);

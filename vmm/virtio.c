@@ -5,6 +5,7 @@
 #include <linux/virtio_pci.h>
 #include <sys/eventfd.h>
 
+#include "vmm/irq.h"
 #include "x86/error.h"
 
 #define VENDOR_ID 0x1af4
@@ -15,6 +16,10 @@
 
 /* The BAR holds the four kinds of registers a page each, in the order of their type numbers. */
 #define REGION_SIZE 0x1000
+#define NOTIFY_OFFSET ((VIRTIO_PCI_CAP_NOTIFY_CFG - 1ULL) * REGION_SIZE)
+#define MSIX_OFFSET ((uint64_t)VIRTIO_PCI_CAP_DEVICE_CFG * REGION_SIZE)
+#define MSIX_CAPABILITY \
+	(FIRST_CAPABILITY + VIRTIO_PCI_CAP_DEVICE_CFG * sizeof(struct virtio_pci_notify_cap))
 #define NOTIFY_STRIDE 4
 
 static uint64_t offered_features(const struct virtio_device *device)
@@ -22,17 +27,24 @@ static uint64_t offered_features(const struct virtio_device *device)
 	return device->ops->features | 1ULL << VIRTIO_F_VERSION_1;
 }
 
-static void raise_interrupt(struct virtio_device *device, uint8_t cause)
+static unsigned config_source(const struct virtio_device *device)
 {
-	device->interrupt_status |= cause;
-	pci_set_irq(&device->pci, true);
+	return device->ops->queues;
+}
+
+static bool take_event(const struct virtio_device *device, unsigned source)
+{
+	eventfd_t count;
+
+	return eventfd_read(device->msix.sources[source].fd, &count) == 0;
 }
 
 /* Nothing more is served until the driver resets the device. */
 static void break_device(struct virtio_device *device)
 {
 	device->status |= VIRTIO_CONFIG_S_NEEDS_RESET;
-	raise_interrupt(device, VIRTIO_PCI_ISR_CONFIG);
+	device->interrupt_status |= VIRTIO_PCI_ISR_CONFIG;
+	eventfd_write(device->msix.sources[config_source(device)].fd, 1);
 }
 
 static bool is_live(const struct virtio_device *device)
@@ -63,7 +75,7 @@ static void serve_queue(struct virtio_device *device, unsigned index)
 	if (served && served == queue->size)
 		eventfd_write(device->kick_fds[index], 1);
 	if (served && virtqueue_wants_interrupt(queue))
-		raise_interrupt(device, INTERRUPT_QUEUE);
+		eventfd_write(virtio_call_fd(device, index), 1);
 }
 
 void virtio_poll(void *context)
@@ -76,13 +88,52 @@ void virtio_poll(void *context)
 	g_mutex_unlock(&device->lock);
 }
 
-void virtio_interrupt(void *context)
+/* For a driver that does not use MSI-X. */
+static void drive_pin(void *context)
+{
+	struct virtio_device *device = context;
+	LOCKED(&device->lock);
+
+	if (msix_is_enabled(&device->msix))
+		return;
+	for (unsigned source = 0; source < device->msix.count; source++)
+		if (take_event(device, source) && source != config_source(device))
+			device->interrupt_status |= INTERRUPT_QUEUE;
+	if (device->interrupt_status)
+		pci_set_irq(&device->pci, true);
+}
+
+static void bind_doorbells(const struct virtio_device *device, bool bound)
+{
+	for (uint64_t index = 0; device->doorbells_gpa && index < device->ops->queues; index++)
+		irq_bind_doorbell(device->vm, device->doorbells_gpa + index * NOTIFY_STRIDE,
+				  device->kick_fds[index], bound);
+}
+
+/* Each change is slow, so the BAR is followed only while a driver uses it. */
+static void place_doorbells(struct virtio_device *device)
+{
+	uint64_t bar = device->status & VIRTIO_CONFIG_S_DRIVER_OK ? pci_bar_gpa(&device->pci) : 0;
+	uint64_t gpa = bar ? bar + NOTIFY_OFFSET : 0;
+
+	if (gpa == device->doorbells_gpa)
+		return;
+	bind_doorbells(device, false);
+	device->doorbells_gpa = gpa;
+	bind_doorbells(device, true);
+}
+
+static void follow_config(void *context)
 {
 	struct virtio_device *device = context;
 
 	g_mutex_lock(&device->lock);
-	raise_interrupt(device, INTERRUPT_QUEUE);
+	place_doorbells(device);
+	msix_follow_config(&device->msix);
+	if (msix_is_enabled(&device->msix))
+		pci_set_irq(&device->pci, false);
 	g_mutex_unlock(&device->lock);
+	drive_pin(device);
 }
 
 static void reset(struct virtio_device *device)
@@ -91,6 +142,10 @@ static void reset(struct virtio_device *device)
 		device->ops->reset(device);
 	for (unsigned index = 0; index < device->ops->queues; index++)
 		device->queues[index] = (struct virtqueue){ .size = VIRTQUEUE_MAX_SIZE };
+	for (unsigned source = 0; source < device->msix.count; source++) {
+		msix_set_vector(&device->msix, source, MSIX_NO_VECTOR);
+		take_event(device, source);
+	}
 	device->driver_features = 0;
 	device->status = device->interrupt_status = 0;
 	pci_set_irq(&device->pci, false);
@@ -103,6 +158,7 @@ static void set_status(struct virtio_device *device, uint8_t status)
 	if (!status)
 		reset(device);
 	device->status |= status;
+	place_doorbells(device);
 	if (starts && device->ops->activate && !device->ops->activate(device))
 		break_device(device);
 	for (unsigned index = 0; starts && index < device->ops->queues; index++)
@@ -124,6 +180,8 @@ static void write_queue(struct virtio_device *device, uint64_t offset, uint64_t 
 {
 	struct virtqueue *queue = selected_queue(device);
 
+	if (queue && offset == VIRTIO_PCI_COMMON_Q_MSIX)
+		msix_set_vector(&device->msix, device->queue_select, (uint16_t)value);
 	if (!queue || queue->enabled)
 		return;
 	if (offset == VIRTIO_PCI_COMMON_Q_SIZE)
@@ -152,6 +210,9 @@ static void write_common(struct virtio_device *device, uint64_t offset, uint64_t
 			set_half(&device->driver_features, device->driver_feature_select, value);
 		device->driver_features &= offered_features(device);
 		break;
+	case VIRTIO_PCI_COMMON_MSIX:
+		msix_set_vector(&device->msix, config_source(device), (uint16_t)value);
+		break;
 	case VIRTIO_PCI_COMMON_STATUS:
 		set_status(device, (uint8_t)value);
 		break;
@@ -171,17 +232,18 @@ static uint32_t get_half(uint64_t whole, uint32_t select)
 static void read_common(struct virtio_device *device, const struct io *io)
 {
 	const struct virtqueue *queue = selected_queue(device);
+	const struct msix_source *sources = device->msix.sources;
 	const struct virtio_pci_common_cfg common = {
 		.device_feature_select = device->device_feature_select,
 		.device_feature = get_half(offered_features(device), device->device_feature_select),
 		.guest_feature_select = device->driver_feature_select,
 		.guest_feature = get_half(device->driver_features, device->driver_feature_select),
-		.msix_config = VIRTIO_MSI_NO_VECTOR,
+		.msix_config = sources[config_source(device)].vector,
 		.num_queues = (uint16_t)device->ops->queues,
 		.device_status = device->status,
 		.queue_select = device->queue_select,
 		.queue_size = queue ? queue->size : 0,
-		.queue_msix_vector = VIRTIO_MSI_NO_VECTOR,
+		.queue_msix_vector = queue ? sources[device->queue_select].vector : MSIX_NO_VECTOR,
 		.queue_enable = queue && queue->enabled,
 		.queue_notify_off = device->queue_select,
 	};
@@ -206,6 +268,8 @@ static void serve_bar(void *context, const struct io *io)
 		read_common(device, io);
 	} else if (type == VIRTIO_PCI_CAP_DEVICE_CFG) {
 		io_return_from(io, offset, device->config);
+	} else if (io->offset >= MSIX_OFFSET) {
+		msix_serve(&device->msix, io->offset - MSIX_OFFSET, io);
 	} else if (!io->write) {
 		io_return(io, device->interrupt_status);
 		device->interrupt_status = 0;
@@ -230,8 +294,7 @@ static void describe(struct virtio_device *device)
 		struct virtio_pci_notify_cap capability = {
 			.cap = {
 				.cap_vndr = PCI_CAP_ID_VNDR,
-				.cap_next = type < VIRTIO_PCI_CAP_DEVICE_CFG ?
-						    (uint8_t)(place + sizeof(capability)) : 0,
+				.cap_next = (uint8_t)(place + sizeof(capability)),
 				.cap_len = sizeof(capability),
 				.cfg_type = type,
 				.offset = (type - 1U) * REGION_SIZE,
@@ -251,19 +314,16 @@ static void destroy(void *context)
 
 	for (unsigned index = 0; index < device->ops->queues; index++)
 		fd_close(&device->kick_fds[index]);
+	msix_clear(&device->msix);
 	if (device->ops->destroy)
 		device->ops->destroy(device);
 	g_free(device);
 }
 
-bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **error)
+static bool open_queues(struct virtio_device *device)
 {
 	bool complete = true;
 
-	device->vm = pci_vm(bus);
-	device->pci.handler = serve_bar;
-	device->pci.context = device;
-	vm_own_device(device->vm, device, destroy);
 	for (unsigned index = 0; index < device->ops->queues; index++) {
 		device->queues[index].size = VIRTQUEUE_MAX_SIZE;
 		device->kick_fds[index] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -271,8 +331,22 @@ bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **e
 		if (complete && device->ops->serve)
 			vm_watch(device->vm, device->kick_fds[index], virtio_poll, device);
 	}
-	if (!complete)
-		return fail(error, "cannot make a virtio device: %s", g_strerror(errno));
+	return complete;
+}
+
+bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **error)
+{
+	device->vm = pci_vm(bus);
+	device->pci.handler = serve_bar;
+	device->pci.configured = follow_config;
+	device->pci.context = device;
+	vm_own_device(device->vm, device, destroy);
 	describe(device);
+	if (!open_queues(device) ||
+	    !msix_init(&device->msix, device->vm, &device->pci, device->ops->queues + 1,
+		       MSIX_CAPABILITY, MSIX_OFFSET))
+		return fail(error, "cannot make a virtio device: %s", g_strerror(errno));
+	for (unsigned source = 0; source < device->msix.count; source++)
+		vm_watch(device->vm, device->msix.sources[source].fd, drive_pin, device);
 	return pci_add(bus, &device->pci, error);
 }

@@ -3,10 +3,11 @@
 
 #include <linux/virtio_ids.h>
 
-#include "vmm/pci.h"
+#include "vmm/msix.h"
+#include "vmm/storage.h"
 #include "vmm/virtqueue.h"
 
-#define VIRTIO_MAX_QUEUES 2
+#define VIRTIO_MAX_QUEUES (MSIX_MAX_SOURCES - 1)
 
 /* What serve() returns instead of the number of bytes that it wrote. */
 #define VIRTIO_NOT_YET (-1)
@@ -36,7 +37,9 @@ struct virtio_device {
 	struct pci_device pci;
 	int kick_fds[VIRTIO_MAX_QUEUES]; /* eventfds, written when the driver adds a request */
 
-	GMutex lock; /* guards all below */
+	GMutex lock;		/* guards all below */
+	struct msix msix;	/* a source for each queue, and then one for the configuration */
+	uint64_t doorbells_gpa; /* where KVM listens for the kicks, or 0 */
 	struct virtqueue queues[VIRTIO_MAX_QUEUES];
 	uint64_t driver_features;
 	uint32_t device_feature_select;
@@ -49,13 +52,23 @@ struct virtio_device {
 /* The machine owns @device from here on, even if this fails. */
 bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **error);
 
-/* Serves every queue. These two take the lock, and fit vm_watch(). */
+/* Serves every queue. It takes the lock, and fits vm_watch(). */
 void virtio_poll(void *device);
-void virtio_interrupt(void *device);
 
-/* The descriptors stay the caller's. With an @overlay_fd that is not -1, writes go there. */
-bool virtio_blk_attach(struct pci_bus *bus, int fd, int overlay_fd, GError **error);
+/* An eventfd, to be written when requests of @queue are complete. */
+static inline int virtio_call_fd(const struct virtio_device *device, unsigned queue)
+{
+	return device->msix.sources[queue].fd;
+}
+
+/*
+ * @storage is taken over, and the descriptors stay the caller's. With an @overlay_fd that is not
+ * -1, writes go there.
+ */
+bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay_fd,
+		       GError **error);
 bool virtio_console_attach(struct pci_bus *bus, int fd, GError **error);
+bool virtio_net_attach(struct pci_bus *bus, int fd, GError **error);
 bool virtio_rng_attach(struct pci_bus *bus, GError **error);
 
 /* @fd is connected to a virtiofsd. The machine's RAM must be shared. */

@@ -1,4 +1,4 @@
-/* virtio-blk on a raw image, with an optional overlay that takes the writes. */
+/* virtio-blk, with an optional overlay that takes the writes. */
 #include <linux/virtio_blk.h>
 
 #include "vmm/virtio.h"
@@ -9,9 +9,9 @@
 struct disk {
 	struct virtio_device virtio;
 	struct virtio_blk_config config;
-	int fd;
-	int overlay_fd;	  /* sparse, with each sector at its own offset */
-	uint8_t *written; /* with an overlay: a bit for each sector that is in it */
+	struct storage *image;
+	struct storage *overlay; /* sparse, with each sector at its own offset */
+	uint8_t *written;	 /* with an overlay: a bit for each sector that is in it */
 };
 
 static bool is_written(const struct disk *disk, uint64_t sector)
@@ -23,11 +23,11 @@ static bool read_sectors(const struct disk *disk, uint64_t sector, uint64_t coun
 {
 	for (uint64_t run; count; count -= run, sector += run, data += run * SECTOR_SIZE) {
 		bool written = is_written(disk, sector);
+		struct storage *source = written ? disk->overlay : disk->image;
 
 		for (run = 1; run < count && is_written(disk, sector + run) == written;)
 			run++;
-		if (pread(written ? disk->overlay_fd : disk->fd, data, run * SECTOR_SIZE,
-			  (off_t)(sector * SECTOR_SIZE)) != (ssize_t)(run * SECTOR_SIZE))
+		if (!source->read(source, data, run * SECTOR_SIZE, sector * SECTOR_SIZE))
 			return false;
 	}
 	return true;
@@ -35,8 +35,9 @@ static bool read_sectors(const struct disk *disk, uint64_t sector, uint64_t coun
 
 static bool write_sectors(struct disk *disk, uint64_t sector, uint64_t count, const uint8_t *data)
 {
-	if (pwrite(disk->written ? disk->overlay_fd : disk->fd, data, count * SECTOR_SIZE,
-		   (off_t)(sector * SECTOR_SIZE)) != (ssize_t)(count * SECTOR_SIZE))
+	struct storage *target = disk->overlay ?: disk->image;
+
+	if (!target->write(target, data, count * SECTOR_SIZE, sector * SECTOR_SIZE))
 		return false;
 	for (; disk->written && count; count--, sector++)
 		disk->written[sector / 8] |= (uint8_t)(1U << sector % 8);
@@ -85,15 +86,20 @@ static int64_t serve(struct virtio_device *device, unsigned queue,
 		status = transfer(disk, &request, chain, &filled) ? VIRTIO_BLK_S_OK :
 								    VIRTIO_BLK_S_IOERR;
 	else if (request.type == VIRTIO_BLK_T_FLUSH)
-		status = disk->written || fdatasync(disk->fd) == 0 ? VIRTIO_BLK_S_OK :
-								     VIRTIO_BLK_S_IOERR;
+		status = disk->written || disk->image->flush(disk->image) ? VIRTIO_BLK_S_OK :
+									    VIRTIO_BLK_S_IOERR;
 	*(uint8_t *)last->iov_base = status;
 	return (uint32_t)filled;
 }
 
 static void destroy(struct virtio_device *device)
 {
-	g_free(((struct disk *)device)->written);
+	struct disk *disk = (struct disk *)device;
+
+	disk->image->free(disk->image);
+	if (disk->overlay)
+		disk->overlay->free(disk->overlay);
+	g_free(disk->written);
 }
 
 static const struct virtio_ops ops = {
@@ -104,18 +110,17 @@ static const struct virtio_ops ops = {
 	.destroy = destroy,
 };
 
-bool virtio_blk_attach(struct pci_bus *bus, int fd, int overlay_fd, GError **error)
+bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay_fd, GError **error)
 {
 	struct disk *disk = g_new0(struct disk, 1);
-	off_t size = lseek(fd, 0, SEEK_END);
 
 	disk->virtio.ops = &ops;
 	disk->virtio.config =
 		(struct bytes){ (const uint8_t *)&disk->config, sizeof(disk->config) };
-	disk->config.capacity = (uint64_t)MAX(size, 0) / SECTOR_SIZE;
+	disk->config.capacity = storage->size / SECTOR_SIZE;
 	disk->config.seg_max = VIRTQUEUE_MAX_SIZE / 2 - 2;
-	disk->fd = fd;
-	disk->overlay_fd = overlay_fd;
+	disk->image = storage;
+	disk->overlay = overlay_fd >= 0 ? storage_of_file(overlay_fd) : NULL;
 	if (overlay_fd >= 0)
 		disk->written = g_try_malloc0(disk->config.capacity / 8 + 1);
 	if (!virtio_attach(bus, &disk->virtio, error))

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <linux/vhost_types.h>
 #include <linux/virtio_fs.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "vmm/virtio.h"
@@ -43,7 +42,6 @@ struct share {
 	struct virtio_device virtio;
 	struct virtio_fs_config config;
 	int fd;
-	int call_fd;
 };
 
 /* Passes @copies of the descriptor @fd along. */
@@ -108,7 +106,8 @@ static bool share_queue(const struct share *share, unsigned index)
 	return queue->enabled && tell(share, SET_VRING_NUM, &size, sizeof(size), -1, 0) &&
 	       tell(share, SET_VRING_BASE, &base, sizeof(base), -1, 0) &&
 	       tell(share, SET_VRING_ADDR, &rings, sizeof(rings), -1, 0) &&
-	       tell(share, SET_VRING_CALL, &which, sizeof(which), share->call_fd, 1) &&
+	       tell(share, SET_VRING_CALL, &which, sizeof(which),
+		    virtio_call_fd(&share->virtio, index), 1) &&
 	       tell(share, SET_VRING_KICK, &which, sizeof(which), share->virtio.kick_fds[index], 1);
 }
 
@@ -128,18 +127,12 @@ static void reset(struct virtio_device *device)
 		    &(struct vhost_vring_state){ index, 0 }, sizeof(struct vhost_vring_state));
 }
 
-static void destroy(struct virtio_device *device)
-{
-	fd_close(&((struct share *)device)->call_fd);
-}
-
 static const struct virtio_ops ops = {
 	.id = VIRTIO_ID_FS,
 	.queues = 2, /* one of high priority, and one for requests */
 	.features = 1U << VIRTIO_RING_F_INDIRECT_DESC | 1U << VIRTIO_RING_F_EVENT_IDX,
 	.activate = activate,
 	.reset = reset,
-	.destroy = destroy,
 };
 
 bool virtio_fs_attach(struct pci_bus *bus, const char *tag, int fd, GError **error)
@@ -153,13 +146,10 @@ bool virtio_fs_attach(struct pci_bus *bus, const char *tag, int fd, GError **err
 	g_strlcpy((char *)share->config.tag, tag, sizeof(share->config.tag));
 	share->config.num_request_queues = 1;
 	share->fd = fd;
-	share->call_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (!virtio_attach(bus, &share->virtio, error))
 		return false;
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
-	if (share->call_fd < 0 || !tell(share, SET_OWNER, NULL, 0, -1, 0) ||
-	    !ask(share, GET_FEATURES, NULL, 0))
+	if (!tell(share, SET_OWNER, NULL, 0, -1, 0) || !ask(share, GET_FEATURES, NULL, 0))
 		return fail(error, "virtiofsd does not answer: %s", g_strerror(errno));
-	vm_watch(pci_vm(bus), share->call_fd, virtio_interrupt, share);
 	return true;
 }

@@ -8,7 +8,9 @@
 #include <sys/ioctl.h>
 
 #include "vmm/cpuid.h"
+#include "vmm/pmu.h"
 #include "vmm/vcpu.h"
+#include "vmm/xsave.h"
 #include "x86/error.h"
 
 /* Three pages that Intel's VMX needs for real mode, just below the firmware's usual place. */
@@ -34,6 +36,7 @@ static bool open_kvm(struct vm *vm, GError **error)
 		const char *name;
 	} needed[] = {
 		{ KVM_CAP_IRQCHIP, "KVM_CAP_IRQCHIP" },
+		{ KVM_CAP_IRQFD, "KVM_CAP_IRQFD" },
 		{ KVM_CAP_PIT2, "KVM_CAP_PIT2" },
 		{ KVM_CAP_IMMEDIATE_EXIT, "KVM_CAP_IMMEDIATE_EXIT" },
 		{ KVM_CAP_SYNC_REGS, "KVM_CAP_SYNC_REGS" },
@@ -90,7 +93,7 @@ static bool create_machine(struct vm *vm, GError **error)
 	return true;
 }
 
-struct vm *vm_new(unsigned cpus, uint64_t memory_size, bool shared_memory, GError **error)
+struct vm *vm_new(const struct vm_shape *shape, GError **error)
 {
 	OWNED(vm) vm = g_new0(struct vm, 1);
 
@@ -99,11 +102,15 @@ struct vm *vm_new(unsigned cpus, uint64_t memory_size, bool shared_memory, GErro
 	vm->ranges = g_array_new(false, false, sizeof(struct range));
 	vm->devices = g_array_new(false, false, sizeof(struct callback));
 	vm->watches = g_ptr_array_new_with_free_func(g_free);
-	if (!open_kvm(vm, error) || !ram_create(&vm->ram, memory_size, shared_memory, error) ||
+	xsave_request_components();
+	if (!open_kvm(vm, error) ||
+	    !ram_create(&vm->ram, shape->memory_size, shape->shared_memory, error) ||
 	    !create_machine(vm, error))
 		return NULL;
-	for (unsigned index = 0; index < cpus; index++) {
-		struct vcpu *vcpu = vcpu_new(vm, index, cpus, error);
+	vm->has_pmu = !(shape->counted && pmu_is_mediated() && pmu_take_away(vm->fd)) &&
+		      cpuid_has_pmu(vm->kvm_fd);
+	for (unsigned index = 0; index < shape->cpus; index++) {
+		struct vcpu *vcpu = vcpu_new(vm, index, shape->cpus, error);
 
 		if (!vcpu)
 			return NULL;
@@ -124,6 +131,7 @@ void vm_free(struct vm *vm)
 	}
 	g_array_unref(vm->devices);
 	g_array_unref(vm->ranges);
+	g_clear_pointer(&vm->routes, g_array_unref);
 	g_ptr_array_unref(vm->watches);
 	g_ptr_array_unref(vm->vcpus);
 	fd_close(&vm->epoll_fd);
@@ -214,9 +222,27 @@ void vm_stop(struct vm *vm)
 		g_thread_join(g_steal_pointer(&vm->io_thread));
 }
 
-bool vm_has_pmu(const struct vm *vm)
+/* From Linux 6.11. Before that, each huge page of the guest's costs one exit at its first use. */
+static void map_in_advance(const struct vm *vm, uint64_t gpa, uint64_t size)
 {
-	return cpuid_has_pmu(vm->kvm_fd);
+	struct pre_fault {
+		uint64_t gpa, size, flags, padding[5];
+	} range = { .gpa = gpa, .size = size };
+	const struct vcpu *vcpu = vm->vcpus->pdata[0];
+
+	while (range.size && (ioctl(vcpu->fd, _IOWR(KVMIO, 0xd5, struct pre_fault), &range) == 0 ||
+			      errno == EINTR))
+		;
+}
+
+void vm_finish_prefault(struct vm *vm)
+{
+	if (!ram_finish_populating(&vm->ram))
+		return;
+	vm_pause(vm);
+	map_in_advance(vm, 0, ram_low_size(&vm->ram));
+	map_in_advance(vm, RAM_HIGH_GPA, vm->ram.size - ram_low_size(&vm->ram));
+	vm_resume(vm);
 }
 
 void vm_own_device(struct vm *vm, void *device, GDestroyNotify destroy)

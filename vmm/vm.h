@@ -59,11 +59,15 @@ struct vm {
 	struct ram ram;
 	GPtrArray *vcpus;
 	struct vcpu_hooks hooks;
+	bool has_pmu;
 
 	/* Fixed once the machine runs. */
 	GArray *ranges;
 	GPtrArray *watches;
 	GArray *devices;
+
+	GArray *routes;	    /* of interrupts; see irq.h. NULL until a device has one */
+	GMutex routes_lock; /* guards their messages */
 
 	int epoll_fd;
 	GThread *io_thread;
@@ -79,7 +83,14 @@ struct vm {
 	bool released;
 };
 
-struct vm *vm_new(unsigned cpus, uint64_t memory_size, bool shared_memory, GError **error);
+struct vm_shape {
+	unsigned cpus;
+	uint64_t memory_size;
+	bool shared_memory;
+	bool counted; /* by the host's hardware counters, which its own PMU must not shut out */
+};
+
+struct vm *vm_new(const struct vm_shape *shape, GError **error);
 void vm_free(struct vm *vm);
 DEFINE_OWNED(vm);
 
@@ -97,8 +108,9 @@ void vm_resume(struct vm *vm);
 /* Ends the machine and waits for its threads. */
 void vm_stop(struct vm *vm);
 
-/* Whether the guest is offered KVM's virtual PMU. */
-bool vm_has_pmu(const struct vm *vm);
+/* After ram_start_populating(): maps every page, so that the host's faults are no work of the
+ * guest's. */
+void vm_finish_prefault(struct vm *vm);
 
 /* For devices. Handlers run on any vCPU thread, and watchers on the I/O thread. */
 void vm_own_device(struct vm *vm, void *device, GDestroyNotify destroy);

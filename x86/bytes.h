@@ -122,6 +122,17 @@ static inline uint64_t cursor_varint(struct cursor *cursor)
 	return 0;
 }
 
+static inline int64_t cursor_signed_varint(struct cursor *cursor)
+{
+	size_t start = cursor->position;
+	uint64_t value = cursor_varint(cursor);
+	size_t bits = 7 * (cursor->position - start);
+
+	if (!cursor->failed && bits < 64 && value >> (bits - 1))
+		value |= UINT64_MAX << bits;
+	return (int64_t)value;
+}
+
 /* A NUL-terminated string, in place. */
 static inline const char *cursor_string(struct cursor *cursor)
 {

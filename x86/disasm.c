@@ -4,6 +4,36 @@
 
 #include "x86/error.h"
 
+/* What Linux uses, and Capstone 4 does not know or takes for something shorter. */
+static const struct {
+	const char *bytes, *text;
+} newer[] = {
+	{ "\x0f\x01\xc6", "wrmsrns" },
+	{ "\x0f\x01\xe8", "serialize" },
+	{ "\x0f\x01\xee", "rdpkru" },
+	{ "\x0f\x01\xef", "wrpkru" },
+	{ "\x0f\x01\xfa", "monitorx" },
+	{ "\x0f\x01\xfb", "mwaitx" },
+	{ "\x0f\x01\xfe", "invlpgb" },
+	{ "\x0f\x01\xff", "tlbsync" },
+	{ "\x3e\x0f\x01\xc6", "ds wrmsrns" },
+	{ "\x66\x0f\x01\xcc", "tdcall" },
+	{ "\x66\x0f\xae\xf1", "tpause  %ecx" },
+	{ "\x67\x48\x0f\xb9\x3a", "ud1     (%edx), %rdi" },
+	{ "\xc4\xe2\x78\x49\xc0", "tilerelease" },
+};
+
+static bool describe_newer(struct bytes code, struct disasm_insn *out)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(newer); i++) {
+		if (bytes_match(code, 0, newer[i].bytes, strlen(newer[i].bytes))) {
+			out->size = (unsigned)strlen(newer[i].bytes);
+			return g_strlcpy(out->text, newer[i].text, sizeof(out->text));
+		}
+	}
+	return false;
+}
+
 static void describe(csh handle, const cs_insn *insn, struct disasm_insn *out)
 {
 	const cs_x86 *x86 = &insn->detail->x86;
@@ -35,9 +65,10 @@ GArray *disasm(struct bytes code, uint64_t address, GError **error)
 		struct bytes rest = code;
 		uint64_t next = address;
 
-		if (cs_disasm_iter(handle, &rest.data, &rest.size, &next, insn))
+		if (!describe_newer(code, &out) &&
+		    cs_disasm_iter(handle, &rest.data, &rest.size, &next, insn))
 			describe(handle, insn, &out);
-		else
+		if (!*out.text)
 			g_snprintf(out.text, sizeof(out.text), ".byte   0x%02x", code.data[0]);
 		g_array_append_val(listing, out);
 		code = bytes_slice(code, out.size, code.size - out.size);

@@ -26,42 +26,65 @@ static bool check_machine(struct bytes file, GError **error)
 	return true;
 }
 
-static bool is_whole(struct elf_file *file)
+static bool read_segments(struct elf_file *file, bool whole)
 {
 	const GElf_Ehdr *header = &file->header;
 
-	if (!bytes_has(file->bytes, header->e_shoff,
-		       (uint64_t)header->e_shnum * sizeof(GElf_Shdr)) ||
+	if ((whole && !bytes_has(file->bytes, header->e_shoff,
+				 (uint64_t)header->e_shnum * sizeof(GElf_Shdr))) ||
 	    header->e_phnum > MAX_SEGMENTS)
 		return false;
 	for (int i = 0; i < header->e_phnum; i++) {
 		GElf_Phdr segment;
 
-		if (!gelf_getphdr(file->elf, i, &segment) ||
-		    (segment.p_filesz &&
-		     !bytes_has(file->bytes, segment.p_offset, segment.p_filesz)))
+		if (!gelf_getphdr(file->elf, i, &segment))
 			return false;
+		if (segment.p_filesz &&
+		    !bytes_has(file->bytes, segment.p_offset, segment.p_filesz)) {
+			if (whole)
+				return false;
+			segment.p_filesz = 0;
+		}
 		g_array_append_val(file->segments, segment);
 	}
 	return true;
 }
 
-struct elf_file *elf_file_open(GBytes *contents, GError **error)
+static struct elf_file *open_checked(GBytes *contents, bool whole)
 {
-	OWNED(elf_file) file = NULL;
+	OWNED(elf_file) file = g_new0(struct elf_file, 1);
 
-	if (!check_machine(bytes_of(contents), error))
-		return NULL;
-	file = g_new0(struct elf_file, 1);
 	file->owner = g_bytes_ref(contents);
 	file->bytes = bytes_of(contents);
 	file->segments = g_array_new(false, false, sizeof(GElf_Phdr));
 	elf_version(EV_CURRENT);
 	/* libelf only reads an image in the host's own byte order. */
 	file->elf = elf_memory((char *)file->bytes.data, file->bytes.size);
-	if (!file->elf || !gelf_getehdr(file->elf, &file->header) || !is_whole(file))
-		return fail_null(error, "it is cut off or damaged\nCopy or build it again.");
+	if (!file->elf || !gelf_getehdr(file->elf, &file->header) || !read_segments(file, whole))
+		return NULL;
 	return g_steal_pointer(&file);
+}
+
+struct elf_file *elf_file_open(GBytes *contents, GError **error)
+{
+	struct elf_file *file;
+
+	if (!check_machine(bytes_of(contents), error))
+		return NULL;
+	file = open_checked(contents, true);
+	return file ?: fail_null(error, "it is cut off or damaged\nCopy or build it again.");
+}
+
+struct elf_file *elf_file_open_program(GBytes *contents)
+{
+	struct bytes file = bytes_of(contents);
+	uint64_t machine = bytes_uint(file, offsetof(Elf64_Ehdr, e_machine), 2);
+
+	if (!elf_file_has_magic(file) || (machine != EM_X86_64 && machine != EM_386) ||
+	    file.data[EI_DATA] != ELFDATA2LSB ||
+	    file.data[EI_CLASS] != (machine == EM_386 ? ELFCLASS32 : ELFCLASS64))
+		return NULL;
+	return open_checked(contents, false);
 }
 
 void elf_file_free(struct elf_file *file)
@@ -131,6 +154,13 @@ struct bytes elf_file_build_id(const struct elf_file *file)
 	for (struct elf_section section = { 0 }; !id.size && elf_file_next_section(file, &section);)
 		if (section.header.sh_type == SHT_NOTE)
 			id = elf_find_build_id(section.bytes);
+	for (guint i = 0; !id.size && i < file->segments->len; i++) {
+		const GElf_Phdr *segment = elf_file_segment(file, i);
+
+		if (segment->p_type == PT_NOTE)
+			id = elf_find_build_id(
+				bytes_slice(file->bytes, segment->p_offset, segment->p_filesz));
+	}
 	return id;
 }
 

@@ -25,12 +25,29 @@ struct elf_section {
 
 bool elf_file_has_magic(struct bytes file);
 struct elf_file *elf_file_open(GBytes *contents, GError **error);
+
+/*
+ * The same for user code, which may also be for i386. A debug file and a first page lack what their
+ * headers describe, so here a segment that lies outside the file is taken as empty.
+ */
+struct elf_file *elf_file_open_program(GBytes *contents);
+
 void elf_file_free(struct elf_file *file);
 DEFINE_OWNED(elf_file);
 
 static inline const GElf_Phdr *elf_file_segment(const struct elf_file *file, size_t index)
 {
 	return &g_array_index(file->segments, GElf_Phdr, index);
+}
+
+static inline bool elf_file_is_32bit(const struct elf_file *file)
+{
+	return file->header.e_machine == EM_386;
+}
+
+static inline bool elf_segment_is_code(const GElf_Phdr *segment)
+{
+	return segment->p_type == PT_LOAD && (segment->p_flags & PF_X);
 }
 
 /* Steps through the sections. Start with a zeroed @section. */

@@ -1,5 +1,7 @@
 sources += files(
   'bzimage.c',
+  'cfi.c',
+  'cfi_program.c',
   'disasm.c',
   'elf.c',
   'insn.c',

@@ -1,6 +1,8 @@
-/* Scope cleanup for our own structs, descriptors and locks, beside GLib's g_autoptr(). */
+/* Descriptors, and scope cleanup for them, our own structs and locks, beside g_autoptr(). */
 #pragma once
 
+#include <errno.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -33,6 +35,20 @@ static inline int fd_steal(int *fd)
 
 	*fd = -1;
 	return stolen;
+}
+
+/* Sets errno if it fails. Safe after fork(). */
+static inline bool fd_write_all(int fd, const void *data, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t part =
+			TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+
+		if (part < 0)
+			return false;
+		done += (size_t)part;
+	}
+	return true;
 }
 
 #define OWNED_FD __attribute__((cleanup(fd_close))) int

@@ -41,11 +41,23 @@ static void set_root(struct paging *paging, uint64_t root_gpa)
 	paging->cached = paging->cached_directories = 0;
 }
 
-void paging_enter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs)
+void paging_reenter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs)
 {
 	paging->ram = ram;
 	paging->levels = regs->cr4 & X86_CR4_LA57 ? 5 : 4;
 	set_root(paging, regs->cr3 & PTE_ADDRESS);
+}
+
+void paging_enter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs)
+{
+	paging->lasting = 0;
+	paging_reenter(paging, ram, regs);
+}
+
+void paging_switch(struct paging *paging, uint64_t root_gpa)
+{
+	if (paging->root_gpa != (root_gpa & PTE_ADDRESS))
+		set_root(paging, root_gpa & PTE_ADDRESS);
 }
 
 bool paging_try_sibling(struct paging *paging)
@@ -76,6 +88,8 @@ struct descent {
 	const uint8_t *table;
 	unsigned level;
 	const uint8_t *directory; /* the table of DIRECTORY_LEVEL, once it is reached */
+	const uint8_t *entry_at;
+	uint64_t entry;
 };
 
 static struct descent from_root(const struct paging *paging, uint64_t gva)
@@ -103,8 +117,8 @@ __attribute__((always_inline)) static inline bool descend(const struct guest_ram
 			return false;
 		if (at->level == DIRECTORY_LEVEL)
 			at->directory = at->table;
-		memcpy(&entry, at->table + (gva >> shift) % (1U << TABLE_BITS) * sizeof(entry),
-		       sizeof(entry));
+		at->entry_at = at->table + (gva >> shift) % (1U << TABLE_BITS) * sizeof(entry);
+		memcpy(&entry, at->entry_at, sizeof(entry));
 		page->size = 1ULL << shift;
 		if (!(entry & PTE_PRESENT) || (at->level > 3 && (entry & PTE_LARGE)))
 			return false;
@@ -112,6 +126,7 @@ __attribute__((always_inline)) static inline bool descend(const struct guest_ram
 			break;
 		at->table = page_at(ram, entry & PTE_ADDRESS);
 	}
+	at->entry = entry;
 	page->gpa = align_down(entry & PTE_ADDRESS, page->size) | (gva & (page->size - 1));
 	page->writable = entry & PTE_WRITABLE;
 	page->executable = !(entry & PTE_NO_EXECUTE);
@@ -135,42 +150,57 @@ bool paging_translate(const struct paging *paging, uint64_t gva, uint64_t *gpa)
 	return true;
 }
 
-static const uint8_t *find_page(struct paging *paging, uint64_t gva)
+static bool find_page(struct paging *paging, uint64_t gva, struct descent *at, uint64_t *gpa)
 {
 	size_t slot = (gva / GIB) % PAGING_DIRECTORY_SLOTS;
 	struct paging_slot *known = &paging->directories[slot];
-	struct paging_page page;
-	struct descent at;
+	struct paging_page page = { 0 };
+	bool found;
 
 	if ((paging->cached_directories >> slot & 1) && known->gva == align_down(gva, GIB)) {
-		at = (struct descent){ .table = known->page, .level = DIRECTORY_LEVEL };
-		return descend(paging->ram, &at, gva, &page) ? page_at(paging->ram, page.gpa) :
-							       NULL;
+		*at = (struct descent){ .table = known->page, .level = DIRECTORY_LEVEL };
+		found = descend(paging->ram, at, gva, &page);
+	} else {
+		*at = from_root(paging, gva);
+		found = descend(paging->ram, at, gva, &page);
 	}
-	at = from_root(paging, gva);
-	if (!descend(paging->ram, &at, gva, &page))
-		return NULL;
-	if (at.directory) {
-		*known = (struct paging_slot){ align_down(gva, GIB), at.directory };
+	if (found && at->directory) {
+		*known = (struct paging_slot){ .gva = align_down(gva, GIB), .page = at->directory };
 		paging->cached_directories |= 1ULL << slot;
 	}
-	return page_at(paging->ram, page.gpa);
+	*gpa = page.gpa;
+	return found;
+}
+
+__attribute__((noinline)) static const uint8_t *fill_slot(struct paging *paging, size_t slot,
+							  uint64_t gva)
+{
+	uint64_t page_gva = align_down(gva, GUEST_PAGE_SIZE), gpa;
+	const uint8_t *page;
+	struct descent at;
+
+	if (!find_page(paging, page_gva, &at, &gpa) || !(page = page_at(paging->ram, gpa)))
+		return NULL;
+	paging->cache[slot] = (struct paging_slot){ page_gva, page, at.entry_at, at.entry };
+	paging->cached |= 1ULL << slot;
+	/* Other RAM than flat gives copies of its pages. */
+	paging->lasting &= ~(1ULL << slot);
+	paging->lasting |= (uint64_t)(paging->ram->flat.size && gva_is_kernel(gva)) << slot;
+	return page + gva % GUEST_PAGE_SIZE;
 }
 
 const uint8_t *paging_map(struct paging *paging, uint64_t gva)
 {
 	size_t slot = (gva / GUEST_PAGE_SIZE) % PAGING_CACHE_SLOTS;
-	uint64_t page_gva = align_down(gva, GUEST_PAGE_SIZE);
+	const struct paging_slot *known = &paging->cache[slot];
 
-	if (!(paging->cached >> slot & 1) || paging->cache[slot].gva != page_gva) {
-		const uint8_t *page = find_page(paging, page_gva);
-
-		if (!page)
-			return NULL;
-		paging->cache[slot] = (struct paging_slot){ page_gva, page };
-		paging->cached |= 1ULL << slot;
-	}
-	return paging->cache[slot].page + gva % GUEST_PAGE_SIZE;
+	if (!((paging->cached | paging->lasting) >> slot & 1) ||
+	    known->gva != align_down(gva, GUEST_PAGE_SIZE) ||
+	    (!(paging->cached >> slot & 1) &&
+	     memcmp(known->entry_at, &known->entry, sizeof(known->entry)) != 0))
+		return fill_slot(paging, slot, gva);
+	paging->cached |= 1ULL << slot;
+	return known->page + gva % GUEST_PAGE_SIZE;
 }
 
 bool paging_read_pages(struct paging *paging, uint64_t gva, void *out, size_t size)

@@ -21,11 +21,15 @@ bool guest_ram_read(const struct guest_ram *ram, uint64_t gpa, void *out, size_t
 struct paging_slot {
 	uint64_t gva;
 	const uint8_t *page;
+	const uint8_t *entry_at; /* in the last table of the walk */
+	uint64_t entry;
 };
 
 /*
- * One address space, for the length of one stop. The guest frees and reuses stack pages and
- * page tables without telling us, so no translation is kept from one stop to the next.
+ * One address space, for the length of one stop. The guest frees and reuses stack pages and page
+ * tables without telling us. But the kernel's half is the same in every address space, and Linux
+ * clears an entry there before it frees the table. So such a translation holds for as long as the
+ * entry at the end of its walk is unchanged.
  */
 struct paging {
 	const struct guest_ram *ram;
@@ -35,11 +39,18 @@ struct paging {
 	/* A bit for each slot that is in use. */
 	uint64_t cached;
 	uint64_t cached_directories;
+	uint64_t lasting; /* good again after a look at the entry */
 	struct paging_slot cache[PAGING_CACHE_SLOTS];
 	struct paging_slot directories[PAGING_DIRECTORY_SLOTS]; /* the table for one GiB */
 };
 
 void paging_enter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs);
+
+/* The same for a later stop of the same guest. */
+void paging_reenter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs);
+
+/* Moves to another process's table, within one stop. */
+void paging_switch(struct paging *paging, uint64_t root_gpa);
 
 /*
  * Under page-table isolation, moves from a process's user table to its kernel table, which maps

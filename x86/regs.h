@@ -4,7 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define X86_FLAGS_TF (1ULL << 8)
 #define X86_FLAGS_IF (1ULL << 9)
+#define X86_FLAGS_RF (1ULL << 16)
 #define X86_CR0_PE (1ULL << 0)
 #define X86_CR0_PG (1ULL << 31)
 #define X86_CR4_PAE (1ULL << 5)

@@ -4,12 +4,21 @@
 
 /* Linux's struct pt_regs, in words. Its last five are the frame that the CPU pushes. */
 enum {
-	PT_R13 = 2,
-	PT_BP = 4,
-	PT_R10 = 7,
-	PT_AX = 10,
-	PT_DX = 12,
-	PT_DI = 14,
+	PT_R15,
+	PT_R14,
+	PT_R13,
+	PT_R12,
+	PT_BP,
+	PT_BX,
+	PT_R11,
+	PT_R10,
+	PT_R9,
+	PT_R8,
+	PT_AX,
+	PT_CX,
+	PT_DX,
+	PT_SI,
+	PT_DI,
 	PT_IP = 16,
 	PT_CS,
 	PT_FLAGS,
@@ -19,11 +28,20 @@ enum {
 };
 
 #define WORD ((uint64_t)8)
+#define KERNEL_CS 0x10
 #define USER_CS 0x33
 #define USER32_CS 0x23
 
 /* Task, softirq, hardirq, entry and five exception stacks: a true stack switches less often. */
 #define MAX_STACK_SWITCHES 12
+
+/* Linux stuffs the return predictor with 16, and may have come there through two more thunks. */
+#define MAX_THUNK_CALLS 18
+
+#define MAX_FRAME_SIZE 2048
+
+#define BIT(gpr) (1U << (gpr))
+#define FRAME_REGISTERS (BIT(GPR_SP) | BIT(GPR_BP))
 
 /* What a step returns when there is another frame. */
 #define GO_ON UNWIND_NONE
@@ -34,9 +52,16 @@ struct walk {
 	uint64_t ip, sp, bp;
 	bool interrupted; /* @ip can be any instruction, not only one after a call */
 	bool user;
+	bool nested; /* an interrupt has run since this frame did */
 	/* The scratch registers of an interrupted frame: the vCPU's own, or a saved pt_regs. */
 	const struct regs *live;
 	uint64_t saved_gva;
+
+	/* In user mode. @sp and @bp above stand for theirs in @gpr. */
+	uint64_t *gpr; /* CFI_REGISTERS of them */
+	uint32_t known;
+	bool is_32bit;
+	bool chained; /* @bp was read from a frame, and so is a frame pointer */
 };
 
 const char *unwind_stop_name(enum unwind_stop stop)
@@ -51,6 +76,8 @@ const char *unwind_stop_name(enum unwind_stop stop)
 		[UNWIND_BAD_FRAME] = "bad-frame",
 		[UNWIND_TOO_DEEP] = "too-deep",
 		[UNWIND_LATE] = "late",
+		[UNWIND_TRAMPOLINE] = "return-trampoline",
+		[UNWIND_NO_UNWINDER] = "no-unwinder",
 	};
 
 	return stop < UNWIND_STOP_COUNT ? names[stop] : "other";
@@ -100,16 +127,76 @@ static bool frame_address(struct walk *walk, const struct orc_rule *rule, uint64
 	}
 }
 
-/* Moves to the caller whose return address is at @slot_gva. */
-static enum unwind_stop step_return(struct walk *walk, uint64_t slot_gva)
+/* How far @gva is into a return trampoline, whose kind goes to @hook; or -1. */
+static inline int64_t find_trampoline(const struct walk *walk, uint64_t gva, enum unwind_hook *hook)
 {
-	if (!paging_read_u64(walk->paging, slot_gva, &walk->ip))
-		return UNWIND_UNREADABLE;
-	walk->sp = slot_gva + WORD;
+	const struct unwind_span *kernel = walk->code->traits->trampolines;
+	struct unwind_span user;
+
+	if (!walk->user) {
+		for (*hook = 0; *hook < UNWIND_KERNEL_HOOKS; ++*hook)
+			if (gva - kernel[*hook].gva < kernel[*hook].size)
+				return (int64_t)(gva - kernel[*hook].gva);
+		return -1;
+	}
+	/* It starts a page, which spares most frames the question. */
+	if (gva % GUEST_PAGE_SIZE >= UNWIND_USER_TRAMPOLINE_SIZE)
+		return -1;
+	*hook = UNWIND_HOOK_URETPROBE;
+	user = walk->code->user_trampoline(walk->code->context);
+	return gva - user.gva < user.size ? (int64_t)(gva - user.gva) : -1;
+}
+
+static uint64_t word_size(const struct walk *walk)
+{
+	return walk->is_32bit ? sizeof(uint32_t) : WORD;
+}
+
+static inline bool read_word(struct walk *walk, uint64_t gva, uint64_t *value)
+{
+	uint32_t half;
+
+	if (!walk->is_32bit)
+		return paging_read_u64(walk->paging, gva, value);
+	if (!paging_read(walk->paging, (uint32_t)gva, &half, sizeof(half)))
+		return false;
+	*value = half;
+	return true;
+}
+
+/* What cannot be read is 0. */
+static uint64_t word_at(struct walk *walk, uint64_t gva)
+{
+	uint64_t value;
+
+	return read_word(walk, gva, &value) ? value : 0;
+}
+
+/* Moves to the caller whose return address, @gva, belongs at @slot_gva. */
+static enum unwind_stop step_to_caller(struct walk *walk, uint64_t slot_gva, uint64_t gva)
+{
+	struct unwind_hooked hooked = { .slot_gva = slot_gva };
+
+	/* One tracer may have saved the trampoline of another. */
+	for (unsigned hooks = 0; find_trampoline(walk, gva, &hooked.hook) == 0; hooks++)
+		if (hooks == UNWIND_KERNEL_HOOKS ||
+		    !(gva = walk->code->saved_return(walk->code->context, &hooked)))
+			return UNWIND_TRAMPOLINE;
+	walk->ip = gva;
+	walk->sp = slot_gva + word_size(walk);
 	walk->interrupted = false;
 	walk->live = NULL;
 	walk->saved_gva = 0;
 	return GO_ON;
+}
+
+static enum unwind_stop step_return(struct walk *walk, uint64_t slot_gva)
+{
+	uint64_t gva;
+
+	if (!read_word(walk, slot_gva, &gva))
+		return UNWIND_UNREADABLE;
+	return step_to_caller(walk, slot_gva, gva);
 }
 
 /* Moves to the code that was interrupted. Unless @full, only the CPU's frame is there. */
@@ -123,7 +210,7 @@ static enum unwind_stop step_interrupt(struct walk *walk, uint64_t regs_gva, boo
 		return UNWIND_UNREADABLE;
 	walk->ip = saved[PT_IP];
 	walk->sp = saved[PT_SP];
-	walk->interrupted = true;
+	walk->interrupted = walk->nested = true;
 	if (full) {
 		walk->bp = saved[PT_BP];
 		walk->live = NULL;
@@ -137,15 +224,23 @@ static enum unwind_stop step_interrupt(struct walk *walk, uint64_t regs_gva, boo
 	return GO_ON;
 }
 
-/*
- * error_entry() pushes registers below its own return address, and then jumps to sync_regs(). So
- * seen from there, its caller has all of them, although the rule at the call knows only the CPU's.
- */
-static bool has_user_regs_above(struct walk *walk)
+static bool is_code_selector(uint64_t cs)
 {
-	struct walk entry = *walk;
+	return cs == KERNEL_CS || cs == USER_CS || cs == USER32_CS;
+}
 
-	return !walk->interrupted && step_interrupt(&entry, walk->sp, true) == UNWIND_USER_ENTRY;
+/*
+ * error_entry() pushes registers below its own return address, and then jumps to sync_regs() or to
+ * a return thunk. Seen from there, its caller has all of them, although the rule at the call knows
+ * only the CPU's frame, and expects it at @frame_gva. So does the "mov %rax,%rsp" after the call.
+ */
+static bool has_all_regs_above(struct walk *walk, uint64_t frame_gva)
+{
+	uint64_t cs = (uint16_t)paging_u64(walk->paging, walk->sp + PT_CS * WORD);
+
+	return (!walk->interrupted || paging_holds(walk->paging, walk->ip, "\x48\x89\xc4", 3)) &&
+	       is_code_selector(cs) &&
+	       (cs != KERNEL_CS || !is_code_selector(paging_u64(walk->paging, frame_gva + WORD)));
 }
 
 static enum unwind_stop step_orc(struct walk *walk, const struct orc_rule *rule)
@@ -159,7 +254,7 @@ static enum unwind_stop step_orc(struct walk *walk, const struct orc_rule *rule)
 		stop = step_return(walk, address - WORD);
 	else if (rule->type == ORC_REGS)
 		stop = step_interrupt(walk, address, true);
-	else if (has_user_regs_above(walk))
+	else if (has_all_regs_above(walk, address))
 		stop = step_interrupt(walk, walk->sp, true);
 	else
 		stop = step_interrupt(walk, address - PT_IP * WORD, false);
@@ -178,23 +273,78 @@ static enum unwind_stop step_orc(struct walk *walk, const struct orc_rule *rule)
 
 static bool holds_return_address(struct walk *walk, uint64_t slot_gva)
 {
-	uint64_t gva = paging_u64(walk->paging, slot_gva);
+	uint64_t gva = word_at(walk, slot_gva);
+	enum unwind_hook hook;
 
+	if (find_trampoline(walk, gva, &hook) == 0)
+		return true;
 	return gva_is_kernel(gva) != walk->user && insn_follows_call(walk->paging, gva) &&
 	       walk->code->region(walk->code->context, gva - 1);
 }
 
-/* A thunk may have made one call of its own, to trap speculation; the true caller is above. */
+static uint64_t function_of(const struct walk *walk, uint64_t gva)
+{
+	return walk->code->function(walk->code->context, gva);
+}
+
+static bool is_in_thunk(const struct walk *walk, uint64_t gva)
+{
+	const struct unwind_span *spans = walk->code->traits->thunks;
+
+	for (unsigned i = 0; i < UNWIND_THUNK_SPANS && spans[i].size; i++)
+		if (gva - spans[i].gva < spans[i].size)
+			return true;
+	return false;
+}
+
+/*
+ * Thunks call each other to trap speculation, and a retpoline then puts the target of its jump
+ * where a return address was. The true caller is above all that.
+ */
 static enum unwind_stop step_thunk(struct walk *walk)
 {
-	for (uint64_t slot = walk->sp, tries = 0; tries < 2; slot += WORD, tries++) {
-		uint64_t gva = paging_u64(walk->paging, slot);
+	uint64_t slot = walk->sp, gva = paging_u64(walk->paging, slot);
+	enum unwind_hook hook;
 
-		if (holds_return_address(walk, slot) &&
-		    !walk->code->function(walk->code->context, gva - 1).thunk)
-			return step_return(walk, slot);
-	}
-	return UNWIND_NO_RULE;
+	for (unsigned calls = 0; calls < MAX_THUNK_CALLS && is_in_thunk(walk, gva); calls++)
+		gva = paging_u64(walk->paging, slot += WORD);
+	if (find_trampoline(walk, gva, &hook) == 0)
+		return step_return(walk, slot);
+	if (function_of(walk, gva) != gva && holds_return_address(walk, slot))
+		return step_return(walk, slot);
+	if (holds_return_address(walk, slot + WORD))
+		return step_return(walk, slot + WORD);
+	/* A new thread "returns" to the start of a function. */
+	return function_of(walk, gva) == gva ? step_return(walk, slot) : UNWIND_NO_RULE;
+}
+
+/*
+ * A trampoline that runs stands where the traced function stood, and returns to its caller. Its
+ * rules are missing, or say that the stack ends, so its instructions tell how deep it is.
+ */
+static enum unwind_stop step_trampoline(struct walk *walk, enum unwind_hook hook, uint64_t offset)
+{
+	struct unwind_hooked hooked = { hook, walk->sp - WORD, !walk->nested };
+	uint64_t depth, gva = 0;
+
+	/* The system call of a uretprobe undoes the pushes for a while. */
+	if (walk->user)
+		gva = walk->code->saved_return(walk->code->context, &hooked);
+	if (gva)
+		return step_to_caller(walk, hooked.slot_gva, gva);
+	if (!insn_stack_depth(walk->paging, walk->ip - offset, walk->ip, &depth))
+		return UNWIND_TRAMPOLINE;
+	hooked.slot_gva += depth;
+	/* With frame pointers, it points to the registers that it has saved, plus one. */
+	if (!walk->user && walk->bp == walk->sp + 1)
+		walk->bp = paging_u64(walk->paging, walk->sp + PT_BP * WORD);
+	gva = walk->code->saved_return(walk->code->context, &hooked);
+	if (gva)
+		return step_to_caller(walk, hooked.slot_gva, gva);
+	/* These put the address back before they return. */
+	if (hook != UNWIND_HOOK_GRAPH && holds_return_address(walk, hooked.slot_gva))
+		return step_return(walk, hooked.slot_gva);
+	return UNWIND_TRAMPOLINE;
 }
 
 /* System call entry clears the frame pointer, and leaves its registers right above the frame. */
@@ -203,7 +353,8 @@ static enum unwind_stop step_last_frame(struct walk *walk)
 	struct walk entry = *walk;
 
 	if (walk->user || step_interrupt(&entry, walk->sp, true) != UNWIND_USER_ENTRY)
-		return walk->interrupted ? UNWIND_BAD_FRAME : UNWIND_END_OF_STACK;
+		return walk->interrupted || (walk->user && !walk->chained) ? UNWIND_BAD_FRAME :
+									     UNWIND_END_OF_STACK;
 	*walk = entry;
 	return UNWIND_USER_ENTRY;
 }
@@ -211,10 +362,13 @@ static enum unwind_stop step_last_frame(struct walk *walk)
 /* Interrupted code may be without its frame, and following the pointer would skip its caller. */
 static bool find_bare_return(struct walk *walk, uint64_t *slot_gva)
 {
-	struct unwind_function function = walk->code->function(walk->code->context, walk->ip);
-	enum insn_frame state = insn_frame_state(walk->paging, function.gva, walk->ip);
+	enum insn_frame state =
+		insn_frame_state(walk->paging, function_of(walk, walk->ip), walk->ip);
 
-	*slot_gva = state == INSN_FRAME_PUSHED ? walk->sp + WORD : walk->sp;
+	/* While the kernel handles a uprobe on the push, that is yet to happen. */
+	*slot_gva = walk->sp;
+	if (state == INSN_FRAME_PUSHED && word_at(walk, walk->sp) == walk->bp)
+		*slot_gva += word_size(walk);
 	return state != INSN_FRAME_BUILT && holds_return_address(walk, *slot_gva);
 }
 
@@ -231,11 +385,12 @@ static enum unwind_stop step_frame_pointer(struct walk *walk)
 	/* Interrupt entry leaves the address of its pt_regs, plus one. */
 	if (!walk->user && frame % WORD == 1)
 		return step_interrupt(walk, frame - 1, true);
-	if (frame % WORD || (walk->user && frame < walk->sp))
+	if ((frame & (word_size(walk) - 1)) || (walk->user && frame < walk->sp))
 		return UNWIND_BAD_FRAME;
-	if (!paging_read_u64(walk->paging, frame, &walk->bp))
+	if (!read_word(walk, frame, &walk->bp))
 		return UNWIND_UNREADABLE;
-	return step_return(walk, frame + WORD);
+	walk->chained = true;
+	return step_return(walk, frame + word_size(walk));
 }
 
 /*
@@ -254,24 +409,136 @@ static uint64_t leave_stuffing_loop(struct walk *walk, uint64_t gva)
 	return loop - mov_size;
 }
 
+/* Such as the preamble before a function, or clear_bhb_loop(), which keeps a frame pointer. */
+static enum unwind_stop step_without_rule(struct walk *walk, uint64_t gva)
+{
+	enum insn_frame state = insn_frame_state(walk->paging, function_of(walk, gva), gva);
+	uint64_t slot;
+
+	if (state == INSN_FRAME_UNKNOWN)
+		return UNWIND_NO_RULE;
+	if (walk->interrupted && find_bare_return(walk, &slot))
+		return step_return(walk, slot);
+	if (state != INSN_FRAME_BUILT || walk->bp - walk->sp > MAX_FRAME_SIZE ||
+	    !holds_return_address(walk, walk->bp + WORD))
+		return UNWIND_NO_RULE;
+	return step_frame_pointer(walk);
+}
+
+/* Leaves the caller's values in @values, and returns a bit for each that is known. */
+static inline uint32_t recover_registers(struct walk *walk, const struct cfi_rule *rule,
+					 uint64_t *values)
+{
+	uint32_t known = walk->known | BIT(CFI_CFA), recovered = 0;
+
+	for (unsigned i = 0; i < rule->count; i++) {
+		struct cfi_change change = rule->changes[i];
+
+		values[i] = walk->gpr[change.base] + (uint64_t)change.offset;
+		if (change.how != CFI_LOST && (known & BIT(change.base)) &&
+		    (change.how == CFI_IS || read_word(walk, values[i], &values[i])))
+			recovered |= BIT(change.target);
+	}
+	return recovered;
+}
+
+static enum unwind_stop step_cfi(struct walk *walk, const struct cfi_rule *rule)
+{
+	uint64_t *gpr = walk->gpr, values[G_N_ELEMENTS(rule->changes)], cfa;
+	enum unwind_stop stop;
+	uint32_t recovered;
+
+	gpr[GPR_SP] = walk->sp;
+	gpr[GPR_BP] = walk->bp;
+	if (!(walk->known & BIT(rule->cfa_base)))
+		return UNWIND_NO_RULE;
+	cfa = gpr[rule->cfa_base] + (uint64_t)rule->cfa_offset;
+	if (rule->cfa_indirect && !read_word(walk, cfa, &cfa))
+		return UNWIND_UNREADABLE;
+	gpr[CFI_CFA] = cfa += (uint64_t)rule->cfa_addend;
+	if (gva_is_kernel(cfa))
+		return UNWIND_BAD_FRAME;
+	recovered = recover_registers(walk, rule, values);
+	if (!(recovered & BIT(CFI_IP)))
+		return UNWIND_UNREADABLE;
+	gpr[GPR_SP] = cfa;
+	for (unsigned i = 0; i < rule->count; i++) {
+		gpr[rule->changes[i].target] = values[i];
+		walk->known &= ~BIT(rule->changes[i].target);
+	}
+	walk->known |= recovered;
+	if (gva_is_kernel(gpr[CFI_IP]))
+		return UNWIND_BAD_FRAME;
+	stop = step_to_caller(walk, gpr[GPR_SP] - word_size(walk), gpr[CFI_IP]);
+	walk->bp = walk->known & BIT(GPR_BP) ? gpr[GPR_BP] : 0;
+	walk->interrupted = rule->kind == CFI_SIGNAL;
+	walk->chained = false;
+	return stop;
+}
+
+static const struct cfi_rule *find_cfi(struct walk *walk, const struct unwind_region *region,
+				       uint64_t gva)
+{
+	struct cfi_cache *cache = walk->code->cfi_cache;
+	const struct cfi_rule *rule = cfi_cache_find(cache, region->cfi, gva - region->bias);
+
+	/* A system call that never returns, such as sigreturn, can be the end of its function. */
+	if (rule->kind == CFI_ABSENT && walk->interrupted &&
+	    (paging_holds(walk->paging, gva - 2, "\x0f\x05", 2) ||
+	     paging_holds(walk->paging, gva - 2, "\xcd\x80", 2)))
+		return cfi_cache_find(cache, region->cfi, gva - 1 - region->bias);
+	return rule;
+}
+
+/* Code for i386 may ask for its own address before it sets up its frame. */
+static bool follows_first_call(struct walk *walk)
+{
+	const uint64_t call_size = 5;
+
+	return walk->is_32bit && function_of(walk, walk->ip) == walk->ip - call_size &&
+	       insn_follows_call(walk->paging, walk->ip) && holds_return_address(walk, walk->sp);
+}
+
+static enum unwind_stop step_user(struct walk *walk, const struct unwind_region *region,
+				  uint64_t gva)
+{
+	const struct cfi_rule *rule = region && region->cfi ? find_cfi(walk, region, gva) : NULL;
+	enum unwind_stop stop;
+
+	if (rule && rule->kind >= CFI_CALL)
+		return step_cfi(walk, rule);
+	if (rule && rule->kind != CFI_ABSENT)
+		return rule->kind == CFI_OUTERMOST ? UNWIND_END_OF_STACK : UNWIND_NO_RULE;
+	stop = follows_first_call(walk) ? step_return(walk, walk->sp) : step_frame_pointer(walk);
+	walk->known &= FRAME_REGISTERS;
+	return stop;
+}
+
 static enum unwind_stop step(struct walk *walk, const struct unwind_region *region, uint64_t gva)
 {
-	const struct orc_rule *rule = NULL;
+	const struct orc_rule *rule;
+	enum unwind_hook hook;
+	int64_t offset = find_trampoline(walk, walk->ip, &hook);
 
-	if (walk->interrupted && gva - region->retpolines_gva < region->retpolines_size)
-		return step_thunk(walk);
-	if (region->orc) {
-		if (walk->interrupted)
-			gva = leave_stuffing_loop(walk, gva);
-		rule = orc_table_find(region->orc, gva - region->orc_bias);
-		if (rule && rule->type >= ORC_CALL)
-			return step_orc(walk, rule);
-	}
-	if (walk->interrupted && walk->code->function(walk->code->context, gva).thunk)
+	if (!walk->user && walk->code->traits->no_unwinder)
+		return UNWIND_NO_UNWINDER;
+	if (offset >= 0)
+		return step_trampoline(walk, hook, (uint64_t)offset);
+	if (walk->user)
+		return step_user(walk, region, gva);
+	if (!region)
+		return UNWIND_UNKNOWN_CODE;
+	if (walk->interrupted && (region->thunks || is_in_thunk(walk, gva)))
 		return step_thunk(walk);
 	if (!region->orc)
 		return step_frame_pointer(walk);
-	return rule && rule->type == ORC_END_OF_STACK ? UNWIND_END_OF_STACK : UNWIND_NO_RULE;
+	if (walk->interrupted)
+		gva = leave_stuffing_loop(walk, gva);
+	rule = orc_table_find(region->orc, gva - region->orc_bias);
+	if (rule && rule->type >= ORC_CALL)
+		return step_orc(walk, rule);
+	return rule && rule->type == ORC_END_OF_STACK ? UNWIND_END_OF_STACK :
+							step_without_rule(walk, gva);
 }
 
 /* A new thread's stack is made to "return" to the first instruction of ret_from_fork. */
@@ -279,8 +546,7 @@ static bool starts_thread(struct walk *walk, const struct unwind_region *region)
 {
 	const struct orc_rule *rule = orc_table_find(region->orc, walk->ip - region->orc_bias);
 
-	return rule && rule->type == ORC_END_OF_STACK &&
-	       walk->code->function(walk->code->context, walk->ip).gva == walk->ip;
+	return rule && rule->type == ORC_END_OF_STACK && function_of(walk, walk->ip) == walk->ip;
 }
 
 static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack)
@@ -309,9 +575,11 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 			return UNWIND_USER_ENTRY;
 		}
 		if (region)
-			stop = step(walk, region, gva);
-		else
-			stop = walk->user ? step_frame_pointer(walk) : UNWIND_UNKNOWN_CODE;
+			walk->is_32bit = region->is_32bit;
+		stop = step(walk, region, gva);
+		/* A signal handler "returns" to the first instruction of its trampoline. */
+		if (walk->user && walk->interrupted && stop == GO_ON)
+			stack->frames[stack->depth - 1].flags &= ~(uint32_t)FRAME_RETURN;
 		if (stop == UNWIND_NO_RULE && region && region->orc &&
 		    starts_thread(walk, region)) {
 			stack->frames[stack->depth - 1].flags &= ~(uint32_t)FRAME_RETURN;
@@ -321,6 +589,28 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 			return UNWIND_BAD_FRAME;
 	}
 	return stop;
+}
+
+/* Where only the CPU's frame was saved, the other registers are known only if nothing has run. */
+static void find_user_registers(const struct walk *walk, struct unwind_user *user)
+{
+	static const uint8_t words[GPR_COUNT] = { PT_AX,  PT_CX,  PT_DX,  PT_BX, PT_SP,	 PT_BP,
+						  PT_SI,  PT_DI,  PT_R8,  PT_R9, PT_R10, PT_R11,
+						  PT_R12, PT_R13, PT_R14, PT_R15 };
+	uint64_t saved[PT_WORDS];
+
+	*user = (struct unwind_user){ .known = FRAME_REGISTERS, .saved_gva = walk->saved_gva };
+	if (walk->live) {
+		unwind_user_from(user, walk->live);
+	} else if (walk->saved_gva &&
+		   paging_read(walk->paging, walk->saved_gva, saved, sizeof(saved))) {
+		for (unsigned gpr = 0; gpr < GPR_COUNT; gpr++)
+			user->gpr[gpr] = saved[words[gpr]];
+		user->known = BIT(GPR_COUNT) - 1;
+	}
+	user->ip = walk->ip;
+	user->gpr[GPR_SP] = walk->sp;
+	user->gpr[GPR_BP] = walk->bp;
 }
 
 enum unwind_stop unwind_kernel(struct paging *paging, const struct unwind_code *code,
@@ -339,22 +629,44 @@ enum unwind_stop unwind_kernel(struct paging *paging, const struct unwind_code *
 	enum unwind_stop stop = walk_stack(&walk, stack);
 
 	if (stop == UNWIND_USER_ENTRY)
-		*user = (struct unwind_user){ walk.ip, walk.sp, walk.bp };
+		find_user_registers(&walk, user);
 	return stop;
+}
+
+uint64_t unwind_caller(struct paging *paging, const struct unwind_code *code, uint64_t slot_gva,
+		       uint32_t *flags)
+{
+	struct walk walk = { .paging = paging, .code = code };
+
+	/* Failing that, the trampoline is named, and not what lies before it. */
+	*flags = step_return(&walk, slot_gva) == GO_ON ? FRAME_RETURN : 0;
+	return *flags ? walk.ip : paging_u64(paging, slot_gva);
+}
+
+bool unwind_knows_user(const struct unwind_code *code, uint64_t gva)
+{
+	enum unwind_hook hook;
+
+	return code->region(code->context, gva) ||
+	       find_trampoline(&(struct walk){ .code = code, .user = true }, gva, &hook) >= 0;
 }
 
 enum unwind_stop unwind_user(struct paging *paging, const struct unwind_code *code,
 			     const struct unwind_user *user, struct unwind_stack *stack)
 {
+	uint64_t gpr[CFI_REGISTERS] = { 0 };
 	struct walk walk = {
 		.paging = paging,
 		.code = code,
 		.ip = user->ip,
-		.sp = user->sp,
-		.bp = user->bp,
+		.sp = user->gpr[GPR_SP],
+		.bp = user->gpr[GPR_BP],
 		.interrupted = true,
 		.user = true,
+		.gpr = gpr,
+		.known = user->known,
 	};
 
+	memcpy(gpr, user->gpr, sizeof(user->gpr));
 	return walk_stack(&walk, stack);
 }

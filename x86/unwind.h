@@ -1,9 +1,10 @@
 /*
- * Stack unwinding by ORC and by frame pointer, through interrupt, exception and NMI frames.
- * The stack is untrusted: every step is bounded. Nothing here allocates.
+ * Stack unwinding by ORC, by .eh_frame and by frame pointer, through interrupt, exception, NMI and
+ * signal frames. The stack is untrusted: every step is bounded. Nothing here allocates.
  */
 #pragma once
 
+#include "x86/cfi.h"
 #include "x86/orc.h"
 #include "x86/paging.h"
 
@@ -19,7 +20,9 @@ enum unwind_stop {
 	UNWIND_UNREADABLE,
 	UNWIND_BAD_FRAME,
 	UNWIND_TOO_DEEP,
-	UNWIND_LATE, /* the vCPU had moved on since the event: only its address is known */
+	UNWIND_LATE,	   /* the vCPU had moved on since the event: only its address is known */
+	UNWIND_TRAMPOLINE, /* the address that a tracer took off the stack was not found */
+	UNWIND_NO_UNWINDER,
 	UNWIND_STOP_COUNT,
 };
 
@@ -52,9 +55,9 @@ struct unwind_region {
 	uint32_t object;
 	const struct orc_table *orc; /* NULL for code that keeps frame pointers */
 	uint64_t orc_bias;	     /* a gva, less this, is the address in @orc */
-	/* Retpolines, whose rules take the address that they jump to for a return address. */
-	uint64_t retpolines_gva;
-	uint64_t retpolines_size;
+	bool thunks;		     /* all of it; see struct unwind_traits */
+	const struct cfi_table *cfi; /* of a user's file, or NULL */
+	bool is_32bit;
 };
 
 static inline bool unwind_region_covers(const struct unwind_region *region, uint64_t gva)
@@ -62,25 +65,66 @@ static inline bool unwind_region_covers(const struct unwind_region *region, uint
 	return gva >= region->start_gva && gva < region->end_gva;
 }
 
-struct unwind_function {
+/* The tracers that put a trampoline's address in place of a return address, and save that. */
+enum unwind_hook {
+	UNWIND_HOOK_GRAPH,     /* function_graph, and all else that is built on fgraph */
+	UNWIND_HOOK_KRETPROBE, /* and all else that is built on rethook */
+	UNWIND_HOOK_URETPROBE,
+};
+
+#define UNWIND_KERNEL_HOOKS UNWIND_HOOK_URETPROBE
+
+/* An INT3, or from Linux 6.11 a system call with its pushes and pops. */
+#define UNWIND_USER_TRAMPOLINE_SIZE 17
+
+struct unwind_span {
 	uint64_t gva;
-	bool thunk; /* a retpoline or its like, whose rules are missing or false on purpose */
+	uint64_t size; /* 0 if there is none */
+};
+
+struct unwind_hooked {
+	enum unwind_hook hook;
+	uint64_t slot_gva; /* where the return address was */
+	bool leaving;	   /* the trampoline runs, and may just have dropped its record */
+};
+
+#define UNWIND_THUNK_SPANS 8
+
+/* What holds for all of one kernel's code, its modules included. */
+struct unwind_traits {
+	struct unwind_span trampolines[UNWIND_KERNEL_HOOKS];
+	/* Retpolines, return thunks and their like, whose rules are missing or false on purpose. */
+	struct unwind_span thunks[UNWIND_THUNK_SPANS];
+	bool no_unwinder; /* it has neither ORC nor frame pointers */
 };
 
 struct unwind_code {
 	/* The region that holds @gva, or NULL. A later call may fill it with another. */
 	const struct unwind_region *(*region)(void *context, uint64_t gva);
-	/* Asked only where rules do not suffice. Zero if the function is not known. */
-	struct unwind_function (*function)(void *context, uint64_t gva);
+	/* Asked only where rules do not suffice. Where the function starts, or 0 if not known. */
+	uint64_t (*function)(void *context, uint64_t gva);
+	/* What the kernel has saved for the current task, or 0. */
+	uint64_t (*saved_return)(void *context, const struct unwind_hooked *hooked);
+	struct unwind_span (*user_trampoline)(void *context);
 	void *context;
+	const struct unwind_traits *traits;
+	struct cfi_cache *cfi_cache;
 };
 
 /* Where user mode stands. */
 struct unwind_user {
 	uint64_t ip;
-	uint64_t sp;
-	uint64_t bp;
+	uint64_t gpr[GPR_COUNT];
+	uint32_t known;	    /* a bit for each of those */
+	uint64_t saved_gva; /* where the kernel's stack has them all, or 0 */
 };
+
+static inline void unwind_user_from(struct unwind_user *user, const struct regs *regs)
+{
+	user->ip = regs->ip;
+	memcpy(user->gpr, regs->gpr, sizeof(user->gpr));
+	user->known = (1U << GPR_COUNT) - 1;
+}
 
 struct unwind_stack {
 	unsigned depth;
@@ -91,6 +135,13 @@ struct unwind_stack {
 enum unwind_stop unwind_kernel(struct paging *paging, const struct unwind_code *code,
 			       const struct regs *regs, struct unwind_stack *stack,
 			       struct unwind_user *user);
+
+/* The return address at @slot_gva of a kernel stack. @flags are those of its frame. */
+uint64_t unwind_caller(struct paging *paging, const struct unwind_code *code, uint64_t slot_gva,
+		       uint32_t *flags);
+
+/* Whether a user stack that starts at @gva can have a frame with a name. */
+bool unwind_knows_user(const struct unwind_code *code, uint64_t gva);
 
 /* Appends the user frames to @stack. */
 enum unwind_stop unwind_user(struct paging *paging, const struct unwind_code *code,

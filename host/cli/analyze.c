@@ -1,7 +1,8 @@
+#include "host/base/files.h"
+#include "host/base/text.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/analysis.h"
-#include "host/profile/text.h"
 #include "host/report/report.h"
 #include "symbols/file.h"
 #include "x86/error.h"
@@ -61,7 +62,7 @@ static bool analyze(struct analyze_arguments *given, struct view *view, char **p
 	OWNED(analysis) analysis = analysis_new(&given->options);
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autofree char *name = text_escape(path);
-	bool is_recording = classic_is_recording(path);
+	bool is_recording = files_is_recording(path);
 	uint64_t pid = 0;
 
 	if (g_strv_length(paths) > 1)

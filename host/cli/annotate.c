@@ -13,8 +13,7 @@ static bool print_listing(struct view *view, const struct annotate_options *what
 	if (!profile || !profile_check_function(profile, what->function, error))
 		return false;
 	report_header(out, profile);
-	if (strcmp(info_string(profile->info, "/accel"), "tcg") == 0 &&
-	    !info_get(profile->event, "/exact"))
+	if (profile->traits & TRAIT_BLOCK_ENDS)
 		g_string_append(out, "Under TCG a sample falls on the last instruction of the "
 				     "block that took the time\n");
 	if (!annotate(out, view->recordings->pdata[0], &view->options, what, warnings, error))
@@ -35,7 +34,9 @@ static int run(const struct cli_command *command, char ***arguments)
 	g_autoptr(GError) error = NULL;
 
 	if (cli_parse(command, entries, view->entries, arguments, &error)) {
-		if (g_strv_length(*arguments) < 1 || g_strv_length(*arguments) > 2)
+		if (g_strv_length(*arguments) < 1 ||
+		    g_strv_length(*arguments) + (view->inputs ? g_strv_length(view->inputs) : 0) >
+			    2)
 			(void)fail(&error, "annotate takes a function, and at most one recording\n"
 					   "'tprof-vm report' lists the functions.");
 		else if (view_open(view, *arguments + 1, &error))

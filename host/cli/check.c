@@ -1,7 +1,7 @@
 #include "host/cli/view.h"
 #include "host/compare/budget.h"
+#include "host/compare/fitness.h"
 #include "host/compare/junit.h"
-#include "host/compare/runs.h"
 #include "host/report/report.h"
 #include "symbols/file.h"
 #include "x86/error.h"
@@ -17,6 +17,9 @@ static void add_json_row(json_object *list, const struct budget *budget)
 
 	info_set_string(row, "name", budget->function);
 	info_set_string(row, "measure", budget_measure_name(budget->measure));
+	if (budget->measure == BUDGET_DURATION)
+		json_object_object_add(row, "percentile",
+				       json_object_new_double(budget->percentile));
 	json_object_object_add(row, "value", json_object_new_double(budget->value));
 	json_object_object_add(row, "limit", json_object_new_double(budget->limit));
 	json_object_object_add(row, "kept", json_object_new_boolean(budget_is_kept(budget)));
@@ -25,26 +28,29 @@ static void add_json_row(json_object *list, const struct budget *budget)
 static bool print_budgets(const struct check_arguments *given, const GArray *budgets,
 			  const struct profile *profile, bool *kept, GError **error)
 {
-	g_autoptr(GString) text = g_string_new(NULL), xml = g_string_new(NULL);
+	g_autoptr(GString) text = g_string_new(NULL), xml = g_string_new(NULL),
+			   notes = g_string_new(NULL);
 	g_autoptr(json_object) root = json_object_new_object();
 	json_object *rows = info_add_array(root, "budgets");
 	struct junit junit;
 
 	junit_begin(&junit, "tprof-vm check");
 	report_header(text, profile);
+	report_notes(notes, profile);
 	for (guint i = 0; i < budgets->len; i++) {
 		const struct budget *budget = &g_array_index(budgets, struct budget, i);
 		g_autofree char *line = budget_describe(budget),
 				*name = g_strndup(line, strcspn(line, ":"));
+		g_autofree char *noted = g_strconcat(line, "\n", notes->str, NULL);
 
 		*kept &= budget_is_kept(budget);
 		g_string_append_printf(text, "%-4s %s\n", budget_is_kept(budget) ? "ok" : "OVER",
 				       line);
 		junit_add(&junit, name, budget_is_kept(budget) ? JUNIT_PASSED : JUNIT_FAILED, line,
-			  line);
+			  noted);
 		add_json_row(rows, budget);
 	}
-	report_notes(text, profile);
+	g_string_append(text, notes->str);
 	junit_end(&junit, xml);
 	info_set_string(root, "verdict", *kept ? "pass" : "regression");
 	info_set_string(root, "accel", info_string(profile->info, "/accel"));
@@ -55,6 +61,16 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 		info_print(g_string_truncate(text, 0), root);
 	return (!given->junit || cli_write(xml, given->junit, error)) &&
 	       cli_write(text, NULL, error);
+}
+
+static bool check_files(const struct check_arguments *given, const struct view *view,
+			GError **error)
+{
+	OWNED(files) files = view_files(view);
+
+	files_add_input(files, FILE_READ, "--budgets", given->budgets);
+	return files_add_output(files, FILE_WRITTEN, "standard output", "-", error) &&
+	       files_add_output(files, FILE_WRITTEN, "--junit", given->junit, error);
 }
 
 static bool check(const struct check_arguments *given, struct view *view, char **paths, bool *kept,
@@ -70,10 +86,11 @@ static bool check(const struct check_arguments *given, struct view *view, char *
 	view->options.fold_copies = true;
 	return (text = file_read_text(given->budgets, MIB, error)) &&
 	       (budgets = budgets_parse(text, given->budgets, error)) &&
-	       view_open(view, paths, error) &&
-	       runs_check_ending(view->recordings->pdata[0], error) &&
+	       view_open(view, paths, error) && check_files(given, view, error) &&
+	       fitness_check(view->recordings->pdata[0], error) &&
 	       (profile = view_profile(view, error)) &&
-	       budgets_measure(budgets, profile, view->recordings->pdata[0], error) &&
+	       budgets_measure(budgets, profile, view->recordings->pdata[0],
+			       &view->options.selection, error) &&
 	       print_budgets(given, budgets, profile, kept, error);
 }
 

@@ -1,8 +1,6 @@
 #include "host/cli/classic.h"
 
-#include "host/profile/format.h"
 #include "symbols/elf_symbols.h"
-#include "symbols/file.h"
 #include "symbols/foreign.h"
 #include "symbols/locate.h"
 #include "x86/error.h"
@@ -50,12 +48,4 @@ void classic_symbols_clear(struct classic_symbols *symbols)
 {
 	code_unref(symbols->code);
 	kernel_free(symbols->kernel);
-}
-
-bool classic_is_recording(const char *path)
-{
-	g_autoptr(GBytes) file =
-		g_file_test(path, G_FILE_TEST_IS_REGULAR) ? file_map(path, NULL) : NULL;
-
-	return bytes_match(bytes_of(file), 0, FORMAT_MAGIC, FORMAT_MAGIC_SIZE);
 }

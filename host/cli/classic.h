@@ -13,6 +13,3 @@ struct classic_symbols {
 bool classic_symbols_load(struct classic_symbols *symbols, const char *image, const char *map,
 			  GError **error);
 void classic_symbols_clear(struct classic_symbols *symbols);
-
-/* False for a pipe too, which must not be read twice. */
-bool classic_is_recording(const char *path);

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "host/cli/destination.h"
-#include "host/profile/clock.h"
+#include "host/base/clock.h"
+#include "host/base/destination.h"
 #include "host/report/report.h"
 #include "x86/error.h"
 
@@ -13,6 +13,15 @@ static void drop_argument(char **arguments, guint index)
 	g_free(arguments[index]);
 	memmove(arguments + index, arguments + index + 1,
 		(g_strv_length(arguments + index + 1) + 1) * sizeof(char *));
+}
+
+/* A letter that a command has for an option of its own means only that. */
+static void add_shared(GOptionContext *context, GOptionEntry entry, const GOptionEntry *own)
+{
+	for (; own->long_name; own++)
+		if (own->short_name == entry.short_name)
+			entry.short_name = 0;
+	g_option_context_add_main_entries(context, (GOptionEntry[]){ entry, { 0 } }, NULL);
 }
 
 bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
@@ -27,8 +36,8 @@ bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
 	/* Whatever follows COMMAND's name is COMMAND's. */
 	g_option_context_set_strict_posix(context, strstr(command->arguments, "COMMAND") != NULL);
 	g_option_context_add_main_entries(context, entries, NULL);
-	if (shared)
-		g_option_context_add_main_entries(context, shared, NULL);
+	for (; shared && shared->long_name; shared++)
+		add_shared(context, *shared, entries);
 	if (!g_option_context_parse_strv(context, arguments, &failure)) {
 		failure->message[0] = g_ascii_tolower(failure->message[0]);
 		return fail(error, "%s\n'%s --help' lists the options.", failure->message, usage);

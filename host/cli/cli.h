@@ -22,6 +22,11 @@ enum exit_code {
 	{                                                             \
 		name, letter, 0, G_OPTION_ARG_NONE, field, help, NULL \
 	}
+/* One of perf's flags, for what we do anyway or under another name. --help leaves it out. */
+#define OPTION_HABIT(name, letter, field)                                                \
+	{                                                                                \
+		name, letter, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, field, NULL, NULL \
+	}
 #define OPTION_TEXT(name, letter, field, value, help)                      \
 	{                                                                  \
 		name, letter, 0, G_OPTION_ARG_FILENAME, field, help, value \

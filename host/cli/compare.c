@@ -1,49 +1,103 @@
-#include "host/cli/classic.h"
-#include "host/cli/series.h"
+#include <stdio.h>
+
+#include "host/cli/compare_options.h"
+#include "host/cli/record_options.h"
+#include "host/compare/fitness.h"
+#include "host/compare/series.h"
 #include "host/compare/summary.h"
 #include "host/export/web/html.h"
+#include "host/launch/fingerprint.h"
+#include "host/target/tcg/trial.h"
 #include "x86/error.h"
 
 /* For 'git bisect run'. */
 #define BISECT_SKIP 125
 #define BISECT_ABORT 128
 
-/* A file that counted twice would make the noise look smaller than it is. */
 static bool add_recordings(const struct compare_options *options, struct runs *runs,
 			   enum side *failed, GError **error)
 {
+	if (!fitness_check_distinct(options->recordings[SIDE_BASE], options->recordings[SIDE_NEW],
+				    error))
+		return false;
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
-		g_autoptr(GHashTable) seen =
-			g_hash_table_new_full(g_str_hash, g_str_equal, free, NULL);
-
 		*failed = side;
-		for (char **path = options->recordings[side]; *path; path++) {
+		for (char **path = options->recordings[side]; *path; path++)
 			if (!runs_add(runs, side, *path, error))
 				return false;
-			if (!g_hash_table_add(seen, realpath(*path, NULL) ?: strdup(*path)))
-				return fail(
-					error,
-					"'%s' is given twice for one side\nEach run counts once.",
-					*path);
-		}
 	}
 	return true;
+}
+
+/* Fails if it cannot be known that a later run would get the same. */
+static bool add_inputs(GChecksum *sum, char **record, GError **error)
+{
+	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+	g_autofree char *qemu = g_find_program_in_path(QEMU_PROGRAM);
+	OWNED(record_options) options = NULL;
+	g_auto(GStrv) words = NULL;
+
+	for (char **word = record; *word; word++)
+		g_checksum_update(sum, (const guchar *)*word, (gssize)strlen(*word) + 1);
+	fingerprint_add_file(sum, "/proc/self/exe");
+	fingerprint_add_file(sum, qemu);
+	g_strv_builder_add(builder, cli_record.name);
+	g_strv_builder_addv(builder, (const char **)record);
+	words = g_strv_builder_end(builder);
+	options = record_options_parse(&cli_record, NULL, &words, error);
+	return options &&
+	       fingerprint_add_boot(sum, options->run.kernel, &options->run.launch, error);
+}
+
+static void announce(enum side side, unsigned number, bool kept)
+{
+	fprintf(stderr, "run %u of the %s kernel%s\n", number, runs_side_name(side),
+		kept ? ": kept from before" : "");
+}
+
+/* A bad input is left for its run to report. */
+static struct verdict *make_runs(const struct compare_options *options, struct runs *runs,
+				 enum side *failed, GError **error)
+{
+	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
+	g_autoptr(GError) doubt = NULL;
+	g_autofree char *folder = NULL;
+	bool passed_over;
+
+	if (add_inputs(sum, options->record[SIDE_BASE], &doubt))
+		add_inputs(sum, options->record[SIDE_NEW], &doubt);
+	folder = series_choose_folder(options->folder, g_checksum_get_string(sum), doubt,
+				      &passed_over, error);
+	if (!folder)
+		return NULL;
+	if (doubt && passed_over)
+		cli_say("no earlier run is used: %s", doubt->message);
+	cli_say("the runs are kept in %s", folder);
+	return series_run(&(struct series){ options->record, folder, options->max_runs,
+					    options->max_time_ns, options->threshold, announce },
+			  runs, failed, error);
 }
 
 static bool write_page(const struct runs *runs, const struct verdict *verdict, const char *path,
 		       GError **error)
 {
 	OWNED(profile) base = runs_profile(runs, SIDE_BASE, error);
-	OWNED(profile) new = base ? runs_profile(runs, SIDE_NEW, error) : NULL;
+	OWNED(profile) changed = base ? runs_profile(runs, SIDE_NEW, error) : NULL;
+	g_autoptr(json_object) findings = summary_findings(runs, verdict);
 	g_autoptr(GString) header = g_string_new(NULL), answer = g_string_new(NULL),
 			   out = g_string_new(NULL);
 
 	summary_runs(header, runs);
+	selection_describe(&runs->options.selection, header);
 	summary_answer(answer, runs, verdict);
-	return new &&export_html_comparison(
-		       &(struct export_job){ .profile = new, .header = header->str, .out = out },
+	return changed &&
+	       export_html_comparison(
+		       &(struct export_job){
+			       .profile = changed, .header = header->str, .out = out },
 		       &(struct html_comparison){ base, 1.0 / runs_count(runs, SIDE_BASE),
-						  1.0 / runs_count(runs, SIDE_NEW), answer->str },
+						  1.0 / runs_count(runs, SIDE_NEW),
+						  verdict_name(verdict->kind), answer->str,
+						  findings, runs->has_stacks },
 		       error) &&
 	       cli_write(out, path, error);
 }
@@ -71,19 +125,17 @@ static bool write_all(const struct compare_options *options, const struct runs *
 
 static bool check_outputs(const struct compare_options *options, GError **error)
 {
-	const char *outputs[] = { options->markdown, options->junit, options->html };
+	OWNED(files) files = files_new();
 
-	for (size_t i = 0; i < G_N_ELEMENTS(outputs); i++) {
-		g_autofree char *folder = outputs[i] ? g_path_get_dirname(outputs[i]) : NULL;
-
-		if (folder && !g_file_test(folder, G_FILE_TEST_IS_DIR))
-			return fail(error, "cannot write '%s': its folder does not exist",
-				    outputs[i]);
-		if (folder && classic_is_recording(outputs[i]))
-			return fail(error, "'%s' would overwrite a recording\nName another file.",
-				    outputs[i]);
+	for (enum side side = 0; side < SIDE_COUNT; side++) {
+		files_add_inputs(files, FILE_READ, "a recording", options->recordings[side]);
+		if (options->record[side])
+			record_options_add_inputs(files, options->record[side]);
 	}
-	return true;
+	return files_add_output(files, FILE_WRITTEN, "standard output", "-", error) &&
+	       files_add_output(files, FILE_WRITTEN, "--markdown", options->markdown, error) &&
+	       files_add_output(files, FILE_WRITTEN, "--junit", options->junit, error) &&
+	       files_add_output(files, FILE_WRITTEN, "--html", options->html, error);
 }
 
 static int compare(const struct compare_options *options, GError **error)
@@ -92,8 +144,9 @@ static int compare(const struct compare_options *options, GError **error)
 	enum side failed = SIDE_COUNT;
 	OWNED(verdict) verdict = NULL;
 
+	runs->percentile = options->percentile;
 	if (options->record[SIDE_BASE])
-		verdict = series_run(options, runs, &failed, error);
+		verdict = make_runs(options, runs, &failed, error);
 	else if (add_recordings(options, runs, &failed, error))
 		verdict = verdict_reach(runs, options->threshold, 1);
 	/* A commit that cannot be measured is skipped. If the base cannot be, no commit can. */

@@ -1,6 +1,8 @@
 #include "host/cli/compare_options.h"
 
 #include "host/compare/rank.h"
+#include "host/event/names.h"
+#include "host/profile/durations.h"
 #include "x86/error.h"
 
 #define DEFAULT_THRESHOLD_PERCENT 5
@@ -11,14 +13,12 @@ static const struct shared_value {
 	const char *name;
 	char letter;
 	const char *value;
-	bool is_input;
 } shared_values[COMPARE_SHARED_VALUES] = {
-	{ "freq", 'F', "HZ", false },	  { "period", 'c', "N", false },
-	{ "accel", 0, "NAME", false },	  { "cpus", 0, "N", false },
-	{ "memory", 'm', "SIZE", false }, { "timeout", 0, "SECONDS", false },
-	{ "copy", 0, "PATH", true },	  { "disk", 0, "FILE", true },
-	{ "modules", 0, "DIR", true },	  { "initrd", 0, "FILE", true },
-	{ "share", 0, "DIR", false },
+	{ "freq", 'F', "HZ" },	      { "period", 'c', "N" },	   { "accel", 0, "NAME" },
+	{ "cpus", 0, "N" },	      { "memory", 'm', "SIZE" },   { "timeout", 0, "SECONDS" },
+	{ "copy", 0, "PATH" },	      { "disk", 0, "FILE" },	   { "modules", 0, "DIR" },
+	{ "initrd", 0, "FILE" },      { "share", 0, "DIR" },	   { "net", 0, "NAME" },
+	{ "disk-format", 0, "NAME" }, { "backing-dir", 0, "DIR" }, { "latency", 0, "GLOB" },
 };
 
 static const char *const shared_flags[COMPARE_SHARED_FLAGS] = { "host-root", "boot", "strict" };
@@ -35,6 +35,8 @@ static void describe(struct compare_options *o)
 			    "Or, given twice, the kernels to boot by turns"),
 		OPTION_TEXT("threshold", 0, &o->given.threshold, "PERCENT",
 			    "The least change that is a regression (default 5)"),
+		OPTION_TEXT("percentile", 0, &o->given.percentile, "P",
+			    "Compare this percentile of the durations of --latency"),
 		OPTION_TEXT("runs", 0, &o->given.runs, "N",
 			    "At most N runs of each kernel (default 20)"),
 		OPTION_TEXT("max-time", 0, &o->given.time, "SECONDS",
@@ -125,37 +127,30 @@ static bool has_append_between_kernels(char *const *words)
 	return between && kernels == 2;
 }
 
-/* @inputs, unless it is NULL, gets the values too. */
-static void add_values(GStrvBuilder *words, const char *name, char *const *values,
-		       GStrvBuilder *inputs)
+static void add_values(GStrvBuilder *words, const char *name, char *const *values)
 {
 	for (; values && *values; values++) {
 		g_autofree char *word = g_strdup_printf("--%s=%s", name, *values);
 
 		g_strv_builder_add(words, word);
-		if (inputs)
-			g_strv_builder_add(inputs, *values);
 	}
 }
 
 static char **record_arguments(const struct compare_options *options, enum side side,
-			       bool append_is_bases, char **command, GStrvBuilder *inputs)
+			       bool append_is_bases, char **command)
 {
 	char **kernels = options->given.kernels, **append = options->given.append;
 	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
 
-	add_values(words, "kernel", (char *[]){ kernels[side] ?: kernels[SIDE_BASE], NULL },
-		   inputs);
+	add_values(words, "kernel", (char *[]){ kernels[side] ?: kernels[SIDE_BASE], NULL });
 	if (append && (append[1] || !append_is_bases || side == SIDE_BASE))
-		add_values(words, "append", (char *[]){ append[side] ?: append[SIDE_BASE], NULL },
-			   NULL);
-	add_values(words, "append", options->given.side_append[side], NULL);
-	add_values(words, "copy", options->given.side_copy[side], inputs);
-	add_values(words, "modules", options->given.side_modules[side], inputs);
-	add_values(words, "event", options->given.event, NULL);
+		add_values(words, "append", (char *[]){ append[side] ?: append[SIDE_BASE], NULL });
+	add_values(words, "append", options->given.side_append[side]);
+	add_values(words, "copy", options->given.side_copy[side]);
+	add_values(words, "modules", options->given.side_modules[side]);
+	add_values(words, "event", options->given.event);
 	for (size_t i = 0; i < COMPARE_SHARED_VALUES; i++)
-		add_values(words, shared_values[i].name, options->given.values[i],
-			   shared_values[i].is_input ? inputs : NULL);
+		add_values(words, shared_values[i].name, options->given.values[i]);
 	for (size_t i = 0; i < COMPARE_SHARED_FLAGS; i++) {
 		g_autofree char *flag = g_strconcat("--", shared_flags[i], NULL);
 
@@ -170,8 +165,6 @@ static char **record_arguments(const struct compare_options *options, enum side 
 static bool plan_boots(struct compare_options *options, bool append_is_bases, char **command,
 		       GError **error)
 {
-	g_autoptr(GStrvBuilder) inputs = g_strv_builder_new();
-
 	if (options->recordings[SIDE_BASE] || options->recordings[SIDE_NEW])
 		return fail(error, "compare takes either two kernels, or recordings\nLeave out "
 				   "--kernel, or --base and --new.");
@@ -180,16 +173,12 @@ static bool plan_boots(struct compare_options *options, bool append_is_bases, ch
 		return fail(error, "--kernel and --append can each be given twice at most: for the "
 				   "base, then for the new side");
 	for (enum side side = 0; side < SIDE_COUNT; side++)
-		options->record[side] =
-			record_arguments(options, side, append_is_bases, command, inputs);
+		options->record[side] = record_arguments(options, side, append_is_bases, command);
 	if (!options->given.kernels[SIDE_NEW] &&
 	    g_strv_equal((const char *const *)options->record[SIDE_BASE],
 			 (const char *const *)options->record[SIDE_NEW]))
 		return fail(error, "compare needs a second --kernel, or something else that "
 				   "differs, such as --new-append");
-	if (*command)
-		g_strv_builder_add(inputs, *command);
-	options->inputs = g_strv_builder_end(inputs);
 	options->folder = options->folder ?: g_strdup(DEFAULT_FOLDER);
 	options->max_runs = DEFAULT_RUNS;
 	return cli_parse_number("--runs", options->given.runs, 1, RANK_MAX_RUNS, &options->max_runs,
@@ -199,9 +188,10 @@ static bool plan_boots(struct compare_options *options, bool append_is_bases, ch
 
 static bool check_recordings(struct compare_options *options, char **rest, GError **error)
 {
-	static const char *const allowed[] = { "base", "new",	   "threshold", "bisect", "force",
-					       "json", "markdown", "junit",	"html",	  "event",
-					       "task", "phase",	   "context",	NULL };
+	static const char *const allowed[] = { "base",	  "new",	"threshold", "bisect",
+					       "force",	  "json",	"markdown",  "junit",
+					       "html",	  "event",	"task",	     "phase",
+					       "context", "percentile", NULL };
 
 	if (!options->recordings[SIDE_BASE] || !options->recordings[SIDE_NEW] || *rest)
 		return fail(error,
@@ -218,9 +208,50 @@ static bool check_recordings(struct compare_options *options, char **rest, GErro
 	return true;
 }
 
+/* As 'perf diff' takes them: the base and then the new one, which default to the last two runs. */
+static void take_operands(struct compare_options *options, char **operands)
+{
+	guint count = g_strv_length(operands);
+
+	if (options->given.kernels || options->recordings[SIDE_BASE] ||
+	    options->recordings[SIDE_NEW] || count > SIDE_COUNT)
+		return;
+	options->recordings[SIDE_BASE] =
+		g_strdupv((char *[]){ count ? operands[0] : DEFAULT_RECORDING ".old", NULL });
+	options->recordings[SIDE_NEW] =
+		g_strdupv((char *[]){ count > 1 ? operands[1] : DEFAULT_RECORDING, NULL });
+	while (count)
+		g_clear_pointer(&operands[--count], g_free);
+}
+
+static bool parse_percentile(struct compare_options *options, GError **error)
+{
+	const char *given = options->given.percentile;
+	g_autofree char *spelt = g_strconcat("p", given, NULL);
+	bool times = false;
+
+	for (const GOptionEntry *entry = options->entries; entry->long_name; entry++)
+		times |= strcmp(entry->long_name, EVENT_LATENCY) == 0 && cli_was_given(entry);
+	if (options->given.kernels && times != !!given)
+		return fail(error, "--latency and --percentile go together\nFor example: --latency "
+				   "vfs_fsync --percentile 99");
+	if (!given)
+		return true;
+	if (options->html)
+		return fail(error, "--html does not go with --percentile\nUse --markdown.");
+	options->profile.selection.event = EVENT_LATENCY;
+	return duration_parse_percentile(given, &options->percentile) ||
+	       duration_parse_percentile(spelt, &options->percentile) ||
+	       fail(error,
+		    "--percentile '%s' is not above 0 and at most 100\nGive one such as 50 or "
+		    "99.9.",
+		    given);
+}
+
 bool compare_options_parse(struct compare_options *options, char ***arguments, GError **error)
 {
 	bool append_is_bases = has_append_between_kernels(*arguments);
+	bool is_diff = g_strcmp0(**arguments, "diff") == 0;
 
 	describe(options);
 	spell_out_lists(arguments);
@@ -232,8 +263,11 @@ bool compare_options_parse(struct compare_options *options, char ***arguments, G
 		return false;
 	if (options->given.event && options->given.event[1])
 		return fail(error, "compare takes one event");
-	return options->given.kernels ? plan_boots(options, append_is_bases, *arguments, error) :
-					check_recordings(options, *arguments, error);
+	if (is_diff)
+		take_operands(options, *arguments);
+	return (options->given.kernels ? plan_boots(options, append_is_bases, *arguments, error) :
+					 check_recordings(options, *arguments, error)) &&
+	       parse_percentile(options, error);
 }
 
 void compare_options_clear(struct compare_options *options)
@@ -241,5 +275,4 @@ void compare_options_clear(struct compare_options *options)
 	cli_free_options(options->entries);
 	g_strfreev(options->record[SIDE_BASE]);
 	g_strfreev(options->record[SIDE_NEW]);
-	g_strfreev(options->inputs);
 }

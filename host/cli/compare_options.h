@@ -7,17 +7,17 @@
 #define COMPARE_MAX_OPTIONS 48
 
 /* The options of record that every run gets. */
-#define COMPARE_SHARED_VALUES 11
+#define COMPARE_SHARED_VALUES 15
 #define COMPARE_SHARED_FLAGS 3
 
 struct compare_options {
 	char **recordings[SIDE_COUNT]; /* or: */
 	char **record[SIDE_COUNT];     /* the arguments of record for a run of that side */
-	char **inputs;		       /* the files that those runs read */
 	char *folder;
 	uint64_t max_runs, max_time_ns;
 
 	double threshold;
+	double percentile; /* or 0 */
 	struct profile_options profile;
 	gboolean json, force, bisect;
 	char *markdown, *junit, *html;
@@ -28,7 +28,7 @@ struct compare_options {
 		char **side_append[SIDE_COUNT], **side_copy[SIDE_COUNT], **side_modules[SIDE_COUNT];
 		char **values[COMPARE_SHARED_VALUES];
 		gboolean flags[COMPARE_SHARED_FLAGS];
-		char *runs, *time, *threshold;
+		char *runs, *time, *threshold, *percentile;
 	} given;
 	GOptionEntry entries[COMPARE_MAX_OPTIONS];
 };

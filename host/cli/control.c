@@ -1,4 +1,4 @@
-#include "host/record/control.h"
+#include "host/session/control.h"
 
 #include "host/cli/cli.h"
 #include "x86/error.h"

@@ -1,21 +1,28 @@
 #include <inttypes.h>
 
+#include "host/base/clock.h"
 #include "host/cli/cli.h"
+#include "host/event/event.h"
 #include "host/launch/program.h"
 #include "host/launch/virtiofsd.h"
-#include "host/profile/clock.h"
-#include "host/target/target.h"
+#include "host/target/tcg/trial.h"
+#include "host/verify/verify.h"
 #include "vmm/probe.h"
 #include "x86/error.h"
 
 /* @text is what was found, or the cause and then the fix. */
-static bool add_row(GString *out, const char *subject, bool good, const char *text)
+static void add_lines(GString *out, const char *word, const char *subject, const char *text)
 {
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 
-	g_string_append_printf(out, "%-4s %-16s %s\n", good ? "ok" : "no", subject, lines[0]);
+	g_string_append_printf(out, "%-4s %-16s %s\n", word, subject, lines[0]);
 	for (char **line = lines + 1; *line; line++)
 		g_string_append_printf(out, "%21s %s\n", "", *line);
+}
+
+static bool add_row(GString *out, const char *subject, bool good, const char *text)
+{
+	add_lines(out, good ? "ok" : "no", subject, text);
 	return good;
 }
 
@@ -41,6 +48,25 @@ static bool check_program(GString *out, const char *subject, char *(*find)(GErro
 	return add_row(out, subject, path, path ?: error->message);
 }
 
+/* Returns how a profile under the emulator is made, or NULL. */
+static const char *check_qemu(GString *out)
+{
+	g_autoptr(GError) error = NULL;
+	const struct qemu_trial *trial = qemu_trial(&error);
+
+	if (!add_row(out, "QEMU", trial, trial ? trial->program : error->message))
+		return NULL;
+	if (!add_row(out, "plugin", !trial->obstacle,
+		     trial->obstacle ?: "loads, and reads registers"))
+		return "the timer";
+	if (!add_row(out, "model", trial->found.budget,
+		     !trial->found.budget ? "the plugin does not know this QEMU's clock" :
+		     trial->found.turns	  ? "runs, and keeps the guest's clock" :
+					    "runs, on one vCPU"))
+		return "the timer";
+	return "the model's cycles";
+}
+
 static bool check_event(GString *out, const char *subject, const char *name, bool kvm)
 {
 	g_autofree char *obstacle = event_obstacle(name);
@@ -51,31 +77,76 @@ static bool check_event(GString *out, const char *subject, const char *name, boo
 				     "needs KVM");
 }
 
+struct findings {
+	GString *out;
+	unsigned wrong;
+};
+
+static void add_finding(void *context, const char *subject, enum check_outcome outcome,
+			const char *text)
+{
+	static const char *const words[] = {
+		[CHECK_RIGHT] = "ok", [CHECK_WRONG] = "BAD", [CHECK_NOT_JUDGED] = "-"
+	};
+	struct findings *findings = context;
+
+	findings->wrong += outcome == CHECK_WRONG;
+	add_lines(findings->out, words[outcome], subject, text);
+}
+
+static int verify(const char *kernel)
+{
+	g_autoptr(GString) out = g_string_new("\n");
+	struct findings findings = { .out = out };
+	g_autoptr(GError) error = NULL;
+
+	if (!verify_host(kernel, &(struct verification){ add_finding, &findings }, &error))
+		return cli_finish(error);
+	g_string_append(out, findings.wrong ? "\nDo not trust profiles from this host. Please "
+					      "report this, with all of the above.\n" :
+					      "\nEvery result was right.\n");
+	if (!cli_write(out, NULL, &error))
+		return cli_finish(error);
+	return findings.wrong ? EXIT_REGRESSION : EXIT_SUCCESS;
+}
+
 static int run(const struct cli_command *command, char ***arguments)
 {
-	const GOptionEntry entries[] = { G_OPTION_ENTRY_NULL };
+	g_autofree char *kernel = NULL;
+	gboolean verifies = false;
+	const GOptionEntry entries[] = {
+		OPTION_FLAG("verify", 0, &verifies,
+			    "Also profile known work, and say which results were right"),
+		OPTION_TEXT("kernel", 'k', &kernel, "IMAGE", "The kernel for --verify to boot"),
+		G_OPTION_ENTRY_NULL,
+	};
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autoptr(GError) error = NULL;
-	bool kvm, qemu, cycles;
+	const char *qemu;
+	bool kvm, cycles;
 
-	if (!cli_parse(command, entries, NULL, arguments, &error))
+	if (cli_parse(command, entries, NULL, arguments, &error) && !verifies != !kernel)
+		(void)fail(&error, "--verify and --kernel go together\n"
+				   "For example: tprof-vm doctor --verify --kernel bzImage");
+	if (error)
 		return cli_finish(error);
 	kvm = check_kvm(out);
 	cycles = check_event(out, "hardware events", "cycles", kvm);
 	check_event(out, "cpu-clock", "cpu-clock", kvm);
-	qemu = check_program(out, "QEMU", target_qemu_find);
+	qemu = check_qemu(out);
 	check_program(out, "BusyBox", program_find_busybox);
-	check_program(out, "virtiofsd", virtiofsd_find);
+	check_program(out, "virtiofsd", virtiofsd_try);
 	if (kvm || qemu)
 		g_string_append_printf(out, "\nHere a profile is made on %s, by %s.\n",
-				       kvm ? "KVM" :
-					     "QEMU's emulator, whose times are not a real CPU's",
-				       cycles ? "counting cycles" : "the timer");
+				       kvm ? "KVM" : "QEMU's emulator",
+				       !kvm   ? qemu :
+				       cycles ? "counting cycles" :
+						"the timer");
 	if (cli_write(out, NULL, &error) && !kvm && !qemu)
 		(void)fail(&error, "this host cannot run a guest: it needs KVM or QEMU");
-	return cli_finish(error);
+	return error || !verifies ? cli_finish(error) : verify(kernel);
 }
 
-const struct cli_command cli_doctor = { "doctor", "",
+const struct cli_command cli_doctor = { "doctor", "[--verify --kernel IMAGE]",
 					"Say what this host can do, and how to fix what it cannot",
 					run };

@@ -1,43 +1,36 @@
 #include "host/export/export.h"
 
 #include <stdio.h>
-#include <sys/stat.h>
 
-#include "host/cli/destination.h"
-#include "host/cli/view.h"
+#include "host/base/destination.h"
+#include "host/cli/page.h"
 #include "host/report/report.h"
 #include "x86/error.h"
 
-static bool check_output(const struct view *view, const char *output, GError **error)
-{
-	struct stat target, source;
-
-	for (guint i = 0; output && stat(output, &target) == 0 && i < view->recordings->len; i++) {
-		const struct recording *recording = view->recordings->pdata[i];
-
-		if (stat(recording->path, &source) == 0 && source.st_dev == target.st_dev &&
-		    source.st_ino == target.st_ino)
-			return fail(error, "'%s' would overwrite the recording\nName another file.",
-				    output);
-	}
-	return true;
-}
-
 struct export_arguments {
-	char *format, *output, *map;
+	char *format, *output, *map, *source;
+	gboolean with_source;
 };
 
 static bool check_arguments(const struct view *view, const struct export_format *format,
 			    const struct export_arguments *given, GError **error)
 {
+	OWNED(files) files = view_files(view);
+
 	if (given->map && format->write != export_readprofile && format->write != export_gmon)
 		return fail(error, "--map-out goes with --format readprofile or gmon");
+	if ((given->with_source || given->source) && format->write != export_html)
+		return fail(error, "--with-source and --source go with --format html");
+	if (given->source && !g_file_test(given->source, G_FILE_TEST_IS_DIR))
+		return fail(error, "--source '%s' is not a folder", given->source);
 	if (given->map && strcmp(given->map, given->output ?: "-") == 0)
 		return fail(error, "--map-out and the profile itself would go to the same place");
 	if (format->binary && !given->output && isatty(STDOUT_FILENO))
 		return fail(error, "the format '%s' is not text\nName a file with -o.",
 			    format->name);
-	return check_output(view, given->output, error) && check_output(view, given->map, error);
+	return files_add_output(files, FILE_WRITTEN, given->output ? "-o" : "standard output",
+				given->output ?: "-", error) &&
+	       files_add_output(files, FILE_WRITTEN, "--map-out", given->map, error);
 }
 
 static bool drain(const struct export_job *job, GError **error)
@@ -58,19 +51,26 @@ static bool write_export(struct view *view, const struct export_format *format,
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autoptr(GString) map = given->map ? g_string_new(NULL) : NULL;
 	OWNED(destination) destination = destination_new(given->output);
+	bool with_source = given->with_source || given->source;
+	OWNED(page_extras) extras = NULL;
 
 	if (!profile)
 		return false;
+	if (format->write == export_html)
+		extras = page_extras_new(view, with_source, given->source);
 	report_header(header, profile);
+	selection_describe(&view->options.selection, header);
 	report_notes(notes, profile);
 	/* Not every format has room to say what made it. */
 	fputs(header->str, stderr);
 	if (!format->write(&(struct export_job){ profile, view->recordings, &view->options,
 						 header->str, notes->str, out, map, notices, drain,
-						 destination },
+						 destination, extras ? &extras->html : NULL },
 			   error))
 		return false;
 	cli_say_all(notices);
+	if (extras && with_source)
+		cli_say_all(extras->misses);
 	return (!map || cli_write(map, given->map, error)) &&
 	       destination_finish(destination, out, error);
 }
@@ -80,12 +80,17 @@ static int run(const struct cli_command *command, char ***arguments)
 	struct export_arguments given = { 0 };
 	const GOptionEntry entries[] = {
 		OPTION_TEXT("format", 'f', &given.format, "NAME",
-			    "html, svg, folded, pprof, speedscope, perf-script, gmon, readprofile "
-			    "or tprof"),
+			    "html, svg, folded, pprof, speedscope, perf-script, perfetto, gmon, "
+			    "readprofile or tprof"),
 		OPTION_TEXT("output", 'o', &given.output, "FILE",
 			    "Write to FILE, not to standard output"),
 		OPTION_TEXT("map-out", 0, &given.map, "FILE",
 			    "For readprofile and gmon: write the matching map to FILE"),
+		OPTION_FLAG(
+			"with-source", 0, &given.with_source,
+			"For html: put the text of the hot functions' source lines in the page"),
+		OPTION_TEXT("source", 0, &given.source, "DIR",
+			    "The same, from a source tree that has moved since the build"),
 		G_OPTION_ENTRY_NULL,
 	};
 	const struct export_format *format;

@@ -1,8 +1,7 @@
+#include "host/base/text.h"
 #include "host/cli/cli.h"
-#include "host/profile/text.h"
-#include "host/target/event_names.h"
+#include "host/event/names.h"
 #include "symbols/locate.h"
-#include "symbols/signature.h"
 #include "symbols/tracepoints.h"
 #include "vmm/probe.h"
 #include "x86/error.h"
@@ -22,11 +21,12 @@ static const char *availability(const struct listing *listing, const char *name)
 	/* Some of a model's events mean nothing without a unit mask. */
 	if (!event_name_parse(name, &parsed, NULL))
 		return "needs :MASK";
-	if (parsed.source == EVENT_TIMER ||
-	    (parsed.source >= EVENT_PROBE && parsed.source != EVENT_EXITS) ||
+	if ((parsed.class->need != NEED_COUNTERS && parsed.class->need != NEED_EXITS) ||
 	    (listing->kvm && !obstacle))
 		return "yes";
-	return parsed.measures_time ? "as timer" : "no";
+	if (parsed.modelled && !listing->kvm)
+		return "as model";
+	return parsed.class->stand_ins ? "as timer" : "no";
 }
 
 static void add_event(void *context, const char *group, const char *name, const char *description)
@@ -46,18 +46,11 @@ static void add_event(void *context, const char *group, const char *name, const 
 	g_string_append_printf(listing->out, "%s\n", g_strchomp(line));
 }
 
-static void add_tracepoint(struct listing *listing, const struct signatures *signatures,
-			   const char *name)
+static void add_tracepoint(struct listing *listing, const char *name)
 {
-	g_autofree char *iterator = g_strconcat(TRACEPOINT_ITERATOR, strchr(name, ':') + 1, NULL);
-	g_autofree struct signature *signature = signatures_find(signatures, iterator);
-	g_autoptr(GString) fields = g_string_new(NULL);
-	g_autofree char *safe = text_escape(name);
+	g_autofree char *safe = text_escape(name), *fields = text_escape(tracepoint_fields(name));
 
-	for (unsigned i = 1; signature && i < signature->count; i++)
-		g_string_append_printf(fields, "%s%s", i > 1 ? ", " : "",
-				       signature->arguments[i].name);
-	add_event(listing, "tracepoint", safe, fields->str);
+	add_event(listing, "tracepoint", safe, fields);
 }
 
 static bool add_tracepoints(struct listing *listing, const char *image, GError **error)
@@ -69,12 +62,11 @@ static bool add_tracepoints(struct listing *listing, const char *image, GError *
 							      .vmlinux = files.vmlinux },
 				    error) :
 			NULL;
-	OWNED(signatures) signatures = kernel ? signatures_open(bytes_of(kernel->btf)) : NULL;
 	g_autoptr(GPtrArray) names = kernel ? tracepoints_list(kernel, error) : NULL;
 
 	kernel_files_clear(&files);
 	for (guint i = 0; names && i < names->len; i++)
-		add_tracepoint(listing, signatures, names->pdata[i]);
+		add_tracepoint(listing, names->pdata[i]);
 	return names;
 }
 

@@ -7,12 +7,13 @@
 #include <sys/utsname.h>
 #include <sys/vfs.h>
 
+#include "host/base/clock.h"
+#include "host/base/files.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/ticks.h"
-#include "host/profile/clock.h"
-#include "host/record/control.h"
 #include "host/report/report.h"
+#include "host/session/control.h"
 #include "symbols/file.h"
 #include "symbols/image.h"
 #include "x86/error.h"
@@ -315,7 +316,7 @@ static int run(const struct cli_command *command, char ***arguments)
 	    check_request(&r, *arguments, &error)) {
 		if (r.version)
 			cli_write(version, NULL, &error);
-		else if (classic_is_recording(r.path))
+		else if (files_is_recording(r.path))
 			read_recording(&r, view, &error);
 		else
 			read_counters(&r, view, &error);

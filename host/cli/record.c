@@ -1,12 +1,22 @@
-#include "host/cli/run.h"
 #include "host/cli/summary.h"
+#include "host/cli/terminal.h"
 
 static bool record(const struct record_options *options, struct session_result *result,
 		   GError **error)
 {
-	OWNED(run) run = run_prepare(options, error);
+	OWNED(run) run = run_prepare(&options->run, error);
+	struct terminal terminal;
+	bool recorded;
+	guint said;
 
-	return run && run_execute(run, result, error);
+	if (!run)
+		return false;
+	said = summary_say_start(run);
+	terminal_begin(&terminal, !options->quiet, options->run.launch.terminal);
+	recorded = run_execute(run, &terminal.display, NULL, result, error);
+	terminal_end(&terminal);
+	summary_say_notes(run, said);
+	return recorded;
 }
 
 static int run_record(const struct cli_command *command, char ***arguments)
@@ -19,7 +29,7 @@ static int run_record(const struct cli_command *command, char ***arguments)
 	if (options && record(options, &result, &error))
 		code = summary_print(options, &result);
 	session_result_clear(&result);
-	return error ? run_explain_error(error) : code;
+	return error ? summary_explain_error(error) : code;
 }
 
 const struct cli_command cli_record = {

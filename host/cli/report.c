@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "host/cli/timed.h"
 #include "host/cli/view.h"
 #include "host/profile/paths.h"
 #include "host/report/boot.h"
@@ -14,39 +15,57 @@
 #define DEFAULT_MIN_PERCENT 1.0
 
 struct report_arguments {
-	gboolean json, csv, boot, flat, tree, tui, trace, irqsoff;
-	char *sort, *callers, *limit;
+	gboolean json, csv, boot, flat, tree, tui, trace, irqsoff, preemptoff;
+	char *sort, *callers, *callees, *limit;
 	double min_percent;
+	struct timed_arguments timed;
 };
+
+static bool wants_stretches(const struct report_arguments *given)
+{
+	return given->irqsoff || given->preemptoff;
+}
 
 static bool check_views(const struct report_arguments *given, GError **error)
 {
+	if (given->irqsoff && given->preemptoff)
+		return fail(error, "--irqsoff does not go with --preemptoff\nChoose one of them.");
 	if (given->tui && (given->csv || given->boot))
 		return fail(error, "--tui does not go with --csv or --boot\nLeave out --tui.");
-	if ((given->trace || given->irqsoff) && (given->csv || given->tui))
-		return fail(error,
-			    "--trace and --irqsoff do not go with --csv or --tui\nUse --json.");
+	if ((given->trace || wants_stretches(given)) && (given->csv || given->tui))
+		return fail(error, "--trace, --irqsoff and --preemptoff do not go with --csv or "
+				   "--tui\nUse --json.");
+	if (timed_is_asked(&given->timed) &&
+	    (given->csv || given->tui || given->trace || wants_stretches(given) || given->callees ||
+	     given->boot || given->flat || given->tree || given->sort || given->callers))
+		return fail(error, "--latency and --graph go with no other view\nFor a program, "
+				   "use --json.");
 	if (given->csv && given->json)
 		return fail(error, "--csv does not go with --json\nChoose one of them.");
-	if (given->csv && (given->tree || given->callers))
-		return fail(error, "--csv writes a table, and --tree and --callers make trees\n"
-				   "Use --json for those.");
+	if (given->csv && (given->tree || given->callers || given->callees))
+		return fail(error,
+			    "--csv writes a table, and --tree, --callers and --callees make trees\n"
+			    "Use --json for those.");
 	if (given->csv && given->boot && (given->flat || given->sort))
 		return fail(error,
 			    "--csv writes one table\nChoose either --boot, or --flat or --sort.");
 	return true;
 }
 
-static bool choose_options(const struct report_arguments *given, struct report_options *options,
-			   GError **error)
+static bool choose_options(const struct report_arguments *given, struct grouping_list *list,
+			   struct report_options *options, GError **error)
 {
-	bool chosen = given->flat || given->tree || given->sort || given->callers || given->boot ||
-		      given->csv || given->trace || given->irqsoff;
+	bool chosen = given->flat || given->tree || given->sort || given->callers ||
+		      given->callees || given->boot || given->csv || given->trace ||
+		      wants_stretches(given);
 	/* A table that was asked for is whole; the default view leaves room for the tree. */
-	uint64_t limit = chosen && !given->irqsoff ? 0 : DEFAULT_LIMIT;
+	uint64_t limit = (chosen && !wants_stretches(given)) || timed_is_asked(&given->timed) ?
+				 0 :
+				 DEFAULT_LIMIT;
 
 	*options = (struct report_options){
 		.callers = given->callers,
+		.callees = given->callees,
 		.flat = given->flat || given->sort || !chosen,
 		.tree = given->tree || (!chosen && !given->json),
 		.boot = given->boot,
@@ -58,7 +77,9 @@ static bool choose_options(const struct report_arguments *given, struct report_o
 	options->limit = (unsigned)limit;
 	if (!(given->min_percent >= 0 && given->min_percent <= 100))
 		return fail(error, "--min-percent must be from 0 to 100");
-	return grouping_find(given->sort ?: "function", &options->grouping, error);
+	if (given->tui)
+		return grouping_find(given->sort ?: "function", &options->grouping, error);
+	return grouping_find_list(given->sort ?: "function", list, &options->grouping, error);
 }
 
 static void explain_boot(struct profile *profile)
@@ -88,8 +109,15 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 	OWNED(paths) paths = NULL;
 
 	if (!profile ||
-	    (options->callers && !profile_check_function(profile, options->callers, error)))
+	    (options->callers && !profile_check_function(profile, options->callers, error)) ||
+	    (options->callees && !profile_check_function(profile, options->callees, error)))
 		return false;
+	/* Calls nest, so shares of their summed time would say little. */
+	if ((profile->traits & TRAIT_DURATIONS) && options->flat && !given->flat && !given->sort)
+		return timed_append(
+			out, view,
+			&(struct timed_arguments){ .graph = !!(profile->traits & TRAIT_GRAPH) },
+			options->limit, given->json, error);
 	if (given->csv)
 		say_header(profile);
 	if (options->boot)
@@ -100,17 +128,25 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 		return fail(error,
 			    "--irqsoff needs samples by time or counter, with "
 			    "stacks\nChoose such an event with --event, or record with -e cycles.");
-	if (given->irqsoff ||
-	    (profile_is_of(profile, EVENT_OFF_CPU) && options->flat && !options->grouping)) {
-		own.paths = paths =
-			paths_collect(view->recordings, &view->options,
-				      given->irqsoff ? PATHS_IRQS_OFF : PATHS_ASLEEP, error);
+	if (given->preemptoff &&
+	    (!(profile->traits & TRAIT_TIMER) || !info_get(profile->info, "/sees_preemption")))
+		return fail(
+			error,
+			"--preemptoff needs samples by the timer, of a kernel with "
+			"CONFIG_PREEMPTION\nRecord with -e timer, and choose that with --event.");
+	if (wants_stretches(given) ||
+	    ((profile->traits & TRAIT_WAITS) && options->flat && !options->grouping)) {
+		own.paths = paths = paths_collect(view->recordings, &view->options,
+						  given->irqsoff    ? PATHS_IRQS_OFF :
+						  given->preemptoff ? PATHS_PREEMPT_OFF :
+								      PATHS_ASLEEP,
+						  error);
 		if (!paths)
 			return false;
 		/* Every sleep has the same leaf. */
-		own.flat &= given->irqsoff || given->flat;
+		own.flat &= wants_stretches(given) || given->flat;
 	}
-	own.tree &= given->tree || !profile_is_of(profile, EVENT_CALLS);
+	own.tree &= given->tree || !(profile->traits & TRAIT_CALLS);
 	(given->json ? report_json : given->csv ? report_csv : report_text)(out, profile, &own);
 	return true;
 }
@@ -145,9 +181,11 @@ static bool append_events(GString *out, struct view *view, const struct report_o
 	struct selection *selection = &view->options.selection;
 	bool appended = true;
 
+	if (timed_is_asked(&given->timed))
+		return timed_append(out, view, &given->timed, options->limit, given->json, error);
 	if (given->trace)
 		return append_trace(out, view, options, given, error);
-	if (given->json || given->csv || given->irqsoff || selection->event)
+	if (given->json || given->csv || wants_stretches(given) || selection->event)
 		return append_event(out, view, options, given, error);
 	for (size_t i = 0; appended && i < json_object_array_length(events); i++) {
 		/* Recordings that asked for different events can still have used the same one. */
@@ -167,10 +205,11 @@ static bool browse(struct view *view, const struct report_arguments *given, GErr
 					     .user = true };
 	OWNED(picture) picture = NULL;
 
-	if (given->json || given->flat || given->tree || given->callers || given->limit)
-		return fail(error,
-			    "--tui does not go with --json, --flat, --tree, --callers or --limit\n"
-			    "The browser has keys for those views; '?' lists them.");
+	if (given->json || given->flat || given->tree || given->callers || given->callees ||
+	    given->limit)
+		return fail(error, "--tui does not go with --json, --flat, --tree, --callers, "
+				   "--callees or --limit\n"
+				   "The browser has keys for those views; '?' lists them.");
 	if (view->recordings->len > 1)
 		return fail(
 			error,
@@ -182,6 +221,13 @@ static bool browse(struct view *view, const struct report_arguments *given, GErr
 	return picture && browser_run(picture, NULL, error);
 }
 
+static bool open_view(struct view *view, const struct report_options *options, char **paths,
+		      GError **error)
+{
+	view->options.grouping = options->grouping;
+	return view_open(view, paths, error);
+}
+
 static int run(const struct cli_command *command, char ***arguments)
 {
 	struct report_arguments given = { .min_percent = DEFAULT_MIN_PERCENT };
@@ -190,15 +236,24 @@ static int run(const struct cli_command *command, char ***arguments)
 		OPTION_FLAG("csv", 0, &given.csv, "Write one table as CSV"),
 		OPTION_FLAG("boot", 0, &given.boot, "The initcalls of a boot, by time"),
 		OPTION_FLAG("irqsoff", 0, &given.irqsoff, "The paths that run with interrupts off"),
+		OPTION_FLAG("preemptoff", 0, &given.preemptoff,
+			    "The longest stretches with preemption off"),
 		OPTION_FLAG("trace", 0, &given.trace, "The hits of probes, in order of time"),
+		OPTION_FLAG("latency", 0, &given.timed.latency, "How long the timed calls took"),
+		OPTION_FLAG("graph", 0, &given.timed.graph, "The timed trees of calls"),
+		OPTION_TEXT("depth", 0, &given.timed.depth, "N", "At most N levels of the graph"),
+		OPTION_TEXT("min-time", 0, &given.timed.min_time, "TIME",
+			    "Only the graph's calls of at least TIME, such as 10us"),
 		OPTION_FLAG("tui", 0, &given.tui, "Browse the recording in the terminal"),
 		OPTION_FLAG("flat", 0, &given.flat, "The table of functions alone"),
 		OPTION_FLAG("tree", 0, &given.tree, "The call tree alone"),
 		OPTION_TEXT("sort", 's', &given.sort, "KEY",
-			    "A table by function, module, task, vcpu, line, context, phase, "
-			    "address or fields"),
+			    "A table by function, module, task, comm, vcpu, line, context, phase, "
+			    "address, fields or field:NAME; join several with commas"),
 		OPTION_TEXT("callers", 0, &given.callers, "FUNCTION",
 			    "The paths that lead to FUNCTION"),
+		OPTION_TEXT("callees", 0, &given.callees, "FUNCTION", "All that FUNCTION calls"),
+		OPTION_HABIT("no-children", 0, &given.flat),
 		OPTION_TEXT("limit", 'n', &given.limit, "N", "At most N rows; 0 for all"),
 		{ "min-percent", 0, 0, G_OPTION_ARG_DOUBLE, &given.min_percent,
 		  "Leave out smaller branches of a tree (default 1)", "P" },
@@ -208,10 +263,12 @@ static int run(const struct cli_command *command, char ***arguments)
 	OWNED(view) view = view_new();
 	g_autoptr(GError) error = NULL;
 	struct report_options options;
+	struct grouping_list list;
 
 	if (cli_parse(command, entries, view->entries, arguments, &error) &&
-	    choose_options(&given, &options, &error) && view_open(view, *arguments, &error)) {
-		view->options.grouping = options.grouping;
+	    choose_options(&given, &list, &options, &error) &&
+	    open_view(view, &options, *arguments, &error)) {
+		view->options.selection.counts_steal = given.json;
 		if (given.tui)
 			browse(view, &given, &error);
 		else if (append_events(out, view, &options, &given, &error))

@@ -4,12 +4,25 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/report/exact.h"
+#include "host/report/latency.h"
 #include "host/report/report.h"
+#include "x86/error.h"
 
 #define SUMMARY_ROWS 10
+
+static bool append_durations(GString *out, const struct recording *recording,
+			     const struct selection *selection, GError **error)
+{
+	OWNED(durations) durations = durations_new(false);
+
+	if (!durations_add(durations, recording, selection, error))
+		return false;
+	latency_table(out, durations, SUMMARY_ROWS);
+	return true;
+}
 
 static bool append_table(GString *out, const struct recording *recording,
 			 const struct profile *profile, const struct profile_options *options,
@@ -19,7 +32,9 @@ static bool append_table(GString *out, const struct recording *recording,
 	OWNED(paths) paths = NULL;
 
 	g_string_append_c(out, '\n');
-	if (!profile_is_of(profile, EVENT_OFF_CPU)) {
+	if (profile->traits & TRAIT_DURATIONS)
+		return append_durations(out, recording, &options->selection, error);
+	if (!(profile->traits & TRAIT_WAITS)) {
 		report_table(out, profile, &(struct report_options){ .limit = SUMMARY_ROWS });
 		return true;
 	}
@@ -62,8 +77,9 @@ static bool append_events(GString *out, const struct recording *recording, bool 
 static bool print_profile(const struct record_options *options, enum session_end end,
 			  uint64_t *samples, GError **error)
 {
-	OWNED(recording) recording = recording_open(options->output, error);
-	g_autofree char *name = text_escape(options->output);
+	OWNED(recording) recording =
+		recording_open(recording_file_handle(options->run.recording), error);
+	g_autofree char *name = text_escape(recording_file_name(options->run.recording));
 	g_autofree char *quoted = g_shell_quote(name);
 	g_autoptr(GString) out = g_string_new(NULL);
 	bool is_default = strcmp(name, DEFAULT_RECORDING) == 0;
@@ -83,10 +99,11 @@ static bool print_profile(const struct record_options *options, enum session_end
 static int explain_command(const struct record_options *options,
 			   const struct session_result *result)
 {
-	const char *name = options->launch.command ? options->launch.command[0] : "the command";
+	const char *name =
+		options->run.launch.command ? options->run.launch.command[0] : "the command";
 
-	if (result->exec_errno && options->host_command)
-		cli_say("cannot run '%s': %s", options->host_command[0],
+	if (result->exec_errno && options->run.host_command)
+		cli_say("cannot run '%s': %s", options->run.host_command[0],
 			g_strerror(result->exec_errno));
 	else if (result->exec_errno)
 		cli_say("the guest cannot run '%s': %s%s", name, g_strerror(result->exec_errno),
@@ -95,7 +112,7 @@ static int explain_command(const struct record_options *options,
 						       "");
 	else if (result->code >= EXIT_CRASH && result->code <= EXIT_NOT_FOUND)
 		cli_say("exit code %d is the command's own, not tprof-vm's", result->code);
-	else if (result->code && !options->no_profile)
+	else if (result->code && !options->run.no_profile)
 		cli_say("the command exited with code %d", result->code);
 	return result->code;
 }
@@ -106,15 +123,25 @@ static void print_console(const struct session_result *result)
 		fprintf(stderr, "\nThe guest's console ended with:\n%s\n", result->console_tail);
 }
 
-int summary_explain_end(const struct record_options *options, const struct session_result *result)
+/* A script that goes on to read the output would otherwise take an earlier run for this one. */
+static void explain_place(const struct record_options *options)
 {
-	double timeout = options->timeout_ns ? (double)options->timeout_ns / (double)NS_PER_S :
-					       SESSION_BOOT_TIMEOUT_S;
-	const char *kept =
-		options->no_profile || (options->live_fd >= 0 && !options->given.output) ?
-			"" :
-			"\nThe recording is kept.";
+	const char *name =
+		options->keeps_recording ? recording_file_name(options->run.recording) : NULL;
 
+	if (name && strcmp(name, options->output) != 0 && !options->run.switch_ns)
+		cli_say("this run is in '%s'; '%s' is still the earlier one", name,
+			options->output);
+}
+
+static int explain_end(const struct record_options *options, const struct session_result *result)
+{
+	double timeout = options->run.timeout_ns ?
+				 (double)options->run.timeout_ns / (double)NS_PER_S :
+				 SESSION_BOOT_TIMEOUT_S;
+	const char *kept = options->keeps_recording ? "\nThe recording is kept." : "";
+
+	explain_place(options);
 	switch (result->end) {
 	case SESSION_COMMAND_ENDED:
 		return explain_command(options, result);
@@ -125,7 +152,7 @@ int summary_explain_end(const struct record_options *options, const struct sessi
 	case SESSION_TIMEOUT:
 		print_console(result);
 		cli_say("timed out after %g s%s%s", timeout,
-			result->booted || options->launch.initrd ?
+			result->booted || options->run.launch.initrd ?
 				"" :
 				", before the guest reached init",
 			kept);
@@ -134,17 +161,33 @@ int summary_explain_end(const struct record_options *options, const struct sessi
 		cli_say("%s", result->reason);
 		return EXIT_RECORD_ERROR;
 	case SESSION_SIGNAL:
-		return result->code == SIGINT && !options->no_profile ? EXIT_SUCCESS :
-									128 + result->code;
+		return result->code == SIGINT && !options->run.no_profile ? EXIT_SUCCESS :
+									    128 + result->code;
 	case SESSION_POWER_OFF:
-		if (options->attach.domain)
+		if (result->reason) {
+			cli_say("%s%s", result->reason, kept);
+			return EXIT_CRASH;
+		}
+		if (options->run.attach.domain)
 			cli_say("the domain has ended");
-		else if (options->launch.command)
-			cli_say("the guest powered off before the command ended");
 		return EXIT_SUCCESS;
 	default:
 		return EXIT_SUCCESS;
 	}
+}
+
+int summary_explain_end(const struct record_options *options, const struct session_result *result)
+{
+	/* The command may only have failed because its output was refused. */
+	int code =
+		result->lost_output && result->end == SESSION_COMMAND_ENDED && !result->exec_errno ?
+			EXIT_SUCCESS :
+			explain_end(options, result);
+
+	if (code || !result->lost_output)
+		return code;
+	cli_say("%s", result->lost_output);
+	return EXIT_RECORD_ERROR;
 }
 
 int summary_print(const struct record_options *options, const struct session_result *result)
@@ -153,14 +196,15 @@ int summary_print(const struct record_options *options, const struct session_res
 	uint64_t samples = 0;
 	int code;
 
-	if (options->no_profile)
+	if (options->run.no_profile)
 		return summary_explain_end(options, result);
 	if (!print_profile(options, result->end, &samples, &error))
 		cli_say("%s", error->message);
 	code = summary_explain_end(options, result);
-	if (code || (samples && !error))
+	/* The last file of many may be too short for a sample. */
+	if (code || ((samples || options->run.switch_ns) && !error))
 		return code;
-	if (!error && !result->sampled_ns && options->stopped)
+	if (!error && !result->sampled_ns && options->run.stopped)
 		cli_say("no samples were taken: 'tprof-vm control start' never came");
 	else if (!error && !result->sampled_ns)
 		cli_say("no samples were taken: the run ended before the command began");
@@ -168,4 +212,38 @@ int summary_print(const struct record_options *options, const struct session_res
 		cli_say("no samples were taken\nRun for longer, raise -F or lower -c, or use "
 			"another event.");
 	return EXIT_RECORD_ERROR;
+}
+
+int summary_explain_error(const GError *error)
+{
+	cli_say("%s", error->message);
+	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_FOUND))
+		return EXIT_NOT_FOUND;
+	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE))
+		return EXIT_NOT_RUNNABLE;
+	return EXIT_RECORD_ERROR;
+}
+
+guint summary_say_start(const struct run *run)
+{
+	const struct event *events = run->plan.events;
+
+	cli_say_all(run->notes);
+	for (unsigned i = 0; i < run->plan.count; i++) {
+		const char *next = i + 1 < run->plan.count ? events[i + 1].fallback : NULL;
+		bool same_reason = !g_strcmp0(events[i].fallback, next);
+
+		if (events[i].fallback)
+			cli_say("%s stands in for '%s'%s%s",
+				report_stand_in(events[i].used, events[i].class->traits),
+				events[i].requested, same_reason ? "," : ": ",
+				same_reason ? "" : events[i].fallback);
+	}
+	return run->notes->len;
+}
+
+void summary_say_notes(const struct run *run, guint said)
+{
+	for (; said < run->notes->len; said++)
+		cli_say("%s", (const char *)run->notes->pdata[said]);
 }

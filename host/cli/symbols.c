@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
+#include "host/base/text.h"
 #include "host/cli/cli.h"
-#include "host/profile/text.h"
 #include "symbols/kernel.h"
 #include "symbols/locate.h"
 #include "x86/error.h"

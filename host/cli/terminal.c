@@ -2,19 +2,10 @@
 
 #include <stdio.h>
 
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/base/clock.h"
+#include "host/base/text.h"
 
 #define ERASE_LINE "\r\033[K"
-
-void terminal_begin(struct terminal *terminal, bool progress, bool raw)
-{
-	*terminal = (struct terminal){
-		.shows_progress = progress && isatty(STDERR_FILENO) &&
-				  g_strcmp0(g_getenv("TERM"), "dumb") != 0,
-	};
-	terminal->wants_raw = raw && tcgetattr(STDIN_FILENO, &terminal->saved) == 0;
-}
 
 static void erase_line(struct terminal *terminal)
 {
@@ -40,7 +31,7 @@ static void enter_raw_mode(struct terminal *terminal)
 	terminal->wants_raw = terminal->shows_progress = false;
 }
 
-void terminal_progress(void *context, const struct session_progress *progress)
+static void show_progress(void *context, const struct session_progress *progress)
 {
 	struct terminal *terminal = context;
 
@@ -56,6 +47,16 @@ void terminal_progress(void *context, const struct session_progress *progress)
 		fprintf(stderr, " · %s samples · Ctrl-C stops and keeps them",
 			text_count(progress->samples).text);
 	terminal->line_drawn = true;
+}
+
+void terminal_begin(struct terminal *terminal, bool progress, bool raw)
+{
+	*terminal = (struct terminal){
+		.display = { show_progress, terminal },
+		.shows_progress = progress && isatty(STDERR_FILENO) &&
+				  g_strcmp0(g_getenv("TERM"), "dumb") != 0,
+	};
+	terminal->wants_raw = raw && tcgetattr(STDIN_FILENO, &terminal->saved) == 0;
 }
 
 bool terminal_has_screen(void)

@@ -3,9 +3,10 @@
 
 #include <termios.h>
 
-#include "host/record/session.h"
+#include "host/session/session.h"
 
 struct terminal {
+	struct session_display display;
 	bool shows_progress;
 	bool line_drawn;
 	bool wants_raw;
@@ -15,9 +16,6 @@ struct terminal {
 
 void terminal_begin(struct terminal *terminal, bool progress, bool raw);
 void terminal_end(struct terminal *terminal);
-
-/* For session_config. */
-void terminal_progress(void *terminal, const struct session_progress *progress);
 
 /* Whether the browser could be shown. */
 bool terminal_has_screen(void);

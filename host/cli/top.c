@@ -1,19 +1,11 @@
-/* A run into a nameless file, and the browser or a series of tables on that file as it grows. */
-#include <errno.h>
 #include <poll.h>
-#include <signal.h>
-#include <sys/eventfd.h>
 
-#include "host/cli/run.h"
+#include "host/base/clock.h"
 #include "host/cli/summary.h"
 #include "host/cli/terminal.h"
-#include "host/profile/clock.h"
-#include "host/record/control.h"
-#include "host/record/output.h"
 #include "host/tui/browser.h"
 #include "host/tui/heading.h"
 #include "host/tui/page.h"
-#include "symbols/file.h"
 #include "x86/error.h"
 
 #define DEFAULT_LIMIT 20
@@ -22,14 +14,9 @@
 struct top {
 	struct record_options *options;
 	struct picture_settings settings;
-	uint64_t interval_ns;
 	uint64_t limit;
 	bool batch;
-
-	struct run *run;
-	int ended_fd; /* readable once the run's thread has set the two below */
-	struct session_result result;
-	GError *run_error;
+	struct live live;
 };
 
 static bool parse(struct top *top, const struct cli_command *command, char ***arguments,
@@ -58,7 +45,8 @@ static bool parse(struct top *top, const struct cli_command *command, char ***ar
 	};
 
 	top->options = record_options_parse(command, entries, arguments, error);
-	if (!top->options || !cli_parse_seconds("--interval", interval, &top->interval_ns, error) ||
+	if (!top->options ||
+	    !record_options_parse_interval(interval, &top->live.interval_ns, error) ||
 	    !cli_parse_number("--limit", limit, 0, UINT_MAX, &top->limit, error) ||
 	    !grouping_find(sort ?: "function", &top->settings.grouping, error))
 		return false;
@@ -69,69 +57,17 @@ static bool parse(struct top *top, const struct cli_command *command, char ***ar
 	top->settings.user = user;
 	top->settings.counters = counters;
 	top->settings.vcpu_columns = per_vcpu;
-	top->options->leaves_terminal = true;
-	if (!run_check_interval(interval, top->interval_ns, error))
-		return false;
-	if (top->options->no_profile || top->options->given.shell)
+	top->options->run.leaves_terminal = true;
+	top->live.save_path = top->options->output;
+	top->live.files = top->options->files;
+	if (top->options->run.no_profile || top->options->given.shell)
 		return fail(error, "--shell and --no-profile do not go with top\nUse them with "
 				   "'tprof-vm record'.");
-	if (!top->batch && g_strcmp0(top->options->console, "-") == 0)
+	if (!top->batch && g_strcmp0(top->options->run.console, "-") == 0)
 		return fail(
 			error,
 			"the console cannot share the terminal with top\nGive --console a file.");
 	return true;
-}
-
-static void *execute(void *context)
-{
-	struct top *top = context;
-
-	run_execute(top->run, &top->result, &top->run_error);
-	eventfd_write(top->ended_fd, 1);
-	return NULL;
-}
-
-static bool wait_for_end(const struct top *top, uint64_t timeout_ns)
-{
-	struct timespec timeout = clock_timespec(timeout_ns);
-
-	return ppoll(&(struct pollfd){ top->ended_fd, POLLIN, 0 }, 1, &timeout, NULL) > 0;
-}
-
-/* What the guest ends stays to be looked at. What the user or an error ends does not. */
-static enum live_state live_state(void *context)
-{
-	const struct top *top = context;
-	enum session_end end;
-
-	if (!wait_for_end(top, 0))
-		return LIVE_RUNNING;
-	end = top->result.end;
-	if (top->run_error || top->result.exec_errno || end == SESSION_DURATION ||
-	    end == SESSION_SIGNAL || end == SESSION_CONTROL || end == SESSION_FAILED)
-		return LIVE_OVER;
-	return LIVE_ENDED;
-}
-
-static bool control(void *context, const char *word, GError **error)
-{
-	return control_send(((const struct top *)context)->options->live_path, word, error);
-}
-
-/* Copies the whole chunks, and ends them, as the writer may be in the middle of the next. */
-static bool save(void *context, const char *path, GError **error)
-{
-	OWNED(recording) recording =
-		recording_open(((const struct top *)context)->options->live_path, error);
-	OWNED_FD fd = recording ? output_create(path, error) : -1;
-
-	if (fd < 0)
-		return false;
-	return (lseek(fd, 0, SEEK_SET) == 0 &&
-		file_write_all(fd, bytes_of(recording->file).data, recording->size) &&
-		output_write_chunk(fd, CHUNK_END, (struct bytes){ 0 })) ||
-	       fail(error, "cannot write the recording to '%s': %s\nName another file.", path,
-		    g_strerror(errno));
 }
 
 static bool print_table(const struct top *top, const struct picture *picture, uint64_t elapsed_ns,
@@ -161,8 +97,9 @@ static bool print_tables(const struct top *top, struct picture *picture, GError 
 	uint64_t start_ns = clock_now_ns();
 
 	for (bool ended = false, first = true; !ended && has_reader(); first = false) {
-		ended = wait_for_end(top, top->interval_ns -
-						  (clock_now_ns() - start_ns) % top->interval_ns);
+		ended = live_wait(&top->live,
+				  top->live.interval_ns -
+					  (clock_now_ns() - start_ns) % top->live.interval_ns);
 		if (!picture_follow(picture, !first, error) ||
 		    !print_table(top, picture, clock_now_ns() - start_ns, error))
 			return false;
@@ -172,17 +109,8 @@ static bool print_tables(const struct top *top, struct picture *picture, GError 
 
 static bool show(struct top *top, GError **error)
 {
-	const struct live live = {
-		top->interval_ns,
-		top->options->stopped,
-		top->options->output,
-		top,
-		live_state,
-		control,
-		save,
-	};
 	const struct profile_options options = { 0 };
-	OWNED(recording) recording = recording_open(top->options->live_path, error);
+	OWNED(recording) recording = recording_open(live_path(&top->live), error);
 	OWNED(picture) picture = NULL;
 
 	if (!recording || !recording_follow(recording, error))
@@ -190,64 +118,60 @@ static bool show(struct top *top, GError **error)
 	picture = picture_new(recording, &options, &top->settings, error);
 	if (!picture)
 		return false;
-	return top->batch ? print_tables(top, picture, error) : browser_run(picture, &live, error);
+	return top->batch ? print_tables(top, picture, error) :
+			    browser_run(picture, &top->live, error);
 }
 
 static bool watch(struct top *top, GError **error)
 {
-	OWNED_FD ended_fd = eventfd(0, EFD_CLOEXEC);
 	OWNED(run) run = NULL;
-	GThread *thread;
 	bool shown;
 
-	if (ended_fd < 0)
-		return fail(error, "cannot make an eventfd: %s", g_strerror(errno));
-	if (!top->batch && !browser_prepare(error))
+	if ((!top->batch && !browser_prepare(error)) ||
+	    !(run = run_prepare(&top->options->run, error)))
 		return false;
-	run = run_prepare(top->options, error);
-	if (!run)
+	summary_say_start(run);
+	if (!live_start(&top->live, run, error))
 		return false;
-	top->run = run;
-	top->ended_fd = ended_fd;
-	thread = g_thread_new("session", execute, top);
 	shown = show(top, error);
-	/*
-	 * Only the run takes it. Unlike a word of control, it waits for no answer from one that
-	 * ends.
-	 */
-	kill(getpid(), SIGINT);
-	g_thread_join(thread);
+	live_stop(&top->live);
 	return shown;
 }
 
 /* COMMAND's exit code is told, but is not top's. */
-static bool explain_end(const struct top *top)
+static int explain_end(const struct top *top)
 {
-	const struct session_result *result = &top->result;
+	const struct session_result *result = &top->live.result;
 	int code = summary_explain_end(top->options, result);
 
-	if (top->run_error)
-		cli_say("%s", top->run_error->message);
-	return !top->run_error && !result->exec_errno &&
-	       (!code || result->end == SESSION_COMMAND_ENDED || result->end == SESSION_SIGNAL);
+	if (top->live.error)
+		cli_say("%s", top->live.error->message);
+	if (result->end == SESSION_CRASH || result->end == SESSION_TIMEOUT ||
+	    (result->end == SESSION_POWER_OFF && code))
+		return code;
+	if (top->live.error || result->lost_output)
+		return EXIT_RECORD_ERROR;
+	return result->exec_errno || result->end == SESSION_FAILED ? EXIT_ERROR : EXIT_SUCCESS;
 }
 
 static int run_top(const struct cli_command *command, char ***arguments)
 {
-	struct top top = { .interval_ns = NS_PER_S, .limit = DEFAULT_LIMIT };
+	struct top top = { .live.interval_ns = NS_PER_S, .limit = DEFAULT_LIMIT };
 	g_autoptr(GError) error = NULL;
-	bool ended_well = false;
+	int code = EXIT_ERROR;
 
-	if (parse(&top, command, arguments, &error) &&
-	    record_options_go_nameless(top.options, &error) && watch(&top, &error)) {
-		ended_well = explain_end(&top);
-		if (top.options->given.output && save(&top, top.options->output, &error))
-			cli_say("wrote %s", top.options->output);
+	if (parse(&top, command, arguments, &error) && watch(&top, &error)) {
+		code = explain_end(&top);
+		if (top.options->keeps_recording && !top.live.error)
+			cli_say("wrote %s", recording_file_name(top.options->run.recording));
 	}
 	g_clear_pointer(&top.options, record_options_free);
-	session_result_clear(&top.result);
-	g_clear_error(&top.run_error);
-	return cli_finish(error) ?: ended_well ? EXIT_SUCCESS : EXIT_ERROR;
+	session_result_clear(&top.live.result);
+	g_clear_error(&top.live.error);
+	if (!error)
+		return code;
+	cli_say("%s", error->message);
+	return top.live.run ? EXIT_RECORD_ERROR : EXIT_ERROR;
 }
 
 const struct cli_command cli_top = { "top", "--kernel IMAGE [-- COMMAND...] | --attach DOMAIN",

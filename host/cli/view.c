@@ -1,6 +1,8 @@
 #include "host/cli/view.h"
 
-#include "host/profile/text.h"
+#include "host/base/text.h"
+#include "host/profile/fields.h"
+#include "host/profile/sources.h"
 #include "symbols/elf_symbols.h"
 #include "symbols/locate.h"
 #include "x86/error.h"
@@ -10,6 +12,8 @@ struct view *view_new(void)
 	struct view *view = g_new0(struct view, 1);
 	struct selection *selection = &view->options.selection;
 	const GOptionEntry entries[VIEW_MAX_OPTIONS] = {
+		OPTION_LIST("input", 'i', &view->inputs, "FILE", "A recording; the same as FILE"),
+		OPTION_HABIT("stdio", 0, &view->stdio),
 		OPTION_TEXT("event", 'e', &selection->event, "NAME",
 			    "The event, of several that were recorded"),
 		OPTION_LIST("task", 0, &selection->tasks, "TASK",
@@ -23,7 +27,13 @@ struct view *view_new(void)
 			    "Only this phase of tprof-mark"),
 		OPTION_TEXT("time", 0, &selection->time, "FROM-TO",
 			    "Only these seconds of the profile"),
+		OPTION_TEXT("filter", 0, &selection->filter, "EXPR",
+			    "Only hits whose fields pass, as in ftrace"),
+		OPTION_TEXT("weight", 0, &selection->weight, "FIELD",
+			    "Weigh each hit by this field"),
 		OPTION_FLAG("inline", 0, &view->inlined, "Show inlined functions as frames"),
+		OPTION_FLAG("no-demangle", 0, &view->mangled,
+			    "Show C++ and Rust names as their symbols"),
 		OPTION_TEXT("vmlinux", 0, &view->vmlinux, "FILE", "The kernel with its debug data"),
 		OPTION_LIST("debug", 0, &view->debug, "PATH",
 			    "Debug data: a file, a build tree or a -dbg package"),
@@ -69,26 +79,77 @@ static bool collect_places(struct view *view, GError **error)
 	return true;
 }
 
-bool view_open(struct view *view, char **paths, GError **error)
+static bool has_build(const struct view *view, const char *build_id)
 {
-	char *fallback[] = { DEFAULT_RECORDING, NULL };
+	for (guint i = 0; i < view->recordings->len; i++) {
+		const GPtrArray *objects =
+			((struct recording *)view->recordings->pdata[i])->objects;
 
-	view->options.inlined = view->inlined;
-	if (!selection_check(&view->options.selection, error) || !collect_places(view, error))
-		return false;
-	if (!*paths && !g_file_test(DEFAULT_RECORDING, G_FILE_TEST_EXISTS))
-		return fail(error, "there is no " DEFAULT_RECORDING " here\n"
-				   "Name a recording, or make one with 'tprof-vm --kernel IMAGE'.");
-	for (char **path = *paths ? paths : fallback; *path; path++) {
-		struct recording *recording = recording_open(*path, error);
+		for (guint j = 1; j < objects->len; j++)
+			if (strcmp(((struct code *)objects->pdata[j])->build_id, build_id) == 0)
+				return true;
+	}
+	return false;
+}
+
+static void warn_of_other_builds(const struct view *view, struct profile *profile)
+{
+	for (char **place = view->debug; place && *place; place++) {
+		OWNED(elf_file) elf = elf_symbols_open(*place);
+		g_autofree char *build_id =
+			elf ? elf_build_id_string(elf_file_build_id(elf)) : NULL;
+
+		if (elf && (!*build_id || !has_build(view, build_id)))
+			g_ptr_array_add(
+				profile->warnings,
+				g_strdup_printf(
+					"--debug '%s' is not used: no sampled code has its build "
+					"id, %s\n"
+					"Give the file that was made with the code that ran.",
+					*place, *build_id ? build_id : "which is missing"));
+	}
+}
+
+static bool open_each(struct view *view, char **paths, GError **error)
+{
+	for (; paths && *paths; paths++) {
+		struct recording *recording = recording_open(*paths, error);
 
 		if (!recording)
 			return false;
 		g_ptr_array_add(view->recordings, recording);
-		if (view->vmlinux && !check_vmlinux(view->vmlinux, recording, error))
+		if ((view->vmlinux && !check_vmlinux(view->vmlinux, recording, error)) ||
+		    !fields_check(&view->options, recording, error))
 			return false;
+		sources_name_user_code(recording, view->debug);
 	}
 	return true;
+}
+
+bool view_open(struct view *view, char **paths, GError **error)
+{
+	view->options.inlined = view->inlined;
+	view->options.mangled = view->mangled;
+	if (!selection_check(&view->options.selection, error) || !collect_places(view, error))
+		return false;
+	if (*paths || view->inputs)
+		return open_each(view, view->inputs, error) && open_each(view, paths, error);
+	if (!g_file_test(DEFAULT_RECORDING, G_FILE_TEST_EXISTS))
+		return fail(error, "there is no " DEFAULT_RECORDING " here\n"
+				   "Name a recording, or make one with 'tprof-vm --kernel IMAGE'.");
+	return open_each(view, (char *[]){ DEFAULT_RECORDING, NULL }, error);
+}
+
+struct files *view_files(const struct view *view)
+{
+	struct files *files = files_new();
+
+	for (guint i = 0; i < view->recordings->len; i++)
+		files_add_input(files, FILE_READ, "the recording",
+				((const struct recording *)view->recordings->pdata[i])->path);
+	files_add_input(files, FILE_READ, "--vmlinux", view->vmlinux);
+	files_add_inputs(files, FILE_READ, "--debug", view->debug);
+	return files;
 }
 
 static void explain_emptiness(const struct view *view, struct profile *profile)
@@ -119,6 +180,7 @@ struct profile *view_profile(struct view *view, GError **error)
 	profile_finish(profile);
 	if (!profile->all.samples)
 		explain_emptiness(view, profile);
+	warn_of_other_builds(view, profile);
 	cli_say_all(profile->warnings);
 	return g_steal_pointer(&profile);
 }

@@ -3,14 +3,16 @@
  */
 #pragma once
 
+#include "host/base/files.h"
 #include "host/cli/cli.h"
 #include "host/profile/profile.h"
 
-#define VIEW_MAX_OPTIONS 12
+#define VIEW_MAX_OPTIONS 20
 
 struct view {
 	struct profile_options options;
-	gboolean inlined;
+	gboolean inlined, mangled, stdio;
+	char **inputs;
 	char *vmlinux;
 	char **debug;
 	GOptionEntry entries[VIEW_MAX_OPTIONS];
@@ -27,3 +29,6 @@ bool view_open(struct view *view, char **paths, GError **error);
 
 /* Sums the open recordings, and prints their warnings. */
 struct profile *view_profile(struct view *view, GError **error);
+
+/* What an open view reads, for a command to check its outputs against. */
+struct files *view_files(const struct view *view);

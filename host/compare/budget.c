@@ -1,6 +1,8 @@
 #include "host/compare/budget.h"
 
-#include "host/profile/text.h"
+#include "host/base/text.h"
+#include "host/compare/runs.h"
+#include "host/profile/durations.h"
 #include "symbols/file.h"
 #include "x86/error.h"
 
@@ -9,7 +11,7 @@
 
 const char *budget_measure_name(enum budget_measure measure)
 {
-	static const char *const names[] = { "self", "total", "calls" };
+	static const char *const names[] = { "self", "total", "calls", "duration" };
 
 	return names[measure];
 }
@@ -29,6 +31,15 @@ static bool parse_line(char *line, struct budget *budget)
 
 	if (!limit)
 		return false;
+	if (duration_parse_percentile(measure, &budget->percentile)) {
+		g_autofree char *time = g_strconcat(limit, more, NULL);
+
+		if (strtok_r(NULL, SEPARATORS, &rest) || !duration_parse(time, &budget->limit))
+			return false;
+		budget->measure = BUDGET_DURATION;
+		budget->function = g_strdup(function);
+		return true;
+	}
 	while (g_ascii_strcasecmp(measure, budget_measure_name(budget->measure)) != 0)
 		if (budget->measure++ == BUDGET_CALLS)
 			return false;
@@ -50,7 +61,8 @@ static bool is_title(const char *line)
 	g_autofree char *lower = g_ascii_strdown(line, -1);
 
 	return !strpbrk(line, G_CSET_DIGITS) ||
-	       !g_regex_match_simple("\\b(self|total|calls)\\b|%|[ ,;\t][0-9.]+\\s*$", lower, 0, 0);
+	       !g_regex_match_simple("\\b(self|total|calls|max|p[0-9]+)\\b|%|[ ,;\t][0-9.]+\\s*$",
+				     lower, 0, 0);
 }
 
 GArray *budgets_parse(char *text, const char *path, GError **error)
@@ -77,7 +89,7 @@ GArray *budgets_parse(char *text, const char *path, GError **error)
 			return fail_null(error,
 					 "line %u of '%s' is not a budget\n"
 					 "Write it as 'vfs_read total 30%%', 'read_zero self "
-					 "2.5%%' or 'kmalloc calls 1000'.",
+					 "2.5%%', 'kmalloc calls 1000' or 'vfs_fsync p99 2ms'.",
 					 number, path);
 		g_array_append_val(budgets, budget);
 	}
@@ -130,7 +142,7 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 /* A count of part of the run would keep any budget. */
 static bool check_probed_throughout(const struct budget *budget, json_object *info, GError **error)
 {
-	size_t count = budget->measure == BUDGET_CALLS ? info_length(info, "/probes/skipped") : 0;
+	size_t count = budget->measure >= BUDGET_CALLS ? info_length(info, "/probes/skipped") : 0;
 	json_object *skipped = info_get(info, "/probes/skipped");
 
 	for (size_t i = 0; i < count; i++) {
@@ -143,15 +155,22 @@ static bool check_probed_throughout(const struct budget *budget, json_object *in
 	return true;
 }
 
-static uint64_t busy_weight(const struct profile *profile)
+static bool check_is_cost(const struct budget *budget, GError **error)
 {
-	return profile->all.weight - profile->states[SAMPLE_IDLE].weight -
-	       profile->states[SAMPLE_STEAL].weight - profile->states[SAMPLE_PROBE].weight;
+	static const enum sample_state waits[] = { SAMPLE_IDLE, SAMPLE_STEAL, SAMPLE_PROBE };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(waits); i++)
+		if (strcmp(budget->function, sample_bucket(waits[i])) == 0)
+			return fail(error,
+				    "the budget on line %u is for %s, which is no cost and so has "
+				    "no share\nRemove the line.",
+				    budget->line, budget->function);
+	return true;
 }
 
 static bool measure(struct budget *budget, const struct profile *profile, GError **error)
 {
-	uint64_t sum = 0;
+	uint64_t sum = 0, busy = runs_busy(profile).weight;
 	bool counted = false;
 
 	for (guint i = 0; i < profile->functions->len; i++) {
@@ -164,13 +183,12 @@ static bool measure(struct budget *budget, const struct profile *profile, GError
 							 function->total.weight;
 		counted |= function->callers != NULL;
 	}
-	budget->value = budget->measure == BUDGET_CALLS ? (double)sum :
-							  text_percent(sum, busy_weight(profile));
+	budget->value = budget->measure == BUDGET_CALLS ? (double)sum : text_percent(sum, busy);
 	if (budget->measure == BUDGET_CALLS)
 		return counted ||
 		       fail(error, "the calls of '%s' were not counted\nRecord with --probe %s.",
 			    budget->function, budget->function);
-	if (!busy_weight(profile) || profile_is_of(profile, EVENT_CALLS))
+	if (!busy || (profile->traits & (TRAIT_CALLS | TRAIT_DURATIONS)))
 		return fail(error,
 			    "the recording has no samples from which to take the share of '%s'",
 			    budget->function);
@@ -179,15 +197,45 @@ static bool measure(struct budget *budget, const struct profile *profile, GError
 		    budget->function);
 }
 
-bool budgets_measure(GArray *budgets, const struct profile *profile,
-		     const struct recording *recording, GError **error)
+static bool measure_duration(struct budget *budget, const struct durations *durations,
+			     GError **error)
 {
+	bool timed = false;
+
+	for (guint i = 0; i < durations->rows->len; i++) {
+		const struct duration_row *row = durations->rows->pdata[i];
+
+		if (!row->calls || strcmp(row->name, budget->function) != 0)
+			continue;
+		budget->value =
+			MAX(budget->value, (double)duration_percentile(row, budget->percentile));
+		budget->unfinished += row->unfinished;
+		timed = true;
+	}
+	return timed ||
+	       fail(error,
+		    "no call of '%s' was timed to its return\nRecord with --latency %s, and "
+		    "with a command that calls it.",
+		    budget->function, budget->function);
+}
+
+bool budgets_measure(GArray *budgets, const struct profile *profile,
+		     const struct recording *recording, const struct selection *selection,
+		     GError **error)
+{
+	OWNED(durations) durations = durations_new(true);
+
 	for (guint i = 0; i < budgets->len; i++) {
 		struct budget *budget = &g_array_index(budgets, struct budget, i);
+		bool is_timed = budget->measure == BUDGET_DURATION;
 
-		if (!check_exists(budget, recording, error) ||
+		if (is_timed && !durations->rows->len &&
+		    !durations_add(durations, recording, selection, error))
+			return false;
+		if (!check_is_cost(budget, error) || !check_exists(budget, recording, error) ||
 		    !check_probed_throughout(budget, recording->info, error) ||
-		    !measure(budget, profile, error))
+		    !(is_timed ? measure_duration(budget, durations, error) :
+				 measure(budget, profile, error)))
 			return false;
 	}
 	return true;
@@ -198,6 +246,11 @@ char *budget_describe(const struct budget *budget)
 	g_autofree char *name = text_escape(budget->function);
 	const char *relation = budget_is_kept(budget) ? "within" : "over";
 
+	if (budget->measure == BUDGET_DURATION)
+		return g_strdup_printf("%s: p%g %s, %s its budget of %s%s", name,
+				       budget->percentile, duration_text(budget->value).text,
+				       relation, duration_text(budget->limit).text,
+				       budget->unfinished ? "; unfinished calls are left out" : "");
 	if (budget->measure == BUDGET_CALLS)
 		return g_strdup_printf("%s: %.0f calls, %s its budget of %.0f", name, budget->value,
 				       relation, budget->limit);

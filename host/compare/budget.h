@@ -7,13 +7,16 @@ enum budget_measure {
 	BUDGET_SELF,
 	BUDGET_TOTAL,
 	BUDGET_CALLS,
+	BUDGET_DURATION,
 };
 
 struct budget {
 	char *function;
 	enum budget_measure measure;
-	double limit; /* in percent, or calls */
-	double value; /* once checked */
+	double limit;	     /* in percent, calls or nanoseconds */
+	double percentile;   /* of a duration */
+	double value;	     /* once checked */
+	uint64_t unfinished; /* calls that are in no percentile */
 	unsigned line;
 };
 
@@ -22,7 +25,8 @@ GArray *budgets_parse(char *text, const char *path, GError **error);
 
 /* Fails for a budget that the recording cannot answer, as that must not pass. */
 bool budgets_measure(GArray *budgets, const struct profile *profile,
-		     const struct recording *recording, GError **error);
+		     const struct recording *recording, const struct selection *selection,
+		     GError **error);
 
 static inline bool budget_is_kept(const struct budget *budget)
 {

@@ -59,6 +59,8 @@ static void add_runs(json_object *root, const struct runs *runs)
 	for (guint i = 0; i < runs->warnings->len; i++)
 		info_append_string(warnings, runs->warnings->pdata[i]);
 	info_set_string(root, "accel", info_string(runs->infos[SIDE_BASE], "/accel"));
+	if (runs->percentile)
+		set_real(root, "percentile", runs->percentile);
 	json_object_object_add(root, "event", json_object_get(runs->event));
 	add_side(info_add_object(root, "base"), runs, SIDE_BASE);
 	add_side(info_add_object(root, "new"), runs, SIDE_NEW);

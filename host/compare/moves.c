@@ -1,100 +1,269 @@
 #include "host/compare/moves.h"
 
-/* The own cost of @callee while @caller calls it. Function 0 is the caller of outermost frames. */
-struct edge {
-	uint32_t caller, callee;
-	double cost[SIDE_COUNT];
-};
+/* Bounds the pairs that are tried, when two kernels have few names in common. */
+#define MAX_PER_PLACE 512
 
-struct balance {
+/* Both are by side. */
+struct costs {
 	double own[SIDE_COUNT];
-	double freed;  /* by callees that are mostly gone */
-	double gained; /* by callees that are mostly new */
+	double inclusive[SIDE_COUNT];
 };
 
-static GHashTable *sum_edges(const struct runs *runs, struct balance *balances)
+/* A key of two function ids, with 0 for the caller of outermost frames, and what is summed by it.
+ */
+struct pair {
+	uint32_t first, second;
+	struct costs costs;
+};
+
+struct finder {
+	const struct runs *runs;
+	const struct calltree *tree;
+	struct costs *nodes;
+	struct costs *functions;
+	GHashTable *edges; /* a caller and its callee */
+
+	/* The next two sum the losses as their base cost, and the gains as their new cost. */
+	GHashTable *routes; /* a function that lost cost, and one that may have got it */
+	GHashTable *places; /* a caller that both sides have, and a function somewhere below it */
+};
+
+static guint hash_pair(const void *key)
 {
-	GHashTable *edges = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
-	const struct calltree *tree = &runs->names->tree;
+	const struct pair *pair = key;
 
-	for (uint32_t index = 1; index < tree->nodes->len; index++) {
-		const struct call_node *node = calltree_node(tree, index);
-		struct edge key = {
-			.caller =
-				node->parent ? calltree_node(tree, node->parent)->function->id : 0,
-			.callee = node->function->id
-		};
-		struct edge *edge = g_hash_table_lookup(edges, &key);
-
-		if (!edge)
-			g_hash_table_add(edges, edge = g_memdup2(&key, sizeof(key)));
-		for (enum side side = 0; side < SIDE_COUNT; side++) {
-			edge->cost[side] += runs_path_cost(runs, side, index);
-			balances[edge->callee].own[side] += runs_path_cost(runs, side, index);
-		}
-	}
-	return edges;
+	return pair->first * 65599 + pair->second;
 }
 
-static double rise_of(const double cost[SIDE_COUNT])
+static GHashTable *pairs_new(void)
 {
-	return cost[SIDE_NEW] - cost[SIDE_BASE];
+	return g_hash_table_new_full(hash_pair, g_int64_equal, NULL, g_free);
+}
+
+static struct costs *pairs_get(GHashTable *pairs, uint32_t first, uint32_t second)
+{
+	struct pair key = { .first = first, .second = second },
+		    *pair = g_hash_table_lookup(pairs, &key);
+
+	if (!pair)
+		g_hash_table_add(pairs, pair = g_memdup2(&key, sizeof(key)));
+	return &pair->costs;
+}
+
+static void costs_add(struct costs *sum, const struct costs *more)
+{
+	for (enum side side = 0; side < SIDE_COUNT; side++) {
+		sum->own[side] += more->own[side];
+		sum->inclusive[side] += more->inclusive[side];
+	}
+}
+
+/* How much more own cost there is on @side: a loss for the base, and a gain for the new side. */
+static double excess_on(const struct costs *costs, enum side side)
+{
+	return MAX(costs->own[side] - costs->own[!side], 0);
 }
 
 /* Noise moves every edge a little. Inlining takes most of one away, or makes a new one. */
-static bool is_mostly_on(const struct edge *edge, enum side side)
+static bool is_mostly_on(const double cost[SIDE_COUNT], enum side side)
 {
-	return edge->cost[side] > 2 * edge->cost[!side];
+	return cost[side] > 2 * cost[!side];
+}
+
+static uint32_t parent_of(const struct finder *finder, uint32_t node)
+{
+	return calltree_node(finder->tree, node)->parent;
+}
+
+static uint32_t function_of(const struct finder *finder, uint32_t node)
+{
+	return node ? calltree_node(finder->tree, node)->function->id : 0;
+}
+
+static struct costs *edge_into(const struct finder *finder, uint32_t node)
+{
+	return pairs_get(finder->edges, function_of(finder, parent_of(finder, node)),
+			 function_of(finder, node));
+}
+
+/* A node comes after its parent, so that going backwards finds it complete. */
+static void sum_costs(struct finder *finder)
+{
+	for (uint32_t node = finder->tree->nodes->len - 1; node; node--) {
+		struct costs *costs = &finder->nodes[node];
+
+		for (enum side side = 0; side < SIDE_COUNT; side++) {
+			costs->own[side] = runs_path_cost(finder->runs, side, node);
+			costs->inclusive[side] += costs->own[side];
+			finder->nodes[parent_of(finder, node)].inclusive[side] +=
+				costs->inclusive[side];
+		}
+		costs_add(&finder->functions[function_of(finder, node)], costs);
+		costs_add(edge_into(finder, node), costs);
+	}
 }
 
 /*
- * Without stacks nothing says who the neighbours are, so each that rose gets a part of what fell.
+ * A loss may have gone to the callers that took the function in, and a gain may have come from
+ * those that gave it out: as far up as the calls are mostly on @side.
  */
-static void share_blindly(const struct balance *balances, size_t count, double *moved)
+static void add_routes_along_edges(struct finder *finder, uint32_t node, enum side side)
 {
-	double freed = 0, gained = 0;
+	uint32_t id = function_of(finder, node);
 
-	for (size_t id = 1; id < count; id++) {
-		freed += balances[id].own[SIDE_BASE] > 2 * balances[id].own[SIDE_NEW] ?
-				 -rise_of(balances[id].own) :
-				 0;
-		gained += MAX(rise_of(balances[id].own), 0);
+	for (uint32_t above = parent_of(finder, node); above; above = parent_of(finder, above)) {
+		uint32_t caller = function_of(finder, above);
+
+		if (excess_on(&finder->functions[caller], !side) > 0)
+			pairs_get(finder->routes, side == SIDE_BASE ? id : caller,
+				  side == SIDE_BASE ? caller : id)
+				->own[side] += excess_on(&finder->nodes[node], side);
+		if (!is_mostly_on(edge_into(finder, above)->inclusive, side))
+			break;
 	}
-	for (size_t id = 1; gained > 0 && id < count; id++)
-		moved[id] = MAX(rise_of(balances[id].own), 0) * MIN(freed / gained, 1);
 }
 
-double *moves_find(const struct runs *runs)
+/* The nearest caller that both sides have. Without stacks, all functions share the place 0. */
+static uint32_t place_of(const struct finder *finder, uint32_t node)
 {
-	size_t count = runs->names->functions->len + 1;
-	g_autofree struct balance *balances = g_new0(struct balance, count);
-	g_autoptr(GHashTable) edges = sum_edges(runs, balances);
-	g_autoptr(GList) list = g_hash_table_get_keys(edges);
-	double *moved = g_new0(double, count);
+	const double *cost;
 
-	if (!runs->has_stacks) {
-		share_blindly(balances, count, moved);
-		return moved;
+	do {
+		node = parent_of(finder, node);
+		cost = finder->functions[function_of(finder, node)].inclusive;
+	} while (node && !(cost[SIDE_BASE] > 0 && cost[SIDE_NEW] > 0));
+	return function_of(finder, node);
+}
+
+static bool is_new_name(const struct finder *finder, const struct profile_function *function)
+{
+	return finder->functions[function->id].inclusive[SIDE_BASE] <= 0 &&
+	       !runs_base_has(finder->runs, function);
+}
+
+static void add_node(struct finder *finder, uint32_t node, enum side side)
+{
+	const struct profile_function *function = calltree_node(finder->tree, node)->function;
+	double excess = excess_on(&finder->nodes[node], side);
+
+	if (excess <= 0 || excess_on(&finder->functions[function->id], side) <= 0 ||
+	    !is_mostly_on(edge_into(finder, node)->own, side))
+		return;
+	add_routes_along_edges(finder, node, side);
+	if (side == SIDE_BASE || is_new_name(finder, function))
+		pairs_get(finder->places, place_of(finder, node), function->id)->own[side] +=
+			excess;
+}
+
+static double excess_of(const struct pair *pair)
+{
+	return pair->costs.own[SIDE_BASE] + pair->costs.own[SIDE_NEW];
+}
+
+/* By place, and then the largest first. */
+static int compare_placed(const void *left, const void *right)
+{
+	const struct pair *a = left, *b = right;
+
+	if (a->first != b->first)
+		return a->first < b->first ? -1 : 1;
+	if (excess_of(a) != excess_of(b))
+		return excess_of(a) > excess_of(b) ? -1 : 1;
+	return a->second < b->second ? -1 : 1;
+}
+
+static void add_routes_in_place(struct finder *finder, const struct pair *const *placed,
+				size_t count)
+{
+	for (size_t from = 0; from < count; from++) {
+		for (size_t to = 0; to < count; to++) {
+			double most = MIN(placed[from]->costs.own[SIDE_BASE],
+					  placed[to]->costs.own[SIDE_NEW]);
+
+			if (most > 0)
+				pairs_get(finder->routes, placed[from]->second, placed[to]->second)
+					->own[SIDE_BASE] += most;
+		}
 	}
+}
+
+static void add_routes_to_new_names(struct finder *finder)
+{
+	g_autoptr(GList) list = g_list_sort(g_hash_table_get_keys(finder->places), compare_placed);
+	const struct pair *placed[MAX_PER_PLACE];
+	size_t count = 0;
+
 	for (const GList *item = list; item; item = item->next) {
-		const struct edge *edge = item->data;
+		const struct pair *pair = item->data;
 
-		balances[edge->caller].freed -=
-			is_mostly_on(edge, SIDE_BASE) ? rise_of(edge->cost) : 0;
-		balances[edge->caller].gained +=
-			is_mostly_on(edge, SIDE_NEW) ? rise_of(edge->cost) : 0;
+		if (count < MAX_PER_PLACE)
+			placed[count++] = pair;
+		if (!item->next || ((const struct pair *)item->next->data)->first != pair->first) {
+			add_routes_in_place(finder, placed, count);
+			count = 0;
+		}
 	}
-	for (size_t id = 1; id < count; id++)
-		moved[id] = MIN(balances[id].freed, MAX(rise_of(balances[id].own), 0));
-	for (const GList *item = list; item; item = item->next) {
-		const struct edge *edge = item->data;
-		const struct balance *caller = &balances[edge->caller];
-		double spare = MAX(caller->freed - rise_of(caller->own), 0);
+}
 
-		if (edge->caller && is_mostly_on(edge, SIDE_NEW))
-			moved[edge->callee] += rise_of(edge->cost) * MIN(spare / caller->gained, 1);
+/* 1 if the one function lost just what the other gained. */
+static double likeness_of(const struct finder *finder, const struct pair *route)
+{
+	double lost = excess_on(&finder->functions[route->first], SIDE_BASE),
+	       gained = excess_on(&finder->functions[route->second], SIDE_NEW);
+
+	return MIN(lost, gained) / MAX(lost, gained);
+}
+
+static int compare_routes(const void *left, const void *right, void *finder)
+{
+	const struct pair *a = left, *b = right;
+
+	if (likeness_of(finder, a) != likeness_of(finder, b))
+		return likeness_of(finder, a) > likeness_of(finder, b) ? -1 : 1;
+	return (a->first != b->first ? a->first < b->first : a->second < b->second) ? -1 : 1;
+}
+
+/* The best matches come first, so that what is left over stays with the function that grew. */
+static GArray *follow_routes(struct finder *finder)
+{
+	g_autoptr(GList) routes = g_list_sort_with_data(g_hash_table_get_keys(finder->routes),
+							compare_routes, finder);
+	g_autofree double *moved = g_new0(double, finder->runs->names->functions->len + 1);
+	GArray *moves = g_array_new(false, false, sizeof(struct move));
+
+	for (const GList *item = routes; item; item = item->next) {
+		const struct pair *route = item->data;
+		struct move move = { .from = route->first, .to = route->second };
+		double lost = excess_on(&finder->functions[move.from], SIDE_BASE),
+		       gained = excess_on(&finder->functions[move.to], SIDE_NEW);
+
+		move.cost = MIN(lost - moved[move.from], gained - moved[move.to]);
+		move.cost = MIN(move.cost, excess_of(route));
+		if (move.cost <= 0)
+			continue;
+		move.share = move.cost / lost;
+		move.left = finder->functions[move.from].own[SIDE_NEW];
+		moved[move.from] += move.cost;
+		moved[move.to] += move.cost;
+		g_array_append_val(moves, move);
 	}
-	return moved;
+	return moves;
+}
+
+GArray *moves_find(const struct runs *runs)
+{
+	const struct calltree *tree = &runs->names->tree;
+	g_autofree struct costs *nodes = g_new0(struct costs, tree->nodes->len);
+	g_autofree struct costs *functions = g_new0(struct costs, runs->names->functions->len + 1);
+	g_autoptr(GHashTable) edges = pairs_new(), routes = pairs_new(), places = pairs_new();
+	struct finder finder = { runs, tree, nodes, functions, edges, routes, places };
+
+	sum_costs(&finder);
+	for (uint32_t node = 1; node < tree->nodes->len; node++)
+		for (enum side side = 0; side < SIDE_COUNT; side++)
+			add_node(&finder, node, side);
+	add_routes_to_new_names(&finder);
+	return follow_routes(&finder);
 }
 
 uint32_t moves_explain(const struct runs *runs, const struct profile_function *function)

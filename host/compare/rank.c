@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "host/base/median.h"
+
 /* Past this many pairs the exact distribution loses precision, and the normal one is close. */
 #define MAX_EXACT_PAIRS 2500
 
@@ -58,31 +60,11 @@ void rank_test_free(struct rank_test *test)
 	g_free(test);
 }
 
-static int compare_values(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
-static double middle_of(const double *sorted, size_t count)
-{
-	return count ? (sorted[(count - 1) / 2] + sorted[count / 2]) / 2 : 0;
-}
-
-double rank_median(const double *values, size_t count)
-{
-	g_autofree double *sorted = g_memdup2(values, count * sizeof(*values));
-
-	if (count)
-		qsort(sorted, count, sizeof(*sorted), compare_values);
-	return middle_of(sorted, count);
-}
-
 void rank_test_load(struct rank_test *test, const double *base, const double *new)
 {
 	for (size_t i = 0; i < test->pairs; i++)
 		test->differences[i] = new[i / test->base_count] - base[i % test->base_count];
-	qsort(test->differences, test->pairs, sizeof(double), compare_values);
+	median_sort(test->differences, test->pairs);
 }
 
 /* A tie counts against the change, so that it can only make the test more cautious. */
@@ -97,7 +79,7 @@ double rank_test_p(const struct rank_test *test)
 
 double rank_test_shift(const struct rank_test *test)
 {
-	return middle_of(test->differences, test->pairs);
+	return median_of_sorted(test->differences, test->pairs);
 }
 
 /* How many differences may lie beyond a bound, plus one; 0 if even none is too likely. */

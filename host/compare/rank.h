@@ -34,5 +34,3 @@ double rank_test_high(const struct rank_test *test, double alpha);
 /* The least and the greatest difference between a new value and a base one. */
 double rank_test_least(const struct rank_test *test);
 double rank_test_greatest(const struct rank_test *test);
-
-double rank_median(const double *values, size_t count);

@@ -1,8 +1,9 @@
 #include "host/compare/runs.h"
 
-#include <inttypes.h>
-
+#include "host/compare/fitness.h"
 #include "host/compare/rank.h"
+#include "host/profile/durations.h"
+#include "symbols/demangle.h"
 #include "x86/error.h"
 
 static void clear_costs(void *costs)
@@ -19,7 +20,9 @@ struct runs *runs_new(const struct profile_options *options, bool force)
 	runs->force = force;
 	runs->exact = true;
 	runs->warnings = g_ptr_array_new_with_free_func(g_free);
+	runs->kernel_warnings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	runs->names = profile_new();
+	runs->base_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
 		runs->paths[side] = g_ptr_array_new_with_free_func(g_free);
 		runs->costs[side] = g_array_new(false, false, sizeof(struct run_costs));
@@ -40,7 +43,9 @@ void runs_free(struct runs *runs)
 		json_object_put(runs->infos[side]);
 	}
 	g_ptr_array_unref(runs->warnings);
+	g_hash_table_unref(runs->kernel_warnings);
 	profile_free(runs->names);
+	g_hash_table_unref(runs->base_names);
 	g_free(runs);
 }
 
@@ -51,29 +56,6 @@ static void warn(struct runs *runs, char *text)
 		g_free(text);
 	else
 		g_ptr_array_add(runs->warnings, text);
-}
-
-bool runs_check_ending(const struct recording *recording, GError **error)
-{
-	const char *end = info_string(recording->info, "/end");
-	uint64_t code = info_number(recording->info, "/exit_code");
-
-	if (recording->damage)
-		return fail(error, "%s\nPart of a run cannot be judged: record it again.",
-			    recording->damage);
-	if (code)
-		return fail(error,
-			    "the command of '%s' exited with code %" PRIu64
-			    "\nA run that failed cannot be judged.",
-			    recording->path, code);
-	if (info_ended_badly(recording->info) ||
-	    (info_get(recording->info, "/command") && strcmp(end, "command") != 0 &&
-	     strcmp(end, "duration") != 0))
-		return fail(error,
-			    "the run of '%s' did not finish: it ended by %s\nA run that failed "
-			    "cannot be judged.",
-			    recording->path, end);
-	return true;
 }
 
 static bool check_alike(struct runs *runs, const char *what, const char *first, const char *next,
@@ -91,12 +73,6 @@ static bool check_alike(struct runs *runs, const char *what, const char *first, 
 	return true;
 }
 
-static bool lasted_a_set_time(const struct profile *profile)
-{
-	return strcmp(info_string(profile->info, "/end"), "duration") == 0 ||
-	       info_get(profile->info, "/attach");
-}
-
 static void check_exact(struct runs *runs, const struct profile *profile)
 {
 	const char *cause = info_string(profile->info, "/unrepeatable");
@@ -105,8 +81,20 @@ static void check_exact(struct runs *runs, const struct profile *profile)
 		warn(runs,
 		     g_strdup_printf("the counts do not repeat exactly, and so need more runs: %s",
 				     cause));
-	runs->exact &= profile_is_of(profile, EVENT_TCG_INSTRUCTIONS) && !*cause &&
-		       !lasted_a_set_time(profile);
+	runs->exact &= (profile->traits & TRAIT_REPEATABLE) && !*cause &&
+		       !fitness_lasted_a_set_time(profile->info);
+}
+
+/* A warning that returns in each run of a side, with another time or pid, is passed on once. */
+static void check_kernel_warning(struct runs *runs, enum side side, const struct profile *profile,
+				 const char *path)
+{
+	g_autofree char *warning = fitness_kernel_warning(profile->info);
+	char *key = warning ? g_strconcat(runs_side_name(side), warning, NULL) : NULL;
+
+	if (key && g_hash_table_add(runs->kernel_warnings, g_strdelimit(key, G_CSET_DIGITS, '0')))
+		warn(runs, g_strdup_printf("in the %s run '%s', %s", runs_side_name(side), path,
+					   warning));
 }
 
 static bool check_run(struct runs *runs, enum side side, const struct profile *profile,
@@ -118,8 +106,14 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 	if (!profile->all.samples)
 		return fail(error, "'%s' has no samples%s", path,
 			    profile->passed_over ? " that pass the filters" : "");
+	if (!runs_busy(profile).samples)
+		return fail(error,
+			    "'%s' has only idle and stolen time, which is no cost\nGive the "
+			    "command more work.",
+			    path);
+	check_kernel_warning(runs, side, profile, path);
 	check_exact(runs, profile);
-	if (lasted_a_set_time(profile))
+	if (fitness_lasted_a_set_time(profile->info))
 		warn(runs, g_strdup("some runs lasted a set time, so their costs compare only if "
 				    "they did the same work in it"));
 	runs->event = runs->event ?: profile->event;
@@ -127,7 +121,7 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 	if (strcmp(info_string(own, "/kernel/build_id"),
 		   info_string(profile->info, "/kernel/build_id")) != 0)
 		warn(runs, g_strdup_printf("the %s runs are not all of one kernel build",
-					   side == SIDE_BASE ? "base" : "new"));
+					   runs_side_name(side)));
 	if (!json_object_equal(info_get(first, "/command"), info_get(profile->info, "/command")))
 		warn(runs, g_strdup("the runs are not all of one command"));
 	if (info_number(first, "/vcpus") != info_number(profile->info, "/vcpus"))
@@ -136,14 +130,20 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 			   info_string(profile->event, "/used"), path, error) &&
 	       check_alike(runs, "accelerator", info_string(first, "/accel"),
 			   info_string(profile->info, "/accel"), path, error) &&
-	       (profile_is_of(profile, EVENT_TCG_INSTRUCTIONS) ||
+	       check_alike(runs, "emulated CPU", info_string(first, "/kernel/cpu"),
+			   info_string(profile->info, "/kernel/cpu"), path, error) &&
+	       ((profile->traits & TRAIT_REPEATABLE) ||
 		check_alike(runs, "CPU", info_string(first, "/host/cpu"),
 			    info_string(profile->info, "/host/cpu"), path, error));
 }
 
 static struct profile_function *shared(struct runs *runs, const struct profile_function *function)
 {
-	return profile_function(runs->names, function->key, function->module, function->name);
+	struct profile_function *found =
+		profile_function(runs->names, function->key, function->module, function->name);
+
+	found->symbol = found->symbol ?: g_strdup(function->symbol);
+	return found;
 }
 
 static struct run_costs function_costs(struct runs *runs, const struct profile *profile)
@@ -177,10 +177,54 @@ static void add_paths(struct runs *runs, enum side side, const struct calltree *
 					  shared(runs, node->function));
 		if (nodes[i] >= runs->path_costs[side]->len)
 			g_array_set_size(runs->path_costs[side], nodes[i] + 1);
-		g_array_index(runs->path_costs[side], double, nodes[i]) +=
-			(double)node->self.weight;
+		if (node->function->kind != FUNCTION_WAITING)
+			g_array_index(runs->path_costs[side], double, nodes[i]) +=
+				(double)node->self.weight;
 		runs->has_stacks |= node->parent != 0;
 	}
+}
+
+/* An object is in @base_names by its own name, and a function as in profiles that fold copies. */
+static void add_base_names(struct runs *runs, const struct recording *recording)
+{
+	for (guint i = 1; i < recording->objects->len; i++) {
+		const struct code *code = recording->objects->pdata[i];
+
+		if (!g_hash_table_add(runs->base_names, g_strdup(code->name)))
+			continue;
+		for (guint j = 0; j < code->symtab->functions->len; j++) {
+			const char *name = symtab_function_name(code->symtab,
+								symtab_function(code->symtab, j));
+
+			g_hash_table_add(runs->base_names,
+					 g_strdup_printf("%s\n%.*s", code->name,
+							 (int)demangle_stem_length(name), name));
+		}
+	}
+}
+
+bool runs_base_has(const struct runs *runs, const struct profile_function *function)
+{
+	g_autofree char *key =
+		g_strconcat(function->module, "\n", function->symbol ?: function->name, NULL);
+
+	for (enum sample_state state = 0; state < SAMPLE_STATE_COUNT; state++)
+		if (strcmp(function->name, sample_bucket(state)) == 0)
+			return true;
+	return g_hash_table_contains(runs->base_names, key);
+}
+
+struct tally runs_busy(const struct profile *profile)
+{
+	struct tally busy = { 0 };
+
+	for (guint i = 0; i < profile->functions->len; i++) {
+		const struct profile_function *function = profile->functions->pdata[i];
+
+		if (function->kind != FUNCTION_WAITING)
+			tally_add(&busy, function->self);
+	}
+	return busy;
 }
 
 static bool add_file(struct profile *profile, const struct runs *runs, const char *path,
@@ -191,30 +235,60 @@ static bool add_file(struct profile *profile, const struct runs *runs, const cha
 	return recording && profile_add(profile, recording, &runs->options, error);
 }
 
+/* Each timed function becomes a path of its own, with the percentile as its cost. */
+static bool weigh_by_percentile(const struct runs *runs, struct profile *profile,
+				const struct recording *recording, GError **error)
+{
+	OWNED(durations) durations = durations_new(true);
+	bool timed = false;
+
+	if (!durations_add(durations, recording, &runs->options.selection, error))
+		return false;
+	calltree_clear(&profile->tree);
+	calltree_init(&profile->tree);
+	for (guint i = 0; i < profile->functions->len; i++) {
+		struct profile_function *function = profile->functions->pdata[i];
+		const struct duration_row *row =
+			durations_find(durations, function->module, function->name);
+		uint32_t node = calltree_child(&profile->tree, 0, function);
+
+		function->self.weight = row ? duration_percentile(row, runs->percentile) : 0;
+		function->total = calltree_node(&profile->tree, node)->self = function->self;
+		timed |= function->self.weight != 0;
+	}
+	return timed || fail(error, "in '%s', no timed call returned", recording->path);
+}
+
 bool runs_add(struct runs *runs, enum side side, const char *path, GError **error)
 {
 	OWNED(recording) recording = recording_open(path, error);
 	OWNED(profile) profile = profile_new();
 	struct run_costs costs;
+	struct tally busy;
 
 	if (runs_count(runs, side) == RANK_MAX_RUNS)
 		return fail(error, "a side has more than %d runs", RANK_MAX_RUNS);
-	if (!recording || !runs_check_ending(recording, error) ||
+	if (!recording || !fitness_check(recording, error) ||
 	    !profile_add(profile, recording, &runs->options, error) ||
 	    !check_run(runs, side, profile, path, error))
 		return false;
 	profile_finish(profile);
+	if (runs->percentile && !weigh_by_percentile(runs, profile, recording, error))
+		return false;
 	costs = function_costs(runs, profile);
 	g_array_append_val(runs->costs[side], costs);
 	g_ptr_array_add(runs->paths[side], g_strdup(path));
 	add_paths(runs, side, &profile->tree);
+	if (side == SIDE_BASE)
+		add_base_names(runs, recording);
+	busy = runs_busy(profile);
 	runs->samples += profile->all.samples;
 	runs->lost += profile_lost(profile);
 	runs->truncated += profile_truncated_stacks(profile);
 	runs->unresolved += profile->unknown.samples;
-	runs->sample_weight = profile_is_of(profile, EVENT_TCG_INSTRUCTIONS) ?
+	runs->sample_weight = (profile->traits & TRAIT_REPEATABLE) || runs->percentile ?
 				      1 :
-				      (double)profile->all.weight / (double)profile->all.samples;
+				      (double)busy.weight / (double)busy.samples;
 	return true;
 }
 

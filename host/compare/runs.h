@@ -21,6 +21,7 @@ struct run_costs {
 
 struct runs {
 	struct profile_options options;
+	double percentile; /* if not 0, a function's cost is this percentile of its durations */
 	bool force; /* recordings of another event, accelerator or CPU are taken, with a warning */
 
 	GPtrArray *paths[SIDE_COUNT];
@@ -31,19 +32,18 @@ struct runs {
 	uint64_t samples, lost, truncated, unresolved;
 	double sample_weight; /* of a usual sample */
 	GPtrArray *warnings;
+	GHashTable *kernel_warnings; /* those that are in @warnings, by side and without figures */
 
 	/* Every function and path of either side. */
 	struct profile *names;
 	GArray *path_costs[SIDE_COUNT]; /* of double, by node: own cost, summed over the runs */
 	bool has_stacks;
+	GHashTable *base_names; /* of all the base's code, whether it ran or not */
 };
 
 struct runs *runs_new(const struct profile_options *options, bool force);
 void runs_free(struct runs *runs);
 DEFINE_OWNED(runs);
-
-/* Refuses a run that did not end well: its cost is that of part of the work. */
-bool runs_check_ending(const struct recording *recording, GError **error);
 
 bool runs_add(struct runs *runs, enum side side, const char *path, GError **error);
 
@@ -51,6 +51,17 @@ static inline unsigned runs_count(const struct runs *runs, enum side side)
 {
 	return runs->costs[side]->len;
 }
+
+static inline const char *runs_side_name(enum side side)
+{
+	return side == SIDE_BASE ? "base" : "new";
+}
+
+/* Whether the base's code has a function of that name. */
+bool runs_base_has(const struct runs *runs, const struct profile_function *function);
+
+/* The samples that are cost: all but [idle], [steal] and [probe]. */
+struct tally runs_busy(const struct profile *profile);
 
 /* The mean over the runs of a side. */
 double runs_path_cost(const struct runs *runs, enum side side, uint32_t node);

@@ -2,9 +2,10 @@
 
 #include <math.h>
 
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/compare/junit.h"
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/profile/durations.h"
 
 #define MAX_ROWS 15
 #define MAX_JUNIT_ROWS 200
@@ -28,7 +29,9 @@ struct cells {
 
 static void format_cost(char *out, size_t size, const struct runs *runs, double cost)
 {
-	if (strcmp(info_string(runs->event, "/unit"), "ns") == 0)
+	if (runs->percentile)
+		g_strlcpy(out, duration_text(MAX(cost, 0)).text, size);
+	else if (strcmp(info_string(runs->event, "/unit"), "ns") == 0)
 		g_snprintf(out, size, "%.1f ms", MAX(cost, 0) / (double)NS_PER_MS);
 	else
 		g_strlcpy(out, text_count((uint64_t)llround(MAX(cost, 0))).text, size);
@@ -75,14 +78,35 @@ static struct cells row_cells(const struct runs *runs, const struct function_cha
 	return cells;
 }
 
+static int rank_of(const struct function_change *row)
+{
+	return row->finding == FINDING_REGRESSION ? 2 : row->finding != FINDING_NONE;
+}
+
+json_object *summary_findings(const struct runs *runs, const struct verdict *verdict)
+{
+	json_object *findings = json_object_new_object();
+
+	for (guint i = 0; i < verdict->functions->len; i++) {
+		const struct function_change *row = verdict_function(verdict, i);
+		json_object *object = info_add_object(findings, row->function->key);
+		struct cells cells = row_cells(runs, row);
+
+		info_set_string(object, "finding", cells.text[COLUMN_REMARK]);
+		info_set_number(object, "rank", (uint64_t)rank_of(row));
+		json_object_object_add(object, "base", json_object_new_double(row->own.base));
+		json_object_object_add(object, "added", json_object_new_double(row->own.added));
+		info_set_string(object, "interval", cells.text[COLUMN_INTERVAL]);
+	}
+	return findings;
+}
+
 static int compare_interest(const void *left, const void *right)
 {
 	const struct function_change *a = *(void *const *)left, *b = *(void *const *)right;
-	int a_rank = a->finding == FINDING_REGRESSION ? 2 : a->finding != FINDING_NONE;
-	int b_rank = b->finding == FINDING_REGRESSION ? 2 : b->finding != FINDING_NONE;
 
-	return b_rank - a_rank ?:
-				 (fabs(a->own.added) < fabs(b->own.added)) -
+	return rank_of(b) - rank_of(a) ?:
+					 (fabs(a->own.added) < fabs(b->own.added)) -
 			       (fabs(a->own.added) > fabs(b->own.added));
 }
 
@@ -140,18 +164,22 @@ void summary_runs(GString *out, const struct runs *runs)
 		for (size_t i = 0; i == 0 || (line[i - 1] && line[i - 1] == other[i - 1]); i++)
 			if ((!line[i] || line[i] == ' ') && (!other[i] || other[i] == ' '))
 				common = i;
-		append_escaped(out, g_strdup_printf("%-4s %s%s · %s · %s · %u run%s",
-						    side == SIDE_BASE ? "base" : "new",
-						    info_string(info, "/kernel/release"),
-						    line + common, info_string(info, "/accel"),
-						    info_string(runs->event, "/used"),
-						    runs_count(runs, side),
-						    text_plural(runs_count(runs, side))));
+		append_escaped(
+			out, g_strdup_printf(
+				     "%-4s %s%s · %s · %s · %u run%s", runs_side_name(side),
+				     info_string(info, "/kernel/release"), line + common,
+				     info_string(info, "/accel"), info_string(runs->event, "/used"),
+				     runs_count(runs, side), text_plural(runs_count(runs, side))));
 	}
 	g_string_append_printf(out, "%s samples · %s lost · %s stacks truncated · %s unresolved\n",
 			       text_count(runs->samples).text,
 			       runs->lost ? text_count(runs->lost).text : "none",
 			       text_count(runs->truncated).text, text_count(runs->unresolved).text);
+	if (runs->percentile)
+		g_string_append_printf(
+			out,
+			"A cost is the p%g of a function's calls, and the total is their sum.\n",
+			runs->percentile);
 	for (guint i = 0; i < runs->warnings->len; i++)
 		append_escaped(out, g_strconcat("Warning: ", runs->warnings->pdata[i], NULL));
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "host/base/median.h"
 #include "host/compare/moves.h"
 #include "host/compare/rank.h"
 
@@ -40,6 +41,7 @@ struct judge {
 	double *values;
 	double *slowness; /* NULL if too few functions show it */
 	double pooled_total;
+	const GArray *moves; /* of struct move */
 };
 
 static const struct run_costs *run_at(const struct judge *judge, unsigned index)
@@ -50,19 +52,46 @@ static const struct run_costs *run_at(const struct judge *judge, unsigned index)
 			      index - (side ? judge->base_count : 0));
 }
 
+static struct cost cost_in_run(const struct judge *judge, unsigned index, uint32_t id)
+{
+	const GArray *costs = run_at(judge, index)->functions;
+
+	return id < costs->len ? g_array_index(costs, struct cost, id) : (struct cost){ 0 };
+}
+
 /* Returns their sum. */
 static double gather(const struct judge *judge, uint32_t id, bool inclusive)
 {
 	double sum = 0;
 
 	for (unsigned i = 0; i < judge->count; i++) {
-		const GArray *costs = run_at(judge, i)->functions;
-		struct cost cost = id < costs->len ? g_array_index(costs, struct cost, id) :
-						     (struct cost){ 0 };
+		struct cost cost = cost_in_run(judge, i, id);
 
 		sum += judge->values[i] = inclusive ? cost.inclusive : cost.own;
 	}
 	return sum;
+}
+
+/*
+ * Gathers a function's own cost together with the cost that moved into it, wherever each run had
+ * that. Returns how much moved.
+ */
+static double gather_with_moves(const struct judge *judge, uint32_t id)
+{
+	double moved = 0;
+
+	gather(judge, id, false);
+	for (guint m = 0; m < judge->moves->len; m++) {
+		const struct move *move = &g_array_index(judge->moves, struct move, m);
+
+		if (move->to != id)
+			continue;
+		for (unsigned i = 0; i < judge->count; i++)
+			judge->values[i] +=
+				move->share * (cost_in_run(judge, i, move->from).own - move->left);
+		moved += move->cost;
+	}
+	return moved;
 }
 
 static bool has_enough_exact_runs(const struct judge *judge)
@@ -73,7 +102,7 @@ static bool has_enough_exact_runs(const struct judge *judge)
 /* Of the gathered values, which it leaves loaded in the test. */
 static struct change measure(const struct judge *judge)
 {
-	struct change change = { .base = rank_median(judge->values, judge->base_count) };
+	struct change change = { .base = median_of(judge->values, judge->base_count) };
 	bool by_range = judge->exact && has_enough_exact_runs(judge);
 
 	rank_test_load(judge->test, judge->values, judge->values + judge->base_count);
@@ -83,6 +112,11 @@ static struct change measure(const struct judge *judge)
 	change.high = by_range ? rank_test_greatest(judge->test) :
 				 rank_test_high(judge->test, ALPHA_INTERVAL);
 	change.whole = MAX(change.base, judge->runs->sample_weight);
+	/* Two runs can differ by more than the median run costs, but no cost falls below nothing.
+	 */
+	change.added = MAX(change.added, -change.whole);
+	change.low = isfinite(change.low) ? MAX(change.low, -change.whole) : change.low;
+	change.high = MAX(change.high, -change.whole);
 	return change;
 }
 
@@ -105,7 +139,7 @@ static double *gauge_slowness(const struct judge *judge)
 	}
 	for (unsigned i = 0; i < judge->count; i++)
 		if (gauges < MIN_GAUGES ||
-		    (slowness[i] = rank_median(ratios + i * room, gauges)) <= 0)
+		    (slowness[i] = median_of(ratios + i * room, gauges)) <= 0)
 			return NULL;
 	return g_steal_pointer(&slowness);
 }
@@ -118,8 +152,7 @@ static double least_added(const struct judge *judge, const struct change *own)
 }
 
 /* Of the change that measure() gave last. @alpha is what this one test may spend. */
-static enum finding judge_change(const struct judge *judge, const struct change *own, double alpha,
-				 double moved)
+static enum finding judge_change(const struct judge *judge, const struct change *own, double alpha)
 {
 	double scale = judge->verdict->threshold * judge->verdict->total.base;
 	double least = least_added(judge, own), p = rank_test_p(judge->test);
@@ -128,14 +161,17 @@ static enum finding judge_change(const struct judge *judge, const struct change 
 		return FINDING_IMPROVEMENT;
 	if (own->added < least)
 		return FINDING_NONE;
-	if (own->added - moved < MAX(least, judge->exact ? 0 : own->added / 3))
-		return own->low > 0 ? FINDING_MOVED : FINDING_NONE;
 	if (judge->exact)
-		return own->low - moved >= least ? FINDING_REGRESSION : FINDING_SUSPECT;
+		return own->low >= least ? FINDING_REGRESSION : FINDING_SUSPECT;
 	if (p <= alpha)
 		return FINDING_REGRESSION;
-	return p <= ALPHA_SUSPECT && own->added - moved >= LEAST_SUSPECT * scale ? FINDING_SUSPECT :
-										   FINDING_NONE;
+	return p <= ALPHA_SUSPECT && own->added >= LEAST_SUSPECT * scale ? FINDING_SUSPECT :
+									   FINDING_NONE;
+}
+
+static bool is_growth(enum finding finding)
+{
+	return finding == FINDING_REGRESSION || finding == FINDING_SUSPECT;
 }
 
 /*
@@ -144,26 +180,44 @@ static enum finding judge_change(const struct judge *judge, const struct change 
  * cannot rule a regression out.
  * @share is of both sides together, so it says nothing of the change, and may weight the test.
  */
-static void judge_function(const struct judge *judge, struct function_change *row, double share,
-			   double moved)
+static void judge_function(const struct judge *judge, struct function_change *row, double share)
 {
 	double alpha = ALPHA_FUNCTIONS * share / judge->looks / (judge->slowness ? 2 : 1);
 	struct change steady;
 	enum finding finding;
 
 	row->own = measure(judge);
-	row->finding = judge_change(judge, &row->own, alpha, moved);
+	row->finding = judge_change(judge, &row->own, alpha);
 	if (judge->exact || !judge->slowness || row->finding == FINDING_REGRESSION ||
 	    row->own.high < least_added(judge, &row->own))
 		return;
 	for (unsigned i = 0; i < judge->count; i++)
 		judge->values[i] /= judge->slowness[i];
 	steady = measure(judge);
-	finding = judge_change(judge, &steady, alpha, moved);
-	if (finding == FINDING_REGRESSION || finding == FINDING_SUSPECT) {
+	finding = judge_change(judge, &steady, alpha);
+	if (is_growth(finding)) {
 		row->own = steady;
 		row->finding = finding;
 	}
+}
+
+/* A function that grew is judged again, with the cost that moved into it counted as its own. */
+static void discount_moves(const struct judge *judge, struct function_change *row, double share)
+{
+	double least = least_added(judge, &row->own), moved;
+	struct function_change joint = { 0 };
+
+	if (row->own.added < least)
+		return;
+	moved = gather_with_moves(judge, row->function->id);
+	/* The noise of a large neighbour must not hide a gain of which it explains little. */
+	if (moved < row->own.added / 2 && row->own.added - moved >= least)
+		return;
+	judge_function(judge, &joint, share);
+	if (!is_growth(joint.finding))
+		row->finding = row->own.low > 0 ? FINDING_MOVED : FINDING_NONE;
+	else if (row->finding == FINDING_REGRESSION)
+		row->finding = joint.finding;
 }
 
 static bool are_zero(const double *values, unsigned count)
@@ -173,8 +227,7 @@ static bool are_zero(const double *values, unsigned count)
 	return !count;
 }
 
-static void add_function(const struct judge *judge, const struct profile_function *function,
-			 double moved)
+static void add_function(const struct judge *judge, const struct profile_function *function)
 {
 	struct function_change row = { .function = function };
 	double share;
@@ -189,7 +242,8 @@ static void add_function(const struct judge *judge, const struct profile_functio
 		are_zero(judge->values + judge->base_count, judge->count - judge->base_count) &&
 		row.inclusive.high < 0;
 	share = gather(judge, function->id, false) / judge->pooled_total;
-	judge_function(judge, &row, share, moved);
+	judge_function(judge, &row, share);
+	discount_moves(judge, &row, share);
 	if (row.finding == FINDING_REGRESSION)
 		row.path = moves_explain(judge->runs, function);
 	g_array_append_val(judge->verdict->functions, row);
@@ -234,22 +288,28 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 	unsigned base_count = runs_count(runs, SIDE_BASE),
 		 count = base_count + runs_count(runs, SIDE_NEW);
 	OWNED(rank_test) test = rank_test_new(base_count, count - base_count);
-	g_autofree double *values = g_new0(double, count), *moved = moves_find(runs),
-			  *slowness = NULL;
+	g_autofree double *values = g_new0(double, count), *slowness = NULL;
+	g_autoptr(GArray) moves = moves_find(runs);
 	struct verdict *verdict = g_new0(struct verdict, 1);
-	struct judge judge = { runs,	   verdict, looks,  runs->exact, test,
-			       base_count, count,   values, NULL,	 0 };
+	struct judge judge = {
+		.runs = runs,
+		.verdict = verdict,
+		.looks = looks,
+		.exact = runs->exact,
+		.test = test,
+		.base_count = base_count,
+		.count = count,
+		.values = values,
+		.moves = moves,
+	};
 	bool is_under;
 
 	verdict->threshold = threshold;
 	verdict->functions = g_array_new(false, false, sizeof(struct function_change));
 	is_under = judge_total(&judge);
 	judge.slowness = slowness = gauge_slowness(&judge);
-	for (guint i = 0; i < runs->names->functions->len; i++) {
-		const struct profile_function *function = runs->names->functions->pdata[i];
-
-		add_function(&judge, function, moved[function->id]);
-	}
+	for (guint i = 0; i < runs->names->functions->len; i++)
+		add_function(&judge, runs->names->functions->pdata[i]);
 	g_array_sort(verdict->functions, compare_added);
 	if (verdict->total_regressed || has_finding(verdict, FINDING_REGRESSION))
 		verdict->kind = VERDICT_REGRESSION;

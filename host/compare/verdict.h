@@ -9,7 +9,10 @@ enum verdict_kind {
 	VERDICT_INCONCLUSIVE,
 };
 
-/* In the event's unit, for one run. The bounds are those of a 95% interval, and may be infinite. */
+/*
+ * In the event's unit, for one run. The bounds are those of a 95% interval: infinite for too few
+ * runs, and otherwise never below -@whole.
+ */
 struct change {
 	double base;
 	double added, low, high;

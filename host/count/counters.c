@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "host/target/event_names.h"
+#include "host/event/names.h"
 #include "x86/error.h"
 
 /* One event on one vCPU, with a descriptor for each kind of core. */
@@ -18,6 +18,7 @@ struct cell {
 struct counters {
 	struct counts *counts;
 	const struct target_vcpus *vcpus;
+	const char *no_counters; /* why the guest lacks them, or NULL */
 	struct pmu_list pmus;
 	GArray *cells;
 };
@@ -35,12 +36,14 @@ static struct cell *cell_at(const struct counters *counters, guint index)
 	return &g_array_index(counters->cells, struct cell, index);
 }
 
-struct counters *counters_new(struct counts *counts, const struct target_vcpus *vcpus)
+struct counters *counters_new(struct counts *counts, const struct target_vcpus *vcpus,
+			      const char *no_counters)
 {
 	struct counters *counters = g_new0(struct counters, 1);
 
 	counters->counts = counts;
 	counters->vcpus = vcpus;
+	counters->no_counters = no_counters;
 	counters->cells = g_array_new(false, true, sizeof(struct cell));
 	g_array_set_clear_func(counters->cells, close_cell);
 	pmu_list_read(&counters->pmus, PMU_SYSFS);
@@ -73,7 +76,7 @@ static char *open_cells(struct counters *counters, struct count_row *row, const 
 
 			attr.disabled = !cell.follows;
 			cell.fds[cell.count] =
-				counter_open_in_group(&attr, counters->vcpus->tids[vcpu], group_fd);
+				counter_open(&attr, counters->vcpus->tids[vcpu], group_fd);
 			if (cell.fds[cell.count] >= 0)
 				continue;
 			obstacle = event_explain_errno(errno, &attr);
@@ -89,19 +92,19 @@ static char *open_cells(struct counters *counters, struct count_row *row, const 
 static char *open_event(struct counters *counters, struct count_row *row, struct event_name *name,
 			guint leader)
 {
-	bool hardware = name->source == EVENT_HARDWARE;
+	bool hardware = name->class->hardware;
 	struct event event = { 0 };
 	const struct pmu *only;
 
-	if (name->source == EVENT_TIMER)
+	if (name->class->need == NEED_TIMER)
 		return g_strdup(
 			"it only takes samples\nLeave it out: 'vcpu-time' is always counted.");
 	if (!hardware && (!name->user || !name->kernel))
 		return g_strdup(
 			"a clock that takes no samples cannot tell the guest's modes apart\n"
 			"Leave :u and :k out, or use 'tprof-vm record'.");
-	if (hardware && strcmp(counters->counts->accel, "kvm") != 0)
-		return g_strdup(EVENT_NO_EMULATED_COUNTERS);
+	if (hardware && counters->no_counters)
+		return g_strdup(counters->no_counters);
 	if (hardware && !counters->pmus.count)
 		return g_strdup(PMU_MISSING);
 	event_name_set_counting(name);
@@ -124,8 +127,7 @@ bool counters_add(struct counters *counters, const char *name, bool required, GE
 
 	if (!event_name_parse(name, &parsed, error))
 		return false;
-	row = counts_add_row(counters->counts, name,
-			     parsed.source == EVENT_HARDWARE ? "events" : "ns");
+	row = counts_add_row(counters->counts, name, parsed.class->unit);
 	row->required = required;
 	row->from_perf = true;
 	row->obstacle = open_event(counters, row, &parsed, NO_LEADER);
@@ -139,13 +141,13 @@ static bool open_topdown(struct counters *counters, GError **error)
 	struct topdown *topdown = &counts->topdown;
 	guint first = counters->cells->len;
 
-	if (strcmp(counts->accel, "kvm") != 0)
-		return fail(error, EVENT_NO_EMULATED_COUNTERS);
+	if (counters->no_counters)
+		return fail(error, "%s", counters->no_counters);
 	if (!topdown_plan(topdown, PMU_SYSFS, topdown_host_cpu(), error))
 		return false;
 	for (unsigned i = 0; i < topdown->count; i++) {
 		struct count_row *row = counts_add_row(counts, topdown->events[i].name, "events");
-		struct event_name name = { .source = EVENT_HARDWARE,
+		struct event_name name = { .class = &event_class_counter,
 					   .user = true,
 					   .kernel = true,
 					   .attr = { .size = sizeof(name.attr),
@@ -178,7 +180,7 @@ void counters_enable(const struct counters *counters, bool enable)
 		const struct cell *cell = cell_at(counters, i);
 
 		for (unsigned j = 0; j < cell->count && !cell->follows; j++)
-			counter_enable(&(struct counter){ .fd = cell->fds[j] }, enable);
+			counter_enable(cell->fds[j], enable);
 	}
 }
 

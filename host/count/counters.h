@@ -2,12 +2,13 @@
 #pragma once
 
 #include "host/count/counts.h"
-#include "host/target/target.h"
+#include "host/guest/target.h"
 
 struct counters;
 
-/* Both arguments must outlive it. */
-struct counters *counters_new(struct counts *counts, const struct target_vcpus *vcpus);
+/* The arguments must outlive it. @no_counters is why the guest lacks them, or NULL. */
+struct counters *counters_new(struct counts *counts, const struct target_vcpus *vcpus,
+			      const char *no_counters);
 void counters_free(struct counters *counters);
 
 /* Adds a row. If it cannot be counted, that is an error if it is @required, else in the row. */

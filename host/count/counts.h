@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/count/topdown.h"
-#include "host/target/counter.h"
+#include "host/event/counter.h"
 
 enum span {
 	SPAN_TOTAL,
@@ -12,6 +12,7 @@ enum span {
 
 struct count_row {
 	char *name;
+	const char *used; /* if another event stands in, its name; else NULL */
 	const char *unit; /* "events" or "ns" */
 	char *obstacle;	  /* why it is not counted, and the fix; else NULL */
 	bool required;	  /* the user asked for it */

@@ -1,6 +1,6 @@
 #include "host/count/document.h"
 
-#include "host/target/event_names.h"
+#include "host/event/names.h"
 
 struct source {
 	const struct counts *counts;
@@ -62,6 +62,7 @@ static void add_event(json_object *event, const struct source *source, const str
 	uint64_t value;
 
 	info_set_string(event, "name", row->name);
+	info_set_string(event, "used", row->used);
 	info_set_string(event, "unit", row->unit);
 	if (!estimate(source, row, COUNTS_ALL_VCPUS, &value)) {
 		json_object_object_add(event, "value", NULL);

@@ -1,8 +1,8 @@
 /* Counts as the JSON that docs/count.md describes, and that JSON as a table for people. */
 #pragma once
 
+#include "host/base/info.h"
 #include "host/count/counts.h"
-#include "host/profile/info.h"
 
 #define DOCUMENT_NEVER_SCHEDULED                                                               \
 	"it never had a hardware counter\nCount fewer events at once, or stop what else uses " \

@@ -1,10 +1,8 @@
 #include "host/count/exact.h"
 
-#include "host/profile/clock.h"
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/profile/recording.h"
-#include "host/profile/text.h"
-
-#define EXIT_FIELD "exit="
 
 struct exact {
 	struct counts *counts;
@@ -24,17 +22,17 @@ struct exact *exact_open(struct counts *counts, const char *path, GError **error
 	exact = g_new0(struct exact, 1);
 	exact->counts = counts;
 	exact->recording = recording;
-	for (size_t i = 0; i < MIN(info_length(recording->info, "/events"), FORMAT_MAX_EVENTS);
-	     i++) {
-		json_object *event =
-			json_object_array_get_idx(info_get(recording->info, "/events"), i);
-		const char *used = info_string(event, "/used");
+	for (unsigned i = 0; i < info_length(recording->info, "/events"); i++) {
+		json_object *event = recording_event(recording, i);
 
 		exact->rows[i] = counts_add_row(counts, info_string(event, "/requested"),
 						g_intern_string(info_string(event, "/unit")));
-		if (strcmp(used, EVENT_CALLS) == 0)
+		exact->rows[i]->from_perf = recording->traits[i] & TRAIT_MODELLED;
+		if (info_get(event, "/fallback"))
+			exact->rows[i]->used = g_intern_string(info_string(event, "/used"));
+		if (recording->traits[i] & TRAIT_CALLS)
 			exact->calls = exact->rows[i];
-		else if (strcmp(used, "vm-exits") == 0)
+		else if (recording->traits[i] & TRAIT_EXITS)
 			exact->exits = exact->rows[i];
 	}
 	return exact;
@@ -59,14 +57,11 @@ static void add_call(const struct exact *exact, const struct sample *sample)
 
 static void add_exit(const struct exact *exact, const struct sample *sample)
 {
-	const char *details =
-		sample->details ? exact->recording->details->pdata[sample->details] : NULL;
-	const char *start = details && g_str_has_prefix(details, EXIT_FIELD) ?
-				    details + strlen(EXIT_FIELD) :
-				    "[unknown]";
-	g_autofree char *reason = g_strndup(start, strcspn(start, "\t"));
+	struct cursor fields = recording_fields(exact->recording, sample);
+	struct value reason;
 
-	count_row_add_part(exact->exits, reason, sample->period);
+	count_row_add_part(exact->exits, value_next(&fields, &reason) ? reason.text : "[unknown]",
+			   sample->period);
 }
 
 static void add_sample(void *context, const struct sample *sample)

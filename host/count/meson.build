@@ -6,4 +6,5 @@ sources += files(
   'meter.c',
   'table.c',
   'topdown.c',
+  'totals.c',
 )

@@ -1,7 +1,7 @@
 #include "host/count/meter.h"
 
-#include "host/profile/clock.h"
-#include "host/target/timer.h"
+#include "host/base/clock.h"
+#include "host/event/timer.h"
 
 #define ALL_EXITS "exits"
 

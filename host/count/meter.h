@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/count/counts.h"
-#include "host/target/target.h"
+#include "host/guest/target.h"
 
 struct meter;
 

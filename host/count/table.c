@@ -1,6 +1,6 @@
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/count/document.h"
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
 
 #define WIDTH 16
 #define MAX_PARTS_SHOWN 30
@@ -57,7 +57,7 @@ static void append_event(GString *out, json_object *event, size_t columns)
 
 	append_row(out, event, columns,
 		   strcmp(info_string(event, "/unit"), "ns") == 0 ? STYLE_TIME : STYLE_COUNT, "",
-		   info_string(event, "/name"));
+		   info_string(event, info_get(event, "/used") ? "/used" : "/name"));
 	if (*obstacle)
 		g_string_append_printf(out, " (%.*s)", (int)strcspn(obstacle, "\n"), obstacle);
 	if (running_ns < enabled_ns - enabled_ns / 1000)

@@ -39,6 +39,12 @@ static const char *const intel_metrics[] = {
 	NULL
 };
 
+/* After the first, in the order of enum topdown_share. */
+const char *const topdown_model_events[TOPDOWN_MODEL_EVENTS] = { "model-cycles",
+								 "model-stalled-cycles-speculation",
+								 "model-stalled-cycles-frontend",
+								 "model-stalled-cycles-backend" };
+
 #define AMD_CONFIG(event, umask) (((event)&0xffULL) | (umask) << 8 | ((event)&0xf00ULL) << 24)
 
 static const struct topdown_event amd_events[] = {
@@ -152,7 +158,11 @@ unsigned topdown_shares(const struct topdown *topdown, const uint64_t *counts,
 
 	for (unsigned i = 0; i < topdown->count; i++)
 		slots[i] = (double)counts[i] * topdown->events[i].slots;
-	if (topdown->method == TOPDOWN_INTEL_METRICS) {
+	if (topdown->method == TOPDOWN_MODEL) {
+		whole = shares[TOPDOWN_RETIRING] = slots[0];
+		for (unsigned i = 1; i < count; i++)
+			shares[TOPDOWN_RETIRING] -= shares[i] = slots[i];
+	} else if (topdown->method == TOPDOWN_INTEL_METRICS) {
 		/* The CPU keeps each as a fraction of 255, so they only nearly add up to SLOTS. */
 		shares[TOPDOWN_RETIRING] = slots[METRIC_RETIRING];
 		shares[TOPDOWN_BAD_SPECULATION] = slots[METRIC_BAD_SPEC];

@@ -1,7 +1,7 @@
 /* Level 1 of the top-down method: which events a CPU needs for it, and the formulas. */
 #pragma once
 
-#include "host/target/pmu.h"
+#include "host/event/pmu.h"
 #include "x86/owned.h"
 
 #define TOPDOWN_MAX_EVENTS 6
@@ -11,7 +11,12 @@ enum topdown_method {
 	TOPDOWN_INTEL_EVENTS,  /* before Ice Lake */
 	TOPDOWN_INTEL_METRICS, /* its events must be one group, led by the first */
 	TOPDOWN_AMD,
+	TOPDOWN_MODEL,
 };
+
+#define TOPDOWN_MODEL_EVENTS 4
+
+extern const char *const topdown_model_events[TOPDOWN_MODEL_EVENTS];
 
 enum topdown_share {
 	TOPDOWN_RETIRING,

@@ -10,6 +10,7 @@ static const struct export_format formats[] = {
 	{ "speedscope", "for speedscope", export_speedscope, false },
 	{ "perf-script", "each sample, for the Firefox Profiler and the FlameGraph scripts",
 	  export_perf_script, false },
+	{ "perfetto", "all events on one timeline, for Perfetto", export_perfetto, false },
 	{ "gmon", "gmon.out, for gprof", export_gmon, true },
 	{ "readprofile", "a /proc/profile; --map-out writes its map", export_readprofile, true },
 	{ "tprof", "tprof.out, for NetBSD's tprof analyze", export_tprof, true },

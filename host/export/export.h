@@ -3,6 +3,8 @@
 
 #include "host/profile/profile.h"
 
+struct html_extras;
+
 struct export_job {
 	const struct profile *profile;
 	/* What it was summed from, for the formats that need each sample. */
@@ -18,6 +20,8 @@ struct export_job {
 	/* Passes on what @out holds and empties it, for a format that is too large to keep. */
 	bool (*drain)(const struct export_job *job, GError **error);
 	void *destination;
+
+	const struct html_extras *extras; /* or NULL */
 };
 
 typedef bool export_writer(const struct export_job *job, GError **error);
@@ -32,4 +36,4 @@ struct export_format {
 const struct export_format *export_find(const char *name, GError **error);
 
 export_writer export_folded, export_html, export_svg, export_pprof, export_speedscope,
-	export_perf_script, export_gmon, export_readprofile, export_tprof;
+	export_perf_script, export_perfetto, export_gmon, export_readprofile, export_tprof;

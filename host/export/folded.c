@@ -14,9 +14,10 @@ static void append_children(GString *out, const struct calltree *tree, uint32_t 
 
 		if (parent)
 			g_string_append_c(path, ';');
-		/* The format has no way to quote its own separators. */
+		/* The format has no way to quote its own separators. Its readers expect spaces in
+		 * C++. */
 		for (const char *c = node->function->name; *c; c++) {
-			if (*c == ';' || *c == ' ')
+			if (*c == ';' || (*c == ' ' && !node->function->symbol))
 				g_string_append_printf(path, "\\x%02x", (unsigned)*c);
 			else
 				g_string_append_c(path, *c);

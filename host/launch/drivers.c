@@ -17,6 +17,7 @@ static const struct {
 	[DRIVER_VIRTIO_RNG] = { "CONFIG_HW_RANDOM_VIRTIO", "virtrng_probe", "virtio_rng" },
 	[DRIVER_VIRTIO_BLK] = { "CONFIG_VIRTIO_BLK", "virtblk_probe", "virtio_blk" },
 	[DRIVER_VIRTIO_FS] = { "CONFIG_VIRTIO_FS", "virtio_fs_probe", "virtiofs" },
+	[DRIVER_VIRTIO_NET] = { "CONFIG_VIRTIO_NET", "virtnet_probe", "virtio_net" },
 	[DRIVER_OVERLAY] = { "CONFIG_OVERLAY_FS", "ovl_lookup", "overlay" },
 	[DRIVER_EXT4] = { "CONFIG_EXT4_FS", "ext4_lookup", "ext4" },
 };

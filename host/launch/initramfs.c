@@ -18,6 +18,7 @@ struct entry {
 	time_t modified;
 	dev_t device;
 	char *host_path;
+	uint64_t host_size;
 	char *link_target;
 	GBytes *data;
 };
@@ -129,7 +130,8 @@ static bool add_found(struct initramfs *initramfs, const char *path, const FTSEN
 	entry->host_path = g_canonicalize_filename(found->fts_path, NULL);
 	if (programs && (status->st_mode & 0111))
 		g_ptr_array_add(programs, g_strdup(entry->host_path));
-	initramfs->host_bytes += (uint64_t)status->st_size;
+	entry->host_size = (uint64_t)status->st_size;
+	initramfs->host_bytes += entry->host_size;
 	if (initramfs->host_bytes > INITRAMFS_MAX_SIZE || initramfs->entries->len > MAX_FILES)
 		return fail(error,
 			    "the files to copy into the guest pass the limit of 1 GiB or %d files\n"
@@ -190,6 +192,19 @@ const char *initramfs_source(const struct initramfs *initramfs, const char *path
 	const struct entry *entry = g_hash_table_lookup(initramfs->by_path, path);
 
 	return entry ? entry->host_path : NULL;
+}
+
+GPtrArray *initramfs_sources_of_size(const struct initramfs *initramfs, uint64_t size)
+{
+	GPtrArray *paths = g_ptr_array_new();
+
+	for (guint i = 0; i < initramfs->entries->len; i++) {
+		const struct entry *entry = initramfs->entries->pdata[i];
+
+		if (entry->host_path && entry->host_size == size)
+			g_ptr_array_add(paths, entry->host_path);
+	}
+	return paths;
 }
 
 DEFINE_OWNED_WITH(archive, archive_write_free);

@@ -31,6 +31,9 @@ bool initramfs_has(const struct initramfs *initramfs, const char *path);
 /* The host file that @path is a copy of, or NULL. */
 const char *initramfs_source(const struct initramfs *initramfs, const char *path);
 
+/* The host files of @size that it has copies of. It keeps the strings. */
+GPtrArray *initramfs_sources_of_size(const struct initramfs *initramfs, uint64_t size);
+
 void initramfs_forget_times(struct initramfs *initramfs);
 
 /* Returns a nameless file with the cpio archive, or -1. */

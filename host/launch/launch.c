@@ -5,15 +5,17 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "host/base/files.h"
 #include "host/launch/drivers.h"
 #include "host/launch/rootfs.h"
 #include "host/launch/virtiofsd.h"
 #include "symbols/file.h"
+#include "symbols/program_file.h"
 #include "x86/error.h"
 
 #define DEFAULT_MEMORY (512 * MIB)
+#define DEFAULT_CPU_MODEL "EPYC-Milan" /* which is also what the model follows */
 #define MAX_DISKS_AND_SHARES 12
-#define MAX_SHARED_PROGRAM (512 * MIB)
 
 /*
  * panic=-1 turns a panic into a reset, which ends the run. The last two keep the guest from
@@ -25,16 +27,35 @@
 /* Any change to the guest changes its random numbers, and would move its code and data. */
 #define REPEATABLE_COMMAND_LINE " nokaslr norandmaps"
 
+#define QUICK_COMMAND_LINE " cryptomgr.notests"
+
+struct daemon {
+	struct child child;
+	const char *name, *advice;
+};
+
+/* What it returns is good until the next call. */
+static struct child *add_daemon(struct launch *launch, const char *name, const char *advice)
+{
+	struct daemon daemon = { .name = name, .advice = advice };
+
+	g_array_append_val(launch->daemons, daemon);
+	return &g_array_index(launch->daemons, struct daemon, launch->daemons->len - 1).child;
+}
+
 static bool make_command_line(struct launch *launch, const struct launch_options *options,
 			      GError **error)
 {
 	g_autofree char *appended = options->append ? g_strjoinv(" ", options->append) : NULL;
 	/* Every byte on the console is an exit from the guest, which would fill a boot profile. */
 	const char *level = options->verbose_console ? "" : " loglevel=5";
+	/* A distribution's initrd would wait for a root that nothing names. */
+	const char *root = options->initrd && options->disks ? " root=/dev/vda" : "";
 
 	launch->machine.command_line =
 		g_strconcat(BASE_COMMAND_LINE, options->repeatable ? REPEATABLE_COMMAND_LINE : "",
-			    level, appended ? " " : NULL, appended, NULL);
+			    options->quick_start ? QUICK_COMMAND_LINE : "", level, root,
+			    appended ? " " : NULL, appended, NULL);
 	if (strlen(launch->machine.command_line) > MACHINE_MAX_COMMAND_LINE)
 		return fail(error,
 			    "the kernel's command line would be longer than %d bytes\nShorten "
@@ -95,20 +116,41 @@ static int open_image(const char *option, const char *path, bool writable, GErro
 	return -1;
 }
 
-static bool add_disk(struct launch *launch, const char *path, bool keep_changes, GError **error)
+static bool add_qcow2(struct launch *launch, const char *path, const struct launch_options *options,
+		      GError **error)
 {
-	struct machine_disk disk = { open_image("--disk", path, keep_changes, error),
-				     keep_changes };
+	struct child *daemon = add_daemon(launch, "qemu-storage-daemon", "Try a raw image.");
+	struct machine_disk disk = { .keep_changes = options->keep_disk_changes };
+	g_autofree char *name = g_uuid_string_random();
+
+	g_strlcpy(disk.export, name, sizeof(disk.export));
+	disk.fd = qcow2_serve(daemon, path, &options->images, disk.keep_changes, name, error);
+	if (disk.fd >= 0)
+		g_array_append_val(launch->machine.disks, disk);
+	else
+		g_prefix_error(error, "cannot use --disk '%s': ", path);
+	return disk.fd >= 0;
+}
+
+static bool add_raw(struct launch *launch, const char *path, const struct launch_options *options,
+		    GError **error)
+{
+	bool keep_changes = options->keep_disk_changes;
+	struct machine_disk disk = { open_image("--disk", path, keep_changes, error), keep_changes,
+				     "" };
 	char magic[4];
 
 	if (disk.fd < 0)
 		return false;
 	g_array_append_val(launch->machine.disks, disk);
-	if (pread(disk.fd, magic, sizeof(magic), 0) == sizeof(magic) &&
+	if (keep_changes && !files_lock(disk.fd, path, error))
+		return false;
+	if (!options->images.format && pread(disk.fd, magic, sizeof(magic), 0) == sizeof(magic) &&
 	    memcmp(magic, "QFI\xfb", 4) == 0)
 		return fail(error,
-			    "--disk '%s' is a qcow2 image, and only raw ones are supported\n"
-			    "Convert it with 'qemu-img convert -O raw'.",
+			    "--disk '%s' starts as a qcow2 image does, but a guest could have "
+			    "written that\n"
+			    "Say what it is with --disk-format qcow2 or --disk-format raw.",
 			    path);
 	return true;
 }
@@ -116,12 +158,11 @@ static bool add_disk(struct launch *launch, const char *path, bool keep_changes,
 static bool start_share(struct launch *launch, const char *directory, bool read_only,
 			struct machine_share *share, GError **error)
 {
-	guint index = launch->daemons->len;
+	struct child *daemon =
+		add_daemon(launch, "virtiofsd", "Use --copy, which needs no daemon.");
 
-	g_array_set_size(launch->daemons, index + 1);
-	g_snprintf(share->tag, sizeof(share->tag), "share%u", index);
-	share->fd = virtiofsd_start(&g_array_index(launch->daemons, struct child, index), directory,
-				    read_only, error);
+	g_snprintf(share->tag, sizeof(share->tag), "share%u", launch->machine.shares->len);
+	share->fd = virtiofsd_start(daemon, directory, read_only, error);
 	if (share->fd >= 0)
 		g_array_append_val(launch->machine.shares, *share);
 	return share->fd >= 0;
@@ -148,6 +189,16 @@ static bool add_share(struct launch *launch, const char *given, GError **error)
 	return true;
 }
 
+static bool add_network(struct launch *launch, const struct network_options *options,
+			GError **error)
+{
+	struct child *router = add_daemon(launch, "the guest's router", "Please report this.");
+
+	rootfs_add_job(launch, JOB_NETWORK, "");
+	launch->machine.network_fd = network_start(router, options, error);
+	return launch->machine.network_fd >= 0;
+}
+
 static bool add_devices(struct launch *launch, const struct launch_options *options, GError **error)
 {
 	struct machine_share root;
@@ -157,7 +208,8 @@ static bool add_devices(struct launch *launch, const struct launch_options *opti
 	    MAX_DISKS_AND_SHARES)
 		return fail(error, "there are more than %d disks and shares", MAX_DISKS_AND_SHARES);
 	for (char **disk = options->disks; disk && *disk; disk++)
-		if (!add_disk(launch, *disk, options->keep_disk_changes, error))
+		if (!(qcow2_is_meant(*disk, &options->images) ? add_qcow2 : add_raw)(
+			    launch, *disk, options, error))
 			return false;
 	if (options->host_root) {
 		if (!start_share(launch, "/", true, &root, error))
@@ -169,7 +221,7 @@ static bool add_devices(struct launch *launch, const struct launch_options *opti
 	for (char **share = options->shares; share && *share; share++)
 		if (!add_share(launch, *share, error))
 			return false;
-	return true;
+	return !options->network.mode || add_network(launch, &options->network, error);
 }
 
 static bool require_drivers(struct launch *launch, const struct launch_options *options,
@@ -177,6 +229,7 @@ static bool require_drivers(struct launch *launch, const struct launch_options *
 {
 	const char *files = options->host_root ? "--host-root" : options->shares ? "--share" : NULL;
 	const char *disk = options->disks ? "--disk" : NULL, *init = "the built-in initramfs";
+	const char *network = options->network.mode ? "--net" : NULL;
 	const struct {
 		enum driver driver;
 		const char *user;
@@ -184,10 +237,15 @@ static bool require_drivers(struct launch *launch, const struct launch_options *
 		{ DRIVER_INITRAMFS, init },
 		{ DRIVER_ELF, init },
 		{ DRIVER_SERIAL, init },
-		{ DRIVER_ACPI, files ?: disk },
-		{ DRIVER_VIRTIO_PCI, files ?: disk },
+		{ DRIVER_ACPI, files	    ?:
+				       disk ?:
+					      network },
+		{ DRIVER_VIRTIO_PCI, files	  ?:
+					     disk ?:
+						    network },
 		{ DRIVER_VIRTIO_BLK, disk },
 		{ DRIVER_VIRTIO_FS, files },
+		{ DRIVER_VIRTIO_NET, network },
 		{ DRIVER_OVERLAY, options->host_root ? files : NULL },
 	};
 
@@ -206,7 +264,8 @@ static void offer_drivers(struct launch *launch, const struct launch_options *op
 			  GPtrArray *modules)
 {
 	const struct kernel *kernel = launch->machine.kernel;
-	bool asked = options->disks || options->shares || options->host_root || options->modules;
+	bool asked = options->disks || options->shares || options->host_root || options->modules ||
+		     options->network.mode;
 	struct module_tree *tree = asked ? launch->modules : NULL;
 
 	if (!driver_is_built_in(kernel, DRIVER_ACPI) ||
@@ -282,8 +341,12 @@ static struct launch *launch_new(const struct launch_options *options, const str
 	launch->machine = (struct machine){
 		.kernel = kernel,
 		.initrd_fd = -1,
+		.network_fd = -1,
 		.cpus = options->cpus,
+		.cpu_model = options->cpu_model ?: DEFAULT_CPU_MODEL,
+		.clock = options->clock,
 		.repeatable = options->repeatable,
+		.quick_start = options->quick_start,
 		.interactive = options->terminal,
 		.disks = g_array_new(false, false, sizeof(struct machine_disk)),
 		.shares = g_array_new(false, false, sizeof(struct machine_share)),
@@ -296,7 +359,7 @@ static struct launch *launch_new(const struct launch_options *options, const str
 	launch->job = g_byte_array_new();
 	launch->shared_directories = g_ptr_array_new_with_free_func(g_free);
 	launch->host_root = options->host_root;
-	launch->daemons = g_array_new(false, true, sizeof(struct child));
+	launch->daemons = g_array_new(false, true, sizeof(struct daemon));
 	g_array_set_clear_func(launch->machine.disks, close_disk);
 	g_array_set_clear_func(launch->machine.shares, close_share);
 	g_array_set_clear_func(launch->daemons, (GDestroyNotify)child_clear);
@@ -326,6 +389,7 @@ void launch_free(struct launch *launch)
 		fd_close(&launch->machine.lines[line]);
 	}
 	fd_close(&launch->machine.initrd_fd);
+	fd_close(&launch->machine.network_fd);
 	g_free(launch->machine.command_line);
 	g_array_unref(launch->machine.disks);
 	g_array_unref(launch->machine.shares);
@@ -338,16 +402,30 @@ void launch_free(struct launch *launch)
 	g_free(launch);
 }
 
+char **launch_backing_files(const struct launch_options *options)
+{
+	g_autoptr(GStrvBuilder) all = g_strv_builder_new();
+
+	for (char **disk = options->disks; disk && *disk; disk++) {
+		g_auto(GStrv) paths = qcow2_is_meant(*disk, &options->images) ?
+					      qcow2_backing_files(*disk, &options->images, NULL) :
+					      NULL;
+
+		if (paths)
+			g_strv_builder_addv(all, (const char **)paths);
+	}
+	return g_strv_builder_end(all);
+}
+
 bool launch_check_daemons(const struct launch *launch, GError **error)
 {
 	for (guint i = 0; i < launch->daemons->len; i++) {
-		const struct child *daemon = &g_array_index(launch->daemons, struct child, i);
-		g_autofree char *words = child_has_ended(daemon) ? child_last_words(daemon) : NULL;
+		const struct daemon *daemon = &g_array_index(launch->daemons, struct daemon, i);
+		g_autofree char *words =
+			child_has_ended(&daemon->child) ? child_last_words(&daemon->child) : NULL;
 
 		if (words)
-			return fail(error,
-				    "virtiofsd ended: %s\nUse --copy, which needs no daemon.",
-				    words);
+			return fail(error, "%s ended: %s\n%s", daemon->name, words, daemon->advice);
 	}
 	return true;
 }
@@ -376,6 +454,12 @@ GBytes *launch_read_file(void *context, const char *guest_path, char **host_path
 		return NULL;
 	*host_path = g_strdup(path);
 	/* A mapping of a file that the guest can truncate would let it send us SIGBUS. */
-	return is_shared(launch, path) ? file_read(path, MAX_SHARED_PROGRAM, NULL) :
-					 file_map(path, NULL);
+	return is_shared(launch, path) ? program_file_read(path) : file_map(path, NULL);
+}
+
+GPtrArray *launch_files_of_size(void *context, uint64_t size)
+{
+	const struct launch *launch = context;
+
+	return initramfs_sources_of_size(launch->initramfs, size);
 }

@@ -2,27 +2,24 @@
 
 #include <sys/stat.h>
 
+#include "host/base/advice.h"
+#include "host/base/child.h"
 #include "symbols/file.h"
 #include "x86/elf.h"
 #include "x86/error.h"
 
 #define BUSYBOX "/bin/busybox"
 #define SYSTEM_LOADER "/lib64/ld-linux-x86-64.so.2"
+#define SYSTEM_LOADER_32 "/lib/ld-linux.so.2"
 #define LOADER_CACHE "/etc/ld.so.cache"
 #define LINKS "/usr/local/bin" /* on the guest's PATH, wherever the host has a program */
 #define MAX_SHEBANG 256
 
-/* The lines that a host program prints, or NULL. @complaint gets its standard error. */
-static char **run_lines(const char *const *arguments, char **complaint)
+static char **run_lines(const char *program, const char *first, const char *second, GError **error)
 {
-	g_autofree char *output = NULL;
-	int status;
+	g_autofree char *output = child_output(program, first, second, error);
 
-	if (!g_spawn_sync(NULL, (char **)arguments, NULL, G_SPAWN_DEFAULT, NULL, NULL, &output,
-			  complaint, &status, NULL) ||
-	    status)
-		return NULL;
-	return g_strsplit(output, "\n", -1);
+	return output ? g_strsplit(output, "\n", -1) : NULL;
 }
 
 static char *loader_of(const struct elf_file *elf)
@@ -46,17 +43,18 @@ static bool add_at_host_path(struct initramfs *initramfs, const char *path, GErr
 }
 
 /* The host's own loader lists them, so none of the program's code runs here. */
-static bool add_libraries(struct initramfs *initramfs, const char *path, GError **error)
+static bool add_libraries(struct initramfs *initramfs, const char *path, bool is_32bit,
+			  GError **error)
 {
-	g_autofree char *complaint = NULL;
+	g_autoptr(GError) failure = NULL;
 	g_auto(GStrv) lines =
-		run_lines((const char *[]){ SYSTEM_LOADER, "--list", path, NULL }, &complaint);
+		run_lines(is_32bit ? SYSTEM_LOADER_32 : SYSTEM_LOADER, "--list", path, &failure);
 
 	if (!lines) {
 		g_set_error(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE,
 			    "cannot find the libraries of '%s': %s\nMake it run on the host first, "
 			    "or link it statically.",
-			    path, complaint ? g_strchomp(complaint) : "there is no " SYSTEM_LOADER);
+			    path, failure->message);
 		return false;
 	}
 	for (char **line = lines; *line; line++) {
@@ -115,7 +113,7 @@ static bool add_interpreter(struct initramfs *initramfs, struct bytes script, GE
 bool program_add_dependencies(struct initramfs *initramfs, const char *path, GError **error)
 {
 	g_autoptr(GBytes) contents = file_map(path, error);
-	OWNED(elf_file) elf = contents ? elf_file_open(contents, NULL) : NULL;
+	OWNED(elf_file) elf = contents ? elf_file_open_program(contents) : NULL;
 	g_autofree char *loader = elf ? loader_of(elf) : NULL;
 
 	if (!contents)
@@ -126,7 +124,8 @@ bool program_add_dependencies(struct initramfs *initramfs, const char *path, GEr
 		return true;
 	/* Another loader, such as musl's, is the C library too. */
 	return add_at_host_path(initramfs, loader, error) &&
-	       (!strstr(loader, "ld-linux") || add_libraries(initramfs, path, error));
+	       (!strstr(loader, "ld-linux") ||
+		add_libraries(initramfs, path, elf_file_is_32bit(elf), error));
 }
 
 char *program_find_busybox(GError **error)
@@ -134,7 +133,8 @@ char *program_find_busybox(GError **error)
 	return g_find_program_in_path("busybox") ?:
 						   fail_null(error,
 							     "cannot find busybox, which the built-in initramfs is made of\n"
-											 "Install it: 'sudo apt install busybox-static'.");
+											 "%s",
+							     advice_install(PACKAGE_BUSYBOX));
 }
 
 /*
@@ -163,16 +163,12 @@ static bool hide_modprobe(struct initramfs *initramfs, const char *path, GError 
 bool program_add_busybox(struct initramfs *initramfs, GError **error)
 {
 	g_autofree char *path = program_find_busybox(error);
-	g_auto(GStrv) applets =
-		path ? run_lines((const char *[]){ path, "--list", NULL }, NULL) : NULL;
+	g_auto(GStrv) applets = path ? run_lines(path, "--list", NULL, NULL) : NULL;
 
 	if (!path || !initramfs_add_host(initramfs, BUSYBOX, path, NULL, error))
 		return false;
 	if (!applets)
-		return fail(
-			error,
-			"'%s --list' failed\nInstall it again: 'sudo apt install busybox-static'.",
-			path);
+		return fail(error, "'%s --list' failed\n%s", path, advice_install(PACKAGE_BUSYBOX));
 	for (char **applet = applets; *applet; applet++) {
 		g_autofree char *link = g_build_filename("/bin", *applet, NULL);
 

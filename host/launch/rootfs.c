@@ -1,8 +1,9 @@
 #include "host/launch/rootfs.h"
 
-#include "host/launch/embedded.h"
+#include "host/base/embedded.h"
 #include "host/launch/program.h"
 #include "symbols/encode.h"
+#include "symbols/package.h"
 #include "x86/error.h"
 
 #define GUEST_PROGRAM GUEST_BIN "/tprof-agent"
@@ -26,10 +27,13 @@ static void add_text(struct initramfs *initramfs, const char *path, const char *
 
 static void add_base(struct initramfs *initramfs)
 {
-	static const char *const names[] = {
-		"/init",	   GUEST_BIN "/tprof-mark", GUEST_BIN "/modprobe",
-		"/bin/tprof-mark", "/bin/modprobe",	    "/sbin/modprobe"
-	};
+	static const char *const names[] = { "/init",
+					     GUEST_BIN "/tprof-mark",
+					     GUEST_BIN "/modprobe",
+					     "/bin/tprof-mark",
+					     "/bin/modprobe",
+					     "/sbin/modprobe",
+					     ("/bin/" VERIFY_PROGRAM) };
 	struct bytes program = embedded_guest_program();
 	g_autoptr(GBytes) data = g_bytes_new_static(program.data, program.size);
 
@@ -43,6 +47,12 @@ static void add_base(struct initramfs *initramfs)
 	initramfs_add_device(initramfs, "/dev/ttyS1", 4, 65);
 	initramfs_add_device(initramfs, "/dev/console", 5, 1);
 	initramfs_add_directory(initramfs, "/tmp", 01777);
+	initramfs_add_directory(initramfs, "/var/tmp", 01777);
+	initramfs_add_directory(initramfs, "/run", 0755);
+	initramfs_add_directory(initramfs, "/run/lock", 01777);
+	initramfs_add_link(initramfs, "/var/run", "../run");
+	initramfs_add_link(initramfs, "/var/lock", "../run/lock");
+	initramfs_add_link(initramfs, "/etc/mtab", "../proc/self/mounts");
 	initramfs_add_directory(initramfs, "/root", 0700);
 	initramfs_add_directory(initramfs, "/mnt", 0755);
 	add_text(initramfs, "/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n", 0644);
@@ -96,7 +106,9 @@ static bool add_copy(struct launch *launch, const char *host_path, const char *d
 			    "folders that hold them.",
 			    earlier, host_path);
 	rootfs_add_job(launch, JOB_KEEP, path);
-	g_ptr_array_add(launch->debug_places, g_strdup(absolute));
+	/* A workload's own archive would be unpacked in vain by every search for debug data. */
+	if (!package_recognize(absolute))
+		g_ptr_array_add(launch->debug_places, g_strdup(absolute));
 	return initramfs_add_host(launch->initramfs, path, host_path, programs, error);
 }
 
@@ -175,7 +187,7 @@ bool rootfs_build(struct launch *launch, const struct launch_options *options,
 	if (launch->kind == LAUNCH_COMMAND && !add_command(launch, options, error))
 		return false;
 	if (launch->kind == LAUNCH_ROOT_DISK) {
-		add_parameter(launch, JOB_ROOT_DISK, "root=", "/dev/vda");
+		add_parameter(launch, JOB_ROOT_DISK, "root=", "");
 		add_parameter(launch, JOB_ROOT_INIT, "init=", "/sbin/init");
 	}
 	encode_string(launch->job, "");

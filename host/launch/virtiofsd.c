@@ -4,14 +4,17 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
+#include <sys/wait.h>
 
+#include "host/base/advice.h"
+#include "host/launch/sandbox.h"
 #include "symbols/file.h"
 #include "x86/error.h"
 #include "x86/owned.h"
@@ -25,6 +28,8 @@
  */
 #define ONE_MOUNT "--no-announce-submounts"
 
+#define ANSWER_TIMEOUT_MS 60000
+
 struct confinement {
 	const char *directory;
 	bool read_only;
@@ -32,7 +37,7 @@ struct confinement {
 	char gid_map[32];
 };
 
-char *virtiofsd_find(GError **error)
+static char *find_daemon(GError **error)
 {
 	static const char *const paths[] = { "/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd",
 					     "/usr/lib/virtiofsd", "virtiofsd" };
@@ -45,14 +50,15 @@ char *virtiofsd_find(GError **error)
 	}
 	return fail_null(error,
 			 "cannot find virtiofsd, which --share and --host-root need\n"
-			 "Install the package 'virtiofsd', or on Debian 12 'qemu-system-common'.");
+			 "%s On Debian 12 it is in qemu-system-common.",
+			 advice_install(PACKAGE_VIRTIOFSD));
 }
 
 static bool write_file(const char *path, const char *text)
 {
 	OWNED_FD fd = open(path, O_WRONLY | O_CLOEXEC);
 
-	return fd >= 0 && file_write_all(fd, text, strlen(text));
+	return fd >= 0 && fd_write_all(fd, text, strlen(text));
 }
 
 /*
@@ -95,29 +101,23 @@ static const char *confine(const void *context)
 	const struct confinement *confinement = context;
 
 	if (geteuid() != 0 && !become_root_of_namespace(confinement))
-		return "without root it needs user namespaces, which this host denies: ";
+		return "without root it needs user namespaces, or virtiofsd 1.0 or later; this "
+		       "host denies them: ";
 	if (confinement->read_only && !make_read_only_view(confinement->directory))
 		return "a read-only share needs mount namespaces and Linux 5.12 on the host: ";
 	return NULL;
 }
 
-/*
- * The daemon wants a listening socket. This one has room for one connection in its queue, and ours
- * is in it before the daemon starts, so no other process can take its place.
- */
-static bool make_sockets(int *listener, int *connection)
+static const char *confine_in_place(const void *context)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	socklen_t size = sizeof(address);
+	const struct confinement *confinement = context;
 
-	*listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	*connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	return *listener >= 0 && *connection >= 0 &&
-	       bind(*listener, (struct sockaddr *)&address, sizeof(address.sun_family)) == 0 &&
-	       listen(*listener, 0) == 0 &&
-	       getsockname(*listener, (struct sockaddr *)&address, &size) == 0 &&
-	       connect(*connection, (struct sockaddr *)&address, size) == 0 &&
-	       fcntl(*connection, F_SETFL, 0) == 0;
+	if (confinement->read_only)
+		return sandbox_forbid_changes() ? NULL :
+						  "without user namespaces it needs seccomp: ";
+	return sandbox_allow_writes_below(confinement->directory) ?
+		       NULL :
+		       "without user namespaces it needs Landlock: ";
 }
 
 /* It holds a descriptor for each file in use, and gives up if it asks for more than it may. */
@@ -129,41 +129,90 @@ static unsigned long file_limit(void)
 	return MIN(limit.rlim_max, 1000000);
 }
 
-static bool takes_option(const char *program, const char *option)
+static struct confinement confinement_of(const char *directory, bool read_only)
 {
-	g_autofree char *help = NULL;
+	struct confinement confinement = { .directory = directory, .read_only = read_only };
 
-	return g_spawn_sync(NULL, (char *[]){ (char *)program, "--help", NULL }, NULL,
-			    G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &help, NULL, NULL, NULL) &&
-	       strstr(help, option);
+	g_snprintf(confinement.uid_map, sizeof(confinement.uid_map), "0 %u 1", geteuid());
+	g_snprintf(confinement.gid_map, sizeof(confinement.gid_map), "0 %u 1", getegid());
+	return confinement;
+}
+
+/* AppArmor may grant the namespace, and then deny every right in it. So all of it is tried. */
+static bool has_namespaces(const struct confinement *confinement)
+{
+	pid_t trial = fork();
+	int status = -1;
+
+	if (trial == 0)
+		_exit(confine(confinement) != NULL);
+	if (trial > 0)
+		TEMP_FAILURE_RETRY(waitpid(trial, &status, 0));
+	return status == 0;
+}
+
+static void add_old_options(struct child *child, const char *directory, const char *cache)
+{
+	g_autoptr(GString) source = g_string_new(directory);
+
+	g_string_replace(source, "\\", "\\\\", 0);
+	g_string_replace(source, ",", "\\,", 0);
+	child_add(child, "-o");
+	child_add(child, "source=%s,sandbox=chroot,cache=%s", source->str, cache);
 }
 
 int virtiofsd_start(struct child *child, const char *directory, bool read_only, GError **error)
 {
-	struct confinement confinement = { .directory = directory, .read_only = read_only };
-	g_autoptr(GString) source = g_string_new(read_only ? READ_ONLY_VIEW : directory);
-	g_autofree char *program = virtiofsd_find(error);
+	struct confinement confinement = confinement_of(directory, read_only);
+	g_autofree char *program = find_daemon(error);
+	g_autofree char *help = program ? child_output(program, "--help", NULL, NULL) : NULL;
+	bool is_new = help && strstr(help, "--shared-dir"); /* and not QEMU's old one */
+	bool apart = !is_new || has_namespaces(&confinement);
+	const char *source = read_only && apart ? READ_ONLY_VIEW : directory;
+	const char *cache = read_only ? "always" : "auto";
 	OWNED_FD listener = -1;
 	OWNED_FD connection = -1;
 
-	if (!program)
+	if (!program || !child_listen(&listener, &connection, error))
 		return -1;
-	if (!make_sockets(&listener, &connection)) {
-		(void)fail(error, "cannot make a socket for virtiofsd: %s", g_strerror(errno));
-		return -1;
-	}
-	g_snprintf(confinement.uid_map, sizeof(confinement.uid_map), "0 %u 1", geteuid());
-	g_snprintf(confinement.gid_map, sizeof(confinement.gid_map), "0 %u 1", getegid());
-	g_string_replace(source, "\\", "\\\\", 0);
-	g_string_replace(source, ",", "\\,", 0);
-	/* QEMU's old daemon and its successor both take these. */
 	child_init(child, program);
 	child_add(child, "--fd=%d", child_pass(child, listener));
 	child_add(child, "--rlimit-nofile=%lu", file_limit());
-	child_add(child, "-o");
-	child_add(child, "source=%s,sandbox=chroot,cache=%s", source->str,
-		  read_only ? "always" : "auto");
-	if (read_only && takes_option(program, ONE_MOUNT))
+	if (is_new) {
+		child_add(child, "--shared-dir=%s", source);
+		child_add(child, "--sandbox=%s", apart ? "chroot" : "none");
+		child_add(child, "--cache=%s", cache);
+	} else {
+		add_old_options(child, source, cache);
+	}
+	if (read_only && help && strstr(help, ONE_MOUNT))
 		child_add(child, ONE_MOUNT);
-	return child_spawn(child, confine, &confinement, error) ? fd_steal(&connection) : -1;
+	return child_spawn(child, apart ? confine : confine_in_place, &confinement, error) ?
+		       fd_steal(&connection) :
+		       -1;
+}
+
+static bool answers(const char *directory, bool read_only, GError **error)
+{
+	static const uint32_t get_features[] = { 1, 1, 0 }; /* in version 1 of vhost-user */
+	OWNED_CHILD daemon = { 0 };
+	OWNED_FD fd = virtiofsd_start(&daemon, directory, read_only, error);
+	struct pollfd wait = { fd, POLLIN, 0 };
+	g_autofree char *words = NULL;
+
+	if (fd < 0)
+		return false;
+	if (send(fd, get_features, sizeof(get_features), MSG_NOSIGNAL) > 0 &&
+	    poll(&wait, 1, ANSWER_TIMEOUT_MS) == 1 && wait.revents == POLLIN)
+		return true;
+	child_stop(&daemon);
+	words = child_last_words(&daemon);
+	return fail(error, "%s cannot work: %s\nUse --copy, which needs no daemon.",
+		    read_only ? "--host-root" : "--share", words);
+}
+
+char *virtiofsd_try(GError **error)
+{
+	return answers("/usr", false, error) && answers("/", true, error) ? find_daemon(error) :
+									    NULL;
 }

@@ -1,10 +1,10 @@
 /* The virtiofsd behind one shared folder. It needs no root. */
 #pragma once
 
-#include "host/target/child.h"
+#include "host/base/child.h"
 
-/* The path of the daemon, which the caller frees. */
-char *virtiofsd_find(GError **error);
+/* Starts one of each kind. Returns the daemon's path, which the caller frees, if both answer. */
+char *virtiofsd_try(GError **error);
 
 /*
  * Returns a socket that is connected to the daemon, or -1. With @read_only it is the host that

@@ -1,21 +1,34 @@
 /*
- * Off-CPU time, from one probe: a task enters finish_task_switch() as it gets a CPU back, still on
- * the stack on which it left, and with the task that has just left as the argument.
+ * Off-CPU time, from a probe: a task enters finish_task_switch() as it gets a CPU back, still on
+ * the stack on which it left, and with the task that has just left as the argument. A
+ * second probe, at try_to_wake_up(), tells where its sleep ends and its wait for a CPU begins.
  */
 #pragma once
 
-#include "host/record/sampler.h"
+#include "host/profile/filter.h"
+#include "host/sample/sampler.h"
+
+#define ABSENCE_FIELD "state"
 
 struct absences;
 
-struct absences *absences_new(const struct kernel *kernel);
+struct absences *absences_new(struct sampler *sampler, const struct filter *filter);
 void absences_free(struct absences *absences);
+
+/* The probe has just been placed. @guest and @regs are those of a stopped vCPU. */
+void absences_begin(struct absences *absences, struct guest *guest, const struct regs *regs);
+
+/*
+ * Takes a sample of @events for each task that is still away, as if it had come back to the probe
+ * at @site_gva and left again. For the session's thread; the guest may be running or gone.
+ */
+void absences_cut(struct absences *absences, uint64_t site_gva, uint32_t events);
 
 /* Tasks that are away now count as having left now. */
 void absences_restart(struct absences *absences);
 
-/*
- * How long the vCPU's task has been away; 0 for a new task or an idle one. Any thread may call it.
- */
-uint64_t absences_switch(struct absences *absences, struct sampler_vcpu *vcpu,
-			 const struct regs *regs);
+bool absences_is_wakeup(const struct absences *absences, const struct function *function);
+
+/* The vCPU is at the entry of @function, one of the two. Any thread may call it. */
+void absences_hit(struct absences *absences, unsigned vcpu, const struct function *function,
+		  const struct regs *regs, uint32_t events);

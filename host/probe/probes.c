@@ -1,10 +1,10 @@
 #include "host/probe/probes.h"
 
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/probe/absence.h"
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/probe/traces.h"
 #include "x86/error.h"
-#include "x86/insn.h"
 
 #define MAX_NAMES_IN_NOTE 8
 #define MAX_NAMES_IN_INFO 60000
@@ -12,7 +12,7 @@
 struct probe_vcpu {
 	_Alignas(64) uint64_t hits;
 	uint64_t cost_ns;
-	GString *details;
+	struct hit_time time;
 };
 
 struct probes {
@@ -21,6 +21,10 @@ struct probes {
 	struct sampler *sampler;
 	struct sites *sites;
 	struct absences *absences;
+	struct traces *traces;
+	struct filter *filter;
+	struct timing *timing; /* or NULL */
+	bool has_graph;
 	struct probe_vcpu *vcpus;
 	_Atomic uint64_t seen[FORMAT_MAX_EVENTS]; /* by all vCPUs, as a task moves between them */
 
@@ -31,19 +35,21 @@ struct probes {
 };
 
 struct probes *probes_new(struct rules *rules, const struct event_plan *plan,
-			  struct sampler *sampler)
+			  struct sampler *sampler, struct filter *filter)
 {
 	struct probes *probes = g_new0(struct probes, 1);
 
 	probes->rules = rules;
 	probes->plan = plan;
 	probes->sampler = sampler;
-	probes->sites = sites_new(rules, plan, sampler->codemap.kernel);
-	probes->absences = absences_new(sampler->codemap.kernel);
+	probes->sites = sites_new(rules, plan, sampler->codemap.kernel, sampler->vcpu_count);
+	probes->absences = absences_new(sampler, filter);
+	probes->traces = traces_new(plan, sampler, filter);
+	probes->filter = filter;
+	probes->timing = timing_new(plan, sampler, filter);
+	probes->has_graph = event_plan_with(plan, TRAIT_GRAPH);
 	probes->vcpus = g_aligned_alloc0(sampler->vcpu_count, sizeof(struct probe_vcpu),
 					 _Alignof(struct probe_vcpu));
-	for (unsigned i = 0; i < sampler->vcpu_count; i++)
-		probes->vcpus[i].details = g_string_sized_new(SAMPLER_MAX_DETAILS);
 	return probes;
 }
 
@@ -51,32 +57,127 @@ void probes_free(struct probes *probes)
 {
 	if (!probes)
 		return;
-	for (unsigned i = 0; i < probes->sampler->vcpu_count; i++)
-		g_string_free(probes->vcpus[i].details, true);
 	g_aligned_free(probes->vcpus);
 	absences_free(probes->absences);
+	traces_free(probes->traces);
+	filter_free(probes->filter);
+	timing_free(probes->timing);
 	sites_free(probes->sites);
 	rules_free(probes->rules);
 	g_free(probes);
 }
 
-void probes_set_backend(struct probes *probes, const struct site_backend *backend)
+void probes_set_ops(struct probes *probes, const struct site_ops *ops, void *context)
 {
-	sites_set_backend(probes->sites, backend);
+	sites_set_ops(probes->sites, ops, context);
+	if (probes->timing)
+		timing_set_ops(probes->timing, ops, context);
+}
+
+static uint32_t off_cpu_events(const struct probes *probes)
+{
+	uint32_t events = event_plan_with(probes->plan, TRAIT_WAITS);
+
+	for (unsigned i = 0; i < probes->plan->count; i++)
+		if (probes->plan->events[i].class->tracer)
+			events &= ~(1U << i);
+	return events;
+}
+
+static uint32_t events_with_arguments(const struct probes *probes)
+{
+	uint32_t events = 0;
+
+	for (unsigned i = 0; i < probes->plan->count; i++)
+		events |= (uint32_t) !!probes->plan->events[i].class->fields << i;
+	return events;
+}
+
+/* Once no site can change, if an event has arguments. */
+static bool check_filter(const struct probes *probes, GError **error)
+{
+	g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+	uint32_t events = events_with_arguments(probes);
+	const GPtrArray *all = sites_all(probes->sites);
+	struct values registers = { .size = 0 };
+	struct cursor cursor;
+
+	if (events)
+		signature_read_registers(&(struct regs){ 0 }, &registers);
+	cursor = (struct cursor){ .bytes = values_bytes(&registers) };
+	for (struct value value; value_next(&cursor, &value);)
+		g_hash_table_add(names, (char *)value.name);
+	for (guint i = 0; events && i < all->len; i++) {
+		struct site *site = all->pdata[i];
+
+		for (unsigned j = 0;
+		     (site->events & events) && site->signature && j < site->signature->count; j++)
+			g_hash_table_add(names, site->signature->arguments[j].name);
+	}
+	if (event_plan_with(probes->plan, TRAIT_RETURNS) &
+	    ~event_plan_with(probes->plan, TRAIT_DURATIONS))
+		g_hash_table_add(names, SIGNATURE_RESULT);
+	if (off_cpu_events(probes))
+		g_hash_table_add(names, ABSENCE_FIELD);
+	traces_list_fields(probes->traces, names);
+	return filter_check(probes->filter, names, error);
+}
+
+bool probes_add_format(struct probes *probes, struct bytes message, GError **error)
+{
+	if (message.size)
+		return traces_add_format(probes->traces, message, error);
+	return !probes->filter || events_with_arguments(probes) || check_filter(probes, error);
+}
+
+/* Where off-CPU time is seen, or 0. */
+static uint64_t find_switch(struct probes *probes, uint32_t events)
+{
+	LOCKED(&probes->lock);
+	const GPtrArray *all = sites_all(probes->sites);
+
+	for (guint i = 0; probes->placed && i < all->len; i++) {
+		const struct site *site = all->pdata[i];
+
+		if ((site->events & events) && !site->obstacle &&
+		    !absences_is_wakeup(probes->absences, site->function))
+			return site->function->address + site->code->region.bias;
+	}
+	return 0;
+}
+
+void probes_cut_waits(struct probes *probes)
+{
+	uint32_t events = off_cpu_events(probes);
+	uint64_t site_gva = events && probes->wanted ? find_switch(probes, events) : 0;
+
+	if (probes->timing)
+		timing_forget_slowest(probes->timing);
+	if (site_gva)
+		absences_cut(probes->absences, site_gva, events);
 }
 
 void probes_want(struct probes *probes, bool wanted)
 {
-	if (wanted && !probes->wanted)
+	if (!wanted)
+		probes_cut_waits(probes);
+	if (wanted && !probes->wanted) {
 		absences_restart(probes->absences);
+		traces_restart(probes->traces);
+	}
+	if (probes->timing)
+		timing_switch(probes->timing, wanted);
 	probes->wanted = wanted;
 }
 
 void probes_reset(struct probes *probes)
 {
 	absences_restart(probes->absences);
+	traces_restart(probes->traces);
 	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++)
 		probes->seen[i] = 0;
+	if (probes->timing)
+		timing_forget_slowest(probes->timing);
 }
 
 bool probes_are_settled(const struct probes *probes)
@@ -92,14 +193,59 @@ void probes_settle(struct probes *probes, unsigned index, const struct regs *reg
 
 	if (!vcpu || wanted == probes->placed || !sites_can_place(probes->sites, vcpu))
 		return;
-	(wanted ? sites_place : sites_remove)(probes->sites, vcpu);
+	sites_switch(probes->sites, vcpu, wanted);
+	if (wanted)
+		absences_begin(probes->absences, &vcpu->guest, regs);
 	probes->ever_placed = true;
 	probes->placed = wanted;
 }
 
-bool probes_has_site(const struct probes *probes, uint64_t gva)
+struct site *probes_find(const struct probes *probes, uint64_t gva)
 {
 	return sites_find(probes->sites, gva);
+}
+
+struct site *probes_find_instruction(const struct probes *probes, uint64_t gva)
+{
+	return sites_find_instruction(probes->sites, gva);
+}
+
+bool probes_see_returns(const struct probes *probes)
+{
+	return probes->timing;
+}
+
+void probes_set_time(struct probes *probes, unsigned vcpu, struct hit_time time)
+{
+	probes->vcpus[vcpu].time = time;
+}
+
+static void end_calls(struct probes *probes, unsigned index, const struct regs *regs)
+{
+	sites_open_gate(probes->sites, probes->sampler->vcpus[index], index,
+			timing_return(probes->timing, index, regs, probes->vcpus[index].time));
+}
+
+void probes_return(struct probes *probes, unsigned index, const struct regs *regs)
+{
+	probes->vcpus[index].hits++;
+	if (sampler_enter(probes->sampler, index, regs))
+		end_calls(probes, index, regs);
+}
+
+void probes_leave(struct probes *probes, unsigned index, struct site *exit, const struct regs *regs)
+{
+	struct sampler_vcpu *vcpu = sampler_enter(probes->sampler, index, regs);
+
+	probes->vcpus[index].hits++;
+	if (!vcpu)
+		return;
+	if (probes->has_graph)
+		sites_tend(probes->sites, vcpu, exit);
+	if (!exit->exit.is_jump)
+		end_calls(probes, index, regs);
+	else if (exit->placed)
+		sites_follow(probes->sites, vcpu, exit, regs->ip);
 }
 
 void probes_add_cost(struct probes *probes, unsigned vcpu, uint64_t ns)
@@ -107,19 +253,23 @@ void probes_add_cost(struct probes *probes, unsigned vcpu, uint64_t ns)
 	probes->vcpus[vcpu].cost_ns += ns;
 }
 
-static const char *describe_hit(GString *out, enum event_probe kind, const struct site *site,
-				struct guest *guest, const struct regs *regs)
+static bool is_skipped(struct probes *probes, unsigned number)
 {
-	g_string_truncate(out, 0);
-	/*
-	 * An iterator's first argument is its own. A system call's one argument is all its
-	 * registers.
-	 */
-	if (site->signature && (kind == PROBE_FUNCTION || kind == PROBE_TRACEPOINT))
-		signature_describe(site->signature, kind == PROBE_TRACEPOINT, guest, regs, out);
-	if (kind == PROBE_FUNCTION)
-		signature_describe_registers(regs, out);
-	return out->len ? out->str : NULL;
+	uint64_t period = probes->plan->events[number].period;
+
+	return period > 1 && ++probes->seen[number] % period;
+}
+
+/* The callers are the same all through a block. */
+static void take_instruction(struct sampler *sampler, unsigned index, const struct site *site,
+			     const struct regs *regs, struct trigger trigger)
+{
+	struct sample_record record;
+	unsigned depth = sampler_describe(sampler, index, regs, false, &record);
+
+	sampler->vcpus[index]->stack.frames[0] =
+		(struct frame){ site->gva - site->code->region.bias, site->code->region.object, 0 };
+	sampler_push(sampler, index, &record, MAX(depth, 1), trigger);
 }
 
 static void count_hit(struct probes *probes, unsigned index, unsigned number,
@@ -127,23 +277,32 @@ static void count_hit(struct probes *probes, unsigned index, unsigned number,
 {
 	const struct event *event = &probes->plan->events[number];
 	struct sampler_vcpu *vcpu = probes->sampler->vcpus[index];
-	struct probe_vcpu *own = &probes->vcpus[index];
+	unsigned required = event->class->required_argument;
 	struct trigger trigger = { 1U << number, event->period };
 
-	if (event->probe == PROBE_CALLS)
+	if (event->class->traits & TRAIT_RETURNS)
+		return;
+	if (event->class->traits & TRAIT_CALLS)
 		return sampler_take_call(probes->sampler, index, regs, trigger);
-	/* Without the registers of a fault, the kernel is only asking for a page. */
-	if (event->probe == PROBE_FAULTS && site->signature && site->signature->count > 3 &&
-	    !regs->gpr[GPR_CX])
+	if (required && site->signature && site->signature->count >= required &&
+	    !signature_argument(required - 1, &vcpu->guest, regs))
 		return;
-	if (event->probe == PROBE_OFF_CPU)
-		trigger.period = absences_switch(probes->absences, vcpu, regs);
-	else if (event->period > 1 && ++probes->seen[number] % event->period)
+	if (event->class->tracer)
+		return traces_hit(probes->traces, index, number, regs);
+	if (event->class->traits & TRAIT_WAITS)
+		return absences_hit(probes->absences, index, site->function, regs, trigger.events);
+	if (!probes->filter && is_skipped(probes, number))
 		return;
-	if (trigger.period)
-		sampler_take_exact(
-			probes->sampler, index, regs, trigger,
-			describe_hit(own->details, event->probe, site, &vcpu->guest, regs));
+	if (site->kind == SITE_INSTRUCTION)
+		return take_instruction(probes->sampler, index, site, regs, trigger);
+	if (site->signature && (event->class->fields & FIELDS_ARGUMENTS))
+		signature_read(site->signature, &vcpu->guest, regs, &vcpu->fields);
+	if (event->class->fields & FIELDS_REGISTERS)
+		signature_read_registers(regs, &vcpu->fields);
+	if (!probes->filter || (filter_passes(probes->filter, values_bytes(&vcpu->fields)) &&
+				!is_skipped(probes, number)))
+		sampler_take_exact(probes->sampler, index, regs, trigger);
+	vcpu->fields.size = 0;
 }
 
 static void do_duties(struct probes *probes, struct sampler_vcpu *vcpu, const struct site *site,
@@ -152,27 +311,29 @@ static void do_duties(struct probes *probes, struct sampler_vcpu *vcpu, const st
 	LOCKED(&probes->lock);
 
 	if ((site->duties & SITE_SEES_MODULES) && probes->placed)
-		sites_place(probes->sites, vcpu);
-	/* A reader of /proc/kcore comes here too, but wants more than one instruction. */
-	if ((site->duties & SITE_SEES_READS) && regs->gpr[GPR_DX] <= INSN_MAX_SIZE)
-		sites_surrender(probes->sites, vcpu, regs->gpr[GPR_SI]);
+		sites_switch(probes->sites, vcpu, true);
+	if (site->duties & SITE_GUARDS)
+		sites_guard(probes->sites, vcpu, regs);
 }
 
-void probes_hit(struct probes *probes, unsigned index, const struct regs *regs)
+void probes_hit(struct probes *probes, unsigned index, struct site *site, const struct regs *regs)
 {
-	const struct site *site = sites_find(probes->sites, regs->ip);
-	struct sampler_vcpu *vcpu = site ? sampler_enter(probes->sampler, index, regs) : NULL;
+	struct sampler_vcpu *vcpu = sampler_enter(probes->sampler, index, regs);
 
 	probes->vcpus[index].hits++;
-	if (!site)
-		return;
 	if (!vcpu)
 		return sampler_count_loss(probes->sampler, index, LOSS_PROBE, site->events != 0);
 	if (!code_is_loaded(site->code, &vcpu->guest))
 		return;
+	if (probes->has_graph)
+		sites_tend(probes->sites, vcpu, site);
+	if (probes->timing && site->kind == SITE_ENTRY)
+		sites_open_gate(
+			probes->sites, vcpu, index,
+			timing_enter(probes->timing, index, site, regs, probes->vcpus[index].time));
 	for (uint32_t events = probes->wanted ? site->events : 0; events; events &= events - 1)
 		count_hit(probes, index, (unsigned)__builtin_ctz(events), site, regs);
-	if (site->duties)
+	if (site->duties & (SITE_SEES_MODULES | SITE_GUARDS))
 		do_duties(probes, vcpu, site, regs);
 }
 
@@ -217,7 +378,7 @@ static void describe_sites(const struct probes *probes, json_object *object)
 	const GPtrArray *all = sites_all(probes->sites);
 	json_object *counted = info_add_array(object, "counted"),
 		    *skipped = info_add_array(object, "skipped");
-	uint32_t calls = event_plan_probes(probes->plan, PROBE_CALLS);
+	uint32_t calls = event_plan_with(probes->plan, TRAIT_CALLS);
 	uint64_t placed = 0;
 
 	for (guint i = 0; i < all->len; i++) {
@@ -252,6 +413,11 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 		hits += probes->vcpus[i].hits;
 		cost_ns += probes->vcpus[i].cost_ns;
 	}
+	if (probes->timing) {
+		/* The target is gone, and a guest that crashed was never switched off. */
+		timing_set_ops(probes->timing, NULL, NULL);
+		timing_switch(probes->timing, false);
+	}
 	info_set_number(object, "hits", hits);
 	info_set_number(object, "cost_ns", cost_ns);
 	describe_sites(probes, object);
@@ -263,6 +429,12 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 				"there was room to probe only the first %s functions\nNarrow the "
 				"glob: a module counts anew at each load.",
 				text_count(sites_all(probes->sites)->len).text));
+	if (off_cpu_events(probes) && !sleeper_is_supported(probes->sampler->layout))
+		g_ptr_array_add(
+			notes,
+			g_strdup("waits that had not ended are left out, as this kernel's list of "
+				 "tasks is not found\nThat needs BTF and CONFIG_KALLSYMS_ALL, or "
+				 "--vmlinux with debug data."));
 	if (!probes->ever_placed)
 		return fail(error, "the run ended before the probes could be placed");
 	for (guint i = 0; i < probes->rules->rules->len; i++) {
@@ -271,7 +443,8 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 		if (!rule->matched)
 			return rule_fail_unmatched(rule, probes->sampler->codemap.kernel, error);
 		if (!rule->placed)
-			return fail(error, "'%s' cannot be probed safely", rule->given);
+			return fail(error, "'%s' cannot be probed safely%s%s", rule->given,
+				    rule->obstacle ? ": " : "", rule->obstacle ?: "");
 	}
-	return true;
+	return !probes->filter || check_filter(probes, error);
 }

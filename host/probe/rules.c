@@ -1,11 +1,11 @@
 #include "host/probe/rules.h"
 
-#include "host/profile/text.h"
+#include "host/base/text.h"
+#include "host/event/names.h"
+#include "host/probe/traces.h"
 #include "symbols/inlined.h"
-#include "symbols/tracepoints.h"
+#include "symbols/lines.h"
 #include "x86/error.h"
-
-#define SYSTEM_CALL_ENTRY "syscalls:sys_enter_"
 
 /* The agent tells of a module only once it has run. */
 #define HIDDEN_MODULES                                                                        \
@@ -18,7 +18,7 @@ bool rule_matches(const struct rule *rule, const char *module, const char *symbo
 	char base[256];
 
 	if ((rule->module && !g_pattern_match_simple(rule->module, module)) ||
-	    (suffix && strstr(suffix, ".cold")))
+	    (suffix && strstr(suffix, ".cold") && !rule->link_address))
 		return false;
 	if (suffix && !strchr(rule->glob, '.')) {
 		if (strstr(suffix, ".part"))
@@ -119,63 +119,86 @@ static struct rule *add(struct rules *rules, const char *given, const char *patt
 	return rules_at(rules, rules->rules->len - 1);
 }
 
-static bool add_tracepoint(struct rules *rules, const char *name, unsigned event,
-			   const struct kernel *kernel, GError **error)
+static bool add_line(struct rules *rules, const char *place, unsigned event,
+		     const struct kernel *kernel, GError **error)
 {
-	g_autoptr(GPtrArray) known = NULL;
-	g_autofree char *function = NULL;
-	struct text_nearest nearest = { .wanted = name };
+	const char *colon = strrchr(place, ':');
+	g_autofree char *file = g_strndup(place, (size_t)(colon - place));
+	g_autoptr(GArray) addresses = NULL;
+	guint before = rules->rules->len;
 
-	if (g_str_has_prefix(name, SYSTEM_CALL_ENTRY)) {
-		function =
-			g_strconcat("vmlinux:__x64_sys_", name + strlen(SYSTEM_CALL_ENTRY), NULL);
-		add(rules, name, function, event);
-		return true;
+	if (!kernel->debug_path)
+		return fail(error,
+			    "cannot probe '%s': this kernel has no lines\nGive --vmlinux with "
+			    "debug data.",
+			    place);
+	addresses = lines_find(kernel->debug_path, file, (int)g_ascii_strtoll(colon + 1, NULL, 10));
+	for (guint i = 0; i < addresses->len; i++) {
+		uint64_t address = g_array_index(addresses, uint64_t, i);
+		const struct function *function = symtab_function_at(kernel->symtab, address);
+		g_autofree char *name = NULL;
+		struct rule *rule;
+
+		if (!function || address < function->address)
+			continue;
+		name = g_strconcat("vmlinux:", symtab_function_name(kernel->symtab, function),
+				   NULL);
+		rule = add(rules, place, name, event);
+		rule->link_address = function->address;
+		rule->offset = address - function->address;
 	}
-	known = tracepoints_list(kernel, error);
-	if (!known)
-		return false;
-	if (g_ptr_array_find_with_equal_func(known, name, g_str_equal, NULL)) {
-		function = g_strconcat("vmlinux:" TRACEPOINT_ITERATOR, strchr(name, ':') + 1, NULL);
-		add(rules, name, function, event);
-		g_ptr_array_add(rules->tracepoints, g_strdelimit(g_strdup(name), ":", '/'));
-		return true;
+	return rules->rules->len > before ||
+	       fail(error,
+		    "cannot probe '%s': no statement of the kernel starts on that line\n"
+		    "'tprof-vm annotate' shows a function's lines. In a module, use "
+		    "FUNCTION+OFFSET.",
+		    place);
+}
+
+/* event_name_parse() has checked its form. */
+static bool add_place(struct rules *rules, const char *place, unsigned event,
+		      const struct kernel *kernel, GError **error)
+{
+	g_autofree char *function = g_strndup(place, strcspn(place, "+%"));
+	const char *plus = strchr(place, '+');
+
+	if (g_regex_match_simple(EVENT_LINE_PATTERN, place, G_REGEX_RAW, 0))
+		return add_line(rules, place, event, kernel, error);
+	add(rules, place, function, event)->offset = plus ? g_ascii_strtoull(plus + 1, NULL, 0) : 0;
+	return true;
+}
+
+void rules_add_timed(struct rules *rules, const struct event_plan *plan, char *const *latency,
+		     char *const *graph)
+{
+	for (unsigned i = 0; i < plan->count; i++) {
+		unsigned traits = plan->events[i].class->traits;
+
+		for (char *const *glob = traits & TRAIT_GRAPH ? graph : latency;
+		     (traits & TRAIT_DURATIONS) && glob && *glob; glob++)
+			add(rules, *glob, *glob, i);
 	}
-	for (guint i = 0; i < known->len; i++)
-		text_nearest_offer(&nearest, known->pdata[i]);
-	return fail(error,
-		    "unknown event '%s': this kernel has no such tracepoint\n%s%s%s'tprof-vm list "
-		    "--kernel IMAGE' shows them.",
-		    name, nearest.name[0] ? "Did you mean '" : "", nearest.name,
-		    nearest.name[0] ? "'? " : "");
 }
 
 static bool add_event(struct rules *rules, const struct event_plan *plan, unsigned index,
 		      char *const *globs, const struct kernel *kernel, GError **error)
 {
+	const struct event_class *class = plan->events[index].class;
 	const char *name = plan->events[index].used;
 
-	switch (plan->events[index].probe) {
-	case PROBE_CALLS:
+	if (class->traits & TRAIT_DURATIONS)
+		return true;
+	if (class->traits & TRAIT_CALLS)
 		for (; globs && *globs; globs++)
 			add(rules, *globs, *globs, index);
-		return true;
-	case PROBE_FUNCTION:
-		add(rules, name + strlen(EVENT_PROBE_PREFIX), name + strlen(EVENT_PROBE_PREFIX),
-		    index);
-		return true;
-	case PROBE_FAULTS:
-		add(rules, name, "vmlinux:handle_mm_fault", index);
-		return true;
-	case PROBE_SWITCHES:
-	case PROBE_OFF_CPU:
-		add(rules, name, "vmlinux:finish_task_switch", index);
-		return true;
-	case PROBE_TRACEPOINT:
-		return add_tracepoint(rules, name, index, kernel, error);
-	default:
-		return true;
-	}
+	else if (class->prefix)
+		return add_place(rules, name + strlen(class->prefix), index, kernel, error);
+	else if (class->site)
+		add(rules, name, class->site, index);
+	if (class->second_site)
+		add(rules, name, class->second_site, index);
+	return !class->tracer ||
+	       traces_plan(&plan->events[index], kernel, rules->tracepoints, error);
 }
 
 struct rules *rules_make(const struct event_plan *plan, char *const *globs,
@@ -187,7 +210,8 @@ struct rules *rules_make(const struct event_plan *plan, char *const *globs,
 	rules->tracepoints = g_ptr_array_new_with_free_func(g_free);
 	g_array_set_clear_func(rules->rules, clear_rule);
 	for (unsigned i = 0; i < plan->count; i++)
-		if (!add_event(rules, plan, i, globs, kernel, error))
+		if (plan->events[i].class->need == NEED_SITES &&
+		    !add_event(rules, plan, i, globs, kernel, error))
 			return NULL;
 	return g_steal_pointer(&rules);
 }

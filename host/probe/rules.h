@@ -1,13 +1,16 @@
 /* Which functions a run probes, and what a hit in each stands for. */
 #pragma once
 
-#include "host/target/event.h"
+#include "host/event/event.h"
 #include "symbols/kernel.h"
 
 struct rule {
 	char *given;  /* as the user wrote it */
 	char *module; /* a glob; NULL for any code */
 	char *glob;
+	uint64_t offset;       /* of the instruction in the function */
+	uint64_t link_address; /* if not 0, of the one function that is meant */
+	const char *obstacle;  /* of a site that it matched, or NULL */
 	unsigned event;
 	bool matched;
 	bool placed;
@@ -16,12 +19,15 @@ struct rule {
 
 struct rules {
 	GArray *rules;
-	GPtrArray *tracepoints; /* of char *, as "SUBSYSTEM/NAME": init has to switch them on */
+	GPtrArray *tracepoints; /* of char *, as globs: init has to switch them on */
 };
 
 /* @globs are those of the event "calls". */
 struct rules *rules_make(const struct event_plan *plan, char *const *globs,
 			 const struct kernel *kernel, GError **error);
+/* Adds the functions of the events "latency" and "graph". Either list may be NULL. */
+void rules_add_timed(struct rules *rules, const struct event_plan *plan, char *const *latency,
+		     char *const *graph);
 void rules_free(struct rules *rules);
 DEFINE_OWNED(rules);
 

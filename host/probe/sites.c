@@ -1,23 +1,25 @@
 #include "host/probe/sites.h"
 
-#include "host/probe/patch.h"
-#include "host/target/tcg_holds.h"
-
-#define TAKEN_OVER "the guest's own tracing took its entry"
+#include "host/probe/slots.h"
 
 struct sites {
 	struct rules *rules;
-	const struct event_plan *plan;
 	struct signatures *signatures;
-	struct site_backend backend;
-	uint64_t system_state; /* link addresses, or 0 */
-	uint64_t ftrace_pages;
+	const struct site_ops *ops;
+	void *context;
+	uint32_t return_events, graph_events;
+	bool has_ftrace;
 
 	GMutex lock; /* guards all below, and the rules; @table can be read without it */
+	bool on;
 	GPtrArray *all;
-	GHashTable *scanned; /* of struct code */
-	bool guarded;	     /* ftrace cannot come upon a patch */
-	_Atomic(struct site *) table[TCG_SITE_SLOTS];
+	GHashTable *static_calls; /* NULL until an exit is looked for */
+	GHashTable *scanned;	  /* of struct code */
+	GHashTable *followed;	  /* the addresses to which calls have jumped */
+	GHashTable *dozing;	  /* of struct site: removed until a gate opens */
+	bool *gates;		  /* each is written only by its vCPU's thread */
+	unsigned open_gates;
+	_Atomic(struct site *) table[SITE_SLOTS];
 };
 
 static void free_site(void *pointer)
@@ -30,20 +32,22 @@ static void free_site(void *pointer)
 }
 
 struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
-			const struct kernel *kernel)
+			const struct kernel *kernel, unsigned vcpus)
 {
 	struct sites *sites = g_new0(struct sites, 1);
 
 	sites->rules = rules;
-	sites->plan = plan;
-	if (event_plan_probes(plan, PROBE_FUNCTION) || event_plan_probes(plan, PROBE_TRACEPOINT) ||
-	    event_plan_probes(plan, PROBE_FAULTS))
-		sites->signatures = signatures_open(bytes_of(kernel->btf));
-	sites->system_state = symtab_address(kernel->symtab, "system_state");
-	sites->ftrace_pages = symtab_address(kernel->symtab, "ftrace_pages_start");
+	sites->return_events = event_plan_with(plan, TRAIT_RETURNS);
+	sites->graph_events = event_plan_with(plan, TRAIT_GRAPH);
+	sites->has_ftrace = sites->graph_events && symtab_find(kernel->symtab, "__fentry__");
+	for (unsigned i = 0; i < plan->count && !sites->signatures; i++)
+		if (plan->events[i].class->fields || plan->events[i].class->required_argument)
+			sites->signatures = signatures_open(bytes_of(kernel->btf));
 	sites->all = g_ptr_array_new_with_free_func(free_site);
 	sites->scanned = g_hash_table_new_full(NULL, NULL, (GDestroyNotify)code_unref, NULL);
-	sites->guarded = true;
+	sites->followed = g_hash_table_new(NULL, NULL);
+	sites->dozing = g_hash_table_new(NULL, NULL);
+	sites->gates = g_new0(bool, vcpus);
 	return sites;
 }
 
@@ -53,13 +57,18 @@ void sites_free(struct sites *sites)
 		return;
 	signatures_free(sites->signatures);
 	g_ptr_array_unref(sites->all);
+	g_clear_pointer(&sites->static_calls, g_hash_table_unref);
 	g_hash_table_unref(sites->scanned);
+	g_hash_table_unref(sites->followed);
+	g_hash_table_unref(sites->dozing);
+	g_free(sites->gates);
 	g_free(sites);
 }
 
-void sites_set_backend(struct sites *sites, const struct site_backend *backend)
+void sites_set_ops(struct sites *sites, const struct site_ops *ops, void *context)
 {
-	sites->backend = *backend;
+	sites->ops = ops;
+	sites->context = context;
 }
 
 const GPtrArray *sites_all(const struct sites *sites)
@@ -69,27 +78,38 @@ const GPtrArray *sites_all(const struct sites *sites)
 
 bool sites_are_full(const struct sites *sites)
 {
-	return sites->all->len == TCG_SITE_SLOTS / 2;
+	return sites->all->len >= SITE_SLOTS / 2;
 }
 
-static size_t slot_of(const struct sites *sites, uint64_t gva)
+static size_t slot_of(const struct sites *sites, enum site_kind kind, uint64_t gva)
 {
-	size_t slot = tcg_site_slot(gva);
+	size_t slot = site_slot(gva);
 
-	for (const struct site *site; (site = sites->table[slot]) && site->gva != gva;)
-		slot = (slot + 1) % TCG_SITE_SLOTS;
+	for (const struct site *site;
+	     (site = sites->table[slot]) &&
+	     (site->gva != gva || (site->kind == SITE_INSTRUCTION) != (kind == SITE_INSTRUCTION));)
+		slot = (slot + 1) % SITE_SLOTS;
 	return slot;
 }
 
-const struct site *sites_find(const struct sites *sites, uint64_t gva)
+static void publish(struct sites *sites, struct site *site)
 {
-	return sites->table[slot_of(sites, gva)];
+	sites->table[slot_of(sites, site->kind, site->gva)] = site;
+}
+
+struct site *sites_find(const struct sites *sites, uint64_t gva)
+{
+	return sites->table[slot_of(sites, SITE_ENTRY, gva)];
+}
+
+struct site *sites_find_instruction(const struct sites *sites, uint64_t gva)
+{
+	return sites->table[slot_of(sites, SITE_INSTRUCTION, gva)];
 }
 
 bool sites_can_place(const struct sites *sites, struct sampler_vcpu *vcpu)
 {
-	return !sites->backend.ram || !sites->system_state ||
-	       paging_u32(&vcpu->guest.paging, sites->system_state + vcpu->guest.slide);
+	return !sites->ops->is_ready || sites->ops->is_ready(sites->context, &vcpu->guest);
 }
 
 static unsigned duties_of(const struct sites *sites, const struct code *code, const char *name)
@@ -98,67 +118,185 @@ static unsigned duties_of(const struct sites *sites, const struct code *code, co
 		return 0;
 	if (strcmp(name, "do_init_module") == 0)
 		return SITE_SEES_MODULES;
-	return sites->backend.ram && (strcmp(name, "copy_from_kernel_nofault") == 0 ||
-				      strcmp(name, "probe_kernel_read") == 0) ?
-		       SITE_SEES_READS :
-		       0;
+	if (sites->return_events &&
+	    rule_matches(&(struct rule){ .glob = (char *)"finish_task_switch" }, code->name, name))
+		return SITE_SEES_SWITCHES;
+	return sites->ops->guards && g_strv_contains(sites->ops->guards, name) ? SITE_GUARDS : 0;
 }
 
-static uint32_t events_of(struct sites *sites, const struct code *code, const char *name,
-			  bool placed)
+static bool is_in_graph(const struct sites *sites, const struct code *code,
+			const struct symbol *symbol, struct guest *guest)
+{
+	const char *name = symtab_name(code->symtab, symbol);
+
+	return sites->graph_events && symbol_is_text(symbol) && !strstr(name, ".cold") &&
+	       !strstr(name, "_thunk") &&
+	       (!sites->has_ftrace ||
+		inside_is_traceable(guest, symbol->address + code->region.bias));
+}
+
+static bool is_meant(const struct rule *rule, const struct code *code, const struct symbol *symbol)
+{
+	return (!rule->link_address || rule->link_address == symbol->address) &&
+	       rule_matches(rule, code->name, symtab_name(code->symtab, symbol));
+}
+
+static void note_match(struct rule *rule, const struct site *site)
+{
+	rule->matched = true;
+	rule->placed |= site && !site->obstacle && (site->events >> rule->event & 1);
+	rule->obstacle = site && !rule->obstacle ? site->obstacle : rule->obstacle;
+}
+
+/* Of the function's entry. @site is NULL until it is made. */
+static uint32_t events_of(struct sites *sites, const struct code *code, const struct symbol *symbol,
+			  const struct site *site)
 {
 	uint32_t events = 0;
 
 	for (guint i = 0; i < sites->rules->rules->len; i++) {
 		struct rule *rule = rules_at(sites->rules, i);
 
-		if (!rule_matches(rule, code->name, name))
+		if (rule->offset || !is_meant(rule, code, symbol))
 			continue;
 		events |= 1U << rule->event;
-		rule->matched = true;
-		rule->placed |= placed;
+		note_match(rule, site);
 	}
 	return events;
 }
 
-static bool is_entry(const struct code *code, uint64_t gva)
+const char *site_locate_anywhere(void *context, struct site *site, struct guest *guest)
 {
+	const struct unwind_region *region = &site->code->region;
 	const struct orc_rule *rule =
-		code->region.orc ? orc_table_find(code->region.orc, gva - code->region.orc_bias) :
-				   NULL;
+		region->orc ? orc_table_find(region->orc, site->gva - region->orc_bias) : NULL;
 
-	return !rule ||
-	       (rule->type == ORC_CALL && rule->sp_reg == ORC_REG_SP && rule->sp_offset == 8);
+	if (!rule || site->kind == SITE_INSTRUCTION ||
+	    (rule->type == ORC_CALL && rule->sp_reg == ORC_REG_SP && rule->sp_offset == 8))
+		return NULL;
+	return "it is a label, not the entry of a function";
 }
 
-static struct site *new_site(struct sites *sites, struct code *code,
-			     const struct function *function, GHashTable *patchable)
+static struct site *add_site(struct sites *sites, enum site_kind kind, struct code *code,
+			     const struct function *function, uint64_t gva)
 {
 	struct site *site = g_new0(struct site, 1);
-	uint64_t gva = function->address + code->region.bias;
 
+	site->kind = kind;
 	site->code = code_ref(code);
 	site->function = function;
-	site->gva = patchable ? patch_site_of(patchable, gva) : gva;
-	if (!site->gva)
-		site->obstacle = sites->ftrace_pages ?
-					 "it has no ftrace site, as it is notrace or noinstr; "
-					 "--accel tcg needs none" :
-					 "on KVM a probe needs CONFIG_DYNAMIC_FTRACE and data "
-					 "symbols; --accel tcg needs neither";
-	else if (!patchable && !is_entry(code, gva))
-		site->obstacle = "it is a label, not the entry of a function";
-	if (code->kind == CODE_KERNEL)
-		site->signature = signatures_find(sites->signatures,
-						  symtab_function_name(code->symtab, function));
+	site->gva = gva;
 	g_ptr_array_add(sites->all, site);
 	return site;
 }
 
+/* One that a site of this @kind and @code is at already, or a new one. */
+static struct site *share_site(struct sites *sites, enum site_kind kind, struct code *code,
+			       const struct function *function, uint64_t gva)
+{
+	struct site *site = sites->table[slot_of(sites, kind, gva)];
+
+	return site && site->code == code && site->kind == kind ?
+		       site :
+		       add_site(sites, kind, code, function, gva);
+}
+
+static void add_instruction(struct sites *sites, struct rule *rule, struct code *code,
+			    const struct function *function, struct guest *guest)
+{
+	const char *obstacle = inside_check_offset(guest, code, function, rule->offset);
+	struct site *site = (obstacle ? add_site : share_site)(
+		sites, SITE_INSTRUCTION, code, function,
+		function->address + code->region.bias + rule->offset);
+
+	site->events |= 1U << rule->event;
+	site->obstacle = obstacle ?: sites->ops->locate(sites->context, site, guest);
+	if (!site->obstacle)
+		publish(sites, site);
+	note_match(rule, site);
+}
+
+static void scan_instructions(struct sites *sites, struct rule *rule, struct code *code,
+			      struct guest *guest)
+{
+	for (guint i = 0; i < code->symtab->symbols->len && !sites_are_full(sites); i++) {
+		const struct symbol *symbol = symtab_symbol(code->symtab, i);
+		const struct function *function =
+			symbol_is_text(symbol) && is_meant(rule, code, symbol) ?
+				symtab_function_at(code->symtab, symbol->address) :
+				NULL;
+
+		if (function && function->address == symbol->address)
+			add_instruction(sites, rule, code, function, guest);
+	}
+}
+
+/* Returns why the returns of the function at @gva cannot be seen, or NULL. */
+static const char *add_exits(struct sites *sites, uint64_t gva, struct sampler_vcpu *vcpu)
+{
+	g_autoptr(GArray) exits = g_array_new(false, false, sizeof(struct exit));
+	const char *obstacle;
+
+	if (!sites->static_calls)
+		sites->static_calls = inside_list_static_calls(&vcpu->guest);
+	obstacle = inside_find_exits(vcpu, gva, sites->static_calls, exits);
+	if (!obstacle && sites->all->len + exits->len > SITE_SLOTS / 2)
+		obstacle = "there is no room for its returns";
+	for (guint i = 0; !obstacle && i < exits->len; i++) {
+		const struct exit *exit = &g_array_index(exits, struct exit, i);
+		struct site *site =
+			share_site(sites, SITE_EXIT, exit->code, exit->function, exit->gva);
+
+		if (!site->exit.gva)
+			site->exit = *exit;
+		publish(sites, site);
+	}
+	return obstacle;
+}
+
+/* A site that is never placed, to say why the returns of the function of @site are not seen. */
+static struct site *refuse(struct sites *sites, const struct site *site, uint32_t events,
+			   const char *obstacle)
+{
+	struct site *refused = add_site(sites, SITE_EXIT, site->code, site->function, site->gva);
+
+	refused->events = events;
+	refused->obstacle = obstacle;
+	return refused;
+}
+
+/* The entry stays probed for its other events and duties. */
+static void add_returns(struct sites *sites, struct site *site, const struct symbol *symbol,
+			struct sampler_vcpu *vcpu)
+{
+	uint32_t events = site->events & sites->return_events;
+	const char *obstacle;
+
+	if (!events || site->obstacle || sites->ops->await ||
+	    !(obstacle = add_exits(sites, site->gva, vcpu)))
+		return;
+	site->events &= ~events;
+	events_of(sites, site->code, symbol, refuse(sites, site, events, obstacle));
+}
+
+static struct site *new_site(struct sites *sites, struct code *code,
+			     const struct function *function, struct guest *guest)
+{
+	struct site *site =
+		add_site(sites, SITE_ENTRY, code, function, function->address + code->region.bias);
+
+	site->obstacle = sites->ops->locate(sites->context, site, guest);
+	if (code->kind == CODE_KERNEL)
+		site->signature = signatures_find(sites->signatures,
+						  symtab_function_name(code->symtab, function));
+	return site;
+}
+
 /* Symbols are in order, so all the names of one function come together. */
-static void scan(struct sites *sites, struct code *code, GHashTable *patchable)
+static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vcpu)
 {
 	const struct symtab *symtab = code->symtab;
+	struct guest *guest = &vcpu->guest;
 	guint first = sites->all->len;
 	struct site *site = NULL;
 
@@ -167,31 +305,35 @@ static void scan(struct sites *sites, struct code *code, GHashTable *patchable)
 	for (guint i = 0; i < symtab->symbols->len && !sites_are_full(sites); i++) {
 		const struct symbol *symbol = symtab_symbol(symtab, i);
 		const char *name = symtab_name(symtab, symbol);
-		uint32_t events = symbol_is_text(symbol) ? events_of(sites, code, name, false) : 0;
-		unsigned duties = duties_of(sites, code, name);
+		uint32_t events = symbol_is_text(symbol) ? events_of(sites, code, symbol, NULL) : 0;
+		unsigned duties = duties_of(sites, code, name) |
+				  (is_in_graph(sites, code, symbol, guest) ? SITE_IN_GRAPH : 0);
 		const struct function *function =
 			events || duties ? symtab_function_at(symtab, symbol->address) : NULL;
 
 		if (!function || function->address != symbol->address)
 			continue;
 		if (!site || site->function != function)
-			site = new_site(sites, code, function, patchable);
+			site = new_site(sites, code, function, guest);
 		site->events |= events;
 		site->duties |= duties;
-		events_of(sites, code, name, !site->obstacle);
+		add_returns(sites, site, symbol, vcpu);
+		events_of(sites, code, symbol, site);
 	}
 	for (; first < sites->all->len; first++) {
 		site = sites->all->pdata[first];
 		if (!site->obstacle)
-			sites->table[slot_of(sites, site->gva)] = site;
+			publish(sites, site);
 	}
+	for (guint i = 0; i < sites->rules->rules->len; i++)
+		if (rules_at(sites->rules, i)->offset)
+			scan_instructions(sites, rules_at(sites->rules, i), code, guest);
 }
 
 static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)
 {
 	g_autoptr(GArray) addresses = code_list_modules(&vcpu->guest);
 	uint64_t kernel_gva = vcpu->guest.kernel->stext + vcpu->guest.slide;
-	g_autoptr(GHashTable) patchable = NULL;
 
 	g_array_prepend_val(addresses, kernel_gva);
 	for (guint i = 0; i < addresses->len; i++) {
@@ -199,116 +341,134 @@ static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)
 		struct code *code = (struct code *)codemap_find(
 			&vcpu->view, g_array_index(addresses, uint64_t, i), &region);
 
-		if (!code || g_hash_table_contains(sites->scanned, code))
-			continue;
-		if (sites->backend.ram && !patchable)
-			patchable = patch_list_sites(
-				&vcpu->guest,
-				sites->ftrace_pages ? sites->ftrace_pages + vcpu->guest.slide : 0);
-		scan(sites, code, patchable);
+		if (code && !g_hash_table_contains(sites->scanned, code))
+			scan(sites, code, vcpu);
 	}
-}
-
-/* A module that comes back to its old address looks loaded throughout, so only the bytes tell. */
-static void patch_site(struct sites *sites, struct site *site, struct guest *guest)
-{
-	enum patch_state state = patch_state(guest, site->gva);
-	const uint8_t *nop;
-
-	if (state == PATCH_OURS)
-		return;
-	site->placed = false;
-	if (state == PATCH_NO_TEXT)
-		return;
-	nop = sites->guarded ? patch_apply(guest, sites->backend.ram, site->gva) : NULL;
-	site->placed = nop;
-	if (nop)
-		site->nop = nop;
-	else if (!sites->guarded || state == PATCH_CALL)
-		site->obstacle = TAKEN_OVER;
-	/* Otherwise it is text that is being freed. */
-	else if (!site->nop)
-		site->obstacle = "its ftrace site holds no known NOP; --accel tcg needs none";
 }
 
 static void place_site(struct sites *sites, struct site *site, struct guest *guest)
 {
-	const struct site_backend *backend = &sites->backend;
-
 	if (site->obstacle || !code_is_loaded(site->code, guest))
 		return;
-	if (backend->ram) {
-		patch_site(sites, site, guest);
-	} else if (!site->placed) {
-		backend->watch(backend->context, site->gva);
-		site->placed = true;
-	}
+	sites->ops->place(sites->context, site, guest);
 	/* Another module may have had the address meanwhile. */
 	if (site->placed)
-		sites->table[slot_of(sites, site->gva)] = site;
+		publish(sites, site);
 }
 
-static bool is_patched(const struct site *site, struct guest *guest)
+static void begin_change(const struct sites *sites)
 {
-	return site->placed && code_is_loaded(site->code, guest) &&
-	       patch_state(guest, site->gva) == PATCH_OURS;
+	if (sites->ops->begin)
+		sites->ops->begin(sites->context);
 }
 
-static void remove_site(struct sites *sites, struct site *site, struct guest *guest)
+static void place_from(struct sites *sites, guint first, struct guest *guest)
 {
-	if (is_patched(site, guest))
-		patch_revert(guest, sites->backend.ram, site->gva, site->nop);
-	site->placed = false;
+	begin_change(sites);
+	for (guint i = first; i < sites->all->len; i++)
+		place_site(sites, sites->all->pdata[i], guest);
+	sites->ops->end(sites->context, true);
 }
 
-void sites_place(struct sites *sites, struct sampler_vcpu *vcpu)
+void sites_switch(struct sites *sites, struct sampler_vcpu *vcpu, bool on)
 {
-	const struct site_backend *backend = &sites->backend;
 	LOCKED(&sites->lock);
 
-	scan_new_code(sites, vcpu);
-	if (backend->ram)
-		backend->pause(backend->context);
-	for (guint i = 0; i < sites->all->len; i++)
-		place_site(sites, sites->all->pdata[i], &vcpu->guest);
-	if (backend->ram)
-		backend->resume(backend->context);
-	else
-		backend->switch_on(backend->context, true);
-}
-
-void sites_remove(struct sites *sites, struct sampler_vcpu *vcpu)
-{
-	const struct site_backend *backend = &sites->backend;
-	LOCKED(&sites->lock);
-
-	if (!backend->ram)
-		return backend->switch_on(backend->context, false);
-	backend->pause(backend->context);
-	for (guint i = 0; i < sites->all->len; i++)
-		remove_site(sites, sites->all->pdata[i], &vcpu->guest);
-	backend->resume(backend->context);
-}
-
-/* ftrace would take our bytes for a fault of its own, warn, and switch itself off. */
-void sites_surrender(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t gva)
-{
-	const struct site *read = sites_find(sites, gva);
-	LOCKED(&sites->lock);
-
-	if (!read || !is_patched(read, &vcpu->guest))
-		return;
-	/* Without this site, the next read would go unseen. */
-	if (read->duties & SITE_SEES_READS)
-		sites->guarded = false;
-	sites->backend.pause(sites->backend.context);
-	for (guint i = 0; i < sites->all->len; i++) {
-		struct site *site = sites->all->pdata[i];
-
-		if (site->placed && (site == read || !sites->guarded)) {
-			remove_site(sites, site, &vcpu->guest);
-			site->obstacle = TAKEN_OVER;
-		}
+	sites->on = on;
+	g_hash_table_remove_all(sites->dozing);
+	/* Another module may have got an address. */
+	g_hash_table_remove_all(sites->followed);
+	if (on) {
+		scan_new_code(sites, vcpu);
+		return place_from(sites, 0, &vcpu->guest);
 	}
-	sites->backend.resume(sites->backend.context);
+	begin_change(sites);
+	for (guint i = 0; sites->ops->remove && i < sites->all->len; i++)
+		sites->ops->remove(sites->context, sites->all->pdata[i], &vcpu->guest);
+	sites->ops->end(sites->context, false);
+}
+
+static void wake_all(struct sites *sites, struct guest *guest)
+{
+	GHashTableIter dozing;
+	void *site;
+
+	begin_change(sites);
+	for (g_hash_table_iter_init(&dozing, sites->dozing);
+	     g_hash_table_iter_next(&dozing, &site, NULL); g_hash_table_iter_remove(&dozing))
+		place_site(sites, site, guest);
+	sites->ops->end(sites->context, true);
+}
+
+static void move_gate(struct sites *sites, struct guest *guest, unsigned index, bool open)
+{
+	LOCKED(&sites->lock);
+
+	sites->gates[index] = open;
+	sites->open_gates = open ? sites->open_gates + 1 : sites->open_gates - 1;
+	if (sites->ops->open_gate)
+		sites->ops->open_gate(sites->context, index, open);
+	else if (open && g_hash_table_size(sites->dozing))
+		wake_all(sites, guest);
+}
+
+void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, unsigned index, bool open)
+{
+	if (sites->gates[index] != open)
+		move_gate(sites, &vcpu->guest, index, open);
+}
+
+/* Returns whether the returns of the function at @gva are seen now. If not, @blamed is named. */
+static bool place_exits(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t gva,
+			const struct site *blamed, uint32_t events)
+{
+	guint first = sites->all->len;
+	const char *obstacle = add_exits(sites, gva, vcpu);
+
+	if (obstacle && !sites_are_full(sites))
+		refuse(sites, blamed, events, obstacle);
+	else if (first < sites->all->len)
+		place_from(sites, first, &vcpu->guest);
+	return !obstacle;
+}
+
+static bool is_only_for_graph(const struct sites *sites, const struct site *site)
+{
+	return site->kind == SITE_EXIT ? sites->return_events == sites->graph_events :
+					 !site->events && !(site->duties & ~SITE_IN_GRAPH);
+}
+
+void sites_tend(struct sites *sites, struct sampler_vcpu *vcpu, struct site *site)
+{
+	LOCKED(&sites->lock);
+
+	if (!sites->on || sites->ops->open_gate)
+		return;
+	if (!sites->open_gates && is_only_for_graph(sites, site)) {
+		begin_change(sites);
+		sites->ops->remove(sites->context, site, &vcpu->guest);
+		sites->ops->end(sites->context, true);
+		g_hash_table_add(sites->dozing, site);
+	} else if ((site->duties & SITE_IN_GRAPH) && !site->has_exits) {
+		site->has_exits = place_exits(sites, vcpu, site->gva, site, sites->graph_events);
+		if (!site->has_exits)
+			site->duties &= ~SITE_IN_GRAPH;
+	}
+}
+
+void sites_follow(struct sites *sites, struct sampler_vcpu *vcpu, const struct site *jump,
+		  uint64_t gva)
+{
+	LOCKED(&sites->lock);
+
+	if (sites->on && !sites_are_full(sites) &&
+	    g_hash_table_add(sites->followed, GSIZE_TO_POINTER(gva)))
+		place_exits(sites, vcpu, gva, jump, sites->return_events);
+}
+
+void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu, const struct regs *regs)
+{
+	LOCKED(&sites->lock);
+
+	sites->ops->guard(sites->context, sites, &vcpu->guest, regs);
 }

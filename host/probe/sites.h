@@ -1,59 +1,102 @@
 /* The places in guest code that are probed. Any thread may look one up; the rest takes the lock. */
 #pragma once
 
+#include "host/probe/inside.h"
 #include "host/probe/rules.h"
-#include "host/record/sampler.h"
+#include "host/sample/sampler.h"
 #include "symbols/signature.h"
-#include "vmm/ram.h"
 
 /* What a site is for besides events. */
 enum site_duty {
-	SITE_SEES_MODULES = 1 << 0, /* a module is about to run */
-	SITE_SEES_READS = 1 << 1,   /* ftrace or kprobes is about to check some code */
+	SITE_SEES_MODULES = 1 << 0,  /* a module is about to run */
+	SITE_GUARDS = 1 << 1,	     /* the mechanism has asked for it */
+	SITE_SEES_SWITCHES = 1 << 2, /* a task has got the CPU */
+	SITE_IN_GRAPH = 1 << 3,	     /* it is timed below the function of a graph */
+};
+
+enum site_kind {
+	SITE_ENTRY,
+	SITE_INSTRUCTION,
+	SITE_EXIT, /* only for a mechanism without @await */
 };
 
 struct site {
+	enum site_kind kind;
 	uint64_t gva;
 	struct code *code;
 	const struct function *function;
 	struct signature *signature; /* or NULL */
+	struct exit exit;
 	uint32_t events;
 	unsigned duties;
-	bool placed;
-	const uint8_t *nop;   /* what the last patch replaced, or NULL */
+	atomic_bool placed;
+	bool has_exits;	      /* those of a graph's function are looked for at its first call */
+	const void *saved;    /* the mechanism's own; NULL at first */
 	const char *obstacle; /* why it has not been probed throughout, or NULL */
-};
-
-/* How a target learns that a site is hit. */
-struct site_backend {
-	const struct ram *ram; /* if it has the text patched, between these two: */
-	void (*pause)(void *context);
-	void (*resume)(void *context);
-	void (*watch)(void *context, uint64_t gva); /* otherwise */
-	void (*switch_on)(void *context, bool on);
-	void *context;
 };
 
 struct sites;
 
-struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
-			const struct kernel *kernel);
-void sites_free(struct sites *sites);
-void sites_set_backend(struct sites *sites, const struct site_backend *backend);
+/* How a target learns that a site is hit. All but the first are called with the lock held. */
+struct site_ops {
+	/* Whether the kernel has come far enough to be probed. May be NULL. */
+	bool (*is_ready)(void *context, struct guest *guest);
+	/* May move a new site from its function's address. Returns its obstacle, or NULL. */
+	const char *(*locate)(void *context, struct site *site, struct guest *guest);
 
-const struct site *sites_find(const struct sites *sites, uint64_t gva);
+	/* The sites change together, between the first and the last. @begin may be NULL. */
+	void (*begin)(void *context);
+	/* Sets @placed, or @obstacle. It is called again for a site that is placed. */
+	void (*place)(void *context, struct site *site, struct guest *guest);
+	/* NULL if it is enough that @end switches them all off. */
+	void (*remove)(void *context, struct site *site, struct guest *guest);
+	void (*end)(void *context, bool on);
+
+	/*
+	 * Adds @change to the calls that will return to @gva with that stack. NULL if the mechanism
+	 * needs sites at the exits of functions instead. This comes without the lock.
+	 */
+	void (*await)(void *context, uint64_t gva, uint64_t sp_gva, int change);
+	/*
+	 * Whether @vcpu stops at sites that are only SITE_IN_GRAPH. If the mechanism has no such
+	 * gate, a site that is hit outside all graphs is removed until the next one begins.
+	 */
+	void (*open_gate)(void *context, unsigned vcpu, bool open);
+
+	/* Kernel functions whose calls the mechanism itself must see. Both may be NULL. */
+	const char *const *guards;
+	void (*guard)(void *context, struct sites *sites, struct guest *guest,
+		      const struct regs *regs);
+};
+
+/* The @locate of a mechanism that can stop at any instruction. */
+const char *site_locate_anywhere(void *context, struct site *site, struct guest *guest);
+
+struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
+			const struct kernel *kernel, unsigned vcpus);
+void sites_free(struct sites *sites);
+void sites_set_ops(struct sites *sites, const struct site_ops *ops, void *context);
+
+/* An entry or an exit. */
+struct site *sites_find(const struct sites *sites, uint64_t gva);
+/* It may be at the same address as one of those. */
+struct site *sites_find_instruction(const struct sites *sites, uint64_t gva);
 
 /* These take a vCPU that sampler_enter() has entered. */
 
-/* Whether the kernel has set up its own sites, and so has stopped checking them. */
 bool sites_can_place(const struct sites *sites, struct sampler_vcpu *vcpu);
-void sites_place(struct sites *sites, struct sampler_vcpu *vcpu);
-void sites_remove(struct sites *sites, struct sampler_vcpu *vcpu);
+/* Places them all, with those of code that is new, or removes them all. */
+void sites_switch(struct sites *sites, struct sampler_vcpu *vcpu, bool on);
+void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu, const struct regs *regs);
+/* Says whether the task on that vCPU is inside a graph. */
+void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, unsigned index, bool open);
+/* At a hit of @site in a run with a graph: adds the sites that the call needs, or takes it out. */
+void sites_tend(struct sites *sites, struct sampler_vcpu *vcpu, struct site *site);
+/* The call that leaves by @jump is to be followed to the returns of the function at @gva. */
+void sites_follow(struct sites *sites, struct sampler_vcpu *vcpu, const struct site *jump,
+		  uint64_t gva);
 
-/* Gives the site at @gva, if there is one, back to the guest for good. */
-void sites_surrender(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t gva);
-
-/* Of struct site, with those that could not be placed. Only once no vCPU runs. */
+/* Of struct site, with those that could not be placed. Only for an op, or once no vCPU runs. */
 const GPtrArray *sites_all(const struct sites *sites);
 
 /* Whether there is no room for another. */

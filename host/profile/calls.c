@@ -3,11 +3,14 @@
 bool calls_select(const struct recording *recording, const struct profile_options *options,
 		  struct selection *selection)
 {
-	unsigned event;
-
 	*selection = options->selection;
-	selection->event = EVENT_CALLS;
-	return selection_find_event(selection, recording, &event, NULL);
+	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++) {
+		if (recording->traits[i] & TRAIT_CALLS) {
+			selection->event = info_string(recording_event(recording, i), "/requested");
+			return true;
+		}
+	}
+	return false;
 }
 
 static void free_caller(void *pointer)
@@ -65,6 +68,7 @@ bool calls_add(struct profile *profile, const struct recording *recording,
 
 	if (!calls_select(recording, options, &selection))
 		return true;
+	selection.weight = NULL;
 	by_frame = g_new0(uint64_t, recording->frames->len);
 	naming = naming_new(profile, recording, NULL);
 	if (!selection_read(&selection, recording, count, by_frame, &passed_over, error))

@@ -11,7 +11,7 @@ struct key {
 	uint32_t stack;
 	uint32_t task;
 	uint32_t phase;
-	uint32_t details;
+	uint32_t fields;
 	uint16_t vcpu;
 	uint8_t event, state, flags, context, stop, user_stop;
 };
@@ -75,7 +75,7 @@ static void add_sample(void *context, const struct sample *sample)
 		.stack = sample->stack,
 		.task = sample->task,
 		.phase = phase ? (uint32_t)(phase - first) + 1 : 0,
-		.details = sample->details,
+		.fields = sample->fields,
 		.vcpu = sample->vcpu,
 		.event = sample->event,
 		.state = sample->state,

@@ -1,28 +1,51 @@
 /* The recording, as docs/recording-format.md specifies it. A released format opens for ever. */
 #pragma once
 
+#include "host/base/magic.h"
 #include "symbols/task.h"
 #include "x86/unwind.h"
 
-#define FORMAT_MAGIC "TPROFVM\n"
-#define FORMAT_MAGIC_SIZE 8
-#define FORMAT_VERSION 2
+#define FORMAT_VERSION 3
 
 #define FORMAT_MAX_CHUNK (128 * MIB)
 #define FORMAT_MAX_EVENTS 16
 
-/* Events that views know by name. */
-#define EVENT_CALLS "calls"
-#define EVENT_OFF_CPU "off-cpu"
-#define EVENT_TCG_INSTRUCTIONS "tcg-instructions"
+/* The event of a sample that only shows where a vCPU stood when the run timed out. */
+#define FORMAT_LAST_LOOK 31
+
+/* Of each function, so many of the slowest calls have their arguments as fields. */
+#define DURATION_SLOWEST 5
+#define FIELD_OFF_CPU "off_cpu_permille"
+#define FIELD_GRAPH_DEPTH "depth"
+#define SAMPLE_UNFINISHED 0x40 /* a flag: the call was not seen to return */
+
+/* What a view may ask of an event, besides its unit and whether it is exact. */
+enum event_trait {
+	TRAIT_HITS = 1 << 0,	   /* a sample is one occurrence, taken at its moment */
+	TRAIT_ENTRIES = 1 << 1,	   /* a hit is a call of its innermost function */
+	TRAIT_CALLS = 1 << 2,	   /* a stack is only a function of --probe and its caller */
+	TRAIT_WAITS = 1 << 3,	   /* a weight is the time that a task waited */
+	TRAIT_EXITS = 1 << 4,	   /* a hit is an exit, and its first field the reason */
+	TRAIT_REPEATABLE = 1 << 5, /* its counts depend neither on the host nor on chance */
+	TRAIT_TIMER = 1 << 6,	   /* our own timer takes its samples */
+	TRAIT_BLOCK_ENDS = 1 << 7, /* a sample falls at the end of a block of instructions */
+	TRAIT_MODELLED = 1 << 8,   /* self cost is exact, and only the call paths are sampled */
+	TRAIT_RETURNS = 1 << 9,	   /* a hit is a return of its innermost function */
+	TRAIT_DURATIONS = 1 << 10, /* a weight is the time from that function's entry */
+	TRAIT_GRAPH = 1 << 11,	   /* the calls form trees, by FIELD_GRAPH_DEPTH */
+};
 
 /*
  * A probe on the own VMM, as a function's recorded bytes have it. "out %al, $PORT" changes no
- * register and no flag, and segment prefixes mean nothing to it.
+ * register and no flag, and segment prefixes pad it to the size of the instruction that it
+ * replaces.
  */
 #define PATCH_PORT 0xe7
-#define PATCH_SIZE 5
-#define PATCH_BYTES ((const uint8_t[PATCH_SIZE]){ 0x2e, 0x2e, 0x2e, 0xe6, PATCH_PORT })
+#define PATCH_MIN_SIZE 2
+#define PATCH_SIZE 5 /* at an entry or a return */
+#define PATCH_MAX_SIZE 6
+#define PATCH_BYTES(size) \
+	((const uint8_t[]){ 0x2e, 0x2e, 0x2e, 0x2e, 0xe6, PATCH_PORT } + PATCH_MAX_SIZE - (size))
 
 struct chunk_header {
 	uint64_t checksum; /* XXH3 of the rest of the header and the stored bytes */
@@ -43,7 +66,8 @@ enum chunk_type {
 	CHUNK_SAMPLES,
 	CHUNK_MARK,
 	CHUNK_END,
-	CHUNK_DETAILS,
+	CHUNK_TEXT_FIELDS, /* only in version 2 */
+	CHUNK_FIELDS,
 };
 
 enum mark_kind {
@@ -52,7 +76,8 @@ enum mark_kind {
 	MARK_START, /* sampling began for the first time */
 };
 
-/* A chunk of samples holds each of these for all its samples, and then the next. */
+/* A chunk of samples holds each of these for all its samples, and then the next. Some may be
+ * missing at the end. */
 enum sample_column {
 	COLUMN_TIME,
 	COLUMN_PERIOD,
@@ -66,7 +91,7 @@ enum sample_column {
 	COLUMN_GENERATION,
 	COLUMN_TASK,
 	COLUMN_STACK,
-	COLUMN_DETAILS, /* from version 2 */
+	COLUMN_FIELDS,
 	COLUMN_COUNT,
 };
 
@@ -79,11 +104,13 @@ enum sample_state {
 	SAMPLE_VMM,
 	SAMPLE_FIRMWARE,
 	SAMPLE_DECOMPRESSOR,
-	SAMPLE_PROBE, /* the guest waited for a probe of ours */
+	SAMPLE_PROBE,	    /* the guest waited for a probe of ours */
+	SAMPLE_INNER_GUEST, /* the guest ran a guest of its own */
 	SAMPLE_STATE_COUNT,
 };
 
 #define SAMPLE_IRQS_OFF 1
+#define SAMPLE_PREEMPT_OFF 2
 
 struct sample {
 	uint64_t time_ns; /* since the guest was launched */
@@ -91,7 +118,7 @@ struct sample {
 	uint32_t generation; /* how often the map of loaded code had changed */
 	uint32_t task;	     /* an index into the tasks; 0 for none */
 	uint32_t stack;	     /* the innermost frame's index; 0 for none */
-	uint32_t details;    /* an index into the texts; 0 for none */
+	uint32_t fields;     /* an index into the sets of fields; 0 for none */
 	uint16_t vcpu;
 	uint8_t event;
 	uint8_t state; /* enum sample_state */
@@ -108,12 +135,15 @@ enum loss {
 	LOSS_THROTTLED, /* times that the host kernel paused a fast event */
 	LOSS_LATE,	/* kept, but without its stack */
 	LOSS_PROBE,	/* a hit whose registers or memory made no sense */
+	LOSS_SKID,	/* an overflow that was noticed only in another mode of the CPU */
+	LOSS_LET_GO,	/* a traced vCPU ran on before its stack had been read */
 	LOSS_COUNT,
 };
 
 static inline const char *loss_name(enum loss loss)
 {
-	static const char *const names[] = { "ring_full", "perf", "throttled", "late", "probe" };
+	static const char *const names[] = { "ring_full", "perf", "throttled", "late",
+					     "probe",	  "skid", "let_go" };
 
 	return names[loss];
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "symbols/demangle.h"
 #include "x86/error.h"
 
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample *sample)
@@ -24,7 +25,9 @@ static uint32_t task_key(const struct recording *recording, const struct sample 
 
 static const char *bucket_without_task(const struct sample *sample)
 {
-	return sample_bucket(sample->state <= SAMPLE_HALTED ? SAMPLE_KERNEL : sample->state);
+	bool has_code = sample->state == SAMPLE_USER || sample->state == SAMPLE_HALTED;
+
+	return sample_bucket(has_code ? SAMPLE_KERNEL : sample->state);
 }
 
 static char *describe_task(const struct grouping_input *input, const struct sample *sample,
@@ -38,6 +41,34 @@ static char *describe_task(const struct grouping_input *input, const struct samp
 	info_set_number(details, "pid", task->pid);
 	info_set_number(details, "tid", task->tid);
 	return g_strdup_printf("%s %u/%u", task->name, task->pid, task->tid);
+}
+
+static char *describe_comm(const struct grouping_input *input, const struct sample *sample,
+			   json_object *details)
+{
+	const struct task *task = recording_task(input->recording, sample->task);
+
+	info_set_string(details, "comm", task ? task->name : NULL);
+	return g_strdup(task ? task->name : bucket_without_task(sample));
+}
+
+static char *function_name(const struct grouping_input *input, const struct place *place)
+{
+	const char *symbol = symtab_function_name(place->code->symtab, place->function);
+
+	return input->mangled ? g_strdup(symbol) : demangle(symbol);
+}
+
+static char *describe_function(const struct grouping_input *input, const struct sample *sample,
+			       json_object *details)
+{
+	struct place place = recording_place(input->recording, sample->stack);
+	char *name = place.function && sample->state != SAMPLE_HALTED ?
+			     function_name(input, &place) :
+			     g_strdup(sample_bucket(sample->state));
+
+	info_set_string(details, "function", name);
+	return name;
 }
 
 static uint32_t vcpu_key(const struct recording *recording, const struct sample *sample)
@@ -81,16 +112,31 @@ static char *describe_phase(const struct grouping_input *input, const struct sam
 
 static uint32_t fields_key(const struct recording *recording, const struct sample *sample)
 {
-	return sample->details;
+	return sample->fields;
 }
 
 static char *describe_fields(const struct grouping_input *input, const struct sample *sample,
 			     json_object *details)
 {
-	return g_strchomp(g_strdelimit(
-		g_strdup(sample->details ? input->recording->details->pdata[sample->details] :
-					   "[none]"),
-		"\t", ' '));
+	struct cursor fields = recording_fields(input->recording, sample);
+	GString *name = g_string_new(sample->fields ? NULL : "[none]");
+
+	for (struct value value; value_next(&fields, &value); value_format(name, &value))
+		g_string_append_printf(name, "%s%s=", name->len ? " " : "", value.name);
+	return g_string_free(name, false);
+}
+
+static char *describe_field(const struct grouping_input *input, const struct sample *sample,
+			    json_object *details)
+{
+	GString *name;
+	struct value value;
+
+	if (!value_find(recording_fields(input->recording, sample).bytes, input->field, &value))
+		return g_strdup("[none]");
+	name = g_string_new(NULL);
+	value_format(name, &value);
+	return g_string_free(name, false);
 }
 
 /* Adds the lines of @place to @details, innermost first, and returns how many there are. */
@@ -118,12 +164,12 @@ static char *describe_line(const struct grouping_input *input, const struct samp
 	struct place place = recording_place(input->recording, sample->stack);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	g_autofree char *location = NULL;
-	const char *function;
+	g_autofree char *function = NULL;
 	unsigned count;
 
 	if (!place.function || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));
-	function = symtab_function_name(place.code->symtab, place.function);
+	function = function_name(input, &place);
 	info_set_string(details, "function", function);
 	info_set_string(details, "module", place.code->name);
 	count = add_source(input, &place, frames, details);
@@ -141,7 +187,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 	g_autofree char *address = g_strdup_printf("0x%" PRIx64, place.address);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	g_autofree char *place_name = NULL;
-	const char *function;
+	g_autofree char *function = NULL;
 
 	if (!sample->stack || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));
@@ -155,7 +201,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 			     g_strconcat(place.code->name, "+", address, NULL);
 	if (!place.function)
 		return g_steal_pointer(&place_name);
-	function = symtab_function_name(place.code->symtab, place.function);
+	function = function_name(input, &place);
 	info_set_string(details, "function", function);
 	if (input->sources)
 		add_source(input, &place, frames, details);
@@ -164,25 +210,134 @@ static char *describe_address(const struct grouping_input *input, const struct s
 }
 
 static const struct grouping groupings[] = {
-	{ "module", grouping_stack_key, describe_module, false },
-	{ "task", task_key, describe_task, false },
-	{ "vcpu", vcpu_key, describe_vcpu, false },
-	{ "line", grouping_stack_key, describe_line, true },
-	{ "context", context_key, describe_context, false },
-	{ "phase", phase_key, describe_phase, false },
-	{ "address", grouping_stack_key, describe_address, false },
-	{ "fields", fields_key, describe_fields, false },
+	{ "function", grouping_stack_key, describe_function, false, NULL, NULL },
+	{ "module", grouping_stack_key, describe_module, false, NULL, NULL },
+	{ "task", task_key, describe_task, false, NULL, NULL },
+	{ "comm", task_key, describe_comm, false, NULL, NULL },
+	{ "vcpu", vcpu_key, describe_vcpu, false, NULL, NULL },
+	{ "line", grouping_stack_key, describe_line, true, NULL, NULL },
+	{ "context", context_key, describe_context, false, NULL, NULL },
+	{ "phase", phase_key, describe_phase, false, NULL, NULL },
+	{ "address", grouping_stack_key, describe_address, false, NULL, NULL },
+	{ "fields", fields_key, describe_fields, false, NULL, NULL },
 };
+
+/* Like the rows above, it lasts as long as the program. */
+static const struct grouping *by_field(const char *name)
+{
+	static GSList *made;
+	struct grouping *grouping = g_new(struct grouping, 1);
+
+	name = g_intern_string(name);
+	*grouping =
+		(struct grouping){ name, fields_key, describe_field, false, strchr(name, ':') + 1,
+				   NULL };
+	made = g_slist_prepend(made, grouping);
+	return grouping;
+}
+
+static const struct {
+	const char *perfs, *ours;
+} synonyms[] = {
+	{ "sym", "function" }, { "symbol", "function" }, { "dso", "module" },	{ "pid", "task" },
+	{ "tid", "task" },     { "cpu", "vcpu" },	 { "srcline", "line" },
+};
+
+static const struct grouping *find(const char *name, GError **error)
+{
+	if (g_str_has_prefix(name, "field:"))
+		return by_field(name);
+	for (size_t i = 0; i < G_N_ELEMENTS(synonyms); i++)
+		if (strcmp(name, synonyms[i].perfs) == 0)
+			name = synonyms[i].ours;
+	for (size_t i = 0; i < G_N_ELEMENTS(groupings); i++)
+		if (strcmp(name, groupings[i].name) == 0)
+			return &groupings[i];
+	return fail_null(
+		error,
+		"cannot sort by '%s'%s\nUse function, module, task, comm, vcpu, line, context, "
+		"phase, address, fields or field:NAME.",
+		name, strchr(name, ',') ? ": a screen takes one key" : "");
+}
 
 bool grouping_find(const char *name, const struct grouping **grouping, GError **error)
 {
-	*grouping = NULL;
-	for (size_t i = 0; i < G_N_ELEMENTS(groupings); i++)
-		if (strcmp(name, groupings[i].name) == 0)
-			*grouping = &groupings[i];
-	return *grouping || strcmp(name, "function") == 0 ||
-	       fail(error,
-		    "cannot sort by '%s'\nUse function, module, task, vcpu, line, context, phase, "
-		    "address or fields.",
-		    name);
+	const struct grouping *found = find(name, error);
+
+	/* By function alone, the profile's own table says more. */
+	*grouping = found == groupings ? NULL : found;
+	return found;
+}
+
+bool grouping_find_list(const char *names, struct grouping_list *list,
+			const struct grouping **grouping, GError **error)
+{
+	g_auto(GStrv) words = g_strsplit(names, ",", -1);
+
+	if (g_strv_length(words) < 2)
+		return grouping_find(names, grouping, error);
+	if (g_strv_length(words) > GROUPING_MAX_PARTS)
+		return fail(error, "cannot sort by more than %d keys", GROUPING_MAX_PARTS);
+	*list = (struct grouping_list){ .whole = { .name = list->name, .parts = list->parts } };
+	for (size_t i = 0; words[i]; i++) {
+		list->parts[i] = find(words[i], error);
+		if (!list->parts[i])
+			return false;
+		if (list->parts[i]->field && list->whole.field)
+			return fail(error,
+				    "cannot sort by two fields\nUse 'fields', which has all.");
+		list->whole.field = list->whole.field ?: list->parts[i]->field;
+		list->whole.needs_sources |= list->parts[i]->needs_sources;
+		g_strlcat(list->name, i ? "," : "", sizeof(list->name));
+		g_strlcat(list->name, list->parts[i]->name, sizeof(list->name));
+	}
+	*grouping = &list->whole;
+	return true;
+}
+
+/* A pair is two numbers in one pointer, of which GLib's own hash would take only the lower. */
+static guint hash_pair(const void *pair)
+{
+	return (guint)((uintptr_t)pair * 0x9e3779b97f4a7c15U >> 32);
+}
+
+GHashTable *grouping_pairs_new(void)
+{
+	return g_hash_table_new(hash_pair, NULL);
+}
+
+uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
+		      const struct recording *recording, const struct sample *sample)
+{
+	uint32_t number = 0;
+
+	if (!grouping->parts)
+		return grouping->key(recording, sample);
+	for (const struct grouping *const *part = grouping->parts; *part; part++) {
+		void *pair =
+			GSIZE_TO_POINTER((size_t)number << 32 | (*part)->key(recording, sample));
+
+		number = GPOINTER_TO_UINT(g_hash_table_lookup(pairs, pair));
+		if (!number) {
+			number = g_hash_table_size(pairs) + 1;
+			g_hash_table_insert(pairs, pair, GUINT_TO_POINTER(number));
+		}
+	}
+	return number;
+}
+
+char *grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
+			const struct sample *sample, json_object *details)
+{
+	GString *name;
+
+	if (!grouping->parts)
+		return grouping->describe(input, sample, details);
+	name = g_string_new(NULL);
+	for (const struct grouping *const *part = grouping->parts; *part; part++) {
+		g_autofree char *own = (*part)->describe(input, sample, details);
+
+		g_string_append_printf(name, "%s%s", part == grouping->parts ? "" : " · ", own);
+	}
+	return g_string_free(name, false);
 }

@@ -7,6 +7,8 @@
 struct grouping_input {
 	const struct recording *recording;
 	struct sources *sources; /* NULL unless lines or inlined frames are wanted */
+	bool mangled;
+	const char *field;
 };
 
 struct grouping {
@@ -17,10 +19,32 @@ struct grouping {
 	char *(*describe)(const struct grouping_input *input, const struct sample *sample,
 			  json_object *details);
 	bool needs_sources;
+	const char *field; /* of "field:NAME", else NULL */
+	/* Of a list of keys, which has no @key and @describe of its own; ends with NULL. */
+	const struct grouping *const *parts;
+};
+
+#define GROUPING_MAX_PARTS 8
+
+struct grouping_list {
+	struct grouping whole;
+	const struct grouping *parts[GROUPING_MAX_PARTS + 1];
+	char name[GROUPING_MAX_PARTS * 32];
 };
 
 /* Sets @grouping to NULL for "function". */
 bool grouping_find(const char *name, const struct grouping **grouping, GError **error);
+
+/* The same for names with commas between them. @grouping may then point into @list. */
+bool grouping_find_list(const char *names, struct grouping_list *list,
+			const struct grouping **grouping, GError **error);
+
+/* These take a list too. @pairs, from grouping_pairs_new(), numbers the combinations that occur. */
+GHashTable *grouping_pairs_new(void);
+uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
+		      const struct recording *recording, const struct sample *sample);
+char *grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
+			const struct sample *sample, json_object *details);
 
 /* Equal for samples with one stack and one state. */
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample *sample);

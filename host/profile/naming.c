@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-#include "host/profile/text.h"
+#include "host/base/text.h"
+#include "symbols/demangle.h"
 
 #define NOT_YET UINT32_MAX
 
@@ -98,7 +99,8 @@ static char **aliases_of(const struct symtab *symtab, const struct function *fun
 	for (uint32_t i = span.first; i < span.end; i++) {
 		g_autofree char *name = text_escape(symtab_name(symtab, symtab_symbol(symtab, i)));
 
-		if (i != function->symbol)
+		if (strcmp(name, symtab_function_name(symtab, function)) != 0 &&
+		    i != function->symbol)
 			g_strv_builder_add(aliases, name);
 	}
 	return g_strv_builder_end(aliases);
@@ -109,19 +111,22 @@ static struct profile_function *named_function(struct naming *naming, const stru
 	struct profile_function *found = g_hash_table_lookup(naming->functions, place->function);
 	const struct symtab *symtab = place->code->symtab;
 	const char *name = symtab_function_name(symtab, place->function);
-	g_autofree char *key = NULL, *folded = NULL;
+	g_autofree char *key = NULL, *folded = NULL, *shown = NULL;
 
 	if (found)
 		return found;
 	if (naming->profile->fold_copies)
-		name = folded = g_strndup(name, *name ? 1 + strcspn(name + 1, ".") : 0);
+		name = folded = g_strndup(name, demangle_stem_length(name));
 	else if (g_hash_table_add(naming->counted, (void *)symtab))
 		count_namesakes(naming, symtab);
 	key = g_strdup_printf(
 		"%u %s\n%s",
 		GPOINTER_TO_UINT(g_hash_table_lookup(naming->namesakes, place->function)),
 		place->code->name, name);
-	found = function_in(naming, place->code, key, name);
+	shown = naming->profile->mangled ? g_strdup(name) : demangle(name);
+	found = function_in(naming, place->code, key, shown);
+	if (!found->symbol && strcmp(shown, name) != 0)
+		found->symbol = text_escape(name);
 	if (!found->aliases)
 		found->aliases = aliases_of(symtab, place->function);
 	g_hash_table_insert(naming->functions, (void *)place->function, found);

@@ -1,17 +1,19 @@
-/* Whole call paths as rows: those on which tasks sleep, and those that run with interrupts off. */
+/* Whole call paths as rows: those on which tasks sleep, and those that run with something off. */
 #pragma once
 
 #include "host/profile/naming.h"
 
 enum paths_kind {
-	PATHS_ASLEEP,	/* by task; the longest is one absence */
-	PATHS_IRQS_OFF, /* the longest is a run of samples with no other path and no interrupts
-			   between */
+	PATHS_ASLEEP,	   /* by task; the longest is one absence */
+	PATHS_IRQS_OFF,	   /* the longest is a run of samples with no other path and no interrupts
+			      between */
+	PATHS_PREEMPT_OFF, /* a stretch goes to the path that all its samples share */
 };
 
 struct path {
 	uint32_t node; /* in the tree of @names */
 	char *task;    /* escaped; empty unless paths are by task */
+	char *kind;    /* of a wait: its first field, escaped; else empty */
 	struct tally all;
 	struct tally longest;
 };
@@ -19,7 +21,8 @@ struct path {
 struct paths {
 	enum paths_kind kind;
 	struct profile *names;
-	GPtrArray *paths; /* the heaviest first */
+	GPtrArray *paths; /* the heaviest first, or with preemption off the longest */
+	char *kind_name;  /* of that field, or NULL */
 };
 
 struct paths *paths_collect(const GPtrArray *recordings, const struct profile_options *options,

@@ -1,7 +1,7 @@
 #include "host/profile/profile.h"
 
+#include "host/base/text.h"
 #include "host/profile/calls.h"
-#include "host/profile/text.h"
 #include "x86/error.h"
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
@@ -23,6 +23,8 @@ struct pass {
 	const struct grouping *grouping;
 	struct bins stacks;
 	struct bins groups;
+	bool counts_steal;
+	GHashTable *pairs;
 };
 
 static void free_function(void *pointer)
@@ -31,6 +33,7 @@ static void free_function(void *pointer)
 
 	g_free(function->key);
 	g_free(function->name);
+	g_free(function->symbol);
 	g_free(function->module);
 	g_strfreev(function->aliases);
 	if (function->callers)
@@ -135,12 +138,18 @@ static void count_samples(struct pass *pass, const struct sample *sample, uint64
 	struct tally tally = { count, sample->period };
 	struct profile *profile = pass->profile;
 
+	if (sample->state == SAMPLE_STEAL) {
+		tally_add(&profile->steal, tally);
+		if (!pass->counts_steal)
+			return;
+	}
 	tally_add(&profile->states[sample->state], tally);
 	profile->stops[sample->stop] += count;
 	profile->user_stops[sample->user_stop] += count;
 	bins_add(&pass->stacks, grouping_stack_key(pass->recording, sample), sample, tally);
 	if (pass->grouping)
-		bins_add(&pass->groups, pass->grouping->key(pass->recording, sample), sample,
+		bins_add(&pass->groups,
+			 grouping_key(pass->grouping, pass->pairs, pass->recording, sample), sample,
 			 tally);
 }
 
@@ -173,14 +182,15 @@ static void add_stacks(const struct pass *pass, struct sources *sources)
 
 static void add_groups(const struct pass *pass, struct sources *sources)
 {
-	const struct grouping_input input = { pass->recording, sources };
+	const struct grouping_input input = { pass->recording, sources, pass->profile->mangled,
+					      pass->grouping->field };
 	struct profile *profile = pass->profile;
 
 	for (guint i = 0; i < pass->groups.bins->len; i++) {
 		struct bin *bin = &g_array_index(pass->groups.bins, struct bin, i);
 		g_autoptr(json_object) details = json_object_new_object();
 		g_autofree char *raw_name =
-			pass->grouping->describe(&input, &bin->example, details);
+			grouping_describe(pass->grouping, &input, &bin->example, details);
 		g_autofree char *name = text_escape(raw_name);
 		struct profile_group *group = g_hash_table_lookup(profile->group_index, name);
 
@@ -249,12 +259,12 @@ static void add_caveats(struct profile *profile, const struct recording *recordi
 static bool add_run(struct profile *profile, const struct recording *recording,
 		    unsigned event_index, GError **error)
 {
-	json_object *event =
-		json_object_array_get_idx(info_get(recording->info, "/events"), event_index);
+	json_object *event = recording_event(recording, event_index);
 
 	if (!profile->info) {
 		profile->info = json_object_get(recording->info);
 		profile->event = event;
+		profile->traits = recording->traits[event_index];
 	}
 	if (!check_same(profile->event, event, "/used", recording->path, error) ||
 	    !check_same(profile->info, recording->info, "/accel", recording->path, error))
@@ -285,15 +295,20 @@ static void add_bins(const struct pass *pass, const struct profile_options *opti
 bool profile_add(struct profile *profile, const struct recording *recording,
 		 const struct profile_options *options, GError **error)
 {
-	struct pass pass = { profile, recording, options->grouping, bins_new(), bins_new() };
+	g_autoptr(GHashTable) pairs = grouping_pairs_new();
+	struct pass pass = { profile,	 recording,  options->grouping,
+			     bins_new(), bins_new(), options->selection.counts_steal,
+			     pairs };
 	unsigned event;
 	bool added;
 
 	profile->fold_copies = options->fold_copies;
+	profile->mangled = options->mangled;
+	profile->weight = options->selection.weight;
 	added = selection_find_event(&options->selection, recording, &event, error) &&
 		add_run(profile, recording, event, error) &&
-		selection_read(&options->selection, recording, count_sample, &pass,
-			       &profile->passed_over, error);
+		selection_read_with_steal(&options->selection, recording, count_sample, &pass,
+					  &profile->passed_over, error);
 
 	if (added)
 		add_bins(&pass, options);
@@ -307,23 +322,28 @@ bool profile_add_sums(struct profile *profile, const struct recording *recording
 		      GError **error)
 {
 	struct sample_sum *all = (struct sample_sum *)sums->data;
+	g_autoptr(GHashTable) pairs = grouping_pairs_new();
 	struct pass pass;
 
 	if (!add_run(profile, recording, event, error))
 		return false;
-	pass = (struct pass){ profile, recording, options->grouping, bins_new(), bins_new() };
+	pass = (struct pass){ profile, recording, options->grouping, bins_new(), bins_new(),
+			      false,   pairs };
 	for (guint i = 0; i < sums->len; i++)
 		count_samples(&pass, &all[i].sample, all[i].count);
 	add_bins(&pass, options);
 	for (guint i = 0; i < sums->len; i++) {
 		const struct sample *sample = &all[i].sample;
 
+		if (sample->state == SAMPLE_STEAL)
+			continue;
 		all[i].function =
 			bins_find(&pass.stacks, grouping_stack_key(recording, sample))->counted_in;
-		all[i].group = pass.grouping ? bins_find(&pass.groups,
-							 pass.grouping->key(recording, sample))
-						       ->counted_in :
-					       NULL;
+		all[i].group = pass.grouping ?
+				       bins_find(&pass.groups, grouping_key(pass.grouping, pairs,
+									    recording, sample))
+					       ->counted_in :
+				       NULL;
 	}
 	bins_clear(&pass.stacks);
 	bins_clear(&pass.groups);
@@ -384,7 +404,7 @@ void profile_finish(struct profile *profile)
 
 bool profile_function_is(const struct profile_function *function, const void *name)
 {
-	return strcmp(function->name, name) == 0 ||
+	return strcmp(function->name, name) == 0 || g_strcmp0(function->symbol, name) == 0 ||
 	       (function->aliases && g_strv_contains((const char *const *)function->aliases, name));
 }
 
@@ -408,15 +428,18 @@ bool profile_check_function(const struct profile *profile, const char *name, GEr
 		    name);
 }
 
-bool profile_is_of(const struct profile *profile, const char *event)
+double profile_weight_per_second(const struct profile *profile)
 {
-	return strcmp(info_string(profile->event, "/used"), event) == 0;
+	return strcmp(info_string(profile->event, "/unit"), "ns") == 0 ?
+		       1e9 :
+		       (double)info_number(profile->event, "/per_second");
 }
 
 uint64_t profile_lost(const struct profile *profile)
 {
 	return profile->losses[LOSS_RING_FULL] + profile->losses[LOSS_PERF] +
-	       profile->losses[LOSS_PROBE];
+	       profile->losses[LOSS_PROBE] + profile->losses[LOSS_SKID] +
+	       profile->losses[LOSS_LET_GO];
 }
 
 uint64_t profile_complete_stacks(const struct profile *profile)

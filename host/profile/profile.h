@@ -16,6 +16,7 @@ struct profile_function {
 	uint32_t id;
 	char *key; /* tells it from its namesakes, in any profile; not escaped */
 	char *name;
+	char *symbol; /* the mangled form of @name, or NULL */
 	char *module; /* a bucket is its own module */
 	char **aliases;
 	bool inlined;
@@ -42,7 +43,7 @@ struct sample_sum {
 	struct sample sample;
 	uint64_t count;
 
-	/* Where profile_add_sums() counted them. */
+	/* Where profile_add_sums() counted them; NULL for steal. */
 	const struct profile_function *function;
 	const struct profile_group *group;
 };
@@ -52,18 +53,22 @@ struct profile_options {
 	const struct grouping *grouping; /* or NULL */
 	bool inlined;			 /* show inlined functions as frames */
 	bool fold_copies; /* f.isra.0, f.cold and other functions called f count as one */
+	bool mangled;	  /* leave the names of C++ and Rust as they are */
 	char **debug_places;
 };
 
 struct profile {
 	json_object *info; /* of the first recording */
 	json_object *event;
+	unsigned traits;    /* of the event */
+	const char *weight; /* the field that hits are weighed by, or NULL */
 	unsigned recordings;
 	uint64_t sampled_ns;
 	uint64_t losses[LOSS_COUNT];
 	uint64_t passed_over;
 	GPtrArray *warnings; /* of char *; these are not escaped */
 
+	struct tally steal; /* in nothing below, unless the selection counts it */
 	struct tally all;
 	struct tally states[SAMPLE_STATE_COUNT];
 	struct tally irqs_off;
@@ -77,6 +82,7 @@ struct profile {
 	struct calltree tree;
 
 	bool fold_copies;
+	bool mangled;
 	GHashTable *function_index;
 	GHashTable *group_index;
 	GHashTable *notes_seen;
@@ -105,7 +111,8 @@ bool profile_function_is(const struct profile_function *function, const void *na
 /* Fails, with the nearest name, unless a sampled function is called @name. */
 bool profile_check_function(const struct profile *profile, const char *name, GError **error);
 
-bool profile_is_of(const struct profile *profile, const char *event);
+/* How much of its weight makes a second, or 0 if that is no measure of time. */
+double profile_weight_per_second(const struct profile *profile);
 
 uint64_t profile_lost(const struct profile *profile);
 uint64_t profile_complete_stacks(const struct profile *profile);

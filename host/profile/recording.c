@@ -3,6 +3,7 @@
 #include <xxhash.h>
 #include <zstd.h>
 
+#include "host/profile/migrate.h"
 #include "symbols/encode.h"
 #include "symbols/file.h"
 #include "x86/error.h"
@@ -129,15 +130,32 @@ static bool read_tasks(struct recording *recording, struct cursor *cursor)
 	return !cursor_left(cursor) || exceed(recording, "is over the limit on tasks");
 }
 
-static bool read_details(struct recording *recording, struct cursor *cursor)
+static bool add_fields(struct recording *recording, struct bytes packed)
 {
-	while (cursor_left(cursor) && recording->texts_size < RECORDING_MAX_DETAILS) {
-		const char *text = cursor_string(cursor);
+	packed.data = (uint8_t *)g_string_chunk_insert_len(
+		recording->texts, (const char *)packed.data ?: "", (gssize)packed.size);
+	g_array_append_val(recording->fields, packed);
+	recording->texts_size += sizeof(packed) + packed.size;
+	return recording->texts_size < RECORDING_MAX_FIELDS ||
+	       exceed(recording, "is over the limit on fields");
+}
 
-		recording->texts_size += sizeof(text) + strlen(text);
-		g_ptr_array_add(recording->details, g_string_chunk_insert(recording->texts, text));
-	}
-	return !cursor_left(cursor) || exceed(recording, "is over the limit on details");
+static bool read_fields(struct recording *recording, struct cursor *cursor)
+{
+	while (cursor_left(cursor))
+		if (!add_fields(recording, decode_blob(cursor)))
+			return false;
+	return true;
+}
+
+static bool read_text_fields(struct recording *recording, struct cursor *cursor)
+{
+	struct values values;
+
+	while (cursor_left(cursor))
+		if (!add_fields(recording, migrate_fields(cursor_string(cursor), &values)))
+			return false;
+	return true;
 }
 
 static bool read_frames(struct recording *recording, struct cursor *cursor)
@@ -181,9 +199,10 @@ static bool read_mark(struct recording *recording, struct cursor *cursor)
 }
 
 static bool (*const readers[])(struct recording *recording, struct cursor *cursor) = {
-	[CHUNK_INFO] = read_info,	[CHUNK_OBJECT] = read_object, [CHUNK_CODE] = read_code,
-	[CHUNK_TASKS] = read_tasks,	[CHUNK_FRAMES] = read_frames, [CHUNK_MARK] = read_mark,
-	[CHUNK_DETAILS] = read_details,
+	[CHUNK_INFO] = read_info,     [CHUNK_OBJECT] = read_object,
+	[CHUNK_CODE] = read_code,     [CHUNK_TASKS] = read_tasks,
+	[CHUNK_FRAMES] = read_frames, [CHUNK_MARK] = read_mark,
+	[CHUNK_FIELDS] = read_fields, [CHUNK_TEXT_FIELDS] = read_text_fields,
 };
 
 static bool read_chunk(struct recording *recording, const struct chunk *chunk, size_t offset,
@@ -232,6 +251,18 @@ static bool read_chunks(struct recording *recording, struct cursor *cursor, GErr
 	}
 }
 
+/* The traits leave the info, whose events are printed as they are. */
+static void take_traits(struct recording *recording, unsigned index)
+{
+	json_object *event = recording_event(recording, index);
+
+	recording->traits[index] = (unsigned)info_number(event, "/traits");
+	if (info_get(event, "/traits"))
+		json_object_object_del(event, "traits");
+	else
+		recording->traits[index] = migrate_traits(recording->info, event);
+}
+
 static bool read_file(struct recording *recording, GError **error)
 {
 	struct cursor cursor = { .bytes = bytes_of(recording->file) };
@@ -245,7 +276,6 @@ static bool read_file(struct recording *recording, GError **error)
 			    "IMAGE'.",
 			    recording->path);
 	version = cursor_uint(&cursor, 4);
-	recording->version = (unsigned)version;
 	if (!cursor.failed && (!version || version > FORMAT_VERSION))
 		return fail(error,
 			    "'%s' has format version %u, and this tprof-vm reads up to %d\n"
@@ -258,6 +288,8 @@ static bool read_file(struct recording *recording, GError **error)
 		return fail(error,
 			    "'%s' is cut off or damaged before its first sample\nRecord it again.",
 			    recording->path);
+	for (unsigned i = 0; i < events; i++)
+		take_traits(recording, i);
 	return true;
 }
 
@@ -278,9 +310,9 @@ struct recording *recording_open(const char *path, GError **error)
 	recording->functions = g_ptr_array_new_with_free_func(g_free);
 	recording->phases = g_array_new(false, false, sizeof(struct phase));
 	recording->sample_chunks = g_array_new(false, false, sizeof(size_t));
-	recording->details = g_ptr_array_new();
+	recording->fields = g_array_new(false, true, sizeof(struct bytes));
 	recording->texts = g_string_chunk_new(64 * KIB);
-	g_ptr_array_add(recording->details, NULL);
+	g_array_set_size(recording->fields, 1);
 	g_array_set_clear_func(recording->phases, clear_phase);
 	g_ptr_array_add(recording->objects, NULL);
 	g_array_set_size(recording->frames, 1);
@@ -317,7 +349,7 @@ void recording_free(struct recording *recording)
 	g_ptr_array_unref(recording->objects);
 	g_array_unref(recording->frames);
 	g_array_unref(recording->tasks);
-	g_ptr_array_unref(recording->details);
+	g_array_unref(recording->fields);
 	g_string_chunk_free(recording->texts);
 	g_ptr_array_unref(recording->functions);
 	g_array_unref(recording->phases);
@@ -326,22 +358,16 @@ void recording_free(struct recording *recording)
 	g_free(recording);
 }
 
-static unsigned column_count(const struct recording *recording)
-{
-	return recording->version == 1 ? COLUMN_DETAILS : COLUMN_COUNT;
-}
-
-static bool decode_sample(const struct recording *recording, struct cursor *columns,
+static bool decode_sample(const struct recording *recording, struct cursor *columns, unsigned count,
 			  struct sample *sample)
 {
 	uint64_t values[COLUMN_COUNT] = { 0 };
-	bool failed = false;
+	bool failed;
 
 	values[COLUMN_TIME] = decode_difference(&columns[COLUMN_TIME], sample->time_ns);
-	for (unsigned column = COLUMN_TIME + 1; column < column_count(recording); column++)
+	failed = columns[COLUMN_TIME].failed || count <= COLUMN_STACK;
+	for (unsigned column = COLUMN_TIME + 1; column < count; failed |= columns[column++].failed)
 		values[column] = cursor_varint(&columns[column]);
-	for (unsigned column = 0; column < column_count(recording); column++)
-		failed |= columns[column].failed;
 	*sample = (struct sample){
 		.time_ns = values[COLUMN_TIME],
 		.period = values[COLUMN_PERIOD],
@@ -355,12 +381,12 @@ static bool decode_sample(const struct recording *recording, struct cursor *colu
 		.generation = (uint32_t)values[COLUMN_GENERATION],
 		.task = (uint32_t)values[COLUMN_TASK],
 		.stack = (uint32_t)values[COLUMN_STACK],
-		.details = (uint32_t)values[COLUMN_DETAILS],
+		.fields = (uint32_t)values[COLUMN_FIELDS],
 	};
 	return !failed && sample->state < SAMPLE_STATE_COUNT && sample->context <= CONTEXT_NMI &&
 	       sample->stop < UNWIND_STOP_COUNT && sample->user_stop < UNWIND_STOP_COUNT &&
 	       sample->task < recording->tasks->len && sample->stack < recording->frames->len &&
-	       sample->details < recording->details->len;
+	       sample->fields < recording->fields->len;
 }
 
 bool recording_read_samples(const struct recording *recording,
@@ -380,13 +406,14 @@ bool recording_read_samples_from(const struct recording *recording, guint first_
 		size_t offset = g_array_index(recording->sample_chunks, size_t, i);
 		struct cursor cursor, columns[COLUMN_COUNT] = { 0 };
 		struct sample sample = { 0 };
+		unsigned count = 0;
 
 		if (!unpack(recording, offset, buffer, &cursor, error))
 			return false;
-		for (unsigned column = 0; column < column_count(recording); column++)
-			columns[column] = (struct cursor){ .bytes = decode_blob(&cursor) };
+		while (count < COLUMN_COUNT && cursor_left(&cursor))
+			columns[count++].bytes = decode_blob(&cursor);
 		while (cursor_left(&columns[COLUMN_TIME])) {
-			if (!decode_sample(recording, columns, &sample))
+			if (!decode_sample(recording, columns, count, &sample))
 				return fail_chunk(recording, offset, NULL, error);
 			if (sample.time_ns >= recording->reset_ns)
 				visit(context, &sample);

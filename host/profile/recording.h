@@ -1,14 +1,15 @@
 /* Reading a recording: its tables at once, and its samples as a stream. */
 #pragma once
 
+#include "host/base/info.h"
 #include "host/profile/format.h"
-#include "host/profile/info.h"
 #include "symbols/code.h"
+#include "symbols/value.h"
 
 #define RECORDING_MAX_FRAMES (32U << 20)
 #define RECORDING_MAX_TASKS (16U << 20)
 #define RECORDING_MAX_OBJECTS (1U << 20)
-#define RECORDING_MAX_DETAILS GIB /* in bytes */
+#define RECORDING_MAX_FIELDS GIB /* in bytes */
 #define RECORDING_MAX_DEPTH 1024
 
 /* Stacks share their outer frames, so they form a tree. */
@@ -39,10 +40,10 @@ struct recording {
 	json_object *info;
 	char *damage; /* what is wrong with the file past the part that is read, or NULL */
 
-	unsigned version;
+	unsigned traits[FORMAT_MAX_EVENTS]; /* of each event: enum event_trait */
 
 	/* Index 0 of each of these four stands for none. */
-	GPtrArray *details; /* of char *: "NAME=VALUE\t" for each field of an event */
+	GArray *fields;	    /* of struct bytes: packed values */
 	GPtrArray *objects; /* of struct code */
 	GArray *frames;	    /* of struct stack_node */
 	GArray *tasks;	    /* of struct task */
@@ -78,6 +79,11 @@ bool recording_read_samples_from(const struct recording *recording, guint first_
 				 void (*visit)(void *context, const struct sample *sample),
 				 void *context, GError **error);
 
+static inline json_object *recording_event(const struct recording *recording, unsigned index)
+{
+	return json_object_array_get_idx(info_get(recording->info, "/events"), index);
+}
+
 static inline const struct stack_node *recording_frame(const struct recording *recording,
 						       uint32_t index)
 {
@@ -87,6 +93,14 @@ static inline const struct stack_node *recording_frame(const struct recording *r
 static inline const struct task *recording_task(const struct recording *recording, uint32_t index)
 {
 	return index ? &g_array_index(recording->tasks, struct task, index) : NULL;
+}
+
+/* For value_next(). */
+static inline struct cursor recording_fields(const struct recording *recording,
+					     const struct sample *sample)
+{
+	return (struct cursor){ .bytes = g_array_index(recording->fields, struct bytes,
+						       sample->fields) };
 }
 
 /* A frame, resolved. */

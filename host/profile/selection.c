@@ -1,6 +1,8 @@
 #include "host/profile/selection.h"
 
-#include "host/profile/clock.h"
+#include "host/base/clock.h"
+#include "host/base/text.h"
+#include "host/profile/filter.h"
 #include "x86/error.h"
 
 /* The bits of a context filter: one for each enum task_context, and these. */
@@ -21,11 +23,13 @@ struct reader {
 	const struct selection *selection;
 	const struct recording *recording;
 	unsigned event; /* or ALL_EVENTS */
+	bool sets_steal_aside;
 	unsigned contexts;
 	uint64_t from_ns;
 	uint64_t to_ns;
 	bool *tasks; /* by index; NULL without that filter */
 	bool *vcpus;
+	struct filter *filter;
 	void (*visit)(void *context, const struct sample *sample);
 	void *context;
 	uint64_t passed_over[FORMAT_MAX_EVENTS];
@@ -35,7 +39,7 @@ const char *sample_bucket(enum sample_state state)
 {
 	static const char *const names[SAMPLE_STATE_COUNT] = {
 		"[unknown]", "[user]",	   "[halted]",	     "[idle]",	"[steal]",
-		"[vmm]",     "[firmware]", "[decompressor]", "[probe]",
+		"[vmm]",     "[firmware]", "[decompressor]", "[probe]", "[inner-guest]",
 	};
 
 	return names[state];
@@ -117,7 +121,8 @@ static bool parse(const struct selection *selection, struct reader *reader, GErr
 {
 	return parse_time(selection->time, reader, error) &&
 	       parse_contexts(selection->contexts, reader, error) &&
-	       parse_vcpus(selection->vcpus, reader, error);
+	       parse_vcpus(selection->vcpus, reader, error) &&
+	       (!selection->filter || (reader->filter = filter_parse(selection->filter, error)));
 }
 
 bool selection_check(const struct selection *selection, GError **error)
@@ -126,13 +131,42 @@ bool selection_check(const struct selection *selection, GError **error)
 	bool valid = parse(selection, &reader, error);
 
 	g_free(reader.vcpus);
+	filter_free(reader.filter);
 	return valid;
 }
 
 bool selection_filters(const struct selection *selection)
 {
 	return selection->tasks || selection->vcpus || selection->modules || selection->contexts ||
-	       selection->phases || selection->time;
+	       selection->phases || selection->time || selection->filter;
+}
+
+void selection_describe(const struct selection *selection, GString *out)
+{
+	const struct {
+		const char *option;
+		char *const *values;
+	} filters[] = {
+		{ "task", selection->tasks },
+		{ "vcpu", selection->vcpus },
+		{ "module", selection->modules },
+		{ "context", selection->contexts },
+		{ "phase", selection->phases },
+		{ "time", (char *[]){ (char *)selection->time, NULL } },
+		{ "filter", (char *[]){ (char *)selection->filter, NULL } },
+	};
+
+	if (!selection_filters(selection))
+		return;
+	g_string_append(out, "Filtered by");
+	for (size_t i = 0; i < G_N_ELEMENTS(filters); i++) {
+		for (char *const *value = filters[i].values; value && *value; value++) {
+			g_autofree char *safe = text_escape(*value);
+
+			g_string_append_printf(out, " --%s %s", filters[i].option, safe);
+		}
+	}
+	g_string_append_c(out, '\n');
 }
 
 bool selection_find_event(const struct selection *selection, const struct recording *recording,
@@ -203,9 +237,26 @@ static bool passes(const struct reader *reader, const struct sample *sample)
 	       (!reader->vcpus || reader->vcpus[sample->vcpu]) &&
 	       (!reader->contexts || (reader->contexts & contexts_of(sample))) &&
 	       (!selection->phases || (phase && matches_any(selection->phases, phase->name))) &&
+	       (!reader->filter ||
+		filter_passes(reader->filter, recording_fields(recording, sample).bytes)) &&
 	       (!selection->modules ||
 		matches_any(selection->modules,
 			    sample_module(recording, sample->state, sample->stack)));
+}
+
+static void visit_weighed(struct reader *reader, const struct sample *sample)
+{
+	struct sample weighed = *sample;
+	struct value value;
+
+	if (!value_find(recording_fields(reader->recording, sample).bytes,
+			reader->selection->weight, &value)) {
+		reader->passed_over[sample->event]++;
+		return;
+	}
+	weighed.period *=
+		value.type == VALUE_SIGNED && (int64_t)value.number < 0 ? 0 : value.number;
+	reader->visit(reader->context, &weighed);
 }
 
 static void offer(void *context, const struct sample *sample)
@@ -215,10 +266,19 @@ static void offer(void *context, const struct sample *sample)
 	if (sample->event >= FORMAT_MAX_EVENTS ||
 	    (reader->event != ALL_EVENTS && sample->event != reader->event))
 		return;
-	if (passes(reader, sample))
-		reader->visit(reader->context, sample);
-	else
+	if (sample->state == SAMPLE_STEAL && !reader->selection->counts_steal) {
+		/* Beside a part of the code, it would be no share of the vCPUs' time. */
+		if (reader->sets_steal_aside && !reader->tasks && !reader->contexts &&
+		    !reader->selection->modules && passes(reader, sample))
+			reader->visit(reader->context, sample);
+		return;
+	}
+	if (!passes(reader, sample))
 		reader->passed_over[sample->event]++;
+	else if (reader->selection->weight)
+		visit_weighed(reader, sample);
+	else
+		reader->visit(reader->context, sample);
 }
 
 static bool read_from(struct reader *reader, guint first_chunk, GError **error)
@@ -231,7 +291,18 @@ static bool read_from(struct reader *reader, guint first_chunk, GError **error)
 	       recording_read_samples_from(reader->recording, first_chunk, offer, reader, error);
 	g_free(reader->tasks);
 	g_free(reader->vcpus);
+	filter_free(reader->filter);
 	return read;
+}
+
+static bool read_event(struct reader *reader, uint64_t *passed_over, GError **error)
+{
+	if (!selection_find_event(reader->selection, reader->recording, &reader->event, error) ||
+	    !read_from(reader, 0, error))
+		return false;
+	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++)
+		*passed_over += reader->passed_over[event];
+	return true;
 }
 
 bool selection_read(const struct selection *selection, const struct recording *recording,
@@ -242,12 +313,20 @@ bool selection_read(const struct selection *selection, const struct recording *r
 		.selection = selection, .recording = recording, .visit = visit, .context = context
 	};
 
-	if (!selection_find_event(selection, recording, &reader.event, error) ||
-	    !read_from(&reader, 0, error))
-		return false;
-	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++)
-		*passed_over += reader.passed_over[event];
-	return true;
+	return read_event(&reader, passed_over, error);
+}
+
+bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
+			       void (*visit)(void *context, const struct sample *sample),
+			       void *context, uint64_t *passed_over, GError **error)
+{
+	struct reader reader = { .selection = selection,
+				 .recording = recording,
+				 .sets_steal_aside = true,
+				 .visit = visit,
+				 .context = context };
+
+	return read_event(&reader, passed_over, error);
 }
 
 bool selection_read_all(const struct selection *selection, const struct recording *recording,
@@ -258,6 +337,7 @@ bool selection_read_all(const struct selection *selection, const struct recordin
 	struct reader reader = { .selection = selection,
 				 .recording = recording,
 				 .event = ALL_EVENTS,
+				 .sets_steal_aside = true,
 				 .visit = visit,
 				 .context = context };
 

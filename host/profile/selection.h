@@ -12,10 +12,17 @@ struct selection {
 	char **contexts; /* task, softirq, hardirq, nmi, irqs-off, user, kernel */
 	char **phases;
 	const char *time; /* "FROM-TO" in seconds since the profile began; either may be left out */
+	const char *filter; /* on the fields */
+	const char *weight; /* a field to multiply each period by; a hit without it is dropped */
+	/* Steal is the host's doing and in no share. This makes it a sample like any other. */
+	bool counts_steal;
 };
 
 bool selection_check(const struct selection *selection, GError **error);
 bool selection_filters(const struct selection *selection);
+
+/* Appends a line that gives the filters as they are typed, if there are any. It is escaped. */
+void selection_describe(const struct selection *selection, GString *out);
 
 /* The index of the selected event among those of @recording. */
 bool selection_find_event(const struct selection *selection, const struct recording *recording,
@@ -26,7 +33,12 @@ bool selection_read(const struct selection *selection, const struct recording *r
 		    void (*visit)(void *context, const struct sample *sample), void *context,
 		    uint64_t *passed_over, GError **error);
 
-/* The same for all events at once, from a chunk on. @passed_over is by event. */
+/* The same, and also the steal of the selected vCPUs and times, for a reader that sets it aside. */
+bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
+			       void (*visit)(void *context, const struct sample *sample),
+			       void *context, uint64_t *passed_over, GError **error);
+
+/* Like the last, for all events at once, from a chunk on. @passed_over is by event. */
 bool selection_read_all(const struct selection *selection, const struct recording *recording,
 			guint first_chunk,
 			void (*visit)(void *context, const struct sample *sample), void *context,

@@ -1,5 +1,7 @@
 #include "host/profile/sources.h"
 
+#include "symbols/code_user.h"
+
 struct sources {
 	GPtrArray *places;
 	struct debug_search search;
@@ -7,18 +9,25 @@ struct sources {
 	GPtrArray *warnings;
 };
 
+static void add_recorded(GPtrArray *places, const struct recording *recording, const char *key)
+{
+	json_object *recorded = info_get(recording->info, key);
+
+	for (size_t i = 0; i < info_length(recording->info, key); i++)
+		g_ptr_array_add(places,
+				g_strdup(info_string(json_object_array_get_idx(recorded, i), "")));
+}
+
 struct sources *sources_new(const struct recording *recording, char *const *places,
 			    GPtrArray *warnings)
 {
-	json_object *recorded = info_get(recording->info, "/debug_places");
 	struct sources *sources = g_new0(struct sources, 1);
 
 	sources->places = g_ptr_array_new_with_free_func(g_free);
 	for (; places && *places; places++)
 		g_ptr_array_add(sources->places, g_strdup(*places));
-	for (size_t i = 0; i < info_length(recording->info, "/debug_places"); i++)
-		g_ptr_array_add(sources->places,
-				g_strdup(info_string(json_object_array_get_idx(recorded, i), "")));
+	add_recorded(sources->places, recording, "/debug");
+	add_recorded(sources->places, recording, "/debug_places");
 	g_ptr_array_add(sources->places, NULL);
 	sources->search = (struct debug_search){ (char **)sources->places->pdata,
 						 info_string(recording->info, "/kernel/release") };
@@ -34,6 +43,40 @@ void sources_free(struct sources *sources)
 	g_hash_table_unref(sources->opened);
 	g_ptr_array_unref(sources->places);
 	g_free(sources);
+}
+
+static void name_object(struct recording *recording, uint32_t object,
+			const struct debug_search *search)
+{
+	struct code *code = recording->objects->pdata[object];
+	g_autofree char *path = debug_file_find_symbols(code, search);
+	struct code *named = path ? code_with_debug_file(code, path) : NULL;
+
+	if (named) {
+		recording->objects->pdata[object] = named;
+		code_unref(code);
+	}
+}
+
+void sources_name_user_code(struct recording *recording, char *const *places)
+{
+	OWNED(sources) sources = NULL;
+	g_autofree bool *sought = NULL;
+
+	/* All else was searched as the recording was made. */
+	if (!places && !info_length(recording->info, "/debug") &&
+	    !*(g_getenv("DEBUGINFOD_URLS") ?: ""))
+		return;
+	sources = sources_new(recording, places, NULL);
+	sought = g_new0(bool, recording->objects->len);
+	for (uint32_t frame = 1; frame < recording->frames->len; frame++) {
+		uint32_t object = recording_frame(recording, frame)->object;
+		const struct code *code = recording->objects->pdata[object];
+
+		if (code && code->kind == CODE_USER && !sought[object] &&
+		    (sought[object] = !recording_place(recording, frame).function))
+			name_object(recording, object, &sources->search);
+	}
 }
 
 static struct source *open_source(struct sources *sources, const struct code *code)

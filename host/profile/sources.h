@@ -12,6 +12,9 @@ struct sources *sources_new(const struct recording *recording, char *const *plac
 void sources_free(struct sources *sources);
 DEFINE_OWNED(sources);
 
+/* Gives user code that was recorded without names those of any debug file that is found now. */
+void sources_name_user_code(struct recording *recording, char *const *places);
+
 /* As source_lookup(); 0 without debug data. */
 unsigned sources_lookup(struct sources *sources, const struct place *place,
 			struct source_frame frames[SOURCE_MAX_INLINED]);

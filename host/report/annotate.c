@@ -2,8 +2,9 @@
 
 #include <inttypes.h>
 
-#include "host/profile/text.h"
+#include "host/base/text.h"
 #include "host/report/arrows.h"
+#include "symbols/demangle.h"
 #include "symbols/file.h"
 #include "x86/error.h"
 
@@ -43,9 +44,13 @@ static bool has_name(const struct code *code, uint64_t address, const char *name
 	struct symbol_span span =
 		function ? symtab_names_of(symtab, function) : (struct symbol_span){ 0 };
 
-	for (uint32_t index = span.first; index < span.end; index++)
-		if (strcmp(symtab_name(symtab, symtab_symbol(symtab, index)), name) == 0)
+	for (uint32_t index = span.first; index < span.end; index++) {
+		const char *symbol = symtab_name(symtab, symtab_symbol(symtab, index));
+		g_autofree char *demangled = demangle(symbol);
+
+		if (strcmp(symbol, name) == 0 || strcmp(demangled, name) == 0)
 			return true;
+	}
 	return false;
 }
 
@@ -153,9 +158,21 @@ static bool is_probe(const struct listing *listing, const struct disasm_insn *in
 {
 	const struct function_bytes *bytes = listing->bytes;
 
-	return insn->size == PATCH_SIZE &&
+	return insn->size >= PATCH_MIN_SIZE && insn->size <= PATCH_MAX_SIZE &&
 	       bytes_match((struct bytes){ bytes->data, bytes->size }, insn->address - bytes->gva,
-			   PATCH_BYTES, PATCH_SIZE);
+			   PATCH_BYTES(insn->size), insn->size);
+}
+
+static void append_insn_text(struct listing *listing, const struct disasm_insn *insn)
+{
+	if (insn->target)
+		append_branch(listing, insn);
+	else if (is_probe(listing, insn))
+		g_string_append_printf(
+			listing->out, "%-7s ; a probe of tprof-vm took its place",
+			insn->address - listing->bytes->gva < PATCH_SIZE ? "nop" : "ret/jmp");
+	else
+		g_string_append(listing->out, insn->text);
 }
 
 static void append_insn(struct listing *listing, const struct arrows *arrows, guint row,
@@ -176,12 +193,7 @@ static void append_insn(struct listing *listing, const struct arrows *arrows, gu
 				       tally.samples);
 	g_string_append_printf(listing->out, "%*s ", tally.samples ? 8 : 24, label);
 	arrows_append(listing->out, arrows, row, false);
-	if (insn->target)
-		append_branch(listing, insn);
-	else if (is_probe(listing, insn))
-		g_string_append(listing->out, "nop     ; a probe of tprof-vm took its place");
-	else
-		g_string_append(listing->out, insn->text);
+	append_insn_text(listing, insn);
 	g_string_append_c(listing->out, '\n');
 }
 
@@ -317,4 +329,94 @@ bool annotate_sums(GString *out, const struct recording *recording, const GArray
 		count_samples(frames, &sum->sample, sum->count);
 	}
 	return append_functions(out, recording, frames, what, sources, error);
+}
+
+static void set_escaped(json_object *object, const char *key, const char *text)
+{
+	g_autofree char *safe = text_escape(text);
+
+	info_set_string(object, key, safe);
+}
+
+/* Returns the index in @lines of that at @address, or -1. @indexes has them by location, from 1. */
+static int find_line(struct listing *listing, uint64_t address, json_object *lines,
+		     GHashTable *indexes)
+{
+	struct place place = { listing->code, symtab_function_at(listing->code->symtab, address),
+			       address, false };
+	struct source_frame frames[SOURCE_MAX_INLINED];
+	unsigned count = sources_lookup(listing->sources, &place, frames);
+	g_autofree char *location = count ? sources_location(&frames[0]) : NULL;
+	int number = count ? GPOINTER_TO_INT(g_hash_table_lookup(indexes, location)) : 0;
+	json_object *line;
+
+	if (!count || number)
+		return number - 1;
+	line = info_append_object(lines);
+	set_escaped(line, "location", location);
+	if (count > 1)
+		set_escaped(line, "inlined", frames[0].function ?: "[inlined]");
+	if (listing->files)
+		set_escaped(line, "text", source_text(listing, &frames[0]));
+	number = (int)json_object_array_length(lines);
+	g_hash_table_insert(indexes, g_steal_pointer(&location), GINT_TO_POINTER(number));
+	return number - 1;
+}
+
+static json_object *describe_insns(struct listing *listing, const GArray *insns)
+{
+	g_autoptr(GHashTable) indexes =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	json_object *root = json_object_new_object();
+	json_object *rows = info_add_array(root, "rows"), *lines = info_add_array(root, "lines");
+
+	info_set_number(root, "size", listing->bytes->size);
+	for (guint i = 0; i < insns->len; i++) {
+		const struct disasm_insn *insn = &g_array_index(insns, struct disasm_insn, i);
+		uint64_t offset = insn->address - listing->bytes->gva;
+		int line = find_line(listing, listing->bytes->address + offset, lines, indexes);
+		json_object *row = json_object_new_array();
+
+		g_string_truncate(listing->out, 0);
+		append_insn_text(listing, insn);
+		json_object_array_add(row, json_object_new_uint64(offset));
+		info_append_string(row, listing->out->str);
+		json_object_array_add(row, json_object_new_int(line));
+		json_object_array_add(rows, row);
+	}
+	return root;
+}
+
+static const struct function_bytes *find_bytes(const struct recording *recording,
+					       const struct place *place)
+{
+	for (guint i = 0; i < recording->functions->len; i++) {
+		const struct function_bytes *bytes = recording->functions->pdata[i];
+
+		if (recording->objects->pdata[bytes->object] == place->code &&
+		    bytes->address == place->function->address)
+			return bytes;
+	}
+	return NULL;
+}
+
+json_object *annotate_json(const struct recording *recording, const struct place *place,
+			   const struct annotate_options *what, struct sources *sources,
+			   bool with_text)
+{
+	const struct function_bytes *bytes = find_bytes(recording, place);
+	g_autoptr(GArray) insns =
+		bytes ? disasm((struct bytes){ bytes->data, bytes->size }, bytes->gva, NULL) : NULL;
+	g_autoptr(GHashTable) files =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
+	g_autoptr(GString) text = g_string_new(NULL);
+	struct listing listing = { .out = text,
+				   .recording = recording,
+				   .what = what,
+				   .sources = sources,
+				   .files = with_text ? files : NULL,
+				   .code = place->code,
+				   .bytes = bytes };
+
+	return insns ? describe_insns(&listing, insns) : NULL;
 }

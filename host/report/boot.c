@@ -1,7 +1,6 @@
 #include "host/report/boot.h"
 
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/base/text.h"
 #include "host/report/report.h"
 
 #define DISPATCHER "do_one_initcall"
@@ -106,14 +105,14 @@ const char *boot_obstacle(const struct profile *profile)
 
 void boot_table(GString *out, const struct profile *profile, unsigned limit)
 {
-	bool is_time = strcmp(info_string(profile->event, "/unit"), "ns") == 0;
+	double per_ms = profile_weight_per_second(profile) / 1000;
 	g_autoptr(GArray) rows = boot_initcalls(profile);
 	struct tally all = { 0 };
 
 	if (!rows->len)
 		return;
 	g_string_append_printf(out, "\n  total %15s   samples  initcall\n",
-			       is_time ? "ms" : "events");
+			       per_ms > 0 ? "ms" : "events");
 	for (guint i = 0; i < rows->len; i++) {
 		const struct initcall *row = &g_array_index(rows, struct initcall, i);
 
@@ -122,9 +121,8 @@ void boot_table(GString *out, const struct profile *profile, unsigned limit)
 			continue;
 		g_string_append_printf(out, "%6.1f%% ",
 				       text_percent(row->total.weight, profile->all.weight));
-		if (is_time)
-			g_string_append_printf(out, "%15.1f",
-					       (double)row->total.weight / (double)NS_PER_MS);
+		if (per_ms > 0)
+			g_string_append_printf(out, "%15.1f", (double)row->total.weight / per_ms);
 		else
 			g_string_append_printf(out, "%15s", text_count(row->total.weight).text);
 		g_string_append_printf(out, "%10s  ", text_count(row->total.samples).text);

@@ -1,12 +1,13 @@
 #include "host/report/exact.h"
 
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/profile/calls.h"
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
 #include "host/report/report.h"
 
 #define CALLERS_SHOWN 3
 #define FRAMES_SHOWN 7
+#define MAX_KIND_WIDTH 160
 
 static int compare_calls(const void *left, const void *right)
 {
@@ -74,8 +75,11 @@ void exact_exits_table(GString *out, const struct profile *profile)
 
 static void append_amount(GString *out, const struct profile *profile, uint64_t weight)
 {
-	if (strcmp(info_string(profile->event, "/unit"), "ns") == 0)
-		g_string_append_printf(out, "%9.1f ms", (double)weight / (double)NS_PER_MS);
+	double per_ms = profile_weight_per_second(profile) / 1000;
+
+	if (per_ms > 0)
+		g_string_append_printf(out, "%9.*f ms", (double)weight < per_ms ? 3 : 1,
+				       (double)weight / per_ms);
 	else
 		g_string_append_printf(out, "%12s", text_count(weight).text);
 }
@@ -92,15 +96,29 @@ static uint32_t skip_scheduler(const struct calltree *tree, uint32_t index)
 	return index;
 }
 
+static int kind_width(const struct paths *paths, unsigned limit)
+{
+	size_t width = paths->kind_name ? strlen(paths->kind_name) + 2 : 0;
+
+	for (guint i = 0; width && i < paths->paths->len && (!limit || i < limit); i++)
+		width = MAX(width, strlen(((const struct path *)paths->paths->pdata[i])->kind) + 2);
+	return (int)MIN(width, MAX_KIND_WIDTH);
+}
+
 void exact_paths_table(GString *out, const struct profile *profile, const struct paths *paths,
 		       unsigned limit)
 {
 	const struct calltree *tree = &paths->names->tree;
 	bool asleep = paths->kind == PATHS_ASLEEP;
+	const char *off = paths->kind == PATHS_IRQS_OFF ? "interrupts" : "preemption";
+	int width = kind_width(paths, limit);
 
-	g_string_append_printf(
-		out, "  share       total%10s     longest  %s\n", asleep ? "times" : "samples",
-		asleep ? "task: where it was without a CPU" : "path with interrupts off");
+	g_string_append_printf(out, "  share       total%10s     longest  %-*s",
+			       asleep ? "times" : "samples", width, paths->kind_name ?: "");
+	if (asleep)
+		g_string_append(out, "task: path\n");
+	else
+		g_string_append_printf(out, "path with %s off\n", off);
 	for (guint i = 0; i < paths->paths->len && (!limit || i < limit); i++) {
 		const struct path *path = paths->paths->pdata[i];
 		uint32_t index = asleep ? skip_scheduler(tree, path->node) : path->node;
@@ -110,7 +128,8 @@ void exact_paths_table(GString *out, const struct profile *profile, const struct
 		append_amount(out, profile, path->all.weight);
 		g_string_append_printf(out, "%10s", text_count(path->all.samples).text);
 		append_amount(out, profile, path->longest.weight);
-		g_string_append_printf(out, "  %s%s", path->task, *path->task ? ": " : "");
+		g_string_append_printf(out, "  %-*s%s%s", width, path->kind, path->task,
+				       *path->task ? ": " : "");
 		for (unsigned shown = 0; index && shown < FRAMES_SHOWN;
 		     shown++, index = calltree_node(tree, index)->parent)
 			g_string_append_printf(out, "%s%s", shown ? " ← " : "",
@@ -118,7 +137,7 @@ void exact_paths_table(GString *out, const struct profile *profile, const struct
 		g_string_append(out, index ? " ← …\n" : "\n");
 	}
 	if (!paths->paths->len && !asleep)
-		g_string_append(out, "No sample was taken with interrupts off.\n");
+		g_string_append_printf(out, "No sample was taken with %s off.\n", off);
 }
 
 static void add_frames(json_object *list, const struct calltree *tree, uint32_t index)
@@ -136,6 +155,7 @@ void exact_paths_json(json_object *list, const struct paths *paths)
 		json_object *row = info_append_object(list);
 
 		info_set_string(row, "task", *path->task ? path->task : NULL);
+		info_set_string(row, "kind", *path->kind ? path->kind : NULL);
 		add_frames(info_add_array(row, "frames"), &paths->names->tree, path->node);
 		info_set_number(row, "samples", path->all.samples);
 		info_set_number(row, "weight", path->all.weight);

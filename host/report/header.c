@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/report/report.h"
 
 void report_paragraph(GString *out, const char *prefix, const char *text)
@@ -85,6 +85,13 @@ static void describe_attachment(GString *out, const struct profile *profile)
 				       domain);
 		return;
 	}
+	if (strcmp(info_string(profile->info, "/attach/mode"), "traced") == 0) {
+		g_string_append_printf(
+			out, "%s with stacks, by ptrace · never paused · each vCPU held %.1f%%\n",
+			domain,
+			text_percent(info_number(profile->info, "/pauses/total_ns"), watched_ns));
+		return;
+	}
 	g_string_append_printf(
 		out, "%s with stacks, by gdb stub · paused %.1f%%", domain,
 		text_percent(info_number(profile->info, "/pauses/total_ns"), watched_ns));
@@ -97,11 +104,43 @@ static void describe_attachment(GString *out, const struct profile *profile)
 	g_string_append_c(out, '\n');
 }
 
+static void describe_stacks(GString *out, const struct profile *profile)
+{
+	const struct {
+		const char *name;
+		const uint64_t *stops;
+	} sides[] = { { "kernel", profile->stops }, { "user", profile->user_stops } };
+	const char *lead = " · stacks complete:";
+
+	for (size_t i = 0; i < G_N_ELEMENTS(sides); i++) {
+		uint64_t complete = 0, stacks = 0;
+
+		for (enum unwind_stop stop = UNWIND_NONE + 1; stop < UNWIND_STOP_COUNT; stop++) {
+			stacks += sides[i].stops[stop];
+			complete += unwind_is_complete(stop) ? sides[i].stops[stop] : 0;
+		}
+		if (!stacks)
+			continue;
+		g_string_append_printf(out, "%s %s %.1f%%", lead, sides[i].name,
+				       percent_below(complete, stacks));
+		lead = ",";
+	}
+}
+
+static void describe_steal(GString *out, const struct profile *profile)
+{
+	uint64_t rest = profile->all.weight - profile->states[SAMPLE_STEAL].weight;
+	double percent = text_percent(profile->steal.weight, profile->steal.weight + rest);
+
+	if (percent >= 0.05)
+		g_string_append_printf(out,
+				       "Steal: %.1f%% of vCPU time, lost to a busy host and left "
+				       "out of all shares\n",
+				       percent);
+}
+
 static void describe_samples(GString *out, const struct profile *profile)
 {
-	uint64_t complete = profile_complete_stacks(profile);
-	uint64_t stacks = complete + profile_truncated_stacks(profile);
-
 	g_string_append_printf(out, "%s sample%s", text_count(profile->all.samples).text,
 			       text_plural(profile->all.samples));
 	if (profile->passed_over)
@@ -109,14 +148,13 @@ static void describe_samples(GString *out, const struct profile *profile)
 			out, " of %s",
 			text_count(profile->all.samples + profile->passed_over).text);
 	if (profile->sampled_ns)
-		g_string_append_printf(out, " in %.1f s",
+		g_string_append_printf(out,
+				       profile->sampled_ns < NS_PER_S ? " in %.2g s" : " in %.1f s",
 				       (double)profile->sampled_ns / (double)NS_PER_S);
 	g_string_append_printf(out, " · %s lost",
 			       profile_lost(profile) ? text_count(profile_lost(profile)).text :
 						       "none");
-	if (stacks)
-		g_string_append_printf(out, " · %.1f%% of stacks complete",
-				       percent_below(complete, stacks));
+	describe_stacks(out, profile);
 	if (profile->unknown.samples)
 		g_string_append_printf(out, " · %s unresolved",
 				       text_count(profile->unknown.samples).text);
@@ -128,10 +166,38 @@ static void describe_samples(GString *out, const struct profile *profile)
 	g_string_append_c(out, '\n');
 }
 
+static void describe_cpu(GString *out, const struct profile *profile)
+{
+	g_autofree char *cpu = text_escape(info_string(profile->info, "/kernel/cpu"));
+
+	if (*cpu && strcmp(info_string(profile->info, "/accel"), "tcg") == 0)
+		g_string_append_printf(
+			out, "Emulated CPU: %s%s\n", cpu,
+			profile->traits & TRAIT_MODELLED ?
+				" · costs and times are a model's, and self cost is exact" :
+				"");
+}
+
+static void describe_fields(GString *out, const struct profile *profile)
+{
+	g_autofree char *filter = text_escape(info_string(profile->info, "/filter"));
+	g_autofree char *weight = text_escape(profile->weight ?: "");
+
+	if (*filter)
+		g_string_append_printf(out, "%sRecorded with --filter '%s'\n",
+				       report_scope(profile), filter);
+	if (*weight)
+		g_string_append_printf(out, "Weighed by %s: %s in all\n", weight,
+				       text_count(profile->all.weight).text);
+}
+
 void report_header(GString *out, const struct profile *profile)
 {
 	describe_run(out, profile);
 	describe_samples(out, profile);
+	describe_fields(out, profile);
+	describe_steal(out, profile);
+	describe_cpu(out, profile);
 	if (info_get(profile->info, "/attach"))
 		describe_attachment(out, profile);
 	if (info_get(profile->info, "/probes"))
@@ -151,16 +217,17 @@ void report_header(GString *out, const struct profile *profile)
 				       info_string(profile->info, "/end"));
 }
 
-const char *report_stand_in(const char *used)
+const char *report_stand_in(const char *used, unsigned traits)
 {
-	return g_str_has_prefix(used, "timer") ? "the timer" : used;
+	return traits & TRAIT_TIMER ? "the timer" : used;
 }
 
 void report_notes(GString *out, const struct profile *profile)
 {
 	json_object *notes = info_get(profile->info, "/notes");
 	g_autofree char *fallback = g_strdup_printf(
-		"%s stands in for '%s': %s", report_stand_in(info_string(profile->event, "/used")),
+		"%s stands in for '%s': %s",
+		report_stand_in(info_string(profile->event, "/used"), profile->traits),
 		info_string(profile->event, "/requested"),
 		info_string(profile->event, "/fallback"));
 

@@ -2,6 +2,8 @@
 #include "host/profile/calls.h"
 #include "host/report/boot.h"
 #include "host/report/exact.h"
+#include "host/report/graph.h"
+#include "host/report/latency.h"
 #include "host/report/report.h"
 #include "host/report/trace.h"
 
@@ -52,7 +54,7 @@ static void add_run(json_object *root, const struct profile *profile)
 	static const char *const copied[] = { "/accel",	    "/events",	    "/kernel",	"/slide",
 					      "/vcpus",	    "/host",	    "/command", "/end",
 					      "/exit_code", "/task_source", "/notes",	"/attach",
-					      "/pauses",    "/vm_exits" };
+					      "/pauses",    "/vm_exits",    "/run" };
 	json_object *losses, *warnings;
 
 	info_set_number(root, "schema", SCHEMA);
@@ -67,6 +69,7 @@ static void add_run(json_object *root, const struct profile *profile)
 	info_set_number(root, "sampled_ns", profile->sampled_ns);
 	info_set_number(root, "samples", profile->all.samples);
 	info_set_number(root, "weight", profile->all.weight);
+	add_tally(root, "steal", profile->steal);
 	info_set_number(root, "filtered_out", profile->passed_over);
 	info_set_number(root, "lost", profile_lost(profile));
 	losses = info_add_object(root, "losses");
@@ -85,6 +88,8 @@ static json_object *add_function(json_object *list, const struct profile_functio
 	json_object *object = info_append_object(list);
 
 	info_set_string(object, "name", function->name);
+	if (function->symbol)
+		info_set_string(object, "symbol", function->symbol);
 	info_set_string(object, "module", function->module);
 	if (function->inlined)
 		json_object_object_add(object, "inlined", json_object_new_boolean(true));
@@ -166,7 +171,7 @@ static void add_children(json_object *list, const struct calltree *tree, uint32_
 void report_json(GString *out, const struct profile *profile, const struct report_options *options)
 {
 	g_autoptr(json_object) root = json_object_new_object();
-	struct calltree callers;
+	struct calltree callers, callees;
 
 	add_run(root, profile);
 	add_functions(info_add_array(root, "functions"), profile);
@@ -180,12 +185,21 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 		exact_paths_json(info_add_array(root, "paths"), options->paths);
 	if (options->trace)
 		trace_json(info_add_array(root, "trace"), options->trace);
+	if (options->durations)
+		latency_json(info_add_array(root, "latency"), options->durations);
+	if (options->graph)
+		graph_json(info_add_array(root, "graph"), options->graph);
 	if (options->tree)
 		add_children(info_add_array(root, "tree"), &profile->tree, 0, false);
 	if (options->callers) {
 		calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);
 		add_children(info_add_array(root, "callers"), &callers, 0, true);
 		calltree_clear(&callers);
+	}
+	if (options->callees) {
+		calltree_descend(&profile->tree, profile_function_is, options->callees, &callees);
+		add_children(info_add_array(root, "callees"), &callees, 0, false);
+		calltree_clear(&callees);
 	}
 	info_print(out, root);
 }

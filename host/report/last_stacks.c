@@ -7,6 +7,7 @@
 #define RECENT 32
 
 struct history {
+	bool looked; /* these are of the last look, and so say more than any before */
 	uint64_t count;
 	struct sample samples[RECENT];
 };
@@ -14,9 +15,14 @@ struct history {
 static void remember(void *context, const struct sample *sample)
 {
 	struct history *history = (struct history *)context + sample->vcpu;
+	bool looks = sample->event == FORMAT_LAST_LOOK;
 
-	if (sample->vcpu < MAX_VCPUS_SHOWN && sample->state != SAMPLE_STEAL)
-		history->samples[history->count++ % RECENT] = *sample;
+	if (sample->vcpu >= MAX_VCPUS_SHOWN || sample->state == SAMPLE_STEAL ||
+	    (history->looked && !looks))
+		return;
+	if (looks && !history->looked)
+		*history = (struct history){ .looked = true };
+	history->samples[history->count++ % RECENT] = *sample;
 }
 
 static uint32_t usual_node(struct naming *naming, const struct history *history)

@@ -3,14 +3,19 @@
 
 #include "host/profile/grouping.h"
 
+struct durations;
+struct graph;
 struct paths;
 struct trace;
 
 struct report_options {
 	const struct grouping *grouping; /* the one that the profile was made with */
 	const char *callers;		 /* show the paths to this function */
+	const char *callees;		 /* and all that this one calls */
 	const struct paths *paths;	 /* or NULL */
 	const struct trace *trace;
+	const struct durations *durations; /* these two are only for JSON */
+	const struct graph *graph;
 	bool flat;
 	bool tree;
 	bool boot;	    /* show the initcalls */
@@ -22,7 +27,7 @@ struct report_options {
 void report_header(GString *out, const struct profile *profile);
 
 /* How a sentence names the event @used. */
-const char *report_stand_in(const char *used);
+const char *report_stand_in(const char *used, unsigned traits);
 
 /* The fallback of the event, and the other notes of the run, each a line or two. */
 void report_notes(GString *out, const struct profile *profile);

@@ -1,4 +1,4 @@
-#include "host/profile/text.h"
+#include "host/base/text.h"
 #include "host/report/boot.h"
 #include "host/report/exact.h"
 #include "host/report/report.h"
@@ -16,7 +16,8 @@ void report_function(GString *out, const struct profile_function *function)
 		g_string_append(out, " (inlined)");
 	if (strcmp(function->module, "vmlinux") != 0 &&
 	    strcmp(function->module, function->name) != 0)
-		g_string_append_printf(out, " [%s]", function->module);
+		g_string_append_printf(out, function->module[0] == '[' ? " %s" : " [%s]",
+				       function->module);
 	g_string_append_c(out, '\n');
 }
 
@@ -44,7 +45,7 @@ void report_table(GString *out, const struct profile *profile, const struct repo
 	const GPtrArray *rows = options->grouping ? profile->groups : profile->functions;
 	guint shown = options->limit ? MIN(options->limit, rows->len) : rows->len;
 
-	if (!options->grouping && profile_is_of(profile, EVENT_CALLS))
+	if (!options->grouping && (profile->traits & TRAIT_CALLS))
 		return exact_calls_table(out, profile, options->limit);
 	if (options->grouping)
 		g_string_append_printf(out, "   self   samples  irqs off  %s\n",
@@ -108,41 +109,53 @@ static void append_children(const struct tree_view *view, uint32_t parent)
 }
 
 static void append_tree(GString *out, const struct profile *profile, const struct calltree *tree,
-			double min_percent)
+			double min_percent, bool inverted)
 {
 	g_autoptr(GString) indent = g_string_new(NULL);
 
-	append_children(&(struct tree_view){ out, profile, tree, min_percent,
-					     tree != &profile->tree, indent },
+	append_children(&(struct tree_view){ out, profile, tree, min_percent, inverted, indent },
 			0);
 }
 
-static void append_callers(GString *out, const struct profile *profile,
-			   const struct report_options *options)
+/* Its least branch is a share of the function's own total. Clears @tree. */
+static void append_neighbours(GString *out, const struct profile *profile, struct calltree *tree,
+			      const struct report_options *options, bool inverted)
 {
-	struct calltree callers;
+	double share =
+		text_percent(calltree_node(tree, 0)->total.weight, profile->all.weight) / 100;
 
-	calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);
-	g_string_append(out, "\n  total  function, then its callers\n");
-	append_tree(out, profile, &callers,
-		    options->min_percent *
-			    text_percent(calltree_node(&callers, 0)->total.weight,
-					 profile->all.weight) /
-			    100);
-	calltree_clear(&callers);
+	g_string_append(out, inverted ? "\n  total  function, then its callers\n" :
+					"\n  total    self  function, then what it calls\n");
+	append_tree(out, profile, tree, options->min_percent * share, inverted);
+	calltree_clear(tree);
+}
+
+/* The run gave the reasons for its fallbacks, and the header names what it used. */
+static void append_caveats(GString *out, const struct profile *profile)
+{
+	json_object *notes = info_get(profile->info, "/notes");
+
+	for (size_t i = 0; i < info_length(profile->info, "/notes"); i++) {
+		const char *note = info_string(json_object_array_get_idx(notes, i), "");
+
+		if (!g_str_has_prefix(note, INFO_EMULATOR_NOTE))
+			report_paragraph(out, "Note: ", note);
+	}
 }
 
 void report_text(GString *out, const struct profile *profile, const struct report_options *options)
 {
+	struct calltree tree;
+
 	report_header(out, profile);
 	if (options->trace)
 		trace_other_events(out, options->trace);
-	report_notes(out, profile);
+	append_caveats(out, profile);
 	if (options->trace) {
 		g_string_append_c(out, '\n');
 		trace_text(out, options->trace);
 	}
-	if (!profile->all.samples && !profile_is_of(profile, EVENT_CALLS))
+	if (!profile->all.samples && !(profile->traits & TRAIT_CALLS))
 		return;
 	if (options->paths) {
 		g_string_append_c(out, '\n');
@@ -152,15 +165,21 @@ void report_text(GString *out, const struct profile *profile, const struct repor
 		g_string_append_c(out, '\n');
 		report_table(out, profile, options);
 	}
-	if (options->flat && profile_is_of(profile, "vm-exits"))
+	if (options->flat && (profile->traits & TRAIT_EXITS))
 		exact_exits_table(out, profile);
 	if (options->boot)
 		boot_table(out, profile, options->limit);
 	if (options->tree) {
 		g_string_append_printf(out, "\n  total    self  call tree, down to %g%%\n",
 				       options->min_percent);
-		append_tree(out, profile, &profile->tree, options->min_percent);
+		append_tree(out, profile, &profile->tree, options->min_percent, false);
 	}
-	if (options->callers)
-		append_callers(out, profile, options);
+	if (options->callers) {
+		calltree_invert(&profile->tree, profile_function_is, options->callers, &tree);
+		append_neighbours(out, profile, &tree, options, true);
+	}
+	if (options->callees) {
+		calltree_descend(&profile->tree, profile_function_is, options->callees, &tree);
+		append_neighbours(out, profile, &tree, options, false);
+	}
 }

@@ -1,7 +1,8 @@
 #include "host/report/trace.h"
 
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/base/clock.h"
+#include "host/base/text.h"
+#include "symbols/demangle.h"
 #include "x86/error.h"
 
 #define MAX_HITS (8U << 20)
@@ -20,17 +21,6 @@ struct trace {
 	bool too_many;
 };
 
-static json_object *event_of(const struct trace *trace, unsigned index)
-{
-	return json_object_array_get_idx(info_get(trace->recording->info, "/events"), index);
-}
-
-static bool has_hits(json_object *event)
-{
-	return info_get(event, "/exact") &&
-	       strcmp(info_string(event, "/used"), EVENT_TCG_INSTRUCTIONS) != 0;
-}
-
 static bool is_truncated(const struct sample *hit)
 {
 	return hit->stop != UNWIND_NONE && !unwind_is_complete(hit->stop);
@@ -41,12 +31,12 @@ static uint32_t default_events(const struct trace *trace)
 {
 	uint32_t with_stacks = 0, calls = 0;
 
-	for (unsigned i = 0; i < info_length(trace->recording->info, "/events"); i++) {
-		const char *name = info_string(event_of(trace, i), "/used");
+	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++) {
+		unsigned traits = trace->recording->traits[i];
 
-		if (strcmp(name, EVENT_CALLS) == 0)
+		if (traits & TRAIT_CALLS)
 			calls = 1U << i;
-		else if (has_hits(event_of(trace, i)) && strcmp(name, EVENT_OFF_CPU) != 0)
+		else if ((traits & TRAIT_HITS) && !(traits & (TRAIT_WAITS | TRAIT_DURATIONS)))
 			with_stacks |= 1U << i;
 	}
 	return with_stacks ?: calls;
@@ -83,7 +73,7 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 	trace->hits = g_array_new(false, false, sizeof(struct sample));
 	if (!selection_find_event(selection, recording, &event, error))
 		return NULL;
-	if (selection->event && !has_hits(event_of(trace, event)))
+	if (selection->event && !(recording->traits[event] & TRAIT_HITS))
 		return fail_null(error,
 				 "--trace lists the hits of probes, and '%s' is not one\nFor its "
 				 "samples in order of time, use 'export --format perf-script'.",
@@ -126,7 +116,7 @@ static unsigned first_event(const struct trace *trace)
 
 const char *trace_event(const struct trace *trace)
 {
-	return info_string(event_of(trace, first_event(trace)), "/requested");
+	return info_string(recording_event(trace->recording, first_event(trace)), "/requested");
 }
 
 static unsigned kernel_depth(const struct recording *recording, uint32_t frame)
@@ -141,26 +131,11 @@ static unsigned kernel_depth(const struct recording *recording, uint32_t frame)
 static char *name_of(const struct recording *recording, uint32_t frame)
 {
 	struct place place = recording_place(recording, frame);
+	g_autofree char *name =
+		demangle(place.function ? symtab_function_name(place.code->symtab, place.function) :
+					  sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL));
 
-	return text_escape(place.function ?
-				   symtab_function_name(place.code->symtab, place.function) :
-				   sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL));
-}
-
-/* Each is "NAME=VALUE", escaped. */
-static char **fields_of(const struct recording *recording, const struct sample *hit)
-{
-	char **fields =
-		g_strsplit(hit->details ? recording->details->pdata[hit->details] : "", "\t", -1);
-	guint kept = 0;
-
-	for (guint i = 0; fields[i]; i++) {
-		g_autofree char *raw = g_steal_pointer(&fields[i]);
-
-		if (strchr(raw, '='))
-			fields[kept++] = text_escape(raw);
-	}
-	return fields;
+	return text_escape(name);
 }
 
 static uint64_t time_of(const struct trace *trace, const struct sample *hit)
@@ -168,25 +143,42 @@ static uint64_t time_of(const struct trace *trace, const struct sample *hit)
 	return hit->time_ns - MIN(hit->time_ns, trace->recording->origin_ns);
 }
 
+/* A tracepoint's stack ends in the function that has it. */
+static uint32_t caller_of(const struct recording *recording, const struct sample *hit)
+{
+	if (hit->fields && !(recording->traits[hit->event] & TRAIT_ENTRIES) &&
+	    (recording_frame(recording, hit->stack)->flags & FRAME_RETURN))
+		return hit->stack;
+	return recording_frame(recording, hit->stack)->caller;
+}
+
 static void append_hit(GString *out, const struct trace *trace, const struct sample *hit,
 		       unsigned indent)
 {
 	const struct recording *recording = trace->recording;
 	const struct task *task = recording_task(recording, hit->task);
-	const char *event = info_string(event_of(trace, hit->event), "/used");
-	bool is_call = strcmp(event, EVENT_CALLS) == 0 || g_str_has_prefix(event, "probe:");
-	g_autofree char *name = is_call ? name_of(recording, hit->stack) : text_escape(event);
-	g_autofree char *caller =
-		name_of(recording, recording_frame(recording, hit->stack)->caller);
+	const char *event = info_string(recording_event(trace->recording, hit->event), "/used");
+	bool is_call = recording->traits[hit->event] & TRAIT_ENTRIES;
+	g_autofree char *name = NULL;
+	g_autofree char *caller = name_of(recording, caller_of(recording, hit));
 	g_autofree char *comm = text_escape(task ? task->name : "?");
-	g_auto(GStrv) fields = fields_of(recording, hit);
+	struct cursor fields = recording_fields(recording, hit);
+	struct value value;
 
+	if (value_find(fields.bytes, VALUE_TRACEPOINT, &value) && value_next(&fields, &value))
+		event = value.text;
+	name = is_call ? name_of(recording, hit->stack) : text_escape(event);
 	g_string_append_printf(out, "%12.6f %4u %16s/%-6u %*s%s(",
 			       (double)time_of(trace, hit) / (double)NS_PER_S, hit->vcpu, comm,
 			       task ? task->tid : 0, (int)MIN(indent, MAX_INDENT) * 2, "", name);
 	/* The registers come last, and say nothing new after the named arguments. */
-	for (guint i = 0; fields[i] && !(i && g_str_has_prefix(fields[i], "rdi=")); i++)
-		g_string_append_printf(out, "%s%s", i ? ", " : "", fields[i]);
+	for (guint i = 0; value_next(&fields, &value) && !(i && strcmp(value.name, "rdi") == 0);
+	     i++) {
+		g_autofree char *field = text_escape(value.name);
+
+		g_string_append_printf(out, "%s%s=", i ? ", " : "", field);
+		value_format(out, &value);
+	}
 	g_string_append_printf(out, ") ← %s\n", caller);
 }
 
@@ -199,8 +191,8 @@ void trace_other_events(GString *out, const struct trace *trace)
 
 		if (!hits->count)
 			continue;
-		name = text_escape(info_string(event_of(trace, i), "/used"));
-		period = info_number(event_of(trace, i), "/period");
+		name = text_escape(info_string(recording_event(trace->recording, i), "/used"));
+		period = info_number(recording_event(trace->recording, i), "/period");
 		g_string_append_printf(out, "And %s sample%s of %s", text_count(hits->count).text,
 				       text_plural(hits->count), name);
 		if (period > 1)
@@ -231,6 +223,7 @@ void trace_text(GString *out, const struct trace *trace)
 void trace_json(json_object *list, const struct trace *trace)
 {
 	const struct recording *recording = trace->recording;
+	g_autoptr(GString) text = g_string_new(NULL);
 
 	for (guint i = 0; i < trace->hits->len; i++) {
 		const struct sample *hit = &g_array_index(trace->hits, struct sample, i);
@@ -238,13 +231,16 @@ void trace_json(json_object *list, const struct trace *trace)
 		g_autofree char *name = name_of(recording, hit->stack);
 		g_autofree char *caller =
 			name_of(recording, recording_frame(recording, hit->stack)->caller);
-		g_auto(GStrv) fields = fields_of(recording, hit);
+		struct cursor fields = recording_fields(recording, hit);
+		struct value value;
 		json_object *row = info_append_object(list),
 			    *values = info_add_object(row, "fields");
 
 		info_set_number(row, "time_ns", time_of(trace, hit));
 		info_set_number(row, "vcpu", hit->vcpu);
-		info_set_string(row, "event", info_string(event_of(trace, hit->event), "/used"));
+		info_set_string(
+			row, "event",
+			info_string(recording_event(trace->recording, hit->event), "/used"));
 		info_set_string(row, "function", name);
 		info_set_string(row, "caller", caller);
 		info_set_number(row, "depth", kernel_depth(recording, hit->stack));
@@ -255,11 +251,11 @@ void trace_json(json_object *list, const struct trace *trace)
 			info_set_number(row, "pid", task->pid);
 			info_set_number(row, "tid", task->tid);
 		}
-		for (char **field = fields; *field; field++) {
-			char *value = strchr(*field, '=');
+		while (value_next(&fields, &value)) {
+			g_autofree char *field = text_escape(value.name);
 
-			*value++ = '\0';
-			info_set_string(values, *field, value);
+			value_format(g_string_truncate(text, 0), &value);
+			info_set_string(values, field, text->str);
 		}
 	}
 }

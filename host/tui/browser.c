@@ -1,7 +1,7 @@
 #include "host/tui/browser.h"
 
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/tui/heading.h"
 #include "host/tui/keys.h"
 #include "host/tui/screen.h"
@@ -100,7 +100,7 @@ static void draw(struct browser *browser, const struct screen *screen)
 static bool follow(struct browser *browser, uint64_t *due_ns)
 {
 	const struct live *live = browser->live;
-	enum live_state state = live->state(live->context);
+	enum live_state state = live_state(live);
 	bool just_ended = state != LIVE_RUNNING && !browser->ended;
 	uint64_t now_ns = clock_now_ns();
 
@@ -133,7 +133,7 @@ bool browser_run(struct picture *picture, const struct live *live, GError **erro
 {
 	struct browser browser = { .picture = picture,
 				   .live = live,
-				   .stopped = live && live->stopped };
+				   .stopped = live && live->run->options->stopped };
 	uint64_t due_ns = clock_now_ns() + (live ? MIN(live->interval_ns, NS_PER_S) : 0);
 	OWNED(screen) screen = screen_open(error);
 	bool changed = true;

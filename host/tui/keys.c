@@ -265,7 +265,7 @@ static bool control(struct browser *browser, const char *word)
 
 	if (browser->ended)
 		say(browser, "", "The run has ended.");
-	else if (!browser->live->control(browser->live->context, word, &error))
+	else if (!live_control(browser->live, word, &error))
 		say(browser, "Error: ", error->message);
 	return !browser->ended && !error;
 }
@@ -385,7 +385,7 @@ static void save(struct browser *browser)
 	const char *path = browser->input->len ? browser->input->str : browser->live->save_path;
 	g_autoptr(GError) error = NULL;
 
-	if (browser->live->save(browser->live->context, path, &error))
+	if (live_save(browser->live, path, &error))
 		say(browser, "Saved ", path);
 	else
 		say(browser, "Error: ", error->message);

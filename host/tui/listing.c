@@ -18,7 +18,7 @@ void listing_page(struct page *page, const struct page_request *request)
 	g_autoptr(GError) error = NULL;
 
 	g_string_printf(page->title, "  instructions of %s", request->name);
-	if (strcmp(info_string(picture->recording->info, "/accel"), "tcg") == 0)
+	if (picture->recording->traits[picture->settings.event] & TRAIT_BLOCK_ENDS)
 		g_string_append(page->title, " (tcg samples the ends of blocks)");
 	if (!annotate_sums(text, picture->recording, picture_chosen(picture)->sums,
 			   &(struct annotate_options){ .function = request->name },

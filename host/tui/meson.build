@@ -1,2 +1,2 @@
-tui_sources = files('heading.c', 'listing.c', 'page.c', 'picture.c', 'table.c', 'tree.c')
-tui_sources += ncurses.found() ? files('browser.c', 'keys.c', 'screen.c') : files('../absent/tui.c')
+tui_sources = files('heading.c', 'listing.c', 'live.c', 'page.c', 'picture.c', 'table.c', 'tree.c')
+tui_sources += ncurses.found() ? files('browser.c', 'keys.c', 'screen.c') : files('browser_absent.c')

@@ -1,6 +1,6 @@
 #include "host/tui/picture.h"
 
-#include "host/profile/text.h"
+#include "host/base/text.h"
 
 #define MAX_VCPUS 4096
 
@@ -73,8 +73,8 @@ static bool is_shown(const struct picture_settings *settings, const struct sampl
 {
 	uint8_t state = sum->sample.state;
 
-	return (settings->user || state != SAMPLE_USER) &&
-	       (!settings->hide_idle || (state != SAMPLE_IDLE && state != SAMPLE_STEAL)) &&
+	return state != SAMPLE_STEAL && (settings->user || state != SAMPLE_USER) &&
+	       (!settings->hide_idle || state != SAMPLE_IDLE) &&
 	       (!settings->one_vcpu || sum->sample.vcpu == settings->vcpu) &&
 	       (!settings->zoom || strcmp(sum->group->name, settings->zoom_name) == 0);
 }
@@ -86,7 +86,7 @@ static double user_percent(const GArray *sums)
 	for (guint i = 0; i < sums->len; i++) {
 		const struct sample *sample = &g_array_index(sums, struct sample_sum, i).sample;
 
-		all += sample->period;
+		all += sample->state == SAMPLE_STEAL ? 0 : sample->period;
 		user += sample->state == SAMPLE_USER ? sample->period : 0;
 	}
 	return text_percent(user, all);

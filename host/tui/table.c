@@ -1,5 +1,5 @@
 /* The first page: functions or groups, with a column for each event or for each vCPU. */
-#include "host/profile/text.h"
+#include "host/base/text.h"
 #include "host/tui/page.h"
 
 #define SHARE_WIDTH 8

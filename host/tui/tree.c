@@ -1,7 +1,7 @@
 /* The pages of a function's callers and callees, as trees that fold. */
 #include <inttypes.h>
 
-#include "host/profile/text.h"
+#include "host/base/text.h"
 #include "host/tui/page.h"
 
 /* A branch with less of the function's weight than this starts out folded. */

@@ -4,17 +4,17 @@
  *
  *	echo "MODE MILLISECONDS" > /proc/MODULE
  *
- * The mode "fixed" takes a number of rounds instead, and does the same work whatever the clock.
- * The mode "gaps" finds for how long the vCPU gets stopped, and leaves that in a parameter.
+ * The modes "fixed" and "memory" take a number of rounds instead, whatever the clock.
  *
  * The spinning functions have one body, so their shares of the time are those of their loop counts.
  */
+#include <linux/hrtimer.h>
 #include <linux/module.h>
 #include <linux/proc_fs.h>
 #include <linux/sched.h>
 #include <linux/sort.h>
-#include <linux/timer.h>
 #include <linux/uaccess.h>
+#include <linux/version.h>
 
 #include <asm/apic.h>
 #include <asm/desc.h>
@@ -22,6 +22,8 @@
 
 /* noipa keeps the compiler from merging equal functions or cloning them. */
 #define KEPT __attribute__((noipa, aligned(256)))
+
+#define TICK_MODE HRTIMER_MODE_REL_PINNED_SOFT
 
 /* Divisions, whose cost does not depend on how the code is aligned, on a CPU or in an emulator. */
 #define DIVIDE(times)                                                                    \
@@ -57,8 +59,7 @@ SPINNER(part_9)
 SPINNER(part_10)
 
 static unsigned long loops_per_ms;
-static struct timer_list tick_timer;
-static bool ticking;
+static struct hrtimer tick_timer;
 static unsigned long loops_done; /* of a known split */
 
 static void split(unsigned long unit)
@@ -100,17 +101,86 @@ static KEPT void run_fixed(unsigned int rounds)
 	}
 }
 
-static void run_split(void)
+static unsigned int copied = 2048;
+module_param(copied, uint, 0644);
+MODULE_PARM_DESC(copied, "How many bytes copy_block copies in the mode \"memory\"");
+
+static unsigned int stride = 1;
+module_param(stride, uint, 0644);
+MODULE_PARM_DESC(stride, "Above 1, walk_list meets its nodes out of order");
+
+static struct list_node {
+	struct list_node *next;
+} ____cacheline_aligned list_nodes[4096];
+
+static KEPT void copy_block(void)
 {
-	split(loops_per_ms / 37);
+	static char from[PAGE_SIZE] __aligned(PAGE_SIZE), to[PAGE_SIZE] __aligned(PAGE_SIZE);
+	unsigned long size = min_t(unsigned long, copied, PAGE_SIZE);
+	char *source = from, *target = to;
+
+	asm volatile("rep movsb" : "+S"(source), "+D"(target), "+c"(size) : : "memory");
 }
 
-/* About a millisecond and a half of work, right after each tick. */
-static void after_tick(struct timer_list *timer)
+static KEPT void walk_list(void)
 {
-	if (READ_ONCE(ticking))
-		mod_timer(timer, jiffies);
+	struct list_node *node = list_nodes;
+
+	do
+		node = READ_ONCE(node->next);
+	while (node != list_nodes);
+}
+
+/* A linear congruence with these constants visits every node. */
+static KEPT void run_memory(unsigned int rounds)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(list_nodes); i++)
+		list_nodes[i].next =
+			&list_nodes[(i * (4 * stride - 3) + 1) % ARRAY_SIZE(list_nodes)];
+	while (rounds--) {
+		spin_20(1000 + 10UL * slower);
+		for (int i = 0; i < 100; i++)
+			copy_block();
+		walk_list();
+		cond_resched();
+	}
+}
+
+/* From half of @loops to one and a half, so that no fixed period stays in step with the work. */
+static __always_inline unsigned long vary(unsigned long loops)
+{
+	static u64 state;
+
+	state = state * 6364136223846793005ULL + 1442695040888963407ULL;
+	return loops / 2 + (state >> 33) % (loops | 1);
+}
+
+static void run_split(void)
+{
+	split(vary(loops_per_ms / 37));
+}
+
+static void run_split_off(void)
+{
+	unsigned long unit = vary(loops_per_ms / 37);
+
+	spin_50(5 * unit);
+	local_irq_disable();
+	spin_30(3 * unit);
+	local_irq_enable();
+	spin_20(2 * unit);
+	loops_done += 10 * unit;
+}
+
+/*
+ * About a millisecond and a half of work, right after each tick of a timer. Its pauses vary: the
+ * kernel's own tick keeps in step with the host's, which would always slow the same function.
+ */
+static enum hrtimer_restart after_tick(struct hrtimer *timer)
+{
 	split(loops_per_ms / 7);
+	hrtimer_set_expires(timer, ktime_add_ns(ktime_get(), vary(2 * NSEC_PER_MSEC)));
+	return HRTIMER_RESTART;
 }
 
 static KEPT void run_background(void)
@@ -170,9 +240,10 @@ static void run_ten(void)
 {
 	static void (*const parts[])(unsigned long) = { part_1, part_2, part_3, part_4, part_5,
 							part_6, part_7, part_8, part_9, part_10 };
+	unsigned long loops = vary(loops_per_ms);
 
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
-		parts[i]((i + 1) * loops_per_ms / 131);
+		parts[i]((i + 1) * loops / 131);
 }
 
 static void run_own(void)
@@ -234,6 +305,28 @@ static KEPT void stuck_halted(void)
 	local_irq_enable();
 }
 
+static KEPT void stuck_on_lock(void)
+{
+	static DEFINE_RAW_SPINLOCK(lock);
+
+	raw_spin_lock(&lock);
+	raw_spin_lock(&lock);
+	raw_spin_unlock(&lock);
+	raw_spin_unlock(&lock);
+}
+
+/* As in a deadlock, but for four seconds. */
+static KEPT void wait_a_while(void *unused)
+{
+	for (u64 end = rdtsc() + 4000ULL * tsc_khz; rdtsc() < end;)
+		cpu_relax();
+}
+
+static void run_all_wait(void)
+{
+	on_each_cpu(wait_a_while, NULL, true);
+}
+
 static void run_triple_fault(void)
 {
 	static const struct desc_ptr none;
@@ -248,6 +341,7 @@ static const struct {
 	void (*step)(void);
 } modes[] = {
 	{ "split", run_split },
+	{ "split-off", run_split_off },
 	{ "tick", run_background },
 	{ "irqs-off", run_irqs_off },
 	{ "leaf", run_leaf },
@@ -259,6 +353,8 @@ static const struct {
 	{ "corrupt-stack", run_corrupt_stack },
 	{ "hang", stuck_outer },
 	{ "halt", stuck_halted },
+	{ "deadlock", stuck_on_lock },
+	{ "all-wait", run_all_wait },
 	{ "triple-fault", run_triple_fault },
 };
 
@@ -288,31 +384,6 @@ static void calibrate(void)
 		max_t(u64, loops_per_ms, 5000 * NSEC_PER_MSEC / times_ns[ARRAY_SIZE(times_ns) / 2]);
 }
 
-static u32 gaps[400];
-module_param_array(gaps, uint, NULL, 0444);
-MODULE_PARM_DESC(gaps, "The longest steps of the clock in the mode \"gaps\", in ns, in no order");
-
-/* With interrupts off, so that only the host makes gaps. */
-static KEPT void run_gaps(unsigned int milliseconds)
-{
-	u64 now = ktime_get_ns(), end = now + milliseconds * NSEC_PER_MSEC;
-	size_t shortest = 0;
-
-	memset(gaps, 0, sizeof(gaps));
-	local_irq_disable();
-	while (now < end) {
-		u64 before = now;
-
-		now = ktime_get_ns();
-		if (now - before <= gaps[shortest])
-			continue;
-		gaps[shortest] = (u32)(now - before);
-		for (size_t i = 0; i < ARRAY_SIZE(gaps); i++)
-			shortest = gaps[i] < gaps[shortest] ? i : shortest;
-	}
-	local_irq_enable();
-}
-
 /* A known split goes on until it has had that much CPU time, however busy the host is. */
 static KEPT void repeat(void (*step)(void), unsigned int milliseconds)
 {
@@ -335,30 +406,31 @@ static ssize_t spinner_write(struct file *file, const char __user *data, size_t 
 	if (copy_from_user(line, data, min(size, sizeof(line) - 1)) ||
 	    sscanf(line, "%23s %u", mode, &milliseconds) != 2)
 		return -EINVAL;
+	BUG_ON(strcmp(mode, "oops") == 0);
+	if (WARN_ON(strcmp(mode, "warn") == 0))
+		return size;
 	if (strcmp(mode, "fixed") == 0) {
 		run_fixed(milliseconds);
 		return size;
 	}
-	if (strcmp(mode, "gaps") == 0) {
-		run_gaps(milliseconds);
+	if (strcmp(mode, "memory") == 0) {
+		run_memory(milliseconds);
 		return size;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {
 		if (strcmp(mode, modes[i].name) != 0)
 			continue;
-		WRITE_ONCE(ticking, modes[i].step == run_background);
-		if (ticking) {
+		if (modes[i].step == run_background) {
 			/* A host that was busy at first would make the work too short. */
 			calibrate();
-			mod_timer(&tick_timer, jiffies);
+			hrtimer_start(&tick_timer, 0, TICK_MODE);
 		}
 		if (modes[i].step == run_nmi)
 			register_nmi_handler(NMI_LOCAL, on_nmi, 0, KBUILD_MODNAME);
 		repeat(modes[i].step, milliseconds);
 		if (modes[i].step == run_nmi)
 			unregister_nmi_handler(NMI_LOCAL, KBUILD_MODNAME);
-		WRITE_ONCE(ticking, false);
-		timer_delete_sync(&tick_timer);
+		hrtimer_cancel(&tick_timer);
 		return size;
 	}
 	return -EINVAL;
@@ -369,7 +441,12 @@ static const struct proc_ops spinner_ops = { .proc_write = spinner_write };
 static int __init spinner_init(void)
 {
 	calibrate();
-	timer_setup(&tick_timer, after_tick, TIMER_PINNED);
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 13, 0)
+	hrtimer_init(&tick_timer, CLOCK_MONOTONIC, TICK_MODE);
+	tick_timer.function = after_tick;
+#else
+	hrtimer_setup(&tick_timer, after_tick, CLOCK_MONOTONIC, TICK_MODE);
+#endif
 	return proc_create(KBUILD_MODNAME, 0200, NULL, &spinner_ops) ? 0 : -ENOMEM;
 }
 

@@ -2,16 +2,20 @@
 #include <elf.h>
 #include <err.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/bpf.h>
+#include <linux/kvm.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/io.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -134,6 +138,37 @@ static void load_bpf(void)
 	CHECK(ends[0] = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load)));
 }
 
+static void open_zeros(void)
+{
+	CHECK(ends[1] = open("/dev/zero", O_RDONLY));
+}
+
+/* PATH is the BTF id of a kernel function. A program runs as that returns, until we exit. */
+static void attach_fexit(void)
+{
+	struct bpf_insn program[] = { { .code = BPF_ALU64 | BPF_MOV },
+				      { .code = BPF_JMP | BPF_EXIT } };
+	union bpf_attr load = {
+		.prog_type = BPF_PROG_TYPE_TRACING,
+		.insn_cnt = sizeof(program) / sizeof(program[0]),
+		.insns = (uintptr_t)program,
+		.license = (uintptr_t) "GPL",
+		.expected_attach_type = BPF_TRACE_FEXIT,
+		.attach_btf_id = (uint32_t)strtoul(path, NULL, 10),
+	};
+	static union bpf_attr attach;
+
+	CHECK(ends[0] = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load)));
+	attach.raw_tracepoint.prog_fd = (uint32_t)ends[0];
+	CHECK(syscall(SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &attach, sizeof(attach)));
+	open_zeros();
+}
+
+static void read_zeros(void)
+{
+	CHECK(read(ends[1], buffer, sizeof(buffer)));
+}
+
 static void run_bpf(void)
 {
 	union bpf_attr run = {
@@ -232,10 +267,21 @@ static void use_files(void)
 	CHECK(rmdir("/dev/shm/folder"));
 }
 
+/* Then no other task takes the CPU from it, and it leaves only to sleep. */
+static void take_priority(void)
+{
+	CHECK(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 99 }));
+}
+
+/* Prints the nanoseconds that each took. */
 static void sleep_in_two_ways(void)
 {
+	int64_t start_ns = now_ns(), middle_ns;
+
 	CHECK(usleep(300000));
+	middle_ns = now_ns();
 	CHECK(poll(NULL, 0, 100));
+	printf("slept %" PRId64 " %" PRId64 "\n", middle_ns - start_ns, now_ns() - middle_ns);
 }
 
 /* PATH is "START-END", in hexadecimal. Writes what /proc/kcore has there. */
@@ -260,19 +306,77 @@ static void dump_kernel_text(void)
 	}
 }
 
+static volatile sig_atomic_t traps;
+
+static void count_trap(int signal, siginfo_t *info, void *context)
+{
+	traps += info->si_code == TRAP_TRACE;
+}
+
+static void catch_traps(void)
+{
+	CHECK(sigaction(SIGTRAP,
+			&(struct sigaction){ .sa_sigaction = count_trap, .sa_flags = SA_SIGINFO },
+			NULL));
+}
+
+/* With the trap flag, over three instructions. */
+static void single_step(void)
+{
+	traps = 0;
+	asm volatile("sub $128, %%rsp; pushf; pushf; orq $0x100, (%%rsp); popf; nop; nop; popf;"
+		     "add $128, %%rsp" ::
+			     : "memory", "cc");
+	if (traps != 3)
+		errx(1, "three steps gave %d traps", traps);
+}
+
+/* A block that ends in RDTSC faults first, with what could be a late time in its registers. */
+static void fault_before_rdtsc(void)
+{
+	void *fresh = mmap(NULL, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	asm volatile("mov $100, %%edx; movb $0, (%0); rdtsc" ::"r"(fresh) : "rax", "rdx", "memory");
+}
+
+static int inner_vcpu;
+
+/* A guest of our own, in real mode: "jmp ." at the address to which a CPU is reset. */
+static void make_guest(void)
+{
+	uint8_t *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct kvm_userspace_memory_region ram = { .guest_phys_addr = 0xfffff000,
+						   .memory_size = 4096,
+						   .userspace_addr = (uintptr_t)page };
+	int vm = ioctl(open("/dev/kvm", O_RDWR), KVM_CREATE_VM, 0);
+
+	if (page == MAP_FAILED || ioctl(vm, KVM_SET_USER_MEMORY_REGION, &ram) < 0 ||
+	    (inner_vcpu = ioctl(vm, KVM_CREATE_VCPU, 0)) < 0)
+		err(1, "KVM");
+	page[0xff0] = 0xeb;
+	page[0xff1] = 0xfe;
+}
+
+static void run_guest(void)
+{
+	ioctl(inner_vcpu, KVM_RUN, 0);
+}
+
 static const struct {
 	const char *name;
 	void (*prepare)(void);
 	void (*step)(void);
 } workloads[] = {
-	{ "pipe", open_pipes, ping },	    { "tcp", open_tcp, ping },
-	{ "fork", NULL, fork_and_exec },    { "file", NULL, write_file },
-	{ "fault", NULL, fault_in_kernel }, { "bpf", load_bpf, run_bpf },
-	{ "user", NULL, user_outer },	    { "thread", start_thread, rest },
-	{ "spin", NULL, drive_spinner },    { "getppid", NULL, ask_for_parent },
-	{ "getpid", NULL, ask_for_pid },    { "port", open_port, write_port },
-	{ "files", NULL, use_files },	    { "sleeps", NULL, sleep_in_two_ways },
-	{ "text", NULL, dump_kernel_text },
+	{ "pipe", open_pipes, ping },	       { "tcp", open_tcp, ping },
+	{ "fork", NULL, fork_and_exec },       { "file", NULL, write_file },
+	{ "fault", NULL, fault_in_kernel },    { "bpf", load_bpf, run_bpf },
+	{ "user", NULL, user_outer },	       { "thread", start_thread, rest },
+	{ "spin", NULL, drive_spinner },       { "getppid", NULL, ask_for_parent },
+	{ "getpid", NULL, ask_for_pid },       { "port", open_port, write_port },
+	{ "files", NULL, use_files },	       { "sleeps", take_priority, sleep_in_two_ways },
+	{ "text", NULL, dump_kernel_text },    { "fexit", attach_fexit, read_zeros },
+	{ "zeros", open_zeros, read_zeros },   { "guest", make_guest, run_guest },
+	{ "steps", catch_traps, single_step }, { "rdtsc", NULL, fault_before_rdtsc },
 };
 
 /* @amount is milliseconds, xSTEPS, or tSTEPS to print the nanoseconds of a step as well. */

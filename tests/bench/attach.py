@@ -1,5 +1,6 @@
-"""What attaching costs, on a 4 GiB domain of libvirt's."""
+"""What attaching costs, on a 4 GiB domain of libvirt's, and on a KVM guest."""
 
+import contextlib
 import json
 import os
 import socket
@@ -12,7 +13,8 @@ from pathlib import Path
 
 from figures import Figure
 from domains import Domain, Libvirt
-from harness import PROGRAM, make_ext4, tprof
+from foreign_kvm import KvmGuest
+from harness import PROGRAM, Machine, kvm_host, make_ext4, tprof
 
 HZ = 40
 STOP_AND_RESUME = b"$qAttached#8f+$qRcmd,636f6e74#2e"
@@ -93,4 +95,21 @@ def measure(folder: Path) -> Iterator[Figure]:
         libvirt.close()
 
 
-MEASURES = [measure]
+def hold_ms(guest: KvmGuest, *mode: str) -> float:
+    attach = "--attach", f"qmp:{guest.home}/qmp", "-e", "timer", "-F", HZ, "--max-pause", 100
+    result = guest.tprof(guest.folder, *attach, *mode, "--duration", 5).expect()
+    pauses = result.recording.report()["pauses"]
+    return pauses["total_ns"] / pauses["count"] / 1e6
+
+
+def measure_kvm(folder: Path) -> Iterator[Figure]:
+    with kvm_host(folder) as host:
+        with contextlib.closing(KvmGuest(Machine("kvm", "6.1-cloud", host), folder)) as guest:
+            guest.start_qemu().shell('workload spin 99999999 "split 200" &')
+            traced, stub = hold_ms(guest), hold_ms(guest, "--pause-vm")
+    yield Figure("attach, KVM: a traced vCPU is held", traced, None, "ms")
+    yield Figure("attach, KVM: the stub pauses the guest", stub, None, "ms")
+    yield Figure("attach, KVM: the second over the first", stub / traced, 10, "x", at_least=True)
+
+
+MEASURES = [measure, measure_kvm]

@@ -56,10 +56,9 @@ def measure_errors(folder: Path) -> Iterator[Figure]:
 
 
 def measure_speed(folder: Path) -> Iterator[Figure]:
-    kinds = [crowded(folder / f"kind-{seed}", 100000, 5000, seed).path for seed in (1, 2)]
     paths = [folder / f"run-{number}" for number in range(60)]
     for number, path in enumerate(paths):
-        path.write_bytes(kinds[number % 2].read_bytes())
+        crowded(path, 100000, 5000, 1 + number % 2, started=number)
     start = time.monotonic()
     answer(folder, paths[:30], paths[30:])
     yield Figure("compare: 2 x 30 recordings of 100,000 samples", time.monotonic() - start, 3, "s")

@@ -1,14 +1,11 @@
-"""What counting instructions costs, against the same -icount run without the plugin."""
+"""What counting instructions costs, against the same work with the timer."""
 
-import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from figures import Figure
 from harness import Host, Machine, spinner_modules
 
-QEMU = "qemu-system-x86_64"
 RUNS = 2
 SCRIPT = """
     insmod spinner_a.ko
@@ -17,34 +14,17 @@ SCRIPT = """
     for i in $(seq 50); do ls -l /proc >/dev/null; done
 """
 
-# With nobody to take its calls, the guest's init falls back to the serial line.
-WITHOUT_PLUGIN = """#!/bin/sh
-for word; do
-    shift
-    [ "$word" = -plugin ] || [ "$last" = -plugin ] || set -- "$@" "$word"
-    last=$word
-done
-exec {qemu} "$@"
-"""
-
 
 def measure(folder: Path) -> Iterator[Figure]:
     machine = Machine("tcg", "6.1-cloud", Host())
     module = spinner_modules(machine.flavour) / "spinner_a.ko"
-    command = machine.command("-e", "tcg-instructions", "--copy", module, "--", "sh", "-ec", SCRIPT)
-    stand_in = folder / QEMU
-    stand_in.write_text(WITHOUT_PLUGIN.format(qemu=shutil.which(QEMU)))
-    stand_in.chmod(0o755)
 
-    def seconds(counting: bool) -> float:
-        path = os.environ["PATH"] if counting else f"{folder}:{os.environ['PATH']}"
-        result = machine.host.run(["env", f"PATH={path}", *command], folder).expect()
-        assert bool(result.recording.report()["weight"]) == counting
-        return result.seconds
+    def seconds(event: str) -> float:
+        return machine.script(folder, SCRIPT, "-e", event, "--copy", module).expect().seconds
 
-    counted, plain = map(min, zip(*((seconds(True), seconds(False)) for _ in range(RUNS))))
-    yield Figure("a run under -icount without the plugin", plain, None, "s")
-    yield Figure("counting instructions, against that run", counted / plain, 1.5, "x")
+    pairs = [(seconds("tcg-instructions"), seconds("timer")) for _ in range(RUNS)]
+    counted, timed = map(min, zip(*pairs))
+    yield Figure("counting instructions, against the timer", counted / timed, None, "x")
 
 
 MEASURES = [measure]

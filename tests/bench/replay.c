@@ -4,17 +4,18 @@
  * It boots a stock kernel under QEMU, runs a workload, and copies the guest's memory at a sample
  * with a deep stack. That one sample is then replayed from the copy.
  */
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "host/base/clock.h"
+#include "host/guest/channel.h"
 #include "host/launch/drivers.h"
 #include "host/launch/launch.h"
-#include "host/profile/clock.h"
-#include "host/record/channel.h"
-#include "host/record/output.h"
-#include "host/record/writer.h"
-#include "host/target/target.h"
+#include "host/sample/output.h"
+#include "host/sample/writer.h"
+#include "host/target/tcg/tcg.h"
 #include "symbols/file.h"
 
 #define DEPTH 20
@@ -56,6 +57,8 @@ static struct {
 	struct ram ram;
 	const struct ram *live;
 	atomic_bool taken;
+	bool (*wanted)(const struct sampler *sampler, const struct unwind_stack *stack);
+	uint64_t longest_ns;
 } capture;
 
 void real_take(struct sampler *, unsigned, const struct regs *, bool,
@@ -63,18 +66,35 @@ void real_take(struct sampler *, unsigned, const struct regs *, bool,
 void spy_take(struct sampler *, unsigned, const struct regs *, bool,
 	      struct trigger) __asm__("__wrap_sampler_take");
 
-void spy_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, bool halted,
-	      struct trigger trigger)
+static bool passes_a_module(const struct sampler *sampler, const struct unwind_stack *stack)
 {
-	const struct unwind_stack *stack = &sampler->vcpus[vcpu]->stack;
 	bool in_module = false;
 
-	real_take(sampler, vcpu, regs, halted, trigger);
 	for (unsigned i = 0; i < stack->depth; i++)
 		in_module |= !(stack->frames[i].flags & FRAME_USER) &&
 			     stack->frames[i].object > sampler->codemap.kernel_object;
-	if (capture.taken || halted || stack->depth < DEPTH || stack->depth > DEPTH + 2 ||
-	    !in_module || !(stack->frames[stack->depth - 1].flags & FRAME_USER))
+	return stack->depth >= DEPTH && stack->depth <= DEPTH + 2 && in_module &&
+	       (stack->frames[stack->depth - 1].flags & FRAME_USER);
+}
+
+static bool is_deep_in_both(const struct sampler *sampler, const struct unwind_stack *stack)
+{
+	unsigned user = 0;
+
+	for (unsigned i = 0; i < stack->depth; i++)
+		user += !!(stack->frames[i].flags & FRAME_USER);
+	return user >= DEPTH && stack->depth - user >= DEPTH && stack->depth <= 2 * DEPTH + 2;
+}
+
+void spy_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, bool halted,
+	      struct trigger trigger)
+{
+	uint64_t start_ns = clock_now_ns(), took_ns;
+
+	real_take(sampler, vcpu, regs, halted, trigger);
+	took_ns = clock_now_ns() - start_ns;
+	capture.longest_ns = MAX(capture.longest_ns, took_ns);
+	if (capture.taken || halted || !capture.wanted(sampler, &sampler->vcpus[vcpu]->stack))
 		return;
 	check(ram_create(&capture.ram, capture.live->size, false, NULL), NULL);
 	memcpy(capture.ram.host, capture.live->host, capture.ram.size);
@@ -127,6 +147,8 @@ static void capture_sample(struct launch *launch, struct sampler *sampler)
 	target->ops->stop(target, NULL);
 	target->ops->destroy(target);
 	sampler->ram = ram_reader(&capture.ram);
+	/* Its cached translations point into the memory that is gone. */
+	paging_enter(&sampler->vcpus[0]->guest.paging, &sampler->ram, &capture.regs);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -135,7 +157,7 @@ static int compare_times(const void *a, const void *b)
 	       (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static void measure_sample(struct sampler *sampler)
+static double sample_us(struct sampler *sampler, unsigned depth)
 {
 	struct ring *ring = &sampler->vcpus[0]->ring;
 	uint64_t times[BATCHES], median;
@@ -148,10 +170,10 @@ static void measure_sample(struct sampler *sampler)
 			real_take(sampler, 0, &capture.regs, false, (struct trigger){ 1, 1 });
 		times[batch] = clock_now_ns() - start_ns;
 	}
-	check(sampler->vcpus[0]->stack.depth >= DEPTH, NULL);
+	check(sampler->vcpus[0]->stack.depth >= depth, NULL);
 	qsort(times, BATCHES, sizeof(times[0]), compare_times);
 	median = times[BATCHES / 2];
-	show("host work for a stack of 20 to 22 frames", (double)median / BATCH / 1e3, 1, "us");
+	return (double)median / BATCH / 1e3;
 }
 
 static double resident_mib(void)
@@ -168,7 +190,9 @@ static void measure_memory(struct sampler *sampler)
 	g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
 	g_autofree char *path = g_build_filename(directory, "long.data", NULL);
 	g_autoptr(json_object) info = json_object_new_object();
-	struct writer *writer = writer_start(output_create(path, NULL), path, sampler, info, NULL);
+	OWNED_FD file = creat(path, 0600);
+	struct writer *writer =
+		writer_start(output_adopt(file, path, NULL), path, sampler, info, false, NULL);
 	struct sample_record record = { .kind = RECORD_SAMPLE, .has_task = true };
 	struct sampler_vcpu *vcpu = sampler->vcpus[0];
 	double most = 0;
@@ -191,30 +215,60 @@ static void measure_memory(struct sampler *sampler)
 	show("memory beside guest RAM, 3 million new stacks", most, 100, "MiB");
 }
 
-/* replay IMAGE WORKLOAD MODULE */
+static void measure_kernel(struct launch *launch, struct sampler *sampler, const char *image)
+{
+	measure_loading(image);
+	capture.wanted = passes_a_module;
+	capture_sample(launch, sampler);
+	show("host work for a stack of 20 to 22 frames", sample_us(sampler, DEPTH), 1, "us");
+	ram_destroy(&capture.ram);
+	measure_memory(sampler);
+}
+
+static gboolean is_large_library(void *key, void *value, void *unused)
+{
+	const struct code *code = value;
+
+	return code->region.cfi && code->symtab->functions->len &&
+	       g_ascii_strtoull(key, NULL, 10) >= 100000000;
+}
+
+static void measure_user(struct launch *launch, struct sampler *sampler)
+{
+	capture.wanted = is_deep_in_both;
+	capture_sample(launch, sampler);
+	check(g_hash_table_find(sampler->codemap.user_files, is_large_library, NULL), NULL);
+	show("longest sample, with a first one in a library of 100 MB",
+	     (double)capture.longest_ns / 1e6, 50, "ms");
+	show("host work for 20 kernel and 20 user frames", sample_us(sampler, 2 * DEPTH), 2.5,
+	     "us");
+	ram_destroy(&capture.ram);
+}
+
+/* replay IMAGE kernel|user SCRIPT FILE... */
 int main(int argc, char **argv)
 {
 	static char shell[] = "sh", option[] = "-c";
-	static char script[] = "insmod spinner_a.ko; ./workload spin 100000 'tick 100'";
+	char *script = argc > 3 ? argv[3] : NULL;
 	struct launch_options options = { .command = (char *[]){ shell, option, script, NULL },
 					  .cpus = 1,
-					  .copies = argv + 2 };
+					  .copies = argv + MIN(argc, 4) };
 	struct kernel_files files = { 0 };
 	g_autoptr(GError) error = NULL;
 	OWNED(kernel) kernel = NULL;
 	OWNED(launch) launch = NULL;
 	OWNED(sampler) sampler = NULL;
 
-	check(argc == 4 && locate_kernel(&files, argv[1], NULL, &error), error);
-	measure_loading(files.image);
+	check(argc > 4 && locate_kernel(&files, argv[1], NULL, &error), error);
 	check((kernel = kernel_load(&(struct kernel_sources){ .image = files.image }, &error)),
 	      error);
 	check((launch = launch_prepare(&options, kernel, &files, &error)), error);
-	sampler = sampler_new(kernel, 1, (struct file_resolver){ launch_read_file, launch });
-	capture_sample(launch, sampler);
-	measure_sample(sampler);
-	ram_destroy(&capture.ram);
-	measure_memory(sampler);
+	sampler = sampler_new(
+		kernel, 1, (struct file_resolver){ .read = launch_read_file, .context = launch });
+	if (strcmp(argv[2], "user") == 0)
+		measure_user(launch, sampler);
+	else
+		measure_kernel(launch, sampler, files.image);
 	kernel_files_clear(&files);
 	return 0;
 }

@@ -7,11 +7,23 @@ from figures import Figure
 from harness import ROOT, WORKLOAD, output, spinner_modules, stock
 
 
-def measure(folder: Path) -> Iterator[Figure]:
-    files = stock("6.12") / "vmlinuz", WORKLOAD, spinner_modules("6.12") / "spinner_a.ko"
-    for line in output(ROOT / "build/tests/replay", *files, cwd=folder, timeout=600).splitlines():
+def replay(folder: Path, *arguments: str | Path) -> Iterator[Figure]:
+    command = ROOT / "build/tests/replay", stock("6.12") / "vmlinuz", *arguments
+    for line in output(*command, cwd=folder, timeout=600).splitlines():
         name, value, target, unit = line.split("\t")
         yield Figure(name, float(value), float(target), unit)
 
 
-MEASURES = [measure]
+def measure_kernel(folder: Path) -> Iterator[Figure]:
+    script = "insmod spinner_a.ko; ./workload spin 100000 'tick 100'"
+    return replay(folder, "kernel", script, WORKLOAD, spinner_modules("6.12") / "spinner_a.ko")
+
+
+def measure_user(folder: Path) -> Iterator[Figure]:
+    """LLVM's tools are small programs on top of one large library."""
+    output("gcc", "-O2", ROOT / "images/workloads/chain.c", "-o", folder / "chain")
+    tool = Path("/usr/bin/llvm-size").resolve()
+    return replay(folder, "user", "./llvm-size --version; ./chain deep 100000", "chain", tool)
+
+
+MEASURES = [measure_kernel, measure_user]

@@ -1,11 +1,13 @@
 """The own VMM beside perf in the guest, and beside QEMU with KVM."""
 
+import contextlib
+import re
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
 from figures import Figure
-from harness import PROGRAM, ROOT, WORKLOAD, Machine, Rig, kvm_host, output, spinner_modules
+from harness import PROGRAM, ROOT, WORKLOAD, Host, Machine, Rig, kvm_host, output, spinner_modules
 
 ROUNDS = 7
 
@@ -16,21 +18,27 @@ SLOWDOWN = """for round in $(seq {rounds}); do
     tprof-mark stop; perf record -q -B -N --no-bpf-event -F {hz} -g -o /dev/shm/perf.data -- {step}
 done"""
 
-# In that program, a vCPU that is not sampled gets bare signals at the same rate. A slow rig needs
-# a millisecond for each, so that at a higher rate they would run together.
-BARE_SIGNAL = ROOT / "build/tests/bare-signal"
-GAPS_HZ = 199
-GAPS = """insmod spinner_a.ko
-look() {{ echo gaps 1000 >/proc/spinner_a; tprof-mark stop; cat /sys/module/*/parameters/gaps; }}
-for round in $(seq {rounds}); do
-    tprof-mark stop; look
-    tprof-mark round-$round; tprof-mark start; look
-done"""
+# Each piece of work lies between two resets. The second start in a row gives bare signals.
+SAMPLE_COST = ROOT / "build/tests/sample-cost"
+PERIOD = 200003
+PIECES = "plain", "bare", "ours", "idle perf", "perf"
+COSTS = """modprobe spinner_a; echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
+work='tprof-mark reset; echo fixed 2000 >/proc/spinner_a; tprof-mark reset'
+rival() {{
+    perf record -q -B -N --no-bpf-event -e cycles -c $1 -g -o /dev/shm/perf.data -- sh -c "$work"
+}}
+tprof-mark stop; sh -c "$work"
+tprof-mark start; sh -c "$work"; tprof-mark stop
+tprof-mark start; sh -c "$work"; tprof-mark stop
+rival 100000000000; rival {period}
+perf report --stats -i /dev/shm/perf.data"""
+
+START_KERNELS = ("6.1-cloud", "an lz4"), ("6.1", "an xz")
 
 # With this initramfs the first output is init's, and the end of init ends the machine.
 INIT = "#!/bin/busybox sh\necho first output\n/bin/busybox reboot -f\n"
 FIRST_OUTPUT = """start=$(date +%s%N)
-"$@" | { grep -q -m 1 'first output'; echo $(($(date +%s%N) - start)); cat >/dev/null; }"""
+"$@" | { grep -q -m 1 'first output' && echo $(($(date +%s%N) - start)); cat >/dev/null; }"""
 
 
 def measure_slowdown(folder: Path) -> Iterator[Figure]:
@@ -47,34 +55,33 @@ def measure_slowdown(folder: Path) -> Iterator[Figure]:
     )
     yield Figure(f"guest slowdown at {hz} Hz, with stacks", ours, None if nested else 1, "%")
     yield Figure("the same by perf record -g in the guest", perfs, None, "%")
-    yield Figure("the first less half the second", ours - perfs / 2, 0, "%")
-
-
-def typical_gap(line: str, signals: int) -> int:
-    """The median of those that the signals made. The host's own interrupts make shorter ones."""
-    return sorted(map(int, line.split(",")), reverse=True)[signals // 2]
 
 
 def measure_sample(folder: Path) -> Iterator[Figure]:
-    with kvm_host(folder) as host:
-        machine = Machine("kvm", "6.1-cloud", host)
-        module = spinner_modules(machine.flavour) / "spinner_a.ko"
-        options = "-e", "timer", "-F", GAPS_HZ, "--copy", module
-        command = machine.command(*options, "--", "sh", "-ec", GAPS.format(rounds=ROUNDS))
-        result = host.run([BARE_SIGNAL, *command[1:]], folder).expect()
-    lines = result.stdout.splitlines()
-    bare = [typical_gap(line, GAPS_HZ) for line in lines[0::2]]
-    sampled = [
-        typical_gap(line, result.recording.phase(f"round-{number}").functions["run_gaps"]["total"])
-        for number, line in enumerate(lines[1::2], 1)
-    ]
-    ratio = statistics.median(gap / bare_gap for gap, bare_gap in zip(sampled, bare))
-    yield Figure("a bare signal, exit and re-entry", statistics.median(bare) / 1e3, None, "us")
-    yield Figure("a sample over that", ratio, 1.25, "x", least_possible=1)
+    """In instructions of the rig's CPU, which do not follow the host's load."""
+    with contextlib.closing(Rig(folder)) as rig:
+        machine = Machine("kvm", "6.1-cloud", rig, (SAMPLE_COST,))
+        options = "--strict", "-c", PERIOD, "--modules", spinner_modules(machine.flavour)
+        options += "--host-root", "--memory", "1G"
+        result = machine.script(folder, COSTS.format(period=PERIOD), *options)
+    marks = [tuple(map(int, row)) for row in re.findall(r"^spent (\d+) (\d+)", result.stderr, re.M)]
+    assert len(marks) == 2 * len(PIECES), result.stderr
+    spent, signals = (
+        {name: end[at] - start[at] for name, start, end in zip(PIECES, marks[::2], marks[1::2])}
+        for at in (0, 1)
+    )
+    bare, ours = ((spent[name] - spent["plain"]) / signals[name] for name in ("bare", "ours"))
+    perf_samples = int(re.findall(r"SAMPLE events: +(\d+)", result.stdout)[0])
+    perf = (spent["perf"] - spent["idle perf"]) / perf_samples
+    yield Figure("instructions for a sample by cycles, with its stack", ours / 1e3, None, "k")
+    yield Figure(
+        "that over a bare signal, exit and re-entry", ours / bare, 1.25, "x", least_possible=1
+    )
+    yield Figure("that over perf record -e cycles -g in the guest", ours / perf, 0.5, "x")
 
 
 def make_initramfs(folder: Path) -> Path:
-    (folder / "root/bin").mkdir(parents=True)
+    (folder / "root/bin").mkdir(parents=True, exist_ok=True)
     output("cp", "/bin/busybox", folder / "root/bin")
     (folder / "root/init").write_text(INIT)
     (folder / "root/init").chmod(0o755)
@@ -82,22 +89,37 @@ def make_initramfs(folder: Path) -> Path:
     return folder / "initramfs"
 
 
+def start_ratios(machine: Machine, folder: Path, *ways: list[str]) -> list[float]:
+    """For each list of options, our time to first output over plain QEMU's, on the same CPU."""
+    host, accel, kernel = machine.host, machine.accel, machine.kernel
+    ours = ["sh", "-c", 'XDG_CACHE_HOME=$(mktemp -d -p "$PWD") exec "$@"', "sh", PROGRAM]
+    ours += ["--accel", accel, "--kernel", kernel]
+    qemu = ["qemu-system-x86_64", "-accel", accel, "-m", 512, "-nodefaults"]
+    qemu += ["-cpu", "host" if accel == "kvm" else "EPYC-Milan"]
+    qemu += ["-display", "none", "-no-reboot", "-serial", "stdio", "-kernel", kernel]
+    qemu += ["-initrd", make_initramfs(folder), "-append", "console=ttyS0 quiet"]
+    commands = [qemu, *([*ours, *way, "--", "echo", "first output"] for way in ways)]
+    times = [
+        int(host.run(["sh", "-c", FIRST_OUTPUT, "sh", *command], folder).expect().stdout)
+        for _ in range(3)
+        for command in commands
+    ]
+    plain, *best = (min(times[at :: len(commands)]) for at in range(len(commands)))
+    return [time / plain for time in best]
+
+
 def measure_start(folder: Path) -> Iterator[Figure]:
-    initramfs = make_initramfs(folder)
     with kvm_host(folder) as host:
-        kernel = Machine("kvm", "6.1-cloud", host).kernel
-        ours = [PROGRAM, "--accel", "kvm", "--no-profile", "--memory", "512M"]
-        ours += ["--kernel", kernel, "--initrd", initramfs, "--append", "quiet"]
-        qemu = ["qemu-system-x86_64", "-accel", "kvm", "-cpu", "host", "-m", 512, "-nodefaults"]
-        qemu += ["-display", "none", "-no-reboot", "-serial", "stdio", "-kernel", kernel]
-        qemu += ["-initrd", initramfs, "-append", "console=ttyS0 quiet"]
-        times = [
-            int(host.run(["sh", "-c", FIRST_OUTPUT, "sh", *command], folder).expect().stdout)
-            for _ in range(3)
-            for command in (ours, qemu)
-        ]
-    ratio = min(times[0::2]) / min(times[1::2])
-    yield Figure("command to first guest output, over QEMU with KVM", ratio, 0.7, "x")
+        for flavour, packing in START_KERNELS:
+            [ratio] = start_ratios(Machine("kvm", flavour, host), folder, [])
+            yield Figure(f"to first output, {packing} kernel, over QEMU with KVM", ratio, 0.5, "x")
 
 
-MEASURES = [measure_slowdown, measure_sample, measure_start]
+def measure_emulated_start(folder: Path) -> Iterator[Figure]:
+    for flavour, packing in START_KERNELS:
+        model, timer = start_ratios(Machine("tcg", flavour, Host()), folder, [], ["-e", "timer"])
+        yield Figure(f"to first output, {packing} kernel, over QEMU's emulator", model, 0.7, "x")
+        yield Figure("the same with -e timer", timer, 0.7, "x")
+
+
+MEASURES = [measure_slowdown, measure_sample, measure_start, measure_emulated_start]

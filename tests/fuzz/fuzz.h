@@ -11,7 +11,8 @@ struct fuzz_target {
 };
 
 /* Each ends with a row that has no name. */
-extern const struct fuzz_target fuzz_kernel_targets[], fuzz_profile_targets[], fuzz_guest_targets[];
+extern const struct fuzz_target fuzz_kernel_targets[], fuzz_profile_targets[], fuzz_guest_targets[],
+	fuzz_user_targets[];
 
 static inline void seed_text(GByteArray *out, const char *text)
 {

@@ -1,9 +1,9 @@
 /* What a running guest controls: its memory, its lines to the host, and what its stub says. */
 #include <sys/socket.h>
 
-#include "host/record/services.h"
-#include "host/record/supplied.h"
-#include "host/target/gdb.h"
+#include "host/qemu/gdb.h"
+#include "host/sample/supplied.h"
+#include "host/session/services.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/fake_guest.h"
 #include "vmm/virtqueue.h"
@@ -124,7 +124,7 @@ static void seed_agent(GByteArray *out)
 static void run_virtqueue(struct bytes input)
 {
 	g_autofree uint8_t *memory = g_memdup2(input.data, input.size);
-	const struct ram ram = { memory, input.size, -1 };
+	const struct ram ram = { memory, input.size, -1, NULL };
 	struct virtqueue queue = { .size = (uint16_t)bytes_uint(input, 0, 2),
 				   .descriptors_gpa = bytes_uint(input, 8, 8),
 				   .available_gpa = bytes_uint(input, 16, 8),

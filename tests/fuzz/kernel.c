@@ -1,9 +1,11 @@
 /* What describes a kernel: its image, the tables in it, and a map. */
 #include <zstd.h>
 
+#include "symbols/decompress.h"
 #include "symbols/image.h"
 #include "symbols/kallsyms.h"
 #include "symbols/map.h"
+#include "symbols/wrapper.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/fake_kallsyms.h"
 #include "x86/bzimage.h"
@@ -40,7 +42,7 @@ static void run_vmlinux(struct bytes input)
 	if (bzimage_has_magic(input))
 		return;
 	kernel->file = g_bytes_new(input.data, input.size);
-	if (image_extract(kernel, NULL) &&
+	if (image_extract(kernel, NULL, NULL) &&
 	    kernel_finish(kernel, &(struct kernel_sources){ 0 }, NULL))
 		look_up(kernel->symtab);
 }
@@ -176,7 +178,27 @@ static void seed_map(GByteArray *out)
 		       "ffffffff81200020 W f\nffffffffc0000000 t g\t[module]\n         U h\n");
 }
 
+static void run_unified(struct bytes input)
+{
+	struct bytes section = wrapper_linux_section(input);
+
+	g_bytes_unref(g_bytes_new(section.data, section.size));
+	g_bytes_unref(decompress_head(input, 512));
+}
+
+/* The DOS header, the PE header, and one section that holds the first of them. */
+static void seed_unified(GByteArray *out)
+{
+	static const uint8_t file[128] = {
+		'M', 'Z', [0x3c] = 64, [64] = 'P', 'E', [70] = 1,  [88] = '.',
+		'l', 'i', 'n',	       'u',	   'x', [96] = 64, [104] = 64,
+	};
+
+	encode_bytes(out, file, sizeof(file));
+}
+
 const struct fuzz_target fuzz_kernel_targets[] = {
+	{ "unified", run_unified, seed_unified },
 	{ "bzimage", run_bzimage, seed_bzimage },
 	{ "vmlinux", run_vmlinux, seed_vmlinux },
 	{ "kallsyms", run_kallsyms, seed_kallsyms },

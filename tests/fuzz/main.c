@@ -9,7 +9,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static const struct fuzz_target *const groups[] = { fuzz_kernel_targets, fuzz_profile_targets,
-						    fuzz_guest_targets };
+						    fuzz_guest_targets, fuzz_user_targets };
 static const struct fuzz_target *chosen;
 
 static void write_seed(const char *corpus)

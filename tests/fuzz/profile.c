@@ -4,9 +4,11 @@
 #include "host/export/classic/analysis.h"
 #include "host/export/classic/readprofile.h"
 #include "host/export/classic/ticks.h"
-#include "host/record/encoder.h"
-#include "host/record/output.h"
+#include "host/report/graph.h"
+#include "host/report/latency.h"
 #include "host/report/report.h"
+#include "host/sample/encoder.h"
+#include "host/sample/output.h"
 #include "symbols/file.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -33,6 +35,18 @@ static char *path_of(int fd)
 	return g_strdup_printf("/proc/self/fd/%d", fd);
 }
 
+static void view_timed_calls(GString *out, const struct recording *recording)
+{
+	const struct selection all = { 0 };
+	OWNED(graph) graph = graph_collect(recording, &all, (struct graph_limits){ 0 }, NULL);
+	OWNED(durations) durations = durations_new(false);
+
+	if (graph)
+		graph_text(out, graph);
+	if (durations_add(durations, recording, &all, NULL))
+		latency_details(out, durations, 0);
+}
+
 static void view(struct recording *recording)
 {
 	static export_writer *const writers[] = { export_folded, export_html, export_svg,
@@ -53,6 +67,7 @@ static void view(struct recording *recording)
 	report_json(out, profile, &report);
 	report_csv(out, profile, &report);
 	report_last_stacks(out, recording, NULL);
+	view_timed_calls(out, recording);
 	g_ptr_array_add(recordings, recording);
 	for (size_t i = 0; profile->all.samples && i < G_N_ELEMENTS(writers); i++)
 		writers[i](&(struct export_job){ profile, recordings, &options, "", "", out,
@@ -64,7 +79,7 @@ static void view(struct recording *recording)
 static void run_recording(struct bytes input)
 {
 	OWNED_FD file = file_in_memory("recording", (struct bytes){ 0 }, NULL);
-	OWNED_FD fd = output_adopt(file, NULL);
+	OWNED_FD fd = output_adopt(file, "fuzz", NULL);
 	g_autofree char *path = path_of(fd);
 	struct cursor cursor = { .bytes = input };
 	OWNED(recording) recording = NULL;
@@ -85,13 +100,16 @@ static void record(int fd)
 	g_autoptr(json_object) info = json_tokener_parse(
 		"{\"accel\":\"kvm\",\"vcpus\":2,\"events\":[{\"used\":\"timer\",\"period\":9}]}");
 	struct sample_record record = { .has_task = true, .task = { 1, 2, "task" } };
+	struct values values = { 0 };
 	OWNED(encoder) encoder = encoder_new(fd);
 	OWNED(code) code = make_kernel();
 
 	encoder_write_info(encoder, info);
 	encoder_write_object(encoder, code);
 	encoder_write_mark(encoder, 1, MARK_PHASE, "phase");
-	record.sample.details = encoder_add_details(encoder, "a=1\t");
+	values_add(&values, (struct value){ "a", VALUE_TASK, 1, "b" });
+	record.sample.fields =
+		encoder_add_fields(encoder, (struct bytes){ values.data, values.size });
 	for (size_t depth = 0; depth <= G_N_ELEMENTS(frames); depth++) {
 		record.sample.time_ns += record.sample.period = 9;
 		encoder_add_sample(encoder, &record, frames, depth);

@@ -11,10 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Recording
-from harness import output, spinner_modules, stock, tprof
-
-CONSOLE_SECONDS = 120
+from guests import Work
+from harness import PATIENCE, PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Recording
+from harness import output, spinner_modules, stock, tprof, wait_for
 
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -41,14 +40,6 @@ DOMAIN = """<domain type='qemu'>
     {devices}
   </devices>
 </domain>"""
-
-
-def wait_for(condition, seconds, what):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"{what}: not within {seconds} s"
-        time.sleep(0.02)
-    return result
 
 
 def make_initrd(folder, flavour, init=INIT):
@@ -91,16 +82,16 @@ class Libvirt:
             self.daemon = subprocess.Popen(
                 ["libvirtd"], env=self.environment, cwd="/", stdout=log, stderr=log, **nobody
             )
-        wait_for((self.folder / "run/libvirt/libvirt-sock").exists, 30, "libvirtd's socket")
+        wait_for((self.folder / "run/libvirt/libvirt-sock").exists, "libvirtd's socket")
 
     def virsh(self, *arguments):
-        return output("virsh", "-q", "-c", self.uri, *arguments, timeout=120).strip()
+        return output("virsh", "-q", "-c", self.uri, *arguments, timeout=PATIENCE).strip()
 
     def close(self):
         for name in self.virsh("list", "--name").split():
             self.virsh("destroy", name)
         self.daemon.terminate()
-        self.daemon.wait(timeout=30)
+        self.daemon.wait(timeout=PATIENCE)
         shutil.rmtree(self.folder)
 
 
@@ -120,7 +111,7 @@ class Domain:
     def start(self):
         self.virsh("start", "--paused")
         self.console = socket.socket(socket.AF_UNIX)
-        self.console.settimeout(CONSOLE_SECONDS)
+        self.console.settimeout(PATIENCE)
         self.console.connect(str(self.folder / "console"))
         self.virsh("resume")
         self.read()
@@ -143,7 +134,7 @@ class Domain:
         self.console.sendall(line.encode() + b"\n")
 
     def read(self):
-        text, deadline = b"", time.monotonic() + CONSOLE_SECONDS
+        text, deadline = b"", time.monotonic() + PATIENCE
         while not text.endswith(b"@done\r\n"):
             part = self.console.recv(65536)
             # A kernel that is stuck keeps saying so.
@@ -163,16 +154,16 @@ class Domain:
 class Run:
     """tprof-vm in the background. The block begins once it is sampling."""
 
-    def __init__(self, folder, *arguments):
-        self.folder, self.arguments = folder, arguments
+    def __init__(self, folder, *arguments, program=(PROGRAM,)):
+        self.folder, self.command = folder, (*program, *arguments)
         self.recording = Recording(folder / "tprof.data")
 
     def __enter__(self):
         self.recording.path.unlink(missing_ok=True)
-        command = [str(word) for word in (PROGRAM, *self.arguments)]
+        command = [str(word) for word in self.command]
         self.process = subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True)
         try:
-            wait_for(self.has_begun, 60, "the start of the run")
+            wait_for(self.has_begun, "the start of the run")
         except BaseException:
             self.process.kill()
             raise
@@ -189,27 +180,33 @@ class Run:
     def control(self, *words):
         tprof(self.folder, "control", *words).expect()
 
-    def samples(self, phase, function):
-        part = self.recording.phase(phase)
-        if function:
-            return part.functions.get(function, {"total": 0})["total"]
-        return part.report()["samples"]
+    def has(self, work):
+        assert self.process.poll() is None, self.process.stderr.read()
+        return work.is_done(self.recording)
 
-    def collect(self, phase, count, function=None):
-        """The part of the recording from now until it has `count` samples, in `function` if given."""
+    def collect(self, phase, count, *functions, filters=()):
+        """The part of the recording from now until it has `count` samples; see Work."""
         self.control("--phase", phase)
-        wait_for(lambda: time.sleep(0.4) or self.samples(phase, function) >= count, 120, phase)
+        wait_for(lambda: self.has(Work(phase, None, count, functions, filters)), phase)
         self.control("--phase", "between")
         return self.recording.phase(phase)
 
     def wait(self, code=0):
-        stderr = self.process.communicate(timeout=90)[1]
+        stderr = self.process.communicate(timeout=PATIENCE)[1]
         assert self.process.returncode == code, stderr
         return stderr
 
     def end(self):
         self.control("end")
         return self.wait()
+
+
+def sample(folder, *arguments, count, functions=(), **options):
+    """A whole run, which ends once it has its samples."""
+    with Run(folder, *arguments, **options) as run:
+        run.collect("sampled", count, *functions)
+        run.end()
+    return run.recording
 
 
 @contextlib.contextmanager
@@ -220,7 +217,7 @@ def plain_qemu(folder, *arguments):
     command += ["-display", "none", "-qmp", f"unix:{path},server=on,wait=off", *map(str, arguments)]
     with subprocess.Popen(command, cwd=folder) as qemu:
         try:
-            wait_for(path.exists, 30, "QEMU's socket")
+            wait_for(path.exists, "QEMU's socket")
             yield f"qmp:{path}"
         finally:
             qemu.kill()

@@ -1,28 +1,68 @@
 """Running tprof-vm on each accelerator, and reading what it recorded."""
 
 import contextlib
+import fcntl
 import functools
 import json
 import os
+import re
 import select
 import shlex
+import signal
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PROGRAM = ROOT / "build/tprof-vm"
+# The variable names one build for all tests, such as that for coverage.
+PROGRAM = Path(os.environ.get("TPROF_VM_PROGRAM", ROOT / "build/tprof-vm"))
+SANITIZED = Path(os.environ.get("TPROF_VM_PROGRAM", ROOT / "build-clang/tprof-vm"))
 WORKLOAD = ROOT / "build/images/workload"
 FLAVOURS = ["6.1", "6.1-cloud", "6.12", "6.12-cloud"]
 SYSCALL_ENTRY = "entry_SYSCALL_64_after_hwframe"
 QUICK_BOOT = "cryptomgr.notests"  # they are a fifth of an emulated boot
+CHOICE_OF_EVENT = r"(-e|--event(=.*)?|--no-profile)$"
+
+# No test asks a server that it has not started.
+os.environ.pop("DEBUGINFOD_URLS", None)
+
+# Seconds after which a wait is taken for a hang. No test has any other bound on wall time.
+PATIENCE = 1200
+
+# A finding ends the program with a code that no test expects. GLib's slices would hide some.
+SANITIZERS = {
+    "ASAN_OPTIONS": "exitcode=99",
+    "UBSAN_OPTIONS": "exitcode=99:halt_on_error=1:print_stacktrace=1",
+    "G_SLICE": "always-malloc",
+}
 
 
 def output(*command, **options):
     return subprocess.run(
         [str(word) for word in command], stdout=subprocess.PIPE, text=True, check=True, **options
     ).stdout
+
+
+def wait_for(condition, what):
+    deadline, pause = time.monotonic() + PATIENCE, 0.02
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"{what} never came"
+        time.sleep(pause)
+        pause = min(1.5 * pause, 0.4)
+    return result
+
+
+def write_line(process, line):
+    process.stdin.write(line.encode(errors="surrogateescape") + b"\n")
+
+
+def read_line(process):
+    """From an unbuffered pipe."""
+    answered = select.select([process.stdout], [], [], PATIENCE + 60)[0]
+    line = process.stdout.readline() if answered else b""
+    assert line, f"{process.args} stopped answering"
+    return line
 
 
 @functools.cache
@@ -33,7 +73,10 @@ def stock(flavour, *parts):
 
 def build_modules(headers, name):
     folder = ROOT / "build/modules" / name
-    output(ROOT / "images/build-modules", headers, folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:  # against other workers
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        output(ROOT / "images/build-modules", headers, folder)
     return folder
 
 
@@ -64,6 +107,9 @@ class Result:
         return self
 
 
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+
+
 class Host:
     """Runs commands on this machine."""
 
@@ -73,10 +119,20 @@ class Host:
         )
         return done.returncode, done.stdout, done.stderr
 
-    def run(self, command, folder, stdin=b"", timeout=300):
+    def run(self, command, folder, stdin=b"", timeout=PATIENCE):
         start = time.monotonic()
         code, out, err = self.execute([str(word) for word in command], folder, stdin, timeout)
         return Result(code, out, err.decode(errors="replace"), folder, time.monotonic() - start)
+
+    @contextlib.contextmanager
+    def dialogue(self, line):
+        """Starts a line of shell, and gives a process whose input and output are that line's."""
+        with subprocess.Popen(["sh", "-c", line], process_group=0, **PIPES) as shell:
+            try:
+                yield shell
+            except BaseException:
+                os.killpg(shell.pid, signal.SIGKILL)
+                raise
 
 
 class Rig(Host):
@@ -86,35 +142,40 @@ class Rig(Host):
         self.shared = shared
         self.shell = None
 
-    def execute(self, command, folder, stdin, timeout):
+    @contextlib.contextmanager
+    def dialogue(self, line):
         if not self.shell:
-            self.shell = subprocess.Popen(
-                [ROOT / "images/rig", "sh"],
-                cwd=self.shared,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                errors="surrogateescape",
-            )
+            # What a build for coverage writes is kept only if it is below the shared folder.
+            command = ROOT / "images/rig", f"GCOV_PREFIX={self.shared}/gcov", "sh"
+            self.shell = subprocess.Popen(command, cwd=self.shared, **PIPES)
+        try:
+            write_line(self.shell, line)
+            yield self.shell
+        except BaseException:
+            self.close()
+            raise
+
+    def execute(self, command, folder, stdin, timeout):
         streams = self.shared / f"streams-{time.monotonic_ns()}"
         Path(f"{streams}.in").write_bytes(stdin)
-        print(
+        with self.dialogue(
             f"cd {shlex.quote(str(folder))} && timeout -s KILL {timeout} {shlex.join(command)}"
-            f" <{streams}.in >{streams}.out 2>{streams}.err; echo $?",
-            file=self.shell.stdin,
-            flush=True,
-        )
-        answered = select.select([self.shell.stdout], [], [], timeout + 60)[0]
-        line = self.shell.stdout.readline() if answered else ""
-        if not line:
-            self.close()
-            raise RuntimeError("the nested machine stopped answering")
-        return int(line), Path(f"{streams}.out").read_bytes(), Path(f"{streams}.err").read_bytes()
+            f" <{streams}.in >{streams}.out 2>{streams}.err; echo $?"
+        ) as shell:
+            code = int(read_line(shell))
+        return code, Path(f"{streams}.out").read_bytes(), Path(f"{streams}.err").read_bytes()
 
     def close(self):
         if self.shell:
             self.shell.terminate()
-            self.shell.communicate(timeout=30)
+            self.shell.communicate(timeout=PATIENCE)
             self.shell = None
+
+
+def sanitized(leaks=True):
+    """The start of a command that runs the program under ASan and UBSan."""
+    settings = [f"{name}={value}" for name, value in SANITIZERS.items()]
+    return "env", *settings, f"LSAN_OPTIONS=detect_leaks={int(leaks)}", SANITIZED
 
 
 @dataclass
@@ -124,6 +185,12 @@ class Machine:
     accel: str
     flavour: str
     host: Host
+    program: tuple = (PROGRAM,)
+    modelled: bool = False  # else the emulator uses the timer, as work for a set time needs
+
+    def sanitized(self):
+        # The search for leaks needs ptrace, which the VMM's seccomp filter forbids.
+        return replace(self, program=sanitized(leaks=self.accel != "kvm"))
 
     @property
     def kernel(self):
@@ -131,7 +198,14 @@ class Machine:
 
     def command(self, *arguments, kernel=None):
         boot = "--kernel", kernel or self.kernel, "--append", QUICK_BOOT
-        return [PROGRAM, "--accel", self.accel, *boot, *arguments]
+        chooses = self.modelled or any(re.match(CHOICE_OF_EVENT, str(word)) for word in arguments)
+        event = ("-e", "timer") if self.accel == "tcg" and not chooses else ()
+        return [*self.program, "--accel", self.accel, *boot, *event, *arguments]
+
+    def subcommand(self, name, *arguments):
+        """The timer takes only samples, so count keeps its own events."""
+        command = replace(self, modelled=self.modelled or name == "count").command(*arguments)
+        return [*self.program, name, *command[len(self.program) :]]
 
     def record(self, folder, *arguments, kernel=None, **options):
         return self.host.run(self.command(*arguments, kernel=kernel), folder, **options)
@@ -142,6 +216,19 @@ class Machine:
 
 def tprof(folder, *arguments, **options):
     return Host().run([PROGRAM, *arguments], folder, **options)
+
+
+@contextlib.contextmanager
+def busy_host():
+    """A rival for each CPU."""
+    command = "sh", "-c", "while :; do :; done"
+    spinners = [subprocess.Popen(command) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
 
 
 def as_ordinary_user(*command):
@@ -188,10 +275,16 @@ class Recording:
         return {row["name"]: row for row in reversed(self.report()["functions"])}
 
     @functools.cached_property
+    def shown_functions(self):
+        """The JSON's rows that the other views have too."""
+        return [row for row in self.report()["functions"] if row["name"] != "[steal]"]
+
+    @functools.cached_property
     def stacks(self):
         """Pairs of frames, outermost first, and their weight."""
         lines = self.view("export", "--format", "folded").splitlines()
-        return [(line.split(" ")[0].split(";"), int(line.split(" ")[1])) for line in lines]
+        rows = (line.rpartition(" ") for line in lines)
+        return [(path.split(";"), int(weight)) for path, _, weight in rows]
 
     def weight_without(self, *states):
         return sum(weight for frames, weight in self.stacks if ";".join(frames) not in states)

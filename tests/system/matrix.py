@@ -112,6 +112,12 @@ def test_the_agent_gives_the_right_tasks_in_every_boot(runner, tmp_path, timer):
         assert f"dd {pid}/{pid}" in result.recording.groups("task")
 
 
+def test_a_kernel_that_guesses_its_stacks_is_told_apart(tcg, tmp_path):
+    result = tcg.record(tmp_path, "--", WORKLOAD, "pipe", 500, kernel=tree("guess")).expect()
+    assert "CONFIG_UNWINDER_ORC" in result.stderr
+    assert result.recording.report()["kernel"]["unwinder"] == "none"
+
+
 def test_the_stock_realtime_kernel(runner, tmp_path):
     result = runner.record(tmp_path, "-e", "timer", "--", WORKLOAD, "pipe", 3000).expect()
     assert "-rt-" in result.recording.report()["kernel"]["release"]

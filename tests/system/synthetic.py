@@ -1,13 +1,15 @@
 """Recordings and images made to order, for what no guest would give on demand."""
 
+import base64
 import ctypes
 import json
 import random
+import re
 import struct
 import subprocess
 from dataclasses import dataclass
 
-from harness import ROOT, Recording
+from harness import ROOT, Recording, output
 
 TEXT = 0xFFFFFFFF81000000
 FUNCTION_SIZE = 0x100
@@ -30,6 +32,7 @@ class Sample:
     event: int = 0
     irqs_off: bool = False
     truncated: bool = False
+    user_stop: int = 0  # as in docs/recording-format.md
 
 
 class Objects:
@@ -45,23 +48,47 @@ class Objects:
         flags = (0 if innermost else 1) | (2 if module == "user" else 0)
         return [address + offset, list(self.objects).index(module) + 1, flags]
 
-    def describe(self):
+    def describe(self, binary):
         for module, symbols in self.objects.items():
             start = min(symbols.values())
             end = start + len(symbols) * FUNCTION_SIZE
             rows = [[address, "T", name] for name, address in symbols.items()]
             rows += [[end, "T", "_etext"]] if module == "vmlinux" else []
             kind = {"vmlinux": 0, "user": 4}.get(module, 1)
-            yield {"name": module, "kind": kind, "start": start, "end": end, "symbols": rows}
+            facts = {"name": module, "kind": kind, "start": start, "end": end, "symbols": rows}
+            yield facts | (binary_facts(binary, symbols) if binary and module == "user" else {})
 
 
-def synthetic(path, samples, events=("timer",), seed=None, **info):
-    """Samples are a millisecond apart, in the order given, or with a `seed` in a random one."""
+def binary_facts(binary, symbols):
+    """`binary` is position-independent, so that its addresses are offsets in it."""
+    rows = [line.split() for line in output("nm", "-S", binary).splitlines()]
+    spans = {row[3]: (int(row[0], 16), int(row[1], 16)) for row in rows if len(row) == 4}
+    code = [
+        [address, base64.b64encode(binary.read_bytes()[spans[name][0] : sum(spans[name])]).decode()]
+        for name, address in symbols.items()
+    ]
+    build_id = re.search(r"Build ID: (\w+)", output("readelf", "-n", binary))[1]
+    return {"path": str(binary), "build_id": build_id, "code": code}
+
+
+def synthetic(
+    path,
+    samples,
+    events=("timer",),
+    seed=None,
+    phases=(),
+    fallback=None,
+    binary=None,
+    traits=None,
+    **info,
+):
+    """Samples are a millisecond apart, in the order given, or with a `seed` in a random one.
+    `phases` are pairs of a millisecond and a name. `binary` has the code of user frames."""
     objects, rows = Objects(), []
     for sample in samples:
         row = {key: getattr(sample, key) for key in ("period", "vcpu", "event", "pid")}
         row.update(tid=sample.pid, flags=int(sample.irqs_off), frames=[])
-        row.update(truncated=int(sample.truncated))
+        row.update(truncated=int(sample.truncated), user_stop=sample.user_stop)
         if sample.stack[0] in STATES:
             row["state"] = STATES[sample.stack[0]]
         else:
@@ -81,6 +108,7 @@ def synthetic(path, samples, events=("timer",), seed=None, **info):
             {
                 "requested": name,
                 "used": name,
+                **({"traits": traits} if traits else {}),
                 "unit": "ns" if name == "timer" else "events",
                 **({"exact": True, "period": 1} if name.startswith("probe:") else {"hz": 1000}),
             }
@@ -92,12 +120,15 @@ def synthetic(path, samples, events=("timer",), seed=None, **info):
         "sampled_ns": len(order) * 1000000,
         **info,
     }
+    if fallback:
+        facts["events"][0].update(requested="cycles", fallback=fallback)
     text = json.dumps(
         {
             "info": facts,
-            "objects": list(objects.describe()),
+            "objects": list(objects.describe(binary)),
             "samples": rows,
             "order": order,
+            "phases": phases,
             "step_ns": 1000000,
         },
         ensure_ascii=False,
@@ -107,7 +138,7 @@ def synthetic(path, samples, events=("timer",), seed=None, **info):
     return Recording(path)
 
 
-def crowded(path, count=1000000, stacks=20000, seed=1, vcpus=4):
+def crowded(path, count=1000000, stacks=20000, seed=1, vcpus=4, **info):
     """Like a long run of a busy kernel: a tree of calls in which few stacks have most samples."""
     dice = random.Random(seed)
     paths = [["entry"]]
@@ -127,7 +158,7 @@ def crowded(path, count=1000000, stacks=20000, seed=1, vcpus=4):
         )
         for rank, stack in enumerate(paths)
     ]
-    return synthetic(path, samples, seed=seed)
+    return synthetic(path, samples, seed=seed, **info)
 
 
 def with_oversized_chunk(path):

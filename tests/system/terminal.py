@@ -5,7 +5,7 @@ import re
 import subprocess
 import time
 
-from harness import output
+from harness import PATIENCE, output
 
 # The shell outlives the command, and then tells its exit code and whether it restored the modes.
 WRAPPER = """
@@ -15,7 +15,7 @@ modes=$(stty -g)
 code=$?
 [ "$modes" = "$(stty -g)" ] || code="$code, terminal not restored"
 echo "exit=$code"
-sleep 600
+sleep infinity
 """
 
 
@@ -45,11 +45,11 @@ class Terminal:
     def screen(self):
         return output(*self.tmux, "capture-pane", "-p", encoding="utf-8")
 
-    def wait_until(self, accepts, what, seconds=90):
-        deadline = time.monotonic() + seconds
+    def wait_until(self, accepts, what):
+        deadline = time.monotonic() + PATIENCE
         while not accepts(screen := self.screen()):
             assert time.monotonic() < deadline, f"{what} is not on the screen:\n{screen}"
-            time.sleep(0.05)
+            time.sleep(0.1)
         return screen
 
     def wait_for(self, *patterns, without=None):

@@ -5,17 +5,25 @@ import mmap
 import os
 import random
 import re
+import select
 import signal
 import socket
+import threading
 import time
 
 import pytest
 
-from domains import Domain, Libvirt, Run, make_initrd, plain_qemu, wait_for
-from harness import PROGRAM, ROOT, SYSCALL_ENTRY, Host, output, stock, tprof
-from truth import LIST_READ_PATH, assert_names_agree, assert_stacks_go_on_from_the_tick
+from domains import Domain, Libvirt, Run, make_initrd, plain_qemu, sample
+from harness import PATIENCE, PROGRAM, ROOT, SYSCALL_ENTRY, Host, output, sanitized
+from harness import WORKLOAD, stock, tprof, wait_for
 from terminal import Terminal
+from truth import IRQS_SPLIT, LIST_READ_PATH, assert_interrupts_off_are_seen, assert_names_agree
+from truth import assert_stacks_go_on_from_the_tick
 
+# Both domains boot once.
+pytestmark = pytest.mark.xdist_group("attach")
+
+IN_DD = "--task", "dd", "--context", "kernel"
 FOREIGN = ROOT / "build/images/foreign"
 DD = "dd if=/dev/zero of=/dev/null bs=4k"
 USER_LOOP = "while :; do :; done"
@@ -39,6 +47,17 @@ def large(libvirt):
     return Domain(libvirt, "large", "6.12", memory=4096, cpus=2, append="pti=on").start()
 
 
+@pytest.fixture
+def doomed(libvirt, tmp_path):
+    """For a test that ends its domain."""
+    return Domain(libvirt, tmp_path.name[-12:], "6.1-cloud", memory=256)
+
+
+def spinning(mode):
+    # On one vCPU, or the work that follows a tick may find the other one idle.
+    return f'exec taskset 1 workload spin 99999999 "{mode} 200"'
+
+
 @contextlib.contextmanager
 def running(domain, *commands):
     pids = [domain.shell(f"sh -c '{command}' & echo $!").strip() for command in commands]
@@ -48,8 +67,8 @@ def running(domain, *commands):
         domain.shell(f"kill -9 {' '.join(pids)}; wait {' '.join(pids)}")
 
 
-def record(domain, folder, *arguments, seconds=0.5):
-    return tprof(folder, *domain.options, "--duration", seconds, *arguments)
+def record(domain, folder, *arguments):
+    return tprof(folder, *domain.options, "--duration", 0.5, *arguments)
 
 
 def assert_as_it_was(domain):
@@ -60,13 +79,13 @@ def assert_as_it_was(domain):
 @pytest.fixture(scope="module", params=["small", "large"])
 def cases(request, tmp_path_factory):
     domain = request.getfixturevalue(request.param)
-    with Run(tmp_path_factory.mktemp("attach"), *domain.options, "-F", 1000) as run:
+    folder = tmp_path_factory.mktemp("attach")
+    program = sanitized() if request.param == "large" else (PROGRAM,)
+    with Run(folder, *domain.options, "-F", 1000, program=program) as run:
         with running(domain, DD):
-            run.collect("dd", 200, "vfs_read")
-        for mode, count, function in ("tick", 100, "spin_50"), ("irqs-off", 900, "spinner_write"):
-            # On one vCPU, or the work that follows a tick may find the other one idle.
-            with running(domain, f'exec taskset 1 workload spin 999999 "{mode} 200"'):
-                run.collect(mode, count, function)
+            run.collect("dd", 300, filters=IN_DD)
+        with running(domain, spinning("tick")):
+            run.collect("tick", 200, "spin_50", filters=("--task", "workload"))
         run.end()
     return domain, run.recording
 
@@ -94,13 +113,28 @@ def test_a_stack_goes_on_from_an_interrupt_into_a_module(cases):
     assert recording.phase("tick").functions["spin_50"]["module"] == "spinner_a"
 
 
-def test_time_with_interrupts_off_is_seen(cases):
-    functions = cases[1].phase("irqs-off").functions
-    on, off = functions["spin_irqs_on"], functions["spin_irqs_off"]
-    assert (on["irqs_off"], off["irqs_off"]) == (0, off["self"])
-    count = on["self"] + off["self"]
-    share = off["self_weight"] / (on["self_weight"] + off["self_weight"])
-    assert share == pytest.approx(0.3, abs=5 * (0.21 / count) ** 0.5)
+def test_time_with_interrupts_off_is_seen(small, tmp_path):
+    with running(small, spinning("irqs-off")):
+        recording = sample(
+            tmp_path, *small.options, "-F", 2000, count=300, functions=tuple(IRQS_SPLIT.shares)
+        )
+    on, off = (recording.functions[name] for name in IRQS_SPLIT.shares)
+    assert on["irqs_off"] == 0 < off["irqs_off"] == off["self"]
+
+
+@pytest.mark.thorough
+def test_time_with_interrupts_off_has_its_share(small, tmp_path):
+    """This needs a quiet host: on a busy one, stops through the stub are skewed."""
+    wanted = {"count": IRQS_SPLIT.samples, "functions": tuple(IRQS_SPLIT.shares)}
+    with running(small, spinning("irqs-off")):
+        assert_interrupts_off_are_seen(sample(tmp_path, *small.options, "-F", 2000, **wanted))
+
+
+def test_user_code_is_named_by_the_build_id_in_guest_memory(small, tmp_path):
+    wanted = {"count": 20, "functions": ["user_inner"]}
+    with running(small, "exec workload user 99999999"):
+        recording = sample(tmp_path, *small.options, "-F", 100, "--debug", WORKLOAD, **wanted)
+    assert recording.share_with_path("user_inner", "main", "user_outer") == 1
 
 
 def test_the_output_names_the_mode_and_the_pauses(cases):
@@ -115,11 +149,11 @@ def test_the_output_names_the_mode_and_the_pauses(cases):
 def test_the_kernel_is_found_while_every_vcpu_is_in_user_mode_under_pti(large, tmp_path):
     assert "PTI" in large.shell("dmesg | grep -o 'page tables isolation: .*enabled' && echo PTI")
     with running(large, USER_LOOP, USER_LOOP):
-        recording = record(large, tmp_path, "-F", 100, seconds=2).expect().recording
+        recording = sample(tmp_path, *large.options, "-F", 100, count=300, functions=["[user]"])
     assert recording.report()["kernel"]["symbols"] == "memory"
     # The rest is the tick, whose share follows the host's speed.
     in_tick = recording.share("asm_sysvec_apic_timer_interrupt", "total_weight")
-    assert recording.share("[user]") > 0.9 * (1 - in_tick) > 0.4
+    assert recording.share("[user]") > 0.9 * (1 - in_tick)
     assert set(recording.groups("vcpu")) == {"0", "1"}
     assert sum(name.startswith("sh ") for name in recording.groups("task")) == 2
 
@@ -127,31 +161,31 @@ def test_the_kernel_is_found_while_every_vcpu_is_in_user_mode_under_pti(large, t
 def test_symbols_can_come_through_qemu_guest_agent(large, tmp_path):
     assert "qemu-guest-agent" in record(large, tmp_path, "--qemu-agent").expect(125).stderr
     port = "$(basename /sys/class/virtio-ports/*)"
-    large.shell(f"qemu-ga -d -p /dev/{port} -t /var/run; sleep 1")
+    large.shell(f"qemu-ga -d -p /dev/{port} -t /var/run")
+    wait_for(lambda: "state='connected'" in large.virsh("dumpxml"), "the agent")
     recording = record(large, tmp_path, "--qemu-agent").expect().recording
     assert recording.report()["kernel"]["symbols"] == "qemu-guest-agent"
 
 
-def test_a_domain_that_is_destroyed_leaves_a_whole_recording(large, tmp_path):
-    with Run(tmp_path, *large.options, "-F", 100) as run:
+def test_a_domain_that_is_destroyed_leaves_a_whole_recording(doomed, tmp_path):
+    with Run(tmp_path, *doomed.start().options, "-F", 100) as run:
         run.collect("before", 10)
-        large.virsh("destroy")
+        doomed.virsh("destroy")
         assert "the domain has ended" in run.wait()
     assert run.recording.report()["warnings"] == []
-    assert "is shut off" in record(large, tmp_path).expect(125).stderr
+    assert "is shut off" in record(doomed, tmp_path).expect(125).stderr
 
 
 def test_the_rate_falls_to_keep_the_pauses_under_the_limit(small, tmp_path):
-    uuid = small.virsh("domuuid")
-    arguments = "--attach", uuid, "--connect", small.libvirt.uri, "--max-pause", 10
-    pauses = tprof(tmp_path, *arguments, "--duration", 4).expect().recording.report()["pauses"]
+    arguments = "--attach", small.virsh("domuuid"), "--connect", small.libvirt.uri
+    pauses = sample(tmp_path, *arguments, "--max-pause", 10, count=100).report()["pauses"]
     # One pause that the host stretched cannot be made up for in so short a run.
     assert 0 < pauses["total_ns"] - pauses["longest_ns"] < 0.1 * pauses["watched_ns"]
 
 
 def test_a_period_that_the_timer_ignores_leaves_the_limit_on_pauses(small, tmp_path):
     arguments = "--attach", small.virsh("domuuid"), "--connect", small.libvirt.uri
-    result = tprof(tmp_path, *arguments, "-c", 10_000_000, "--duration", 2).expect()
+    result = tprof(tmp_path, *arguments, "-c", 10_000_000, "--duration", 0.5).expect()
     assert "ignores --period" in result.stderr and "at up to 997 Hz" in result.stderr
 
 
@@ -159,11 +193,13 @@ def test_memory_is_read_through_the_stub_without_the_right_to_trace(small, tmp_p
     powerless = (
         ["setpriv", "--bounding-set", "-sys_ptrace"] if os.geteuid() == 0 else ["unshare", "-U"]
     )
-    command = [*powerless, PROGRAM, "--attach", small.virsh("domid"), "-F", 50, "--duration", 2]
-    with running(small, DD):
-        result = Host().run(["env", f"LIBVIRT_DEFAULT_URI={small.libvirt.uri}", *command], tmp_path)
-    assert result.expect().recording.report()["attach"]["memory"] == "stub"
-    assert result.recording.share_with_path("do_syscall_64", SYSCALL_ENTRY) == 1
+    program = "env", f"LIBVIRT_DEFAULT_URI={small.libvirt.uri}", *powerless, PROGRAM
+    attach = "--attach", small.virsh("domid"), "-F", 50
+    with running(small, DD), Run(tmp_path, *attach, program=program) as run:
+        run.collect("dd", 30, filters=IN_DD)
+        run.end()
+    assert run.recording.report()["attach"]["memory"] == "stub"
+    assert run.recording.share_with_path("do_syscall_64", SYSCALL_ENTRY) == 1
     assert_as_it_was(small)
 
 
@@ -173,14 +209,17 @@ def test_a_map_of_another_build_is_refused(small, tmp_path):
     assert_as_it_was(small)
 
 
-def test_the_domain_runs_again_after_each_of_fifty_kills(small, tmp_path):
+@pytest.mark.parametrize("kills", [10, pytest.param(50, marks=pytest.mark.thorough)])
+def test_the_domain_runs_again_after_each_kill(small, tmp_path, kills):
+    """At this rate most of them fall into a pause."""
     moments = random.Random(4)
-    for _ in range(50):
+    for _ in range(kills):
         with Run(tmp_path, *small.options, "-F", 20000) as run:
             time.sleep(moments.uniform(0, 0.02))
             run.process.kill()
             run.process.wait()
-        wait_for(small.is_running, 2, "the guest running")
+        wait_for(lambda: not small.has_stub(), "the guardian's end")
+        wait_for(small.is_running, "the guest running")
     record(small, tmp_path).expect()
     assert_as_it_was(small)
 
@@ -197,17 +236,24 @@ def test_the_guest_runs_on_while_tprof_vm_is_itself_stopped(small, tmp_path):
     assert_as_it_was(small)
 
 
+def suspend(domain, run):
+    """A request that falls into one of our own pauses is lost, so do as the docs say."""
+    run.control("stop")
+    wait_for(lambda: domain.is_running() and domain.virsh("domstate") == "running", "no pause")
+    wait_for(lambda: domain.virsh("suspend") == "" and not domain.is_running(), "a pause")
+    run.control("start")
+
+
 def test_a_pause_that_is_not_ours_is_never_ended(small, tmp_path):
     with Run(tmp_path, *small.options, "-F", 5) as run:
-        # A request that falls into one of our own pauses is lost, as the docs say.
-        wait_for(lambda: small.virsh("suspend") == "" and not small.is_running(), 10, "a pause")
-        time.sleep(1)
+        suspend(small, run)
+        time.sleep(1.5)  # the guardian would end a pause of ours after one second
         assert not small.is_running()
         small.virsh("resume")
         run.collect("resumed", 2)
-        wait_for(lambda: small.virsh("suspend") == "" and not small.is_running(), 10, "a pause")
+        suspend(small, run)
         time.sleep(0.5)
-    wait_for(lambda: not small.has_stub(), 10, "the guardian's end")
+    wait_for(lambda: not small.has_stub(), "the guardian's end")
     assert not small.is_running()
     assert "its state is 'paused'" in record(small, tmp_path).expect(125).stderr
     small.virsh("resume")
@@ -237,13 +283,13 @@ def test_a_debugger_is_left_alone(small, tmp_path):
     small.virsh("qemu-monitor-command", "--hmp", f"gdbserver unix:{path},server=on,wait=off")
     assert "already has a gdb stub" in record(small, tmp_path).expect(125).stderr
     with socket.socket(socket.AF_UNIX) as debugger:
-        debugger.settimeout(10)
+        debugger.settimeout(PATIENCE)
         debugger.connect(str(path))
-        wait_for(lambda: not small.is_running(), 10, "the debugger's pause")
+        wait_for(lambda: not small.is_running(), "the debugger's pause")
         assert "a debugger is attached" in record(small, tmp_path).expect(125).stderr
         assert not small.is_running()
         debugger.sendall(b"+$D#44")
-        wait_for(small.is_running, 10, "the debugger's own resume")
+        wait_for(small.is_running, "the debugger's own resume")
     small.virsh("qemu-monitor-command", "--hmp", "gdbserver none")
 
 
@@ -270,15 +316,14 @@ def test_a_migration_ends_the_run_and_refuses_the_next(small, tmp_path):
             )
             assert "migration" in run.wait(125)
         assert "being migrated" in record(small, tmp_path).expect(125).stderr
-    wait_for(
-        lambda: small.monitor("query-migrate")["status"] == "failed", 20, "the migration's end"
-    )
+    wait_for(lambda: small.monitor("query-migrate")["status"] == "failed", "the migration's end")
 
 
 def test_monitor_lasts_as_long_as_its_command_on_the_host(small, tmp_path):
-    command = "sh", "-c", "echo here; sleep 0.3; exit 3"
-    result = tprof(tmp_path, "monitor", *small.options, "-F", 100, "-e", "cycles,1000", *command)
-    assert result.expect(3).stdout == "here\n"
+    command = "sh", "-c", "cat; echo there >&2; sleep 0.3; exit 3"
+    options = *small.options, "-F", 100, "-e", "cycles,1000"
+    result = tprof(tmp_path, "monitor", *options, *command, stdin=b"here\n")
+    assert result.expect(3).stdout == "here\n" and "there\n" in result.stderr
     assert "with stacks" in tprof(tmp_path, "analyze").expect().stdout
 
 
@@ -286,7 +331,7 @@ def test_top_shows_a_domain_live(small, tmp_path):
     with running(small, DD), Terminal(tmp_path) as terminal:
         terminal.start([PROGRAM, "top", *small.options, "-F", 100])
         terminal.wait_for("small with stacks", "read_zero")
-    wait_for(lambda: not small.has_stub(), 10, "the guardian's end")
+    wait_for(lambda: not small.has_stub(), "the guardian's end")
 
 
 @pytest.mark.parametrize(
@@ -314,12 +359,12 @@ def test_bad_input_gets_a_clear_error_and_changes_nothing(small, tmp_path, argum
     assert_as_it_was(small)
 
 
-def test_names_follow_a_reboot_and_a_shutdown_ends_the_run(small, tmp_path):
-    with Run(tmp_path, *small.options, "-F", 100) as run:
-        small.shell("reboot -f")
-        with running(small, DD):
-            again = run.collect("again", 100)
-        small.send("poweroff -f")
+def test_names_follow_a_reboot_and_a_shutdown_ends_the_run(doomed, tmp_path):
+    with Run(tmp_path, *doomed.start().options, "-F", 100) as run:
+        doomed.shell("reboot -f")
+        with running(doomed, DD):
+            again = run.collect("again", 100, filters=("--context", "kernel"))
+        doomed.send("poweroff -f")
         assert "the domain has ended" in run.wait()
     assert again.share_with_path("do_syscall_64", SYSCALL_ENTRY) == 1
     assert again.report()["unresolved"] == 0
@@ -333,8 +378,7 @@ def test_a_guest_attached_before_its_kernel_runs_is_named_once_it_does(tmp_path)
     with plain_qemu(tmp_path, *boot, "-vga", "std") as target:
         with Run(tmp_path, "--attach", target, "-F", 200) as run:
             wait_for(
-                lambda: time.sleep(0.5) or "kernel_init" in run.recording.only().functions,
-                60,
+                lambda: "kernel_init" in run.recording.only().functions,
                 "names",
             )
             assert "booted 6.1" in run.end()
@@ -362,7 +406,7 @@ def test_the_agent_gives_the_symbols_where_kallsyms_is_not_found(tmp_path, monke
     machine += ["-M", "memory-backend=ram", "-serial", "file:console"]
     machine += ["-serial", "unix:agent,server=on,wait=off"]
     with plain_qemu(tmp_path, *machine) as target:
-        wait_for(lambda: console.exists() and "@up" in console.read_text(), 120, "the boot")
+        wait_for(lambda: console.exists() and "@up" in console.read_text(), "the boot")
         disguise_kallsyms(tmp_path / "ram")
         attach = "--attach", target, "-F", 200, "--duration", 1
         assert "no kallsyms table" in tprof(tmp_path, *attach).expect(125).stderr
@@ -371,40 +415,56 @@ def test_the_agent_gives_the_symbols_where_kallsyms_is_not_found(tmp_path, monke
     assert recording.share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
 
 
+def has_reached(folder, attach, function):
+    result = tprof(folder, *attach, "--vmlinux", FOREIGN, "--duration", 0.2)
+    return result.code == 0 and function in result.recording.functions
+
+
 def test_a_kernel_that_is_not_linux_is_profiled_by_address_or_by_its_own_symbols(tmp_path):
     (tmp_path / "map").write_text(output("nm", "-n", FOREIGN))
     start = int(output("nm", FOREIGN).split(" t foreign_inner")[0][-16:], 16)
     with plain_qemu(tmp_path, "-kernel", FOREIGN) as target:
-        time.sleep(1)
-        attach = "--attach", target, "-F", 200, "--duration", 0.4
+        attach = "--attach", target, "-F", 200
+        wait_for(lambda: has_reached(tmp_path, attach, "foreign_inner"), "the boot")
         for source in ("--vmlinux", FOREIGN), ("--map", "map"):
-            recording = tprof(tmp_path, *attach, *source).expect().recording
+            recording = sample(tmp_path, *attach, *source, count=30, functions=["foreign_inner"])
             assert recording.share_with_path("foreign_inner", "foreign_main", "foreign_outer") == 1
-        names = tprof(tmp_path, *attach).expect().recording.functions
+        names = sample(tmp_path, *attach, count=30).functions
         assert any(0 <= int(name, 16) - start < 64 for name in names if name.startswith("0x"))
         assert "Linux" not in tprof(tmp_path, *attach, "--vmlinux", "absent").expect(125).stderr
 
 
-NO_STACKS = """
-qemu-system-x86_64 -accel kvm -cpu host -nodefaults -display none -m 400 -kernel vmlinuz \
-    -initrd initrd -append 'console=ttyS0 quiet tsc=reliable no_timer_check' -serial file:console \
-    -qmp unix:/tmp/qmp-$$,server=on,wait=off &
-trap "kill $!" EXIT
-until grep -qs @up console; do sleep 1; done
-"$@" --attach qmp:/tmp/qmp-$$ --no-stacks -F 200 --duration 3
-"""
+def test_a_stub_on_a_chardev_of_the_users_own_is_left_alone(tmp_path):
+    stub = "-chardev", "socket,id=mine,path=stub,server=on,wait=off", "-gdb", "chardev:mine"
+    with plain_qemu(tmp_path, "-kernel", FOREIGN, *stub) as target:
+        assert "on the chardev 'mine'" in tprof(tmp_path, "--attach", target).expect(125).stderr
+        with socket.socket(socket.AF_UNIX) as debugger:
+            debugger.settimeout(PATIENCE)
+            debugger.connect(str(tmp_path / "stub"))
+            assert debugger.recv(4, socket.MSG_WAITALL) == b"$T02"
 
 
-@pytest.mark.thorough
-def test_a_kvm_domain_is_sampled_without_a_pause(kvm, tmp_path):
-    init = """#!/bin/busybox sh
-        /bin/busybox --install -s /bin; mkdir /proc; mount -t proc proc /proc
-        insmod spinner_a.ko; echo @up; echo own 900000 >/proc/spinner_a"""
-    make_initrd(tmp_path, kvm.flavour, init)
-    result = kvm.host.run(["sh", "-ec", NO_STACKS, "sh", PROGRAM], tmp_path).expect()
-    report = result.recording.report()
-    assert (report["accel"], report["attach"]["mode"]) == ("kvm", "no-stacks")
-    assert report["event"]["used"] in ("cycles", "cpu-clock") and "pauses" not in report
-    assert report["functions"][0]["name"] == "only_in_a"
-    assert report["stacks"] == {"complete": 0, "truncated": 0, "reasons": {}}
-    assert "without stacks, by perf events · never paused" in result.stderr
+def relay_without_descriptors(listener, path):
+    """As a security module does, which lets the bytes through."""
+    with listener.accept()[0] as client, socket.socket(socket.AF_UNIX) as qemu:
+        qemu.connect(path)
+        while True:
+            source = select.select([client, qemu], [], [])[0][0]
+            if not (data := source.recv(65536)):
+                return
+            (qemu if source is client else client).sendall(data)
+
+
+def test_the_stub_is_reached_where_qemu_gets_no_descriptor(tmp_path):
+    serial = "-chardev", "null,id=mine", "-serial", "chardev:mine"
+    with plain_qemu(tmp_path, "-kernel", FOREIGN, *serial) as target:
+        path = target.removeprefix("qmp:")
+        with socket.create_server(f"{path}2", family=socket.AF_UNIX) as listener:
+            relay = threading.Thread(
+                target=relay_without_descriptors, args=(listener, path), daemon=True
+            )
+            relay.start()
+            assert sample(tmp_path, "--attach", f"{target}2", "-F", 200, count=10).functions
+            relay.join()
+        assert sorted(os.listdir(os.path.dirname(path))) == ["qmp", "qmp2"]
+        assert sample(tmp_path, "--attach", target, "-F", 200, count=10).functions

@@ -51,7 +51,7 @@ def inputs(tmp_path_factory):
         ("--event cycles", 125, "needs a kernel"),
         ("--kernel good --event cylces", 125, "Did you mean 'cycles'"),
         ("--kernel good --event cache-mises:k", 125, "Did you mean 'cache-misses'"),
-        ("--kernel good --accel tcg --event cache-misses", 125, "cannot count 'cache-misses'"),
+        ("--kernel good --accel tcg --event bus-cycles", 125, "cannot count 'bus-cycles'"),
         ("--kernel good --accel tcg --strict", 125, "cannot count 'cycles'"),
         ("--kernel good --accel xen", 125, "auto, kvm or tcg"),
         ("--kernel good --memory 32M", 125, "too little memory"),
@@ -64,11 +64,11 @@ def inputs(tmp_path_factory):
         ("--kernel good -o /proc/out", 125, "cannot write the recording"),
         ("--kernel good -o folder", 125, "not a regular file"),
         ("--kernel good -o good", 125, "both an input and an output"),
-        ("--kernel good --console missing/log", 125, "cannot write the console"),
+        ("--kernel good --console missing/log", 125, "folder does not exist"),
         ("--kernel good --initrd text -- true", 125, "--initrd replaces"),
         ("--kernel good --copy missing -- true", 125, "cannot copy 'missing'"),
         ("--kernel good --share text -- true", 125, "Not a directory"),
-        ("--kernel good --disk qcow2 -- true", 125, "qemu-img convert"),
+        ("--kernel good --disk qcow2 -- true", 125, "--disk-format"),
         ("--kernel good --disk text -- true", 125, "CONFIG_VIRTIO_PCI"),
         ("--kernel good -- no-such-program", 127, "command not found"),
         ("--kernel good -- ./text", 126, "not executable"),
@@ -128,4 +128,4 @@ def test_list_and_doctor_agree_on_what_can_be_counted(tmp_path):
     }
     has_pmu = "ok   hardware events" in tprof(tmp_path, "doctor").expect().stdout
     assert " yes " in rows["timer"]
-    assert (" yes " if has_pmu else " as timer ") in rows["cycles"]
+    assert (" yes " if has_pmu else " as model ") in rows["cycles"]

@@ -11,8 +11,7 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
-from domains import wait_for
-from harness import PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Host, spinner_modules, tprof
+from harness import PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Host, spinner_modules, tprof, wait_for
 from synthetic import HOSTILE_NAMES, Sample, synthetic
 
 WORK = {"a;big": 500, "a;middle": 300, "b;fifth": 200, "b": 40, "[idle]": 100}
@@ -31,7 +30,8 @@ def runs(folder, name, count, work=WORK, noise=0.02, seed=1, **info):
             )
             for path, cost in work.items()
         ]
-        paths.append(synthetic(folder / f"{name}-{number}.data", samples, **info).path)
+        path = folder / f"{name}-{number}.data"
+        paths.append(synthetic(path, samples, program=str(path), **info).path)
     return paths
 
 
@@ -140,7 +140,8 @@ def test_counts_that_follow_the_hosts_timing_are_tested_as_times_are(tmp_path, i
 @pytest.mark.thorough
 def test_a_run_with_a_share_is_not_taken_for_exact(tcg, tmp_path):
     tcg.script(tmp_path, "ls", "-e", "tcg-instructions", "--share", ".").expect()
-    result = compare(tmp_path, ["tprof.data"], ["tprof.data"]).expect(3)
+    other = runs(tmp_path, "other", 1, events=["tcg-instructions"], accel="tcg")
+    result = compare(tmp_path, ["tprof.data"], other).expect(3)
     assert "do not repeat exactly" in result.stdout and "6 or more" in result.stdout
 
 
@@ -244,11 +245,11 @@ def project(tcg, tmp_path):
 
     def run(title):
         text = (ROOT / "docs/ci.md").read_text().split(f"## {title}")[1].split("```")[1]
-        commands = re.findall(r"tprof-vm (?:.|\n {4}--)*", text)
+        commands = re.findall(r"tprof-vm (?:.|\n +--)*", text)
         variables = (
             f"PATH={PROGRAM.parent}:{os.environ['PATH']}",
             "GITHUB_STEP_SUMMARY=summary",
-            "CI_NODE_INDEX=1",
+            "run=1",
         )
         script = "\n".join(" ".join(command.split()) for command in commands)
         return Host().run(["env", *variables, "sh", "-ec", script], tmp_path)
@@ -265,7 +266,7 @@ def test_the_github_example_finds_two_percent_by_instructions(project, tmp_path)
 
 
 @pytest.mark.thorough
-def test_one_shard_of_the_gitlab_example_is_inconclusive(project, tmp_path):
+def test_one_round_of_the_gitlab_example_is_inconclusive(project, tmp_path):
     assert "too few runs" in project("GitLab").expect(3).stdout
     assert ElementTree.parse(tmp_path / "compare.xml").find("testsuite").get("errors") == "1"
 
@@ -276,7 +277,7 @@ def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(tcg, tmp_path
     arguments += ["--append", QUICK_BOOT, "--", "sh", "-c", script]
     with subprocess.Popen([PROGRAM, *arguments], cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
         try:
-            wait_for(lambda: list(tmp_path.glob("*/*/base-001.data")), 120, "the first run")
+            wait_for(lambda: list(tmp_path.glob("*/*/base-001.data")), "the first run")
         finally:
             first.send_signal(signal.SIGKILL)
     result = tprof(tmp_path, "compare", "--bisect", *arguments[1:]).expect(125)

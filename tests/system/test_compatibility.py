@@ -10,7 +10,9 @@ RECORDINGS = ROOT / "tests/recordings"
 @pytest.mark.parametrize("path", sorted(RECORDINGS.glob("*.data")), ids=lambda path: path.stem)
 def test_it_gives_the_stacks_that_it_gave_when_it_was_made(path):
     recording = Recording(path)
-    assert recording.view("export", "--format", "folded") == path.with_suffix(".folded").read_text()
+    steal = f"[steal] {recording.report()['steal_weight']}"
+    stacks = [*recording.view("export", "--format", "folded").splitlines(), steal]
+    assert sorted(stacks) == sorted(path.with_suffix(".folded").read_text().splitlines())
     assert recording.report()["warnings"] == []
 
 
@@ -30,3 +32,11 @@ def test_version_2_keeps_its_exact_events_and_their_fields():
     assert calls.report()["samples"] == 5
     assert "count=512" in recording.only("--event", "probe:vfs_read").view("report", "--trace")
     assert "ksys_read" in recording.only("--event", "calls").functions
+
+
+def test_version_3_keeps_its_model_and_its_typed_fields():
+    recording = Recording(RECORDINGS / "v3.data")
+    assert "costs and times are a model's" in recording.view("report")
+    assert "count=512" in recording.only("--event", "probe:vfs_read").view("report", "--trace")
+    misses = recording.only("--event", "L1-dcache-store-misses").groups("fields")
+    assert misses and all(name.startswith("addr=") for name in misses)

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import PROGRAM, ROOT, output, tprof
+from harness import PATIENCE, PROGRAM, ROOT, output, tprof
 
 SETUP = {
     "bash": "source /usr/share/bash-completion/bash_completion;"
@@ -61,7 +61,7 @@ def complete(request, share, tmp_path_factory):
         os.write(terminal, f"{keys}\n".encode())
         seen = b""
         while not (answer := re.search(rb"<<(.*)>>", seen)):
-            assert select.select([terminal], [], [], 30)[0], seen
+            assert select.select([terminal], [], [], PATIENCE)[0], seen
             seen += os.read(terminal, 4096)
         return answer[1].decode().split("|")[1:-1]
 
@@ -81,7 +81,7 @@ def complete(request, share, tmp_path_factory):
         ("--kern", "--kernel"),
         ("report --cs", "--csv"),
         ("export --format spe", "speedscope"),
-        ("export --format=perf", "--format=perf-script"),
+        ("export --format=perf-", "--format=perf-script"),
         ("report -s vc", "vcpu"),
         ("--accel t", "tcg"),
         ("record -e cache-m", "cache-misses"),
@@ -109,5 +109,5 @@ def test_the_values_are_those_that_the_program_takes():
     formats = re.findall(r"--format (\S+):", tprof(ROOT, "export").expect(2).stderr)
     assert candidates("export", "--format", "") == set(formats)
     keys = tprof(ROOT, "report", "--sort", "none").expect(2).stderr.split("Use ")[1]
-    assert candidates("report", "--sort", "") == set(re.findall(r"\w+", keys)) - {"or"}
+    assert candidates("report", "--sort", "") == set(re.findall(r"[\w:]+", keys)) - {"or"}
     assert candidates("--accel", "") == {"auto", "kvm", "tcg"}

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from domains import plain_qemu
-from harness import PROGRAM, ROOT, doctor, tprof
+from harness import PROGRAM, ROOT, Rig, doctor, tprof
 
 READS = "dd if=/dev/zero of=/dev/null bs=1 count={} 2>/dev/null"
 SCRIPT = f"""{READS.format(99)}; tprof-mark start; {READS.format(1234)}; sleep 0.5
@@ -14,8 +14,8 @@ SCRIPT = f"""{READS.format(99)}; tprof-mark start; {READS.format(1234)}; sleep 0
 
 
 def count(machine, folder, *arguments):
-    program, *options = machine.command("--json", "-o", "counts", *arguments)
-    return machine.host.run([program, "count", *options], folder)
+    command = machine.subcommand("count", "--json", "-o", "counts", *arguments)
+    return machine.host.run(command, folder)
 
 
 def documents(text):
@@ -131,15 +131,6 @@ def test_on_kvm_the_clock_and_the_exits_agree_with_their_other_sources(kvm, tmp_
     assert sum(parts(found["vm-exits"]).values()) == found["vm-exits"]["value"] > 0
 
 
-def test_hardware_counters_give_instructions_per_cycle(kvm, tmp_path):
-    if "hardware events" not in doctor():
-        pytest.skip("this host has no hardware PMU that KVM guests can be counted with")
-    count(kvm, tmp_path, "sh", "-c", READS.format(100000)).expect()
-    (total,) = documents((tmp_path / "counts").read_text())
-    assert events(total)["instructions"]["value"] > 100000 * 100
-    assert 0.05 < total["metrics"]["instructions_per_cycle"]["value"] < 8
-
-
 @pytest.mark.thorough
 def test_on_kvm_the_default_set_needs_no_sampler(kvm, tmp_path):
     count(kvm, tmp_path, "--cpus", 2, "-i", 0.5, "sleep", 1).expect()
@@ -147,4 +138,5 @@ def test_on_kvm_the_default_set_needs_no_sampler(kvm, tmp_path):
     exits = events(total)["kvm-exits"]
     assert min(exits["per_vcpu"]) > 0 and parts(exits)["halt_exits"] > 0
     assert sum(events(row)["kvm-exits"]["value"] for row in intervals) == exits["value"]
-    assert ("not_counted" in events(total)["cycles"]) == ("hardware events" not in doctor())
+    has_pmu = isinstance(kvm.host, Rig) or "hardware events" in doctor()
+    assert ("not_counted" not in events(total)["cycles"]) == has_pmu

@@ -3,12 +3,13 @@
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from harness import SYSCALL_ENTRY, Recording, Rig, has_path, spinner_modules
+from harness import PATIENCE, SYSCALL_ENTRY, Recording, Rig, spinner_modules, wait_for
+
+MODELLED = True
 
 
 def spin(machine, folder, mode, *arguments):
@@ -62,15 +63,14 @@ def test_a_second_vcpu_gives_samples_only_once_it_has_started(panic):
 
 
 @pytest.mark.thorough_on_kvm
-def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(
-    short_list_machine, panic, tmp_path
-):
-    result = spin(
-        short_list_machine, tmp_path, "hang", "--timeout", round(1.5 * panic.seconds + 4)
-    ).expect(124)
-    frames, _ = max(result.recording.stacks, key=lambda stack: stack[1])
-    assert has_path(frames, SYSCALL_ENTRY, "spinner_write", "stuck_outer", "stuck_inner")
-    stuck = result.recording.functions["stuck_inner"]
+def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(short_list_machine, tmp_path):
+    # The time includes the boot, so a slow host needs more.
+    for seconds in (10 << doublings for doublings in range(7)):
+        result = spin(short_list_machine, tmp_path, "hang", "--timeout", seconds).expect(124)
+        if stuck := result.recording.functions.get("stuck_inner"):
+            break
+    path = SYSCALL_ENTRY, "spinner_write", "stuck_outer"
+    assert result.recording.share_with_path("stuck_inner", *path) == 1
     assert stuck["irqs_off"] == stuck["self"]
     assert "vCPU 0 was in:\n    stuck_inner\n    stuck_outer\n" in result.stderr
 
@@ -121,6 +121,7 @@ def is_alive(pid):
 def test_a_signal_keeps_the_recording_and_leaves_nothing_behind(tcg, tmp_path, number, code):
     temporary = tmp_path / "tmp"
     temporary.mkdir()
+    recording = Recording(tmp_path / "tprof.data")
     command = tcg.command("--share", temporary, "--", "sh", "-c", "echo up; while :; do :; done")
     with subprocess.Popen(
         [str(word) for word in command],
@@ -133,16 +134,14 @@ def test_a_signal_keeps_the_recording_and_leaves_nothing_behind(tcg, tmp_path, n
             assert process.stdout.readline() == b"up\n"
             helpers = children_of(process.pid)
             helpers += [pid for helper in helpers for pid in children_of(helper)]
-            time.sleep(1.5)
+            wait_for(lambda: recording.report()["samples"] > 100, "a hundred samples")
             process.send_signal(number)
-            assert process.wait(timeout=30) == code
+            assert process.wait(timeout=PATIENCE) == code
         finally:
             process.kill()
-    deadline = time.monotonic() + 10
-    while any(map(is_alive, helpers)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert len(helpers) >= 2 and not any(map(is_alive, helpers))
+    assert len(helpers) >= 2
+    wait_for(lambda: not any(map(is_alive, helpers)), "the end of QEMU and virtiofsd")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["tmp", "tprof.data"]
-    report = Recording(tmp_path / "tprof.data").report()
+    report = recording.report()
     assert report["samples"] > 100
     assert bool(report["warnings"]) == (number == signal.SIGKILL)

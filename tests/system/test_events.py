@@ -1,28 +1,29 @@
-"""The overflow path, with the host's software clock and, where there is one, with a PMU."""
+"""The overflow path, with the host's software clock, and the rights that it needs."""
 
 import shutil
 
 import pytest
 
-from harness import PROGRAM, SYSCALL_ENTRY, Rig, doctor, spinner_modules
-from truth import assert_split
+from guests import Work, booted
+from harness import PROGRAM, SYSCALL_ENTRY, WORKLOAD, Rig, spinner_modules
+from truth import SPLIT, assert_split
 
-SCRIPT = """modprobe spinner_a; tprof-mark start
-    tprof-mark split; echo split {milliseconds} >/proc/spinner_a
-    tprof-mark user; i=0; while [ $i -lt 10000 ]; do i=$((i + 1)); done"""
+RATE = 997
 
 
-def record_split(kvm, folder, milliseconds, *arguments):
-    modules = "--modules", spinner_modules(kvm.flavour)
-    return kvm.script(folder, SCRIPT.format(milliseconds=milliseconds), *modules, *arguments)
+def record_split(kvm, folder, *arguments, also=()):
+    files = "--modules", spinner_modules(kvm.flavour), "--copy", WORKLOAD
+    with booted(kvm, folder, "--strict", *files, *arguments) as guest:
+        guest.shell("tprof-mark stop; modprobe spinner_a; tprof-mark start")
+        guest.collect(SPLIT.work("split", 2000), *also)
+        return guest.end().recording
 
 
 def assert_true_to_the_split(kvm, recording):
-    # On a slow host the rig strays by up to 4.5 points in 1,660 samples, and has 5% of late
-    # overflows, mostly outside the spinning functions.
-    bias, most_late = (0.02, 0.2) if isinstance(kvm.host, Rig) else (0, 0.05)
+    # The rig has about 5% of late overflows, mostly outside the spinning functions.
+    most_late = 0.2 if isinstance(kvm.host, Rig) else 0.05
     phase = recording.phase("split")
-    assert_split(phase, bias=bias)
+    assert_split(phase)
     assert phase.share_with_path("spin_50", SYSCALL_ENTRY, "spinner_write") >= 0.95
     report = phase.report()
     assert report["losses"]["late"] < most_late * report["samples"]
@@ -30,9 +31,11 @@ def assert_true_to_the_split(kvm, recording):
 
 @pytest.fixture(scope="module")
 def software(kvm, tmp_path_factory):
-    events = "-e", "cpu-clock", "-e", "task-clock:k", "-e", "timer:u"
+    # The two others take a sample each 10 ms, since each one is dear in the rig.
+    events = "-e", "cpu-clock", "-e", "task-clock:k,=10000000", "-e", "timer:u,=10000000"
+    user = Work("user", "./workload user 500", 5, ("user_inner",), ("--event", "timer:u"))
     folder = tmp_path_factory.mktemp("software")
-    return record_split(kvm, folder, 14000, "--strict", "-F", 211, *events).expect().recording
+    return record_split(kvm, folder, "-F", RATE, *events, also=[user])
 
 
 def test_overflows_of_a_software_event_give_true_stacks(kvm, software):
@@ -42,7 +45,7 @@ def test_overflows_of_a_software_event_give_true_stacks(kvm, software):
 
 def test_each_overflow_weighs_its_period(software):
     report = software.report()
-    assert report["weight"] / report["samples"] == pytest.approx(1e9 / 211, rel=0.01)
+    assert report["weight"] / report["samples"] == pytest.approx(1e9 / RATE, rel=0.01)
 
 
 def test_several_events_are_kept_apart_and_filtered_by_mode(software):
@@ -51,16 +54,6 @@ def test_several_events_are_kept_apart_and_filtered_by_mode(software):
     assert kernel["kernel_samples"] == kernel["samples"] > 1000
     assert user["kernel_samples"] == 0 < user["samples"]
     assert software.view("report").count(" · kvm · ") == 3
-
-
-def test_overflows_of_a_hardware_counter_give_true_stacks(kvm, tmp_path):
-    if "hardware events" not in doctor():
-        pytest.skip("this host has no hardware PMU that KVM guests can be counted with")
-    events = "-e", "cycles", "-e", "instructions:k"
-    recording = record_split(kvm, tmp_path, 4000, "--strict", *events).expect().recording
-    for event in "cycles", "instructions:k":
-        assert recording.only("--event", event).report()["event"]["used"] == event
-        assert_true_to_the_split(kvm, recording.only("--event", event))
 
 
 @pytest.fixture

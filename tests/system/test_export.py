@@ -128,7 +128,7 @@ def test_pprof_gives_the_functions_and_totals_of_a_report(tmp_path):
     for index, own, total in ("timer", "self_weight", "total_weight"), ("samples", "self", "total"):
         options = f"-sample_index={index}", "-noinlines", *(["-unit="] * (index == "samples"))
         expected = {}
-        for row in report["functions"]:  # pprof sums static functions that share a name
+        for row in REAL.shown_functions:  # pprof sums static functions that share a name
             before = expected.get(row["name"], (0, 0))
             expected[row["name"]] = before[0] + row[own], before[1] + row[total]
         assert pprof_top(data, tmp_path, *options) == expected
@@ -183,13 +183,14 @@ def test_speedscope_is_valid_and_has_the_sum_and_each_vcpu_in_order(two_vcpus):
 @pytest.mark.parametrize("name", ["pprof", "speedscope"])
 def test_the_stacks_of_a_real_recording_are_the_released_ones(name, tmp_path):
     expected = stacks_of("folded", REAL.path.with_suffix(".folded").read_bytes(), tmp_path)
+    del expected[("[steal]",)]
     assert stacks_of(name, export(REAL, name).raw, tmp_path) == expected
 
 
 def test_perf_script_is_within_a_period_of_a_report_for_each_function():
     records = list(perf_records(export(REAL, "perf-script").raw))
     counts, period = Counter(record["stack"][-1] for record in records), records[0]["period"]
-    functions = REAL.report()["functions"]
+    functions = REAL.shown_functions
     for name in REAL.functions:
         weights = [row["self_weight"] for row in functions if row["name"] == name]
         assert abs(counts[name] * period - sum(weights)) <= period * len(weights)
@@ -282,7 +283,7 @@ def test_csv_has_the_figures_of_json_and_says_what_made_it():
     rows, report = table(REAL), REAL.report()
     keys = "self", "self_weight", "total", "total_weight", "irqs_off", "irqs_off_weight"
     assert [(row["function"], *(int(row[key]) for key in keys)) for row in rows] == [
-        (row["name"], *(row[key] for key in keys)) for row in report["functions"]
+        (row["name"], *(row[key] for key in keys)) for row in REAL.shown_functions
     ]
     assert {(row["event"], row["accel"]) for row in rows} == {("timer", report["accel"])}
     assert len(table(REAL, "--limit", 3)) == 3
@@ -313,7 +314,7 @@ def test_an_export_that_fails_leaves_the_old_file_and_no_other(name, tmp_path):
 
 def test_perf_script_stops_at_periods_that_overflow(tmp_path):
     synthetic(tmp_path / "tprof.data", [Sample(["f"], period=2**64 - 1), Sample(["f"], period=2)])
-    result = tprof(tmp_path, "export", "-f", "perf-script", "-o", "out", timeout=10).expect(2)
+    result = tprof(tmp_path, "export", "-f", "perf-script", "-o", "out").expect(2)
     assert "64 bits" in result.stderr and not (tmp_path / "out").exists()
 
 

@@ -4,7 +4,6 @@ import hashlib
 import random
 import re
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -12,6 +11,8 @@ import pytest
 
 from harness import PROGRAM, ROOT, WORKLOAD, Host, as_ordinary_user, make_ext4, output, stock, tprof
 from terminal import Terminal
+
+MODELLED = True
 
 BUSYBOX = shutil.which("busybox")
 
@@ -39,7 +40,7 @@ def test_copies_and_host_programs_come_with_what_they_need(tcg, tmp_path):
     shutil.copy(WORKLOAD, tmp_path / "data")
     script = tmp_path / "run"
     script.write_text(
-        "#!/usr/bin/env bash\necho ${BASH_VERSION:+bash}; cat data/link; data/workload user 300"
+        "#!/usr/bin/env bash\necho ${BASH_VERSION:+bash}; cat data/link; data/workload user x2000"
     )
     script.chmod(0o755)
     (tmp_path / "tprof.data").write_text("earlier")
@@ -51,16 +52,15 @@ def test_copies_and_host_programs_come_with_what_they_need(tcg, tmp_path):
 
 
 def test_marks_set_the_window(tcg, tmp_path):
-    script = """./workload pipe 200; tprof-mark start; ./workload user 200
-        tprof-mark stop; ./workload tcp 200; tprof-mark start; ./workload fault 200"""
+    script = """./workload pipe x3000; tprof-mark start; ./workload user x1000
+        tprof-mark stop; ./workload tcp x3000; tprof-mark start; ./workload fault x100"""
     functions = tcg.script(tmp_path, script, "--copy", WORKLOAD).expect().recording.functions
     assert {"user_inner", "fault_in_kernel"} <= functions.keys()
-    assert not {"ping", "tcp_sendmsg"} & functions.keys()
+    assert not {"ping", "pipe_write", "tcp_sendmsg"} & functions.keys()
 
 
-@pytest.mark.thorough_on_kvm
-def test_a_test_machine_with_everything(quick_machine, tmp_path):
-    """Two disks, a share and the host's root, on two vCPUs with memory above 4 GiB."""
+def test_a_test_machine_with_everything_under_the_sanitizers(quick_machine, tmp_path):
+    """Two disks, a share, the host's root and a probe, on two vCPUs with memory above 4 GiB."""
     (tmp_path / "seed").mkdir()
     (tmp_path / "seed/greeting").write_text("from the disk\n")
     disks = [make_ext4(tmp_path / name, 16, tmp_path / "seed") for name in ("one", "two,too")]
@@ -73,11 +73,12 @@ def test_a_test_machine_with_everything(quick_machine, tmp_path):
         echo changed >seed/greeting; cat seed/greeting
         mkdir /tmp/host; mount -t virtiofs share0 /tmp/host || true; mount -o remount,rw /tmp/host || true
         touch /tmp/host/$PWD/escaped 2>/dev/null || echo refused
-        {WORKLOAD} user 500"""
+        {WORKLOAD} user x5000; {WORKLOAD} files x7"""
     arguments = "--cpus", 2, "--memory", "2200M", "--host-root", "--share", "shared", "-F", 100
     for disk in disks:
         arguments += "--disk", disk
-    result = quick_machine.script(tmp_path, script, *arguments).expect()
+    arguments += "--probe", "do_symlinkat"
+    result = quick_machine.sanitized().script(tmp_path, script, *arguments).expect()
     assert result.stdout.split("\n") == [
         *("2", "1", "virtio_rng.0", "from the disk", "changed", "refused", "")
     ]
@@ -86,6 +87,7 @@ def test_a_test_machine_with_everything(quick_machine, tmp_path):
     assert not (tmp_path / "escaped").exists()
     assert [hashlib.sha256(disk.read_bytes()).digest() for disk in disks] == digests
     assert result.recording.share_with_path("user_inner", "main") > 0.9
+    assert result.recording.functions["do_symlinkat"]["calls"] == 7
 
 
 def test_shares_and_the_host_root_need_no_root():
@@ -176,7 +178,7 @@ def terminal(tmp_path):
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_recording(tcg, terminal):
-    terminal.start(tcg.command("--", "sh", "-c", "echo hello; sleep 1000"))
+    terminal.start(tcg.command("--", "sh", "-c", "echo hello; sleep inf"))
     terminal.wait_for(r"^hello\nrunning · .* [1-9][\d,]* samples")
     terminal.type("C-c")
     screen = terminal.wait_for("^exit=0")

@@ -1,13 +1,11 @@
 """Exact instruction counts: against the module's disassembly, and from run to run."""
 
 import contextlib
-import os
 import re
-import subprocess
 
 import pytest
 
-from harness import WORKLOAD, Recording, output, spinner_modules
+from harness import WORKLOAD, Recording, busy_host, output, spinner_modules
 
 # Calibrating the APIC timer is much of the boot.
 EVENT = "-e", "tcg-instructions", "--append", "noapictimer"
@@ -23,19 +21,6 @@ SCRIPT = f"""
     tprof-mark rest; rmmod spinner_b
     sleep 1; ./workload user 5; seq 5000; head -c 16 /dev/urandom | md5sum; date
 """
-
-
-@contextlib.contextmanager
-def busy_host():
-    spinners = [
-        subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in os.sched_getaffinity(0)
-    ]
-    try:
-        yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
 
 
 def count(machine, folder, *options):
@@ -115,20 +100,13 @@ def test_input_and_output_pass(first):
     assert first.recording.report()["notes"] == []
 
 
-def test_runs_agree_with_the_host_idle_or_busy(tcg, first, request):
+def test_runs_agree_to_the_instruction_with_the_host_idle_or_busy(tcg, first, request):
     expected = counts(first.recording)
-    totals = [sum(expected.values())]
     for run in range(9 if request.config.getoption("--all") else 1):
         with contextlib.nullcontext() if run % 2 else busy_host():
             again = count(tcg, first.folder, "-o", f"{run}.data")
-        found = counts(Recording(first.folder / f"{run}.data"))
-        totals.append(sum(found.values()))
-        for key, weight in expected.items():
-            if weight > 0.001 * totals[0]:
-                assert found[key] == pytest.approx(weight, rel=0.001), key
+        assert counts(Recording(first.folder / f"{run}.data")) == expected
         assert again.stdout == first.stdout, "the random bytes or the date differ"
-    print(totals)
-    assert max(totals) <= 1.001 * min(totals)
 
 
 @pytest.mark.thorough

@@ -1,6 +1,7 @@
 """The HTML page in headless Chromium, and the SVG picture."""
 
 import json
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -8,9 +9,11 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
-from harness import ROOT, Recording, tprof
+from harness import ROOT, Recording, output, tprof
 from synthetic import HOSTILE_NAMES, Sample, synthetic
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -51,6 +54,38 @@ class Page:
 
     def show(self, *arguments):
         return self.open(export(self.folder, "html", *arguments))
+
+    def resize(self, width, height=800):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
+    def follow(self, address):
+        """As another reader would, with nothing left of the page before."""
+        self.browser.get("about:blank")
+        self.browser.get(address)
+
+    def travel(self, steps):
+        """Back or forward, until the page has seen it."""
+        script = "addEventListener('popstate', () => arguments[1]()); history.go(arguments[0])"
+        self.browser.execute_async_script(script, steps)
+
+    def is_on_screen(self, selector):
+        """Neither scrolled away nor covered."""
+        top = "document.elementFromPoint(box.x + 5, box.y + box.height / 2)"
+        return self.each(selector, f"(box => it.contains({top}))(it.getBoundingClientRect())")
+
+    def tab_to(self, selector):
+        for _ in range(40):
+            if self.each(f"{selector}:focus"):
+                return self
+            self.press(Keys.TAB)
+        raise AssertionError(f"Tab does not reach {selector}")
+
+    def choose(self, menu, value):
+        Select(self.find(menu)).select_by_value(value)
+
+    def counts(self):
+        return {row[2]: int(row[5].replace(",", "")) for row in self.rows()}
 
     def find(self, selector):
         return self.browser.find_element(By.CSS_SELECTOR, selector)
@@ -114,6 +149,17 @@ def page(browser, tmp_path):
     yield opened
     assert browser.get_log("browser") == []
     assert opened.requests() == {opened.url}
+
+
+@pytest.fixture(
+    params=[1280, pytest.param(390, marks=pytest.mark.thorough)], ids=["wide", "narrow"]
+)
+def sized(page, request):
+    page.resize(request.param)
+    yield page
+    sideways = page.each("html", "it.scrollWidth > it.clientWidth")
+    page.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert sideways == [False]
 
 
 @pytest.fixture(scope="module")
@@ -202,12 +248,12 @@ def test_recursion_counts_a_sample_once(page, tmp_path):
 
 
 def test_the_keyboard_alone_zooms_and_chooses(page, mixed):
-    page.show(mixed).press("/", Keys.TAB * 4, Keys.DOWN, Keys.DOWN, Keys.RIGHT, Keys.ENTER)
+    page.show(mixed).tab_to("#flame").press(Keys.DOWN, Keys.DOWN, Keys.RIGHT, Keys.ENTER)
     assert page.widths(3) == {"write": 100}
     page.press(Keys.ESCAPE)
     assert page.widths(3)["write"] == 30
-    page.press(Keys.TAB * 7, Keys.DOWN, Keys.ENTER)
-    assert page.text("#chosen") == "journal"
+    page.tab_to("#rows tr").press(Keys.UP, Keys.ENTER)
+    assert page.text("#chosen") == page.text(".zoomed") == "entry"
 
 
 def test_each_kind_of_code_has_a_colour_in_both_themes(page, mixed, tmp_path):
@@ -226,7 +272,7 @@ def test_an_empty_selection_says_why(page, mixed, tmp_path):
     page.type_range("0.9", "1")
     assert page.text("#empty").startswith("The zoomed frame, read, has no samples from 0.9 to 1 s")
     page.find("#hide-waiting").click()
-    assert "are idle or steal" in page.text("#empty")
+    assert "are idle." in page.text("#empty")
     page.type_range("5", "6")
     assert page.text("#empty").startswith("No sample was taken from 5 to 6 s")
     assert page.widths() == {} and page.rows() == []
@@ -267,7 +313,7 @@ def test_hostile_and_long_names_stay_whole_and_plain(page, tmp_path):
 
 def test_a_real_recording_shows_what_report_does(page):
     recording = Recording(ROOT / "tests/recordings/v1.data")
-    functions = recording.report()["functions"]
+    functions = recording.shown_functions
     whole = sum(row["self_weight"] for row in functions)
     rows = page.show(recording.path).rows()
     for row, function in zip(rows[:10], functions[:10], strict=True):
@@ -292,22 +338,23 @@ def test_a_comparison_shows_the_change_in_cost_per_run(page, tmp_path):
     def side(name, **counts):
         samples = [Sample(["entry", leaf], count=count) for leaf, count in counts.items()]
         waiting = [Sample(["[idle]"], count=500), Sample(["[steal]"], count=9)]
-        return synthetic(tmp_path / name, samples + waiting).path
+        return synthetic(tmp_path / name, samples + waiting, program=name).path
 
     base = [side(name, same=20, grown=20, shrunk=40, gone=20) for name in ("one", "two")]
     new = side("new.data", added=10, shrunk=20, grown=50, same=20)
     tprof(tmp_path, "compare", "--html", "diff.html", "--base", *base, "--new", new).expect(3)
     page.open(tmp_path / "diff.html")
-    assert page.each(".verdict")[0].startswith("inconclusive: ")
+    assert page.each("header > :first-child h1")[0].startswith("inconclusive: ")
     assert not page.find("#timeline").is_displayed()
-    assert [row[:4] for row in page.rows()] == [
-        ["+30.0 ms (+150.0%)", "grown", "20.0 ms", "50.0 ms"],
-        ["+10.0 ms (new)", "added", "0", "10.0 ms"],
-        ["0", "entry", "0", "0"],
-        ["0", "same", "20.0 ms", "20.0 ms"],
-        ["−20.0 ms (−50.0%)", "shrunk", "40.0 ms", "20.0 ms"],
-        ["−20.0 ms (gone)", "gone", "20.0 ms", "0"],
-    ]
+    assert {row[1]: [row[2], *row[4:6]] for row in page.rows()} == {
+        "grown": ["+30.0 ms (+150.0%)", "20.0 ms", "50.0 ms"],
+        "added": ["+10.0 ms (new)", "0", "10.0 ms"],
+        "entry": ["0", "0", "0"],
+        "same": ["0", "20.0 ms", "20.0 ms"],
+        "shrunk": ["−20.0 ms (−50.0%)", "40.0 ms", "20.0 ms"],
+        "gone": ["−20.0 ms (gone)", "20.0 ms", "0"],
+    }
+    assert page.rows()[0][3] == "too few runs" and "Change with callees" in page.each("th")
 
     def redness(name):
         red, _, blue = page.colour(name).removeprefix("color(srgb ").rstrip(")").split()
@@ -318,3 +365,240 @@ def test_a_comparison_shows_the_change_in_cost_per_run(page, tmp_path):
     assert "20.0 ms is in paths that are gone" in page.text("#status")
     page.find("#base-widths").click()
     assert page.widths(3) == {"grown": 20, "same": 20, "shrunk": 40, "gone": 20}
+    page.find("#base-widths").click()
+    page.press("/", "gone", Keys.ENTER)
+    assert page.text(".zoomed") == "gone"
+
+
+def test_a_comparison_leads_with_its_verdict_and_gives_each_finding(sized, tmp_path):
+    def side(name, grown):
+        for run in range(8):
+            counts = {"same": 900 + run, "grown": grown + run, "large": 5000 + 300 * run}
+            samples = [Sample([leaf], period=count) for leaf, count in counts.items()] * 50
+            yield synthetic(tmp_path / f"{name}{run}", samples, ["branches"], program=name).path
+
+    sides = "--base", *side("base", 1000), "--new", *side("new", 2000)
+    text = tprof(tmp_path, "compare", "--html", "diff.html", *sides).expect(1).stdout
+    page = sized.open(tmp_path / "diff.html")
+    assert page.each("h1")[0].startswith("regression: grown costs") and page.is_on_screen("h1")[0]
+    interval = re.search(r"(\S+ to \S+) .* grown  REGRESSION", text)[1]
+    assert page.rows()[0][:4] == ["regression", "grown", "+50,000 branches (+99.7%)", interval]
+    assert "Change with callees" not in page.each("th")
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    """Two of all that can be chosen by. The phase changes within a slice of the page's time."""
+    samples = [
+        Sample(["user:main", "entry", "read"], count=901, task="dd"),
+        Sample(["user:main"], count=300, task="dd"),
+        Sample(["user:loop", "entry", "read"], count=200, task="cat", pid=8, vcpu=1),
+        Sample(["entry", "write"], count=400, task="dd", vcpu=1),
+        Sample(["entry", "fault"], period=1, count=70, task="cat", pid=8, event=1),
+        Sample(["entry", "write"], count=300, task="cat", pid=8),
+    ]
+    path = tmp_path_factory.mktemp("page") / "varied.data"
+    return synthetic(path, samples, ["timer", "branches"], phases=[(0, "warm"), (601, "hot")]).path
+
+
+def test_menus_choose_a_task_a_vcpu_a_phase_and_an_event(sized, varied):
+    page = sized.show(varied)
+    assert page.each("#task option") == ["All", "dd · 76.2%", "cat · 23.8%"]
+    page.choose("#task", "dd")
+    assert page.counts() == {"read": 901, "write": 400, "main": 300, "entry": 0}
+    page.tab_to("#vcpu").press(Keys.DOWN)
+    assert page.counts() == {"read": 901, "main": 300, "entry": 0}
+    assert page.each("#marks button") == ["warm", "hot"]
+    page.find("#marks button:last-child").click()
+    assert page.counts() == {"read": 300, "main": 300, "entry": 0}
+    page.press(Keys.LEFT, Keys.ENTER)
+    assert page.text("#status") == "601 samples of dd on vCPU 0 in phase warm"
+    page.choose("#event", "branches")
+    assert page.text("#empty").startswith("There is no sample of dd")
+    page.find("#reset").click()
+    page.tab_to("#event").press(Keys.DOWN)
+    assert page.counts() == {"fault": 70, "entry": 0} and "branches" in page.text("h1")
+    assert page.text("#detail") == "all · 100.0% · 70 branches · 70 samples"
+
+
+def test_kernel_only_joins_the_stacks_of_all_programs(page, varied):
+    page.show(varied).find("#kernel-only").click()
+    assert page.widths() == {"all": 100, "entry": 100, "read": 61, "write": 39}
+    assert len(page.each(".frame")) == 4
+    page.press(Keys.SPACE)
+    assert page.counts()["main"] == 300
+
+
+def test_a_filtered_export_names_its_filter(page, varied, tmp_path):
+    filters = "--task", "d*", "--time", "0.5-1"
+    line = "Filtered by --task d* --time 0.5-1"
+    assert line in page.show(*filters, varied).each("header p")
+    page.choose("#event", "branches")
+    assert line in page.each("header p")
+    assert line in export(tmp_path, "svg", *filters, varied).read_text()
+
+
+def test_reload_back_and_a_link_show_the_same_view(sized, varied):
+    def view():
+        controls = page.each("input, select, [aria-pressed]", "[it.value, it.ariaPressed]")
+        return controls, page.widths(), page.rows(), page.each("#status, #chosen")
+
+    page = sized.show(varied)
+    views = [view()]
+    for action in (
+        lambda: page.drag(0.2, 0.9),
+        lambda: page.choose("#task", "dd"),
+        lambda: page.find("#invert").click(),
+        lambda: page.frame("read").click(),
+        lambda: page.find("th:nth-child(3) button").click(),
+        lambda: page.press("/", "wri"),
+    ):
+        action()
+        views.append(view())
+        assert views[-1] != views[-2]
+    address = page.browser.current_url
+    page.browser.refresh()
+    for earlier in reversed(views[1:]):
+        assert view() == earlier
+        page.travel(-1)
+    assert view() == views[0]
+    page.follow(address)
+    assert view() == views[-1]
+    page.browser.get("about:blank")
+    page.browser.back()
+    assert view() == views[-1]
+
+
+def test_a_link_to_what_the_page_lacks_says_so(page, varied):
+    page.show(varied).follow(f"{page.url}#task=<b>&zoom=gone&from=x&to=1e999&sort=1&at=zz")
+    assert page.text("#unknown").startswith("This page has no task “<b>” or function “gone”")
+    assert page.text("#status") == "2,101 samples"
+
+
+def test_a_click_or_a_scroll_keeps_the_range(sized, mixed):
+    page = sized.show(mixed)
+    page.drag(0.3, 0.6)
+    status, track = page.text("#status"), page.find("#track")
+    track.click()
+    ActionChains(page.browser, duration=0).click_and_hold(track).perform()
+    page.each("#track", "it.dispatchEvent(new PointerEvent('pointercancel'))")
+    ActionChains(page.browser, duration=0).release().perform()
+    page.find("#from").click()
+    wheel = ScrollOrigin.from_element(page.find("#from"))
+    ActionChains(page.browser).scroll_from_origin(wheel, 0, 50).perform()
+    page.press("x", Keys.ENTER)
+    assert page.text("#status") == status
+    assert status.endswith("from {} to {} s".format(*page.each("#from, #to", "it.value")))
+
+
+def test_a_row_or_a_search_goes_to_a_function_however_narrow(sized, tmp_path):
+    deep = [f"level{depth}" for depth in range(60)]
+    samples = [
+        Sample(["wide"], period=10**12),
+        Sample([*deep, "thin"], count=3),
+        Sample(["other", "thin"], count=2),
+        Sample(["third", "thinner"], count=1),
+    ]
+    page = sized.show(synthetic(tmp_path / "n.data", samples).path)
+    assert set(page.widths()) == {"all", "wide"}
+    page.find("#rows tr:nth-child(2)").click()
+    assert page.text(".zoomed") == "thin" and page.is_on_screen(".zoomed") == [True]
+    assert page.text("#position") == "frame 1 of 2"
+    page.find("#next").click()
+    assert list(page.widths()) == ["all", "other", "thin"]
+    page.press("/", "thinn")
+    assert page.text("#chosen") == "thinner" and page.each("#callers span") == ["third"]
+    page.press(Keys.ENTER)
+    assert page.widths() == {"all": 100, "third": 100, "thinner": 100}
+    page.find("#invert").click()
+    page.press("/", "level58", Keys.ENTER)
+    assert page.each(".outer") == ["all", "thin", "level59"]
+    assert page.text(".zoomed") == "level58" and page.is_on_screen(".zoomed") == [True]
+
+
+def test_dimmed_frames_keep_the_contrast_that_wcag_asks_for(page, mixed):
+    def luminance(colour):
+        parts = [float(part) for part in re.findall(r"[\d.]+", colour)]
+        assert len(parts) == 3
+        parts = [part / 255 for part in parts] if colour.startswith("rgb") else parts
+        linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in parts]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+    page.show(mixed).press("/", "journal")
+    style = "(s => [s.color, s.backgroundColor, s.opacity])(getComputedStyle(it))"
+    for _ in "light", "dark":
+        for text, fill, opacity in page.each(".frame", style):
+            low, high = sorted([luminance(text), luminance(fill)])
+            assert high / low >= 4.5 and opacity == "1"
+        page.find("#theme").click()
+
+
+PROGRAM_TEXT = """volatile int sum;
+int main(int count, char **words)
+{
+    sum += count * 77; /* </script> */
+    sum ^= 99;
+    return 0;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """A recording in main(), and the offsets that binutils gives for its two statements."""
+    folder = tmp_path_factory.mktemp("code")
+    (folder / "hot.c").write_text(PROGRAM_TEXT)
+    output("gcc", "-g", "-O1", "-fPIE", "-pie", "hot.c", "-o", "hot", cwd=folder)
+    listing = output("objdump", "--disassemble=main", folder / "hot")
+    start = int(re.search(r"(\w+) <main>:", listing)[1], 16)
+    multiply, flip = (
+        int(re.search(rf"(\w+):.*\t{name} ", listing)[1], 16) - start for name in ("imul", "xor")
+    )
+    samples = [
+        Sample([("user:main", multiply)], count=60),
+        Sample([("user:main", flip)], count=15),
+        Sample([("user:main", flip)], count=25, task="other", pid=8),
+    ]
+    return synthetic(folder / "hot.data", samples, binary=folder / "hot").path, multiply, flip
+
+
+def listed(page, selector):
+    """The share, and the first words of each other part."""
+    parts = "[...it.querySelectorAll('b, span')].map(part => part.textContent.split(' ')[0])"
+    return [[row[0], row[1].split("/")[-1], *row[2:]] for row in page.each(selector, parts)]
+
+
+def test_a_link_leads_to_a_hot_line_and_its_instructions(sized, compiled):
+    recording, multiply, flip = compiled
+    page = sized.show("--with-source", recording)
+    assert listed(page, ".hot-line") == [["60.0%", "hot.c:4", "sum"], ["40.0%", "hot.c:5", "sum"]]
+    assert page.each(".source")[0] == "sum += count * 77; /* </script> */"
+    page.tab_to(".hot-line").press(Keys.DOWN, Keys.ENTER)
+    page.follow(page.browser.current_url)
+    assert page.each("#listing [aria-current=true] .source") == ["sum ^= 99;"]
+    assert page.is_on_screen("#listing [aria-current=true]") == [True]
+    page.find("#show-instructions").click()
+    hot = [["60.0%", f"+{multiply:#x}", "imull"], ["40.0%", f"+{flip:#x}", "xorl"]]
+    assert listed(page, ".instruction[title]") == hot
+    page.find(".instruction[title]").click()
+    assert listed(page, "#listing [aria-current=true]") == hot[:1]
+    page.choose("#task", "work")
+    assert page.each(".instruction[title] b") == ["80.0%", "20.0%"]
+    page.type_range("0", "0.05")
+    assert page.each(".instruction[title] b") == ["100.0%"]
+
+
+def test_source_text_is_in_the_page_only_if_asked_for(page, compiled, tmp_path):
+    path = export(tmp_path, "html", compiled[0])
+    assert "count * 77" not in path.read_text()
+    assert listed(page.open(path), ".hot-line") == [["60.0%", "hot.c:4"], ["40.0%", "hot.c:5"]]
+    assert "--with-source" in page.text("#code-note")
+    (tmp_path / "hot.c").write_text(PROGRAM_TEXT.replace("99", "moved"))
+    assert "sum ^= moved" in export(tmp_path, "html", "--source", tmp_path, compiled[0]).read_text()
+
+
+def test_samples_of_another_build_are_not_put_on_instructions(page, compiled, tmp_path):
+    other = synthetic(tmp_path / "o.data", [Sample([("user:main", compiled[1])], count=100)])
+    page.show(compiled[0], other.path)
+    assert page.each(".hot-line b") == ["30.0%", "20.0%"]
+    assert "Not listed: 100 samples" in page.text("#code-note")

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from guests import Work, booted
 from harness import (
     ROOT,
     SYSCALL_ENTRY,
@@ -26,11 +28,10 @@ FILE_FUNCTIONS = """do_mkdirat vfs_mkdir shmem_mkdir shmem_mknod shmem_create sh
 
 SCRIPT = """
 tprof-mark getppid; ./workload getppid x10000
-tprof-mark getpid; ./workload getpid 1000
 tprof-mark files; ./workload files x50
 tprof-mark sleeps; ./workload sleeps x4
 tprof-mark faults; ./workload fault x4
-tprof-mark spread; taskset 1 sync; taskset $(nproc) sync
+tprof-mark spread; taskset 1 sync; taskset 2 sync
 tprof-mark module; insmod spinner_a.ko; for i in 1 2 3; do echo own 1 >/proc/spinner_a; done
 rmmod spinner_a; insmod spinner_b.ko; echo own 1 >/proc/spinner_b
 tprof-mark reload; rmmod spinner_b
@@ -48,22 +49,18 @@ echo "complaints $(dmesg | grep -c -i -E 'ftrace (failed|faulted)|ftrace_bug')";
 echo "a line on the console" >/dev/ttyS0
 """
 
-USUAL = [("tcg", "6.1", 2), ("kvm", "6.12-cloud", 1)]
-EVERY = [
-    (accel, flavour, cpus)
-    for accel in ("tcg", "kvm")
-    for flavour in ("6.1", "6.12-cloud")
-    for cpus in (1, 2)
-]
+# With two vCPUs, code is patched while another may run it, and each has hits of its own.
+USUAL = [("tcg", "6.1"), ("kvm", "6.12-cloud")]
+OTHERS = [("tcg", "6.12-cloud"), ("kvm", "6.1")]
 
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(row, marks=() if row in USUAL else pytest.mark.thorough) for row in EVERY],
-    ids=lambda row: "-".join(map(str, row)),
+    params=[*USUAL, *(pytest.param(row, marks=pytest.mark.other_kernel) for row in OTHERS)],
+    ids="-".join,
 )
 def run(request, kvm_host, tmp_path_factory):
-    accel, flavour, cpus = request.param
+    accel, flavour = request.param
     machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
     modules = spinner_modules(flavour)
     probes = [
@@ -71,6 +68,7 @@ def run(request, kvm_host, tmp_path_factory):
         "__x64_sys_getpid",
         "__x64_sys_umask",
         "__x64_sys_reboot",
+        "ksys_sync",
         "spinner_a:spinner_write",
         *FILE_FUNCTIONS,
     ]
@@ -89,11 +87,13 @@ def run(request, kvm_host, tmp_path_factory):
     arguments += [
         f"--copy={path}" for path in (WORKLOAD, modules / "spinner_a.ko", modules / "spinner_b.ko")
     ]
-    result = machine.script(
-        tmp_path_factory.mktemp("probes"), SCRIPT, "--cpus", cpus, "-F", 100, *arguments
-    )
+    folder = tmp_path_factory.mktemp("probes")
+    with booted(machine, folder, "--cpus", 2, "-F", 100, *arguments) as guest:
+        guest.collect(Work("getpid", "./workload getpid 500", 20, ("[probe]",)))
+        guest.shell(SCRIPT)
+        result = guest.end()
     result.machine = machine
-    return result.expect()
+    return result
 
 
 def test_ten_thousand_calls_count_as_ten_thousand(run):
@@ -103,7 +103,8 @@ def test_ten_thousand_calls_count_as_ten_thousand(run):
         ("do_syscall_64", 10000)
     ]
     assert run.recording.functions["__x64_sys_reboot"]["calls"] == 0
-    assert re.search(r"10,0\d\d  __x64_sys_getppid\n +10,0\d\d from do_syscall_64", run.stderr)
+    calls = run.recording.functions["__x64_sys_getppid"]["calls"]  # with those of the shell
+    assert re.search(rf" {calls:,}  __x64_sys_getppid\n +{calls:,} from do_syscall_64", run.stderr)
 
 
 def test_gprof_prints_the_true_counts(run):
@@ -134,10 +135,6 @@ def test_a_module_is_probed_from_its_load_to_its_unload(run):
     assert [(row["module"], row["calls"]) for row in rows] == [("spinner_a", 3)]
 
 
-# A task that has just woken can lose its CPU once more, on the same path.
-FOUR_SLEEPS = range(4, 7)
-
-
 def test_three_to_one_of_sleep_is_three_to_one_off_cpu(run):
     asleep = run.recording.only("--event", "off-cpu", "--phase", "sleeps", "--task", "workload")
     paths = asleep.report()["paths"]
@@ -145,9 +142,11 @@ def test_three_to_one_of_sleep_is_three_to_one_off_cpu(run):
         next(path for path in paths if name in path["frames"])
         for name in ("do_nanosleep", "do_sys_poll")
     )
-    assert long["samples"] in FOUR_SLEEPS and short["samples"] in FOUR_SLEEPS
-    assert long["task"] == "workload" and long["weight"] == pytest.approx(1.2e9, rel=0.15)
-    assert long["weight"] / short["weight"] == pytest.approx(3, rel=0.15)
+    slept = [map(int, row) for row in re.findall(r"^slept (\d+) (\d+)$", run.stdout, re.M)]
+    for path, asked, took in zip((long, short), (1.2e9, 0.4e9), map(sum, zip(*slept)), strict=True):
+        assert (path["task"], path["samples"]) == ("workload", 4)
+        # A busy host makes a sleep longer, and the guest's clock is calibrated to a percent or so.
+        assert 0.85 * asked < path["weight"] < 1.02 * took
     assert "workload: do_nanosleep ← hrtimer_nanosleep" in asleep.view("report")
     assert "do_nanosleep" in asleep.view("export", "--format", "svg")
 
@@ -168,7 +167,7 @@ def test_software_events_have_their_counts_and_stacks(run):
     faults = run.recording.only("--event", "page-faults", "--phase", "faults")
     assert faults.functions["read_zero"]["total"] == 4 * 256
     switches = run.recording.only("--event", "context-switches", "--phase", "sleeps")
-    assert switches.only("--task", "workload").functions["do_nanosleep"]["total"] in FOUR_SLEEPS
+    assert switches.only("--task", "workload").functions["do_nanosleep"]["total"] == 4
 
 
 def test_a_tracepoint_has_its_fields(run):
@@ -176,8 +175,8 @@ def test_a_tracepoint_has_its_fields(run):
         "--trace"
     )["trace"]
     (hit,) = [hit for hit in hits if hit["comm"] == "workload"]
-    assert (hit["fields"]["p"], hit["fields"]["old_pid"]) == (
-        f"workload/{hit['tid']}",
+    assert (hit["fields"]["filename"], hit["fields"]["old_pid"]) == (
+        "./workload",
         str(hit["tid"]),
     )
 
@@ -191,6 +190,10 @@ def test_every_nth_call_gives_a_stack_and_the_arguments(run):
 
 
 def test_every_nth_call_is_of_all_vcpus_together(run):
+    for vcpu in 0, 1:
+        assert (
+            run.recording.phase("spread").only("--vcpu", vcpu).functions["ksys_sync"]["calls"] == 1
+        )
     report = run.recording.only("--event", "probe:ksys_sync", "--phase", "spread").report()
     assert (report["samples"], report["weight"]) == (1, 2)
 
@@ -311,7 +314,7 @@ def test_an_inlined_function_is_called_that(tcg, tmp_path):
 
 def test_list_has_the_tracepoints_of_a_kernel(tcg, tmp_path):
     listing = tprof(tmp_path, "list", "--kernel", tcg.kernel, "sched:").expect().stdout
-    assert re.search(r"sched:sched_switch +yes +preempt, prev, next", listing)
+    assert re.search(r"sched:sched_switch +yes +prev_comm, prev_pid, .*next_prio\n", listing)
 
 
 @pytest.mark.parametrize(
@@ -327,11 +330,12 @@ def test_list_has_the_tracepoints_of_a_kernel(tcg, tmp_path):
 )
 def test_each_mode_of_kernprof_records_what_it_did(tcg, tmp_path, mode, events, stacks):
     script = "dd if=/dev/zero of=/dev/null count=3000; sleep 0.1"
-    recording = tcg.script(tmp_path, script, "--mode", mode).expect().recording
+    run = replace(tcg, modelled=True).script(tmp_path, script, "--mode", mode)
+    recording = run.expect().recording
     assert [event["requested"] for event in recording.report()["events"]] == events
     assert (recording.report()["stacks"]["complete"] > 0) == stacks
     if events[0] == "cycles":
-        merged = recording.report(ROOT / "tests/recordings/v2.data")
+        merged = recording.report(ROOT / "tests/recordings/v3.data")
         assert any("no stacks" in warning for warning in merged["warnings"]) != stacks
     if "calls" in events:
         assert recording.only("--task", "dd").functions["__x64_sys_read"]["calls"] == 3000

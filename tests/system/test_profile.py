@@ -5,73 +5,114 @@ import shutil
 
 import pytest
 
-from harness import SYSCALL_ENTRY, WORKLOAD, Rig, make_ext4, spinner_modules
-from truth import LIST_READ_PATH, assert_names_agree, assert_split
-from truth import assert_stacks_go_on_from_the_tick
+from guests import Work, booted
+from harness import SYSCALL_ENTRY, WORKLOAD, Rig, busy_host, make_ext4, spinner_modules
+from truth import IRQS_SPLIT, LIST_READ_PATH, SPLIT, assert_interrupts_off_are_seen
+from truth import assert_names_agree, assert_split, assert_stacks_go_on_from_the_tick, spin
+from truth import tick_work
 
 WORKLOADS = ["pipe", "fork", "tmpfs", "ext4", "tcp"]
 ODD_NAME = "a;b \033[1m<\udcff"
+DD = "dd if=/dev/zero of=/dev/null 2>/dev/null"
+IN_KERNEL = "--context", "kernel"
 
 # Both are multiples of the guest's 250 Hz, with which a timer without jitter would stay in step.
-RATES = {"tcg": 2000, "kvm": 750}
+RATES = {"tcg": 5000, "kvm": 1500}
 
-SCRIPT = """
-spin() { tprof-mark $1; echo "$1 $(($2 * SLOW))" >/proc/spinner_a; }
-work() { tprof-mark $1; ./workload $2 $((700 * SLOW)) "$3"; }
 
-tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=40000 2>/dev/null
-tprof-mark idle; sleep $((SLOW > 1 ? 8 : 2))
-work pipe pipe; work fork fork; work fork fork; work fork fork; work tcp tcp; work tmpfs file /dev/shm/file
-work fault fault; work bpf bpf
-./workload user 1 # an emulator may keep this code for the next run, which is at other addresses
-work user user; work thread thread "$1"
+def knows_its_steal(machine):
+    """The rig's kernel takes the time for which the host preempts it for its threads' own."""
+    return not isinstance(machine.host, Rig)
 
-tprof-mark stop; modprobe ext4; mount /dev/vda /mnt; modprobe spinner_a; tprof-mark start
-work ext4 file /mnt/file
-spin split 2400; spin tick 3000
-spin irqs-off 2400; spin nmi 300
-spin leaf 200; spin long-leaf 200
-spin corrupt-list 200; spin corrupt-stack 200
 
-spin own 200; grep spinner_a /proc/modules; rmmod spinner_a
-tprof-mark stop; insmod spinner_b.ko; tprof-mark start
-tprof-mark own-b; echo "own $((200 * SLOW))" >/proc/spinner_b; grep spinner_b /proc/modules
+def work(phase, samples, *functions, name=None, path=""):
+    return Work(
+        phase,
+        f"./workload {name or phase} 400 {path}",
+        samples,
+        functions,
+        () if functions else IN_KERNEL,
+    )
 
-tprof-mark stop; cd /sys/kernel/tracing
-echo 'vfs_read' >set_ftrace_filter; echo function >current_tracer
-tprof-mark start; tprof-mark ftrace; dd if=/dev/zero of=/dev/null bs=1 count=100000 2>/dev/null
 
-tprof-mark stop
-"""
+def spin_work(mode, samples, *functions):
+    return Work(mode, spin(mode, 150), samples, functions)
+
+
+def run_workloads(guest):
+    guest.shell("tprof-mark idle; sleep 2; tprof-mark between")
+    # An emulator may keep this code for the next run, which is at other addresses.
+    guest.shell("./workload user x1")
+    guest.collect(
+        Work("dd", f"{DD} bs=4k count=20000", 500, filters=IN_KERNEL),
+        work("pipe", 1000),
+        work("fork", 2000),
+        work("tcp", 1000),
+        work("tmpfs", 1000, name="file", path="/dev/shm/file"),
+        work("ext4", 1000, name="file", path="/mnt/file"),
+        Work("fault", "./workload fault x200", 1000, filters=IN_KERNEL),
+        work("bpf", 20, "bpf_user_rnd_u32"),
+        work("user", 300, "user_inner"),
+        work("thread", 100, "user_inner", path=f"'{ODD_NAME}'"),
+    )
+
+
+def run_spinners(guest, machine):
+    guest.collect(
+        SPLIT.work("split", 1500),
+        IRQS_SPLIT.work("irqs-off", 500),
+        tick_work(300),
+        *([SPLIT.work("tick", 1500)] if knows_its_steal(machine) else []),
+        spin_work("nmi", 100, "spin_in_nmi"),
+        spin_work("leaf", 100, "straight_leaf", "run_leaf"),
+        spin_work("long-leaf", 100, "long_leaf"),
+        spin_work("corrupt-list", 100, "[unknown]"),
+        spin_work("corrupt-stack", 100, "run_corrupt_stack"),
+        spin_work("own", 10, "only_in_a"),
+    )
+    guest.shell("grep spinner_a /proc/modules; rmmod spinner_a")
+    guest.shell("tprof-mark stop; insmod spinner_b.ko; tprof-mark start")
+    guest.collect(Work("own-b", "echo own 150 >/proc/spinner_b", 10, ("only_in_b",)))
+    guest.shell("grep spinner_b /proc/modules")
+
+
+def run_under_ftrace(guest):
+    guest.shell("tprof-mark stop; cd /sys/kernel/tracing; echo vfs_read >set_ftrace_filter")
+    guest.shell("echo function >current_tracer; tprof-mark start")
+    guest.collect(Work("ftrace", f"{DD} bs=1 count=50000", 5, ("function_trace_call",)))
 
 
 @pytest.fixture(scope="module")
 def run(machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("profile")
     modules = spinner_modules(machine.flavour)
-    slow = 1 if machine.accel == "tcg" else 3
-    return machine.record(
-        folder,
-        *("--event", "cycles", "-F", RATES[machine.accel], "--disk", make_ext4(folder / "disk")),
-        *("--modules", modules, "--copy", modules / "spinner_b.ko", "--copy", WORKLOAD),
-        *("--", "sh", "-ec", f"SLOW={slow}\n{SCRIPT}{LIST_READ_PATH}; exit 7", "sh", ODD_NAME),
-        timeout=600,
+    arguments = (
+        "--event",
+        "timer",
+        "-F",
+        RATES[machine.accel],
+        "--disk",
+        make_ext4(folder / "disk"),
     )
+    arguments += "--modules", modules, "--copy", modules / "spinner_b.ko", "--copy", WORKLOAD
+    with booted(machine, folder, *arguments) as guest:
+        guest.shell("tprof-mark stop; modprobe ext4; modprobe spinner_a")
+        guest.shell("mount -o noinit_itable /dev/vda /mnt")  # or the idle guest would fill it
+        guest.shell("tprof-mark start")
+        run_workloads(guest)
+        run_spinners(guest, machine)
+        run_under_ftrace(guest)
+        guest.shell(f"tprof-mark stop; {LIST_READ_PATH}")
+        return guest.end(7)
 
 
 @pytest.fixture(scope="module")
 def recording(run):
-    return run.expect(7).recording
-
-
-def assert_split_after_tick(machine, recording):
-    # On a slow host the rig takes about 0.1 ms of samples from whatever follows an exit.
-    assert_split(recording.phase("tick"), bias=0.04 if isinstance(machine.host, Rig) else 0)
+    return run.recording
 
 
 def test_the_exit_code_is_the_commands(run):
-    run.expect(7)
-    assert "exited with code 7" in run.stderr
+    assert run.code == 7 and "exited with code 7" in run.stderr
 
 
 def test_stacks_under_vfs_read_reach_the_system_call_entry(recording):
@@ -87,17 +128,11 @@ def test_the_output_says_what_made_it(machine, run, recording):
     report = recording.report()
     assert (report["accel"], report["lost"]) == (machine.accel, 0)
     assert report["kernel"]["release"] == machine.kernel.parent.name
-    assert report["event"]["requested"] == "cycles"
-    if report["event"]["used"] == "timer":
-        assert "the timer stands in for 'cycles'" in run.stderr
-        assert f"{machine.accel} · 1 vCPU · timer at" in recording.view("report")
-    else:
-        assert (machine.accel, report["event"]["used"]) == ("kvm", "cycles")
+    assert report["event"]["used"] == "timer"
+    assert f"{machine.accel} · 1 vCPU · timer at" in recording.view("report")
 
 
 def test_an_idle_guest_is_idle(recording):
-    if recording.report()["event"]["used"] != "timer":
-        pytest.skip("a hardware counter does not run while the guest is halted")
     # The phase also holds the start and end of its own two processes.
     left_out = "sh ", "exe ", "sleep ", "tprof-mark ", "init ", "[steal]"
     tasks = recording.phase("idle").groups("task")
@@ -107,20 +142,20 @@ def test_an_idle_guest_is_idle(recording):
     assert tasks["[idle]"]["self_weight"] >= 0.95 * whole
 
 
-def test_a_known_split_is_measured_within_three_points(recording):
+def test_a_known_split_is_measured_within_a_point_and_a_half(recording):
     assert_split(recording.phase("split"))
 
 
 def test_so_is_work_that_runs_just_after_each_tick(machine, recording):
-    assert_split_after_tick(machine, recording)
+    if not knows_its_steal(machine):
+        pytest.skip("the rig cannot tell when the host preempts it, which is often just then")
+    assert_split(recording.phase("tick"))
 
 
 def test_time_with_interrupts_off_is_seen(recording):
     phase = recording.phase("irqs-off")
-    on, off = phase.functions["spin_irqs_on"], phase.functions["spin_irqs_off"]
-    assert (on["irqs_off"], off["irqs_off"]) == (0, off["self"])
-    assert_split(phase, {"spin_irqs_on": 0.7, "spin_irqs_off": 0.3})
-    assert phase.report()["irqs_off_weight"] >= off["self_weight"]
+    assert_interrupts_off_are_seen(phase)
+    assert phase.report()["irqs_off_weight"] >= phase.functions["spin_irqs_off"]["self_weight"]
     assert phase.only("--context", "irqs-off").share("spin_irqs_on") == 0
 
 
@@ -161,7 +196,7 @@ def test_so_does_one_from_an_nmi(recording):
 def test_kernel_stacks_are_complete_and_named(recording, workload):
     report = recording.phase(workload).report()
     stacks = report["stacks"]
-    assert stacks["complete"] > 100
+    assert stacks["complete"] >= 995
     assert stacks["complete"] >= 0.995 * (stacks["complete"] + stacks["truncated"]), stacks
     assert report["unresolved"] < 0.001 * report["kernel_samples"]
 
@@ -189,10 +224,11 @@ def test_stacks_pass_through_an_ftrace_trampoline(recording):
 
 
 def test_samples_carry_their_task(run, recording):
-    (line,) = [line for line in run.stdout.splitlines() if line.startswith("thread ")]
-    pid, tid = (int(word) for word in line.split()[1:])
-    name, task = next(iter(recording.phase("thread").groups("task").items()))
-    assert (task["pid"], task["tid"]) == (pid, tid)
+    threads = [line.split()[1:] for line in run.stdout.splitlines() if line.startswith("thread ")]
+    tasks = recording.phase("thread").groups("task")
+    name, task = next((name, task) for name, task in tasks.items() if "pid" in task)
+    pid, tid = task["pid"], task["tid"]
+    assert [str(pid), str(tid)] in threads
     assert name == f"a;b \\x1b[1m<\\xff {pid}/{tid}"
     assert "user_inner" in recording.only("--task", str(tid)).functions
     assert "user_inner" not in recording.only("--task", "dd").functions
@@ -233,24 +269,19 @@ def test_annotate_shows_the_bytes_after_the_kernel_patched_itself(recording):
     assert "__fentry__" not in listing and "nop" in listing
 
 
-@pytest.mark.thorough_on_kvm
+@pytest.mark.thorough
 def test_both_splits_hold_on_a_busy_host(quick_machine, tmp_path):
-    # Against the rivals, only about half of the samples that are due get taken.
-    rate, milliseconds = {"tcg": (2000, 4000), "kvm": (750, 7000)}[quick_machine.accel]
-    script = f"""modprobe spinner_a; echo booted
-        for mode in split tick; do
-            tprof-mark $mode; echo $mode {milliseconds} >/proc/spinner_a
-        done"""
-    modules = spinner_modules(quick_machine.flavour)
-    arguments = "-e", "timer", "-F", rate, "--modules", modules, "--", "sh", "-ec", script
-    # Each CPU of the host gets a rival, from the end of the boot to the end of the run.
-    busy = """set -o pipefail; "$@" | {
-        read; for cpu in $(seq $(nproc)); do while :; do :; done & done; cat; kill $(jobs -p); }"""
-    command = "bash", "-c", busy, "bash", *quick_machine.command(*arguments)
-    recording = quick_machine.host.run(command, tmp_path).expect().recording
+    if not knows_its_steal(quick_machine):
+        pytest.skip("the rig cannot tell when the host preempts it")
+    arguments = "-e", "timer", "-F", RATES[quick_machine.accel], "--copy", WORKLOAD
+    arguments += "--modules", spinner_modules(quick_machine.flavour)
+    with booted(quick_machine, tmp_path, *arguments) as guest, busy_host():
+        guest.shell("modprobe spinner_a")
+        guest.collect(SPLIT.work("split", 1500), SPLIT.work("tick", 1500))
+        recording = guest.end().recording
     assert "[steal]" in recording.functions
     assert_split(recording.phase("split"))
-    assert_split_after_tick(quick_machine, recording)
+    assert_split(recording.phase("tick"))
 
 
 def test_a_qemu_that_refuses_the_plugin_is_sampled_through_its_stub(tcg, tmp_path):
@@ -262,8 +293,9 @@ def test_a_qemu_that_refuses_the_plugin_is_sampled_through_its_stub(tcg, tmp_pat
         """
     )
     wrapper.chmod(0o755)
-    dd = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=20000"
-    command = "env", f"PATH={tmp_path}:{os.environ['PATH']}", *tcg.command("--", *dd)
-    run = tcg.host.run(command, tmp_path).expect()
+    dd = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=50000"
+    command = tcg.command("-e", "cycles", "--share", tmp_path, "--", *dd)
+    run = tcg.host.run(["env", f"PATH={tmp_path}:{os.environ['PATH']}", *command], tmp_path)
+    assert "the timer stands in for 'cycles'" in run.expect().stderr
     assert "does not work with our plugin" in run.stderr
     assert run.recording.share_with_path("read_zero", SYSCALL_ENTRY, "vfs_read") >= 0.99

@@ -21,7 +21,9 @@ def vmlinux():
 @pytest.fixture(scope="module")
 def recording(tcg, tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    return tcg.record(folder, "--boot", "-F", 3000, "--", WORKLOAD, "user", 300).expect().recording
+    return (
+        tcg.record(folder, "--boot", "-F", 3000, "--", WORKLOAD, "user", "x2000").expect().recording
+    )
 
 
 def comparable(frames):

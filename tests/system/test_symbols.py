@@ -154,6 +154,6 @@ def test_debians_placeholder_map_gives_way_to_the_image(cloud, real_symbols, tmp
 
 
 def test_a_broken_line_in_a_map_is_named(cloud, tmp_path):
-    (tmp_path / "map").write_text("ffffffff81000000 T _stext\nffffffff8100")
+    (tmp_path / "map").write_text("ffffffff81000000 T _stext\nffffffff8100\n")
     result = tprof(tmp_path, "symbols", cloud / "vmlinuz", "--map", "map").expect(2)
     assert "line 2 of the map" in result.stderr

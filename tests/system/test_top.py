@@ -40,8 +40,9 @@ def sample_count(screen):
 def test_the_browser_has_the_header_and_the_shares_of_the_report(terminal):
     screen = browse(terminal)
     assert "tcg · 2 vCPUs · timer at 300 Hz (in place of 'cycles')" in screen
-    assert "977 samples in 2.5 s · none lost · 99.4% of stacks complete" in screen
-    functions = Recording(V1).report()["functions"]
+    assert "881 samples in 2.5 s · none lost · stacks complete: kernel 99.4%" in screen
+    assert "Steal: 11.3% of vCPU time" in screen
+    functions = Recording(V1).shown_functions
     whole = sum(row["self_weight"] for row in functions)
     for row in functions[:10]:
         own, total = (f"{100 * row[key] / whole:.1f}%" for key in ("self_weight", "total_weight"))
@@ -83,7 +84,7 @@ def test_a_group_opens_to_its_functions(terminal):
 
 def test_the_filters_of_report_apply(terminal):
     screen = browse(terminal, "--module", "spinner_a")
-    assert re.search(r"^\d+ samples of 977", screen, re.M) and "[idle]" not in screen
+    assert re.search(r"^\d+ samples of 881", screen, re.M) and "[idle]" not in screen
 
 
 def test_the_browser_survives_any_size_and_restores_the_terminal(terminal):
@@ -132,15 +133,10 @@ def test_what_cannot_be_shown_is_refused(tmp_path, arguments, words):
     assert words in tprof(tmp_path, *arguments).expect(2).stderr
 
 
-def top_command(machine, *arguments):
-    program, *options = machine.command(*arguments)
-    return [program, "top", *options]
-
-
 @pytest.fixture(scope="module")
 def running(tcg, tmp_path_factory):
     with Terminal(tmp_path_factory.mktemp("top")) as opened:
-        opened.start(top_command(tcg, "--cpus", 2, "-i", 0.2, *BUSY), 80, 24)
+        opened.start(tcg.subcommand("top", "--cpus", 2, "-i", 0.2, *BUSY), 80, 24)
         yield opened
 
 
@@ -176,7 +172,8 @@ def saved(live, name):
     live.wait_for(f"^Saved {name}")
     result = tprof(live.folder, "report", "--json", name).expect()
     assert result.stderr == ""
-    return json.loads(result.stdout)["samples"]
+    report = json.loads(result.stdout)
+    return report["samples"] - report["steal"]
 
 
 def test_a_pause_holds_the_picture_while_sampling_goes_on_and_can_be_saved(live):
@@ -209,18 +206,21 @@ def test_quitting_ends_the_run_and_writes_nothing(live):
 
 def test_without_a_terminal_top_prints_a_table_for_each_interval(tcg, tmp_path):
     options = ["-e", "cycles,timer", "--counters", "--duration", 2, "-o", "out", *BUSY]
-    text = tcg.host.run(top_command(tcg, *options), tmp_path).expect().stdout
+    text = tcg.host.run(tcg.subcommand("top", *options), tmp_path).expect().stdout
     tables = text.strip().split("\n\n")
     assert len(tables) >= 2 and "\x1b" not in text
     assert all("· tcg ·" in table and " lost" in table for table in tables)
     assert re.search(r"^ +\*timer +timer +total", text, re.M)
     assert re.search(r"^timer \+[1-9][\d,]+ ns$", text, re.M)
     assert re.search(r"% .*(read_zero|clear_user)", text)
-    assert sample_count(tables[-1]) == Recording(tmp_path / "out").report()["samples"]
+    report = Recording(tmp_path / "out").report()
+    assert sample_count(tables[-1]) == report["samples"] - report["steal"]
 
 
 def test_a_signal_ends_top_after_its_guest_has_ended(tcg, terminal):
-    terminal.start(["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *top_command(tcg, "--", "true")])
+    terminal.start(
+        ["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *tcg.subcommand("top", "--", "true")]
+    )
     terminal.wait_for("^ended")
     subprocess.run(["sh", "-c", "kill $(cat pid)"], cwd=terminal.folder, check=True)
-    terminal.wait_until(lambda screen: "exit=0\n" in screen, "the exit code", seconds=20)
+    terminal.wait_until(lambda screen: "exit=0\n" in screen, "the exit code")

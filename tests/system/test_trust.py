@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Host, Recording, as_ordinary_user, output, stock, tprof
+from harness import PATIENCE, ROOT, Host, Recording, as_ordinary_user, output, stock, tprof
+from harness import wait_for
 from synthetic import Sample, synthetic, with_deep_stack, with_oversized_chunk
 
 
@@ -19,7 +20,7 @@ def test_every_thread_of_the_vmm_is_under_the_filter(kvm, tmp_path):
     script = """
         "$@" & until [ -s console ]; do kill -0 $!; sleep 0.5; done
         grep -h Seccomp_filters /proc/self/status /proc/$!/task/*/status; kill $!; wait $!"""
-    command = kvm.command("--boot", "-F", 100, "--console", "console", "--", "sleep", 1000)
+    command = kvm.command("--boot", "-F", 100, "--console", "console", "--", "sleep", "inf")
     result = kvm.host.run(["sh", "-ec", script, "sh", *command], tmp_path).expect(143)
     inherited, *threads = map(int, re.findall(r"\d+", result.stdout))
     assert len(threads) >= 3 and set(threads) == {inherited + 1}
@@ -27,16 +28,16 @@ def test_every_thread_of_the_vmm_is_under_the_filter(kvm, tmp_path):
 
 
 def test_a_full_disk_ends_the_run_and_keeps_what_was_written(tcg, tmp_path):
-    command = tcg.command("--", "sh", "-c", "sleep 1.5; echo up; while :; do :; done")
+    command = tcg.command("--", "sh", "-c", "echo up; while :; do :; done")
     recording = tmp_path / "tprof.data"
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(map(str, command), cwd=tmp_path, text=True, **pipes) as process:
         try:
             assert process.stdout.readline() == "up\n"
-            before = Recording(recording).report()["samples"]
+            before = wait_for(lambda: Recording(recording).report()["samples"], "a sample")
             room = recording.stat().st_size + 100
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, room))
-            errors = process.communicate(timeout=60)[1]
+            errors = process.communicate(timeout=PATIENCE)[1]
         finally:
             process.kill()
     assert process.returncode == 125 and "can still be read" in errors

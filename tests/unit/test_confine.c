@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/ptrace.h>
@@ -7,7 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "host/target/confine.h"
+#include "host/base/files.h"
+#include "host/base/recording_file.h"
+#include "host/target/kvm/confine.h"
+#include "symbols/file.h"
 #include "tests/unit/unit.h"
 
 /* The filter is for good, so each check has a process. */
@@ -69,5 +73,33 @@ TEST(threads_from_before_and_after_are_confined_too)
 	assert_true(holds_in_child(covers_threads));
 }
 
+static bool records_once(const char *path)
+{
+	OWNED(files) files = files_new();
+	OWNED(recording_file) file = recording_file_new(path);
+	bool started = files_check_output(files, FILE_RECORDED, "-o", path, NULL) &&
+		       recording_file_start(file, NULL) >= 0;
+
+	recording_file_settle(file, true);
+	return started && !files_check_output(files, FILE_RECORDED, "-o", path, NULL);
+}
+
+static bool records_twice(void)
+{
+	return confine_process(NULL) && records_once("out") && records_once("out") &&
+	       g_file_test("out.old", G_FILE_TEST_EXISTS) &&
+	       linkat(AT_FDCWD, "out", AT_FDCWD, "cached", 0) == 0;
+}
+
+TEST(a_confined_process_can_still_lock_and_replace_a_recording)
+{
+	g_autofree char *folder = g_dir_make_tmp(NULL, NULL);
+	bool recorded = chdir(folder) == 0 && holds_in_child(records_twice);
+
+	file_remove_tree(folder);
+	assert_true(recorded);
+}
+
 RUN_TESTS(T(programs_networks_and_the_users_shell_are_out_of_reach),
-	  T(threads_from_before_and_after_are_confined_too))
+	  T(threads_from_before_and_after_are_confined_too),
+	  T(a_confined_process_can_still_lock_and_replace_a_recording))

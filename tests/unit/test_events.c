@@ -1,8 +1,8 @@
-#include "host/target/counter.h"
-#include "host/target/event.h"
-#include "host/target/event_names.h"
-#include "host/target/pmu.h"
-#include "host/target/timer.h"
+#include "host/event/counter.h"
+#include "host/event/event.h"
+#include "host/event/names.h"
+#include "host/event/pmu.h"
+#include "host/event/timer.h"
 #include "symbols/file.h"
 #include "tests/unit/unit.h"
 
@@ -50,6 +50,46 @@ TEST(events_that_take_every_hit_claim_no_period)
 	assert_int_equal(plan.events[1].period, 1);
 	assert_int_equal(plan.events[2].period, 1);
 	event_plan_clear(&plan);
+}
+
+TEST(what_a_guest_lacks_brings_the_next_stand_in_or_a_refusal)
+{
+	static const struct {
+		const char *name;
+		bool no_timer, strict;
+		const char *used, *message;
+	} cases[] = {
+		{ "cycles:k", false, false, "timer:k", "no counters" },
+		{ "cycles", false, true, NULL, "cannot count 'cycles': no counters" },
+		{ "cycles", true, false, NULL, "cannot count 'cpu-clock': no counters" },
+		{ "branches", false, false, NULL, "cannot count 'branches': no counters" },
+		{ "vm-exits", false, false, NULL, "no exits" },
+		{ "faults", true, true, "page-faults", "" },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		const char *lacks[NEED_COUNT] = { [NEED_TIMER] =
+							  cases[i].no_timer ? "no timer" : NULL,
+						  [NEED_COUNTERS] = "no counters",
+						  [NEED_MODEL] = "no model",
+						  [NEED_EXITS] = "no exits" };
+		const struct event_request request = { .names = (char *[]){ (char *)cases[i].name,
+									    NULL },
+						       .default_hz = EVENT_DEFAULT_HZ,
+						       .lacks = lacks,
+						       .strict = cases[i].strict };
+		g_autoptr(GError) error = NULL;
+		struct event_plan plan;
+
+		assert_int_equal(event_plan_make(&plan, &request, &error), cases[i].used != NULL);
+		if (cases[i].used) {
+			assert_string_equal(plan.events[0].used, cases[i].used);
+			assert_string_equal(plan.events[0].fallback ?: "", cases[i].message);
+		} else {
+			assert_contains(error->message, cases[i].message);
+		}
+		event_plan_clear(&plan);
+	}
 }
 
 static void add_pmu(const char *sysfs, const char *name, const char *type, const char *cpus)
@@ -113,10 +153,10 @@ TEST(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap)
 		100,
 	};
 	const struct counter_record expected[] = {
-		{ COUNTER_GUEST_OVERFLOW, 0xabc, 900 },
-		{ COUNTER_LOST, 0, 5 },
-		{ COUNTER_THROTTLED, 0, 1 },
-		{ COUNTER_HOST_OVERFLOW, 0xdef, 100 },
+		{ COUNTER_GUEST_OVERFLOW, .ip = 0xabc, .count = 900 },
+		{ COUNTER_LOST, .ip = 0, .count = 5 },
+		{ COUNTER_THROTTLED, .ip = 0, .count = 1 },
+		{ COUNTER_HOST_OVERFLOW, .ip = 0xdef, .count = 100 },
 	};
 	struct counter counter = { .ring = ring };
 	struct counter_record record;
@@ -174,6 +214,7 @@ TEST(what_follows_a_sample_gets_its_share_and_the_weights_add_up)
 RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
 	  T(names_encode_as_perf_event_open_documents),
 	  T(events_that_take_every_hit_claim_no_period),
+	  T(what_a_guest_lacks_brings_the_next_stand_in_or_a_refusal),
 	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu),
 	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
 	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))

@@ -1,6 +1,6 @@
 #include <sys/socket.h>
 
-#include "host/target/gdb.h"
+#include "host/qemu/gdb.h"
 #include "tests/unit/unit.h"
 
 #define PLAIN_CONTINUE "$c#"

@@ -1,7 +1,7 @@
 /* Reading the kernel's lists and trees, whole and corrupt. */
 #include <elf.h>
 
-#include "host/record/codemap.h"
+#include "host/sample/codemap.h"
 #include "symbols/task.h"
 #include "tests/unit/fake_guest.h"
 #include "tests/unit/unit.h"

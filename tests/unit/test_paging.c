@@ -106,7 +106,28 @@ TEST(the_slide_is_found_from_the_banner)
 	assert_int_equal(slide, 0x1a400000);
 }
 
-RUN_TESTS(T(every_page_size_translates_with_four_and_five_levels),
+TEST(a_later_stop_follows_a_kernel_page_that_has_moved_and_another_address_space)
+{
+	OWNED(fake_guest) fake = fake_guest_new(4);
+	const uint64_t user_gva = 0x400000;
+	struct guest guest;
+
+	fake_write_u64(fake, FAKE_STACK, 1);
+	fake_write_u64(fake, user_gva + GUEST_PAGE_SIZE, 2);
+	guest = fake_enter(fake);
+	assert_int_equal(paging_u64(&guest.paging, FAKE_STACK), 1);
+	assert_int_equal(paging_u64(&guest.paging, user_gva + GUEST_PAGE_SIZE), 2);
+
+	fake_map(fake, FAKE_STACK, 3 * MIB, 1);
+	fake_write_u64(fake, FAKE_STACK, 3);
+	memset(ram_at(&fake->ram, fake->regs.cr3, 8), 0, 8);
+	paging_reenter(&guest.paging, &fake->reader, &fake->regs);
+	assert_int_equal(paging_u64(&guest.paging, FAKE_STACK), 3);
+	assert_null(paging_map(&guest.paging, user_gva + GUEST_PAGE_SIZE));
+}
+
+RUN_TESTS(T(a_later_stop_follows_a_kernel_page_that_has_moved_and_another_address_space),
+	  T(every_page_size_translates_with_four_and_five_levels),
 	  T(an_address_that_is_not_canonical_is_refused),
 	  T(a_read_crosses_pages_and_fails_where_one_is_missing),
 	  T(a_user_table_of_isolation_leads_to_the_kernels),

@@ -1,8 +1,8 @@
 /* From samples through a file to each view. */
 #include "host/export/export.h"
-#include "host/record/encoder.h"
-#include "host/record/output.h"
 #include "host/report/report.h"
+#include "host/sample/encoder.h"
+#include "host/sample/output.h"
 #include "symbols/file.h"
 #include "tests/unit/unit.h"
 

@@ -1,4 +1,4 @@
-#include "host/record/ring.h"
+#include "host/sample/ring.h"
 #include "tests/unit/unit.h"
 
 #define RECORDS 100000

@@ -1,5 +1,5 @@
 /* The sample path, by frame pointers. ORC is tested on the true tables of real kernels. */
-#include "host/record/sampler.h"
+#include "host/sample/sampler.h"
 #include "symbols/encode.h"
 #include "tests/unit/fake_guest.h"
 #include "tests/unit/unit.h"

@@ -15,7 +15,7 @@ static int set_up(void **state)
 {
 	struct rig *rig = *state = g_new0(struct rig, 1);
 
-	rig->ram = (struct ram){ g_malloc0(RAM_SIZE), RAM_SIZE, -1 };
+	rig->ram = (struct ram){ g_malloc0(RAM_SIZE), RAM_SIZE, -1, NULL };
 	rig->queue = (struct virtqueue){ .size = SIZE, .available_gpa = 0x100, .used_gpa = 0x200 };
 	return !virtqueue_enable(&rig->queue, &rig->ram);
 }

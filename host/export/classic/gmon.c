@@ -1,6 +1,6 @@
 /* gmon.out, as binutils' gprof reads it: histograms and arcs, at link-time addresses. */
+#include "host/base/clock.h"
 #include "host/export/classic/hits.h"
-#include "host/profile/clock.h"
 
 #define TAG_HISTOGRAM 0
 #define TAG_ARC 1
@@ -17,11 +17,12 @@ static void put(GString *out, uint64_t value, size_t width)
 
 static void put_scale(const struct export_job *job, uint64_t period)
 {
-	bool time = strcmp(info_string(job->profile->event, "/unit"), "ns") == 0;
+	uint64_t second = (uint64_t)profile_weight_per_second(job->profile);
+	bool time = second;
 	char dimension[DIMENSION_SIZE] = "";
 
 	g_strlcpy(dimension, time ? "seconds" : "samples", sizeof(dimension));
-	put(job->out, time ? MAX((NS_PER_S + period / 2) / period, 1) : 1, 4);
+	put(job->out, time ? MAX((second + period / 2) / period, 1) : 1, 4);
 	g_string_append_len(job->out, dimension, sizeof(dimension));
 	g_string_append_c(job->out, time ? 's' : '1');
 }

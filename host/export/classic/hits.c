@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "host/base/text.h"
 #include "host/profile/calls.h"
-#include "host/profile/text.h"
 #include "x86/error.h"
 
 /*

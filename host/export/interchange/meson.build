@@ -1,7 +1,7 @@
-sources += files('perf_script.c', 'speedscope.c', 'stacks.c')
+sources += files('perf_script.c', 'perfetto.c', 'speedscope.c', 'stacks.c')
 
 if not protobuf.found()
-  sources += files('../../absent/pprof.c')
+  sources += files('pprof_absent.c')
   subdir_done()
 endif
 

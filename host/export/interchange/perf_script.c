@@ -4,10 +4,10 @@
  */
 #include <inttypes.h>
 
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/export/interchange/stacks.h"
 #include "host/export/resample.h"
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
 #include "x86/error.h"
 
 /* Readers tell threads by id, so each bucket gets one from above Linux's PID_MAX_LIMIT. */

@@ -3,10 +3,10 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "host/base/clock.h"
+#include "host/base/text.h"
 #include "host/export/interchange/pprof.pb-c.h"
 #include "host/export/interchange/stacks.h"
-#include "host/profile/clock.h"
-#include "host/profile/text.h"
 #include "x86/error.h"
 
 #define MAX_LABELS 6

@@ -1,18 +1,29 @@
 #include "host/export/web/cells.h"
 
-#include "host/profile/clock.h"
+#include "host/base/clock.h"
+#include "host/export/web/html.h"
 #include "host/profile/naming.h"
 
-/* A cell takes about 8 bytes of the page. */
-#define MAX_CELLS 450000U
+/* A cell takes about 9 bytes of the page. */
+#define MAX_CELLS 400000U
 #define MAX_SLICES 1024U
 #define MIN_SLICES 16U
 
+/* What a frame is as the innermost one. */
+struct leaf {
+	bool known;
+	uint32_t spot;
+	struct origin *origin; /* NULL without a spot */
+};
+
 struct collector {
 	struct cells *cells;
-	struct naming *naming;
-	uint64_t origin_ns;
 	guint merge_at; /* the length of the list at which equal cells are next merged */
+
+	const struct recording *recording;
+	guint index; /* of that among the job's */
+	struct naming *naming;
+	struct leaf *leaves; /* by frame; NULL if no spots are wanted */
 };
 
 static struct cells *cells_new(void)
@@ -20,6 +31,7 @@ static struct cells *cells_new(void)
 	struct cells *cells = g_new(struct cells, 1);
 
 	*cells = (struct cells){ profile_new(), g_array_new(false, false, sizeof(struct cell)),
+				 lanes_new(), g_hash_table_new_full(NULL, NULL, NULL, g_free),
 				 NS_PER_MS };
 	return cells;
 }
@@ -30,6 +42,8 @@ void cells_free(struct cells *cells)
 		return;
 	profile_free(cells->names);
 	g_array_unref(cells->list);
+	lanes_free(cells->lanes);
+	g_hash_table_unref(cells->origins);
 	g_free(cells);
 }
 
@@ -41,7 +55,9 @@ static int compare_cells(const void *left, const void *right)
 		return a->slice < b->slice ? -1 : 1;
 	if (a->lane != b->lane)
 		return a->lane < b->lane ? -1 : 1;
-	return (a->stack > b->stack) - (a->stack < b->stack);
+	if (a->stack != b->stack)
+		return a->stack < b->stack ? -1 : 1;
+	return (a->spot > b->spot) - (a->spot < b->spot);
 }
 
 static void merge_equal(struct cells *cells)
@@ -75,15 +91,58 @@ static void shrink(struct cells *cells)
 	}
 }
 
+static bool is_same_code(const struct code *a, const struct code *b)
+{
+	return a == b || (*a->build_id && strcmp(a->build_id, b->build_id) == 0);
+}
+
+static struct leaf find_leaf(const struct collector *collector, uint32_t frame)
+{
+	const struct place place = recording_place(collector->recording, frame);
+	uint64_t address = recording_frame(collector->recording, frame)->address;
+	struct origin *origin;
+	uint32_t id;
+
+	if (!place.function)
+		return (struct leaf){ .known = true };
+	id = naming_function(collector->naming, &place)->id;
+	origin = g_hash_table_lookup(collector->cells->origins, GUINT_TO_POINTER(id));
+	if (!origin) {
+		origin = g_new(struct origin, 1);
+		*origin = (struct origin){ id, collector->index, place, 0 };
+		g_hash_table_insert(collector->cells->origins, GUINT_TO_POINTER(id), origin);
+	}
+	if (!is_same_code(origin->place.code, place.code))
+		return (struct leaf){ .known = true };
+	/* As for annotate, the padding before a function counts as its first byte. */
+	address -= MIN(address, place.function->address);
+	return (struct leaf){ true, (uint32_t)MIN(address, INT32_MAX) + 1, origin };
+}
+
+static uint32_t count_spot(const struct collector *collector, const struct sample *sample)
+{
+	struct leaf *leaf;
+
+	if (!collector->leaves || !sample->stack || sample->state == SAMPLE_HALTED)
+		return 0;
+	leaf = &collector->leaves[sample->stack];
+	if (!leaf->known)
+		*leaf = find_leaf(collector, sample->stack);
+	if (leaf->origin)
+		leaf->origin->samples++;
+	return leaf->spot;
+}
+
 static void collect(void *context, const struct sample *sample)
 {
 	struct collector *collector = context;
 	struct cells *cells = collector->cells;
-	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, collector->origin_ns);
+	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, collector->recording->origin_ns);
 	struct cell cell = {
-		.lane = sample->vcpu,
+		.lane = lanes_find(cells->lanes, sample),
 		.stack = 2 * naming_node(collector->naming, sample) +
 			 !!(sample->flags & SAMPLE_IRQS_OFF),
+		.spot = count_spot(collector, sample),
 		.tally = { 1, sample->period },
 	};
 
@@ -97,27 +156,46 @@ static void collect(void *context, const struct sample *sample)
 	}
 }
 
+static bool collect_recording(struct collector *collector, const struct export_job *job,
+			      GError **error)
+{
+	const struct recording *recording = job->recordings->pdata[collector->index];
+	struct profile *names = collector->cells->names;
+	OWNED(sources) sources =
+		job->options->inlined ?
+			sources_new(recording, job->options->debug_places, names->warnings) :
+			NULL;
+	OWNED(naming) naming = naming_new(names, recording, sources);
+	g_autofree struct leaf *leaves =
+		job->extras ? g_new0(struct leaf, recording->frames->len) : NULL;
+	struct selection selection = job->options->selection;
+	guint more_events = job->extras ? job->extras->events->len : 0;
+	uint64_t passed_over = 0;
+
+	collector->recording = recording;
+	collector->naming = naming;
+	collector->leaves = leaves;
+	for (guint event = 0; event <= more_events; event++) {
+		if (event)
+			selection.event = info_string(
+				g_array_index(job->extras->events, struct html_event, event - 1)
+					.event,
+				"/requested");
+		lanes_begin(collector->cells->lanes, recording, event);
+		if (!selection_read(&selection, recording, collect, collector, &passed_over, error))
+			return false;
+	}
+	return true;
+}
+
 struct cells *cells_of_samples(const struct export_job *job, GError **error)
 {
 	OWNED(cells) cells = cells_new();
 	struct collector collector = { .cells = cells, .merge_at = 2 * MAX_CELLS };
 
-	for (guint i = 0; i < job->recordings->len; i++) {
-		const struct recording *recording = job->recordings->pdata[i];
-		OWNED(sources) sources = NULL;
-		OWNED(naming) naming = NULL;
-		uint64_t passed_over = 0;
-
-		if (job->options->inlined)
-			sources = sources_new(recording, job->options->debug_places,
-					      cells->names->warnings);
-		naming = naming_new(cells->names, recording, sources);
-		collector.naming = naming;
-		collector.origin_ns = recording->origin_ns;
-		if (!selection_read(&job->options->selection, recording, collect, &collector,
-				    &passed_over, error))
+	for (; collector.index < job->recordings->len; collector.index++)
+		if (!collect_recording(&collector, job, error))
 			return NULL;
-	}
 	shrink(cells);
 	return g_steal_pointer(&cells);
 }
@@ -135,7 +213,7 @@ static void add_side(struct cells *cells, const struct calltree *tree, uint32_t 
 			continue;
 		matches[index] = calltree_child(
 			&cells->names->tree, matches[node->parent],
-			profile_function(cells->names, own->name, own->module, own->name));
+			profile_function(cells->names, own->key, own->module, own->name));
 		cell.stack = 2 * matches[index];
 		if (node->self.samples)
 			g_array_append_val(cells->list, cell);

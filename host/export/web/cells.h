@@ -1,28 +1,40 @@
 /*
- * Samples summed by slice of time, lane, stack and interrupt state. No weight is ever rounded or
- * dropped: where there would be too many cells, the slices get longer.
+ * Samples summed by slice of time, lane, stack, interrupt state and instruction. No weight is ever
+ * rounded or dropped: where there would be too many cells, the slices get longer.
  */
 #pragma once
 
 #include "host/export/export.h"
+#include "host/export/web/lanes.h"
 
 struct cell {
 	uint32_t slice;
-	uint32_t lane;	/* the vCPU, or in a comparison the side: 0 for the base */
+	uint32_t lane;	/* of the lanes, or in a comparison the side: 0 for the base */
 	uint32_t stack; /* twice the node, plus 1 with interrupts off */
+	uint32_t spot;	/* 1 plus the offset in the function's origin; 0 if it is not known */
 	struct tally tally;
+};
+
+/* The one copy of a function that spots refer to. Another build has other offsets. */
+struct origin {
+	uint32_t function; /* its id */
+	guint recording;
+	struct place place;
+	uint64_t samples;
 };
 
 struct cells {
 	struct profile *names; /* only its functions and the shape of its tree are filled in */
-	GArray *list;	       /* of struct cell, sorted by slice, lane and stack */
+	GArray *list;	       /* of struct cell, sorted by slice, lane, stack and spot */
+	struct lanes *lanes;
+	GHashTable *origins; /* by the id of a function */
 	uint64_t slice_ns;
 };
 
 /* Each recording's time counts from its own start, as it does for --time. */
 struct cells *cells_of_samples(const struct export_job *job, GError **error);
 
-/* Matches frames by their path of names, and leaves out [idle] and [steal]. */
+/* Matches frames by their path of functions, and leaves out [idle]. */
 struct cells *cells_of_sides(const struct profile *base, const struct profile *changed);
 
 void cells_free(struct cells *cells);

@@ -34,6 +34,46 @@ function say(id, text) {
   byId(id).hidden = !text;
 }
 
+/** @param {string} id @param {boolean} pressed */
+function setPressed(id, pressed) {
+  byId(id).setAttribute("aria-pressed", String(pressed));
+}
+
+/** @param {string} id @param {() => void} action */
+function onClick(id, action) {
+  byId(id).addEventListener("click", action);
+}
+
+/**
+ * Scrolls @pane alone, and only if it must.
+ * @param {HTMLElement} pane @param {Element} item @param {number} place From 0, the top, to 1.
+ */
+function reveal(pane, item, place) {
+  const top = item.getBoundingClientRect().top - pane.getBoundingClientRect().top;
+  if (top < 0 || top > pane.clientHeight - 20) pane.scrollTop += top - place * pane.clientHeight;
+}
+
+/**
+ * Makes a list one stop of Tab, within which the arrows move.
+ * @param {HTMLElement} list
+ */
+function moveByArrows(list) {
+  const items = () => /** @type {HTMLElement[]} */ ([...list.querySelectorAll("[tabindex]")]);
+  list.addEventListener("focusin", ({ target }) => {
+    if (target === list) return;
+    for (const item of items()) item.tabIndex = item === target ? 0 : -1;
+  });
+  list.addEventListener("keydown", (event) => {
+    const here = /** @type {HTMLElement} */ (event.target);
+    if (event.altKey) return;
+    if (event.key === "Enter" || event.key === " ") here.click();
+    else if (/^Arrow(Down|Right)$/.test(event.key)) items()[items().indexOf(here) + 1]?.focus();
+    else if (/^Arrow(Up|Left)$/.test(event.key)) items()[items().indexOf(here) - 1]?.focus();
+    else return;
+    event.preventDefault();
+  });
+}
+
 /** @param {number} value @param {number} low @param {number} high */
 function clamp(value, low, high) {
   return Math.max(low, Math.min(high, value));
@@ -54,7 +94,8 @@ function counted(number, noun) {
 
 /** @param {number} weight @param {string} unit */
 function cost(weight, unit) {
-  if (unit !== "ns" || !weight) return GROUPED.format(weight);
+  if (!weight) return "0";
+  if (unit !== "ns") return `${GROUPED.format(weight)} ${unit}`;
   if (weight >= 1e9) return `${(weight / 1e9).toFixed(2)} s`;
   if (weight >= 1e6) return `${(weight / 1e6).toFixed(1)} ms`;
   return weight >= 1e3 ? `${(weight / 1e3).toFixed(1)} µs` : `${weight.toFixed(0)} ns`;

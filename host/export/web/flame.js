@@ -14,6 +14,9 @@ class FlameGraph {
     this.drawn = [];
     this.current = 0;
     this.pixels = 0;
+    const depths = [0];
+    for (const parent of model.parents.slice(1)) depths.push(depths[parent] + 1);
+    this.mostRows = depths.reduce((a, b) => Math.max(a, b)) + 1;
     this.view.addEventListener("click", (event) => {
       const frame = this.frameAt(event);
       if (frame) onZoom(frame);
@@ -54,8 +57,17 @@ class FlameGraph {
     const rows = this.drawn.reduce((most, { frame }) => Math.max(most, frame.depth + 1), 0);
     const boxes = this.drawn.map(({ box }) => box);
     this.view.style.height = `${rows * ROW_PIXELS}px`;
+    // One height for every zoom, so that what is below it stays under the pointer.
+    byId("flame-window").style.height = `${zoomed ? this.mostRows * ROW_PIXELS : 0}px`;
     fill(this.view, boxes);
     this.moveTo(outer.length);
+    if (outer.length) boxes[outer.length].classList.add("zoomed");
+    if (outer.length) reveal(byId("flame-window"), boxes[outer.length], 0.4);
+  }
+
+  /** Scrolls the page as well, if it must. */
+  showCurrent() {
+    this.drawn[this.current]?.box.scrollIntoView({ block: "nearest" });
   }
 
   /** @param {Frame} frame @param {number} left @param {number} width */
@@ -95,7 +107,7 @@ class FlameGraph {
 
   /** @param {Frame} frame */
   description({ func, sum }) {
-    const { unit } = this.model.data;
+    const { unit } = this.model;
     const parts = [func.inlined ? `${func.name} (inlined)` : func.name];
     if (func.module && func.module !== func.name) parts.push(func.module);
     if (this.model.comparison) {
@@ -103,7 +115,7 @@ class FlameGraph {
       parts.push(change(sum.base, sum.weight, unit));
     } else {
       parts.push(percent(sum.weight, this.model.whole.weight));
-      parts.push(unit === "ns" ? cost(sum.weight, unit) : counted(sum.weight, "event"));
+      parts.push(cost(sum.weight, unit));
       parts.push(counted(sum.samples, "sample"));
       if (sum.irqsOff) parts.push(`interrupts off in ${percent(sum.irqsOff, sum.weight)} of it`);
     }
@@ -140,6 +152,6 @@ class FlameGraph {
     else if (!moves.has(event.key)) return;
     event.preventDefault();
     if (target) this.moveTo(this.drawn.indexOf(target));
-    this.drawn[this.current].box.scrollIntoView({ block: "nearest" });
+    this.showCurrent();
   }
 }

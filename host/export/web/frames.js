@@ -72,6 +72,35 @@ class FrameTree {
     return frame.children;
   }
 
+  /** @param {Func} func @returns {Func[][]} The paths to its frames, the widest first. */
+  pathsTo(func) {
+    const { funcs, parents, self, total } = this.model;
+    const { side } = this;
+    if (!this.inverted)
+      return [...funcs.keys()]
+        .filter((node) => node && funcs[node] === func && total[node][side])
+        .sort((a, b) => total[b][side] - total[a][side])
+        .map((node) => {
+          const path = [];
+          for (let at = node; at; at = parents[at]) path.push(funcs[at]);
+          return path.reverse();
+        });
+
+    // Inverted, a frame stands for all stacks that end alike from the function on.
+    /** @type {Map<string, {path: Func[], size: number}>} */
+    const found = new Map();
+    for (let leaf = 1; leaf < funcs.length; leaf++) {
+      if (!self[leaf][side]) continue;
+      const path = [];
+      for (let at = leaf; at && path[path.length - 1] !== func; at = parents[at])
+        path.push(funcs[at]);
+      if (path[path.length - 1] !== func) continue;
+      const key = path.map(({ id }) => id).join();
+      found.set(key, { path, size: (found.get(key)?.size ?? 0) + self[leaf][side] });
+    }
+    return [...found.values()].sort((a, b) => b.size - a.size).map(({ path }) => path);
+  }
+
   /** @param {Func[]} path Without the root. @returns {Frame | undefined} */
   find(path) {
     /** @type {Frame | undefined} */

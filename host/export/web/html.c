@@ -3,9 +3,15 @@
 
 #include <math.h>
 
+#include "host/base/text.h"
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
+#include "host/export/web/histograms.h"
 #include "x86/error.h"
+
+#define MAX_LISTED_FUNCTIONS 100
+#define MAX_LISTED_INSTRUCTIONS 20000
+#define MAX_MARKS 1000
 
 /* The build makes these from the files beside this one. */
 extern const unsigned char page_body[], page_style[], page_script[];
@@ -58,7 +64,10 @@ static void describe_names(json_object *data, const struct profile *names)
 	set_bytes(data, "nodes", bytes);
 }
 
-/* A cell starts with the step from the last one's stack, or with 0, its slice, lane and stack. */
+/*
+ * A cell starts with 1 plus the step from the last one's stack, or with 0, its slice, lane and
+ * stack.
+ */
 static void describe_cells(json_object *data, const struct cells *cells)
 {
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
@@ -67,13 +76,14 @@ static void describe_cells(json_object *data, const struct cells *cells)
 		const struct cell *cell = cells_at(cells, i), *last = i ? cell - 1 : NULL;
 
 		if (last && last->slice == cell->slice && last->lane == cell->lane) {
-			put_number(bytes, cell->stack - last->stack);
+			put_number(bytes, 1 + cell->stack - last->stack);
 		} else {
 			put_number(bytes, 0);
 			put_number(bytes, cell->slice);
 			put_number(bytes, cell->lane);
 			put_number(bytes, cell->stack);
 		}
+		put_number(bytes, cell->spot);
 		put_number(bytes, cell->tally.samples);
 		put_number(bytes, cell->tally.weight);
 	}
@@ -82,22 +92,115 @@ static void describe_cells(json_object *data, const struct cells *cells)
 	set_bytes(data, "cells", bytes);
 }
 
-static void append_data(GString *out, const struct profile *profile, const struct cells *cells,
+static void describe_event(json_object *list, json_object *event, unsigned traits,
+			   const char *header)
+{
+	json_object *row = info_append_object(list);
+
+	info_set_string(row, "name", info_string(event, "/used"));
+	info_set_string(row, "unit", info_string(event, "/unit"));
+	info_set_string(row, "header", header);
+	json_object_object_add(row, "blockEnds",
+			       json_object_new_boolean(!!(traits & TRAIT_BLOCK_ENDS)));
+}
+
+static void describe_events(json_object *data, const struct export_job *job)
+{
+	json_object *list = info_add_array(data, "events");
+
+	describe_event(list, job->profile->event, job->profile->traits, job->header);
+	for (guint i = 0; job->extras && i < job->extras->events->len; i++) {
+		const struct html_event *other =
+			&g_array_index(job->extras->events, struct html_event, i);
+
+		describe_event(list, other->event, other->traits, other->header);
+	}
+}
+
+/* Those of several recordings would lie over each other. */
+static void describe_marks(json_object *data, const GPtrArray *recordings)
+{
+	const struct recording *recording = recordings->len == 1 ? recordings->pdata[0] : NULL;
+	json_object *list = info_add_array(data, "marks");
+
+	if (!recording || recording->phases->len > MAX_MARKS)
+		return;
+	for (guint i = 0; i < recording->phases->len; i++) {
+		const struct phase *phase = &g_array_index(recording->phases, struct phase, i);
+		g_autofree char *name = text_escape(phase->name);
+		json_object *mark = info_append_object(list);
+
+		info_set_string(mark, "name", name);
+		info_set_number(mark, "ns",
+				phase->start_ns - MIN(phase->start_ns, recording->origin_ns));
+	}
+}
+
+static int compare_origins(const void *left, const void *right)
+{
+	const struct origin *a = left, *b = right;
+
+	return (a->samples < b->samples) - (a->samples > b->samples) ?:
+		       (a->function > b->function) - (a->function < b->function);
+}
+
+static void describe_code(json_object *data, const struct cells *cells,
+			  const struct html_extras *extras)
+{
+	g_autoptr(GList) origins =
+		g_list_sort(g_hash_table_get_values(cells->origins), compare_origins);
+	json_object *list = info_add_array(data, "code");
+	size_t tried = 0, instructions = 0;
+
+	for (GList *item = origins;
+	     item && tried < MAX_LISTED_FUNCTIONS && instructions < MAX_LISTED_INSTRUCTIONS;
+	     item = item->next, tried++) {
+		const struct origin *origin = item->data;
+		json_object *listing = extras->list_code(extras, origin->recording, &origin->place);
+
+		if (!listing)
+			continue;
+		instructions += info_length(listing, "/rows");
+		info_set_number(listing, "function", origin->function);
+		json_object_array_add(list, listing);
+	}
+}
+
+static void describe_comparison(json_object *data, const struct profile *names,
+				const struct html_comparison *comparison)
+{
+	json_object *object = info_add_object(data, "comparison");
+	json_object *scales = info_add_array(object, "scales");
+	json_object *findings = info_add_array(object, "findings");
+
+	json_object_array_add(scales, json_object_new_double(comparison->base_scale));
+	json_object_array_add(scales, json_object_new_double(comparison->scale));
+	json_object_object_add(object, "stacks", json_object_new_boolean(comparison->has_stacks));
+	for (guint i = 0; i < names->functions->len; i++) {
+		const struct profile_function *function = names->functions->pdata[i];
+
+		json_object_array_add(findings, json_object_get(json_object_object_get(
+							comparison->findings, function->key)));
+	}
+}
+
+static void append_data(GString *out, const struct export_job *job, const struct cells *cells,
 			const struct html_comparison *comparison)
 {
 	g_autoptr(json_object) data = json_object_new_object();
 	const char *text;
 
-	info_set_string(data, "unit", info_string(profile->event, "/unit"));
-	info_set_number(data, "recordings", profile->recordings);
+	info_set_number(data, "recordings", job->profile->recordings);
+	describe_events(data, job);
 	describe_names(data, cells->names);
 	describe_cells(data, cells);
-	if (comparison) {
-		json_object *scales = info_add_array(data, "scales");
-
-		json_object_array_add(scales, json_object_new_double(comparison->base_scale));
-		json_object_array_add(scales, json_object_new_double(comparison->scale));
-	}
+	lanes_describe(cells->lanes, data);
+	if (comparison)
+		describe_comparison(data, cells->names, comparison);
+	else
+		describe_marks(data, job->recordings);
+	if (job->extras)
+		describe_code(data, cells, job->extras);
 	text = json_object_to_json_string_ext(data, JSON_C_TO_STRING_NOSLASHESCAPE);
 	g_string_append(out, "<script type=\"application/json\" id=\"data\">");
 	/* Both "</script" and "<!--" change where the element ends. */
@@ -137,32 +240,50 @@ static void append_head(GString *out, const char *title)
 	g_string_append_printf(out, "<style>%s</style>\n", page_style);
 }
 
-/* It is markup, not data, so that a viewer that runs no script still shows it. */
-static void append_heading(GString *out, const struct export_job *job, const char *summary)
+/* The first is the page's heading, if @leads. */
+static void append_lines(GString *out, const char *text, const char *style, bool leads)
 {
-	g_autoptr(GPtrArray) lines = heading_lines(job);
-	g_autoptr(GPtrArray) verdict = g_ptr_array_new_with_free_func(g_free);
-	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
 
-	heading_add(verdict, summary);
-	heading_add(notes, job->notes);
+	heading_add(lines, text);
+	for (guint i = 0; i < lines->len; i++) {
+		if (leads && !i)
+			markup_append(out, "<h1>%s</h1>\n", (char *)lines->pdata[i]);
+		else
+			markup_append(out, "<p class=\"%s\">%s</p>\n", style,
+				      (char *)lines->pdata[i]);
+	}
+}
+
+/* It is markup, not data, so that a viewer that runs no script still shows it. */
+static void append_heading(GString *out, const struct export_job *job,
+			   const struct html_comparison *comparison)
+{
+	g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
+
+	heading_add(lines, comparison ? comparison->summary : job->header);
 	append_head(out, lines->len ? lines->pdata[0] : "Profile");
 	g_string_append(out, "<header>\n");
-	for (guint i = 0; i < lines->len; i++)
-		markup_append(out, i ? "<p>%s</p>\n" : "<h1>%s</h1>\n", (char *)lines->pdata[i]);
-	for (guint i = 0; i < verdict->len; i++)
-		markup_append(out, "<p class=\"verdict\">%s</p>\n", (char *)verdict->pdata[i]);
-	for (guint i = 0; i < notes->len; i++)
-		markup_append(out, "<p class=\"note\">%s</p>\n", (char *)notes->pdata[i]);
+	if (comparison) {
+		markup_append(out, "<div class=\"verdict %s\">\n", comparison->verdict);
+		append_lines(out, comparison->summary, "", true);
+		g_string_append(out, "</div>\n");
+	}
+	g_string_append(out, "<div id=\"run\">\n");
+	append_lines(out, job->header, "", !comparison);
+	g_string_append(out, "</div>\n");
+	for (guint i = 0; i < job->profile->warnings->len; i++)
+		append_lines(out, job->profile->warnings->pdata[i], "", false);
+	append_lines(out, job->notes, "note", false);
 	g_string_append(out, "</header>\n");
 }
 
 static void append_page(const struct export_job *job, const struct cells *cells,
 			const struct html_comparison *comparison)
 {
-	append_heading(job->out, job, comparison ? comparison->summary : NULL);
+	append_heading(job->out, job, comparison);
 	g_string_append(job->out, (const char *)page_body);
-	append_data(job->out, job->profile, cells, comparison);
+	append_data(job->out, job, cells, comparison);
 	g_string_append_printf(job->out, "<script>%s</script>\n</html>\n", page_script);
 }
 
@@ -173,7 +294,7 @@ bool export_html(const struct export_job *job, GError **error)
 	if (!cells)
 		return false;
 	append_page(job, cells, NULL);
-	return true;
+	return histograms_insert(job, error);
 }
 
 static bool is_scale(double scale)

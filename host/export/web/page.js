@@ -7,133 +7,254 @@ function matcher(query) {
   return (name) => pattern.test(name);
 }
 
-/** @param {string} id */
-function isPressed(id) {
-  return byId(id).getAttribute("aria-pressed") === "true";
-}
-
 class Page {
   /** @param {Model} model */
   constructor(model) {
+    const address = new Address(model.functions, () => this.draw());
     this.model = model;
-    /** @type {SliceRange | null} */
-    this.range = null;
-    /** @type {Func[]} The path to the frame that fills the width. */
-    this.zoom = [];
+    this.address = address;
+    this.filters = new Filters(model, address);
+    this.choice = this.filters.choice();
+    /** @type {Map<string, string>} What each part was last drawn from. */
+    this.inputs = new Map();
+    /** @type {FunctionSums[]} */
+    this.rows = [];
     /** @type {Set<Func> | null} */
     this.matches = null;
-    this.table = new FunctionTable(model);
+    /** @type {Func[][]} The paths to the frames of the function that the address names. */
+    this.paths = [];
+    this.tree = new FrameTree(model, false, "weight");
+    this.table = new FunctionTable(model, address, (func) => this.goTo(func));
+    this.code = new CodeView(model, address);
     this.flame = new FlameGraph(model, (frame) => {
-      if (frame.parent) this.table.choose(frame.func);
-      this.setZoom(frame.path().slice(1).map(({ func }) => func));
+      const zoom = address.labelsOf(frame.path().slice(1).map(({ func }) => func));
+      address.change({ zoom, ...(frame.parent ? this.choosing(frame.func) : {}) });
     });
-    this.timeline =
-      model.comparison || !model.sliceCount
-        ? null
-        : new Timeline(model, (range) => this.setRange(range));
+    this.timeline = model.comparison || !model.sliceCount ? null : new Timeline(model, address);
     byId("timeline").hidden = !this.timeline;
     byId("main").classList.toggle("comparison", model.comparison);
     byId("main").hidden = false;
     this.listen();
     // Measuring lays the page out, which is cheap only while it is still empty.
-    this.measure();
-    this.setRange(null);
+    this.flame.measure();
+    this.draw();
+    if (address.has("line") || address.has("at")) byId("code").scrollIntoView({ block: "nearest" });
   }
 
-  measure() {
-    this.flame.measure();
-    this.timeline?.draw();
+  get zoom() {
+    return this.address.functions("zoom");
   }
 
   listen() {
-    /** @param {string} id @param {() => void} action */
-    const toggle = (id, action) =>
-      byId(id).addEventListener("click", () => {
-        byId(id).setAttribute("aria-pressed", String(!isPressed(id)));
-        action();
-      });
+    const { address } = this;
     const dark = matchMedia("(prefers-color-scheme: dark)");
-    toggle("invert", () => this.setZoom([]));
-    toggle("base-widths", () => this.drawFlame());
-    toggle("hide-waiting", () => this.setRange(this.range));
-    byId("reset-zoom").addEventListener("click", () => this.setZoom([]));
-    byId("search").addEventListener("input", () => this.search());
-    byId("theme").addEventListener("click", () => {
+    const drawTimeline = () => this.timeline?.draw(this.choice.event);
+    onClick("invert", () => address.change({ inverted: !address.has("inverted"), zoom: null }));
+    onClick("base-widths", () => address.change({ base: !address.has("base") }));
+    onClick("reset-zoom", () => address.change({ zoom: null }));
+    onClick("previous", () => this.step(-1));
+    onClick("next", () => this.step(1));
+    byId("search").addEventListener("input", () =>
+      address.change({ search: inputById("search").value, ...this.choosing(null) }, "typing"),
+    );
+    byId("search").addEventListener("keydown", (event) => {
+      const func = this.table.chosen;
+      if (event.key !== "Enter" || !func) return;
+      if (this.position() < 0) this.goTo(func);
+      else this.step(event.shiftKey ? -1 : 1);
+    });
+    onClick("theme", () => {
       const { dataset } = document.documentElement;
       const isDark = dataset.theme ? dataset.theme === "dark" : dark.matches;
       dataset.theme = isDark ? "light" : "dark";
-      this.timeline?.draw();
+      drawTimeline();
     });
-    dark.addEventListener("change", () => this.timeline?.draw());
+    dark.addEventListener("change", drawTimeline);
     addEventListener("resize", () => {
-      this.measure();
+      this.flame.measure();
+      drawTimeline();
       this.drawFlame();
+      this.flame.highlight(this.matches);
     });
     addEventListener("keydown", (event) => this.press(event));
   }
 
   /** @param {KeyboardEvent} event */
   press(event) {
+    const { address } = this;
     const search = inputById("search");
     if (event.key === "/" && event.target !== search) {
       search.focus();
       search.select();
     } else if (event.key !== "Escape") {
       return;
-    } else if (search.value) {
-      search.value = "";
-      this.search();
-    } else if (this.zoom.length) {
-      this.setZoom([]);
+    } else if (address.has("search")) {
+      address.change({ search: null });
+    } else if (address.has("zoom")) {
+      address.change({ zoom: null });
     } else {
-      this.setRange(null);
+      address.change({ from: null, to: null });
     }
     event.preventDefault();
   }
 
-  /** @param {SliceRange | null} range */
-  setRange(range) {
-    this.range = range;
-    this.model.select(range, isPressed("hide-waiting"));
-    this.timeline?.show(range);
-    say("status", this.status());
-    this.search();
-    this.drawFlame();
+  /** @param {Func | null} func @returns {Changes} */
+  choosing(func) {
+    if (func && func === this.address.functions("function")[0]) return {};
+    return { function: func && this.address.labelsOf([func]), line: null, at: null };
   }
 
-  /** @param {Func[]} path */
-  setZoom(path) {
-    this.zoom = path;
-    this.drawFlame();
+  /**
+   * Zooms to the widest frame of a function, as any may be too narrow to see.
+   * @param {Func} func
+   */
+  goTo(func) {
+    const { address, model, tree } = this;
+    const otherSide = tree.side === "base" ? "weight" : "base";
+    const [here] = tree.pathsTo(func);
+    const path = here ?? new FrameTree(model, tree.inverted, otherSide).pathsTo(func)[0] ?? [];
+    const base = model.comparison && (here ? tree.side : otherSide) === "base";
+    address.change({ zoom: address.labelsOf(path), base, ...this.choosing(func) });
+    this.flame.showCurrent();
+  }
+
+  /** Of the zoomed frame among those of its function, or -1. */
+  position() {
+    const { zoom } = this;
+    return this.paths.findIndex(
+      (path) => path.length === zoom.length && path.every((func, depth) => func === zoom[depth]),
+    );
+  }
+
+  /** @param {number} direction */
+  step(direction) {
+    const { address, paths } = this;
+    const path = paths[(this.position() + direction + paths.length) % paths.length];
+    address.change({ zoom: address.labelsOf(path) });
+    this.flame.showCurrent();
+  }
+
+  /**
+   * Drawing only what changed saves time, and leaves the keyboard's focus where it is.
+   * @param {string} part @param {unknown[]} inputs
+   */
+  isStale(part, ...inputs) {
+    const key = JSON.stringify(inputs);
+    if (this.inputs.get(part) === key) return false;
+    this.inputs.set(part, key);
+    return true;
+  }
+
+  /** The only way by which anything changes: from the address to the screen. */
+  draw() {
+    const { address, model } = this;
+    const choice = (this.choice = this.filters.choice());
+    const [inverted, base] = [address.has("inverted"), model.comparison && address.has("base")];
+    const query = address.get("search");
+    const [named] = address.functions("function");
+
+    if (this.isStale("samples", choice)) {
+      model.select(choice);
+      this.rows = model.byFunction();
+      say("status", this.status());
+    }
+    if (this.isStale("timeline", { ...choice, range: null })) this.timeline?.draw(choice.event);
+    if (this.isStale("table", choice, query, address.get("sort"), address.has("reverse")))
+      this.search(query.trim());
+    if (this.isStale("tree", choice, inverted, base))
+      this.tree = new FrameTree(model, inverted, base ? "base" : "weight");
+    if (this.isStale("paths", choice, inverted, base, named))
+      this.paths = named ? this.tree.pathsTo(named) : [];
+    this.drawControls();
+    this.drawChosen(named);
+    if (this.isStale("flame", choice, inverted, base, this.zoom)) this.drawFlame();
+    this.flame.highlight(this.matches);
+  }
+
+  drawControls() {
+    const { address, choice, tree, paths } = this;
+    const position = this.position();
+    const labels = new Set(["function", "zoom"].flatMap((key) => address.values.getAll(key)));
+    const unknown = [
+      ...this.filters.unknown(),
+      ...[...labels].filter((it) => !address.byLabel.has(it)).map((it) => `function “${it}”`),
+    ].join(" or ");
+    this.filters.show(choice);
+    this.timeline?.apply(choice.range);
+    setPressed("invert", tree.inverted);
+    setPressed("base-widths", tree.side === "base");
+    if (inputById("search").value !== address.get("search"))
+      inputById("search").value = address.get("search");
+    inputById("reset").disabled = !String(address.values);
+    inputById("reset-zoom").disabled = !address.has("zoom");
+    byId("tour").hidden = position < 0 || paths.length < 2;
+    say("position", `frame ${position + 1} of ${GROUPED.format(paths.length)}`);
+    say("unknown", unknown && `This page has no ${unknown}, so that part of the link is ignored.`);
+  }
+
+  /** @param {Func | undefined} named Without one, the best match that is not a bucket. */
+  drawChosen(named) {
+    const { address, choice, table } = this;
+    const query = address.get("search").trim();
+    const best =
+      table.rows.find((it) => it.func.name === query) ??
+      table.rows.find((it) => it.func.name !== it.func.module) ??
+      table.rows[0];
+    const func = named ?? best?.func;
+    table.mark(func);
+    byId("neighbours").hidden = !func || this.model.data.comparison?.stacks === false;
+    if (!func) return;
+    if (this.isStale("chosen", choice, func)) {
+      const row = this.rows.find((it) => it.func === func);
+      table.drawChosen(row ?? { func, self: new Sum(), total: new Sum() });
+    }
+    if (this.isStale("code", choice, func, address.get("code"))) this.code.draw(func);
+    if (this.isStale("line", this.inputs.get("code"), address.get("line"), address.get("at")))
+      this.code.mark();
   }
 
   during() {
-    if (!this.range) return "";
-    return ` from ${this.model.seconds(this.range.from)} to ${this.model.seconds(this.range.to)} s`;
+    const { range } = this.choice;
+    if (!range) return "";
+    return ` from ${this.model.seconds(range.from)} to ${this.model.seconds(range.to)} s`;
+  }
+
+  /** The menus' choices, in words. */
+  scope() {
+    const { task, vcpu, phase, kernelOnly } = this.choice;
+    const { tasks, phases } = this.model.data;
+    return [
+      task < 0 ? "" : ` of ${tasks[task]}`,
+      kernelOnly ? " outside user code" : "",
+      vcpu < 0 ? "" : ` on vCPU ${vcpu}`,
+      phase < 0 ? "" : ` in phase ${phases[phase]}`,
+    ].join("");
   }
 
   /** @param {Sum} sum */
   costs({ base, weight }) {
-    const { unit } = this.model.data;
+    const { unit } = this.model;
     return `${cost(base, unit)} → ${cost(weight, unit)} per run, ${change(base, weight, unit)}`;
   }
 
   status() {
-    const { comparison, whole, hiddenSamples, total, data } = this.model;
+    const { comparison, whole, hiddenSamples, total, unit } = this.model;
     if (!comparison) {
-      const hidden = hiddenSamples ? ` (${GROUPED.format(hiddenSamples)} idle or steal hidden)` : "";
-      return counted(whole.samples, "sample") + this.during() + hidden;
+      const hidden = hiddenSamples ? ` (${GROUPED.format(hiddenSamples)} idle hidden)` : "";
+      return counted(whole.samples, "sample") + this.scope() + this.during() + hidden;
     }
     const gone = this.model.sumThrough((node) => !total[node].weight).base;
-    const hint = ` · ${cost(gone, data.unit)} is in paths that are gone: see “Widths from base”`;
+    const hint = ` · ${cost(gone, unit)} is in paths that are gone: see “Widths from base”`;
     return this.costs(whole) + (gone ? hint : "");
   }
 
   whyNoSamples() {
     const { comparison, sliceCount, hiddenSamples } = this.model;
-    if (comparison) return "Neither side has samples other than [idle] and [steal].";
+    if (comparison) return "Neither side has samples other than [idle].";
     if (!sliceCount) return "There are no samples: the lines at the top say why.";
-    if (hiddenSamples) return `All samples${this.during()} are idle or steal. Turn off “Hide idle”.`;
+    if (hiddenSamples) return `All samples${this.during()} are idle. Turn off “Hide idle”.`;
+    if (this.scope()) return `There is no sample${this.scope()}${this.during()}. Use “Reset all”.`;
+    if (!this.choice.range) return "This event has no samples.";
     return `No sample was taken${this.during()}. Select another range, or “Whole run”.`;
   }
 
@@ -149,20 +270,17 @@ class Page {
   }
 
   drawFlame() {
-    const side = isPressed("base-widths") ? "base" : "weight";
-    const tree = new FrameTree(this.model, isPressed("invert"), side);
+    const { tree } = this;
     const zoomed = tree.find(this.zoom);
     const reason = this.whyNoFrames(tree, zoomed);
     say("empty", reason);
-    inputById("reset-zoom").disabled = !this.zoom.length;
     this.flame.draw(tree, reason ? undefined : zoomed);
-    this.flame.highlight(this.matches);
   }
 
-  search() {
+  /** @param {string} query */
+  search(query) {
     const { comparison, whole, funcs } = this.model;
-    const query = inputById("search").value.trim();
-    let rows = this.model.byFunction();
+    let { rows } = this;
     let outcome = "";
     try {
       const matches = matcher(query);
@@ -182,7 +300,6 @@ class Page {
     say("matches", outcome);
     say("no-rows", rows.length ? "" : whole.samples ? outcome : this.whyNoSamples());
     this.table.show(rows);
-    this.flame.highlight(this.matches);
   }
 }
 

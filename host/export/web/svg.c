@@ -1,7 +1,7 @@
 /* A flame graph without script, in plain attributes so that any image viewer draws it. */
+#include "host/base/text.h"
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
-#include "host/profile/text.h"
 
 #define WIDTH 1200
 #define MARGIN 10
@@ -13,12 +13,9 @@
 static const struct {
 	const char *name, *fill;
 } colours[] = {
-	[FUNCTION_OTHER] = { "other", "#cfc8bd" },
-	[FUNCTION_KERNEL] = { "kernel", "#f6bd72" },
-	[FUNCTION_MODULE] = { "module", "#8fd3b0" },
-	[FUNCTION_USER] = { "user", "#94c3f2" },
-	[FUNCTION_WAITING] = { "idle, steal", "#e3e6ea" },
-	[IRQS_OFF] = { "interrupts off", "#dd9ae0" },
+	[FUNCTION_OTHER] = { "other", "#cfc8bd" },   [FUNCTION_KERNEL] = { "kernel", "#f6bd72" },
+	[FUNCTION_MODULE] = { "module", "#8fd3b0" }, [FUNCTION_USER] = { "user", "#94c3f2" },
+	[FUNCTION_WAITING] = { "idle", "#e3e6ea" },  [IRQS_OFF] = { "interrupts off", "#dd9ae0" },
 };
 
 struct picture {

@@ -12,7 +12,6 @@ const FIRST_ROWS = 40;
 
 /** @param {Model} model @returns {Column[]} The first is the one to sort by at the start. */
 function tableColumns(model) {
-  const { unit } = model.data;
   /**
    * @param {string} title
    * @param {(row: FunctionSums) => number} key
@@ -22,34 +21,73 @@ function tableColumns(model) {
     /** @type {Column} */ ({ title, style: "", key, text: (row) => format(key(row)) });
   /** @param {string} title @param {string} style @param {(row: FunctionSums) => string} key */
   const words = (title, style, key) => ({ title, style, key, text: key });
-  /** @param {string} title @param {"self" | "total"} part @returns {Column} */
-  const difference = (title, part) => ({
-    title,
-    style: "change",
-    key: (row) => row[part].weight - row[part].base,
-    text: (row) => change(row[part].base, row[part].weight, unit),
-  });
   const share = (/** @type {number} */ weight) => percent(weight, model.whole.weight);
-  const amount = (/** @type {number} */ weight) => cost(weight, unit);
+  const shareOrDash = (/** @type {number} */ weight) => (weight ? share(weight) : "-");
   const name = words("Function", "text name", (row) => row.func.name);
-  const module = words("Module", "text", (row) => row.func.module);
+  const module = words("Module", "text minor", (row) => row.func.module);
 
-  if (model.comparison)
-    return [
-      difference("Change", "self"),
-      name,
-      number("Base", (row) => row.self.base, amount),
-      number("New", (row) => row.self.weight, amount),
-      difference("Change with callees", "total"),
-      module,
-    ];
+  if (model.comparison) return comparisonColumns(model, name, module);
   return [
     number("Self", (row) => row.self.weight, share),
     number("Total", (row) => row.total.weight, share),
     name,
     module,
-    number("IRQs off", (row) => row.self.irqsOff, (weight) => (weight ? share(weight) : "-")),
-    number("Samples", (row) => row.self.samples, GROUPED.format),
+    { ...number("IRQs off", (row) => row.self.irqsOff, shareOrDash), style: "minor" },
+    { ...number("Samples", (row) => row.self.samples, GROUPED.format), style: "minor" },
+  ];
+}
+
+/**
+ * A function's own cost is the verdict's estimate, so that the row agrees with its interval.
+ * @param {Model} model @param {Column} name @param {Column} module @returns {Column[]}
+ */
+function comparisonColumns(model, name, module) {
+  const { comparison } = model.data;
+  /** @param {FunctionSums} row @returns {Finding} */
+  const own = ({ func, self: { base, weight } }) =>
+    comparison?.findings[func.id - 1] ??
+    { finding: "", rank: 0, base, added: weight - base, interval: "" };
+  /** @param {string} title @param {(row: FunctionSums) => number} key @returns {Column} */
+  const amount = (title, key) => ({
+    title,
+    style: "",
+    key,
+    text: (row) => cost(key(row), model.unit),
+  });
+  const before = amount("Base", (row) => own(row).base);
+  const after = amount("New", (row) => Math.max(0, own(row).base + own(row).added));
+  /** @type {Column} */
+  const withCallees = {
+    title: "Change with callees",
+    style: "change",
+    key: ({ total }) => total.weight - total.base,
+    text: ({ total }) => change(total.base, total.weight, model.unit),
+  };
+  return [
+    {
+      title: "Finding",
+      style: "finding",
+      key: (row) => own(row).rank,
+      text: (row) => own(row).finding.toLowerCase(),
+    },
+    name,
+    {
+      title: "Change",
+      style: "change",
+      key: (row) => own(row).added,
+      text: (row) => change(Number(before.key(row)), Number(after.key(row)), model.unit),
+    },
+    {
+      title: "95% interval",
+      style: "",
+      key: (row) => parseFloat(own(row).interval) || 0,
+      text: (row) =>
+        own(row).interval.includes("?") ? "too few runs" : own(row).interval.replaceAll("-", "−"),
+    },
+    before,
+    after,
+    ...(comparison?.stacks ? [withCallees] : []),
+    module,
   ];
 }
 
@@ -58,82 +96,66 @@ function showMore(rest) {
   return `Show more (${GROUPED.format(rest)} not shown)`;
 }
 
-/**
- * Makes a list one stop of Tab, within which the arrows move.
- * @param {HTMLElement} list
- */
-function moveByArrows(list) {
-  list.addEventListener("keydown", (event) => {
-    const items = /** @type {HTMLElement[]} */ ([...list.querySelectorAll("[tabindex]")]);
-    const here = /** @type {HTMLElement} */ (event.target);
-    if (event.key === "Enter" || event.key === " ") here.click();
-    else if (event.key === "ArrowDown") items[items.indexOf(here) + 1]?.focus();
-    else if (event.key === "ArrowUp") items[items.indexOf(here) - 1]?.focus();
-    else return;
-    event.preventDefault();
-  });
-}
-
 class FunctionTable {
-  /** @param {Model} model */
-  constructor(model) {
+  /** @param {Model} model @param {Address} address @param {(func: Func) => void} goTo */
+  constructor(model, address, goTo) {
     this.model = model;
+    this.address = address;
+    this.goTo = goTo;
     this.columns = tableColumns(model);
-    this.sorted = this.columns[0];
-    this.descending = true;
     this.limit = FIRST_ROWS;
     /** @type {FunctionSums[]} */
     this.rows = [];
-    /** @type {Func | null} */
-    this.chosen = null;
+    /** @type {Func | undefined} */
+    this.chosen = undefined;
     this.headings = this.columns.map((column) => {
       const heading = element("th", column.style);
       heading.append(element("button", "", column.title));
-      heading.addEventListener("click", () => this.sortBy(column));
+      heading.addEventListener("click", () => {
+        const reverse = column === this.sorted && !address.has("reverse");
+        address.change({ sort: column.title, reverse });
+      });
       return heading;
     });
     fill(byId("headings"), this.headings);
     for (const id of ["rows", "callers", "callees"]) moveByArrows(byId(id));
-    byId("more").addEventListener("click", () => {
+    onClick("more", () => {
       this.limit *= 4;
-      this.draw();
+      this.show(this.rows);
+      this.mark(this.chosen);
     });
   }
 
-  /** @param {Column} column */
-  sortBy(column) {
-    this.descending = column === this.sorted ? !this.descending : !column.style.includes("text");
-    this.sorted = column;
-    this.draw();
+  get sorted() {
+    return this.columns.find(({ title }) => title === this.address.get("sort")) ?? this.columns[0];
   }
 
   /** @param {FunctionSums[]} rows */
   show(rows) {
-    this.rows = rows;
-    this.draw();
-  }
-
-  draw() {
-    const { key } = this.sorted;
-    const sign = this.descending ? -1 : 1;
-    this.rows.sort(
+    const { sorted } = this;
+    const descending = sorted.style.includes("text") === this.address.has("reverse");
+    const keyed = rows.map((row) => ({ row, key: sorted.key(row) }));
+    /** @param {FunctionSums} row */
+    const size = ({ self, total }) =>
+      this.model.comparison ? Math.abs(self.weight - self.base) : total.weight;
+    keyed.sort(
       (a, b) =>
-        sign * (Number(key(a) > key(b)) - Number(key(a) < key(b))) ||
-        b.total.weight - a.total.weight,
+        (descending ? -1 : 1) * (Number(a.key > b.key) - Number(a.key < b.key)) ||
+        size(b.row) - size(a.row),
     );
+    this.rows = keyed.map(({ row }) => row);
     this.headings.forEach((heading, index) => {
-      const order = this.descending ? "descending" : "ascending";
-      heading.setAttribute("aria-sort", this.columns[index] === this.sorted ? order : "none");
+      const order = descending ? "descending" : "ascending";
+      heading.setAttribute("aria-sort", this.columns[index] === sorted ? order : "none");
     });
-    const lines = this.rows.slice(0, this.limit).map((row, index) => this.line(row, index));
+    const lines = this.rows.slice(0, this.limit).map((row) => this.line(row));
     const rest = this.rows.length - lines.length;
     fill(byId("rows"), lines);
     say("more", rest ? showMore(rest) : "");
-    this.drawChosen();
   }
 
-  /** @param {FunctionSums} row @param {number} index */
-  line(row, index) {
+  /** @param {FunctionSums} row */
+  line(row) {
     const line = element("tr");
     for (const column of this.columns) {
       const text = column.text(row);
@@ -142,35 +164,38 @@ class FunctionTable {
       if (column.style.includes("name") && !this.model.comparison)
         cell.prepend(element("i", row.func.kind));
       if (column.style === "change" && text !== "0")
-        cell.classList.add(column.key(row) > 0 ? "up" : "down");
+        cell.classList.add(Number(column.key(row)) > 0 ? "up" : "down");
+      if (column.style === "finding" && text.startsWith("regression")) cell.classList.add("up");
       line.append(cell);
     }
-    line.tabIndex = index ? -1 : 0;
-    line.addEventListener("click", () => this.choose(row.func));
+    line.addEventListener("click", () => this.goTo(row.func));
     return line;
   }
 
-  /** @param {Func} func */
-  choose(func) {
+  /** @param {Func | undefined} func */
+  mark(func) {
+    const lines = /** @type {HTMLElement[]} */ ([...byId("rows").children]);
+    const current = lines.findIndex((_, index) => this.rows[index].func === func);
     this.chosen = func;
-    this.drawChosen();
+    lines.forEach((line, index) => {
+      line.setAttribute("aria-current", String(index === current));
+      line.tabIndex = index === Math.max(current, 0) ? 0 : -1;
+    });
   }
 
-  drawChosen() {
-    const func = this.chosen ?? this.rows[0]?.func;
-    [...byId("rows").children].forEach((line, index) =>
-      line.setAttribute("aria-current", String(this.rows[index].func === func)),
-    );
-    byId("neighbours").hidden = !func;
-    if (!func) return;
+  /** @param {FunctionSums} row */
+  drawChosen({ func, self, total }) {
+    const { comparison, whole } = this.model;
+    const [own, all] = [self, total].map(({ weight }) => percent(weight, whole.weight));
     byId("chosen").textContent = func.name;
+    say("chosen-facts", comparison ? func.module : `${func.module} · self ${own} · total ${all}`);
     this.drawNeighbours(func, "callers");
     this.drawNeighbours(func, "callees");
   }
 
   /** @param {Func} func @param {"callers" | "callees"} direction */
   drawNeighbours(func, direction, limit = FIRST_ROWS) {
-    const { comparison, data, whole } = this.model;
+    const { comparison, unit, whole } = this.model;
     const size = (/** @type {Sum} */ sum) => Math.abs(sum.weight - sum.base);
     const found = [...this.model.neighbours(func, direction)];
     found.sort(([, a], [, b]) => size(b) - size(a));
@@ -178,14 +203,14 @@ class FunctionTable {
       const item = element("li");
       const button = item.appendChild(element("button"));
       const amount = comparison
-        ? change(sum.base, sum.weight, data.unit)
+        ? change(sum.base, sum.weight, unit)
         : percent(sum.weight, whole.weight);
       button.append(element("b", "", amount), element("span", "", other.name));
       button.title = other.name;
       button.tabIndex = index ? -1 : 0;
       button.addEventListener("click", () => {
-        this.choose(other);
-        const list = byId(direction).querySelector("button") ? direction : "neighbours";
+        this.goTo(other);
+        const list = byId(direction).querySelector("button") ? direction : "calls";
         byId(list).querySelector("button")?.focus();
       });
       return item;

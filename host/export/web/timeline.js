@@ -8,44 +8,66 @@ const SAMPLES_PER_COLUMN = 6;
 const MIN_DRAG_PIXELS = 3;
 
 class Timeline {
-  /** @param {Model} model @param {(range: SliceRange | null) => void} onSelect */
-  constructor(model, onSelect) {
+  /** @param {Model} model @param {Address} address */
+  constructor(model, address) {
+    const { lanes } = model.data;
     this.model = model;
+    this.address = address;
     this.track = byId("track");
-    const vcpus = new Set();
-    let samples = 0;
-    for (let cell = 0; cell < model.lanes.length; cell++) {
-      if (model.lanes[cell] !== model.lanes[cell - 1]) vcpus.add(model.lanes[cell]);
-      samples += model.samples[cell];
-    }
-    /** @type {number[]} */
-    this.vcpus = [...vcpus].sort((a, b) => a - b);
-    this.samplesPerLane = samples / vcpus.size;
-    this.laneHeight = Math.min(clamp(160 / this.vcpus.length, 14, 34), 4000 / this.vcpus.length);
+    /** @type {SliceRange | null} */
+    this.range = null;
+    this.vcpus = [...new Set(lanes.map((lane) => lane[1]))].sort((a, b) => a - b);
+    /** By the model's lane: the row of its vCPU. */
+    this.rows = lanes.map((lane) => this.vcpus.indexOf(lane[1]));
+    this.laneHeight = Math.min(clamp(96 / this.vcpus.length, 14, 34), 4000 / this.vcpus.length);
     for (const vcpu of this.vcpus) {
       const name = element("div", "", `vCPU ${vcpu}`);
       name.style.height = `${this.laneHeight}px`;
       byId("lane-names").append(name);
     }
-    this.followDrags(onSelect);
-    byId("whole-run").addEventListener("click", () => onSelect(null));
-    for (const id of ["from", "to"])
-      byId(id).addEventListener("change", () => onSelect(this.typedRange()));
+    this.marks = this.placeMarks();
+    this.followDrags();
+    onClick("whole-run", () => this.select(null));
+    for (const id of ["from", "to"]) byId(id).addEventListener("change", () => this.takeTyped());
   }
 
-  typedRange() {
-    const { sliceCount, data } = this.model;
-    /** @param {string} id @param {number} fallback */
-    const slice = (id, fallback) => {
-      const slices = Math.round(inputById(id).valueAsNumber * 1e9) / data.sliceNs;
-      return Number.isNaN(slices) ? fallback : Math.max(0, slices);
-    };
-    const from = Math.floor(slice("from", 0));
-    return { from, to: Math.max(from + 1, Math.ceil(slice("to", sliceCount))) };
+  takeTyped() {
+    const [from, to] = ["from", "to"].map((id) => inputById(id).value.trim().replace(",", "."));
+    if (Number.isFinite(Number(from) + Number(to))) this.address.change({ from, to });
+    this.show(this.range);
   }
 
-  /** @param {(range: SliceRange | null) => void} onSelect */
-  followDrags(onSelect) {
+  /** @param {SliceRange | null} range */
+  select(range) {
+    const [from, to] = range ? [range.from, range.to].map((at) => this.model.seconds(at)) : [];
+    this.address.change({ from: range && String(from), to: range && String(to) });
+  }
+
+  /** A button for each phase, over its time. */
+  placeMarks() {
+    const { marks = [], sliceNs } = this.model.data;
+    const end = this.model.sliceCount * sliceNs;
+    const buttons = marks.flatMap(({ name, ns }, index) => {
+      const length = Math.min(marks[index + 1]?.ns ?? end, end) - ns;
+      if (length <= 0) return [];
+      const button = element("button", "", name);
+      button.title = `Phase ${name}`;
+      button.style.left = `${(100 * ns) / end}%`;
+      button.style.width = `${(100 * length) / end}%`;
+      button.addEventListener("click", () =>
+        this.address.change({ phase: this.address.get("phase") !== name && name, zoom: null }),
+      );
+      return [button];
+    });
+    buttons.forEach((button, index) => (button.tabIndex = index ? -1 : 0));
+    fill(byId("marks"), buttons);
+    moveByArrows(byId("marks"));
+    byId("marks").hidden = !buttons.length;
+    return buttons;
+  }
+
+  /** A click, or a touch that turns into scrolling, leaves the range as it was. */
+  followDrags() {
     this.track.addEventListener("pointerdown", (down) => {
       if (down.button) return;
       const { left, width } = this.track.getBoundingClientRect();
@@ -62,14 +84,24 @@ class Timeline {
       /** @param {SliceRange | null} range */
       const finish = (range) => {
         drag.abort();
-        onSelect(range);
+        if (range) this.select(range);
+        else this.show(this.range);
       };
       const options = { signal: drag.signal };
       this.track.setPointerCapture(down.pointerId);
-      this.track.addEventListener("pointermove", (event) => this.show(rangeTo(event)), options);
+      const follow = (/** @type {PointerEvent} */ event) => this.show(rangeTo(event) ?? this.range);
+      this.track.addEventListener("pointermove", follow, options);
       this.track.addEventListener("pointerup", (event) => finish(rangeTo(event)), options);
       this.track.addEventListener("pointercancel", () => finish(null), options);
     });
+  }
+
+  /** @param {SliceRange | null} range The one that is applied. */
+  apply(range) {
+    this.range = range;
+    this.show(range);
+    for (const mark of this.marks)
+      mark.setAttribute("aria-pressed", String(mark.textContent === this.address.get("phase")));
   }
 
   /** @param {SliceRange | null} range */
@@ -85,32 +117,43 @@ class Timeline {
 
   /** @param {number} step Slices to a column. @returns {Map<number, number[]>[]} By lane. */
   sumColumns(step) {
-    const { stacks, funcs, lanes, slices, weights } = this.model;
+    const { stacks, funcs, lanes, slices, weights, openLanes, openNodes } = this.model;
     const layers = funcs.map((func) => LAYERS.indexOf(func.kind));
-    const rows = new Map(this.vcpus.map((vcpu, row) => [vcpu, row]));
     /** @type {Map<number, number[]>[]} */
     const sums = this.vcpus.map(() => new Map());
     /** @type {number[]} */
     let column = [];
     for (let cell = 0; cell < stacks.length; cell++) {
+      if (!openLanes[lanes[cell]]) continue;
       if (slices[cell] !== slices[cell - 1] || lanes[cell] !== lanes[cell - 1]) {
-        const lane = sums[rows.get(lanes[cell]) ?? 0];
+        const lane = sums[this.rows[lanes[cell]]];
         const start = slices[cell] - (slices[cell] % step);
         column = lane.get(start) ?? LAYERS.map(() => 0);
         lane.set(start, column);
       }
-      column[stacks[cell] & 1 ? 0 : layers[stacks[cell] >>> 1]] += weights[cell];
+      const node = stacks[cell] >>> 1;
+      if (openNodes[node]) column[stacks[cell] & 1 ? 0 : layers[node]] += weights[cell];
     }
     return sums;
   }
 
-  draw() {
+  /** @param {number} event */
+  samplesPerLane(event) {
+    const { lanes, samples, data } = this.model;
+    const counts = new Float64Array(data.lanes.length);
+    for (let cell = 0; cell < lanes.length; cell++) counts[lanes[cell]] += samples[cell];
+    const own = counts.filter((_, lane) => data.lanes[lane][0] === event);
+    return own.reduce((a, b) => a + b, 0) / this.vcpus.length;
+  }
+
+  /** @param {number} event */
+  draw(event) {
     const canvas = /** @type {HTMLCanvasElement} */ (byId("activity"));
     const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-    const { sliceCount, data } = this.model;
+    const { sliceCount, data, unit } = this.model;
     const pixels = Math.max(1, this.track.clientWidth);
     // Columns of one or two samples would show chance, not activity.
-    const wanted = (pixels * SAMPLES_PER_COLUMN) / this.samplesPerLane;
+    const wanted = (pixels * SAMPLES_PER_COLUMN) / this.samplesPerLane(event);
     const columnPixels = clamp(wanted, MIN_COLUMN_PIXELS, MAX_COLUMN_PIXELS);
     const step = Math.ceil((sliceCount * columnPixels) / pixels);
     const lanes = this.sumColumns(step);
@@ -120,9 +163,9 @@ class Timeline {
       (layer) => getComputedStyle(byId("legend").getElementsByClassName(layer)[0]).backgroundColor,
     );
     const totals = lanes.flatMap((lane) => [...lane.values()].map(totalOf));
-    const peak = totals.reduce((a, b) => Math.max(a, b));
+    const peak = totals.reduce((a, b) => Math.max(a, b), 1);
     // One sample after a long wait can weigh more than its column lasts, and would dwarf the rest.
-    const full = Math.min(peak, data.unit === "ns" ? step * data.sliceNs * data.recordings : peak);
+    const full = Math.min(peak, unit === "ns" ? step * data.sliceNs * data.recordings : peak);
     const height = this.laneHeight * devicePixelRatio;
 
     canvas.style.height = `${lanes.length * this.laneHeight}px`;

@@ -1,0 +1,201 @@
+#include "host/event/counter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "x86/error.h"
+#include "x86/owned.h"
+
+/* A page of header, and room for 340 overflows; the ring is emptied often. */
+#define RING_BYTES (3 * (size_t)4096)
+
+int counter_open(const struct perf_event_attr *attr, pid_t tid, int leader_fd)
+{
+	struct perf_event_attr copy = *attr; /* the kernel may write the size back */
+
+	return (int)syscall(SYS_perf_event_open, &copy, tid, -1, leader_fd, PERF_FLAG_FD_CLOEXEC);
+}
+
+static bool open_with_ring(struct counter *counter, const struct perf_event_attr *attr, pid_t tid,
+			   int signal, GError **error)
+{
+	struct f_owner_ex owner = { F_OWNER_TID, tid };
+	OWNED_FD fd = counter_open(attr, tid, -1);
+	g_autofree char *obstacle = NULL;
+	void *ring;
+
+	if (fd < 0 ||
+	    (signal && (fcntl(fd, F_SETOWN_EX, &owner) < 0 || fcntl(fd, F_SETSIG, signal) < 0 ||
+			fcntl(fd, F_SETFL, O_ASYNC) < 0)))
+		obstacle = event_explain_errno(errno, attr);
+	if (obstacle)
+		return fail(error, "cannot open a perf event for a vCPU: %s", obstacle);
+	ring = mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (ring == MAP_FAILED)
+		return fail(
+			error,
+			"cannot map a perf ring: %s\nRaise the sysctl kernel.perf_event_mlock_kb.",
+			g_strerror(errno));
+	counter->fd = fd_steal(&fd);
+	counter->ring = ring;
+	counter->guest_only = attr->exclude_host;
+	counter->has_host_stacks = attr->sample_type & PERF_SAMPLE_CALLCHAIN;
+	return true;
+}
+
+void counter_want_host_stacks(struct event_plan *plan)
+{
+	for (unsigned event = 0; event < plan->count; event++) {
+		for (unsigned i = 0; i < plan->events[event].attr_count; i++) {
+			struct perf_event_attr *attr = &plan->events[event].attrs[i];
+
+			attr->exclude_host = false;
+			attr->exclude_callchain_user = true;
+			attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+		}
+	}
+}
+
+bool counter_set_open(struct counter_set *set, const struct event_plan *plan, pid_t tid, int signal,
+		      GError **error)
+{
+	for (unsigned event = 0; event < plan->count; event++) {
+		for (unsigned i = 0; i < plan->events[event].attr_count; i++) {
+			if (!open_with_ring(&set->counters[set->count],
+					    &plan->events[event].attrs[i], tid, signal, error))
+				return false;
+			set->counters[set->count++].event = event;
+		}
+	}
+	return true;
+}
+
+void counter_set_close(struct counter_set *set)
+{
+	for (; set->count; set->count--) {
+		munmap(set->counters[set->count - 1].ring, RING_BYTES);
+		close(set->counters[set->count - 1].fd);
+	}
+}
+
+void counter_enable(int fd, bool enable)
+{
+	ioctl(fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+void counter_set_enable(const struct counter_set *set, bool enable)
+{
+	for (unsigned i = 0; i < set->count; i++)
+		counter_enable(set->counters[i].fd, enable);
+}
+
+void counter_set_pace(const struct counter_set *set, const struct event_plan *plan, double share)
+{
+	for (unsigned i = 0; i < set->count; i++) {
+		const struct perf_event_attr *attr = plan->events[set->counters[i].event].attrs;
+		uint64_t hz = MAX((uint64_t)((double)attr->sample_freq * share), 1);
+
+		/* Perf turns a clock's rate into a period, and would go on reporting the first. */
+		if (attr->freq && attr->type != PERF_TYPE_SOFTWARE)
+			ioctl(set->counters[i].fd, PERF_EVENT_IOC_PERIOD, &hz);
+	}
+}
+
+bool counter_set_is_cramped(const struct counter_set *set, const struct event_plan *plan)
+{
+	for (const struct counter *counter = set->counters; counter < set->counters + set->count;
+	     counter++)
+		if (counter->last_period &&
+		    counter->last_period < plan->events[counter->event].class->least_period)
+			return true;
+	return false;
+}
+
+struct counter_reading counter_read(int fd)
+{
+	struct counter_reading reading;
+
+	if (read(fd, &reading, sizeof(reading)) != sizeof(reading))
+		return (struct counter_reading){ 0 };
+	return reading;
+}
+
+void counter_reading_join(struct counter_reading *whole, struct counter_reading copy)
+{
+	whole->value += copy.value;
+	whole->enabled_ns = MAX(whole->enabled_ns, copy.enabled_ns);
+	whole->running_ns += copy.running_ns;
+}
+
+/* Records are made of whole words, so a word never wraps around the ring. */
+static uint64_t ring_word(const struct perf_event_mmap_page *ring, uint64_t position)
+{
+	struct bytes data = { (const uint8_t *)ring + ring->data_offset, ring->data_size };
+
+	return bytes_uint(data, position % data.size, sizeof(uint64_t));
+}
+
+static bool decode(const struct perf_event_header *header, const uint64_t body[2],
+		   struct counter_record *record)
+{
+	unsigned mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	bool guest = mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
+
+	switch (header->type) {
+	case PERF_RECORD_SAMPLE:
+		record->kind = guest ? COUNTER_GUEST_OVERFLOW : COUNTER_HOST_OVERFLOW;
+		record->ip = body[0];
+		record->count = body[1];
+		record->host_depth = 0;
+		return true;
+	case PERF_RECORD_LOST:
+		*record = (struct counter_record){ .kind = COUNTER_LOST, .count = body[1] };
+		return true;
+	case PERF_RECORD_THROTTLE:
+		*record = (struct counter_record){ .kind = COUNTER_THROTTLED, .count = 1 };
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* A count, and then addresses, among which are marks of whose they are. */
+static void read_host_stack(const struct perf_event_mmap_page *ring, uint64_t position,
+			    struct counter_record *record)
+{
+	for (uint64_t left = ring_word(ring, position);
+	     left && record->host_depth < COUNTER_MAX_HOST_FRAMES; left--) {
+		uint64_t address = ring_word(ring, position += sizeof(address));
+
+		if (address < (uint64_t)PERF_CONTEXT_MAX)
+			record->host_frames[record->host_depth++] = address;
+	}
+}
+
+bool counter_next(struct counter *counter, struct counter_record *record)
+{
+	struct perf_event_mmap_page *ring = counter->ring;
+	uint64_t head = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE);
+
+	for (uint64_t tail = ring->data_tail; tail < head;) {
+		const uint64_t words[] = { ring_word(ring, tail), ring_word(ring, tail + 8),
+					   ring_word(ring, tail + 16) };
+		struct perf_event_header header;
+		bool known;
+
+		memcpy(&header, words, sizeof(header));
+		known = decode(&header, words + 1, record);
+		if (known && record->kind == COUNTER_HOST_OVERFLOW && counter->has_host_stacks)
+			read_host_stack(ring, tail + sizeof(words), record);
+		if (known && record->kind <= COUNTER_HOST_OVERFLOW)
+			counter->last_period = record->count;
+		tail += MAX(header.size, sizeof(header));
+		__atomic_store_n(&ring->data_tail, tail, __ATOMIC_RELEASE);
+		if (known)
+			return true;
+	}
+	return false;
+}

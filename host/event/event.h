@@ -1,0 +1,133 @@
+/* From the names of events to what will really drive the samples on this host. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sched.h>
+
+#include "host/model/counts.h"
+#include "host/profile/format.h"
+
+#define EVENT_MAX_PMUS 4
+#define EVENT_DEFAULT_HZ 997
+#define EVENT_MAX_HZ 100000
+
+/* What a guest must have for an event. It is also what takes the event's samples. */
+enum event_need {
+	NEED_TIMER,    /* a vCPU can be stopped at any moment */
+	NEED_COUNTERS, /* the host's perf events see the guest's code */
+	NEED_SITES,    /* probes can be placed */
+	NEED_EXITS,
+	NEED_INSTRUCTION_CLOCK,
+	NEED_MODEL,
+	NEED_COUNT
+};
+
+/* The fields that a hit at a site has. */
+enum event_fields {
+	FIELDS_ARGUMENTS = 1 << 0, /* by name and type, where the kernel has BTF */
+	FIELDS_REGISTERS = 1 << 1,
+};
+
+/* What is made of the records of tracepoints. */
+enum event_tracer {
+	TRACER_NONE,
+	TRACER_HITS,
+	TRACER_WAKEUPS,
+	TRACER_CONTENTION,
+};
+
+/* A kind of event. The rows are in names.c. */
+struct event_class {
+	const char *name; /* NULL if it has many, as tracepoints do */
+	const char *alias;
+	const char *description;
+	const char *unit; /* "events" or "ns" */
+	enum event_need need;
+	unsigned traits; /* enum event_trait */
+	bool exact;
+	bool every_hit; /* it ignores a period: its sums would be wrong with hits left out */
+	bool alone;	/* it refuses a rate, and any other event in its run */
+	const char *const *stand_ins; /* honest ones, the best first; NULL if there is none */
+
+	/* With NEED_COUNTERS. */
+	bool hardware; /* else one of the host's perf clocks */
+	uint64_t config;
+	uint64_t least_period; /* below which the guest would do little but exit */
+
+	/* With NEED_SITES. */
+	const char *site;	    /* the function to probe, if it is always the same, or */
+	const char *prefix;	    /* what comes before the function in the event's name */
+	unsigned fields;	    /* enum event_fields */
+	unsigned required_argument; /* from 1: a call with NULL there is no hit */
+	const char *second_site;
+	enum event_tracer tracer;
+	const char *const *tracepoints; /* NULL if the event's name says which */
+};
+
+#define EVENT_NO_EMULATED_COUNTERS \
+	"QEMU's emulator has no counters\nThey need KVM: 'tprof-vm doctor' says how to get it."
+
+struct event {
+	char *requested;
+	char *used;
+	char *fallback;			 /* why another event stands in, and the fix; else NULL */
+	const struct event_class *class; /* of the event that is used */
+	uint64_t period;		 /* of an exact event */
+	/* If the period is not 0, the emulator's plugin takes stacks by this count. */
+	enum model_count model_count;
+	uint64_t model_period;
+	/* For perf: one for each kind of core. */
+	unsigned attr_count;
+	struct perf_event_attr attrs[EVENT_MAX_PMUS];
+};
+
+struct event_request {
+	char *const *names;
+	uint64_t hz;		 /* 0 if not given */
+	uint64_t period;	 /* 0 if not given */
+	const uint64_t *periods; /* of each event, where it is not 0; may be NULL */
+	uint64_t default_hz;
+	/*
+	 * By need: why this guest lacks it, and the fix, or NULL. For an exact event that is the
+	 * whole error, and for another the reason in a longer message. NULL if it lacks nothing.
+	 */
+	const char *const *lacks;
+	bool strict;
+	bool totals_only; /* no sample is looked at */
+};
+
+struct event_plan {
+	unsigned count;
+	struct event events[FORMAT_MAX_EVENTS];
+	uint32_t timer_events; /* a bit for each event that the timer drives */
+	uint64_t timer_period_ns;
+	uint32_t exact_events; /* whose sums are exact, so that no sample may be lost */
+	/* Those with :k or :u. */
+	uint32_t kernel_only_events;
+	uint32_t user_only_events;
+	/* An event that only one kind of core has keeps the vCPUs on those cores. */
+	char *pinned_to;
+	cpu_set_t pinned_cpus;
+};
+
+/* Checks the names alone, which is quick and needs no permission. */
+bool event_check_names(char *const *names, GError **error);
+
+/* Whether one of @names has @need, for choosing a guest before there is a plan. */
+bool event_names_need(char *const *names, enum event_need need);
+
+/* Tries each event, and falls back to a stand-in where that is honest. */
+bool event_plan_make(struct event_plan *plan, const struct event_request *request, GError **error);
+void event_plan_clear(struct event_plan *plan);
+
+/* A bit for each event that has @need, or one of @traits. */
+uint32_t event_plan_events(const struct event_plan *plan, enum event_need need);
+uint32_t event_plan_with(const struct event_plan *plan, unsigned traits);
+
+bool event_plan_has_hardware(const struct event_plan *plan);
+
+/* Why perf_event_open() failed with @number, and the fix. */
+char *event_explain_errno(int number, const struct perf_event_attr *attr);
+
+/* Why @name cannot be counted on this host with KVM, and the fix; NULL if it can. */
+char *event_obstacle(const char *name);

@@ -1,0 +1,10 @@
+sources += files(
+  'counter.c',
+  'event.c',
+  'modelled.c',
+  'names.c',
+  'pmu.c',
+  'ticker.c',
+  'timer.c',
+)
+sources += files(libpfm.found() ? 'models.c' : 'models_absent.c')

@@ -1,0 +1,285 @@
+#include "host/event/names.h"
+
+#include "host/base/text.h"
+#include "host/event/models.h"
+#include "x86/error.h"
+
+static const char *const by_time[] = { "timer", "cpu-clock", NULL };
+
+#define CLOCK(id) \
+	.unit = "ns", .need = NEED_COUNTERS, .stand_ins = by_time, .config = PERF_COUNT_SW_##id
+#define COUNTER .unit = "events", .need = NEED_COUNTERS, .hardware = true
+#define GENERIC(id) COUNTER, .config = PERF_COUNT_HW_##id
+#define FREQUENT(id) GENERIC(id), .least_period = 1000
+#define PROBE(more) .need = NEED_SITES, .exact = true, .traits = TRAIT_HITS | (more)
+#define SWITCH_SITE "vmlinux:finish_task_switch"
+#define TRACER(kind) .site = "vmlinux:perf_tp_event", .tracer = TRACER_##kind
+
+static const char *const of_wakeups[] = { "sched:sched_waking", "sched:sched_wakeup",
+					  "sched:sched_wakeup_new", "sched:sched_switch", NULL };
+static const char *const of_locks[] = { "lock:contention_begin", "lock:contention_end", NULL };
+
+static const struct event_class classes[] = {
+	{ "timer", NULL, "time, by a jittered timer; works everywhere", "ns", NEED_TIMER,
+	  TRAIT_TIMER, .stand_ins = by_time },
+	{ "cpu-clock", NULL, "time, by the host's perf clock", CLOCK(CPU_CLOCK) },
+	{ "task-clock", NULL, "the same, by the thread's clock", CLOCK(TASK_CLOCK) },
+	{ "cycles", "cpu-cycles", "CPU cycles", FREQUENT(CPU_CYCLES), .stand_ins = by_time },
+	{ "ref-cycles", NULL, "cycles at the base frequency", FREQUENT(REF_CPU_CYCLES),
+	  .stand_ins = by_time },
+	{ "bus-cycles", NULL, "bus cycles", FREQUENT(BUS_CYCLES) },
+	{ "instructions", NULL, "retired instructions", FREQUENT(INSTRUCTIONS) },
+	{ "branches", "branch-instructions", "retired branches", FREQUENT(BRANCH_INSTRUCTIONS) },
+	{ "branch-misses", NULL, "mispredicted branches", GENERIC(BRANCH_MISSES) },
+	{ "cache-references", NULL, "last-level cache accesses", GENERIC(CACHE_REFERENCES) },
+	{ "cache-misses", NULL, "last-level cache misses", GENERIC(CACHE_MISSES) },
+	{ "stalled-cycles-frontend", "idle-cycles-frontend", "cycles with nothing to issue",
+	  FREQUENT(STALLED_CYCLES_FRONTEND) },
+	{ "stalled-cycles-backend", "idle-cycles-backend", "cycles with nothing retired",
+	  FREQUENT(STALLED_CYCLES_BACKEND) },
+	/* Without the registers of a fault, the kernel is only asking for a page. */
+	{ "page-faults", "faults", "faults on user addresses", "events", PROBE(0),
+	  .site = "vmlinux:handle_mm_fault", .required_argument = 4 },
+	{ "context-switches", "cs", "switches between tasks", "events", PROBE(0),
+	  .site = SWITCH_SITE },
+	{ EVENT_OFF_CPU, NULL, "time that tasks spend without a CPU", "ns", PROBE(TRAIT_WAITS),
+	  .every_hit = true, .site = SWITCH_SITE, .second_site = "vmlinux:try_to_wake_up" },
+	{ "wakeup-latency", NULL, "time from a wakeup until the task runs", "ns",
+	  PROBE(TRAIT_WAITS), .every_hit = true, TRACER(WAKEUPS), .tracepoints = of_wakeups },
+	{ "lock-contention", NULL, "time that tasks wait for locks", "ns", PROBE(TRAIT_WAITS),
+	  .every_hit = true, TRACER(CONTENTION), .tracepoints = of_locks },
+	{ EVENT_CALLS, NULL, "calls of the functions of --probe", "events",
+	  PROBE(TRAIT_ENTRIES | TRAIT_CALLS), .every_hit = true },
+	{ EVENT_LATENCY, NULL, "durations of the functions of --latency", "ns",
+	  PROBE(TRAIT_RETURNS | TRAIT_DURATIONS), .every_hit = true, .fields = FIELDS_ARGUMENTS },
+	{ EVENT_GRAPH, NULL, "the timed calls below the function of --graph", "ns",
+	  PROBE(TRAIT_RETURNS | TRAIT_DURATIONS | TRAIT_GRAPH), .every_hit = true },
+	{ "vm-exits", NULL, "exits from the guest; needs KVM", "events", NEED_EXITS,
+	  TRAIT_HITS | TRAIT_EXITS, .exact = true },
+	{ "tcg-instructions", NULL, "every instruction, counted by QEMU's emulator", "events",
+	  NEED_INSTRUCTION_CLOCK, TRAIT_REPEATABLE, .exact = true, .alone = true },
+};
+
+const struct event_class event_class_counter = { COUNTER };
+
+static const struct event_class function_class = {
+	.unit = "events",
+	PROBE(TRAIT_ENTRIES),
+	.prefix = "probe:",
+	.fields = FIELDS_ARGUMENTS | FIELDS_REGISTERS,
+};
+
+static const struct event_class return_class = {
+	.unit = "events",
+	PROBE(TRAIT_RETURNS),
+	.prefix = "probe:",
+	.fields = FIELDS_ARGUMENTS,
+};
+
+static const struct event_class instruction_class = { .unit = "events",
+						      PROBE(0),
+						      .prefix = "probe:" };
+
+static const struct event_class tracepoint_class = {
+	.unit = "events",
+	PROBE(0),
+	TRACER(HITS),
+};
+
+/* In the order of perf's numbers. */
+static const char *const caches[] = { "L1-dcache", "L1-icache", "LLC", "dTLB",
+				      "iTLB",	   "branch",	"node" };
+static const char *const cache_accesses[][2] = {
+	{ "loads", "load-misses" },
+	{ "stores", "store-misses" },
+	{ "prefetches", "prefetch-misses" },
+};
+
+#define CACHE_EVENTS (G_N_ELEMENTS(caches) * G_N_ELEMENTS(cache_accesses) * 2)
+
+static char *cache_event(size_t index, uint64_t *config)
+{
+	size_t result = index % 2, access = index / 2 % 3, cache = index / 6;
+
+	*config = cache | access << 8 | result << 16;
+	return g_strdup_printf("%s-%s", caches[cache], cache_accesses[access][result]);
+}
+
+static bool parse_class(const char *name, struct event_name *parsed)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(classes); i++) {
+		const struct event_class *row = &classes[i];
+
+		if (g_ascii_strcasecmp(name, row->name) != 0 &&
+		    g_ascii_strcasecmp(name, row->alias ?: row->name) != 0)
+			continue;
+		parsed->class = row;
+		parsed->modelled = modelled_find(row->name);
+		parsed->attr.type = row->hardware ? PERF_TYPE_HARDWARE : PERF_TYPE_SOFTWARE;
+		parsed->attr.config = row->config;
+		return true;
+	}
+	return false;
+}
+
+bool event_name_check_probe(const char *pattern, GError **error)
+{
+	if (g_regex_match_simple("^([-\\w*?]+:)?[A-Za-z_*?.$][\\w*?.$]*$", pattern,
+				 G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0))
+		return true;
+	return fail(error,
+		    "cannot probe '%s': it is not FUNCTION or MODULE:FUNCTION\n"
+		    "The wildcards are * and ?. Only '-e probe:' also takes FUNCTION%%return, "
+		    "FUNCTION+OFFSET and FILE:LINE.",
+		    pattern);
+}
+
+static bool parse_place(const char *place, struct event_name *parsed, GError **error)
+{
+	const GRegexCompileFlags flags = G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW;
+	g_autofree char *function = g_strdup(place);
+
+	if (g_regex_match_simple(EVENT_LINE_PATTERN, place, flags, 0)) {
+		parsed->class = &instruction_class;
+		return true;
+	}
+	if (g_str_has_suffix(place, EVENT_RETURN_SUFFIX)) {
+		parsed->class = &return_class;
+		*strrchr(function, '%') = '\0';
+	} else if (g_regex_match_simple(EVENT_OFFSET_PATTERN, place, flags, 0)) {
+		parsed->class = &instruction_class;
+		*strrchr(function, '+') = '\0';
+	}
+	return event_name_check_probe(function, error);
+}
+
+/* Only the kernel can tell whether it has these. */
+static bool parse_probe(const char *name, struct event_name *parsed)
+{
+	if (g_str_has_prefix(name, function_class.prefix) && name[strlen(function_class.prefix)])
+		parsed->class = &function_class;
+	else if (g_regex_match_simple("^([-\\w]{1,64}:)?[a-z0-9*?][-\\w*?]{0,63}:(\\w{3,128}|[\\w*?"
+				      "]{0,64}[*?][\\w*?]{0,64})$",
+				      name, G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0))
+		parsed->class = &tracepoint_class;
+	return parsed->class->exact;
+}
+
+static bool parse_cache(const char *name, struct perf_event_attr *attr)
+{
+	for (size_t i = 0; i < CACHE_EVENTS; i++) {
+		uint64_t config;
+		g_autofree char *candidate = cache_event(i, &config);
+
+		if (g_ascii_strcasecmp(name, candidate) == 0) {
+			attr->type = PERF_TYPE_HW_CACHE;
+			attr->config = config;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool parse_modelled(const char *name, struct event_name *parsed)
+{
+	if (!g_str_has_prefix(name, MODELLED_PREFIX) ||
+	    !(parsed->modelled = modelled_find(name + strlen(MODELLED_PREFIX))))
+		return false;
+	if (!parse_class(parsed->modelled->name, parsed))
+		parsed->attr.type = PERF_TYPE_MAX;
+	parsed->class = &modelled_class;
+	return true;
+}
+
+static bool parse_raw(const char *name, struct perf_event_attr *attr)
+{
+	guint64 config;
+
+	if (name[0] != 'r' ||
+	    !g_ascii_string_to_unsigned(name + 1, 16, 0, UINT64_MAX, &config, NULL))
+		return false;
+	attr->type = PERF_TYPE_RAW;
+	attr->config = config;
+	return true;
+}
+
+static void offer_name(void *nearest, const char *group, const char *name, const char *description)
+{
+	text_nearest_offer(nearest, name);
+}
+
+/* Cuts the modifiers off @name. */
+static void take_modifiers(char *name, struct event_name *parsed)
+{
+	char *colon;
+
+	while ((colon = strrchr(name, ':')) && colon[1] && !colon[1 + strspn(colon + 1, "ukpP")]) {
+		parsed->precise |= strchr(colon, 'p') != NULL;
+		parsed->user |= strchr(colon, 'u') != NULL;
+		parsed->kernel |= strchr(colon, 'k') != NULL;
+		*colon = '\0';
+	}
+	if (!parsed->user && !parsed->kernel)
+		parsed->user = parsed->kernel = true;
+}
+
+bool event_name_parse(const char *name, struct event_name *parsed, GError **error)
+{
+	g_autofree char *bare = g_strdup(name);
+	struct text_nearest nearest = { .wanted = bare };
+
+	*parsed = (struct event_name){ .class = &event_class_counter,
+				       .attr.size = sizeof(parsed->attr) };
+	take_modifiers(bare, parsed);
+	parsed->modelled = modelled_find(bare);
+	if (parse_class(bare, parsed) || parse_cache(bare, &parsed->attr) ||
+	    parse_modelled(bare, parsed) || parse_raw(bare, &parsed->attr) ||
+	    event_models_parse(bare, &parsed->attr) || parse_probe(bare, parsed))
+		return !parsed->class->prefix ||
+		       parse_place(bare + strlen(parsed->class->prefix), parsed, error);
+	event_names_each(true, offer_name, &nearest);
+	if (nearest.name[0])
+		return fail(
+			error,
+			"unknown event '%s'\nDid you mean '%s'? 'tprof-vm list' shows them all.%s",
+			name, nearest.name, event_models_absence);
+	return fail(error, "unknown event '%s'\n'tprof-vm list' shows the events.%s", name,
+		    event_models_absence);
+}
+
+void event_name_set_counting(struct event_name *name)
+{
+	struct perf_event_attr *attr = &name->attr;
+	bool hardware = name->class->hardware;
+
+	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+	attr->disabled = 1;
+	attr->exclude_guest = attr->exclude_hv = 0;
+	attr->exclude_host = hardware;
+	/* A software event would apply these to the host's registers; the sampler filters. */
+	attr->exclude_user = hardware && !name->user;
+	attr->exclude_kernel = hardware && !name->kernel;
+}
+
+void event_names_each(bool models, event_name_visitor *visit, void *context)
+{
+	for (const struct event_class *row = classes; row < classes + G_N_ELEMENTS(classes); row++)
+		visit(context,
+		      row->exact    ? "exact" :
+		      row->hardware ? "hardware" :
+				      "time",
+		      row->name, row->description);
+	for (size_t i = 0; i < CACHE_EVENTS; i++) {
+		uint64_t config;
+		g_autofree char *name = cache_event(i, &config);
+
+		visit(context, "cache", name, "");
+	}
+	for (size_t i = 0; modelled_at(i); i++) {
+		g_autofree char *name = g_strconcat(MODELLED_PREFIX, modelled_at(i)->name, NULL);
+
+		visit(context, "model", name, "");
+	}
+	if (models)
+		event_models_each(visit, context);
+}

@@ -1,0 +1,54 @@
+/* The timer of a vCPU that samples itself: it signals the vCPU's thread, which makes every call. */
+#pragma once
+
+#include <time.h>
+
+#include "host/event/timer.h"
+
+enum ticker_state {
+	TICKER_CLOSED,
+	TICKER_OFF,
+	TICKER_ARMED,
+	TICKER_FIRED,
+};
+
+struct ticker {
+	enum ticker_state state;
+	timer_t timer;
+	struct jitter jitter;
+	struct vcpu_clock clock;
+	uint64_t due_ns;      /* the period drawn, in the vCPU's own time */
+	uint64_t deadline_ns; /* when the host's timer fires */
+	uint64_t fired_ns;
+	uint64_t absent_ns; /* of the time up to then, what was not its own */
+	bool was_retry;	    /* it had fired a moment too early, after a wait */
+
+	/* For the other vCPUs. */
+	pid_t tid;
+	clockid_t cpu_clock;
+	_Atomic uint64_t suspect_until_ns; /* of waiting for a host CPU */
+};
+
+/* Sets errno if it fails. */
+bool ticker_open(struct ticker *ticker, uint64_t mean_ns, int signal);
+void ticker_close(struct ticker *ticker);
+
+/*
+ * After a signal, which may have had another cause. The vCPU's time stands until ticker_obey().
+ * @halted_ns counts from when the timer was last set.
+ */
+struct tick ticker_read(struct ticker *ticker, bool is_halted, uint64_t halted_ns);
+
+/*
+ * After ticker_read(): whether the vCPU of @other has work but no host CPU. @is_awake says that it
+ * is known not to be halted.
+ */
+bool ticker_finds_waiting(const struct ticker *own, const struct ticker *other, bool is_awake);
+
+enum ticker_order {
+	TICKER_STOP,
+	TICKER_GO_ON,
+	TICKER_RESTART,
+};
+
+void ticker_obey(struct ticker *ticker, enum ticker_order order);

@@ -1,0 +1,5 @@
+sources += files(
+  'channel.c',
+  'steering.c',
+  'subject.c',
+)

@@ -1,0 +1,101 @@
+#include "host/launch/network.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "host/base/advice.h"
+#include "host/base/embedded.h"
+#include "host/launch/router.h"
+#include "symbols/file.h"
+#include "x86/error.h"
+
+static bool parse_forward(const char *text, struct router_forward *forward, GError **error)
+{
+	g_auto(GStrv) ports = g_strsplit(text, ":", -1);
+	guint64 host, guest;
+
+	if (g_strv_length(ports) != 2 ||
+	    !g_ascii_string_to_unsigned(ports[0], 10, 1, UINT16_MAX, &host, NULL) ||
+	    !g_ascii_string_to_unsigned(ports[1], 10, 1, UINT16_MAX, &guest, NULL))
+		return fail(error,
+			    "--forward '%s' is not two port numbers\n"
+			    "Give HOSTPORT:GUESTPORT, such as 8080:80.",
+			    text);
+	*forward = (struct router_forward){ (uint16_t)host, (uint16_t)guest };
+	return true;
+}
+
+static bool parse(const struct network_options *options, struct router_setup *setup, GError **error)
+{
+	setup->host_loopback = g_strcmp0(options->mode, "user,host-loopback") == 0;
+	if (options->mode && !setup->host_loopback && strcmp(options->mode, "user") != 0)
+		return fail(error, "unknown network '%s'\nUse user, or user,host-loopback.",
+			    options->mode);
+	if (!options->mode && options->forwards)
+		return fail(error, "--forward needs a network\nAdd --net user.");
+	for (char **text = options->forwards; text && *text; text++) {
+		if (setup->forward_count == ROUTER_MAX_FORWARDS)
+			return fail(error, "there are more than %d forwarded ports",
+				    ROUTER_MAX_FORWARDS);
+		if (!parse_forward(*text, &setup->forwards[setup->forward_count++], error))
+			return false;
+	}
+	return true;
+}
+
+bool network_check(const struct network_options *options, GError **error)
+{
+	return parse(options, &(struct router_setup){ 0 }, error);
+}
+
+static bool spawn(struct child *router, int wire, int control, GError **error)
+{
+	OWNED_FD program = file_in_memory("vm-router", embedded_router(), error);
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", ROUTER_CONTROL_FD + 1);
+
+	child_init(router, path);
+	child_pass(router, wire);
+	child_pass(router, control);
+	child_pass(router, program);
+	return program >= 0 && child_spawn(router, NULL, NULL, error);
+}
+
+static bool set_up(struct child *router, int control, const struct router_setup *setup,
+		   GError **error)
+{
+	g_autofree char *words = NULL;
+	struct router_answer answer;
+
+	if (send(control, setup, sizeof(*setup), MSG_NOSIGNAL) == sizeof(*setup) &&
+	    TEMP_FAILURE_RETRY(recv(control, &answer, sizeof(answer), MSG_WAITALL)) ==
+		    sizeof(answer))
+		return !answer.error_number ||
+		       fail(error, "cannot forward the host's port %u: %s\nGive --forward another.",
+			    answer.host_port, g_strerror(answer.error_number));
+	child_stop(router);
+	words = child_last_words(router);
+	return fail(error, "the guest's router did not start: %s\n%s", words,
+		    advice_install(PACKAGE_SLIRP));
+}
+
+int network_start(struct child *router, const struct network_options *options, GError **error)
+{
+	struct router_setup setup = { 0 };
+	OWNED_FD ours = -1;
+	OWNED_FD theirs = -1;
+	OWNED_FD wire = -1;
+	bool spawned;
+	int ends[2];
+
+	if (!parse(options, &setup, error) || !child_connect(&ours, &theirs, error))
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0) {
+		(void)fail(error, "cannot make a socket for the network: %s", g_strerror(errno));
+		return -1;
+	}
+	wire = ends[0];
+	spawned = spawn(router, ends[1], theirs, error);
+	fd_close(&ends[1]);
+	fd_close(&theirs);
+	return spawned && set_up(router, ours, &setup, error) ? fd_steal(&wire) : -1;
+}

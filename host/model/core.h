@@ -1,0 +1,140 @@
+/*
+ * One core, out of order. An instruction starts once the window has room for it and its operands
+ * are there. Instructions retire in order, and a cycle is counted for the one that is waited for,
+ * as a PMU does. Times are in ticks. It knows nothing of the emulator that feeds it.
+ */
+#pragma once
+
+#include <sys/param.h>
+
+#include "host/model/caches.h"
+#include "host/model/predictor.h"
+
+#define CORE_STORE_SLOTS 512
+
+struct core {
+	uint64_t dispatched; /* when the last instruction entered the window */
+	uint64_t finished;   /* when it had its result */
+	uint64_t retired;
+	uint64_t accessed; /* as @finished, of the last one that went to memory */
+	uint64_t jumped;   /* as @dispatched, of the last branch that was taken */
+	uint64_t counts[MODEL_COUNT_KINDS];
+	uint64_t ready[OP_REG_COUNT];
+	uint64_t window[WINDOW_SIZE]; /* when each retired, by its number */
+	struct {
+		uint64_t word, ready;
+	} stores[CORE_STORE_SLOTS];
+	struct caches caches;
+	struct predictor predictor;
+};
+
+/* NULL without memory. free() it. */
+struct core *core_new(struct last_level *last, unsigned index);
+
+/* Nothing enters the window for @ticks, after all in it have retired. */
+void core_stall(struct core *core, uint64_t ticks);
+
+/* One line's worth of a repeated string instruction. */
+void core_stream(struct core *core, struct location at, bool store);
+
+/* Brings MODEL_BACKEND_STALLS up to date. */
+void core_sum_stalls(struct core *core);
+
+static inline void core_starve(struct core *core, uint64_t until, enum model_count reason)
+{
+	core->dispatched = MAX(core->dispatched, until);
+	if (core->dispatched <= core->retired)
+		return;
+	core->counts[reason] += core->dispatched / TICKS_PER_CYCLE - core->counts[MODEL_CYCLES];
+	core->retired = core->dispatched;
+	core->counts[MODEL_CYCLES] = core->retired / TICKS_PER_CYCLE;
+}
+
+static inline void core_fetch(struct core *core, struct location at)
+{
+	uint32_t cycles = caches_fetch(&core->caches, at);
+
+	if (cycles)
+		core_starve(core, core->dispatched + TICKS(cycles), MODEL_FRONTEND_STALLS);
+}
+
+/*
+ * Runs @op, which has what it loads at @loaded, and those after it up to the next that goes to
+ * memory, or to @end. Returns where it has stopped.
+ */
+static inline const struct op *core_run(struct core *core, const struct op *op,
+					const struct op *end, uint64_t loaded)
+{
+	uint64_t dispatched = core->dispatched, retired = core->retired, at;
+	uint64_t number = core->counts[MODEL_INSTRUCTIONS], *ready = core->ready;
+	const struct op *first = op;
+
+	do {
+		uint64_t *slot = &core->window[number++ % WINDOW_SIZE];
+
+		dispatched = MAX(dispatched, *slot) + op->issue;
+		at = MAX(MAX(dispatched, loaded), ready[op->sources[0]]);
+		at = MAX(at, MAX(ready[op->sources[1]], ready[op->sources[2]]));
+		if (__builtin_expect(op->flags & OP_SERIAL, false))
+			at = dispatched = MAX(at, retired) + TICKS(op->latency);
+		else
+			at += TICKS(op->latency);
+		ready[op->results[0]] = ready[op->results[1]] = at;
+		*slot = retired = MAX(retired, at);
+		if (op == first)
+			core->accessed = at;
+		loaded = 0;
+	} while (++op < end && !(op->flags & OP_ACCESSES));
+	core->dispatched = dispatched;
+	core->finished = at;
+	core->retired = retired;
+	core->counts[MODEL_INSTRUCTIONS] = number;
+	core->counts[MODEL_CYCLES] = retired / TICKS_PER_CYCLE;
+	return op;
+}
+
+/* Returns when a load of @op has its data, for core_run(). */
+static inline uint64_t core_access(struct core *core, const struct op *op, struct location at,
+				   bool store)
+{
+	struct delay delay = caches_access(&core->caches, at, store);
+	uint64_t word = at.gpa / sizeof(word), start;
+
+	core->dispatched += TICKS(delay.busy);
+	if (store)
+		return 0;
+	start = MAX(core->dispatched, core->window[core->counts[MODEL_INSTRUCTIONS] % WINDOW_SIZE]);
+	start = MAX(start, MAX(core->ready[op->addresses[0]], core->ready[op->addresses[1]]));
+	if (core->stores[word % CORE_STORE_SLOTS].word == word)
+		start = MAX(start, core->stores[word % CORE_STORE_SLOTS].ready);
+	return start + TICKS(delay.latency);
+}
+
+/* After core_run(): a later load from @gpa waits for the value that was stored. */
+static inline void core_forward(struct core *core, uint64_t gpa)
+{
+	uint64_t word = gpa / sizeof(word);
+
+	core->stores[word % CORE_STORE_SLOTS].word = word;
+	core->stores[word % CORE_STORE_SLOTS].ready = core->accessed;
+}
+
+/* For the last instruction that has run; as predictor_misses(). */
+static inline bool core_branch(struct core *core, struct branch *branch, enum op_kind kind,
+			       uint64_t next_gva, uint64_t to_gva)
+{
+	/* The front end follows one taken branch in a cycle. */
+	if (to_gva != next_gva)
+		core->jumped = core->dispatched = MAX(core->dispatched, core->jumped + TICKS(1));
+	if (!predictor_misses(&core->predictor, branch, kind, next_gva, to_gva))
+		return false;
+	core->counts[MODEL_BRANCH_MISSES]++;
+	return true;
+}
+
+/* After a misprediction. The cycles are counted for the right target, which is what is waited for.
+ */
+static inline void core_recover(struct core *core)
+{
+	core_starve(core, core->finished + TICKS(MISPREDICTION_CYCLES), MODEL_SPECULATION_STALLS);
+}

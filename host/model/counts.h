@@ -1,0 +1,37 @@
+/* What the model counts. */
+#pragma once
+
+enum model_count {
+	MODEL_CYCLES,
+	MODEL_INSTRUCTIONS,
+	MODEL_BRANCHES,
+	MODEL_BRANCH_MISSES,
+
+	/* Cycles in which the window was empty, for two reasons, and those in which it stood still.
+	 */
+	MODEL_FRONTEND_STALLS,
+	MODEL_SPECULATION_STALLS,
+	MODEL_BACKEND_STALLS,
+
+	MODEL_FETCHES,
+	MODEL_FETCH_MISSES,
+	MODEL_FETCH_TLB_MISSES,
+
+	/* The rest have a data address. Each of loads is followed by the same of stores. */
+	MODEL_LOADS,
+	MODEL_STORES,
+	MODEL_L1_LOAD_MISSES,
+	MODEL_L1_STORE_MISSES,
+	MODEL_LLC_LOADS,
+	MODEL_LLC_STORES,
+	MODEL_LLC_LOAD_MISSES,
+	MODEL_LLC_STORE_MISSES,
+	MODEL_TLB_LOAD_MISSES,
+	MODEL_TLB_STORE_MISSES,
+	MODEL_LLC_ACCESSES,
+	MODEL_LLC_MISSES,
+
+	MODEL_COUNT_KINDS,
+};
+
+#define MODEL_FIRST_DATA_COUNT MODEL_LOADS

@@ -1,0 +1,350 @@
+#include <capstone.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "host/model/op.h"
+#include "host/model/parameters.h"
+
+struct cost {
+	uint16_t latency;
+	uint8_t cycles; /* between two of them, where that is more than a port's share */
+	uint8_t flags;
+};
+
+#define SERIAL(cycles)               \
+	{                            \
+		cycles, 0, OP_SERIAL \
+	}
+#define SERIAL_AND(cycles, more)              \
+	{                                     \
+		cycles, 0, OP_SERIAL | (more) \
+	}
+
+#define LOCK_CYCLES 8		    /* with its load */
+#define PORT_CYCLES 1000	    /* estimate */
+#define CONTROL_REGISTER_CYCLES 170 /* estimate */
+#define SEGMENT_CYCLES 10
+
+/* Those of the system's own instructions are estimates. What is not here takes one cycle. */
+static const struct {
+	x86_insn ids[8];
+	struct cost cost;
+} costs[] = {
+	{ { X86_INS_NOP, X86_INS_PREFETCH, X86_INS_PREFETCHW, X86_INS_PREFETCHT0,
+	    X86_INS_PREFETCHT1, X86_INS_PREFETCHT2, X86_INS_PREFETCHNTA },
+	  { 0, 0, OP_NO_ALU } },
+	{ { X86_INS_IMUL, X86_INS_MUL, X86_INS_MULX, X86_INS_CRC32, X86_INS_PDEP, X86_INS_PEXT },
+	  { 3, 1, 0 } },
+	{ { X86_INS_DIV, X86_INS_IDIV }, { 14, 9, 0 } },
+	{ { X86_INS_BSF, X86_INS_BSR }, { 4, 3, 0 } },
+	{ { X86_INS_TZCNT, X86_INS_SHLD, X86_INS_SHRD, X86_INS_BTS, X86_INS_BTR, X86_INS_BTC },
+	  { 2, 1, 0 } },
+	{ { X86_INS_AESENC, X86_INS_AESDEC, X86_INS_SHA256RNDS2, X86_INS_FMUL, X86_INS_FADD },
+	  { 4, 0, 0 } },
+	{ { X86_INS_PCLMULQDQ }, { 4, 2, 0 } },
+	{ { X86_INS_ADDSD, X86_INS_SUBSD, X86_INS_MULSD, X86_INS_ADDSS, X86_INS_MULSS,
+	    X86_INS_PMULUDQ, X86_INS_PMULLD, X86_INS_PMOVMSKB },
+	  { 3, 0, 0 } },
+	{ { X86_INS_DIVSD, X86_INS_DIVSS, X86_INS_SQRTSD, X86_INS_FDIV }, { 13, 5, 0 } },
+	{ { X86_INS_CLD, X86_INS_STD, X86_INS_STAC, X86_INS_CLAC }, { 1, 3, 0 } },
+	{ { X86_INS_PUSHFQ, X86_INS_STI }, { 1, 4, 0 } },
+	{ { X86_INS_CLI }, { 1, 4, OP_MASKS } },
+	{ { X86_INS_POPFQ }, SERIAL_AND(13, OP_MASKS) },
+	{ { X86_INS_LFENCE, X86_INS_SWAPGS }, SERIAL(10) },
+	{ { X86_INS_WRFSBASE, X86_INS_WRGSBASE }, SERIAL(20) },
+	{ { X86_INS_RDTSC, X86_INS_RDPMC }, SERIAL(37) },
+	{ { X86_INS_RDTSCP, X86_INS_MFENCE, X86_INS_PAUSE, X86_INS_VERW }, SERIAL(64) },
+	{ { X86_INS_SYSCALL, X86_INS_SYSRET, X86_INS_SYSENTER, X86_INS_SYSEXIT },
+	  SERIAL_AND(60, OP_MASKS) },
+	{ { X86_INS_RDMSR, X86_INS_WRMSR, X86_INS_CLFLUSH, X86_INS_XSETBV }, SERIAL(100) },
+	{ { X86_INS_INVLPG, X86_INS_INVPCID }, SERIAL_AND(100, OP_REMAPS) },
+	{ { X86_INS_CPUID, X86_INS_FXSAVE64, X86_INS_FXRSTOR64, X86_INS_XSAVE64, X86_INS_XSAVEOPT64,
+	    X86_INS_XSAVEC64, X86_INS_XSAVES64 },
+	  SERIAL(125) },
+	{ { X86_INS_XRSTOR64, X86_INS_XRSTORS64, X86_INS_XSAVE, X86_INS_XSAVEC, X86_INS_XRSTOR },
+	  SERIAL(125) },
+	{ { X86_INS_IRETQ, X86_INS_INT, X86_INS_INT3 }, SERIAL_AND(INTERRUPT_CYCLES, OP_MASKS) },
+	{ { X86_INS_IN, X86_INS_OUT, X86_INS_RDRAND, X86_INS_RDSEED }, SERIAL(PORT_CYCLES) },
+};
+
+struct op_decoder {
+	csh handle;
+	cs_insn *insn;
+	struct cost costs[X86_INS_ENDING];
+	uint8_t registers[X86_REG_ENDING];
+};
+
+static void number_registers(uint8_t *numbers)
+{
+	static const x86_reg first_seven[][5] = {
+		{ X86_REG_RAX, X86_REG_EAX, X86_REG_AX, X86_REG_AL, X86_REG_AH },
+		{ X86_REG_RBX, X86_REG_EBX, X86_REG_BX, X86_REG_BL, X86_REG_BH },
+		{ X86_REG_RCX, X86_REG_ECX, X86_REG_CX, X86_REG_CL, X86_REG_CH },
+		{ X86_REG_RDX, X86_REG_EDX, X86_REG_DX, X86_REG_DL, X86_REG_DH },
+		{ X86_REG_RSI, X86_REG_ESI, X86_REG_SI, X86_REG_SIL },
+		{ X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL },
+		{ X86_REG_RBP, X86_REG_EBP, X86_REG_BP, X86_REG_BPL },
+	};
+
+	for (uint8_t i = 0; i < 7; i++)
+		for (unsigned width = 0; width < 5; width++)
+			numbers[first_seven[i][width]] = OP_REG_GENERAL + i;
+	for (uint8_t i = 0; i < 8; i++)
+		numbers[X86_REG_R8 + i] = numbers[X86_REG_R8D + i] = numbers[X86_REG_R8W + i] =
+			numbers[X86_REG_R8B + i] = OP_REG_GENERAL + 8 + i;
+	for (uint8_t i = 0; i < 16; i++)
+		numbers[X86_REG_XMM0 + i] = numbers[X86_REG_YMM0 + i] = OP_REG_VECTOR + i;
+	numbers[X86_REG_EFLAGS] = OP_REG_FLAGS;
+	numbers[X86_REG_INVALID] = OP_REG_NONE;
+}
+
+struct op_decoder *op_decoder_new(void)
+{
+	struct op_decoder *decoder = calloc(1, sizeof(*decoder));
+
+	if (!decoder || cs_open(CS_ARCH_X86, CS_MODE_64, &decoder->handle) != CS_ERR_OK) {
+		free(decoder);
+		return NULL;
+	}
+	cs_option(decoder->handle, CS_OPT_DETAIL, CS_OPT_ON);
+	decoder->insn = cs_malloc(decoder->handle);
+	number_registers(decoder->registers);
+	for (size_t id = 0; id < X86_INS_ENDING; id++)
+		decoder->costs[id].latency = 1;
+	for (size_t row = 0; row < sizeof(costs) / sizeof(*costs); row++)
+		for (size_t i = 0; i < sizeof(costs->ids) / sizeof(*costs->ids); i++)
+			decoder->costs[costs[row].ids[i]] = costs[row].cost;
+	return decoder;
+}
+
+void op_decoder_free(struct op_decoder *decoder)
+{
+	cs_free(decoder->insn, 1);
+	cs_close(&decoder->handle);
+	free(decoder);
+}
+
+/* @none marks a free place in @list. A register that finds none is left out. */
+static void note_register(uint8_t *list, size_t size, uint8_t none, uint8_t number)
+{
+	uint8_t *place = memchr(list, none, size);
+
+	if (number && place && !memchr(list, number, size))
+		*place = number;
+}
+
+static void add_source(struct op *op, uint8_t number)
+{
+	note_register(op->sources, sizeof(op->sources), OP_REG_NONE, number);
+}
+
+static void add_result(struct op *op, uint8_t number)
+{
+	note_register(op->results, sizeof(op->results), OP_REG_UNUSED, number);
+}
+
+static void add_operand(const struct op_decoder *decoder, const cs_x86_op *operand, struct op *op)
+{
+	const uint8_t *numbers = decoder->registers;
+	unsigned id = decoder->insn->id;
+
+	if (operand->type == X86_OP_REG) {
+		if (operand->access != CS_AC_WRITE)
+			add_source(op, numbers[operand->reg]);
+		if ((operand->access & CS_AC_WRITE) && id != X86_INS_TEST)
+			add_result(op, numbers[operand->reg]);
+	} else if (operand->type == X86_OP_MEM && id == X86_INS_LEA) {
+		add_source(op, numbers[operand->mem.base]);
+		add_source(op, numbers[operand->mem.index]);
+	} else if (operand->type == X86_OP_MEM && op->latency) {
+		op->addresses[0] = numbers[operand->mem.base];
+		op->addresses[1] = numbers[operand->mem.index];
+		op->flags |= (operand->access & CS_AC_WRITE ? OP_STORES : 0) |
+			     (operand->access != CS_AC_WRITE ? OP_LOADS : 0);
+	}
+}
+
+static void add_registers(const struct op_decoder *decoder, struct op *op)
+{
+	const cs_detail *detail = decoder->insn->detail;
+	bool sets_flags = false;
+
+	for (unsigned i = 0; i < detail->x86.op_count; i++)
+		add_operand(decoder, &detail->x86.operands[i], op);
+	for (unsigned i = 0; i < detail->regs_read_count; i++)
+		add_source(op, decoder->registers[detail->regs_read[i]]);
+	for (unsigned i = 0; i < detail->regs_write_count; i++) {
+		if (detail->regs_write[i] == X86_REG_EFLAGS)
+			sets_flags = true;
+		else
+			add_result(op, decoder->registers[detail->regs_write[i]]);
+	}
+	if (sets_flags)
+		add_result(op, OP_REG_FLAGS);
+}
+
+static void make_serial(struct op *op, uint16_t cycles, uint8_t flags)
+{
+	op->latency = cycles;
+	op->flags |= OP_SERIAL | flags;
+}
+
+static void classify_move(const cs_x86 *x86, struct op *op)
+{
+	x86_reg to = x86->operands[0].type == X86_OP_REG ? x86->operands[0].reg : X86_REG_INVALID;
+
+	if (to >= X86_REG_CR0 && to <= X86_REG_CR15) {
+		make_serial(op, CONTROL_REGISTER_CYCLES, OP_REMAPS);
+	} else if (to == X86_REG_DS || to == X86_REG_ES || to == X86_REG_FS || to == X86_REG_GS ||
+		   to == X86_REG_SS) {
+		make_serial(op, SEGMENT_CYCLES, 0);
+	} else {
+		op->latency = 0;
+		op->flags |= x86->operands[1].type != X86_OP_IMM ? OP_NO_ALU : 0;
+	}
+}
+
+static void classify_transfer(const cs_insn *insn, struct op *op)
+{
+	bool direct = insn->detail->x86.operands[0].type == X86_OP_IMM;
+
+	op->flags |= OP_NO_ALU;
+	if (insn->id == X86_INS_RET) {
+		op->kind = OP_RETURN;
+		op->flags |= OP_LOADS;
+	} else if (insn->id == X86_INS_CALL) {
+		op->kind = direct ? OP_CALL : OP_INDIRECT_CALL;
+		op->flags |= OP_STORES;
+	} else {
+		op->kind = direct ? OP_JUMP : OP_INDIRECT_JUMP;
+	}
+	op->issue = (uint16_t)TICKS(op->kind == OP_JUMP ? 1 : 2);
+}
+
+/* Its accesses are not followed one by one. */
+static void classify_repeat(const cs_x86 *x86, struct op *op)
+{
+	uint8_t pair = x86->opcode[0] & 0xfe;
+
+	*op = (struct op){
+		.results = { OP_REG_UNUSED, OP_REG_UNUSED },
+		.kind = pair == 0xa4 ? OP_REPEAT_COPY :
+			pair == 0xaa ? OP_REPEAT_FILL :
+				       OP_REPEAT_OTHER,
+		.element_size = x86->operands[0].size ?: 1,
+		.issue = (uint16_t)TICKS(REPEAT_START_CYCLES),
+	};
+}
+
+static bool is_repeat(const uint8_t *code, const cs_insn *insn)
+{
+	uint8_t opcode = insn->detail->x86.opcode[0];
+
+	return opcode >= 0xa4 && opcode <= 0xaf && (opcode & 0xfe) != 0xa8 &&
+	       (memchr(code, 0xf3, insn->size) || memchr(code, 0xf2, insn->size));
+}
+
+static void classify(const struct op_decoder *decoder, struct op *op)
+{
+	const cs_insn *insn = decoder->insn;
+	const cs_x86 *x86 = &insn->detail->x86;
+	const cs_x86_op *first = &x86->operands[0], *second = &x86->operands[1];
+
+	switch (insn->id) {
+	case X86_INS_MOV:
+	case X86_INS_MOVABS:
+	case X86_INS_MOVAPS:
+	case X86_INS_MOVUPS:
+	case X86_INS_MOVDQA:
+	case X86_INS_MOVDQU:
+	case X86_INS_VMOVDQA:
+	case X86_INS_VMOVDQU:
+		return classify_move(x86, op);
+	case X86_INS_MOVZX:
+	case X86_INS_MOVSX:
+	case X86_INS_MOVSXD:
+		return op->flags & OP_LOADS ? classify_move(x86, op) : (void)0;
+	case X86_INS_XOR:
+	case X86_INS_SUB:
+	case X86_INS_PXOR:
+	case X86_INS_XORPS:
+		if (first->type == X86_OP_REG && second->type == X86_OP_REG &&
+		    first->reg == second->reg) {
+			op->sources[0] = OP_REG_NONE;
+			op->latency = 0;
+			op->flags |= OP_NO_ALU;
+		}
+		return;
+	case X86_INS_PUSH:
+	case X86_INS_POP:
+	case X86_INS_LEAVE:
+		op->latency = 0;
+		op->flags |= OP_NO_ALU | (insn->id == X86_INS_PUSH ? OP_STORES : OP_LOADS);
+		return;
+	case X86_INS_JMP:
+	case X86_INS_CALL:
+	case X86_INS_RET:
+		return classify_transfer(insn, op);
+	case X86_INS_PAUSE:
+		op->kind = OP_PAUSE;
+		return;
+	default:
+		if (cs_insn_group(decoder->handle, insn, X86_GRP_JUMP) &&
+		    first->type == X86_OP_IMM) {
+			op->kind = OP_CONDITIONAL;
+			op->flags |= OP_NO_ALU; /* it is fused with the comparison before it */
+			op->latency = 0;
+		}
+	}
+}
+
+bool op_is_whole(struct op_decoder *decoder, const uint8_t *code, size_t size)
+{
+	uint64_t address = 0;
+
+	return cs_disasm_iter(decoder->handle, &code, &size, &address, decoder->insn) && !size;
+}
+
+struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size)
+{
+	struct op op = { .results = { OP_REG_UNUSED, OP_REG_UNUSED }, .latency = 1 };
+	const cs_insn *insn = decoder->insn;
+
+	if (!op_is_whole(decoder, code, size))
+		return op;
+	if (is_repeat(code, insn)) {
+		classify_repeat(&insn->detail->x86, &op);
+		return op;
+	}
+	op.latency = decoder->costs[insn->id].latency;
+	op.issue = (uint16_t)TICKS(decoder->costs[insn->id].cycles);
+	add_registers(decoder, &op);
+	/* What the system's own instructions read and write is in their cost. */
+	if (decoder->costs[insn->id].flags & OP_SERIAL)
+		op.flags = 0;
+	op.flags |= decoder->costs[insn->id].flags;
+	classify(decoder, &op);
+	if (insn->detail->x86.prefix[0] == X86_PREFIX_LOCK ||
+	    (insn->id == X86_INS_XCHG && (op.flags & OP_ACCESSES)))
+		make_serial(&op, LOCK_CYCLES - L1_CYCLES, OP_ACCESSES);
+	return op;
+}
+
+void op_schedule(struct op *ops, size_t count)
+{
+	uint64_t slots = 0, alu = 0, loads = 0, stores = 0, slow = 0, busiest;
+
+	for (const struct op *op = ops; op < ops + count; op++) {
+		slots += op->kind != OP_CONDITIONAL;
+		alu += !(op->flags & OP_NO_ALU);
+		loads += !!(op->flags & OP_ACCESSES);
+		stores += !!(op->flags & OP_STORES);
+		slow += op->issue;
+	}
+	busiest = MAX(MAX(TICKS(slots) / DISPATCH_WIDTH, TICKS(alu) / ALU_PORTS),
+		      MAX(TICKS(loads) / LOAD_PORTS, TICKS(stores) / STORE_PORTS));
+	/* Slow instructions keep their own units busy, and the others go on beside them. */
+	for (size_t i = 0, rest = busiest - MIN(busiest, slow); i < count; i++)
+		ops[i].issue += (uint16_t)((i + 1) * rest / count - i * rest / count);
+}

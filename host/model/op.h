@@ -1,0 +1,79 @@
+/* An instruction as the model sees it: what it waits for, what it gives, and what it costs. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TICKS_PER_CYCLE 64
+#define TICKS(cycles) ((uint64_t)(cycles)*TICKS_PER_CYCLE)
+
+/* The stack pointer is none of them: the CPU keeps track of it apart. */
+enum op_register {
+	OP_REG_NONE,
+	OP_REG_GENERAL,
+	OP_REG_VECTOR = OP_REG_GENERAL + 16,
+	OP_REG_FLAGS = OP_REG_VECTOR + 16,
+	OP_REG_UNUSED, /* takes a result that nothing waits for */
+	OP_REG_COUNT,
+};
+
+enum op_kind {
+	OP_PLAIN,
+	OP_CONDITIONAL,
+	OP_JUMP,
+	OP_CALL,
+	OP_INDIRECT_JUMP,
+	OP_INDIRECT_CALL,
+	OP_RETURN,
+	OP_PAUSE,
+	OP_REPEAT_COPY,
+	OP_REPEAT_FILL,
+	OP_REPEAT_OTHER,
+};
+
+enum op_flags {
+	OP_LOADS = 1 << 0,
+	OP_STORES = 1 << 1,
+	OP_SERIAL = 1 << 2, /* it waits for all before it, and all after it wait */
+	OP_MASKS = 1 << 3,  /* it may turn interrupts off */
+	OP_REMAPS = 1 << 4, /* it may change the translation of addresses */
+	OP_NO_ALU = 1 << 5, /* it takes none of those ports */
+	OP_ACCESSES = OP_LOADS | OP_STORES,
+};
+
+struct op {
+	uint8_t sources[3];
+	uint8_t addresses[2];
+	uint8_t results[2];
+	uint8_t kind;
+	uint8_t flags;
+	uint8_t element_size; /* of a repeat */
+	uint16_t latency;     /* in cycles, apart from any load */
+	uint16_t issue;	      /* ticks until the next one can start */
+	uint16_t offset;      /* from the start of its block */
+};
+
+static inline bool op_is_branch(const struct op *op)
+{
+	return op->kind >= OP_CONDITIONAL && op->kind <= OP_RETURN;
+}
+
+static inline bool op_repeats(const struct op *op)
+{
+	return op->kind >= OP_REPEAT_COPY;
+}
+
+struct op_decoder;
+
+/* For 64-bit code. NULL if the disassembler does not start. */
+struct op_decoder *op_decoder_new(void);
+void op_decoder_free(struct op_decoder *decoder);
+
+/* What it does not know becomes an instruction of one cycle. */
+struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size);
+
+bool op_is_whole(struct op_decoder *decoder, const uint8_t *code, size_t size);
+
+/* Spreads the time that a straight run of instructions needs of its busiest port over them. */
+void op_schedule(struct op *ops, size_t count);

@@ -1,0 +1,52 @@
+/*
+ * The CPU that is modelled: one core of AMD's EPYC 7003 (Zen 3), with its part of the last cache.
+ * Sizes and latencies are from AMD's Software Optimization Guide for that family, and the costs of
+ * instructions in decode.c from Agner Fog's instruction tables. Those marked "estimate" are in
+ * neither. Times are in cycles.
+ */
+#pragma once
+
+#define MODEL_HZ 2500000000ULL
+
+/* Operations in a cycle. */
+#define DISPATCH_WIDTH 6
+#define ALU_PORTS 4
+#define LOAD_PORTS 3
+#define STORE_PORTS 2
+
+#define WINDOW_SIZE 256 /* instructions that are under way at once */
+#define RETURN_STACK_SIZE 32
+#define MISPREDICTION_CYCLES 13
+#define INTERRUPT_CYCLES 250 /* estimate */
+
+#define LINE_BITS 6
+#define LINE_SIZE (1U << LINE_BITS)
+#define L1_SETS 64 /* 32 KiB each, for instructions and for data */
+#define L1_WAYS 8
+#define L2_SETS 1024 /* 512 KiB */
+#define L2_WAYS 8
+#define L3_SETS 32768 /* 32 MiB, for all cores */
+#define L3_WAYS 16
+
+#define L1_CYCLES 4
+#define L2_CYCLES 12
+#define L3_CYCLES 46
+#define OTHER_CORE_CYCLES 75 /* estimate: 30 ns */
+#define MEMORY_CYCLES 260    /* estimate: 104 ns */
+#define DEVICE_CYCLES 200    /* estimate */
+
+/* Between two lines of a stream. */
+#define L1_LINE_CYCLES 2
+#define L2_LINE_CYCLES 2
+#define L3_LINE_CYCLES 3
+#define MEMORY_LINE_CYCLES 8 /* estimate: 20 GB/s */
+#define MISSES_UNDER_WAY 24
+
+/* The first is direct-mapped here, and so has twice the entries of the real one. */
+#define TLB1_ENTRIES 128
+#define TLB2_SETS 256
+#define TLB2_WAYS 8
+#define TLB2_CYCLES 7
+#define PAGE_WALK_CYCLES 35 /* estimate, with the tables in the caches */
+
+#define REPEAT_START_CYCLES 15

@@ -1,0 +1,63 @@
+/* From when a task finds a lock taken until it has it, or gives up. */
+#include "host/probe/waits.h"
+
+/* From include/trace/events/lock.h. */
+enum {
+	LCB_SPIN = 1,
+	LCB_READ = 2,
+	LCB_WRITE = 4,
+	LCB_RT = 8,
+	LCB_PERCPU = 16,
+	LCB_MUTEX = 32
+};
+
+static const char *type_of(uint64_t flags)
+{
+	bool reads = flags & LCB_READ;
+
+	if (flags & LCB_MUTEX)
+		return "mutex";
+	if (!(flags & (LCB_READ | LCB_WRITE)))
+		return flags & LCB_SPIN ? "spinlock" : flags & LCB_RT ? "rt-mutex" : "semaphore";
+	if (flags & LCB_PERCPU)
+		return reads ? "percpu-rwsem:R" : "percpu-rwsem:W";
+	/* A writer that spins on an rwsem says the same as one that spins on an rwlock. */
+	if (flags & LCB_SPIN)
+		return reads ? "rwlock:R" : "rw-spin:W";
+	return reads ? "rwsem:R" : "rwsem:W";
+}
+
+static struct held_hit *hold(const struct hit *hit, struct value lock)
+{
+	struct values fields = { .size = 0 };
+	char name[128];
+
+	if (!*lock.text &&
+	    code_name_module_data(&hit->vcpu->guest, lock.number, name, sizeof(name)))
+		lock.text = name;
+	lock.name = "lock";
+	values_add(&fields, lock);
+	values_add(&fields, (struct value){ "type", VALUE_TEXT, 0,
+					    type_of(hit_field(hit, "flags").number) });
+	return hit_hold(hit, &fields);
+}
+
+static void see(GHashTable *waits, const struct hit *hit, unsigned event)
+{
+	struct value lock = hit_field(hit, "lock_addr");
+	uint64_t task_gva = task_current(&hit->vcpu->guest, &hit->vcpu->percpu);
+	/* Waits nest, as a mutex has a spinlock inside. The factor is odd, and mixes the two. */
+	void *key = GSIZE_TO_POINTER(task_gva * 0x9e3779b97f4a7c15ULL + lock.number);
+	struct held_hit *held = g_hash_table_lookup(waits, key);
+
+	if (strcmp(hit->tracepoint, "lock:contention_begin") == 0) {
+		/* A mutex begins again each time that it goes from spinning to sleeping. */
+		if (!held && (held = hold(hit, lock)))
+			waits_begin(waits, hit, key, held);
+	} else if (held) {
+		hit_release(hit, held, event);
+		g_hash_table_remove(waits, key);
+	}
+}
+
+const struct wait_tracer contention_tracer = { (const char *const[]){ "lock", "type", NULL }, see };

@@ -1,0 +1,173 @@
+#include "host/probe/formats.h"
+
+#include <event-parse.h>
+#include <inttypes.h>
+
+#include "x86/error.h"
+
+#define MAX_RECORD_SIZE 8192 /* PERF_MAX_TRACE_SIZE */
+#define MAX_FIELDS 128
+#define MAX_TEXT 256
+#define MAX_BYTES_SHOWN 48
+
+/* Below it lie the direct map and vmalloc, in which there are no symbols. */
+#define START_KERNEL_MAP 0xffffffff80000000
+
+struct format_field {
+	char *name;
+	size_t offset, size;
+	unsigned long flags; /* enum tep_format_flags */
+};
+
+static void clear_field(void *field)
+{
+	g_free(((struct format_field *)field)->name);
+}
+
+static void take_fields(struct format *format, const struct tep_event *event)
+{
+	format->fields = g_array_new(false, false, sizeof(struct format_field));
+	g_array_set_clear_func(format->fields, clear_field);
+	for (const struct tep_format_field *field = event->format.fields;
+	     field && format->fields->len < MAX_FIELDS; field = field->next) {
+		struct format_field own = { g_strdup(field->name), (unsigned)field->offset,
+					    (unsigned)field->size, field->flags };
+
+		/* The library takes every array of bytes for a string, a network address too. */
+		if (!strstr(field->type, "char") || strstr(field->type, "unsigned"))
+			own.flags &= ~(unsigned long)TEP_FIELD_IS_STRING;
+		g_array_append_val(format->fields, own);
+	}
+}
+
+struct format *format_parse(const char *name, const char *text, GError **error)
+{
+	g_autofree char *whole = g_strconcat(text, "print fmt: \"\"\n", NULL);
+	struct tep_handle *tep = tep_alloc();
+	struct format *format = NULL;
+	struct tep_event *event = NULL;
+
+	tep_set_loglevel(TEP_LOG_NONE);
+	tep_set_long_size(tep, sizeof(uint64_t));
+	if (tep && !strstr(text, "print fmt") &&
+	    tep_parse_format(tep, &event, whole, strlen(whole), "guest") == 0 && event) {
+		format = g_new0(struct format, 1);
+		format->name = g_strdup(name);
+		format->id = (uint16_t)event->id;
+		take_fields(format, event);
+	}
+	tep_free(tep);
+	return format ?: fail_null(error, "the format of the tracepoint %s makes no sense", name);
+}
+
+void format_free(struct format *format)
+{
+	g_array_unref(format->fields);
+	g_free(format->name);
+	g_free(format);
+}
+
+void format_list_fields(const struct format *format, GHashTable *names)
+{
+	for (guint i = 0; i < format->fields->len; i++)
+		g_hash_table_add(names, g_array_index(format->fields, struct format_field, i).name);
+}
+
+static void print_symbol(char *name, size_t size, const char *symbol, uint64_t offset)
+{
+	if (offset)
+		g_snprintf(name, size, "%s+0x%" PRIx64, symbol, offset);
+	else
+		g_strlcpy(name, symbol, size);
+}
+
+void format_name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, size_t size)
+{
+	const struct kernel *kernel = vcpu->guest.kernel;
+	uint64_t address = gva - vcpu->guest.slide;
+	const struct unwind_region *region;
+	const struct function *function;
+	const struct symbol *symbol;
+	const struct code *code;
+
+	*name = '\0';
+	if (gva < START_KERNEL_MAP || gva > (uint64_t)-GUEST_PAGE_SIZE)
+		return;
+	if (address >= kernel->start && address < kernel->end &&
+	    (symbol = symtab_data_at(kernel->symtab, address)))
+		return print_symbol(name, size, symtab_name(kernel->symtab, symbol),
+				    address - symbol->address);
+	code = codemap_find(&vcpu->view, gva, &region);
+	function = code ? symtab_function_at(code->symtab, gva - region->bias) : NULL;
+	if (function)
+		print_symbol(name, size, symtab_function_name(code->symtab, function),
+			     gva - region->bias - function->address);
+}
+
+/* Empty if it lies outside the record. */
+static struct bytes locate(const struct format_field *field, struct bytes record)
+{
+	size_t offset = field->offset, size = field->size;
+
+	if (field->flags & TEP_FIELD_IS_DYNAMIC) {
+		offset = bytes_uint(record, field->offset, 2);
+		size = bytes_uint(record, field->offset + 2, 2);
+		if (field->flags & TEP_FIELD_IS_RELATIVE)
+			offset += field->offset + field->size;
+	}
+	if (offset > record.size || size > record.size - offset)
+		return (struct bytes){ record.data, 0 };
+	return (struct bytes){ record.data + offset, size };
+}
+
+static void add_array(struct values *out, const struct format_field *field, struct bytes data)
+{
+	bool is_string = field->flags & TEP_FIELD_IS_STRING;
+	char text[MAX_TEXT] = "";
+
+	if (is_string)
+		memcpy(text, data.data, MIN(data.size, sizeof(text) - 1));
+	for (size_t i = 0; !is_string && i < MIN(data.size, MAX_BYTES_SHOWN); i++)
+		g_snprintf(text + 2 * i, 3, "%02x", data.data[i]);
+	values_add(out, (struct value){ field->name, VALUE_TEXT, 0, text });
+}
+
+static void add_number(struct sampler_vcpu *vcpu, const struct format_field *field,
+		       struct bytes data)
+{
+	unsigned unused_bits = 64 - 8 * (unsigned)data.size;
+	struct value value = { field->name, VALUE_UNSIGNED, bytes_uint(data, 0, data.size), NULL };
+	char symbol[MAX_TEXT];
+
+	if ((field->flags & TEP_FIELD_IS_SIGNED) && !(field->flags & TEP_FIELD_IS_POINTER)) {
+		value.type = VALUE_SIGNED;
+		value.number = (uint64_t)((int64_t)(value.number << unused_bits) >> unused_bits);
+	} else {
+		/* Many an address is declared as a number. */
+		format_name_address(vcpu, value.number, symbol, sizeof(symbol));
+		value.text = symbol;
+		if (*symbol || (field->flags & TEP_FIELD_IS_POINTER))
+			value.type = VALUE_ADDRESS;
+	}
+	values_add(&vcpu->fields, value);
+}
+
+bool format_read(const struct format *format, struct sampler_vcpu *vcpu, uint64_t gva, size_t size)
+{
+	uint8_t record[MAX_RECORD_SIZE];
+
+	if (size > sizeof(record) || !paging_read(&vcpu->guest.paging, gva, record, size))
+		return false;
+	for (guint i = 0; i < format->fields->len; i++) {
+		const struct format_field *field =
+			&g_array_index(format->fields, struct format_field, i);
+		struct bytes data = locate(field, (struct bytes){ record, size });
+
+		if ((field->flags & TEP_FIELD_IS_ARRAY) || !data.size ||
+		    data.size > sizeof(uint64_t))
+			add_array(&vcpu->fields, field, data);
+		else
+			add_number(vcpu, field, data);
+	}
+	return true;
+}

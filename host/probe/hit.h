@@ -1,0 +1,34 @@
+/* The hit of a tracepoint as a sample, taken now or held until it is known how long a wait was. */
+#pragma once
+
+#include "host/profile/filter.h"
+#include "host/sample/sampler.h"
+
+/* A vCPU that is stopped at perf_tp_event(), and has the fields of the record. */
+struct hit {
+	struct sampler *sampler;
+	unsigned index;
+	struct sampler_vcpu *vcpu;
+	const struct regs *regs;
+	const char *tracepoint;
+	const struct filter *filter; /* or NULL */
+};
+
+/* The stack ends in the function that has the tracepoint. */
+void hit_take(const struct hit *hit, struct trigger trigger);
+
+/* Zeros if the hit has no such field. Stale once the vCPU's fields change. */
+struct value hit_field(const struct hit *hit, const char *name);
+
+struct held_hit {
+	struct sample_record record;
+	bool confirmed; /* for its holder to use */
+	unsigned depth;
+	struct frame frames[]; /* and then the fields */
+};
+
+/* With @fields in place of its own. NULL if the filter drops those. g_free() it. */
+struct held_hit *hit_hold(const struct hit *hit, const struct values *fields);
+
+/* Makes a sample of @held on the vCPU of @hit, which weighs the time between the two. */
+void hit_release(const struct hit *hit, const struct held_hit *held, unsigned event);

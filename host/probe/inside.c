@@ -1,0 +1,202 @@
+#include "host/probe/inside.h"
+
+#include "x86/disasm.h"
+
+#define MAX_FUNCTION_SIZE (256 * KIB)
+#define MAX_TAIL_CALLS 64
+#define MAX_STATIC_CALLS (1U << 20)
+#define STATIC_CALL_SIZE 8 /* struct static_call_site starts with a relative address */
+
+#define ENDBR "\xf3\x0f\x1e\xfa"
+#define ON_EMULATOR "; --accel tcg sees every return"
+#define UNREADABLE "its code cannot be read"
+#define COMPUTED "it may end in a static call, or in a jump that cannot be followed" ON_EMULATOR
+#define PADDED_RET "\xc3\xcc\xcc\xcc\xcc"
+
+static GArray *list_instructions(struct guest *guest, const struct code *code,
+				 const struct function *function)
+{
+	uint64_t gva = function->address + code->region.bias;
+	size_t size = function->end - function->address;
+	g_autofree uint8_t *bytes = size <= MAX_FUNCTION_SIZE ? g_malloc(size) : NULL;
+
+	if (!bytes || !paging_read(&guest->paging, gva, bytes, size))
+		return NULL;
+	return disasm((struct bytes){ bytes, size }, gva, NULL);
+}
+
+const char *inside_check_offset(struct guest *guest, const struct code *code,
+				const struct function *function, uint64_t offset)
+{
+	g_autoptr(GArray) listing = list_instructions(guest, code, function);
+
+	if (offset >= function->end - function->address)
+		return "the offset lies past the end of the function";
+	for (guint i = 0; listing && i < listing->len; i++)
+		if (g_array_index(listing, struct disasm_insn, i).address ==
+		    function->address + code->region.bias + offset)
+			return NULL;
+	return listing ? "the offset lies inside an instruction; 'tprof-vm annotate' shows where "
+			 "each starts" :
+			 UNREADABLE;
+}
+
+bool inside_is_traceable(struct guest *guest, uint64_t gva)
+{
+	struct paging *paging = &guest->paging;
+
+	if (paging_holds(paging, gva, ENDBR, strlen(ENDBR)) ||
+	    paging_holds(paging, gva, "\x66\x0f\x1f\x00", strlen(ENDBR)) ||
+	    paging_holds(paging, gva, "\x0f\x1f\x40\xd6", strlen(ENDBR)))
+		gva += strlen(ENDBR); /* the kernel turns one that nothing needs into a NOP */
+	return paging_holds(paging, gva, "\x0f\x1f\x44\x00\x00", PATCH_SIZE) ||
+	       paging_holds(paging, gva, "\x66\x66\x66\x66\x90", PATCH_SIZE) ||
+	       paging_holds(paging, gva, "\xe8", 1);
+}
+
+GHashTable *inside_list_static_calls(struct guest *guest)
+{
+	const struct symtab *symtab = guest->kernel->symtab;
+	uint64_t start = symtab_address(symtab, "__start_static_call_sites");
+	uint64_t count =
+		(symtab_address(symtab, "__stop_static_call_sites") - start) / STATIC_CALL_SIZE;
+	GHashTable *calls = g_hash_table_new(NULL, NULL);
+
+	for (uint64_t i = 0; start && i < MIN(count, MAX_STATIC_CALLS); i++) {
+		uint64_t gva = start + guest->slide + i * STATIC_CALL_SIZE;
+
+		gva += (uint64_t)(int32_t)paging_u32(&guest->paging, gva);
+		g_hash_table_add(calls, GSIZE_TO_POINTER(gva));
+	}
+	return calls;
+}
+
+struct search {
+	struct sampler_vcpu *vcpu;
+	GHashTable *static_calls;
+	GArray *exits;
+	unsigned count;
+	struct exit functions[MAX_TAIL_CALLS]; /* only which they are */
+};
+
+static struct exit function_at(struct search *search, uint64_t gva)
+{
+	const struct unwind_region *region;
+	struct code *code = (struct code *)codemap_find(&search->vcpu->view, gva, &region);
+
+	return (struct exit){
+		.code = code,
+		.function = code ? symtab_function_at(code->symtab, gva - code->region.bias) : NULL
+	};
+}
+
+static const char *add_function(struct search *search, struct exit place)
+{
+	if (!place.function || (place.code->kind != CODE_KERNEL && place.code->kind != CODE_MODULE))
+		return COMPUTED;
+	for (unsigned i = 0; i < search->count; i++)
+		if (search->functions[i].function == place.function)
+			return NULL;
+	if (search->count == MAX_TAIL_CALLS)
+		return "it ends in jumps to too many functions" ON_EMULATOR;
+	search->functions[search->count++] = place;
+	return NULL;
+}
+
+static const char *add_exit(struct search *search, struct exit exit, const struct disasm_insn *insn)
+{
+	bool is_ret = !insn->is_jump;
+
+	exit.gva = insn->address;
+	exit.thunk_gva = insn->target;
+	exit.size = is_ret ? PATCH_SIZE : insn->size;
+	if (exit.size > PATCH_MAX_SIZE || !g_str_has_prefix(insn->text, is_ret ? "ret" : "jmp"))
+		return "it has a conditional return or jump that cannot be patched" ON_EMULATOR;
+	if (!paging_read(&search->vcpu->guest.paging, exit.gva, exit.bytes, exit.size))
+		return UNREADABLE;
+	if (is_ret && memcmp(exit.bytes, PADDED_RET, exit.size) != 0)
+		return "it has a return with no room for a patch" ON_EMULATOR;
+	if (g_hash_table_contains(search->static_calls, GSIZE_TO_POINTER(exit.gva)))
+		return COMPUTED;
+	g_array_append_val(search->exits, exit);
+	return NULL;
+}
+
+/* Of a "jmp *%reg" at @gva; else GPR_COUNT. */
+static enum gpr register_of_jump(struct paging *paging, uint64_t gva)
+{
+	bool is_high = paging_holds(paging, gva, "\x41", 1);
+	uint8_t code[2];
+
+	if (!paging_read(paging, gva + is_high, code, sizeof(code)) || code[0] != 0xff ||
+	    (code[1] & 0xf8) != 0xe0)
+		return GPR_COUNT;
+	return (is_high ? GPR_R8 : GPR_AX) + (code[1] & 7);
+}
+
+/* A retpoline has it at the end of its name. */
+static enum gpr register_of_thunk(const char *name)
+{
+	static const char *const names[GPR_COUNT] = { "rax", "rcx", "rdx", "rbx", "rsp", "rbp",
+						      "rsi", "rdi", "r8",  "r9",  "r10", "r11",
+						      "r12", "r13", "r14", "r15" };
+	const char *suffix = strstr(name, "_thunk_");
+	enum gpr gpr = 0;
+
+	/* The first of them shares its address with the whole array. */
+	if (suffix && strcmp(suffix, "_thunk_array") == 0)
+		return GPR_AX;
+	while (gpr < GPR_COUNT && (!suffix || strcmp(suffix + strlen("_thunk_"), names[gpr]) != 0))
+		gpr++;
+	return gpr;
+}
+
+static const char *follow_jump(struct search *search, struct exit from,
+			       const struct disasm_insn *insn)
+{
+	struct exit to = insn->target ? function_at(search, insn->target) : (struct exit){ 0 };
+	const char *name = to.function ? symtab_function_name(to.code->symtab, to.function) : "";
+	bool to_thunk = !to.function || strstr(name, "x86_indirect_");
+
+	if (strstr(name, "return_thunk") || strstr(name, "x86_return_"))
+		return add_exit(search, from, insn);
+	if (!to_thunk)
+		return g_str_has_prefix(name, "__SCT__") ? COMPUTED : add_function(search, to);
+	from.is_jump = true;
+	from.through = register_of_jump(&search->vcpu->guest.paging, insn->target ?: insn->address);
+	if (from.through == GPR_COUNT)
+		from.through = register_of_thunk(name);
+	return from.through == GPR_COUNT ? COMPUTED : add_exit(search, from, insn);
+}
+
+static const char *search_function(struct search *search, struct exit place)
+{
+	g_autoptr(GArray) listing =
+		list_instructions(&search->vcpu->guest, place.code, place.function);
+	const char *obstacle = listing ? NULL : UNREADABLE;
+
+	for (guint i = 0; !obstacle && i < listing->len; i++) {
+		const struct disasm_insn *insn = &g_array_index(listing, struct disasm_insn, i);
+
+		/* What follows an unknown instruction could be misread, and a patch there is fatal.
+		 */
+		if (g_str_has_prefix(insn->text, ".byte"))
+			obstacle = "it has an instruction that is not known" ON_EMULATOR;
+		else if (g_str_has_prefix(insn->text, "ret"))
+			obstacle = add_exit(search, place, insn);
+		else if (insn->is_jump)
+			obstacle = follow_jump(search, place, insn);
+	}
+	return obstacle;
+}
+
+const char *inside_find_exits(struct sampler_vcpu *vcpu, uint64_t gva, GHashTable *static_calls,
+			      GArray *exits)
+{
+	struct search search = { .vcpu = vcpu, .static_calls = static_calls, .exits = exits };
+	const char *obstacle = add_function(&search, function_at(&search, gva));
+
+	for (unsigned i = 0; !obstacle && i < search.count; i++)
+		obstacle = search_function(&search, search.functions[i]);
+	return obstacle;
+}

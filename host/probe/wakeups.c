@@ -1,0 +1,84 @@
+/*
+ * From a wakeup until the task has a CPU. sched_waking is where the waker is, but the task may not
+ * have left its CPU by then. Only sched_wakeup comes after that, if it leaves at all.
+ */
+#include "host/probe/waits.h"
+#include "symbols/signature.h"
+
+#define TASK_ARGUMENT 7 /* of perf_tp_event(): the task that the hit is about */
+
+static void *key_of(const struct hit *hit, const char *field)
+{
+	return GUINT_TO_POINTER((uint32_t)hit_field(hit, field).number);
+}
+
+static struct task woken_task(const struct hit *hit)
+{
+	struct guest *guest = &hit->vcpu->guest;
+	uint32_t tid = (uint32_t)hit_field(hit, "pid").number;
+	struct task task;
+
+	if (task_read(guest, signature_argument(TASK_ARGUMENT, guest, hit->regs), &task) &&
+	    task.tid == tid)
+		return task;
+	task = (struct task){ .pid = tid, .tid = tid };
+	g_strlcpy(task.name, hit_field(hit, "comm").text, sizeof(task.name));
+	return task;
+}
+
+static void begin(GHashTable *waits, const struct hit *hit, bool confirmed)
+{
+	struct sampler_vcpu *vcpu = hit->vcpu;
+	struct task waker = { .name = "[unknown]" };
+	struct values fields = { .size = 0 };
+	struct held_hit *held;
+
+	if (task_context(&vcpu->guest, &vcpu->percpu) > CONTEXT_TASK)
+		g_strlcpy(waker.name, "[interrupt]", sizeof(waker.name));
+	else
+		task_read(&vcpu->guest, task_current(&vcpu->guest, &vcpu->percpu), &waker);
+	values_add(&fields, (struct value){ "waker", VALUE_TEXT, 0, waker.name });
+	values_add(&fields, (struct value){ "waker_pid", VALUE_UNSIGNED, waker.tid, NULL });
+	values_add(&fields, hit_field(hit, "comm"));
+	values_add(&fields, hit_field(hit, "pid"));
+	values_add(&fields, hit_field(hit, "prio"));
+	g_hash_table_remove(waits, key_of(hit, "pid"));
+	if (!(held = hit_hold(hit, &fields)))
+		return;
+	held->record.task = woken_task(hit);
+	held->record.has_task = true;
+	held->confirmed = confirmed;
+	waits_begin(waits, hit, key_of(hit, "pid"), held);
+}
+
+static void see_switch(GHashTable *waits, const struct hit *hit, unsigned event)
+{
+	void *previous = key_of(hit, "prev_pid"), *next = key_of(hit, "next_pid");
+	const struct held_hit *held = g_hash_table_lookup(waits, previous);
+
+	/* It was woken before it slept, and so never waited. */
+	if (held && held->confirmed)
+		g_hash_table_remove(waits, previous);
+	held = g_hash_table_lookup(waits, next);
+	if (held && held->confirmed) {
+		hit_release(hit, held, event);
+		g_hash_table_remove(waits, next);
+	}
+}
+
+static void see(GHashTable *waits, const struct hit *hit, unsigned event)
+{
+	struct held_hit *held;
+
+	if (strcmp(hit->tracepoint, "sched:sched_switch") == 0)
+		see_switch(waits, hit, event);
+	else if (strcmp(hit->tracepoint, "sched:sched_wakeup") != 0)
+		begin(waits, hit, strcmp(hit->tracepoint, "sched:sched_wakeup_new") == 0);
+	else if ((held = g_hash_table_lookup(waits, key_of(hit, "pid"))))
+		held->confirmed = true;
+}
+
+const struct wait_tracer wakeup_tracer = {
+	(const char *const[]){ "waker", "waker_pid", "comm", "pid", "prio", NULL },
+	see,
+};

@@ -1,0 +1,250 @@
+#include "host/profile/durations.h"
+
+#include "host/base/text.h"
+#include "x86/error.h"
+
+#define STEP_BITS 7
+#define STEPS (1U << STEP_BITS)
+
+struct duration_octave {
+	uint64_t calls;
+	struct {
+		uint64_t calls, max_ns;
+	} steps[STEPS];
+};
+
+static const struct {
+	const char *name;
+	double ns;
+} units[] = { { "ns", 1 }, { "us", 1e3 }, { "ms", 1e6 }, { "s", 1e9 }, { "µs", 1e3 } };
+
+static void free_row(void *pointer)
+{
+	struct duration_row *row = pointer;
+
+	for (unsigned i = 0; i < DURATION_OCTAVES; i++)
+		g_free(row->octaves[i]);
+	g_free(row->name);
+	g_free(row->module);
+	g_free(row);
+}
+
+struct durations *durations_new(bool fold_copies)
+{
+	struct durations *durations = g_new(struct durations, 1);
+
+	*durations = (struct durations){
+		g_ptr_array_new_with_free_func(free_row),
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+		fold_copies,
+	};
+	return durations;
+}
+
+void durations_free(struct durations *durations)
+{
+	if (!durations)
+		return;
+	g_ptr_array_unref(durations->rows);
+	g_hash_table_unref(durations->index);
+	g_free(durations);
+}
+
+const char *durations_event(const struct recording *recording, unsigned traits)
+{
+	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++)
+		if ((recording->traits[i] & (TRAIT_DURATIONS | TRAIT_GRAPH)) == traits)
+			return info_string(recording_event(recording, i), "/requested");
+	return NULL;
+}
+
+const char *duration_frame_name(const struct recording *recording, uint32_t frame)
+{
+	struct place place = recording_place(recording, frame);
+
+	return place.function ? symtab_function_name(place.code->symtab, place.function) :
+				sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL);
+}
+
+uint64_t duration_field(const struct recording *recording, const struct sample *sample,
+			const char *name)
+{
+	struct cursor fields = recording_fields(recording, sample);
+	struct value value;
+
+	while (sample->fields && value_next(&fields, &value))
+		if (strcmp(value.name, name) == 0)
+			return value.number;
+	return 0;
+}
+
+struct reading {
+	struct durations *durations;
+	const struct recording *recording;
+	struct duration_row **rows; /* by frame */
+};
+
+static struct duration_row *find_row(const struct reading *reading, const struct sample *sample)
+{
+	struct durations *durations = reading->durations;
+	const char *symbol = duration_frame_name(reading->recording, sample->stack);
+	const char *module = sample_module(reading->recording, SAMPLE_KERNEL, sample->stack);
+	g_autofree char *name =
+		g_strndup(symbol, strcspn(symbol, durations->fold_copies ? "." : ""));
+	g_autofree char *safe_name = text_escape(name), *safe_module = text_escape(module);
+	g_autofree char *key = g_strconcat(safe_module, "\n", safe_name, NULL);
+	struct duration_row *row = g_hash_table_lookup(durations->index, key);
+
+	if (row)
+		return row;
+	row = g_new0(struct duration_row, 1);
+	row->name = g_steal_pointer(&safe_name);
+	row->module = g_steal_pointer(&safe_module);
+	g_ptr_array_add(durations->rows, row);
+	g_hash_table_insert(durations->index, g_steal_pointer(&key), row);
+	return row;
+}
+
+static void keep_if_slow(struct duration_row *row, const struct recording *recording,
+			 const struct sample *sample)
+{
+	unsigned at = row->slow_count;
+
+	for (; at && row->slowest[at - 1].sample.period < sample->period; at--)
+		if (at < DURATION_SLOWEST)
+			row->slowest[at] = row->slowest[at - 1];
+	if (at < DURATION_SLOWEST)
+		row->slowest[at] = (struct slow_call){ recording, *sample };
+	row->slow_count = MIN(row->slow_count + 1, DURATION_SLOWEST);
+}
+
+static void add_to_histogram(struct duration_row *row, uint64_t ns)
+{
+	unsigned zeros = (unsigned)__builtin_clzll(ns);
+	unsigned step = (ns << zeros >> (63 - STEP_BITS)) % STEPS;
+	struct duration_octave **octave = &row->octaves[63 - zeros];
+
+	*octave = *octave ?: g_new0(struct duration_octave, 1);
+	(*octave)->calls++;
+	(*octave)->steps[step].calls++;
+	(*octave)->steps[step].max_ns = MAX((*octave)->steps[step].max_ns, ns);
+}
+
+static void add_call(void *context, const struct sample *sample)
+{
+	const struct reading *reading = context;
+	struct duration_row *row = reading->rows[sample->stack] ?: find_row(reading, sample);
+	uint64_t ns = MAX(sample->period, 1), permille;
+
+	reading->rows[sample->stack] = row;
+	if (sample->flags & SAMPLE_UNFINISHED) {
+		row->unfinished++;
+		return;
+	}
+	permille = MIN(duration_field(reading->recording, sample, FIELD_OFF_CPU), 1000);
+	row->min_ns = row->calls++ ? MIN(row->min_ns, ns) : ns;
+	row->max_ns = MAX(row->max_ns, ns);
+	row->total_ns += ns;
+	row->off_cpu_ns += ns / 1000 * permille + ns % 1000 * permille / 1000;
+	add_to_histogram(row, ns);
+	keep_if_slow(row, reading->recording, sample);
+}
+
+static int compare_totals(const void *left, const void *right)
+{
+	const struct duration_row *a = *(void *const *)left, *b = *(void *const *)right;
+
+	return (a->total_ns < b->total_ns) - (a->total_ns > b->total_ns) ?:
+									   strcmp(a->name, b->name);
+}
+
+bool durations_add(struct durations *durations, const struct recording *recording,
+		   const struct selection *selection, GError **error)
+{
+	g_autofree struct duration_row **rows =
+		g_new0(struct duration_row *, recording->frames->len);
+	struct selection own = *selection;
+	uint64_t passed_over = 0;
+
+	if (!own.event ||
+	    g_strcmp0(own.event, durations_event(recording, TRAIT_DURATIONS | TRAIT_GRAPH)) != 0)
+		own.event = durations_event(recording, TRAIT_DURATIONS);
+	if (!own.event)
+		return fail(error, "'%s' has no durations\nRecord with --latency GLOB.",
+			    recording->path);
+	if (!selection_read(&own, recording, add_call,
+			    &(struct reading){ durations, recording, rows }, &passed_over, error))
+		return false;
+	g_ptr_array_sort(durations->rows, compare_totals);
+	return true;
+}
+
+const struct duration_row *durations_find(const struct durations *durations, const char *module,
+					  const char *name)
+{
+	g_autofree char *key = g_strconcat(module, "\n", name, NULL);
+
+	return g_hash_table_lookup(durations->index, key);
+}
+
+uint64_t duration_percentile(const struct duration_row *row, double percent)
+{
+	/* Less a little, since 99.9 has no exact binary form. */
+	double rank = (double)row->calls * percent / 100 * (1 - 1e-12);
+	uint64_t seen = 0;
+
+	for (unsigned i = 0; i < DURATION_OCTAVES; i++) {
+		for (unsigned step = 0; row->octaves[i] && step < STEPS; step++) {
+			seen += row->octaves[i]->steps[step].calls;
+			if (seen && (double)seen >= rank)
+				return row->octaves[i]->steps[step].max_ns;
+		}
+	}
+	return 0;
+}
+
+uint64_t duration_octave_calls(const struct duration_row *row, unsigned octave)
+{
+	return row->octaves[octave] ? row->octaves[octave]->calls : 0;
+}
+
+bool duration_parse_percentile(const char *text, double *percent)
+{
+	if (g_ascii_strcasecmp(text, "max") == 0)
+		text = "p100";
+	if (!g_regex_match_simple("^[pP]\\d+(\\.\\d+)?$", text, G_REGEX_RAW, 0))
+		return false;
+	*percent = g_ascii_strtod(text + 1, NULL);
+	return *percent > 0 && *percent <= 100;
+}
+
+bool duration_parse(const char *text, double *ns)
+{
+	char *unit;
+	double number = g_ascii_strtod(text, &unit);
+
+	for (size_t i = 0; unit != text && i < G_N_ELEMENTS(units); i++) {
+		if (strcmp(unit, units[i].name) == 0) {
+			*ns = number * units[i].ns;
+			return *ns >= 0 && *ns <= 1e18;
+		}
+	}
+	return false;
+}
+
+struct duration_text duration_text(double ns)
+{
+	struct duration_text result;
+	size_t unit = 0;
+	double number;
+
+	while (units[unit].ns < 1e9 && ns >= 999.5 * units[unit].ns)
+		unit++;
+	number = ns / units[unit].ns;
+	g_snprintf(result.text, sizeof(result.text), "%.*f %s",
+		   !unit || number >= 99.95 ? 0 :
+		   number >= 9.995	    ? 1 :
+					      2,
+		   number, units[unit].name);
+	return result;
+}

@@ -1,0 +1,68 @@
+/* How long the timed calls of each function took. Its memory does not grow with the calls. */
+#pragma once
+
+#include "host/profile/selection.h"
+
+#define DURATION_OCTAVES 64
+
+struct slow_call {
+	const struct recording *recording;
+	struct sample sample;
+};
+
+struct duration_row {
+	char *name; /* both are escaped */
+	char *module;
+	uint64_t calls, unfinished;
+	uint64_t min_ns, max_ns, total_ns, off_cpu_ns;
+	unsigned slow_count;
+	struct slow_call slowest[DURATION_SLOWEST]; /* the slowest first */
+	struct duration_octave *octaves[DURATION_OCTAVES];
+};
+
+struct durations {
+	GPtrArray *rows; /* the largest total first, once sorted */
+	GHashTable *index;
+	bool fold_copies; /* f.isra.0 counts as f */
+};
+
+struct durations *durations_new(bool fold_copies);
+void durations_free(struct durations *durations);
+DEFINE_OWNED(durations);
+
+/* The name of the event that has @traits and no other of a duration, or NULL. */
+const char *durations_event(const struct recording *recording, unsigned traits);
+
+/* Adds the calls of --latency, unless @selection names the graph. They point into @recording. */
+bool durations_add(struct durations *durations, const struct recording *recording,
+		   const struct selection *selection, GError **error);
+
+/* By its escaped names; NULL if there is none. */
+const struct duration_row *durations_find(const struct durations *durations, const char *module,
+					  const char *name);
+
+/* By nearest rank. It is the duration of a call, and under 1% above the true one. */
+uint64_t duration_percentile(const struct duration_row *row, double percent);
+
+/* The calls that took from 2^@octave nanoseconds to less than twice that. */
+uint64_t duration_octave_calls(const struct duration_row *row, unsigned octave);
+
+/* "p99" or "p99.9"; "max" is 100. */
+bool duration_parse_percentile(const char *text, double *percent);
+
+/* A number and one of ns, us, µs, ms and s. */
+bool duration_parse(const char *text, double *ns);
+
+struct duration_text {
+	char text[32];
+};
+
+/* Three digits and a unit, as "1.02 ms". */
+struct duration_text duration_text(double ns);
+
+/* The number in a field of @sample, or 0. */
+uint64_t duration_field(const struct recording *recording, const struct sample *sample,
+			const char *name);
+
+/* Of the function of a frame. It is not escaped. */
+const char *duration_frame_name(const struct recording *recording, uint32_t frame);

@@ -1,0 +1,16 @@
+sources += files(
+  'calls.c',
+  'calltree.c',
+  'digest.c',
+  'durations.c',
+  'fields.c',
+  'filter.c',
+  'grouping.c',
+  'migrate.c',
+  'naming.c',
+  'paths.c',
+  'profile.c',
+  'recording.c',
+  'selection.c',
+  'sources.c',
+)

@@ -1,0 +1,42 @@
+#include "host/profile/migrate.h"
+
+unsigned migrate_traits(json_object *info, json_object *event)
+{
+	static const struct {
+		const char *glob;
+		unsigned traits;
+	} names[] = {
+		{ "calls", TRAIT_HITS | TRAIT_ENTRIES | TRAIT_CALLS },
+		{ "probe:*", TRAIT_HITS | TRAIT_ENTRIES },
+		{ "off-cpu", TRAIT_HITS | TRAIT_WAITS },
+		{ "vm-exits", TRAIT_HITS | TRAIT_EXITS },
+		{ "tcg-instructions", TRAIT_REPEATABLE },
+	};
+	const char *used = info_string(event, "/used");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+		if (g_pattern_match_simple(names[i].glob, used))
+			return names[i].traits;
+	if (info_get(event, "/exact"))
+		return TRAIT_HITS;
+	return (g_str_has_prefix(used, "timer") ? TRAIT_TIMER : 0) |
+	       (strcmp(info_string(info, "/accel"), "tcg") == 0 ? TRAIT_BLOCK_ENDS : 0);
+}
+
+struct bytes migrate_fields(const char *text, struct values *values)
+{
+	g_auto(GStrv) fields = g_strsplit(text, "\t", sizeof(values->data));
+
+	values->size = 0;
+	for (char **field = fields, *value; *field && (value = strchr(*field, '=')); field++) {
+		enum value_type type =
+			g_str_has_prefix(++value, "0x") ? VALUE_ADDRESS : VALUE_SIGNED;
+		char *end;
+		uint64_t number = g_ascii_strtoull(value, &end, 0);
+
+		value[-1] = '\0';
+		values_add(values, *end ? (struct value){ *field, VALUE_TEXT, 0, value } :
+					  (struct value){ *field, type, number, NULL });
+	}
+	return (struct bytes){ values->data, values->size };
+}

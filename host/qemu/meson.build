@@ -1,0 +1,5 @@
+sources += files(
+  'gdb.c',
+  'qmp.c',
+  'stub_trigger.c',
+)

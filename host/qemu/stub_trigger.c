@@ -1,0 +1,316 @@
+#include "host/qemu/stub_trigger.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include "host/base/clock.h"
+#include "host/guest/steering.h"
+#include "x86/error.h"
+#include "x86/insn.h"
+
+/* How long a change of mode waits for a stub that does not answer. */
+#define MODE_CHANGE_TIMEOUT_US (20 * G_USEC_PER_SEC)
+
+#define PAUSED_POLL_NS (100 * NS_PER_MS)
+#define MAX_MEAN_PERIOD_NS NS_PER_S
+
+struct stub_trigger {
+	struct steering steering;
+	struct gdb *gdb;
+	const struct stub_owner *owner;
+	GThread *thread;
+	int lost_fd;
+
+	/* The thread's own. */
+	struct jitter jitter;
+	uint64_t due_ns;
+	uint64_t least_mean_ns;
+	uint64_t pause_ns;   /* the recent mean */
+	uint64_t counted_ns; /* of the pauses' total, what is in that mean */
+	uint64_t watched_until_ns;
+	uint64_t paused_poll_ns; /* not 0 while someone else has the guest paused */
+	unsigned vcpu_count;
+	struct vcpu_clock *clocks;
+	struct regs *regs;
+	bool *waited; /* for a host CPU, for much of the time before this stop */
+
+	GMutex lock; /* guards all below */
+	GCond changed;
+	enum target_mode wanted_mode;
+	enum target_mode mode;
+	bool ending;
+};
+
+bool stub_watch_end(int gdb_fd, int *end_fd, int *lost_fd, GError **error)
+{
+	struct epoll_event hangup = { .events = EPOLLRDHUP }, lost = { .events = EPOLLIN };
+
+	*end_fd = epoll_create1(EPOLL_CLOEXEC);
+	*lost_fd = eventfd(0, EFD_CLOEXEC);
+	if (epoll_ctl(*end_fd, EPOLL_CTL_ADD, gdb_fd, &hangup) < 0 ||
+	    epoll_ctl(*end_fd, EPOLL_CTL_ADD, *lost_fd, &lost) < 0)
+		return fail(error, "cannot watch QEMU: %s", g_strerror(errno));
+	return true;
+}
+
+struct stub_trigger *stub_trigger_new(const struct target_config *config,
+				      const struct stub_guest *guest)
+{
+	struct stub_trigger *trigger = g_new0(struct stub_trigger, 1);
+
+	steering_init(&trigger->steering, config, guest->tids[0]);
+	trigger->gdb = guest->gdb;
+	trigger->owner = guest->owner;
+	trigger->least_mean_ns = config->events->timer_period_ns;
+	trigger->vcpu_count = guest->vcpus;
+	trigger->clocks = g_new0(struct vcpu_clock, trigger->vcpu_count);
+	trigger->regs = g_new0(struct regs, trigger->vcpu_count);
+	trigger->waited = g_new0(bool, trigger->vcpu_count);
+	jitter_init(&trigger->jitter, config->events->timer_period_ns);
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_open(&trigger->clocks[i], guest->tids[i]);
+	return trigger;
+}
+
+void stub_trigger_free(struct stub_trigger *trigger)
+{
+	if (!trigger)
+		return;
+	stub_trigger_join(trigger);
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_close(&trigger->clocks[i]);
+	g_free(trigger->clocks);
+	g_free(trigger->regs);
+	g_free(trigger->waited);
+	g_free(trigger);
+}
+
+/* Returns how many vCPUs were kept waiting. */
+static unsigned account(struct stub_trigger *trigger, uint64_t stopped_ns)
+{
+	const struct vcpu_interval interval = { stopped_ns, 0, VCPU_HALTS_UNKNOWN };
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < trigger->vcpu_count; i++) {
+		struct vcpu_clock *clock = &trigger->clocks[i];
+
+		trigger->waited[i] = vcpu_clock_account(clock, interval) >
+				     (stopped_ns - clock->resumed_ns) / VCPU_CLOCK_SLACK;
+		count += trigger->waited[i];
+	}
+	return count;
+}
+
+/* Returns whether the vCPU had run for its period. */
+static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, unsigned waiting)
+{
+	struct stop stop = { .vcpu = index,
+			     .regs = trigger->regs[index],
+			     .halted = gdb_is_halted(trigger->gdb, index),
+			     .another_waits = waiting > trigger->waited[index] };
+	struct paging paging;
+	struct tick tick;
+
+	/* The firmware parks the other CPUs until the kernel starts them. */
+	stop.started = !index || !stop.halted || regs_long_mode(&stop.regs);
+	if (regs_long_mode(&stop.regs) && !stop.halted) {
+		paging_enter(&paging, &trigger->steering.sampler->ram, &stop.regs);
+		insn_undo_interrupt(&paging, &stop.regs);
+		stop.halted = insn_ends_idle(&paging, &stop.regs);
+	}
+	tick = vcpu_clock_take(&trigger->clocks[index], trigger->due_ns);
+	steering_take_tick(&trigger->steering, trigger->mode, &stop, tick);
+	return tick.weight_ns;
+}
+
+static void resume_clocks(struct stub_trigger *trigger)
+{
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_resume(&trigger->clocks[i]);
+}
+
+static void restart_clocks(struct stub_trigger *trigger)
+{
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		vcpu_clock_reset(&trigger->clocks[i]);
+	trigger->due_ns =
+		trigger->owner ? jitter_next(&trigger->jitter) : jitter_first(&trigger->jitter);
+}
+
+/* Aims a little below the limit, and the further below, the more the run so far is over that. */
+static void limit_rate(struct stub_trigger *trigger)
+{
+	struct pauses *pauses = trigger->owner->pauses;
+	uint64_t now_ns = clock_now_ns(), last_ns = pauses->total_ns - trigger->counted_ns;
+	double aim = 0.85 * trigger->owner->max_pause, excess, mean_ns;
+
+	pauses->watched_ns += now_ns - trigger->watched_until_ns;
+	trigger->watched_until_ns = now_ns;
+	trigger->counted_ns += last_ns;
+	trigger->pause_ns = trigger->pause_ns ? (7 * trigger->pause_ns + last_ns) / 8 : last_ns;
+	if (aim <= 0)
+		return;
+	excess = MAX((double)pauses->total_ns - aim * (double)pauses->watched_ns, 0);
+	mean_ns = ((double)trigger->pause_ns + excess / 4) / aim - (double)trigger->pause_ns;
+	trigger->jitter.mean_ns =
+		MAX((uint64_t)MIN(mean_ns, MAX_MEAN_PERIOD_NS), trigger->least_mean_ns);
+}
+
+static bool resume(struct stub_trigger *trigger)
+{
+	const struct stub_owner *owner = trigger->owner;
+
+	if (!gdb_continue(trigger->gdb))
+		return false;
+	resume_clocks(trigger);
+	if (!owner)
+		return true;
+	if (owner->resumed(owner->context)) {
+		restart_clocks(trigger);
+		resume_clocks(trigger);
+	}
+	limit_rate(trigger);
+	return true;
+}
+
+static enum gdb_stop stop_guest(struct stub_trigger *trigger)
+{
+	enum gdb_stop stop = gdb_stop(trigger->gdb, trigger->regs);
+
+	if (!trigger->owner)
+		return stop == GDB_LOST ? stop : GDB_STOPPED;
+	trigger->paused_poll_ns = stop == GDB_WAS_PAUSED ? clock_now_ns() + PAUSED_POLL_NS : 0;
+	trigger->owner->stopped(trigger->owner->context);
+	return stop;
+}
+
+/* All vCPUs stop together, so they share one period, which ends when the first has used it up. */
+static uint64_t next_stop_ns(const struct stub_trigger *trigger)
+{
+	uint64_t ran_ns = 0;
+
+	if (trigger->paused_poll_ns)
+		return trigger->paused_poll_ns;
+
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		ran_ns = MAX(ran_ns, trigger->clocks[i].ran_ns);
+	return trigger->clocks[0].resumed_ns + trigger->due_ns - MIN(ran_ns, trigger->due_ns);
+}
+
+static bool tick(struct stub_trigger *trigger)
+{
+	uint64_t stopped_ns = clock_now_ns();
+	enum gdb_stop stop = stop_guest(trigger);
+	bool sampled = false;
+	unsigned waiting;
+
+	if (stop != GDB_STOPPED)
+		return stop != GDB_LOST;
+	waiting = account(trigger, stopped_ns);
+	for (unsigned i = 0; i < trigger->vcpu_count; i++)
+		sampled |= visit_vcpu(trigger, i, waiting);
+	if (sampled)
+		trigger->due_ns = jitter_next(&trigger->jitter);
+	return resume(trigger);
+}
+
+/* A thread's CPU time can be read exactly only while it sleeps, hence the stop. */
+static bool begin_stops(struct stub_trigger *trigger)
+{
+	enum gdb_stop stop;
+
+	/* Asking the stub would, for a moment, make someone else's pause look like ours. */
+	if (trigger->paused_poll_ns && !trigger->owner->is_running(trigger->owner->context)) {
+		trigger->paused_poll_ns = clock_now_ns() + PAUSED_POLL_NS;
+		return true;
+	}
+	trigger->watched_until_ns = clock_now_ns();
+	stop = stop_guest(trigger);
+	if (stop != GDB_STOPPED)
+		return stop != GDB_LOST;
+	restart_clocks(trigger);
+	return resume(trigger);
+}
+
+static bool needs_stops(const struct stub_trigger *trigger, enum target_mode mode)
+{
+	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && trigger->steering.timer_events);
+}
+
+/* Waits for the next thing to do and does it, without the lock while it talks to QEMU. */
+static bool step(struct stub_trigger *trigger)
+{
+	enum target_mode wanted = trigger->wanted_mode;
+	bool alive = true;
+
+	if (wanted == trigger->mode && !needs_stops(trigger, wanted)) {
+		g_cond_wait(&trigger->changed, &trigger->lock);
+		return true;
+	}
+	if (wanted == trigger->mode &&
+	    g_cond_wait_until(&trigger->changed, &trigger->lock,
+			      (gint64)(next_stop_ns(trigger) / NS_PER_US)))
+		return true;
+	g_mutex_unlock(&trigger->lock);
+	if (wanted == trigger->mode && !trigger->paused_poll_ns)
+		alive = tick(trigger);
+	else if (needs_stops(trigger, wanted))
+		alive = begin_stops(trigger);
+	g_mutex_lock(&trigger->lock);
+	if (trigger->mode != wanted)
+		g_cond_broadcast(&trigger->changed);
+	trigger->mode = wanted;
+	return alive;
+}
+
+static void *run(void *argument)
+{
+	struct stub_trigger *trigger = argument;
+	LOCKED(&trigger->lock);
+	bool alive = true;
+
+	/* Slack would let the host serve our timer together with QEMU's for the guest's tick. */
+	prctl(PR_SET_TIMERSLACK, 1);
+	if (!trigger->owner) {
+		trigger->mode = trigger->wanted_mode;
+		restart_clocks(trigger);
+		alive = resume(trigger);
+	}
+	while (alive && !trigger->ending)
+		alive = step(trigger);
+	if (!trigger->ending)
+		eventfd_write(trigger->lost_fd, 1);
+	trigger->ending = true;
+	g_cond_broadcast(&trigger->changed);
+	return NULL;
+}
+
+void stub_trigger_start(struct stub_trigger *trigger, int lost_fd)
+{
+	trigger->lost_fd = lost_fd;
+	trigger->thread = g_thread_new("sampler", run, trigger);
+}
+
+void stub_trigger_set_mode(struct stub_trigger *trigger, enum target_mode mode)
+{
+	LOCKED(&trigger->lock);
+	gint64 deadline = g_get_monotonic_time() + MODE_CHANGE_TIMEOUT_US;
+
+	trigger->wanted_mode = mode;
+	g_cond_broadcast(&trigger->changed);
+	while (trigger->thread && !trigger->ending && trigger->mode != mode &&
+	       g_cond_wait_until(&trigger->changed, &trigger->lock, deadline))
+		;
+}
+
+void stub_trigger_join(struct stub_trigger *trigger)
+{
+	g_mutex_lock(&trigger->lock);
+	trigger->ending = true;
+	g_cond_broadcast(&trigger->changed);
+	g_mutex_unlock(&trigger->lock);
+	if (trigger->thread)
+		g_thread_join(g_steal_pointer(&trigger->thread));
+}

@@ -1,0 +1,191 @@
+#include "host/report/latency.h"
+
+#include "host/base/clock.h"
+#include "host/base/text.h"
+
+#define BAR_WIDTH 40
+#define CALLERS_IN_TEXT 6
+
+static guint rows_shown(const struct durations *durations, unsigned limit)
+{
+	return limit ? MIN(limit, durations->rows->len) : durations->rows->len;
+}
+
+static void append_name(GString *out, const struct duration_row *row)
+{
+	g_string_append(out, row->name);
+	if (strcmp(row->module, "vmlinux") != 0)
+		g_string_append_printf(out, " [%s]", row->module);
+}
+
+static void append_row(GString *out, const struct duration_row *row)
+{
+	const uint64_t cells[] = { row->min_ns, duration_percentile(row, 50),
+				   duration_percentile(row, 99), row->max_ns, row->total_ns };
+
+	g_string_append_printf(out, "%11s", text_count(row->calls).text);
+	for (size_t i = 0; i < G_N_ELEMENTS(cells); i++)
+		g_string_append_printf(out, "%9s",
+				       row->calls ? duration_text((double)cells[i]).text : "-");
+	text_append_share(out, 9, row->off_cpu_ns, row->total_ns);
+	g_string_append(out, "  ");
+	append_name(out, row);
+	if (row->unfinished)
+		g_string_append_printf(out, " (and %s unfinished)",
+				       text_count(row->unfinished).text);
+	g_string_append_c(out, '\n');
+}
+
+void latency_table(GString *out, const struct durations *durations, unsigned limit)
+{
+	guint shown = rows_shown(durations, limit);
+
+	g_string_append(out, "      calls      min      p50      p99      max    total  off CPU  "
+			     "function\n");
+	for (guint i = 0; i < shown; i++)
+		append_row(out, durations->rows->pdata[i]);
+	if (shown < durations->rows->len)
+		g_string_append_printf(out, "%67s… and %s more\n", "",
+				       text_count(durations->rows->len - shown).text);
+}
+
+static unsigned octave_of(uint64_t ns)
+{
+	return 63 - (unsigned)__builtin_clzll(MAX(ns, 1));
+}
+
+static void append_histogram(GString *out, const struct duration_row *row)
+{
+	uint64_t most = 1;
+
+	for (unsigned i = 0; i < DURATION_OCTAVES; i++)
+		most = MAX(most, duration_octave_calls(row, i));
+	for (unsigned i = octave_of(row->min_ns); i <= octave_of(row->max_ns); i++) {
+		uint64_t calls = duration_octave_calls(row, i);
+
+		g_string_append_printf(out, "  %8s - %8s %11s%s",
+				       duration_text((double)(1ULL << i)).text,
+				       duration_text(2 * (double)(1ULL << i)).text,
+				       text_count(calls).text, calls ? " " : "");
+		for (uint64_t bar = (calls * BAR_WIDTH + most - 1) / most; bar; bar--)
+			g_string_append(out, "█");
+		g_string_append_c(out, '\n');
+	}
+}
+
+static uint64_t start_of(const struct slow_call *call)
+{
+	uint64_t before_ns = call->recording->origin_ns + call->sample.period;
+
+	return call->sample.time_ns - MIN(call->sample.time_ns, before_ns);
+}
+
+static void append_slow_call(GString *out, const struct slow_call *call)
+{
+	const struct recording *recording = call->recording;
+	const struct task *task = recording_task(recording, call->sample.task);
+	struct cursor fields = recording_fields(recording, &call->sample);
+	g_autofree char *comm = text_escape(task ? task->name : "?");
+	uint32_t frame = recording_frame(recording, call->sample.stack)->caller;
+	struct value value;
+
+	g_string_append_printf(
+		out, "  %8s at %.6f s in %s/%u", duration_text((double)call->sample.period).text,
+		(double)start_of(call) / (double)NS_PER_S, comm, task ? task->tid : 0);
+	while (value_next(&fields, &value)) {
+		g_autofree char *name = text_escape(value.name);
+
+		if (strcmp(name, FIELD_OFF_CPU) == 0) {
+			g_string_append_printf(out, " · %.1f%% off CPU", (double)value.number / 10);
+			continue;
+		}
+		g_string_append_printf(out, " %s=", name);
+		value_format(out, &value);
+	}
+	g_string_append_printf(out, "\n%10s", "");
+	for (unsigned i = 0; frame && i < CALLERS_IN_TEXT; i++) {
+		g_autofree char *name = text_escape(duration_frame_name(recording, frame));
+
+		g_string_append_printf(out, " ← %s", name);
+		frame = recording_frame(recording, frame)->caller;
+	}
+	g_string_append(out, frame ? " …\n" : "\n");
+}
+
+void latency_details(GString *out, const struct durations *durations, unsigned limit)
+{
+	for (guint i = 0; i < rows_shown(durations, limit); i++) {
+		const struct duration_row *row = durations->rows->pdata[i];
+
+		if (!row->calls)
+			continue;
+		g_string_append_c(out, '\n');
+		append_name(out, row);
+		g_string_append_c(out, '\n');
+		append_histogram(out, row);
+		g_string_append(out, "  The slowest calls:\n");
+		for (unsigned j = 0; j < row->slow_count; j++)
+			append_slow_call(out, &row->slowest[j]);
+	}
+}
+
+static void add_slow_call(json_object *object, const struct slow_call *call)
+{
+	const struct recording *recording = call->recording;
+	const struct task *task = recording_task(recording, call->sample.task);
+	struct cursor fields = recording_fields(recording, &call->sample);
+	json_object *values = info_add_object(object, "fields"),
+		    *stack = info_add_array(object, "stack");
+	g_autoptr(GString) text = g_string_new(NULL);
+	struct value value;
+
+	info_set_number(object, "duration_ns", call->sample.period);
+	info_set_number(object, "time_ns", start_of(call));
+	if (task) {
+		info_set_string(object, "comm", task->name);
+		info_set_number(object, "tid", task->tid);
+	}
+	while (value_next(&fields, &value)) {
+		g_autofree char *name = text_escape(value.name);
+
+		value_format(g_string_truncate(text, 0), &value);
+		info_set_string(values, name, text->str);
+	}
+	for (uint32_t frame = call->sample.stack; frame;
+	     frame = recording_frame(recording, frame)->caller)
+		info_append_string(stack, duration_frame_name(recording, frame));
+}
+
+static void add_row(json_object *object, const struct duration_row *row)
+{
+	json_object *histogram, *slowest;
+
+	info_set_string(object, "name", row->name);
+	info_set_string(object, "module", row->module);
+	info_set_number(object, "calls", row->calls);
+	info_set_number(object, "unfinished", row->unfinished);
+	info_set_number(object, "min_ns", row->min_ns);
+	info_set_number(object, "p50_ns", duration_percentile(row, 50));
+	info_set_number(object, "p90_ns", duration_percentile(row, 90));
+	info_set_number(object, "p99_ns", duration_percentile(row, 99));
+	info_set_number(object, "max_ns", row->max_ns);
+	info_set_number(object, "total_ns", row->total_ns);
+	info_set_number(object, "off_cpu_ns", row->off_cpu_ns);
+	histogram = info_add_array(object, "histogram");
+	slowest = info_add_array(object, "slowest");
+	for (unsigned i = octave_of(row->min_ns); row->calls && i <= octave_of(row->max_ns); i++) {
+		json_object *bucket = info_append_object(histogram);
+
+		info_set_number(bucket, "from_ns", 1ULL << i);
+		info_set_number(bucket, "to_ns", (2ULL << i) - 1);
+		info_set_number(bucket, "calls", duration_octave_calls(row, i));
+	}
+	for (unsigned i = 0; i < row->slow_count; i++)
+		add_slow_call(info_append_object(slowest), &row->slowest[i]);
+}
+
+void latency_json(json_object *list, const struct durations *durations)
+{
+	for (guint i = 0; i < durations->rows->len; i++)
+		add_row(info_append_object(list), durations->rows->pdata[i]);
+}

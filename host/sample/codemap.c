@@ -1,0 +1,335 @@
+#include "host/sample/codemap.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+#include "host/sample/supplied.h"
+#include "symbols/hooks.h"
+
+/* Past these, new code stays unknown; they bound what a guest can make us keep. */
+#define MAX_LOADED 1024
+#define MAX_USER_FILES 2048
+#define MAX_OBJECTS 500000
+
+static uint64_t hash_contents(const struct code *code)
+{
+	const struct symtab *symtab = code->symtab;
+	const char *strings[] = { code->name, code->path ?: "", code->build_id ?: "" };
+	uint64_t hash = XXH3_64bits_withSeed(symtab->names->data, symtab->names->len, code->kind);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
+		hash = XXH3_64bits_withSeed(strings[i], strlen(strings[i]), hash);
+	for (guint i = 0; i < symtab->functions->len; i++)
+		hash = XXH3_64bits_withSeed(symtab_function(symtab, i),
+					    offsetof(struct function, symbol), hash);
+	return hash;
+}
+
+/* Gives @code its id. The lock is held. */
+static bool announce(struct codemap *map, struct code *code)
+{
+	void *key = GSIZE_TO_POINTER(hash_contents(code));
+
+	code->region.object = GPOINTER_TO_UINT(g_hash_table_lookup(map->ids, key));
+	if (!code->region.object) {
+		if (g_hash_table_size(map->ids) == MAX_OBJECTS)
+			return false;
+		code->region.object = g_hash_table_size(map->ids) + 1;
+		g_hash_table_insert(map->ids, key, GUINT_TO_POINTER(code->region.object));
+		g_async_queue_push(map->announced, code_ref(code));
+	}
+	map->generation += code->kind != CODE_USER;
+	return true;
+}
+
+void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files)
+{
+	*map = (struct codemap){
+		.files = files,
+		.announced = g_async_queue_new_full((GDestroyNotify)code_unref),
+		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
+		.cores = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
+		.user_files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+						    (GDestroyNotify)code_unref),
+		.ids = g_hash_table_new(g_direct_hash, g_direct_equal),
+	};
+	codemap_set_kernel(map, kernel);
+}
+
+void codemap_set_kernel(struct codemap *map, const struct kernel *kernel)
+{
+	LOCKED(&map->lock);
+	struct code *unplaced = code_of_kernel(kernel, 0);
+
+	g_ptr_array_add(map->cores, unplaced);
+	g_ptr_array_set_size(map->loaded, 0);
+	announce(map, unplaced);
+	map->kernel = kernel;
+	map->kernel_object = unplaced->region.object;
+	/* Only Linux moves. */
+	map->core = kernel->banner ? NULL : unplaced;
+}
+
+void codemap_clear(struct codemap *map)
+{
+	g_async_queue_unref(map->announced);
+	g_ptr_array_unref(map->loaded);
+	g_ptr_array_unref(map->cores);
+	g_hash_table_unref(map->user_files);
+	g_hash_table_unref(map->ids);
+}
+
+void codemap_set_core(struct codemap *map, struct code *core, bool first)
+{
+	LOCKED(&map->lock);
+
+	/* A vCPU may still be using the one before, so all are kept. */
+	g_ptr_array_add(map->cores, core);
+	if ((!first || !map->core) && announce(map, core))
+		map->core = core;
+}
+
+void codemap_add_outside(struct codemap *map, struct code *code)
+{
+	LOCKED(&map->lock);
+
+	g_ptr_array_add(map->cores, code);
+	announce(map, code);
+}
+
+static void forget_captured(void *item, void *unused)
+{
+	const struct code *code = item;
+
+	for (guint i = 0; i < code->symtab->functions->len; i++)
+		if (code->captured[i])
+			code->captured[i] = false;
+}
+
+void codemap_forget_captured(struct codemap *map)
+{
+	LOCKED(&map->lock);
+	g_autoptr(GList) files = g_hash_table_get_values(map->user_files);
+
+	g_ptr_array_foreach(map->cores, forget_captured, NULL);
+	g_ptr_array_foreach(map->loaded, forget_captured, NULL);
+	g_list_foreach(files, forget_captured, NULL);
+}
+
+static struct code *discover(struct codemap *map, struct guest *guest, uint64_t gva)
+{
+	static struct code *(*const finders[])(struct guest *, uint64_t) = {
+		code_find_module,
+		code_find_bpf,
+		code_find_trampoline,
+		code_find_thunks,
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(finders); i++) {
+		struct code *code = finders[i](guest, gva);
+
+		if (code)
+			return code;
+	}
+	return map->supplied ? supplied_module(map->supplied, guest, gva) : NULL;
+}
+
+/* Returns a reference, or NULL. */
+static struct code *find_shared(struct codemap *map, struct guest *guest, uint64_t gva)
+{
+	LOCKED(&map->lock);
+	OWNED(code) found = NULL;
+
+	for (guint i = map->loaded->len; i-- > 0;) {
+		struct code *code = map->loaded->pdata[i];
+
+		if (!code_is_loaded(code, guest))
+			g_ptr_array_remove_index(map->loaded, i);
+		else if (code_covers(code, gva))
+			return code_ref(code);
+	}
+	found = discover(map, guest, gva);
+	if (!found || !announce(map, found))
+		return NULL;
+	if (map->loaded->len == MAX_LOADED)
+		g_ptr_array_remove_index(map->loaded, 0);
+	g_ptr_array_add(map->loaded, code_ref(found));
+	return g_steal_pointer(&found);
+}
+
+static const struct code *find_loadable(struct codemap_view *view, uint64_t gva)
+{
+	struct code *code;
+	unsigned slot;
+
+	for (slot = 0; slot < CODEMAP_VIEW_SLOTS; slot++) {
+		code = view->kernel_slots[slot];
+		if (!code || !code_covers(code, gva))
+			continue;
+		if ((view->checked >> slot & 1) || code_is_loaded(code, view->guest)) {
+			view->checked |= 1U << slot;
+			return code;
+		}
+		g_clear_pointer(&view->kernel_slots[slot], code_unref);
+	}
+	code = view->checked == UINT32_MAX ? NULL : find_shared(view->map, view->guest, gva);
+	if (!code)
+		return NULL;
+	/* The unwinder may still point to what this sample has used. */
+	do
+		slot = view->next_slot++ % CODEMAP_VIEW_SLOTS;
+	while (view->checked >> slot & 1);
+	code_unref(view->kernel_slots[slot]);
+	view->checked |= 1U << slot;
+	return view->kernel_slots[slot] = code;
+}
+
+/* User files stay for the whole run, so this returns no reference. */
+static struct code *find_user_file(struct codemap_view *view, const char *path,
+				   const struct mapping *mapping)
+{
+	struct codemap *map = view->map;
+	LOCKED(&map->lock);
+	g_autoptr(GBytes) head = mapping_read_head(view->guest, mapping);
+	g_autofree char *key =
+		g_strdup_printf("%" PRIu64 ":%" PRIx64 ":%s", mapping->identity.size,
+				XXH3_64bits(bytes_of(head).data, bytes_of(head).size), path);
+	struct code *code = g_hash_table_lookup(map->user_files, key);
+
+	if (code || g_hash_table_size(map->user_files) == MAX_USER_FILES)
+		return code;
+	code = code_of_user_file(&map->files, mapping, path, head);
+	announce(map, code);
+	g_hash_table_insert(map->user_files, g_steal_pointer(&key), code);
+	return code;
+}
+
+static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct mapping *mapping)
+{
+	g_autofree char *path = NULL;
+	size_t slot;
+
+	if (!mapping_is_supported(view->guest->layout)) {
+		if (view->map->supplied && view->pid)
+			path = supplied_mapping(view->map->supplied, view->pid,
+						view->guest->paging.root_gpa, gva, mapping);
+		return path ? find_user_file(view, path, mapping) : NULL;
+	}
+	if (!mapping_find(view->guest, view->task_gva, gva, mapping))
+		return NULL;
+	for (slot = 0; slot < MIN(view->user_count, CODEMAP_VIEW_SLOTS); slot++)
+		if (view->user_slots[slot].code &&
+		    memcmp(&view->user_slots[slot].identity, &mapping->identity,
+			   sizeof(mapping->identity)) == 0)
+			return view->user_slots[slot].code;
+	slot = view->user_count++ % CODEMAP_VIEW_SLOTS;
+	path = mapping->file_gva ? mapping_path(view->guest, mapping) : g_strdup("[vdso]");
+	view->user_slots[slot].identity = mapping->identity;
+	return view->user_slots[slot].code = path ? find_user_file(view, path, mapping) : NULL;
+}
+
+static const struct codemap_mapped *find_user(struct codemap_view *view, uint64_t gva)
+{
+	struct codemap_mapped *mapped;
+	const struct code *code;
+	struct mapping mapping;
+
+	for (unsigned i = 0; i < MIN(view->mapped_count, CODEMAP_VIEW_MAPPINGS); i++)
+		if (unwind_region_covers(&view->mapped[i].region, gva))
+			return &view->mapped[i];
+	code = find_mapped(view, gva, &mapping);
+	if (!code)
+		return NULL;
+	mapped = &view->mapped[view->mapped_count++ % CODEMAP_VIEW_MAPPINGS];
+	mapped->code = code;
+	mapped->region = (struct unwind_region){
+		.start_gva = mapping.start_gva,
+		.end_gva = mapping.end_gva,
+		.bias = mapping.start_gva - mapping.file_offset,
+		.object = code->region.object,
+		.cfi = code->region.cfi,
+		.is_32bit = code->region.is_32bit,
+	};
+	return mapped;
+}
+
+void codemap_view_enter(struct codemap_view *view, uint64_t task_gva, uint32_t pid)
+{
+	view->task_gva = task_gva;
+	view->pid = pid;
+	view->checked = 0;
+	view->mapped_count = 0;
+}
+
+void codemap_view_clear(struct codemap_view *view)
+{
+	for (size_t slot = 0; slot < CODEMAP_VIEW_SLOTS; slot++)
+		g_clear_pointer(&view->kernel_slots[slot], code_unref);
+}
+
+const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
+				const struct unwind_region **region)
+{
+	const struct code *code = atomic_load_explicit(&view->map->core, memory_order_acquire);
+
+	if (view->adrift)
+		code = NULL;
+	if (!gva_is_kernel(gva) && !(code && code_covers(code, gva))) {
+		const struct codemap_mapped *mapped = code ? find_user(view, gva) : NULL;
+
+		*region = mapped ? &mapped->region : NULL;
+		return mapped ? mapped->code : NULL;
+	}
+	if (code && !code_covers(code, gva))
+		code = find_loadable(view, gva);
+	*region = code ? &code->region : NULL;
+	return code;
+}
+
+static const struct unwind_region *region_at(void *view, uint64_t gva)
+{
+	const struct unwind_region *region;
+
+	codemap_find(view, gva, &region);
+	return region;
+}
+
+static uint64_t function_at(void *view, uint64_t gva)
+{
+	const struct unwind_region *region;
+	const struct code *code = codemap_find(view, gva, &region);
+	const struct function *function =
+		code ? symtab_function_at(code->symtab, gva - region->bias) : NULL;
+
+	return function ? function->address + region->bias : 0;
+}
+
+static uint64_t saved_return(void *context, const struct unwind_hooked *hooked)
+{
+	const struct codemap_view *view = context;
+
+	return hooks_saved_return(view->guest, view->task_gva, hooked);
+}
+
+static struct unwind_span user_trampoline(void *context)
+{
+	const struct codemap_view *view = context;
+
+	return hooks_user_trampoline(view->guest, view->task_gva);
+}
+
+struct unwind_code codemap_unwinder(struct codemap_view *view)
+{
+	const struct code *core = atomic_load_explicit(&view->map->core, memory_order_acquire);
+	static const struct unwind_traits none;
+
+	return (struct unwind_code){
+		.region = region_at,
+		.function = function_at,
+		.saved_return = saved_return,
+		.user_trampoline = user_trampoline,
+		.context = view,
+		.traits = core && !view->adrift ? &core->traits : &none,
+		.cfi_cache = &view->cfi_cache,
+	};
+}

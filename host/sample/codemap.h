@@ -1,0 +1,84 @@
+/*
+ * The code that a guest has loaded, as far as samples have met it.
+ *
+ * Each vCPU keeps its own view, and at each sample checks the entries that it uses against guest
+ * memory: no lock, no allocation. Only an address in no known code takes the lock, and is looked
+ * for there and then, while the vCPU is still stopped. So a module is named rightly however short
+ * its life, and the time that this takes is never charged to the guest.
+ */
+#pragma once
+
+#include "symbols/code_user.h"
+
+#define CODEMAP_VIEW_SLOTS 32
+#define CODEMAP_VIEW_MAPPINGS 4
+
+struct supplied;
+
+struct codemap {
+	const struct kernel *kernel;
+	uint32_t kernel_object; /* it is in the recording before its place in memory is known */
+	struct file_resolver files;
+	struct supplied *supplied; /* what the agent has sent, or NULL without one */
+
+	_Atomic(struct code *) core; /* NULL until the kernel has been found in memory */
+	_Atomic uint32_t generation;
+	GAsyncQueue
+		*announced; /* of struct code: new to the recording, in the order of their ids */
+
+	GMutex lock; /* guards all below */
+	GPtrArray *loaded;
+	GPtrArray *cores;
+	GHashTable *user_files; /* by path, size and first page */
+	GHashTable *ids; /* by a hash of the contents: code that is loaded again keeps its id */
+};
+
+struct codemap_view {
+	struct codemap *map;
+	struct guest *guest;
+	uint64_t task_gva;
+	uint32_t pid;
+	bool adrift; /* this sample is not of the kernel that the map knows */
+
+	struct code *kernel_slots[CODEMAP_VIEW_SLOTS];
+	uint32_t checked; /* a bit for each of those that was found loaded in this sample */
+	unsigned next_slot;
+	struct {
+		struct file_identity identity;
+		struct code *code;
+	} user_slots[CODEMAP_VIEW_SLOTS];
+	unsigned user_count;
+
+	/* The last user mappings of this sample: a stack goes back and forth between a few. */
+	struct codemap_mapped {
+		const struct code *code;
+		struct unwind_region region;
+	} mapped[CODEMAP_VIEW_MAPPINGS];
+	unsigned mapped_count;
+	struct cfi_cache cfi_cache;
+};
+
+void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files);
+void codemap_clear(struct codemap *map);
+
+/* Starts afresh with another kernel. No vCPU may be taking a sample. */
+void codemap_set_kernel(struct codemap *map, const struct kernel *kernel);
+
+/* Makes @core, which is taken over, the kernel's own code. With @first, only if there is none. */
+void codemap_set_core(struct codemap *map, struct code *core, bool first);
+
+/* Takes over @code, which lies in no guest, and puts it in the recording. */
+void codemap_add_outside(struct codemap *map, struct code *code);
+
+/* Has the bytes of each function copied once more, at its next sample. */
+void codemap_forget_captured(struct codemap *map);
+
+/* Starts a sample. */
+void codemap_view_enter(struct codemap_view *view, uint64_t task_gva, uint32_t pid);
+void codemap_view_clear(struct codemap_view *view);
+
+/* The code at @gva and its place in this address space, or NULL. */
+const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
+				const struct unwind_region **region);
+
+struct unwind_code codemap_unwinder(struct codemap_view *view);

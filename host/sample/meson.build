@@ -1,0 +1,11 @@
+sources += files(
+  'capture.c',
+  'codemap.c',
+  'encoder.c',
+  'host_code.c',
+  'output.c',
+  'ring.c',
+  'sampler.c',
+  'supplied.c',
+  'writer.c',
+)

@@ -1,0 +1,287 @@
+#include "host/sample/writer.h"
+
+#include "host/base/clock.h"
+#include "host/sample/encoder.h"
+#include "x86/error.h"
+
+#define DRAIN_INTERVAL_US 50000
+#define FLUSH_INTERVAL_NS (500 * NS_PER_MS)
+
+struct writer {
+	char *path;
+	int fd;
+	struct sampler *sampler;
+	GThread *thread;
+	_Atomic uint64_t samples;
+	atomic_bool saw_user_mode;
+	atomic_bool failed;
+
+	GMutex lock; /* guards all below */
+	GCond wake;
+	bool stopping;
+	struct encoder *encoder;
+	char *last_status;
+	GPtrArray *objects; /* all so far, since each file needs them; NULL if there is one file */
+	char *phase;
+	struct {
+		uint64_t losses[LOSS_COUNT];
+		struct pauses pauses;
+	} earlier; /* in the files before this one */
+	union {
+		enum record_kind kind;
+		struct sample_record sample;
+		struct code_record code;
+		uint8_t bytes[RING_MAX_RECORD];
+	} record;
+};
+
+static void add_pauses(json_object *object, const struct pauses *pauses,
+		       const struct pauses *earlier)
+{
+	info_set_number(object, "count", pauses->count - earlier->count);
+	info_set_number(object, "total_ns", pauses->total_ns - earlier->total_ns);
+	info_set_number(object, "longest_ns", pauses->longest_ns);
+	info_set_number(object, "watched_ns", pauses->watched_ns - earlier->watched_ns);
+}
+
+/* What changes as the run goes on, so that a file that is cut off still tells its losses. */
+static void write_status(struct writer *writer)
+{
+	g_autoptr(json_object) status = json_object_new_object();
+	json_object *losses = info_add_object(status, "losses");
+	const struct code *core = writer->sampler->codemap.core;
+	const char *text;
+
+	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+		info_set_number(losses, loss_name(loss),
+				sampler_losses(writer->sampler, loss) -
+					writer->earlier.losses[loss]);
+	if (writer->sampler->pauses)
+		add_pauses(info_add_object(status, "pauses"), writer->sampler->pauses,
+			   &writer->earlier.pauses);
+	if (core)
+		info_set_number(status, "slide", core->region.bias);
+	if (sampler_knows_tasks(writer->sampler))
+		info_set_string(status, "task_source", writer->sampler->layout->source);
+	text = json_object_to_json_string(status);
+	if (g_strcmp0(text, writer->last_status) == 0)
+		return;
+	g_free(writer->last_status);
+	writer->last_status = g_strdup(text);
+	encoder_write_info(writer->encoder, status);
+}
+
+/* Code is announced before any sample names it, so by now all that the samples name is queued. */
+static void flush(struct writer *writer)
+{
+	struct code *code;
+
+	while ((code = g_async_queue_try_pop(writer->sampler->codemap.announced))) {
+		encoder_write_object(writer->encoder, code);
+		if (writer->objects)
+			g_ptr_array_add(writer->objects, code_ref(code));
+		code_unref(code);
+	}
+	write_status(writer);
+	encoder_flush(writer->encoder);
+	writer->failed = encoder_errno(writer->encoder);
+}
+
+static void take_record(struct writer *writer, size_t size)
+{
+	struct sample_record *sample = &writer->record.sample;
+	size_t head_size = sizeof(*sample) + align_up(sample->fields_size, sizeof(uint64_t));
+	const struct code_record *code = &writer->record.code;
+
+	if (writer->record.kind == RECORD_CODE) {
+		encoder_add_code(
+			writer->encoder, code,
+			(struct bytes){ (const uint8_t *)(code + 1), size - sizeof(*code) });
+		return;
+	}
+	if (sample->fields_size)
+		sample->sample.fields = encoder_add_fields(
+			writer->encoder,
+			(struct bytes){ (const uint8_t *)(sample + 1), sample->fields_size });
+	encoder_add_sample(writer->encoder, sample,
+			   (const struct frame *)(writer->record.bytes + head_size),
+			   (size - head_size) / sizeof(struct frame));
+	writer->samples++;
+	if (sample->sample.state == SAMPLE_USER)
+		writer->saw_user_mode = true;
+}
+
+static void drain(struct writer *writer)
+{
+	for (unsigned vcpu = 0; vcpu <= writer->sampler->vcpu_count; vcpu++) {
+		struct ring *ring = &writer->sampler->vcpus[vcpu]->ring;
+		size_t size;
+
+		/* One ring's worth at most, so that a fast vCPU cannot starve the others. */
+		for (size_t done = 0; done < ring->size && (size = ring_pop(ring, &writer->record));
+		     done += size) {
+			take_record(writer, size);
+			if (encoder_is_full(writer->encoder))
+				flush(writer);
+		}
+	}
+}
+
+static void *run(void *argument)
+{
+	struct writer *writer = argument;
+	LOCKED(&writer->lock);
+	uint64_t flushed_ns = clock_now_ns();
+
+	while (!writer->stopping) {
+		g_cond_wait_until(&writer->wake, &writer->lock,
+				  g_get_monotonic_time() + DRAIN_INTERVAL_US);
+		drain(writer);
+		if (clock_now_ns() - flushed_ns >= FLUSH_INTERVAL_NS) {
+			flush(writer);
+			flushed_ns = clock_now_ns();
+		}
+	}
+	return NULL;
+}
+
+static bool close_writer(struct writer *writer, GError **error)
+{
+	int failure = encoder_errno(writer->encoder);
+
+	if (failure)
+		(void)fail(error,
+			   "cannot write the recording to '%s': %s\n"
+			   "What was written before that can still be read.",
+			   writer->path, g_strerror(failure));
+	encoder_free(writer->encoder);
+	fd_close(&writer->fd);
+	g_free(writer->last_status);
+	g_clear_pointer(&writer->objects, g_ptr_array_unref);
+	g_free(writer->phase);
+	g_free(writer->path);
+	g_free(writer);
+	return !failure;
+}
+
+struct writer *writer_start(int fd, const char *path, struct sampler *sampler, json_object *info,
+			    bool switches, GError **error)
+{
+	struct writer *writer = g_new0(struct writer, 1);
+
+	writer->path = g_strdup(path);
+	writer->fd = fd;
+	writer->sampler = sampler;
+	writer->objects =
+		switches ? g_ptr_array_new_with_free_func((GDestroyNotify)code_unref) : NULL;
+	writer->encoder = encoder_new(fd);
+	encoder_write_info(writer->encoder, info);
+	flush(writer);
+	if (writer->failed) {
+		close_writer(writer, error);
+		return NULL;
+	}
+	writer->thread = g_thread_new("writer", run, writer);
+	return writer;
+}
+
+static void end_file(struct writer *writer, json_object *info)
+{
+	drain(writer);
+	flush(writer);
+	encoder_write_info(writer->encoder, info);
+	encoder_write_end(writer->encoder);
+}
+
+/* A file says nothing of those before it, and needs nothing from them. */
+static void begin_next_file(struct writer *writer, json_object *info, uint64_t time_ns)
+{
+	struct sampler *sampler = writer->sampler;
+	const struct pauses *pauses = sampler->pauses;
+
+	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+		writer->earlier.losses[loss] = sampler_losses(sampler, loss);
+	if (pauses)
+		writer->earlier.pauses = (struct pauses){ .count = pauses->count,
+							  .total_ns = pauses->total_ns,
+							  .watched_ns = pauses->watched_ns };
+	g_clear_pointer(&writer->last_status, g_free);
+	codemap_forget_captured(&sampler->codemap);
+	for (unsigned i = 0; i < sampler->vcpu_count; i++)
+		sampler->vcpus[i]->volume++;
+	encoder_write_info(writer->encoder, info);
+	for (guint i = 0; i < writer->objects->len; i++)
+		encoder_write_object(writer->encoder, writer->objects->pdata[i]);
+	encoder_write_mark(writer->encoder, time_ns, MARK_START, NULL);
+	if (writer->phase)
+		encoder_write_mark(writer->encoder, 0, MARK_PHASE, writer->phase);
+	flush(writer);
+}
+
+void writer_switch(struct writer *writer, json_object *end_info, json_object *info,
+		   int (*next_file)(void *context), void *context)
+{
+	LOCKED(&writer->lock);
+	uint64_t time_ns = clock_now_ns() - writer->sampler->epoch_ns;
+
+	end_file(writer, end_info);
+	writer->failed = encoder_errno(writer->encoder);
+	if (encoder_errno(writer->encoder))
+		return;
+	encoder_free(writer->encoder);
+	fd_close(&writer->fd);
+	writer->fd = next_file(context);
+	writer->encoder = encoder_new(writer->fd);
+	begin_next_file(writer, info, time_ns);
+}
+
+bool writer_finish(struct writer *writer, json_object *info, GError **error)
+{
+	g_mutex_lock(&writer->lock);
+	writer->stopping = true;
+	g_cond_signal(&writer->wake);
+	g_mutex_unlock(&writer->lock);
+	g_thread_join(writer->thread);
+
+	end_file(writer, info);
+	return close_writer(writer, error);
+}
+
+uint64_t writer_now_ns(const struct writer *writer)
+{
+	return sampler_now_ns(writer->sampler);
+}
+
+void writer_mark(struct writer *writer, enum mark_kind kind, const char *name)
+{
+	LOCKED(&writer->lock);
+
+	if (kind == MARK_PHASE) {
+		g_free(writer->phase);
+		writer->phase = g_strdup(name);
+	}
+	encoder_write_mark(writer->encoder, writer_now_ns(writer), kind, name);
+}
+
+void writer_flush(struct writer *writer)
+{
+	LOCKED(&writer->lock);
+
+	drain(writer);
+	flush(writer);
+}
+
+uint64_t writer_samples(const struct writer *writer)
+{
+	return writer->samples;
+}
+
+bool writer_saw_user_mode(const struct writer *writer)
+{
+	return writer->saw_user_mode;
+}
+
+bool writer_has_failed(const struct writer *writer)
+{
+	return writer->failed;
+}

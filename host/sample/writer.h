@@ -1,0 +1,35 @@
+/* The thread that empties the rings into the recording, and writes it out twice a second. */
+#pragma once
+
+#include "host/base/info.h"
+#include "host/sample/sampler.h"
+
+struct writer;
+
+/*
+ * Takes @fd over, and writes @info and the kernel's symbols. @path is for messages. With @switches
+ * it keeps what writer_switch() needs.
+ */
+struct writer *writer_start(int fd, const char *path, struct sampler *sampler, json_object *info,
+			    bool switches, GError **error);
+
+/* Call it once no more samples are taken. Adds @info, ends the file, and frees @writer. */
+bool writer_finish(struct writer *writer, json_object *info, GError **error);
+
+/*
+ * Adds @end_info and ends the file. Then it goes on in the one that @next_file returns, which it
+ * takes over, and begins with @info. If that is -1, the writer has failed.
+ */
+void writer_switch(struct writer *writer, json_object *end_info, json_object *info,
+		   int (*next_file)(void *context), void *context);
+
+void writer_mark(struct writer *writer, enum mark_kind kind, const char *name);
+
+/* Returns once the samples taken so far are in the file. */
+void writer_flush(struct writer *writer);
+/* The time that a mark would get. */
+uint64_t writer_now_ns(const struct writer *writer);
+
+uint64_t writer_samples(const struct writer *writer);
+bool writer_saw_user_mode(const struct writer *writer);
+bool writer_has_failed(const struct writer *writer);

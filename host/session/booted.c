@@ -1,0 +1,225 @@
+#include "host/session/booted.h"
+
+#include <inttypes.h>
+
+#include "host/base/clock.h"
+#include "host/target/kvm/kvm.h"
+#include "host/target/tcg/tcg.h"
+#include "vmm/probe.h"
+#include "x86/error.h"
+
+/* Where exits are this slow, as under nested emulation, the usual rate would swamp the guest. */
+#define SLOW_EXIT_NS (20 * NS_PER_US)
+#define SLOW_EXIT_HZ 199
+
+struct booted {
+	struct subject subject;
+	const struct run_options *options;
+	GPtrArray *notes;
+	struct kernel_files files;
+	struct kernel *kernel;
+	struct elf_file *kernel_elf; /* or NULL */
+	struct launch *launch;
+};
+
+static struct booted *self(const struct subject *subject)
+{
+	return (struct booted *)subject;
+}
+
+static bool starts_quickly(const struct run_options *options)
+{
+	return options->launch.command && !options->boot;
+}
+
+static bool load_kernel(struct booted *booted, GError **error)
+{
+	const struct run_options *options = booted->options;
+
+	if (!locate_kernel(&booted->files, options->kernel, options->vmlinux, error))
+		return false;
+	if (access(booted->files.image, R_OK) < 0 && errno == EACCES)
+		return fail(
+			error,
+			"no permission to read the kernel '%s'\n"
+			"Make a copy of your own: sudo install -m 600 -o \"$USER\" '%s' vmlinuz",
+			booted->files.image, booted->files.image);
+	booted->subject.kernel = booted->kernel = kernel_load(
+		&(struct kernel_sources){
+			booted->files.image, booted->files.vmlinux, options->map,
+			options->launch.agent || !run_options_need_sampler(options), NULL,
+			starts_quickly(options) ? &booted->kernel_elf : NULL },
+		error);
+	for (guint i = 0; booted->kernel && i < booted->kernel->notices->len; i++)
+		g_ptr_array_add(booted->notes, g_strdup(booted->kernel->notices->pdata[i]));
+	return booted->kernel;
+}
+
+static void use_kvm(struct booted *booted, uint64_t exit_ns)
+{
+	const struct run_options *options = booted->options;
+
+	subject_set_backend(&booted->subject, &target_kvm);
+	booted->subject.exit_ns = exit_ns;
+	if (exit_ns < SLOW_EXIT_NS || options->hz || options->no_profile || options->counting)
+		return;
+	booted->subject.default_hz = SLOW_EXIT_HZ;
+	g_ptr_array_add(booted->notes, g_strdup_printf("an exit from the guest takes %" PRIu64
+						       " µs here, so the default rate is %d Hz",
+						       exit_ns / NS_PER_US, SLOW_EXIT_HZ));
+}
+
+static bool check_instruction_clock(const struct run_options *options, GError **error)
+{
+	if (options->accel == ACCEL_KVM)
+		return fail(error, "'tcg-instructions' is counted by QEMU's emulator, not on "
+				   "KVM\nLeave --accel out, or use -e instructions.");
+	if (options->launch.cpus > 1)
+		return fail(error,
+			    "'tcg-instructions' needs a guest with one vCPU\nLeave --cpus out.");
+	if (options->launch.agent)
+		return fail(error,
+			    "'tcg-instructions' names code as it first runs, before the "
+			    "agent can\nGive --vmlinux with debug data in place of --agent.");
+	return true;
+}
+
+static bool choose_backend(struct booted *booted, GError **error)
+{
+	const struct run_options *options = booted->options;
+	bool needs_clock =
+		!options->no_profile && event_names_need(options->events, NEED_INSTRUCTION_CLOCK);
+	bool needs_emulator =
+		needs_clock || options->launch.cpu_model ||
+		(options->accel != ACCEL_KVM && event_names_need(options->events, NEED_MODEL));
+	g_autoptr(GError) no_kvm = NULL;
+	g_autoptr(GError) no_qemu = NULL;
+	struct probe_result probe;
+
+	if (needs_clock && !check_instruction_clock(options, error))
+		return false;
+	if (options->launch.cpu_model && options->accel == ACCEL_KVM)
+		return fail(error,
+			    "--cpu is for the emulator: on KVM the guest has the host's CPU\n"
+			    "Leave --cpu or --accel out.");
+	if (!needs_emulator && options->accel != ACCEL_TCG && probe_kvm(&probe, &no_kvm)) {
+		use_kvm(booted, probe.exit_ns);
+		return true;
+	}
+	if (no_kvm && (options->accel == ACCEL_KVM || options->strict))
+		return fail(error, "cannot use KVM: %s\nOr give --accel tcg, for QEMU's emulator.",
+			    no_kvm->message);
+	if (!target_qemu_offer(&booted->subject, &no_qemu))
+		return fail(error, "%s%s%s", no_qemu->message,
+			    no_kvm ? "\nKVM is no way out: " : "", no_kvm ? no_kvm->message : "");
+	if (no_kvm)
+		g_ptr_array_add(booted->notes,
+				g_strconcat(INFO_EMULATOR_NOTE ": ", no_kvm->message, NULL));
+	if (options->launch.agent)
+		booted->subject.lacks[NEED_MODEL] =
+			"the model names code as it first runs, before the agent can\n"
+			"Give --vmlinux with debug data in place of --agent.";
+	return true;
+}
+
+/* If not, a function that the kernel lacks can be refused before the boot. */
+static bool may_load_modules(const struct launch_options *launch)
+{
+	g_autofree char *command =
+		launch->command ? g_strjoinv(" ", launch->command) : g_strdup("");
+
+	return launch->modules || launch->initrd || launch->disks || launch->copies ||
+	       launch->shares || launch->host_root || launch->terminal || launch->network.mode ||
+	       strstr(command, "modprobe") || strstr(command, "mount");
+}
+
+/* An idle guest must not skip ahead while the host works for it. */
+static void choose_clock(struct launch_options *options, const struct event_plan *plan)
+{
+	bool waits_for_host = options->disks || options->shares || options->host_root ||
+			      options->terminal || options->network.mode;
+
+	if (event_plan_events(plan, NEED_INSTRUCTION_CLOCK))
+		options->clock = CLOCK_OF_INSTRUCTIONS;
+	else if (event_plan_events(plan, NEED_MODEL))
+		options->clock = CLOCK_OF_MODEL;
+	options->repeatable = options->clock == CLOCK_OF_INSTRUCTIONS ||
+			      (options->clock == CLOCK_OF_MODEL && !waits_for_host);
+}
+
+static bool prepare(struct subject *subject, const struct event_plan *plan,
+		    const GPtrArray *tracepoints, GError **error)
+{
+	struct booted *booted = self(subject);
+	struct launch_options options = booted->options->launch;
+	struct launch *launch;
+
+	if (tracepoints && tracepoints->len && !options.command &&
+	    (options.initrd || !options.disks))
+		return fail(error, "a tracepoint is switched on by the built-in init, after the "
+				   "boot\nGive a COMMAND, or use -e probe:FUNCTION.");
+	options.tracepoints = tracepoints;
+	options.quick_start = starts_quickly(booted->options);
+	choose_clock(&options, plan);
+	launch = booted->launch = launch_prepare(&options, booted->kernel, &booted->files, error);
+	if (!launch)
+		return false;
+	subject->has_command = launch->kind == LAUNCH_COMMAND;
+	subject->starts_our_init = launch->kind != LAUNCH_OWN_INITRD;
+	subject->has_own_init = !subject->has_command && launch->kind != LAUNCH_BOOT;
+	subject->machine = &launch->machine;
+	subject->files = (struct file_resolver){ .read = launch_read_file,
+						 .context = launch,
+						 .of_size = launch_files_of_size };
+	subject->modules = launch->modules;
+	memcpy(subject->lines, launch->lines, sizeof(subject->lines));
+	subject->cpu = subject->cpu ?: launch->machine.cpu_model;
+	launch->machine.kernel_elf = &booted->kernel_elf;
+	launch->machine.counted = booted->options->counting || event_plan_has_hardware(plan);
+	launch->machine.prefault = !booted->options->no_profile && subject->has_command;
+	return true;
+}
+
+static bool check(const struct subject *subject, GError **error)
+{
+	return launch_check_daemons(self(subject)->launch, error);
+}
+
+static void describe(const struct subject *subject, json_object *info)
+{
+	const struct machine *machine = subject->machine;
+	char **command = self(subject)->options->launch.command;
+	const GPtrArray *places = self(subject)->launch->debug_places;
+
+	info_set_string(subject_describe(subject, subject->kernel, machine->memory_size, info),
+			"command_line", machine->command_line);
+	if (command)
+		info_set_strings(info, "command", command, g_strv_length(command));
+	info_set_strings(info, "debug_places", (char **)places->pdata, places->len);
+}
+
+static void destroy(struct subject *subject)
+{
+	launch_free(self(subject)->launch);
+	elf_file_free(self(subject)->kernel_elf);
+	kernel_free(self(subject)->kernel);
+	kernel_files_clear(&self(subject)->files);
+	g_free(subject);
+}
+
+struct subject *booted_open(const struct run_options *options, GPtrArray *notes, GError **error)
+{
+	static const struct subject_ops ops = { describe, destroy, .prepare = prepare,
+						.check = check };
+	struct booted *booted = g_new0(struct booted, 1);
+
+	subject_init(&booted->subject, &ops);
+	booted->subject.vcpus = options->launch.cpus;
+	booted->subject.may_load_modules = may_load_modules(&options->launch);
+	booted->options = options;
+	booted->notes = notes;
+	if (load_kernel(booted, error) && choose_backend(booted, error))
+		return &booted->subject;
+	destroy(&booted->subject);
+	return NULL;
+}

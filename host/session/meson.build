@@ -1,0 +1,12 @@
+sources += files(
+  'booted.c',
+  'console.c',
+  'control.c',
+  'describe.c',
+  'health.c',
+  'run.c',
+  'services.c',
+  'session.c',
+  'streams.c',
+  'window.c',
+)

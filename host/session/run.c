@@ -1,0 +1,426 @@
+#include "host/session/run.h"
+
+#include <fcntl.h>
+
+#include "host/base/destination.h"
+#include "host/base/relay.h"
+#include "host/event/counter.h"
+#include "host/event/names.h"
+#include "host/probe/probes.h"
+#include "host/sample/host_code.h"
+#include "host/sample/output.h"
+#include "host/sample/supplied.h"
+#include "host/session/booted.h"
+#include "host/session/control.h"
+#include "host/session/describe.h"
+#include "x86/error.h"
+
+static void note(struct run *run, char *text)
+{
+	g_ptr_array_add(run->notes, text);
+}
+
+/* Those that were asked for, and what the model has of those that are only counted. */
+static char **list_events(const struct run *run)
+{
+	const struct run_options *options = run->options;
+	bool has_model = !options->strict && !run->subject->lacks[NEED_MODEL] &&
+			 !event_names_need(options->events, NEED_INSTRUCTION_CLOCK);
+	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+	struct event_name name;
+
+	if (!options->no_profile)
+		g_strv_builder_addv(names, (const char **)options->events);
+	for (char **counted = options->counted; has_model && counted && *counted; counted++)
+		if (event_name_parse(*counted, &name, NULL) && name.modelled)
+			g_strv_builder_add(names, *counted);
+	return g_strv_builder_end(names);
+}
+
+static bool plan_events(struct run *run, char **names, GError **error)
+{
+	const struct run_options *options = run->options;
+	const struct event_request request = {
+		.names = names,
+		.hz = options->hz,
+		.period = options->period,
+		.periods = options->event_periods,
+		.default_hz = run->subject->default_hz,
+		.lacks = run->subject->lacks,
+		.strict = options->strict,
+		.totals_only = options->counting,
+	};
+
+	if (!event_plan_make(&run->plan, &request, error))
+		return false;
+	if (options->period && run->plan.timer_events &&
+	    run->plan.timer_period_ns != options->period)
+		note(run, g_strdup("the timer cannot count events, so it ignores --period\n"
+				   "Set its rate with -F."));
+	return !event_plan_events(&run->plan, NEED_SITES) ||
+	       (run->rules = rules_make(&run->plan, options->probes, run->subject->kernel, error));
+}
+
+static void make_sampler(struct run *run)
+{
+	const struct kernel *kernel = run->subject->kernel;
+	struct sampler *sampler = sampler_new(
+		kernel, run->subject->vcpus + run->subject->spare_vcpus, run->subject->files);
+
+	sampler->codemap.files.debug_places = run->options->debug;
+	sampler->may_reboot = run->subject->was_running;
+	sampler->exact_events = run->plan.exact_events;
+	sampler->leaves_only = run->options->leaves_only;
+	sampler->kernel_only_events = run->plan.kernel_only_events;
+	sampler->user_only_events = run->plan.user_only_events;
+	if (run->options->launch.agent)
+		sampler->codemap.supplied = run->supplied = supplied_new();
+	else if (!sampler->layout->source && kernel->banner)
+		note(run, g_strdup("this kernel has no BTF, so tasks, modules and user code get no "
+				   "names\n"
+				   "Give --vmlinux with debug data, or --agent."));
+	else if (layout_hides_modules(sampler->layout, kernel))
+		note(run, g_strdup("this kernel's list of modules is not found, so they get no "
+				   "names\nWithout CONFIG_KALLSYMS_ALL, give --vmlinux, --map or "
+				   "--agent."));
+	run->sampler = sampler;
+}
+
+/* The timer stops a vCPU only as it leaves the host's kernel, so perf's clock stands in for it. */
+static bool forgo_timer(struct subject *subject, GError **error)
+{
+	subject->lacks[NEED_TIMER] = "the timer cannot see into the host";
+	return !subject->lacks[NEED_COUNTERS] ||
+	       fail(error, "--host-stacks needs perf events: %s", subject->lacks[NEED_COUNTERS]);
+}
+
+static bool add_host_stacks(struct run *run, GError **error)
+{
+	struct code *host = host_code_load("/proc/kallsyms", error);
+
+	if (!host)
+		return false;
+	codemap_add_outside(&run->sampler->codemap, host);
+	run->sampler->host = host;
+	counter_want_host_stacks(&run->plan);
+	return true;
+}
+
+/* Before any thread exists, so that all of them leave these to the session. */
+static bool catch_signals(struct run *run, GError **error)
+{
+	static const int caught[] = { SIGINT, SIGTERM, SIGHUP, SIGWINCH };
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	for (size_t i = 0; i < G_N_ELEMENTS(caught); i++) {
+		struct sigaction action;
+
+		/* Under nohup, a hangup stays ignored. */
+		if (caught[i] != SIGHUP ||
+		    (sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler != SIG_IGN))
+			sigaddset(&signals, caught[i]);
+	}
+	if (run->options->leaves_terminal)
+		sigdelset(&signals, SIGWINCH);
+	/* In the background, the terminal then gives no input instead of stopping us. */
+	signal(SIGTTIN, SIG_IGN);
+	run->signals = relay_new(&signals, error);
+	return run->signals;
+}
+
+static bool make_target(struct run *run, GError **error)
+{
+	const struct target_config config = {
+		.subject = run->subject,
+		.machine = run->subject->machine,
+		.events = &run->plan,
+		.sampler = run->sampler,
+		.notes = run->notes,
+		.probes = run->probes,
+		.facts = run->facts,
+		.vcpus = &run->vcpus,
+	};
+	g_autoptr(GError) failure = NULL;
+
+	run->target = run->subject->backend->create(&config, &failure);
+	if (run->target && run->sampler)
+		run->sampler->ram = run->target->ram;
+	/* A daemon that has died is the cause, and the target's complaint only its effect. */
+	if (!subject_check(run->subject, error))
+		return false;
+	if (failure)
+		g_propagate_error(error, g_steal_pointer(&failure));
+	return run->target;
+}
+
+void run_listen(struct run *run, int fd)
+{
+	g_autoptr(GError) no_control = NULL;
+
+	run->control_fd = control_listen(fd, &no_control);
+	if (no_control)
+		note(run, g_strdup(no_control->message));
+}
+
+static int start_file(struct run *run, GError **error)
+{
+	struct recording_file *recording = run->options->recording;
+	int file = recording_file_start(recording, error);
+	int fd = file >= 0 ? output_adopt(file, recording_file_name(recording), error) : -1;
+
+	if (fd >= 0 && !run->options->counting)
+		run_listen(run, fd);
+	return fd;
+}
+
+static bool start_writer(struct run *run, GError **error)
+{
+	g_autoptr(json_object) info = NULL;
+	int fd = start_file(run, error);
+
+	if (fd < 0)
+		return false;
+	info = describe_start(run->subject, &run->plan, run->notes);
+	if (task_sees_preemption(run->sampler->layout, run->subject->kernel))
+		info_set_number(info, "sees_preemption", 1);
+	info_set_string(info, "filter", run->options->filter);
+	if (run->options->debug)
+		info_set_strings(info, "debug", run->options->debug,
+				 g_strv_length(run->options->debug));
+	run->writer = writer_start(fd, recording_file_name(run->options->recording), run->sampler,
+				   info, run->options->switch_ns, error);
+	return run->writer;
+}
+
+static int start_next_file(void *context)
+{
+	struct run *run = context;
+
+	fd_close(&run->control_fd);
+	return recording_file_retire(run->options->recording, &run->switch_failure) ?
+		       start_file(run, &run->switch_failure) :
+		       -1;
+}
+
+static int switch_output(void *context, uint64_t sampled_ns)
+{
+	struct run *run = context;
+	g_autoptr(json_object) info = describe_start(run->subject, &run->plan, run->notes);
+	g_autoptr(json_object) end = json_object_new_object();
+
+	run->subject->ops->describe(run->subject, end);
+	describe_end(end,
+		     &(struct session_result){ .end = SESSION_SWITCH, .sampled_ns = sampled_ns },
+		     run->notes);
+	writer_switch(run->writer, end, info, start_next_file, run);
+	return run->control_fd;
+}
+
+static bool open_outputs(struct run *run, GError **error)
+{
+	const char *console = run->options->console;
+
+	if (run->sampler && !start_writer(run, error))
+		return false;
+	return !console || ((run->console_fd = destination_open_live(console, error)) >= 0 &&
+			    destination_restart(run->console_fd, console, error));
+}
+
+static bool make_probes(struct run *run, GError **error)
+{
+	const struct rule_modules modules = {
+		.may_come = run->subject->may_load_modules,
+		.hidden = layout_hides_modules(run->sampler->layout, run->subject->kernel),
+	};
+	OWNED(filter) filter = NULL;
+
+	if (run->options->filter && !(filter = filter_parse(run->options->filter, error)))
+		return false;
+	rules_add_timed(run->rules, &run->plan, run->options->latency, run->options->graph);
+	if (!rules_check(run->rules, run->subject->kernel, modules, run->notes, error))
+		return false;
+	if ((event_plan_with(&run->plan, TRAIT_WAITS) |
+	     event_plan_with(&run->plan, TRAIT_RETURNS)) &&
+	    !sampler_knows_tasks(run->sampler) && !run->supplied)
+		return fail(error,
+			    "waits and calls are kept by task, and this kernel has no BTF to "
+			    "find tasks by\nGive --vmlinux with debug data, or --agent.");
+	run->probes = probes_new(g_steal_pointer(&run->rules), &run->plan, run->sampler,
+				 g_steal_pointer(&filter));
+	return true;
+}
+
+static bool prepare(struct run *run, GError **error)
+{
+	const struct run_options *options = run->options;
+	struct subject *subject = run->subject =
+		options->attach.domain ? attachment_open(&options->attach, options->vmlinux,
+							 options->map, run->notes, error) :
+					 booted_open(options, run->notes, error);
+	g_auto(GStrv) names = subject ? list_events(run) : NULL;
+
+	if (!subject || (options->host_stacks && !forgo_timer(subject, error)) ||
+	    (*names && !plan_events(run, names, error)))
+		return false;
+	if (subject->ops->prepare &&
+	    !subject->ops->prepare(subject, &run->plan, run->rules ? run->rules->tracepoints : NULL,
+				   error))
+		return false;
+	if (*names)
+		make_sampler(run);
+	if (*names && options->host_stacks && !add_host_stacks(run, error))
+		return false;
+	if (run->rules && !make_probes(run, error))
+		return false;
+	return catch_signals(run, error) && make_target(run, error) && open_outputs(run, error);
+}
+
+struct run *run_prepare(const struct run_options *options, GError **error)
+{
+	OWNED(run) run = g_new0(struct run, 1);
+
+	run->options = options;
+	run->notes = g_ptr_array_new_with_free_func(g_free);
+	run->facts = json_object_new_object();
+	run->console_fd = run->control_fd = -1;
+	run->session = session_new();
+	return prepare(run, error) ? g_steal_pointer(&run) : NULL;
+}
+
+void run_free(struct run *run)
+{
+	session_free(run->session);
+	if (run->writer)
+		writer_finish(run->writer, run->facts, NULL);
+	if (run->target)
+		run->target->ops->destroy(run->target);
+	fd_close(&run->console_fd);
+	fd_close(&run->control_fd);
+	relay_free(run->signals);
+	g_free(run->vcpus.tids);
+	rules_free(run->rules);
+	probes_free(run->probes);
+	json_object_put(run->facts);
+	sampler_free(run->sampler);
+	supplied_free(run->supplied);
+	event_plan_clear(&run->plan);
+	if (run->subject)
+		run->subject->ops->free(run->subject);
+	g_ptr_array_unref(run->notes);
+	g_free(run);
+}
+
+void run_flush(struct run *run)
+{
+	target_flush(run->target);
+	if (run->writer)
+		writer_flush(run->writer);
+}
+
+static void run_guest(struct run *run, const struct session_display *display,
+		      const struct window_observer *observer, struct session_result *result)
+{
+	const struct run_options *options = run->options;
+	/* The console is all that a system of the user's own has to show. */
+	bool shows_console = !options->console && run->subject->has_own_init;
+	bool live = options->leaves_terminal;
+	OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	session_run(run->session,
+		    &(struct session_config){
+			    .subject = run->subject,
+			    .target = run->target,
+			    .sampler = run->sampler,
+			    .writer = run->writer,
+			    .probes = run->probes,
+			    .display = display,
+			    .observer = observer,
+			    .switcher = { options->switch_ns, switch_output, run },
+			    .has_timer = run->plan.timer_events,
+			    .sample_boot = options->boot || !run->subject->has_command,
+			    .duration_ns = options->duration_ns,
+			    .timeout_ns = options->timeout_ns,
+			    .console_fd = shows_console ? STDOUT_FILENO : run->console_fd,
+			    .stream_fds = { live ? null : STDIN_FILENO,
+					    options->output_fd ?:
+						    live       ? null :
+								 STDOUT_FILENO,
+					    live ? null : STDERR_FILENO },
+			    .signal_fd = relay_fd(run->signals),
+			    .control_fd = run->control_fd,
+			    .held = options->stopped,
+			    .host_command = options->host_command,
+		    },
+		    result);
+	/* What the session did not take stays pending, where top's screen looks for it. */
+	g_clear_pointer(&run->signals, relay_free);
+}
+
+/* A crash, a timeout or an interruption is the better explanation of what is missing. */
+static void describe_probes(struct run *run, struct session_result *result)
+{
+	g_autoptr(GError) error = NULL;
+
+	if (probes_describe(run->probes, run->facts, run->notes, &error))
+		return;
+	if (result->end == SESSION_CRASH || result->end == SESSION_TIMEOUT ||
+	    result->end == SESSION_FAILED || result->reason || result->code) {
+		note(run, g_strdup(error->message));
+		return;
+	}
+	result->end = SESSION_FAILED;
+	result->reason = g_strdup(error->message);
+}
+
+/* The built-in init says when it is reached. Of another, we know by samples in user mode. */
+static bool failed_before_init(const struct run *run, const struct session_result *result)
+{
+	const struct subject *subject = run->subject;
+	enum session_end end = result->end;
+
+	if (subject->has_own_init && !subject->starts_our_init)
+		return (end == SESSION_CRASH || end == SESSION_FAILED) &&
+		       !writer_saw_user_mode(run->writer);
+	if (end == SESSION_FAILED)
+		return !result->booted || subject->has_own_init;
+	return !result->booted && (end == SESSION_CRASH || end == SESSION_TIMEOUT);
+}
+
+static bool finish_recording(struct run *run, const struct session_result *result, GError **error)
+{
+	bool useful, written;
+
+	writer_flush(run->writer);
+	/* Of an exact event, no hit is an answer too. */
+	useful = result->sampled_ns && !result->exec_errno && !failed_before_init(run, result) &&
+		 (writer_samples(run->writer) || run->plan.exact_events);
+	written = writer_finish(g_steal_pointer(&run->writer), run->facts,
+				run->switch_failure ? NULL : error);
+	if (run->switch_failure) {
+		g_propagate_error(error, g_steal_pointer(&run->switch_failure));
+		return false;
+	}
+	if (run->options->switch_ns && written)
+		return recording_file_retire(run->options->recording, error);
+	recording_file_settle(run->options->recording, useful);
+	return written;
+}
+
+bool run_execute(struct run *run, const struct session_display *display,
+		 const struct window_observer *observer, struct session_result *result,
+		 GError **error)
+{
+	g_autoptr(GError) unconfined = NULL;
+
+	if (run->target->ops->confine && !run->target->ops->confine(&unconfined))
+		note(run, g_strdup(unconfined->message));
+	run_guest(run, display, observer, result);
+	control_close(&run->control_fd);
+	if (run->probes)
+		describe_probes(run, result);
+	if (run->subject->ops->finish)
+		run->subject->ops->finish(run->subject, run->facts, run->notes);
+	describe_end(run->facts, result, run->notes);
+	return !run->writer || finish_recording(run, result, error);
+}

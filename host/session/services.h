@@ -1,0 +1,29 @@
+/* What the host does for modprobe and the agent in the guest. */
+#pragma once
+
+#include "host/guest/channel.h"
+#include "host/sample/sampler.h"
+#include "symbols/module_tree.h"
+
+struct services {
+	struct module_tree *modules;
+	struct sampler *sampler; /* NULL if nothing is sampled */
+	GPtrArray *notes;
+
+	char *module_name; /* the last one read, which is asked for a piece at a time */
+	GBytes *module;
+	GByteArray *listing;
+	bool has_kallsyms;
+	unsigned looks_left; /* in polls of the agent */
+};
+
+void services_init(struct services *services, struct module_tree *modules, struct sampler *sampler,
+		   GPtrArray *notes);
+void services_clear(struct services *services);
+
+/* Answers any request but a mark. */
+void services_answer(struct services *services, const struct channel *channel,
+		     const struct channel_message *request);
+
+/* Whether vCPUs must be stopped, to find the agent's task, even while nothing is sampled. */
+bool services_need_looks(const struct services *services);

@@ -1,0 +1,97 @@
+/* One run of a guest: from its first instruction to whatever ends it. */
+#pragma once
+
+#include "host/guest/subject.h"
+#include "host/sample/writer.h"
+#include "host/session/window.h"
+
+/* Without --timeout, only a boot that never reaches the built-in init times out. */
+#define SESSION_BOOT_TIMEOUT_S 180
+
+enum session_end {
+	SESSION_RUNNING,
+	SESSION_COMMAND_ENDED,
+	SESSION_BOOTED,
+	SESSION_POWER_OFF,
+	SESSION_DURATION,
+	SESSION_SIGNAL,
+	SESSION_TIMEOUT,
+	SESSION_CRASH,
+	SESSION_FAILED,
+	SESSION_CONTROL,
+	SESSION_SWITCH, /* only of one file: the run goes on in the next */
+};
+
+struct session_progress {
+	bool booted;
+	bool sampling;
+	bool mid_line; /* the guest's output stands in the terminal's last line */
+	uint64_t elapsed_ns;
+	uint64_t samples;
+};
+
+/* Called a few times a second, and with NULL before the guest's output is written. */
+struct session_display {
+	void (*progress)(void *context, const struct session_progress *progress);
+	void *context;
+};
+
+/* Ends the recording's file at intervals, and begins another. */
+struct session_switcher {
+	uint64_t interval_ns; /* 0 for never */
+	/* Returns the new control socket, and has closed the old one. */
+	int (*next)(void *context, uint64_t sampled_ns);
+	void *context;
+};
+
+struct session_config {
+	const struct subject *subject;
+	struct target *target;
+	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
+	struct writer *writer;
+	struct probes *probes;			/* or NULL */
+	const struct session_display *display;	/* or NULL */
+	const struct window_observer *observer; /* or NULL */
+	/* If not NULL, it runs here once sampling has begun, and its end is the run's. */
+	char **host_command;
+	struct session_switcher switcher;
+	bool has_timer; /* among the events */
+	bool sample_boot;
+	uint64_t duration_ns; /* 0 for none */
+	uint64_t timeout_ns;
+	bool held; /* sample nothing until the host says "start" */
+	int stream_fds[3];
+	int console_fd; /* gets a copy of the console; -1 for none, 1 for the second stream */
+	int control_fd;
+	int signal_fd; /* a byte for each: SIGWINCH resizes, and any other ends the run */
+};
+
+struct session_result {
+	enum session_end end;
+	int code;	/* the command's exit code, or the signal's number */
+	int exec_errno; /* why the command never ran, or 0 */
+	bool booted;
+	uint64_t sampled_ns;
+	char *reason; /* for a crash or a failure, or a power-off that cut the command short */
+	char *console_tail;
+	char *lost_output; /* what could not be written, and why; or NULL */
+
+	/* Known only of a guest that was booted here. */
+	bool has_faults;
+	uint64_t oopses;
+	uint64_t warnings;
+};
+
+struct session *session_new(void);
+void session_free(struct session *session);
+
+/* Starts the target, and has stopped it by the time that it returns. Call it once. */
+void session_run(struct session *session, const struct session_config *config,
+		 struct session_result *result);
+
+/* Ends it as Ctrl-C does. Any thread may call it, at any time. */
+void session_interrupt(struct session *session);
+
+void session_result_clear(struct session_result *result);
+
+const char *session_end_name(enum session_end end);

@@ -1,0 +1,126 @@
+#include "host/session/window.h"
+
+#include "host/base/clock.h"
+#include "host/probe/probes.h"
+
+#define MAX_MARKS 1000000
+#define MAX_PHASE_NAME 256
+
+static void apply(struct window *window)
+{
+	enum target_mode closed = window->looking ? TARGET_LOOK : TARGET_RUN;
+
+	window->target->ops->set_mode(window->target, window->is_open ? TARGET_SAMPLE : closed);
+}
+
+static void write_mark(struct window *window, enum mark_kind kind, const char *name)
+{
+	if (window->writer && window->marks++ < MAX_MARKS)
+		writer_mark(window->writer, kind, name);
+}
+
+/* On the clock of the samples, which may be the guest's. */
+static uint64_t now_ns(const struct window *window)
+{
+	return window->writer ? writer_now_ns(window->writer) : clock_now_ns();
+}
+
+static void update(struct window *window)
+{
+	bool open = window->wanted && !window->held && !window->finished;
+
+	if (open == window->is_open)
+		return;
+	window->is_open = open;
+	if (open)
+		window->opened_ns = now_ns(window);
+	else
+		window->open_ns += now_ns(window) - window->opened_ns;
+	if (!window->first_opened_ns) {
+		window->first_opened_ns = clock_now_ns();
+		write_mark(window, MARK_START, NULL);
+	}
+	/* Placing and removing probes is no part of what is measured. */
+	if (window->observer && !open)
+		window->observer->changed(window->observer->context, false);
+	apply(window);
+	if (window->observer && open)
+		window->observer->changed(window->observer->context, true);
+}
+
+void window_open(struct window *window)
+{
+	window->wanted = true;
+	update(window);
+}
+
+void window_close(struct window *window)
+{
+	window->wanted = false;
+	update(window);
+}
+
+void window_hold(struct window *window, bool held)
+{
+	window->held = held;
+	update(window);
+}
+
+void window_finish(struct window *window)
+{
+	window_close(window);
+	window->finished = true;
+}
+
+void window_set_looking(struct window *window, bool looking)
+{
+	if (looking == window->looking || window->finished)
+		return;
+	window->looking = looking;
+	apply(window);
+}
+
+uint64_t window_take_time(struct window *window)
+{
+	uint64_t now_ns = clock_now_ns();
+	uint64_t open_ns = window->open_ns + (window->is_open ? now_ns - window->opened_ns : 0);
+
+	window->open_ns = 0;
+	if (window->is_open)
+		window->opened_ns = now_ns;
+	return open_ns;
+}
+
+static void reset(struct window *window)
+{
+	if (window->observer)
+		window->observer->reset(window->observer->context);
+	if (window->target->ops->reset)
+		window->target->ops->reset(window->target);
+	write_mark(window, MARK_RESET, NULL);
+	window->open_ns = 0;
+	window->opened_ns = now_ns(window);
+}
+
+void window_mark(struct window *window, const char *mark)
+{
+	g_autofree char *name = g_strndup(mark, MAX_PHASE_NAME);
+
+	target_flush(window->target);
+	if (strcmp(mark, "start") == 0) {
+		/* Sampling is on by default, so a first "start" can only mean "not until here". */
+		if (!window->marked)
+			reset(window);
+		window->marked = true;
+		window_open(window);
+	} else if (strcmp(mark, "stop") == 0) {
+		window->marked = true;
+		window_close(window);
+	} else if (strcmp(mark, "reset") == 0) {
+		reset(window);
+	} else {
+		if (window->probes)
+			probes_cut_waits(window->probes);
+		write_mark(window, MARK_PHASE, name);
+	}
+}

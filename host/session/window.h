@@ -1,0 +1,50 @@
+/* The profile window: when the guest is sampled, and how tprof-mark changes that. */
+#pragma once
+
+#include "host/guest/target.h"
+#include "host/sample/writer.h"
+
+/* Something that measures while the window is open. The calls come on the session's thread. */
+struct window_observer {
+	void (*changed)(void *context, bool open);
+	void (*reset)(void *context);
+	/* A few times a second, and at the end of each interval. False ends the run as failed. */
+	bool (*tick)(void *context, bool ends_interval);
+	uint64_t interval_ns; /* 0 for none */
+	void *context;
+};
+
+struct window {
+	const struct window_observer *observer; /* or NULL */
+	struct target *target;
+	struct writer *writer; /* NULL if nothing is sampled */
+	struct probes *probes; /* or NULL */
+	bool wanted;	       /* by the run and the guest */
+	bool held;	       /* by the host, which has the last word */
+	bool is_open;
+	bool looking;
+	bool marked; /* the guest has started or stopped it */
+	bool finished;
+	unsigned marks;
+	uint64_t first_opened_ns;
+	uint64_t opened_ns;
+	uint64_t open_ns; /* in all, up to the last time that it closed */
+};
+
+void window_open(struct window *window);
+void window_close(struct window *window);
+
+/* Keeps it closed, whatever the guest asks for, or lets it follow the guest again. */
+void window_hold(struct window *window, bool held);
+
+/* Closes it for good. */
+void window_finish(struct window *window);
+
+/* While it is closed, has the vCPUs stopped for sampler_look(). */
+void window_set_looking(struct window *window, bool looking);
+
+/* For how long it has been open since the last call. */
+uint64_t window_take_time(struct window *window);
+
+/* "start", "stop", "reset", or the name of the phase that begins now. */
+void window_mark(struct window *window, const char *mark);

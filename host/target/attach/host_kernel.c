@@ -1,0 +1,187 @@
+#include "host/target/attach/host_kernel.h"
+
+#include <cpuid.h>
+#include <errno.h>
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+
+#include "x86/error.h"
+
+#define BTF_FOLDER "/sys/kernel/btf/"
+#define CPUID_SVM (1U << 2)
+
+enum {
+	TYPES_KERNEL,
+	TYPES_KVM,
+	TYPES_VENDOR,
+	TYPES_COUNT
+};
+
+struct host_kernel {
+	int program_fd;
+	struct btf *types[TYPES_COUNT]; /* a module that is built in has none of its own */
+};
+
+/* What the program is given, and gives back. */
+struct exchange {
+	uint64_t word; /* an address, and then what is there */
+	uint64_t task;
+};
+
+static int load_program(void)
+{
+	static const struct bpf_insn program[] = {
+		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_6, BPF_REG_1, 0, 0 },
+		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_10, 0, 0 },
+		{ BPF_ALU64 | BPF_ADD, BPF_REG_1, 0, 0, -8 },
+		{ BPF_ALU64 | BPF_MOV, BPF_REG_2, 0, 0, 8 },
+		{ BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_3, BPF_REG_6, 0, 0 },
+		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_probe_read_kernel },
+		{ BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_0, BPF_REG_10, -8, 0 },
+		{ BPF_STX | BPF_MEM | BPF_DW, BPF_REG_6, BPF_REG_0, 0, 0 },
+		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_get_current_task },
+		{ BPF_STX | BPF_MEM | BPF_DW, BPF_REG_6, BPF_REG_0, offsetof(struct exchange, task),
+		  0 },
+		{ BPF_ALU64 | BPF_MOV, BPF_REG_0, 0, 0, 0 },
+		{ BPF_JMP | BPF_EXIT, 0, 0, 0, 0 },
+	};
+	LIBBPF_OPTS(bpf_prog_load_opts, options, .prog_flags = BPF_F_SLEEPABLE);
+
+	/* The kernel lends these two helpers only to a program that names this licence. */
+	return bpf_prog_load(BPF_PROG_TYPE_SYSCALL, "tprof_vm_read", "GPL", program,
+			     G_N_ELEMENTS(program), &options);
+}
+
+static struct exchange run_program(const struct host_kernel *host, uint64_t address)
+{
+	struct exchange exchange = { .word = address };
+	LIBBPF_OPTS(bpf_test_run_opts, options, .ctx_in = &exchange,
+		    .ctx_size_in = sizeof(exchange));
+
+	return bpf_prog_test_run_opts(host->program_fd, &options) ? (struct exchange){ 0 } :
+								    exchange;
+}
+
+uint64_t host_kernel_word(const struct host_kernel *host, uint64_t address)
+{
+	return run_program(host, address).word;
+}
+
+uint64_t host_kernel_current(const struct host_kernel *host)
+{
+	return run_program(host, 0).task;
+}
+
+bool host_kernel_is_amd(void)
+{
+	unsigned ignored, features = 0;
+
+	__get_cpuid(0x80000001, &ignored, &ignored, &features, &ignored);
+	return features & CPUID_SVM;
+}
+
+static bool load_types(struct host_kernel *host)
+{
+	struct btf *kernel = host->types[TYPES_KERNEL] = btf__parse_raw(BTF_FOLDER "vmlinux");
+
+	if (!kernel)
+		return false;
+	host->types[TYPES_KVM] = btf__parse_raw_split(BTF_FOLDER "kvm", kernel);
+	host->types[TYPES_VENDOR] = btf__parse_raw_split(
+		host_kernel_is_amd() ? BTF_FOLDER "kvm_amd" : BTF_FOLDER "kvm_intel", kernel);
+	return true;
+}
+
+struct host_kernel *host_kernel_open(GError **error)
+{
+	OWNED(host_kernel) host = g_new0(struct host_kernel, 1);
+
+	libbpf_set_print(NULL);
+	host->program_fd = load_program();
+	if (host->program_fd < 0)
+		return fail_null(error,
+				 "the host refuses the BPF program that reads KVM's state: %s\n"
+				 "Run as root, or with CAP_BPF and CAP_PERFMON, on Linux 5.17 or "
+				 "later that is not locked down for confidentiality.",
+				 g_strerror(errno));
+	if (!load_types(host))
+		return fail_null(error, "the host's kernel has no BTF, by which KVM's state is "
+					"found\nUse one with CONFIG_DEBUG_INFO_BTF.");
+	return g_steal_pointer(&host);
+}
+
+void host_kernel_drop_types(struct host_kernel *host)
+{
+	for (unsigned i = TYPES_COUNT; i-- > 0;)
+		g_clear_pointer(&host->types[i], btf__free);
+}
+
+void host_kernel_free(struct host_kernel *host)
+{
+	host_kernel_drop_types(host);
+	fd_close(&host->program_fd);
+	g_free(host);
+}
+
+static const struct btf_type *find_struct(const struct host_kernel *host, const char *name,
+					  const struct btf **types)
+{
+	for (unsigned i = 0; i < TYPES_COUNT; i++) {
+		int id = host->types[i] ?
+				 btf__find_by_name_kind(host->types[i], name, BTF_KIND_STRUCT) :
+				 -1;
+
+		*types = host->types[i];
+		if (id > 0)
+			return btf__type_by_id(*types, (uint32_t)id);
+	}
+	return NULL;
+}
+
+/* Returns the member's type, or NULL. A struct or union with no name lends its members. */
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the kernel's own types
+static const struct btf_type *find_member(const struct btf *types, const struct btf_type *outer,
+					  const char *name, uint64_t *offset)
+{
+	for (unsigned i = 0; btf_is_composite(outer) && i < btf_vlen(outer); i++) {
+		const struct btf_member *member = btf_members(outer) + i;
+		const char *own = btf__name_by_offset(types, member->name_off);
+		const struct btf_type *type =
+			btf__type_by_id(types, (uint32_t)btf__resolve_type(types, member->type));
+
+		if (!type || btf_member_bitfield_size(outer, i))
+			continue;
+		if (*own ? strcmp(own, name) == 0 :
+			   (type = find_member(types, type, name, offset)) != NULL) {
+			*offset += btf_member_bit_offset(outer, i) / 8;
+			return type;
+		}
+	}
+	return NULL;
+}
+
+uint64_t host_kernel_offset(const struct host_kernel *host, const char *path)
+{
+	g_auto(GStrv) names = g_strsplit(path, ".", -1);
+	const struct btf *types;
+	const struct btf_type *type = find_struct(host, *names, &types);
+	uint64_t offset = 0;
+
+	for (char **name = names + 1; type && *name; name++)
+		type = find_member(types, type, *name, &offset);
+	return type ? offset : HOST_KERNEL_ABSENT;
+}
+
+GStrv host_kernel_members(const struct host_kernel *host, const char *name)
+{
+	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+	const struct btf *types;
+	const struct btf_type *type = find_struct(host, name, &types);
+
+	for (unsigned i = 0; type && i < btf_vlen(type); i++)
+		g_strv_builder_add(names,
+				   btf__name_by_offset(types, btf_members(type)[i].name_off));
+	return g_strv_builder_end(names);
+}

@@ -1,0 +1,136 @@
+/* Which way leads to a running guest: its vCPUs' threads, or QEMU's monitor and gdb stub. */
+#include "host/target/attach/attachment.h"
+#include "x86/error.h"
+
+/* For vCPUs that are plugged in later. */
+#define SPARE_VCPUS 32
+
+static void note(struct attachment *attachment, const char *text)
+{
+	g_ptr_array_add(attachment->notes, g_strdup(text));
+}
+
+/* Why an overflow could not stop a vCPU of @pid, or NULL. */
+static const char *signal_obstacle(pid_t pid)
+{
+	if (process_status(pid, "SigCgt", 16) >> (TRACER_SIGNAL - 1) & 1)
+		return "the VMM handles SIGURG, by which a counter would stop a vCPU\nUse the "
+		       "timer.";
+	if (geteuid() && geteuid() != process_status(pid, "Uid", 10))
+		return "a counter can signal only its own user's VMM\nRun as root.";
+	return NULL;
+}
+
+static bool reach_process(struct attachment *attachment, pid_t pid, GError **error)
+{
+	struct subject *subject = &attachment->subject;
+
+	if (!(attachment->process = process_open(pid, attachment->name, error)))
+		return false;
+	subject->vcpus = attachment->process->vcpu_count;
+	subject->cpu = NULL;
+	if (attachment->options->only_threads) {
+		subject_set_backend(subject, &target_watched);
+		return true;
+	}
+	subject->spare_vcpus = SPARE_VCPUS;
+	subject->lacks[NEED_COUNTERS] = signal_obstacle(pid);
+	subject_set_backend(subject, &target_traced);
+	attachment->memory = memory_of_process(pid);
+	return (attachment->holder = holder_open(attachment->process, attachment->name, error));
+}
+
+static bool reach_pid(struct attachment *attachment, GError **error)
+{
+	const char *name = attachment->name = g_strdup(attachment->options->domain);
+	guint64 pid;
+
+	if (!g_ascii_string_to_unsigned(name + strlen(PROCESS_PREFIX), 10, 1, INT_MAX, &pid, NULL))
+		return fail(error, "'%s' names no process\nGive its number, as in pid:1234.", name);
+	return reach_process(attachment, (pid_t)pid, error);
+}
+
+/* A monitor command would taint a domain of libvirt's, so it is the last resort. */
+static bool reach_kvm_domain(struct attachment *attachment, GError **error)
+{
+	struct domain *domain = attachment->domain;
+	pid_t pid = *domain->uuid ? process_find_by_uuid(domain->uuid) : 0;
+
+	if (!pid && !domain_describe(domain, error))
+		return false;
+	if (!pid && !(pid = (pid_t)process_status(domain->tids[0], "Tgid", 10)))
+		return fail(error,
+			    "the process of '%s' cannot be seen from here\nRun tprof-vm in "
+			    "QEMU's PID namespace.",
+			    domain->name);
+	return reach_process(attachment, pid, error);
+}
+
+static bool check_monitor_mode(struct attachment *attachment, GError **error)
+{
+	const char *obstacle = memory_obstacle(attachment->memory);
+	const struct domain *domain = attachment->domain;
+
+	if (attachment->options->no_stacks && !domain->kvm)
+		return fail(error,
+			    "--no-stacks needs a kvm domain: on '%s' it would sample the emulator\n"
+			    "Leave it out.",
+			    domain->name);
+	if (attachment->options->no_stacks && obstacle)
+		return fail(error,
+			    "--no-stacks needs access to QEMU's threads, and %s\nRun it as root, "
+			    "or give --pause-vm in its place.",
+			    obstacle);
+	if (obstacle)
+		g_ptr_array_add(
+			attachment->notes,
+			g_strdup_printf("%s, so it is read through the gdb stub, which is slow\n"
+					"Run as root, or with CAP_SYS_PTRACE, for more samples.",
+					obstacle));
+	if (!domain->kvm)
+		note(attachment, "the domain is emulated: times are not a real CPU's, and the self "
+				 "time of short functions is charged to their callers");
+	return true;
+}
+
+static bool reach_monitor(struct attachment *attachment, GError **error)
+{
+	const struct attach_options *options = attachment->options;
+	struct subject *subject = &attachment->subject;
+	struct domain *domain = attachment->domain;
+
+	if (!(options->no_stacks ? domain_describe : domain_open_stub)(domain, error))
+		return false;
+	subject->vcpus = domain->vcpus;
+	if (!domain->kvm)
+		subject_set_emulated(subject);
+	subject->cpu = domain->cpu_model;
+	subject_set_backend(subject, options->only_threads ? &target_watched :
+				     options->no_stacks	   ? &target_attached_perf :
+							     &target_attached);
+	return options->only_threads || ((attachment->memory = memory_open(domain, error)) &&
+					 check_monitor_mode(attachment, error));
+}
+
+bool attachment_reach(struct attachment *attachment, GError **error)
+{
+	const struct attach_options *options = attachment->options;
+	g_autoptr(GError) failure = NULL;
+	struct domain *domain;
+
+	if (g_str_has_prefix(options->domain, PROCESS_PREFIX))
+		return reach_pid(attachment, error);
+	domain = attachment->domain = domain_open(options->domain, options->uri, error);
+	if (!domain || (!*domain->uuid && !domain_describe(domain, error)))
+		return false;
+	attachment->name = g_strdup(domain->name);
+	if (!domain->kvm || options->pause_vm || (options->no_stacks && !options->only_threads))
+		return reach_monitor(attachment, error);
+	if (reach_kvm_domain(attachment, &failure))
+		return true;
+	/* Counting disturbs the guest in neither way. */
+	if (options->only_threads)
+		return reach_monitor(attachment, error);
+	return fail(error, "%s\nOr give --pause-vm, which stops the whole guest for each sample.",
+		    failure->message);
+}

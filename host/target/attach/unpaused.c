@@ -1,0 +1,107 @@
+/*
+ * A running kvm domain as a target, without a pause: perf events on its vCPU threads give
+ * addresses.
+ */
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "host/guest/steering.h"
+#include "host/target/attach/attachment.h"
+
+/* Soon enough that a ring does not fill at 60 kHz, and that an address is still its module's. */
+#define DRAIN_INTERVAL_MS 5
+
+struct perf_target {
+	struct target target;
+	struct attachment *attachment;
+	struct steering steering;
+	struct counter_set *vcpus;
+	GThread *thread;
+	atomic_bool ending;
+};
+
+static struct perf_target *self(void *target)
+{
+	return target;
+}
+
+static void *run(void *argument)
+{
+	struct perf_target *perf = argument;
+	/* With no event asked for, only the end of the thread wakes us early. */
+	struct pollfd first = { perf->vcpus->counters->fd, 0, 0 };
+
+	for (bool last = false; !last;) {
+		last = poll(&first, 1, DRAIN_INTERVAL_MS) > 0 || perf->ending;
+		memory_forget(perf->attachment->memory);
+		for (unsigned i = 0; i < perf->attachment->domain->vcpus; i++)
+			steering_take_overflows(
+				&perf->steering,
+				&(struct stop){ i, perf->attachment->kernel_regs, .runs_on = true },
+				&perf->vcpus[i]);
+		attachment_follow(perf->attachment, perf->steering.sampler);
+	}
+	eventfd_write(perf->target.end_fd, 1);
+	return NULL;
+}
+
+static void destroy(struct target *target)
+{
+	for (unsigned i = 0; i < self(target)->attachment->domain->vcpus; i++)
+		counter_set_close(&self(target)->vcpus[i]);
+	g_free(self(target)->vcpus);
+	fd_close(&target->end_fd);
+	g_free(target);
+}
+
+static struct target *create(const struct target_config *config, GError **error)
+{
+	struct perf_target *perf = g_new0(struct perf_target, 1);
+
+	perf->attachment = attachment_of(config->subject);
+	perf->target =
+		(struct target){ &target_attached_perf, memory_pages(perf->attachment->memory),
+				 eventfd(0, EFD_CLOEXEC), config->notes };
+	perf->steering.sampler = config->sampler;
+	perf->vcpus = g_new0(struct counter_set, perf->attachment->domain->vcpus);
+	for (unsigned i = 0; i < perf->attachment->domain->vcpus; i++) {
+		if (!counter_set_open(&perf->vcpus[i], config->events,
+				      perf->attachment->domain->tids[i], 0, error)) {
+			destroy(&perf->target);
+			return NULL;
+		}
+	}
+	if (config->events->pinned_to)
+		g_ptr_array_add(
+			config->notes,
+			g_strdup_printf("an event counts only while a vCPU is on a core of %s",
+					config->events->pinned_to));
+	return &perf->target;
+}
+
+static void set_mode(struct target *target, enum target_mode mode)
+{
+	for (unsigned i = 0; i < self(target)->attachment->domain->vcpus; i++)
+		counter_set_enable(&self(target)->vcpus[i], mode == TARGET_SAMPLE);
+}
+
+static void start(struct target *target)
+{
+	self(target)->thread = g_thread_new("sampler", run, target);
+}
+
+static enum target_end stop(struct target *target, GError **error)
+{
+	self(target)->ending = true;
+	g_thread_join(g_steal_pointer(&self(target)->thread));
+	return TARGET_STOPPED;
+}
+
+const struct target_ops target_attached_perf = {
+	.lacks[NEED_TIMER] = "the timer has to pause the guest",
+	.create = create,
+	.set_mode = set_mode,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+};

@@ -1,0 +1,136 @@
+/* A running domain as a target that is only looked at: no pause, no gdb stub and no samples. */
+#include <sys/syscall.h>
+
+#include "host/guest/target.h"
+#include "host/target/attach/attachment.h"
+#include "x86/error.h"
+
+static json_object *item(json_object *object, const char *pointer, size_t index)
+{
+	return json_object_array_get_idx(info_get(object, pointer), index);
+}
+
+/* QEMU lists the statistics in an order of its own. */
+static json_object *exits_of(json_object *statistics, const char *qom_path)
+{
+	json_object *exits = json_object_new_object();
+
+	for (size_t i = 0; i < info_length(statistics, "/return"); i++) {
+		json_object *vcpu = item(statistics, "/return", i);
+
+		if (strcmp(info_string(vcpu, "/qom-path"), qom_path) != 0)
+			continue;
+		for (size_t j = 0; j < info_length(vcpu, "/stats"); j++) {
+			const char *name = info_string(item(vcpu, "/stats", j), "/name");
+
+			if (target_is_exit_counter(name))
+				info_set_number(exits, name,
+						info_number(item(vcpu, "/stats", j), "/value"));
+		}
+	}
+	return exits;
+}
+
+static json_object *read_exits(void *context)
+{
+	struct domain *domain = context;
+	g_autoptr(json_object) vcpus =
+		domain_call(domain, qmp_request("query-cpus-fast", NULL), NULL);
+	g_autoptr(json_object) statistics =
+		domain_call(domain, qmp_request("query-stats", "target", "vcpu", NULL), NULL);
+	g_autoptr(json_object) all = json_object_new_array();
+
+	if (info_length(vcpus, "/return") < domain->vcpus)
+		return NULL;
+	for (unsigned i = 0; i < domain->vcpus; i++) {
+		json_object *exits =
+			exits_of(statistics, info_string(item(vcpus, "/return", i), "/qom-path"));
+
+		json_object_array_add(all, exits);
+		if (!json_object_object_length(exits))
+			return NULL;
+	}
+	return g_steal_pointer(&all);
+}
+
+static json_object *read_exits_from_kvm(void *context)
+{
+	const struct attachment *attachment = context;
+	json_object *all = json_object_new_array();
+
+	for (unsigned i = 0; i < attachment->process->vcpu_count; i++)
+		if (attachment->process->vcpus[i].counted)
+			json_object_array_add(all, process_vcpu_exits(attachment->process, i));
+	return all;
+}
+
+/* One that was unplugged has no thread. */
+static struct target_vcpus vcpus_of_process(struct attachment *attachment)
+{
+	struct process *process = attachment->process;
+	struct target_vcpus vcpus = { 0, g_new0(pid_t, process->vcpu_count), read_exits_from_kvm,
+				      attachment };
+
+	for (unsigned i = 0; i < process->vcpu_count; i++) {
+		vcpus.tids[vcpus.count] = process_vcpu_thread(process, i);
+		process->vcpus[i].counted = vcpus.tids[vcpus.count];
+		vcpus.count += process->vcpus[i].counted;
+	}
+	return vcpus;
+}
+
+static struct target_vcpus vcpus_of_domain(struct domain *domain)
+{
+	return (struct target_vcpus){ domain->vcpus,
+				      g_memdup2(domain->tids, domain->vcpus * sizeof(pid_t)),
+				      domain->kvm ? read_exits : NULL, domain };
+}
+
+static struct target *create(const struct target_config *config, GError **error)
+{
+	struct attachment *attachment = attachment_of(config->subject);
+	struct target *target;
+	pid_t pid;
+
+	*config->vcpus = attachment->process ? vcpus_of_process(attachment) :
+					       vcpus_of_domain(attachment->domain);
+	pid = (pid_t)process_status(config->vcpus->tids[0], "Tgid", 10);
+	if (!pid)
+		return fail_null(error,
+				 "the vCPU threads of '%s' cannot be seen from here\nRun tprof-vm "
+				 "in the VMM's PID namespace, once the guest has started.",
+				 attachment->name);
+	config->subject->vcpus = config->vcpus->count;
+	target = g_new(struct target, 1);
+	*target = (struct target){ .ops = &target_watched,
+				   .end_fd = (int)syscall(SYS_pidfd_open, pid, 0),
+				   .notes = config->notes };
+	return target;
+}
+
+static void set_mode(struct target *target, enum target_mode mode)
+{
+}
+
+static void start(struct target *target)
+{
+}
+
+static enum target_end stop(struct target *target, GError **error)
+{
+	return TARGET_STOPPED;
+}
+
+static void destroy(struct target *target)
+{
+	fd_close(&target->end_fd);
+	g_free(target);
+}
+
+const struct target_ops target_watched = {
+	.create = create,
+	.set_mode = set_mode,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+};

@@ -1,0 +1,214 @@
+#include "host/target/kvm/patch.h"
+
+#include "x86/insn.h"
+
+/* struct ftrace_page and struct dyn_ftrace, as they have been since Linux 3.3. */
+#define PAGE_RECORDS 8
+#define PAGE_COUNT 16
+#define RECORD_SIZE 16
+
+#define MAX_PAGES 8192
+#define MAX_RECORDS (1U << 20)
+#define ENDBR_SIZE 4
+#define CALL_OPCODE "\xe8"
+
+#define TAKEN_OVER "the guest's own tracing took its entry"
+
+/* Before 5.13 Linux takes the second on an old AMD CPU, as which a virtual one may pose. */
+static const uint8_t nops[][PATCH_SIZE] = { { 0x0f, 0x1f, 0x44, 0x00, 0x00 },
+					    { 0x66, 0x66, 0x66, 0x66, 0x90 } };
+
+struct patcher patcher_make(struct vm *vm, const struct kernel *kernel)
+{
+	return (struct patcher){ .vm = vm,
+				 .system_state = symtab_address(kernel->symtab, "system_state"),
+				 .ftrace_pages =
+					 symtab_address(kernel->symtab, "ftrace_pages_start") };
+}
+
+/* Once the kernel has set up its own sites, it has stopped checking them. */
+static bool is_ready(void *context, struct guest *guest)
+{
+	const struct patcher *patcher = context;
+
+	return !patcher->system_state ||
+	       paging_u32(&guest->paging, patcher->system_state + guest->slide);
+}
+
+/* From ftrace's own records: any other NOP may be a static key's. */
+static GHashTable *list_ftrace_sites(struct guest *guest, uint64_t pages_start)
+{
+	struct paging *paging = &guest->paging;
+	GHashTable *sites = g_hash_table_new(NULL, NULL);
+	uint64_t page = pages_start ? paging_u64(paging, pages_start + guest->slide) : 0;
+
+	for (unsigned pages = 0, total = 0; page && pages < MAX_PAGES;
+	     pages++, page = paging_u64(paging, page)) {
+		uint64_t records = paging_u64(paging, page + PAGE_RECORDS);
+		uint32_t count = paging_u32(paging, page + PAGE_COUNT);
+
+		for (uint64_t i = 0; i < count && total < MAX_RECORDS; i++, total++)
+			g_hash_table_add(sites, GSIZE_TO_POINTER(paging_u64(
+							paging, records + i * RECORD_SIZE)));
+	}
+	return sites;
+}
+
+static const char *locate(void *context, struct site *site, struct guest *guest)
+{
+	struct patcher *patcher = context;
+
+	if (site->kind == SITE_INSTRUCTION)
+		return breakpoints_claim(&patcher->breakpoints, site, guest);
+	if (!patcher->ftrace_sites)
+		patcher->ftrace_sites = list_ftrace_sites(guest, patcher->ftrace_pages);
+	if (!g_hash_table_contains(patcher->ftrace_sites, GSIZE_TO_POINTER(site->gva)))
+		site->gva += ENDBR_SIZE;
+	if (g_hash_table_contains(patcher->ftrace_sites, GSIZE_TO_POINTER(site->gva)))
+		return NULL;
+	return patcher->ftrace_pages ? "it has no ftrace site, as it is notrace or noinstr; "
+				       "--accel tcg needs none" :
+				       "on KVM a probe needs CONFIG_DYNAMIC_FTRACE and data "
+				       "symbols; --accel tcg needs neither";
+}
+
+/* Not if it was freed since, or is a module's that is still being loaded. */
+static bool is_text(struct guest *guest, uint64_t gva)
+{
+	struct paging_page page;
+
+	return paging_query(&guest->paging, gva, &page) && page.executable;
+}
+
+static unsigned size_of(const struct site *site)
+{
+	return site->kind == SITE_EXIT ? site->exit.size : PATCH_SIZE;
+}
+
+/* A module that comes back to its old address looks loaded throughout, so only the bytes tell. */
+static bool holds_patch(const struct site *site, struct guest *guest)
+{
+	return is_text(guest, site->gva) &&
+	       paging_holds(&guest->paging, site->gva, PATCH_BYTES(size_of(site)), size_of(site));
+}
+
+/* Changes the bytes only if they are @from. No vCPU may be in the guest. */
+static bool replace(const struct patcher *patcher, const struct site *site, struct guest *guest,
+		    const uint8_t *from, const uint8_t *to)
+{
+	unsigned size = size_of(site);
+	uint8_t *bytes[PATCH_MAX_SIZE];
+	uint64_t gpa;
+
+	for (unsigned i = 0; i < size; i++)
+		if (!paging_translate(&guest->paging, site->gva + i, &gpa) ||
+		    !(bytes[i] = ram_at(&patcher->vm->ram, gpa, 1)) || *bytes[i] != from[i])
+			return false;
+	for (unsigned i = 0; i < size; i++)
+		*bytes[i] = to[i];
+	return true;
+}
+
+static void place(void *context, struct site *site, struct guest *guest)
+{
+	struct patcher *patcher = context;
+
+	if (site->kind == SITE_INSTRUCTION) {
+		site->obstacle = breakpoints_claim(&patcher->breakpoints, site, guest);
+		site->placed = !site->obstacle;
+		return;
+	}
+	if (holds_patch(site, guest))
+		return;
+	site->placed = false;
+	if (!is_text(guest, site->gva))
+		return;
+	if (site->kind == SITE_EXIT) {
+		site->saved = site->exit.bytes;
+		site->placed = !patcher->unguarded && replace(patcher, site, guest, site->saved,
+							      PATCH_BYTES(size_of(site)));
+		return;
+	}
+	for (size_t i = 0; !patcher->unguarded && i < G_N_ELEMENTS(nops); i++) {
+		if (replace(patcher, site, guest, nops[i], PATCH_BYTES(PATCH_SIZE))) {
+			site->saved = nops[i];
+			site->placed = true;
+			return;
+		}
+	}
+	if (patcher->unguarded || paging_holds(&guest->paging, site->gva, CALL_OPCODE, 1))
+		site->obstacle = TAKEN_OVER;
+	/* Otherwise it is text that is being freed. */
+	else if (!site->saved)
+		site->obstacle = "its ftrace site holds no known NOP; --accel tcg needs none";
+}
+
+static bool is_patched(const struct site *site, struct guest *guest)
+{
+	return site->placed && site->kind != SITE_INSTRUCTION &&
+	       code_is_loaded(site->code, guest) && holds_patch(site, guest);
+}
+
+static void restore(void *context, struct site *site, struct guest *guest)
+{
+	const struct patcher *patcher = context;
+
+	if (is_patched(site, guest))
+		replace(patcher, site, guest, PATCH_BYTES(size_of(site)), site->saved);
+	site->placed = false;
+}
+
+static void begin(void *context)
+{
+	vm_pause(((struct patcher *)context)->vm);
+}
+
+static void end(void *context, bool on)
+{
+	struct patcher *patcher = context;
+
+	breakpoints_apply(&patcher->breakpoints, patcher->vm);
+	vm_resume(patcher->vm);
+	g_clear_pointer(&patcher->ftrace_sites, g_hash_table_unref);
+}
+
+/*
+ * ftrace or kprobes is about to check some code. It would take our bytes for a fault of its own,
+ * warn, and switch itself off, so it gets that site back for good.
+ */
+static void surrender(void *context, struct sites *sites, struct guest *guest,
+		      const struct regs *regs)
+{
+	const struct site *read = sites_find(sites, regs->gpr[GPR_SI]);
+	const GPtrArray *all = sites_all(sites);
+	struct patcher *patcher = context;
+
+	/* A reader of /proc/kcore comes here too, but wants more than one instruction. */
+	if (regs->gpr[GPR_DX] > INSN_MAX_SIZE || !read || !is_patched(read, guest))
+		return;
+	/* Without this site, the next read would go unseen. */
+	if (read->duties & SITE_GUARDS)
+		patcher->unguarded = true;
+	vm_pause(patcher->vm);
+	for (guint i = 0; i < all->len; i++) {
+		struct site *site = all->pdata[i];
+
+		if (site->placed && site->kind != SITE_INSTRUCTION &&
+		    (site == read || patcher->unguarded)) {
+			restore(patcher, site, guest);
+			site->obstacle = TAKEN_OVER;
+		}
+	}
+	vm_resume(patcher->vm);
+}
+
+const struct site_ops patch_ops = {
+	.is_ready = is_ready,
+	.locate = locate,
+	.begin = begin,
+	.place = place,
+	.remove = restore,
+	.end = end,
+	.guards = (const char *const[]){ "copy_from_kernel_nofault", "probe_kernel_read", NULL },
+	.guard = surrender,
+};

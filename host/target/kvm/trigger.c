@@ -1,0 +1,348 @@
+#include "host/target/kvm/trigger.h"
+
+#include <errno.h>
+
+#include "host/base/clock.h"
+#include "host/base/text.h"
+#include "host/guest/steering.h"
+#include "host/guest/subject.h"
+#include "host/probe/probes.h"
+#include "host/target/kvm/exits.h"
+#include "host/target/kvm/patch.h"
+#include "vmm/vcpu.h"
+#include "x86/error.h"
+#include "x86/insn.h"
+
+/* Reading the clock twice would be a good part of a hit's cost. */
+#define HITS_PER_TIMING 64
+
+/* All of it belongs to the vCPU's thread until that has ended. */
+struct trigger_vcpu {
+	enum target_mode mode;
+	bool started;
+	uint64_t hits;
+	uint64_t held_ns, resumed_ns;
+	uint64_t exit_ns; /* no more than has ever lain between two timed hits */
+	uint64_t landing_gva, landing_sp_gva; /* where the last exit or breakpoint went on, or 0 */
+	uint64_t exits_since_sample;
+
+	struct ticker ticker;
+
+	struct counter_set counters;
+	struct counter_reading times[FORMAT_MAX_EVENTS];
+};
+
+struct kvm_triggers {
+	const struct event_plan *plan;
+	struct steering steering;
+	struct vm *vm;
+	struct patcher patcher;
+	uint32_t exit_events;
+	json_object *exit_counts; /* of the main thread's */
+	unsigned vcpu_count;
+	struct trigger_vcpu vcpus[];
+};
+
+static bool on_start(void *context, struct vcpu *vcpu, GError **error)
+{
+	struct kvm_triggers *triggers = context;
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	const struct event_plan *plan = triggers->plan;
+
+	if (!ticker_open(&own->ticker, plan->timer_period_ns, VCPU_KICK_SIGNAL))
+		return fail(error, "cannot create a timer: %s", g_strerror(errno));
+	if (plan->pinned_to &&
+	    sched_setaffinity(0, sizeof(plan->pinned_cpus), &plan->pinned_cpus) < 0)
+		return fail(error,
+			    "cannot keep a vCPU on the cores of %s: %s\nAllow those cores in the "
+			    "cpuset.",
+			    plan->pinned_to, g_strerror(errno));
+	return counter_set_open(&own->counters, plan, gettid(), VCPU_KICK_SIGNAL, error);
+}
+
+static void on_finish(void *context, struct vcpu *vcpu)
+{
+	struct trigger_vcpu *own = &((struct kvm_triggers *)context)->vcpus[vcpu->index];
+
+	for (unsigned i = 0; i < own->counters.count; i++)
+		counter_reading_join(&own->times[own->counters.counters[i].event],
+				     counter_read(own->counters.counters[i].fd));
+	counter_set_close(&own->counters);
+	ticker_close(&own->ticker);
+}
+
+static bool another_waits(const struct kvm_triggers *triggers, unsigned vcpu)
+{
+	for (unsigned other = 0; other < triggers->vcpu_count; other++)
+		if (ticker_finds_waiting(&triggers->vcpus[vcpu].ticker,
+					 &triggers->vcpus[other].ticker, false))
+			return true;
+	return false;
+}
+
+/* Asking KVM costs a system call, so it is asked only if the answer may not be "running". */
+static void read_stop(struct kvm_triggers *triggers, const struct vcpu *vcpu, struct stop *stop,
+		      bool *spins)
+{
+	const struct steering *steering = &triggers->steering;
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	enum vcpu_activity activity = VCPU_RUNNING;
+	struct paging paging;
+
+	vcpu_get_regs(vcpu, &stop->regs);
+	paging_enter(&paging, &steering->sampler->ram, &stop->regs);
+	if (regs_long_mode(&stop->regs) && insn_ends_idle(&paging, &stop->regs))
+		activity = VCPU_HALTED;
+	else if (!own->started || !regs_long_mode(&stop->regs) ||
+		 (!stop->regs.user && insn_follows_halt(&paging, stop->regs.ip)))
+		activity = vcpu_activity(vcpu);
+	*spins = triggers->vcpu_count > 1 && insn_is_near_pause(&paging, stop->regs.ip);
+	stop->started = own->started = activity != VCPU_NOT_STARTED;
+	stop->halted = activity == VCPU_HALTED;
+	if (sampler_needs_kernel_gs(steering->sampler, stop->vcpu, &stop->regs))
+		stop->regs.kernel_gs_base = vcpu_kernel_gs_base(vcpu);
+}
+
+static bool is_patched(const struct kvm_triggers *triggers, uint64_t gva)
+{
+	const struct site *site = probes_find(triggers->steering.probes, gva);
+
+	return site && site->placed;
+}
+
+static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
+{
+	struct kvm_triggers *triggers = context;
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	const struct steering *steering = &triggers->steering;
+	struct stop stop = { .vcpu = vcpu->index, .in_device = in_device };
+	enum target_mode mode_before = own->mode;
+	enum ticker_order order;
+	struct tick tick;
+	bool spins;
+
+	read_stop(triggers, vcpu, &stop, &spins);
+	/* The way out of the guest and back in is seen at the site, or just after it. */
+	stop.in_probe = triggers->steering.probes && !stop.halted &&
+			(is_patched(triggers, stop.regs.ip) ||
+			 is_patched(triggers, stop.regs.ip - PATCH_SIZE) ||
+			 (stop.regs.ip == own->landing_gva &&
+			  stop.regs.gpr[GPR_SP] == own->landing_sp_gva));
+	own->landing_gva = own->landing_sp_gva = 0;
+	tick = ticker_read(&own->ticker, stop.halted, VCPU_HALTS_UNKNOWN);
+	stop.another_waits = spins && another_waits(triggers, stop.vcpu);
+	steering_take_overflows(steering, &stop, &own->counters);
+	order = steering_serve(steering, &own->mode, &stop, tick);
+	if (own->mode != mode_before)
+		counter_set_enable(&own->counters, own->mode == TARGET_SAMPLE);
+	ticker_obey(&own->ticker, order);
+}
+
+/* A thunk still runs, as the guest's mitigations need. */
+static void leave_function(struct kvm_triggers *triggers, struct vcpu *vcpu, struct site *site,
+			   struct regs *regs)
+{
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	const struct exit *exit = &site->exit;
+	uint64_t sp = regs->gpr[GPR_SP];
+	struct paging paging;
+
+	if (exit->is_jump) {
+		regs->ip = regs->gpr[exit->through];
+	} else {
+		paging_enter(&paging, &triggers->steering.sampler->ram, regs);
+		regs->ip = paging_u64(&paging, sp);
+		regs->gpr[GPR_SP] += sizeof(sp);
+	}
+	own->landing_gva = exit->thunk_gva ?: regs->ip;
+	own->landing_sp_gva = exit->thunk_gva ? sp : regs->gpr[GPR_SP];
+	vcpu_jump(vcpu, own->landing_gva, own->landing_sp_gva);
+	probes_leave(triggers->steering.probes, vcpu->index, site, regs);
+}
+
+static void serve_patch(struct kvm_triggers *triggers, struct vcpu *vcpu, struct regs *regs)
+{
+	struct probes *probes = triggers->steering.probes;
+	struct site *site = NULL;
+
+	/* Some versions of KVM have stepped over the instruction by now. */
+	for (unsigned back = 0; !site && back <= PATCH_MAX_SIZE; back++)
+		site = probes_find(probes, regs->ip - back);
+	if (!site)
+		return;
+	regs->ip = site->gva;
+	if (site->kind == SITE_EXIT)
+		leave_function(triggers, vcpu, site, regs);
+	else
+		probes_hit(probes, vcpu->index, site, regs);
+}
+
+static void serve_breakpoint(struct kvm_triggers *triggers, struct vcpu *vcpu, struct regs *regs)
+{
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	struct site *site = probes_find_instruction(triggers->steering.probes, regs->ip);
+
+	if (!breakpoints_pass(&triggers->patcher.breakpoints, vcpu) || !site)
+		return;
+	if (sampler_needs_kernel_gs(triggers->steering.sampler, vcpu->index, regs))
+		regs->kernel_gs_base = vcpu_kernel_gs_base(vcpu);
+	own->landing_gva = regs->ip;
+	own->landing_sp_gva = regs->gpr[GPR_SP];
+	probes_hit(triggers->steering.probes, vcpu->index, site, regs);
+}
+
+static void take_hit(struct kvm_triggers *triggers, struct vcpu *vcpu, typeof(serve_patch) *serve)
+{
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	struct probes *probes = triggers->steering.probes;
+	uint64_t stride = probes_see_returns(probes) ? 1 : HITS_PER_TIMING, cost_ns;
+	uint64_t start_ns = ++own->hits & (stride - 1) ? 0 : clock_now_ns();
+	struct regs regs;
+
+	vcpu_get_regs(vcpu, &regs);
+	probes_set_time(probes, vcpu->index, (struct hit_time){ start_ns, own->held_ns });
+	serve(triggers, vcpu, &regs);
+	if (start_ns) {
+		own->exit_ns = MIN(own->exit_ns, start_ns - own->resumed_ns);
+		own->resumed_ns = clock_now_ns();
+	}
+	cost_ns = own->exit_ns + (start_ns ? (own->resumed_ns - start_ns) * stride : 0);
+	own->held_ns += cost_ns;
+	probes_add_cost(probes, vcpu->index, cost_ns);
+}
+
+static void take_exit(struct kvm_triggers *triggers, struct vcpu *vcpu)
+{
+	uint64_t period = triggers->plan->events[__builtin_ctz(triggers->exit_events)].period;
+	struct trigger trigger = { triggers->exit_events, period };
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
+	struct sampler *sampler = triggers->steering.sampler;
+	struct regs regs;
+	char reason[64];
+
+	if (++own->exits_since_sample < period)
+		return;
+	own->exits_since_sample = 0;
+	vcpu_get_regs(vcpu, &regs);
+	kvm_exit_describe(vcpu, reason, sizeof(reason));
+	if (!sampler_enter(sampler, vcpu->index, &regs))
+		return sampler_take(sampler, vcpu->index, &regs, false, trigger);
+	values_add(&sampler->vcpus[vcpu->index]->fields,
+		   (struct value){ "exit", VALUE_TEXT, 0, reason });
+	sampler_take_exact(sampler, vcpu->index, &regs, trigger);
+}
+
+static bool on_exit_to_vmm(void *context, struct vcpu *vcpu)
+{
+	struct kvm_triggers *triggers = context;
+	bool is_breakpoint = vcpu->run->exit_reason == KVM_EXIT_DEBUG;
+	bool is_patch = vcpu->run->exit_reason == KVM_EXIT_IO && vcpu->run->io.port == PATCH_PORT;
+	bool is_hit = triggers->steering.probes && (is_breakpoint || is_patch);
+
+	if (is_hit)
+		take_hit(triggers, vcpu, is_patch ? serve_patch : serve_breakpoint);
+	else if (triggers->exit_events && triggers->steering.mode == TARGET_SAMPLE)
+		take_exit(triggers, vcpu);
+	return is_hit;
+}
+
+struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct vm *vm,
+				      struct vcpu_hooks *hooks)
+{
+	unsigned count = config->machine->cpus;
+	struct kvm_triggers *triggers =
+		g_malloc0(sizeof(*triggers) + count * sizeof(triggers->vcpus[0]));
+
+	triggers->plan = config->events;
+	steering_init(&triggers->steering, config, gettid());
+	triggers->vcpu_count = count;
+	triggers->vm = vm;
+	for (unsigned i = 0; i < count; i++)
+		triggers->vcpus[i].exit_ns = config->subject->exit_ns;
+	triggers->exit_events = event_plan_events(config->events, NEED_EXITS);
+	if (triggers->exit_events)
+		triggers->exit_counts = info_add_object(config->facts, "vm_exits");
+	triggers->patcher = patcher_make(vm, config->machine->kernel);
+	if (config->probes)
+		probes_set_ops(config->probes, &patch_ops, &triggers->patcher);
+	*hooks = (struct vcpu_hooks){ on_start, on_kick, on_exit_to_vmm, on_finish, triggers };
+	return triggers;
+}
+
+void kvm_triggers_free(struct kvm_triggers *triggers)
+{
+	g_free(triggers);
+}
+
+static bool kick_all(void *context)
+{
+	const struct vm *vm = context;
+
+	for (guint i = 0; i < vm->vcpus->len; i++)
+		vcpu_kick(vm->vcpus->pdata[i]);
+	return vm->released && vm->end == VM_RUNNING;
+}
+
+/* KVM gives a vCPU's counters only while it is out of the guest. */
+static void count_exits(struct kvm_triggers *triggers, int sign)
+{
+	vm_pause(triggers->vm);
+	for (guint i = 0; i < triggers->vm->vcpus->len; i++)
+		kvm_exits_add(triggers->vm->vcpus->pdata[i], triggers->exit_counts, sign);
+	vm_resume(triggers->vm);
+}
+
+void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode)
+{
+	if (triggers->exit_counts &&
+	    (mode == TARGET_SAMPLE) != (triggers->steering.mode == TARGET_SAMPLE))
+		count_exits(triggers, mode == TARGET_SAMPLE ? -1 : 1);
+	steering_set_mode(&triggers->steering, mode, kick_all, triggers->vm);
+}
+
+void kvm_triggers_reset(struct kvm_triggers *triggers)
+{
+	struct json_object_iter counter;
+
+	if (triggers->steering.probes)
+		probes_reset(triggers->steering.probes);
+	if (!triggers->exit_counts)
+		return;
+	json_object_object_foreachC (triggers->exit_counts, counter)
+		json_object_set_int64(counter.val, 0);
+	if (triggers->steering.mode == TARGET_SAMPLE)
+		count_exits(triggers, -1);
+}
+
+void kvm_triggers_note_start(const struct kvm_triggers *triggers, GPtrArray *notes)
+{
+	const struct event_plan *plan = triggers->plan;
+
+	if (plan->pinned_to)
+		g_ptr_array_add(notes,
+				g_strdup_printf("the vCPUs stay on the cores of %s, the only ones "
+						"that can count an event",
+						plan->pinned_to));
+}
+
+void kvm_triggers_note_end(const struct kvm_triggers *triggers, GPtrArray *notes)
+{
+	for (unsigned event = 0; event < triggers->plan->count; event++) {
+		struct counter_reading total = { 0 };
+
+		for (unsigned i = 0; i < triggers->vcpu_count; i++) {
+			total.enabled_ns += triggers->vcpus[i].times[event].enabled_ns;
+			total.running_ns += triggers->vcpus[i].times[event].running_ns;
+		}
+		if (total.running_ns < total.enabled_ns - total.enabled_ns / 100)
+			g_ptr_array_add(
+				notes,
+				g_strdup_printf(
+					"'%s' had a counter only %.0f%% of the time, and "
+					"its weights are not scaled up: "
+					"perf in the guest or on the host, or the host's NMI "
+					"watchdog, had it for the rest",
+					triggers->plan->events[event].used,
+					text_percent(total.running_ns, total.enabled_ns)));
+	}
+}

@@ -1,0 +1,136 @@
+#include "host/target/tcg/command.h"
+
+#include "host/target/tcg/shared.h"
+#include "vmm/ram.h"
+
+#define option(qemu, name, ...) (child_add(qemu, name), child_add(qemu, __VA_ARGS__))
+
+/* Returns its number in QEMU. */
+static int add_socket(struct child *qemu, const char *id, int fd)
+{
+	int passed = child_pass(qemu, fd);
+
+	option(qemu, "-chardev", "socket,id=%s,fd=%d", id, passed);
+	return passed;
+}
+
+unsigned qemu_clock_shift(const struct machine *machine)
+{
+	return machine->clock == CLOCK_OF_MODEL ? TCG_MODEL_SHIFT : 0;
+}
+
+/* A repeatable guest skips to its next timer when it is idle. Another waits for it. */
+static void add_clock(struct child *qemu, const struct machine *machine)
+{
+	option(qemu, "-accel", "tcg,thread=%s",
+	       machine->clock == CLOCK_OF_HOST ? "multi" : "single");
+	if (machine->clock != CLOCK_OF_HOST)
+		option(qemu, "-icount", "shift=%u,sleep=%s", qemu_clock_shift(machine),
+		       machine->repeatable ? "off" : "on");
+	if (machine->repeatable) {
+		option(qemu, "-rtc", "base=2020-01-01T00:00:00,clock=vm");
+		option(qemu, "-seed", "1");
+	}
+}
+
+static void add_basics(struct child *qemu, const struct machine *machine,
+		       const struct qemu_fds *fds, int plugin_version)
+{
+	child_add(qemu, "-nodefaults");
+	child_add(qemu, "-no-user-config");
+	child_add(qemu, "-no-reboot");
+	option(qemu, "-display", "none");
+	add_clock(qemu, machine);
+	if (fds->plugin >= 0) {
+		int shared = child_pass(qemu, fds->shared), ram = child_pass(qemu, fds->ram);
+
+		option(qemu, "-plugin", "/proc/self/fd/%d,shared=%d,ram=%d,version=%d",
+		       child_pass(qemu, fds->plugin), shared, ram, plugin_version);
+	}
+}
+
+void qemu_command_build_trial(struct child *qemu, const struct qemu_fds *fds, int plugin_version)
+{
+	add_basics(qemu, &(struct machine){ .clock = CLOCK_OF_MODEL, .repeatable = true }, fds,
+		   plugin_version);
+	option(qemu, "-machine", "q35,sata=off,smbus=off,smm=off");
+	option(qemu, "-m", "16");
+}
+
+static char *describe_source(const struct machine_disk *disk, int fd)
+{
+	if (!*disk->export)
+		return g_strdup_printf("file=/proc/self/fd/%d", fd);
+	return g_strdup_printf(
+		"file.driver=nbd,file.server.type=fd,file.server.str=%d,file.export=%s", fd,
+		disk->export);
+}
+
+static void add_devices(struct child *qemu, const struct machine *machine)
+{
+	option(qemu, "-serial", "chardev:console");
+	add_socket(qemu, "serial", machine->lines[LINE_SERIAL]);
+	option(qemu, "-serial", "chardev:serial");
+	if (machine->virtio) {
+		add_socket(qemu, "virtio", machine->lines[LINE_VIRTIO]);
+		option(qemu, "-device", "virtio-serial-pci,max_ports=2");
+		option(qemu, "-device", "virtconsole,chardev=virtio");
+		option(qemu, "-device", "virtio-rng-pci");
+	}
+	for (guint i = 0; i < machine->disks->len; i++) {
+		const struct machine_disk *disk =
+			&g_array_index(machine->disks, struct machine_disk, i);
+		g_autofree char *source = describe_source(disk, child_pass(qemu, disk->fd));
+
+		option(qemu, "-drive", "if=none,id=disk%u,format=raw,%s,snapshot=%s", i, source,
+		       disk->keep_changes ? "off" : "on");
+		option(qemu, "-device", "virtio-blk-pci,drive=disk%u", i);
+	}
+	for (guint i = 0; i < machine->shares->len; i++) {
+		const struct machine_share *share =
+			&g_array_index(machine->shares, struct machine_share, i);
+
+		add_socket(qemu, share->tag, share->fd);
+		option(qemu, "-device", "vhost-user-fs-pci,chardev=%s,tag=%s", share->tag,
+		       share->tag);
+	}
+	if (machine->network_fd >= 0) {
+		option(qemu, "-netdev", "socket,id=net,fd=%d",
+		       child_pass(qemu, machine->network_fd));
+		option(qemu, "-device", "virtio-net-pci,netdev=net,romfile=");
+	}
+}
+
+int qemu_command_build(struct child *qemu, const struct machine *machine,
+		       const struct qemu_fds *fds, int plugin_version)
+{
+	size_t megabytes = machine->memory_size / MIB;
+
+	add_basics(qemu, machine, fds, plugin_version);
+	child_add(qemu, "-S");
+	option(qemu, "-cpu", "%s", machine->cpu_model);
+	option(qemu, "-smp", "%u", machine->cpus);
+	option(qemu, "-m", "%zu", megabytes);
+	option(qemu, "-object",
+	       "memory-backend-file,id=ram,size=%zuM,share=on,align=2M,mem-path=/proc/self/fd/"
+	       "%d",
+	       megabytes, child_pass(qemu, fds->ram));
+	option(qemu, "-machine",
+	       "q35,memory-backend=ram,max-ram-below-4g=%zu,sata=off,smbus=off,smm=off",
+	       (size_t)RAM_LOW_LIMIT);
+	if (fds->kernel >= 0)
+		option(qemu, "-kernel", "/proc/self/fd/%d", child_pass(qemu, fds->kernel));
+	else
+		option(qemu, "-kernel", "%s", machine->kernel->path);
+	option(qemu, "-append", "%s", machine->command_line);
+	if (machine->initrd_fd >= 0)
+		option(qemu, "-initrd", "/proc/self/fd/%d", child_pass(qemu, machine->initrd_fd));
+	add_socket(qemu, "gdb", fds->gdb);
+	option(qemu, "-gdb", "chardev:gdb");
+	add_socket(qemu, "qmp", fds->qmp);
+	option(qemu, "-mon", "chardev=qmp,mode=control");
+	add_socket(qemu, "spare", fds->spare_qmp);
+	option(qemu, "-mon", "chardev=spare,mode=control");
+	add_devices(qemu, machine);
+	return add_socket(qemu, "console", machine->lines[LINE_CONSOLE]);
+}

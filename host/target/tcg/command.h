@@ -1,0 +1,25 @@
+/* QEMU's command line. Everything reaches it by descriptor, so no file or socket has a name. */
+#pragma once
+
+#include "host/base/child.h"
+#include "host/guest/machine.h"
+
+struct qemu_fds {
+	int ram;
+	int gdb;
+	int qmp;
+	int plugin; /* -1 for none */
+	int shared;
+	int spare_qmp;
+	int kernel; /* to boot in place of the machine's, or -1 */
+};
+
+/* Returns the number that the console's descriptor has in QEMU. */
+int qemu_command_build(struct child *qemu, const struct machine *machine,
+		       const struct qemu_fds *fds, int plugin_version);
+
+/* A machine with nothing to boot. */
+void qemu_command_build_trial(struct child *qemu, const struct qemu_fds *fds, int plugin_version);
+
+/* An instruction takes 2 to the power of this, in nanoseconds, unless the model says otherwise. */
+unsigned qemu_clock_shift(const struct machine *machine);

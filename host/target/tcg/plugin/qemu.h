@@ -1,0 +1,51 @@
+/* QEMU's interface for plugins, which not all distributions ship, as one for versions 1 to 7. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TCG_PAGE_SIZE 4096
+#define INSN_ROOM 16
+
+/* These have been the same in every version. */
+struct qemu_plugin_tb;
+struct qemu_plugin_insn;
+size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb *block);
+struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *block, size_t index);
+uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *insn);
+size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *insn);
+void *qemu_plugin_insn_haddr(const struct qemu_plugin_insn *insn);
+bool qemu_plugin_mem_is_store(uint32_t access);
+
+typedef void qemu_callback(unsigned vcpu, void *data);
+typedef void qemu_access_callback(unsigned vcpu, uint32_t access, uint64_t gva, void *data);
+
+/* @translated gets each block that QEMU translates, and @forgotten says when all are gone. */
+void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qemu_plugin_tb *),
+		    void (*forgotten)(void));
+
+/* Has QEMU translate all code anew. Only a vCPU's thread can. */
+void qemu_forget_code(void);
+
+void qemu_before_block(struct qemu_plugin_tb *block, qemu_callback *callback, void *data);
+void qemu_before_insn(struct qemu_plugin_insn *insn, qemu_callback *callback, void *data);
+void qemu_after_access(struct qemu_plugin_insn *insn, qemu_access_callback *callback, void *data);
+void qemu_count_insn(struct qemu_plugin_insn *insn, uint64_t *count);
+
+/* Copies the bytes of @insn, and returns how many there are. */
+size_t qemu_insn_code(const struct qemu_plugin_insn *insn, uint8_t code[INSN_ROOM]);
+
+static inline struct qemu_plugin_insn *qemu_last_insn(const struct qemu_plugin_tb *block)
+{
+	return qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
+}
+
+static inline uint64_t qemu_block_gva(const struct qemu_plugin_tb *block)
+{
+	return qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0));
+}
+
+/* From QEMU 9.0. Reads the registers that gdb calls @names, on a vCPU's thread. */
+bool qemu_has_registers(void);
+bool qemu_read_registers(const char *const *names, size_t count, uint64_t *values);

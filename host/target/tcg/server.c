@@ -1,0 +1,332 @@
+#include "host/target/tcg/server.h"
+
+#include <poll.h>
+
+#include "host/guest/steering.h"
+#include "host/probe/probes.h"
+#include "host/target/tcg/calls.h"
+#include "host/target/tcg/command.h"
+#include "host/target/tcg/count.h"
+#include "x86/insn.h"
+
+struct seat {
+	struct tcg_server *server;
+	unsigned vcpu;
+	GThread *thread;
+	enum target_mode mode;
+	bool in_call;
+};
+
+struct tcg_server {
+	struct steering steering;
+	struct tcg_shared *shared;
+	struct ledger *ledger;	  /* NULL unless the guest's clock follows what it runs */
+	struct qemu_count *count; /* or NULL */
+	GMutex lock;		  /* with a ledger: guards those two, and the sampler */
+	struct qemu_calls *calls; /* or NULL */
+	unsigned vcpu_count;
+	unsigned started; /* seats */
+	struct seat seats[];
+};
+
+static void serve_site(const struct steering *steering, unsigned vcpu, const struct tcg_hold *hold)
+{
+	const _Atomic uint64_t *guest_ns = steering->sampler->guest_clock_ns;
+	struct site *site;
+
+	/* The model's clock stands still in a hold. */
+	probes_set_time(steering->probes, vcpu,
+			guest_ns ? (struct hit_time){ *guest_ns, 0 } :
+				   (struct hit_time){ hold->site_ns, hold->waited_at_sites_ns });
+	if (!hold->paged || hold->regs.user || !gva_is_kernel(hold->regs.gpr[GPR_SP]))
+		sampler_count_loss(steering->sampler, vcpu, LOSS_PROBE,
+				   hold->reason == TCG_HOLD_AT_SITE);
+	else if (hold->reason == TCG_HOLD_RETURN)
+		probes_return(steering->probes, vcpu, &hold->regs);
+	else if ((site = probes_find(steering->probes, hold->last_gva) ?:
+				 probes_find_instruction(steering->probes, hold->last_gva)))
+		probes_hit(steering->probes, vcpu, site, &hold->regs);
+}
+
+static void flush(struct tcg_server *server)
+{
+	if (server->count)
+		qemu_count_report(server->count);
+	ledger_flush(server->ledger);
+}
+
+/* The session may kick this vCPU before it answers, and so must find the lock free. */
+static void serve_call(struct seat *seat, const struct regs *regs)
+{
+	struct tcg_server *server = seat->server;
+	enum message_type type = qemu_calls_read(server->calls, regs);
+
+	if (!type)
+		return;
+	/* The session does not answer this one, so the guest would run on before it is switched. */
+	if (type == MESSAGE_STOP) {
+		flush(server);
+		server->shared->sampling = false;
+	}
+	if (server->count)
+		qemu_count_keep_code(server->count, regs);
+	seat->in_call = true;
+	g_mutex_unlock(&server->lock);
+	qemu_calls_answer(server->calls);
+	g_mutex_lock(&server->lock);
+	seat->in_call = false;
+}
+
+/* With a ledger there is no timer, and a kick is for whatever the host is waiting for. */
+static enum ticker_order look(struct seat *seat, const struct regs *regs, bool paged, bool halted)
+{
+	const struct steering *steering = &seat->server->steering;
+	const struct stop stop = { seat->vcpu, *regs, .started = !seat->vcpu || paged,
+				   .halted = halted };
+
+	seat->mode = steering->mode;
+	return steering_serve(steering, &seat->mode, &stop, (struct tick){ .weight_ns = 1 });
+}
+
+static void serve_kick(struct seat *seat, struct tcg_hold *hold)
+{
+	const struct steering *steering = &seat->server->steering;
+	bool halted = hold->reason == TCG_HOLD_HALTED,
+	     paged = halted ? hold->halt_paged : hold->paged;
+	struct stop stop = { seat->vcpu, halted ? hold->halt_regs : hold->regs, .halted = halted };
+	struct paging paging;
+
+	/* The firmware runs the other CPUs for a moment, long before Linux starts them. */
+	stop.started = !stop.vcpu || paged;
+	stop.in_probe = hold->reason == TCG_HOLD_AFTER_SITE;
+	stop.another_waits = hold->another_waits;
+	if (paged && hold->reason == TCG_HOLD_AFTER_BLOCK) {
+		paging_enter(&paging, &steering->sampler->ram, &stop.regs);
+		insn_undo_interrupt(&paging, &stop.regs);
+		stop.halted = insn_ends_idle(&paging, &stop.regs);
+		insn_rewind(&paging, hold->last_gva, hold->last_size, &stop.regs);
+	}
+	hold->order = steering_serve(steering, &seat->mode, &stop, hold->tick);
+}
+
+static void serve_with_ledger(struct seat *seat, struct tcg_hold *hold)
+{
+	struct tcg_server *server = seat->server;
+	LOCKED(&server->lock);
+
+	if (hold->reason <= TCG_HOLD_RETURN)
+		serve_site(&server->steering, seat->vcpu, hold);
+	else if (hold->reason == TCG_HOLD_NEW_CODE)
+		qemu_count_locate(server->count, &hold->regs);
+	else if (hold->reason >= TCG_HOLD_LOOK)
+		hold->order = look(seat, &hold->regs, hold->paged, false);
+	else if (hold->reason != TCG_HOLD_CALL)
+		ledger_serve(server->ledger, seat->vcpu, hold);
+	else if (hold->paged)
+		serve_call(seat, &hold->regs);
+	if ((hold->reason == TCG_HOLD_OVERFLOW || hold->reason == TCG_HOLD_WITNESS) &&
+	    ledger_is_full(server->ledger))
+		flush(server);
+}
+
+static void *serve(void *argument)
+{
+	struct seat *seat = argument;
+	struct tcg_hold *hold = &seat->server->shared->holds[seat->vcpu];
+	enum tcg_turn turn;
+
+	while ((turn = tcg_turn_await(&hold->turn, TCG_TURN_GUEST)) != TCG_TURN_END) {
+		if (turn != TCG_TURN_HOST)
+			continue;
+		if (seat->server->ledger)
+			serve_with_ledger(seat, hold);
+		else if (hold->reason <= TCG_HOLD_RETURN)
+			serve_site(&seat->server->steering, seat->vcpu, hold);
+		else
+			serve_kick(seat, hold);
+		tcg_turn_pass(&hold->turn, TCG_TURN_GUEST);
+	}
+	return NULL;
+}
+
+static void watch(void *context, struct site *site, struct guest *guest)
+{
+	struct tcg_shared *shared = context;
+	_Atomic uint64_t *slot = tcg_site_find(shared, site->gva);
+	uint8_t kind = site->kind == SITE_INSTRUCTION		      ? TCG_SITE_INSIDE :
+		       !site->events && site->duties == SITE_IN_GRAPH ? TCG_SITE_GATED :
+									TCG_SITE_PLAIN;
+	bool changed = atomic_exchange(&shared->site_kinds[slot - shared->sites], kind) != kind;
+
+	if (atomic_exchange(slot, site->gva) != site->gva || changed)
+		shared->stale_code = true;
+	site->placed = true;
+}
+
+static void switch_on(void *shared, bool on)
+{
+	((struct tcg_shared *)shared)->probing = on;
+}
+
+static void await(void *shared, uint64_t gva, uint64_t sp_gva, int change)
+{
+	*tcg_awaited(shared, gva, sp_gva) += (uint32_t)change;
+}
+
+static void open_gate(void *shared, unsigned vcpu, bool open)
+{
+	((struct tcg_shared *)shared)->holds[vcpu].gate_open = open;
+}
+
+static const struct site_ops plugin_sites = { .locate = site_locate_anywhere,
+					      .place = watch,
+					      .end = switch_on,
+					      .await = await,
+					      .open_gate = open_gate };
+
+static void set_up_model(struct tcg_server *server, const struct target_config *config)
+{
+	const struct machine *machine = config->machine;
+	struct tcg_shared *shared = server->shared;
+
+	shared->shift = qemu_clock_shift(machine);
+	shared->paces_sleep = machine->clock == CLOCK_OF_MODEL && machine->repeatable;
+	server->ledger = ledger_new(config, shared);
+	config->sampler->guest_clock_ns = &shared->clock_ns;
+	if (machine->disks->len || machine->shares->len)
+		qemu_note_unrepeatable(config, "disks and shares answer at the host's pace",
+				       "Bring files in with --copy.");
+	else if (machine->network_fd >= 0)
+		qemu_note_unrepeatable(config, "a network answers at the host's pace",
+				       "Leave --net out.");
+	else if (!machine->repeatable)
+		qemu_note_unrepeatable(config, "a terminal works at the host's pace",
+				       "Leave --shell out.");
+}
+
+struct tcg_server *tcg_server_new(const struct target_config *config, const struct ram *ram,
+				  struct tcg_shared *shared)
+{
+	unsigned count = config->machine->cpus;
+	struct tcg_server *server = g_malloc0(sizeof(*server) + count * sizeof(struct seat));
+
+	server->shared = shared;
+	server->vcpu_count = count;
+	shared->period_ns = config->events->timer_period_ns;
+	shared->uses[TCG_COUNTERS] = event_plan_events(config->events, NEED_INSTRUCTION_CLOCK);
+	shared->vcpu_count = count;
+	shared->uses[TCG_TIMER] = config->machine->clock == CLOCK_OF_HOST;
+	shared->uses[TCG_MODEL] = !shared->uses[TCG_TIMER];
+	shared->uses[TCG_SITES] = config->probes;
+	shared->uses[TCG_RETURNS] = config->probes && probes_see_returns(config->probes);
+	shared->uses[TCG_CALLS] = config->machine->repeatable;
+	if (shared->uses[TCG_MODEL])
+		set_up_model(server, config);
+	if (shared->uses[TCG_COUNTERS])
+		server->count = qemu_count_new(config, shared, server->ledger);
+	if (shared->uses[TCG_CALLS])
+		server->calls = qemu_calls_start(config, ram, &shared->late_inputs);
+	if (config->probes)
+		probes_set_ops(config->probes, &plugin_sites, shared);
+	return server;
+}
+
+bool tcg_server_connect(struct tcg_server *server, const struct target_config *config, int end_fd)
+{
+	struct tcg_hold *first = &server->shared->holds[0];
+
+	while (tcg_turn_await(&first->turn, TCG_TURN_GUEST) != TCG_TURN_HOST)
+		if (poll(&(struct pollfd){ end_fd, POLLIN, 0 }, 1, 0) > 0)
+			return false;
+	steering_init(&server->steering, config, config->vcpus->tids[0]);
+	return true;
+}
+
+void tcg_server_start(struct tcg_server *server)
+{
+	for (; server->started < server->vcpu_count; server->started++) {
+		struct seat *seat = &server->seats[server->started];
+
+		*seat = (struct seat){ .server = server, .vcpu = server->started };
+		seat->thread = g_thread_new("sampler", serve, seat);
+	}
+}
+
+/* A vCPU that has not run yet has no thread on record, and stops at its first block anyway. */
+static bool kick_all(void *context)
+{
+	const struct tcg_server *server = context;
+	const struct tcg_shared *shared = server->shared;
+	bool running = false;
+
+	for (unsigned i = 0; i < server->started; i++)
+		running |= tgkill(shared->pid, shared->holds[i].tid, TCG_KICK_SIGNAL) == 0;
+	return running;
+}
+
+/* One that is halted or in a call runs no block, and is looked at where it stands. */
+static bool ask_all(void *context)
+{
+	struct tcg_server *server = context;
+	LOCKED(&server->lock);
+
+	for (struct seat *seat = server->seats; seat < server->seats + server->started; seat++) {
+		struct tcg_hold *hold = &server->shared->holds[seat->vcpu];
+
+		hold->wanted = true;
+		if (seat->in_call)
+			look(seat, &hold->regs, true, false);
+		else if (hold->halted)
+			look(seat, &hold->halt_regs, hold->halt_paged, true);
+	}
+	return server->started && kill(server->shared->pid, 0) == 0;
+}
+
+/* The edge is exact if the guest asked for it, as it is then held in its call. */
+static void switch_model(struct tcg_server *server, bool on)
+{
+	struct tcg_shared *shared = server->shared;
+	LOCKED(&server->lock);
+
+	if (on == shared->sampling)
+		return;
+	flush(server);
+	if (on && !atomic_exchange(&shared->wants_model, true))
+		shared->stale_code = true;
+	shared->sampling = on;
+}
+
+void tcg_server_set_mode(struct tcg_server *server, enum target_mode mode)
+{
+	if (server->ledger)
+		switch_model(server, mode == TARGET_SAMPLE);
+	steering_set_mode(&server->steering, mode, server->ledger ? ask_all : kick_all, server);
+}
+
+void tcg_server_flush(struct tcg_server *server)
+{
+	LOCKED(&server->lock);
+
+	if (server->ledger && server->shared->sampling)
+		flush(server);
+}
+
+void tcg_server_free(struct tcg_server *server)
+{
+	if (!server)
+		return;
+	for (unsigned i = 0; i < server->vcpu_count; i++)
+		tcg_turn_pass(&server->shared->holds[i].turn, TCG_TURN_END);
+	if (server->calls)
+		qemu_calls_stop(server->calls);
+	for (unsigned i = 0; i < server->started; i++) {
+		g_thread_join(server->seats[i].thread);
+		if (server->steering.probes)
+			probes_add_cost(server->steering.probes, i,
+					server->shared->holds[i].waited_at_sites_ns);
+	}
+	g_clear_pointer(&server->calls, qemu_calls_free);
+	qemu_count_free(server->count);
+	g_clear_pointer(&server->ledger, ledger_free);
+	g_free(server);
+}

@@ -1,0 +1,21 @@
+/* Finding a user's program, and the symbols that were stripped from it, among the host's files. */
+#pragma once
+
+#include "x86/elf.h"
+
+struct debug_program {
+	const char *build_id;
+	const char *guest_path;	     /* or only its name */
+	const char *host_path;	     /* NULL if the host has no copy */
+	const struct elf_file *file; /* that copy, or NULL */
+	char *const *places;	     /* files and folders; or NULL */
+};
+
+/* Where it, or its debug data, may be. Whoever opens one has to check its build id. */
+GPtrArray *debug_program_paths(const struct debug_program *program);
+
+/* A file of the same build with its code, and in @path where that is; or NULL. */
+struct elf_file *debug_program_find_code(const struct debug_program *program, char **path);
+
+/* A file of the same build with a table of symbols, or the one in .gnu_debugdata; or NULL. */
+struct elf_file *debug_program_find_symbols(const struct debug_program *program);

@@ -1,0 +1,115 @@
+#include "symbols/demangle.h"
+
+#include <setjmp.h>
+#include <signal.h>
+#include <time.h>
+
+#include <libiberty/demangle.h>
+
+#include "x86/bytes.h"
+#include "x86/owned.h"
+
+#define OPTIONS (DMGL_PARAMS | DMGL_ANSI | DMGL_VERBOSE)
+
+/*
+ * libiberty has no limits of its own, and can spin without writing anything. These two entry points
+ * keep their state on the stack, so it is safe to jump out of them.
+ */
+static int (*const demanglers[])(const char *, int, demangle_callbackref, void *) = {
+	rust_demangle_callback, /* first, as Rust's older names are valid C++ ones too */
+	cplus_demangle_v3_callback,
+};
+
+struct attempt {
+	sigjmp_buf escape;
+	size_t length;
+	char text[DEMANGLE_MAX_SIZE];
+};
+
+static _Thread_local struct attempt *volatile running;
+
+static void give_up(int signal)
+{
+	if (running)
+		siglongjmp(running->escape, 1);
+}
+
+static void append(const char *part, size_t length, void *context)
+{
+	struct attempt *attempt = context;
+
+	if (length > sizeof(attempt->text) - attempt->length)
+		siglongjmp(attempt->escape, 1);
+	if (length)
+		memcpy(attempt->text + attempt->length, part, length);
+	attempt->length += length;
+}
+
+static bool try_each(struct attempt *attempt, const char *symbol)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(demanglers); i++) {
+		attempt->length = 0;
+		if (demanglers[i](symbol, OPTIONS, append, attempt))
+			return attempt->length;
+	}
+	return false;
+}
+
+static bool try_until_alarm(struct attempt *attempt, const char *symbol, timer_t timer)
+{
+	const struct itimerspec limit = { .it_value.tv_nsec = DEMANGLE_MAX_CPU_MS * 1000000L };
+	bool done;
+
+	if (sigsetjmp(attempt->escape, false)) {
+		running = NULL;
+		return false;
+	}
+	running = attempt;
+	done = timer_settime(timer, 0, &limit, NULL) == 0 && try_each(attempt, symbol);
+	running = NULL;
+	return done;
+}
+
+static bool try_within_limits(struct attempt *attempt, const char *symbol)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGVTALRM };
+	sigset_t alarm, before;
+	timer_t timer;
+	bool done;
+
+	event._sigev_un._tid = gettid();
+	sigaction(SIGVTALRM, &(struct sigaction){ .sa_handler = give_up }, NULL);
+	if (timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) < 0)
+		return false;
+	sigemptyset(&alarm);
+	sigaddset(&alarm, SIGVTALRM);
+	pthread_sigmask(SIG_UNBLOCK, &alarm, &before);
+	done = try_until_alarm(attempt, symbol, timer);
+	timer_delete(timer);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return done;
+}
+
+char *demangle(const char *symbol)
+{
+	/* "@plt", or the version of a symbol. */
+	const char *suffix = strchrnul(symbol, '@');
+	g_autofree char *mangled = NULL;
+	struct attempt attempt;
+
+	if (!g_str_has_prefix(symbol, "_Z") && !g_str_has_prefix(symbol, "_R"))
+		return g_strdup(symbol);
+	mangled = g_strndup(symbol, (size_t)(suffix - symbol));
+	if (!try_within_limits(&attempt, mangled))
+		return g_strdup(symbol);
+	return g_strdup_printf("%.*s%s", (int)attempt.length, attempt.text, suffix);
+}
+
+size_t demangle_stem_length(const char *symbol)
+{
+	/* Rust's older names have dots of their own, and end in "17h", a hash and "E". */
+	const char *hash = g_str_has_prefix(symbol, "_ZN") ? g_strrstr(symbol, "17h") : NULL;
+	const char *from = hash ?: symbol + !!*symbol;
+
+	return (size_t)(strchrnul(from, '.') - symbol);
+}

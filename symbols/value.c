@@ -1,0 +1,54 @@
+#include "symbols/value.h"
+
+#include <inttypes.h>
+
+void values_add(struct values *values, struct value value)
+{
+	size_t name_size = strlen(value.name) + 1, text_size = strlen(value.text ?: "") + 1;
+	size_t size = name_size + 1 + sizeof(value.number) + text_size;
+	uint8_t *next = values->data + values->size;
+
+	if (size > sizeof(values->data) - values->size)
+		return;
+	next = mempcpy(next, value.name, name_size);
+	*next++ = (uint8_t)value.type;
+	memcpy(mempcpy(next, &value.number, sizeof(value.number)), value.text ?: "", text_size);
+	values->size += size;
+}
+
+bool value_next(struct cursor *packed, struct value *value)
+{
+	value->name = cursor_string(packed);
+	value->type = (enum value_type)cursor_uint(packed, 1);
+	value->number = cursor_uint(packed, sizeof(value->number));
+	value->text = cursor_string(packed);
+	return !packed->failed;
+}
+
+bool value_find(struct bytes packed, const char *name, struct value *value)
+{
+	struct cursor cursor = { .bytes = packed };
+
+	while (value_next(&cursor, value))
+		if (strcmp(value->name, name) == 0)
+			return true;
+	return false;
+}
+
+void value_format(GString *out, const struct value *value)
+{
+	const char *quote = value->type == VALUE_STRING ? "\"" : "";
+
+	g_string_append(out, quote);
+	for (const char *text = value->text; *text; text++)
+		g_string_append_printf(out, g_ascii_isprint(*text) ? "%c" : "\\x%02x",
+				       (uint8_t)*text);
+	g_string_append(out, quote);
+	if (value->type == VALUE_TASK)
+		g_string_append_printf(out, "/%" PRIu64, value->number);
+	else if (value->type == VALUE_SIGNED ||
+		 (value->type == VALUE_UNSIGNED && !(value->number >> 32)))
+		g_string_append_printf(out, "%" PRId64, (int64_t)value->number);
+	else if (value->type == VALUE_UNSIGNED || (value->type == VALUE_ADDRESS && !*value->text))
+		g_string_append_printf(out, "0x%" PRIx64, value->number);
+}

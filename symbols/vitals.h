@@ -1,0 +1,47 @@
+/*
+ * What a kernel notes of its own health. Its image lies in one piece in physical memory, so this
+ * needs no vCPU, and works after the machine has stopped.
+ */
+#pragma once
+
+#include "symbols/kernel.h"
+#include "x86/paging.h"
+
+enum vital {
+	VITAL_PANIC_CPU,
+	VITAL_TAINTS,
+	VITAL_OOPSES,
+	VITAL_WARNINGS,
+	VITAL_SYSTEM_STATE,
+	VITAL_COUNT,
+};
+
+struct vitals {
+	const struct kernel *kernel;
+	const struct guest_ram *ram;
+	uint64_t end_gpa; /* no RAM lies above it */
+
+	bool found;
+	uint64_t image_gpa;
+	uint64_t gpas[VITAL_COUNT]; /* 0 for one that this kernel does not show */
+};
+
+enum vitals_answer {
+	VITALS_UNKNOWN,
+	VITALS_NO,
+	VITALS_YES,
+};
+
+/*
+ * The others do this too. Call it early all the same: later there may be copies of the kernel in
+ * memory, such as that of a nested guest.
+ */
+void vitals_find_kernel(struct vitals *vitals);
+
+enum vitals_answer vitals_panicked(struct vitals *vitals);
+
+/* Whether it has begun to halt, power off or reboot. */
+enum vitals_answer vitals_shut_down(struct vitals *vitals);
+
+/* Of VITAL_OOPSES or VITAL_WARNINGS. @logged stands in as far as the kernel keeps no count. */
+uint64_t vitals_count(struct vitals *vitals, enum vital which, uint64_t logged);

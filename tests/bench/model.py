@@ -1,0 +1,112 @@
+"""How close the model comes to this host's CPU, and what it costs beside the timer."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import kinds
+from figures import Figure
+from harness import WORKLOAD, Host, Machine, Recording, output, spinner_modules, tprof
+
+MACHINE = Machine("tcg", "6.1-cloud", Host(), modelled=True)
+EACH_MS = 8
+RUNS = 3
+CALLS = {"getppid": 50000, "zeros": 20000, "files": 2000, "pipe": 5000, "fork": 100}
+WORK = {
+    "fork": "./workload fork x600",
+    "pipe": "./workload pipe x60000",
+    "dd": "dd if=/dev/zero of=/dev/null bs=4k count=400000",
+}
+
+
+def cachegrind(folder: Path, orders: list[str]) -> dict[str, float]:
+    """By the usual estimate: 10 cycles for a miss or a misprediction, 100 for the last level."""
+    path, weights, function = folder / "cachegrind.out", [], ""
+    tool = "--tool=cachegrind", "--cache-sim=yes", "--branch-sim=yes", "--log-file=/dev/null"
+    output("valgrind", *tool, f"--cachegrind-out-file={path}", kinds.KINDS, *orders)
+    for line in path.read_text().splitlines():
+        if line.startswith("events:"):
+            costs = [
+                1 if name == "Ir" else 100 if "Lm" in name else 10 if "m" in name else 0
+                for name in line.split()[1:]
+            ]
+        elif line.startswith("fn="):
+            function = line[3:]
+        elif re.match(r"\d", line):
+            weights.append((function, sum(a * int(b) for a, b in zip(costs, line.split()[1:]))))
+    return kinds.shares(weights)
+
+
+def measure_agreement(folder: Path) -> Iterator[Figure]:
+    orders = kinds.orders(EACH_MS)
+    found = {"Cachegrind": cachegrind(folder, orders)}
+    for event in "timer", "tcg-instructions", "model-cycles":
+        run = MACHINE.record(folder, "-e", event, "--copy", kinds.KINDS, "--", "./kinds", *orders)
+        found[event] = kinds.shares_in(run.expect().recording)
+    for name, share in found["model-cycles"].items():
+        yield Figure(f"model: the share of {name}, over the true one", share * len(orders), None)
+    for name, shares in found.items():
+        percent = 100 * kinds.agreement(shares, len(orders))
+        target = 80 if name == "model-cycles" else None
+        yield Figure(f"agreement of {name} with this CPU", percent, target, "%", at_least=True)
+
+
+def measure_calls(folder: Path) -> Iterator[Figure]:
+    """The host runs another kernel, so only the ratios can be alike."""
+    script = "; ".join(f"./workload {name} t{steps} /tmp" for name, steps in CALLS.items())
+    modelled = MACHINE.script(folder, script, "--copy", WORKLOAD).expect().stdout.split()
+    native = [
+        min(float(output(WORKLOAD, name, f"t{steps}", folder)) for _ in range(RUNS))
+        for name, steps in CALLS.items()
+    ]
+    for index, name in list(enumerate(CALLS))[1:]:
+        for place, times in ("the model", [*map(float, modelled)]), ("this host", native):
+            yield Figure(f"{name} over getppid, in {place}", times[index] / times[0], None, "x")
+
+
+def measure_speed(folder: Path) -> Iterator[Figure]:
+    def seconds(script: str, event: str) -> float:
+        return MACHINE.script(folder, script, "-e", event, "--copy", WORKLOAD).expect().seconds
+
+    def best(script: str) -> list[float]:
+        pairs = [(seconds(script, "cycles"), seconds(script, "timer")) for _ in range(RUNS)]
+        return [*map(min, zip(*pairs))]
+
+    boots = best("true")
+    yield Figure("model: a boot, against the timer's", boots[0] / boots[1], 1, "x")
+    for name, script in WORK.items():
+        model, timer = best(script)
+        yield Figure(f"model: a run of {name}, against the timer's", model / timer, 2.5, "x")
+        alone = (model - boots[0]) / (timer - boots[1])
+        yield Figure("model: the same without the boot", alone, None, "x")
+
+
+def measure_layout(folder: Path) -> Iterator[Figure]:
+    """Equal work, with the code and the data of the module, and all pages, at other places."""
+    modules = spinner_modules(MACHINE.flavour)
+    script = """
+        ${first:+insmod $first}; insmod spinner_a.ko; tprof-mark start
+        echo memory 100 >/proc/spinner_a; ./workload files x200 /tmp; ./workload fork x20
+    """
+    layouts = [("", "512M"), ("", "700M"), ("spinner_b.ko", "512M"), ("spinner_b.ko", "900M")]
+    copies = [word for name in "ab" for word in ("--copy", modules / f"spinner_{name}.ko")]
+    for number, (first, memory) in enumerate(layouts):
+        for run in "ab":
+            options = *copies, "--copy", WORKLOAD, "-m", memory, "-o", f"{number}{run}"
+            MACHINE.script(folder, f"first={first}" + script, *options).expect()
+
+    def passes(threshold: int, base: int, new: int) -> bool:
+        runs = "--base", f"{base}a", f"{base}b", "--new", f"{new}a", f"{new}b"
+        return tprof(folder, "compare", "--threshold", threshold, *runs).code == 0
+
+    pairs = list(itertools.permutations(range(len(layouts)), 2))
+    least = next(each for each in range(1, 100) if all(passes(each, *pair) for pair in pairs))
+    yield Figure("model: the threshold at which all layouts pass", least, None, "%")
+    totals = [Recording(folder / f"{number}a").report()["weight"] for number in range(len(layouts))]
+    yield Figure(
+        "model: by how much their totals differ", 100 * (max(totals) / min(totals) - 1), None, "%"
+    )
+
+
+MEASURES = [measure_agreement, measure_calls, measure_layout, measure_speed]

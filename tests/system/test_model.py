@@ -1,0 +1,196 @@
+"""The model of a CPU: against this host's, against work of a known size, and from run to run."""
+
+import contextlib
+import json
+import re
+
+import pytest
+
+import kinds
+from harness import (
+    SYSCALL_ENTRY,
+    WORKLOAD,
+    Recording,
+    busy_host,
+    spinner_modules,
+    tprof,
+)
+
+MODELLED = True
+
+ROUNDS = 40
+EVENTS = "cycles,instructions,L1-dcache-load-misses,branch-misses:u,L1-dcache-stores:k"
+SCRIPT = f"""
+    insmod spinner_a.ko
+    tprof-mark start; tprof-mark fixed; echo fixed {ROUNDS} >/proc/spinner_a
+    tprof-mark split; echo split-off 20 >/proc/spinner_a
+    tprof-mark calls; ./workload zeros x2000
+    tprof-mark busy; ./workload fork x3; ./workload pipe x200; ./workload user x1
+    tprof-mark idle; ./workload rdtsc x1; sleep 0.2
+    tprof-mark stop; date; head -c 16 /dev/urandom | md5sum
+"""
+
+
+def record(machine, folder, script, *options):
+    copies = "--copy", spinner_modules(machine.flavour) / "spinner_a.ko", "--copy", WORKLOAD
+    return machine.script(folder, script, *copies, *options).expect()
+
+
+@pytest.fixture(scope="module")
+def first(tcg, tmp_path_factory):
+    return record(tcg, tmp_path_factory.mktemp("first"), SCRIPT, "-e", EVENTS)
+
+
+def costs(recording, event):
+    rows = recording.only("--event", event).functions
+    return {name: row["self_weight"] for name, row in rows.items()}
+
+
+def test_every_output_says_that_it_is_a_model(first):
+    report = first.recording.report()
+    assert (report["event"]["requested"], report["event"]["used"]) == ("cycles", "model-cycles")
+    assert "model-cycles stands in for 'cycles'" in first.stderr
+    assert "Emulated CPU: EPYC-Milan" in first.recording.view("report")
+    assert (report["lost"], report["notes"]) == (0, [])
+
+
+def test_self_cost_is_exact(first):
+    """Each loop has 16 divisions, and one can start every 9 cycles."""
+    cycles = costs(first.recording.phase("fixed"), "cycles")
+    for name, loops in ("spin_50", 2500), ("spin_30", 1500), ("spin_20", 1000):
+        assert cycles[name] == pytest.approx(ROUNDS * loops * 16 * 9, rel=0.001)
+    instructions = costs(first.recording.phase("fixed"), "instructions")
+    assert instructions["spin_50"] - instructions["spin_30"] == pytest.approx(
+        2 * (instructions["spin_30"] - instructions["spin_20"]), abs=100
+    )
+
+
+def test_stacks_are_whole_and_know_their_task_and_context(first):
+    calls = first.recording.phase("calls").only("--task", "workload")
+    assert calls.share_with_path("read_zero", SYSCALL_ENTRY, "vfs_read") == 1
+    split = first.recording.phase("split").functions
+    assert split["spin_30"]["irqs_off"] == split["spin_30"]["self"]
+    assert not split["spin_50"]["irqs_off"]
+    assert "hardirq" in first.recording.groups("context")
+
+
+def test_modifiers_keep_to_their_mode(first):
+    user, kernel = (costs(first.recording, name) for name in EVENTS.split(",")[3:])
+    assert "user_inner" in user and "vfs_read" not in user
+    assert "vfs_read" in kernel and "user_inner" not in kernel
+
+
+def test_a_store_names_its_variable(first):
+    stores = first.recording.only("--event", "L1-dcache-stores:k")
+    assert any(re.match(r"addr=[a-z_]\w+\+0x", name) for name in stores.groups("fields"))
+
+
+def test_the_guests_clock_follows_the_model(first):
+    cycles = sum(costs(first.recording.phase("split"), "cycles").values())
+    assert cycles / 2.5e9 == pytest.approx(0.020, rel=0.06)
+    idle = sum(costs(first.recording.phase("idle"), "cycles").values())
+    assert idle / 2.5e9 < 0.005
+    busy = sum(costs(first.recording, "cycles").values()) / 2.5e9
+    assert first.recording.report()["sampled_ns"] / 1e9 - busy == pytest.approx(0.2, rel=0.02)
+
+
+def test_runs_repeat_with_the_host_idle_or_busy(tcg, first, request):
+    for run in range(9 if request.config.getoption("--all") else 1):
+        with contextlib.nullcontext() if run % 2 else busy_host():
+            again = record(tcg, first.folder, SCRIPT, "-e", EVENTS, "-o", f"{run}.data")
+        assert again.stdout == first.stdout, "the random bytes or the date differ"
+        for event in EVENTS.split(","):
+            both = first.recording, Recording(first.folder / f"{run}.data")
+            assert both[0].only("-e", event).stacks == both[1].only("-e", event).stacks
+
+
+@pytest.mark.thorough
+def test_two_vcpus_repeat_too(tcg, tmp_path):
+    script = "./workload fork x10 & ./workload pipe x1000; wait"
+    runs = [record(tcg, tmp_path, script, "--cpus", 2).recording.stacks for _ in range(2)]
+    assert runs[0] == runs[1]
+    assert set(Recording(tmp_path / "tprof.data").groups("vcpu")) == {"0", "1"}
+
+
+def test_a_profile_agrees_with_this_hosts_cpu_better_than_instructions_do(tcg, tmp_path):
+    orders = kinds.orders(2)
+    options = "-e", "cycles,instructions", "--copy", kinds.KINDS
+    recording = tcg.record(tmp_path, *options, "--", "./kinds", *orders).expect().recording
+    cycles, instructions = (
+        kinds.agreement(kinds.shares_in(recording.only("-e", event)), len(orders))
+        for event in ("cycles", "instructions")
+    )
+    assert cycles > instructions
+
+
+# For each function, the module's parameter that slows it, and its two values.
+CHANGES = {
+    "spin_20": ("slower", 0, 2),
+    "copy_block": ("copied", 2048, 4096),
+    "walk_list": ("stride", 1, 300),
+}
+
+
+@pytest.fixture(scope="module")
+def sides(tcg, tmp_path_factory):
+    """Two runs a side, with a phase for each change and one without."""
+    folder = tmp_path_factory.mktemp("sides")
+    script = "insmod spinner_a.ko; cd /sys/module/spinner_a/parameters; read side"
+    script += "; tprof-mark start; tprof-mark stop"
+    for phase, (name, base, new) in {"same": ("slower", 0, 0), **CHANGES}.items():
+        script += f"""
+            if [ $side = new ]; then echo {new} >{name}; else echo {base} >{name}; fi
+            tprof-mark {phase}; tprof-mark start; echo memory 100 >/proc/spinner_a
+            tprof-mark stop; echo {base} >{name}"""
+    module = spinner_modules(tcg.flavour) / "spinner_a.ko"
+    for name in "old-1", "old-2", "new-1", "new-2":
+        side = name[:3].encode() + b"\n"
+        tcg.script(folder, script, "--copy", module, "-o", name, stdin=side).expect()
+    return folder
+
+
+@pytest.mark.parametrize("phase", ["same", *CHANGES])
+def test_two_runs_a_side_find_a_change_at_a_threshold_of_one_percent(sides, phase):
+    runs = "--base", "old-1", "old-2", "--new", "new-1", "new-2"
+    result = tprof(sides, "compare", "--json", "--threshold", 1, "--phase", phase, *runs)
+    found = [row["name"] for row in json.loads(result.stdout)["regressions"]]
+    assert (result.code, found) == ((0, []) if phase == "same" else (1, [phase]))
+
+
+def test_count_gives_a_topdown_that_blames_the_divider(tcg, tmp_path):
+    module = spinner_modules(tcg.flavour) / "spinner_a.ko"
+    script = f"insmod spinner_a.ko; tprof-mark start; echo fixed {ROUNDS} >/proc/spinner_a"
+    command = tcg.subcommand("count", "--topdown", "--json", "-o", "counts", "--copy", module)
+    tcg.host.run([*command, "sh", "-c", script], tmp_path).expect()
+    total = json.loads((tmp_path / "counts").read_text())
+    shares = {name: metric["value"] for name, metric in total["metrics"].items()}
+    assert "model-cycles" in [event["name"] for event in total["events"]]
+    # A loop has 50 instructions, of which six could retire in each of its 144 cycles.
+    assert shares["retiring"] == pytest.approx(50 / 6 / 144, abs=0.005)
+    assert shares["backend_bound"] > 0.9 and sum(shares.values()) == pytest.approx(1)
+
+
+@pytest.mark.thorough
+def test_a_boot_has_initcalls_and_stretches_with_interrupts_off(tcg, tmp_path):
+    script = "insmod spinner_a.ko; echo irqs-off 10 >/proc/spinner_a"
+    recording = record(tcg, tmp_path, script, "--boot").recording
+    assert "acpi_init" in [row["name"] for row in recording.report("--boot")["initcalls"]]
+    assert "run_irqs_off" in recording.view("report", "--irqsoff")
+
+
+def test_a_timeout_names_a_hang(tcg, tmp_path):
+    module = spinner_modules(tcg.flavour) / "spinner_a.ko"
+    script = "insmod spinner_a.ko; echo halt 1 >/proc/spinner_a"
+    for seconds in (10 << doublings for doublings in range(7)):
+        result = tcg.script(tmp_path, script, "--copy", module, "--timeout", seconds).expect(124)
+        if "stuck_halted" in result.stderr:
+            break
+    assert "    stuck_halted\n    repeat\n    spinner_write\n" in result.stderr
+
+
+def test_strict_takes_the_model_only_by_its_name(tcg, tmp_path):
+    assert "cannot count 'cycles'" in tcg.script(tmp_path, "true", "--strict").expect(125).stderr
+    result = tcg.sanitized().script(
+        tmp_path, "true", "--strict", "-e", "model-cycles,model-LLC-loads"
+    )
+    assert "stands in" not in result.expect().stderr

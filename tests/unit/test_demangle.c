@@ -1,0 +1,60 @@
+/* The limits of demangling. The system tests compare real names with c++filt. */
+#include "symbols/demangle.h"
+#include "tests/unit/unit.h"
+
+static void assert_demangled(const char *symbol, const char *expected)
+{
+	g_autofree char *name = demangle(symbol);
+
+	assert_string_equal(name, expected);
+}
+
+/* f(A, B<A, A>, B<B<A, A>, B<A, A> >, ...): each argument is twice the one before. */
+static char *doubling(unsigned times)
+{
+	GString *symbol = g_string_new("_Z1f1A1BIS_S_E");
+
+	for (unsigned i = 0; i < times; i++) {
+		char last = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"[i];
+
+		g_string_append_printf(symbol, "S0_IS%c_S%c_E", last, last);
+	}
+	return g_string_free(symbol, false);
+}
+
+TEST(a_name_that_explodes_stays_as_it_is)
+{
+	g_autofree char *small = doubling(1), *huge = doubling(35);
+
+	assert_demangled(small, "f(A, B<A, A>, B<B<A, A>, B<A, A> >)");
+	assert_demangled(huge, huge);
+}
+
+/* It binds 62^10 lifetimes, in a part of the name that is not printed. */
+TEST(a_name_that_never_ends_stays_as_it_is)
+{
+	const char *endless = "_RNvC1a1bINvC1a1bFGzzzzzzzzzz_EuE";
+
+	assert_demangled(endless, endless);
+	assert_demangled(endless, endless);
+	assert_demangled("_RNvC1a1bINvC1a1bFGz_EuE", "a[0]::b");
+}
+
+TEST(other_names_stay_as_they_are)
+{
+	assert_demangled("i", "i");
+	assert_demangled("_Z", "_Z");
+	assert_demangled("_Restart", "_Restart");
+	assert_demangled("_Z1fv@plt", "f()@plt");
+}
+
+TEST(the_dots_of_a_rust_name_are_not_those_of_a_copy)
+{
+	assert_int_equal(demangle_stem_length("f.isra.0"), 1);
+	assert_int_equal(demangle_stem_length(".f"), 2);
+	assert_int_equal(demangle_stem_length("_ZN4a..b17h0123456789abcdefE.llvm.7"),
+			 strlen("_ZN4a..b17h0123456789abcdefE"));
+}
+
+RUN_TESTS(T(a_name_that_explodes_stays_as_it_is), T(a_name_that_never_ends_stays_as_it_is),
+	  T(other_names_stay_as_they_are), T(the_dots_of_a_rust_name_are_not_those_of_a_copy))

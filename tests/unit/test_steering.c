@@ -1,0 +1,138 @@
+/* What becomes of a tick in each mode. */
+#include "tests/unit/unit.h"
+
+#include "host/guest/steering.h"
+#include "tests/unit/fake_guest.h"
+
+#define KVM_WAIT (fake_function(15) + 0x80)
+
+struct scene {
+	struct fake_guest *fake;
+	struct steering steering;
+	enum target_mode mode; /* the vCPU's own */
+	struct stop stop;
+};
+
+static int set_up(void **state)
+{
+	struct scene *scene = *state = g_new0(struct scene, 1);
+
+	scene->fake = fake_guest_new(4);
+	symtab_add(scene->fake->kernel.symtab, KVM_WAIT, 0, 't', "kvm_wait");
+	symtab_finish(scene->fake->kernel.symtab);
+	scene->steering.sampler = sampler_new(&scene->fake->kernel, 1, (struct file_resolver){ 0 });
+	scene->steering.sampler->ram = scene->fake->reader;
+	scene->steering.timer_events = 1;
+	scene->stop = (struct stop){ .regs = scene->fake->regs, .started = true };
+	scene->stop.regs.ip = fake_function(1);
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	struct scene *scene = *state;
+
+	sampler_free(scene->steering.sampler);
+	fake_guest_free(scene->fake);
+	g_free(scene);
+	return 0;
+}
+
+static enum ticker_order serve(struct scene *scene, enum target_mode mode, struct tick tick)
+{
+	scene->steering.mode = mode;
+	return steering_serve(&scene->steering, &scene->mode, &scene->stop, tick);
+}
+
+/* Its period is 0 if the ring has none. */
+static struct sample next_sample(const struct scene *scene)
+{
+	static union {
+		struct sample_record record;
+		uint8_t bytes[RING_MAX_RECORD];
+	} out;
+
+	while (ring_pop(&scene->steering.sampler->vcpus[0]->ring, out.bytes))
+		if (out.record.kind == RECORD_SAMPLE)
+			return out.record.sample;
+	return (struct sample){ 0 };
+}
+
+TEST(a_tick_belongs_to_the_mode_before_its_stop)
+{
+	assert_int_equal(serve(*state, TARGET_SAMPLE, (struct tick){ 1, 0 }), TICKER_RESTART);
+	assert_int_equal(serve(*state, TARGET_SAMPLE, (struct tick){ 2, 0 }), TICKER_GO_ON);
+	assert_int_equal(serve(*state, TARGET_RUN, (struct tick){ 3, 0 }), TICKER_STOP);
+	assert_int_equal(serve(*state, TARGET_RUN, (struct tick){ 4, 0 }), TICKER_STOP);
+	assert_int_equal(next_sample(*state).period, 2);
+	assert_int_equal(next_sample(*state).period, 3);
+	assert_int_equal(next_sample(*state).period, 0);
+}
+
+TEST(a_look_finds_the_kernel_and_takes_no_sample)
+{
+	struct scene *scene = *state;
+
+	scene->mode = TARGET_LOOK;
+	assert_int_equal(serve(scene, TARGET_LOOK, (struct tick){ 1, 1 }), TICKER_GO_ON);
+	assert_non_null(scene->steering.sampler->codemap.core);
+	assert_int_equal(next_sample(scene).period, 0);
+}
+
+static enum sample_state state_of_tick(struct scene *scene, struct tick tick)
+{
+	struct sample sample;
+
+	scene->mode = TARGET_SAMPLE;
+	serve(scene, TARGET_SAMPLE, tick);
+	sample = next_sample(scene);
+	assert_int_equal(sample.period, tick.weight_ns + tick.stolen_ns);
+	return sample.state;
+}
+
+TEST(time_that_is_not_the_guests_goes_to_no_function)
+{
+	const struct tick tick = { .weight_ns = 5 };
+	struct scene *scene = *state;
+
+	assert_int_equal(state_of_tick(scene, tick), SAMPLE_KERNEL);
+	assert_int_equal(state_of_tick(scene, (struct tick){ .stolen_ns = 6 }), SAMPLE_STEAL);
+	scene->stop.halted = true;
+	assert_int_equal(state_of_tick(scene, tick), SAMPLE_IDLE);
+	scene->stop.in_device = true;
+	assert_int_equal(state_of_tick(scene, tick), SAMPLE_VMM);
+	scene->stop.in_probe = true;
+	assert_int_equal(state_of_tick(scene, tick), SAMPLE_PROBE);
+}
+
+TEST(a_halt_for_a_spinlock_is_not_idle)
+{
+	struct scene *scene = *state;
+	const struct tick tick = { .weight_ns = 5 };
+
+	scene->stop.halted = true;
+	scene->stop.regs.gpr[GPR_SP] = FAKE_STACK;
+	fake_write_u64(scene->fake, FAKE_STACK, fake_function(2) + 5);
+	assert_int_equal(state_of_tick(scene, tick), SAMPLE_IDLE);
+	fake_write_u64(scene->fake, FAKE_STACK, KVM_WAIT + 5);
+	assert_int_equal(state_of_tick(scene, tick), SAMPLE_KERNEL);
+	scene->stop.another_waits = true;
+	assert_int_equal(state_of_tick(scene, tick), SAMPLE_STEAL);
+}
+
+TEST(a_vcpu_that_has_not_started_gives_no_sample)
+{
+	struct scene *scene = *state;
+
+	scene->mode = TARGET_SAMPLE;
+	scene->stop.started = false;
+	serve(scene, TARGET_SAMPLE, (struct tick){ 1, 1 });
+	assert_int_equal(next_sample(scene).period, 0);
+}
+
+#define S(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+RUN_TESTS(S(a_tick_belongs_to_the_mode_before_its_stop),
+	  S(a_look_finds_the_kernel_and_takes_no_sample),
+	  S(time_that_is_not_the_guests_goes_to_no_function), S(a_halt_for_a_spinlock_is_not_idle),
+	  S(a_vcpu_that_has_not_started_gives_no_sample))

@@ -1,0 +1,39 @@
+#include <unistd.h>
+
+#include "vmm/storage.h"
+
+struct file {
+	struct storage storage;
+	int fd;
+};
+
+static bool read_file(struct storage *storage, void *data, size_t size, uint64_t offset)
+{
+	return pread(((struct file *)storage)->fd, data, size, (off_t)offset) == (ssize_t)size;
+}
+
+static bool write_file(struct storage *storage, const void *data, size_t size, uint64_t offset)
+{
+	return pwrite(((struct file *)storage)->fd, data, size, (off_t)offset) == (ssize_t)size;
+}
+
+static bool flush_file(struct storage *storage)
+{
+	return fdatasync(((struct file *)storage)->fd) == 0;
+}
+
+static void free_file(struct storage *storage)
+{
+	g_free(storage);
+}
+
+struct storage *storage_of_file(int fd)
+{
+	struct file *file = g_new(struct file, 1);
+	off_t size = lseek(fd, 0, SEEK_END);
+
+	*file = (struct file){
+		{ (uint64_t)MAX(size, 0), read_file, write_file, flush_file, free_file }, fd
+	};
+	return &file->storage;
+}

@@ -1,0 +1,96 @@
+/* virtio-net without offloads, whose wire is a datagram socket with a frame in each datagram. */
+#include <linux/if_ether.h>
+#include <linux/virtio_net.h>
+
+#include "vmm/stream.h"
+#include "vmm/virtio.h"
+
+enum {
+	QUEUE_RECEIVE,
+	QUEUE_TRANSMIT
+};
+
+struct card {
+	struct virtio_device virtio;
+	uint8_t address[ETH_ALEN];
+	int fd;
+};
+
+struct packet {
+	struct virtio_net_hdr_v1 header;
+	uint8_t frame[ETH_FRAME_LEN + 4]; /* with a VLAN tag */
+};
+
+static uint64_t chain_size(const struct virtqueue_chain *chain)
+{
+	uint64_t size = 0;
+
+	for (unsigned i = 0; i < chain->count; i++)
+		size += chain->buffers[i].iov_len;
+	return size;
+}
+
+static int64_t receive(const struct card *card, const struct virtqueue_chain *chain)
+{
+	struct packet packet = { .header.num_buffers = 1 };
+	ssize_t got;
+	size_t size;
+
+	/* The specification has the driver give room for a whole frame. */
+	if (chain->readable || chain_size(chain) < sizeof(packet.header) + ETH_FRAME_LEN)
+		return VIRTIO_BAD_REQUEST;
+	got = recv(card->fd, packet.frame, ETH_FRAME_LEN, MSG_DONTWAIT);
+	if (got <= 0)
+		return VIRTIO_NOT_YET;
+	size = sizeof(packet.header) + (size_t)got;
+	for (size_t i = 0, done = 0, part; done < size; i++, done += part) {
+		part = MIN(chain->buffers[i].iov_len, size - done);
+		memcpy(chain->buffers[i].iov_base, (uint8_t *)&packet + done, part);
+	}
+	return (int64_t)size;
+}
+
+static int64_t transmit(const struct card *card, const struct virtqueue_chain *chain)
+{
+	uint64_t size = chain_size(chain);
+	struct packet packet;
+
+	if (chain->readable != chain->count || size < sizeof(packet.header))
+		return VIRTIO_BAD_REQUEST;
+	/* A guest that raises its MTU loses such frames, as it would on a wire. */
+	if (size > sizeof(packet))
+		return 0;
+	for (size_t i = 0, done = 0; i < chain->count; done += chain->buffers[i++].iov_len)
+		memcpy((uint8_t *)&packet + done, chain->buffers[i].iov_base,
+		       chain->buffers[i].iov_len);
+	stream_send(card->virtio.vm, card->fd, packet.frame, size - sizeof(packet.header));
+	return 0;
+}
+
+static int64_t serve(struct virtio_device *device, unsigned queue,
+		     const struct virtqueue_chain *chain)
+{
+	return (queue == QUEUE_RECEIVE ? receive : transmit)((const struct card *)device, chain);
+}
+
+static const struct virtio_ops ops = {
+	.id = VIRTIO_ID_NET,
+	.queues = 2,
+	.features = 1U << VIRTIO_NET_F_MAC,
+	.serve = serve,
+};
+
+bool virtio_net_attach(struct pci_bus *bus, int fd, GError **error)
+{
+	struct card *card = g_new0(struct card, 1);
+
+	/* QEMU's, so that a disk's settings hold on both targets. */
+	memcpy(card->address, "\x52\x54\x00\x12\x34\x56", ETH_ALEN);
+	card->virtio.ops = &ops;
+	card->virtio.config = (struct bytes){ card->address, sizeof(card->address) };
+	card->fd = fd;
+	if (!virtio_attach(bus, &card->virtio, error))
+		return false;
+	vm_watch(pci_vm(bus), fd, virtio_poll, card);
+	return true;
+}
