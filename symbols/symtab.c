@@ -1,6 +1,7 @@
 #include "symbols/symtab.h"
 
 #include "symbols/encode.h"
+#include "x86/sorted.h"
 
 struct symtab *symtab_new(void)
 {
@@ -183,25 +184,21 @@ const struct function *symtab_function_at(const struct symtab *symtab, uint64_t 
 	return NULL;
 }
 
+static bool symbol_starts_by(const GArray *symbols, size_t index, uint64_t address)
+{
+	return g_array_index(symbols, struct symbol, index).address <= address;
+}
+
 const struct symbol *symtab_data_at(const struct symtab *symtab, uint64_t address)
 {
-	size_t low = 0, high = symtab->symbols->len;
-	const struct symbol *symbol;
+	size_t count = sorted_count(symtab->symbols, address, symbol_starts_by);
+	const struct symbol *symbol = count ? symtab_symbol(symtab, count - 1) : NULL;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (symtab_symbol(symtab, middle)->address <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	symbol = low ? symtab_symbol(symtab, low - 1) : NULL;
 	if (!symbol || symbol_is_text(symbol) || is_section_bound(symtab_name(symtab, symbol)) ||
 	    g_str_has_prefix(symtab_name(symtab, symbol), "__st")) /* __start_ and __stop_ */
 		return NULL;
 	return (symbol->size ? address - symbol->address < symbol->size :
-			       low < symtab->symbols->len) ?
+			       count < symtab->symbols->len) ?
 		       symbol :
 		       NULL;
 }

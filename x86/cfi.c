@@ -3,6 +3,7 @@
 #include <dwarf.h>
 
 #include "x86/cfi_program.h"
+#include "x86/sorted.h"
 
 #define MAX_FUNCTIONS (4U << 20)
 #define MAX_AUGMENTATION 8
@@ -237,22 +238,18 @@ static uint64_t link_address_of(const struct cfi_table *table, uint64_t file_off
 	return 0;
 }
 
+/* @offset is from the index, and so is negative for code that lies before it. */
+static bool row_starts_by(const GArray *rows, size_t index, uint64_t offset)
+{
+	return g_array_index(rows, struct index_row, index).function <= (int64_t)offset;
+}
+
 /* The last function that starts at or before @address, or NULL. */
 static const struct index_row *find_row(const struct cfi_table *table, uint64_t address)
 {
-	const struct index_row *rows = (const void *)table->index->data;
-	int64_t wanted = (int64_t)(address - table->index_base);
-	size_t low = 0, high = table->index->len;
+	size_t count = sorted_count(table->index, address - table->index_base, row_starts_by);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (rows[middle].function <= wanted)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low ? &rows[low - 1] : NULL;
+	return count ? &g_array_index(table->index, struct index_row, count - 1) : NULL;
 }
 
 /* The dynamic loader's entry code has no rules, and nor has that of some C libraries. */

@@ -7,6 +7,7 @@
 #include "symbols/encode.h"
 #include "symbols/file.h"
 #include "x86/error.h"
+#include "x86/sorted.h"
 
 #define MAX_INFO_SIZE (4 * MIB)
 
@@ -436,18 +437,14 @@ struct place recording_place(const struct recording *recording, uint32_t frame)
 	return place;
 }
 
+static bool phase_starts_by(const GArray *phases, size_t index, uint64_t time_ns)
+{
+	return g_array_index(phases, struct phase, index).start_ns <= time_ns;
+}
+
 const struct phase *recording_phase(const struct recording *recording, uint64_t time_ns)
 {
-	const struct phase *phases = (const struct phase *)recording->phases->data;
-	size_t low = 0, high = recording->phases->len;
+	size_t count = sorted_count(recording->phases, time_ns, phase_starts_by);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (phases[middle].start_ns <= time_ns)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low ? &phases[low - 1] : NULL;
+	return count ? &g_array_index(recording->phases, struct phase, count - 1) : NULL;
 }

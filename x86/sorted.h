@@ -1,0 +1,26 @@
+/* The search in a sorted array that GLib lacks: for a key that no element need have exactly. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <glib.h>
+
+/* How many elements start at or before @key, as @starts_by tells of each. They come first. */
+static inline size_t sorted_count(const GArray *array, uint64_t key,
+				  bool (*starts_by)(const GArray *array, size_t index,
+						    uint64_t key))
+{
+	size_t low = 0, high = array->len;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (starts_by(array, middle, key))
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
