@@ -8,6 +8,9 @@
 #define NS_PER_MS ((uint64_t)1000000)
 #define NS_PER_S ((uint64_t)1000000000)
 
+/* A deadline that does not come. */
+#define NEVER UINT64_MAX
+
 static inline uint64_t clock_read_ns(clockid_t clock)
 {
 	struct timespec now;

@@ -20,8 +20,6 @@
 /* A hang that the timer has not seen is sampled for this long, so that the recording names it. */
 #define LAST_LOOK_NS (500 * NS_PER_MS)
 
-#define NEVER UINT64_MAX
-
 enum wait {
 	WAIT_CONSOLE = LINE_CONSOLE,
 	WAIT_SERIAL = LINE_SERIAL,
@@ -313,13 +311,12 @@ static uint64_t timeout_deadline(const struct session *session)
 	return session->started_ns + SESSION_BOOT_TIMEOUT_S * NS_PER_S;
 }
 
-static uint64_t duration_deadline(const struct session *session)
+/* Periods count from the start of sampling, and @ended have passed. A length of 0 is none. */
+static uint64_t period_deadline(const struct session *session, uint64_t length_ns, uint64_t ended)
 {
 	uint64_t opened_ns = session->window.first_opened_ns;
 
-	return session->config->duration_ns && opened_ns ?
-		       opened_ns + session->config->duration_ns :
-		       NEVER;
+	return length_ns && opened_ns ? opened_ns + (ended + 1) * length_ns : NEVER;
 }
 
 static void on_host_command_end(GPid pid, int status, void *context)
@@ -355,11 +352,8 @@ static void start_host_command(struct session *session)
 static uint64_t interval_deadline(const struct session *session)
 {
 	const struct window_observer *observer = session->config->observer;
-	uint64_t opened_ns = session->window.first_opened_ns;
 
-	return observer && observer->interval_ns && opened_ns ?
-		       opened_ns + (session->intervals + 1) * observer->interval_ns :
-		       NEVER;
+	return period_deadline(session, observer ? observer->interval_ns : 0, session->intervals);
 }
 
 static void tick(struct session *session, uint64_t now_ns)
@@ -401,14 +395,6 @@ static void report_progress(struct session *session, uint64_t now_ns)
 		end_session(session, SESSION_FAILED, g_strdup(error->message));
 }
 
-static uint64_t switch_deadline(const struct session *session)
-{
-	uint64_t interval_ns = session->config->switcher.interval_ns;
-	uint64_t opened_ns = session->window.first_opened_ns;
-
-	return interval_ns && opened_ns ? opened_ns + (session->switches + 1) * interval_ns : NEVER;
-}
-
 static void switch_output(struct session *session)
 {
 	const struct session_switcher *switcher = &session->config->switcher;
@@ -424,12 +410,16 @@ static void switch_output(struct session *session)
 
 static void run_until_end(struct session *session)
 {
+	const struct session_config *config = session->config;
+
 	while (session->result->end == SESSION_RUNNING && !session->target_ended &&
 	       !session->kernel_ended) {
-		uint64_t timeout_ns = timeout_deadline(session),
-			 duration_ns = duration_deadline(session);
+		uint64_t timeout_ns = timeout_deadline(session);
+		uint64_t duration_ns = period_deadline(session, config->duration_ns, 0);
 		uint64_t progress_ns = MIN(session->progress_ns, interval_deadline(session));
-		uint64_t switch_ns = switch_deadline(session), now_ns = clock_now_ns();
+		uint64_t switch_ns =
+			period_deadline(session, config->switcher.interval_ns, session->switches);
+		uint64_t now_ns = clock_now_ns();
 
 		if (now_ns >= duration_ns)
 			end_session(session, SESSION_DURATION, NULL);

@@ -26,8 +26,6 @@
 #define HOLDS_PER_PACE 16
 #define LONGEST_PACE_NS (500 * NS_PER_MS)
 
-#define NEVER UINT64_MAX
-
 struct traced_vcpu {
 	pid_t tid; /* whose clock and counters are open, or 0 */
 	enum target_mode mode;
