@@ -40,7 +40,9 @@ def spin_work(mode, samples, *functions):
 
 
 def run_workloads(guest):
-    guest.shell("tprof-mark idle; sleep 2; tprof-mark between")
+    # A guest is not idle while it cleans up after its setup, or wakes to compact memory.
+    guest.shell("echo 0 >/proc/sys/vm/compaction_proactiveness; sync; sleep 2")
+    guest.shell("tprof-mark idle; sleep 4; tprof-mark between")
     # An emulator may keep this code for the next run, which is at other addresses.
     guest.shell("./workload user x1")
     guest.collect(
