@@ -8,7 +8,7 @@
 const struct event_class modelled_class = {
 	.unit = "events",
 	.need = NEED_MODEL,
-	.traits = TRAIT_MODELLED | TRAIT_REPEATABLE,
+	.traits = TRAIT_MODELLED | TRAIT_REPEATABLE | TRAIT_EXACT_SELF,
 };
 
 static const struct modelled_event events[] = {

@@ -57,7 +57,8 @@ static const struct event_class classes[] = {
 	{ "vm-exits", NULL, "exits from the guest; needs KVM", "events", NEED_EXITS,
 	  TRAIT_HITS | TRAIT_EXITS, .exact = true },
 	{ "tcg-instructions", NULL, "every instruction, counted by QEMU's emulator", "events",
-	  NEED_INSTRUCTION_CLOCK, TRAIT_REPEATABLE, .exact = true, .alone = true },
+	  NEED_INSTRUCTION_CLOCK, TRAIT_REPEATABLE | TRAIT_EXACT_SELF, .exact = true,
+	  .alone = true },
 };
 
 const struct event_class event_class_counter = { COUNTER };

@@ -29,10 +29,12 @@ enum event_trait {
 	TRAIT_REPEATABLE = 1 << 5, /* its counts depend neither on the host nor on chance */
 	TRAIT_TIMER = 1 << 6,	   /* our own timer takes its samples */
 	TRAIT_BLOCK_ENDS = 1 << 7, /* a sample falls at the end of a block of instructions */
-	TRAIT_MODELLED = 1 << 8,   /* self cost is exact, and only the call paths are sampled */
+	TRAIT_MODELLED = 1 << 8,   /* the model of a CPU counts it */
 	TRAIT_RETURNS = 1 << 9,	   /* a hit is a return of its innermost function */
 	TRAIT_DURATIONS = 1 << 10, /* a weight is the time from that function's entry */
 	TRAIT_GRAPH = 1 << 11,	   /* the calls form trees, by FIELD_GRAPH_DEPTH */
+	/* Self cost is exact for each function, task and context. Only the stacks are sampled. */
+	TRAIT_EXACT_SELF = 1 << 12,
 };
 
 /*

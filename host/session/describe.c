@@ -43,6 +43,8 @@ static void add_event(json_object *object, const struct event *event, const stru
 				(NS_PER_S + plan->timer_period_ns / 2) / plan->timer_period_ns);
 	else
 		info_set_number(object, attr->freq ? "hz" : "period", attr->sample_period);
+	if (event->model_period)
+		info_set_number(object, "stack_period", event->model_period);
 	if (event->class->need == NEED_MODEL && event->model_count == MODEL_CYCLES)
 		info_set_number(object, "per_second", MODEL_HZ);
 }
