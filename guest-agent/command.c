@@ -329,6 +329,7 @@ void command_run(const struct job *job, int link)
 						      "a terminal needs CONFIG_UNIX98_PTYS" :
 						      "cannot make pipes for the command");
 	send_message(&relay, MESSAGE_WANT_STDIN, NULL, 0);
+	settle(job);
 	request_start(&relay);
 	command = fork();
 	if (command == 0)

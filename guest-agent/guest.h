@@ -58,6 +58,9 @@ const char *setup_root_disk(const struct job *job);
 /* tracepoint.c: the same. */
 const char *tracepoints_enable(const struct job *job, int link);
 
+/* settle.c: waits for the moment that the job names, if it does. */
+void settle(const struct job *job);
+
 /* command.c: runs the job's command and carries its input and output. */
 void command_run(const struct job *job, int link);
 

@@ -138,5 +138,6 @@ enum job_key {
 	JOB_NETWORK = 'n',    /* bring NETWORK_CARD up */
 	JOB_TERMINAL = 't',   /* run the command on a pseudo-terminal */
 	JOB_AGENT = 'g',      /* start the agent before the command */
+	JOB_SETTLE = 'w',     /* let the boot settle, and start so many microseconds after a tick */
 	JOB_TRACEPOINT = 'p', /* [MODULE:]SUBSYSTEM:NAME, a glob, to switch on */
 };

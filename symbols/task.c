@@ -1,12 +1,9 @@
 #include "symbols/task.h"
 
 /*
- * The fields of preempt_count, from include/linux/preempt.h. From Linux 7.3 a count of
- * local_interrupt_disable() lies below the last two. Bit 31 may be a flag.
+ * From Linux 7.3, preempt_count has a count of local_interrupt_disable() below those of interrupts.
+ * Bit 31 may be a flag.
  */
-#define SERVING_SOFTIRQ 0x00000100
-#define HARDIRQ_MASK 0x000f0000
-#define NMI_MASK 0x00700000
 #define DISABLE_COUNT_BITS 8
 #define NEED_RESCHED 0x80000000
 
@@ -99,10 +96,13 @@ bool task_read(struct guest *guest, uint64_t task_gva, struct task *task)
 	return true;
 }
 
+unsigned task_context_shift(const struct guest *guest)
+{
+	return guest_has_variable(guest, VARIABLE_COUNTED_ENABLE) ? DISABLE_COUNT_BITS : 0;
+}
+
 enum task_context task_context(struct guest *guest, const struct percpu *percpu)
 {
-	unsigned shift =
-		guest_has_variable(guest, VARIABLE_COUNTED_ENABLE) ? DISABLE_COUNT_BITS : 0;
 	uint32_t count;
 
 	if (!percpu->known || !guest_has_variable(guest, VARIABLE_PREEMPT_COUNT) ||
@@ -110,11 +110,7 @@ enum task_context task_context(struct guest *guest, const struct percpu *percpu)
 			 percpu->base + guest_variable(guest, VARIABLE_PREEMPT_COUNT), &count,
 			 sizeof(count)))
 		return CONTEXT_UNKNOWN;
-	if (count >> shift & NMI_MASK)
-		return CONTEXT_NMI;
-	if (count >> shift & HARDIRQ_MASK)
-		return CONTEXT_HARDIRQ;
-	return count & SERVING_SOFTIRQ ? CONTEXT_SOFTIRQ : CONTEXT_TASK;
+	return context_of_count(count, task_context_shift(guest));
 }
 
 bool task_holds_cpu(struct guest *guest, const struct percpu *percpu)

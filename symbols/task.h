@@ -1,6 +1,7 @@
 /* The task that a vCPU is running, and in what context. Safe on the sample path. */
 #pragma once
 
+#include "symbols/context.h"
 #include "symbols/guest.h"
 
 #define TASK_NAME_SIZE 16
@@ -9,15 +10,6 @@ struct task {
 	uint32_t pid; /* as user space counts them: the thread group */
 	uint32_t tid;
 	char name[TASK_NAME_SIZE];
-};
-
-/* Stored in recordings. */
-enum task_context {
-	CONTEXT_UNKNOWN,
-	CONTEXT_TASK,
-	CONTEXT_SOFTIRQ,
-	CONTEXT_HARDIRQ,
-	CONTEXT_NMI,
 };
 
 /* One vCPU's per-CPU base, kept between samples because user mode hides it. */
@@ -32,6 +24,7 @@ void percpu_update(struct percpu *percpu, struct guest *guest, const struct regs
 uint64_t task_current(struct guest *guest, const struct percpu *percpu);
 bool task_read(struct guest *guest, uint64_t task_gva, struct task *task);
 enum task_context task_context(struct guest *guest, const struct percpu *percpu);
+unsigned task_context_shift(const struct guest *guest); /* for context_of_count() */
 
 /*
  * A context switch changes the page table, then the stack, and only then the current task. These

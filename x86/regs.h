@@ -10,6 +10,7 @@
 #define X86_CR0_PE (1ULL << 0)
 #define X86_CR0_PG (1ULL << 31)
 #define X86_CR4_PAE (1ULL << 5)
+#define X86_CR4_PGE (1ULL << 7)
 #define X86_CR4_LA57 (1ULL << 12)
 #define X86_EFER_LME (1ULL << 8)
 #define X86_EFER_LMA (1ULL << 10)

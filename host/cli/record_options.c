@@ -40,6 +40,8 @@ static void describe_machine(struct record_options *o, GOptionEntry *next)
 		OPTION_TEXT("cpu", 0, &launch->cpu_model, "MODEL",
 			    "Use the emulator, with a CPU of 'qemu-system-x86_64 -cpu help'"),
 		OPTION_TEXT("memory", 'm', &o->given.memory, "SIZE", "Guest memory (default 512M)"),
+		OPTION_TEXT("layout", 0, &o->given.layout, "N",
+			    "Have the guest's memory and chances fall in another way (default 1)"),
 		OPTION_LIST("append", 0, &launch->append, "ARGS",
 			    "Add to the kernel's command line"),
 		OPTION_TEXT("initrd", 0, &launch->initrd, "FILE",
@@ -177,7 +179,7 @@ static bool parse_switch_output(struct record_options *options, GError **error)
 
 static bool parse_values(struct record_options *options, GError **error)
 {
-	uint64_t cpus = 1;
+	uint64_t cpus = 1, layout = 1;
 
 	if (!parse_accel(options, error) || !parse_max_pause(options, error) ||
 	    !parse_switch_output(options, error) ||
@@ -186,6 +188,7 @@ static bool parse_values(struct record_options *options, GError **error)
 	    !cli_parse_number("--period", options->given.period, 1, INT64_MAX, &options->run.period,
 			      error) ||
 	    !cli_parse_number("--cpus", options->given.cpus, 1, VM_MAX_CPUS, &cpus, error) ||
+	    !cli_parse_number("--layout", options->given.layout, 1, INT32_MAX, &layout, error) ||
 	    !cli_parse_seconds("--duration", options->given.duration, &options->run.duration_ns,
 			       error) ||
 	    !cli_parse_seconds("--timeout", options->given.timeout, &options->run.timeout_ns,
@@ -194,6 +197,7 @@ static bool parse_values(struct record_options *options, GError **error)
 			    error))
 		return false;
 	options->run.launch.cpus = (unsigned)cpus;
+	options->run.launch.layout = (unsigned)layout - 1;
 	return true;
 }
 
@@ -421,7 +425,7 @@ static bool check_guest(const struct record_options *options, GError **error)
 						 "shell",      "modules",     "console",
 						 "no-profile", "cpu",	      "net",
 						 "forward",    "disk-format", "backing-dir",
-						 NULL };
+						 "layout",     NULL };
 	static const char *const for_domains[] = { "connect",	    "no-stacks",  "max-pause",
 						   "pause-vm",	    "qemu-agent", "agent-socket",
 						   "switch-output", NULL };

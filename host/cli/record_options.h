@@ -18,7 +18,7 @@ struct record_options {
 	/* As they were given. */
 	struct {
 		char *accel, *hz, *period, *duration, *timeout, *cpus, *memory, *max_pause, *mode;
-		char *switch_output;
+		char *switch_output, *layout;
 		gboolean host_root, keep_disk_changes, shell, agent, as_always;
 		bool output;
 	} given;

@@ -56,6 +56,7 @@ struct machine {
 	 * console: that line carries the guest's calls; see calls.h.
 	 */
 	bool repeatable;
+	unsigned layout;     /* from 0: which of the runs that repeat it is to make */
 	bool interactive;    /* its command has a terminal */
 	int serial_input_fd; /* the other end of LINE_SERIAL */
 };

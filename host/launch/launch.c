@@ -346,6 +346,7 @@ static struct launch *launch_new(const struct launch_options *options, const str
 		.cpu_model = options->cpu_model ?: DEFAULT_CPU_MODEL,
 		.clock = options->clock,
 		.repeatable = options->repeatable,
+		.layout = options->layout,
 		.quick_start = options->quick_start,
 		.interactive = options->terminal,
 		.disks = g_array_new(false, false, sizeof(struct machine_disk)),

@@ -13,9 +13,10 @@ struct launch_options {
 	char **command;
 	bool terminal; /* run it on a pseudo-terminal */
 	bool agent;
-	enum machine_clock clock; /* these three are as in struct machine */
+	enum machine_clock clock; /* these four are as in struct machine */
 	bool repeatable;
 	bool quick_start;
+	unsigned layout;
 	unsigned cpus;
 	char *cpu_model;      /* or NULL */
 	uint64_t memory_size; /* 0 to choose one */

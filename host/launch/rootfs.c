@@ -12,6 +12,10 @@
 /* Finding a program's libraries runs the loader, which would take minutes for a large tree. */
 #define MAX_COPIED_PROGRAMS 256
 
+#define MAX_PADDING_FILES 64
+#define MAX_PADDING_SIZE 16384
+#define MAX_START_DELAY_US 1000
+
 void rootfs_add_job(struct launch *launch, enum job_key key, const char *value)
 {
 	encode_uint(launch->job, key, 1);
@@ -163,6 +167,25 @@ static bool add_command(struct launch *launch, const struct launch_options *opti
 	return true;
 }
 
+/* Files that nothing reads put all that the kernel allocates later at other addresses. */
+static void add_layout(struct launch *launch, const struct launch_options *options)
+{
+	g_autoptr(GRand) random = g_rand_new_with_seed(options->layout);
+	g_autofree char *delay = g_strdup_printf(
+		"%d", options->layout ? g_rand_int_range(random, 0, MAX_START_DELAY_US) : 0);
+
+	if (options->repeatable && options->quick_start)
+		rootfs_add_job(launch, JOB_SETTLE, delay);
+	for (int left = options->layout ? g_rand_int_range(random, 1, MAX_PADDING_FILES) : 0; left;
+	     left--) {
+		g_autofree char *path = g_strdup_printf(GUEST_DIRECTORY "/padding/%d", left);
+		g_autofree char *text =
+			g_strnfill((gsize)g_rand_int_range(random, 0, MAX_PADDING_SIZE), ' ');
+
+		add_text(launch->initramfs, path, text, 0644);
+	}
+}
+
 /* The value of the last "@key=" in the kernel's command line. */
 static void add_parameter(struct launch *launch, enum job_key job_key, const char *key,
 			  const char *fallback)
@@ -182,6 +205,7 @@ bool rootfs_build(struct launch *launch, const struct launch_options *options,
 	g_autoptr(GBytes) job = NULL;
 
 	add_base(launch->initramfs);
+	add_layout(launch, options);
 	if (!add_drivers(launch, drivers, error))
 		return false;
 	if (launch->kind == LAUNCH_COMMAND && !add_command(launch, options, error))

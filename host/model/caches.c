@@ -1,7 +1,6 @@
 #include "host/model/caches.h"
 
-#include <stdlib.h>
-#include <sys/param.h>
+#include <glib.h>
 
 #define LINES_PER_PAGE 64
 #define NEAR_LINES 2
@@ -11,9 +10,10 @@
 #define HOLDERS_DIRTY 0x8000
 
 struct last_level {
-	uint32_t lines[L3_SETS][L3_WAYS];
+	struct table lines;
 	uint16_t *holders; /* by line; NULL for one core */
 	size_t line_count;
+	uint64_t seed;
 	unsigned core_count;
 	struct caches *cores[];
 };
@@ -27,25 +27,23 @@ static const struct level second_level = { L2_CYCLES, L2_LINE_CYCLES },
 			  other_core = { OTHER_CORE_CYCLES, MEMORY_LINE_CYCLES },
 			  memory = { MEMORY_CYCLES, MEMORY_LINE_CYCLES };
 
-struct last_level *last_level_new(unsigned cores, uint64_t end_gpa)
+struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, uint64_t seed)
 {
-	struct last_level *last = calloc(1, sizeof(*last) + cores * sizeof(struct caches *));
+	struct last_level *last = g_malloc0(sizeof(*last) + cores * sizeof(struct caches *));
 
-	if (!last)
-		return NULL;
+	table_init(&last->lines, L3_LINES, L3_WAYS, seed);
+	last->line_count = caches_line(end_gpa) + 1;
+	last->holders = cores > 1 ? g_new0(uint16_t, last->line_count) : NULL;
+	last->seed = seed;
 	last->core_count = cores;
-	last->line_count = (size_t)caches_line(end_gpa) + 1;
-	if (cores > 1 && !(last->holders = calloc(last->line_count, sizeof(*last->holders)))) {
-		free(last);
-		return NULL;
-	}
 	return last;
 }
 
 void last_level_free(struct last_level *last)
 {
-	free(last->holders);
-	free(last);
+	table_clear(&last->lines);
+	g_free(last->holders);
+	g_free(last);
 }
 
 void caches_init(struct caches *caches, struct last_level *last, unsigned core, uint64_t *counts)
@@ -54,35 +52,28 @@ void caches_init(struct caches *caches, struct last_level *last, unsigned core, 
 	caches->core = core;
 	caches->has_rivals = last->holders;
 	caches->counts = counts;
+	table_init(&caches->data, L1_LINES, L1_WAYS, last->seed);
+	table_init(&caches->code, L1_LINES, L1_WAYS, last->seed);
+	table_init(&caches->second, L2_LINES, L2_WAYS, last->seed);
+	table_init(&caches->stream_pages, PREFETCH_STREAMS, L1_WAYS, last->seed);
+	tlb_init(&caches->tlb, last->seed);
 	last->cores[core] = caches;
 }
 
-/* Puts @line first in its set. Returns whether it was there. */
-static inline bool touch(uint32_t *set, unsigned ways, uint32_t line)
+void caches_clear(struct caches *caches)
 {
-	for (uint32_t way = 0, moved = line; way < ways; way++) {
-		uint32_t found = set[way];
-
-		set[way] = moved;
-		if (found == line)
-			return true;
-		moved = found;
-	}
-	return false;
-}
-
-static void drop(uint32_t *set, unsigned ways, uint32_t line)
-{
-	for (unsigned way = 0; way < ways; way++)
-		if (set[way] == line)
-			set[way] = 0;
+	table_clear(&caches->data);
+	table_clear(&caches->code);
+	table_clear(&caches->second);
+	table_clear(&caches->stream_pages);
+	tlb_clear(&caches->tlb);
 }
 
 /* Returns whether the line must come from another core, or be taken away from one. */
-static bool claim(struct caches *caches, uint32_t line, bool store)
+static bool claim(struct caches *caches, uint64_t line, bool store)
 {
 	struct last_level *last = caches->last;
-	uint16_t *holders = &last->holders[line % last->line_count], before = *holders;
+	uint16_t *holders = &last->holders[MIN(line, last->line_count - 1)], before = *holders;
 	uint16_t own = (uint16_t)(caches->core + 1);
 	bool alone = !before || (before & ~HOLDERS_DIRTY) == own;
 
@@ -95,35 +86,34 @@ static bool claim(struct caches *caches, uint32_t line, bool store)
 		struct caches *other = last->cores[core];
 
 		if (other && other != caches) {
-			drop(other->data[line % L1_SETS], L1_WAYS, line);
-			drop(other->second[line % L2_SETS], L2_WAYS, line);
+			table_drop(&other->data, line);
+			table_drop(&other->second, line);
 		}
 	}
 	return !alone;
 }
 
-static uint32_t translate(struct caches *caches, uint32_t page, enum access_kind kind)
+static uint32_t translate(struct caches *caches, struct location at, enum access_kind kind)
 {
-	uint32_t *entry =
-		&(kind == ACCESS_FETCH ? caches->code_tlb : caches->data_tlb)[page % TLB1_ENTRIES];
+	struct tlb *tlb = &caches->tlb;
+	uint64_t key = tlb_key(tlb, at.gva, at.page);
 
-	if (*entry == page)
+	if (table_touch(&tlb->first[kind == ACCESS_FETCH ? TLB_CODE : TLB_DATA], key))
 		return 0;
-	*entry = page;
-	if (touch(caches->second_tlb[page % TLB2_SETS], TLB2_WAYS, page))
+	if (table_touch(&tlb->second, key))
 		return TLB2_CYCLES;
 	caches->counts[kind == ACCESS_FETCH ? MODEL_FETCH_TLB_MISSES :
 					      MODEL_TLB_LOAD_MISSES + kind]++;
 	return PAGE_WALK_CYCLES;
 }
 
-static const struct level *search_last_level(struct caches *caches, uint32_t line,
+static const struct level *search_last_level(struct caches *caches, uint64_t line,
 					     enum access_kind kind)
 {
-	uint32_t *set = caches->last->lines[line % L3_SETS];
+	struct table *lines = &caches->last->lines;
 	/* The model starts late, and the boot would have left the kernel's code here. */
-	bool is_warm = kind == ACCESS_FETCH && !set[L3_WAYS - 1];
-	bool hit = touch(set, L3_WAYS, line) || is_warm;
+	bool is_warm = kind == ACCESS_FETCH && lines->filled < lines->size;
+	bool hit = table_touch(lines, line) || is_warm;
 
 	if (kind != ACCESS_FETCH) {
 		caches->counts[MODEL_LLC_ACCESSES]++;
@@ -135,43 +125,46 @@ static const struct level *search_last_level(struct caches *caches, uint32_t lin
 }
 
 /* Whether the prefetcher has seen this miss coming: near the last in its page, or a stride on. */
-static bool was_prefetched(struct caches *caches, uint32_t line)
+static bool was_prefetched(struct caches *caches, uint64_t line)
 {
-	uint32_t page = (line - 1) / LINES_PER_PAGE;
-	struct stream *stream = &caches->streams[page % CACHES_STREAMS];
+	uint64_t page = line / LINES_PER_PAGE;
+	uint32_t slot = table_find(&caches->stream_pages, page);
+	const struct stream *stream = &caches->streams[slot];
 	int32_t stride = (int32_t)(line - stream->line);
-	bool near = abs(stride) <= NEAR_LINES && abs(stream->stride) <= NEAR_LINES;
-	bool foreseen = stride && (near || stride == stream->stride);
+	bool foreseen;
 
-	/* A stream that runs into the next page goes on there. */
-	if (abs(stride) >= LINES_PER_PAGE) {
-		const struct stream *before = &caches->streams[(page - 1) % CACHES_STREAMS];
-
-		foreseen = before->line + (uint32_t)before->stride == line;
-		stride = foreseen ? before->stride : (line - 1) % LINES_PER_PAGE ? INT32_MAX : 1;
+	if (slot) {
+		foreseen = stride && (stride == stream->stride ||
+				      MAX(ABS(stride), ABS(stream->stride)) <= NEAR_LINES);
+	} else {
+		/* A stream that runs into the next page goes on there. */
+		stream = &caches->streams[table_find(&caches->stream_pages, page - 1)];
+		foreseen = stream->stride && stream->line + (uint64_t)stream->stride == line;
+		stride = foreseen ? stream->stride : line % LINES_PER_PAGE ? INT32_MAX : 1;
+		slot = table_add(&caches->stream_pages, page);
 	}
-	*stream = (struct stream){ line, stride };
+	caches->streams[slot] = (struct stream){ line, stride };
 	return foreseen;
 }
 
 struct delay caches_search(struct caches *caches, struct location at, enum access_kind kind)
 {
-	uint32_t line = caches_line(at.gpa), walk = translate(caches, at.page, kind);
+	uint64_t line = caches_line(at.gpa);
+	uint32_t walk = translate(caches, at, kind);
 	bool fetch = kind == ACCESS_FETCH;
 	bool contended = caches->has_rivals && !fetch && claim(caches, line, kind);
 	const struct level *level = &second_level;
 
-	if (touch((fetch ? caches->code : caches->data)[line % L1_SETS], L1_WAYS, line) &&
-	    !contended)
+	if (table_touch(fetch ? &caches->code : &caches->data, line) && !contended)
 		return (struct delay){ L1_CYCLES + walk, 0 };
 	caches->counts[fetch ? MODEL_FETCH_MISSES : MODEL_L1_LOAD_MISSES + kind]++;
-	if (!touch(caches->second[line % L2_SETS], L2_WAYS, line) || contended)
+	if (!table_touch(&caches->second, line) || contended)
 		level = search_last_level(caches, line, kind);
 	if (contended)
 		level = &other_core;
 	if (fetch && line == caches->last_fetch + 1)
 		return (struct delay){ L1_CYCLES + level->line_cycles + walk, 0 };
-	if (!fetch && !contended && was_prefetched(caches, line))
+	if (!fetch && !contended && was_prefetched(caches, caches_line(at.gva)))
 		return (struct delay){ L1_CYCLES + walk, level->line_cycles };
 	return (struct delay){ level->latency + walk,
 			       MAX(level->line_cycles, level->latency / MISSES_UNDER_WAY) };

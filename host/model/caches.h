@@ -1,16 +1,15 @@
-/* The caches and TLBs of each core, by physical address, and the last level that all share. */
+/* The caches of each core, by physical address, and the last level that all share. */
 #pragma once
 
 #include "host/model/counts.h"
 #include "host/model/op.h"
-#include "host/model/parameters.h"
+#include "host/model/tlb.h"
 
-#define CACHES_STREAMS 32
-
-/* Where an access goes. @page tells one entry of a TLB from all others. */
+/* Where an access goes. */
 struct location {
+	uint64_t gva;
 	uint64_t gpa;
-	uint32_t page;
+	uint64_t page; /* as from tlb_page() */
 };
 
 /* What an access costs, in cycles. */
@@ -25,61 +24,62 @@ enum access_kind {
 	ACCESS_FETCH,
 };
 
-/* In each set the most recent line comes first. A line goes by its number, plus one. */
 struct caches {
 	struct last_level *last;
 	unsigned core;
 	bool has_rivals;
 	uint64_t *counts;
 
-	uint32_t data_tlb[TLB1_ENTRIES];
-	uint32_t code_tlb[TLB1_ENTRIES];
-	uint32_t data[L1_SETS][L1_WAYS];
-	uint32_t code[L1_SETS][L1_WAYS];
-	uint32_t second_tlb[TLB2_SETS][TLB2_WAYS];
-	uint32_t second[L2_SETS][L2_WAYS];
-	uint32_t last_fetch;
+	uint64_t last_fetch; /* a line */
+	struct table data, code, second;
+	struct tlb tlb;
+	struct table stream_pages;
 	struct stream {
-		uint32_t line;
+		uint64_t line; /* by virtual address */
 		int32_t stride;
-	} streams[CACHES_STREAMS];
+	} streams[PREFETCH_STREAMS + 1]; /* by slot */
 };
 
-/* NULL without memory. No RAM lies at or above @end_gpa. */
-struct last_level *last_level_new(unsigned cores, uint64_t end_gpa);
+/* No RAM lies at or above @end_gpa. @seed sets the chance by which tables replace their keys. */
+struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, uint64_t seed);
 void last_level_free(struct last_level *last);
 
 /* @caches is zeroed, and adds to @counts. */
 void caches_init(struct caches *caches, struct last_level *last, unsigned core, uint64_t *counts);
+void caches_clear(struct caches *caches);
 
 struct delay caches_search(struct caches *caches, struct location at, enum access_kind kind);
 
-static inline uint32_t caches_line(uint64_t gpa)
+static inline uint64_t caches_line(uint64_t address)
 {
-	return (uint32_t)(gpa >> LINE_BITS) + 1;
+	return address >> LINE_BITS;
+}
+
+static inline bool caches_translate_at_once(struct caches *caches, struct location at,
+					    enum tlb_side side)
+{
+	return table_find(&caches->tlb.first[side], tlb_key(&caches->tlb, at.gva, at.page));
 }
 
 static inline struct delay caches_access(struct caches *caches, struct location at, bool store)
 {
-	uint32_t line = caches_line(at.gpa);
-
 	caches->counts[MODEL_LOADS + store]++;
-	if (caches->data[line % L1_SETS][0] == line &&
-	    caches->data_tlb[at.page % TLB1_ENTRIES] == at.page && !(store && caches->has_rivals))
+	if (!(store && caches->has_rivals) && table_find(&caches->data, caches_line(at.gpa)) &&
+	    caches_translate_at_once(caches, at, TLB_DATA))
 		return (struct delay){ L1_CYCLES, 0 };
 	return caches_search(caches, at, store);
 }
 
-/* Returns for how many cycles no instruction arrives. */
+/* Returns for how many cycles no instruction arrives. @at may lie above all RAM. */
 static inline uint32_t caches_fetch(struct caches *caches, struct location at)
 {
-	uint32_t line = caches_line(at.gpa), cycles = 0;
+	uint64_t line = caches_line(at.gpa);
+	uint32_t cycles = 0;
 
 	if (line == caches->last_fetch)
 		return 0;
 	caches->counts[MODEL_FETCHES]++;
-	if (caches->code[line % L1_SETS][0] != line ||
-	    caches->code_tlb[at.page % TLB1_ENTRIES] != at.page)
+	if (!table_find(&caches->code, line) || !caches_translate_at_once(caches, at, TLB_CODE))
 		cycles = caches_search(caches, at, ACCESS_FETCH).latency - L1_CYCLES;
 	caches->last_fetch = line;
 	return cycles;

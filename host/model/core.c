@@ -1,14 +1,22 @@
 #include "host/model/core.h"
 
-#include <stdlib.h>
+#include <glib.h>
 
-struct core *core_new(struct last_level *last, unsigned index)
+struct core *core_new(struct last_level *last, unsigned index, uint64_t seed)
 {
-	struct core *core = calloc(1, sizeof(*core));
+	struct core *core = g_new0(struct core, 1);
 
-	if (core)
-		caches_init(&core->caches, last, index, core->counts);
+	core->store_count = STORE_QUEUE_SIZE + 1; /* so that an empty bucket has no recent store */
+	caches_init(&core->caches, last, index, core->counts);
+	predictor_init(&core->predictor, seed);
 	return core;
+}
+
+void core_free(struct core *core)
+{
+	caches_clear(&core->caches);
+	predictor_clear(&core->predictor);
+	g_free(core);
 }
 
 void core_stall(struct core *core, uint64_t ticks)
@@ -24,6 +32,30 @@ void core_stream(struct core *core, struct location at, bool store)
 
 	core_stall(core, TICKS(store ? MAX(delay.busy, L1_LINE_CYCLES) :
 				       delay.busy - MIN(delay.busy, L1_LINE_CYCLES)));
+}
+
+void core_prefetch(struct core *core, const struct op *op, struct location at)
+{
+	struct delay delay = caches_search(&core->caches, at, op->kind == OP_PREFETCH_TO_WRITE);
+	uint64_t arrival;
+
+	core->dispatched += TICKS(delay.busy);
+	if (delay.latency == L1_CYCLES)
+		return;
+	arrival = core_address_ready(core, op) + TICKS(delay.latency);
+	core->prefetches[core->prefetch_count++ % MISSES_UNDER_WAY] =
+		(typeof(*core->prefetches)){ caches_line(at.gpa), arrival };
+	core->all_arrived = MAX(core->all_arrived, arrival);
+}
+
+uint64_t core_arrival(const struct core *core, uint64_t gpa)
+{
+	uint64_t arrival = 0;
+
+	for (size_t i = 0; i < MISSES_UNDER_WAY; i++)
+		if (core->prefetches[i].line == caches_line(gpa))
+			arrival = MAX(arrival, core->prefetches[i].arrival);
+	return arrival;
 }
 
 void core_sum_stalls(struct core *core)

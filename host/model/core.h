@@ -10,7 +10,7 @@
 #include "host/model/caches.h"
 #include "host/model/predictor.h"
 
-#define CORE_STORE_SLOTS 512
+#define CORE_STORE_BUCKETS 1024
 
 struct core {
 	uint64_t dispatched; /* when the last instruction entered the window */
@@ -21,21 +21,40 @@ struct core {
 	uint64_t counts[MODEL_COUNT_KINDS];
 	uint64_t ready[OP_REG_COUNT];
 	uint64_t window[WINDOW_SIZE]; /* when each retired, by its number */
+
+	/* Stores are numbered. A bucket has the last of those whose word falls in it. */
+	uint32_t store_count;
 	struct {
 		uint64_t word, ready;
-	} stores[CORE_STORE_SLOTS];
+		uint32_t earlier; /* in its bucket */
+	} stores[STORE_QUEUE_SIZE];
+	uint32_t store_buckets[CORE_STORE_BUCKETS];
+
+	/* Lines that software has asked for. */
+	uint64_t all_arrived;
+	uint32_t prefetch_count;
+	struct {
+		uint64_t line, arrival;
+	} prefetches[MISSES_UNDER_WAY];
+
 	struct caches caches;
 	struct predictor predictor;
 };
 
-/* NULL without memory. free() it. */
-struct core *core_new(struct last_level *last, unsigned index);
+struct core *core_new(struct last_level *last, unsigned index, uint64_t seed);
+void core_free(struct core *core);
 
 /* Nothing enters the window for @ticks, after all in it have retired. */
 void core_stall(struct core *core, uint64_t ticks);
 
 /* One line's worth of a repeated string instruction. */
 void core_stream(struct core *core, struct location at, bool store);
+
+/* Before core_run() of @op, a software prefetch: asks for the line, and does not wait for it. */
+void core_prefetch(struct core *core, const struct op *op, struct location at);
+
+/* When the line at @gpa arrives, if a prefetch has asked for it; else 0. */
+uint64_t core_arrival(const struct core *core, uint64_t gpa);
 
 /* Brings MODEL_BACKEND_STALLS up to date. */
 void core_sum_stalls(struct core *core);
@@ -59,8 +78,8 @@ static inline void core_fetch(struct core *core, struct location at)
 }
 
 /*
- * Runs @op, which has what it loads at @loaded, and those after it up to the next that goes to
- * memory, or to @end. Returns where it has stopped.
+ * Runs @op, which has what it loads at @loaded, and those after it up to the next with one of
+ * OP_STOPS, or to @end. Returns where it has stopped.
  */
 static inline const struct op *core_run(struct core *core, const struct op *op,
 					const struct op *end, uint64_t loaded)
@@ -84,7 +103,7 @@ static inline const struct op *core_run(struct core *core, const struct op *op,
 		if (op == first)
 			core->accessed = at;
 		loaded = 0;
-	} while (++op < end && !(op->flags & OP_ACCESSES));
+	} while (++op < end && !(op->flags & OP_STOPS));
 	core->dispatched = dispatched;
 	core->finished = at;
 	core->retired = retired;
@@ -93,30 +112,56 @@ static inline const struct op *core_run(struct core *core, const struct op *op,
 	return op;
 }
 
+static inline uint64_t core_address_ready(const struct core *core, const struct op *op)
+{
+	uint64_t start =
+		MAX(core->dispatched, core->window[core->counts[MODEL_INSTRUCTIONS] % WINDOW_SIZE]);
+
+	return MAX(start, MAX(core->ready[op->addresses[0]], core->ready[op->addresses[1]]));
+}
+
+/* When the last store to @gpa had its value, if it is still in the queue; else 0. */
+static inline uint64_t core_stored(const struct core *core, uint64_t gpa)
+{
+	uint64_t word = gpa / sizeof(word);
+	uint32_t number = core->store_buckets[word % CORE_STORE_BUCKETS];
+
+	for (uint32_t age, newer = 0;
+	     (age = core->store_count - number) > newer && age <= STORE_QUEUE_SIZE; newer = age) {
+		if (core->stores[number % STORE_QUEUE_SIZE].word == word)
+			return core->stores[number % STORE_QUEUE_SIZE].ready;
+		number = core->stores[number % STORE_QUEUE_SIZE].earlier;
+	}
+	return 0;
+}
+
 /* Returns when a load of @op has its data, for core_run(). */
 static inline uint64_t core_access(struct core *core, const struct op *op, struct location at,
 				   bool store)
 {
 	struct delay delay = caches_access(&core->caches, at, store);
-	uint64_t word = at.gpa / sizeof(word), start;
+	uint64_t address_ready, stored, loaded;
 
 	core->dispatched += TICKS(delay.busy);
 	if (store)
 		return 0;
-	start = MAX(core->dispatched, core->window[core->counts[MODEL_INSTRUCTIONS] % WINDOW_SIZE]);
-	start = MAX(start, MAX(core->ready[op->addresses[0]], core->ready[op->addresses[1]]));
-	if (core->stores[word % CORE_STORE_SLOTS].word == word)
-		start = MAX(start, core->stores[word % CORE_STORE_SLOTS].ready);
-	return start + TICKS(delay.latency);
+	address_ready = core_address_ready(core, op);
+	stored = core_stored(core, at.gpa);
+	loaded = MAX(address_ready, stored) + TICKS(delay.latency);
+	if (__builtin_expect(loaded < core->all_arrived, false))
+		loaded = MAX(loaded, core_arrival(core, at.gpa));
+	return loaded;
 }
 
 /* After core_run(): a later load from @gpa waits for the value that was stored. */
 static inline void core_forward(struct core *core, uint64_t gpa)
 {
 	uint64_t word = gpa / sizeof(word);
+	uint32_t *bucket = &core->store_buckets[word % CORE_STORE_BUCKETS];
 
-	core->stores[word % CORE_STORE_SLOTS].word = word;
-	core->stores[word % CORE_STORE_SLOTS].ready = core->accessed;
+	core->stores[core->store_count % STORE_QUEUE_SIZE] =
+		(typeof(*core->stores)){ word, core->accessed, *bucket };
+	*bucket = core->store_count++;
 }
 
 /* For the last instruction that has run; as predictor_misses(). */

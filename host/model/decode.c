@@ -1,7 +1,6 @@
 #include <capstone.h>
-#include <stdlib.h>
+#include <glib.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "host/model/op.h"
 #include "host/model/parameters.h"
@@ -64,32 +63,37 @@ static const struct {
 	  SERIAL(125) },
 	{ { X86_INS_XRSTOR64, X86_INS_XRSTORS64, X86_INS_XSAVE, X86_INS_XSAVEC, X86_INS_XRSTOR },
 	  SERIAL(125) },
-	{ { X86_INS_IRETQ, X86_INS_INT, X86_INS_INT3 }, SERIAL_AND(INTERRUPT_CYCLES, OP_MASKS) },
+	{ { X86_INS_IRETQ, X86_INS_IRETD, X86_INS_INT, X86_INS_INT3 },
+	  SERIAL_AND(INTERRUPT_CYCLES, OP_MASKS) },
 	{ { X86_INS_IN, X86_INS_OUT, X86_INS_RDRAND, X86_INS_RDSEED }, SERIAL(PORT_CYCLES) },
 };
 
 struct op_decoder {
-	csh handle;
-	cs_insn *insn;
+	struct mode {
+		csh handle;
+		cs_insn *insn;
+	} wide, narrow;	     /* for 64 and for 32 bits */
+	const cs_insn *insn; /* the last one, of either */
 	struct cost costs[X86_INS_ENDING];
 	uint8_t registers[X86_REG_ENDING];
 };
 
 static void number_registers(uint8_t *numbers)
 {
-	static const x86_reg first_seven[][5] = {
+	static const x86_reg first_eight[][5] = {
 		{ X86_REG_RAX, X86_REG_EAX, X86_REG_AX, X86_REG_AL, X86_REG_AH },
-		{ X86_REG_RBX, X86_REG_EBX, X86_REG_BX, X86_REG_BL, X86_REG_BH },
 		{ X86_REG_RCX, X86_REG_ECX, X86_REG_CX, X86_REG_CL, X86_REG_CH },
 		{ X86_REG_RDX, X86_REG_EDX, X86_REG_DX, X86_REG_DL, X86_REG_DH },
+		{ X86_REG_RBX, X86_REG_EBX, X86_REG_BX, X86_REG_BL, X86_REG_BH },
+		{ X86_REG_INVALID },
+		{ X86_REG_RBP, X86_REG_EBP, X86_REG_BP, X86_REG_BPL },
 		{ X86_REG_RSI, X86_REG_ESI, X86_REG_SI, X86_REG_SIL },
 		{ X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL },
-		{ X86_REG_RBP, X86_REG_EBP, X86_REG_BP, X86_REG_BPL },
 	};
 
-	for (uint8_t i = 0; i < 7; i++)
+	for (uint8_t i = 0; i < 8; i++)
 		for (unsigned width = 0; width < 5; width++)
-			numbers[first_seven[i][width]] = OP_REG_GENERAL + i;
+			numbers[first_eight[i][width]] = OP_REG_GENERAL + i;
 	for (uint8_t i = 0; i < 8; i++)
 		numbers[X86_REG_R8 + i] = numbers[X86_REG_R8D + i] = numbers[X86_REG_R8W + i] =
 			numbers[X86_REG_R8B + i] = OP_REG_GENERAL + 8 + i;
@@ -99,16 +103,30 @@ static void number_registers(uint8_t *numbers)
 	numbers[X86_REG_INVALID] = OP_REG_NONE;
 }
 
+static bool open_mode(struct mode *mode, cs_mode bits)
+{
+	if (cs_open(CS_ARCH_X86, bits, &mode->handle) != CS_ERR_OK)
+		return false;
+	cs_option(mode->handle, CS_OPT_DETAIL, CS_OPT_ON);
+	mode->insn = cs_malloc(mode->handle);
+	return mode->insn;
+}
+
+static void close_mode(struct mode *mode)
+{
+	if (mode->insn)
+		cs_free(mode->insn, 1);
+	cs_close(&mode->handle);
+}
+
 struct op_decoder *op_decoder_new(void)
 {
-	struct op_decoder *decoder = calloc(1, sizeof(*decoder));
+	struct op_decoder *decoder = g_new0(struct op_decoder, 1);
 
-	if (!decoder || cs_open(CS_ARCH_X86, CS_MODE_64, &decoder->handle) != CS_ERR_OK) {
-		free(decoder);
+	if (!open_mode(&decoder->wide, CS_MODE_64) || !open_mode(&decoder->narrow, CS_MODE_32)) {
+		op_decoder_free(decoder);
 		return NULL;
 	}
-	cs_option(decoder->handle, CS_OPT_DETAIL, CS_OPT_ON);
-	decoder->insn = cs_malloc(decoder->handle);
 	number_registers(decoder->registers);
 	for (size_t id = 0; id < X86_INS_ENDING; id++)
 		decoder->costs[id].latency = 1;
@@ -120,9 +138,9 @@ struct op_decoder *op_decoder_new(void)
 
 void op_decoder_free(struct op_decoder *decoder)
 {
-	cs_free(decoder->insn, 1);
-	cs_close(&decoder->handle);
-	free(decoder);
+	close_mode(&decoder->wide);
+	close_mode(&decoder->narrow);
+	g_free(decoder);
 }
 
 /* @none marks a free place in @list. A register that finds none is left out. */
@@ -144,6 +162,12 @@ static void add_result(struct op *op, uint8_t number)
 	note_register(op->results, sizeof(op->results), OP_REG_UNUSED, number);
 }
 
+static void add_address(const struct op_decoder *decoder, const cs_x86_op *operand, struct op *op)
+{
+	op->addresses[0] = decoder->registers[operand->mem.base];
+	op->addresses[1] = decoder->registers[operand->mem.index];
+}
+
 static void add_operand(const struct op_decoder *decoder, const cs_x86_op *operand, struct op *op)
 {
 	const uint8_t *numbers = decoder->registers;
@@ -158,8 +182,7 @@ static void add_operand(const struct op_decoder *decoder, const cs_x86_op *opera
 		add_source(op, numbers[operand->mem.base]);
 		add_source(op, numbers[operand->mem.index]);
 	} else if (operand->type == X86_OP_MEM && op->latency) {
-		op->addresses[0] = numbers[operand->mem.base];
-		op->addresses[1] = numbers[operand->mem.index];
+		add_address(decoder, operand, op);
 		op->flags |= (operand->access & CS_AC_WRITE ? OP_STORES : 0) |
 			     (operand->access != CS_AC_WRITE ? OP_LOADS : 0);
 	}
@@ -289,8 +312,23 @@ static void classify(const struct op_decoder *decoder, struct op *op)
 	case X86_INS_PAUSE:
 		op->kind = OP_PAUSE;
 		return;
+	case X86_INS_PREFETCH:
+	case X86_INS_PREFETCHW:
+	case X86_INS_PREFETCHT0:
+	case X86_INS_PREFETCHT1:
+	case X86_INS_PREFETCHT2:
+	case X86_INS_PREFETCHNTA:
+		op->kind = insn->id == X86_INS_PREFETCHW ? OP_PREFETCH_TO_WRITE : OP_PREFETCH;
+		op->flags |= OP_PREFETCHES;
+		return add_address(decoder, first, op);
+	case X86_INS_CLI:
+		op->kind = OP_MASK_INTERRUPTS;
+		return;
+	case X86_INS_INVLPG:
+		op->kind = OP_FLUSH_PAGE;
+		return;
 	default:
-		if (cs_insn_group(decoder->handle, insn, X86_GRP_JUMP) &&
+		if (memchr(insn->detail->groups, X86_GRP_JUMP, insn->detail->groups_count) &&
 		    first->type == X86_OP_IMM) {
 			op->kind = OP_CONDITIONAL;
 			op->flags |= OP_NO_ALU; /* it is fused with the comparison before it */
@@ -299,19 +337,38 @@ static void classify(const struct op_decoder *decoder, struct op *op)
 	}
 }
 
-bool op_is_whole(struct op_decoder *decoder, const uint8_t *code, size_t size)
+static bool disassemble_in(struct op_decoder *decoder, const struct mode *mode, const uint8_t *code,
+			   size_t size)
 {
 	uint64_t address = 0;
 
-	return cs_disasm_iter(decoder->handle, &code, &size, &address, decoder->insn) && !size;
+	decoder->insn = mode->insn;
+	return cs_disasm_iter(mode->handle, &code, &size, &address, mode->insn) && !size;
+}
+
+bool op_is_whole(struct op_decoder *decoder, const uint8_t *code, size_t size)
+{
+	return disassemble_in(decoder, &decoder->wide, code, size);
+}
+
+/*
+ * The size tells the mode. The instructions that mean something else in 32-bit code, such as INC,
+ * DEC and the moves from an absolute address, have another size in 64-bit code, or none.
+ */
+static const cs_insn *disassemble(struct op_decoder *decoder, const uint8_t *code, size_t size)
+{
+	return op_is_whole(decoder, code, size) ||
+			       disassemble_in(decoder, &decoder->narrow, code, size) ?
+		       decoder->insn :
+		       NULL;
 }
 
 struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size)
 {
 	struct op op = { .results = { OP_REG_UNUSED, OP_REG_UNUSED }, .latency = 1 };
-	const cs_insn *insn = decoder->insn;
+	const cs_insn *insn = disassemble(decoder, code, size);
 
-	if (!op_is_whole(decoder, code, size))
+	if (!insn)
 		return op;
 	if (is_repeat(code, insn)) {
 		classify_repeat(&insn->detail->x86, &op);
@@ -331,6 +388,68 @@ struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size
 	return op;
 }
 
+static struct op_value sum_of(const struct op_decoder *decoder, x86_reg base, x86_reg index,
+			      uint64_t scale, int64_t offset)
+{
+	const uint8_t *numbers = decoder->registers;
+
+	if (base == X86_REG_RIP)
+		return (struct op_value){ OP_VALUE_RELATIVE,
+					  .offset = decoder->insn->size + (uint64_t)offset };
+	if ((base && !numbers[base]) || (index && !numbers[index]))
+		return (struct op_value){ OP_VALUE_UNKNOWN };
+	return (struct op_value){ OP_VALUE_SUM, numbers[base], numbers[index], .scale = scale,
+				  .offset = (uint64_t)offset };
+}
+
+static struct op_value address_of(const struct op_decoder *decoder, const x86_op_mem *memory)
+{
+	if (memory->segment == X86_REG_FS || memory->segment == X86_REG_GS)
+		return (struct op_value){ OP_VALUE_UNKNOWN };
+	return sum_of(decoder, memory->base, memory->index, (uint64_t)memory->scale, memory->disp);
+}
+
+/* Of an instruction whose first operand is the register @to. */
+static struct op_value result_of(const struct op_decoder *decoder, x86_reg to,
+				 const cs_x86_op *from)
+{
+	x86_reg source = from->type == X86_OP_REG ? from->reg : X86_REG_INVALID;
+	int64_t constant = from->type == X86_OP_IMM ? from->imm : 0;
+	unsigned id = decoder->insn->id;
+
+	if (from->type == X86_OP_MEM)
+		return id == X86_INS_LEA ?
+			       address_of(decoder, &from->mem) :
+			       (struct op_value){ .kind = id == X86_INS_MOV ? OP_VALUE_LOADED :
+									      OP_VALUE_UNKNOWN };
+	if (id == X86_INS_MOV || id == X86_INS_MOVABS || id == X86_INS_ADD)
+		return sum_of(decoder, id == X86_INS_ADD ? to : X86_REG_INVALID, source, 1,
+			      constant);
+	if (id == X86_INS_SUB)
+		return sum_of(decoder, to, source, UINT64_MAX, -constant);
+	if (id == X86_INS_SHL && !source)
+		return sum_of(decoder, X86_REG_INVALID, to, 1ULL << (constant & 63), 0);
+	return (struct op_value){ OP_VALUE_UNKNOWN };
+}
+
+struct op_value op_decode_value(struct op_decoder *decoder, const uint8_t *code, size_t size)
+{
+	const cs_insn *insn = disassemble(decoder, code, size);
+	const cs_x86 *x86 = insn ? &insn->detail->x86 : NULL;
+	struct op_value value = { OP_VALUE_UNKNOWN };
+
+	if (x86 && x86->op_count == 1 && x86->operands[0].type == X86_OP_MEM &&
+	    (!decoder->costs[insn->id].latency || insn->id == X86_INS_INVLPG)) {
+		value = address_of(decoder, &x86->operands[0].mem);
+		value.size = sizeof(uint64_t);
+	} else if (x86 && x86->op_count == 2 && x86->operands[0].type == X86_OP_REG &&
+		   x86->operands[0].size >= sizeof(uint32_t)) {
+		value = result_of(decoder, x86->operands[0].reg, &x86->operands[1]);
+		value.size = x86->operands[0].size;
+	}
+	return value;
+}
+
 void op_schedule(struct op *ops, size_t count)
 {
 	uint64_t slots = 0, alu = 0, loads = 0, stores = 0, slow = 0, busiest;
@@ -338,7 +457,7 @@ void op_schedule(struct op *ops, size_t count)
 	for (const struct op *op = ops; op < ops + count; op++) {
 		slots += op->kind != OP_CONDITIONAL;
 		alu += !(op->flags & OP_NO_ALU);
-		loads += !!(op->flags & OP_ACCESSES);
+		loads += !!(op->flags & (OP_ACCESSES | OP_PREFETCHES));
 		stores += !!(op->flags & OP_STORES);
 		slow += op->issue;
 	}

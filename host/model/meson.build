@@ -3,5 +3,7 @@ model_sources = files(
   'core.c',
   'decode.c',
   'predictor.c',
+  'table.c',
+  'tlb.c',
 )
 sources += model_sources

@@ -8,7 +8,8 @@
 #define TICKS_PER_CYCLE 64
 #define TICKS(cycles) ((uint64_t)(cycles)*TICKS_PER_CYCLE)
 
-/* The stack pointer is none of them: the CPU keeps track of it apart. */
+/* In the order of their encoding. The stack pointer never occurs: the CPU keeps track of it apart.
+ */
 enum op_register {
 	OP_REG_NONE,
 	OP_REG_GENERAL,
@@ -27,6 +28,10 @@ enum op_kind {
 	OP_INDIRECT_CALL,
 	OP_RETURN,
 	OP_PAUSE,
+	OP_MASK_INTERRUPTS,
+	OP_PREFETCH,
+	OP_PREFETCH_TO_WRITE,
+	OP_FLUSH_PAGE,
 	OP_REPEAT_COPY,
 	OP_REPEAT_FILL,
 	OP_REPEAT_OTHER,
@@ -39,7 +44,10 @@ enum op_flags {
 	OP_MASKS = 1 << 3,  /* it may turn interrupts off */
 	OP_REMAPS = 1 << 4, /* it may change the translation of addresses */
 	OP_NO_ALU = 1 << 5, /* it takes none of those ports */
+	OP_PREFETCHES = 1 << 6,
+	OP_BOUNDARY = 1 << 7, /* set by the core's user, who wants the counts before it apart */
 	OP_ACCESSES = OP_LOADS | OP_STORES,
+	OP_STOPS = OP_ACCESSES | OP_PREFETCHES | OP_BOUNDARY,
 };
 
 struct op {
@@ -54,6 +62,22 @@ struct op {
 	uint16_t offset;      /* from the start of its block */
 };
 
+/*
+ * For finding an address that no access shows: what an instruction puts in its first result, or for
+ * a prefetch or a flush the address itself.
+ */
+struct op_value {
+	enum {
+		OP_VALUE_UNKNOWN,
+		OP_VALUE_SUM,	   /* @base + @index * @scale + @offset */
+		OP_VALUE_RELATIVE, /* the address of the instruction + @offset */
+		OP_VALUE_LOADED,
+	} kind;
+	uint8_t base, index; /* registers */
+	uint8_t size;	     /* 4 or 8 bytes */
+	uint64_t scale, offset;
+};
+
 static inline bool op_is_branch(const struct op *op)
 {
 	return op->kind >= OP_CONDITIONAL && op->kind <= OP_RETURN;
@@ -66,13 +90,18 @@ static inline bool op_repeats(const struct op *op)
 
 struct op_decoder;
 
-/* For 64-bit code. NULL if the disassembler does not start. */
+/* NULL if the disassembler does not start. */
 struct op_decoder *op_decoder_new(void);
 void op_decoder_free(struct op_decoder *decoder);
 
-/* What it does not know becomes an instruction of one cycle. */
+/*
+ * @code is exactly one instruction, of 64-bit code or of 32-bit code. What it does not know becomes
+ * an instruction of one cycle.
+ */
 struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size);
+struct op_value op_decode_value(struct op_decoder *decoder, const uint8_t *code, size_t size);
 
+/* Whether @code is exactly one instruction of 64-bit code. */
 bool op_is_whole(struct op_decoder *decoder, const uint8_t *code, size_t size);
 
 /* Spreads the time that a straight run of instructions needs of its busiest port over them. */

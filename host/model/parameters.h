@@ -15,18 +15,20 @@
 #define STORE_PORTS 2
 
 #define WINDOW_SIZE 256 /* instructions that are under way at once */
+#define STORE_QUEUE_SIZE 64
 #define RETURN_STACK_SIZE 32
 #define MISPREDICTION_CYCLES 13
 #define INTERRUPT_CYCLES 250 /* estimate */
 
 #define LINE_BITS 6
 #define LINE_SIZE (1U << LINE_BITS)
-#define L1_SETS 64 /* 32 KiB each, for instructions and for data */
+#define L1_LINES 512 /* 32 KiB each, for instructions and for data */
 #define L1_WAYS 8
-#define L2_SETS 1024 /* 512 KiB */
+#define L2_LINES 8192 /* 512 KiB */
 #define L2_WAYS 8
-#define L3_SETS 32768 /* 32 MiB, for all cores */
+#define L3_LINES 524288 /* 32 MiB, for all cores */
 #define L3_WAYS 16
+#define PREFETCH_STREAMS 32 /* estimate */
 
 #define L1_CYCLES 4
 #define L2_CYCLES 12
@@ -42,10 +44,10 @@
 #define MEMORY_LINE_CYCLES 8 /* estimate: 20 GB/s */
 #define MISSES_UNDER_WAY 24
 
-/* The first is direct-mapped here, and so has twice the entries of the real one. */
-#define TLB1_ENTRIES 128
-#define TLB2_SETS 256
-#define TLB2_WAYS 8
+#define TLB1_ENTRIES 64
+#define TLB2_ENTRIES 2048
+#define TLB_WAYS 8
+#define TLB_SPACES 6 /* Linux's TLB_NR_DYN_ASIDS */
 #define TLB2_CYCLES 7
 #define PAGE_WALK_CYCLES 35 /* estimate, with the tables in the caches */
 

@@ -2,14 +2,32 @@
 
 #define COUNTER_LIMIT 3
 #define TARGET_HISTORY 24
+#define WAYS 4
 
 static const unsigned history_lengths[PREDICTOR_TABLES] = { 4, 12, 28, 64 };
 
-static uint64_t mix(uint64_t gva, uint64_t history, unsigned length)
+void predictor_init(struct predictor *predictor, uint64_t seed)
 {
-	uint64_t key = ((history & UINT64_MAX >> (64 - length)) ^ gva << 17) * 0x9e3779b97f4a7c15;
+	for (unsigned table = 0; table < PREDICTOR_TABLES; table++)
+		table_init(&predictor->pattern_keys[table], PREDICTOR_ENTRIES, WAYS, seed);
+	table_init(&predictor->target_keys, PREDICTOR_ENTRIES, WAYS, seed);
+	table_init(&predictor->ordinal_keys, PREDICTOR_ENTRIES, WAYS, seed);
+}
 
-	return (key ^ key >> 32 ^ gva) * 0xff51afd7ed558ccd;
+void predictor_clear(struct predictor *predictor)
+{
+	for (unsigned table = 0; table < PREDICTOR_TABLES; table++)
+		table_clear(&predictor->pattern_keys[table]);
+	table_clear(&predictor->target_keys);
+	table_clear(&predictor->ordinal_keys);
+}
+
+/* With all 64 bits, two pairs as good as never have one key. */
+static uint64_t key_of(uint64_t gva, uint64_t history, unsigned length)
+{
+	uint64_t mixed = gva * 0xff51afd7ed558ccd;
+
+	return (mixed ^ mixed >> 32) * 0xc4ceb9fe1a85ec53 + (history & UINT64_MAX >> (64 - length));
 }
 
 static void train(int8_t *counter, bool taken)
@@ -18,27 +36,17 @@ static void train(int8_t *counter, bool taken)
 		*counter = (int8_t)(*counter + (taken ? 1 : -1));
 }
 
-static struct pattern *pattern_of(struct predictor *predictor, unsigned table, uint64_t gva,
-				  uint16_t *tag)
+static uint64_t pattern_key(const struct predictor *predictor, unsigned table, uint64_t gva)
 {
-	uint64_t key = mix(gva, predictor->history, history_lengths[table]);
-
-	*tag = (uint16_t)(key >> 32) | 1;
-	return &predictor->patterns[table][key >> (64 - PREDICTOR_BITS)];
+	return key_of(gva, predictor->history, history_lengths[table]);
 }
 
-/* The first table from @table on that has room gets the pattern. */
 static void allocate(struct predictor *predictor, unsigned table, uint64_t gva, bool taken)
 {
-	for (uint16_t tag; table < PREDICTOR_TABLES; table++) {
-		struct pattern *pattern = pattern_of(predictor, table, gva, &tag);
+	uint32_t slot =
+		table_add(&predictor->pattern_keys[table], pattern_key(predictor, table, gva));
 
-		if (!pattern->useful) {
-			*pattern = (struct pattern){ tag, taken ? 0 : -1, false };
-			return;
-		}
-		pattern->useful = false;
-	}
+	predictor->patterns[table][slot] = (struct pattern){ taken ? 0 : -1, false };
 }
 
 bool predictor_learn_direction(struct predictor *predictor, struct branch *branch,
@@ -54,11 +62,12 @@ bool predictor_learn_direction(struct predictor *predictor, struct branch *branc
 		branch->target = taken;
 		return true;
 	}
-	for (uint16_t tag; above; above--) {
-		struct pattern *pattern = pattern_of(predictor, above - 1, next_gva, &tag);
+	for (; above; above--) {
+		uint32_t slot = table_find(&predictor->pattern_keys[above - 1],
+					   pattern_key(predictor, above - 1, next_gva));
 
-		if (pattern->tag == tag) {
-			longest = pattern;
+		if (slot) {
+			longest = &predictor->patterns[above - 1][slot];
 			break;
 		}
 	}
@@ -69,7 +78,7 @@ bool predictor_learn_direction(struct predictor *predictor, struct branch *branc
 		missed = (branch->bias >= 0) != taken;
 	if (longest && (longest->counter >= 0) != (branch->bias >= 0))
 		longest->useful = (longest->counter >= 0) == taken;
-	if (missed && !(longest && (longest->counter >= 0) == taken))
+	if (missed && above < PREDICTOR_TABLES && !(longest && (longest->counter >= 0) == taken))
 		allocate(predictor, above, next_gva, taken);
 	if (longest)
 		train(&longest->counter, taken);
@@ -78,21 +87,32 @@ bool predictor_learn_direction(struct predictor *predictor, struct branch *branc
 	return missed;
 }
 
+/* A real CPU puts some bits of the target's address in the history, which two may share by luck. */
+static uint8_t ordinal_of(struct predictor *predictor, struct branch *branch, uint64_t next_gva)
+{
+	uint64_t key = key_of(next_gva, branch->target, 64);
+	uint32_t slot = table_find(&predictor->ordinal_keys, key);
+
+	if (!slot) {
+		slot = table_add(&predictor->ordinal_keys, key);
+		predictor->ordinals[slot] = ++branch->targets_seen;
+	}
+	return predictor->ordinals[slot];
+}
+
 bool predictor_learn_target(struct predictor *predictor, struct branch *branch, uint64_t next_gva,
 			    uint64_t to_gva)
 {
-	uint64_t key = mix(next_gva, predictor->history, TARGET_HISTORY);
-	typeof(*predictor->targets) *entry = &predictor->targets[key >> (64 - PREDICTOR_BITS)];
-	bool missed = (entry->key == key ? entry->target : branch->target) != to_gva;
+	uint64_t key = key_of(next_gva, predictor->history, TARGET_HISTORY);
+	uint32_t slot = table_find(&predictor->target_keys, key);
+	bool missed = (slot ? predictor->targets[slot] : branch->target) != to_gva;
 
 	branch->varies = branch->target;
 	branch->target = to_gva;
 	if (!branch->varies)
 		return true;
-	if (missed) {
-		entry->key = key;
-		entry->target = to_gva;
-	}
-	predictor->history = predictor->history << 3 ^ mix(to_gva, 0, 1) >> 61;
+	if (missed)
+		predictor->targets[slot ?: table_add(&predictor->target_keys, key)] = to_gva;
+	predictor->history = predictor->history << 3 ^ ordinal_of(predictor, branch, next_gva);
 	return missed;
 }

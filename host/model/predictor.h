@@ -3,30 +3,38 @@
 
 #include "host/model/op.h"
 #include "host/model/parameters.h"
+#include "host/model/table.h"
 
 #define PREDICTOR_TABLES 4
-#define PREDICTOR_BITS 11
+#define PREDICTOR_ENTRIES 2048
 
 /* What is known of one branch by itself. It starts as zeros. */
 struct branch {
 	uint64_t target; /* the last one; of a conditional branch, whether it was taken */
 	int8_t bias;
+	uint8_t targets_seen;
 	bool varies; /* only then does it need the history, or add to it */
 };
 
+/* Each array is by the slot of the table before it. */
 struct predictor {
 	uint64_t history;
+	struct table pattern_keys[PREDICTOR_TABLES];
 	struct pattern {
-		uint16_t tag;
 		int8_t counter; /* taken, unless it is negative */
 		bool useful;
-	} patterns[PREDICTOR_TABLES][1 << PREDICTOR_BITS];
-	struct {
-		uint64_t key, target;
-	} targets[1 << PREDICTOR_BITS];
+	} patterns[PREDICTOR_TABLES][PREDICTOR_ENTRIES + 1];
+	struct table target_keys;
+	uint64_t targets[PREDICTOR_ENTRIES + 1];
+	struct table ordinal_keys;
+	uint8_t ordinals[PREDICTOR_ENTRIES + 1]; /* of a target, among those of its branch */
 	uint64_t returns[RETURN_STACK_SIZE];
 	unsigned depth;
 };
+
+/* @predictor is zeroed. */
+void predictor_init(struct predictor *predictor, uint64_t seed);
+void predictor_clear(struct predictor *predictor);
 
 bool predictor_learn_direction(struct predictor *predictor, struct branch *branch,
 			       uint64_t next_gva, bool taken);

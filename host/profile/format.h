@@ -94,6 +94,7 @@ enum sample_column {
 	COLUMN_TASK,
 	COLUMN_STACK,
 	COLUMN_FIELDS,
+	COLUMN_INSTRUCTIONS,
 	COLUMN_COUNT,
 };
 
@@ -117,10 +118,11 @@ enum sample_state {
 struct sample {
 	uint64_t time_ns; /* since the guest was launched */
 	uint64_t period;
-	uint32_t generation; /* how often the map of loaded code had changed */
-	uint32_t task;	     /* an index into the tasks; 0 for none */
-	uint32_t stack;	     /* the innermost frame's index; 0 for none */
-	uint32_t fields;     /* an index into the sets of fields; 0 for none */
+	uint64_t instructions; /* that ran for it, with TRAIT_EXACT_SELF */
+	uint32_t generation;   /* how often the map of loaded code had changed */
+	uint32_t task;	       /* an index into the tasks; 0 for none */
+	uint32_t stack;	       /* the innermost frame's index; 0 for none */
+	uint32_t fields;       /* an index into the sets of fields; 0 for none */
 	uint16_t vcpu;
 	uint8_t event;
 	uint8_t state; /* enum sample_state */

@@ -9,6 +9,7 @@ struct bin {
 	struct sample example;
 	struct tally self;
 	struct tally irqs_off;
+	uint64_t instructions;
 	const void *counted_in; /* its function or group, once it is named */
 };
 
@@ -129,6 +130,7 @@ static void bins_add(struct bins *bins, uint32_t key, const struct sample *sampl
 	}
 	bin = bins_find(bins, key);
 	tally_add(&bin->self, tally);
+	bin->instructions += sample->instructions;
 	if (sample->flags & SAMPLE_IRQS_OFF)
 		tally_add(&bin->irqs_off, tally);
 }
@@ -172,6 +174,7 @@ static void add_stacks(const struct pass *pass, struct sources *sources)
 		tally_add(&node->self, bin->self);
 		tally_add(&node->function->self, bin->self);
 		tally_add(&node->function->irqs_off, bin->irqs_off);
+		node->function->instructions += bin->instructions;
 		tally_add(&profile->all, bin->self);
 		if (bin->example.state == SAMPLE_KERNEL)
 			tally_add(&profile->irqs_off, bin->irqs_off);

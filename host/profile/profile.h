@@ -24,6 +24,7 @@ struct profile_function {
 	struct tally self;
 	struct tally total;
 	struct tally irqs_off; /* of @self */
+	uint64_t instructions; /* of its own, with TRAIT_EXACT_SELF */
 	uint64_t calls;
 	GHashTable *callers; /* of struct caller; NULL unless its calls were counted */
 };

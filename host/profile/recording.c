@@ -372,6 +372,7 @@ static bool decode_sample(const struct recording *recording, struct cursor *colu
 	*sample = (struct sample){
 		.time_ns = values[COLUMN_TIME],
 		.period = values[COLUMN_PERIOD],
+		.instructions = values[COLUMN_INSTRUCTIONS],
 		.vcpu = (uint16_t)values[COLUMN_VCPU],
 		.event = (uint8_t)values[COLUMN_EVENT],
 		.state = (uint8_t)values[COLUMN_STATE],

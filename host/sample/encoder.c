@@ -184,6 +184,7 @@ void encoder_add_sample(struct encoder *encoder, const struct sample_record *rec
 		[COLUMN_TASK] = record->has_task ? add_task(encoder, &record->task) : 0,
 		[COLUMN_STACK] = add_stack(encoder, frames, depth),
 		[COLUMN_FIELDS] = sample->fields,
+		[COLUMN_INSTRUCTIONS] = sample->instructions,
 	};
 
 	encode_difference(encoder->columns[COLUMN_TIME], sample->time_ns, encoder->last_time_ns);

@@ -595,17 +595,6 @@ void sampler_keep_code(struct sampler *sampler, unsigned index, uint64_t gva)
 	capture_function(vcpu, gva);
 }
 
-void sampler_take_place(struct sampler *sampler, unsigned index, const struct sample_place *place,
-			struct trigger trigger)
-{
-	struct sample_record record = { .kind = RECORD_SAMPLE,
-					.sample.state = (uint8_t)place->state };
-
-	sampler->vcpus[index]->stack.frames[0] = place->frame;
-	sampler_push(sampler, index, &record,
-		     place->state == SAMPLE_KERNEL || place->state == SAMPLE_USER, trigger);
-}
-
 void sampler_take_in_host(struct sampler *sampler, unsigned index, const struct regs *regs,
 			  const uint64_t *host_frames, unsigned host_depth, struct trigger trigger)
 {

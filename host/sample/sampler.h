@@ -170,10 +170,6 @@ struct sample_place sampler_locate(struct sampler *sampler, unsigned vcpu, const
 /* Copies the function at @gva into the recording. The vCPU is still at the last locate or enter. */
 void sampler_keep_code(struct sampler *sampler, unsigned vcpu, uint64_t gva);
 
-/* Reads nothing of the guest, which may be running or gone. */
-void sampler_take_place(struct sampler *sampler, unsigned vcpu, const struct sample_place *place,
-			struct trigger trigger);
-
 /* Only looks for the kernel and for the agent's task. */
 void sampler_look(struct sampler *sampler, unsigned vcpu, const struct regs *regs);
 

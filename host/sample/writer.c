@@ -5,6 +5,7 @@
 #include "x86/error.h"
 
 #define DRAIN_INTERVAL_US 50000
+#define BUSY_DRAIN_INTERVAL_US 1000
 #define FLUSH_INTERVAL_NS (500 * NS_PER_MS)
 
 struct writer {
@@ -111,20 +112,25 @@ static void take_record(struct writer *writer, size_t size)
 		writer->saw_user_mode = true;
 }
 
-static void drain(struct writer *writer)
+/* Returns whether a ring was filling fast. An exact event would wait for room in it. */
+static bool drain(struct writer *writer)
 {
+	bool is_busy = false;
+
 	for (unsigned vcpu = 0; vcpu <= writer->sampler->vcpu_count; vcpu++) {
 		struct ring *ring = &writer->sampler->vcpus[vcpu]->ring;
-		size_t size;
+		size_t size, done = 0;
 
 		/* One ring's worth at most, so that a fast vCPU cannot starve the others. */
-		for (size_t done = 0; done < ring->size && (size = ring_pop(ring, &writer->record));
+		for (; done < ring->size && (size = ring_pop(ring, &writer->record));
 		     done += size) {
 			take_record(writer, size);
 			if (encoder_is_full(writer->encoder))
 				flush(writer);
 		}
+		is_busy |= done >= ring->size / 16;
 	}
+	return is_busy;
 }
 
 static void *run(void *argument)
@@ -132,11 +138,11 @@ static void *run(void *argument)
 	struct writer *writer = argument;
 	LOCKED(&writer->lock);
 	uint64_t flushed_ns = clock_now_ns();
+	gint64 pause_us = DRAIN_INTERVAL_US;
 
 	while (!writer->stopping) {
-		g_cond_wait_until(&writer->wake, &writer->lock,
-				  g_get_monotonic_time() + DRAIN_INTERVAL_US);
-		drain(writer);
+		g_cond_wait_until(&writer->wake, &writer->lock, g_get_monotonic_time() + pause_us);
+		pause_us = drain(writer) ? BUSY_DRAIN_INTERVAL_US : DRAIN_INTERVAL_US;
 		if (clock_now_ns() - flushed_ns >= FLUSH_INTERVAL_NS) {
 			flush(writer);
 			flushed_ns = clock_now_ns();

@@ -193,6 +193,7 @@ static void describe(const struct subject *subject, json_object *info)
 
 	info_set_string(subject_describe(subject, subject->kernel, machine->memory_size, info),
 			"command_line", machine->command_line);
+	info_set_number(info, "layout", machine->layout + 1);
 	if (command)
 		info_set_strings(info, "command", command, g_strv_length(command));
 	info_set_strings(info, "debug_places", (char **)places->pdata, places->len);

@@ -29,7 +29,7 @@ static void add_clock(struct child *qemu, const struct machine *machine)
 		       machine->repeatable ? "off" : "on");
 	if (machine->repeatable) {
 		option(qemu, "-rtc", "base=2020-01-01T00:00:00,clock=vm");
-		option(qemu, "-seed", "1");
+		option(qemu, "-seed", "%u", machine->layout + 1);
 	}
 }
 

@@ -1,19 +1,22 @@
-/* Instruction counts on QEMU: names the plugin's counters. Its user has the ledger's lock. */
+/*
+ * With a counter for each instruction, spreads a function's count over its instructions. Its user
+ * has the ledger's lock.
+ */
 #pragma once
 
-#include "host/target/tcg/ledger.h"
+#include "host/target/tcg/shared.h"
 
 struct qemu_count;
 
-struct qemu_count *qemu_count_new(const struct target_config *config, struct tcg_shared *shared,
-				  struct ledger *ledger);
+struct qemu_count *qemu_count_new(const struct tcg_shared *shared);
 void qemu_count_free(struct qemu_count *count);
 
-/* The vCPU is held before new code. */
-void qemu_count_locate(struct qemu_count *count, const struct regs *regs);
+/* Takes in what has run since the last call. */
+void qemu_count_read(struct qemu_count *count);
 
-/* It is held anywhere: copies the kernel's functions that have run into the recording. */
-void qemu_count_keep_code(struct qemu_count *count, const struct regs *regs);
-
-/* Gives the ledger what has run since the last call, or drops it if nothing is being sampled. */
-void qemu_count_report(struct qemu_count *count);
+/*
+ * Takes up to @most from the next instruction of @function that has any left. Returns how many,
+ * and sets @address; or returns @most and leaves it, if there is none.
+ */
+uint64_t qemu_count_take(struct qemu_count *count, uint32_t function, uint64_t most,
+			 uint64_t *address);

@@ -1,47 +1,53 @@
 #include "host/target/tcg/ledger.h"
 
 #include "host/base/clock.h"
-#include "host/sample/capture.h"
+#include "host/target/tcg/count.h"
+#include "host/target/tcg/keys.h"
 #include "x86/insn.h"
 
-/* For live views, and for a run that is killed. */
+/* For live views, and for a run that is killed. They go by the guest alone, so that runs repeat. */
 #define OVERFLOWS_PER_FLUSH 4096
 #define FLUSH_INTERVAL_NS (500 * NS_PER_MS)
 
 #define WITNESS_GROWTH 16
 #define FIRST_WITNESS_SHARE 256 /* of the period, up to which no second one is taken */
 
-/* Our side of a cell. */
+/* A mark follows its flush within this, and the samples of the next flush must come after it. */
+#define MARK_ROOM_NS 100
+
+/* Our side of one meter's sum in a cell. */
 struct account {
-	uint64_t flushed; /* of its count */
-	struct capture *witness;
-	GPtrArray *overflows; /* since the last flush; NULL if there is none */
-	uint64_t given;
+	uint64_t flushed, flushed_instructions;
+	uint64_t count, instructions; /* that this flush has yet to give out */
+	uint32_t overflows;	      /* that are to share them */
 };
 
-struct entry {
-	uint32_t cell;
-	struct capture *capture; /* NULL for the cell's witness */
+/* The stacks that cells can borrow; see tcg_stack_key(). */
+struct stacks {
+	struct capture *witness;
+	GPtrArray *overflows;
+	guint lent;
+};
+
+/* What is to become a sample. */
+struct share {
 	uint64_t time_ns;
+	uint32_t cell, meter;
+	const struct capture *capture; /* or NULL */
+	uint64_t count, instructions;
 };
 
 struct ledger {
 	struct sampler *sampler;
 	struct tcg_shared *shared;
 	GPtrArray *notes;
+	struct keys *keys;
+	struct qemu_count *count; /* or NULL */
 	uint32_t events[TCG_MAX_METERS];
-	GHashTable *functions; /* from struct function_key to a number */
 	GArray *accounts;
-	GArray *entries; /* in the order of time */
-	unsigned overflows;
+	GHashTable *stacks;
+	GArray *shares; /* between flushes, those of the overflows */
 	uint64_t flushed_ns;
-	bool is_out_of_cells;
-};
-
-struct function_key {
-	uint64_t address;
-	uint32_t object;
-	uint32_t state;
 };
 
 static void add_meter(struct ledger *ledger, unsigned number, enum model_count count,
@@ -59,12 +65,13 @@ static void add_meter(struct ledger *ledger, unsigned number, enum model_count c
 	ledger->events[meter] |= 1U << number;
 }
 
-static void clear_account(void *pointer)
+static void free_stacks(void *pointer)
 {
-	struct account *account = pointer;
+	struct stacks *stacks = pointer;
 
-	g_free(account->witness);
-	g_clear_pointer(&account->overflows, g_ptr_array_unref);
+	g_free(stacks->witness);
+	g_ptr_array_unref(stacks->overflows);
+	g_free(stacks);
 }
 
 struct ledger *ledger_new(const struct target_config *config, struct tcg_shared *shared)
@@ -74,11 +81,11 @@ struct ledger *ledger_new(const struct target_config *config, struct tcg_shared 
 	ledger->sampler = config->sampler;
 	ledger->shared = shared;
 	ledger->notes = config->notes;
-	ledger->functions = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
-						  (GDestroyNotify)g_bytes_unref, NULL);
+	ledger->keys = keys_new(config, shared);
+	ledger->count = shared->counts_each_instruction ? qemu_count_new(shared) : NULL;
 	ledger->accounts = g_array_new(false, true, sizeof(struct account));
-	ledger->entries = g_array_new(false, false, sizeof(struct entry));
-	g_array_set_clear_func(ledger->accounts, clear_account);
+	ledger->stacks = g_hash_table_new_full(NULL, NULL, NULL, free_stacks);
+	ledger->shares = g_array_new(false, false, sizeof(struct share));
 	for (unsigned i = 0; i < config->events->count; i++) {
 		const struct event *event = &config->events->events[i];
 
@@ -90,59 +97,41 @@ struct ledger *ledger_new(const struct target_config *config, struct tcg_shared 
 
 void ledger_free(struct ledger *ledger)
 {
-	if (ledger->is_out_of_cells)
+	if (ledger->shared->is_out_of_counters)
 		g_ptr_array_add(
 			ledger->notes,
-			g_strdup("the guest ran more functions than the model has room for, "
-				 "so the cost of the last ones is only sampled"));
-	g_hash_table_unref(ledger->functions);
+			g_strdup("the guest ran more distinct code than there are counters, "
+				 "so in the last of it only whole functions are exact\n"
+				 "Profile a shorter run."));
+	keys_free(ledger->keys);
+	g_clear_pointer(&ledger->count, qemu_count_free);
 	g_array_unref(ledger->accounts);
-	g_array_unref(ledger->entries);
+	g_hash_table_unref(ledger->stacks);
+	g_array_unref(ledger->shares);
 	g_free(ledger);
 }
 
-static struct account *account_of(const struct ledger *ledger, size_t cell)
+static struct account *account_of(const struct ledger *ledger, uint32_t cell, unsigned meter)
 {
-	return &g_array_index(ledger->accounts, struct account, cell);
+	guint index = cell * ledger->shared->meter_count + meter;
+
+	if (index >= ledger->accounts->len)
+		g_array_set_size(ledger->accounts, index + 1);
+	return &g_array_index(ledger->accounts, struct account, index);
 }
 
-/* Those that find no room share the last number. */
-static uint32_t number_function(struct ledger *ledger, const struct sample_place *place)
+static struct stacks *stacks_of(const struct ledger *ledger, uint32_t cell, unsigned meter)
 {
-	const struct function_key key = { place->function.address, place->frame.object,
-					  place->state };
-	GBytes *bytes = g_bytes_new(&key, sizeof(key));
-	uint32_t number = GPOINTER_TO_UINT(g_hash_table_lookup(ledger->functions, bytes));
+	void *key = GSIZE_TO_POINTER(
+		keys_stack_key(ledger->keys, tcg_cell(ledger->shared, cell)->key, meter));
+	struct stacks *stacks = g_hash_table_lookup(ledger->stacks, key);
 
-	if (!number) {
-		number = g_hash_table_size(ledger->functions) + 1;
-		if (tcg_cell_index(ledger->shared, number + 2, 0) <= TCG_MAX_CELLS)
-			g_hash_table_insert(ledger->functions, g_bytes_ref(bytes),
-					    GUINT_TO_POINTER(number));
-		else
-			ledger->is_out_of_cells = true;
-		g_array_set_size(ledger->accounts,
-				 (guint)tcg_cell_index(ledger->shared, number + 1, 0));
+	if (!stacks) {
+		stacks = g_new0(struct stacks, 1);
+		stacks->overflows = g_ptr_array_new_with_free_func(g_free);
+		g_hash_table_insert(ledger->stacks, key, stacks);
 	}
-	g_bytes_unref(bytes);
-	return number;
-}
-
-/* The plugin finds the other blocks of one of the kernel's own functions by itself. */
-static void name_block(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
-{
-	struct sample_place place = sampler_locate(ledger->sampler, vcpu, &hold->regs);
-	const struct code *core = ledger->sampler->codemap.core;
-	uint64_t start;
-
-	hold->function = number_function(ledger, &place);
-	if (!core || !code_covers(core, hold->regs.ip) || !place.function.address)
-		return;
-	ledger->shared->kernel_start_gva = core->region.start_gva;
-	start = core->region.start_gva - core->region.bias;
-	for (uint64_t granule = align_up(place.function.low - start, TCG_GRANULE) / TCG_GRANULE;
-	     granule < MIN((place.function.end - start) / TCG_GRANULE, TCG_MAX_GRANULES); granule++)
-		ledger->shared->functions[granule] = hold->function;
+	return stacks;
 }
 
 static void add_data_address(struct sampler *sampler, unsigned vcpu, uint64_t gva)
@@ -164,7 +153,6 @@ static void add_data_address(struct sampler *sampler, unsigned vcpu, uint64_t gv
 
 static struct capture *capture(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
 {
-	unsigned meter = hold->cell % ledger->shared->meter_count;
 	struct regs regs = hold->regs;
 	struct paging paging;
 
@@ -172,147 +160,148 @@ static struct capture *capture(struct ledger *ledger, unsigned vcpu, struct tcg_
 		paging_enter(&paging, &ledger->sampler->ram, &regs);
 		insn_rewind(&paging, hold->last_gva, hold->last_size, &regs);
 	}
-	if (ledger->shared->meters[meter].count >= MODEL_FIRST_DATA_COUNT)
+	if (ledger->shared->meters[hold->meter].count >= MODEL_FIRST_DATA_COUNT)
 		add_data_address(ledger->sampler, vcpu, hold->data_gva);
 	return capture_take(ledger->sampler, vcpu, &regs, hold->last_gva);
 }
 
+static void take_stack(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
+{
+	struct tcg_sum *sum = &tcg_cell(ledger->shared, hold->cell)->sums[hold->meter];
+	struct stacks *stacks = stacks_of(ledger, hold->cell, hold->meter);
+	struct capture *taken = capture(ledger, vcpu, hold);
+
+	if (hold->reason == TCG_HOLD_OVERFLOW) {
+		g_ptr_array_add(stacks->overflows, taken);
+		g_array_append_vals(ledger->shares,
+				    &(struct share){ capture_time_ns(taken), hold->cell,
+						     hold->meter, .capture = taken },
+				    1);
+		account_of(ledger, hold->cell, hold->meter)->overflows++;
+		sum->witnessed = UINT64_MAX;
+	} else {
+		g_free(stacks->witness);
+		stacks->witness = taken;
+		sum->witnessed =
+			MAX(WITNESS_GROWTH * sum->count,
+			    ledger->shared->meters[hold->meter].period / FIRST_WITNESS_SHARE);
+	}
+	hold->task.has_moved = keys_task_has_moved(ledger->keys, vcpu);
+	if (ledger->shares->len >= OVERFLOWS_PER_FLUSH ||
+	    ledger->shared->clock_ns >= ledger->flushed_ns + FLUSH_INTERVAL_NS)
+		ledger->shared->wants_restart = true;
+}
+
+/* The plugin then drops its cells, and takes new witnesses. */
+static void restart(struct ledger *ledger)
+{
+	ledger_flush(ledger);
+	ledger->shared->cell_count = 0;
+	g_array_set_size(ledger->accounts, 0);
+	g_hash_table_remove_all(ledger->stacks);
+}
+
 void ledger_serve(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
 {
-	struct tcg_cell *cell = &ledger->shared->cells[hold->cell];
-	struct account *account;
-	struct capture *taken;
-	uint64_t period;
-
 	if (hold->reason == TCG_HOLD_UNNAMED)
-		return name_block(ledger, vcpu, hold);
-	account = account_of(ledger, hold->cell);
-	taken = capture(ledger, vcpu, hold);
-	if (hold->reason == TCG_HOLD_OVERFLOW) {
-		account->overflows = account->overflows ?: g_ptr_array_new_with_free_func(g_free);
-		g_ptr_array_add(account->overflows, taken);
-		cell->witnessed = UINT64_MAX;
-		ledger->overflows++;
-	} else {
-		period = ledger->shared->meters[hold->cell % ledger->shared->meter_count].period;
-		g_free(account->witness);
-		account->witness = taken;
-		cell->witnessed =
-			account->flushed + MAX(WITNESS_GROWTH * (cell->count - account->flushed),
-					       period / FIRST_WITNESS_SHARE);
-	}
-	g_array_append_vals(ledger->entries,
-			    &(struct entry){ hold->cell,
-					     hold->reason == TCG_HOLD_OVERFLOW ? taken : NULL,
-					     capture_time_ns(taken) },
-			    1);
+		keys_name_function(ledger->keys, vcpu, hold);
+	else if (hold->reason == TCG_HOLD_TASK)
+		keys_name_task(ledger->keys, vcpu, hold);
+	else if (hold->reason == TCG_HOLD_RESTART)
+		restart(ledger);
+	else
+		take_stack(ledger, vcpu, hold);
 }
 
-bool ledger_is_full(const struct ledger *ledger)
+static const struct capture *borrow(struct stacks *stacks)
 {
-	return ledger->overflows >= OVERFLOWS_PER_FLUSH ||
-	       ledger->shared->clock_ns - ledger->flushed_ns >= FLUSH_INTERVAL_NS;
+	const GPtrArray *overflows = stacks->overflows;
+
+	return overflows->len ? overflows->pdata[stacks->lent++ % overflows->len] : stacks->witness;
 }
 
-static uint32_t events_of(const struct ledger *ledger, size_t cell)
+/* Gives it a share of its own if it has counted something and has no overflow. */
+static void read_sum(struct ledger *ledger, uint32_t number, unsigned meter, uint64_t now_ns)
 {
-	return ledger->events[cell % ledger->shared->meter_count];
-}
+	const volatile struct tcg_cell *cell = tcg_cell(ledger->shared, number);
+	struct account *account = account_of(ledger, number, meter);
+	uint64_t instructions = cell->instructions;
+	uint64_t count = ledger->shared->meters[meter].count == MODEL_INSTRUCTIONS ?
+				 instructions :
+				 cell->sums[meter].count;
 
-/* Where the part of stack @index ends, if @count stacks share @whole. */
-static uint64_t end_of_part(uint64_t whole, uint64_t index, uint64_t count)
-{
-	return whole / count * (index + 1) + whole % count * (index + 1) / count;
-}
-
-/* A function's instructions are laid end to end, and each of its stacks gets an equal piece. */
-void ledger_give(struct ledger *ledger, const struct sample_place *place, uint64_t count)
-{
-	size_t cell = tcg_cell_index(ledger->shared, number_function(ledger, place), 0);
-	struct account *account = account_of(ledger, cell);
-	uint64_t whole = ledger->shared->cells[cell].count - account->flushed;
-	guint stacks = account->overflows ? account->overflows->len : 1;
-
-	if (!account->overflows && !account->witness)
-		return sampler_take_place(ledger->sampler, 0, place,
-					  (struct trigger){ events_of(ledger, cell), count });
-	while (count) {
-		uint64_t size = MAX(whole / stacks, 1),
-			 index = MIN(account->given / size, stacks - 1);
-		uint64_t part = index + 1 < stacks ?
-					MIN(count, (index + 1) * size - account->given) :
-					count;
-
-		capture_give_at(ledger->sampler,
-				account->overflows ? account->overflows->pdata[index] :
-						     account->witness,
-				&place->frame, (struct trigger){ events_of(ledger, cell), part });
-		account->given += part;
-		count -= part;
-	}
-}
-
-static void give_share(struct ledger *ledger, const struct entry *entry, uint64_t whole)
-{
-	struct account *account = account_of(ledger, entry->cell);
-	const struct capture *stack = entry->capture ?: account->witness;
-	uint64_t index = account->given, count = account->overflows ? account->overflows->len : 1;
-	uint64_t part;
-
-	/* A later witness, or an overflow, may have taken this one's place. */
-	if (!entry->capture && (account->overflows || capture_time_ns(stack) > entry->time_ns))
+	if (count == account->flushed)
 		return;
-	part = end_of_part(whole, index, count) -
-	       (index ? end_of_part(whole, index - 1, count) : 0);
-	account->given++;
-	if (part)
-		capture_give(ledger->sampler, stack, entry->time_ns,
-			     (struct trigger){ events_of(ledger, entry->cell), part });
+	account->count = count - account->flushed;
+	account->instructions = instructions - account->flushed_instructions;
+	account->flushed = count;
+	account->flushed_instructions = instructions;
+	if (account->overflows)
+		return;
+	account->overflows = 1;
+	g_array_append_vals(
+		ledger->shares,
+		&(struct share){ MIN(MAX(cell->time_ns, ledger->flushed_ns + MARK_ROOM_NS), now_ns),
+				 number, meter,
+				 .capture = borrow(stacks_of(ledger, number, meter)) },
+		1);
 }
 
-static void share_out(struct ledger *ledger, const uint64_t *counts)
+static void give(struct ledger *ledger, const struct share *share, uint64_t count,
+		 uint64_t instructions)
 {
-	uint64_t now_ns = sampler_now_ns(ledger->sampler);
+	union tcg_key key = tcg_cell(ledger->shared, share->cell)->key;
+	const struct sample_place *place = keys_place(ledger->keys, key.function);
+	struct capture_share part = {
+		.owner = keys_owner(ledger->keys, key),
+		.leaf = capture_leaf(share->capture, place),
+		.time_ns = share->time_ns,
+		.trigger = { ledger->events[share->meter], count },
+		.instructions = instructions,
+	};
 
-	for (guint i = 0; i < ledger->entries->len; i++) {
-		const struct entry *entry = &g_array_index(ledger->entries, struct entry, i);
-
-		give_share(ledger, entry,
-			   counts[entry->cell] - account_of(ledger, entry->cell)->flushed);
-	}
-	/* A vCPU that ran on during the last flush has counted a little under its old witness. */
-	for (uint32_t cell = 0; cell < ledger->accounts->len; cell++) {
-		const struct account *account = account_of(ledger, cell);
-
-		if (!account->given && account->witness && counts[cell] != account->flushed)
-			give_share(ledger, &(struct entry){ cell, NULL, now_ns },
-				   counts[cell] - account->flushed);
+	for (; count; count -= part.trigger.period) {
+		if (ledger->count)
+			part.instructions = part.trigger.period = qemu_count_take(
+				ledger->count, key.function, count, &part.leaf.address);
+		capture_give(ledger->sampler, share->capture, place->state, &part);
 	}
 }
 
+static void give_share(struct ledger *ledger, const struct share *share)
+{
+	struct account *account = account_of(ledger, share->cell, share->meter);
+	uint64_t count = account->count / account->overflows;
+	uint64_t instructions = count ? account->instructions / account->overflows : 0;
+
+	account->overflows--;
+	account->count -= count;
+	account->instructions -= instructions;
+	give(ledger, share, count, instructions);
+}
+
+static int compare_times(const void *left, const void *right)
+{
+	const struct share *a = left, *b = right;
+
+	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
+}
+
+/* What the vCPUs count from here to the restart borrows the stacks that there are. */
 void ledger_flush(struct ledger *ledger)
 {
-	g_autofree uint64_t *counts = g_new(uint64_t, ledger->accounts->len);
-	volatile struct tcg_cell *cells = ledger->shared->cells;
+	uint32_t cells = MIN(ledger->shared->cell_count, TCG_MAX_CELLS);
+	uint64_t now_ns = sampler_now_ns(ledger->sampler);
 
-	for (guint cell = 0; cell < ledger->accounts->len; cell++)
-		counts[cell] = cells[cell].count;
-	if (!ledger->shared->uses[TCG_COUNTERS])
-		share_out(ledger, counts);
-	for (guint cell = 0; cell < ledger->accounts->len; cell++) {
-		struct account *account = account_of(ledger, cell);
-
-		if (account->overflows) {
-			g_free(account->witness);
-			account->witness = g_ptr_array_steal_index_fast(account->overflows, 0);
-			g_clear_pointer(&account->overflows, g_ptr_array_unref);
-		}
-		/* Without a stack, the count waits for the hold that is on its way. */
-		if (account->witness && counts[cell] != account->flushed)
-			cells[cell].witnessed = account->flushed = counts[cell];
-		account->given = 0;
-	}
-	g_array_set_size(ledger->entries, 0);
-	ledger->overflows = 0;
-	ledger->flushed_ns = ledger->shared->clock_ns;
+	for (uint32_t cell = 0; cell < cells; cell++)
+		for (unsigned meter = 0; meter < ledger->shared->meter_count; meter++)
+			read_sum(ledger, cell, meter, now_ns);
+	if (ledger->count)
+		qemu_count_read(ledger->count);
+	g_array_sort(ledger->shares, compare_times);
+	for (guint i = 0; i < ledger->shares->len; i++)
+		give_share(ledger, &g_array_index(ledger->shares, struct share, i));
+	g_array_set_size(ledger->shares, 0);
+	ledger->flushed_ns = now_ns;
+	ledger->shared->wants_restart = true;
 }

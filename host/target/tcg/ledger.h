@@ -1,10 +1,11 @@
 /*
- * From the model's counts to samples. The plugin counts exactly, in a cell for each function, and
- * holds a vCPU now and then for its stack. Each cell's count is shared out among the stacks that
- * were taken in it, so that a function's self cost is exact, and only its callers are sampled.
+ * From the plugin's counts to samples. The plugin counts exactly, in a cell for each function,
+ * task, context and vCPU, and holds a vCPU now and then for its stack. Each cell's count is shared
+ * out among the stacks that were taken in it. So self cost is exact, and only callers are sampled.
  *
- * A function that has had no overflow is shown by a witness: a stack that was taken when its count
- * first moved, or when that had grown sixteenfold again.
+ * A cell that has had no overflow borrows a stack of its function and context, from a task of the
+ * same name. If none of those had an overflow either, that is a witness: a stack that was taken
+ * when the count first moved, or when it had grown sixteenfold again.
  *
  * Its user keeps all calls, and the sampler, under one lock.
  */
@@ -19,14 +20,8 @@ struct ledger;
 struct ledger *ledger_new(const struct target_config *config, struct tcg_shared *shared);
 void ledger_free(struct ledger *ledger);
 
-/* Serves TCG_HOLD_UNNAMED, TCG_HOLD_OVERFLOW and TCG_HOLD_WITNESS. */
+/* Serves the holds from TCG_HOLD_UNNAMED to TCG_HOLD_RESTART. */
 void ledger_serve(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold);
 
-/* Whether a flush is due. That depends on the guest alone, so that it repeats. */
-bool ledger_is_full(const struct ledger *ledger);
-
-/* Makes samples of what has been counted since the last flush. */
+/* Makes samples of what has been counted since the last flush. The guest may be running. */
 void ledger_flush(struct ledger *ledger);
-
-/* For counts of single instructions, in place of the cells': give each, and then flush. */
-void ledger_give(struct ledger *ledger, const struct sample_place *place, uint64_t count);

@@ -6,7 +6,7 @@
 #include "host/probe/probes.h"
 #include "host/target/tcg/calls.h"
 #include "host/target/tcg/command.h"
-#include "host/target/tcg/count.h"
+#include "host/target/tcg/ledger.h"
 #include "x86/insn.h"
 
 struct seat {
@@ -21,9 +21,9 @@ struct tcg_server {
 	struct steering steering;
 	struct tcg_shared *shared;
 	struct ledger *ledger;	  /* NULL unless the guest's clock follows what it runs */
-	struct qemu_count *count; /* or NULL */
-	GMutex lock;		  /* with a ledger: guards those two, and the sampler */
+	GMutex lock;		  /* with a ledger: guards it, and the sampler */
 	struct qemu_calls *calls; /* or NULL */
+	bool paces_sleep, settles;
 	unsigned vcpu_count;
 	unsigned started; /* seats */
 	struct seat seats[];
@@ -48,13 +48,6 @@ static void serve_site(const struct steering *steering, unsigned vcpu, const str
 		probes_hit(steering->probes, vcpu, site, &hold->regs);
 }
 
-static void flush(struct tcg_server *server)
-{
-	if (server->count)
-		qemu_count_report(server->count);
-	ledger_flush(server->ledger);
-}
-
 /* The session may kick this vCPU before it answers, and so must find the lock free. */
 static void serve_call(struct seat *seat, const struct regs *regs)
 {
@@ -65,11 +58,12 @@ static void serve_call(struct seat *seat, const struct regs *regs)
 		return;
 	/* The session does not answer this one, so the guest would run on before it is switched. */
 	if (type == MESSAGE_STOP) {
-		flush(server);
+		ledger_flush(server->ledger);
 		server->shared->sampling = false;
 	}
-	if (server->count)
-		qemu_count_keep_code(server->count, regs);
+	/* In between, init only waits for the moment at which every command starts. */
+	if ((type == MESSAGE_HELLO && server->settles) || type == MESSAGE_START)
+		server->shared->paces_sleep = server->paces_sleep && type == MESSAGE_START;
 	seat->in_call = true;
 	g_mutex_unlock(&server->lock);
 	qemu_calls_answer(server->calls);
@@ -116,17 +110,12 @@ static void serve_with_ledger(struct seat *seat, struct tcg_hold *hold)
 
 	if (hold->reason <= TCG_HOLD_RETURN)
 		serve_site(&server->steering, seat->vcpu, hold);
-	else if (hold->reason == TCG_HOLD_NEW_CODE)
-		qemu_count_locate(server->count, &hold->regs);
 	else if (hold->reason >= TCG_HOLD_LOOK)
 		hold->order = look(seat, &hold->regs, hold->paged, false);
 	else if (hold->reason != TCG_HOLD_CALL)
 		ledger_serve(server->ledger, seat->vcpu, hold);
 	else if (hold->paged)
 		serve_call(seat, &hold->regs);
-	if ((hold->reason == TCG_HOLD_OVERFLOW || hold->reason == TCG_HOLD_WITNESS) &&
-	    ledger_is_full(server->ledger))
-		flush(server);
 }
 
 static void *serve(void *argument)
@@ -190,7 +179,11 @@ static void set_up_model(struct tcg_server *server, const struct target_config *
 	struct tcg_shared *shared = server->shared;
 
 	shared->shift = qemu_clock_shift(machine);
-	shared->paces_sleep = machine->clock == CLOCK_OF_MODEL && machine->repeatable;
+	shared->seed = machine->layout;
+	shared->counts_each_instruction = machine->clock == CLOCK_OF_INSTRUCTIONS;
+	shared->paces_sleep = server->paces_sleep =
+		machine->clock == CLOCK_OF_MODEL && machine->repeatable;
+	server->settles = machine->quick_start;
 	server->ledger = ledger_new(config, shared);
 	config->sampler->guest_clock_ns = &shared->clock_ns;
 	if (machine->disks->len || machine->shares->len)
@@ -213,7 +206,6 @@ struct tcg_server *tcg_server_new(const struct target_config *config, const stru
 	server->shared = shared;
 	server->vcpu_count = count;
 	shared->period_ns = config->events->timer_period_ns;
-	shared->uses[TCG_COUNTERS] = event_plan_events(config->events, NEED_INSTRUCTION_CLOCK);
 	shared->vcpu_count = count;
 	shared->uses[TCG_TIMER] = config->machine->clock == CLOCK_OF_HOST;
 	shared->uses[TCG_MODEL] = !shared->uses[TCG_TIMER];
@@ -222,8 +214,6 @@ struct tcg_server *tcg_server_new(const struct target_config *config, const stru
 	shared->uses[TCG_CALLS] = config->machine->repeatable;
 	if (shared->uses[TCG_MODEL])
 		set_up_model(server, config);
-	if (shared->uses[TCG_COUNTERS])
-		server->count = qemu_count_new(config, shared, server->ledger);
 	if (shared->uses[TCG_CALLS])
 		server->calls = qemu_calls_start(config, ram, &shared->late_inputs);
 	if (config->probes)
@@ -290,7 +280,7 @@ static void switch_model(struct tcg_server *server, bool on)
 
 	if (on == shared->sampling)
 		return;
-	flush(server);
+	ledger_flush(server->ledger);
 	if (on && !atomic_exchange(&shared->wants_model, true))
 		shared->stale_code = true;
 	shared->sampling = on;
@@ -308,7 +298,7 @@ void tcg_server_flush(struct tcg_server *server)
 	LOCKED(&server->lock);
 
 	if (server->ledger && server->shared->sampling)
-		flush(server);
+		ledger_flush(server->ledger);
 }
 
 void tcg_server_free(struct tcg_server *server)
@@ -326,7 +316,6 @@ void tcg_server_free(struct tcg_server *server)
 					server->shared->holds[i].waited_at_sites_ns);
 	}
 	g_clear_pointer(&server->calls, qemu_calls_free);
-	qemu_count_free(server->count);
 	g_clear_pointer(&server->ledger, ledger_free);
 	g_free(server);
 }

@@ -14,18 +14,19 @@
 #include "host/event/ticker.h"
 #include "host/model/counts.h"
 #include "host/probe/slots.h"
+#include "symbols/context.h"
 #include "x86/regs.h"
 
 #define TCG_MAX_VCPUS 256
 #define TCG_KICK_SIGNAL SIGPROF /* which QEMU has no use for */
 #define TCG_PATIENCE_MS 250
 #define TCG_MAX_COUNTERS (1U << 24)
-#define TCG_COUNT_AS_BEFORE UINT64_MAX /* in place of a count: it is that of the counter before */
 #define TCG_AWAITED_SLOTS (1U << 16)
 #define TCG_MAX_METERS 16
-#define TCG_MAX_CELLS (1U << 23)
-#define TCG_GRANULE 16 /* bytes of the kernel's code; a function mostly starts at one */
-#define TCG_MAX_GRANULES (1U << 23)
+#define TCG_MAX_CELLS (1U << 18)
+#define TCG_MAX_FUNCTIONS (1U << 24)
+#define TCG_UNKNOWN_FUNCTION (TCG_MAX_FUNCTIONS - 1)
+#define TCG_MAX_TASKS (1U << 22)
 
 /* Until the model runs, an instruction takes 8 ns, which is about what the emulator needs. */
 #define TCG_MODEL_SHIFT 3
@@ -36,7 +37,6 @@ enum tcg_instrument {
 	TCG_MODEL,
 	TCG_RETURNS,
 	TCG_SITES,
-	TCG_COUNTERS,
 	TCG_CALLS,
 	TCG_INSTRUMENT_COUNT,
 };
@@ -57,17 +57,34 @@ enum tcg_turn {
 enum tcg_hold_reason {
 	TCG_HOLD_AT_SITE, /* which is at last_gva */
 	TCG_HOLD_RETURN,
-	TCG_HOLD_NEW_CODE, /* a counted block is about to run for the first time */
-	TCG_HOLD_CALL,	   /* the guest is at LINK_CALL_INSTRUCTION */
-	TCG_HOLD_UNNAMED,  /* the model asks which function a block is in */
+	TCG_HOLD_CALL,	  /* the guest is at LINK_CALL_INSTRUCTION */
+	TCG_HOLD_UNNAMED, /* the plugin asks which function an instruction is in */
+	TCG_HOLD_TASK,	  /* or which task is running */
 	TCG_HOLD_OVERFLOW,
 	TCG_HOLD_WITNESS, /* a cell has grown, and has had no overflow; see ledger.h */
+	TCG_HOLD_RESTART, /* the plugin is about to drop its cells */
 	/* The others are kicks. */
 	TCG_HOLD_LOOK,
 	TCG_HOLD_FIRST,
 	TCG_HOLD_HALTED,
 	TCG_HOLD_AFTER_SITE,
 	TCG_HOLD_AFTER_BLOCK,
+};
+
+/* The answer to TCG_HOLD_UNNAMED. Code in no function starts at 0, and never ends. */
+struct tcg_function {
+	uint32_t number; /* never 0 */
+	bool lasts;	 /* no other code will be at its address */
+	uint64_t start_gva, end_gva;
+	uint64_t bias; /* of its addresses in the guest, over those in a recording */
+};
+
+/* The answer to TCG_HOLD_TASK. What the host cannot find is 0. */
+struct tcg_task {
+	uint32_t number, name_number;
+	uint64_t tid_gpa, name_gpa;
+	uint64_t current_gpa, preempt_count_gpa; /* of the vCPU */
+	bool has_moved; /* an answer to a hold for a stack: those two are out of date */
 };
 
 /* One for each vCPU. The side whose turn it is owns the rest. */
@@ -90,9 +107,11 @@ struct tcg_hold {
 	uint64_t site_ns; /* when this hold at a site began, by the host's clock */
 	bool gate_open;
 
-	uint32_t function; /* the answer to TCG_HOLD_UNNAMED */
-	uint32_t cell;
-	uint64_t data_gva; /* or 0 */
+	struct tcg_function function;
+	struct tcg_task task;
+	uint32_t cell, meter;
+	uint64_t data_gva;	 /* or 0 */
+	uint64_t kernel_gs_base; /* as last seen, or 0 */
 
 	/* These belong to no turn. */
 	_Alignas(64) atomic_bool wanted; /* with the model, the host's way to kick */
@@ -102,18 +121,32 @@ struct tcg_hold {
 };
 
 /*
- * One for each instruction that QEMU has translated. QEMU translates again whenever code is
+ * One for each instruction of each block that has run. QEMU translates again whenever code is
  * rewritten, so a counter belongs to one piece of code for ever.
  */
 struct tcg_counter {
 	uint64_t count; /* only grows */
-	uint64_t gva;
+	uint64_t address;
+	uint32_t function;
 };
 
-/* What one meter of the model has counted in one function, on one vCPU. */
+union tcg_key {
+	uint64_t word;
+	struct {
+		uint32_t function : 24, vcpu : 8;
+		uint32_t task : 24, context : 7, irqs_off : 1;
+	};
+};
+
+/* What has been counted for one key. The counts only grow. */
 struct tcg_cell {
-	uint64_t count;	    /* only grows */
-	uint64_t witnessed; /* the host wants to see the vCPU once @count is above this */
+	union tcg_key key;
+	uint64_t time_ns; /* when it was made */
+	uint64_t instructions;
+	struct tcg_sum {
+		uint64_t count;
+		uint64_t witnessed; /* the host wants to see the vCPU once @count is above this */
+	} sums[];		    /* by meter */
 };
 
 /* What the plugin has found in this QEMU. */
@@ -128,9 +161,10 @@ struct tcg_shared {
 	int console_fd;	    /* as QEMU numbers it */
 	bool is_trial;	    /* QEMU is to end once the plugin has looked around */
 	unsigned vcpu_count;
-	unsigned shift;	  /* as in -icount */
-	bool paces_sleep; /* the idle time that QEMU skips is to pass on the host too */
+	unsigned shift; /* as in -icount */
 	bool sums_stalls;
+	bool counts_each_instruction; /* in place of the model */
+	uint64_t seed;
 	unsigned meter_count;
 	struct {
 		enum model_count count;
@@ -145,30 +179,45 @@ struct tcg_shared {
 	atomic_bool stale_code; /* a site is new since QEMU translated, or the model is */
 	atomic_bool wants_model;
 	atomic_bool sampling;
+	atomic_bool wants_restart;
+	atomic_bool paces_sleep; /* the idle time that QEMU skips is to pass on the host too */
+	unsigned context_shift;
 	_Atomic uint64_t late_inputs;
 	_Alignas(64) _Atomic uint64_t clock_ns; /* the guest's, as of the last hold or halt */
 	_Atomic uint64_t sites[SITE_SLOTS];
 	_Atomic uint8_t site_kinds[SITE_SLOTS];
 	_Atomic uint32_t awaited[TCG_AWAITED_SLOTS]; /* returns; several may share a slot */
 
-	/* The kernel's own code, once we have found it, which needs no hold to be named. */
-	uint64_t kernel_start_gva;
-	uint64_t kernel_end_gva;
-	uint32_t held_first; /* the counters of the new code */
-	uint32_t held_count;
-	uint64_t overflow; /* instructions for which no counter was left */
+	bool is_out_of_counters;
 	_Atomic uint32_t used;
-	struct tcg_counter counters[TCG_MAX_COUNTERS];
+	struct tcg_counter counters[TCG_MAX_COUNTERS]; /* from 1 */
 
-	uint32_t functions[TCG_MAX_GRANULES]; /* from @kernel_start_gva on; 0 until it is known */
-	struct tcg_cell cells[TCG_MAX_CELLS];
+	_Atomic uint32_t cell_count;
+	_Alignas(64) uint8_t cells[TCG_MAX_CELLS * (sizeof(struct tcg_cell) +
+						    TCG_MAX_METERS * sizeof(struct tcg_sum))];
 };
 
-/* That of the first meter. The others follow. */
-static inline size_t tcg_cell_index(const struct tcg_shared *shared, uint32_t function,
-				    unsigned vcpu)
+static inline size_t tcg_cell_size(const struct tcg_shared *shared)
 {
-	return ((size_t)function * shared->vcpu_count + vcpu) * shared->meter_count;
+	return sizeof(struct tcg_cell) + shared->meter_count * sizeof(struct tcg_sum);
+}
+
+static inline struct tcg_cell *tcg_cell(struct tcg_shared *shared, uint32_t number)
+{
+	return (struct tcg_cell *)&shared->cells[number % TCG_MAX_CELLS * tcg_cell_size(shared)];
+}
+
+static inline uint32_t tcg_cell_number(const struct tcg_shared *shared, const struct tcg_cell *cell)
+{
+	return (uint32_t)((size_t)((const uint8_t *)cell - shared->cells) / tcg_cell_size(shared));
+}
+
+/* Cells that have the same one can borrow each other's stacks. */
+static inline uint64_t tcg_stack_key(union tcg_key key, uint32_t name_number, unsigned meter)
+{
+	key.task = name_number;
+	key.vcpu = meter;
+	return key.word;
 }
 
 /* The slot that has @gva, or the free one for it. */

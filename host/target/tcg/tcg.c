@@ -52,8 +52,9 @@ bool target_qemu_offer(struct subject *subject, GError **error)
 	if (trial->obstacle)
 		return true;
 	if (!trial->found.budget)
-		lacks[NEED_MODEL] = "this QEMU keeps its clock in a way that our plugin does not "
-				    "know\nUse one from 7.2 to 11.1.";
+		lacks[NEED_MODEL] = lacks[NEED_INSTRUCTION_CLOCK] =
+			"this QEMU keeps its clock in a way that our plugin does not "
+			"know\nUse one from 7.2 to 11.1.";
 	else if (subject->vcpus > 1 && !trial->found.turns)
 		lacks[NEED_MODEL] = "this QEMU does not let the model run several vCPUs\n"
 				    "Leave --cpus out, or use one that is built with modules.";

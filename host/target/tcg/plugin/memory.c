@@ -31,24 +31,43 @@ void memory_forget(struct memory *memory, bool all)
 	memory->eras[0] = memory->eras[1] = ERA;
 }
 
+const struct regs *memory_registers(struct memory *memory)
+{
+	if (!memory->has_root) {
+		memory->paged = cpu_read(memory->cpu, 0, &memory->regs);
+		paging_enter(&memory->paging, &reader, &memory->regs);
+		memory->has_root = true;
+	}
+	return &memory->regs;
+}
+
+const void *memory_at(uint64_t gpa, size_t size)
+{
+	return ram_at(&ram, gpa, size);
+}
+
+uint64_t memory_read(struct memory *memory, uint64_t gva, size_t size)
+{
+	struct location at = memory_locate(memory, gva);
+	const void *bytes = at.page ? memory_at(at.gpa, size) : NULL;
+	uint64_t value = 0;
+
+	if (bytes)
+		memcpy(&value, bytes, size);
+	return value;
+}
+
 struct location memory_walk(struct memory *memory, uint64_t gva)
 {
 	struct paging_page page = { .gpa = (uint32_t)gva, .size = GUEST_PAGE_SIZE };
-	struct location at;
-	struct regs regs;
+	struct translation *slot = &memory->slots[gva / TCG_PAGE_SIZE % MEMORY_SLOTS];
 
-	if (!memory->has_root) {
-		memory->paged = cpu_read(memory->cpu, 0, &regs);
-		paging_enter(&memory->paging, &reader, &regs);
-		memory->has_root = true;
-	}
+	memory_registers(memory);
 	if ((memory->paged && !paging_query(&memory->paging, gva, &page)) ||
-	    !ram_at(&ram, page.gpa, 1))
+	    !memory_at(page.gpa, 1))
 		return (struct location){ 0 };
-	/* A real TLB tells address spaces apart by a tag, and keeps them across a switch. */
-	at.gpa = align_down(page.gpa, GUEST_PAGE_SIZE);
-	at.page = (uint32_t)(gva / page.size % (1U << 12) | page.gpa / page.size << 12 | 1U << 31);
-	memory->slots[gva / TCG_PAGE_SIZE % MEMORY_SLOTS] =
-		(struct translation){ memory_tag(memory, gva), at };
-	return (struct location){ page.gpa, at.page };
+	*slot = (struct translation){ memory_tag(memory, gva),
+				      align_down(page.gpa, GUEST_PAGE_SIZE),
+				      tlb_page(gva, page.size) };
+	return (struct location){ gva, page.gpa, slot->page };
 }

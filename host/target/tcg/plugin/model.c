@@ -1,84 +1,25 @@
 /*
- * Feeds the model with what a vCPU runs, adds its counts to the function that is running, and
- * holds the vCPU when one overflows. The registers are known only at the start of a block and at
- * an access to memory. So at each of those, all instructions up to the next are run in advance.
+ * Feeds the model with what a vCPU runs. The registers are known only at the start of a block and
+ * at an access to memory. So at each of those, all instructions up to the next are run in advance.
  *
  * Until the host asks for the model, as during a boot, blocks only keep the clock.
  */
 #include <err.h>
-#include <stdlib.h>
+#include <glib.h>
 
-#include "host/model/core.h"
 #include "host/target/tcg/plugin/clock.h"
-#include "host/target/tcg/plugin/memory.h"
+#include "host/target/tcg/plugin/count.h"
 #include "host/target/tcg/plugin/opcodes.h"
+#include "host/target/tcg/plugin/operand.h"
+#include "host/target/tcg/plugin/segments.h"
 
 #define BLOCKS_PER_LOOK 20000
 #define PLAIN_TURN_TICKS (20 * CLOCK_TURN_TICKS)
-
-enum ending {
-	ENDS_PLAINLY,
-	ENDS_IN_HALT,
-	ENDS_IN_RDTSC,
-	ENDS_IN_NEW_ROOT,
-	ENDS_IN_FLUSH,
-};
-
-struct block {
-	struct block *older;
-	struct block *successor; /* when it last ran */
-	uint64_t gva;		 /* where it was translated */
-	uint32_t function;	 /* the host's number for it, or 0 */
-	uint16_t size;
-	uint16_t count;
-	uint8_t ending;
-	bool masks; /* it may turn interrupts off */
-	struct branch branch;
-	struct op ops[];
-};
-
-struct vcpu {
-	struct cpu *cpu;
-	struct core *core;
-	struct budget budget;
-	unsigned index;
-
-	struct block *block; /* the one that is running, or NULL */
-	uint64_t gva;
-	const struct op *next, *end; /* what the model has yet to run of it */
-	const struct op *accessing;
-	enum ending ending;
-	uint64_t after_ending_gva;
-	bool took_interrupts;
-	uint64_t repeats_left; /* that the model has run in advance */
-
-	uint64_t clocked; /* the core's time, as far as the clock has it */
-	uint64_t turn_ticks;
-	uint32_t blocks_to_look;
-
-	struct tcg_cell *cells; /* of the function; NULL while nothing is sampled */
-	struct meter {
-		const uint64_t *count;
-		uint64_t seen, due;
-	} meters[TCG_MAX_METERS];
-	unsigned meter_count;
-	uint64_t random;
-	struct memory memory;
-};
 
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
 static struct block *newest;
 static struct last_level *last_level;
 static struct op_decoder *decoder;
-
-/* From half the period to one and a half, so that no loop stays in step with it. */
-static uint64_t draw_period(struct vcpu *vcpu, unsigned meter)
-{
-	uint64_t period = shared->meters[meter].period;
-
-	vcpu->random = vcpu->random * 6364136223846793005 + 1442695040888963407;
-	return period - period / 2 + (vcpu->random >> 24) % (period | 1);
-}
 
 static void look(struct vcpu *vcpu, uint64_t gva, enum tcg_hold_reason reason)
 {
@@ -92,122 +33,54 @@ static void look(struct vcpu *vcpu, uint64_t gva, enum tcg_hold_reason reason)
 __attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *cpu,
 						    const struct block *block)
 {
-	struct vcpu *vcpu = vcpus[index] = calloc(1, sizeof(*vcpu));
+	struct vcpu *vcpu = vcpus[index] = g_new0(struct vcpu, 1);
 
 	plugin_adopt(index, cpu, block->count);
-	last_level = last_level ?: last_level_new(shared->vcpu_count, memory_open());
-	if (!vcpu || !last_level || !(vcpu->core = core_new(last_level, index)))
-		errx(1, "no memory for the model");
+	last_level = last_level ?: last_level_new(shared->vcpu_count, memory_open(), shared->seed);
+	vcpu->core = core_new(last_level, index, shared->seed);
 	vcpu->cpu = cpu;
 	vcpu->memory.cpu = cpu;
 	vcpu->budget = budget_of(cpu);
 	vcpu->index = index;
-	vcpu->random = index;
-	vcpu->meter_count = shared->meter_count;
-	for (unsigned i = 0; i < vcpu->meter_count; i++)
-		vcpu->meters[i] = (struct meter){ &vcpu->core->counts[shared->meters[i].count], 0,
-						  draw_period(vcpu, i) };
+	cells_adopt(vcpu);
 	memory_forget(&vcpu->memory, true);
 	clock_wake(index);
 	look(vcpu, block->gva, TCG_HOLD_FIRST);
 	return vcpu;
 }
 
-/* Where the counts of a step came about. */
-struct step {
-	const struct op *first; /* of those that were run */
-	uint64_t gva;		/* at which the registers stand */
-	uint64_t data_gva;
-	unsigned branch_size; /* if they stand after @first, a branch */
-};
-
-static const struct op *culprit(const struct vcpu *vcpu, const struct op *op, unsigned meter,
-				uint64_t due)
+/* Only the kernel writes CR3, and it has the address of its per-CPU data in GS then. */
+static void load_root(struct vcpu *vcpu, bool has_ended)
 {
-	const struct core *core = vcpu->core;
-	uint64_t number = core->counts[MODEL_INSTRUCTIONS] - (uint64_t)(vcpu->next - op);
-	enum model_count kind = shared->meters[meter].count;
+	const struct regs *regs = memory_registers(&vcpu->memory);
 
-	for (; op + 1 < vcpu->next; op++, number++)
-		if (kind == MODEL_CYCLES       ? core->window[number % WINDOW_SIZE] >= TICKS(due) :
-		    kind == MODEL_INSTRUCTIONS ? number + 1 >= due :
-						 kind != MODEL_BRANCHES)
-			break;
-	return op;
+	if (gva_is_kernel(regs->gs_base))
+		shared->holds[vcpu->index].kernel_gs_base = regs->gs_base;
+	if (has_ended)
+		tlb_load_root(&vcpu->core->caches.tlb, align_down(regs->cr3, TCG_PAGE_SIZE));
+	vcpu->cr4 = regs->cr4;
 }
 
-__attribute__((noinline)) static void hold_for(struct vcpu *vcpu, unsigned index,
-					       const struct step *step)
+/* Linux flushes its global pages by switching them off and on again. */
+static void flush(struct vcpu *vcpu, bool has_ended)
 {
-	struct meter *meter = &vcpu->meters[index];
-	bool overflows = meter->seen >= meter->due;
-	const struct op *op = culprit(vcpu, step->first, index, overflows ? meter->due : 0);
-	struct tcg_hold *hold =
-		hold_fill(vcpu->index, overflows ? TCG_HOLD_OVERFLOW : TCG_HOLD_WITNESS, step->gva);
+	struct tlb *tlb = &vcpu->core->caches.tlb;
+	uint64_t before = vcpu->cr4, gva;
 
-	if (overflows)
-		meter->due = MAX(meter->due + draw_period(vcpu, index), meter->seen + 1);
-	hold->cell = (uint32_t)(&vcpu->cells[index] - shared->cells);
-	hold->last_gva = vcpu->gva + op->offset;
-	hold->last_size = step->branch_size;
-	hold->data_gva = step->data_gva;
-	clock_publish();
-	hold_wait(hold);
-}
-
-static inline void account(struct vcpu *vcpu, const struct step *step)
-{
-	for (unsigned i = 0; vcpu->cells && i < vcpu->meter_count; i++) {
-		struct meter *meter = &vcpu->meters[i];
-		struct tcg_cell *cell = &vcpu->cells[i];
-		uint64_t count = *meter->count;
-
-		if (count == meter->seen)
-			continue;
-		cell->count += count - meter->seen;
-		meter->seen = count;
-		if (__builtin_expect(count >= meter->due || cell->count > cell->witnessed, false))
-			hold_for(vcpu, i, step);
-	}
-}
-
-static inline void run(struct vcpu *vcpu, const struct op *op, uint64_t loaded)
-{
-	vcpu->next = core_run(vcpu->core, op, vcpu->end, loaded);
-	if (vcpu->next == vcpu->end)
-		vcpu->core->counts[MODEL_BRANCHES] += op_is_branch(vcpu->end - 1);
-}
-
-__attribute__((noinline)) static void name_block(struct vcpu *vcpu, struct block *block)
-{
-	uint64_t granule = (vcpu->gva - shared->kernel_start_gva) / TCG_GRANULE;
-	struct tcg_hold *hold;
-
-	if (granule < TCG_MAX_GRANULES && (block->function = shared->functions[granule]))
-		return;
-	hold = hold_fill(vcpu->index, TCG_HOLD_UNNAMED, vcpu->gva);
-	block->function = hold_wait(hold) ? hold->function : 0;
-}
-
-static inline void enter_function(struct vcpu *vcpu, struct block *block)
-{
-	if (!atomic_load_explicit(&shared->sampling, memory_order_relaxed)) {
-		vcpu->cells = NULL;
+	if (has_ended && vcpu->end[-1].kind == OP_FLUSH_PAGE) {
+		if (operand_find(vcpu, vcpu->end - 1, vcpu->end, 0, &gva))
+			tlb_flush_page(tlb, gva);
 		return;
 	}
-	if (!block->function)
-		name_block(vcpu, block);
-	for (unsigned i = 0; !vcpu->cells && i < vcpu->meter_count; i++) {
-		struct meter *meter = &vcpu->meters[i];
-
-		meter->due += *meter->count - meter->seen;
-		meter->seen = *meter->count;
-	}
-	vcpu->cells = &shared->cells[tcg_cell_index(shared, block->function, vcpu->index)];
+	vcpu->cr4 = memory_registers(&vcpu->memory)->cr4;
+	if ((before ^ vcpu->cr4) & X86_CR4_PGE)
+		tlb_flush_all(tlb);
 }
 
 __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t gva)
 {
+	bool has_ended = vcpu->block && vcpu->begun == vcpu->block->count;
+
 	switch (vcpu->ending) {
 	case ENDS_IN_RDTSC:
 		/* After a fault earlier in the block, the registers hold something else. */
@@ -220,6 +93,7 @@ __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t 
 		break;
 	default:
 		memory_forget(&vcpu->memory, vcpu->ending == ENDS_IN_FLUSH);
+		(vcpu->ending == ENDS_IN_FLUSH ? flush : load_root)(vcpu, has_ended);
 	}
 }
 
@@ -245,16 +119,22 @@ static inline void take_turn(struct vcpu *vcpu, uint64_t ticks, uint64_t turn_ti
 }
 
 /* Without the model's times, each instruction takes one unit of QEMU's. */
+static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block)
+{
+	uint64_t ticks = (block->count * TICKS_PER_NS) << shared->shift;
+
+	guest_clock.ticks += ticks;
+	take_turn(vcpu, ticks, PLAIN_TURN_TICKS);
+}
+
 static void on_plain_block(unsigned index, void *data)
 {
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
-	uint64_t ticks = (block->count * TICKS_PER_NS) << shared->shift;
 
 	vcpu->gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
 	keep_house(vcpu, block, vcpu->gva);
-	guest_clock.ticks += ticks;
-	take_turn(vcpu, ticks, PLAIN_TURN_TICKS);
+	keep_plain_time(vcpu, block);
 }
 
 /* A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. */
@@ -264,17 +144,124 @@ static void on_plain_pause(unsigned index, void *data)
 	clock_advance(vcpus[index]->budget, CLOCK_TURN_TICKS, 0);
 }
 
-/* For exact counts of instructions, which need only their call paths from here. */
+static inline bool goes_on_repeating(const struct vcpu *vcpu, uint64_t gva)
+{
+	return vcpu->block && op_repeats(vcpu->end - 1) && vcpu->gva + vcpu->end[-1].offset == gva;
+}
+
+static inline void enter_block(struct vcpu *vcpu, struct block *block, uint64_t gva,
+			       bool takes_interrupts)
+{
+	/* Most blocks are not in the host's caches, and a miss on each is a tenth of our time. */
+	__builtin_prefetch(block->successor);
+	__builtin_prefetch((const char *)block->successor + LINE_SIZE);
+	__builtin_prefetch((const char *)block->successor + 2 * (size_t)LINE_SIZE);
+	(vcpu->block ?: block)->successor = block;
+	keep_house(vcpu, block, gva);
+	vcpu->block = block;
+	vcpu->gva = gva;
+	vcpu->begun = block->certain;
+	vcpu->next = block->ops;
+	vcpu->end = block->ops + block->count;
+	if (__builtin_expect(!block->head.function, false))
+		segments_find(vcpu, block);
+	cells_enter(vcpu, takes_interrupts);
+}
+
+/* For instructions alone. The core's count only says when to take a stack. */
 static void on_counted_block(unsigned index, void *data)
 {
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
+	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
+	bool repeats = goes_on_repeating(vcpu, gva);
 
-	on_plain_block(index, block);
-	enter_function(vcpu, block);
-	vcpu->core->counts[MODEL_INSTRUCTIONS] += block->count;
-	vcpu->next = block->ops + 1;
-	account(vcpu, &(struct step){ block->ops, vcpu->gva, 0, 0 });
+	/* A rep takes the time of one instruction, as it counts as one. */
+	if (repeats)
+		clock_advance(vcpu->budget, 0, 1);
+	if (repeats && vcpu->block == block)
+		return;
+	count_leave(vcpu, gva);
+	enter_block(vcpu, block, gva, cpu_takes_interrupts(vcpu->cpu));
+	if (repeats)
+		return;
+	keep_plain_time(vcpu, block);
+	while (vcpu->next < vcpu->end) {
+		const struct op *first = vcpu->next;
+
+		cells_seek(vcpu, first);
+		vcpu->next = block->ops + vcpu->segment->end;
+		vcpu->core->counts[MODEL_INSTRUCTIONS] += (uint64_t)(vcpu->next - first);
+		cells_account(vcpu, &(struct step){ first, gva, 0, 0 });
+	}
+}
+
+/* Of the segment that begins at @op. */
+static inline void fetch(struct vcpu *vcpu, const struct op *op)
+{
+	struct location at = memory_locate(&vcpu->memory, vcpu->gva + op->offset);
+	uint64_t start = vcpu->segment->cached_at ?: at.gpa;
+
+	for (at.gpa = align_down(start, LINE_SIZE); at.page && at.gpa < start + vcpu->segment->size;
+	     at.gpa += LINE_SIZE)
+		core_fetch(vcpu->core, at);
+}
+
+/* As operand_find(). */
+static bool prefetch(struct vcpu *vcpu, const struct op *op, const struct op *now,
+		     uint64_t loaded_gva)
+{
+	struct location at;
+	uint64_t gva;
+
+	if (!operand_find(vcpu, op, now, loaded_gva, &gva))
+		return false;
+	at = memory_locate(&vcpu->memory, gva);
+	if (at.page)
+		core_prefetch(vcpu->core, op, at);
+	return true;
+}
+
+/* The registers have caught up with the model. */
+__attribute__((noinline)) static void prefetch_late(struct vcpu *vcpu)
+{
+	for (const struct op *op = vcpu->late_prefetch; op < vcpu->next; op++)
+		if (op->flags & OP_PREFETCHES)
+			prefetch(vcpu, op, vcpu->next, 0);
+	vcpu->late_prefetch = NULL;
+}
+
+static inline void run(struct vcpu *vcpu, const struct op *op, uint64_t loaded)
+{
+	vcpu->next = core_run(vcpu->core, op, vcpu->end, loaded);
+	if (vcpu->next == vcpu->end)
+		vcpu->core->counts[MODEL_BRANCHES] += op_is_branch(vcpu->end - 1);
+}
+
+/* Runs the ops up to the next access, or at least to @until. The registers are as for @last. */
+__attribute__((noinline)) static void run_on(struct vcpu *vcpu, const struct step *last,
+					     const struct op *until)
+{
+	while (vcpu->next < until ||
+	       (vcpu->next < vcpu->end && !(vcpu->next->flags & OP_ACCESSES))) {
+		const struct op *op = vcpu->next;
+
+		cells_seek(vcpu, op);
+		if (op->flags & OP_BOUNDARY)
+			fetch(vcpu, op);
+		if ((op->flags & OP_PREFETCHES) && !vcpu->late_prefetch &&
+		    !prefetch(vcpu, op, last->first, last->data_gva))
+			vcpu->late_prefetch = op;
+		run(vcpu, op, 0);
+		cells_account(vcpu, &(struct step){ op, last->gva, last->data_gva, 0 });
+	}
+}
+
+static inline void end_step(struct vcpu *vcpu, const struct step *step)
+{
+	cells_account(vcpu, step);
+	if (__builtin_expect(vcpu->next < vcpu->end && !(vcpu->next->flags & OP_ACCESSES), false))
+		run_on(vcpu, step, NULL);
 }
 
 /* Returns whether the last block's branch was mispredicted. */
@@ -283,27 +270,26 @@ static inline bool leave_block(struct vcpu *vcpu, uint64_t gva, bool interrupted
 	struct block *block = vcpu->block;
 	const struct op *last;
 
+	count_leave(vcpu, gva);
 	if (!block || vcpu->next != vcpu->end)
 		return false;
+	if (__builtin_expect(vcpu->late_prefetch != NULL, false))
+		prefetch_late(vcpu);
 	last = vcpu->end - 1;
 	if (!op_is_branch(last) || !core_branch(vcpu->core, &block->branch, last->kind,
 						vcpu->gva + block->size, interrupted ? 0 : gva))
 		return false;
-	account(vcpu, &(struct step){ last, gva, 0, block->size - last->offset });
+	cells_seek(vcpu, last);
+	cells_account(vcpu, &(struct step){ last, gva, 0, block->size - last->offset });
 	return true;
 }
 
-static inline void fetch(struct vcpu *vcpu, const struct block *block)
+static void stream(struct vcpu *vcpu, const struct op *op, struct location start, uint64_t offset,
+		   bool store)
 {
-	uint64_t gva = vcpu->gva;
-
-	do {
-		struct location at = memory_locate(&vcpu->memory, gva);
-
-		if (at.page)
-			core_fetch(vcpu->core, at);
-		gva = align_down(gva, LINE_SIZE) + LINE_SIZE;
-	} while (gva - vcpu->gva < block->size);
+	core_stream(vcpu->core,
+		    (struct location){ start.gva + offset, start.gpa + offset, start.page }, store);
+	cells_account(vcpu, &(struct step){ op, vcpu->gva, start.gva + offset, 0 });
 }
 
 /* QEMU runs a block for each element. The model takes up to a page's worth at the first. */
@@ -326,20 +312,11 @@ __attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op 
 	if (!target.page || (copies && !source.page))
 		return;
 	for (uint64_t done = 0; done < size; done += LINE_SIZE) {
-		if (copies) {
-			core_stream(vcpu->core, (struct location){ source.gpa + done, source.page },
-				    false);
-			account(vcpu, &(struct step){ op, vcpu->gva, from + done, 0 });
-		}
-		core_stream(vcpu->core, (struct location){ target.gpa + done, target.page }, true);
-		account(vcpu, &(struct step){ op, vcpu->gva, to + done, 0 });
+		if (copies)
+			stream(vcpu, op, source, done, false);
+		stream(vcpu, op, target, done, true);
 	}
 	vcpu->repeats_left = MAX(size / op->element_size, 1) - 1;
-}
-
-static inline bool goes_on_repeating(const struct vcpu *vcpu, uint64_t gva)
-{
-	return vcpu->block && op_repeats(vcpu->end - 1) && vcpu->gva + vcpu->end[-1].offset == gva;
 }
 
 static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
@@ -362,27 +339,18 @@ static void on_block(unsigned index, void *data)
 	int64_t given_back = vcpu->end - vcpu->next; /* by QEMU, since they did not run */
 	bool mispredicted = leave_block(vcpu, gva, interrupted);
 
-	/* Most blocks are not in the host's caches, and a miss on each is a tenth of our time. */
-	__builtin_prefetch(block->successor);
-	__builtin_prefetch((const char *)block->successor + LINE_SIZE);
-	(vcpu->block ?: block)->successor = block;
-	keep_house(vcpu, block, gva);
+	enter_block(vcpu, block, gva, takes_interrupts);
 	vcpu->took_interrupts = takes_interrupts && !block->masks;
-	vcpu->block = block;
-	vcpu->gva = gva;
-	vcpu->next = block->ops;
-	vcpu->end = block->ops + block->count;
-	vcpu->accessing = NULL;
+	vcpu->accessing = vcpu->late_prefetch = NULL;
 	vcpu->repeats_left = 0;
-	enter_function(vcpu, block);
 	if (mispredicted)
 		core_recover(vcpu->core);
 	if (interrupted)
 		core_stall(vcpu->core, TICKS(INTERRUPT_CYCLES));
-	fetch(vcpu, block);
+	fetch(vcpu, block->ops);
 	if (repeats)
 		vcpu->next++;
-	else if (!(block->ops->flags & OP_ACCESSES))
+	else if (!(block->ops->flags & OP_STOPS))
 		run(vcpu, block->ops, 0);
 	if (op_repeats(block->ops))
 		repeat(vcpu, block->ops);
@@ -391,7 +359,7 @@ static void on_block(unsigned index, void *data)
 		core_stall(vcpu->core, CLOCK_TURN_TICKS - MIN(vcpu->turn_ticks, CLOCK_TURN_TICKS));
 	if (shared->sums_stalls)
 		core_sum_stalls(vcpu->core);
-	account(vcpu, &(struct step){ block->ops, gva, 0, 0 });
+	end_step(vcpu, &(struct step){ block->ops, gva, 0, 0 });
 	keep_time(vcpu, block->count - given_back);
 }
 
@@ -413,22 +381,29 @@ static void on_access(unsigned index, uint32_t access, uint64_t gva, void *data)
 	struct location at = memory_locate(&vcpu->memory, gva);
 	bool store = qemu_plugin_mem_is_store(access);
 	const struct op *op = data;
+	const struct step step = { op, vcpu->gva + op->offset, gva, 0 };
+	bool is_first = op != vcpu->accessing;
 	uint64_t loaded;
 
 	/* QEMU leaves a block at an access to a device, and runs that instruction by itself. */
 	if (!at.page)
 		core_stall(vcpu->core, TICKS(DEVICE_CYCLES));
-	if (op != vcpu->accessing && (op < vcpu->next || op >= vcpu->end))
+	if (is_first && (op < vcpu->next || op >= vcpu->end))
 		return;
-	while (vcpu->next < op)
-		run(vcpu, vcpu->next, 0);
+	if (__builtin_expect(is_first && vcpu->next < op, false))
+		run_on(vcpu, &step, op);
+	if (__builtin_expect(is_first && vcpu->late_prefetch, false))
+		prefetch_late(vcpu);
+	cells_seek(vcpu, op);
+	if (__builtin_expect(is_first && (op->flags & OP_BOUNDARY), false))
+		fetch(vcpu, op);
 	loaded = at.page ? core_access(vcpu->core, op, at, store) : 0;
-	if (op != vcpu->accessing)
+	if (is_first)
 		run(vcpu, op, loaded);
 	if (store)
 		core_forward(vcpu->core, at.gpa);
 	vcpu->accessing = op;
-	account(vcpu, &(struct step){ op, vcpu->gva + op->offset, gva, 0 });
+	end_step(vcpu, &step);
 }
 
 static void on_halt(unsigned index, void *size)
@@ -447,22 +422,49 @@ static enum ending ending_of(const struct qemu_plugin_insn *insn)
 					       ENDS_PLAINLY;
 }
 
+static void decode_values(struct block *block, struct qemu_plugin_tb *translated)
+{
+	block->values = g_new(struct op_value, block->count);
+	for (size_t i = 0; i < block->count; i++) {
+		uint8_t code[INSN_ROOM];
+		size_t size = qemu_insn_code(qemu_plugin_tb_get_insn(translated, i), code);
+
+		block->values[i] = op_decode_value(decoder, code, size);
+	}
+}
+
+/* Counting needs to know little, and a disassembler is slow. */
+static struct op decode_for_counting(const uint8_t *code, size_t size)
+{
+	return (struct op){ .kind = opcode_is_rep(code, size)	 ? OP_REPEAT_OTHER :
+				    size == 1 && *code == OP_CLI ? OP_MASK_INTERRUPTS :
+								   OP_PLAIN };
+}
+
 static void decode(struct block *block, struct qemu_plugin_tb *translated)
 {
+	bool names_address = false;
+
 	for (size_t i = 0; i < block->count; i++) {
 		struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(translated, i);
 		struct op *op = &block->ops[i];
 		uint8_t code[INSN_ROOM];
+		size_t size = qemu_insn_code(insn, code);
 
-		*op = op_decode(decoder, code, qemu_insn_code(insn, code));
+		*op = shared->counts_each_instruction ? decode_for_counting(code, size) :
+							op_decode(decoder, code, size);
 		op->offset = (uint16_t)(qemu_plugin_insn_vaddr(insn) - block->gva);
 		block->masks |= op->flags & OP_MASKS;
+		names_address |= (op->flags & OP_PREFETCHES) || op->kind == OP_FLUSH_PAGE;
 		if ((op->flags & OP_REMAPS) && !block->ending)
 			block->ending = ENDS_IN_FLUSH;
 		if (op->flags & OP_ACCESSES)
 			qemu_after_access(insn, on_access, op);
 	}
 	op_schedule(block->ops, block->count);
+	if (names_address)
+		decode_values(block, translated);
+	count_instrument(translated, block);
 }
 
 /* QEMU may list an instruction that it has taken back out of a block, at the end of a page. */
@@ -477,27 +479,30 @@ static size_t length_of(const struct qemu_plugin_tb *block)
 			!op_is_whole(decoder, code, qemu_insn_code(last, code)));
 }
 
-static typeof(on_block) *handler_of(const struct block *block, const struct qemu_plugin_insn *last)
+static qemu_callback *handler_of(const struct block *block, const struct qemu_plugin_insn *last,
+				 bool is_counted)
 {
 	uint8_t code[INSN_ROOM];
 
-	if (shared->uses[TCG_COUNTERS])
-		return shared->wants_model ? on_counted_block : on_plain_block;
-	if (shared->wants_model)
+	if (shared->counts_each_instruction)
+		return is_counted ? on_counted_block : on_plain_block;
+	if (is_counted)
 		return op_repeats(block->ops) ? on_repeat : on_block;
 	return opcode_is_pause(code, qemu_insn_code(last, code)) ? on_plain_pause : on_plain_block;
 }
 
 void model_instrument(struct qemu_plugin_tb *translated)
 {
-	bool is_timed = shared->wants_model && !shared->uses[TCG_COUNTERS];
-	size_t count = (decoder = decoder ?: op_decoder_new()) ? length_of(translated) : 1;
-	struct qemu_plugin_insn *last = qemu_plugin_tb_get_insn(translated, count - 1);
-	struct block *block =
-		calloc(1, sizeof(*block) + (is_timed ? count : 1) * sizeof(struct op));
+	bool is_counted = shared->wants_model;
+	struct qemu_plugin_insn *last;
+	struct block *block;
+	size_t count;
 
-	if (!block || !decoder)
-		errx(1, "no memory for the model");
+	if (!(decoder = decoder ?: op_decoder_new()))
+		errx(1, "the disassembler does not start");
+	count = length_of(translated);
+	last = qemu_plugin_tb_get_insn(translated, count - 1);
+	block = g_malloc0(sizeof(*block) + (is_counted ? count : 0) * sizeof(struct op));
 	block->older = newest;
 	block->gva = qemu_block_gva(translated);
 	block->size =
@@ -507,22 +512,31 @@ void model_instrument(struct qemu_plugin_tb *translated)
 	newest = block;
 	if (block->ending == ENDS_IN_HALT)
 		qemu_before_insn(last, on_halt, (void *)(uintptr_t)block->size);
-	if (is_timed)
+	if (is_counted)
 		decode(block, translated);
-	qemu_before_block(translated, handler_of(block, last), block);
+	qemu_before_block(translated, handler_of(block, last, is_counted), block);
+}
+
+/* A vCPU's last block is counted as if a rep at its end had ended. */
+static void forget_block(struct vcpu *vcpu)
+{
+	if (vcpu->block)
+		count_leave(vcpu, vcpu->gva + vcpu->block->size);
+	vcpu->block = NULL;
+	vcpu->cell = NULL;
+	vcpu->next = vcpu->end = vcpu->accessing = NULL;
+	memory_forget(&vcpu->memory, true);
 }
 
 void model_forget_code(void)
 {
-	for (unsigned i = 0; i < TCG_MAX_VCPUS; i++) {
-		if (vcpus[i]) {
-			vcpus[i]->block = NULL;
-			vcpus[i]->next = vcpus[i]->end = vcpus[i]->accessing = NULL;
-			memory_forget(&vcpus[i]->memory, true);
-		}
-	}
+	for (unsigned i = 0; i < TCG_MAX_VCPUS; i++)
+		if (vcpus[i])
+			forget_block(vcpus[i]);
 	for (struct block *older; newest; newest = older) {
 		older = newest->older;
-		free(newest);
+		segments_free(newest);
+		g_free(newest->values);
+		g_free(newest);
 	}
 }

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #define OP_TWO_BYTE 0x0f
+#define OP_REPNE 0xf2
+#define OP_REP 0xf3
 
 static size_t count_prefixes(const uint8_t *code, size_t size)
 {
@@ -17,7 +19,7 @@ static size_t count_prefixes(const uint8_t *code, size_t size)
 	return count;
 }
 
-bool opcode_is_string(uint8_t opcode)
+static bool opcode_is_string(uint8_t opcode)
 {
 	switch (opcode) {
 	case 0x6c ... 0x6f: /* ins, outs */

@@ -6,10 +6,8 @@
 #include <stdint.h>
 
 #define OP_OUT_BYTE 0xee
-#define OP_REPNE 0xf2
-#define OP_REP 0xf3
+#define OP_CLI 0xfa
 
-bool opcode_is_string(uint8_t opcode);
 bool opcode_is_rep(const uint8_t *code, size_t size);
 bool opcode_is_halt(const uint8_t *code, size_t size);
 bool opcode_is_pause(const uint8_t *code, size_t size);

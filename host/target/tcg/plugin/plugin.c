@@ -12,9 +12,9 @@ int plugin_ram_fd;
 static struct cpu *cpus[TCG_MAX_VCPUS];
 
 static void (*const instruments[TCG_INSTRUMENT_COUNT])(struct qemu_plugin_tb *block) = {
-	[TCG_TIMER] = timer_instrument, [TCG_MODEL] = model_instrument,
-	[TCG_SITES] = sites_instrument, [TCG_COUNTERS] = count_instrument,
-	[TCG_CALLS] = calls_instrument, [TCG_RETURNS] = returns_instrument,
+	[TCG_TIMER] = timer_instrument,	    [TCG_MODEL] = model_instrument,
+	[TCG_SITES] = sites_instrument,	    [TCG_CALLS] = calls_instrument,
+	[TCG_RETURNS] = returns_instrument,
 };
 
 /* The first vCPU runs before all others. */
@@ -37,6 +37,7 @@ struct tcg_hold *hold_fill(unsigned vcpu, enum tcg_hold_reason reason, uint64_t 
 
 	hold->reason = reason;
 	hold->paged = cpu_read(cpus[vcpu % TCG_MAX_VCPUS], gva, &hold->regs);
+	hold->regs.kernel_gs_base = hold->kernel_gs_base;
 	return hold;
 }
 

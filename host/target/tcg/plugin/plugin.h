@@ -32,7 +32,6 @@ void timer_instrument(struct qemu_plugin_tb *block);
 void model_instrument(struct qemu_plugin_tb *block);
 void returns_instrument(struct qemu_plugin_tb *block);
 void sites_instrument(struct qemu_plugin_tb *block);
-void count_instrument(struct qemu_plugin_tb *block);
 void calls_instrument(struct qemu_plugin_tb *block);
 
 void model_forget_code(void);

@@ -115,17 +115,20 @@ void qemu_after_access(struct qemu_plugin_insn *insn, qemu_access_callback *call
 	qemu_plugin_register_vcpu_mem_cb(insn, callback, flags(), LOADS_AND_STORES, data);
 }
 
-static void add_one(unsigned vcpu, void *count)
+uint64_t qemu_tally;
+
+static void add_to_tally(unsigned vcpu, void *amount)
 {
-	++*(uint64_t *)count;
+	qemu_tally += (uintptr_t)amount;
 }
 
-void qemu_count_insn(struct qemu_plugin_insn *insn, uint64_t *count)
+void qemu_tally_before_insn(struct qemu_plugin_insn *insn, uint64_t amount)
 {
 	if (qemu_plugin_register_vcpu_insn_exec_inline)
-		qemu_plugin_register_vcpu_insn_exec_inline(insn, INLINE_ADD, count, 1);
+		qemu_plugin_register_vcpu_insn_exec_inline(insn, INLINE_ADD, &qemu_tally, amount);
 	else
-		qemu_plugin_register_vcpu_insn_exec_cb(insn, add_one, 0, count);
+		qemu_plugin_register_vcpu_insn_exec_cb(insn, add_to_tally, 0,
+						       (void *)(uintptr_t)amount);
 }
 
 size_t qemu_insn_code(const struct qemu_plugin_insn *insn, uint8_t code[INSN_ROOM])

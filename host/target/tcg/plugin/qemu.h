@@ -31,7 +31,10 @@ void qemu_forget_code(void);
 void qemu_before_block(struct qemu_plugin_tb *block, qemu_callback *callback, void *data);
 void qemu_before_insn(struct qemu_plugin_insn *insn, qemu_callback *callback, void *data);
 void qemu_after_access(struct qemu_plugin_insn *insn, qemu_access_callback *callback, void *data);
-void qemu_count_insn(struct qemu_plugin_insn *insn, uint64_t *count);
+
+/* An older QEMU adds to it without a call. All vCPUs must run on one thread. */
+extern __attribute__((visibility("hidden"))) uint64_t qemu_tally;
+void qemu_tally_before_insn(struct qemu_plugin_insn *insn, uint64_t amount);
 
 /* Copies the bytes of @insn, and returns how many there are. */
 size_t qemu_insn_code(const struct qemu_plugin_insn *insn, uint8_t code[INSN_ROOM]);

@@ -1,0 +1,60 @@
+/*
+ * What each cache of the model is made of: a fixed number of slots, of which any can hold any key.
+ *
+ * In a real cache an address has one set, and a few hot addresses may meet there by bad luck. That
+ * luck changes with every link, and says nothing of the code. Here a new key takes the least
+ * recently used slot of a set that is drawn by chance. So misses grow with the working set about as
+ * they do on average over all placements, and no result depends on the value of a key.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct table {
+	uint32_t *buckets; /* by a key's hash, the first slot of a chain */
+	struct table_slot {
+		uint64_t key;
+		uint32_t next;
+		uint32_t used; /* by @clock */
+	} * slots;	       /* from 1 */
+	uint32_t clock;
+	uint32_t hash_shift;
+	uint32_t size, ways;
+	uint32_t filled; /* slots that have ever been in use */
+	uint32_t vacant; /* the first of a chain of those that were dropped */
+	uint64_t random;
+};
+
+/* @size and @ways are powers of two. */
+void table_init(struct table *table, uint32_t size, uint32_t ways, uint64_t seed);
+void table_clear(struct table *table);
+
+/* @key is not there. Returns its slot. */
+uint32_t table_add(struct table *table, uint64_t key);
+void table_drop(struct table *table, uint64_t key);
+
+static inline uint32_t *table_bucket(const struct table *table, uint64_t key)
+{
+	return &table->buckets[key * 0x9e3779b97f4a7c15 >> table->hash_shift];
+}
+
+/* Returns the slot of @key, which then counts as used, or 0. */
+static inline uint32_t table_find(struct table *table, uint64_t key)
+{
+	uint32_t slot = *table_bucket(table, key);
+
+	while (__builtin_expect(table->slots[slot].key != key, false) && slot)
+		slot = table->slots[slot].next;
+	table->slots[slot].used = ++table->clock;
+	return slot;
+}
+
+/* Adds @key unless it is there. Returns whether it was. */
+static inline bool table_touch(struct table *table, uint64_t key)
+{
+	if (table_find(table, key))
+		return true;
+	table_add(table, key);
+	return false;
+}
