@@ -1,10 +1,11 @@
 #include "host/report/annotate.h"
 
 #include "host/cli/view.h"
+#include "host/profile/estimate.h"
 #include "host/report/report.h"
 #include "x86/error.h"
 
-static bool print_listing(struct view *view, const struct annotate_options *what, GError **error)
+static bool print_listing(struct view *view, struct annotate_options *what, GError **error)
 {
 	g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
 	OWNED(profile) profile = view_profile(view, error);
@@ -12,6 +13,7 @@ static bool print_listing(struct view *view, const struct annotate_options *what
 
 	if (!profile || !profile_check_function(profile, what->function, error))
 		return false;
+	what->estimated = estimate_is(profile, ESTIMATE_INSTRUCTIONS);
 	report_header(out, profile);
 	if (profile->traits & TRAIT_BLOCK_ENDS)
 		g_string_append(out, "Under TCG a sample falls on the last instruction of the "
@@ -40,7 +42,9 @@ static int run(const struct cli_command *command, char ***arguments)
 			(void)fail(&error, "annotate takes a function, and at most one recording\n"
 					   "'tprof-vm report' lists the functions.");
 		else if (view_open(view, *arguments + 1, &error))
-			print_listing(view, &(struct annotate_options){ (*arguments)[0], source },
+			print_listing(view,
+				      &(struct annotate_options){ .function = (*arguments)[0],
+								  .source_directory = source },
 				      &error);
 	}
 	cli_free_options(entries);

@@ -1,5 +1,6 @@
 #include "host/cli/page.h"
 
+#include "host/profile/estimate.h"
 #include "host/report/annotate.h"
 #include "host/report/report.h"
 
@@ -8,9 +9,10 @@ static json_object *list_code(const struct html_extras *html, guint index,
 {
 	const struct page_extras *extras = (const struct page_extras *)html;
 
-	return annotate_json(extras->view->recordings->pdata[index], place,
-			     &(struct annotate_options){ NULL, extras->source_directory },
-			     extras->sources->pdata[index], extras->with_source);
+	return annotate_json(
+		extras->view->recordings->pdata[index], place,
+		&(struct annotate_options){ .source_directory = extras->source_directory },
+		extras->sources->pdata[index], extras->with_source);
 }
 
 /* One that not all of the recordings have is left out. */
@@ -27,6 +29,7 @@ static void add_event(struct page_extras *extras, json_object *event)
 		if (!profile_add(profile, recordings->pdata[i], &options, NULL))
 			return;
 	profile_finish(profile);
+	profile->estimates |= estimate_figures(profile->traits, &extras->view->options);
 	header = g_string_new(NULL);
 	report_header(header, profile);
 	selection_describe(&options.selection, header);

@@ -3,6 +3,7 @@ sources += files(
   'calltree.c',
   'digest.c',
   'durations.c',
+  'estimate.c',
   'fields.c',
   'filter.c',
   'grouping.c',

@@ -2,6 +2,7 @@
 
 #include "host/base/text.h"
 #include "host/profile/calls.h"
+#include "host/profile/estimate.h"
 #include "x86/error.h"
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
@@ -260,7 +261,7 @@ static void add_caveats(struct profile *profile, const struct recording *recordi
 }
 
 static bool add_run(struct profile *profile, const struct recording *recording,
-		    unsigned event_index, GError **error)
+		    const struct profile_options *options, unsigned event_index, GError **error)
 {
 	json_object *event = recording_event(recording, event_index);
 
@@ -273,6 +274,10 @@ static bool add_run(struct profile *profile, const struct recording *recording,
 	    !check_same(profile->info, recording->info, "/accel", recording->path, error))
 		return false;
 	add_caveats(profile, recording);
+	if (!(recording->traits[event_index] & TRAIT_EXACT_SELF))
+		profile->traits &= ~(unsigned)TRAIT_EXACT_SELF;
+	profile->estimates |= estimate_figures(recording->traits[event_index], options);
+	profile->stack_period = MAX(profile->stack_period, estimate_stack_period(event));
 	profile->recordings++;
 	profile->sampled_ns += info_number(recording->info, "/sampled_ns");
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++) {
@@ -309,7 +314,7 @@ bool profile_add(struct profile *profile, const struct recording *recording,
 	profile->mangled = options->mangled;
 	profile->weight = options->selection.weight;
 	added = selection_find_event(&options->selection, recording, &event, error) &&
-		add_run(profile, recording, event, error) &&
+		add_run(profile, recording, options, event, error) &&
 		selection_read_with_steal(&options->selection, recording, count_sample, &pass,
 					  &profile->passed_over, error);
 
@@ -328,7 +333,7 @@ bool profile_add_sums(struct profile *profile, const struct recording *recording
 	g_autoptr(GHashTable) pairs = grouping_pairs_new();
 	struct pass pass;
 
-	if (!add_run(profile, recording, event, error))
+	if (!add_run(profile, recording, options, event, error))
 		return false;
 	pass = (struct pass){ profile, recording, options->grouping, bins_new(), bins_new(),
 			      false,   pairs };

@@ -61,8 +61,10 @@ struct profile_options {
 struct profile {
 	json_object *info; /* of the first recording */
 	json_object *event;
-	unsigned traits;    /* of the event */
-	const char *weight; /* the field that hits are weighed by, or NULL */
+	unsigned traits;       /* of the event */
+	const char *weight;    /* the field that hits are weighed by, or NULL */
+	unsigned estimates;    /* of enum estimate_figure */
+	uint64_t stack_period; /* of those: the longest that any recording has */
 	unsigned recordings;
 	uint64_t sampled_ns;
 	uint64_t losses[LOSS_COUNT];

@@ -250,8 +250,9 @@ static bool append_function(struct listing *listing, GError **error)
 	g_string_append_c(listing->out, '\n');
 	append_symbol(listing->out, listing->code, bytes->address);
 	g_string_append_printf(listing->out,
-			       " [%s] at 0x%" PRIx64 " · %s samples\n\n  share  samples  offset\n",
-			       module, bytes->address, text_count(listing->sum.samples).text);
+			       " [%s] at 0x%" PRIx64 " · %s samples\n\n %cshare  samples  offset\n",
+			       module, bytes->address, text_count(listing->sum.samples).text,
+			       listing->what->estimated ? '~' : ' ');
 	arrows_init(&arrows, insns);
 	for (guint row = 0; row < insns->len; row++)
 		append_insn(listing, &arrows, row, &g_array_index(insns, struct disasm_insn, row));

@@ -7,6 +7,7 @@
 struct annotate_options {
 	const char *function;
 	const char *source_directory; /* where the sources are now, or NULL */
+	bool estimated;		      /* the shares of instructions are estimates */
 };
 
 /* Every sampled function of that name is listed. Missing debug data goes to @warnings. */

@@ -1,6 +1,7 @@
 #include "host/report/boot.h"
 
 #include "host/base/text.h"
+#include "host/profile/estimate.h"
 #include "host/report/report.h"
 
 #define DISPATCHER "do_one_initcall"
@@ -107,12 +108,14 @@ void boot_table(GString *out, const struct profile *profile, unsigned limit)
 {
 	double per_ms = profile_weight_per_second(profile) / 1000;
 	g_autoptr(GArray) rows = boot_initcalls(profile);
+	const char *unit = per_ms > 0 ? "ms" : "events";
+	char mark = estimate_mark(profile, ESTIMATE_STACKS);
 	struct tally all = { 0 };
 
 	if (!rows->len)
 		return;
-	g_string_append_printf(out, "\n  total %15s   samples  initcall\n",
-			       per_ms > 0 ? "ms" : "events");
+	g_string_append_printf(out, "\n %ctotal %*c%s   samples  initcall\n", mark,
+			       15 - (int)strlen(unit), mark, unit);
 	for (guint i = 0; i < rows->len; i++) {
 		const struct initcall *row = &g_array_index(rows, struct initcall, i);
 
@@ -128,8 +131,9 @@ void boot_table(GString *out, const struct profile *profile, unsigned limit)
 		g_string_append_printf(out, "%10s  ", text_count(row->total.samples).text);
 		report_function(out, row->function);
 	}
-	g_string_append_printf(out, "\n%s sampled initcall%s %.1f%% of the profile.\n",
+	g_string_append_printf(out, "\n%s sampled initcall%s %s%.1f%% of the profile.\n",
 			       text_count(rows->len).text, rows->len == 1 ? " is" : "s are",
+			       estimate_is(profile, ESTIMATE_STACKS) ? "~" : "",
 			       text_percent(all.weight, profile->all.weight));
 	g_string_append(out,
 			"Time asleep, and work handed to other threads, is not counted.\n"

@@ -3,6 +3,7 @@
 #include "host/base/clock.h"
 #include "host/base/text.h"
 #include "host/profile/calls.h"
+#include "host/profile/estimate.h"
 #include "host/report/report.h"
 
 #define CALLERS_SHOWN 3
@@ -111,10 +112,11 @@ void exact_paths_table(GString *out, const struct profile *profile, const struct
 	const struct calltree *tree = &paths->names->tree;
 	bool asleep = paths->kind == PATHS_ASLEEP;
 	const char *off = paths->kind == PATHS_IRQS_OFF ? "interrupts" : "preemption";
+	char mark = estimate_mark(profile, ESTIMATE_STACKS);
 	int width = kind_width(paths, limit);
 
-	g_string_append_printf(out, "  share       total%10s     longest  %-*s",
-			       asleep ? "times" : "samples", width, paths->kind_name ?: "");
+	g_string_append_printf(out, " %cshare      %ctotal%10s    %clongest  %-*s", mark, mark,
+			       asleep ? "times" : "samples", mark, width, paths->kind_name ?: "");
 	if (asleep)
 		g_string_append(out, "task: path\n");
 	else
@@ -148,7 +150,7 @@ static void add_frames(json_object *list, const struct calltree *tree, uint32_t 
 	info_append_string(list, calltree_node(tree, index)->function->name);
 }
 
-void exact_paths_json(json_object *list, const struct paths *paths)
+void exact_paths_json(json_object *list, const struct profile *profile, const struct paths *paths)
 {
 	for (guint i = 0; i < paths->paths->len; i++) {
 		const struct path *path = paths->paths->pdata[i];
@@ -161,5 +163,9 @@ void exact_paths_json(json_object *list, const struct paths *paths)
 		info_set_number(row, "weight", path->all.weight);
 		info_set_number(row, "longest", path->longest.samples);
 		info_set_number(row, "longest_weight", path->longest.weight);
+		if (!estimate_is(profile, ESTIMATE_STACKS))
+			continue;
+		report_add_error(row, "weight", profile, path->all.weight, 0);
+		report_add_error(row, "longest", profile, path->longest.weight, 0);
 	}
 }

@@ -9,4 +9,4 @@ void exact_exits_table(GString *out, const struct profile *profile);
 
 void exact_paths_table(GString *out, const struct profile *profile, const struct paths *paths,
 		       unsigned limit);
-void exact_paths_json(json_object *list, const struct paths *paths);
+void exact_paths_json(json_object *list, const struct profile *profile, const struct paths *paths);

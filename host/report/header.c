@@ -2,6 +2,7 @@
 
 #include "host/base/clock.h"
 #include "host/base/text.h"
+#include "host/profile/estimate.h"
 #include "host/report/report.h"
 
 void report_paragraph(GString *out, const char *prefix, const char *text)
@@ -32,7 +33,7 @@ static void describe_run(GString *out, const struct profile *profile)
 				       info_get(profile->info, "/attach/max_pause") ? "up to " : "",
 				       hz);
 	else if (info_get(profile->event, "/exact") && info_number(profile->event, "/period") <= 1)
-		g_string_append(line, "(exact)");
+		g_string_append(line, profile->estimates ? "(counted)" : "(exact)");
 	else
 		g_string_append_printf(line, "every %s",
 				       text_count(info_number(profile->event, "/period")).text);
@@ -161,7 +162,8 @@ static void describe_samples(GString *out, const struct profile *profile)
 	if (profile_running_weight(profile) && !lacks_stacks(profile) &&
 	    !info_get(profile->event, "/exact"))
 		g_string_append_printf(
-			out, " · interrupts off %.1f%%",
+			out, " · interrupts off %s%.1f%%",
+			estimate_is(profile, ESTIMATE_CONTEXTS) ? "~" : "",
 			text_percent(profile->irqs_off.weight, profile_running_weight(profile)));
 	g_string_append_c(out, '\n');
 }
@@ -173,9 +175,7 @@ static void describe_cpu(GString *out, const struct profile *profile)
 	if (*cpu && strcmp(info_string(profile->info, "/accel"), "tcg") == 0)
 		g_string_append_printf(
 			out, "Emulated CPU: %s%s\n", cpu,
-			profile->traits & TRAIT_MODELLED ?
-				" · costs and times are a model's, and self cost is exact" :
-				"");
+			profile->traits & TRAIT_MODELLED ? " · costs and times are a model's" : "");
 }
 
 static void describe_fields(GString *out, const struct profile *profile)
@@ -198,6 +198,7 @@ void report_header(GString *out, const struct profile *profile)
 	describe_fields(out, profile);
 	describe_steal(out, profile);
 	describe_cpu(out, profile);
+	estimate_describe(out, profile);
 	if (info_get(profile->info, "/attach"))
 		describe_attachment(out, profile);
 	if (info_get(profile->info, "/probes"))

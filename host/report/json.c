@@ -1,5 +1,8 @@
 /* The keys are documented in docs/reports.md. Programs rely on them: only ever add. */
+#include <math.h>
+
 #include "host/profile/calls.h"
+#include "host/profile/estimate.h"
 #include "host/report/boot.h"
 #include "host/report/exact.h"
 #include "host/report/graph.h"
@@ -15,6 +18,24 @@ static void add_tally(json_object *object, const char *name, struct tally tally)
 
 	info_set_number(object, name, tally.samples);
 	info_set_number(object, weight, tally.weight);
+}
+
+void report_add_error(json_object *object, const char *name, const struct profile *profile,
+		      uint64_t weight, uint64_t counted)
+{
+	g_autofree char *key = g_strconcat(name, "_error", NULL);
+	double error = estimate_profile_error(profile, weight, counted);
+
+	info_set_number(object, key, (uint64_t)MIN(round(error), (double)INT64_MAX));
+}
+
+/* With its error, if @figures make it an estimate. */
+static void add_figure(json_object *object, const char *name, struct tally tally,
+		       const struct profile *profile, unsigned figures)
+{
+	add_tally(object, name, tally);
+	if (estimate_is(profile, figures))
+		report_add_error(object, name, profile, tally.weight, 0);
 }
 
 static void copy(json_object *to, json_object *from, const char *pointer)
@@ -69,6 +90,9 @@ static void add_run(json_object *root, const struct profile *profile)
 	info_set_number(root, "sampled_ns", profile->sampled_ns);
 	info_set_number(root, "samples", profile->all.samples);
 	info_set_number(root, "weight", profile->all.weight);
+	if (estimate_is(profile, ESTIMATE_MODULES))
+		report_add_error(root, "weight", profile, profile->all.weight, 0);
+	estimate_list(root, profile->estimates);
 	add_tally(root, "steal", profile->steal);
 	info_set_number(root, "filtered_out", profile->passed_over);
 	info_set_number(root, "lost", profile_lost(profile));
@@ -79,7 +103,7 @@ static void add_run(json_object *root, const struct profile *profile)
 	add_stops(info_add_object(root, "user_stacks"), profile->user_stops);
 	info_set_number(root, "kernel_samples", profile->states[SAMPLE_KERNEL].samples);
 	info_set_number(root, "unresolved", profile->unknown.samples);
-	add_tally(root, "irqs_off", profile->irqs_off);
+	add_figure(root, "irqs_off", profile->irqs_off, profile, ESTIMATE_CONTEXTS);
 	info_set_number(root, "running_weight", profile_running_weight(profile));
 }
 
@@ -121,22 +145,27 @@ static void add_functions(json_object *list, const struct profile *profile)
 		for (char **alias = function->aliases; alias && *alias; alias++)
 			info_append_string(aliases = aliases ?: info_add_array(object, "aliases"),
 					   *alias);
-		add_tally(object, "self", function->self);
+		add_figure(object, "self", function->self, profile, ESTIMATE_SELF);
 		add_tally(object, "total", function->total);
-		add_tally(object, "irqs_off", function->irqs_off);
+		if (estimate_is(profile, ESTIMATE_STACKS))
+			report_add_error(object, "total", profile, function->total.weight,
+					 estimate_counted(profile, function->self.weight));
+		add_figure(object, "irqs_off", function->irqs_off, profile,
+			   ESTIMATE_SELF | ESTIMATE_CONTEXTS);
 		if (function->callers)
 			add_calls(object, function);
 	}
 }
 
-static void add_groups(json_object *list, const struct profile *profile)
+static void add_groups(json_object *list, const struct profile *profile, unsigned figures)
 {
 	for (guint i = 0; i < profile->groups->len; i++) {
 		const struct profile_group *group = profile->groups->pdata[i];
 
 		info_set_string(group->details, "name", group->name);
-		add_tally(group->details, "self", group->self);
-		add_tally(group->details, "irqs_off", group->irqs_off);
+		add_figure(group->details, "self", group->self, profile, figures);
+		add_figure(group->details, "irqs_off", group->irqs_off, profile,
+			   figures | ESTIMATE_CONTEXTS);
 		json_object_array_add(list, json_object_get(group->details));
 	}
 }
@@ -148,12 +177,13 @@ static void add_initcalls(json_object *list, const struct profile *profile)
 	for (guint i = 0; i < rows->len; i++) {
 		const struct initcall *row = &g_array_index(rows, struct initcall, i);
 
-		add_tally(add_function(list, row->function), "total", row->total);
+		add_figure(add_function(list, row->function), "total", row->total, profile,
+			   ESTIMATE_STACKS);
 	}
 }
 
-static void add_children(json_object *list, const struct calltree *tree, uint32_t parent,
-			 bool inverted)
+static void add_children(json_object *list, const struct profile *profile,
+			 const struct calltree *tree, uint32_t parent, bool inverted)
 {
 	for (uint32_t index = calltree_node(tree, parent)->first_child; index;
 	     index = calltree_node(tree, index)->next_sibling) {
@@ -161,10 +191,10 @@ static void add_children(json_object *list, const struct calltree *tree, uint32_
 		json_object *object = add_function(list, node->function);
 
 		if (!inverted)
-			add_tally(object, "self", node->self);
-		add_tally(object, "total", node->total);
-		add_children(info_add_array(object, inverted ? "callers" : "children"), tree, index,
-			     inverted);
+			add_figure(object, "self", node->self, profile, ESTIMATE_STACKS);
+		add_figure(object, "total", node->total, profile, ESTIMATE_STACKS);
+		add_children(info_add_array(object, inverted ? "callers" : "children"), profile,
+			     tree, index, inverted);
 	}
 }
 
@@ -177,12 +207,13 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 	add_functions(info_add_array(root, "functions"), profile);
 	if (options->grouping) {
 		info_set_string(root, "sort", options->grouping->name);
-		add_groups(info_add_array(root, "groups"), profile);
+		add_groups(info_add_array(root, "groups"), profile,
+			   estimate_grouping(options->grouping));
 	}
 	if (options->boot)
 		add_initcalls(info_add_array(root, "initcalls"), profile);
 	if (options->paths)
-		exact_paths_json(info_add_array(root, "paths"), options->paths);
+		exact_paths_json(info_add_array(root, "paths"), profile, options->paths);
 	if (options->trace)
 		trace_json(info_add_array(root, "trace"), options->trace);
 	if (options->durations)
@@ -190,15 +221,15 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 	if (options->graph)
 		graph_json(info_add_array(root, "graph"), options->graph);
 	if (options->tree)
-		add_children(info_add_array(root, "tree"), &profile->tree, 0, false);
+		add_children(info_add_array(root, "tree"), profile, &profile->tree, 0, false);
 	if (options->callers) {
 		calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);
-		add_children(info_add_array(root, "callers"), &callers, 0, true);
+		add_children(info_add_array(root, "callers"), profile, &callers, 0, true);
 		calltree_clear(&callers);
 	}
 	if (options->callees) {
 		calltree_descend(&profile->tree, profile_function_is, options->callees, &callees);
-		add_children(info_add_array(root, "callees"), &callees, 0, false);
+		add_children(info_add_array(root, "callees"), profile, &callees, 0, false);
 		calltree_clear(&callees);
 	}
 	info_print(out, root);

@@ -44,6 +44,10 @@ void report_text(GString *out, const struct profile *profile, const struct repor
 void report_json(GString *out, const struct profile *profile, const struct report_options *options);
 void report_csv(GString *out, const struct profile *profile, const struct report_options *options);
 
+/* Sets NAME_error in @object, for an estimated @weight of which @counted has no error. */
+void report_add_error(json_object *object, const char *name, const struct profile *profile,
+		      uint64_t weight, uint64_t counted);
+
 /* Where each vCPU was at the end: after a timeout, the path that hangs. */
 bool report_last_stacks(GString *out, const struct recording *recording, GError **error);
 

@@ -1,4 +1,5 @@
 #include "host/base/text.h"
+#include "host/profile/estimate.h"
 #include "host/report/boot.h"
 #include "host/report/exact.h"
 #include "host/report/report.h"
@@ -44,14 +45,18 @@ void report_table(GString *out, const struct profile *profile, const struct repo
 {
 	const GPtrArray *rows = options->grouping ? profile->groups : profile->functions;
 	guint shown = options->limit ? MIN(options->limit, rows->len) : rows->len;
+	unsigned figures = estimate_grouping(options->grouping);
+	char self = estimate_mark(profile, figures);
+	char irqs_off = estimate_mark(profile, figures | ESTIMATE_CONTEXTS);
 
 	if (!options->grouping && (profile->traits & TRAIT_CALLS))
 		return exact_calls_table(out, profile, options->limit);
 	if (options->grouping)
-		g_string_append_printf(out, "   self   samples  irqs off  %s\n",
+		g_string_append_printf(out, "  %cself   samples %cirqs off  %s\n", self, irqs_off,
 				       options->grouping->name);
 	else
-		g_string_append(out, "   self   total  irqs off  function\n");
+		g_string_append_printf(out, "  %cself  %ctotal %cirqs off  function\n", self,
+				       estimate_mark(profile, ESTIMATE_STACKS), irqs_off);
 	for (guint i = 0; i < shown; i++) {
 		if (options->grouping)
 			append_group_row(out, profile, rows->pdata[i]);
@@ -123,9 +128,13 @@ static void append_neighbours(GString *out, const struct profile *profile, struc
 {
 	double share =
 		text_percent(calltree_node(tree, 0)->total.weight, profile->all.weight) / 100;
+	char mark = estimate_mark(profile, ESTIMATE_STACKS);
 
-	g_string_append(out, inverted ? "\n  total  function, then its callers\n" :
-					"\n  total    self  function, then what it calls\n");
+	if (inverted)
+		g_string_append_printf(out, "\n %ctotal  function, then its callers\n", mark);
+	else
+		g_string_append_printf(out, "\n %ctotal   %cself  function, then what it calls\n",
+				       mark, mark);
 	append_tree(out, profile, tree, options->min_percent * share, inverted);
 	calltree_clear(tree);
 }
@@ -170,8 +179,10 @@ void report_text(GString *out, const struct profile *profile, const struct repor
 	if (options->boot)
 		boot_table(out, profile, options->limit);
 	if (options->tree) {
-		g_string_append_printf(out, "\n  total    self  call tree, down to %g%%\n",
-				       options->min_percent);
+		char mark = estimate_mark(profile, ESTIMATE_STACKS);
+
+		g_string_append_printf(out, "\n %ctotal   %cself  call tree, down to %g%%\n", mark,
+				       mark, options->min_percent);
 		append_tree(out, profile, &profile->tree, options->min_percent, false);
 	}
 	if (options->callers) {

@@ -1,4 +1,5 @@
 /* The page of a function's instructions. */
+#include "host/profile/estimate.h"
 #include "host/report/annotate.h"
 #include "host/report/report.h"
 #include "host/tui/page.h"
@@ -14,14 +15,17 @@ static double leading_percent(const char *text)
 void listing_page(struct page *page, const struct page_request *request)
 {
 	const struct picture *picture = request->picture;
+	const struct annotate_options what = {
+		.function = request->name,
+		.estimated = estimate_is(picture_chosen(picture)->profile, ESTIMATE_INSTRUCTIONS),
+	};
 	g_autoptr(GString) text = g_string_new(NULL);
 	g_autoptr(GError) error = NULL;
 
 	g_string_printf(page->title, "  instructions of %s", request->name);
 	if (picture->recording->traits[picture->settings.event] & TRAIT_BLOCK_ENDS)
 		g_string_append(page->title, " (tcg samples the ends of blocks)");
-	if (!annotate_sums(text, picture->recording, picture_chosen(picture)->sums,
-			   &(struct annotate_options){ .function = request->name },
+	if (!annotate_sums(text, picture->recording, picture_chosen(picture)->sums, &what,
 			   picture->sources, &error))
 		report_paragraph(text, "  ", error->message);
 	for (guint i = 0; i < picture->source_warnings->len; i++)

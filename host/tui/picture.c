@@ -1,6 +1,7 @@
 #include "host/tui/picture.h"
 
 #include "host/base/text.h"
+#include "host/profile/estimate.h"
 
 #define MAX_VCPUS 4096
 
@@ -55,10 +56,19 @@ bool picture_follow(struct picture *picture, bool new_interval, GError **error)
 	       digest_update(picture->digest, error) && picture_compose(picture, error);
 }
 
+/* What the samples in view are chosen by, besides the filters. */
+static unsigned chosen_by(const struct picture_settings *settings)
+{
+	return (settings->span != DIGEST_ALL ? ESTIMATE_TIMES : 0) |
+	       (settings->one_vcpu ? ESTIMATE_CONTEXTS : 0) |
+	       (settings->zoom ? estimate_grouping(settings->zoom) : 0);
+}
+
 static struct profile *sum_up(const struct picture *picture, unsigned event, GArray *sums,
 			      const struct grouping *grouping, bool inlined, GError **error)
 {
-	const struct profile_options options = { .grouping = grouping,
+	const struct profile_options options = { .selection = picture->options->selection,
+						 .grouping = grouping,
 						 .inlined = inlined,
 						 .debug_places = picture->options->debug_places };
 	OWNED(profile) profile = profile_new();
@@ -66,6 +76,7 @@ static struct profile *sum_up(const struct picture *picture, unsigned event, GAr
 	if (!profile_add_sums(profile, picture->recording, &options, event, sums, error))
 		return NULL;
 	profile_finish(profile);
+	profile->estimates = estimate_narrow(profile->estimates, chosen_by(&picture->settings));
 	return g_steal_pointer(&profile);
 }
 
@@ -125,9 +136,12 @@ bool picture_compose(struct picture *picture, GError **error)
 		if (!compose_event(picture, event, error))
 			return false;
 	picture->whole = sum_up(picture, chosen, all, NULL, false, error);
-	if (picture->whole)
-		picture->whole->passed_over = digest_passed_over(picture->digest, chosen);
-	return picture->whole;
+	if (!picture->whole)
+		return false;
+	picture->whole->passed_over = digest_passed_over(picture->digest, chosen);
+	/* Its header stands above the table, and explains the marks there. */
+	picture->whole->estimates = picture_chosen(picture)->profile->estimates;
+	return true;
 }
 
 char *picture_event_name(const struct picture *picture, unsigned event)

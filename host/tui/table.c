@@ -1,5 +1,6 @@
 /* The first page: functions or groups, with a column for each event or for each vCPU. */
 #include "host/base/text.h"
+#include "host/profile/estimate.h"
 #include "host/tui/page.h"
 
 #define SHARE_WIDTH 8
@@ -103,14 +104,19 @@ static void add_rows(struct table *table)
 
 static char *column_title(const struct table *table, unsigned column)
 {
+	const struct picture *picture = table->picture;
+	unsigned event = table->by_vcpu ? picture->settings.event : column;
+	unsigned figures = estimate_grouping(picture->settings.grouping) |
+			   (table->by_vcpu ? ESTIMATE_CONTEXTS : 0);
+	const char *mark = estimate_is(picture->events[event].profile, figures) ? "~" : "";
 	g_autofree char *name = NULL;
 
 	if (table->by_vcpu)
-		return g_strdup_printf("vCPU%u", column);
+		return g_strdup_printf("%svCPU%u", mark, column);
 	if (table->count == 1)
-		return g_strdup("self");
-	name = picture_event_name(table->picture, column);
-	return g_strconcat(column == table->picture->settings.event ? "*" : "", name, NULL);
+		return g_strconcat(mark, "self", NULL);
+	name = picture_event_name(picture, column);
+	return g_strconcat(column == picture->settings.event ? "*" : "", mark, name, NULL);
 }
 
 /* Names matter more than the last columns, which the user can shift into view. */
@@ -135,19 +141,28 @@ static bool has_samples_column(const struct table *table)
 	       table->picture->settings.span != DIGEST_DECAYING;
 }
 
+static void append_marked(GString *out, const struct table *table, int width, const char *title,
+			  unsigned figures)
+{
+	g_string_append_printf(out, "%*c%s", width - (int)strlen(title),
+			       estimate_mark(picture_chosen(table->picture)->profile, figures),
+			       title);
+}
+
 static void append_title(GString *out, const struct table *table)
 {
 	const struct grouping *grouping = table->picture->settings.grouping;
+	unsigned figures = estimate_grouping(grouping);
 
 	if (table->by_vcpu)
-		g_string_append_printf(out, "%*s", SHARE_WIDTH, "self");
+		append_marked(out, table, SHARE_WIDTH, "self", figures);
 	for (unsigned i = table->first; i < table->end; i++)
 		g_string_append_printf(out, "%*s", table->columns[i].width,
 				       table->columns[i].title);
 	if (!table->by_vcpu && !grouping)
-		g_string_append_printf(out, "%*s", SHARE_WIDTH, "total");
+		append_marked(out, table, SHARE_WIDTH, "total", ESTIMATE_STACKS);
 	if (!table->by_vcpu)
-		g_string_append_printf(out, "%*s", WIDE_WIDTH, "irqs off");
+		append_marked(out, table, WIDE_WIDTH, "irqs off", figures | ESTIMATE_CONTEXTS);
 	if (has_samples_column(table))
 		g_string_append_printf(out, "%*s", WIDE_WIDTH, "samples");
 	g_string_append_printf(out, "  %s", grouping ? grouping->name : "function");

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "host/base/text.h"
+#include "host/profile/estimate.h"
 #include "host/tui/page.h"
 
 /* A branch with less of the function's weight than this starts out folded. */
@@ -67,11 +68,14 @@ static void add_children(const struct walk *walk, uint32_t parent, uint64_t pare
 static void make_page(struct page *page, const struct page_request *request, const char *relation,
 		      typeof(calltree_invert) *build)
 {
+	const struct profile *profile = picture_chosen(request->picture)->profile;
+	char mark = estimate_mark(profile, ESTIMATE_STACKS);
 	g_autoptr(GString) indent = g_string_new(NULL);
 	struct calltree tree;
 
-	build(&picture_chosen(request->picture)->profile->tree, has_key, request->target, &tree);
-	g_string_printf(page->title, "  of all   of it    %s of %s", relation, request->name);
+	build(&profile->tree, has_key, request->target, &tree);
+	g_string_printf(page->title, " %cof all  %cof it    %s of %s", mark, mark, relation,
+			request->name);
 	add_children(&(struct walk){ page, request, &tree, indent }, 0, 0);
 	if (!page->lines->len)
 		page_add(page, "  No sample in view has this function on its stack.");
