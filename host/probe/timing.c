@@ -1,8 +1,12 @@
 #include "host/probe/timing.h"
 
+#include "host/base/clock.h"
+#include "symbols/sleeper.h"
+
 #define MAX_DEPTH 256
 #define MAX_THREADS (1U << 16)
 #define MAX_ARGUMENT_BYTES 384
+#define TASK_DEAD 0x80 /* include/linux/sched.h, since 4.14 */
 
 /* Arguments differ from call to call, so only the slowest of each series of calls keep theirs. */
 #define CALLS_PER_SERIES 65536
@@ -169,7 +173,7 @@ static uint64_t weigh(struct timing *timing, const struct thread *thread, unsign
 							  call->graph_depth, NULL });
 		return ns;
 	}
-	if (regs && is_among_slowest(timing, call->site, ns))
+	if (is_among_slowest(timing, call->site, ns))
 		memcpy(vcpu->fields.data, call->arguments,
 		       vcpu->fields.size = call->arguments_size);
 	if (off_ns)
@@ -211,6 +215,12 @@ static void give_up(struct timing *timing, struct thread *thread, unsigned index
 	end_call(timing, thread, index, NULL, record, 1);
 }
 
+static void give_up_all(struct timing *timing, struct thread *thread, unsigned index)
+{
+	while (innermost(thread))
+		give_up(timing, thread, index);
+}
+
 static void come_back(struct thread *thread, uint64_t now_ns)
 {
 	uint64_t ns = thread->left_ns ? now_ns - MIN(now_ns, thread->left_ns) : 0;
@@ -220,20 +230,50 @@ static void come_back(struct thread *thread, uint64_t now_ns)
 	thread->left_ns = 0;
 }
 
+static struct thread *find_thread(const struct timing *timing, uint64_t task_gva)
+{
+	return g_hash_table_lookup(timing->threads, GSIZE_TO_POINTER(task_gva));
+}
+
+/* On the clock of the hits. Once the target is gone, the last of them is all that is known. */
+static uint64_t read_clock(const struct timing *timing)
+{
+	const _Atomic uint64_t *guest_ns = timing->sampler->guest_clock_ns;
+
+	if (!timing->ops)
+		return timing->latest_ns;
+	return guest_ns ? *guest_ns : clock_now_ns();
+}
+
+/* A call that spins has no hit to move its clock on. */
+static void stop_vcpus(struct timing *timing, uint64_t now_ns)
+{
+	for (unsigned i = 0; i < timing->sampler->vcpu_count; i++) {
+		struct timing_vcpu *vcpu = &timing->vcpus[i];
+		struct thread *thread = find_thread(timing, vcpu->task_gva);
+
+		if (thread)
+			thread->clock_ns += now_ns - MIN(now_ns, vcpu->last.now_ns);
+		vcpu->task_gva = 0;
+	}
+}
+
 void timing_switch(struct timing *timing, bool on)
 {
 	LOCKED(&timing->lock);
 	GHashTableIter threads;
+	uint64_t now_ns;
 	void *thread;
 
 	timing->on = on;
 	if (on)
 		return;
+	now_ns = read_clock(timing);
+	stop_vcpus(timing, now_ns);
 	for (g_hash_table_iter_init(&threads, timing->threads);
 	     g_hash_table_iter_next(&threads, NULL, &thread); g_hash_table_iter_remove(&threads)) {
-		come_back(thread, timing->latest_ns);
-		while (innermost(thread))
-			give_up(timing, thread, timing->sampler->vcpu_count);
+		come_back(thread, now_ns);
+		give_up_all(timing, thread, timing->sampler->vcpu_count);
 	}
 }
 
@@ -242,11 +282,6 @@ void timing_forget_slowest(struct timing *timing)
 	LOCKED(&timing->lock);
 
 	g_hash_table_remove_all(timing->slowest);
-}
-
-static struct thread *find_thread(const struct timing *timing, uint64_t task_gva)
-{
-	return g_hash_table_lookup(timing->threads, GSIZE_TO_POINTER(task_gva));
 }
 
 /* Moves the clocks on to this hit. Returns the running task's thread, or NULL if it has none. */
@@ -264,6 +299,9 @@ static struct thread *follow(struct timing *timing, unsigned index, struct hit_t
 		thread->clock_ns += ns - MIN(ns, time.held_ns - before.last.held_ns);
 	if (task_gva == before.task_gva)
 		return thread;
+	/* The calls in which a task has exited have had all their time. */
+	if (innermost(thread) && sleeper_state(&vcpu->guest, before.task_gva) == TASK_DEAD)
+		give_up_all(timing, thread, index);
 	if (innermost(thread))
 		thread->left_ns = time.now_ns;
 	else if (thread)
@@ -273,8 +311,7 @@ static struct thread *follow(struct timing *timing, unsigned index, struct hit_t
 	come_back(thread, time.now_ns);
 	/* A task that has died in a call leaves its address to another. */
 	if (thread->task.tid != (uint32_t)guest_field(&vcpu->guest, task_gva, FIELD_TASK_PID))
-		while (innermost(thread))
-			give_up(timing, thread, index);
+		give_up_all(timing, thread, index);
 	return thread;
 }
 
