@@ -11,9 +11,20 @@ struct check_arguments {
 	gboolean json;
 };
 
+static const struct {
+	const char *label, *name, *verdict;
+	enum junit_result junit;
+	int exit_code;
+} results[] = {
+	[BUDGET_KEPT] = { "ok", "kept", "pass", JUNIT_PASSED, EXIT_SUCCESS },
+	[BUDGET_UNSURE] = { "unsure", "unsure", "inconclusive", JUNIT_ERROR, EXIT_INCONCLUSIVE },
+	[BUDGET_OVER] = { "OVER", "over", "regression", JUNIT_FAILED, EXIT_REGRESSION },
+};
+
 static void add_json_row(json_object *list, const struct budget *budget)
 {
 	json_object *row = info_append_object(list);
+	enum budget_result result = budget_judge(budget);
 
 	info_set_string(row, "name", budget->function);
 	info_set_string(row, "measure", budget_measure_name(budget->measure));
@@ -22,16 +33,25 @@ static void add_json_row(json_object *list, const struct budget *budget)
 				       json_object_new_double(budget->percentile));
 	json_object_object_add(row, "value", json_object_new_double(budget->value));
 	json_object_object_add(row, "limit", json_object_new_double(budget->limit));
-	json_object_object_add(row, "kept", json_object_new_boolean(budget_is_kept(budget)));
+	json_object_object_add(row, "kept", json_object_new_boolean(result == BUDGET_KEPT));
+	info_set_string(row, "result", results[result].name);
+	if (budget->basis == BUDGET_LOWER_BOUND)
+		json_object_object_add(row, "lower_bound", json_object_new_boolean(true));
+	if (!budget_has_interval(budget))
+		return;
+	json_object_object_add(row, "estimate", json_object_new_boolean(true));
+	json_object_object_add(row, "low", json_object_new_double(budget->interval.low));
+	json_object_object_add(row, "high", json_object_new_double(budget->interval.high));
 }
 
 static bool print_budgets(const struct check_arguments *given, const GArray *budgets,
-			  const struct profile *profile, bool *kept, GError **error)
+			  const struct profile *profile, enum budget_result *worst, GError **error)
 {
 	g_autoptr(GString) text = g_string_new(NULL), xml = g_string_new(NULL),
 			   notes = g_string_new(NULL);
 	g_autoptr(json_object) root = json_object_new_object();
 	json_object *rows = info_add_array(root, "budgets");
+	const char *advice = "";
 	struct junit junit;
 
 	junit_begin(&junit, "tprof-vm check");
@@ -39,20 +59,22 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 	report_notes(notes, profile);
 	for (guint i = 0; i < budgets->len; i++) {
 		const struct budget *budget = &g_array_index(budgets, struct budget, i);
+		enum budget_result result = budget_judge(budget);
+		const char *own_advice = result == BUDGET_UNSURE ? budget_advice(profile) : "";
 		g_autofree char *line = budget_describe(budget),
 				*name = g_strndup(line, strcspn(line, ":"));
-		g_autofree char *noted = g_strconcat(line, "\n", notes->str, NULL);
+		g_autofree char *noted = g_strconcat(line, "\n", own_advice, notes->str, NULL);
 
-		*kept &= budget_is_kept(budget);
-		g_string_append_printf(text, "%-4s %s\n", budget_is_kept(budget) ? "ok" : "OVER",
-				       line);
-		junit_add(&junit, name, budget_is_kept(budget) ? JUNIT_PASSED : JUNIT_FAILED, line,
-			  noted);
+		*worst = MAX(*worst, result);
+		advice = *advice ? advice : own_advice;
+		g_string_append_printf(text, "%-4s %s\n", results[result].label, line);
+		junit_add(&junit, name, results[result].junit, line, noted);
 		add_json_row(rows, budget);
 	}
+	g_string_append(text, advice);
 	g_string_append(text, notes->str);
 	junit_end(&junit, xml);
-	info_set_string(root, "verdict", *kept ? "pass" : "regression");
+	info_set_string(root, "verdict", results[*worst].verdict);
 	info_set_string(root, "accel", info_string(profile->info, "/accel"));
 	info_set_number(root, "lost", profile_lost(profile));
 	json_object_object_add(root, "event", json_object_get(profile->event));
@@ -73,8 +95,8 @@ static bool check_files(const struct check_arguments *given, const struct view *
 	       files_add_output(files, FILE_WRITTEN, "--junit", given->junit, error);
 }
 
-static bool check(const struct check_arguments *given, struct view *view, char **paths, bool *kept,
-		  GError **error)
+static bool check(const struct check_arguments *given, struct view *view, char **paths,
+		  enum budget_result *worst, GError **error)
 {
 	g_autoptr(GArray) budgets = NULL;
 	g_autofree char *text = NULL;
@@ -91,7 +113,7 @@ static bool check(const struct check_arguments *given, struct view *view, char *
 	       (profile = view_profile(view, error)) &&
 	       budgets_measure(budgets, profile, view->recordings->pdata[0],
 			       &view->options.selection, error) &&
-	       print_budgets(given, budgets, profile, kept, error);
+	       print_budgets(given, budgets, profile, worst, error);
 }
 
 static int run(const struct cli_command *command, char ***arguments)
@@ -106,12 +128,12 @@ static int run(const struct cli_command *command, char ***arguments)
 	};
 	OWNED(view) view = view_new();
 	g_autoptr(GError) error = NULL;
-	bool kept = true;
+	enum budget_result worst = BUDGET_KEPT;
 
 	if (cli_parse(command, entries, view->entries, arguments, &error))
-		check(&given, view, *arguments, &kept, &error);
+		check(&given, view, *arguments, &worst, &error);
 	cli_free_options(entries);
-	return cli_finish(error) ?: kept ? EXIT_SUCCESS : EXIT_REGRESSION;
+	return cli_finish(error) ?: results[worst].exit_code;
 }
 
 const struct cli_command cli_check = { "check", "--budgets FILE [FILE]",

@@ -168,9 +168,27 @@ static bool check_is_cost(const struct budget *budget, GError **error)
 	return true;
 }
 
+static void bound_share(struct budget *budget, const struct profile *profile, uint64_t weight,
+			uint64_t self, struct tally busy)
+{
+	bool counts_every_hit =
+		info_get(profile->event, "/exact") && info_number(profile->event, "/period") <= 1;
+
+	if (estimate_is(profile,
+			budget->measure == BUDGET_SELF ? ESTIMATE_SELF : ESTIMATE_STACKS)) {
+		budget->basis = BUDGET_ESTIMATED;
+		budget->interval = estimate_share(profile, weight, estimate_counted(profile, self),
+						  busy.weight);
+	} else if (!profile->estimates && !counts_every_hit) {
+		budget->basis = BUDGET_SAMPLED;
+		budget->interval = estimate_sampled_share(weight, busy);
+	}
+}
+
 static bool measure(struct budget *budget, const struct profile *profile, GError **error)
 {
-	uint64_t sum = 0, busy = runs_busy(profile).weight;
+	struct tally busy = runs_busy(profile);
+	uint64_t sum = 0, self = 0;
 	bool counted = false;
 
 	for (guint i = 0; i < profile->functions->len; i++) {
@@ -181,17 +199,20 @@ static bool measure(struct budget *budget, const struct profile *profile, GError
 		sum += budget->measure == BUDGET_CALLS ? function->calls :
 		       budget->measure == BUDGET_SELF  ? function->self.weight :
 							 function->total.weight;
+		self += function->self.weight;
 		counted |= function->callers != NULL;
 	}
-	budget->value = budget->measure == BUDGET_CALLS ? (double)sum : text_percent(sum, busy);
+	budget->value =
+		budget->measure == BUDGET_CALLS ? (double)sum : text_percent(sum, busy.weight);
 	if (budget->measure == BUDGET_CALLS)
 		return counted ||
 		       fail(error, "the calls of '%s' were not counted\nRecord with --probe %s.",
 			    budget->function, budget->function);
-	if (!busy || (profile->traits & (TRAIT_CALLS | TRAIT_DURATIONS)))
+	if (!busy.weight || (profile->traits & (TRAIT_CALLS | TRAIT_DURATIONS)))
 		return fail(error,
 			    "the recording has no samples from which to take the share of '%s'",
 			    budget->function);
+	bound_share(budget, profile, sum, self, busy);
 	return budget->measure == BUDGET_SELF || profile_complete_stacks(profile) ||
 	       fail(error, "the recording has no stacks, so the total of '%s' is not known",
 		    budget->function);
@@ -204,19 +225,20 @@ static bool measure_duration(struct budget *budget, const struct durations *dura
 
 	for (guint i = 0; i < durations->rows->len; i++) {
 		const struct duration_row *row = durations->rows->pdata[i];
+		uint64_t ns;
 
-		if (!row->calls || strcmp(row->name, budget->function) != 0)
+		if (strcmp(row->name, budget->function) != 0)
 			continue;
-		budget->value =
-			MAX(budget->value, (double)duration_percentile(row, budget->percentile));
-		budget->unfinished += row->unfinished;
+		ns = duration_percentile(row, budget->percentile);
+		budget->value = MAX(budget->value, (double)ns);
+		if (duration_is_lower_bound(row, ns))
+			budget->basis = BUDGET_LOWER_BOUND;
 		timed = true;
 	}
-	return timed ||
-	       fail(error,
-		    "no call of '%s' was timed to its return\nRecord with --latency %s, and "
-		    "with a command that calls it.",
-		    budget->function, budget->function);
+	return timed || fail(error,
+			     "no call of '%s' was timed\nRecord with --latency %s, and "
+			     "with a command that calls it.",
+			     budget->function, budget->function);
 }
 
 bool budgets_measure(GArray *budgets, const struct profile *profile,
@@ -241,20 +263,47 @@ bool budgets_measure(GArray *budgets, const struct profile *profile,
 	return true;
 }
 
+enum budget_result budget_judge(const struct budget *budget)
+{
+	if (budget->basis == BUDGET_ESTIMATED && budget->interval.low <= budget->limit &&
+	    budget->limit < budget->interval.high)
+		return BUDGET_UNSURE;
+	return budget->value <= budget->limit ? BUDGET_KEPT : BUDGET_OVER;
+}
+
+const char *budget_advice(const struct profile *profile)
+{
+	if (profile->traits & TRAIT_MODELLED)
+		return "An unsure budget needs more stacks: record with a smaller -c, or give the "
+		       "command more work.\n";
+	return "An unsure budget needs more stacks: give the command more work.\n";
+}
+
 char *budget_describe(const struct budget *budget)
 {
+	static const char *const relations[] = {
+		[BUDGET_KEPT] = "within",
+		[BUDGET_UNSURE] = "which may be over",
+		[BUDGET_OVER] = "over",
+	};
+	const char *relation = relations[budget_judge(budget)];
+	bool is_bound = budget->basis == BUDGET_LOWER_BOUND;
 	g_autofree char *name = text_escape(budget->function);
-	const char *relation = budget_is_kept(budget) ? "within" : "over";
+	g_autofree char *interval = NULL;
 
 	if (budget->measure == BUDGET_DURATION)
 		return g_strdup_printf("%s: p%g %s, %s its budget of %s%s", name,
-				       budget->percentile, duration_text(budget->value).text,
+				       budget->percentile,
+				       duration_bound_text((uint64_t)budget->value, is_bound).text,
 				       relation, duration_text(budget->limit).text,
-				       budget->unfinished ? "; unfinished calls are left out" : "");
+				       is_bound ? "; a lower bound, as a call is unfinished" : "");
 	if (budget->measure == BUDGET_CALLS)
 		return g_strdup_printf("%s: %.0f calls, %s its budget of %.0f", name, budget->value,
 				       relation, budget->limit);
-	return g_strdup_printf("%s: %s %.2f%%, %s its budget of %g%%", name,
-			       budget_measure_name(budget->measure), budget->value, relation,
-			       budget->limit);
+	if (budget_has_interval(budget))
+		interval = g_strdup_printf(" (an estimate: %.2f%% to %.2f%%)", budget->interval.low,
+					   budget->interval.high);
+	return g_strdup_printf("%s: %s %.2f%%%s, %s its budget of %g%%", name,
+			       budget_measure_name(budget->measure), budget->value, interval ?: "",
+			       relation, budget->limit);
 }

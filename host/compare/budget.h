@@ -1,7 +1,7 @@
 /* Limits on single functions, from a small text file, checked against one recording. */
 #pragma once
 
-#include "host/profile/profile.h"
+#include "host/profile/estimate.h"
 
 enum budget_measure {
 	BUDGET_SELF,
@@ -10,13 +10,29 @@ enum budget_measure {
 	BUDGET_DURATION,
 };
 
+/* From the best to the worst. */
+enum budget_result {
+	BUDGET_KEPT,
+	BUDGET_UNSURE,
+	BUDGET_OVER,
+};
+
+/* How far a value can be trusted. */
+enum budget_basis {
+	BUDGET_COUNTED,
+	BUDGET_LOWER_BOUND, /* a duration that unfinished calls could raise */
+	BUDGET_SAMPLED,	    /* it has an interval, and is judged without it */
+	BUDGET_ESTIMATED,   /* it repeats, so another run would not show its error */
+};
+
 struct budget {
 	char *function;
 	enum budget_measure measure;
-	double limit;	     /* in percent, calls or nanoseconds */
-	double percentile;   /* of a duration */
-	double value;	     /* once checked */
-	uint64_t unfinished; /* calls that are in no percentile */
+	double limit;	   /* in percent, calls or nanoseconds */
+	double percentile; /* of a duration */
+	double value;	   /* once checked */
+	enum budget_basis basis;
+	struct estimate_interval interval;
 	unsigned line;
 };
 
@@ -28,10 +44,15 @@ bool budgets_measure(GArray *budgets, const struct profile *profile,
 		     const struct recording *recording, const struct selection *selection,
 		     GError **error);
 
-static inline bool budget_is_kept(const struct budget *budget)
+static inline bool budget_has_interval(const struct budget *budget)
 {
-	return budget->value <= budget->limit;
+	return budget->basis == BUDGET_SAMPLED || budget->basis == BUDGET_ESTIMATED;
 }
+
+enum budget_result budget_judge(const struct budget *budget);
+
+/* A line on how to settle a budget that is unsure. */
+const char *budget_advice(const struct profile *profile);
 
 const char *budget_measure_name(enum budget_measure measure);
 

@@ -137,12 +137,14 @@ static void add_call(void *context, const struct sample *sample)
 	uint64_t ns = MAX(sample->period, 1), permille;
 
 	reading->rows[sample->stack] = row;
+	permille = MIN(duration_field(reading->recording, sample, FIELD_OFF_CPU), 1000);
+	row->min_ns = MIN(row->min_ns ?: ns, ns);
 	if (sample->flags & SAMPLE_UNFINISHED) {
 		row->unfinished++;
-		return;
+		row->least_unfinished_ns = MIN(row->least_unfinished_ns ?: ns, ns);
+	} else {
+		row->calls++;
 	}
-	permille = MIN(duration_field(reading->recording, sample, FIELD_OFF_CPU), 1000);
-	row->min_ns = row->calls++ ? MIN(row->min_ns, ns) : ns;
 	row->max_ns = MAX(row->max_ns, ns);
 	row->total_ns += ns;
 	row->off_cpu_ns += ns / 1000 * permille + ns % 1000 * permille / 1000;
@@ -190,7 +192,7 @@ const struct duration_row *durations_find(const struct durations *durations, con
 uint64_t duration_percentile(const struct duration_row *row, double percent)
 {
 	/* Less a little, since 99.9 has no exact binary form. */
-	double rank = (double)row->calls * percent / 100 * (1 - 1e-12);
+	double rank = (double)(row->calls + row->unfinished) * percent / 100 * (1 - 1e-12);
 	uint64_t seen = 0;
 
 	for (unsigned i = 0; i < DURATION_OCTAVES; i++) {
@@ -201,6 +203,11 @@ uint64_t duration_percentile(const struct duration_row *row, double percent)
 		}
 	}
 	return 0;
+}
+
+bool duration_is_lower_bound(const struct duration_row *row, uint64_t ns)
+{
+	return row->unfinished && row->least_unfinished_ns <= ns;
 }
 
 uint64_t duration_octave_calls(const struct duration_row *row, unsigned octave)
@@ -246,5 +253,14 @@ struct duration_text duration_text(double ns)
 		   number >= 9.995	    ? 1 :
 					      2,
 		   number, units[unit].name);
+	return result;
+}
+
+struct duration_text duration_bound_text(uint64_t ns, bool is_lower_bound)
+{
+	struct duration_text result;
+
+	g_snprintf(result.text, sizeof(result.text), "%s%s", is_lower_bound ? "≥" : "",
+		   duration_text((double)ns).text);
 	return result;
 }

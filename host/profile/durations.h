@@ -13,7 +13,9 @@ struct slow_call {
 struct duration_row {
 	char *name; /* both are escaped */
 	char *module;
-	uint64_t calls, unfinished;
+	uint64_t calls;	     /* that returned */
+	uint64_t unfinished; /* each is in all figures below, with the time that it has had */
+	uint64_t least_unfinished_ns;
 	uint64_t min_ns, max_ns, total_ns, off_cpu_ns;
 	unsigned slow_count;
 	struct slow_call slowest[DURATION_SLOWEST]; /* the slowest first */
@@ -44,6 +46,9 @@ const struct duration_row *durations_find(const struct durations *durations, con
 /* By nearest rank. It is the duration of a call, and under 1% above the true one. */
 uint64_t duration_percentile(const struct duration_row *row, double percent);
 
+/* Whether the least, the greatest or a percentile, of @ns, could rise if all calls had returned. */
+bool duration_is_lower_bound(const struct duration_row *row, uint64_t ns);
+
 /* The calls that took from 2^@octave nanoseconds to less than twice that. */
 uint64_t duration_octave_calls(const struct duration_row *row, unsigned octave);
 
@@ -59,6 +64,9 @@ struct duration_text {
 
 /* Three digits and a unit, as "1.02 ms". */
 struct duration_text duration_text(double ns);
+
+/* The same, as "≥1.02 ms" if @is_lower_bound. */
+struct duration_text duration_bound_text(uint64_t ns, bool is_lower_bound);
 
 /* The number in a field of @sample, or 0. */
 uint64_t duration_field(const struct recording *recording, const struct sample *sample,

@@ -5,6 +5,7 @@
 
 #define BAR_WIDTH 40
 #define CALLERS_IN_TEXT 6
+#define CELL_WIDTH 9
 
 static guint rows_shown(const struct durations *durations, unsigned limit)
 {
@@ -18,16 +19,24 @@ static void append_name(GString *out, const struct duration_row *row)
 		g_string_append_printf(out, " [%s]", row->module);
 }
 
+static void append_cell(GString *out, uint64_t ns, bool is_lower_bound)
+{
+	struct duration_text cell = duration_bound_text(ns, is_lower_bound);
+	int padding = CELL_WIDTH - (int)g_utf8_strlen(cell.text, -1);
+
+	g_string_append_printf(out, "%*s%s", MAX(padding, 0), "", cell.text);
+}
+
 static void append_row(GString *out, const struct duration_row *row)
 {
 	const uint64_t cells[] = { row->min_ns, duration_percentile(row, 50),
-				   duration_percentile(row, 99), row->max_ns, row->total_ns };
+				   duration_percentile(row, 99), row->max_ns };
 
 	g_string_append_printf(out, "%11s", text_count(row->calls).text);
 	for (size_t i = 0; i < G_N_ELEMENTS(cells); i++)
-		g_string_append_printf(out, "%9s",
-				       row->calls ? duration_text((double)cells[i]).text : "-");
-	text_append_share(out, 9, row->off_cpu_ns, row->total_ns);
+		append_cell(out, cells[i], duration_is_lower_bound(row, cells[i]));
+	append_cell(out, row->total_ns, row->unfinished);
+	text_append_share(out, CELL_WIDTH, row->off_cpu_ns, row->total_ns);
 	g_string_append(out, "  ");
 	append_name(out, row);
 	if (row->unfinished)
@@ -39,14 +48,22 @@ static void append_row(GString *out, const struct duration_row *row)
 void latency_table(GString *out, const struct durations *durations, unsigned limit)
 {
 	guint shown = rows_shown(durations, limit);
+	uint64_t unfinished = 0;
 
 	g_string_append(out, "      calls      min      p50      p99      max    total  off CPU  "
 			     "function\n");
-	for (guint i = 0; i < shown; i++)
-		append_row(out, durations->rows->pdata[i]);
+	for (guint i = 0; i < shown; i++) {
+		const struct duration_row *row = durations->rows->pdata[i];
+
+		append_row(out, row);
+		unfinished += row->unfinished;
+	}
 	if (shown < durations->rows->len)
 		g_string_append_printf(out, "%67s… and %s more\n", "",
 				       text_count(durations->rows->len - shown).text);
+	if (unfinished)
+		g_string_append(out, "≥ marks a lower bound: an unfinished call counts with the "
+				     "time that it has had.\n");
 }
 
 static unsigned octave_of(uint64_t ns)
@@ -80,6 +97,11 @@ static uint64_t start_of(const struct slow_call *call)
 	return call->sample.time_ns - MIN(call->sample.time_ns, before_ns);
 }
 
+static bool is_unfinished(const struct slow_call *call)
+{
+	return call->sample.flags & SAMPLE_UNFINISHED;
+}
+
 static void append_slow_call(GString *out, const struct slow_call *call)
 {
 	const struct recording *recording = call->recording;
@@ -89,9 +111,11 @@ static void append_slow_call(GString *out, const struct slow_call *call)
 	uint32_t frame = recording_frame(recording, call->sample.stack)->caller;
 	struct value value;
 
-	g_string_append_printf(
-		out, "  %8s at %.6f s in %s/%u", duration_text((double)call->sample.period).text,
-		(double)start_of(call) / (double)NS_PER_S, comm, task ? task->tid : 0);
+	g_string_append_c(out, ' ');
+	append_cell(out, call->sample.period, is_unfinished(call));
+	g_string_append_printf(out, " at %.6f s in %s/%u",
+			       (double)start_of(call) / (double)NS_PER_S, comm,
+			       task ? task->tid : 0);
 	while (value_next(&fields, &value)) {
 		g_autofree char *name = text_escape(value.name);
 
@@ -102,7 +126,7 @@ static void append_slow_call(GString *out, const struct slow_call *call)
 		g_string_append_printf(out, " %s=", name);
 		value_format(out, &value);
 	}
-	g_string_append_printf(out, "\n%10s", "");
+	g_string_append_printf(out, "\n%10s%s", "", is_unfinished(call) ? " unfinished" : "");
 	for (unsigned i = 0; frame && i < CALLERS_IN_TEXT; i++) {
 		g_autofree char *name = text_escape(duration_frame_name(recording, frame));
 
@@ -117,8 +141,6 @@ void latency_details(GString *out, const struct durations *durations, unsigned l
 	for (guint i = 0; i < rows_shown(durations, limit); i++) {
 		const struct duration_row *row = durations->rows->pdata[i];
 
-		if (!row->calls)
-			continue;
 		g_string_append_c(out, '\n');
 		append_name(out, row);
 		g_string_append_c(out, '\n');
@@ -141,6 +163,8 @@ static void add_slow_call(json_object *object, const struct slow_call *call)
 
 	info_set_number(object, "duration_ns", call->sample.period);
 	info_set_number(object, "time_ns", start_of(call));
+	if (is_unfinished(call))
+		json_object_object_add(object, "unfinished", json_object_new_boolean(true));
 	if (task) {
 		info_set_string(object, "comm", task->name);
 		info_set_number(object, "tid", task->tid);
@@ -156,6 +180,28 @@ static void add_slow_call(json_object *object, const struct slow_call *call)
 		info_append_string(stack, duration_frame_name(recording, frame));
 }
 
+static void add_durations(json_object *object, const struct duration_row *row)
+{
+	const struct {
+		const char *key;
+		uint64_t ns;
+	} figures[] = {
+		{ "min_ns", row->min_ns },
+		{ "p50_ns", duration_percentile(row, 50) },
+		{ "p90_ns", duration_percentile(row, 90) },
+		{ "p99_ns", duration_percentile(row, 99) },
+		{ "max_ns", row->max_ns },
+		{ "total_ns", row->total_ns },
+	};
+	json_object *bounds = info_add_array(object, "lower_bounds");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(figures); i++) {
+		info_set_number(object, figures[i].key, figures[i].ns);
+		if (duration_is_lower_bound(row, figures[i].ns))
+			info_append_string(bounds, figures[i].key);
+	}
+}
+
 static void add_row(json_object *object, const struct duration_row *row)
 {
 	json_object *histogram, *slowest;
@@ -164,16 +210,11 @@ static void add_row(json_object *object, const struct duration_row *row)
 	info_set_string(object, "module", row->module);
 	info_set_number(object, "calls", row->calls);
 	info_set_number(object, "unfinished", row->unfinished);
-	info_set_number(object, "min_ns", row->min_ns);
-	info_set_number(object, "p50_ns", duration_percentile(row, 50));
-	info_set_number(object, "p90_ns", duration_percentile(row, 90));
-	info_set_number(object, "p99_ns", duration_percentile(row, 99));
-	info_set_number(object, "max_ns", row->max_ns);
-	info_set_number(object, "total_ns", row->total_ns);
+	add_durations(object, row);
 	info_set_number(object, "off_cpu_ns", row->off_cpu_ns);
 	histogram = info_add_array(object, "histogram");
 	slowest = info_add_array(object, "slowest");
-	for (unsigned i = octave_of(row->min_ns); row->calls && i <= octave_of(row->max_ns); i++) {
+	for (unsigned i = octave_of(row->min_ns); i <= octave_of(row->max_ns); i++) {
 		json_object *bucket = info_append_object(histogram);
 
 		info_set_number(bucket, "from_ns", 1ULL << i);

@@ -135,6 +135,9 @@ def test_a_return_is_seen_after_a_sleep_and_on_another_vcpu(run):
 def test_a_function_that_never_returns_is_unfinished_and_harms_nothing(run):
     row = latency(run.recording)["do_exit"]
     assert row["calls"] == 0 and row["unfinished"] >= 6  # the programs that the script runs
+    # The first of them exits before the waits, and its call does not go on through those.
+    if run.machine.accel == "tcg":
+        assert row["max_ns"] < latency(run.recording)["wait_for"]["total_ns"]
     assert run.stdout.strip() == "sound" and run.recording.report()["lost"] == 0
 
 
@@ -178,7 +181,8 @@ def test_check_takes_a_percentile(run):
     assert "wait_for: p99 " in check("wait_for p99 100 s").expect().stdout
     assert "over its budget of 9.00 ms" in check("wait_for p99 9ms").expect(1).stdout
     assert "is not a budget" in check("wait_for p99 9").expect(2).stderr
-    assert "no call of 'do_exit' was timed" in check("do_exit max 1s").expect(2).stderr
+    assert "a lower bound" in check("do_exit max 1ns").expect(1).stdout
+    assert "no call of 'vfs_read' was timed" in check("vfs_read max 1s").expect(2).stderr
 
 
 @pytest.mark.thorough
@@ -200,6 +204,38 @@ def test_compare_takes_a_percentile(tcg, tmp_path):
 def latency_of(folder, name):
     rows = json.loads(tprof(folder, "report", "--latency", "--json", name).expect().stdout)
     return {row["name"]: row for row in rows["latency"]}
+
+
+UNFINISHED = {
+    "sleeps": "sleep 1000 & sleep 0.3",
+    "spins": "insmod waiter.ko slower=100000000; echo waits 10 >/proc/waiter & sleep 0.3",
+}
+
+
+@pytest.mark.parametrize(
+    "event, work, ending",
+    [
+        ("model-cycles", "sleeps", "true"),
+        ("timer", "spins", "tprof-mark stop; sleep 2"),
+        pytest.param("model-cycles", "spins", "tprof-mark stop", marks=pytest.mark.thorough),
+        pytest.param("model-cycles", "sleeps", "tprof-mark stop", marks=pytest.mark.thorough),
+        pytest.param("timer", "sleeps", "true", marks=pytest.mark.thorough),
+    ],
+)
+def test_an_unfinished_call_lasts_until_sampling_stops(tcg, tmp_path, event, work, ending):
+    function = "do_nanosleep" if work == "sleeps" else "waiter:wait_for"
+    options = "-e", event, "--cpus", 2, f"--latency={function}", waiter(tcg.flavour)
+    recording = tcg.script(tmp_path, f"{UNFINISHED[work]}; {ending}", *options).expect().recording
+    row = latency(recording)[function.removeprefix("waiter:")]
+    (call,) = [call for call in row["slowest"] if call.get("unfinished")]
+    assert row["unfinished"] == 1 and row["max_ns"] >= call["duration_ns"] > 200 * MS
+    assert call["time_ns"] + call["duration_ns"] == pytest.approx(
+        recording.report()["sampled_ns"], rel=0.05
+    )
+    if work == "spins":
+        assert call["fields"]["rdi"] == hex(10000 + 10**10)
+    else:
+        assert int(call["fields"]["off_cpu_permille"]) > 900
 
 
 READS = "dd if=/dev/zero of=/dev/null bs=64 count=40 2>/dev/null"

@@ -29,17 +29,22 @@ static void append_bars(GString *out, const struct duration_row *row)
 	g_string_append(out, "</div>\n");
 }
 
+static struct duration_text percentile_text(const struct duration_row *row, double percent)
+{
+	uint64_t ns = duration_percentile(row, percent);
+
+	return duration_bound_text(ns, duration_is_lower_bound(row, ns));
+}
+
 static void append_row(GString *out, const struct duration_row *row, bool open)
 {
 	markup_append(out, "<details%s><summary><b>%s</b> · %s call%s", open ? " open" : "",
 		      row->name, text_count(row->calls).text, text_plural(row->calls));
-	if (row->calls)
-		markup_append(out, " · p50 %s · p99 %s · max %s",
-			      duration_text((double)duration_percentile(row, 50)).text,
-			      duration_text((double)duration_percentile(row, 99)).text,
-			      duration_text((double)row->max_ns).text);
+	markup_append(out, " · p50 %s · p99 %s · max %s", percentile_text(row, 50).text,
+		      percentile_text(row, 99).text, percentile_text(row, 100).text);
 	if (row->unfinished)
-		markup_append(out, " · %s unfinished", text_count(row->unfinished).text);
+		markup_append(out, " · %s unfinished, so ≥ marks a lower bound",
+			      text_count(row->unfinished).text);
 	g_string_append(out, "</summary>\n");
 	append_bars(out, row);
 	g_string_append(out, "</details>\n");
