@@ -34,6 +34,7 @@ static void add_event(struct page_extras *extras, json_object *event)
 	report_header(header, profile);
 	selection_describe(&options.selection, header);
 	added.traits = profile->traits;
+	added.estimates = profile->estimates;
 	added.header = g_string_free(header, false);
 	g_array_append_val(extras->html.events, added);
 }

@@ -118,7 +118,9 @@ class CodeView {
   /** @param {Sum} sum @param {HTMLElement[]} parts @param {string} line @param {string} at */
   row(sum, parts, line, at) {
     const item = element("li", at ? "instruction" : "hot-line");
-    const share = element("b", "", sum.samples ? percent(sum.weight, this.whole.weight) : "");
+    const mark = this.model.mark(at ? "instructions" : "lines");
+    const text = sum.samples ? mark + percent(sum.weight, this.whole.weight) : "";
+    const share = element("b", "", text);
     const body = element("div");
     if (sum.samples) {
       item.style.setProperty("--heat", `${(100 * sum.weight) / this.whole.weight}%`);

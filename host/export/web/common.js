@@ -101,12 +101,23 @@ function cost(weight, unit) {
   return weight >= 1e3 ? `${(weight / 1e3).toFixed(1)} µs` : `${weight.toFixed(0)} ns`;
 }
 
-/** @param {number} before @param {number} after @param {string} unit */
-function change(before, after, unit) {
+/**
+ * That a side has no sample of some code does not mean that it never ran there.
+ * @param {number} before @param {number} after
+ */
+function unsampledSide(before, after) {
+  return !before ? "no sample in base" : !after ? "no sample in new" : "";
+}
+
+/**
+ * @param {number} before @param {number} after @param {string} unit
+ * @param {string} remark Takes the place of the percentage.
+ */
+function change(before, after, unit, remark = unsampledSide(before, after)) {
   const size = Math.abs(after - before);
   // Scaling two equal costs by different factors leaves a rounding error.
   if (size <= before * 1e-12) return "0";
   const sign = after > before ? "+" : "−";
-  const relative = !before ? "new" : !after ? "gone" : sign + percent(size, before);
-  return `${sign}${cost(size, unit)} (${relative})`;
+  const relative = remark || (before && after ? sign + percent(size, before) : "");
+  return `${sign}${cost(size, unit)}${relative && ` (${relative})`}`;
 }

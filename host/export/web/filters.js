@@ -98,9 +98,12 @@ class Filters {
     });
     const whole = rows.reduce((sum, { weight }) => sum + weight, 0);
     if (MENUS[field] === "task") rows.sort((a, b) => b.weight - a.weight);
+    const { estimates } = this.model.data.events[this.event];
+    const mark = estimates?.includes(MENUS[field] === "phase" ? "modules" : "contexts") ? "~" : "";
+    const share = (/** @type {number} */ weight) => mark + percent(weight, whole);
     return [
       new Option("All", ""),
-      ...rows.map(({ name, weight }) => new Option(`${name} · ${percent(weight, whole)}`, name)),
+      ...rows.map(({ name, weight }) => new Option(`${name} · ${share(weight)}`, name)),
     ];
   }
 }

@@ -106,18 +106,20 @@ class FlameGraph {
   }
 
   /** @param {Frame} frame */
-  description({ func, sum }) {
+  description({ func, sum, parent }) {
     const { unit } = this.model;
+    const mark = parent ? this.model.mark("stacks") : this.model.mark();
     const parts = [func.inlined ? `${func.name} (inlined)` : func.name];
     if (func.module && func.module !== func.name) parts.push(func.module);
     if (this.model.comparison) {
-      parts.push(`${cost(sum.base, unit)} → ${cost(sum.weight, unit)} per run`);
-      parts.push(change(sum.base, sum.weight, unit));
+      parts.push(`${mark}${cost(sum.base, unit)} → ${mark}${cost(sum.weight, unit)} per run`);
+      parts.push(mark + change(sum.base, sum.weight, unit));
     } else {
-      parts.push(percent(sum.weight, this.model.whole.weight));
-      parts.push(cost(sum.weight, unit));
+      parts.push((parent ? mark : "") + percent(sum.weight, this.model.whole.weight));
+      parts.push(mark + cost(sum.weight, unit));
       parts.push(counted(sum.samples, "sample"));
-      if (sum.irqsOff) parts.push(`interrupts off in ${percent(sum.irqsOff, sum.weight)} of it`);
+      const off = (mark || this.model.mark("contexts")) + percent(sum.irqsOff, sum.weight);
+      if (sum.irqsOff) parts.push(`interrupts off in ${off} of it`);
     }
     return parts.join(" · ");
   }

@@ -7,6 +7,7 @@
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
 #include "host/export/web/histograms.h"
+#include "host/profile/estimate.h"
 #include "x86/error.h"
 
 #define MAX_LISTED_FUNCTIONS 100
@@ -93,13 +94,14 @@ static void describe_cells(json_object *data, const struct cells *cells)
 }
 
 static void describe_event(json_object *list, json_object *event, unsigned traits,
-			   const char *header)
+			   unsigned estimates, const char *header)
 {
 	json_object *row = info_append_object(list);
 
 	info_set_string(row, "name", info_string(event, "/used"));
 	info_set_string(row, "unit", info_string(event, "/unit"));
 	info_set_string(row, "header", header);
+	estimate_list(row, estimates);
 	json_object_object_add(row, "blockEnds",
 			       json_object_new_boolean(!!(traits & TRAIT_BLOCK_ENDS)));
 }
@@ -108,12 +110,13 @@ static void describe_events(json_object *data, const struct export_job *job)
 {
 	json_object *list = info_add_array(data, "events");
 
-	describe_event(list, job->profile->event, job->profile->traits, job->header);
+	describe_event(list, job->profile->event, job->profile->traits, job->profile->estimates,
+		       job->header);
 	for (guint i = 0; job->extras && i < job->extras->events->len; i++) {
 		const struct html_event *other =
 			&g_array_index(job->extras->events, struct html_event, i);
 
-		describe_event(list, other->event, other->traits, other->header);
+		describe_event(list, other->event, other->traits, other->estimates, other->header);
 	}
 }
 

@@ -6,7 +6,8 @@
 struct html_event {
 	json_object *event; /* as a recording describes it */
 	unsigned traits;
-	char *header; /* as the job's */
+	unsigned estimates; /* of enum estimate_figure */
+	char *header;	    /* as the job's */
 };
 
 /* What views make, and an export cannot make itself. */

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {object} PageData
- * @property {{name: string, unit: string, header: string, blockEnds: boolean}[]} events
+ * @property {PageEvent[]} events
  * @property {[number, number, number, number][]} lanes Event, vCPU, task and phase.
  * @property {string[]} tasks
  * @property {string[]} phases
@@ -16,6 +16,13 @@
  * @property {string} cells
  * @property {number} sliceNs
  * @property {{scales: number[], stacks: boolean, findings: (Finding | null)[]}} [comparison]
+ *
+ * @typedef {object} PageEvent
+ * @property {string} name
+ * @property {string} unit
+ * @property {string} header
+ * @property {boolean} blockEnds
+ * @property {string[]} [estimates] As in the JSON of report.
  *
  * @typedef {{finding: string, rank: number, base: number, added: number, interval: string}} Finding
  * @typedef {{location: string, inlined?: string, text?: string}} SourceLine
@@ -103,6 +110,9 @@ class Model {
     this.hiddenSamples = 0;
     this.event = data.events[0];
     this.unit = "";
+    /** @type {Set<string>} The figures that are estimates, for the chosen samples. */
+    this.estimates = new Set();
+    this.allEstimated = false;
     /** By lane and by node: whether its cells are chosen. */
     this.openLanes = new Uint8Array();
     this.openNodes = new Uint8Array();
@@ -204,11 +214,31 @@ class Model {
     );
   }
 
+  /**
+   * The menus and the range narrow the samples as the filters of an export do.
+   * @param {Choice} choice
+   */
+  findEstimates({ task, vcpu, range }) {
+    const estimates = (this.estimates = new Set(this.event.estimates));
+    const byTask = task >= 0 || vcpu >= 0;
+    this.allEstimated =
+      estimates.has("modules") ||
+      (range !== null && estimates.has("times")) ||
+      (byTask && estimates.has("contexts"));
+    if (byTask && estimates.size) estimates.add("instructions");
+  }
+
+  /** @param {string[]} figures @returns What goes before a figure that is told apart by these. */
+  mark(...figures) {
+    return this.allEstimated || figures.some((figure) => this.estimates.has(figure)) ? "~" : "";
+  }
+
   /** @param {Choice} choice */
   select(choice) {
     const [baseScale, scale] = this.data.comparison?.scales ?? [1, 1];
     const moved = choice.kernelOnly ? (this.kernelNodes ??= this.findKernelNodes()) : null;
     this.open(choice);
+    this.findEstimates(choice);
     const { counts, base, rest } = this.sumCells(moved);
     this.hiddenSamples = 0;
     this.total = this.funcs.map(() => new Sum());

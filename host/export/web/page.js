@@ -231,21 +231,25 @@ class Page {
     ].join("");
   }
 
-  /** @param {Sum} sum */
-  costs({ base, weight }) {
+  /** @param {Sum} sum @param {string} mark */
+  costs({ base, weight }, mark) {
     const { unit } = this.model;
-    return `${cost(base, unit)} → ${cost(weight, unit)} per run, ${change(base, weight, unit)}`;
+    const [before, after] = [base, weight].map((side) => mark + cost(side, unit));
+    return `${before} → ${after} per run, ${mark}${change(base, weight, unit)}`;
   }
 
   status() {
     const { comparison, whole, hiddenSamples, total, unit } = this.model;
     if (!comparison) {
       const hidden = hiddenSamples ? ` (${GROUPED.format(hiddenSamples)} idle hidden)` : "";
-      return counted(whole.samples, "sample") + this.scope() + this.during() + hidden;
+      const caveat = this.model.allEstimated ? " · all shares are estimates (~)" : "";
+      return counted(whole.samples, "sample") + this.scope() + this.during() + hidden + caveat;
     }
-    const gone = this.model.sumThrough((node) => !total[node].weight).base;
-    const hint = ` · ${cost(gone, unit)} is in paths that are gone: see “Widths from base”`;
-    return this.costs(whole) + (gone ? hint : "");
+    const unseen = this.model.sumThrough((node) => !total[node].weight).base;
+    const amount = this.model.mark("stacks") + cost(unseen, unit);
+    const hint = ` · ${amount} is in paths with no sample in new: see “Widths from base”`;
+    const legend = this.model.estimates.size ? " · ~ marks an estimate" : "";
+    return this.costs(whole, this.model.mark()) + (unseen ? hint : "") + legend;
   }
 
   whyNoSamples() {
@@ -293,7 +297,8 @@ class Page {
     const found = new Set(rows.map(({ func }) => func));
     if (query && rows.length) {
       const sum = this.model.sumThrough((node) => found.has(funcs[node]));
-      const size = comparison ? this.costs(sum) : percent(sum.weight, whole.weight);
+      const mark = this.model.mark("stacks");
+      const size = comparison ? this.costs(sum, mark) : mark + percent(sum.weight, whole.weight);
       outcome = `Matched ${counted(rows.length, "function")}: ${size}`;
     }
     this.matches = query ? found : null;

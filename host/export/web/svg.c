@@ -2,6 +2,7 @@
 #include "host/base/text.h"
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
+#include "host/profile/estimate.h"
 
 #define WIDTH 1200
 #define MARGIN 10
@@ -24,6 +25,7 @@ struct picture {
 	uint64_t *irqs_off; /* by node: the part of its total weight */
 	uint64_t whole;
 	int rows;
+	bool estimated;
 };
 
 static void sum_cells(struct picture *picture, const struct cells *cells)
@@ -83,12 +85,12 @@ static double append_frame(struct picture *picture, uint32_t index, double x, in
 		return width;
 	picture->rows = MAX(picture->rows, row + 1);
 	markup_append(picture->frames,
-		      "<g><title>%s (%s%%, %s sample%s, %s%% with interrupts off)</title>"
+		      "<g><title>%s (%s%s%%, %s sample%s, %s%% with interrupts off)</title>"
 		      "<rect x=\"%s\" y=\"%d\" width=\"%s\" height=\"%d\" fill=\"%s\" "
 		      "stroke=\"#fff\" stroke-width=\"0.5\"/>",
-		      name, decimal(percent).text, text_count(node->total.samples).text,
-		      text_plural(node->total.samples), decimal(irqs_off).text, decimal(x).text,
-		      -row * ROW, decimal(width).text, ROW,
+		      name, index && picture->estimated ? "~" : "", decimal(percent).text,
+		      text_count(node->total.samples).text, text_plural(node->total.samples),
+		      decimal(irqs_off).text, decimal(x).text, -row * ROW, decimal(width).text, ROW,
 		      colours[index && irqs_off > 50 ? IRQS_OFF : colour].fill);
 	append_label(picture->frames, name, x, -row * ROW, width);
 	g_string_append(picture->frames, "</g>\n");
@@ -141,7 +143,9 @@ bool export_svg(const struct export_job *job, GError **error)
 	if (!cells)
 		return false;
 	irqs_off = g_new0(uint64_t, cells->names->tree.nodes->len);
-	picture = (struct picture){ frames, &cells->names->tree, irqs_off, 0, 0 };
+	picture = (struct picture){ frames,   &cells->names->tree,
+				    irqs_off, 0,
+				    0,	      estimate_is(job->profile, ESTIMATE_STACKS) };
 	sum_cells(&picture, cells);
 	append_frame(&picture, 0, MARGIN, 0);
 	bottom = append_heading(heading, job) + picture.rows * ROW;

@@ -6,6 +6,7 @@ const FIRST_ROWS = 40;
  * @typedef {object} Column
  * @property {string} title
  * @property {string} style
+ * @property {string[]} [figures] What its numbers are told apart by, if they can be estimates.
  * @property {(row: FunctionSums) => number | string} key
  * @property {(row: FunctionSums) => string} text
  */
@@ -28,11 +29,15 @@ function tableColumns(model) {
 
   if (model.comparison) return comparisonColumns(model, name, module);
   return [
-    number("Self", (row) => row.self.weight, share),
-    number("Total", (row) => row.total.weight, share),
+    { ...number("Self", (row) => row.self.weight, share), figures: ["self"] },
+    { ...number("Total", (row) => row.total.weight, share), figures: ["stacks"] },
     name,
     module,
-    { ...number("IRQs off", (row) => row.self.irqsOff, shareOrDash), style: "minor" },
+    {
+      ...number("IRQs off", (row) => row.self.irqsOff, shareOrDash),
+      style: "minor",
+      figures: ["self", "contexts"],
+    },
     { ...number("Samples", (row) => row.self.samples, GROUPED.format), style: "minor" },
   ];
 }
@@ -51,15 +56,26 @@ function comparisonColumns(model, name, module) {
   const amount = (title, key) => ({
     title,
     style: "",
+    figures: ["self"],
     key,
     text: (row) => cost(key(row), model.unit),
   });
   const before = amount("Base", (row) => own(row).base);
   const after = amount("New", (row) => Math.max(0, own(row).base + own(row).added));
+  /**
+   * Only the verdict knows whether a side lacks a function.
+   * @param {FunctionSums} row
+   */
+  const presence = (row) => {
+    if (own(row).finding.includes("appeared")) return "new";
+    if (own(row).finding.includes("vanished")) return "gone";
+    return unsampledSide(row.self.base, row.self.weight);
+  };
   /** @type {Column} */
   const withCallees = {
     title: "Change with callees",
     style: "change",
+    figures: ["stacks"],
     key: ({ total }) => total.weight - total.base,
     text: ({ total }) => change(total.base, total.weight, model.unit),
   };
@@ -74,8 +90,10 @@ function comparisonColumns(model, name, module) {
     {
       title: "Change",
       style: "change",
+      figures: ["self"],
       key: (row) => own(row).added,
-      text: (row) => change(Number(before.key(row)), Number(after.key(row)), model.unit),
+      text: (row) =>
+        change(Number(before.key(row)), Number(after.key(row)), model.unit, presence(row)),
     },
     {
       title: "95% interval",
@@ -146,6 +164,10 @@ class FunctionTable {
     this.rows = keyed.map(({ row }) => row);
     this.headings.forEach((heading, index) => {
       const order = descending ? "descending" : "ascending";
+      const { title, figures } = this.columns[index];
+      const mark = figures ? this.model.mark(...figures) : "";
+      heading.children[0].textContent = mark + title;
+      heading.title = mark && "An estimate, from sampled stacks";
       heading.setAttribute("aria-sort", this.columns[index] === sorted ? order : "none");
     });
     const lines = this.rows.slice(0, this.limit).map((row) => this.line(row));
@@ -186,7 +208,8 @@ class FunctionTable {
   /** @param {FunctionSums} row */
   drawChosen({ func, self, total }) {
     const { comparison, whole } = this.model;
-    const [own, all] = [self, total].map(({ weight }) => percent(weight, whole.weight));
+    const own = this.model.mark("self") + percent(self.weight, whole.weight);
+    const all = this.model.mark("stacks") + percent(total.weight, whole.weight);
     byId("chosen").textContent = func.name;
     say("chosen-facts", comparison ? func.module : `${func.module} · self ${own} · total ${all}`);
     this.drawNeighbours(func, "callers");
@@ -197,6 +220,7 @@ class FunctionTable {
   drawNeighbours(func, direction, limit = FIRST_ROWS) {
     const { comparison, unit, whole } = this.model;
     const size = (/** @type {Sum} */ sum) => Math.abs(sum.weight - sum.base);
+    const mark = this.model.mark("stacks");
     const found = [...this.model.neighbours(func, direction)];
     found.sort(([, a], [, b]) => size(b) - size(a));
     const items = found.slice(0, limit).map(([other, sum], index) => {
@@ -205,7 +229,7 @@ class FunctionTable {
       const amount = comparison
         ? change(sum.base, sum.weight, unit)
         : percent(sum.weight, whole.weight);
-      button.append(element("b", "", amount), element("span", "", other.name));
+      button.append(element("b", "", mark + amount), element("span", "", other.name));
       button.title = other.name;
       button.tabIndex = index ? -1 : 0;
       button.addEventListener("click", () => {
