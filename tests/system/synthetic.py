@@ -32,6 +32,7 @@ class Sample:
     event: int = 0
     irqs_off: bool = False
     truncated: bool = False
+    unfinished: bool = False
     user_stop: int = 0  # as in docs/recording-format.md
 
 
@@ -80,14 +81,16 @@ def synthetic(
     fallback=None,
     binary=None,
     traits=None,
+    event_info=(),
     **info,
 ):
     """Samples are a millisecond apart, in the order given, or with a `seed` in a random one.
-    `phases` are pairs of a millisecond and a name. `binary` has the code of user frames."""
+    `phases` are pairs of a millisecond and a name. `binary` has the code of user frames.
+    `event_info` has more keys for each event."""
     objects, rows = Objects(), []
     for sample in samples:
         row = {key: getattr(sample, key) for key in ("period", "vcpu", "event", "pid")}
-        row.update(tid=sample.pid, flags=int(sample.irqs_off), frames=[])
+        row.update(tid=sample.pid, flags=sample.irqs_off | sample.unfinished << 6, frames=[])
         row.update(truncated=int(sample.truncated), user_stop=sample.user_stop)
         if sample.stack[0] in STATES:
             row["state"] = STATES[sample.stack[0]]
@@ -111,6 +114,7 @@ def synthetic(
                 **({"traits": traits} if traits else {}),
                 "unit": "ns" if name == "timer" else "events",
                 **({"exact": True, "period": 1} if name.startswith("probe:") else {"hz": 1000}),
+                **dict(event_info),
             }
             for name in events
         ],

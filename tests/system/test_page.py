@@ -15,6 +15,7 @@ from selenium.webdriver.support.select import Select
 
 from harness import ROOT, Recording, output, tprof
 from synthetic import HOSTILE_NAMES, Sample, synthetic
+from test_estimates import modelled
 
 SVG = "{http://www.w3.org/2000/svg}"
 LONG_NAME = "x" * 202
@@ -346,13 +347,16 @@ def test_a_comparison_shows_the_change_in_cost_per_run(page, tmp_path):
     page.open(tmp_path / "diff.html")
     assert page.each("header > :first-child h1")[0].startswith("inconclusive: ")
     assert not page.find("#timeline").is_displayed()
+    findings = {row[1]: row[0] for row in page.rows()}
+    added = "new" if "appeared" in findings["added"] else "no sample in base"
+    gone = "gone" if "vanished" in findings["gone"] else "no sample in new"
     assert {row[1]: [row[2], *row[4:6]] for row in page.rows()} == {
         "grown": ["+30.0 ms (+150.0%)", "20.0 ms", "50.0 ms"],
-        "added": ["+10.0 ms (new)", "0", "10.0 ms"],
+        "added": [f"+10.0 ms ({added})", "0", "10.0 ms"],
         "entry": ["0", "0", "0"],
         "same": ["0", "20.0 ms", "20.0 ms"],
         "shrunk": ["−20.0 ms (−50.0%)", "40.0 ms", "20.0 ms"],
-        "gone": ["−20.0 ms (gone)", "20.0 ms", "0"],
+        "gone": [f"−20.0 ms ({gone})", "20.0 ms", "0"],
     }
     assert page.rows()[0][3] == "too few runs" and "Change with callees" in page.each("th")
 
@@ -362,12 +366,42 @@ def test_a_comparison_shows_the_change_in_cost_per_run(page, tmp_path):
 
     assert redness("grown") > 0.3 and redness("shrunk") < -0.3 and abs(redness("same")) < 0.1
     assert page.widths(3) == {"grown": 50, "same": 20, "shrunk": 20, "added": 10}
-    assert "20.0 ms is in paths that are gone" in page.text("#status")
+    assert "20.0 ms is in paths with no sample in new" in page.text("#status")
     page.find("#base-widths").click()
     assert page.widths(3) == {"grown": 20, "same": 20, "shrunk": 40, "gone": 20}
     page.find("#base-widths").click()
     page.press("/", "gone", Keys.ENTER)
     assert page.text(".zoomed") == "gone"
+
+
+def test_a_comparison_calls_nothing_new_or_gone_for_want_of_a_sample(page, tmp_path):
+    def side(name, caller):
+        samples = [Sample(["entry", caller, "leaf"], 10**6), Sample(["entry", "a"], 500)]
+        return modelled(tmp_path / name, [*samples, Sample(["entry", "b"], 500)], program=name).path
+
+    sides = "--base", side("base", "a"), "--new", side("new", "b")
+    tprof(tmp_path, "compare", "--html", "diff.html", *sides).expect(3)
+    page.open(tmp_path / "diff.html")
+    assert [title for title in page.each("th") if "~" in title] == ["~Change with callees"]
+    assert "~1,000,000 model-cycles is in paths with no sample in new" in page.text("#status")
+    page.frame("leaf").click()
+    assert page.text("#detail").endswith("~+1,000,000 model-cycles (no sample in base)")
+    assert sorted(page.each("#callers b")) == [
+        "~+1,000,000 model-cycles (no sample in base)",
+        "~−1,000,000 model-cycles (no sample in new)",
+    ]
+    assert not re.search(r"\((new|gone)\)", page.text("#main"))
+
+
+def test_estimates_are_marked_and_a_range_makes_every_share_one(page, tmp_path):
+    samples = [Sample(["entry", "read"], count=750), Sample(["entry", "write"], count=250)]
+    page.show(modelled(tmp_path / "model.data", samples).path)
+    assert [title for title in page.each("th") if "~" in title] == ["~Total"]
+    assert page.text("#chosen-facts") == "vmlinux · self 75.0% · total ~75.0%"
+    assert page.each("#callers b") == ["~75.0%"] and "Self cost is exact" in page.text("#run")
+    page.type_range("0.5", "1")
+    assert [title for title in page.each("th") if "~" in title] == ["~Self", "~Total", "~IRQs off"]
+    assert page.text("#status").endswith("all shares are estimates (~)")
 
 
 def test_a_comparison_leads_with_its_verdict_and_gives_each_finding(sized, tmp_path):
