@@ -23,7 +23,7 @@ enum message_type {
 	/* From init. */
 	MESSAGE_HELLO = 1, /* the kernel has booted; answered once the host is ready */
 	MESSAGE_START,	   /* about to run the command; answered once sampling is on */
-	MESSAGE_STOP,	   /* the command has ended; its last output may still follow */
+	MESSAGE_STOP,	   /* the command has ended, with output yet to come; answered as taken */
 	MESSAGE_STDOUT,	   /* these two are answered by MESSAGE_OUTPUT_DONE */
 	MESSAGE_STDERR,
 	MESSAGE_WANT_STDIN, /* answered by one MESSAGE_STDIN, whenever there is input */

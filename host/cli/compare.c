@@ -29,9 +29,36 @@ static bool add_recordings(const struct compare_options *options, struct runs *r
 	return true;
 }
 
-/* Fails if it cannot be known that a later run would get the same. */
-static bool add_inputs(GChecksum *sum, char **record, GError **error)
+/* Recordings that were made with '-e cycles,off-cpu' have the answer in them. */
+static void explain_wait(struct runs *runs, struct verdict *verdict,
+			 const struct compare_options *options)
 {
+	OWNED(runs) waits = runs_new_for_waits(runs);
+	enum side failed;
+
+	if (add_recordings(options, waits, &failed, NULL))
+		verdict_explain_wait(verdict, g_steal_pointer(&waits));
+	else
+		runs_warn(runs, g_strdup("to name the longer wait, add off-cpu to the events that "
+					 "are recorded"));
+}
+
+static struct verdict *judge_recordings(const struct compare_options *options, struct runs *runs,
+					enum side *failed, GError **error)
+{
+	struct verdict *verdict = add_recordings(options, runs, failed, error) ?
+					  verdict_reach(runs, options->threshold, 1) :
+					  NULL;
+
+	if (verdict && verdict->waits_longer)
+		explain_wait(runs, verdict, options);
+	return verdict;
+}
+
+/* Fails if it cannot be known that a later run would get the same. */
+static char *sum_inputs(char **record, GError **error)
+{
+	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_autofree char *qemu = g_find_program_in_path(QEMU_PROGRAM);
 	OWNED(record_options) options = NULL;
@@ -45,13 +72,15 @@ static bool add_inputs(GChecksum *sum, char **record, GError **error)
 	g_strv_builder_addv(builder, (const char **)record);
 	words = g_strv_builder_end(builder);
 	options = record_options_parse(&cli_record, NULL, &words, error);
-	return options &&
-	       fingerprint_add_boot(sum, options->run.kernel, &options->run.launch, error);
+	return options && fingerprint_add_boot(sum, options->run.kernel, &options->run.launch,
+					       error) ?
+		       g_strdup(g_checksum_get_string(sum)) :
+		       NULL;
 }
 
-static void announce(enum side side, unsigned number, bool kept)
+static void announce(enum side side, const char *run, bool kept)
 {
-	fprintf(stderr, "run %u of the %s kernel%s\n", number, runs_side_name(side),
+	fprintf(stderr, "%s of the %s kernel%s\n", run, runs_side_name(side),
 		kept ? ": kept from before" : "");
 }
 
@@ -59,23 +88,23 @@ static void announce(enum side side, unsigned number, bool kept)
 static struct verdict *make_runs(const struct compare_options *options, struct runs *runs,
 				 enum side *failed, GError **error)
 {
-	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
 	g_autoptr(GError) doubt = NULL;
-	g_autofree char *folder = NULL;
+	g_autofree char *base_sum = sum_inputs(options->record[SIDE_BASE], &doubt);
+	g_autofree char *new_sum = base_sum ? sum_inputs(options->record[SIDE_NEW], &doubt) : NULL;
+	struct series series = { options->record,     { base_sum, new_sum }, options->folder,
+				 options->max_runs,   options->max_time_ns,  options->threshold,
+				 .announce = announce };
+	struct verdict *verdict = NULL;
 	bool passed_over;
 
-	if (add_inputs(sum, options->record[SIDE_BASE], &doubt))
-		add_inputs(sum, options->record[SIDE_NEW], &doubt);
-	folder = series_choose_folder(options->folder, g_checksum_get_string(sum), doubt,
-				      &passed_over, error);
-	if (!folder)
-		return NULL;
-	if (doubt && passed_over)
-		cli_say("no earlier run is used: %s", doubt->message);
-	cli_say("the runs are kept in %s", folder);
-	return series_run(&(struct series){ options->record, folder, options->max_runs,
-					    options->max_time_ns, options->threshold, announce },
-			  runs, failed, error);
+	if (series_choose_folder(&series, &passed_over, error)) {
+		if (doubt && passed_over)
+			cli_say("no earlier run is used: %s", doubt->message);
+		cli_say("the runs are kept in %s", series.folder);
+		verdict = series_run(&series, runs, failed, error);
+	}
+	g_free(series.folder);
+	return verdict;
 }
 
 static bool write_page(const struct runs *runs, const struct verdict *verdict, const char *path,
@@ -145,10 +174,8 @@ static int compare(const struct compare_options *options, GError **error)
 	OWNED(verdict) verdict = NULL;
 
 	runs->percentile = options->percentile;
-	if (options->record[SIDE_BASE])
-		verdict = make_runs(options, runs, &failed, error);
-	else if (add_recordings(options, runs, &failed, error))
-		verdict = verdict_reach(runs, options->threshold, 1);
+	verdict = (options->record[SIDE_BASE] ? make_runs : judge_recordings)(options, runs,
+									      &failed, error);
 	/* A commit that cannot be measured is skipped. If the base cannot be, no commit can. */
 	if (!verdict)
 		return !options->bisect	  ? EXIT_ERROR :

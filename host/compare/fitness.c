@@ -41,6 +41,14 @@ bool fitness_lasted_a_set_time(json_object *info)
 	       ended_by(info, "signal") || info_get(info, "/attach");
 }
 
+bool fitness_ran_to_its_end(json_object *info)
+{
+	if (fitness_lasted_a_set_time(info))
+		return false;
+	return info_get(info, "/command") ? ended_by(info, "command") :
+					    ended_by(info, "booted") || ended_by(info, "power-off");
+}
+
 static bool ended_as_asked(json_object *info)
 {
 	if (info_get(info, "/command"))

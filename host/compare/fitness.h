@@ -12,5 +12,8 @@ bool fitness_check_distinct(char *const *base, char *const *new, GError **error)
 /* The run ended when a clock or a person said so, and not when its work was done. */
 bool fitness_lasted_a_set_time(json_object *info);
 
+/* Whether it ended when its command or its boot did, so that its length is a result. */
+bool fitness_ran_to_its_end(json_object *info);
+
 /* What the run says of its kernel's WARN_ONs, as one line; or NULL if there were none. */
 char *fitness_kernel_warning(json_object *info);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "host/compare/summary.h"
+#include "host/profile/estimate.h"
 
 static void set_real(json_object *object, const char *key, double value)
 {
@@ -30,15 +31,49 @@ static void add_function(json_object *list, const struct runs *runs,
 {
 	static const char *const findings[] = { "none", "regression", "unsure", "moved",
 						"improvement" };
-	json_object *object = info_append_object(list);
+	json_object *object = info_append_object(list), *inclusive;
 
 	info_set_string(object, "name", row->function->name);
 	info_set_string(object, "module", row->function->module);
 	add_change(object, &row->own);
-	add_change(info_add_object(object, "inclusive"), &row->inclusive);
+	inclusive = info_add_object(object, "inclusive");
+	add_change(inclusive, &row->inclusive);
+	if (runs->estimates)
+		json_object_object_add(inclusive, "estimate", json_object_new_boolean(true));
 	info_set_string(object, "finding", findings[row->finding]);
 	if (row->path)
 		add_path(info_add_array(object, "path"), &runs->names->tree, row->path);
+}
+
+static void add_wait(json_object *object, const struct longer_wait *wait)
+{
+	info_set_string(object, "name", wait->function->name);
+	info_set_string(object, "module", wait->function->module);
+	set_real(object, "base_ns", wait->base_ns);
+	set_real(object, "added_ns", wait->added_ns);
+	add_path(info_add_array(object, "path"), wait->tree, wait->path);
+}
+
+static void add_sum(json_object *list, const char *name, const struct sum_change *sum)
+{
+	json_object *object = info_append_object(list);
+
+	info_set_string(object, "name", name);
+	add_change(object, &sum->change);
+}
+
+/* A wait that is a regression comes first, with the change of the elapsed time. */
+static void add_elapsed(json_object *root, json_object *regressions, const struct verdict *verdict)
+{
+	json_object *elapsed = info_add_object(root, "elapsed");
+
+	add_change(elapsed, &verdict->elapsed.change);
+	if (verdict->waits_longer)
+		add_sum(regressions, "[elapsed]", &verdict->elapsed);
+	if (!verdict->wait.function)
+		return;
+	add_wait(info_add_object(elapsed, "wait"), &verdict->wait);
+	add_wait(json_object_array_get_idx(regressions, 0), &verdict->wait);
 }
 
 static void add_side(json_object *object, const struct runs *runs, enum side side)
@@ -64,6 +99,7 @@ static void add_runs(json_object *root, const struct runs *runs)
 	json_object_object_add(root, "event", json_object_get(runs->event));
 	add_side(info_add_object(root, "base"), runs, SIDE_BASE);
 	add_side(info_add_object(root, "new"), runs, SIDE_NEW);
+	estimate_list(root, runs->estimates);
 	info_set_number(root, "samples", runs->samples);
 	info_set_number(root, "lost", runs->lost);
 	info_set_number(root, "truncated", runs->truncated);
@@ -79,8 +115,12 @@ void summary_json(GString *out, const struct runs *runs, const struct verdict *v
 	info_set_string(root, "verdict", verdict_name(verdict->kind));
 	regressions = info_add_array(root, "regressions");
 	set_real(root, "threshold", verdict->threshold);
-	set_real(root, "detectable", verdict->detectable);
-	add_change(info_add_object(root, "total"), &verdict->total);
+	set_real(root, "detectable", verdict->total.detectable);
+	add_change(info_add_object(root, "total"), &verdict->total.change);
+	if (runs->has_elapsed)
+		add_elapsed(root, regressions, verdict);
+	if (verdict->work.is_unequal)
+		set_real(root, "unequal_work", verdict->work.change);
 	add_runs(root, runs);
 	appeared = info_add_array(root, "appeared");
 	vanished = info_add_array(root, "vanished");
@@ -95,11 +135,9 @@ void summary_json(GString *out, const struct runs *runs, const struct verdict *v
 			info_append_string(row->appeared ? appeared : vanished,
 					   row->function->name);
 	}
-	if (verdict->total_regressed && !json_object_array_length(regressions)) {
-		json_object *total = info_append_object(regressions);
-
-		info_set_string(total, "name", "[total]");
-		add_change(total, &verdict->total);
-	}
+	if (verdict->total.regressed && !json_object_array_length(regressions))
+		add_sum(regressions, "[total]", &verdict->total);
+	if (verdict->elapsed.regressed && !json_object_array_length(regressions))
+		add_sum(regressions, "[elapsed]", &verdict->elapsed);
 	info_print(out, root);
 }

@@ -138,7 +138,7 @@ static uint32_t place_of(const struct finder *finder, uint32_t node)
 static bool is_new_name(const struct finder *finder, const struct profile_function *function)
 {
 	return finder->functions[function->id].inclusive[SIDE_BASE] <= 0 &&
-	       !runs_base_has(finder->runs, function);
+	       !names_have(finder->runs->code_names[SIDE_BASE], function);
 }
 
 static void add_node(struct finder *finder, uint32_t node, enum side side)

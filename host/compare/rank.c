@@ -105,13 +105,3 @@ double rank_test_high(const struct rank_test *test, double alpha)
 
 	return depth ? test->differences[test->pairs - depth] : INFINITY;
 }
-
-double rank_test_least(const struct rank_test *test)
-{
-	return test->differences[0];
-}
-
-double rank_test_greatest(const struct rank_test *test)
-{
-	return test->differences[test->pairs - 1];
-}

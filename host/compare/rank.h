@@ -30,7 +30,3 @@ double rank_test_shift(const struct rank_test *test);
  */
 double rank_test_low(const struct rank_test *test, double alpha);
 double rank_test_high(const struct rank_test *test, double alpha);
-
-/* The least and the greatest difference between a new value and a base one. */
-double rank_test_least(const struct rank_test *test);
-double rank_test_greatest(const struct rank_test *test);

@@ -2,8 +2,9 @@
 
 #include "host/compare/fitness.h"
 #include "host/compare/rank.h"
+#include "host/compare/unnamed.h"
+#include "host/event/names.h"
 #include "host/profile/durations.h"
-#include "symbols/demangle.h"
 #include "x86/error.h"
 
 static void clear_costs(void *costs)
@@ -18,18 +19,27 @@ struct runs *runs_new(const struct profile_options *options, bool force)
 	runs->options = *options;
 	runs->options.fold_copies = true;
 	runs->force = force;
-	runs->exact = true;
+	runs->options.unnamed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	runs->repeat = runs->has_elapsed = true;
 	runs->warnings = g_ptr_array_new_with_free_func(g_free);
 	runs->kernel_warnings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	runs->names = profile_new();
-	runs->base_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
 		runs->paths[side] = g_ptr_array_new_with_free_func(g_free);
 		runs->costs[side] = g_array_new(false, false, sizeof(struct run_costs));
 		g_array_set_clear_func(runs->costs[side], clear_costs);
 		runs->path_costs[side] = g_array_new(false, true, sizeof(double));
+		runs->code_names[side] = names_new();
 	}
 	return runs;
+}
+
+struct runs *runs_new_for_waits(const struct runs *runs)
+{
+	struct profile_options options = runs->options;
+
+	options.selection.event = EVENT_OFF_CPU;
+	return runs_new(&options, runs->force);
 }
 
 void runs_free(struct runs *runs)
@@ -41,16 +51,16 @@ void runs_free(struct runs *runs)
 		g_array_unref(runs->costs[side]);
 		g_array_unref(runs->path_costs[side]);
 		json_object_put(runs->infos[side]);
+		names_free(runs->code_names[side]);
 	}
 	g_ptr_array_unref(runs->warnings);
 	g_hash_table_unref(runs->kernel_warnings);
 	profile_free(runs->names);
-	g_hash_table_unref(runs->base_names);
+	g_hash_table_unref(runs->options.unnamed);
 	g_free(runs);
 }
 
-/* @text is taken over, and is said once. */
-static void warn(struct runs *runs, char *text)
+void runs_warn(struct runs *runs, char *text)
 {
 	if (g_ptr_array_find_with_equal_func(runs->warnings, text, g_str_equal, NULL))
 		g_free(text);
@@ -68,21 +78,22 @@ static bool check_alike(struct runs *runs, const char *what, const char *first, 
 			    "'%s' was made with the %s '%s', and the others with '%s'\n"
 			    "Their costs do not compare. --force compares them all the same.",
 			    path, what, next, first);
-	warn(runs,
-	     g_strdup_printf("forced: the runs mix the %s '%s' with '%s'", what, first, next));
+	runs_warn(runs,
+		  g_strdup_printf("forced: the runs mix the %s '%s' with '%s'", what, first, next));
 	return true;
 }
 
-static void check_exact(struct runs *runs, const struct profile *profile)
+static void check_repeats(struct runs *runs, const struct profile *profile)
 {
 	const char *cause = info_string(profile->info, "/unrepeatable");
 
 	if (*cause)
-		warn(runs,
-		     g_strdup_printf("the counts do not repeat exactly, and so need more runs: %s",
-				     cause));
-	runs->exact &= (profile->traits & TRAIT_REPEATABLE) && !*cause &&
-		       !fitness_lasted_a_set_time(profile->info);
+		runs_warn(runs,
+			  g_strdup_printf(
+				  "the counts do not repeat exactly, and so need more runs: %s",
+				  cause));
+	runs->repeat &= (profile->traits & TRAIT_REPEATABLE) && !*cause &&
+			!fitness_lasted_a_set_time(profile->info);
 }
 
 /* A warning that returns in each run of a side, with another time or pid, is passed on once. */
@@ -93,8 +104,27 @@ static void check_kernel_warning(struct runs *runs, enum side side, const struct
 	char *key = warning ? g_strconcat(runs_side_name(side), warning, NULL) : NULL;
 
 	if (key && g_hash_table_add(runs->kernel_warnings, g_strdelimit(key, G_CSET_DIGITS, '0')))
-		warn(runs, g_strdup_printf("in the %s run '%s', %s", runs_side_name(side), path,
-					   warning));
+		runs_warn(runs, g_strdup_printf("in the %s run '%s', %s", runs_side_name(side),
+						path, warning));
+}
+
+static void describe_event(struct runs *runs, const struct profile *profile)
+{
+	const char *used = info_string(profile->event, "/used");
+
+	runs->event = profile->event;
+	runs->traits = profile->traits;
+	runs->estimates = profile->estimates;
+	runs->weight_per_second = profile_weight_per_second(profile);
+	runs->counts_all_code =
+		runs->weight_per_second > 0 || g_str_has_suffix(used, "instructions");
+}
+
+static const char *model_of(unsigned traits)
+{
+	return (traits & (TRAIT_MODELLED | TRAIT_EXACT_SELF)) == TRAIT_MODELLED ?
+		       "of an earlier release" :
+		       "of this release";
 }
 
 static bool check_run(struct runs *runs, enum side side, const struct profile *profile,
@@ -103,31 +133,37 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 	json_object *first = runs->infos[SIDE_BASE] ?: runs->infos[SIDE_NEW] ?: profile->info;
 	json_object *own = runs->infos[side] ?: profile->info;
 
-	if (!profile->all.samples)
+	/* A boot need not wait at all. */
+	if (!profile->all.samples && !(profile->traits & TRAIT_WAITS))
 		return fail(error, "'%s' has no samples%s", path,
 			    profile->passed_over ? " that pass the filters" : "");
-	if (!runs_busy(profile).samples)
+	if (profile->all.samples && !runs_busy(profile).samples)
 		return fail(error,
 			    "'%s' has only idle and stolen time, which is no cost\nGive the "
 			    "command more work.",
 			    path);
 	check_kernel_warning(runs, side, profile, path);
-	check_exact(runs, profile);
+	check_repeats(runs, profile);
+	runs->lasted_a_set_time |= fitness_lasted_a_set_time(profile->info) && !runs->percentile;
 	if (fitness_lasted_a_set_time(profile->info))
-		warn(runs, g_strdup("some runs lasted a set time, so their costs compare only if "
-				    "they did the same work in it"));
-	runs->event = runs->event ?: profile->event;
+		runs_warn(runs,
+			  g_strdup("some runs lasted a set time, so their costs compare only if "
+				   "they did the same work in it"));
+	if (!runs->event)
+		describe_event(runs, profile);
 	runs->infos[side] = runs->infos[side] ?: json_object_get(profile->info);
 	if (strcmp(info_string(own, "/kernel/build_id"),
 		   info_string(profile->info, "/kernel/build_id")) != 0)
-		warn(runs, g_strdup_printf("the %s runs are not all of one kernel build",
-					   runs_side_name(side)));
+		runs_warn(runs, g_strdup_printf("the %s runs are not all of one kernel build",
+						runs_side_name(side)));
 	if (!json_object_equal(info_get(first, "/command"), info_get(profile->info, "/command")))
-		warn(runs, g_strdup("the runs are not all of one command"));
+		runs_warn(runs, g_strdup("the runs are not all of one command"));
 	if (info_number(first, "/vcpus") != info_number(profile->info, "/vcpus"))
-		warn(runs, g_strdup("the runs differ in their number of vCPUs"));
+		runs_warn(runs, g_strdup("the runs differ in their number of vCPUs"));
 	return check_alike(runs, "event", info_string(runs->event, "/used"),
 			   info_string(profile->event, "/used"), path, error) &&
+	       check_alike(runs, "model", model_of(runs->traits), model_of(profile->traits), path,
+			   error) &&
 	       check_alike(runs, "accelerator", info_string(first, "/accel"),
 			   info_string(profile->info, "/accel"), path, error) &&
 	       check_alike(runs, "emulated CPU", info_string(first, "/kernel/cpu"),
@@ -142,6 +178,7 @@ static struct profile_function *shared(struct runs *runs, const struct profile_f
 	struct profile_function *found =
 		profile_function(runs->names, function->key, function->module, function->name);
 
+	found->kind = function->kind;
 	found->symbol = found->symbol ?: g_strdup(function->symbol);
 	return found;
 }
@@ -153,6 +190,8 @@ static struct run_costs function_costs(struct runs *runs, const struct profile *
 	for (guint i = 0; i < profile->functions->len; i++) {
 		const struct profile_function *function = profile->functions->pdata[i];
 		uint32_t id = shared(runs, function)->id;
+		uint64_t work = (profile->traits & TRAIT_EXACT_SELF) ? function->instructions :
+								       function->self.weight;
 
 		if (function->kind == FUNCTION_WAITING)
 			continue;
@@ -160,7 +199,8 @@ static struct run_costs function_costs(struct runs *runs, const struct profile *
 			g_array_set_size(costs.functions, id + 1);
 		g_array_index(costs.functions, struct cost, id) =
 			(struct cost){ (double)function->self.weight,
-				       (double)function->total.weight };
+				       (double)function->total.weight, (double)work };
+		costs.work += (double)work;
 		costs.total += (double)function->self.weight;
 	}
 	return costs;
@@ -182,36 +222,6 @@ static void add_paths(struct runs *runs, enum side side, const struct calltree *
 				(double)node->self.weight;
 		runs->has_stacks |= node->parent != 0;
 	}
-}
-
-/* An object is in @base_names by its own name, and a function as in profiles that fold copies. */
-static void add_base_names(struct runs *runs, const struct recording *recording)
-{
-	for (guint i = 1; i < recording->objects->len; i++) {
-		const struct code *code = recording->objects->pdata[i];
-
-		if (!g_hash_table_add(runs->base_names, g_strdup(code->name)))
-			continue;
-		for (guint j = 0; j < code->symtab->functions->len; j++) {
-			const char *name = symtab_function_name(code->symtab,
-								symtab_function(code->symtab, j));
-
-			g_hash_table_add(runs->base_names,
-					 g_strdup_printf("%s\n%.*s", code->name,
-							 (int)demangle_stem_length(name), name));
-		}
-	}
-}
-
-bool runs_base_has(const struct runs *runs, const struct profile_function *function)
-{
-	g_autofree char *key =
-		g_strconcat(function->module, "\n", function->symbol ?: function->name, NULL);
-
-	for (enum sample_state state = 0; state < SAMPLE_STATE_COUNT; state++)
-		if (strcmp(function->name, sample_bucket(state)) == 0)
-			return true;
-	return g_hash_table_contains(runs->base_names, key);
 }
 
 struct tally runs_busy(const struct profile *profile)
@@ -236,7 +246,7 @@ static bool add_file(struct profile *profile, const struct runs *runs, const cha
 }
 
 /* Each timed function becomes a path of its own, with the percentile as its cost. */
-static bool weigh_by_percentile(const struct runs *runs, struct profile *profile,
+static bool weigh_by_percentile(struct runs *runs, struct profile *profile,
 				const struct recording *recording, GError **error)
 {
 	OWNED(durations) durations = durations_new(true);
@@ -254,20 +264,49 @@ static bool weigh_by_percentile(const struct runs *runs, struct profile *profile
 
 		function->self.weight = row ? duration_percentile(row, runs->percentile) : 0;
 		function->total = calltree_node(&profile->tree, node)->self = function->self;
+		runs->has_lower_bound |= row && duration_is_lower_bound(row, function->self.weight);
 		timed |= function->self.weight != 0;
 	}
-	return timed || fail(error, "in '%s', no timed call returned", recording->path);
+	return timed || fail(error, "in '%s', no call was timed", recording->path);
 }
 
-bool runs_add(struct runs *runs, enum side side, const char *path, GError **error)
+/* Returns whether it is known, and is that of all that is compared. */
+static bool find_elapsed(const struct runs *runs, const struct profile *profile, double *ns)
+{
+	const struct selection *selection = &runs->options.selection;
+	json_object *phases = info_get(profile->info, "/phase_ns");
+
+	if (selection->tasks || selection->contexts || (profile->traits & TRAIT_HITS) ||
+	    !fitness_ran_to_its_end(profile->info) ||
+	    (selection->phases && !json_object_is_type(phases, json_type_object)))
+		return false;
+	*ns = selection->phases ? 0 : (double)profile->sampled_ns;
+	if (selection->phases) {
+		json_object_object_foreach(phases, name, phase_ns) *ns +=
+			selection_has_phase(selection, name) ? json_object_get_double(phase_ns) : 0;
+	}
+	/* What a busy host took from the vCPUs is none of the kernel's time. */
+	*ns -= MIN(*ns, (double)profile->steal.weight /
+				(double)MAX(info_number(profile->info, "/vcpus"), 1));
+	return *ns > 0;
+}
+
+static bool has_layouts(const GArray *costs)
+{
+	for (guint i = 1; i < costs->len; i++)
+		if (g_array_index(costs, struct run_costs, i).layout !=
+		    g_array_index(costs, struct run_costs, 0).layout)
+			return true;
+	return false;
+}
+
+static bool add_run(struct runs *runs, enum side side, const char *path, GError **error)
 {
 	OWNED(recording) recording = recording_open(path, error);
 	OWNED(profile) profile = profile_new();
 	struct run_costs costs;
 	struct tally busy;
 
-	if (runs_count(runs, side) == RANK_MAX_RUNS)
-		return fail(error, "a side has more than %d runs", RANK_MAX_RUNS);
 	if (!recording || !fitness_check(recording, error) ||
 	    !profile_add(profile, recording, &runs->options, error) ||
 	    !check_run(runs, side, profile, path, error))
@@ -276,11 +315,13 @@ bool runs_add(struct runs *runs, enum side side, const char *path, GError **erro
 	if (runs->percentile && !weigh_by_percentile(runs, profile, recording, error))
 		return false;
 	costs = function_costs(runs, profile);
+	costs.layout = info_number(profile->info, "/layout");
+	runs->has_elapsed &= find_elapsed(runs, profile, &costs.elapsed_ns);
 	g_array_append_val(runs->costs[side], costs);
-	g_ptr_array_add(runs->paths[side], g_strdup(path));
+	runs->layouts_vary =
+		has_layouts(runs->costs[SIDE_BASE]) && has_layouts(runs->costs[SIDE_NEW]);
 	add_paths(runs, side, &profile->tree);
-	if (side == SIDE_BASE)
-		add_base_names(runs, recording);
+	names_add(runs->code_names[side], recording);
 	busy = runs_busy(profile);
 	runs->samples += profile->all.samples;
 	runs->lost += profile_lost(profile);
@@ -288,8 +329,35 @@ bool runs_add(struct runs *runs, enum side side, const char *path, GError **erro
 	runs->unresolved += profile->unknown.samples;
 	runs->sample_weight = (profile->traits & TRAIT_REPEATABLE) || runs->percentile ?
 				      1 :
-				      (double)busy.weight / (double)busy.samples;
+				      (double)MAX(busy.weight, 1) / (double)MAX(busy.samples, 1);
 	return true;
+}
+
+static bool add_all_again(struct runs *runs, GError **error)
+{
+	profile_free(runs->names);
+	runs->names = profile_new();
+	runs->samples = runs->lost = runs->truncated = runs->unresolved = 0;
+	runs_warn(runs, g_strdup("one side has no names for some code, so that is compared as "
+				 "[user] or [unknown] on both"));
+	for (enum side side = 0; side < SIDE_COUNT; side++) {
+		g_array_set_size(runs->costs[side], 0);
+		g_array_set_size(runs->path_costs[side], 0);
+		for (guint i = 0; i < runs->paths[side]->len; i++)
+			if (!add_run(runs, side, runs->paths[side]->pdata[i], error))
+				return false;
+	}
+	return true;
+}
+
+bool runs_add(struct runs *runs, enum side side, const char *path, GError **error)
+{
+	if (runs_count(runs, side) == RANK_MAX_RUNS)
+		return fail(error, "a side has more than %d runs", RANK_MAX_RUNS);
+	if (!add_run(runs, side, path, error))
+		return false;
+	g_ptr_array_add(runs->paths[side], g_strdup(path));
+	return !unnamed_find(runs) || add_all_again(runs, error);
 }
 
 double runs_path_cost(const struct runs *runs, enum side side, uint32_t node)

@@ -1,7 +1,7 @@
-/* The runs of a comparison, each reduced to what its functions cost. Waiting is no cost. */
+/* The runs of a comparison, each reduced to what its functions cost, and to how long it took. */
 #pragma once
 
-#include "host/profile/profile.h"
+#include "host/compare/names.h"
 
 enum side {
 	SIDE_BASE,
@@ -12,10 +12,13 @@ enum side {
 struct cost {
 	double own;
 	double inclusive;
+	double work; /* its own instructions where they were counted, and else @own */
 };
 
 struct run_costs {
-	double total;
+	double total, work;
+	double elapsed_ns;
+	uint64_t layout;
 	GArray *functions; /* of struct cost, by the id of a function in @names; may be short */
 };
 
@@ -28,7 +31,14 @@ struct runs {
 	GArray *costs[SIDE_COUNT];	/* of struct run_costs */
 	json_object *infos[SIDE_COUNT]; /* of the first run */
 	json_object *event;
-	bool exact; /* equal runs give equal counts, so that no statistics are needed */
+	unsigned traits, estimates; /* of the event, as in a profile */
+	double weight_per_second;
+	bool repeat;	      /* equal runs give equal counts */
+	bool layouts_vary;    /* between the runs of each side */
+	bool counts_all_code; /* whatever runs has a cost, as of cycles but not of cache misses */
+	bool has_elapsed;     /* how long the runs took is to be judged */
+	bool lasted_a_set_time;
+	bool has_lower_bound; /* a percentile is one, for a call that is unfinished */
 	uint64_t samples, lost, truncated, unresolved;
 	double sample_weight; /* of a usual sample */
 	GPtrArray *warnings;
@@ -38,10 +48,13 @@ struct runs {
 	struct profile *names;
 	GArray *path_costs[SIDE_COUNT]; /* of double, by node: own cost, summed over the runs */
 	bool has_stacks;
-	GHashTable *base_names; /* of all the base's code, whether it ran or not */
+	struct names *code_names[SIDE_COUNT];
 };
 
 struct runs *runs_new(const struct profile_options *options, bool force);
+
+/* Empty ones, for the off-CPU time of the same commands. */
+struct runs *runs_new_for_waits(const struct runs *runs);
 void runs_free(struct runs *runs);
 DEFINE_OWNED(runs);
 
@@ -57,8 +70,14 @@ static inline const char *runs_side_name(enum side side)
 	return side == SIDE_BASE ? "base" : "new";
 }
 
-/* Whether the base's code has a function of that name. */
-bool runs_base_has(const struct runs *runs, const struct profile_function *function);
+static inline struct cost runs_cost(const struct run_costs *run, uint32_t id)
+{
+	return id < run->functions->len ? g_array_index(run->functions, struct cost, id) :
+					  (struct cost){ 0 };
+}
+
+/* @text is taken over, and is said once. */
+void runs_warn(struct runs *runs, char *text);
 
 /* The samples that are cost: all but [idle], [steal] and [probe]. */
 struct tally runs_busy(const struct profile *profile);

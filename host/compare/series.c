@@ -8,32 +8,111 @@
 #include "host/base/clock.h"
 #include "host/base/files.h"
 #include "host/compare/fitness.h"
+#include "host/event/names.h"
 #include "x86/error.h"
 
 /*
- * Fewer runs cannot name a function. Looks grow by half, as each one costs some of the error
- * budget.
+ * Fewer runs cannot name a function, unless the counts repeat. Looks grow by half, as each one
+ * costs some of the error budget.
  */
 #define FIRST_LOOK 6
+#define FIRST_LOOK_AT_COUNTS 2
+
+/* It holds the threshold of the last answer. */
 #define FINISHED_FILE "finished"
 
-/* One that has given its answer is never added to, and nor is any if the inputs are in doubt. */
-char *series_choose_folder(const char *parent, const char *checksum, bool in_doubt,
-			   bool *passed_over, GError **error)
-{
-	for (unsigned number = 1;; number++) {
-		g_autofree char *folder = g_strdup_printf("%s/%.10s-%u", parent, checksum, number);
-		g_autofree char *finished = g_build_filename(folder, FINISHED_FILE, NULL);
+#define CHECKSUM_DIGITS 10
 
-		if (g_file_test(in_doubt ? folder : finished, G_FILE_TEST_EXISTS))
-			continue;
-		*passed_over = number > 1;
-		if (g_mkdir_with_parents(folder, 0777) == 0)
-			return g_steal_pointer(&folder);
-		return fail_null(error, "cannot make '%s': %s\nName another folder with --dir.",
-				 folder, g_strerror(errno));
-	}
+static char *name_folder(const struct series *series, unsigned number)
+{
+	return g_strdup_printf("%s/%.*s-%.*s-%u", series->parent, CHECKSUM_DIGITS,
+			       series->checksums[SIDE_BASE] ?: "base", CHECKSUM_DIGITS,
+			       series->checksums[SIDE_NEW] ?: "new", number);
 }
+
+static char *describe_answer(const struct series *series)
+{
+	return g_strdup_printf("%g%%\n", 100 * series->threshold);
+}
+
+/* Who asks the same again of runs that vary wants other runs. */
+static bool has_answered(const struct series *series, const char *folder)
+{
+	g_autofree char *path = g_build_filename(folder, FINISHED_FILE, NULL), *text = NULL;
+	g_autofree char *answer = describe_answer(series);
+
+	return g_file_get_contents(path, &text, NULL, NULL) && strcmp(text, answer) == 0;
+}
+
+bool series_choose_folder(struct series *series, bool *passed_over, GError **error)
+{
+	bool is_known = series->checksums[SIDE_BASE] && series->checksums[SIDE_NEW];
+	g_autofree char *last = NULL;
+
+	for (unsigned number = 1;; number++) {
+		series->folder = name_folder(series, number);
+		if (!g_file_test(series->folder, G_FILE_TEST_EXISTS))
+			break;
+		g_free(last);
+		last = series->folder;
+	}
+	if (last && is_known && !has_answered(series, last)) {
+		g_free(series->folder);
+		series->folder = g_steal_pointer(&last);
+	}
+	*passed_over = last;
+	return g_mkdir_with_parents(series->folder, 0777) == 0 ||
+	       fail(error, "cannot make '%s': %s\nName another folder with --dir.", series->folder,
+		    g_strerror(errno));
+}
+
+static bool repeats(const char *path)
+{
+	OWNED(recording) recording = recording_open(path, NULL);
+
+	return recording && !recording->damage && (recording->traits[0] & TRAIT_REPEATABLE) &&
+	       !info_get(recording->info, "/unrepeatable");
+}
+
+static bool link_file(const char *from_stem, const char *to_stem, const char *suffix)
+{
+	g_autofree char *from = g_strconcat(from_stem, suffix, NULL);
+	g_autofree char *to = g_strconcat(to_stem, suffix, NULL);
+
+	return link(from, to) == 0;
+}
+
+/*
+ * Takes a run from another comparison in which this side was the same. That is only for a run that
+ * repeats: others must take turns, or a change of the host's speed would pass for the kernel's.
+ */
+static bool adopt_run(const struct series *series, enum side side, const char *stem)
+{
+	g_autoptr(GDir) parent =
+		series->checksums[side] ? g_dir_open(series->parent, 0, NULL) : NULL;
+	g_autofree char *file = g_path_get_basename(stem);
+
+	for (const char *name; parent && (name = g_dir_read_name(parent));) {
+		g_autofree char *other = g_build_filename(series->parent, name, file, NULL);
+		g_autofree char *path = g_strconcat(other, ".data", NULL);
+		g_auto(GStrv) parts = g_strsplit(name, "-", -1);
+
+		if (g_strv_length(parts) == SIDE_COUNT + 1 &&
+		    strncmp(parts[side], series->checksums[side], CHECKSUM_DIGITS) == 0 &&
+		    repeats(path) && link_file(other, stem, ".data")) {
+			link_file(other, stem, ".log");
+			link_file(other, stem, ".console");
+			return true;
+		}
+	}
+	return false;
+}
+
+/* What one run is to be. */
+struct order {
+	unsigned number;
+	const char *events; /* for off-CPU time, in place of the user's; or NULL */
+};
 
 struct attempt {
 	char *stem, *partial, *path;
@@ -48,7 +127,8 @@ static void attempt_clear(struct attempt *attempt)
 	g_free(attempt->path);
 }
 
-static bool start_record(struct attempt *attempt, char *const *arguments, GError **error)
+static bool start_record(struct attempt *attempt, struct order order, char *const *arguments,
+			 GError **error)
 {
 	g_autofree char *log_path = g_strconcat(attempt->stem, ".log", NULL);
 	OWNED_FD log = open(log_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
@@ -64,6 +144,12 @@ static bool start_record(struct attempt *attempt, char *const *arguments, GError
 	child_add(record, "--quiet");
 	child_add(record, "--output=%s", attempt->partial);
 	child_add(record, "--console=%s.console", attempt->stem);
+	child_add(record, "--layout=%u", order.number);
+	if (order.events)
+		child_add(record, "--event=%s", order.events);
+	for (; strcmp(*arguments, "--") != 0; arguments++)
+		if (!order.events || !g_str_has_prefix(*arguments, "--event="))
+			child_add(record, "%s", *arguments);
 	child_add_all(record, arguments);
 	return child_spawn(record, NULL, NULL, error);
 }
@@ -89,17 +175,21 @@ static bool check_run(const char *stem, const char *partial, int status, GError 
 	return recording && fitness_check(recording, error);
 }
 
-static bool begin(const struct series *series, enum side side, unsigned number,
+static bool begin(const struct series *series, enum side side, struct order order,
 		  struct attempt *attempt, GError **error)
 {
+	g_autofree char *run = order.events ? g_strdup("a run for the waits") :
+					      g_strdup_printf("run %u", order.number);
 	bool kept;
 
-	attempt->stem = g_strdup_printf("%s/%s-%03u", series->folder, runs_side_name(side), number);
+	attempt->stem = g_strdup_printf("%s/%s-%s%03u", series->folder, runs_side_name(side),
+					order.events ? "waits-" : "", order.number);
 	attempt->partial = g_strconcat(attempt->stem, ".partial", NULL);
 	attempt->path = g_strconcat(attempt->stem, ".data", NULL);
-	kept = g_file_test(attempt->path, G_FILE_TEST_EXISTS);
-	series->announce(side, number, kept);
-	return kept || start_record(attempt, series->record[side], error);
+	kept = g_file_test(attempt->path, G_FILE_TEST_EXISTS) ||
+	       adopt_run(series, side, attempt->stem);
+	series->announce(side, run, kept);
+	return kept || start_record(attempt, order, series->record[side], error);
 }
 
 static bool finish(struct attempt *attempt, GError **error)
@@ -119,21 +209,21 @@ static bool finish(struct attempt *attempt, GError **error)
  * The side that goes first changes from pair to pair, so that a drift favours neither. Once the
  * counts have proved not to follow the host's load, the two run at once.
  */
-static bool add_pair(const struct series *series, unsigned number, struct runs *runs,
-		     enum side *failed, GError **error)
+static bool add_pair(const struct series *series, struct order order, bool repeat,
+		     struct runs *runs, enum side *failed, GError **error)
 {
-	bool at_once = number > 1 && runs->exact && g_get_num_processors() > 1;
+	bool at_once = repeat && g_get_num_processors() > 1;
 	struct attempt attempts[SIDE_COUNT] = { 0 };
 	bool added = true;
 
 	for (unsigned turn = 0; added && turn < 2 * SIDE_COUNT; turn++) {
 		bool second = at_once ? turn % 2 : turn / 2, ends = at_once ? turn / 2 : turn % 2;
-		enum side side = number % 2 ? second : !second;
+		enum side side = order.number % 2 ? second : !second;
 		struct attempt *attempt = &attempts[side];
 
 		added = ends ? finish(attempt, error) &&
 					runs_add(runs, side, attempt->path, error) :
-			       begin(series, side, number, attempt, error);
+			       begin(series, side, order, attempt, error);
 		if (!added)
 			*failed = side;
 	}
@@ -147,47 +237,65 @@ static unsigned next_look(unsigned look)
 	return look + look / 2;
 }
 
-static unsigned count_looks(uint64_t max_runs)
+static unsigned count_looks(unsigned first, uint64_t max_runs)
 {
 	unsigned looks = 1;
 
-	for (unsigned look = FIRST_LOOK; look < max_runs; look = next_look(look))
+	for (unsigned look = first; look < max_runs; look = next_look(look))
 		looks++;
 	return looks;
+}
+
+/* Probes would disturb the runs that are judged, so the waits get a pair of their own. */
+static void explain_wait(const struct series *series, struct runs *runs, struct verdict *verdict)
+{
+	const struct order order = { 1, runs->traits & TRAIT_REPEATABLE ? MODELLED_PREFIX
+						"cycles," EVENT_OFF_CPU :
+									  EVENT_OFF_CPU };
+	OWNED(runs) waits = runs_new_for_waits(runs);
+	g_autoptr(GError) error = NULL;
+	enum side failed;
+
+	if (add_pair(series, order, runs->repeat, waits, &failed, &error))
+		verdict_explain_wait(verdict, g_steal_pointer(&waits));
+	else
+		runs_warn(runs, g_strconcat("the longer wait is not named: ",
+					    g_strdelimit(error->message, "\n", ' '), NULL));
 }
 
 struct verdict *series_run(const struct series *series, struct runs *runs, enum side *failed,
 			   GError **error)
 {
 	g_autofree char *finished = g_build_filename(series->folder, FINISHED_FILE, NULL);
+	g_autofree char *answer = describe_answer(series);
 	uint64_t start_ns = clock_now_ns();
 	OWNED_FD lock = open(series->folder, O_RDONLY | O_CLOEXEC);
 	OWNED(verdict) verdict = NULL;
+	bool spent = false;
 
 	if (!files_lock(lock, series->folder, error))
 		return NULL;
-	for (unsigned number = 1, look = FIRST_LOOK;; number++) {
+	for (unsigned number = 1; !spent && !(verdict && verdict->is_settled); number++) {
 		uint64_t pair_start_ns = clock_now_ns();
-		bool spent;
+		unsigned first_look;
 
-		if (!add_pair(series, number, runs, failed, error))
+		if (!add_pair(series, (struct order){ number, NULL }, number > 1 && runs->repeat,
+			      runs, failed, error))
 			return NULL;
+		first_look = runs->repeat ? FIRST_LOOK_AT_COUNTS : FIRST_LOOK;
 		spent = number == series->max_runs ||
 			(series->max_time_ns &&
 			 2 * clock_now_ns() - pair_start_ns - start_ns > series->max_time_ns);
-		if (!spent && number != look && !runs->exact)
+		if (!spent &&
+		    count_looks(first_look, number + 1) == count_looks(first_look, number))
 			continue;
-		look = next_look(look);
 		verdict_free(verdict);
-		verdict = verdict_reach(runs, series->threshold, count_looks(series->max_runs));
-		/*
-		 * Exact counts that straddle the threshold would only spread further with more
-		 * runs.
-		 */
-		if (spent || verdict->kind != VERDICT_INCONCLUSIVE || (runs->exact && number > 1))
-			break;
+		verdict = verdict_reach(runs, series->threshold,
+					count_looks(first_look, series->max_runs));
 	}
-	if (verdict->kind != VERDICT_INCONCLUSIVE)
-		g_file_set_contents(finished, verdict_name(verdict->kind), -1, NULL);
+	if (verdict->waits_longer)
+		explain_wait(series, runs, verdict);
+	if (verdict->kind != VERDICT_INCONCLUSIVE && !runs->repeat)
+		g_file_set_contents(finished, answer, -1, NULL);
 	return g_steal_pointer(&verdict);
 }

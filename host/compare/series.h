@@ -8,15 +8,17 @@
 
 struct series {
 	char **const *record; /* for each side, the arguments of record */
-	const char *folder;
+	/* Of all that each side's runs depend on. NULL if that is not known. */
+	const char *checksums[SIDE_COUNT];
+	const char *parent; /* of the folders of all comparisons */
 	uint64_t max_runs, max_time_ns;
 	double threshold;
-	void (*announce)(enum side side, unsigned number, bool kept);
+	void (*announce)(enum side side, const char *run, bool kept);
+	char *folder; /* the caller frees it */
 };
 
-/* Makes or finds a folder below @parent for the runs whose inputs have @checksum. */
-char *series_choose_folder(const char *parent, const char *checksum, bool in_doubt,
-			   bool *passed_over, GError **error);
+/* Makes or finds the folder. Sets @passed_over if there is one of earlier runs that is not used. */
+bool series_choose_folder(struct series *series, bool *passed_over, GError **error);
 
 /*
  * Adds to @runs until the answer is clear or the budget is spent. If a run fails, @failed is set to

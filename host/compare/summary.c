@@ -6,6 +6,7 @@
 #include "host/base/text.h"
 #include "host/compare/junit.h"
 #include "host/profile/durations.h"
+#include "host/profile/estimate.h"
 
 #define MAX_ROWS 15
 #define MAX_JUNIT_ROWS 200
@@ -19,9 +20,6 @@ enum column {
 	COLUMN_REMARK,
 	COLUMNS
 };
-
-static const char *const titles[COLUMNS] = { "base",	     "new",	  "own cost",
-					     "95% interval", "inclusive", "" };
 
 struct cells {
 	char text[COLUMNS][48];
@@ -41,7 +39,7 @@ static void format_percent(char *out, size_t size, const struct runs *runs, doub
 			   double whole)
 {
 	if (isfinite(added))
-		g_snprintf(out, size, "%+.*f%%", runs->exact ? 2 : 1, 100 * added / whole);
+		g_snprintf(out, size, "%+.*f%%", runs->repeat ? 2 : 1, 100 * added / whole);
 	else
 		g_strlcpy(out, "?", size);
 }
@@ -64,6 +62,17 @@ static struct cells cells_of(const struct runs *runs, const struct change *own,
 	if (inclusive)
 		format_percent(cells.text[COLUMN_INCLUSIVE], size, runs, inclusive->added,
 			       inclusive->whole);
+	return cells;
+}
+
+static struct cells elapsed_cells(const struct runs *runs, const struct change *elapsed)
+{
+	struct cells cells = cells_of(runs, elapsed, NULL);
+
+	g_strlcpy(cells.text[COLUMN_BASE_COST], duration_text(elapsed->base).text,
+		  sizeof(*cells.text));
+	g_strlcpy(cells.text[COLUMN_NEW_COST], duration_text(elapsed->base + elapsed->added).text,
+		  sizeof(*cells.text));
 	return cells;
 }
 
@@ -123,22 +132,19 @@ static GPtrArray *choose_rows(const struct verdict *verdict, guint limit)
 	return rows;
 }
 
-static char *name_of(const struct function_change *row)
+static char *name_of(const struct profile_function *function)
 {
-	const struct profile_function *function = row->function;
-
 	if (strcmp(function->module, "vmlinux") == 0 ||
 	    strcmp(function->module, function->name) == 0)
 		return g_strdup(function->name);
 	return g_strdup_printf("%s [%s]", function->name, function->module);
 }
 
-static char *path_of(const struct runs *runs, const struct function_change *row)
+static char *path_of(const struct calltree *tree, uint32_t index)
 {
-	const struct calltree *tree = &runs->names->tree;
 	GString *path = g_string_new(NULL);
 
-	for (uint32_t index = row->path; index; index = calltree_node(tree, index)->parent)
+	for (; index; index = calltree_node(tree, index)->parent)
 		g_string_append_printf(path, "%s%s", path->len ? " ← " : "",
 				       calltree_node(tree, index)->function->name);
 	return g_string_free(path, false);
@@ -180,42 +186,96 @@ void summary_runs(GString *out, const struct runs *runs)
 			out,
 			"A cost is the p%g of a function's calls, and the total is their sum.\n",
 			runs->percentile);
+	if (runs->has_lower_bound)
+		g_string_append(out, "A call that did not return counts with the time that it had, "
+				     "so its cost is a lower bound.\n");
+	if (runs->estimates)
+		g_string_append_printf(out,
+				       "Own costs are %s; inclusive costs (~) and paths are "
+				       "estimates from sampled stacks.\n",
+				       runs->estimates & ESTIMATE_SELF ? "estimates" : "counted");
+	if (runs->repeat && !runs->layouts_vary && runs_count(runs, SIDE_BASE) > 1)
+		g_string_append(out,
+				"The runs of a side have one layout, which widens the intervals: "
+				"record each with another --layout.\n");
 	for (guint i = 0; i < runs->warnings->len; i++)
 		append_escaped(out, g_strconcat("Warning: ", runs->warnings->pdata[i], NULL));
 }
 
-void summary_answer(GString *out, const struct runs *runs, const struct verdict *verdict)
+static char *describe_wait(const struct longer_wait *wait)
+{
+	g_autofree char *name = name_of(wait->function);
+
+	return g_strdup_printf("%s waits %s longer", name, duration_text(wait->added_ns).text);
+}
+
+/* What the verdict is for, if anything stands out. */
+static char *describe_cause(const struct runs *runs, const struct verdict *verdict)
 {
 	g_autoptr(GPtrArray) rows = choose_rows(verdict, 1);
 	const struct function_change *worst = rows->len ? rows->pdata[0] : NULL;
-	struct cells total = cells_of(runs, &verdict->total, NULL);
-	g_autofree char *name = worst ? name_of(worst) : NULL;
+	g_autofree char *name = worst ? name_of(worst->function) : NULL;
+	struct cells cells = worst ? row_cells(runs, worst) : (struct cells){ 0 };
 
-	g_string_append_printf(out, "%s: ", verdict_name(verdict->kind));
-	if (worst && worst->finding == FINDING_REGRESSION && worst->own.base > 0)
-		g_string_append_printf(out, "%s costs %s; ", name,
-				       row_cells(runs, worst).text[COLUMN_CHANGE]);
-	else if (worst && worst->finding == FINDING_REGRESSION)
-		g_string_append_printf(out, "%s is new; ", name);
-	g_string_append_printf(out, "the total is %s (%s), at a threshold of %g%%\n",
-			       total.text[COLUMN_CHANGE], total.text[COLUMN_INTERVAL],
-			       100 * verdict->threshold);
-	if (isfinite(verdict->detectable))
+	if (verdict->work.is_unequal)
+		return g_strdup_printf(
+			"the sides lasted equally long, and the new one did %.1f%% %s work",
+			100 * fabs(verdict->work.change),
+			verdict->work.change < 0 ? "less" : "more");
+	if (verdict->wait.function)
+		return describe_wait(&verdict->wait);
+	if (verdict->waits_longer)
+		return g_strdup("the new side waits longer");
+	if (!worst || worst->finding != FINDING_REGRESSION)
+		return NULL;
+	if (worst->appeared)
+		return g_strdup_printf("%s is new", name);
+	return g_strdup_printf("%s costs %s", name,
+			       cells.text[worst->own.base > 0 ? COLUMN_CHANGE : COLUMN_NEW_COST]);
+}
+
+static void append_power(GString *out, const struct runs *runs, const struct verdict *verdict)
+{
+	const char *advice =
+		verdict->kind != VERDICT_INCONCLUSIVE ?
+			"" :
+		verdict->is_settled ?
+			" A change is too near the threshold to tell; more runs would not help." :
+			" Add runs, or raise --threshold.";
+
+	if (verdict->work.is_unequal)
+		g_string_append(out, "Costs compare only for equal work. Give the command a fixed "
+				     "amount of it, not a fixed time.\n");
+	else if (isfinite(verdict->total.detectable))
 		g_string_append_printf(
 			out, "These runs could detect a change of %.*f%% in the total.%s\n",
-			runs->exact ? 3 : 1, 100 * verdict->detectable,
-			verdict->kind == VERDICT_INCONCLUSIVE ? " Add runs, or raise --threshold." :
-								"");
+			runs->repeat ? 2 : 1, 100 * verdict->total.detectable, advice);
 	else
 		g_string_append_printf(
 			out, "These are too few runs to detect any change: each side needs %s.\n",
-			runs->exact ? "2" : "6 or more");
+			runs->repeat ? "2" : "6 or more");
+}
+
+void summary_answer(GString *out, const struct runs *runs, const struct verdict *verdict)
+{
+	struct cells total = cells_of(runs, &verdict->total.change, NULL);
+	struct cells elapsed = elapsed_cells(runs, &verdict->elapsed.change);
+	g_autofree char *cause = describe_cause(runs, verdict);
+
+	g_string_append_printf(out, "%s: %s%sthe total is %s (%s)", verdict_name(verdict->kind),
+			       cause ?: "", cause ? "; " : "", total.text[COLUMN_CHANGE],
+			       total.text[COLUMN_INTERVAL]);
+	if (runs->has_elapsed)
+		g_string_append_printf(out, " and the elapsed time %s (%s)",
+				       elapsed.text[COLUMN_CHANGE], elapsed.text[COLUMN_INTERVAL]);
+	g_string_append_printf(out, ", at a threshold of %g%%\n", 100 * verdict->threshold);
+	append_power(out, runs, verdict);
 }
 
 static void append_text_row(GString *out, const char *const cells[COLUMNS], const char *name)
 {
-	g_string_append_printf(out, "%13s %13s %9s %20s %9s  %s%s%s\n", cells[0], cells[1],
-			       cells[2], cells[3], cells[4], name,
+	g_string_append_printf(out, "%13s %13s %9s %20s %10s  %s%s%s\n", cells[0], cells[1],
+			       cells[2], cells[3], cells[4], name ?: "function",
 			       *cells[COLUMN_REMARK] ? "  " : "", cells[COLUMN_REMARK]);
 }
 
@@ -232,52 +292,78 @@ static void append_code(GString *out, const char *text)
 static void append_markdown_row(GString *out, const char *const cells[COLUMNS], const char *name)
 {
 	g_string_append(out, "| ");
-	if (cells == titles)
-		g_string_append(out, name);
-	else
+	if (name)
 		append_code(out, name);
+	else
+		g_string_append(out, "function");
 	for (enum column column = 0; column < COLUMNS; column++)
 		g_string_append_printf(out, " | %s", cells[column]);
-	g_string_append(out, cells == titles ? " |\n|---|--:|--:|--:|--:|--:|---|\n" : " |\n");
+	g_string_append(out, name ? " |\n" : " |\n|---|--:|--:|--:|--:|--:|---|\n");
+}
+
+/* @name is NULL for the titles. */
+typedef void row_writer(GString *out, const char *const cells[COLUMNS], const char *name);
+
+static void append_cells(GString *out, struct cells cells, const char *name, row_writer *append_row)
+{
+	const char *texts[COLUMNS];
+
+	for (enum column column = 0; column < COLUMNS; column++)
+		texts[column] = cells.text[column];
+	append_row(out, texts, name);
 }
 
 static void append_table(GString *out, const struct runs *runs, const struct verdict *verdict,
-			 void (*append_row)(GString *out, const char *const cells[COLUMNS],
-					    const char *name))
+			 row_writer *append_row)
 {
+	const char *const titles[COLUMNS] = {
+		"base",
+		"new",
+		"own cost",
+		"95% interval",
+		runs->estimates ? "~inclusive" : "inclusive",
+		"",
+	};
 	g_autoptr(GPtrArray) rows = choose_rows(verdict, MAX_ROWS);
 
-	append_row(out, titles, "function");
-	for (guint i = 0; i <= rows->len; i++) {
-		struct cells cells = i ? row_cells(runs, rows->pdata[i - 1]) :
-					 cells_of(runs, &verdict->total, NULL);
-		g_autofree char *name = i ? name_of(rows->pdata[i - 1]) : g_strdup("[total]");
-		const char *texts[COLUMNS];
+	append_row(out, titles, NULL);
+	if (runs->has_elapsed)
+		append_cells(out, elapsed_cells(runs, &verdict->elapsed.change), "[elapsed]",
+			     append_row);
+	append_cells(out, cells_of(runs, &verdict->total.change, NULL), "[total]", append_row);
+	for (guint i = 0; i < rows->len; i++) {
+		const struct function_change *row = rows->pdata[i];
+		g_autofree char *name = name_of(row->function);
 
-		for (enum column column = 0; column < COLUMNS; column++)
-			texts[column] = cells.text[column];
-		append_row(out, texts, name);
+		append_cells(out, row_cells(runs, row), name, append_row);
 	}
+}
+
+static void append_path(GString *out, const struct calltree *tree, uint32_t node, bool markdown)
+{
+	g_autofree char *path = path_of(tree, node);
+
+	g_string_append(out, markdown ? "\n- " : "  ");
+	if (markdown)
+		append_code(out, path);
+	else
+		g_string_append(out, path);
+	g_string_append_c(out, '\n');
 }
 
 static void append_paths(GString *out, const struct runs *runs, const struct verdict *verdict,
 			 bool markdown)
 {
+	if (verdict->wait.function) {
+		g_string_append(out, "\nThe path that waits longer:\n");
+		append_path(out, verdict->wait.tree, verdict->wait.path, markdown);
+	}
 	for (guint i = 0, shown = 0; runs->has_stacks && i < verdict->functions->len && shown < 3;
 	     i++) {
-		g_autofree char *path = verdict_function(verdict, i)->path ?
-						path_of(runs, verdict_function(verdict, i)) :
-						NULL;
-
-		if (!path)
+		if (!verdict_function(verdict, i)->path)
 			continue;
 		g_string_append(out, shown++ ? "" : "\nThe paths that gained the most:\n");
-		g_string_append(out, markdown ? "\n- " : "  ");
-		if (markdown)
-			append_code(out, path);
-		else
-			g_string_append(out, path);
-		g_string_append_c(out, '\n');
+		append_path(out, &runs->names->tree, verdict_function(verdict, i)->path, markdown);
 	}
 }
 
@@ -317,9 +403,17 @@ void summary_junit(GString *out, const struct runs *runs, const struct verdict *
 	summary_text(text, runs, verdict);
 	junit_begin(&junit, "tprof-vm compare");
 	junit_add(&junit, "[total]", results[verdict->kind], answer->str, text->str);
+	if (verdict->wait.function) {
+		g_autofree char *name = name_of(verdict->wait.function);
+		g_autofree char *path = path_of(verdict->wait.tree, verdict->wait.path);
+		g_autofree char *message = describe_wait(&verdict->wait);
+
+		junit_add(&junit, name, JUNIT_FAILED, message, path);
+	}
 	for (guint i = 0; i < rows->len; i++) {
 		const struct function_change *row = rows->pdata[i];
-		g_autofree char *name = name_of(row), *path = path_of(runs, row);
+		g_autofree char *name = name_of(row->function),
+				*path = path_of(&runs->names->tree, row->path);
 		struct cells cells = row_cells(runs, row);
 		g_autofree char *message = g_strdup_printf(
 			"%s, from %s", cells.text[COLUMN_NEW_COST], cells.text[COLUMN_BASE_COST]);

@@ -3,19 +3,23 @@
 #include <math.h>
 
 #include "host/base/median.h"
+#include "host/compare/allowance.h"
 #include "host/compare/moves.h"
-#include "host/compare/rank.h"
+#include "host/profile/estimate.h"
 
 /*
  * The chance of a false alarm, 5% in all, and that of a pass although the total is over the
  * threshold.
  */
-#define ALPHA_TOTAL 0.02
+#define ALPHA_TOTAL 0.015
+#define ALPHA_ELAPSED 0.005
 #define ALPHA_FUNCTIONS 0.03
 #define ALPHA_PASS 0.05
 
-#define ALPHA_INTERVAL 0.025
 #define ALPHA_SUSPECT 0.05
+
+/* Where counts repeat, few functions vary by enough to be tested at all. This is for each. */
+#define ALPHA_COUNTED_FUNCTION 0.002
 
 /*
  * In thresholds of the total: what a function must add to be a regression, and to hold up a pass.
@@ -28,49 +32,34 @@
 #define LEAST_GAUGE 0.02
 #define MIN_GAUGES 3
 
-#define EXACT_RUNS 2
+/* Added CPU time explains up to so many times as much elapsed time. */
+#define CPU_EXPLAINS 1.5
 
 struct judge {
 	const struct runs *runs;
 	struct verdict *verdict;
 	unsigned looks;
-	bool exact;
-	struct rank_test *test;
-	unsigned base_count, count;
-	/* For each run, the base's first. */
-	double *values;
-	double *slowness; /* NULL if too few functions show it */
-	double pooled_total;
+	struct change_test *test;
+	struct allowance allowance;
+	double *slowness; /* for each run; NULL if too few functions show it */
+	double pooled_total, base_work;
 	const GArray *moves; /* of struct move */
 };
 
-static const struct run_costs *run_at(const struct judge *judge, unsigned index)
-{
-	enum side side = index < judge->base_count ? SIDE_BASE : SIDE_NEW;
-
-	return &g_array_index(judge->runs->costs[side], struct run_costs,
-			      index - (side ? judge->base_count : 0));
-}
-
-static struct cost cost_in_run(const struct judge *judge, unsigned index, uint32_t id)
-{
-	const GArray *costs = run_at(judge, index)->functions;
-
-	return id < costs->len ? g_array_index(costs, struct cost, id) : (struct cost){ 0 };
-}
-
-/* Returns their sum. */
-static double gather(const struct judge *judge, uint32_t id, bool inclusive)
+/* @offset is that of a member of struct cost. Returns their sum. */
+static double gather(const struct judge *judge, uint32_t id, size_t offset)
 {
 	double sum = 0;
 
-	for (unsigned i = 0; i < judge->count; i++) {
-		struct cost cost = cost_in_run(judge, i, id);
+	for (unsigned i = 0; i < judge->test->count; i++) {
+		struct cost cost = change_test_cost(judge->test, i, id);
 
-		sum += judge->values[i] = inclusive ? cost.inclusive : cost.own;
+		sum += judge->test->values[i] = G_STRUCT_MEMBER(double, &cost, offset);
 	}
 	return sum;
 }
+
+#define GATHER(judge, id, member) gather(judge, id, offsetof(struct cost, member))
 
 /*
  * Gathers a function's own cost together with the cost that moved into it, wherever each run had
@@ -78,66 +67,50 @@ static double gather(const struct judge *judge, uint32_t id, bool inclusive)
  */
 static double gather_with_moves(const struct judge *judge, uint32_t id)
 {
+	struct change_test *test = judge->test;
 	double moved = 0;
 
-	gather(judge, id, false);
+	GATHER(judge, id, own);
 	for (guint m = 0; m < judge->moves->len; m++) {
 		const struct move *move = &g_array_index(judge->moves, struct move, m);
 
 		if (move->to != id)
 			continue;
-		for (unsigned i = 0; i < judge->count; i++)
-			judge->values[i] +=
-				move->share * (cost_in_run(judge, i, move->from).own - move->left);
+		for (unsigned i = 0; i < test->count; i++)
+			test->values[i] += move->share *
+					   (change_test_cost(test, i, move->from).own - move->left);
 		moved += move->cost;
 	}
 	return moved;
 }
 
-static bool has_enough_exact_runs(const struct judge *judge)
+/* Of a function's gathered costs. @error is what they have beyond that of an own cost. */
+static struct change measure(const struct judge *judge, double error)
 {
-	return judge->base_count >= EXACT_RUNS && judge->count - judge->base_count >= EXACT_RUNS;
-}
-
-/* Of the gathered values, which it leaves loaded in the test. */
-static struct change measure(const struct judge *judge)
-{
-	struct change change = { .base = median_of(judge->values, judge->base_count) };
-	bool by_range = judge->exact && has_enough_exact_runs(judge);
-
-	rank_test_load(judge->test, judge->values, judge->values + judge->base_count);
-	change.added = rank_test_shift(judge->test);
-	change.low = by_range ? rank_test_least(judge->test) :
-				rank_test_low(judge->test, ALPHA_INTERVAL);
-	change.high = by_range ? rank_test_greatest(judge->test) :
-				 rank_test_high(judge->test, ALPHA_INTERVAL);
-	change.whole = MAX(change.base, judge->runs->sample_weight);
-	/* Two runs can differ by more than the median run costs, but no cost falls below nothing.
-	 */
-	change.added = MAX(change.added, -change.whole);
-	change.low = isfinite(change.low) ? MAX(change.low, -change.whole) : change.low;
-	change.high = MAX(change.high, -change.whole);
-	return change;
+	return change_measure(judge->test, judge->runs->sample_weight, judge->allowance.own,
+			      judge->allowance.own_of_total * judge->verdict->total.change.base +
+				      error);
 }
 
 /* A noisy host slows all of a run alike. The median over the large functions shows by how much. */
 static double *gauge_slowness(const struct judge *judge)
 {
 	const size_t room = (size_t)(1 / LEAST_GAUGE) + 1;
-	g_autofree double *ratios = g_new(double, room * judge->count);
-	g_autofree double *slowness = g_new(double, judge->count);
+	const unsigned count = judge->test->count;
+	g_autofree double *ratios = g_new(double, room *count);
+	g_autofree double *slowness = g_new(double, count);
 	size_t gauges = 0;
 
 	for (uint32_t id = 1; id <= judge->runs->names->functions->len && gauges < room; id++) {
-		double sum = gather(judge, id, false);
+		double sum = GATHER(judge, id, own);
 
 		if (sum <= LEAST_GAUGE * judge->pooled_total)
 			continue;
-		for (unsigned i = 0; i < judge->count; i++)
-			ratios[i * room + gauges] = judge->values[i] * judge->count / sum;
+		for (unsigned i = 0; i < count; i++)
+			ratios[i * room + gauges] = judge->test->values[i] * count / sum;
 		gauges++;
 	}
-	for (unsigned i = 0; i < judge->count; i++)
+	for (unsigned i = 0; i < count; i++)
 		if (gauges < MIN_GAUGES ||
 		    (slowness[i] = median_of(ratios + i * room, gauges)) <= 0)
 			return NULL;
@@ -148,25 +121,30 @@ static double *gauge_slowness(const struct judge *judge)
 static double least_added(const struct judge *judge, const struct change *own)
 {
 	return judge->verdict->threshold *
-	       MAX(own->whole, LEAST_ADDED * judge->verdict->total.base);
+	       MAX(own->whole, LEAST_ADDED * judge->verdict->total.change.base);
+}
+
+static bool is_large(const struct judge *judge, const struct change *own)
+{
+	return own->added >=
+	       LEAST_SUSPECT * judge->verdict->threshold * judge->verdict->total.change.base;
 }
 
 /* Of the change that measure() gave last. @alpha is what this one test may spend. */
 static enum finding judge_change(const struct judge *judge, const struct change *own, double alpha)
 {
-	double scale = judge->verdict->threshold * judge->verdict->total.base;
-	double least = least_added(judge, own), p = rank_test_p(judge->test);
+	double least = least_added(judge, own);
 
 	if (own->high < 0 && -own->added >= least)
 		return FINDING_IMPROVEMENT;
 	if (own->added < least)
 		return FINDING_NONE;
-	if (judge->exact)
-		return own->low >= least ? FINDING_REGRESSION : FINDING_SUSPECT;
-	if (p <= alpha)
+	if (change_low(judge->test, alpha) > 0)
 		return FINDING_REGRESSION;
-	return p <= ALPHA_SUSPECT && own->added >= LEAST_SUSPECT * scale ? FINDING_SUSPECT :
-									   FINDING_NONE;
+	return change_low(judge->test, ALPHA_SUSPECT) > 0 &&
+			       (judge->runs->repeat || is_large(judge, own)) ?
+		       FINDING_SUSPECT :
+		       FINDING_NONE;
 }
 
 static bool is_growth(enum finding finding)
@@ -182,18 +160,20 @@ static bool is_growth(enum finding finding)
  */
 static void judge_function(const struct judge *judge, struct function_change *row, double share)
 {
-	double alpha = ALPHA_FUNCTIONS * share / judge->looks / (judge->slowness ? 2 : 1);
+	double alpha = judge->runs->repeat ?
+			       ALPHA_COUNTED_FUNCTION :
+			       ALPHA_FUNCTIONS * share / judge->looks / (judge->slowness ? 2 : 1);
 	struct change steady;
 	enum finding finding;
 
-	row->own = measure(judge);
+	row->own = measure(judge, 0);
 	row->finding = judge_change(judge, &row->own, alpha);
-	if (judge->exact || !judge->slowness || row->finding == FINDING_REGRESSION ||
+	if (!judge->slowness || row->finding == FINDING_REGRESSION ||
 	    row->own.high < least_added(judge, &row->own))
 		return;
-	for (unsigned i = 0; i < judge->count; i++)
-		judge->values[i] /= judge->slowness[i];
-	steady = measure(judge);
+	for (unsigned i = 0; i < judge->test->count; i++)
+		judge->test->values[i] /= judge->slowness[i];
+	steady = measure(judge, 0);
 	finding = judge_change(judge, &steady, alpha);
 	if (is_growth(finding)) {
 		row->own = steady;
@@ -220,11 +200,74 @@ static void discount_moves(const struct judge *judge, struct function_change *ro
 		row->finding = joint.finding;
 }
 
-static bool are_zero(const double *values, unsigned count)
+static bool works_more(const struct judge *judge, uint32_t id)
 {
-	while (count && values[count - 1] <= 0)
-		count--;
-	return !count;
+	struct allowance allowance = allowance_for_work(judge->runs);
+	struct change work;
+
+	GATHER(judge, id, work);
+	work = change_measure(judge->test, 1, allowance.own,
+			      allowance.own_of_total * judge->base_work);
+	return work.low > 0 && change_relative(&work) >= judge->verdict->threshold / 2;
+}
+
+/*
+ * In the model, as on a CPU, a stall is charged to whichever instruction happens to wait. So a gain
+ * needs two of three signs: the function runs more instructions, the total has gained too, and the
+ * gain is large.
+ */
+static bool is_only_shifted(const struct judge *judge, const struct function_change *row)
+{
+	const struct sum_change *total = &judge->verdict->total;
+	bool is_in_total = total->change.added >= row->own.added / 2;
+
+	if (!judge->runs->repeat || judge->runs->percentile || total->regressed)
+		return false;
+	if (works_more(judge, row->function->id))
+		return !is_in_total && !is_large(judge, &row->own);
+	return !is_in_total || !is_large(judge, &row->own) || total->change.low <= 0;
+}
+
+/* An optimization often does a little more in one place, to do much less in another. */
+static bool is_price_of_saving(const struct judge *judge, const struct function_change *row)
+{
+	const struct change *total = &judge->verdict->total.change;
+
+	return !judge->runs->percentile && total->high < 0 && -total->added >= 2 * row->own.added;
+}
+
+static bool ran_on(const struct judge *judge, enum side side, uint32_t id)
+{
+	const struct change_test *test = judge->test;
+
+	for (unsigned i = side ? test->base_count : 0; i < (side ? test->count : test->base_count);
+	     i++)
+		if (change_test_cost(test, i, id).inclusive > 0)
+			return true;
+	return false;
+}
+
+/* To have no sample says nothing, unless every instruction was counted. */
+static bool is_missing_on(const struct judge *judge, enum side side,
+			  const struct profile_function *function)
+{
+	const struct names *names = judge->runs->code_names[side];
+	bool is_counted = judge->runs->traits & TRAIT_EXACT_SELF;
+
+	if (ran_on(judge, side, function->id))
+		return false;
+	if (names_cover(names, function->module) && !names_have(names, function))
+		return true;
+	return is_counted && judge->runs->counts_all_code && GATHER(judge, function->id, own) > 0;
+}
+
+/* What a function's callees cost is an estimate, even in runs that agree on it. */
+static struct change measure_inclusive(const struct judge *judge, uint32_t id)
+{
+	double callees = -GATHER(judge, id, own);
+
+	callees += GATHER(judge, id, inclusive);
+	return measure(judge, estimate_error(2 * callees / judge->test->count, judge->runs->event));
 }
 
 static void add_function(const struct judge *judge, const struct profile_function *function)
@@ -232,39 +275,84 @@ static void add_function(const struct judge *judge, const struct profile_functio
 	struct function_change row = { .function = function };
 	double share;
 
-	if (gather(judge, function->id, true) <=
+	if (GATHER(judge, function->id, inclusive) <=
 	    MIN(LEAST_LISTED, LEAST_ADDED * judge->verdict->threshold / 4) * judge->pooled_total)
 		return;
-	row.inclusive = measure(judge);
-	/* One that was sampled now and then on one side has only been missed on the other. */
-	row.appeared = are_zero(judge->values, judge->base_count) && row.inclusive.low > 0;
-	row.vanished =
-		are_zero(judge->values + judge->base_count, judge->count - judge->base_count) &&
-		row.inclusive.high < 0;
-	share = gather(judge, function->id, false) / judge->pooled_total;
+	row.inclusive = measure_inclusive(judge, function->id);
+	row.appeared = is_missing_on(judge, SIDE_BASE, function);
+	row.vanished = is_missing_on(judge, SIDE_NEW, function);
+	share = GATHER(judge, function->id, own) / judge->pooled_total;
 	judge_function(judge, &row, share);
 	discount_moves(judge, &row, share);
+	if (is_growth(row.finding) &&
+	    (is_price_of_saving(judge, &row) || is_only_shifted(judge, &row)))
+		row.finding = row.finding == FINDING_REGRESSION ? FINDING_MOVED : FINDING_NONE;
+	/* Less work on one side makes every function look changed. */
+	if (judge->verdict->work.is_unequal)
+		row.finding = FINDING_NONE;
 	if (row.finding == FINDING_REGRESSION)
 		row.path = moves_explain(judge->runs, function);
 	g_array_append_val(judge->verdict->functions, row);
 }
 
-/* Returns whether it is known to be under the threshold. */
-static bool judge_total(struct judge *judge)
+/* @offset is that of a member of struct run_costs. */
+static struct sum_change judge_sum(const struct judge *judge, size_t offset, double least_whole,
+				   double alpha)
+{
+	struct change_test *test = judge->test;
+	struct sum_change sum;
+	double least, low;
+
+	for (unsigned i = 0; i < test->count; i++)
+		test->values[i] = G_STRUCT_MEMBER(const double, change_test_run(test, i), offset);
+	sum.change = change_measure(test, least_whole, judge->allowance.total, 0);
+	least = judge->verdict->threshold * sum.change.whole;
+	low = change_low(test, alpha / judge->looks);
+	sum.detectable = (sum.change.added - low) / sum.change.whole;
+	sum.regressed = low > 0 && sum.change.added >= least;
+	sum.is_under = isfinite(low) && change_high(test, ALPHA_PASS / judge->looks) < least;
+	sum.is_settled = sum.is_under || change_is_settled(test, ALPHA_PASS / judge->looks);
+	return sum;
+}
+
+static void judge_elapsed(const struct judge *judge)
 {
 	struct verdict *verdict = judge->verdict;
-	struct change *total = &verdict->total;
-	double least, low, high;
+	const struct change *total = &verdict->total.change, *elapsed = &verdict->elapsed.change;
+	double per_second = judge->runs->weight_per_second;
 
-	for (unsigned i = 0; i < judge->count; i++)
-		judge->pooled_total += judge->values[i] = run_at(judge, i)->total;
-	*total = measure(judge);
-	least = verdict->threshold * total->whole;
-	low = judge->exact ? total->low : rank_test_low(judge->test, ALPHA_TOTAL / judge->looks);
-	high = judge->exact ? total->high : rank_test_high(judge->test, ALPHA_PASS / judge->looks);
-	verdict->detectable = (total->added - low) / total->whole;
-	verdict->total_regressed = judge->exact ? low >= least : low > 0 && total->added >= least;
-	return isfinite(low) && high < least;
+	verdict->elapsed = (struct sum_change){ .is_under = true, .is_settled = true };
+	if (!judge->runs->has_elapsed)
+		return;
+	verdict->elapsed =
+		judge_sum(judge, offsetof(struct run_costs, elapsed_ns), 1, ALPHA_ELAPSED);
+	verdict->waits_longer =
+		verdict->elapsed.regressed &&
+		elapsed->added > CPU_EXPLAINS * (per_second > 0 ?
+							 total->added / per_second * 1e9 :
+							 change_relative(total) * elapsed->base);
+}
+
+static void judge_sums(struct judge *judge)
+{
+	const struct runs *runs = judge->runs;
+	struct verdict *verdict = judge->verdict;
+
+	for (unsigned i = 0; i < judge->test->count; i++) {
+		const struct run_costs *run = change_test_run(judge->test, i);
+
+		judge->pooled_total += run->total;
+		judge->base_work +=
+			i < judge->test->base_count ? run->work / judge->test->base_count : 0;
+	}
+	verdict->total = judge_sum(judge, offsetof(struct run_costs, total), runs->sample_weight,
+				   ALPHA_TOTAL);
+	judge_elapsed(judge);
+	if (runs->has_elapsed || runs->lasted_a_set_time)
+		verdict->work =
+			work_judge(judge->test, runs->has_elapsed ? &verdict->elapsed.change : NULL,
+				   verdict->threshold);
+	verdict->total.regressed &= !verdict->work.is_unequal;
 }
 
 static int compare_added(const void *left, const void *right)
@@ -283,47 +371,57 @@ static bool has_finding(const struct verdict *verdict, enum finding finding)
 	return false;
 }
 
+static void conclude(struct verdict *verdict)
+{
+	bool has_suspect = has_finding(verdict, FINDING_SUSPECT);
+
+	verdict->kind = VERDICT_INCONCLUSIVE;
+	verdict->is_settled = true;
+	if (verdict->work.is_unequal)
+		verdict->is_settled = verdict->work.is_settled;
+	else if (verdict->total.regressed || verdict->elapsed.regressed ||
+		 has_finding(verdict, FINDING_REGRESSION))
+		verdict->kind = VERDICT_REGRESSION;
+	else if (verdict->total.is_under && verdict->elapsed.is_under && !has_suspect)
+		verdict->kind = VERDICT_PASS;
+	else
+		verdict->is_settled =
+			verdict->total.is_settled && verdict->elapsed.is_settled && !has_suspect;
+}
+
 struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigned looks)
 {
-	unsigned base_count = runs_count(runs, SIDE_BASE),
-		 count = base_count + runs_count(runs, SIDE_NEW);
-	OWNED(rank_test) test = rank_test_new(base_count, count - base_count);
-	g_autofree double *values = g_new0(double, count), *slowness = NULL;
+	OWNED(change_test) test = change_test_new(runs);
 	g_autoptr(GArray) moves = moves_find(runs);
 	struct verdict *verdict = g_new0(struct verdict, 1);
 	struct judge judge = {
-		.runs = runs,
-		.verdict = verdict,
-		.looks = looks,
-		.exact = runs->exact,
-		.test = test,
-		.base_count = base_count,
-		.count = count,
-		.values = values,
-		.moves = moves,
+		runs, verdict, looks, test, allowance_for_cost(runs), .moves = moves
 	};
-	bool is_under;
+	g_autofree double *slowness = NULL;
 
 	verdict->threshold = threshold;
 	verdict->functions = g_array_new(false, false, sizeof(struct function_change));
-	is_under = judge_total(&judge);
-	judge.slowness = slowness = gauge_slowness(&judge);
+	judge_sums(&judge);
+	judge.slowness = slowness = runs->repeat ? NULL : gauge_slowness(&judge);
 	for (guint i = 0; i < runs->names->functions->len; i++)
 		add_function(&judge, runs->names->functions->pdata[i]);
 	g_array_sort(verdict->functions, compare_added);
-	if (verdict->total_regressed || has_finding(verdict, FINDING_REGRESSION))
-		verdict->kind = VERDICT_REGRESSION;
-	else
-		verdict->kind = is_under && !has_finding(verdict, FINDING_SUSPECT) ?
-					VERDICT_PASS :
-					VERDICT_INCONCLUSIVE;
+	conclude(verdict);
 	return verdict;
+}
+
+void verdict_explain_wait(struct verdict *verdict, struct runs *waits)
+{
+	verdict->waits = waits;
+	waits_explain(waits, verdict->elapsed.change.added, &verdict->wait);
 }
 
 void verdict_free(struct verdict *verdict)
 {
-	if (verdict)
-		g_array_unref(verdict->functions);
+	if (!verdict)
+		return;
+	g_array_unref(verdict->functions);
+	runs_free(verdict->waits);
 	g_free(verdict);
 }
 

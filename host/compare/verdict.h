@@ -1,22 +1,13 @@
 /* From the costs of two sets of runs to an answer. docs/ci.md states the method. */
 #pragma once
 
-#include "host/compare/runs.h"
+#include "host/compare/waits.h"
+#include "host/compare/work.h"
 
 enum verdict_kind {
 	VERDICT_PASS,
 	VERDICT_REGRESSION,
 	VERDICT_INCONCLUSIVE,
-};
-
-/*
- * In the event's unit, for one run. The bounds are those of a 95% interval: infinite for too few
- * runs, and otherwise never below -@whole.
- */
-struct change {
-	double base;
-	double added, low, high;
-	double whole; /* what a relative change is of: @base, but never zero */
 };
 
 enum finding {
@@ -35,13 +26,25 @@ struct function_change {
 	uint32_t path; /* of a regression: a node in the tree of the runs' names */
 };
 
+/* A figure of the whole run. */
+struct sum_change {
+	struct change change;
+	bool regressed;
+	bool is_under; /* it is known to be under the threshold */
+	bool is_settled;
+	double detectable; /* the smallest relative change that would show; may be infinite */
+};
+
 struct verdict {
 	enum verdict_kind kind;
+	bool is_settled; /* more runs would not change it */
 	double threshold;
-	struct change total;
-	bool total_regressed;
-	double detectable; /* the smallest relative change of the total that would show; may be
-			      infinite */
+	struct sum_change total;
+	struct sum_change elapsed; /* only if the runs have that */
+	bool waits_longer;	 /* the elapsed time regressed, and the total does not explain it */
+	struct longer_wait wait; /* see verdict_explain_wait() */
+	struct runs *waits;
+	struct work work;
 	GArray *functions; /* of struct function_change, the largest added cost first */
 };
 
@@ -50,15 +53,13 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 void verdict_free(struct verdict *verdict);
 DEFINE_OWNED(verdict);
 
+/* Takes over @waits, runs of off-CPU time, and finds in them the wait that is longer. */
+void verdict_explain_wait(struct verdict *verdict, struct runs *waits);
+
 const char *verdict_name(enum verdict_kind kind);
 
 static inline const struct function_change *verdict_function(const struct verdict *verdict,
 							     guint index)
 {
 	return &g_array_index(verdict->functions, struct function_change, index);
-}
-
-static inline double change_relative(const struct change *change)
-{
-	return change->added / change->whole;
 }

@@ -3,22 +3,31 @@
 #include "guest-agent/protocol.h"
 
 #define MAX_TASKS (1U << 20)
-#define MAX_FRAME_SIZE 2048 /* of __schedule() */
+#define STACK_SIZE (16 * KIB) /* to which a stack is aligned too */
+#define MAX_FRAME_SIZE 2048   /* of __schedule() */
 
 struct absences {
 	struct sampler *sampler;
 	const struct function *first_switch; /* the caller in a task that has never run; or NULL */
 	const struct function *wakeup;
+	const struct function *idle, *kernel_thread; /* at the bottom of their stacks */
 	const struct filter *filter;
 	GMutex lock;	      /* guards the rest */
 	GHashTable *left_ns;  /* by the task's address */
 	GHashTable *woken_ns; /* the same, doubled, and one more if it was idle */
 	uint64_t started_ns;
 	uint64_t *running;   /* each vCPU's task, as of its last switch */
+	uint64_t *stacks;    /* and the bottom of its stack, or 0 */
+	GHashTable *owners;  /* the task that left on each stack last */
 	uint64_t frame_size; /* from SP to BP, at the last switch */
 	struct regs lasting;
 	bool has_lasting;
 };
+
+static const struct function *find_function(const struct kernel *kernel, const char *name)
+{
+	return symtab_function_at(kernel->symtab, symtab_address(kernel->symtab, name));
+}
 
 struct absences *absences_new(struct sampler *sampler, const struct filter *filter)
 {
@@ -27,10 +36,12 @@ struct absences *absences_new(struct sampler *sampler, const struct filter *filt
 
 	absences->sampler = sampler;
 	absences->running = g_new0(uint64_t, sampler->vcpu_count);
-	absences->first_switch =
-		symtab_function_at(kernel->symtab, symtab_address(kernel->symtab, "schedule_tail"));
-	absences->wakeup = symtab_function_at(kernel->symtab,
-					      symtab_address(kernel->symtab, "try_to_wake_up"));
+	absences->stacks = g_new0(uint64_t, sampler->vcpu_count);
+	absences->owners = g_hash_table_new(NULL, NULL);
+	absences->first_switch = find_function(kernel, "schedule_tail");
+	absences->wakeup = find_function(kernel, "try_to_wake_up");
+	absences->idle = find_function(kernel, "cpu_startup_entry");
+	absences->kernel_thread = find_function(kernel, "kthread");
 	absences->filter = filter;
 	absences->woken_ns = g_hash_table_new(NULL, NULL);
 	absences->left_ns = g_hash_table_new(NULL, NULL);
@@ -41,7 +52,9 @@ void absences_free(struct absences *absences)
 {
 	g_hash_table_unref(absences->left_ns);
 	g_hash_table_unref(absences->woken_ns);
+	g_hash_table_unref(absences->owners);
 	g_free(absences->running);
+	g_free(absences->stacks);
 	g_free(absences);
 }
 
@@ -61,8 +74,10 @@ void absences_begin(struct absences *absences, struct guest *guest, const struct
 
 	absences->has_lasting = sleeper_find_kernel(guest, regs, &absences->lasting);
 	absences->started_ns = sampler_now_ns(absences->sampler);
-	for (unsigned i = 0; i < sampler->vcpu_count; i++)
+	for (unsigned i = 0; i < sampler->vcpu_count; i++) {
 		absences->running[i] = task_current(guest, &sampler->vcpus[i]->percpu);
+		absences->stacks[i] = 0;
+	}
 }
 
 static uint64_t time_of_leaving(const struct absences *absences, uint64_t task_gva)
@@ -192,17 +207,33 @@ void absences_cut(struct absences *absences, uint64_t site_gva, uint32_t events)
 	absences->started_ns = sampler_now_ns(absences->sampler);
 }
 
+/* The task that arrives, or 0 if it has not been seen to leave. */
+static uint64_t find_owner(struct absences *absences, unsigned vcpu, const struct regs *regs)
+{
+	uint64_t left_stack = absences->stacks[vcpu];
+
+	if (left_stack && g_hash_table_size(absences->owners) < MAX_TASKS)
+		g_hash_table_insert(absences->owners, GSIZE_TO_POINTER(left_stack),
+				    GSIZE_TO_POINTER(regs->gpr[GPR_DI]));
+	absences->stacks[vcpu] = align_down(regs->gpr[GPR_SP], STACK_SIZE);
+	return GPOINTER_TO_SIZE(
+		g_hash_table_lookup(absences->owners, GSIZE_TO_POINTER(absences->stacks[vcpu])));
+}
+
 /* Nothing for a new task or a CPU's idle task. */
 static struct absence see_switch(struct absences *absences, unsigned index, const struct regs *regs)
 {
 	struct sampler_vcpu *vcpu = absences->sampler->vcpus[index];
 	struct guest *guest = &vcpu->guest;
-	uint64_t task_gva = task_current(guest, &vcpu->percpu);
 	uint64_t caller = paging_u64(&guest->paging, regs->gpr[GPR_SP]) - guest->slide;
 	const struct function *first = absences->first_switch;
 	LOCKED(&absences->lock);
+	bool knows_tasks = sampler_knows_tasks(absences->sampler);
+	uint64_t task_gva = knows_tasks ? task_current(guest, &vcpu->percpu) :
+					  find_owner(absences, index, regs);
 	uint64_t now_ns = sampler_now_ns(absences->sampler);
-	struct absence absence = measure(absences, task_gva, now_ns, PART_RUNNABLE);
+	struct absence absence =
+		measure(absences, task_gva, now_ns, task_gva ? PART_RUNNABLE : PART_ASLEEP);
 
 	absences->running[index] = task_gva;
 	g_hash_table_remove(absences->woken_ns, GSIZE_TO_POINTER(task_gva));
@@ -210,7 +241,7 @@ static struct absence see_switch(struct absences *absences, unsigned index, cons
 	if (g_hash_table_size(absences->left_ns) < MAX_TASKS)
 		g_hash_table_insert(absences->left_ns, GSIZE_TO_POINTER(regs->gpr[GPR_DI]),
 				    GSIZE_TO_POINTER(now_ns));
-	if (!(uint32_t)guest_field(guest, task_gva, FIELD_TASK_PID) ||
+	if ((knows_tasks && !(uint32_t)guest_field(guest, task_gva, FIELD_TASK_PID)) ||
 	    (first && caller > first->address && caller <= first->end))
 		return (struct absence){ 0 };
 	absences->frame_size = regs->gpr[GPR_BP] - regs->gpr[GPR_SP];
@@ -236,6 +267,30 @@ bool absences_is_wakeup(const struct absences *absences, const struct function *
 	return function == absences->wakeup;
 }
 
+static bool is_on_stack(const struct sampler_vcpu *vcpu, const struct function *function)
+{
+	for (unsigned i = 0; function && i < vcpu->stack.depth; i++)
+		if (vcpu->stack.frames[i].address > function->address &&
+		    vcpu->stack.frames[i].address <= function->end)
+			return true;
+	return false;
+}
+
+/* Without tasks, any sleep of a kernel thread is taken for a wait for work. */
+static void take_unless_idle(const struct absences *absences, unsigned index, enum part part,
+			     const struct regs *regs, struct trigger trigger)
+{
+	struct sampler_vcpu *vcpu = absences->sampler->vcpus[index];
+	struct sample_record record;
+	unsigned depth = sampler_describe(absences->sampler, index, regs, false, &record);
+
+	if (is_on_stack(vcpu, absences->idle) ||
+	    (part == PART_ASLEEP && is_on_stack(vcpu, absences->kernel_thread)))
+		vcpu->fields.size = 0;
+	else
+		sampler_push(absences->sampler, index, &record, depth, trigger);
+}
+
 void absences_hit(struct absences *absences, unsigned index, const struct function *function,
 		  const struct regs *regs, uint32_t events)
 {
@@ -245,8 +300,14 @@ void absences_hit(struct absences *absences, unsigned index, const struct functi
 	if (absences_is_wakeup(absences, function))
 		return see_wakeup(absences, &vcpu->guest, regs);
 	absence = see_switch(absences, index, regs);
-	for (enum part part = 0; part < PART_COUNT; part++)
-		if (begin_part(absences, &absence, part, vcpu))
-			sampler_take_exact(absences->sampler, index, regs,
-					   (struct trigger){ events, absence.ns[part] });
+	for (enum part part = 0; part < PART_COUNT; part++) {
+		const struct trigger trigger = { events, absence.ns[part] };
+
+		if (!begin_part(absences, &absence, part, vcpu))
+			continue;
+		if (sampler_knows_tasks(absences->sampler))
+			sampler_take_exact(absences->sampler, index, regs, trigger);
+		else
+			take_unless_idle(absences, index, part, regs, trigger);
+	}
 }

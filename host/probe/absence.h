@@ -2,6 +2,9 @@
  * Off-CPU time, from a probe: a task enters finish_task_switch() as it gets a CPU back, still on
  * the stack on which it left, and with the task that has just left as the argument. A
  * second probe, at try_to_wake_up(), tells where its sleep ends and its wait for a CPU begins.
+ *
+ * In a kernel without type data, a task is told by its stack, and so are the idle task and the
+ * kernel's threads.
  */
 #pragma once
 

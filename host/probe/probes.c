@@ -74,12 +74,12 @@ void probes_set_ops(struct probes *probes, const struct site_ops *ops, void *con
 		timing_set_ops(probes->timing, ops, context);
 }
 
-static uint32_t off_cpu_events(const struct probes *probes)
+uint32_t probes_off_cpu_events(const struct event_plan *plan)
 {
-	uint32_t events = event_plan_with(probes->plan, TRAIT_WAITS);
+	uint32_t events = event_plan_with(plan, TRAIT_WAITS);
 
-	for (unsigned i = 0; i < probes->plan->count; i++)
-		if (probes->plan->events[i].class->tracer)
+	for (unsigned i = 0; i < plan->count; i++)
+		if (plan->events[i].class->tracer)
 			events &= ~(1U << i);
 	return events;
 }
@@ -117,7 +117,7 @@ static bool check_filter(const struct probes *probes, GError **error)
 	if (event_plan_with(probes->plan, TRAIT_RETURNS) &
 	    ~event_plan_with(probes->plan, TRAIT_DURATIONS))
 		g_hash_table_add(names, SIGNATURE_RESULT);
-	if (off_cpu_events(probes))
+	if (probes_off_cpu_events(probes->plan))
 		g_hash_table_add(names, ABSENCE_FIELD);
 	traces_list_fields(probes->traces, names);
 	return filter_check(probes->filter, names, error);
@@ -148,7 +148,7 @@ static uint64_t find_switch(struct probes *probes, uint32_t events)
 
 void probes_cut_waits(struct probes *probes)
 {
-	uint32_t events = off_cpu_events(probes);
+	uint32_t events = probes_off_cpu_events(probes->plan);
 	uint64_t site_gva = events && probes->wanted ? find_switch(probes, events) : 0;
 
 	if (probes->timing)
@@ -429,7 +429,7 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 				"there was room to probe only the first %s functions\nNarrow the "
 				"glob: a module counts anew at each load.",
 				text_count(sites_all(probes->sites)->len).text));
-	if (off_cpu_events(probes) && !sleeper_is_supported(probes->sampler->layout))
+	if (probes_off_cpu_events(probes->plan) && !sleeper_is_supported(probes->sampler->layout))
 		g_ptr_array_add(
 			notes,
 			g_strdup("waits that had not ended are left out, as this kernel's list of "

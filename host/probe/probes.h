@@ -16,6 +16,9 @@ struct probes *probes_new(struct rules *rules, const struct event_plan *plan,
 void probes_free(struct probes *probes);
 void probes_set_ops(struct probes *probes, const struct site_ops *ops, void *context);
 
+/* A bit for each event of @plan that is off-CPU time. */
+uint32_t probes_off_cpu_events(const struct event_plan *plan);
+
 /* Takes a MESSAGE_TRACEPOINT. The last fails if the filter names a field that cannot come. */
 bool probes_add_format(struct probes *probes, struct bytes message, GError **error);
 

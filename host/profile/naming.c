@@ -15,6 +15,7 @@ struct naming {
 	GHashTable *functions; /* struct function to its struct profile_function */
 	GHashTable *namesakes; /* struct function to how many of its name come before it, if any */
 	GHashTable *counted;   /* the objects whose namesakes have been counted */
+	bool *unnamed;	       /* by object */
 	bool by_address;       /* the guest has no symbols at all */
 };
 
@@ -31,8 +32,16 @@ struct naming *naming_new(struct profile *profile, const struct recording *recor
 		g_hash_table_new(NULL, NULL),
 		g_hash_table_new(NULL, NULL),
 		g_hash_table_new(NULL, NULL),
-		strcmp(info_string(recording->info, "/kernel/symbols"), "none") == 0,
+		g_new0(bool, recording->objects->len),
+		strcmp(info_string(recording->info, "/kernel/symbols"), "none") == 0 &&
+			!(profile->unnamed && g_hash_table_size(profile->unnamed)),
 	};
+	for (guint i = 1; profile->unnamed && i < recording->objects->len; i++) {
+		const struct code *code = recording->objects->pdata[i];
+		g_autofree char *module = text_escape(code->name);
+
+		naming->unnamed[i] = g_hash_table_contains(profile->unnamed, module);
+	}
 	memset(naming->nodes, 0xff, recording->frames->len * sizeof(uint32_t));
 	naming->nodes[0] = 0;
 	return naming;
@@ -43,6 +52,7 @@ void naming_free(struct naming *naming)
 	if (!naming)
 		return;
 	g_free(naming->nodes);
+	g_free(naming->unnamed);
 	g_hash_table_unref(naming->functions);
 	g_hash_table_unref(naming->namesakes);
 	g_hash_table_unref(naming->counted);
@@ -177,6 +187,8 @@ uint32_t naming_frame_node(struct naming *naming, uint32_t frame)
 		return naming->nodes[frame];
 	node = naming_frame_node(naming, recording_frame(naming->recording, frame)->caller);
 	place = recording_place(naming->recording, frame);
+	if (naming->unnamed[recording_frame(naming->recording, frame)->object])
+		place = (struct place){ .address = place.address, .user = place.user };
 	function = naming_function(naming, &place);
 	/*
 	 * User frames without names tell nothing: they are left out at the root, and merged inside.

@@ -312,6 +312,7 @@ bool profile_add(struct profile *profile, const struct recording *recording,
 
 	profile->fold_copies = options->fold_copies;
 	profile->mangled = options->mangled;
+	profile->unnamed = options->unnamed;
 	profile->weight = options->selection.weight;
 	added = selection_find_event(&options->selection, recording, &event, error) &&
 		add_run(profile, recording, options, event, error) &&

@@ -56,6 +56,7 @@ struct profile_options {
 	bool fold_copies; /* f.isra.0, f.cold and other functions called f count as one */
 	bool mangled;	  /* leave the names of C++ and Rust as they are */
 	char **debug_places;
+	GHashTable *unnamed; /* the modules and programs that are to go without names, or NULL */
 };
 
 struct profile {
@@ -86,6 +87,7 @@ struct profile {
 
 	bool fold_copies;
 	bool mangled;
+	GHashTable *unnamed;
 	GHashTable *function_index;
 	GHashTable *group_index;
 	GHashTable *notes_seen;

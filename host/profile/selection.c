@@ -199,6 +199,11 @@ static bool matches_any(char **patterns, const char *name)
 	return false;
 }
 
+bool selection_has_phase(const struct selection *selection, const char *name)
+{
+	return matches_any(selection->phases, name);
+}
+
 static bool *match_tasks(char **patterns, const struct recording *recording)
 {
 	bool *matches = g_new0(bool, recording->tasks->len);
@@ -236,7 +241,7 @@ static bool passes(const struct reader *reader, const struct sample *sample)
 	       (!reader->tasks || reader->tasks[sample->task]) &&
 	       (!reader->vcpus || reader->vcpus[sample->vcpu]) &&
 	       (!reader->contexts || (reader->contexts & contexts_of(sample))) &&
-	       (!selection->phases || (phase && matches_any(selection->phases, phase->name))) &&
+	       (!selection->phases || (phase && selection_has_phase(selection, phase->name))) &&
 	       (!reader->filter ||
 		filter_passes(reader->filter, recording_fields(recording, sample).bytes)) &&
 	       (!selection->modules ||

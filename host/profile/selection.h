@@ -21,6 +21,9 @@ struct selection {
 bool selection_check(const struct selection *selection, GError **error);
 bool selection_filters(const struct selection *selection);
 
+/* @selection has phases. */
+bool selection_has_phase(const struct selection *selection, const char *name);
+
 /* Appends a line that gives the filters as they are typed, if there are any. It is escaped. */
 void selection_describe(const struct selection *selection, GString *out);
 

@@ -70,6 +70,8 @@ void describe_end(json_object *info, const struct session_result *result, const 
 {
 	info_set_string(info, "end", session_end_name(result->end));
 	info_set_number(info, "sampled_ns", result->sampled_ns);
+	if (result->phase_ns && json_object_object_length(result->phase_ns))
+		json_object_object_add(info, "phase_ns", json_object_get(result->phase_ns));
 	if (result->end == SESSION_COMMAND_ENDED)
 		info_set_number(info, "exit_code", (uint64_t)result->code);
 	if (result->has_faults) {

@@ -240,7 +240,7 @@ static bool make_probes(struct run *run, GError **error)
 	rules_add_timed(run->rules, &run->plan, run->options->latency, run->options->graph);
 	if (!rules_check(run->rules, run->subject->kernel, modules, run->notes, error))
 		return false;
-	if ((event_plan_with(&run->plan, TRAIT_WAITS) |
+	if (((event_plan_with(&run->plan, TRAIT_WAITS) & ~probes_off_cpu_events(&run->plan)) |
 	     event_plan_with(&run->plan, TRAIT_RETURNS)) &&
 	    !sampler_knows_tasks(run->sampler) && !run->supplied)
 		return fail(error,

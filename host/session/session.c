@@ -131,6 +131,7 @@ static void on_message(struct session *session, const struct channel *channel,
 		break;
 	case MESSAGE_STOP:
 		window_close(&session->window);
+		channel_send(channel, MESSAGE_TAKEN, NULL, 0);
 		break;
 	case MESSAGE_MARK:
 		window_mark(&session->window, text);
@@ -537,6 +538,8 @@ static void sum_up(struct session *session)
 	GPtrArray *notes = session->config->target->notes;
 
 	result->sampled_ns = session->window.open_ns;
+	result->phase_ns = session->window.phase_ns;
+	g_free(session->window.phase);
 	result->console_tail = console_tail(&session->health.console);
 	result->has_faults = !session->subject->was_running;
 	if (result->has_faults) {
@@ -579,7 +582,8 @@ void session_run(struct session *session, const struct session_config *config,
 					   .target = config->target,
 					   .writer = config->writer,
 					   .probes = config->probes,
-					   .held = config->held };
+					   .held = config->held,
+					   .phase_ns = json_object_new_object() };
 	session->channels[0].fd = subject->lines[LINE_SERIAL];
 	session->channels[1].fd = subject->lines[LINE_VIRTIO];
 	memcpy(session->streams.fds, config->stream_fds, sizeof(config->stream_fds));
@@ -648,6 +652,7 @@ void session_result_clear(struct session_result *result)
 	g_clear_pointer(&result->reason, g_free);
 	g_clear_pointer(&result->console_tail, g_free);
 	g_clear_pointer(&result->lost_output, g_free);
+	g_clear_pointer(&result->phase_ns, json_object_put);
 }
 
 const char *session_end_name(enum session_end end)

@@ -72,6 +72,7 @@ struct session_result {
 	int exec_errno; /* why the command never ran, or 0 */
 	bool booted;
 	uint64_t sampled_ns;
+	json_object *phase_ns; /* the same by phase, or NULL */
 	char *reason; /* for a crash or a failure, or a power-off that cut the command short */
 	char *console_tail;
 	char *lost_output; /* what could not be written, and why; or NULL */

@@ -5,6 +5,7 @@
 
 #define MAX_MARKS 1000000
 #define MAX_PHASE_NAME 256
+#define MAX_TIMED_PHASES 1000
 
 static void apply(struct window *window)
 {
@@ -25,17 +26,29 @@ static uint64_t now_ns(const struct window *window)
 	return window->writer ? writer_now_ns(window->writer) : clock_now_ns();
 }
 
+/* Adds the time for which it has been open, if it has. */
+static void book_time(struct window *window)
+{
+	uint64_t until_ns = now_ns(window), ns = window->is_open ? until_ns - window->opened_ns : 0;
+	json_object *sum = NULL;
+
+	window->opened_ns = until_ns;
+	window->open_ns += ns;
+	if (!window->phase || !ns)
+		return;
+	if (json_object_object_get_ex(window->phase_ns, window->phase, &sum) ||
+	    json_object_object_length(window->phase_ns) < MAX_TIMED_PHASES)
+		info_set_number(window->phase_ns, window->phase, json_object_get_uint64(sum) + ns);
+}
+
 static void update(struct window *window)
 {
 	bool open = window->wanted && !window->held && !window->finished;
 
 	if (open == window->is_open)
 		return;
+	book_time(window);
 	window->is_open = open;
-	if (open)
-		window->opened_ns = now_ns(window);
-	else
-		window->open_ns += now_ns(window) - window->opened_ns;
 	if (!window->first_opened_ns) {
 		window->first_opened_ns = clock_now_ns();
 		write_mark(window, MARK_START, NULL);
@@ -100,6 +113,8 @@ static void reset(struct window *window)
 	write_mark(window, MARK_RESET, NULL);
 	window->open_ns = 0;
 	window->opened_ns = now_ns(window);
+	json_object_put(window->phase_ns);
+	window->phase_ns = json_object_new_object();
 }
 
 void window_mark(struct window *window, const char *mark)
@@ -122,5 +137,8 @@ void window_mark(struct window *window, const char *mark)
 		if (window->probes)
 			probes_cut_waits(window->probes);
 		write_mark(window, MARK_PHASE, name);
+		book_time(window);
+		g_free(window->phase);
+		window->phase = g_utf8_make_valid(name, -1);
 	}
 }

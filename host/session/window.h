@@ -28,7 +28,9 @@ struct window {
 	unsigned marks;
 	uint64_t first_opened_ns;
 	uint64_t opened_ns;
-	uint64_t open_ns; /* in all, up to the last time that it closed */
+	uint64_t open_ns;      /* in all, up to the last time that it closed */
+	char *phase;	       /* or NULL */
+	json_object *phase_ns; /* that time by phase; its user makes it, and frees both */
 };
 
 void window_open(struct window *window);

@@ -63,9 +63,8 @@ static void answer(struct qemu_calls *calls, const struct message_header *messag
 static bool is_answered_soon(enum message_type type)
 {
 	/* A file, or a pipe whose writer is ahead or has gone. Other input may never come. */
-	if (type == MESSAGE_WANT_STDIN)
-		return poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 0) > 0;
-	return type != MESSAGE_STOP;
+	return type != MESSAGE_WANT_STDIN ||
+	       poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 0) > 0;
 }
 
 void qemu_calls_answer(struct qemu_calls *calls)

@@ -56,11 +56,6 @@ static void serve_call(struct seat *seat, const struct regs *regs)
 
 	if (!type)
 		return;
-	/* The session does not answer this one, so the guest would run on before it is switched. */
-	if (type == MESSAGE_STOP) {
-		ledger_flush(server->ledger);
-		server->shared->sampling = false;
-	}
 	/* In between, init only waits for the moment at which every command starts. */
 	if ((type == MESSAGE_HELLO && server->settles) || type == MESSAGE_START)
 		server->shared->paces_sleep = server->paces_sleep && type == MESSAGE_START;

@@ -1,0 +1,82 @@
+#include "host/compare/change.h"
+
+#include <math.h>
+
+#include "host/base/median.h"
+
+#define ALPHA_INTERVAL 0.025
+
+struct change_test *change_test_new(const struct runs *runs)
+{
+	struct change_test *test = g_new0(struct change_test, 1);
+
+	test->runs = runs;
+	test->base_count = runs_count(runs, SIDE_BASE);
+	test->count = test->base_count + runs_count(runs, SIDE_NEW);
+	test->values = g_new0(double, test->count);
+	if (!runs->repeat)
+		test->rank = rank_test_new(test->base_count, test->count - test->base_count);
+	return test;
+}
+
+void change_test_free(struct change_test *test)
+{
+	rank_test_free(test->rank);
+	g_free(test->values);
+	g_free(test);
+}
+
+const struct run_costs *change_test_run(const struct change_test *test, unsigned index)
+{
+	enum side side = index < test->base_count ? SIDE_BASE : SIDE_NEW;
+
+	return &g_array_index(test->runs->costs[side], struct run_costs,
+			      index - (side ? test->base_count : 0));
+}
+
+struct cost change_test_cost(const struct change_test *test, unsigned index, uint32_t id)
+{
+	return runs_cost(change_test_run(test, index), id);
+}
+
+double change_low(const struct change_test *test, double alpha)
+{
+	return test->rank ? rank_test_low(test->rank, alpha) :
+			    test->student.shift - student_test_margin(&test->student, alpha) -
+				    test->allowance;
+}
+
+double change_high(const struct change_test *test, double alpha)
+{
+	return test->rank ? rank_test_high(test->rank, alpha) :
+			    test->student.shift + student_test_margin(&test->student, alpha) +
+				    test->allowance;
+}
+
+bool change_is_settled(const struct change_test *test, double alpha)
+{
+	return !test->rank && student_test_margin(&test->student, alpha) <= test->allowance / 2;
+}
+
+struct change change_measure(struct change_test *test, double least_whole, double allowance,
+			     double more)
+{
+	const double *new = test->values + test->base_count;
+	struct change change = { .base = median_of(test->values, test->base_count) };
+
+	if (test->rank)
+		rank_test_load(test->rank, test->values, new);
+	else
+		test->student = student_test_of(test->values, test->base_count, new,
+						test->count - test->base_count);
+	test->allowance = allowance * change.base + more;
+	change.whole = MAX(change.base, least_whole);
+	change.low = change_low(test, ALPHA_INTERVAL);
+	/* Two runs can differ by more than the median run costs, but no cost falls below nothing.
+	 */
+	change.added =
+		MAX(test->rank ? rank_test_shift(test->rank) : test->student.shift, -change.whole);
+	change.low = isfinite(change.low) ? MAX(change.low, -change.whole) : change.low;
+	change.high = MAX(change_high(test, ALPHA_INTERVAL), -change.whole);
+	return change;
+}

@@ -1,0 +1,63 @@
+#include "host/compare/names.h"
+
+#include "host/base/text.h"
+#include "symbols/demangle.h"
+
+struct names {
+	GHashTable *objects; /* by name, the set of each one's functions; all are escaped */
+};
+
+struct names *names_new(void)
+{
+	struct names *names = g_new(struct names, 1);
+
+	names->objects = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+					       (GDestroyNotify)g_hash_table_unref);
+	return names;
+}
+
+void names_free(struct names *names)
+{
+	g_hash_table_unref(names->objects);
+	g_free(names);
+}
+
+static GHashTable *list_functions(const struct symtab *symtab)
+{
+	GHashTable *functions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+	for (guint i = 0; i < symtab->functions->len; i++) {
+		const char *name = symtab_function_name(symtab, symtab_function(symtab, i));
+		g_autofree char *stem = g_strndup(name, demangle_stem_length(name));
+
+		g_hash_table_add(functions, text_escape(stem));
+	}
+	return functions;
+}
+
+void names_add(struct names *names, const struct recording *recording)
+{
+	for (guint i = 1; i < recording->objects->len; i++) {
+		const struct code *code = recording->objects->pdata[i];
+		g_autofree char *module = text_escape(code->name);
+
+		if (code->symtab->functions->len && !names_cover(names, module))
+			g_hash_table_insert(names->objects, g_steal_pointer(&module),
+					    list_functions(code->symtab));
+	}
+}
+
+bool names_cover(const struct names *names, const char *module)
+{
+	return g_hash_table_contains(names->objects, module);
+}
+
+bool names_have(const struct names *names, const struct profile_function *function)
+{
+	GHashTable *functions = g_hash_table_lookup(names->objects, function->module);
+
+	for (enum sample_state state = 0; state < SAMPLE_STATE_COUNT; state++)
+		if (strcmp(function->name, sample_bucket(state)) == 0)
+			return true;
+	return functions && g_hash_table_contains(functions, function->symbol ?: function->name);
+}

@@ -1,0 +1,20 @@
+/*
+ * Student's t test, for counts that repeat. They have no disturbed runs, and differ so little from
+ * one layout to the next that two runs a side can settle what a rank test needs six for.
+ */
+#pragma once
+
+struct student_test {
+	double shift; /* of the means */
+	double error; /* its standard error */
+	unsigned freedom;
+};
+
+struct student_test student_test_of(const double *base, unsigned base_count, const double *new,
+				    unsigned new_count);
+
+/*
+ * The true shift lies further than this to one side with a chance of @alpha. Infinite unless each
+ * side has two runs.
+ */
+double student_test_margin(const struct student_test *test, double alpha);

@@ -1,0 +1,83 @@
+#include "host/compare/unnamed.h"
+
+/* Of what only one side names, how much the other must have more of without names. */
+#define LEAST_EXCESS 0.25
+
+static double mean_cost(const struct runs *runs, enum side side, uint32_t id)
+{
+	double sum = 0;
+
+	for (guint i = 0; i < runs->costs[side]->len; i++)
+		sum += runs_cost(&g_array_index(runs->costs[side], struct run_costs, i), id).own;
+	return sum / runs_count(runs, side);
+}
+
+static bool is_only_on(const struct runs *runs, enum side side,
+		       const struct profile_function *function)
+{
+	return names_cover(runs->code_names[side], function->module) &&
+	       !names_cover(runs->code_names[!side], function->module);
+}
+
+static bool is_code(const struct profile_function *function, bool user)
+{
+	return function->kind == FUNCTION_OTHER ?
+		       !user && strcmp(function->module, sample_bucket(SAMPLE_KERNEL)) == 0 :
+		       (function->kind == FUNCTION_USER) == user;
+}
+
+/* Without a task, no program is named, and mostly no module. */
+static bool is_blind(const struct runs *runs, enum side side)
+{
+	return !info_get(runs->infos[side], "/task_source") &&
+	       info_get(runs->infos[!side], "/task_source");
+}
+
+/* Code that only @side has named may also be code that only @side has run. */
+static bool other_lacks_names(const struct runs *runs, enum side side, bool user)
+{
+	const GPtrArray *functions = runs->names->functions;
+	double named = 0, excess = 0;
+
+	for (guint i = 0; i < functions->len; i++) {
+		const struct profile_function *function = functions->pdata[i];
+
+		if (!is_code(function, user))
+			continue;
+		if (is_only_on(runs, side, function))
+			named += mean_cost(runs, side, function->id);
+		else if (!names_cover(runs->code_names[side], function->module))
+			excess -= mean_cost(runs, side, function->id);
+		if (!names_cover(runs->code_names[!side], function->module))
+			excess += mean_cost(runs, !side, function->id);
+	}
+	return is_blind(runs, !side) || excess > LEAST_EXCESS * named;
+}
+
+static bool add_unnamed(struct runs *runs, enum side side, bool user)
+{
+	const GPtrArray *functions = runs->names->functions;
+	bool is_new = false;
+
+	for (guint i = 0; i < functions->len; i++) {
+		const struct profile_function *function = functions->pdata[i];
+
+		if (is_code(function, user) && is_only_on(runs, side, function))
+			is_new |=
+				g_hash_table_add(runs->options.unnamed, g_strdup(function->module));
+	}
+	return is_new;
+}
+
+bool unnamed_find(struct runs *runs)
+{
+	bool is_new = false;
+
+	if (!runs_count(runs, SIDE_BASE) || !runs_count(runs, SIDE_NEW))
+		return false;
+	for (enum side side = 0; side < SIDE_COUNT; side++)
+		for (unsigned user = 0; user < 2; user++)
+			is_new |= other_lacks_names(runs, side, user) &&
+				  add_unnamed(runs, side, user);
+	return is_new;
+}

@@ -1,0 +1,114 @@
+#include "host/compare/waits.h"
+
+/* Of the added time, what a function's waits must gain to be its cause. */
+#define LEAST_EXPLAINED 0.2
+
+/* The ways to wait, which say nothing of who wanted to. */
+static const char *const primitives[] = {
+	"finish_task_switch",
+	"*schedule*",
+	"*msleep*",
+	"usleep_range*",
+	"fsleep",
+	"ssleep",
+	"*wait_for_common*",
+	"wait_for_completion*",
+	"do_wait_for_common",
+	"__wait_rcu_gp",
+	"*synchronize_*",
+	"rcu_barrier*",
+	"*mutex_lock*",
+	"rwsem_down_*",
+	"down",
+	"down_*",
+	"__down*",
+	"*cond_resched*",
+	"*flush_work",
+	"*flush_workqueue",
+	"bit_wait*",
+	"*wait_on_bit*",
+	"wait_woken",
+	"*percpu_down_*",
+	"percpu_rwsem_wait",
+};
+
+/* Where a shell and our init wait for the command, however it spends its time. */
+static const char *const for_children[] = { "do_wait", "kernel_wait4", "__x64_sys_ppoll" };
+
+struct waiter {
+	double ns[SIDE_COUNT];
+	uint32_t path; /* that gained the most */
+	double path_gain;
+};
+
+static bool matches(const char *const *globs, size_t count, const struct call_node *node)
+{
+	for (size_t i = 0; i < count; i++)
+		if (g_pattern_match_simple(globs[i], node->function->name))
+			return true;
+	return false;
+}
+
+static const struct profile_function *waiter_of(const struct calltree *tree, uint32_t index)
+{
+	const struct call_node *node = calltree_node(tree, index);
+
+	while (node->parent && matches(primitives, G_N_ELEMENTS(primitives), node))
+		node = calltree_node(tree, node->parent);
+	return node->function;
+}
+
+static bool waits_for_child(const struct calltree *tree, uint32_t index)
+{
+	for (; index; index = calltree_node(tree, index)->parent)
+		if (matches(for_children, G_N_ELEMENTS(for_children), calltree_node(tree, index)))
+			return true;
+	return false;
+}
+
+static void add_path(struct waiter *waiters, const struct runs *waits, uint32_t node)
+{
+	double base = runs_path_cost(waits, SIDE_BASE, node),
+	       new = runs_path_cost(waits, SIDE_NEW, node);
+	struct waiter *waiter;
+
+	if (base + new <= 0)
+		return;
+	waiter = &waiters[waiter_of(&waits->names->tree, node)->id];
+	waiter->ns[SIDE_BASE] += base;
+	waiter->ns[SIDE_NEW] += new;
+	if (new - base > waiter->path_gain) {
+		waiter->path_gain = new - base;
+		waiter->path = node;
+	}
+}
+
+/*
+ * Every task that waits for the slow one gains as much as that does. But such a wait spans the slow
+ * one's work too, so the cause is the wait of which the gain is the largest part.
+ */
+void waits_explain(const struct runs *waits, double added_ns, struct longer_wait *found)
+{
+	const struct calltree *tree = &waits->names->tree;
+	const GPtrArray *functions = waits->names->functions;
+	g_autofree struct waiter *waiters = g_new0(struct waiter, functions->len + 1);
+	double best = 0;
+
+	*found = (struct longer_wait){ .tree = tree };
+	for (uint32_t node = 1; node < tree->nodes->len; node++)
+		add_path(waiters, waits, node);
+	for (guint i = 0; i < functions->len; i++) {
+		const struct profile_function *function = functions->pdata[i];
+		const struct waiter *waiter = &waiters[function->id];
+		double gain = waiter->ns[SIDE_NEW] - waiter->ns[SIDE_BASE], part;
+
+		if (gain <= LEAST_EXPLAINED * added_ns || waits_for_child(tree, waiter->path))
+			continue;
+		part = gain / waiter->ns[SIDE_NEW];
+		if (part < best || (part <= best && gain <= found->added_ns))
+			continue;
+		best = part;
+		*found = (struct longer_wait){ function, tree, waiter->path, waiter->ns[SIDE_BASE],
+					       gain };
+	}
+}
