@@ -1,4 +1,5 @@
 /* Guest workloads for the tests: "workload NAME AMOUNT [PATH]". It keeps frame pointers. */
+#include <dirent.h>
 #include <elf.h>
 #include <err.h>
 #include <fcntl.h>
@@ -14,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/io.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -28,6 +30,9 @@
 #define CHECK(call) ((call) < 0 ? err(1, #call) : (void)0)
 
 #define UNUSED_PORT 0xe6
+#define PAGE_BYTES 4096
+#define DOCUMENTS 8
+#define WORKERS 4
 
 static char buffer[16384];
 static const char *path;
@@ -362,21 +367,174 @@ static void run_guest(void)
 	ioctl(inner_vcpu, KVM_RUN, 0);
 }
 
+static char documents[DOCUMENTS][32];
+
+static void write_documents(void)
+{
+	CHECK(mkdir("/dev/shm/documents", 0700));
+	/* A server's table of descriptors is not empty. */
+	for (int i = 0; i < 160; i++)
+		CHECK(dup(STDIN_FILENO));
+	for (size_t i = 0; i < DOCUMENTS; i++) {
+		int fd;
+
+		snprintf(documents[i], sizeof(documents[i]), "/dev/shm/documents/%zu", i);
+		CHECK(fd = open(documents[i], O_WRONLY | O_CREAT, 0600));
+		CHECK(write(fd, buffer, 300 + 700 * i));
+		CHECK(close(fd));
+	}
+}
+
+static void read_file(const char *name)
+{
+	struct stat status;
+	ssize_t size;
+	int fd;
+
+	CHECK(fd = open(name, O_RDONLY));
+	CHECK(fstat(fd, &status));
+	do
+		CHECK(size = read(fd, buffer, 1024));
+	while (size > 0);
+	CHECK(close(fd));
+}
+
+/* What a build or a backup asks of a file system. */
+static void browse(void)
+{
+	struct stat status;
+	int folder;
+
+	CHECK(folder = open("/dev/shm/documents", O_RDONLY | O_DIRECTORY));
+	CHECK(getdents64(folder, buffer, sizeof(buffer)));
+	CHECK(close(folder));
+	for (size_t i = 0; i < DOCUMENTS; i++) {
+		CHECK(syscall(SYS_getcwd, buffer, PAGE_BYTES));
+		CHECK(stat(documents[i], &status));
+		CHECK(syscall(SYS_getcwd, buffer, PAGE_BYTES));
+		CHECK(access(documents[i], R_OK));
+		read_file(documents[i]);
+	}
+	use_files();
+	for (int i = 0; i < 3; i++)
+		read_file("/proc/self/limits");
+}
+
+static void ignore_signal(int signal)
+{
+}
+
+static void prepare_tasks(void)
+{
+	CHECK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore_signal }, NULL));
+	open_pipes();
+}
+
+static void use_memory(size_t size)
+{
+	char *fresh = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (fresh == MAP_FAILED)
+		err(1, "mmap");
+	for (size_t at = 0; at < size; at += PAGE_BYTES)
+		fresh[at] = 1;
+	CHECK(mprotect(fresh, size / 2, PROT_READ));
+	CHECK(munmap(fresh, size));
+}
+
+/* What a shell or a server asks of the scheduler and of memory. */
+static void run_tasks(void)
+{
+	pid_t child;
+
+	CHECK(child = fork());
+	if (child == 0)
+		_exit(0);
+	CHECK(waitpid(child, NULL, 0));
+	for (int i = 0; i < 4; i++) {
+		use_memory((size_t)16 * PAGE_BYTES);
+		CHECK(raise(SIGUSR1));
+	}
+	for (int i = 0; i < 16; i++)
+		ping();
+}
+
+static char own_file[32];
+static int own_counter;
+
+static void wait_for_workers(void)
+{
+	int status;
+
+	while (wait(&status) > 0)
+		if (status != 0)
+			_exit(1);
+}
+
+/* Returns in a process on each of the first CPUs. They share no file. */
+static void start_workers(void)
+{
+	int worker = WORKERS - 1, fd;
+	cpu_set_t cpus;
+
+	for (; worker > 0; worker--) {
+		pid_t child;
+
+		CHECK(child = fork());
+		if (child == 0)
+			break;
+	}
+	atexit(wait_for_workers);
+	CPU_ZERO(&cpus);
+	CPU_SET(worker, &cpus);
+	CHECK(sched_setaffinity(0, sizeof(cpus), &cpus));
+	snprintf(own_file, sizeof(own_file), "/dev/shm/worker-%d", worker);
+	CHECK(fd = open(own_file, O_WRONLY | O_CREAT, 0600));
+	CHECK(write(fd, buffer, 512));
+	CHECK(pipe(ends));
+	CHECK(own_counter = eventfd(0, 0));
+}
+
+static void work_alone(void)
+{
+	eventfd_t count;
+
+	read_file(own_file);
+	for (int i = 0; i < 3; i++)
+		ping();
+	CHECK(eventfd_write(own_counter, 1));
+	CHECK(eventfd_read(own_counter, &count));
+	getppid();
+}
+
 static const struct {
 	const char *name;
 	void (*prepare)(void);
 	void (*step)(void);
 } workloads[] = {
-	{ "pipe", open_pipes, ping },	       { "tcp", open_tcp, ping },
-	{ "fork", NULL, fork_and_exec },       { "file", NULL, write_file },
-	{ "fault", NULL, fault_in_kernel },    { "bpf", load_bpf, run_bpf },
-	{ "user", NULL, user_outer },	       { "thread", start_thread, rest },
-	{ "spin", NULL, drive_spinner },       { "getppid", NULL, ask_for_parent },
-	{ "getpid", NULL, ask_for_pid },       { "port", open_port, write_port },
-	{ "files", NULL, use_files },	       { "sleeps", take_priority, sleep_in_two_ways },
-	{ "text", NULL, dump_kernel_text },    { "fexit", attach_fexit, read_zeros },
-	{ "zeros", open_zeros, read_zeros },   { "guest", make_guest, run_guest },
-	{ "steps", catch_traps, single_step }, { "rdtsc", NULL, fault_before_rdtsc },
+	{ "pipe", open_pipes, ping },
+	{ "tcp", open_tcp, ping },
+	{ "fork", NULL, fork_and_exec },
+	{ "file", NULL, write_file },
+	{ "fault", NULL, fault_in_kernel },
+	{ "bpf", load_bpf, run_bpf },
+	{ "user", NULL, user_outer },
+	{ "thread", start_thread, rest },
+	{ "spin", NULL, drive_spinner },
+	{ "getppid", NULL, ask_for_parent },
+	{ "getpid", NULL, ask_for_pid },
+	{ "port", open_port, write_port },
+	{ "files", NULL, use_files },
+	{ "sleeps", take_priority, sleep_in_two_ways },
+	{ "text", NULL, dump_kernel_text },
+	{ "fexit", attach_fexit, read_zeros },
+	{ "zeros", open_zeros, read_zeros },
+	{ "guest", make_guest, run_guest },
+	{ "steps", catch_traps, single_step },
+	{ "rdtsc", NULL, fault_before_rdtsc },
+	{ "browse", write_documents, browse },
+	{ "tasks", prepare_tasks, run_tasks },
+	{ "workers", start_workers, work_alone },
 };
 
 /* @amount is milliseconds, xSTEPS, or tSTEPS to print the nanoseconds of a step as well. */
