@@ -1,0 +1,338 @@
+#!/usr/bin/python3
+"""rebuilt.py [GLOB...]: small kernels, each with one change to its source.
+
+As a program it builds those named, or else those that the default tests boot.
+"""
+
+import fcntl
+import fnmatch
+import hashlib
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+IMAGES = Path(__file__).resolve().parents[2] / "images"
+CACHE = Path(
+    os.environ.get("TPROF_VM_DOWNLOADS")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tprof-vm-dev"
+)
+SOURCE = CACHE / "linux-source-6.12"
+FOLDER = CACHE / "rebuilt"
+
+OPTIONS = [
+    # tinyconfig leaves room for two CPUs, and its allocator has no caches for each.
+    "CONFIG_NR_CPUS=4",
+    "# CONFIG_SLUB_TINY is not set",
+    # With it, objtool goes through the whole kernel at each link.
+    "# CONFIG_X86_KERNEL_IBT is not set",
+]
+STAMP = {
+    "KBUILD_BUILD_TIMESTAMP": "Wed Jan  1 00:00:00 UTC 2020",
+    "KBUILD_BUILD_USER": "tprof",
+    "KBUILD_BUILD_HOST": "tprof",
+    "KBUILD_BUILD_VERSION": "1",
+}
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`text` goes after the anchor, in its place, or first in the function that it begins."""
+
+    file: str
+    anchor: str
+    text: str
+    place: Literal["after", "instead", "body"]
+
+    def apply(self, source: str) -> str:
+        if (count := source.count(self.anchor)) != 1:
+            raise ValueError(f"{self.file} has {self.anchor!r} {count} times, and not once")
+        start = source.index(self.anchor)
+        end = start + len(self.anchor)
+        if self.place == "instead":
+            return source[:start] + self.text + source[end:]
+        if self.place == "body":
+            end = source.index("\n{", end) + len("\n{")
+        return f"{source[:end]}\n{self.text}\n{source[end:]}"
+
+
+def after(file: str, anchor: str, text: str) -> Edit:
+    return Edit(file, anchor, text, "after")
+
+
+def instead(file: str, anchor: str, text: str) -> Edit:
+    return Edit(file, anchor, text, "instead")
+
+
+def first_in(file: str, anchor: str, text: str) -> Edit:
+    return Edit(file, anchor, f"{{ {text} }}", "body")
+
+
+def unused(file: str, text: str) -> Edit:
+    return after(file, "#include <linux/mm.h>", text)
+
+
+def unused_function(file: str, stores: int) -> Edit:
+    body = "".join(f"to[{number}] = {number};" for number in range(stores))
+    return unused(file, f"static __used void gate_unused(volatile int *to) {{ {body} }}")
+
+
+def padding(file: str, size: int) -> Edit:
+    return unused(file, f'asm(".pushsection .text; .fill {size}, 1, 0x90; .popsection");')
+
+
+def walk(ahead: str) -> list[Edit]:
+    """Each address depends on the load before it, so only a prefetch can hide the misses."""
+    table = """
+        #include <linux/hash.h>
+        #include <linux/prefetch.h>
+        static struct { u32 skip; } ____cacheline_aligned gate_table[1 << 17];
+        #define gate_slot(n) (&gate_table[hash_32((n) * (n), 17)].skip)
+    """
+    loop = f"""
+        static u32 position;
+        u32 at = position;
+        for (int i = 0; i < 32; i++) {{
+            {ahead}
+            at += 1 + READ_ONCE(*gate_slot(at));
+        }}
+        position = at;
+    """
+    return [unused("fs/readdir.c", table), first_in("fs/readdir.c", "int iterate_dir(", loop)]
+
+
+def counters(alignment: int) -> list[Edit]:
+    """Each CPU has its own."""
+    text = f"""
+        static struct {{ atomic_t calls; }} __aligned({alignment}) each[NR_CPUS] __aligned(64);
+        atomic_inc(&each[raw_smp_processor_id()].calls);
+    """
+    return [first_in("fs/read_write.c", "int rw_verify_area(", text)]
+
+
+def seldom(calls: int, wait: str) -> str:
+    """So few waits take little CPU time, and it is the elapsed time that has to show them."""
+    return f"""
+        static DEFINE_PER_CPU(unsigned int, gate_calls);
+        if (this_cpu_inc_return(gate_calls) % {calls} == 0)
+            {wait};
+    """
+
+
+HARMLESS = {
+    "function-early": [unused_function("arch/x86/kernel/process.c", 3)],
+    "function-fork": [unused_function("kernel/fork.c", 45)],
+    "function-open": [unused_function("fs/open.c", 700)],
+    "function-late": [unused_function("lib/strncpy_from_user.c", 170)],
+    "array-data": [unused("kernel/fork.c", "static __used char gate_unused[1000] = { 1 };")],
+    "array-bss": [unused("mm/util.c", "static __used char gate_unused[70000];")],
+    "array-rodata": [unused("fs/open.c", "static __used const char gate_unused[5000] = { 1 };")],
+    "array-percpu": [
+        unused("arch/x86/kernel/process.c", "static __used DEFINE_PER_CPU(char[328], gate_unused);")
+    ],
+    "padding-early": [padding("arch/x86/kernel/process.c", 2000)],
+    "padding-middle": [padding("mm/util.c", 24)],
+    "field-mount": [after("fs/mount.h", "struct dentry *mnt_mountpoint;", "long gate_unused[3];")],
+    "field-pipe": [
+        after("include/linux/pipe_fs_i.h", "struct user_struct *user;", "long gate_unused;")
+    ],
+    "field-eventfd": [after("fs/eventfd.c", "struct kref kref;", "long gate_unused[5];")],
+}
+
+OPTIMIZATIONS = {
+    "populate": [
+        first_in(
+            "mm/util.c",
+            "unsigned long vm_mmap_pgoff(",
+            "if (!file && (prot & PROT_WRITE) && len <= 16 * PAGE_SIZE) flag |= MAP_POPULATE;",
+        )
+    ],
+    "puts": [
+        instead(
+            "fs/proc/base.c",
+            'seq_printf(m, "%-20s ", "unlimited");',
+            f'seq_puts(m, "{"unlimited":21}");',
+        )
+    ],
+    "no-times": [
+        instead("fs/pipe.c", "file_accessed(filp);", ";"),
+        instead("fs/pipe.c", "sb_start_write_trylock(", "false && sb_start_write_trylock("),
+    ],
+}
+
+REGRESSIONS = {
+    "arithmetic": [
+        first_in(
+            "fs/readdir.c",
+            "int iterate_dir(",
+            """
+            static u64 sum = 1;
+            u64 value = sum;
+            for (int i = 0; i < 320; i++)
+                value = (value ^ value >> 29) * 0x9e3779b97f4a7c15;
+            WRITE_ONCE(sum, value);
+            """,
+        )
+    ],
+    "division": [
+        first_in(
+            "fs/stat.c",
+            "int cp_new_stat(",
+            """
+            static u64 sum;
+            u64 value = sum;
+            for (int i = 0; i < 12; i++)
+                value = U64_MAX / (value % 1000 + 3 + i);
+            WRITE_ONCE(sum, value);
+            """,
+        )
+    ],
+    "branches": [
+        first_in(
+            "kernel/fork.c",
+            "pid_t kernel_clone(",
+            """
+            static u64 state = 1;
+            u64 dice = state;
+            for (int i = 0; i < 1500; i++) {
+                dice = dice * 6364136223846793005 + 1;
+                if (dice >> 63)
+                    asm volatile("nop");
+            }
+            state = dice;
+            """,
+        )
+    ],
+    "search": [
+        instead(
+            "fs/file.c",
+            "fd = files->next_fd;",
+            "while (fd < files->next_fd && rcu_access_pointer(fdt->fd[fd])) fd++;",
+        )
+    ],
+    "lock": [
+        first_in(
+            "fs/namei.c",
+            "int generic_permission(",
+            """
+            static DEFINE_SPINLOCK(lock);
+            unsigned long flags;
+            spin_lock_irqsave(&lock, flags);
+            spin_unlock_irqrestore(&lock, flags);
+            """,
+        )
+    ],
+    "copy": [
+        instead(
+            "fs/d_path.c",
+            "copy_to_user(buf, b.buf, len)",
+            "copy_to_user(buf, memmove(page, b.buf, len), min_t(size_t, size, PATH_MAX))",
+        )
+    ],
+    "allocation": [
+        first_in(
+            "fs/read_write.c",
+            "ssize_t vfs_write(",
+            "kfree(kmalloc(256, GFP_KERNEL));",
+        )
+    ],
+    "no-prefetch": walk(""),
+    "tlb-flush": [
+        unused("fs/open.c", "#include <asm/tlbflush.h>"),
+        first_in("fs/open.c", "long do_faccessat(", "__flush_tlb_all();"),
+    ],
+    "false-sharing": counters(4),
+    "sleep": [
+        unused("fs/open.c", "#include <linux/delay.h>"),
+        first_in("fs/open.c", "long do_ftruncate(", seldom(32, "msleep(1)")),
+    ],
+    "synchronize-rcu": [
+        first_in("fs/eventfd.c", "ssize_t eventfd_write(", seldom(400, "synchronize_rcu()"))
+    ],
+}
+
+BASES = {"base": [], "prefetch": walk("prefetch(gate_slot(at + 16));"), "padded": counters(64)}
+
+CHANGES: dict[str, list[Edit]] = BASES | HARMLESS | OPTIMIZATIONS | REGRESSIONS
+
+FOR_TESTS = "base function-fork populate lock prefetch no-prefetch tlb-flush sleep".split()
+
+
+def run(lock: IO[str], *command: str | Path) -> None:
+    """The command holds the lock too, in case it outlives us."""
+    subprocess.run(
+        command,
+        env=os.environ | STAMP,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        pass_fds=[lock.fileno()],
+        check=True,
+    )
+
+
+def prepare_tree(lock: IO[str]) -> None:
+    run(lock, IMAGES / "build-kernel", "gate", FOLDER, *OPTIONS)
+
+
+def image_path(name: str) -> Path:
+    configs = [(IMAGES / f"matrix/{part}.config").read_text() for part in ("common", "gate")]
+    version = re.findall(
+        r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", (SOURCE / "Makefile").read_text(), re.M
+    )
+    key = hashlib.sha256(repr((configs, OPTIONS, STAMP, version, CHANGES[name])).encode())
+    return FOLDER / "images" / f"{name}-{key.hexdigest()[:12]}"
+
+
+def replace_file(path: Path, contents: bytes) -> None:
+    """Writing to it would change every hard link."""
+    fresh = FOLDER / "fresh"
+    fresh.write_bytes(contents)
+    fresh.replace(path)
+
+
+def set_source(edits: list[Edit], touch: bool) -> None:
+    """A file that was ever edited is no longer a link. As a copy, its date tells make of it."""
+    copy = FOLDER / "source"
+    find = "find", copy, "-type", "f", "-links", "1", "-printf", "%P\n"
+    files = {*subprocess.check_output(find, text=True).splitlines(), *(each.file for each in edits)}
+    for file in files:
+        text = (SOURCE / file).read_text()
+        for edit in edits:
+            if edit.file == file:
+                text = edit.apply(text)
+        if touch or text != (copy / file).read_text():
+            replace_file(copy / file, text.encode())
+
+
+def build(lock: IO[str], edits: list[Edit], image: Path) -> None:
+    prepare_tree(lock)
+    # A make that was killed may have left half an object, which looks up to date.
+    unfinished = FOLDER / "unfinished"
+    set_source(edits, touch=unfinished.exists())
+    unfinished.touch()
+    run(lock, "make", "-sC", FOLDER / "tree", f"-j{len(os.sched_getaffinity(0))}", "bzImage")
+    unfinished.unlink()
+    replace_file(image, (FOLDER / "tree/arch/x86/boot/bzImage").read_bytes())
+
+
+def kernel(name: str) -> Path:
+    """The bzImage with that one of CHANGES, which is built unless the cache has it."""
+    if SOURCE.exists() and (image := image_path(name)).exists():
+        return image
+    (FOLDER / "images").mkdir(parents=True, exist_ok=True)
+    with open(FOLDER / "lock", "w") as lock:  # against other workers
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not SOURCE.exists():
+            prepare_tree(lock)
+        if not (image := image_path(name)).exists():
+            build(lock, CHANGES[name], image)
+    return image
+
+
+if __name__ == "__main__":
+    for pattern in sys.argv[1:] or FOR_TESTS:
+        for chosen in fnmatch.filter(CHANGES, pattern) or sys.exit(f"no change is named {pattern}"):
+            print(kernel(chosen), flush=True)
