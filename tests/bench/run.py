@@ -20,6 +20,7 @@ NAMES = [
     "export",
     "page",
     "compare",
+    "gate",
 ]
 
 chosen = [word for word in sys.argv[1:] if word != "--json"] or NAMES

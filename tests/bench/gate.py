@@ -1,0 +1,75 @@
+"""Whether compare, at a threshold of 1%, passes harmless changes and finds regressions.
+
+TPROF_VM_CASES picks cases by globs of NAME/WORKLOAD, such as 'lock/* */workers'.
+TPROF_VM_JOBS says how many run at a time.
+"""
+
+import fnmatch
+import os
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from figures import Figure
+from gate_cases import CASES, HARMLESS, OPTIMIZATIONS, REGRESSIONS, Case, Report, prepare
+
+
+def chosen_cases() -> list[Case]:
+    names: list[str] = []
+    for glob in os.environ.get("TPROF_VM_CASES", "*").split():
+        names += fnmatch.filter(CASES, glob) or sys.exit(f"no NAME/WORKLOAD matches {glob}")
+    return [case for name, case in CASES.items() if name in names]
+
+
+def describe(case: Case, report: Report) -> str:
+    total = "{change:+8.2%} ({low:+.2%} to {high:+.2%})".format(**report["total"])
+    words = [f"{case.name:16}{case.workload:8}{report['verdict']:13}{total}"]
+    words.append(f"{report['base']['runs']} runs")
+    if elapsed := report.get("elapsed"):
+        words.append(f"elapsed {elapsed['change']:+.2%}")
+    words += [row["name"] for row in report["regressions"][:1]]
+    if case.function and not case.is_first_in(report):
+        words.append(f"NOT {case.function}")
+    return "  ".join(words)
+
+
+def compare_all(folder: Path, cases: list[Case]) -> dict[Case, Report]:
+    def compare(case: Case) -> Report:
+        report = case.compare(folder)
+        sys.stderr.write(describe(case, report) + "\n")
+        return report
+
+    with ThreadPoolExecutor(int(os.environ.get("TPROF_VM_JOBS", 2))) as pool:
+        return dict(zip(cases, pool.map(compare, cases)))
+
+
+def size(report: Report) -> float:
+    """A wait adds to the elapsed time, and hardly to the total."""
+    return max(report[key]["change"] for key in ("total", "elapsed") if report.get(key))
+
+
+def measure_verdicts(folder: Path) -> Iterator[Figure]:
+    reports = compare_all(prepare(folder), chosen_cases())
+
+    def count(cases: list[Case], verdict: str) -> int:
+        return sum(reports[case]["verdict"] == verdict for case in cases)
+
+    if cases := [case for case in HARMLESS if case in reports]:
+        among = f"among {len(cases)} harmless comparisons"
+        largest = max(abs(reports[case]["total"]["change"]) for case in cases)
+        yield Figure(f"gate: alarms {among}", count(cases, "regression"), 0)
+        yield Figure(f"gate: inconclusive {among}", count(cases, "inconclusive"), None)
+        yield Figure("gate: the largest harmless change of the total", 100 * largest, None, "%")
+    if cases := [case for case in OPTIMIZATIONS if case in reports]:
+        yield Figure("gate: optimizations passed", count(cases, "pass"), len(cases), at_least=True)
+    if cases := [case for case in REGRESSIONS if case in reports]:
+        found = count(cases, "regression")
+        right = sum(case.is_first_in(reports[case]) for case in cases)
+        smallest = min(size(reports[case]) for case in cases)
+        yield Figure("gate: regressions found", found, len(cases), at_least=True)
+        yield Figure("gate: the right function first", right, len(cases) - 1, at_least=True)
+        yield Figure("gate: the smallest regression", 100 * smallest, None, "%")
+
+
+MEASURES = [measure_verdicts]
