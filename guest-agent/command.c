@@ -30,7 +30,6 @@ struct relay {
 	struct pollfd watch[WATCH_COUNT];
 	sigset_t waiting_mask;
 	bool terminal;
-	bool own_request; /* the next reply is init's, not a helper's */
 	unsigned replies_due;
 	unsigned outputs_due;
 	struct message input;
@@ -95,10 +94,6 @@ static void pass_reply(struct relay *relay, const struct message *reply)
 
 	if (relay->replies_due && --relay->replies_due)
 		return;
-	if (relay->own_request) {
-		relay->own_request = false;
-		return;
-	}
 	fd = open(LINK_REPLIES, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
 	if (fd < 0)
 		return;
@@ -187,19 +182,6 @@ static void relay_once(struct relay *relay)
 		handle_request(relay);
 }
 
-/* Helpers wait meanwhile, so that replies come in a known order. */
-static void request_start(struct relay *relay)
-{
-	relay->watch[WATCH_REQUESTS].events = 0;
-	while (relay->replies_due)
-		relay_once(relay);
-	relay->own_request = true;
-	send_message(relay, MESSAGE_START, NULL, 0);
-	while (relay->own_request)
-		relay_once(relay);
-	relay->watch[WATCH_REQUESTS].events = POLLIN;
-}
-
 static void start_agent(struct relay *relay)
 {
 	int ready[2];
@@ -242,6 +224,7 @@ static bool open_streams(struct relay *relay, int child[3])
 static _Noreturn void exec_command(const struct relay *relay, const struct job *job,
 				   const int streams[3], int errno_fd)
 {
+	static struct message reply;
 	char **arguments = job_list(job, JOB_ARGUMENT);
 
 	signal(SIGPIPE, SIG_DFL);
@@ -254,7 +237,10 @@ static _Noreturn void exec_command(const struct relay *relay, const struct job *
 			dup2(streams[fd], fd);
 	}
 	environ = job_list(job, JOB_ENVIRONMENT);
-	execvp(arguments[0], arguments);
+	/* By now init is asleep, so the profile has nothing of its work but the command's end. */
+	settle(job);
+	if (link_request(MESSAGE_START, NULL, 0, &reply))
+		execvp(arguments[0], arguments);
 	fd_write_all(errno_fd, &errno, sizeof(errno));
 	_exit(errno == ENOENT ? 127 : 126);
 }
@@ -329,8 +315,6 @@ void command_run(const struct job *job, int link)
 						      "a terminal needs CONFIG_UNIX98_PTYS" :
 						      "cannot make pipes for the command");
 	send_message(&relay, MESSAGE_WANT_STDIN, NULL, 0);
-	settle(job);
-	request_start(&relay);
 	command = fork();
 	if (command == 0)
 		exec_command(&relay, job, streams, exec_errno[1]);

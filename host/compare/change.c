@@ -16,6 +16,10 @@ struct change_test *change_test_new(const struct runs *runs)
 	test->values = g_new0(double, test->count);
 	if (!runs->repeat)
 		test->rank = rank_test_new(test->base_count, test->count - test->base_count);
+	test->is_paired = runs->layouts_vary && test->count == 2 * test->base_count;
+	for (unsigned i = 0; test->is_paired && i < test->base_count; i++)
+		test->is_paired = change_test_run(test, i)->layout ==
+				  change_test_run(test, test->base_count + i)->layout;
 	return test;
 }
 
@@ -66,6 +70,8 @@ struct change change_measure(struct change_test *test, double least_whole, doubl
 
 	if (test->rank)
 		rank_test_load(test->rank, test->values, new);
+	else if (test->is_paired)
+		test->student = student_test_of_pairs(test->values, new, test->base_count);
 	else
 		test->student = student_test_of(test->values, test->base_count, new,
 						test->count - test->base_count);

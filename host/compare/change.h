@@ -22,6 +22,7 @@ struct change_test {
 	double *values; /* for each run, the base's first; the caller fills it in */
 
 	struct rank_test *rank; /* NULL if the counts repeat */
+	bool is_paired;		/* the sides have the same layouts, in the same order */
 	struct student_test student;
 	double allowance;
 };

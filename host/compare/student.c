@@ -33,6 +33,16 @@ struct student_test student_test_of(const double *base, unsigned base_count, con
 	return test;
 }
 
+struct student_test student_test_of_pairs(const double *base, const double *new, unsigned count)
+{
+	struct student_test test = { mean_of(new, count) - mean_of(base, count), 0, count - 1 };
+
+	for (unsigned i = 0; test.freedom && i < count; i++)
+		test.error += pow(new[i] - base[i] - test.shift, 2) / test.freedom / count;
+	test.error = sqrt(test.error);
+	return test;
+}
+
 /* The chance that |t| is less than tan(@angle) * sqrt(@freedom): a finite series in its cosine. */
 static double chance_within(double angle, unsigned freedom)
 {

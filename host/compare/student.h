@@ -13,6 +13,9 @@ struct student_test {
 struct student_test student_test_of(const double *base, unsigned base_count, const double *new,
 				    unsigned new_count);
 
+/* For runs that go in pairs, so that what a pair has in common is no part of the error. */
+struct student_test student_test_of_pairs(const double *base, const double *new, unsigned count);
+
 /*
  * The true shift lies further than this to one side with a chance of @alpha. Infinite unless each
  * side has two runs.

@@ -371,7 +371,16 @@ static bool has_finding(const struct verdict *verdict, enum finding finding)
 	return false;
 }
 
-static void conclude(struct verdict *verdict)
+/* The function that gained the most, of those that may have. */
+static enum finding first_growth(const struct verdict *verdict)
+{
+	for (guint i = 0; i < verdict->functions->len; i++)
+		if (is_growth(verdict_function(verdict, i)->finding))
+			return verdict_function(verdict, i)->finding;
+	return FINDING_NONE;
+}
+
+static void conclude(struct verdict *verdict, bool repeat)
 {
 	bool has_suspect = has_finding(verdict, FINDING_SUSPECT);
 
@@ -387,6 +396,9 @@ static void conclude(struct verdict *verdict)
 	else
 		verdict->is_settled =
 			verdict->total.is_settled && verdict->elapsed.is_settled && !has_suspect;
+	/* With counts, one more pair of runs is mostly enough to name the right one. */
+	if (repeat && verdict->kind == VERDICT_REGRESSION && !verdict->waits_longer)
+		verdict->is_settled = first_growth(verdict) != FINDING_SUSPECT;
 }
 
 struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigned looks)
@@ -406,7 +418,7 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 	for (guint i = 0; i < runs->names->functions->len; i++)
 		add_function(&judge, runs->names->functions->pdata[i]);
 	g_array_sort(verdict->functions, compare_added);
-	conclude(verdict);
+	conclude(verdict, runs->repeat);
 	return verdict;
 }
 

@@ -388,66 +388,103 @@ struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size
 	return op;
 }
 
-static struct op_value sum_of(const struct op_decoder *decoder, x86_reg base, x86_reg index,
-			      uint64_t scale, int64_t offset)
+/* Returns false for a register that the model does not follow, and for the likes of AH. */
+static bool set_register(const struct op_decoder *decoder, x86_reg name, uint8_t *number)
 {
-	const uint8_t *numbers = decoder->registers;
-
-	if (base == X86_REG_RIP)
-		return (struct op_value){ OP_VALUE_RELATIVE,
-					  .offset = decoder->insn->size + (uint64_t)offset };
-	if ((base && !numbers[base]) || (index && !numbers[index]))
-		return (struct op_value){ OP_VALUE_UNKNOWN };
-	return (struct op_value){ OP_VALUE_SUM, numbers[base], numbers[index], .scale = scale,
-				  .offset = (uint64_t)offset };
+	*number = decoder->registers[name];
+	return !name || (*number && *number < OP_REG_VECTOR && name != X86_REG_AH &&
+			 name != X86_REG_BH && name != X86_REG_CH && name != X86_REG_DH);
 }
 
-static struct op_value address_of(const struct op_decoder *decoder, const x86_op_mem *memory)
+static bool set_address(const struct op_decoder *decoder, const x86_op_mem *memory,
+			struct op_value *value)
 {
-	if (memory->segment == X86_REG_FS || memory->segment == X86_REG_GS)
-		return (struct op_value){ OP_VALUE_UNKNOWN };
-	return sum_of(decoder, memory->base, memory->index, (uint64_t)memory->scale, memory->disp);
+	value->is_relative = memory->base == X86_REG_RIP;
+	value->scale = (uint8_t)memory->scale;
+	value->offset = (uint64_t)memory->disp + (value->is_relative ? decoder->insn->size : 0);
+	value->right_size = sizeof(uint64_t);
+	return memory->segment != X86_REG_FS && memory->segment != X86_REG_GS &&
+	       (value->is_relative || set_register(decoder, memory->base, &value->base)) &&
+	       set_register(decoder, memory->index, &value->index);
 }
 
-/* Of an instruction whose first operand is the register @to. */
-static struct op_value result_of(const struct op_decoder *decoder, x86_reg to,
-				 const cs_x86_op *from)
+static bool set_right(const struct op_decoder *decoder, const cs_x86_op *operand,
+		      struct op_value *value)
 {
-	x86_reg source = from->type == X86_OP_REG ? from->reg : X86_REG_INVALID;
-	int64_t constant = from->type == X86_OP_IMM ? from->imm : 0;
-	unsigned id = decoder->insn->id;
+	if (decoder->insn->id == X86_INS_LEA)
+		return set_address(decoder, &operand->mem, value);
+	value->is_loaded = operand->type == X86_OP_MEM;
+	value->right_size = operand->type == X86_OP_IMM ? sizeof(uint64_t) : operand->size;
+	value->offset = operand->type == X86_OP_IMM ? (uint64_t)operand->imm : 0;
+	return value->right_size && value->right_size <= sizeof(uint64_t) &&
+	       (operand->type != X86_OP_REG || set_register(decoder, operand->reg, &value->base));
+}
 
-	if (from->type == X86_OP_MEM)
-		return id == X86_INS_LEA ?
-			       address_of(decoder, &from->mem) :
-			       (struct op_value){ .kind = id == X86_INS_MOV ? OP_VALUE_LOADED :
-									      OP_VALUE_UNKNOWN };
-	if (id == X86_INS_MOV || id == X86_INS_MOVABS || id == X86_INS_ADD)
-		return sum_of(decoder, id == X86_INS_ADD ? to : X86_REG_INVALID, source, 1,
-			      constant);
-	if (id == X86_INS_SUB)
-		return sum_of(decoder, to, source, UINT64_MAX, -constant);
-	if (id == X86_INS_SHL && !source)
-		return sum_of(decoder, X86_REG_INVALID, to, 1ULL << (constant & 63), 0);
-	return (struct op_value){ OP_VALUE_UNKNOWN };
+/* Those with one operand have a constant for their second. */
+static const struct {
+	x86_insn id;
+	enum op_operation operation;
+	bool is_signed;
+	int8_t constant;
+} operations[] = {
+	{ X86_INS_MOV, .operation = OP_MOVE },
+	{ X86_INS_MOVABS, .operation = OP_MOVE },
+	{ X86_INS_MOVZX, .operation = OP_MOVE },
+	{ X86_INS_LEA, .operation = OP_MOVE },
+	{ X86_INS_MOVSX, OP_MOVE, .is_signed = true },
+	{ X86_INS_MOVSXD, OP_MOVE, .is_signed = true },
+	{ X86_INS_ADD, .operation = OP_ADD },
+	{ X86_INS_SUB, .operation = OP_SUBTRACT },
+	{ X86_INS_IMUL, .operation = OP_MULTIPLY },
+	{ X86_INS_AND, .operation = OP_AND },
+	{ X86_INS_OR, .operation = OP_OR },
+	{ X86_INS_XOR, .operation = OP_XOR },
+	{ X86_INS_SHL, .operation = OP_SHIFT_LEFT },
+	{ X86_INS_SHR, .operation = OP_SHIFT_RIGHT },
+	{ X86_INS_SAR, .operation = OP_SHIFT_SIGNED },
+	{ X86_INS_INC, OP_ADD, .constant = 1 },
+	{ X86_INS_DEC, OP_ADD, .constant = -1 },
+	{ X86_INS_NEG, OP_MULTIPLY, .constant = -1 },
+	{ X86_INS_NOT, OP_XOR, .constant = -1 },
+};
+
+/* Of an instruction whose first operand is a whole register. */
+static bool set_result(const struct op_decoder *decoder, const cs_x86 *x86, struct op_value *value)
+{
+	const cs_x86_op *right = &x86->operands[x86->op_count - 1];
+	cs_x86_op constant = { .type = X86_OP_IMM };
+	const cs_x86_op *left = x86->op_count > 1 ? right - 1 : right;
+	size_t row = 0;
+
+	while (operations[row].id != decoder->insn->id)
+		if (++row == G_N_ELEMENTS(operations))
+			return false;
+	value->operation = operations[row].operation;
+	value->is_signed = operations[row].is_signed;
+	value->size = x86->operands[0].size;
+	constant.imm = operations[row].constant;
+	right = constant.imm ? &constant : right;
+	return left != right && left->type == X86_OP_REG && set_right(decoder, right, value) &&
+	       (value->operation == OP_MOVE || set_register(decoder, left->reg, &value->left));
 }
 
 struct op_value op_decode_value(struct op_decoder *decoder, const uint8_t *code, size_t size)
 {
 	const cs_insn *insn = disassemble(decoder, code, size);
 	const cs_x86 *x86 = insn ? &insn->detail->x86 : NULL;
-	struct op_value value = { OP_VALUE_UNKNOWN };
+	const cs_x86_op *first = x86 && x86->op_count ? x86->operands : NULL;
+	struct op_value value = { OP_MOVE, .size = sizeof(uint64_t) };
+	bool is_known = false;
 
-	if (x86 && x86->op_count == 1 && x86->operands[0].type == X86_OP_MEM &&
-	    (!decoder->costs[insn->id].latency || insn->id == X86_INS_INVLPG)) {
-		value = address_of(decoder, &x86->operands[0].mem);
-		value.size = sizeof(uint64_t);
-	} else if (x86 && x86->op_count == 2 && x86->operands[0].type == X86_OP_REG &&
-		   x86->operands[0].size >= sizeof(uint32_t)) {
-		value = result_of(decoder, x86->operands[0].reg, &x86->operands[1]);
-		value.size = x86->operands[0].size;
-	}
-	return value;
+	if (insn && insn->id == X86_INS_CDQE)
+		return (struct op_value){ OP_MOVE, .size = sizeof(uint64_t), .is_signed = true,
+					  .right_size = sizeof(uint32_t), .base = OP_REG_GENERAL };
+	if (first && first->type == X86_OP_MEM)
+		is_known = (!decoder->costs[insn->id].latency || insn->id == X86_INS_INVLPG) &&
+			   set_address(decoder, &first->mem, &value);
+	else if (first && first->type == X86_OP_REG && first->size >= sizeof(uint32_t))
+		is_known = decoder->registers[first->reg] && set_result(decoder, x86, &value);
+	return is_known ? value : (struct op_value){ .operation = OP_UNKNOWN };
 }
 
 void op_schedule(struct op *ops, size_t count)

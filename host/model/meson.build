@@ -5,5 +5,6 @@ model_sources = files(
   'predictor.c',
   'table.c',
   'tlb.c',
+  'value.c',
 )
 sources += model_sources

@@ -62,20 +62,36 @@ struct op {
 	uint16_t offset;      /* from the start of its block */
 };
 
+enum op_operation {
+	OP_UNKNOWN,
+	OP_MOVE,
+	OP_ADD,
+	OP_SUBTRACT,
+	OP_MULTIPLY,
+	OP_AND,
+	OP_OR,
+	OP_XOR,
+	OP_SHIFT_LEFT,
+	OP_SHIFT_RIGHT,
+	OP_SHIFT_SIGNED,
+};
+
 /*
  * For finding an address that no access shows: what an instruction puts in its first result, or for
- * a prefetch or a flush the address itself.
+ * a prefetch or a flush the address itself. That is the operation on @left and a right operand.
  */
 struct op_value {
-	enum {
-		OP_VALUE_UNKNOWN,
-		OP_VALUE_SUM,	   /* @base + @index * @scale + @offset */
-		OP_VALUE_RELATIVE, /* the address of the instruction + @offset */
-		OP_VALUE_LOADED,
-	} kind;
-	uint8_t base, index; /* registers */
-	uint8_t size;	     /* 4 or 8 bytes */
-	uint64_t scale, offset;
+	enum op_operation operation;
+	uint8_t left; /* a register */
+	uint8_t size; /* 4 or 8 bytes */
+
+	/* The right one is @base + @index * @scale + @offset, unless the instruction loads it. */
+	bool is_loaded;
+	bool is_relative; /* to the address of the instruction */
+	bool is_signed;
+	uint8_t right_size;
+	uint8_t base, index, scale;
+	uint64_t offset;
 };
 
 static inline bool op_is_branch(const struct op *op)
