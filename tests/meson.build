@@ -26,6 +26,7 @@ foreach name : [
   'ring',
   'session',
   'steering',
+  'student',
   'symtab',
   'unwind',
   'verify',

@@ -71,6 +71,7 @@ static struct drawn parse_sample(json_object *object)
 		.task = { (uint32_t)info_number(object, "/pid"), (uint32_t)info_number(object, "/tid"), "" },
 		.sample = {
 			.period = info_number(object, "/period"),
+			.instructions = info_number(object, "/instructions"),
 			.vcpu = (uint16_t)info_number(object, "/vcpu"),
 			.event = (uint8_t)info_number(object, "/event"),
 			.state = (uint8_t)info_number(object, "/state"),

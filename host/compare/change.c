@@ -57,6 +57,11 @@ double change_high(const struct change_test *test, double alpha)
 				    test->allowance;
 }
 
+bool change_is_gain(const struct change_test *test, double alpha)
+{
+	return test->rank ? rank_test_p(test->rank) <= alpha : change_low(test, alpha) > 0;
+}
+
 bool change_is_settled(const struct change_test *test, double alpha)
 {
 	return !test->rank && student_test_margin(&test->student, alpha) <= test->allowance / 2;

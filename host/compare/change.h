@@ -46,6 +46,9 @@ struct change change_measure(struct change_test *test, double least_whole, doubl
 double change_low(const struct change_test *test, double alpha);
 double change_high(const struct change_test *test, double alpha);
 
+/* Whether chance would give such a gain with a chance of at most @alpha. */
+bool change_is_gain(const struct change_test *test, double alpha);
+
 /* Whether more runs would hardly narrow those. */
 bool change_is_settled(const struct change_test *test, double alpha);
 

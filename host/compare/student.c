@@ -1,46 +1,63 @@
 #include "host/compare/student.h"
 
+#include <glib.h>
 #include <math.h>
 
-static double mean_of(const double *values, unsigned count)
+#include "host/base/median.h"
+
+#define TRIMMED_SHARE 5 /* at each end */
+
+struct trimmed {
+	double mean;
+	double squares; /* about the mean, with those that are left out moved to the nearest kept */
+	unsigned kept;
+};
+
+static struct trimmed trim(const double *values, unsigned count)
 {
-	double sum = 0;
+	g_autofree double *sorted = g_memdup2(values, count * sizeof(*values));
+	unsigned cut = count / TRIMMED_SHARE;
+	struct trimmed trimmed = { .kept = count - 2 * cut };
+	double centre = 0;
 
+	median_sort(sorted, count);
+	for (unsigned i = 0; i < count; i++) {
+		trimmed.mean += i >= cut && i < count - cut ? sorted[i] / trimmed.kept : 0;
+		sorted[i] = CLAMP(sorted[i], sorted[cut], sorted[count - cut - 1]);
+		centre += sorted[i] / count;
+	}
 	for (unsigned i = 0; i < count; i++)
-		sum += values[i];
-	return sum / count;
-}
-
-static double squares_of(const double *values, unsigned count)
-{
-	double mean = mean_of(values, count), sum = 0;
-
-	for (unsigned i = 0; i < count; i++)
-		sum += (values[i] - mean) * (values[i] - mean);
-	return sum;
+		trimmed.squares += (sorted[i] - centre) * (sorted[i] - centre);
+	return trimmed;
 }
 
 struct student_test student_test_of(const double *base, unsigned base_count, const double *new,
 				    unsigned new_count)
 {
-	struct student_test test = { .shift = mean_of(new, new_count) - mean_of(base, base_count) };
+	struct trimmed before = trim(base, base_count), after = trim(new, new_count);
+	struct student_test test = { .shift = after.mean - before.mean };
 
 	if (base_count < 2 || new_count < 2)
 		return test;
-	test.freedom = base_count + new_count - 2;
-	test.error = sqrt((squares_of(base, base_count) + squares_of(new, new_count)) /
-			  test.freedom * (1.0 / base_count + 1.0 / new_count));
+	test.freedom = before.kept + after.kept - 2;
+	test.error = sqrt((before.squares + after.squares) / test.freedom *
+			  (1.0 / before.kept + 1.0 / after.kept));
 	return test;
 }
 
 struct student_test student_test_of_pairs(const double *base, const double *new, unsigned count)
 {
-	struct student_test test = { mean_of(new, count) - mean_of(base, count), 0, count - 1 };
+	g_autofree double *differences = g_new(double, count);
+	struct trimmed trimmed;
 
-	for (unsigned i = 0; test.freedom && i < count; i++)
-		test.error += pow(new[i] - base[i] - test.shift, 2) / test.freedom / count;
-	test.error = sqrt(test.error);
-	return test;
+	for (unsigned i = 0; i < count; i++)
+		differences[i] = new[i] - base[i];
+	trimmed = trim(differences, count);
+	return (struct student_test){
+		.shift = trimmed.mean,
+		.error = sqrt(trimmed.squares / trimmed.kept / MAX(trimmed.kept - 1, 1)),
+		.freedom = trimmed.kept - 1,
+	};
 }
 
 /* The chance that |t| is less than tan(@angle) * sqrt(@freedom): a finite series in its cosine. */

@@ -1,6 +1,8 @@
 /*
- * Student's t test, for counts that repeat. They have no disturbed runs, and differ so little from
- * one layout to the next that two runs a side can settle what a rank test needs six for.
+ * Student's t test, for counts that repeat. They mostly differ so little from one layout to the
+ * next that two runs a side settle what a rank test needs six for. But now and then the guest's
+ * scheduler takes another course, so from five runs on the test leaves out a fifth at each end
+ * (Yuen, 1974).
  */
 #pragma once
 

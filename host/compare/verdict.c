@@ -139,9 +139,9 @@ static enum finding judge_change(const struct judge *judge, const struct change 
 		return FINDING_IMPROVEMENT;
 	if (own->added < least)
 		return FINDING_NONE;
-	if (change_low(judge->test, alpha) > 0)
+	if (change_is_gain(judge->test, alpha))
 		return FINDING_REGRESSION;
-	return change_low(judge->test, ALPHA_SUSPECT) > 0 &&
+	return change_is_gain(judge->test, ALPHA_SUSPECT) &&
 			       (judge->runs->repeat || is_large(judge, own)) ?
 		       FINDING_SUSPECT :
 		       FINDING_NONE;
@@ -236,29 +236,31 @@ static bool is_price_of_saving(const struct judge *judge, const struct function_
 	return !judge->runs->percentile && total->high < 0 && -total->added >= 2 * row->own.added;
 }
 
-static bool ran_on(const struct judge *judge, enum side side, uint32_t id)
+/* In how many runs of @side the gathered value is above zero. */
+static unsigned count_runs_with(const struct change_test *test, enum side side)
 {
-	const struct change_test *test = judge->test;
+	unsigned end = side == SIDE_BASE ? test->base_count : test->count, count = 0;
 
-	for (unsigned i = side ? test->base_count : 0; i < (side ? test->count : test->base_count);
-	     i++)
-		if (change_test_cost(test, i, id).inclusive > 0)
-			return true;
-	return false;
+	for (unsigned i = side == SIDE_BASE ? 0 : test->base_count; i < end; i++)
+		count += test->values[i] > 0;
+	return count;
 }
 
 /* To have no sample says nothing, unless every instruction was counted. */
 static bool is_missing_on(const struct judge *judge, enum side side,
 			  const struct profile_function *function)
 {
-	const struct names *names = judge->runs->code_names[side];
-	bool is_counted = judge->runs->traits & TRAIT_EXACT_SELF;
+	const struct runs *runs = judge->runs;
+	const struct names *names = runs->code_names[side];
 
-	if (ran_on(judge, side, function->id))
+	GATHER(judge, function->id, inclusive);
+	if (count_runs_with(judge->test, side))
 		return false;
 	if (names_cover(names, function->module) && !names_have(names, function))
 		return true;
-	return is_counted && judge->runs->counts_all_code && GATHER(judge, function->id, own) > 0;
+	GATHER(judge, function->id, own);
+	return (runs->traits & TRAIT_EXACT_SELF) && runs->counts_all_code &&
+	       count_runs_with(judge->test, !side) == runs_count(runs, !side);
 }
 
 /* What a function's callees cost is an estimate, even in runs that agree on it. */

@@ -344,6 +344,12 @@ static void fault_before_rdtsc(void)
 	asm volatile("mov $100, %%edx; movb $0, (%0); rdtsc" ::"r"(fresh) : "rax", "rdx", "memory");
 }
 
+/* Two functions with no branch between them: of 7 instructions, and of 12 with the return. */
+asm(".text; .type falls_through, @function; falls_through: .rept 7; nop; .endr;"
+    ".type fallen_into, @function; fallen_into: .rept 11; nop; .endr; ret;"
+    ".size falls_through, 7; .size fallen_into, 12");
+void falls_through(void);
+
 static int inner_vcpu;
 
 /* A guest of our own, in real mode: "jmp ." at the address to which a CPU is reset. */
@@ -512,6 +518,7 @@ static const struct {
 	void (*prepare)(void);
 	void (*step)(void);
 } workloads[] = {
+	{ "labels", NULL, falls_through },
 	{ "pipe", open_pipes, ping },
 	{ "tcp", open_tcp, ping },
 	{ "fork", NULL, fork_and_exec },

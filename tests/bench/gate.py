@@ -49,6 +49,12 @@ def size(report: Report) -> float:
     return max(report[key]["change"] for key in ("total", "elapsed") if report.get(key))
 
 
+def rows(report: Report) -> list[Report]:
+    """The total, and the functions that have a thousandth of it."""
+    total = report["total"]
+    return [total, *(row for row in report["functions"] if row["base"] >= total["base"] / 1000)]
+
+
 def measure_verdicts(folder: Path) -> Iterator[Figure]:
     reports = compare_all(prepare(folder), chosen_cases())
 
@@ -60,6 +66,9 @@ def measure_verdicts(folder: Path) -> Iterator[Figure]:
         largest = max(abs(reports[case]["total"]["change"]) for case in cases)
         yield Figure(f"gate: alarms {among}", count(cases, "regression"), 0)
         yield Figure(f"gate: inconclusive {among}", count(cases, "inconclusive"), None)
+        held = [row["low"] <= 0 <= row["high"] for case in cases for row in rows(reports[case])]
+        percent = 100 * sum(held) / len(held)
+        yield Figure("gate: their intervals that hold 0", percent, 95, "%", at_least=True)
         yield Figure("gate: the largest harmless change of the total", 100 * largest, None, "%")
     if cases := [case for case in OPTIMIZATIONS if case in reports]:
         yield Figure("gate: optimizations passed", count(cases, "pass"), len(cases), at_least=True)

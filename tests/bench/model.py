@@ -1,13 +1,12 @@
 """How close the model comes to this host's CPU, and what it costs beside the timer."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import kinds
 from figures import Figure
-from harness import WORKLOAD, Host, Machine, Recording, output, spinner_modules, tprof
+from harness import WORKLOAD, Host, Machine, output
 
 MACHINE = Machine("tcg", "6.1-cloud", Host(), modelled=True)
 EACH_MS = 8
@@ -39,7 +38,7 @@ def cachegrind(folder: Path, orders: list[str]) -> dict[str, float]:
 
 
 def measure_agreement(folder: Path) -> Iterator[Figure]:
-    orders = kinds.orders(EACH_MS)
+    orders = kinds.orders(EACH_MS, kinds.native_ns())
     found = {"Cachegrind": cachegrind(folder, orders)}
     for event in "timer", "tcg-instructions", "model-cycles":
         run = MACHINE.record(folder, "-e", event, "--copy", kinds.KINDS, "--", "./kinds", *orders)
@@ -48,7 +47,7 @@ def measure_agreement(folder: Path) -> Iterator[Figure]:
         yield Figure(f"model: the share of {name}, over the true one", share * len(orders), None)
     for name, shares in found.items():
         percent = 100 * kinds.agreement(shares, len(orders))
-        target = 80 if name == "model-cycles" else None
+        target = 85 if name == "model-cycles" else None
         yield Figure(f"agreement of {name} with this CPU", percent, target, "%", at_least=True)
 
 
@@ -82,31 +81,4 @@ def measure_speed(folder: Path) -> Iterator[Figure]:
         yield Figure("model: the same without the boot", alone, None, "x")
 
 
-def measure_layout(folder: Path) -> Iterator[Figure]:
-    """Equal work, with the code and the data of the module, and all pages, at other places."""
-    modules = spinner_modules(MACHINE.flavour)
-    script = """
-        ${first:+insmod $first}; insmod spinner_a.ko; tprof-mark start
-        echo memory 100 >/proc/spinner_a; ./workload files x200 /tmp; ./workload fork x20
-    """
-    layouts = [("", "512M"), ("", "700M"), ("spinner_b.ko", "512M"), ("spinner_b.ko", "900M")]
-    copies = [word for name in "ab" for word in ("--copy", modules / f"spinner_{name}.ko")]
-    for number, (first, memory) in enumerate(layouts):
-        for run in "ab":
-            options = *copies, "--copy", WORKLOAD, "-m", memory, "-o", f"{number}{run}"
-            MACHINE.script(folder, f"first={first}" + script, *options).expect()
-
-    def passes(threshold: int, base: int, new: int) -> bool:
-        runs = "--base", f"{base}a", f"{base}b", "--new", f"{new}a", f"{new}b"
-        return tprof(folder, "compare", "--threshold", threshold, *runs).code == 0
-
-    pairs = list(itertools.permutations(range(len(layouts)), 2))
-    least = next(each for each in range(1, 100) if all(passes(each, *pair) for pair in pairs))
-    yield Figure("model: the threshold at which all layouts pass", least, None, "%")
-    totals = [Recording(folder / f"{number}a").report()["weight"] for number in range(len(layouts))]
-    yield Figure(
-        "model: by how much their totals differ", 100 * (max(totals) / min(totals) - 1), None, "%"
-    )
-
-
-MEASURES = [measure_agreement, measure_calls, measure_layout, measure_speed]
+MEASURES = [measure_agreement, measure_calls, measure_speed]

@@ -256,9 +256,18 @@ REGRESSIONS = {
 
 BASES = {"base": [], "prefetch": walk("prefetch(gate_slot(at + 16));"), "padded": counters(64)}
 
-CHANGES: dict[str, list[Edit]] = BASES | HARMLESS | OPTIMIZATIONS | REGRESSIONS
+SLOW_BOOT = """
+    #include <linux/delay.h>
+    static int __init gate_probe(void) { msleep(300); return 0; }
+    late_initcall(gate_probe);
+"""
 
-FOR_TESTS = "base function-fork populate lock prefetch no-prefetch tlb-flush sleep".split()
+CHANGES: dict[str, list[Edit]] = BASES | HARMLESS | OPTIMIZATIONS | REGRESSIONS
+CHANGES["slow-boot"] = [unused("fs/open.c", SLOW_BOOT)]
+
+FOR_TESTS = (
+    "base function-fork populate lock prefetch no-prefetch tlb-flush sleep slow-boot".split()
+)
 
 
 def run(lock: IO[str], *command: str | Path) -> None:

@@ -15,6 +15,7 @@ TEXT = 0xFFFFFFFF81000000
 FUNCTION_SIZE = 0x100
 FILE_HEADER_SIZE = 12
 STATES = {"[user]": 1, "[idle]": 3, "[steal]": 4}
+KEPT_KEYS = "period", "instructions", "vcpu", "event", "pid"
 HOSTILE_NAMES = ["</script>", "=cmd()", "a;b c", "\033[31mred", "bad\udcff", 'q"u,o\nte', "<b>&x"]
 
 
@@ -33,6 +34,7 @@ class Sample:
     irqs_off: bool = False
     truncated: bool = False
     unfinished: bool = False
+    instructions: int = 0
     user_stop: int = 0  # as in docs/recording-format.md
 
 
@@ -89,7 +91,7 @@ def synthetic(
     `event_info` has more keys for each event."""
     objects, rows = Objects(), []
     for sample in samples:
-        row = {key: getattr(sample, key) for key in ("period", "vcpu", "event", "pid")}
+        row = {key: getattr(sample, key) for key in KEPT_KEYS}
         row.update(tid=sample.pid, flags=sample.irqs_off | sample.unfinished << 6, frames=[])
         row.update(truncated=int(sample.truncated), user_stop=sample.user_stop)
         if sample.stack[0] in STATES:

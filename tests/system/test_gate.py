@@ -1,8 +1,12 @@
 """compare at a threshold of 1%, on relinked kernels: a few of the cases of the benchmark."""
 
+import json
+
 import pytest
 
-from gate_cases import CASES, prepare
+import rebuilt
+from gate_cases import CASES, WORKLOADS, prepare
+from harness import tprof
 
 pytestmark = pytest.mark.xdist_group("gate")
 
@@ -31,3 +35,34 @@ def test_a_regression_is_found_with_its_function_first(folder, name):
     report = case.compare(folder)
     assert report["verdict"] == "regression", report["total"]
     assert case.is_first_in(report), report["regressions"]
+
+
+def compare(folder, change, *arguments):
+    kernels = "--kernel", rebuilt.kernel("base"), "--kernel", rebuilt.kernel(change)
+    return tprof(folder, "compare", *kernels, "--accel", "tcg", "--json", *arguments)
+
+
+def booted(result):
+    return [line for line in result.stderr.splitlines() if line.endswith(" kernel")]
+
+
+def test_only_a_kernel_that_has_changed_is_booted(folder):
+    first = compare(folder, "function-fork", "--threshold", 1, *WORKLOADS["browse"]).expect(0)
+    again = compare(folder, "function-fork", "--threshold", 2, *WORKLOADS["browse"]).expect(0)
+    assert booted(again) == [] and json.loads(again.stdout)["threshold"] == 0.02
+    edited = compare(folder, "slow-boot", *WORKLOADS["browse"]).expect(0)
+    assert booted(edited) == ["run 1 of the new kernel", "run 2 of the new kernel"]
+    total = json.loads(first.stdout)["total"]
+    assert total["low"] < min(total["change"], 0) <= max(total["change"], 0) < total["high"]
+
+
+def test_a_benchmark_of_fixed_time_does_not_pass_with_fewer_operations(folder):
+    result = compare(folder, "sleep", "--", "./workload", "browse", 12).expect(3)
+    assert json.loads(result.stdout)["unequal_work"] < -0.3
+
+
+def test_a_boot_that_sleeps_longer_names_the_initcall(folder):
+    report = json.loads(compare(folder, "slow-boot").expect(1).stdout)
+    assert report["elapsed"]["added"] == pytest.approx(300e6, rel=0.05)
+    first = report["regressions"][0]
+    assert first["name"] == "gate_probe" and "do_one_initcall" in first["path"]

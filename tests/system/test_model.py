@@ -26,6 +26,8 @@ SCRIPT = f"""
     tprof-mark split; echo split-off 20 >/proc/spinner_a
     tprof-mark calls; ./workload zeros x2000
     tprof-mark busy; ./workload fork x3; ./workload pipe x200; ./workload user x1
+    tprof-mark tasks; cp workload one; cp workload another_name
+    ./one labels x300000 & ./another_name labels x1000; ./one labels x1; wait
     tprof-mark idle; ./workload rdtsc x1; sleep 0.2
     tprof-mark stop; date; head -c 16 /dev/urandom | md5sum
 """
@@ -63,6 +65,58 @@ def test_self_cost_is_exact(first):
     assert instructions["spin_50"] - instructions["spin_30"] == pytest.approx(
         2 * (instructions["spin_30"] - instructions["spin_20"]), abs=100
     )
+
+
+def test_code_that_falls_through_a_label_is_counted_on_its_own_side_of_it(first):
+    found = costs(first.recording.phase("tasks"), "instructions")
+    assert (found["falls_through"], found["fallen_into"]) == (7 * 301001, 12 * 301001)
+
+
+def test_self_cost_is_exact_for_each_task(first):
+    def counted(*filters):
+        return costs(first.recording.phase("tasks").only(*filters), "instructions")
+
+    assert counted("--task", "one")["fallen_into"] == 12 * 300001
+    assert counted("--task", "another_name")["fallen_into"] == 12 * 1000
+    tasks = first.recording.phase("tasks").only("--task", "one").groups("task").values()
+    by_pid = [counted("--task", str(task["pid"])).get("fallen_into") for task in tasks]
+    assert sorted(by_pid) == [12, 12 * 300000]
+    names = set(first.recording.groups("comm"))
+    assert {name for name in names if name.startswith(("ano", "[unk"))} == {"another_name"}
+
+
+def test_a_budget_for_one_task_goes_by_that_tasks_cost(first):
+    (first.folder / "budgets").write_text("fallen_into self 20%")
+    check = "check", "-b", "budgets", "-e", "instructions", "--phase", "tasks", "--task"
+    tprof(first.folder, *check, "one").expect(1)
+    tprof(first.folder, *check, "another_name").expect(0)
+
+
+def test_self_cost_is_exact_for_each_context(first):
+    def counted(context):
+        return costs(first.recording.only("--context", context), "instructions")
+
+    everywhere, parts = costs(first.recording, "instructions"), ("task", "softirq", "hardirq")
+    task, softirq, hardirq = map(counted, parts)
+    assert hardirq["hrtimer_interrupt"] == everywhere["hrtimer_interrupt"] > 0
+    assert softirq["rcu_core"] == everywhere["rcu_core"] > 0
+    assert task["vfs_read"] == everywhere["vfs_read"]
+    thunk = "srso_alias_safe_ret"
+    assert task[thunk] + softirq[thunk] + hardirq[thunk] == everywhere[thunk] and hardirq[thunk]
+    assert counted("irqs-off")["spin_30"] > 0 == counted("irqs-off").get("spin_50", 0)
+
+
+def test_the_model_counts_the_instructions_that_tcg_instructions_does(tcg, tmp_path):
+    """With faults and reps. The two clocks differ, so the work is over before the first tick."""
+
+    def counted(event):
+        tcg.record(tmp_path, "-e", event, "--", WORKLOAD, "fault", "x2").expect()
+        functions = Recording(tmp_path / "tprof.data").report()["functions"]
+        return {(row["module"], row["name"]): row["self_weight"] for row in functions}
+
+    modelled, counted_alone = counted("model-instructions"), counted("tcg-instructions")
+    assert len(modelled) > 500 and modelled["vmlinux", "clear_page_erms"]
+    assert modelled == counted_alone
 
 
 def test_stacks_are_whole_and_know_their_task_and_context(first):
@@ -112,15 +166,10 @@ def test_two_vcpus_repeat_too(tcg, tmp_path):
     assert set(Recording(tmp_path / "tprof.data").groups("vcpu")) == {"0", "1"}
 
 
-def test_a_profile_agrees_with_this_hosts_cpu_better_than_instructions_do(tcg, tmp_path):
-    orders = kinds.orders(2)
-    options = "-e", "cycles,instructions", "--copy", kinds.KINDS
-    recording = tcg.record(tmp_path, *options, "--", "./kinds", *orders).expect().recording
-    cycles, instructions = (
-        kinds.agreement(kinds.shares_in(recording.only("-e", event)), len(orders))
-        for event in ("cycles", "instructions")
-    )
-    assert cycles > instructions
+def test_a_profile_agrees_with_a_real_cpu(tcg, tmp_path):
+    orders = kinds.orders(2, kinds.ZEN_3_NS)
+    recording = tcg.record(tmp_path, "--copy", kinds.KINDS, "--", "./kinds", *orders)
+    assert kinds.agreement(kinds.shares_in(recording.expect().recording), len(orders)) > 0.85
 
 
 # For each function, the module's parameter that slows it, and its two values.
