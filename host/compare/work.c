@@ -14,7 +14,10 @@
 /* The share from which the command's own code is a gauge by itself. */
 #define LEAST_USER 0.01
 
-/* With fixed work the elapsed time follows the cost, at least by this much. */
+/*
+ * With fixed work the elapsed time follows the cost, at least by this much. A set time is not kept
+ * exactly, as the last operation runs over.
+ */
 #define FOLLOWING 0.25
 
 struct gauge {
@@ -110,9 +113,9 @@ struct work work_judge(struct change_test *test, const struct change *elapsed, d
 		test->values[run] = median_ratio(test, run, gauges);
 	usual = change_measure(test, DBL_MIN, allowance, 0);
 	work.change = change_relative(&usual);
-	work.is_unequal = differs(&usual, threshold) &&
-			  (!elapsed || fabs(change_relative(elapsed)) <
-					       MIN(threshold, FOLLOWING * fabs(work.change)));
+	work.is_unequal =
+		differs(&usual, threshold) &&
+		(!elapsed || fabs(change_relative(elapsed)) < FOLLOWING * fabs(work.change));
 	work.is_settled = work.is_unequal && (change_low(test, ALPHA_SETTLED) > 0 ||
 					      change_high(test, ALPHA_SETTLED) < 0);
 	return work;

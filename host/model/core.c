@@ -34,6 +34,19 @@ void core_stream(struct core *core, struct location at, bool store)
 				       delay.busy - MIN(delay.busy, L1_LINE_CYCLES)));
 }
 
+uint64_t core_search_stores(const struct core *core, uint64_t word, uint32_t number)
+{
+	for (uint32_t age, newer = 0;
+	     (age = core->store_count - number) > newer && age <= STORE_QUEUE_SIZE; newer = age) {
+		const struct queued_store *store = &core->stores[number % STORE_QUEUE_SIZE];
+
+		if (store->word == word)
+			return store->ready;
+		number = store->earlier;
+	}
+	return 0;
+}
+
 void core_prefetch(struct core *core, const struct op *op, struct location at)
 {
 	struct delay delay = caches_search(&core->caches, at, op->kind == OP_PREFETCH_TO_WRITE);

@@ -10,7 +10,7 @@
 #include "host/model/caches.h"
 #include "host/model/predictor.h"
 
-#define CORE_STORE_BUCKETS 1024
+#define CORE_STORE_BUCKETS 2048
 
 struct core {
 	uint64_t dispatched; /* when the last instruction entered the window */
@@ -24,7 +24,7 @@ struct core {
 
 	/* Stores are numbered. A bucket has the last of those whose word falls in it. */
 	uint32_t store_count;
-	struct {
+	struct queued_store {
 		uint64_t word, ready;
 		uint32_t earlier; /* in its bucket */
 	} stores[STORE_QUEUE_SIZE];
@@ -120,19 +120,21 @@ static inline uint64_t core_address_ready(const struct core *core, const struct 
 	return MAX(start, MAX(core->ready[op->addresses[0]], core->ready[op->addresses[1]]));
 }
 
+/* As core_stored(), from the store @number back through its bucket. */
+uint64_t core_search_stores(const struct core *core, uint64_t word, uint32_t number);
+
 /* When the last store to @gpa had its value, if it is still in the queue; else 0. */
 static inline uint64_t core_stored(const struct core *core, uint64_t gpa)
 {
 	uint64_t word = gpa / sizeof(word);
 	uint32_t number = core->store_buckets[word % CORE_STORE_BUCKETS];
+	const struct queued_store *last = &core->stores[number % STORE_QUEUE_SIZE];
+	/* The host cannot predict this, so it is no branch. */
+	uint64_t is_queued = -(uint64_t)(core->store_count - number <= STORE_QUEUE_SIZE);
 
-	for (uint32_t age, newer = 0;
-	     (age = core->store_count - number) > newer && age <= STORE_QUEUE_SIZE; newer = age) {
-		if (core->stores[number % STORE_QUEUE_SIZE].word == word)
-			return core->stores[number % STORE_QUEUE_SIZE].ready;
-		number = core->stores[number % STORE_QUEUE_SIZE].earlier;
-	}
-	return 0;
+	if (__builtin_expect(((last->word ^ word) & is_queued) != 0, false))
+		return core_search_stores(core, word, number);
+	return last->ready & is_queued;
 }
 
 /* Returns when a load of @op has its data, for core_run(). */
@@ -160,7 +162,7 @@ static inline void core_forward(struct core *core, uint64_t gpa)
 	uint32_t *bucket = &core->store_buckets[word % CORE_STORE_BUCKETS];
 
 	core->stores[core->store_count % STORE_QUEUE_SIZE] =
-		(typeof(*core->stores)){ word, core->accessed, *bucket };
+		(struct queued_store){ word, core->accessed, *bucket };
 	*bucket = core->store_count++;
 }
 

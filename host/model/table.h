@@ -34,9 +34,10 @@ void table_clear(struct table *table);
 uint32_t table_add(struct table *table, uint64_t key);
 void table_drop(struct table *table, uint64_t key);
 
+/* Neighbouring keys have neighbouring buckets, which suits the host's own caches. */
 static inline uint32_t *table_bucket(const struct table *table, uint64_t key)
 {
-	return &table->buckets[key * 0x9e3779b97f4a7c15 >> table->hash_shift];
+	return &table->buckets[((key >> 4) * 0x9e3779b97f4a7c15 >> table->hash_shift) ^ key % 16];
 }
 
 /* Returns the slot of @key, which then counts as used, or 0. */

@@ -266,7 +266,7 @@ CHANGES: dict[str, list[Edit]] = BASES | HARMLESS | OPTIMIZATIONS | REGRESSIONS
 CHANGES["slow-boot"] = [unused("fs/open.c", SLOW_BOOT)]
 
 FOR_TESTS = (
-    "base function-fork populate lock prefetch no-prefetch tlb-flush sleep slow-boot".split()
+    "base function-fork field-eventfd populate lock prefetch no-prefetch tlb-flush sleep"
 )
 
 
@@ -342,6 +342,6 @@ def kernel(name: str) -> Path:
 
 
 if __name__ == "__main__":
-    for pattern in sys.argv[1:] or FOR_TESTS:
+    for pattern in sys.argv[1:] or FOR_TESTS.split():
         for chosen in fnmatch.filter(CHANGES, pattern) or sys.exit(f"no change is named {pattern}"):
             print(kernel(chosen), flush=True)

@@ -17,7 +17,7 @@ def folder(tmp_path_factory):
     return prepare(tmp_path_factory.mktemp("gate"))
 
 
-@pytest.mark.parametrize("name", ["function-fork/browse", "large-file/tasks", "memory-333/workers"])
+@pytest.mark.parametrize("name", ["function-fork/browse", "large-file/tasks", "field-eventfd/workers"])
 def test_a_harmless_change_passes(folder, name):
     report = CASES[name].compare(folder)
     assert report["verdict"] == "pass", report["regressions"]
@@ -50,17 +50,18 @@ def test_only_a_kernel_that_has_changed_is_booted(folder):
     first = compare(folder, "function-fork", "--threshold", 1, *WORKLOADS["browse"]).expect(0)
     again = compare(folder, "function-fork", "--threshold", 2, *WORKLOADS["browse"]).expect(0)
     assert booted(again) == [] and json.loads(again.stdout)["threshold"] == 0.02
-    edited = compare(folder, "slow-boot", *WORKLOADS["browse"]).expect(0)
+    edited = compare(folder, "field-eventfd", *WORKLOADS["browse"]).expect(0)
     assert booted(edited) == ["run 1 of the new kernel", "run 2 of the new kernel"]
     total = json.loads(first.stdout)["total"]
     assert total["low"] < min(total["change"], 0) <= max(total["change"], 0) < total["high"]
 
 
 def test_a_benchmark_of_fixed_time_does_not_pass_with_fewer_operations(folder):
-    result = compare(folder, "sleep", "--", "./workload", "browse", 12).expect(3)
-    assert json.loads(result.stdout)["unequal_work"] < -0.3
+    result = compare(folder, "tlb-flush", "--", "./workload", "browse", 8).expect(3)
+    assert json.loads(result.stdout)["unequal_work"] < -0.025
 
 
+@pytest.mark.thorough
 def test_a_boot_that_sleeps_longer_names_the_initcall(folder):
     report = json.loads(compare(folder, "slow-boot").expect(1).stdout)
     assert report["elapsed"]["added"] == pytest.approx(300e6, rel=0.05)

@@ -149,8 +149,9 @@ static inline bool goes_on_repeating(const struct vcpu *vcpu, uint64_t gva)
 	return vcpu->block && op_repeats(vcpu->end - 1) && vcpu->gva + vcpu->end[-1].offset == gva;
 }
 
-static inline void enter_block(struct vcpu *vcpu, struct block *block, uint64_t gva,
-			       bool takes_interrupts)
+__attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
+							      struct block *block, uint64_t gva,
+							      bool takes_interrupts)
 {
 	/* Most blocks are not in the host's caches, and a miss on each is a tenth of our time. */
 	__builtin_prefetch(block->successor);
@@ -197,7 +198,7 @@ static void on_counted_block(unsigned index, void *data)
 }
 
 /* Of the segment that begins at @op. */
-static inline void fetch(struct vcpu *vcpu, const struct op *op)
+__attribute__((always_inline)) static inline void fetch(struct vcpu *vcpu, const struct op *op)
 {
 	struct location at = memory_locate(&vcpu->memory, vcpu->gva + op->offset);
 	uint64_t start = vcpu->segment->cached_at ?: at.gpa;
