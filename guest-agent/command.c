@@ -237,7 +237,7 @@ static _Noreturn void exec_command(const struct relay *relay, const struct job *
 			dup2(streams[fd], fd);
 	}
 	environ = job_list(job, JOB_ENVIRONMENT);
-	/* By now init is asleep, so the profile has nothing of its work but the command's end. */
+	/* If init asked before the fork, the profile would depend on which of the two ran first. */
 	settle(job);
 	if (link_request(MESSAGE_START, NULL, 0, &reply))
 		execvp(arguments[0], arguments);

@@ -20,7 +20,7 @@ struct message_header {
 };
 
 enum message_type {
-	/* From init. */
+	/* From init, and the second from its child. */
 	MESSAGE_HELLO = 1, /* the kernel has booted; answered once the host is ready */
 	MESSAGE_START,	   /* about to run the command; answered once sampling is on */
 	MESSAGE_STOP,	   /* the command has ended, with output yet to come; answered as taken */

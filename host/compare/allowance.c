@@ -22,6 +22,8 @@ static struct allowance scale(struct allowance allowance, const struct runs *run
 
 struct allowance allowance_for_cost(const struct runs *runs)
 {
+	if (!(runs->traits & TRAIT_REPEATABLE))
+		return (struct allowance){ 0 };
 	if (!(runs->traits & TRAIT_MODELLED) && !runs->percentile)
 		return scale(for_instructions, runs);
 	return runs->percentile || (runs->traits & TRAIT_EXACT_SELF) ? scale(for_model, runs) :

@@ -1,6 +1,7 @@
 /*
- * By how much counts that repeat can differ between two builds that do the same work, beyond what
- * runs in several layouts show. './dev bench gate' measures how often these hold.
+ * By how much the model's counts, and those of instructions, can differ between two builds that do
+ * the same work, beyond what runs in several layouts show. './dev bench gate' measures how often
+ * these hold.
  */
 #pragma once
 

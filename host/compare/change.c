@@ -45,21 +45,18 @@ struct cost change_test_cost(const struct change_test *test, unsigned index, uin
 
 double change_low(const struct change_test *test, double alpha)
 {
-	return test->rank ? rank_test_low(test->rank, alpha) :
-			    test->student.shift - student_test_margin(&test->student, alpha) -
-				    test->allowance;
+	double low = test->rank ? rank_test_low(test->rank, alpha) :
+				  test->student.shift - student_test_margin(&test->student, alpha);
+
+	return low - test->allowance;
 }
 
 double change_high(const struct change_test *test, double alpha)
 {
-	return test->rank ? rank_test_high(test->rank, alpha) :
-			    test->student.shift + student_test_margin(&test->student, alpha) +
-				    test->allowance;
-}
+	double high = test->rank ? rank_test_high(test->rank, alpha) :
+				   test->student.shift + student_test_margin(&test->student, alpha);
 
-bool change_is_gain(const struct change_test *test, double alpha)
-{
-	return test->rank ? rank_test_p(test->rank) <= alpha : change_low(test, alpha) > 0;
+	return high + test->allowance;
 }
 
 bool change_is_settled(const struct change_test *test, double alpha)

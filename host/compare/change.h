@@ -36,7 +36,7 @@ struct cost change_test_cost(const struct change_test *test, unsigned index, uin
 
 /*
  * Of the values, which the calls below are then about. @least_whole is the least that a relative
- * change is of. Counts that repeat can differ between builds in a way that no run shows: by
+ * change is of. Exact counts can differ between builds in a way that no run shows: by
  * @allowance's share of the base's value, and by @more.
  */
 struct change change_measure(struct change_test *test, double least_whole, double allowance,
@@ -45,9 +45,6 @@ struct change change_measure(struct change_test *test, double least_whole, doubl
 /* Bounds that the true change passes with a chance of at most @alpha each. */
 double change_low(const struct change_test *test, double alpha);
 double change_high(const struct change_test *test, double alpha);
-
-/* Whether chance would give such a gain with a chance of at most @alpha. */
-bool change_is_gain(const struct change_test *test, double alpha);
 
 /* Whether more runs would hardly narrow those. */
 bool change_is_settled(const struct change_test *test, double alpha);

@@ -117,8 +117,9 @@ void summary_json(GString *out, const struct runs *runs, const struct verdict *v
 	set_real(root, "threshold", verdict->threshold);
 	set_real(root, "detectable", verdict->total.detectable);
 	add_change(info_add_object(root, "total"), &verdict->total.change);
-	if (runs->has_elapsed)
+	if (runs_judge_elapsed(runs))
 		add_elapsed(root, regressions, verdict);
+	info_set_number(root, "wild_runs", MAX(verdict->total.wild, verdict->elapsed.wild));
 	if (verdict->work.is_unequal)
 		set_real(root, "unequal_work", verdict->work.change);
 	add_runs(root, runs);

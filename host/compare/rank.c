@@ -67,16 +67,6 @@ void rank_test_load(struct rank_test *test, const double *base, const double *ne
 	median_sort(test->differences, test->pairs);
 }
 
-/* A tie counts against the change, so that it can only make the test more cautious. */
-double rank_test_p(const struct rank_test *test)
-{
-	size_t against = 0;
-
-	while (against < test->pairs && test->differences[against] <= 0)
-		against++;
-	return test->tail[against];
-}
-
 double rank_test_shift(const struct rank_test *test)
 {
 	return median_of_sorted(test->differences, test->pairs);

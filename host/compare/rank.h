@@ -19,9 +19,6 @@ DEFINE_OWNED(rank_test);
 /* Takes the values that the calls below are about. */
 void rank_test_load(struct rank_test *test, const double *base, const double *new);
 
-/* The chance that the new values come out at least this much higher if nothing has changed. */
-double rank_test_p(const struct rank_test *test);
-
 double rank_test_shift(const struct rank_test *test);
 
 /*

@@ -117,7 +117,9 @@ static void describe_event(struct runs *runs, const struct profile *profile)
 	runs->estimates = profile->estimates;
 	runs->weight_per_second = profile_weight_per_second(profile);
 	runs->counts_all_code =
-		runs->weight_per_second > 0 || g_str_has_suffix(used, "instructions");
+		!(runs->traits & TRAIT_HITS) &&
+		(runs->weight_per_second > 0 ||
+		 g_regex_match_simple("(cycles|instructions)(:|$)", used, G_REGEX_RAW, 0));
 }
 
 static const char *model_of(unsigned traits)
@@ -144,7 +146,7 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 			    path);
 	check_kernel_warning(runs, side, profile, path);
 	check_repeats(runs, profile);
-	runs->lasted_a_set_time |= fitness_lasted_a_set_time(profile->info) && !runs->percentile;
+	runs->lasted_a_set_time |= fitness_lasted_a_set_time(profile->info);
 	if (fitness_lasted_a_set_time(profile->info))
 		runs_warn(runs,
 			  g_strdup("some runs lasted a set time, so their costs compare only if "
@@ -270,14 +272,13 @@ static bool weigh_by_percentile(struct runs *runs, struct profile *profile,
 	return timed || fail(error, "in '%s', no call was timed", recording->path);
 }
 
-/* Returns whether it is known, and is that of all that is compared. */
+/* Returns whether it is known. */
 static bool find_elapsed(const struct runs *runs, const struct profile *profile, double *ns)
 {
 	const struct selection *selection = &runs->options.selection;
 	json_object *phases = info_get(profile->info, "/phase_ns");
 
-	if (selection->tasks || selection->contexts || (profile->traits & TRAIT_HITS) ||
-	    !fitness_ran_to_its_end(profile->info) ||
+	if ((profile->traits & TRAIT_HITS) || !fitness_ran_to_its_end(profile->info) ||
 	    (selection->phases && !json_object_is_type(phases, json_type_object)))
 		return false;
 	*ns = selection->phases ? 0 : (double)profile->sampled_ns;
@@ -358,6 +359,31 @@ bool runs_add(struct runs *runs, enum side side, const char *path, GError **erro
 		return false;
 	g_ptr_array_add(runs->paths[side], g_strdup(path));
 	return !unnamed_find(runs) || add_all_again(runs, error);
+}
+
+struct cost runs_mean_cost(const struct runs *runs, enum side side, uint32_t id)
+{
+	const unsigned count = runs_count(runs, side);
+	struct cost mean = { 0 };
+
+	for (unsigned i = 0; i < count; i++) {
+		struct cost cost =
+			runs_cost(&g_array_index(runs->costs[side], struct run_costs, i), id);
+
+		mean.own += cost.own / count;
+		mean.inclusive += cost.inclusive / count;
+		mean.work += cost.work / count;
+	}
+	return mean;
+}
+
+double runs_base_work(const struct runs *runs)
+{
+	double sum = 0;
+
+	for (guint i = 0; i < runs->costs[SIDE_BASE]->len; i++)
+		sum += g_array_index(runs->costs[SIDE_BASE], struct run_costs, i).work;
+	return sum / runs_count(runs, SIDE_BASE);
 }
 
 double runs_path_cost(const struct runs *runs, enum side side, uint32_t node)

@@ -36,7 +36,7 @@ struct runs {
 	bool repeat;	      /* equal runs give equal counts */
 	bool layouts_vary;    /* between the runs of each side */
 	bool counts_all_code; /* whatever runs has a cost, as of cycles but not of cache misses */
-	bool has_elapsed;     /* how long the runs took is to be judged */
+	bool has_elapsed;     /* how long each run took is known, and is a result */
 	bool lasted_a_set_time;
 	bool has_lower_bound; /* a percentile is one, for a call that is unfinished */
 	uint64_t samples, lost, truncated, unresolved;
@@ -70,11 +70,22 @@ static inline const char *runs_side_name(enum side side)
 	return side == SIDE_BASE ? "base" : "new";
 }
 
+/* The time of the whole command says nothing of one task or context. */
+static inline bool runs_judge_elapsed(const struct runs *runs)
+{
+	return runs->has_elapsed && !runs->options.selection.tasks &&
+	       !runs->options.selection.contexts;
+}
+
 static inline struct cost runs_cost(const struct run_costs *run, uint32_t id)
 {
 	return id < run->functions->len ? g_array_index(run->functions, struct cost, id) :
 					  (struct cost){ 0 };
 }
+
+/* The mean over the runs of a side. */
+struct cost runs_mean_cost(const struct runs *runs, enum side side, uint32_t id);
+double runs_base_work(const struct runs *runs);
 
 /* @text is taken over, and is said once. */
 void runs_warn(struct runs *runs, char *text);

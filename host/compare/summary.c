@@ -39,7 +39,11 @@ static void format_percent(char *out, size_t size, const struct runs *runs, doub
 			   double whole)
 {
 	if (isfinite(added))
-		g_snprintf(out, size, "%+.*f%%", runs->repeat ? 2 : 1, 100 * added / whole);
+		g_snprintf(out, size, "%+.*f%%",
+			   fabs(added) >= 10 * whole ? 0 :
+			   runs->repeat		     ? 2 :
+						       1,
+			   100 * added / whole);
 	else
 		g_strlcpy(out, "?", size);
 }
@@ -265,10 +269,15 @@ void summary_answer(GString *out, const struct runs *runs, const struct verdict 
 	g_string_append_printf(out, "%s: %s%sthe total is %s (%s)", verdict_name(verdict->kind),
 			       cause ?: "", cause ? "; " : "", total.text[COLUMN_CHANGE],
 			       total.text[COLUMN_INTERVAL]);
-	if (runs->has_elapsed)
+	if (runs_judge_elapsed(runs))
 		g_string_append_printf(out, " and the elapsed time %s (%s)",
 				       elapsed.text[COLUMN_CHANGE], elapsed.text[COLUMN_INTERVAL]);
 	g_string_append_printf(out, ", at a threshold of %g%%\n", 100 * verdict->threshold);
+	if (verdict->kind == VERDICT_PASS && (verdict->total.wild || verdict->elapsed.wild))
+		g_string_append_printf(out,
+				       "Of the new runs, %u took far longer than the rest, which "
+				       "was put down to chance.\n",
+				       MAX(verdict->total.wild, verdict->elapsed.wild));
 	append_power(out, runs, verdict);
 }
 
@@ -327,7 +336,7 @@ static void append_table(GString *out, const struct runs *runs, const struct ver
 	g_autoptr(GPtrArray) rows = choose_rows(verdict, MAX_ROWS);
 
 	append_row(out, titles, NULL);
-	if (runs->has_elapsed)
+	if (runs_judge_elapsed(runs))
 		append_cells(out, elapsed_cells(runs, &verdict->elapsed.change), "[elapsed]",
 			     append_row);
 	append_cells(out, cells_of(runs, &verdict->total.change, NULL), "[total]", append_row);

@@ -3,15 +3,6 @@
 /* Of what only one side names, how much the other must have more of without names. */
 #define LEAST_EXCESS 0.25
 
-static double mean_cost(const struct runs *runs, enum side side, uint32_t id)
-{
-	double sum = 0;
-
-	for (guint i = 0; i < runs->costs[side]->len; i++)
-		sum += runs_cost(&g_array_index(runs->costs[side], struct run_costs, i), id).own;
-	return sum / runs_count(runs, side);
-}
-
 static bool is_only_on(const struct runs *runs, enum side side,
 		       const struct profile_function *function)
 {
@@ -45,11 +36,11 @@ static bool other_lacks_names(const struct runs *runs, enum side side, bool user
 		if (!is_code(function, user))
 			continue;
 		if (is_only_on(runs, side, function))
-			named += mean_cost(runs, side, function->id);
+			named += runs_mean_cost(runs, side, function->id).own;
 		else if (!names_cover(runs->code_names[side], function->module))
-			excess -= mean_cost(runs, side, function->id);
+			excess -= runs_mean_cost(runs, side, function->id).own;
 		if (!names_cover(runs->code_names[!side], function->module))
-			excess += mean_cost(runs, !side, function->id);
+			excess += runs_mean_cost(runs, !side, function->id).own;
 	}
 	return is_blind(runs, !side) || excess > LEAST_EXCESS * named;
 }

@@ -35,6 +35,9 @@
 /* Added CPU time explains up to so many times as much elapsed time. */
 #define CPU_EXPLAINS 1.5
 
+/* In thresholds: a run of counts that lies so far above the rest of its side is worth a word. */
+#define WILD 10
+
 struct judge {
 	const struct runs *runs;
 	struct verdict *verdict;
@@ -42,7 +45,7 @@ struct judge {
 	struct change_test *test;
 	struct allowance allowance;
 	double *slowness; /* for each run; NULL if too few functions show it */
-	double pooled_total, base_work;
+	double pooled_total;
 	const GArray *moves; /* of struct move */
 };
 
@@ -139,9 +142,9 @@ static enum finding judge_change(const struct judge *judge, const struct change 
 		return FINDING_IMPROVEMENT;
 	if (own->added < least)
 		return FINDING_NONE;
-	if (change_is_gain(judge->test, alpha))
+	if (change_low(judge->test, alpha) > 0)
 		return FINDING_REGRESSION;
-	return change_is_gain(judge->test, ALPHA_SUSPECT) &&
+	return change_low(judge->test, ALPHA_SUSPECT) > 0 &&
 			       (judge->runs->repeat || is_large(judge, own)) ?
 		       FINDING_SUSPECT :
 		       FINDING_NONE;
@@ -207,7 +210,7 @@ static bool works_more(const struct judge *judge, uint32_t id)
 
 	GATHER(judge, id, work);
 	work = change_measure(judge->test, 1, allowance.own,
-			      allowance.own_of_total * judge->base_work);
+			      allowance.own_of_total * runs_base_work(judge->runs));
 	return work.low > 0 && change_relative(&work) >= judge->verdict->threshold / 2;
 }
 
@@ -221,7 +224,8 @@ static bool is_only_shifted(const struct judge *judge, const struct function_cha
 	const struct sum_change *total = &judge->verdict->total;
 	bool is_in_total = total->change.added >= row->own.added / 2;
 
-	if (!judge->runs->repeat || judge->runs->percentile || total->regressed)
+	if (!(judge->runs->traits & TRAIT_REPEATABLE) || judge->runs->percentile ||
+	    total->regressed)
 		return false;
 	if (works_more(judge, row->function->id))
 		return !is_in_total && !is_large(judge, &row->own);
@@ -266,10 +270,13 @@ static bool is_missing_on(const struct judge *judge, enum side side,
 /* What a function's callees cost is an estimate, even in runs that agree on it. */
 static struct change measure_inclusive(const struct judge *judge, uint32_t id)
 {
+	const struct runs *runs = judge->runs;
 	double callees = -GATHER(judge, id, own);
 
 	callees += GATHER(judge, id, inclusive);
-	return measure(judge, estimate_error(2 * callees / judge->test->count, judge->runs->event));
+	return measure(judge, runs->estimates ? estimate_error(2 * callees / judge->test->count,
+							       runs->event) :
+						0);
 }
 
 static void add_function(const struct judge *judge, const struct profile_function *function)
@@ -314,6 +321,9 @@ static struct sum_change judge_sum(const struct judge *judge, size_t offset, dou
 	sum.regressed = low > 0 && sum.change.added >= least;
 	sum.is_under = isfinite(low) && change_high(test, ALPHA_PASS / judge->looks) < least;
 	sum.is_settled = sum.is_under || change_is_settled(test, ALPHA_PASS / judge->looks);
+	sum.wild = 0;
+	for (unsigned i = test->base_count; judge->runs->repeat && i < test->count; i++)
+		sum.wild += test->values[i] > sum.change.base + sum.change.added + WILD * least;
 	return sum;
 }
 
@@ -324,10 +334,11 @@ static void judge_elapsed(const struct judge *judge)
 	double per_second = judge->runs->weight_per_second;
 
 	verdict->elapsed = (struct sum_change){ .is_under = true, .is_settled = true };
-	if (!judge->runs->has_elapsed)
+	if (!runs_judge_elapsed(judge->runs))
 		return;
 	verdict->elapsed =
 		judge_sum(judge, offsetof(struct run_costs, elapsed_ns), 1, ALPHA_ELAPSED);
+	verdict->elapsed.regressed &= !verdict->work.is_unequal;
 	verdict->waits_longer =
 		verdict->elapsed.regressed &&
 		elapsed->added > CPU_EXPLAINS * (per_second > 0 ?
@@ -335,26 +346,33 @@ static void judge_elapsed(const struct judge *judge)
 							 change_relative(total) * elapsed->base);
 }
 
+/* Some events, such as cache misses, are no measure of work. */
+static void judge_work(const struct judge *judge)
+{
+	const struct runs *runs = judge->runs;
+	struct verdict *verdict = judge->verdict;
+	struct change elapsed;
+
+	if ((!runs->has_elapsed && !runs->lasted_a_set_time) ||
+	    (!runs->counts_all_code && !(runs->traits & TRAIT_EXACT_SELF)))
+		return;
+	elapsed = judge_sum(judge, offsetof(struct run_costs, elapsed_ns), 1, ALPHA_ELAPSED).change;
+	verdict->work = work_judge(judge->test, runs->has_elapsed ? change_relative(&elapsed) : 0,
+				   verdict->threshold);
+	verdict->total.regressed &= !verdict->work.is_unequal;
+}
+
 static void judge_sums(struct judge *judge)
 {
 	const struct runs *runs = judge->runs;
 	struct verdict *verdict = judge->verdict;
 
-	for (unsigned i = 0; i < judge->test->count; i++) {
-		const struct run_costs *run = change_test_run(judge->test, i);
-
-		judge->pooled_total += run->total;
-		judge->base_work +=
-			i < judge->test->base_count ? run->work / judge->test->base_count : 0;
-	}
+	for (unsigned i = 0; i < judge->test->count; i++)
+		judge->pooled_total += change_test_run(judge->test, i)->total;
 	verdict->total = judge_sum(judge, offsetof(struct run_costs, total), runs->sample_weight,
 				   ALPHA_TOTAL);
+	judge_work(judge);
 	judge_elapsed(judge);
-	if (runs->has_elapsed || runs->lasted_a_set_time)
-		verdict->work =
-			work_judge(judge->test, runs->has_elapsed ? &verdict->elapsed.change : NULL,
-				   verdict->threshold);
-	verdict->total.regressed &= !verdict->work.is_unequal;
 }
 
 static int compare_added(const void *left, const void *right)

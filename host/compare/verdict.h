@@ -32,6 +32,7 @@ struct sum_change {
 	bool regressed;
 	bool is_under; /* it is known to be under the threshold */
 	bool is_settled;
+	unsigned wild;	   /* new runs that lie far above the others */
 	double detectable; /* the smallest relative change that would show; may be infinite */
 };
 
@@ -40,7 +41,7 @@ struct verdict {
 	bool is_settled; /* more runs would not change it */
 	double threshold;
 	struct sum_change total;
-	struct sum_change elapsed; /* only if the runs have that */
+	struct sum_change elapsed; /* only with runs_judge_elapsed() */
 	bool waits_longer;	 /* the elapsed time regressed, and the total does not explain it */
 	struct longer_wait wait; /* see verdict_explain_wait() */
 	struct runs *waits;

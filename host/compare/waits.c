@@ -32,7 +32,7 @@ static const char *const primitives[] = {
 	"percpu_rwsem_wait",
 };
 
-/* Where a shell and our init wait for the command, however it spends its time. */
+/* Where a shell and our init wait for the command, however it spends its time. These count less. */
 static const char *const for_children[] = { "do_wait", "kernel_wait4", "__x64_sys_ppoll" };
 
 struct waiter {
@@ -102,9 +102,9 @@ void waits_explain(const struct runs *waits, double added_ns, struct longer_wait
 		const struct waiter *waiter = &waiters[function->id];
 		double gain = waiter->ns[SIDE_NEW] - waiter->ns[SIDE_BASE], part;
 
-		if (gain <= LEAST_EXPLAINED * added_ns || waits_for_child(tree, waiter->path))
+		if (gain <= LEAST_EXPLAINED * added_ns)
 			continue;
-		part = gain / waiter->ns[SIDE_NEW];
+		part = gain / waiter->ns[SIDE_NEW] / (waits_for_child(tree, waiter->path) ? 2 : 1);
 		if (part < best || (part <= best && gain <= found->added_ns))
 			continue;
 		best = part;

@@ -14,11 +14,15 @@
 /* The share from which the command's own code is a gauge by itself. */
 #define LEAST_USER 0.01
 
+/* Of the gauges, the part that must then have moved with it. The rest may be a fixed set-up. */
+#define LEAST_FOLLOWERS 0.2
+
 /*
  * With fixed work the elapsed time follows the cost, at least by this much. A set time is not kept
  * exactly, as the last operation runs over.
  */
 #define FOLLOWING 0.25
+#define LONGEST_OVERRUN 1 /* as a part of the work that is missing */
 
 struct gauge {
 	uint32_t id;
@@ -26,22 +30,13 @@ struct gauge {
 	double ratio; /* in one run */
 };
 
-static double base_work(const struct change_test *test, uint32_t id)
-{
-	double sum = 0;
-
-	for (unsigned run = 0; run < test->base_count; run++)
-		sum += change_test_cost(test, run, id).work;
-	return sum / test->base_count;
-}
-
 static GArray *find_gauges(const struct change_test *test, double all)
 {
 	double least = MAX(LEAST_GAUGE * all, LEAST_GAUGE_SAMPLES * test->runs->sample_weight);
 	GArray *gauges = g_array_new(false, false, sizeof(struct gauge));
 
 	for (uint32_t id = 1; id <= test->runs->names->functions->len; id++) {
-		struct gauge gauge = { id, .base = base_work(test, id) };
+		struct gauge gauge = { id, .base = runs_mean_cost(test->runs, SIDE_BASE, id).work };
 
 		gauge.weight = MIN(gauge.base, HEAVIEST_GAUGE * all);
 		if (gauge.base >= least)
@@ -57,24 +52,23 @@ static int compare_ratios(const void *left, const void *right)
 	return (a->ratio > b->ratio) - (a->ratio < b->ratio);
 }
 
-/* A patch changes a few functions. Fewer operations change nearly all, and so the median. */
-static double median_ratio(const struct change_test *test, unsigned run, GArray *gauges)
+/* The ratio to the base, below which @part of the gauges' weight lies. */
+static double ratio_at(const struct change_test *test, unsigned run, GArray *gauges, double part)
 {
 	struct gauge *gauge = (struct gauge *)gauges->data;
-	double half = 0;
+	double below = 0;
 
 	for (guint i = 0; i < gauges->len; i++) {
 		gauge[i].ratio = change_test_cost(test, run, gauge[i].id).work / gauge[i].base;
-		half += gauge[i].weight / 2;
+		below += part * gauge[i].weight;
 	}
 	g_array_sort(gauges, compare_ratios);
-	for (guint left = gauges->len - 1; left && (half -= gauge->weight) > 0; left--)
+	for (guint left = gauges->len - 1; left && (below -= gauge->weight) > 0; left--)
 		gauge++;
 	return gauge->ratio;
 }
 
-/* Gathers that of each run, if @kind is not NULL only in such functions. */
-static void gather_work(struct change_test *test, const enum function_kind *kind)
+static void gather_users_work(struct change_test *test)
 {
 	const GPtrArray *functions = test->runs->names->functions;
 
@@ -83,7 +77,7 @@ static void gather_work(struct change_test *test, const enum function_kind *kind
 		for (guint i = 0; i < functions->len; i++) {
 			const struct profile_function *function = functions->pdata[i];
 
-			if (!kind || function->kind == *kind)
+			if (function->kind == FUNCTION_USER)
 				test->values[run] += change_test_cost(test, run, function->id).work;
 		}
 	}
@@ -95,27 +89,30 @@ static bool differs(const struct change *change, double threshold)
 	       fabs(change_relative(change)) >= threshold / 2;
 }
 
-struct work work_judge(struct change_test *test, const struct change *elapsed, double threshold)
+/* A patch changes a few functions. Fewer operations change many, and the command's own code. */
+struct work work_judge(struct change_test *test, double elapsed, double threshold)
 {
-	double allowance = allowance_for_work(test->runs).total;
-	g_autoptr(GArray) gauges = NULL;
-	struct change all, user, usual;
+	double all = runs_base_work(test->runs), allowance = allowance_for_work(test->runs).total;
+	g_autoptr(GArray) gauges = find_gauges(test, all);
+	struct change user, usual;
 	struct work work = { 0 };
+	double part = 0.5;
 
-	gather_work(test, NULL);
-	all = change_measure(test, 1, allowance, 0);
-	gather_work(test, &(enum function_kind){ FUNCTION_USER });
+	gather_users_work(test);
 	user = change_measure(test, 1, allowance, 0);
-	gauges = find_gauges(test, all.base);
-	if (!gauges->len || (user.base >= LEAST_USER * all.base && !differs(&user, threshold)))
+	if (user.base >= LEAST_USER * all) {
+		if (!differs(&user, threshold))
+			return work;
+		part = user.added < 0 ? LEAST_FOLLOWERS : 1 - LEAST_FOLLOWERS;
+	}
+	if (!gauges->len)
 		return work;
 	for (unsigned run = 0; run < test->count; run++)
-		test->values[run] = median_ratio(test, run, gauges);
+		test->values[run] = ratio_at(test, run, gauges, part);
 	usual = change_measure(test, DBL_MIN, allowance, 0);
 	work.change = change_relative(&usual);
-	work.is_unequal =
-		differs(&usual, threshold) &&
-		(!elapsed || fabs(change_relative(elapsed)) < FOLLOWING * fabs(work.change));
+	work.is_unequal = differs(&usual, threshold) && elapsed / work.change < FOLLOWING &&
+			  elapsed / work.change > -LONGEST_OVERRUN;
 	work.is_settled = work.is_unequal && (change_low(test, ALPHA_SETTLED) > 0 ||
 					      change_high(test, ALPHA_SETTLED) < 0);
 	return work;

@@ -12,5 +12,5 @@ struct work {
 	double change;	 /* -0.5 is half as much; only if it is unequal */
 };
 
-/* @elapsed is NULL if the runs lasted a set time. */
-struct work work_judge(struct change_test *test, const struct change *elapsed, double threshold);
+/* @elapsed is the relative change of the time that the runs took. */
+struct work work_judge(struct change_test *test, double elapsed, double threshold);

@@ -2,6 +2,8 @@
 
 #include <glib.h>
 
+#include "host/model/random.h"
+
 /* So few keys share a bucket that the host's own branch predictor is mostly right. */
 #define BUCKETS_PER_SLOT 8
 
@@ -39,10 +41,9 @@ static uint32_t unlink_key(struct table *table, uint64_t key)
 static uint32_t evict(struct table *table)
 {
 	uint64_t oldest = 0;
-	uint32_t first;
+	uint32_t first =
+		1 + ((uint32_t)(random_next(&table->random) >> 16) & (table->size - table->ways));
 
-	table->random = table->random * 6364136223846793005 + 1442695040888963407;
-	first = 1 + ((uint32_t)(table->random >> 40) & (table->size - table->ways));
 	for (uint32_t slot = first; slot < first + table->ways; slot++)
 		oldest = MAX(oldest,
 			     (uint64_t)(table->clock - table->slots[slot].used) << 32 | slot);

@@ -208,16 +208,17 @@ void absences_cut(struct absences *absences, uint64_t site_gva, uint32_t events)
 }
 
 /* The task that arrives, or 0 if it has not been seen to leave. */
-static uint64_t find_owner(struct absences *absences, unsigned vcpu, const struct regs *regs)
+static uint64_t find_owner(struct absences *absences, unsigned vcpu, const struct regs *regs,
+			   bool is_new)
 {
 	uint64_t left_stack = absences->stacks[vcpu];
+	void *stack = GSIZE_TO_POINTER(align_down(regs->gpr[GPR_SP], STACK_SIZE));
 
 	if (left_stack && g_hash_table_size(absences->owners) < MAX_TASKS)
 		g_hash_table_insert(absences->owners, GSIZE_TO_POINTER(left_stack),
 				    GSIZE_TO_POINTER(regs->gpr[GPR_DI]));
-	absences->stacks[vcpu] = align_down(regs->gpr[GPR_SP], STACK_SIZE);
-	return GPOINTER_TO_SIZE(
-		g_hash_table_lookup(absences->owners, GSIZE_TO_POINTER(absences->stacks[vcpu])));
+	absences->stacks[vcpu] = GPOINTER_TO_SIZE(stack);
+	return is_new ? 0 : GPOINTER_TO_SIZE(g_hash_table_lookup(absences->owners, stack));
 }
 
 /* Nothing for a new task or a CPU's idle task. */
@@ -227,10 +228,11 @@ static struct absence see_switch(struct absences *absences, unsigned index, cons
 	struct guest *guest = &vcpu->guest;
 	uint64_t caller = paging_u64(&guest->paging, regs->gpr[GPR_SP]) - guest->slide;
 	const struct function *first = absences->first_switch;
+	bool is_new = first && caller > first->address && caller <= first->end;
 	LOCKED(&absences->lock);
 	bool knows_tasks = sampler_knows_tasks(absences->sampler);
 	uint64_t task_gva = knows_tasks ? task_current(guest, &vcpu->percpu) :
-					  find_owner(absences, index, regs);
+					  find_owner(absences, index, regs, is_new);
 	uint64_t now_ns = sampler_now_ns(absences->sampler);
 	struct absence absence =
 		measure(absences, task_gva, now_ns, task_gva ? PART_RUNNABLE : PART_ASLEEP);
@@ -241,8 +243,7 @@ static struct absence see_switch(struct absences *absences, unsigned index, cons
 	if (g_hash_table_size(absences->left_ns) < MAX_TASKS)
 		g_hash_table_insert(absences->left_ns, GSIZE_TO_POINTER(regs->gpr[GPR_DI]),
 				    GSIZE_TO_POINTER(now_ns));
-	if ((knows_tasks && !(uint32_t)guest_field(guest, task_gva, FIELD_TASK_PID)) ||
-	    (first && caller > first->address && caller <= first->end))
+	if ((knows_tasks && !(uint32_t)guest_field(guest, task_gva, FIELD_TASK_PID)) || is_new)
 		return (struct absence){ 0 };
 	absences->frame_size = regs->gpr[GPR_BP] - regs->gpr[GPR_SP];
 	return absence;

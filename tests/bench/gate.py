@@ -65,7 +65,7 @@ def measure_verdicts(folder: Path) -> Iterator[Figure]:
         among = f"among {len(cases)} harmless comparisons"
         largest = max(abs(reports[case]["total"]["change"]) for case in cases)
         yield Figure(f"gate: alarms {among}", count(cases, "regression"), 0)
-        yield Figure(f"gate: inconclusive {among}", count(cases, "inconclusive"), None)
+        yield Figure(f"gate: inconclusive {among}", count(cases, "inconclusive"), 3)
         held = [row["low"] <= 0 <= row["high"] for case in cases for row in rows(reports[case])]
         percent = 100 * sum(held) / len(held)
         yield Figure("gate: their intervals that hold 0", percent, 95, "%", at_least=True)
@@ -78,7 +78,7 @@ def measure_verdicts(folder: Path) -> Iterator[Figure]:
         smallest = min(size(reports[case]) for case in cases)
         yield Figure("gate: regressions found", found, len(cases), at_least=True)
         yield Figure("gate: the right function first", right, len(cases) - 1, at_least=True)
-        yield Figure("gate: the smallest regression", 100 * smallest, None, "%")
+        yield Figure("gate: the smallest regression", 100 * smallest, 1.5, "%")
 
 
 MEASURES = [measure_verdicts]

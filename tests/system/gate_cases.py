@@ -49,7 +49,7 @@ class Case:
             return False
         first = report["regressions"][0]
         # The compiler's copies, such as f.isra.0, count as f.
-        name, *path = (each.partition(".")[0] for each in (first["name"], *first["path"]))
+        name, *path = (each.partition(".")[0] for each in (first["name"], *first.get("path", [])))
         return name == self.function or (name in self.callees and self.function in path)
 
 

@@ -23,13 +23,6 @@ CACHE = Path(
 SOURCE = CACHE / "linux-source-6.12"
 FOLDER = CACHE / "rebuilt"
 
-OPTIONS = [
-    # tinyconfig leaves room for two CPUs, and its allocator has no caches for each.
-    "CONFIG_NR_CPUS=4",
-    "# CONFIG_SLUB_TINY is not set",
-    # With it, objtool goes through the whole kernel at each link.
-    "# CONFIG_X86_KERNEL_IBT is not set",
-]
 STAMP = {
     "KBUILD_BUILD_TIMESTAMP": "Wed Jan  1 00:00:00 UTC 2020",
     "KBUILD_BUILD_USER": "tprof",
@@ -265,9 +258,7 @@ SLOW_BOOT = """
 CHANGES: dict[str, list[Edit]] = BASES | HARMLESS | OPTIMIZATIONS | REGRESSIONS
 CHANGES["slow-boot"] = [unused("fs/open.c", SLOW_BOOT)]
 
-FOR_TESTS = (
-    "base function-fork field-eventfd populate lock prefetch no-prefetch tlb-flush sleep"
-)
+FOR_TESTS = "base function-fork field-eventfd populate lock prefetch no-prefetch tlb-flush sleep"
 
 
 def run(lock: IO[str], *command: str | Path) -> None:
@@ -283,7 +274,7 @@ def run(lock: IO[str], *command: str | Path) -> None:
 
 
 def prepare_tree(lock: IO[str]) -> None:
-    run(lock, IMAGES / "build-kernel", "gate", FOLDER, *OPTIONS)
+    run(lock, IMAGES / "build-kernel", "gate", FOLDER)
 
 
 def image_path(name: str) -> Path:
@@ -291,7 +282,7 @@ def image_path(name: str) -> Path:
     version = re.findall(
         r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", (SOURCE / "Makefile").read_text(), re.M
     )
-    key = hashlib.sha256(repr((configs, OPTIONS, STAMP, version, CHANGES[name])).encode())
+    key = hashlib.sha256(repr((configs, STAMP, version, CHANGES[name])).encode())
     return FOLDER / "images" / f"{name}-{key.hexdigest()[:12]}"
 
 

@@ -17,7 +17,9 @@ def folder(tmp_path_factory):
     return prepare(tmp_path_factory.mktemp("gate"))
 
 
-@pytest.mark.parametrize("name", ["function-fork/browse", "large-file/tasks", "field-eventfd/workers"])
+@pytest.mark.parametrize(
+    "name", ["function-fork/browse", "large-file/tasks", "field-eventfd/workers"]
+)
 def test_a_harmless_change_passes(folder, name):
     report = CASES[name].compare(folder)
     assert report["verdict"] == "pass", report["regressions"]

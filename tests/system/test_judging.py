@@ -194,6 +194,43 @@ def test_unequal_work_in_equal_time_is_inconclusive(tmp_path, make, change):
     assert "lasted equally long" in compare(tmp_path, base, new).stdout
 
 
+@pytest.mark.parametrize(
+    "work, ms, options",
+    [
+        (HALVED, 100, ("--context", "kernel")),
+        (HALVED, 100, ("--task", "work")),
+        ({path: 0.84 * cost for path, cost in WORK.items()}, 104.5, ()),
+        (WORK | {"user:main": 5, "close": 10}, 100, ()),
+    ],
+    ids=["a context", "a task", "an overrun", "after a fixed set-up"],
+)
+def test_fewer_operations_never_pass(tmp_path, work, ms, options):
+    base, new = modelled(tmp_path, "base", WORK, 100), modelled(tmp_path, "new", work, ms)
+    answer = verdict(tmp_path, base, new, *options)
+    assert answer["verdict"] == "inconclusive" and answer["unequal_work"] < -0.15
+
+
+def test_more_misses_everywhere_are_not_taken_for_more_work(tmp_path):
+    more = {path: 1.2 * cost for path, cost in WORK.items()}
+    base = timed(tmp_path, "base", WORK, 100, events=["cache-misses"])
+    new = timed(tmp_path, "new", more, 101, events=["cache-misses"])
+    assert verdict(tmp_path, base, new)["verdict"] == "regression"
+
+
+def test_a_stall_that_moves_is_no_regression_with_a_disk_either(tmp_path):
+    info = {"unrepeatable": "a disk", "layouts": range(3, 30, 3), "chance": 1e-4}
+    shifted = WORK | {"read": (24, 20), "close": (16, 20)}
+    base, new = modelled(tmp_path, "base", **info), modelled(tmp_path, "new", shifted, **info)
+    assert verdict(tmp_path, base, new, "--threshold", 1)["verdict"] == "pass"
+
+
+def test_a_wild_run_that_is_left_out_is_mentioned(tmp_path):
+    base = modelled(tmp_path, "base", ms=40, layouts=range(6))
+    new = modelled(tmp_path, "new", ms=40, layouts=range(5))
+    new += modelled(tmp_path, "wild", ms=140, layouts=[5])
+    assert "1 took far longer" in compare(tmp_path, base, new).expect(0).stdout
+
+
 def test_equal_work_is_judged_though_a_long_sleep_makes_the_times_equal(tmp_path):
     dearer = {path: cost if path == "user:main" else 1.2 * cost for path, cost in WORK.items()}
     base, new = modelled(tmp_path, "base", ms=5000), modelled(tmp_path, "new", dearer, ms=5007)

@@ -4,14 +4,13 @@
 #include "tests/unit/unit.h"
 
 /* Of all ways to call five of eleven values new, the share that is at least as extreme as each. */
-TEST(p_is_the_share_of_all_orders_that_are_as_extreme)
+TEST(a_gain_is_sure_by_the_share_of_all_orders_that_are_as_extreme)
 {
 	OWNED(rank_test) test = rank_test_new(6, 5);
 	unsigned against[2048], orders = 0;
-	double p[2048];
+	static double values[2048][2][11];
 
 	for (unsigned mask = 0; mask < 2048; mask++) {
-		double values[2][11];
 		unsigned counts[2] = { 0 };
 
 		if (__builtin_popcount(mask) != 5)
@@ -19,17 +18,19 @@ TEST(p_is_the_share_of_all_orders_that_are_as_extreme)
 		against[orders] = 0;
 		for (unsigned value = 0; value < 11; value++) {
 			against[orders] += mask >> value & 1 ? 0 : counts[1];
-			values[mask >> value & 1][counts[mask >> value & 1]++] = value;
+			values[orders][mask >> value & 1][counts[mask >> value & 1]++] = value;
 		}
-		rank_test_load(test, values[0], values[1]);
-		p[orders++] = rank_test_p(test);
+		orders++;
 	}
 	for (unsigned i = 0; i < orders; i++) {
 		unsigned as_extreme = 0;
 
 		for (unsigned j = 0; j < orders; j++)
 			as_extreme += against[j] <= against[i];
-		assert_true(fabs(p[i] * orders - as_extreme) < 1e-9);
+		rank_test_load(test, values[i][0], values[i][1]);
+		assert_true(as_extreme == orders ||
+			    rank_test_low(test, (as_extreme + 0.5) / orders) > 0);
+		assert_true(rank_test_low(test, (as_extreme - 0.5) / orders) < 0);
 	}
 }
 
@@ -64,5 +65,5 @@ TEST(intervals_hold_the_true_shift_as_often_as_they_say)
 	}
 }
 
-RUN_TESTS(T(p_is_the_share_of_all_orders_that_are_as_extreme), T(three_runs_a_side_bound_nothing),
-	  T(intervals_hold_the_true_shift_as_often_as_they_say))
+RUN_TESTS(T(a_gain_is_sure_by_the_share_of_all_orders_that_are_as_extreme),
+	  T(three_runs_a_side_bound_nothing), T(intervals_hold_the_true_shift_as_often_as_they_say))

@@ -56,7 +56,7 @@ static void serve_call(struct seat *seat, const struct regs *regs)
 
 	if (!type)
 		return;
-	/* In between, init only waits for the moment at which every command starts. */
+	/* Nobody wants to sit through the wait before a command; see guest-agent/settle.c. */
 	if ((type == MESSAGE_HELLO && server->settles) || type == MESSAGE_START)
 		server->shared->paces_sleep = server->paces_sleep && type == MESSAGE_START;
 	seat->in_call = true;

@@ -2,6 +2,7 @@
 
 #include <glib.h>
 
+#include "host/model/random.h"
 #include "host/target/tcg/plugin/clock.h"
 
 #define INDEX_SLOTS (2 * TCG_MAX_CELLS)
@@ -22,8 +23,7 @@ static uint64_t draw_period(struct vcpu *vcpu, unsigned meter)
 {
 	uint64_t period = shared->meters[meter].period;
 
-	vcpu->random = vcpu->random * 6364136223846793005 + 1442695040888963407;
-	return period - period / 2 + (vcpu->random >> 24) % (period | 1);
+	return period - period / 2 + random_next(&vcpu->random) % (period | 1);
 }
 
 void cells_adopt(struct vcpu *vcpu)
