@@ -425,7 +425,7 @@ static const struct {
 	x86_insn id;
 	enum op_operation operation;
 	bool is_signed;
-	int8_t constant;
+	int constant;
 } operations[] = {
 	{ X86_INS_MOV, .operation = OP_MOVE },
 	{ X86_INS_MOVABS, .operation = OP_MOVE },

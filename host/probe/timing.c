@@ -154,7 +154,7 @@ static uint64_t weigh(struct timing *timing, const struct thread *thread, unsign
 		      const struct regs *regs, struct sampler_vcpu *vcpu)
 {
 	const struct call *call = innermost(thread);
-	uint64_t ns = MAX(thread->clock_ns - call->start_ns, 1);
+	uint64_t ns = thread->clock_ns - call->start_ns;
 	uint64_t off_ns = thread->off_ns - call->start_off_ns;
 	uint64_t period = timing->plan->events[event].period;
 
@@ -189,6 +189,9 @@ static void end_call(struct timing *timing, struct thread *thread, unsigned inde
 	struct sampler_vcpu *vcpu = timing->sampler->vcpus[index];
 	const struct call *call = innermost(thread);
 
+	/* In the model a short call can take no time. The least that it gets is its callers' too.
+	 */
+	thread->clock_ns = MAX(thread->clock_ns, call->start_ns + 1);
 	vcpu->stack.frames[0] = frame_of(call->site);
 	for (uint32_t events = call->events; events; events &= events - 1) {
 		unsigned event = (unsigned)__builtin_ctz(events);

@@ -196,7 +196,7 @@ uint32_t naming_frame_node(struct naming *naming, uint32_t frame)
 	if (!place.user || place.function ||
 	    (node && calltree_node(tree, node)->function != function))
 		node = calltree_child(tree, node, function);
-	if (naming->sources)
+	if (naming->sources && place.code)
 		node = add_inlined(naming, node, &place);
 	return naming->nodes[frame] = node;
 }

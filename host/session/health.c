@@ -7,6 +7,7 @@
 #define FIRST_PAUSE_NS (100 * NS_PER_MS)
 #define MAX_PAUSE_NS (4 * NS_PER_S)
 #define MAX_NAMED_FAULTS 8
+#define OOPS_LINE_PATIENCE_NS (5 * NS_PER_S)
 
 void health_init(struct health *health, const struct machine *machine, struct target *target)
 {
@@ -16,26 +17,43 @@ void health_init(struct health *health, const struct machine *machine, struct ta
 					  .end_gpa = RAM_HIGH_GPA + machine->memory_size };
 }
 
-/* When the kernel's count rises, the newest lines that tell of such a fault are its own. */
-static uint64_t confirm_faults(struct health *health, enum console_fault kind)
+static uint64_t count_faults(struct health *health, enum console_fault kind)
 {
-	struct console_faults *faults = &health->console.faults[kind];
-	uint64_t count =
-		vitals_count(&health->vitals, kind == CONSOLE_OOPS ? VITAL_OOPSES : VITAL_WARNINGS,
-			     faults->seen);
+	return vitals_count(&health->vitals, kind == CONSOLE_OOPS ? VITAL_OOPSES : VITAL_WARNINGS,
+			    health->console.faults[kind].seen);
+}
 
+/* When the kernel's count rises, the newest lines that tell of such a fault are its own. */
+static void confirm_faults(struct console_faults *faults, uint64_t count)
+{
 	for (unsigned i = faults->kept; i-- && faults->confirmed < count;) {
 		faults->confirmed += !faults->lines[i].confirmed;
 		faults->lines[i].confirmed = true;
 	}
-	return count;
+}
+
+/* The kernel counts an oops before it prints the line, so an older line is taken only later. */
+static void check_oopses(struct health *health, uint64_t now_ns)
+{
+	struct console_faults *faults = &health->console.faults[CONSOLE_OOPS];
+	uint64_t count = count_faults(health, CONSOLE_OOPS);
+
+	if (count > faults->confirmed && faults->seen == health->oops_lines &&
+	    now_ns < health->oops_lines_ns + OOPS_LINE_PATIENCE_NS)
+		return;
+	confirm_faults(faults, count);
+	health->oops_lines = faults->seen;
+	health->oops_lines_ns = now_ns;
 }
 
 bool health_check(struct health *health, uint64_t now_ns)
 {
-	for (enum console_fault kind = 0; kind < CONSOLE_FAULT_KINDS; kind++)
-		if (health->console.faults[kind].kept)
-			confirm_faults(health, kind);
+	struct console_faults *faults = health->console.faults;
+
+	if (faults[CONSOLE_OOPS].kept)
+		check_oopses(health, now_ns);
+	if (faults[CONSOLE_WARNING].kept)
+		confirm_faults(&faults[CONSOLE_WARNING], count_faults(health, CONSOLE_WARNING));
 	if (health->final_lines != health->console.final_lines) {
 		health->final_lines = health->console.final_lines;
 		health->look_ns = now_ns;
@@ -70,12 +88,13 @@ enum health_end health_explain_end(struct health *health)
 
 uint64_t health_sum_up(struct health *health, enum console_fault kind, GPtrArray *notes)
 {
-	const struct console_faults *faults = &health->console.faults[kind];
-	uint64_t count = confirm_faults(health, kind), named = 0;
+	struct console_faults *faults = &health->console.faults[kind];
+	uint64_t count = count_faults(health, kind), named = 0;
 	GString *note;
 
 	if (!count)
 		return 0;
+	confirm_faults(faults, count);
 	note = g_string_new(kind == CONSOLE_OOPS ? "the guest kernel oopsed" :
 						   "the guest kernel warned");
 	if (count > 1)

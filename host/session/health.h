@@ -22,9 +22,10 @@ struct health {
 	struct vitals vitals;
 	struct target *target;
 
-	uint64_t final_lines; /* as many of the console's as have been acted on */
-	uint64_t look_ns;     /* when to look next whether it has stopped for good */
-	uint64_t pause_ns;    /* before the look after that */
+	uint64_t oops_lines, oops_lines_ns; /* how many had been seen, and when that was checked */
+	uint64_t final_lines;		    /* as many of the console's as have been acted on */
+	uint64_t look_ns;		    /* when to look next whether it has stopped for good */
+	uint64_t pause_ns;		    /* before the look after that */
 	bool halted;
 };
 
