@@ -47,7 +47,7 @@ static struct verdict *judge_recordings(const struct compare_options *options, s
 					enum side *failed, GError **error)
 {
 	struct verdict *verdict = add_recordings(options, runs, failed, error) ?
-					  verdict_reach(runs, options->threshold, 1) :
+					  verdict_reach(runs, options->threshold, 1, true) :
 					  NULL;
 
 	if (verdict && verdict->waits_longer)

@@ -291,7 +291,7 @@ struct verdict *series_run(const struct series *series, struct runs *runs, enum 
 			continue;
 		verdict_free(verdict);
 		verdict = verdict_reach(runs, series->threshold,
-					count_looks(first_look, series->max_runs));
+					count_looks(first_look, series->max_runs), spent);
 	}
 	if (verdict->waits_longer)
 		explain_wait(series, runs, verdict);

@@ -42,6 +42,7 @@ struct judge {
 	const struct runs *runs;
 	struct verdict *verdict;
 	unsigned looks;
+	double pass_alpha;
 	struct change_test *test;
 	struct allowance allowance;
 	double *slowness; /* for each run; NULL if too few functions show it */
@@ -319,8 +320,8 @@ static struct sum_change judge_sum(const struct judge *judge, size_t offset, dou
 	low = change_low(test, alpha / judge->looks);
 	sum.detectable = (sum.change.added - low) / sum.change.whole;
 	sum.regressed = low > 0 && sum.change.added >= least;
-	sum.is_under = isfinite(low) && change_high(test, ALPHA_PASS / judge->looks) < least;
-	sum.is_settled = sum.is_under || change_is_settled(test, ALPHA_PASS / judge->looks);
+	sum.is_under = isfinite(low) && change_high(test, judge->pass_alpha) < least;
+	sum.is_settled = sum.is_under || change_is_settled(test, judge->pass_alpha);
 	sum.wild = 0;
 	for (unsigned i = test->base_count; judge->runs->repeat && i < test->count; i++)
 		sum.wild += test->values[i] > sum.change.base + sum.change.added + WILD * least;
@@ -421,16 +422,21 @@ static void conclude(struct verdict *verdict, bool repeat)
 		verdict->is_settled = first_growth(verdict) != FINDING_SUSPECT;
 }
 
-struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigned looks)
+struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigned looks,
+			      bool is_last)
 {
 	OWNED(change_test) test = change_test_new(runs);
 	g_autoptr(GArray) moves = moves_find(runs);
 	struct verdict *verdict = g_new0(struct verdict, 1);
 	struct judge judge = {
-		runs, verdict, looks, test, allowance_for_cost(runs), .moves = moves
+		runs,	       verdict, looks, .test = test, .allowance = allowance_for_cost(runs),
+		.moves = moves
 	};
 	g_autofree double *slowness = NULL;
 
+	/* With half for the last look, that passes whatever the printed interval has under the
+	 * threshold. */
+	judge.pass_alpha = looks == 1 ? ALPHA_PASS : ALPHA_PASS / 2 / (is_last ? 1 : looks - 1);
 	verdict->threshold = threshold;
 	verdict->functions = g_array_new(false, false, sizeof(struct function_change));
 	judge_sums(&judge);

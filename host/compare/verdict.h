@@ -49,8 +49,12 @@ struct verdict {
 	GArray *functions; /* of struct function_change, the largest added cost first */
 };
 
-/* Each side needs a run. The chance of a false alarm is shared among @looks at growing data. */
-struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigned looks);
+/*
+ * Each side needs a run. The chance of a wrong answer is shared among @looks at growing data, of
+ * which this may be the last.
+ */
+struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigned looks,
+			      bool is_last);
 void verdict_free(struct verdict *verdict);
 DEFINE_OWNED(verdict);
 

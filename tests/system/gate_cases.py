@@ -11,11 +11,11 @@ from harness import WORKLOAD, tprof
 
 Report = dict[str, Any]
 
-# Each is about 20 million instructions.
+# About 20 million instructions, and on four vCPUs nearly as many for each.
 WORKLOADS = {
     "browse": ["--", "./workload", "browse", "x75"],
     "tasks": ["--", "./workload", "tasks", "x40"],
-    "workers": ["--cpus", "4", "--", "./workload", "workers", "x520"],
+    "workers": ["--cpus", "4", "--", "./workload", "workers", "x1600"],
 }
 UNREAD_FILES = {"small-file": 100, "large-file": 3_000_000}
 

@@ -7,7 +7,7 @@ import pytest
 from synthetic import Sample, synthetic
 from test_compare import compare, findings, verdict
 
-REPEATABLE, MODELLED, EXACT_SELF, WAITS = 1 << 5, 1 << 8, 1 << 12, 1 << 3 | 1
+HITS, REPEATABLE, MODELLED, RETURNS, DURATIONS, EXACT_SELF = (1 << n for n in (0, 5, 8, 9, 10, 12))
 MS = 1000000
 
 # Millions of cycles, which are 40 ms in all. Each runs as many instructions, unless a pair says.
@@ -250,3 +250,14 @@ def test_code_that_one_side_cannot_name_gives_no_rows(tmp_path):
 def test_a_module_that_only_the_new_side_runs_keeps_its_names(tmp_path):
     answer = judge(tmp_path, WORK | {"read;audit:check": 3})
     assert [(row["module"], row["name"]) for row in answer["regressions"]] == [("audit", "check")]
+
+
+def test_a_call_that_never_returns_is_a_regression_of_the_longest_call(tmp_path):
+    def side(name, *more):
+        calls = [Sample(["sync"], MS, count=9), *more]
+        info = {"events": ["latency"], "traits": HITS | RETURNS | DURATIONS}
+        return [synthetic(tmp_path / f"{name}{n}", calls, started=n, **info).path for n in range(6)]
+
+    base, new = side("base"), side("new", Sample(["sync"], 500 * MS, unfinished=True))
+    text = compare(tmp_path, base, new, "--percentile", 100).expect(1).stdout
+    assert "regression: sync costs +49900%" in text and "lower bound" in text
