@@ -117,7 +117,7 @@ def test_the_model_counts_the_instructions_that_tcg_instructions_does(tcg, tmp_p
     modelled, alone = counted("model-instructions"), counted("tcg-instructions")
     fixed = r"entry_SYS|syscall_return|clear_user|read_zero"
     names = [key for key in alone if key[0] not in ("vmlinux", "[user]") or re.match(fixed, key[1])]
-    assert len(names) > 30 and ("vmlinux", "clear_user_erms") in names
+    assert len(names) > 30 and ("vmlinux", "read_zero") in names
     assert [modelled[key] for key in names] == [alone[key] for key in names]
 
 
