@@ -1,4 +1,4 @@
-"""How compare judges counts, elapsed time, unequal work and missing names, on runs made to order."""
+"""How compare judges counts, elapsed time, unequal work and missing names, on made-up runs."""
 
 import random
 
