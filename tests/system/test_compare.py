@@ -140,7 +140,9 @@ def test_counts_that_follow_the_hosts_timing_are_tested_as_times_are(tmp_path, i
 @pytest.mark.thorough
 def test_a_run_with_a_share_is_not_taken_for_exact(tcg, tmp_path):
     tcg.script(tmp_path, "ls", "-e", "tcg-instructions", "--share", ".").expect()
-    other = runs(tmp_path, "other", 1, events=["tcg-instructions"], accel="tcg")
+    other = runs(
+        tmp_path, "other", 1, events=["tcg-instructions"], accel="tcg", kernel={"cpu": "EPYC-Milan"}
+    )
     result = compare(tmp_path, ["tprof.data"], other).expect(3)
     assert "do not repeat exactly" in result.stdout and "6 or more" in result.stdout
 
