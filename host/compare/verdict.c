@@ -11,8 +11,8 @@
  * The chance of a false alarm, 5% in all, and that of a pass although the total is over the
  * threshold.
  */
-#define ALPHA_TOTAL 0.015
-#define ALPHA_ELAPSED 0.005
+#define ALPHA_TOTAL 0.014
+#define ALPHA_ELAPSED 0.006
 #define ALPHA_FUNCTIONS 0.03
 #define ALPHA_PASS 0.05
 
@@ -341,7 +341,7 @@ static void judge_elapsed(const struct judge *judge)
 		judge_sum(judge, offsetof(struct run_costs, elapsed_ns), 1, ALPHA_ELAPSED);
 	verdict->elapsed.regressed &= !verdict->work.is_unequal;
 	verdict->waits_longer =
-		verdict->elapsed.regressed &&
+		elapsed->low > 0 && change_relative(elapsed) >= verdict->threshold &&
 		elapsed->added > CPU_EXPLAINS * (per_second > 0 ?
 							 total->added / per_second * 1e9 :
 							 change_relative(total) * elapsed->base);
@@ -417,6 +417,8 @@ static void conclude(struct verdict *verdict, bool repeat)
 	else
 		verdict->is_settled =
 			verdict->total.is_settled && verdict->elapsed.is_settled && !has_suspect;
+	/* The ticks during a longer wait can be a regression before the wait itself is one. */
+	verdict->waits_longer &= verdict->kind == VERDICT_REGRESSION;
 	/* With counts, one more pair of runs is mostly enough to name the right one. */
 	if (repeat && verdict->kind == VERDICT_REGRESSION && !verdict->waits_longer)
 		verdict->is_settled = first_growth(verdict) != FINDING_SUSPECT;

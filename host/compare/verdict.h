@@ -42,7 +42,7 @@ struct verdict {
 	double threshold;
 	struct sum_change total;
 	struct sum_change elapsed; /* only with runs_judge_elapsed() */
-	bool waits_longer;	 /* the elapsed time regressed, and the total does not explain it */
+	bool waits_longer; /* in a regression: the total does not explain a longer elapsed time */
 	struct longer_wait wait; /* see verdict_explain_wait() */
 	struct runs *waits;
 	struct work work;

@@ -136,6 +136,12 @@ def test_a_longer_wait_is_a_regression_though_it_costs_no_cpu(tmp_path, make, ms
     assert one_task["verdict"] == "pass" and "elapsed" not in one_task
 
 
+def test_a_longer_wait_comes_first_where_its_ticks_are_a_regression_sooner(tmp_path):
+    base = timed(tmp_path, "base", WORK, 100, count=4)
+    new = timed(tmp_path, "new", WORK | {"tick": 10}, 1100, count=5)
+    assert verdict(tmp_path, base, new)["regressions"][0]["name"] == "[elapsed]"
+
+
 def test_a_boot_and_a_phase_have_their_own_elapsed_time(tmp_path):
     boot = {"command": None, "end": "booted"}
     base, new = (modelled(tmp_path, f"boot{ms}", ms=ms, **boot) for ms in (500, 600))
