@@ -150,6 +150,23 @@ static void describe_memory(const struct ram *ram, struct boot_params *params)
 	add_memory(params, RAM_HIGH_GPA, RAM_HIGH_GPA + ram->size - low, E820_USABLE);
 }
 
+/* Without kvmclock, Linux would time the TSC against the PIT, which each exit disturbs. */
+static bool place_command_line(struct vm *vm, const char *given, GError **error)
+{
+	const struct vcpu *first = vm->vcpus->pdata[0];
+	int khz = vm->hides_hypervisor ? ioctl(first->fd, KVM_GET_TSC_KHZ, 0) : 0;
+	g_autofree char *line =
+		khz > 0 ? g_strdup_printf("tsc_early_khz=%d %s", khz, given) : g_strdup(given);
+
+	if (strlen(line) >= COMMAND_LINE_SIZE)
+		return fail(error,
+			    "the kernel's command line would be longer than %d bytes\n"
+			    "Shorten --append.",
+			    COMMAND_LINE_SIZE - 1);
+	return place(vm, COMMAND_LINE_GPA,
+		     (struct bytes){ (const uint8_t *)line, strlen(line) + 1 }, error);
+}
+
 bool boot_linux(struct vm *vm, GBytes *kernel, const struct boot_placed *placed,
 		struct bytes initrd, const char *command_line, GError **error)
 {
@@ -168,10 +185,8 @@ bool boot_linux(struct vm *vm, GBytes *kernel, const struct boot_placed *placed,
 			    "guest\n"
 			    "Give more --memory, or use --share for large files.",
 			    (size_t)(low / MIB));
-	if (!place(vm, initrd_gpa, initrd, error))
+	if (!place(vm, initrd_gpa, initrd, error) || !place_command_line(vm, command_line, error))
 		return false;
-	g_strlcpy(ram_at(&vm->ram, COMMAND_LINE_GPA, COMMAND_LINE_SIZE), command_line,
-		  COMMAND_LINE_SIZE);
 	params->hdr.type_of_loader = UNKNOWN_LOADER;
 	params->hdr.cmd_line_ptr = COMMAND_LINE_GPA;
 	params->hdr.ramdisk_image = initrd.size ? (uint32_t)initrd_gpa : 0;

@@ -1,6 +1,5 @@
 #include "vmm/cpuid.h"
 
-#include <linux/kvm_para.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
 
@@ -91,7 +90,8 @@ static struct kvm_cpuid_entry2 topology_level(const struct topology *topology, u
 	};
 }
 
-void cpuid_fit(struct kvm_cpuid2 *cpuid, unsigned index, unsigned count, bool tsc_deadline)
+void cpuid_fit(struct kvm_cpuid2 *cpuid, unsigned index, unsigned count, bool tsc_deadline,
+	       bool hides_hypervisor)
 {
 	struct topology topology = { index, count, count > 1 ? g_bit_storage(count - 1) : 0 };
 	uint32_t kept = 0;
@@ -104,10 +104,9 @@ void cpuid_fit(struct kvm_cpuid2 *cpuid, unsigned index, unsigned count, bool ts
 			continue;
 		describe_topology(&entry, &topology);
 		if (entry.function == LEAF_FEATURES)
-			entry.ecx |= ECX_HYPERVISOR | (tsc_deadline ? ECX_TSC_DEADLINE : 0);
-		/* With it a spinlock's waiter halts, and no counter would see the contention. */
-		if (entry.function == KVM_CPUID_FEATURES)
-			entry.eax &= ~(1U << KVM_FEATURE_PV_UNHALT);
+			entry.ecx = (entry.ecx & ~ECX_HYPERVISOR) |
+				    (hides_hypervisor ? 0 : ECX_HYPERVISOR) |
+				    (tsc_deadline ? ECX_TSC_DEADLINE : 0);
 		cpuid->entries[kept++] = entry;
 	}
 	cpuid->entries[kept++] = topology_level(&topology, 0);
@@ -115,14 +114,15 @@ void cpuid_fit(struct kvm_cpuid2 *cpuid, unsigned index, unsigned count, bool ts
 	cpuid->nent = kept;
 }
 
-bool cpuid_set(int kvm_fd, int vcpu_fd, unsigned index, unsigned count)
+bool cpuid_set(int kvm_fd, int vcpu_fd, unsigned index, unsigned count, bool hides_hypervisor)
 {
 	g_autofree struct kvm_cpuid2 *cpuid = supported(kvm_fd);
 
 	if (!cpuid)
 		return false;
 	cpuid_fit(cpuid, index, count,
-		  ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_DEADLINE_TIMER) > 0);
+		  ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_DEADLINE_TIMER) > 0,
+		  hides_hypervisor);
 	return ioctl(vcpu_fd, KVM_SET_CPUID2, cpuid) == 0;
 }
 

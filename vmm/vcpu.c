@@ -54,7 +54,8 @@ struct vcpu *vcpu_new(struct vm *vm, unsigned index, unsigned count, GError **er
 	vcpu->run = vcpu->fd < 0 ? MAP_FAILED :
 				   mmap(NULL, vcpu->run_size, PROT_READ | PROT_WRITE, MAP_SHARED,
 					vcpu->fd, 0);
-	if (vcpu->run == MAP_FAILED || !cpuid_set(vm->kvm_fd, vcpu->fd, index, count)) {
+	if (vcpu->run == MAP_FAILED ||
+	    !cpuid_set(vm->kvm_fd, vcpu->fd, index, count, vm->hides_hypervisor)) {
 		(void)fail(error,
 			   "KVM cannot create vCPU %u: %s\nGive fewer --cpus, or use --accel tcg.",
 			   index, g_strerror(errno));

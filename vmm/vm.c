@@ -102,6 +102,7 @@ struct vm *vm_new(const struct vm_shape *shape, GError **error)
 	vm->ranges = g_array_new(false, false, sizeof(struct range));
 	vm->devices = g_array_new(false, false, sizeof(struct callback));
 	vm->watches = g_ptr_array_new_with_free_func(g_free);
+	vm->hides_hypervisor = shape->hides_hypervisor;
 	xsave_request_components();
 	if (!open_kvm(vm, error) ||
 	    !ram_create(&vm->ram, shape->memory_size, shape->shared_memory, error) ||

@@ -60,6 +60,7 @@ struct vm {
 	GPtrArray *vcpus;
 	struct vcpu_hooks hooks;
 	bool has_pmu;
+	bool hides_hypervisor;
 
 	/* Fixed once the machine runs. */
 	GArray *ranges;
@@ -88,6 +89,7 @@ struct vm_shape {
 	uint64_t memory_size;
 	bool shared_memory;
 	bool counted; /* by the host's hardware counters, which its own PMU must not shut out */
+	bool hides_hypervisor; /* so that Linux takes the machine for a real one */
 };
 
 struct vm *vm_new(const struct vm_shape *shape, GError **error);

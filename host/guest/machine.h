@@ -39,7 +39,12 @@ struct machine {
 	char *command_line;
 	unsigned cpus;
 	const char *cpu_model; /* for the emulator */
-	bool counted;	       /* the host's hardware counters are to count its code */
+	/*
+	 * A kernel that sees a hypervisor gives up the queued spinlock of real machines, unless the
+	 * hypervisor is KVM and the kernel takes "nopvspin". Any other must see no hypervisor.
+	 */
+	bool takes_nopvspin;
+	bool counted; /* the host's hardware counters are to count its code */
 	uint64_t memory_size;
 	bool quick_start; /* nobody looks at its boot, so that may be cut short */
 	bool prefault;	  /* or the host's page faults would swell the guest's clear_page */

@@ -53,7 +53,8 @@ static bool make_command_line(struct launch *launch, const struct launch_options
 	const char *root = options->initrd && options->disks ? " root=/dev/vda" : "";
 
 	launch->machine.command_line =
-		g_strconcat(BASE_COMMAND_LINE, options->repeatable ? REPEATABLE_COMMAND_LINE : "",
+		g_strconcat(BASE_COMMAND_LINE, launch->machine.takes_nopvspin ? " nopvspin" : "",
+			    options->repeatable ? REPEATABLE_COMMAND_LINE : "",
 			    options->quick_start ? QUICK_COMMAND_LINE : "", level, root,
 			    appended ? " " : NULL, appended, NULL);
 	if (strlen(launch->machine.command_line) > MACHINE_MAX_COMMAND_LINE)
@@ -344,6 +345,8 @@ static struct launch *launch_new(const struct launch_options *options, const str
 		.network_fd = -1,
 		.cpus = options->cpus,
 		.cpu_model = options->cpu_model ?: DEFAULT_CPU_MODEL,
+		.takes_nopvspin = symtab_find(kernel->symtab, "parse_nopvspin") &&
+				  symtab_find(kernel->symtab, "kvm_wait"),
 		.clock = options->clock,
 		.repeatable = options->repeatable,
 		.layout = options->layout,

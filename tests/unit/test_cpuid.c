@@ -9,10 +9,12 @@
 #define TILE_DATA (1U << 18)
 #define AMX_FEATURES 0x3400000 /* BF16, TILE and INT8, in EDX of leaf 7 */
 #define AVX_512F (1U << 16)
+#define HYPERVISOR (1U << 31)
 
-static struct kvm_cpuid2 *fitted(uint32_t xcr0)
+static struct kvm_cpuid2 *fitted_as(uint32_t xcr0, bool hides_hypervisor)
 {
 	const struct kvm_cpuid_entry2 leaves[] = {
+		{ 0x1, 0, .ecx = 0xf7fa3223 },
 		{ 0x7, 0, .ebx = 0xf1bf07ab, .edx = 0xac804410 | AMX_FEATURES },
 		{ 0xd, 0, .eax = xcr0, .ebx = 0x2b00, .ecx = 0x2b00 },
 		{ 0xd, 2, .eax = 0x100, .ebx = 0x240 },
@@ -29,8 +31,13 @@ static struct kvm_cpuid2 *fitted(uint32_t xcr0)
 
 	cpuid->nent = G_N_ELEMENTS(leaves);
 	memcpy(cpuid->entries, leaves, sizeof(leaves));
-	cpuid_fit(cpuid, 0, 1, true);
+	cpuid_fit(cpuid, 0, 1, true, hides_hypervisor);
 	return cpuid;
+}
+
+static struct kvm_cpuid2 *fitted(uint32_t xcr0)
+{
+	return fitted_as(xcr0, false);
 }
 
 static struct kvm_cpuid_entry2 leaf(const struct kvm_cpuid2 *cpuid, uint32_t function,
@@ -68,13 +75,16 @@ TEST(the_whole_of_amx_is_passed_on)
 	assert_int_equal(leaf(cpuid, 0x7, 0).edx & AMX_FEATURES, AMX_FEATURES);
 }
 
-TEST(a_spinlocks_waiter_is_not_invited_to_halt)
+/* Linux heeds "nopvspin" only where it could have had the paravirtual lock. */
+TEST(a_guest_can_have_the_native_spinlock)
 {
-	g_autofree struct kvm_cpuid2 *cpuid = fitted(XCR0_WITHOUT_AMX);
+	g_autofree struct kvm_cpuid2 *shown = fitted_as(XCR0_WITHOUT_AMX, false);
+	g_autofree struct kvm_cpuid2 *hidden = fitted_as(XCR0_WITHOUT_AMX, true);
 
-	assert_int_equal(leaf(cpuid, KVM_CPUID_FEATURES, 0).eax,
-			 0x1007efb & ~(1U << KVM_FEATURE_PV_UNHALT));
+	assert_true(leaf(shown, KVM_CPUID_FEATURES, 0).eax & 1U << KVM_FEATURE_PV_UNHALT);
+	assert_true(leaf(shown, 0x1, 0).ecx & HYPERVISOR);
+	assert_int_equal(leaf(hidden, 0x1, 0).ecx, leaf(shown, 0x1, 0).ecx & ~HYPERVISOR);
 }
 
 RUN_TESTS(T(half_of_amx_is_taken_away_whole_and_the_rest_stays), T(the_whole_of_amx_is_passed_on),
-	  T(a_spinlocks_waiter_is_not_invited_to_halt))
+	  T(a_guest_can_have_the_native_spinlock))

@@ -126,7 +126,8 @@ static struct target *create(const struct target_config *config, GError **error)
 	kvm->overlay_fds = g_array_new(false, false, sizeof(int));
 	g_array_set_clear_func(kvm->overlay_fds, close_overlay);
 	kvm->vm = vm_new(&(struct vm_shape){ machine->cpus, machine->memory_size,
-					     machine->shares->len, machine->counted },
+					     machine->shares->len, machine->counted,
+					     !machine->takes_nopvspin && machine->cpus > 1 },
 			 error);
 	if (kvm->vm && config->sampler)
 		kvm->triggers = kvm_triggers_new(config, kvm->vm, &hooks);

@@ -108,6 +108,8 @@ int qemu_command_build(struct child *qemu, const struct machine *machine,
 
 	add_basics(qemu, machine, fds, plugin_version);
 	child_add(qemu, "-S");
+	/* It is no KVM, so only this keeps the queued spinlock. What -cpu says overrides it. */
+	option(qemu, "-global", "x86_64-cpu.hypervisor=off");
 	option(qemu, "-cpu", "%s", machine->cpu_model);
 	option(qemu, "-smp", "%u", machine->cpus);
 	option(qemu, "-m", "%zu", megabytes);
