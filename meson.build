@@ -17,6 +17,12 @@ add_project_arguments(
   '-Wmissing-prototypes', '-Wstrict-prototypes',
   language: 'c')
 
+# The level of Ubuntu's compiler, so that the tests run what its users run. ASan wants none.
+if (get_option('optimization') in ['1', '2', '3', 's'] and get_option('b_sanitize') == 'none' and
+    cc.get_define('_FORTIFY_SOURCE', args: '-O2') == '')
+  add_project_arguments('-D_FORTIFY_SOURCE=3', language: 'c')
+endif
+
 root = include_directories('.')
 glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
 json_c = dependency('json-c', include_type: 'system')
@@ -29,6 +35,9 @@ ncurses = dependency('ncursesw', include_type: 'system', required: get_option('t
 protoc = find_program('protoc-c', required: get_option('pprof'))
 protobuf = dependency('libprotobuf-c', required: get_option('pprof').require(protoc.found()))
 libpfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h', required: get_option('libpfm'))
+
+# symbols/demangle.c makes the same choice.
+demangle_h = cc.has_header('libiberty/demangle.h') ? 'libiberty/demangle.h' : 'demangle.h'
 
 libraries = [
   glib,
@@ -47,7 +56,7 @@ libraries = [
   dependency('libzstd'),
   dependency('threads'),
   dependency('zlib'),
-  cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
+  cc.find_library('iberty', has_headers: demangle_h),
   cc.find_library('lzo2', has_headers: 'lzo/lzo1x.h'),
   math,
 ]

@@ -4,7 +4,11 @@
 #include <signal.h>
 #include <time.h>
 
+#if __has_include(<libiberty/demangle.h>)
 #include <libiberty/demangle.h>
+#else
+#include <demangle.h> /* where Red Hat puts it */
+#endif
 
 #include "x86/bytes.h"
 #include "x86/owned.h"
