@@ -94,9 +94,7 @@ static char *search_system(const struct code *code, const char *release)
 
 	if (!found && code->kind == CODE_KERNEL)
 		found = accept(code, g_strconcat(DEBUG_ROOT "/boot/vmlinux-", release, NULL));
-	if (!found)
-		found = search_place(modules, code, release);
-	return found ?: accept(code, ask_debuginfod(code->build_id));
+	return found ?: search_place(modules, code, release);
 }
 
 /* A kernel's package takes minutes to search, and has no programs. */
@@ -141,6 +139,8 @@ char *debug_file_find(const struct code *code, const struct debug_search *search
 		return search_program(".debug_info", code, search);
 	found = accept(code, g_strdup(code->path));
 	for (char *const *place = search->places; !found && place && *place; place++)
-		found = search_place(*place, code, search->release);
-	return found ?: search_system(code, search->release);
+		if (!search->quick || !package_recognize(*place))
+			found = search_place(*place, code, search->release);
+	found = found ?: search_system(code, search->release);
+	return found || search->quick ? found : accept(code, ask_debuginfod(code->build_id));
 }

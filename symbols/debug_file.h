@@ -9,6 +9,7 @@
 struct debug_search {
 	char *const *places; /* files, build trees, folders of modules and -dbg packages; or NULL */
 	const char *release;
+	bool quick; /* of a kernel or module: no package is unpacked, and no server asked */
 };
 
 /* Where a distribution's debug package would put it below @root. NULL without a build id. */

@@ -107,6 +107,14 @@ static const struct {
 	[FIELD_FILE_CACHE] = { "file", { "f_mapping" } },
 	[FIELD_CACHE_ROOT] = { "address_space", { "i_pages.xa_head" } },
 	[FIELD_XARRAY_SLOTS] = { "xa_node", { "slots" } },
+
+	[FIELD_TASK_FAULTS_DISABLED] = { "task_struct", { "pagefault_disabled" } },
+
+	[FIELD_BTF_MODULE_LIST] = { "btf_module", { "list" } },
+	[FIELD_BTF_MODULE_MODULE] = { "btf_module", { "module" } },
+	[FIELD_BTF_MODULE_BTF] = { "btf_module", { "btf" } },
+	[FIELD_BTF_DATA] = { "btf", { "data" } },
+	[FIELD_BTF_SIZE] = { "btf", { "data_size" } },
 };
 
 static const char *const variable_names[VARIABLE_COUNT] = {
@@ -117,6 +125,7 @@ static const char *const variable_names[VARIABLE_COUNT] = {
 	[VARIABLE_INIT_TASK] = "init_task",
 	[VARIABLE_PAGE_TABLE] = "init_top_pgt",
 	[VARIABLE_MODULES] = "modules",
+	[VARIABLE_BTF_MODULES] = "btf_modules",
 	[VARIABLE_BPF_SYMBOLS] = "bpf_kallsyms",
 	[VARIABLE_FTRACE_TRAMPOLINES] = "ftrace_ops_trampoline_list",
 	[VARIABLE_FTRACE_CALLER] = "ftrace_caller",

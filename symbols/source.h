@@ -1,6 +1,8 @@
 /* Source lines and inlined functions, from DWARF. */
 #pragma once
 
+#include <elfutils/libdw.h>
+
 #include "symbols/debug_file.h"
 
 #define SOURCE_MAX_INLINED 64
@@ -19,6 +21,9 @@ struct source;
 struct source *source_open(const struct code *code, const struct debug_search *search);
 void source_free(struct source *source);
 DEFINE_OWNED(source);
+
+/* It lasts as long as @source. NULL if it cannot be read. */
+Dwarf *source_dwarf(struct source *source);
 
 /* Fills @frames, innermost first, as 'addr2line -fi' would list them. Returns how many. */
 unsigned source_lookup(struct source *source, uint64_t address,

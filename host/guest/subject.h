@@ -27,8 +27,9 @@ struct subject {
 	const struct machine *machine; /* NULL if it was running */
 	int lines[LINE_COUNT];	       /* our ends, or -1 */
 	struct file_resolver files;
-	struct module_tree *modules; /* or NULL */
-	uint64_t exit_ns;	     /* what one exit costs, where that is known */
+	struct module_tree *modules;   /* or NULL */
+	const GPtrArray *debug_places; /* where the files of modules may be; or NULL */
+	uint64_t exit_ns;	       /* what one exit costs, where that is known */
 };
 
 struct subject_ops {

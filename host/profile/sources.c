@@ -29,8 +29,9 @@ struct sources *sources_new(const struct recording *recording, char *const *plac
 	add_recorded(sources->places, recording, "/debug");
 	add_recorded(sources->places, recording, "/debug_places");
 	g_ptr_array_add(sources->places, NULL);
-	sources->search = (struct debug_search){ (char **)sources->places->pdata,
-						 info_string(recording->info, "/kernel/release") };
+	sources->search =
+		(struct debug_search){ .places = (char **)sources->places->pdata,
+				       .release = info_string(recording->info, "/kernel/release") };
 	sources->opened = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)source_free);
 	sources->warnings = warnings;
 	return sources;

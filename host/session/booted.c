@@ -172,6 +172,7 @@ static bool prepare(struct subject *subject, const struct event_plan *plan,
 						 .context = launch,
 						 .of_size = launch_files_of_size };
 	subject->modules = launch->modules;
+	subject->debug_places = launch->debug_places;
 	memcpy(subject->lines, launch->lines, sizeof(subject->lines));
 	subject->cpu = subject->cpu ?: launch->machine.cpu_model;
 	launch->machine.kernel_elf = &booted->kernel_elf;
