@@ -53,21 +53,18 @@ GBytes *file_read(const char *path, size_t limit, GError **error)
 
 static char *decode_text(struct bytes file, const char *path, GError **error)
 {
-	char *text;
+	size_t mark = bytes_match(file, 0, "\xef\xbb\xbf", 3) ? 3 : 0;
+	const char *text = file.size ? (const char *)file.data + mark : "";
 
-	if (bytes_match(file, 0, "\xff\xfe", 2) || bytes_match(file, 0, "\xfe\xff", 2)) {
-		text = g_convert((const char *)file.data, (gssize)file.size, "UTF-8", "UTF-16",
-				 NULL, NULL, NULL);
-		return text ?: fail_null(error, "'%s' is damaged UTF-16 text", path);
-	}
-	if (bytes_match(file, 0, "\xef\xbb\xbf", 3))
-		file = bytes_slice(file, 3, file.size - 3);
-	if (file.size && memchr(file.data, '\0', file.size))
-		return fail_null(error, "'%s' is not a text file%s", path,
-				 bytes_match(file, 0, "\177ELF", 4) ?
-					 "\nFor an ELF file, use --vmlinux." :
-					 "");
-	return g_strndup(file.size ? (const char *)file.data : "", file.size);
+	if (g_utf8_validate_len(text, file.size - mark, NULL))
+		return g_strndup(text, file.size - mark);
+	if (bytes_match(file, 0, "\177ELF", 4))
+		return fail_null(error, "'%s' is not a text file\nFor an ELF file, use --vmlinux.",
+				 path);
+	return fail_null(error,
+			 "'%s' is not text in UTF-8\nSave it as UTF-8, or convert it, as with "
+			 "'iconv -f UTF-16 -t UTF-8'.",
+			 path);
 }
 
 char *file_read_text(const char *path, size_t limit, GError **error)

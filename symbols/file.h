@@ -10,7 +10,7 @@ GBytes *file_map(const char *path, GError **error);
 /* The contents of a file or a pipe, refused once they pass @limit. */
 GBytes *file_read(const char *path, size_t limit, GError **error);
 
-/* The same as text, however it was saved: compressed, as UTF-16, or behind a byte-order mark. */
+/* The same as text, which is UTF-8. It may be compressed, or behind a byte-order mark. */
 char *file_read_text(const char *path, size_t limit, GError **error);
 
 /* Cuts the first line off @rest, whichever way it ends. */

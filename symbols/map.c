@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "symbols/file.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 #include "x86/regs.h"
 
@@ -14,12 +15,8 @@
 
 static bool parse_hex(const char *word, uint64_t *value)
 {
-	char *end;
-
-	if (!word || !g_ascii_isxdigit(word[0]) || strlen(word) < 2 || strlen(word) > 18)
-		return false;
-	*value = g_ascii_strtoull(word, &end, 16);
-	return !*end;
+	/* A single letter is a type. */
+	return word && word[1] && number_parse_whole(word, 16, 0, UINT64_MAX, value);
 }
 
 bool map_parse_line(char *line, struct map_line *parsed)
@@ -51,6 +48,14 @@ static bool is_ignorable(const char *line)
 	return !*line || *line == '#' || (strchr("Uwv", *line) && line[1] == ' ');
 }
 
+/* Whatever is wrong with such a line, it is no title. */
+static bool starts_as_symbol(const char *line)
+{
+	return g_regex_match_simple(
+		"^\\s*(\\d|[[:xdigit:]]{8})\\S*\\s+([[:xdigit:]]+\\s+)?[A-Za-z]\\s", line,
+		G_REGEX_RAW, 0);
+}
+
 static bool parse_lines(char *text, const char *path, struct symtab *symtab, GError **error)
 {
 	unsigned titles = 0;
@@ -58,12 +63,13 @@ static bool parse_lines(char *text, const char *path, struct symtab *symtab, GEr
 
 	for (unsigned number = 1; *text; number++) {
 		char *line = file_take_line(&text);
+		bool may_be_title = !symtab->symbols->len && !starts_as_symbol(line);
 		struct map_line parsed;
 
 		if (is_ignorable(line))
 			continue;
 		if (!map_parse_line(line, &parsed)) {
-			if (!symtab->symbols->len && ++titles <= MAX_TITLE_LINES)
+			if (may_be_title && ++titles <= MAX_TITLE_LINES)
 				continue;
 			if (!*text && ends_mid_line)
 				return fail(error,

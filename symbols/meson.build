@@ -22,6 +22,7 @@ sources += files(
   'map.c',
   'mapping.c',
   'module_tree.c',
+  'number.c',
   'package.c',
   'plt.c',
   'program_file.c',

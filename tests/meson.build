@@ -18,6 +18,7 @@ foreach name : [
   'hooks',
   'kallsyms',
   'model',
+  'numbers',
   'orc',
   'paging',
   'rank',

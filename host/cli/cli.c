@@ -1,11 +1,13 @@
 #include "host/cli/cli.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "host/base/clock.h"
 #include "host/base/destination.h"
 #include "host/report/report.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 
 static void drop_argument(char **arguments, guint index)
@@ -67,7 +69,7 @@ void cli_free_options(const GOptionEntry *entries)
 bool cli_parse_number(const char *option, const char *text, uint64_t low, uint64_t high,
 		      uint64_t *value, GError **error)
 {
-	if (!text || g_ascii_string_to_unsigned(text, 10, low, high, value, NULL))
+	if (!text || number_parse_whole(text, 10, low, high, value))
 		return true;
 	return fail(error, "%s '%s' is not a whole number from %" PRIu64 " to %" PRIu64, option,
 		    text, low, high);
@@ -75,49 +77,57 @@ bool cli_parse_number(const char *option, const char *text, uint64_t low, uint64
 
 bool cli_parse_seconds(const char *option, const char *text, uint64_t *ns, GError **error)
 {
-	char *end;
-	double seconds = text ? g_ascii_strtod(text, &end) : 0;
+	static const struct number_unit units[] = { { "", 1 }, { "s", 1 }, { 0 } };
+	double seconds;
 
 	if (!text)
 		return true;
-	if ((*end && strcmp(end, "s") != 0) || !(seconds >= 1e-3 && seconds <= 1e9))
+	if (!number_parse(text, units, 1e-3, 1e9, &seconds))
 		return fail(error,
 			    "%s '%s' is not a number of seconds above zero, such as 30 or 0.5",
 			    option, text);
-	*ns = (uint64_t)(seconds * (double)NS_PER_S);
+	*ns = (uint64_t)round(seconds * (double)NS_PER_S);
 	return true;
 }
 
-bool cli_parse_percent(const char *option, const char *text, double most, double *share,
-		       GError **error)
+bool cli_parse_percent(const char *option, const char *text, double least, double most,
+		       double *percent, GError **error)
 {
-	char *end;
-	double percent = text ? g_ascii_strtod(text, &end) : 0;
+	static const struct number_unit units[] = { { "", 1 }, { "%", 1 }, { 0 } };
 
-	if (!text)
-		return true;
-	if ((*end && strcmp(end, "%") != 0) || !(percent >= 0.01 && percent <= most))
-		return fail(error, "%s '%s' is not a percentage from 0.01 to %g", option, text,
-			    most);
-	*share = percent / 100;
+	return !text || number_parse(text, units, least, most, percent) ||
+	       fail(error, "%s '%s' is not a percentage from %g to %g, such as 5 or 0.5", option,
+		    text, least, most);
+}
+
+bool cli_parse_share(const char *option, const char *text, double most_percent, double *share,
+		     GError **error)
+{
+	double percent = 0;
+
+	if (!cli_parse_percent(option, text, 0.01, most_percent, &percent, error))
+		return false;
+	*share = text ? percent / 100 : *share;
 	return true;
 }
 
 bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error)
 {
-	static const char units[] = "KMGT";
-	const char *unit;
-	char *end;
-	double size = text ? g_ascii_strtod(text, &end) : 0;
+	/* As for QEMU, a bare number is in MiB. */
+	static const struct number_unit units[] = {
+		{ "K", 0x1p10 },   { "KB", 0x1p10 },
+		{ "KiB", 0x1p10 }, { "M", 0x1p20 },
+		{ "MB", 0x1p20 },  { "MiB", 0x1p20 },
+		{ "G", 0x1p30 },   { "GB", 0x1p30 },
+		{ "GiB", 0x1p30 }, { "T", 0x1p40 },
+		{ "TB", 0x1p40 },  { "TiB", 0x1p40 },
+		{ "", 0x1p20 },	   { 0 },
+	};
+	double size;
 
 	if (!text)
 		return true;
-	/* As for QEMU, a bare number is in MiB. */
-	unit = strchr(units, *end ? g_ascii_toupper(*end++) : 'M');
-	if (unit)
-		size *= (double)(KIB << 10 * (unit - units));
-	if (!unit || !(size >= 1 && size <= 0x1p42) ||
-	    (*end && g_ascii_strcasecmp(end, "B") != 0 && g_ascii_strcasecmp(end, "iB") != 0))
+	if (!number_parse(text, units, 1, 0x1p42, &size))
 		return fail(error, "%s '%s' is not a size of up to 4T, such as 512M or 2G", option,
 			    text);
 	*bytes = align_up((uint64_t)size, MIB);

@@ -63,8 +63,11 @@ void cli_free_options(const GOptionEntry *entries);
 bool cli_parse_number(const char *option, const char *text, uint64_t low, uint64_t high,
 		      uint64_t *value, GError **error);
 bool cli_parse_seconds(const char *option, const char *text, uint64_t *ns, GError **error);
-bool cli_parse_percent(const char *option, const char *text, double most, double *share,
-		       GError **error);
+bool cli_parse_percent(const char *option, const char *text, double least, double most,
+		       double *percent, GError **error);
+/* A percentage above zero, as a fraction. */
+bool cli_parse_share(const char *option, const char *text, double most_percent, double *share,
+		     GError **error);
 bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error);
 
 /* Prints a message to standard error, escaped. */

@@ -257,8 +257,8 @@ bool compare_options_parse(struct compare_options *options, char ***arguments, G
 	spell_out_lists(arguments);
 	options->threshold = DEFAULT_THRESHOLD_PERCENT / 100.0;
 	if (!cli_parse(&cli_compare, options->entries, NULL, arguments, error) ||
-	    !cli_parse_percent("--threshold", options->given.threshold, 1000, &options->threshold,
-			       error) ||
+	    !cli_parse_share("--threshold", options->given.threshold, 1000, &options->threshold,
+			     error) ||
 	    !selection_check(&options->profile.selection, error))
 		return false;
 	if (options->given.event && options->given.event[1])

@@ -23,7 +23,7 @@
 
 struct request {
 	struct ticks_options ticks;
-	char *path, *map, *image, *multiplier, *sort, *interval, *count;
+	char *path, *map, *image, *multiplier, *sort, *interval, *count, *min_percent;
 	gboolean info, reset, native, version;
 	uint64_t interval_ns, reports;
 };
@@ -268,9 +268,9 @@ static bool check_request(struct request *request, char **paths, GError **error)
 		if (++ticks->order == G_N_ELEMENTS(orders))
 			return fail(error, "cannot sort by '%s'\nUse address, ticks, load or name.",
 				    request->sort);
-	if (!(ticks->min_percent >= 0 && ticks->min_percent <= 100))
-		return fail(error, "--min-percent must be from 0 to 100");
-	return cli_parse_seconds("--interval", request->interval, &request->interval_ns, error) &&
+	return cli_parse_percent("--min-percent", request->min_percent, 0, 100, &ticks->min_percent,
+				 error) &&
+	       cli_parse_seconds("--interval", request->interval, &request->interval_ns, error) &&
 	       cli_parse_number("--reports", request->count, 1, UINT64_MAX, &request->reports,
 				error);
 }
@@ -296,8 +296,7 @@ static int run(const struct cli_command *command, char ***arguments)
 			    "Reset the counters of a running kernel, or a run"),
 		OPTION_FLAG("no-auto", 'n', &r.native, "Do not detect the byte order"),
 		OPTION_FLAG("version", 'V', &r.version, "Print the version"),
-		{ "min-percent", 0, 0, G_OPTION_ARG_DOUBLE, &r.ticks.min_percent,
-		  "Leave out smaller functions", "P" },
+		OPTION_TEXT("min-percent", 0, &r.min_percent, "P", "Leave out smaller functions"),
 		OPTION_TEXT("interval", 0, &r.interval, "SECONDS", "A report for each interval"),
 		OPTION_TEXT("reports", 0, &r.count, "N", "At most N of those"),
 		OPTION_FLAG("raw", 0, &r.ticks.raw, "A row for each address"),

@@ -1,9 +1,12 @@
 #include "host/cli/record_options.h"
 
+#include <float.h>
+
 #include "host/base/clock.h"
 #include "host/event/event.h"
 #include "host/event/names.h"
 #include "symbols/locate.h"
+#include "symbols/number.h"
 #include "vmm/vm.h"
 #include "x86/error.h"
 
@@ -164,8 +167,8 @@ static bool parse_max_pause(struct record_options *options, GError **error)
 {
 	options->run.attach.max_pause = options->given.hz ? 0 : DEFAULT_MAX_PAUSE_PERCENT / 100.0;
 	options->run.attach.max_pause_given = options->given.max_pause;
-	return cli_parse_percent("--max-pause", options->given.max_pause, 100,
-				 &options->run.attach.max_pause, error);
+	return cli_parse_share("--max-pause", options->given.max_pause, 100,
+			       &options->run.attach.max_pause, error);
 }
 
 static bool parse_switch_output(struct record_options *options, GError **error)
@@ -264,6 +267,26 @@ static bool apply_timed(struct record_options *options, const char *event, char 
 	return true;
 }
 
+static bool is_rate(const char *word)
+{
+	return *word && (*word == '=' || !word[strspn(word, G_CSET_DIGITS ".")]);
+}
+
+static bool parse_rate(const char *before, const char *word, uint64_t *period, GError **error)
+{
+	double scale;
+
+	if (is_rate(before))
+		return fail(error,
+			    "--event has '%s,%s' where one number belongs\nWrite it without a "
+			    "comma, as in cycles,=100000.",
+			    before, word);
+	if (*word == '=')
+		return cli_parse_number("the period", word + 1, 1, INT64_MAX, period, error);
+	return number_parse(word, NULL, 0, DBL_MAX, &scale) ||
+	       fail(error, "the scale '%s' is not a number, such as 2 or 0.5", word);
+}
+
 /*
  * As for perf, "a,b" is two events. As for NetBSD's tprof, "a,=N" sets a's period, and "a,N" says
  * how rare it is, which we need not be told: the host kernel adjusts the period to the rate.
@@ -279,15 +302,14 @@ static bool split_events(struct record_options *options, GError **error)
 		return true;
 
 	for (char **word = words; *word; word++) {
-		if (count && **word == '=') {
-			if (!cli_parse_number(
-				    "the period", *word + 1, 1, INT64_MAX,
-				    &options->run.event_periods[MIN(count, FORMAT_MAX_EVENTS) - 1],
-				    error))
-				return false;
-		} else if (!count || !**word || (*word)[strspn(*word, "0123456789.")]) {
+		if (!count || !is_rate(*word)) {
 			g_strv_builder_add(names, *word);
 			count++;
+		} else if (!parse_rate(
+				   word[-1], *word,
+				   &options->run.event_periods[MIN(count, FORMAT_MAX_EVENTS) - 1],
+				   error)) {
+			return false;
 		}
 	}
 	g_strfreev(options->run.events);

@@ -16,8 +16,7 @@
 
 struct report_arguments {
 	gboolean json, csv, boot, flat, tree, tui, trace, irqsoff, preemptoff;
-	char *sort, *callers, *callees, *limit;
-	double min_percent;
+	char *sort, *callers, *callees, *limit, *min_percent;
 	struct timed_arguments timed;
 };
 
@@ -69,14 +68,14 @@ static bool choose_options(const struct report_arguments *given, struct grouping
 		.flat = given->flat || given->sort || !chosen,
 		.tree = given->tree || (!chosen && !given->json),
 		.boot = given->boot,
-		.min_percent = given->min_percent,
+		.min_percent = DEFAULT_MIN_PERCENT,
 	};
 	if (!check_views(given, error) ||
-	    !cli_parse_number("--limit", given->limit, 0, UINT_MAX, &limit, error))
+	    !cli_parse_number("--limit", given->limit, 0, UINT_MAX, &limit, error) ||
+	    !cli_parse_percent("--min-percent", given->min_percent, 0, 100, &options->min_percent,
+			       error))
 		return false;
 	options->limit = (unsigned)limit;
-	if (!(given->min_percent >= 0 && given->min_percent <= 100))
-		return fail(error, "--min-percent must be from 0 to 100");
 	if (given->tui)
 		return grouping_find(given->sort ?: "function", &options->grouping, error);
 	return grouping_find_list(given->sort ?: "function", list, &options->grouping, error);
@@ -230,7 +229,7 @@ static bool open_view(struct view *view, const struct report_options *options, c
 
 static int run(const struct cli_command *command, char ***arguments)
 {
-	struct report_arguments given = { .min_percent = DEFAULT_MIN_PERCENT };
+	struct report_arguments given = { 0 };
 	const GOptionEntry entries[] = {
 		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
 		OPTION_FLAG("csv", 0, &given.csv, "Write one table as CSV"),
@@ -255,8 +254,8 @@ static int run(const struct cli_command *command, char ***arguments)
 		OPTION_TEXT("callees", 0, &given.callees, "FUNCTION", "All that FUNCTION calls"),
 		OPTION_HABIT("no-children", 0, &given.flat),
 		OPTION_TEXT("limit", 'n', &given.limit, "N", "At most N rows; 0 for all"),
-		{ "min-percent", 0, 0, G_OPTION_ARG_DOUBLE, &given.min_percent,
-		  "Leave out smaller branches of a tree (default 1)", "P" },
+		OPTION_TEXT("min-percent", 0, &given.min_percent, "P",
+			    "Leave out smaller branches of a tree (default 1)"),
 		G_OPTION_ENTRY_NULL,
 	};
 	g_autoptr(GString) out = g_string_new(NULL);

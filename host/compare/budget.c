@@ -4,10 +4,14 @@
 #include "host/compare/runs.h"
 #include "host/profile/durations.h"
 #include "symbols/file.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 
 #define MAX_BUDGETS 1000
+#define MAX_CALLS (1ULL << 53) /* what a double holds exactly */
 #define SEPARATORS " \t,;\"<="
+#define WORD "[^" SEPARATORS "]++"
+#define GAP "[" SEPARATORS "]*+"
 
 const char *budget_measure_name(enum budget_measure measure)
 {
@@ -21,54 +25,68 @@ static void clear_budget(void *budget)
 	g_free(((struct budget *)budget)->function);
 }
 
-static bool parse_line(char *line, struct budget *budget)
+static bool parse_measure(const char *text, struct budget *budget)
 {
-	char *rest, *function = strtok_r(line, SEPARATORS, &rest),
-		    *measure = strtok_r(NULL, SEPARATORS, &rest);
-	char *limit = strtok_r(NULL, SEPARATORS, &rest), *more = strtok_r(NULL, SEPARATORS, &rest),
-	     *end;
-	bool percent;
+	for (budget->measure = 0; budget->measure < BUDGET_DURATION; budget->measure++)
+		if (g_ascii_strcasecmp(text, budget_measure_name(budget->measure)) == 0)
+			return true;
+	return duration_parse_percentile(text, &budget->percentile);
+}
 
-	if (!limit)
-		return false;
-	if (duration_parse_percentile(measure, &budget->percentile)) {
-		g_autofree char *time = g_strconcat(limit, more, NULL);
-
-		if (strtok_r(NULL, SEPARATORS, &rest) || !duration_parse(time, &budget->limit))
-			return false;
-		budget->measure = BUDGET_DURATION;
-		budget->function = g_strdup(function);
-		return true;
-	}
-	while (g_ascii_strcasecmp(measure, budget_measure_name(budget->measure)) != 0)
-		if (budget->measure++ == BUDGET_CALLS)
-			return false;
-	percent = budget->measure != BUDGET_CALLS;
-	budget->limit = g_ascii_strtod(limit, &end);
-	if (percent && !*end && g_strcmp0(more, "%") == 0)
-		end = g_steal_pointer(&more);
+static bool parse_limit(const char *text, struct budget *budget)
+{
 	/* A bare 0.3 could be a fraction or a percentage. */
-	if (more || end == limit || strcmp(end, percent ? "%" : "") != 0 ||
-	    !(budget->limit >= 0 && budget->limit <= (percent ? 100 : 1e18)))
+	static const struct number_unit percent[] = { { "%", 1 }, { 0 } };
+	uint64_t calls;
+
+	if (budget->measure == BUDGET_DURATION)
+		return duration_parse(text, &budget->limit);
+	if (budget->measure != BUDGET_CALLS)
+		return number_parse(text, percent, 0, 100, &budget->limit);
+	if (!number_parse_whole(text, 10, 0, MAX_CALLS, &calls))
 		return false;
-	budget->function = g_strdup(function);
+	budget->limit = (double)calls;
 	return true;
 }
 
-/* A title has no figure, so a first budget with a mistake in it is not taken for one. */
-static bool is_title(const char *line)
+/*
+ * The limit is all that follows the measure, so that a comma or a blank inside a number never
+ * passes for the end of a column. Only a unit may stand apart.
+ */
+static bool parse_line(const char *line, struct budget *budget)
 {
-	g_autofree char *lower = g_ascii_strdown(line, -1);
+	static const char pattern[] = "^" GAP "(" WORD ")" GAP "(" WORD ")" GAP "(?<![ \t],)(" WORD
+				      ")" GAP "([^\\d" SEPARATORS "]*+)" GAP "$";
+	g_auto(GStrv) parts = g_regex_split_simple(pattern, line, G_REGEX_RAW, 0);
+	g_autofree char *limit = NULL;
 
-	return !strpbrk(line, G_CSET_DIGITS) ||
-	       !g_regex_match_simple("\\b(self|total|calls|max|p[0-9]+)\\b|%|[ ,;\t][0-9.]+\\s*$",
-				     lower, 0, 0);
+	if (g_strv_length(parts) < 5)
+		return false;
+	limit = g_strjoin(*parts[4] ? " " : "", parts[3], parts[4], NULL);
+	if (!parse_measure(parts[2], budget) || !parse_limit(limit, budget))
+		return false;
+	budget->function = g_strdup(parts[1]);
+	return true;
+}
+
+/*
+ * Column heads, or a title, which begins with a capitalized word as no function does. So that a
+ * budget with a mistake is not taken for one, no measure comes second, and no limit third.
+ */
+static bool is_heading(const char *line)
+{
+	static const char first_word[] =
+		"^" GAP "((?i:function|name|symbol)s?|[A-Z][a-z]*):?([" SEPARATORS "]|$)";
+	static const char budget[] =
+		"^" GAP WORD GAP "((?i:self|total|calls|max|p\\d+)\\b|" WORD GAP "\\d++(?![-/:]))";
+
+	return g_regex_match_simple(first_word, line, G_REGEX_RAW, 0) &&
+	       !g_regex_match_simple(budget, line, G_REGEX_RAW, 0);
 }
 
 GArray *budgets_parse(char *text, const char *path, GError **error)
 {
 	g_autoptr(GArray) budgets = g_array_new(false, false, sizeof(struct budget));
-	bool first = true;
 
 	g_array_set_clear_func(budgets, clear_budget);
 	for (unsigned number = 1; *text; number++) {
@@ -76,21 +94,18 @@ GArray *budgets_parse(char *text, const char *path, GError **error)
 		struct budget budget = { .line = number };
 
 		line[strcspn(line, "#")] = '\0';
-		if (!line[strspn(line, SEPARATORS)])
+		if (!line[strspn(line, SEPARATORS)] || (!budgets->len && is_heading(line)))
 			continue;
-		if (first && is_title(line)) {
-			first = false;
-			continue;
-		}
-		first = false;
 		if (budgets->len == MAX_BUDGETS)
 			return fail_null(error, "'%s' has more than %d budgets", path, MAX_BUDGETS);
 		if (!parse_line(line, &budget))
-			return fail_null(error,
-					 "line %u of '%s' is not a budget\n"
-					 "Write it as 'vfs_read total 30%%', 'read_zero self "
-					 "2.5%%', 'kmalloc calls 1000' or 'vfs_fsync p99 2ms'.",
-					 number, path);
+			return fail_null(
+				error,
+				"line %u of '%s' is not a budget: %.80s\n"
+				"Write it as 'vfs_read total 30%%', 'read_zero self "
+				"2.5%%', 'kmalloc calls 1000' or 'vfs_fsync p99.9 2ms'.\n"
+				"A number has no comma in it, and a comment begins with '#'.",
+				number, path, line);
 		g_array_append_val(budgets, budget);
 	}
 	return budgets->len ? g_steal_pointer(&budgets) :

@@ -2,6 +2,7 @@
 
 #include "host/base/text.h"
 #include "host/event/models.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 
 static const char *const by_time[] = { "timer", "cpu-clock", NULL };
@@ -194,10 +195,9 @@ static bool parse_modelled(const char *name, struct event_name *parsed)
 
 static bool parse_raw(const char *name, struct perf_event_attr *attr)
 {
-	guint64 config;
+	uint64_t config;
 
-	if (name[0] != 'r' ||
-	    !g_ascii_string_to_unsigned(name + 1, 16, 0, UINT64_MAX, &config, NULL))
+	if (name[0] != 'r' || !number_parse_whole(name + 1, 16, 0, UINT64_MAX, &config))
 		return false;
 	attr->type = PERF_TYPE_RAW;
 	attr->config = config;

@@ -7,16 +7,16 @@
 #include "host/base/embedded.h"
 #include "host/launch/router.h"
 #include "symbols/file.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 
 static bool parse_forward(const char *text, struct router_forward *forward, GError **error)
 {
 	g_auto(GStrv) ports = g_strsplit(text, ":", -1);
-	guint64 host, guest;
+	uint64_t host, guest;
 
-	if (g_strv_length(ports) != 2 ||
-	    !g_ascii_string_to_unsigned(ports[0], 10, 1, UINT16_MAX, &host, NULL) ||
-	    !g_ascii_string_to_unsigned(ports[1], 10, 1, UINT16_MAX, &guest, NULL))
+	if (g_strv_length(ports) != 2 || !number_parse_whole(ports[0], 10, 1, UINT16_MAX, &host) ||
+	    !number_parse_whole(ports[1], 10, 1, UINT16_MAX, &guest))
 		return fail(error,
 			    "--forward '%s' is not two port numbers\n"
 			    "Give HOSTPORT:GUESTPORT, such as 8080:80.",

@@ -1,6 +1,9 @@
 #include "host/profile/durations.h"
 
+#include <float.h>
+
 #include "host/base/text.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 
 #define STEP_BITS 7
@@ -13,10 +16,8 @@ struct duration_octave {
 	} steps[STEPS];
 };
 
-static const struct {
-	const char *name;
-	double ns;
-} units[] = { { "ns", 1 }, { "us", 1e3 }, { "ms", 1e6 }, { "s", 1e9 }, { "µs", 1e3 } };
+static const struct number_unit units[] = { { "ns", 1 },  { "us", 1e3 }, { "ms", 1e6 },
+					    { "s", 1e9 }, { "µs", 1e3 }, { 0 } };
 
 static void free_row(void *pointer)
 {
@@ -219,24 +220,12 @@ bool duration_parse_percentile(const char *text, double *percent)
 {
 	if (g_ascii_strcasecmp(text, "max") == 0)
 		text = "p100";
-	if (!g_regex_match_simple("^[pP]\\d+(\\.\\d+)?$", text, G_REGEX_RAW, 0))
-		return false;
-	*percent = g_ascii_strtod(text + 1, NULL);
-	return *percent > 0 && *percent <= 100;
+	return g_ascii_tolower(*text) == 'p' && number_parse(text + 1, NULL, DBL_MIN, 100, percent);
 }
 
 bool duration_parse(const char *text, double *ns)
 {
-	char *unit;
-	double number = g_ascii_strtod(text, &unit);
-
-	for (size_t i = 0; unit != text && i < G_N_ELEMENTS(units); i++) {
-		if (strcmp(unit, units[i].name) == 0) {
-			*ns = number * units[i].ns;
-			return *ns >= 0 && *ns <= 1e18;
-		}
-	}
-	return false;
+	return number_parse(text, units, 0, 1e18, ns);
 }
 
 struct duration_text duration_text(double ns)
@@ -245,9 +234,9 @@ struct duration_text duration_text(double ns)
 	size_t unit = 0;
 	double number;
 
-	while (units[unit].ns < 1e9 && ns >= 999.5 * units[unit].ns)
+	while (units[unit].factor < 1e9 && ns >= 999.5 * units[unit].factor)
 		unit++;
-	number = ns / units[unit].ns;
+	number = ns / units[unit].factor;
 	g_snprintf(result.text, sizeof(result.text), "%.*f %s",
 		   !unit || number >= 99.95 ? 0 :
 		   number >= 9.995	    ? 1 :

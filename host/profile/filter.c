@@ -1,8 +1,8 @@
 #include "host/profile/filter.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 
+#include "symbols/number.h"
 #include "x86/error.h"
 
 #define MAX_NODES 256
@@ -78,14 +78,15 @@ static const struct node *parse_operand(struct parser *parser, struct node *node
 {
 	const char *quote = take(parser, "\"") ? "\"" : take(parser, "'") ? "'" : NULL;
 	size_t length = strcspn(parser->next, quote ?: " \t\n()&|=<>");
-	char *end;
 
 	if (quote ? !parser->next[length] : !length)
 		return expect(parser, quote ? "a text with its closing quote" : "a value");
 	node->text = g_strndup(parser->next, length);
-	errno = 0;
-	node->number = strtoull(node->text, &end, 0);
-	node->is_number = !quote && !*end && !errno;
+	node->is_number = !quote && number_parse_literal(node->text, &node->number);
+	/* As a text, "4k" or "1,000" would just be unequal to every number. */
+	if (!node->is_number && !quote && node->op != OP_GLOB &&
+	    g_ascii_isdigit(node->text[strspn(node->text, "+-.")]))
+		return expect(parser, "a whole number of 64 bits, or a text in quotes,");
 	if (!node->is_number && node->op >= OP_LE && node->op <= OP_BITS)
 		return expect(parser, "a number");
 	parser->next += length + !!quote;

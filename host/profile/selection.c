@@ -1,8 +1,11 @@
 #include "host/profile/selection.h"
 
+#include <math.h>
+
 #include "host/base/clock.h"
 #include "host/base/text.h"
 #include "host/profile/filter.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 
 /* The bits of a context filter: one for each enum task_context, and these. */
@@ -61,15 +64,14 @@ const char *sample_module(const struct recording *recording, enum sample_state s
 
 static bool parse_seconds(const char *text, const char *end, uint64_t *ns)
 {
-	char *parsed_end;
+	g_autofree char *number = g_strndup(text, (size_t)(end - text));
 	double seconds;
 
 	if (text == end)
 		return true;
-	seconds = g_ascii_strtod(text, &parsed_end);
-	if (parsed_end != end || !(seconds >= 0 && seconds < 1e9))
+	if (!number_parse(number, NULL, 0, 1e9, &seconds))
 		return false;
-	*ns = (uint64_t)(seconds * (double)NS_PER_S);
+	*ns = (uint64_t)round(seconds * (double)NS_PER_S);
 	return true;
 }
 
@@ -106,11 +108,11 @@ static bool parse_contexts(char **names, struct reader *reader, GError **error)
 
 static bool parse_vcpus(char **numbers, struct reader *reader, GError **error)
 {
-	guint64 vcpu;
+	uint64_t vcpu;
 
 	reader->vcpus = numbers ? g_new0(bool, MAX_VCPU + 1) : NULL;
 	for (; numbers && *numbers; numbers++) {
-		if (!g_ascii_string_to_unsigned(*numbers, 10, 0, MAX_VCPU, &vcpu, NULL))
+		if (!number_parse_whole(*numbers, 10, 0, MAX_VCPU, &vcpu))
 			return fail(error, "--vcpu '%s' is not the number of a vCPU", *numbers);
 		reader->vcpus[vcpu] = true;
 	}

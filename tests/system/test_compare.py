@@ -196,16 +196,16 @@ def test_runs_of_another_setup_get_a_warning(tmp_path, info, word):
 def test_budgets_are_checked_however_the_file_was_saved(tmp_path):
     recording = runs(tmp_path, "run", 1, {**WORK, "b": 0}, noise=0)[0]
 
-    def check(text, *options, encoding="utf-8"):
-        (tmp_path / "budgets").write_bytes(text.encode(encoding))
+    def check(text, *options):
+        (tmp_path / "budgets").write_bytes(text.encode())
         return tprof(tmp_path, "check", "--budgets", "budgets", recording, *options)
 
-    for text, encoding in [
-        ("# shares\nbig self 51%\na total <= 79.5%\n", "utf-8"),
-        ('\ufeffFunction,Measure,Limit\r\n\r\nbig,SELF,51 %\r\n,,\r\n"a";Total;79.5%', "utf-8"),
-        ("Our budgets\nbig\tself\t51%\na\ttotal\t79.5%\n", "utf-16"),
+    for text in [
+        "# shares\nbig self 51%\na total <= 79.5%\n",
+        '\ufeffFunction,Measure,Limit\r\n\r\nbig,SELF,51 %\r\n,,\r\n"a";Total;79.5%',
+        "Our budgets\nbig\tself\t51%\na\ttotal\t79.5%\n",
     ]:
-        rows = json.loads(check(text, "--json", encoding=encoding).expect(1).stdout)["budgets"]
+        rows = json.loads(check(text, "--json").expect(1).stdout)["budgets"]
         assert [(row["name"], row["value"], row["kept"]) for row in rows] == [
             ("big", 50, True),
             ("a", 80, False),

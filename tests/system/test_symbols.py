@@ -103,7 +103,6 @@ def slide_lines(text, slide):
 SAVED_AS = {
     "System.map": lambda text: text.encode(),
     "CRLF and a BOM": lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
-    "UTF-16": lambda text: text.encode("utf-16"),
     "upper case": lambda text: "".join(
         f"{row[:16].upper()}{row[16:]}\n" for row in text.splitlines()
     ).encode(),

@@ -1,5 +1,6 @@
 /* Which way leads to a running guest: its vCPUs' threads, or QEMU's monitor and gdb stub. */
 #include "host/target/attach/attachment.h"
+#include "symbols/number.h"
 #include "x86/error.h"
 
 /* For vCPUs that are plugged in later. */
@@ -43,9 +44,9 @@ static bool reach_process(struct attachment *attachment, pid_t pid, GError **err
 static bool reach_pid(struct attachment *attachment, GError **error)
 {
 	const char *name = attachment->name = g_strdup(attachment->options->domain);
-	guint64 pid;
+	uint64_t pid;
 
-	if (!g_ascii_string_to_unsigned(name + strlen(PROCESS_PREFIX), 10, 1, INT_MAX, &pid, NULL))
+	if (!number_parse_whole(name + strlen(PROCESS_PREFIX), 10, 1, INT_MAX, &pid))
 		return fail(error, "'%s' names no process\nGive its number, as in pid:1234.", name);
 	return reach_process(attachment, (pid_t)pid, error);
 }
