@@ -43,16 +43,37 @@ static char *list_users(struct monitor *monitor)
 	return g_strconcat(info_string(devices, "/return"), words, NULL);
 }
 
-static bool is_explained(const char *label, const char *users)
+static bool mentions(const char *users, const char *before, const char *label)
 {
 	g_autofree char *escaped = g_regex_escape_string(label, -1);
-	g_autofree char *pattern = g_strdup_printf(
-		"(=|= \"|\":\"|(?<!-gdb )chardev:)(?<!id=)(?<!\"id\":\")%s[\", ]", escaped);
+	g_autofree char *pattern = g_strconcat(before, escaped, "[\", ]", NULL);
 
+	return g_regex_match_simple(pattern, users, 0, 0);
+}
+
+/* A multiplexer NAME is the one user of NAME-base. */
+static bool is_behind_multiplexer(json_object *list, const char *label)
+{
+	g_autofree char *front = g_str_has_suffix(label, "-base") ?
+					 g_strndup(label, strlen(label) - strlen("-base")) :
+					 NULL;
+
+	return front && g_strcmp0(chardevs_find(list, front), "mux") == 0;
+}
+
+static bool is_explained(json_object *list, const char *label, const char *users)
+{
+	if (mentions(users, "-gdb chardev:", label))
+		return false;
+	/* QEMU makes these up for its default devices, and for options such as -serial. */
+	if (g_regex_match_simple("^((serial|parallel)[0-9]+|debugcon|qtest)$", label, 0, 0) &&
+	    !mentions(users, "-chardev \\S*id=", label))
+		return true;
 	/* QEMU and libvirt make these up, for monitors and devices. */
 	return g_regex_match_simple("^(#|compat_monitor|char(monitor|serial|channel|net|rng)|chr-)",
 				    label, 0, 0) ||
-	       g_regex_match_simple(pattern, users, 0, 0);
+	       is_behind_multiplexer(list, label) ||
+	       mentions(users, "(=|= \"|\":\"|chardev:|-mon )(?<!id=)(?<!\"id\":\")", label);
 }
 
 /* QEMU does not say what uses a chardev. One that is in use by nothing else is taken for a stub. */
@@ -64,7 +85,7 @@ bool chardevs_check_no_stub(struct monitor *monitor, json_object *list, GError *
 		const char *label = info_string(item(list, i), "/label");
 
 		if (json_object_get_boolean(info_get(item(list, i), "/frontend-open")) &&
-		    !is_explained(label, users))
+		    !is_explained(list, label, users))
 			return fail(error,
 				    "'%s' seems to have a gdb stub already, on the chardev '%s'\n"
 				    "The monitor command 'gdbserver none' removes "
