@@ -1,5 +1,7 @@
 #include "host/profile/migrate.h"
 
+#include "host/base/clock.h"
+
 unsigned migrate_traits(json_object *info, json_object *event)
 {
 	static const struct {
@@ -39,4 +41,26 @@ struct bytes migrate_fields(const char *text, struct values *values)
 					  (struct value){ *field, type, number, NULL });
 	}
 	return (struct bytes){ values->data, values->size };
+}
+
+static void find_last(void *last_ns, const struct sample *sample)
+{
+	*(uint64_t *)last_ns = MAX(*(uint64_t *)last_ns, sample->time_ns);
+}
+
+void migrate_sampled_time(struct recording *recording)
+{
+	json_object *info = recording->info;
+	uint64_t sampled_ns = info_number(info, "/sampled_ns"), last_ns = recording->origin_ns;
+	bool may_have_uptime =
+		strcmp(info_string(info, "/end"), "switch") == 0 && !info_get(info, "/switch_ns");
+
+	if (!may_have_uptime && sampled_ns <= INT64_MAX)
+		return;
+	recording_read_samples(recording, find_last, &last_ns, NULL);
+	/* The gdb stub takes at least a sample a second. */
+	if (sampled_ns <= last_ns - recording->origin_ns + NS_PER_S)
+		return;
+	info_set_number(info, "sampled_ns", last_ns - recording->origin_ns);
+	json_object_object_del(info, "phase_ns");
 }

@@ -291,6 +291,7 @@ static bool read_file(struct recording *recording, GError **error)
 			    recording->path);
 	for (unsigned i = 0; i < events; i++)
 		take_traits(recording, i);
+	migrate_sampled_time(recording);
 	return true;
 }
 

@@ -203,16 +203,15 @@ static int start_next_file(void *context)
 		       -1;
 }
 
-static int switch_output(void *context, uint64_t sampled_ns)
+static int switch_output(void *context, const struct session_result *ended)
 {
 	struct run *run = context;
 	g_autoptr(json_object) info = describe_start(run->subject, &run->plan, run->notes);
 	g_autoptr(json_object) end = json_object_new_object();
 
 	run->subject->ops->describe(run->subject, end);
-	describe_end(end,
-		     &(struct session_result){ .end = SESSION_SWITCH, .sampled_ns = sampled_ns },
-		     run->notes);
+	describe_end(end, ended, run->notes);
+	info_set_number(end, "switch_ns", run->options->switch_ns);
 	writer_switch(run->writer, end, info, start_next_file, run);
 	return run->control_fd;
 }

@@ -399,10 +399,13 @@ static void report_progress(struct session *session, uint64_t now_ns)
 static void switch_output(struct session *session)
 {
 	const struct session_switcher *switcher = &session->config->switcher;
+	struct session_result ended = { .end = SESSION_SWITCH };
 
 	control_serve(session->control_fd, on_control, session);
 	watch(session, WAIT_CONTROL, -1);
-	session->control_fd = switcher->next(switcher->context, window_take_time(&session->window));
+	ended.sampled_ns = window_take_time(&session->window, &ended.phase_ns);
+	session->control_fd = switcher->next(switcher->context, &ended);
+	session_result_clear(&ended);
 	session->switches =
 		(clock_now_ns() - session->window.first_opened_ns) / switcher->interval_ns;
 	if (writer_has_failed(session->config->writer))

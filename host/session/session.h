@@ -36,11 +36,13 @@ struct session_display {
 	void *context;
 };
 
+struct session_result;
+
 /* Ends the recording's file at intervals, and begins another. */
 struct session_switcher {
 	uint64_t interval_ns; /* 0 for never */
 	/* Returns the new control socket, and has closed the old one. */
-	int (*next)(void *context, uint64_t sampled_ns);
+	int (*next)(void *context, const struct session_result *ended);
 	void *context;
 };
 

@@ -93,14 +93,15 @@ void window_set_looking(struct window *window, bool looking)
 	apply(window);
 }
 
-uint64_t window_take_time(struct window *window)
+uint64_t window_take_time(struct window *window, json_object **phase_ns)
 {
-	uint64_t now_ns = clock_now_ns();
-	uint64_t open_ns = window->open_ns + (window->is_open ? now_ns - window->opened_ns : 0);
+	uint64_t open_ns;
 
+	book_time(window);
+	open_ns = window->open_ns;
+	*phase_ns = window->phase_ns;
 	window->open_ns = 0;
-	if (window->is_open)
-		window->opened_ns = now_ns;
+	window->phase_ns = json_object_new_object();
 	return open_ns;
 }
 

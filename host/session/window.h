@@ -45,8 +45,9 @@ void window_finish(struct window *window);
 /* While it is closed, has the vCPUs stopped for sampler_look(). */
 void window_set_looking(struct window *window, bool looking);
 
-/* For how long it has been open since the last call. */
-uint64_t window_take_time(struct window *window);
+/* For how long it has been open since the last call: in all, and by phase, which the caller frees.
+ */
+uint64_t window_take_time(struct window *window, json_object **phase_ns);
 
 /* "start", "stop", "reset", or the name of the phase that begins now. */
 void window_mark(struct window *window, const char *mark);

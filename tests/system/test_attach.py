@@ -15,7 +15,7 @@ import pytest
 
 from domains import Domain, Libvirt, Run, make_initrd, plain_qemu, sample
 from harness import PATIENCE, PROGRAM, ROOT, SYSCALL_ENTRY, Host, output, sanitized
-from harness import WORKLOAD, stock, tprof, wait_for
+from harness import WORKLOAD, Recording, stock, tprof, wait_for
 from terminal import Terminal
 from truth import IRQS_SPLIT, LIST_READ_PATH, assert_interrupts_off_are_seen, assert_names_agree
 from truth import assert_stacks_go_on_from_the_tick
@@ -434,14 +434,39 @@ def test_a_kernel_that_is_not_linux_is_profiled_by_address_or_by_its_own_symbols
         assert "Linux" not in tprof(tmp_path, *attach, "--vmlinux", "absent").expect(125).stderr
 
 
-def test_a_stub_on_a_chardev_of_the_users_own_is_left_alone(tmp_path):
-    stub = "-chardev", "socket,id=mine,path=stub,server=on,wait=off", "-gdb", "chardev:mine"
-    with plain_qemu(tmp_path, "-kernel", FOREIGN, *stub) as target:
-        assert "on the chardev 'mine'" in tprof(tmp_path, "--attach", target).expect(125).stderr
+def test_the_chardevs_of_other_options_are_not_taken_for_a_stub(tmp_path):
+    """The first run leaves a trace of its stub. The multiplexer is what -nographic makes."""
+    options = """-serial file:log -serial mon:null -parallel null -debugcon null
+        -chardev null,id=both,mux=on -serial chardev:both -chardev null,id=human -mon human"""
+    with plain_qemu(tmp_path, "-kernel", FOREIGN, *options.split()) as target:
+        for _ in range(2):
+            assert sample(tmp_path, "--attach", target, "-F", 200, count=1).functions
+
+
+@pytest.mark.parametrize("name", ["mine", "serial1"])
+def test_a_stub_on_a_chardev_of_the_users_own_is_left_alone(tmp_path, name):
+    stub = "-chardev", f"socket,id={name},path=stub,server=on,wait=off", "-gdb", f"chardev:{name}"
+    with plain_qemu(tmp_path, "-kernel", FOREIGN, "-serial", "mon:null", *stub) as target:
+        assert f"on the chardev '{name}'" in tprof(tmp_path, "--attach", target).expect(125).stderr
         with socket.socket(socket.AF_UNIX) as debugger:
             debugger.settimeout(PATIENCE)
             debugger.connect(str(tmp_path / "stub"))
             assert debugger.recv(4, socket.MSG_WAITALL) == b"$T02"
+
+
+def test_each_file_of_a_long_run_has_its_own_time(tmp_path):
+    def finished():
+        return [Recording(path) for path in sorted(tmp_path.glob("tprof.data.2*"))]
+
+    with plain_qemu(tmp_path, "-kernel", FOREIGN) as target:
+        began_ns = time.monotonic_ns()
+        with Run(tmp_path, "--attach", target, "--switch-output", 1) as run:
+            wait_for(finished, "the first file")
+            run.process.terminate()
+            run.wait(143)
+        elapsed_ns = time.monotonic_ns() - began_ns
+    times = [part.report()["sampled_ns"] for part in finished()]
+    assert len(times) >= 2 and 0.99e9 < sum(times) < elapsed_ns
 
 
 def relay_without_descriptors(listener, path):

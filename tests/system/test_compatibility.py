@@ -3,6 +3,7 @@
 import pytest
 
 from harness import ROOT, Recording
+from synthetic import Sample, synthetic
 
 RECORDINGS = ROOT / "tests/recordings"
 
@@ -40,3 +41,19 @@ def test_version_3_keeps_its_model_and_its_typed_fields():
     assert "count=512" in recording.only("--event", "probe:vfs_read").view("report", "--trace")
     misses = recording.only("--event", "L1-dcache-store-misses").groups("fields")
     assert misses and all(name.startswith("addr=") for name in misses)
+
+
+@pytest.mark.parametrize(
+    "info, seconds",
+    [
+        ({"end": "switch", "sampled_ns": 2331 * 10**9}, 2),
+        ({"end": "signal", "sampled_ns": 2**64 - 2189 * 10**9}, 2),
+        ({"end": "switch", "sampled_ns": 2.5e9}, 2.5),
+        ({"end": "switch", "sampled_ns": 60 * 10**9, "switch_ns": 60 * 10**9}, 60),
+    ],
+)
+def test_a_time_that_holds_the_hosts_uptime_gives_way_to_that_of_the_samples(
+    tmp_path, info, seconds
+):
+    recording = synthetic(tmp_path / "a.data", [Sample(["work"], count=2000)], **info)
+    assert recording.report()["sampled_ns"] == pytest.approx(seconds * 1e9, abs=2e6)
