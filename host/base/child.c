@@ -120,6 +120,8 @@ int child_wait(struct child *child)
 
 	if (child->pid)
 		TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0));
+	if (child->pid && WIFSIGNALED(status))
+		child->killer = WTERMSIG(status);
 	child->pid = 0;
 	return status;
 }
@@ -184,16 +186,30 @@ bool child_listen(int *listener, int *connection, GError **error)
 	       fail(error, "cannot make a socket: %s", g_strerror(errno));
 }
 
-bool child_has_ended(const struct child *child)
+/* Leaves it to be reaped. All is zero while it runs. */
+static siginfo_t peek(const struct child *child)
 {
 	siginfo_t status = { 0 };
 
-	return !child->pid ||
-	       waitid(P_PID, (id_t)child->pid, &status, WEXITED | WNOHANG | WNOWAIT) < 0 ||
-	       status.si_pid;
+	if (!child->pid ||
+	    waitid(P_PID, (id_t)child->pid, &status, WEXITED | WNOHANG | WNOWAIT) < 0)
+		status.si_pid = -1;
+	return status;
 }
 
-char *child_last_words(const struct child *child)
+bool child_has_ended(const struct child *child)
+{
+	return peek(child).si_pid;
+}
+
+bool child_has_succeeded(const struct child *child)
+{
+	siginfo_t status = peek(child);
+
+	return status.si_code == CLD_EXITED && !status.si_status;
+}
+
+static char *last_line(const struct child *child)
 {
 	off_t end = lseek(child->log_fd, 0, SEEK_END);
 	char tail[512] = "";
@@ -206,15 +222,42 @@ char *child_last_words(const struct child *child)
 	return text_escape(line ? line + 1 : tail);
 }
 
+static int find_killer(const struct child *child)
+{
+	siginfo_t status = peek(child);
+
+	return status.si_code == CLD_KILLED || status.si_code == CLD_DUMPED ? status.si_status :
+									      child->killer;
+}
+
+char *child_last_words(const struct child *child)
+{
+	int killer = find_killer(child);
+	g_autofree char *line = last_line(child);
+
+	if (!killer)
+		return g_steal_pointer(&line);
+	/* Only a program that aborts has just said why. */
+	if (killer == SIGABRT)
+		return g_strconcat("it was killed by SIGABRT: ", line, NULL);
+	if (!sigabbrev_np(killer))
+		return g_strdup_printf("it was killed by signal %d", killer);
+	return g_strconcat("it was killed by SIG", sigabbrev_np(killer), NULL);
+}
+
 int child_stop(struct child *child)
 {
 	int status = 0;
 
 	if (!child->pid)
 		return status;
+	child->killer = find_killer(child);
 	kill(child->pid, SIGTERM);
 	for (int waited = 0; waited < GRACE_MS && !child_has_ended(child); waited++)
 		g_usleep(1000);
+	/* It closes its sockets a moment before it has ended. */
+	if (find_killer(child) != SIGTERM)
+		child->killer = find_killer(child);
 	/* It leads a process group, and is not reaped yet, so the number is still its own. */
 	if (child->kind == CHILD_HELPER)
 		kill(-child->pid, SIGKILL);

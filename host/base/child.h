@@ -14,6 +14,7 @@ struct child {
 	GPid pid;	   /* 0 if it is not running */
 	int stream_fds[3]; /* the caller's; -1 for no input, or for output to @log_fd */
 	int log_fd;
+	int killer; /* once it is reaped: the signal that ended it, unless that was ours; or 0 */
 	GPtrArray *arguments;
 	GArray *passed_fds;
 };
@@ -55,7 +56,10 @@ bool child_listen(int *listener, int *connection, GError **error);
 
 bool child_has_ended(const struct child *child);
 
-/* The last line that it printed. */
+/* Whether it has ended, with the exit code 0. */
+bool child_has_succeeded(const struct child *child);
+
+/* Why it ended: the signal that killed it, or else the last line that it printed. */
 char *child_last_words(const struct child *child);
 
 /* Asks it to end, and kills it if it does not. Returns its wait status. */

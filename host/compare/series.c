@@ -165,13 +165,18 @@ static char *last_message(const char *stem)
 		       g_strdup("it gave no reason");
 }
 
-static bool check_run(const char *stem, const char *partial, int status, GError **error)
+static bool check_run(struct attempt *attempt, GError **error)
 {
-	g_autofree char *message = status ? last_message(stem) : NULL;
-	OWNED(recording) recording = status ? NULL : recording_open(partial, error);
+	int status = child_wait(&attempt->record);
+	OWNED(recording) recording = status ? NULL : recording_open(attempt->partial, error);
 
-	if (status)
+	if (status) {
+		g_autofree char *message = attempt->record.killer ?
+						   child_last_words(&attempt->record) :
+						   last_message(attempt->stem);
+
 		return fail(error, "a run failed: %s", message);
+	}
 	return recording && fitness_check(recording, error);
 }
 
@@ -198,7 +203,7 @@ static bool finish(struct attempt *attempt, GError **error)
 
 	if (!attempt->record.arguments)
 		return true;
-	if (!check_run(attempt->stem, attempt->partial, child_wait(&attempt->record), &failure))
+	if (!check_run(attempt, &failure))
 		return fail(error, "%s\nIts output is in %s.log, and its console in %s.console.",
 			    failure->message, attempt->stem, attempt->stem);
 	return rename(attempt->partial, attempt->path) == 0 ||
