@@ -10,7 +10,7 @@
 #include "x86/owned.h"
 
 /* A page of header, and room for 340 overflows; the ring is emptied often. */
-#define RING_BYTES (3 * (size_t)4096)
+#define RING_BYTES (5 * (size_t)4096)
 
 int counter_open(const struct perf_event_attr *attr, pid_t tid, int leader_fd)
 {
@@ -42,6 +42,7 @@ static bool open_with_ring(struct counter *counter, const struct perf_event_attr
 	counter->fd = fd_steal(&fd);
 	counter->ring = ring;
 	counter->guest_only = attr->exclude_host;
+	counter->has_readings = attr->sample_type & PERF_SAMPLE_READ;
 	counter->has_host_stacks = attr->sample_type & PERF_SAMPLE_CALLCHAIN;
 	return true;
 }
@@ -175,6 +176,28 @@ static void read_host_stack(const struct perf_event_mmap_page *ring, uint64_t po
 	}
 }
 
+/* Overflows that were lost since the last one had their part of the difference. */
+static uint64_t weigh(struct counter *counter, uint64_t value)
+{
+	uint64_t weight = (value - MIN(counter->last_value, value)) / (counter->lost + 1);
+
+	counter->last_value = value;
+	counter->lost = 0;
+	return MAX(weight, 1);
+}
+
+/* What follows the period, from @position. */
+static void read_overflow(struct counter *counter, uint64_t position, struct counter_record *record)
+{
+	counter->last_period = record->count;
+	if (counter->has_readings) {
+		record->count = weigh(counter, ring_word(counter->ring, position));
+		position += sizeof(struct counter_reading);
+	}
+	if (record->kind == COUNTER_HOST_OVERFLOW && counter->has_host_stacks)
+		read_host_stack(counter->ring, position, record);
+}
+
 bool counter_next(struct counter *counter, struct counter_record *record)
 {
 	struct perf_event_mmap_page *ring = counter->ring;
@@ -188,10 +211,10 @@ bool counter_next(struct counter *counter, struct counter_record *record)
 
 		memcpy(&header, words, sizeof(header));
 		known = decode(&header, words + 1, record);
-		if (known && record->kind == COUNTER_HOST_OVERFLOW && counter->has_host_stacks)
-			read_host_stack(ring, tail + sizeof(words), record);
 		if (known && record->kind <= COUNTER_HOST_OVERFLOW)
-			counter->last_period = record->count;
+			read_overflow(counter, tail + sizeof(words), record);
+		else if (known && record->kind == COUNTER_LOST)
+			counter->lost += record->count;
 		tail += MAX(header.size, sizeof(header));
 		__atomic_store_n(&ring->data_tail, tail, __ATOMIC_RELEASE);
 		if (known)

@@ -11,8 +11,11 @@ struct counter_set {
 		struct perf_event_mmap_page *ring;
 		unsigned event;
 		bool guest_only;
+		bool has_readings; /* in its overflows */
 		bool has_host_stacks;
-		uint64_t last_period; /* of the last overflow taken, or 0 */
+		uint64_t last_period; /* perf's at the last overflow taken, or 0 */
+		uint64_t last_value;  /* the count at that overflow */
+		uint64_t lost;	      /* overflows since then */
 	} counters[FORMAT_MAX_EVENTS * EVENT_MAX_PMUS];
 };
 
@@ -26,7 +29,7 @@ struct counter_record {
 		COUNTER_THROTTLED,
 	} kind;
 	uint64_t ip;
-	uint64_t count; /* the period, or the number lost */
+	uint64_t count; /* of events since the last overflow, or of overflows lost */
 	unsigned host_depth;
 	uint64_t host_frames[COUNTER_MAX_HOST_FRAMES]; /* in the host's kernel, innermost first */
 };

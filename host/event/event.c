@@ -61,6 +61,12 @@ static void set_sampling(struct event_name *name, const struct event_request *re
 	event_name_set_counting(name);
 	attr->sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD;
 	attr->freq = !request->period;
+	/*
+	 * To keep a rate, perf changes the period and may cut one short, and on Intel it reports
+	 * the next. So the counter itself is read. A clock's period never changes.
+	 */
+	if (attr->freq && name->class->hardware)
+		attr->sample_type |= PERF_SAMPLE_READ;
 	attr->sample_period = request->period	  ?:
 				      request->hz ?:
 						    MIN(request->default_hz, highest_rate());

@@ -175,6 +175,44 @@ TEST(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap)
 	assert_false(counter_next(&counter, &record));
 }
 
+#define HEADER(type, misc, words) ((type) | (uint64_t)(misc) << 32 | (words)*8ULL << 48)
+#define OVERFLOW(misc, words, next_period, value) \
+	HEADER(PERF_RECORD_SAMPLE, misc, words), 0xabc, next_period, value, 77, 77
+#define GUEST_OVERFLOW(next_period, value) \
+	OVERFLOW(PERF_RECORD_MISC_GUEST_KERNEL, 6, next_period, value)
+
+/* As from Intel's driver, which gives each overflow the period that follows it. */
+TEST(an_overflow_weighs_what_was_counted_since_the_last)
+{
+	g_autofree struct perf_event_mmap_page *ring = g_malloc0(8192);
+	/* clang-format off */
+	const uint64_t words[] = {
+		GUEST_OVERFLOW(5000, 10),
+		GUEST_OVERFLOW(300, 5010),
+		HEADER(PERF_RECORD_THROTTLE, 0, 4), 0, 0, 0,
+		HEADER(PERF_RECORD_UNTHROTTLE, 0, 4), 0, 0, 0,
+		GUEST_OVERFLOW(400, 5310),
+		HEADER(PERF_RECORD_LOST, 0, 3), 0, 2,
+		GUEST_OVERFLOW(700, 6510),
+		OVERFLOW(PERF_RECORD_MISC_KERNEL, 9, 900, 7210), 2, PERF_CONTEXT_KERNEL, 0xdef,
+	};
+	/* clang-format on */
+	const uint64_t counts[] = { 10, 5000, 1, 300, 2, 400, 700 };
+	struct counter counter = { .ring = ring, .has_readings = true, .has_host_stacks = true };
+	struct counter_record record;
+
+	ring->data_offset = ring->data_size = 4096;
+	ring->data_head = sizeof(words);
+	memcpy((char *)ring + ring->data_offset, words, sizeof(words));
+	for (size_t i = 0; i < G_N_ELEMENTS(counts); i++) {
+		assert_true(counter_next(&counter, &record));
+		assert_int_equal(record.count, counts[i]);
+	}
+	assert_int_equal(record.host_depth, 1);
+	assert_int_equal(record.host_frames[0], 0xdef);
+	assert_int_equal(counter.last_period, 900);
+}
+
 TEST(the_timer_meets_every_phase_of_a_tick_of_its_own_period)
 {
 	struct jitter jitter = { .mean_ns = 4000000, .state = { 1, 2, 3 } };
@@ -217,4 +255,5 @@ RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
 	  T(what_a_guest_lacks_brings_the_next_stand_in_or_a_refusal),
 	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu),
 	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
+	  T(an_overflow_weighs_what_was_counted_since_the_last),
 	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))
