@@ -20,6 +20,7 @@ struct counters {
 	const struct target_vcpus *vcpus;
 	const char *no_counters; /* why the guest lacks them, or NULL */
 	struct pmu_list pmus;
+	struct pinning pinning;
 	GArray *cells;
 };
 
@@ -94,7 +95,8 @@ static char *open_event(struct counters *counters, struct count_row *row, struct
 {
 	bool hardware = name->class->hardware;
 	struct event event = { 0 };
-	const struct pmu *only;
+	struct pinning pinning = counters->pinning;
+	char *obstacle;
 
 	if (name->class->need == NEED_TIMER)
 		return g_strdup(
@@ -110,14 +112,13 @@ static char *open_event(struct counters *counters, struct count_row *row, struct
 	event_name_set_counting(name);
 	/* A clock runs in every mode whatever this says, and with it needs less privilege. */
 	name->attr.exclude_kernel |= !hardware;
-	only = pmu_spread(&counters->pmus, &name->attr, &event);
-	row->one_kind = only;
-	if (only && leader == NO_LEADER)
-		g_ptr_array_add(counters->counts->notes,
-				g_strdup_printf("'%s' counts only while a vCPU is on a core of %s, "
-						"and is not scaled up",
-						row->name, only->name));
-	return open_cells(counters, row, &event, leader);
+	if (!pinning_add(&pinning, &counters->pmus,
+			 pmu_spread(&counters->pmus, &name->attr, &event)))
+		return g_strdup(PINNING_CONFLICT);
+	obstacle = open_cells(counters, row, &event, leader);
+	if (!obstacle)
+		counters->pinning = pinning;
+	return obstacle;
 }
 
 bool counters_add(struct counters *counters, const char *name, bool required, GError **error)
@@ -172,6 +173,16 @@ bool counters_add_topdown(struct counters *counters, GError **error)
 
 	return open_topdown(counters, &failure) ||
 	       fail(error, "cannot count for --topdown: %s", failure->message);
+}
+
+bool counters_pin(const struct counters *counters, bool is_attached, GError **error)
+{
+	for (unsigned vcpu = 0; vcpu < counters->vcpus->count; vcpu++)
+		if (!(is_attached ? pinning_check : pinning_apply)(
+			    &counters->pinning, counters->vcpus->tids[vcpu], error))
+			return false;
+	pinning_note(&counters->pinning, counters->counts->notes);
+	return true;
 }
 
 void counters_enable(const struct counters *counters, bool enable)

@@ -15,6 +15,9 @@ void counters_free(struct counters *counters);
 bool counters_add(struct counters *counters, const char *name, bool required, GError **error);
 bool counters_add_topdown(struct counters *counters, GError **error);
 
+/* After the last row: on a hybrid CPU, sees that the vCPUs stay where all rows can be counted. */
+bool counters_pin(const struct counters *counters, bool is_attached, GError **error);
+
 void counters_enable(const struct counters *counters, bool enable);
 
 /* Adds to the rows what has been counted since the last call. */

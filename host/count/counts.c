@@ -110,7 +110,7 @@ static bool scale(const struct count_row *row, struct counter_reading reading, u
 	*value = reading.value;
 	if (row->obstacle || (reading.enabled_ns && !reading.running_ns))
 		return false;
-	if (reading.running_ns < reading.enabled_ns && !row->one_kind)
+	if (reading.running_ns < reading.enabled_ns)
 		*value = (uint64_t)((unsigned __int128)reading.value * reading.enabled_ns /
 				    reading.running_ns);
 	return true;

@@ -17,7 +17,6 @@ struct count_row {
 	char *obstacle;	  /* why it is not counted, and the fix; else NULL */
 	bool required;	  /* the user asked for it */
 	bool from_perf;	  /* @name is one that event_name_parse() knows */
-	bool one_kind;	  /* of a hybrid CPU's cores has it, so time without it is no gap to fill */
 	struct counter_reading *vcpus[SPAN_COUNT];
 	GHashTable *parts; /* from a name to uint64_t[SPAN_COUNT] */
 };

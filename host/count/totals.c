@@ -85,6 +85,8 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 	if (options->topdown && !is_planned(run, *topdown_model_events) &&
 	    !counters_add_topdown(totals->counters, error))
 		return NULL;
+	if (!counters_pin(totals->counters, run->subject->was_running, error))
+		return NULL;
 	if (run->writer &&
 	    !(totals->exact = exact_open(totals->counts,
 					 recording_file_handle(run->options->recording), error)))
@@ -213,7 +215,7 @@ bool totals_check(const struct totals *totals, GError **error)
 	for (guint i = 0; i < counts->rows->len; i++) {
 		const struct count_row *row = counts->rows->pdata[i];
 
-		if (row->required && !row->one_kind &&
+		if (row->required &&
 		    !counts_estimate(counts, row, SPAN_TOTAL, COUNTS_ALL_VCPUS, &value))
 			return fail(error, "cannot count '%s': " DOCUMENT_NEVER_SCHEDULED,
 				    row->name);

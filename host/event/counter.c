@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "host/base/text.h"
 #include "x86/error.h"
 #include "x86/owned.h"
 
@@ -129,6 +130,42 @@ void counter_reading_join(struct counter_reading *whole, struct counter_reading 
 	whole->value += copy.value;
 	whole->enabled_ns = MAX(whole->enabled_ns, copy.enabled_ns);
 	whole->running_ns += copy.running_ns;
+}
+
+void counter_set_add_times(const struct counter_set *set, struct counter_times *times)
+{
+	struct counter_reading own[FORMAT_MAX_EVENTS] = { 0 };
+
+	for (unsigned i = 0; i < set->count; i++)
+		counter_reading_join(&own[set->counters[i].event],
+				     counter_read(set->counters[i].fd));
+	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++) {
+		times->enabled_ns[event] += own[event].enabled_ns;
+		times->running_ns[event] += own[event].running_ns;
+	}
+}
+
+void counter_times_note(const struct counter_times *times, const struct event_plan *plan,
+			GPtrArray *notes)
+{
+	for (unsigned event = 0; event < plan->count; event++) {
+		uint64_t enabled_ns = times->enabled_ns[event];
+		uint64_t running_ns = times->running_ns[event];
+
+		if (running_ns < enabled_ns - enabled_ns / 100)
+			g_ptr_array_add(
+				notes,
+				g_strdup_printf(
+					"'%s' had a counter only %.0f%% of the time, and "
+					"its weights are not scaled up: "
+					"perf in the guest or on the host, or the host's NMI "
+					"watchdog, had it for the rest%s",
+					plan->events[event].used,
+					text_percent(running_ns, enabled_ns),
+					plan->pinning.barred ?
+						", or a vCPU was moved to other cores" :
+						""));
+	}
 }
 
 /* Records are made of whole words, so a word never wraps around the ring. */

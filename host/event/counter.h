@@ -40,6 +40,12 @@ struct counter_reading {
 	uint64_t running_ns; /* less, if other events had the hardware for a while */
 };
 
+/* Of each event, summed over the vCPUs. Any thread may add to it. */
+struct counter_times {
+	_Atomic uint64_t enabled_ns[FORMAT_MAX_EVENTS];
+	_Atomic uint64_t running_ns[FORMAT_MAX_EVENTS];
+};
+
 /* Sets errno if it returns -1. */
 int counter_open(const struct perf_event_attr *attr, pid_t tid, int leader_fd);
 void counter_enable(int fd, bool enable);
@@ -63,6 +69,13 @@ void counter_set_pace(const struct counter_set *set, const struct event_plan *pl
 
 /* Whether perf, to keep a rate, has made a period so short that the guest would hardly run. */
 bool counter_set_is_cramped(const struct counter_set *set, const struct event_plan *plan);
+
+/* Call it once for a set, before it is closed. */
+void counter_set_add_times(const struct counter_set *set, struct counter_times *times);
+
+/* Names each event that had no counter for a part of the time. */
+void counter_times_note(const struct counter_times *times, const struct event_plan *plan,
+			GPtrArray *notes);
 
 /* Takes the oldest record from the ring. Safe on the sample path. */
 bool counter_next(struct counter *counter, struct counter_record *record);

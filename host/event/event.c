@@ -91,7 +91,7 @@ char *event_explain_errno(int number, const struct perf_event_attr *attr)
 		return g_strdup(
 			"a guest on this host has the PMU to itself, by KVM's mediated PMU\n"
 			"End such guests, or load KVM with enable_mediated_pmu=N.");
-	if (number == ENOENT || number == EOPNOTSUPP || number == EINVAL || number == ENODEV)
+	if (pmu_errno_is_absence(number))
 		return g_strdup_printf("this CPU cannot %s it\n'tprof-vm list' shows what it can.",
 				       attr->sample_period ? "sample" : "count");
 	if (number == EMFILE)
@@ -105,28 +105,21 @@ char *event_explain_errno(int number, const struct perf_event_attr *attr)
 static char *try_perf(struct event *event, struct event_name *name,
 		      const struct event_request *request, struct event_plan *plan)
 {
-	const struct pmu *only;
 	struct pmu_list pmus;
+	unsigned lacking;
 
 	pmu_list_read(&pmus, PMU_SYSFS);
 	if (name->class->hardware && !pmus.count)
 		return g_strdup(PMU_MISSING);
 	set_sampling(name, request);
-	only = pmu_spread(&pmus, &name->attr, event);
+	lacking = pmu_spread(&pmus, &name->attr, event);
 	for (unsigned i = 0; i < event->attr_count; i++) {
 		OWNED_FD fd = counter_open(&event->attrs[i], 0, -1);
 
 		if (fd < 0)
 			return event_explain_errno(errno, &event->attrs[i]);
 	}
-	if (only && plan->pinned_to && strcmp(plan->pinned_to, only->name) != 0)
-		return g_strdup("another event keeps the vCPUs on a different kind of core\n"
-				"Record the two in separate runs.");
-	if (only && !plan->pinned_to) {
-		plan->pinned_to = g_strdup(only->name);
-		plan->pinned_cpus = only->cpus;
-	}
-	return NULL;
+	return pinning_add(&plan->pinning, &pmus, lacking) ? NULL : g_strdup(PINNING_CONFLICT);
 }
 
 /* Makes @event one of @name. Returns why this guest cannot have that, or NULL. */
@@ -323,7 +316,6 @@ void event_plan_clear(struct event_plan *plan)
 		g_free(plan->events[i].used);
 		g_free(plan->events[i].fallback);
 	}
-	g_free(plan->pinned_to);
 	*plan = (struct event_plan){ 0 };
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <linux/perf_event.h>
-#include <sched.h>
 
+#include "host/event/pinning.h"
 #include "host/model/counts.h"
 #include "host/profile/format.h"
 
@@ -76,7 +76,7 @@ struct event {
 	/* If the period is not 0, the emulator's plugin takes stacks by this count. */
 	enum model_count model_count;
 	uint64_t model_period;
-	/* For perf: one for each kind of core. */
+	/* For perf: one for each kind of core that has it. */
 	unsigned attr_count;
 	struct perf_event_attr attrs[EVENT_MAX_PMUS];
 };
@@ -105,9 +105,7 @@ struct event_plan {
 	/* Those with :k or :u. */
 	uint32_t kernel_only_events;
 	uint32_t user_only_events;
-	/* An event that only one kind of core has keeps the vCPUs on those cores. */
-	char *pinned_to;
-	cpu_set_t pinned_cpus;
+	struct pinning pinning;
 };
 
 /* Checks the names alone, which is quick and needs no permission. */

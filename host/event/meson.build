@@ -3,6 +3,7 @@ sources += files(
   'event.c',
   'modelled.c',
   'names.c',
+  'pinning.c',
   'pmu.c',
   'ticker.c',
   'timer.c',

@@ -1,5 +1,10 @@
 #include "host/event/pmu.h"
 
+#include <errno.h>
+
+#include "host/event/counter.h"
+#include "x86/owned.h"
+
 char *pmu_read_attribute(const char *sysfs, const char *pmu, const char *attribute)
 {
 	g_autofree char *path = g_build_filename(sysfs, pmu, attribute, NULL);
@@ -23,12 +28,24 @@ static void parse_cpus(const char *text, cpu_set_t *cpus)
 	}
 }
 
+bool pmu_errno_is_absence(int number)
+{
+	return number == ENOENT || number == EOPNOTSUPP || number == EINVAL || number == ENODEV;
+}
+
+static bool host_lacks(const struct perf_event_attr *attr)
+{
+	OWNED_FD fd = counter_open(attr, 0, -1);
+
+	return fd < 0 && pmu_errno_is_absence(errno);
+}
+
 void pmu_list_read(struct pmu_list *list, const char *sysfs)
 {
 	static const char *const names[EVENT_MAX_PMUS] = { "cpu", "cpu_core", "cpu_atom",
 							   "cpu_lowpower" };
 
-	*list = (struct pmu_list){ 0 };
+	*list = (struct pmu_list){ .lacks = host_lacks };
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
 		g_autofree char *type = pmu_read_attribute(sysfs, names[i], "type");
 		g_autofree char *cpus = pmu_read_attribute(sysfs, names[i], "cpus");
@@ -43,20 +60,26 @@ void pmu_list_read(struct pmu_list *list, const char *sysfs)
 	}
 }
 
-const struct pmu *pmu_spread(const struct pmu_list *list, const struct perf_event_attr *attr,
-			     struct event *event)
+unsigned pmu_spread(const struct pmu_list *list, const struct perf_event_attr *attr,
+		    struct event *event)
 {
 	bool generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+	unsigned lacking = 0;
 
-	event->attr_count = generic && list->count > 1 ? list->count : 1;
-	for (unsigned i = 0; i < event->attr_count; i++) {
-		event->attrs[i] = *attr;
-		if (event->attr_count > 1)
-			event->attrs[i].config |= (uint64_t)list->pmus[i].type
-						  << PERF_PMU_TYPE_SHIFT;
+	event->attr_count = 0;
+	for (unsigned i = 0; list->count > 1 && i < list->count; i++) {
+		struct perf_event_attr copy = *attr;
+
+		if (generic)
+			copy.config |= (uint64_t)list->pmus[i].type << PERF_PMU_TYPE_SHIFT;
+		if (generic ? list->lacks(&copy) : list->pmus[i].type != attr->type)
+			lacking |= 1U << i;
+		else
+			event->attrs[event->attr_count++] = copy;
 	}
-	for (unsigned i = 0; !generic && list->count > 1 && i < list->count; i++)
-		if (list->pmus[i].type == attr->type)
-			return &list->pmus[i];
-	return NULL;
+	if (event->attr_count)
+		return lacking;
+	/* The cores are alike in this. If none has it, opening it tells why. */
+	event->attrs[event->attr_count++] = *attr;
+	return 0;
 }

@@ -17,6 +17,7 @@ struct pmu {
 struct pmu_list {
 	unsigned count;
 	struct pmu pmus[EVENT_MAX_PMUS];
+	bool (*lacks)(const struct perf_event_attr *attr); /* asks the host's kernel */
 };
 
 /* The text of a file in @pmu's folder, or NULL. */
@@ -24,9 +25,12 @@ char *pmu_read_attribute(const char *sysfs, const char *pmu, const char *attribu
 
 void pmu_list_read(struct pmu_list *list, const char *sysfs);
 
+/* Whether perf_event_open() has failed with @number since the PMU has no such event. */
+bool pmu_errno_is_absence(int number);
+
 /*
  * A PMU's counters read zero while the thread runs on another kind of core. So a generic event
- * gets a copy for each PMU. An event of one PMU cannot; that PMU is returned, to pin the vCPUs to.
+ * gets a copy for each PMU that has it. Returns a bit for each PMU of @list that has not.
  */
-const struct pmu *pmu_spread(const struct pmu_list *list, const struct perf_event_attr *attr,
-			     struct event *event);
+unsigned pmu_spread(const struct pmu_list *list, const struct perf_event_attr *attr,
+		    struct event *event);

@@ -53,6 +53,7 @@ static bool plan_events(struct run *run, char **names, GError **error)
 
 	if (!event_plan_make(&run->plan, &request, error))
 		return false;
+	pinning_note(&run->plan.pinning, run->notes);
 	if (options->period && run->plan.timer_events &&
 	    run->plan.timer_period_ns != options->period)
 		note(run, g_strdup("the timer cannot count events, so it ignores --period\n"

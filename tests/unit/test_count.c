@@ -187,7 +187,7 @@ TEST(a_counter_that_never_ran_is_not_zero)
 	assert_null(info_get(document, "/metrics/instructions_per_cycle"));
 }
 
-TEST(hybrid_cores_add_up_and_one_kind_is_not_scaled)
+TEST(hybrid_cores_add_up)
 {
 	OWNED(counts) counts = counts_new("kvm", 2);
 	struct counter_reading both = READING(700, 100, 70);
@@ -195,10 +195,8 @@ TEST(hybrid_cores_add_up_and_one_kind_is_not_scaled)
 
 	counter_reading_join(&both, READING(150, 100, 30));
 	add(counts, "cycles", both, READING(0));
-	add(counts, "r3c", READING(700, 100, 70), READING(0))->one_kind = true;
 	document = document_make(counts, SPAN_TOTAL);
 	assert_int_equal(info_number(document, "/events/0/value"), 850);
-	assert_int_equal(info_number(document, "/events/1/value"), 700);
 }
 
 TEST(an_interval_is_scaled_alone_and_large_counts_do_not_overflow)
@@ -216,5 +214,4 @@ TEST(an_interval_is_scaled_alone_and_large_counts_do_not_overflow)
 RUN_TESTS(T(intel_before_ice_lake_has_four_slots_a_cycle), T(slots_of_a_whole_core_are_refused),
 	  T(ice_lake_divides_by_the_sum_of_its_metrics), T(zen_4_has_six_slots_and_zen_5_eight),
 	  T(each_vcpu_is_scaled_by_its_own_times), T(a_counter_that_never_ran_is_not_zero),
-	  T(hybrid_cores_add_up_and_one_kind_is_not_scaled),
-	  T(an_interval_is_scaled_alone_and_large_counts_do_not_overflow))
+	  T(hybrid_cores_add_up), T(an_interval_is_scaled_alone_and_large_counts_do_not_overflow))

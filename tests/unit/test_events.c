@@ -103,30 +103,91 @@ static void add_pmu(const char *sysfs, const char *name, const char *type, const
 	g_file_set_contents(cpus_path, cpus, -1, NULL);
 }
 
-TEST(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu)
+#define L1_LOAD_MISSES 0x10000
+
+/* Like Linux's table for Gracemont, whose PMU has the type 10 here. */
+static bool alder_lake_lacks(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_HW_CACHE &&
+	       (attr->config == (10ULL << 32 | L1_LOAD_MISSES) || (attr->config & 0xff) == 6);
+}
+
+static struct pmu_list alder_lake(void)
 {
 	g_autofree char *sysfs = g_dir_make_tmp(NULL, NULL);
-	const struct pmu *only;
 	struct pmu_list list;
-	struct event event;
 
 	add_pmu(sysfs, "cpu_core", "4\n", "0-3,6\n");
 	add_pmu(sysfs, "cpu_atom", "10\n", "4-5\n");
 	pmu_list_read(&list, sysfs);
 	file_remove_tree(sysfs);
+	list.lacks = alder_lake_lacks;
+	return list;
+}
 
-	assert_null(pmu_spread(&list,
-			       &(struct perf_event_attr){ .type = PERF_TYPE_HARDWARE, .config = 1 },
-			       &event));
-	assert_int_equal(event.attr_count, 2);
-	assert_int_equal(event.attrs[0].config, 0x400000001);
-	assert_int_equal(event.attrs[1].config, 0xa00000001);
+TEST(on_a_hybrid_cpu_an_event_is_on_each_pmu_that_has_it)
+{
+	static const struct {
+		uint32_t type;
+		uint64_t config, copies[2];
+		const char *pinned_to;
+	} cases[] = {
+		{ PERF_TYPE_HARDWARE, 1, { 0x400000001, 0xa00000001 }, "" },
+		{ PERF_TYPE_HW_CACHE, L1_LOAD_MISSES, { 0x400010000 }, "cpu_core" },
+		{ PERF_TYPE_HW_CACHE, 6, { 6 }, "" }, /* which neither has */
+		{ PERF_TYPE_RAW, 0xc5, { 0xc5 }, "cpu_core" },
+		{ 10, 0xc5, { 0xc5 }, "cpu_atom" },
+		{ PERF_TYPE_SOFTWARE, 1, { 1 }, "" },
+	};
+	const struct pmu_list list = alder_lake();
 
-	only = pmu_spread(&list, &(struct perf_event_attr){ .type = PERF_TYPE_RAW, .config = 0xc5 },
-			  &event);
-	assert_int_equal(event.attr_count, 1);
-	assert_string_equal(only->name, "cpu_core");
-	assert_true(CPU_COUNT(&only->cpus) == 5 && CPU_ISSET(6, &only->cpus));
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		const struct perf_event_attr attr = { cases[i].type, .config = cases[i].config };
+		struct pinning pinning = { 0 };
+		struct event event;
+
+		assert_true(pinning_add(&pinning, &list, pmu_spread(&list, &attr, &event)));
+		assert_string_equal(pinning.names, cases[i].pinned_to);
+		assert_int_equal(event.attr_count, cases[i].copies[1] ? 2 : 1);
+		for (unsigned j = 0; j < event.attr_count; j++)
+			assert_int_equal(event.attrs[j].config, cases[i].copies[j]);
+	}
+}
+
+TEST(events_of_different_kinds_of_core_do_not_go_together)
+{
+	const struct pmu_list list = alder_lake();
+	struct pinning pinning = { 0 };
+
+	assert_true(pinning_add(&pinning, &list, 1 << 1));
+	assert_false(pinning_add(&pinning, &list, 1 << 0));
+	assert_true(pinning_add(&pinning, &list, 0));
+	assert_string_equal(pinning.names, "cpu_core");
+	assert_true(CPU_COUNT(&pinning.cpus) == 5 && CPU_ISSET(6, &pinning.cpus));
+}
+
+TEST(our_own_vcpu_is_pinned_and_an_attached_one_must_be)
+{
+	struct pinning pinning = { .barred = 1, .names = "cpu_atom" };
+	unsigned cpu = (unsigned)sched_getcpu();
+	g_autoptr(GError) error = NULL;
+	cpu_set_t before, after;
+
+	assert_int_equal(sched_getaffinity(0, sizeof(before), &before), 0);
+	CPU_SET(1020, &pinning.cpus);
+	CPU_SET(1022, &pinning.cpus);
+	CPU_SET(1023, &pinning.cpus);
+	assert_false(pinning_apply(&pinning, gettid(), NULL));
+	assert_false(pinning_check(&pinning, gettid(), &error));
+	assert_contains(error->message, "taskset -acp 1020,1022-1023 ");
+
+	CPU_SET(cpu, &pinning.cpus);
+	assert_int_equal(pinning_check(&pinning, gettid(), NULL), CPU_COUNT(&before) == 1);
+	assert_true(pinning_apply(&pinning, gettid(), NULL));
+	assert_true(pinning_check(&pinning, gettid(), NULL));
+	assert_int_equal(sched_getaffinity(0, sizeof(after), &after), 0);
+	assert_true(CPU_COUNT(&after) == 1 && CPU_ISSET(cpu, &after));
+	sched_setaffinity(0, sizeof(before), &before);
 }
 
 TEST(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap)
@@ -253,7 +314,9 @@ RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
 	  T(names_encode_as_perf_event_open_documents),
 	  T(events_that_take_every_hit_claim_no_period),
 	  T(what_a_guest_lacks_brings_the_next_stand_in_or_a_refusal),
-	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_or_pins_the_vcpu),
+	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_that_has_it),
+	  T(events_of_different_kinds_of_core_do_not_go_together),
+	  T(our_own_vcpu_is_pinned_and_an_attached_one_must_be),
 	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
 	  T(an_overflow_weighs_what_was_counted_since_the_last),
 	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))

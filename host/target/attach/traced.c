@@ -60,6 +60,7 @@ struct traced_target {
 	uint64_t surveyed_ns;
 	double pace; /* the share of the rate that is taken */
 	bool was_slowed;
+	struct counter_times times;
 	struct {
 		uint64_t count, total_ns, watched_ns;
 	} paced;       /* the holds when the pace was last set */
@@ -289,10 +290,13 @@ static void set_pace(struct traced_target *traced)
 			apply_pace(traced, &traced->vcpus[i]);
 }
 
-static void close_vcpu(struct traced_vcpu *own)
+static void close_vcpu(struct traced_target *traced, unsigned vcpu)
 {
+	struct traced_vcpu *own = &traced->vcpus[vcpu];
+
 	if (own->tid)
 		vcpu_clock_close(&own->clock);
+	counter_set_add_times(&own->counters, &traced->times);
 	counter_set_close(&own->counters);
 	*own = (struct traced_vcpu){ .deadline_ns = NEVER };
 }
@@ -323,7 +327,7 @@ static bool survey(struct traced_target *traced, GError **error)
 		struct traced_vcpu *own = &traced->vcpus[i];
 
 		if (own->tid != traced->holder->tids[i])
-			close_vcpu(own);
+			close_vcpu(traced, i);
 		if (!traced->holder->tids[i] && !holder_seize(traced->holder, i))
 			continue;
 		/* A thread that has just ended takes no counter, and that is no failure. */
@@ -437,7 +441,7 @@ static void *run(void *argument)
 			wait_until(traced, MIN(turn_ns, traced->surveyed_ns + SURVEY_INTERVAL_NS));
 	}
 	for (unsigned i = 0; i < traced->room; i++)
-		close_vcpu(&traced->vcpus[i]);
+		close_vcpu(traced, i);
 	holder_leave(traced->holder);
 	eventfd_write(traced->target.end_fd, 1);
 	return NULL;
@@ -446,7 +450,7 @@ static void *run(void *argument)
 static void destroy(struct target *target)
 {
 	for (unsigned i = 0; i < self(target)->room; i++)
-		close_vcpu(&self(target)->vcpus[i]);
+		close_vcpu(self(target), i);
 	fd_close(&self(target)->wake_fd);
 	fd_close(&target->end_fd);
 	g_free(target);
@@ -470,16 +474,14 @@ static struct target *create(const struct target_config *config, GError **error)
 		.room = room,
 	};
 	for (unsigned i = 0; i < room; i++)
-		close_vcpu(&traced->vcpus[i]);
+		close_vcpu(traced, i);
 	steering_init(&traced->steering, config, attachment->process->pid);
 	config->sampler->pauses = &attachment->holder->shared->pauses;
-	if (config->events->pinned_to)
-		g_ptr_array_add(
-			config->notes,
-			g_strdup_printf("an event counts only while a vCPU is on a core of %s",
-					config->events->pinned_to));
 	for (unsigned i = 0; i < vcpu_count(traced); i++) {
-		if (traced->holder->tids[i] && !open_vcpu(traced, i, error)) {
+		pid_t tid = traced->holder->tids[i];
+
+		if (tid && (!pinning_check(&traced->plan->pinning, tid, error) ||
+			    !open_vcpu(traced, i, error))) {
 			destroy(&traced->target);
 			return NULL;
 		}
@@ -505,6 +507,7 @@ static enum target_end stop(struct target *target, GError **error)
 	traced->ending = true;
 	eventfd_write(traced->wake_fd, 1);
 	g_thread_join(traced->thread);
+	counter_times_note(&traced->times, traced->plan, target->notes);
 	if (traced->was_slowed)
 		g_ptr_array_add(
 			target->notes,

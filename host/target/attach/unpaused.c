@@ -14,6 +14,7 @@
 struct perf_target {
 	struct target target;
 	struct attachment *attachment;
+	const struct event_plan *plan;
 	struct steering steering;
 	struct counter_set *vcpus;
 	GThread *thread;
@@ -62,20 +63,18 @@ static struct target *create(const struct target_config *config, GError **error)
 	perf->target =
 		(struct target){ &target_attached_perf, memory_pages(perf->attachment->memory),
 				 eventfd(0, EFD_CLOEXEC), config->notes };
+	perf->plan = config->events;
 	perf->steering.sampler = config->sampler;
 	perf->vcpus = g_new0(struct counter_set, perf->attachment->domain->vcpus);
 	for (unsigned i = 0; i < perf->attachment->domain->vcpus; i++) {
-		if (!counter_set_open(&perf->vcpus[i], config->events,
-				      perf->attachment->domain->tids[i], 0, error)) {
+		pid_t tid = perf->attachment->domain->tids[i];
+
+		if (!pinning_check(&perf->plan->pinning, tid, error) ||
+		    !counter_set_open(&perf->vcpus[i], perf->plan, tid, 0, error)) {
 			destroy(&perf->target);
 			return NULL;
 		}
 	}
-	if (config->events->pinned_to)
-		g_ptr_array_add(
-			config->notes,
-			g_strdup_printf("an event counts only while a vCPU is on a core of %s",
-					config->events->pinned_to));
 	return &perf->target;
 }
 
@@ -92,8 +91,14 @@ static void start(struct target *target)
 
 static enum target_end stop(struct target *target, GError **error)
 {
-	self(target)->ending = true;
-	g_thread_join(g_steal_pointer(&self(target)->thread));
+	struct perf_target *perf = self(target);
+	struct counter_times times = { 0 };
+
+	perf->ending = true;
+	g_thread_join(g_steal_pointer(&perf->thread));
+	for (unsigned i = 0; i < perf->attachment->domain->vcpus; i++)
+		counter_set_add_times(&perf->vcpus[i], &times);
+	counter_times_note(&times, perf->plan, target->notes);
 	return TARGET_STOPPED;
 }
 

@@ -141,8 +141,6 @@ static struct target *create(const struct target_config *config, GError **error)
 		ram_start_populating(&kvm->vm->ram);
 	kvm->target = (struct target){ &target_kvm, ram_reader(&kvm->vm->ram), kvm->vm->end_fd,
 				       config->notes };
-	if (kvm->triggers)
-		kvm_triggers_note_start(kvm->triggers, config->notes);
 	return &kvm->target;
 }
 

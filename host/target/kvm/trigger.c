@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "host/base/clock.h"
-#include "host/base/text.h"
 #include "host/guest/steering.h"
 #include "host/guest/subject.h"
 #include "host/probe/probes.h"
@@ -29,7 +28,6 @@ struct trigger_vcpu {
 	struct ticker ticker;
 
 	struct counter_set counters;
-	struct counter_reading times[FORMAT_MAX_EVENTS];
 };
 
 struct kvm_triggers {
@@ -37,6 +35,7 @@ struct kvm_triggers {
 	struct steering steering;
 	struct vm *vm;
 	struct patcher patcher;
+	struct counter_times times;
 	uint32_t exit_events;
 	json_object *exit_counts; /* of the main thread's */
 	unsigned vcpu_count;
@@ -51,22 +50,16 @@ static bool on_start(void *context, struct vcpu *vcpu, GError **error)
 
 	if (!ticker_open(&own->ticker, plan->timer_period_ns, VCPU_KICK_SIGNAL))
 		return fail(error, "cannot create a timer: %s", g_strerror(errno));
-	if (plan->pinned_to &&
-	    sched_setaffinity(0, sizeof(plan->pinned_cpus), &plan->pinned_cpus) < 0)
-		return fail(error,
-			    "cannot keep a vCPU on the cores of %s: %s\nAllow those cores in the "
-			    "cpuset.",
-			    plan->pinned_to, g_strerror(errno));
-	return counter_set_open(&own->counters, plan, gettid(), VCPU_KICK_SIGNAL, error);
+	return pinning_apply(&plan->pinning, gettid(), error) &&
+	       counter_set_open(&own->counters, plan, gettid(), VCPU_KICK_SIGNAL, error);
 }
 
 static void on_finish(void *context, struct vcpu *vcpu)
 {
-	struct trigger_vcpu *own = &((struct kvm_triggers *)context)->vcpus[vcpu->index];
+	struct kvm_triggers *triggers = context;
+	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
 
-	for (unsigned i = 0; i < own->counters.count; i++)
-		counter_reading_join(&own->times[own->counters.counters[i].event],
-				     counter_read(own->counters.counters[i].fd));
+	counter_set_add_times(&own->counters, &triggers->times);
 	counter_set_close(&own->counters);
 	ticker_close(&own->ticker);
 }
@@ -314,35 +307,7 @@ void kvm_triggers_reset(struct kvm_triggers *triggers)
 		count_exits(triggers, -1);
 }
 
-void kvm_triggers_note_start(const struct kvm_triggers *triggers, GPtrArray *notes)
-{
-	const struct event_plan *plan = triggers->plan;
-
-	if (plan->pinned_to)
-		g_ptr_array_add(notes,
-				g_strdup_printf("the vCPUs stay on the cores of %s, the only ones "
-						"that can count an event",
-						plan->pinned_to));
-}
-
 void kvm_triggers_note_end(const struct kvm_triggers *triggers, GPtrArray *notes)
 {
-	for (unsigned event = 0; event < triggers->plan->count; event++) {
-		struct counter_reading total = { 0 };
-
-		for (unsigned i = 0; i < triggers->vcpu_count; i++) {
-			total.enabled_ns += triggers->vcpus[i].times[event].enabled_ns;
-			total.running_ns += triggers->vcpus[i].times[event].running_ns;
-		}
-		if (total.running_ns < total.enabled_ns - total.enabled_ns / 100)
-			g_ptr_array_add(
-				notes,
-				g_strdup_printf(
-					"'%s' had a counter only %.0f%% of the time, and "
-					"its weights are not scaled up: "
-					"perf in the guest or on the host, or the host's NMI "
-					"watchdog, had it for the rest",
-					triggers->plan->events[event].used,
-					text_percent(total.running_ns, total.enabled_ns)));
-	}
+	counter_times_note(&triggers->times, triggers->plan, notes);
 }

@@ -17,6 +17,5 @@ void kvm_triggers_free(struct kvm_triggers *triggers);
 void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode);
 void kvm_triggers_reset(struct kvm_triggers *triggers);
 
-/* Each adds to @notes what the user should know of the counters. */
-void kvm_triggers_note_start(const struct kvm_triggers *triggers, GPtrArray *notes);
+/* Adds to @notes what the user should know of the counters. */
 void kvm_triggers_note_end(const struct kvm_triggers *triggers, GPtrArray *notes);
