@@ -1,9 +1,8 @@
 #include "symbols/lines.h"
 
 #include <dwarf.h>
-#include <elfutils/libdw.h>
 
-#include "symbols/elf_symbols.h"
+#include "symbols/unit_files.h"
 
 static bool path_ends_in(const char *path, const char *file)
 {
@@ -44,6 +43,7 @@ static Dwarf_Off copy_at(Dwarf_Die *parent, Dwarf_Addr address, const char *file
 static void search_unit(Dwarf_Die *unit, const char *file, int line, GArray *addresses)
 {
 	g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
+	Dwarf_Die contents = unit_contents(unit);
 	Dwarf_Lines *rows;
 	size_t count;
 
@@ -60,33 +60,36 @@ static void search_unit(Dwarf_Die *unit, const char *file, int line, GArray *add
 		dwarf_lineendsequence(row, &ends);
 		if (number == line && starts && !ends && dwarf_lineaddr(row, &address) == 0 &&
 		    path_ends_in(dwarf_linesrc(row, NULL, NULL), file) &&
-		    g_hash_table_add(copies, GSIZE_TO_POINTER(copy_at(unit, address, file, line))))
+		    g_hash_table_add(copies,
+				     GSIZE_TO_POINTER(copy_at(&contents, address, file, line))))
 			g_array_append_val(addresses, address);
 	}
 }
 
+/* Another unit may include a file, or with link-time optimization inline its functions. */
+static bool lists_file(const struct units *units, Dwarf_Die *unit, const char *file)
+{
+	g_autoptr(GArray) files = unit_files(units, unit);
+	const char *name = strrchr(file, '/') ? strrchr(file, '/') + 1 : file;
+
+	for (guint i = 0; i < files->len; i++) {
+		const struct unit_file *listed = &g_array_index(files, struct unit_file, i);
+		g_autofree char *path =
+			path_ends_in(listed->name, name) ? unit_file_path(listed) : NULL;
+
+		if (path_ends_in(path, file))
+			return true;
+	}
+	return false;
+}
+
 GArray *lines_find(const char *vmlinux_path, const char *file, int line)
 {
-	OWNED(elf_file) elf = elf_symbols_open(vmlinux_path);
-	Dwarf *dwarf = elf ? dwarf_begin_elf(elf->elf, DWARF_C_READ, NULL) : NULL;
+	OWNED(units) units = units_open(vmlinux_path);
 	GArray *addresses = g_array_new(false, false, sizeof(uint64_t));
-	Dwarf_Die unit;
 
-	/* Reading the lines of every unit takes seconds, and only an included file needs it. */
-	for (unsigned all = 0; dwarf && all < 2 && !addresses->len; all++) {
-		bool has_unit = false;
-
-		for (Dwarf_CU *last = NULL;
-		     dwarf_get_units(dwarf, last, &last, NULL, NULL, &unit, NULL) == 0;) {
-			bool is_own = path_ends_in(dwarf_diename(&unit), file);
-
-			has_unit |= is_own;
-			if (all || is_own)
-				search_unit(&unit, file, line, addresses);
-		}
-		if (has_unit)
-			break;
-	}
-	dwarf_end(dwarf);
+	for (Dwarf_Die unit = { 0 }; units && units_next(units, &unit);)
+		if (lists_file(units, &unit, file))
+			search_unit(&unit, file, line, addresses);
 	return addresses;
 }

@@ -35,6 +35,8 @@ sources += files(
   'tracepoints.c',
   'types_btf.c',
   'types_dwarf.c',
+  'unit_files.c',
+  'units.c',
   'value.c',
   'vitals.c',
   'wrapper.c',

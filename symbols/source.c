@@ -1,12 +1,12 @@
 #include "symbols/source.h"
 
 #include <dwarf.h>
-#include <elfutils/libdwfl.h>
+
+#include "symbols/units.h"
 
 struct source {
 	const struct code *code;
-	Dwfl *dwfl;
-	Dwfl_Module *module;
+	struct units *units;
 	GHashTable *functions; /* for all but the kernel: name to a sorted GArray of addresses */
 	GHashTable *children;  /* a DIE's address to a GArray of the functions with code in it */
 };
@@ -20,13 +20,13 @@ static int compare_addresses(const void *left, const void *right)
 
 static void index_functions(struct source *source)
 {
-	int count = dwfl_module_getsymtab(source->module);
+	int count = dwfl_module_getsymtab(source->units->module);
 
 	for (int i = 1; i < count; i++) {
 		GElf_Addr address;
 		GElf_Sym symbol;
-		const char *name = dwfl_module_getsym_info(source->module, i, &symbol, &address,
-							   NULL, NULL, NULL);
+		const char *name = dwfl_module_getsym_info(source->units->module, i, &symbol,
+							   &address, NULL, NULL, NULL);
 		GArray *addresses;
 
 		if (!name || GELF_ST_TYPE(symbol.st_info) == STT_OBJECT ||
@@ -42,36 +42,23 @@ static void index_functions(struct source *source)
 	}
 }
 
-static int find_no_other_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
-			      const char *file, const char *link, GElf_Word crc, char **found)
-{
-	return -1;
-}
-
 struct source *source_open(const struct code *code, const struct debug_search *search)
 {
-	static const Dwfl_Callbacks callbacks = {
-		.find_debuginfo = find_no_other_file,
-		.section_address = dwfl_offline_section_address,
-	};
 	g_autofree char *path = debug_file_find(code, search);
-	OWNED(source) source = NULL;
+	struct units *units = units_open(path);
+	struct source *source;
 
-	if (!path)
+	if (!units)
 		return NULL;
 	source = g_new0(struct source, 1);
 	source->code = code;
+	source->units = units;
 	source->functions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
 	source->children = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-	source->dwfl = dwfl_begin(&callbacks);
-	source->module =
-		source->dwfl ? dwfl_report_offline(source->dwfl, code->name, path, -1) : NULL;
-	if (!source->module || dwfl_report_end(source->dwfl, NULL, NULL) != 0)
-		return NULL;
 	if (code->kind != CODE_KERNEL)
 		index_functions(source);
-	return g_steal_pointer(&source);
+	return source;
 }
 
 void source_free(struct source *source)
@@ -80,15 +67,13 @@ void source_free(struct source *source)
 		return;
 	g_hash_table_unref(source->functions);
 	g_hash_table_unref(source->children);
-	dwfl_end(source->dwfl);
+	units_free(source->units);
 	g_free(source);
 }
 
 Dwarf *source_dwarf(struct source *source)
 {
-	Dwarf_Addr bias;
-
-	return dwfl_module_getdwarf(source->module, &bias);
+	return source->units->dwarf;
 }
 
 /* A module's sections are laid out afresh at each load, so an address is found by its function. */
@@ -174,31 +159,30 @@ static void set_call_site(struct source_frame *frame, Dwarf_Die *unit, Dwarf_Die
 unsigned source_lookup(struct source *source, uint64_t address,
 		       struct source_frame frames[SOURCE_MAX_INLINED])
 {
-	Dwarf_Die scopes[SOURCE_MAX_INLINED], *unit;
-	Dwarf_Attribute attribute;
-	Dwarf_Addr pc, bias;
+	Dwarf_Die scopes[SOURCE_MAX_INLINED], unit, contents;
 	unsigned depth = 0;
 	Dwarf_Line *line;
+	Dwarf_Addr pc;
 
-	if (!file_address(source, address, &pc) ||
-	    !(unit = dwfl_module_addrdie(source->module, pc, &bias)))
+	if (!file_address(source, address, &pc))
 		return 0;
-	pc -= bias;
-	line = dwarf_getsrc_die(unit, pc);
+	pc -= source->units->bias;
+	line = units_find(source->units, pc, &unit) ? dwarf_getsrc_die(&unit, pc) : NULL;
 	if (!line)
 		return 0;
 	frames[0] = (struct source_frame){
 		.file = dwarf_linesrc(line, NULL, NULL),
-		.directory = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute)),
+		.directory = unit_string(&unit, DW_AT_comp_dir),
 	};
 	dwarf_lineno(line, &frames[0].line);
+	contents = unit_contents(&unit);
 	while (depth < SOURCE_MAX_INLINED &&
-	       find_child(source, depth ? &scopes[depth - 1] : unit, pc, &scopes[depth]))
+	       find_child(source, depth ? &scopes[depth - 1] : &contents, pc, &scopes[depth]))
 		depth++;
 	for (unsigned i = 0; i < depth; i++) {
 		if (i) {
 			frames[i].directory = frames[0].directory;
-			set_call_site(&frames[i], unit, &scopes[depth - i]);
+			set_call_site(&frames[i], &unit, &scopes[depth - i]);
 		}
 		frames[i].function = dwarf_diename(&scopes[depth - 1 - i]);
 	}

@@ -22,7 +22,7 @@ struct source *source_open(const struct code *code, const struct debug_search *s
 void source_free(struct source *source);
 DEFINE_OWNED(source);
 
-/* It lasts as long as @source. NULL if it cannot be read. */
+/* It lasts as long as @source. */
 Dwarf *source_dwarf(struct source *source);
 
 /* Fills @frames, innermost first, as 'addr2line -fi' would list them. Returns how many. */

@@ -1,16 +1,13 @@
 #include "symbols/types.h"
 
 #include <dwarf.h>
-#include <elfutils/libdw.h>
-#include <fcntl.h>
 
-#include "x86/owned.h"
+#include "symbols/units.h"
 
 struct dwarf_types {
 	struct types types;
-	int fd;
-	Dwarf *dwarf;
-	GHashTable *structs; /* name to the offset of its DIE */
+	struct units *units;
+	GHashTable *structs; /* name to the address of its DIE, which is also a type's handle */
 };
 
 /* These define all that layout.c asks for. Reading every unit would take seconds. */
@@ -26,7 +23,8 @@ static struct dwarf_types *self(struct types *types)
 
 static bool resolve(struct types *types, uint64_t handle, Dwarf_Die *die)
 {
-	return handle && dwarf_offdie(self(types)->dwarf, handle, die) &&
+	return handle &&
+	       dwarf_die_addr_die(self(types)->units->dwarf, GSIZE_TO_POINTER(handle), die) &&
 	       dwarf_peel_type(die, die) == 0;
 }
 
@@ -37,7 +35,7 @@ static uint64_t type_of(Dwarf_Die *die)
 
 	if (!dwarf_formref_die(dwarf_attr(die, DW_AT_type, &attribute), &type))
 		return 0;
-	return dwarf_dieoffset(&type);
+	return GPOINTER_TO_SIZE(type.addr);
 }
 
 static uint64_t find_struct(struct types *types, const char *name)
@@ -89,14 +87,13 @@ static uint64_t array_element(struct types *types, uint64_t type, uint64_t *elem
 	    !resolve(types, type_of(&array), &element) ||
 	    dwarf_aggregate_size(&element, element_size) != 0)
 		return 0;
-	return dwarf_dieoffset(&element);
+	return GPOINTER_TO_SIZE(element.addr);
 }
 
 static void free_types(struct types *types)
 {
 	g_hash_table_unref(self(types)->structs);
-	dwarf_end(self(types)->dwarf);
-	fd_close(&self(types)->fd);
+	units_free(self(types)->units);
 	g_free(types);
 }
 
@@ -119,25 +116,23 @@ static void index_unit(struct dwarf_types *types, Dwarf_Die *unit)
 	do {
 		if (dwarf_tag(&die) == DW_TAG_structure_type && dwarf_diename(&die) &&
 		    !dwarf_hasattr(&die, DW_AT_declaration))
-			g_hash_table_insert(types->structs, (char *)dwarf_diename(&die),
-					    GSIZE_TO_POINTER(dwarf_dieoffset(&die)));
+			g_hash_table_insert(types->structs, (char *)dwarf_diename(&die), die.addr);
 	} while (dwarf_siblingof(&die, &die) == 0);
 }
 
 struct types *types_from_dwarf(const char *vmlinux_path)
 {
 	struct dwarf_types *types = g_new0(struct dwarf_types, 1);
-	Dwarf_CU *unit = NULL;
-	Dwarf_Die unit_die;
 
 	types->types = (struct types){ find_struct, find_member, array_element, NULL, free_types };
 	types->structs = g_hash_table_new(g_str_hash, g_str_equal);
-	types->fd = open(vmlinux_path, O_RDONLY | O_CLOEXEC);
-	types->dwarf = dwarf_begin(types->fd, DWARF_C_READ);
-	while (types->dwarf &&
-	       dwarf_get_units(types->dwarf, unit, &unit, NULL, NULL, &unit_die, NULL) == 0)
-		if (is_wanted_unit(&unit_die))
-			index_unit(types, &unit_die);
+	types->units = units_open(vmlinux_path);
+	for (Dwarf_Die unit = { 0 }; types->units && units_next(types->units, &unit);) {
+		Dwarf_Die contents = unit_contents(&unit);
+
+		if (is_wanted_unit(&contents))
+			index_unit(types, &contents);
+	}
 	if (g_hash_table_size(types->structs))
 		return &types->types;
 	free_types(&types->types);
