@@ -3,6 +3,8 @@ if not cmocka.found()
   subdir_done()
 endif
 
+unit_environment = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'G_SLICE': 'always-malloc',
+                    'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'}
 fake_guest = static_library('fake-guest', 'unit/fake_guest.c', 'unit/fake_kallsyms.c',
   'unit/fake_program.c', dependencies: core_dependency)
 foreach name : [
@@ -37,11 +39,17 @@ foreach name : [
     executable('test_' + name, 'unit/test_@0@.c'.format(name),
       link_with: fake_guest,
       dependencies: [core_dependency, cmocka]),
-    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'G_SLICE': 'always-malloc',
-          'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'},
+    env: unit_environment,
     protocol: 'tap',
     timeout: 300)
 endforeach
+
+test('vm',
+  executable('test_vm', 'unit/test_vm.c',
+    link_args: '-Wl,--wrap=ioctl,--wrap=open64',
+    dependencies: [core_dependency, cmocka]),
+  env: unit_environment,
+  protocol: 'tap')
 
 if get_option('fuzz')
   fuzzer = executable('fuzzer', 'fuzz/guest.c', 'fuzz/kernel.c', 'fuzz/main.c', 'fuzz/profile.c',

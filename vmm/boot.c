@@ -194,5 +194,5 @@ bool boot_linux(struct vm *vm, GBytes *kernel, const struct boot_placed *placed,
 	describe_memory(&vm->ram, params);
 	acpi_write_tables(vm);
 	return boot_long_mode(vm, loaded.entry_gpa,
-			      loaded.takes_five_levels && cpuid_has_five_levels(vm->kvm_fd), error);
+			      loaded.takes_five_levels && cpuid_has_five_levels(vm->cpuid), error);
 }

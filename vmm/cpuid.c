@@ -5,9 +5,11 @@
 
 #include <glib.h>
 
+#include "vmm/vm.h"
 #include "vmm/xsave.h"
 
 #define MAX_ENTRIES 256
+#define TABLE_BYTES (sizeof(struct kvm_cpuid2) + MAX_ENTRIES * sizeof(struct kvm_cpuid_entry2))
 
 #define LEAF_FEATURES 0x1
 #define ECX_TSC_DEADLINE (1U << 24)
@@ -31,10 +33,9 @@ struct topology {
 	uint32_t core_bits;
 };
 
-static struct kvm_cpuid2 *supported(int kvm_fd)
+struct kvm_cpuid2 *cpuid_supported(int kvm_fd)
 {
-	g_autofree struct kvm_cpuid2 *cpuid =
-		g_malloc0(sizeof(*cpuid) + MAX_ENTRIES * sizeof(cpuid->entries[0]));
+	g_autofree struct kvm_cpuid2 *cpuid = g_malloc0(TABLE_BYTES);
 
 	cpuid->nent = MAX_ENTRIES - 2;
 	return ioctl(kvm_fd, KVM_GET_SUPPORTED_CPUID, cpuid) == 0 ? g_steal_pointer(&cpuid) : NULL;
@@ -114,23 +115,19 @@ void cpuid_fit(struct kvm_cpuid2 *cpuid, unsigned index, unsigned count, bool ts
 	cpuid->nent = kept;
 }
 
-bool cpuid_set(int kvm_fd, int vcpu_fd, unsigned index, unsigned count, bool hides_hypervisor)
+bool cpuid_set(const struct vm *vm, int vcpu_fd, unsigned index, unsigned count)
 {
-	g_autofree struct kvm_cpuid2 *cpuid = supported(kvm_fd);
+	g_autofree struct kvm_cpuid2 *cpuid = g_memdup2(vm->cpuid, TABLE_BYTES);
 
-	if (!cpuid)
-		return false;
 	cpuid_fit(cpuid, index, count,
-		  ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_DEADLINE_TIMER) > 0,
-		  hides_hypervisor);
+		  ioctl(vm->kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_DEADLINE_TIMER) > 0,
+		  vm->hides_hypervisor);
 	return ioctl(vcpu_fd, KVM_SET_CPUID2, cpuid) == 0;
 }
 
-bool cpuid_has_pmu(int kvm_fd)
+bool cpuid_has_pmu(const struct kvm_cpuid2 *cpuid)
 {
-	g_autofree struct kvm_cpuid2 *cpuid = supported(kvm_fd);
-
-	for (uint32_t i = 0; cpuid && i < cpuid->nent; i++) {
+	for (uint32_t i = 0; i < cpuid->nent; i++) {
 		const struct kvm_cpuid_entry2 *entry = &cpuid->entries[i];
 
 		if ((entry->function == LEAF_INTEL_PMU && (entry->eax & 0xff)) ||
@@ -140,11 +137,9 @@ bool cpuid_has_pmu(int kvm_fd)
 	return false;
 }
 
-bool cpuid_has_five_levels(int kvm_fd)
+bool cpuid_has_five_levels(const struct kvm_cpuid2 *cpuid)
 {
-	g_autofree struct kvm_cpuid2 *cpuid = supported(kvm_fd);
-
-	for (uint32_t i = 0; cpuid && i < cpuid->nent; i++)
+	for (uint32_t i = 0; i < cpuid->nent; i++)
 		if (cpuid->entries[i].function == LEAF_MORE_FEATURES && !cpuid->entries[i].index)
 			return cpuid->entries[i].ecx & ECX_LA57;
 	return false;

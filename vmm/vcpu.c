@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "vmm/cpuid.h"
+#include "vmm/pmu.h"
 #include "vmm/run_regs.h"
 #include "x86/error.h"
 
@@ -43,6 +44,18 @@ static void set_firmware_msrs(const struct vcpu *vcpu)
 	access_msr(vcpu, KVM_SET_MSRS, MSR_MTRR_DEFAULT_TYPE, &mtrr);
 }
 
+/* KVM refuses the first vCPU a mediated PMU while any perf event on the host counts guests. */
+static int create(struct vm *vm, unsigned index)
+{
+	int fd = ioctl(vm->fd, KVM_CREATE_VCPU, index);
+
+	if (fd >= 0 || errno != EBUSY || index || !pmu_take_away(vm->fd))
+		return fd;
+	vm->has_pmu = false;
+	vm->pmu_was_busy = true;
+	return ioctl(vm->fd, KVM_CREATE_VCPU, index);
+}
+
 struct vcpu *vcpu_new(struct vm *vm, unsigned index, unsigned count, GError **error)
 {
 	struct vcpu *vcpu = g_new0(struct vcpu, 1);
@@ -50,15 +63,13 @@ struct vcpu *vcpu_new(struct vm *vm, unsigned index, unsigned count, GError **er
 	vcpu->vm = vm;
 	vcpu->index = index;
 	vcpu->run_size = (size_t)ioctl(vm->kvm_fd, KVM_GET_VCPU_MMAP_SIZE, 0);
-	vcpu->fd = ioctl(vm->fd, KVM_CREATE_VCPU, index);
+	vcpu->fd = create(vm, index);
 	vcpu->run = vcpu->fd < 0 ? MAP_FAILED :
 				   mmap(NULL, vcpu->run_size, PROT_READ | PROT_WRITE, MAP_SHARED,
 					vcpu->fd, 0);
-	if (vcpu->run == MAP_FAILED ||
-	    !cpuid_set(vm->kvm_fd, vcpu->fd, index, count, vm->hides_hypervisor)) {
-		(void)fail(error,
-			   "KVM cannot create vCPU %u: %s\nGive fewer --cpus, or use --accel tcg.",
-			   index, g_strerror(errno));
+	if (vcpu->run == MAP_FAILED || !cpuid_set(vm, vcpu->fd, index, count)) {
+		(void)fail(error, "KVM cannot create vCPU %u: %s\n%s --accel tcg.", index,
+			   g_strerror(errno), index ? "Give fewer --cpus, or use" : "Use");
 		vcpu_free(vcpu);
 		return NULL;
 	}

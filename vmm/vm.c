@@ -77,6 +77,8 @@ static bool map_ram(const struct vm *vm, uint32_t slot, uint64_t gpa, uint64_t s
 static bool create_machine(struct vm *vm, GError **error)
 {
 	struct kvm_pit_config pit = { .flags = KVM_PIT_SPEAKER_DUMMY };
+	/* While the PIT makes up for missed ticks, AMD's AVIC is off and each IPI is an exit. */
+	struct kvm_reinject_control ticks = { .pit_reinject = false };
 	uint64_t low = ram_low_size(&vm->ram);
 
 	vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(vm->kvm_fd, KVM_CREATE_VM, 0));
@@ -85,7 +87,9 @@ static bool create_machine(struct vm *vm, GError **error)
 	if (vm->fd < 0 || vm->end_fd < 0 || vm->epoll_fd < 0 ||
 	    ioctl(vm->fd, KVM_SET_TSS_ADDR, TSS_GPA) < 0 || !map_ram(vm, 0, 0, low) ||
 	    !map_ram(vm, 1, RAM_HIGH_GPA, vm->ram.size - low) ||
-	    ioctl(vm->fd, KVM_CREATE_IRQCHIP, 0) < 0 || ioctl(vm->fd, KVM_CREATE_PIT2, &pit) < 0)
+	    ioctl(vm->fd, KVM_CREATE_IRQCHIP, 0) < 0 || ioctl(vm->fd, KVM_CREATE_PIT2, &pit) < 0 ||
+	    ioctl(vm->fd, KVM_REINJECT_CONTROL, &ticks) < 0 ||
+	    !(vm->cpuid = cpuid_supported(vm->kvm_fd)))
 		return fail(error,
 			    "KVM cannot create a machine: %s\n"
 			    "Stop any other hypervisor that holds the CPU, or use --accel tcg.",
@@ -109,7 +113,7 @@ struct vm *vm_new(const struct vm_shape *shape, GError **error)
 	    !create_machine(vm, error))
 		return NULL;
 	vm->has_pmu = !(shape->counted && pmu_is_mediated() && pmu_take_away(vm->fd)) &&
-		      cpuid_has_pmu(vm->kvm_fd);
+		      cpuid_has_pmu(vm->cpuid);
 	for (unsigned index = 0; index < shape->cpus; index++) {
 		struct vcpu *vcpu = vcpu_new(vm, index, shape->cpus, error);
 
@@ -140,6 +144,7 @@ void vm_free(struct vm *vm)
 	fd_close(&vm->fd);
 	fd_close(&vm->kvm_fd);
 	ram_destroy(&vm->ram);
+	g_free(vm->cpuid);
 	g_free(vm->failure);
 	g_free(vm);
 }

@@ -59,7 +59,9 @@ struct vm {
 	struct ram ram;
 	GPtrArray *vcpus;
 	struct vcpu_hooks hooks;
+	struct kvm_cpuid2 *cpuid; /* as KVM reports it */
 	bool has_pmu;
+	bool pmu_was_busy; /* so it has none, unlike other machines on this host */
 	bool hides_hypervisor;
 
 	/* Fixed once the machine runs. */
