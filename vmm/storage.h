@@ -3,7 +3,7 @@
 
 #include "x86/bytes.h"
 
-/* Each call returns whether all of it was done. */
+/* Each call returns whether all of it was done, and sets errno if not. */
 struct storage {
 	uint64_t size;
 	bool (*read)(struct storage *storage, void *data, size_t size, uint64_t offset);

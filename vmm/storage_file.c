@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <unistd.h>
 
 #include "vmm/storage.h"
@@ -9,11 +10,13 @@ struct file {
 
 static bool read_file(struct storage *storage, void *data, size_t size, uint64_t offset)
 {
+	errno = EIO; /* of a file that has shrunk */
 	return pread(((struct file *)storage)->fd, data, size, (off_t)offset) == (ssize_t)size;
 }
 
 static bool write_file(struct storage *storage, const void *data, size_t size, uint64_t offset)
 {
+	errno = ENOSPC; /* of a write that is cut short */
 	return pwrite(((struct file *)storage)->fd, data, size, (off_t)offset) == (ssize_t)size;
 }
 

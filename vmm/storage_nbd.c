@@ -1,5 +1,6 @@
 /* libnbd is loaded on demand: its TLS and XML libraries would slow the start of every command. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 
 #include "vmm/storage.h"
@@ -15,6 +16,7 @@ struct client {
 	void *(*create)(void);
 	void (*close)(void *handle);
 	const char *(*get_error)(void);
+	int (*get_errno)(void);
 	int (*set_export_name)(void *handle, const char *name);
 	int (*connect_socket)(void *handle, int fd);
 	int64_t (*get_size)(void *handle);
@@ -23,6 +25,12 @@ struct client {
 	int (*flush)(void *handle, uint32_t flags);
 };
 
+static bool set_errno(const struct client *client)
+{
+	errno = client->get_errno() ?: EIO;
+	return false;
+}
+
 static bool read_remote(struct storage *storage, void *data, size_t size, uint64_t offset)
 {
 	const struct client *client = (struct client *)storage;
@@ -30,7 +38,7 @@ static bool read_remote(struct storage *storage, void *data, size_t size, uint64
 	for (size_t done = 0; done < size; done += MAX_REQUEST)
 		if (client->pread(client->handle, (uint8_t *)data + done,
 				  MIN(size - done, MAX_REQUEST), offset + done, 0) < 0)
-			return false;
+			return set_errno(client);
 	return true;
 }
 
@@ -41,7 +49,7 @@ static bool write_remote(struct storage *storage, const void *data, size_t size,
 	for (size_t done = 0; done < size; done += MAX_REQUEST)
 		if (client->pwrite(client->handle, (const uint8_t *)data + done,
 				   MIN(size - done, MAX_REQUEST), offset + done, 0) < 0)
-			return false;
+			return set_errno(client);
 	return true;
 }
 
@@ -49,7 +57,7 @@ static bool flush_remote(struct storage *storage)
 {
 	const struct client *client = (struct client *)storage;
 
-	return client->flush(client->handle, 0) == 0;
+	return client->flush(client->handle, 0) == 0 || set_errno(client);
 }
 
 static void free_client(struct storage *storage)
@@ -68,7 +76,7 @@ static bool connect_client(struct client *client, int fd, const char *export, GE
 	void *library = dlopen(LIBRARY, RTLD_NOW);
 	int64_t size = -1;
 
-	if (!library || !FIND(create) || !FIND(close) || !FIND(get_error) ||
+	if (!library || !FIND(create) || !FIND(close) || !FIND(get_error) || !FIND(get_errno) ||
 	    !FIND(set_export_name) || !FIND(connect_socket) || !FIND(get_size) || !FIND(pread) ||
 	    !FIND(pwrite) || !FIND(flush))
 		return fail(error, "a qcow2 image on KVM needs " LIBRARY "\n"

@@ -61,12 +61,17 @@ static inline int virtio_call_fd(const struct virtio_device *device, unsigned qu
 	return device->msix.sources[queue].fd;
 }
 
+/* Why the host could not do a disk's last read or write that failed: an errno, or 0. */
+struct virtio_blk_errors {
+	_Atomic int read, write;
+};
+
 /*
- * @storage is taken over, and the descriptors stay the caller's. With an @overlay_fd that is not
- * -1, writes go there.
+ * @storage is taken over, and @errors and the descriptors stay the caller's. With an @overlay_fd
+ * that is not -1, writes go there.
  */
 bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay_fd,
-		       GError **error);
+		       struct virtio_blk_errors *errors, GError **error);
 bool virtio_console_attach(struct pci_bus *bus, int fd, GError **error);
 bool virtio_net_attach(struct pci_bus *bus, int fd, GError **error);
 bool virtio_rng_attach(struct pci_bus *bus, GError **error);

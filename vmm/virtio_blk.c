@@ -1,4 +1,5 @@
 /* virtio-blk, with an optional overlay that takes the writes. */
+#include <errno.h>
 #include <linux/virtio_blk.h>
 
 #include "vmm/virtio.h"
@@ -12,7 +13,14 @@ struct disk {
 	struct storage *image;
 	struct storage *overlay; /* sparse, with each sector at its own offset */
 	uint8_t *written;	 /* with an overlay: a bit for each sector that is in it */
+	struct virtio_blk_errors *errors;
 };
+
+static bool keep_errno(_Atomic int *kept)
+{
+	*kept = errno;
+	return false;
+}
 
 static bool is_written(const struct disk *disk, uint64_t sector)
 {
@@ -28,7 +36,7 @@ static bool read_sectors(const struct disk *disk, uint64_t sector, uint64_t coun
 		for (run = 1; run < count && is_written(disk, sector + run) == written;)
 			run++;
 		if (!source->read(source, data, run * SECTOR_SIZE, sector * SECTOR_SIZE))
-			return false;
+			return keep_errno(&disk->errors->read);
 	}
 	return true;
 }
@@ -38,10 +46,15 @@ static bool write_sectors(struct disk *disk, uint64_t sector, uint64_t count, co
 	struct storage *target = disk->overlay ?: disk->image;
 
 	if (!target->write(target, data, count * SECTOR_SIZE, sector * SECTOR_SIZE))
-		return false;
+		return keep_errno(&disk->errors->write);
 	for (; disk->written && count; count--, sector++)
 		disk->written[sector / 8] |= (uint8_t)(1U << sector % 8);
 	return true;
+}
+
+static bool flush(struct disk *disk)
+{
+	return disk->written || disk->image->flush(disk->image) || keep_errno(&disk->errors->write);
 }
 
 static bool transfer(struct disk *disk, const struct virtio_blk_outhdr *request,
@@ -86,8 +99,7 @@ static int64_t serve(struct virtio_device *device, unsigned queue,
 		status = transfer(disk, &request, chain, &filled) ? VIRTIO_BLK_S_OK :
 								    VIRTIO_BLK_S_IOERR;
 	else if (request.type == VIRTIO_BLK_T_FLUSH)
-		status = disk->written || disk->image->flush(disk->image) ? VIRTIO_BLK_S_OK :
-									    VIRTIO_BLK_S_IOERR;
+		status = flush(disk) ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR;
 	*(uint8_t *)last->iov_base = status;
 	return (uint32_t)filled;
 }
@@ -110,7 +122,8 @@ static const struct virtio_ops ops = {
 	.destroy = destroy,
 };
 
-bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay_fd, GError **error)
+bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay_fd,
+		       struct virtio_blk_errors *errors, GError **error)
 {
 	struct disk *disk = g_new0(struct disk, 1);
 
@@ -120,6 +133,7 @@ bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay
 	disk->config.capacity = storage->size / SECTOR_SIZE;
 	disk->config.seg_max = VIRTQUEUE_MAX_SIZE / 2 - 2;
 	disk->image = storage;
+	disk->errors = errors;
 	disk->overlay = overlay_fd >= 0 ? storage_of_file(overlay_fd) : NULL;
 	if (overlay_fd >= 0)
 		disk->written = g_try_malloc0(disk->config.capacity / 8 + 1);

@@ -9,8 +9,13 @@
 struct machine_disk {
 	int fd;
 	bool keep_changes;
-	char export[40]; /* if not empty, @fd is connected to an NBD server, which has this */
+	char export[40];  /* if not empty, @fd is connected to an NBD server, which has this */
+	const char *path; /* as the user gave it */
 };
+
+/* Sets @error for a read or a write that the host could not do, and returns false. */
+bool machine_disk_fail(const struct machine_disk *disk, bool writing, const char *reason,
+		       GError **error);
 
 struct machine_share {
 	char tag[16];

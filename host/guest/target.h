@@ -70,6 +70,8 @@ struct target_ops {
 	struct target *(*create)(const struct target_config *config, GError **error);
 	void (*set_mode)(struct target *target, enum target_mode mode);
 	void (*start)(struct target *target);
+	/* Fails once the machine has let the guest down, as with a full disk; may be NULL. */
+	bool (*check)(struct target *target, GError **error);
 	/* Ends a guest of our own if it has not ended. Sets @error for TARGET_FAILED. */
 	enum target_end (*stop)(struct target *target, GError **error);
 	void (*destroy)(struct target *target);

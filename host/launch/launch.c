@@ -121,7 +121,7 @@ static bool add_qcow2(struct launch *launch, const char *path, const struct laun
 		      GError **error)
 {
 	struct child *daemon = add_daemon(launch, "qemu-storage-daemon", "Try a raw image.");
-	struct machine_disk disk = { .keep_changes = options->keep_disk_changes };
+	struct machine_disk disk = { .keep_changes = options->keep_disk_changes, .path = path };
 	g_autofree char *name = g_uuid_string_random();
 
 	g_strlcpy(disk.export, name, sizeof(disk.export));
@@ -138,7 +138,7 @@ static bool add_raw(struct launch *launch, const char *path, const struct launch
 {
 	bool keep_changes = options->keep_disk_changes;
 	struct machine_disk disk = { open_image("--disk", path, keep_changes, error), keep_changes,
-				     "" };
+				     "", path };
 	char magic[4];
 
 	if (disk.fd < 0)
@@ -428,6 +428,11 @@ bool launch_check_daemons(const struct launch *launch, GError **error)
 		g_autofree char *words =
 			child_has_ended(&daemon->child) ? child_last_words(&daemon->child) : NULL;
 
+		/* A daemon has nothing to say of such an end. */
+		if (child_has_succeeded(&daemon->child))
+			return fail(error,
+				    "%s ended: it was asked to, by a signal such as SIGTERM\n%s",
+				    daemon->name, daemon->advice);
 		if (words)
 			return fail(error, "%s ended: %s\n%s", daemon->name, words, daemon->advice);
 	}

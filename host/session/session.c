@@ -1,6 +1,7 @@
 #include "host/session/session.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -371,6 +372,28 @@ static void tick(struct session *session, uint64_t now_ns)
 			(clock_now_ns() - session->window.first_opened_ns) / observer->interval_ns;
 }
 
+/*
+ * A daemon that has died is the cause of the machine's complaint, but it is the effect of the
+ * machine's end. Either failure outranks what the guest made of it.
+ */
+static void check_machine(struct session *session)
+{
+	struct target *target = session->config->target;
+	struct session_result *result = session->result;
+	g_autoptr(GError) error = NULL;
+
+	if (!subject_check(session->subject, &error) &&
+	    poll(&(struct pollfd){ target->end_fd, POLLIN, 0 }, 1, 0) > 0)
+		g_clear_error(&error);
+	if (!error && target->ops->check)
+		target->ops->check(target, &error);
+	if (!error)
+		return;
+	if (result->end == SESSION_COMMAND_ENDED)
+		result->end = SESSION_RUNNING;
+	end_session(session, SESSION_FAILED, g_strdup(error->message));
+}
+
 static void report_progress(struct session *session, uint64_t now_ns)
 {
 	const struct session_config *config = session->config;
@@ -381,7 +404,6 @@ static void report_progress(struct session *session, uint64_t now_ns)
 		.elapsed_ns = now_ns - session->started_ns,
 		.samples = config->writer ? writer_samples(config->writer) : 0,
 	};
-	g_autoptr(GError) error = NULL;
 
 	session->progress_ns = now_ns + PROGRESS_INTERVAL_NS;
 	show_progress(session, &progress);
@@ -392,8 +414,7 @@ static void report_progress(struct session *session, uint64_t now_ns)
 		!session->subject->was_running && health_check(&session->health, now_ns);
 	if (config->writer && writer_has_failed(config->writer))
 		end_session(session, SESSION_FAILED, NULL);
-	if (!subject_check(session->subject, &error) && !session->target_ended)
-		end_session(session, SESSION_FAILED, g_strdup(error->message));
+	check_machine(session);
 }
 
 static void switch_output(struct session *session)
@@ -563,6 +584,7 @@ static void stop(struct session *session)
 	enum target_end end;
 
 	window_finish(&session->window);
+	check_machine(session);
 	end = target->ops->stop(target, &error);
 	session->target_ended = true;
 	read_the_rest(session);

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -73,6 +74,32 @@ def test_a_root_is_found_on_a_partition_and_changes_are_kept_in_the_top_layer(
     (tmp_path / "root").write_bytes((tmp_path / "after").read_bytes()[9 << 20 :][: 16 << 20])
     output("/sbin/e2fsck", "-E", "journal_only", "-y", tmp_path / "root")
     assert output("/sbin/debugfs", "-R", "cat /witness", tmp_path / "root") == "hello\n"
+
+
+@pytest.mark.parametrize(
+    "image, keep",
+    [
+        ("raw", False),
+        pytest.param("raw", True, marks=pytest.mark.thorough),
+        pytest.param("qcow2", False, marks=pytest.mark.thorough),
+        pytest.param("qcow2", True, marks=pytest.mark.thorough),
+    ],
+)
+@pytest.mark.thorough_on_kvm
+def test_a_full_disk_of_the_hosts_is_125_whatever_the_command_makes_of_it(
+    quick_machine, tmp_path, image, keep
+):
+    (tmp_path / "small").mkdir()
+    fill = f"""mount -t tmpfs -o size=1M tmpfs small; export TMPDIR=$PWD/small
+        qemu-img create -q -f {image} small/disk.{image} 64M; exec "$@" """
+    script = "dd if=/dev/zero of=/dev/vda bs=1M count=2 oflag=direct || :"
+    options = "--disk", f"small/disk.{image}", *["--keep-disk-changes"] * keep
+    command = replace(quick_machine, modelled=True).command(*options, "--", "sh", "-c", script)
+    private = "unshare", "--mount", "--map-root-user", "sh", "-ec", fill, "sh"
+    result = quick_machine.host.run([*private, *command], tmp_path).expect(125)
+    place = "" if keep else f" in '{tmp_path}/small'"
+    assert f"--disk 'small/disk.{image}'{place}: No space left on device" in result.stderr
+    assert result.recording.report()["end"] == "failure"
 
 
 @pytest.fixture(scope="module")

@@ -14,11 +14,17 @@
 #include "vmm/virtio.h"
 #include "x86/error.h"
 
+struct kvm_disk {
+	const struct machine_disk *given;
+	int overlay_fd; /* or -1 */
+	struct virtio_blk_errors errors;
+};
+
 struct kvm_target {
 	struct target target;
 	struct vm *vm;
 	struct kvm_triggers *triggers;
-	GArray *overlay_fds;
+	GPtrArray *disks;
 };
 
 static struct kvm_target *self(struct target *target)
@@ -29,15 +35,16 @@ static struct kvm_target *self(struct target *target)
 static bool attach_disk(struct kvm_target *kvm, struct pci_bus *bus,
 			const struct machine_disk *disk, GError **error)
 {
-	int overlay = disk->keep_changes ? -1 : file_on_disk(error);
+	struct kvm_disk *own = g_new(struct kvm_disk, 1);
 	struct storage *storage;
 
-	if (!disk->keep_changes && overlay < 0)
+	*own = (struct kvm_disk){ disk, disk->keep_changes ? -1 : file_on_disk(error), { 0, 0 } };
+	g_ptr_array_add(kvm->disks, own);
+	if (!disk->keep_changes && own->overlay_fd < 0)
 		return false;
-	g_array_append_val(kvm->overlay_fds, overlay);
 	storage = *disk->export ? storage_of_nbd(disk->fd, disk->export, error) :
 				  storage_of_file(disk->fd);
-	return storage && virtio_blk_attach(bus, storage, overlay, error);
+	return storage && virtio_blk_attach(bus, storage, own->overlay_fd, &own->errors, error);
 }
 
 static bool attach_devices(struct kvm_target *kvm, const struct machine *machine, GError **error)
@@ -104,16 +111,17 @@ static void list_vcpus(struct vm *vm, struct target_vcpus *vcpus)
 		vcpus->tids[i] = ((const struct vcpu *)vm->vcpus->pdata[i])->tid;
 }
 
-static void close_overlay(void *fd)
+static void free_disk(void *disk)
 {
-	fd_close(fd);
+	fd_close(&((struct kvm_disk *)disk)->overlay_fd);
+	g_free(disk);
 }
 
 static void destroy(struct target *target)
 {
 	vm_free(self(target)->vm);
 	kvm_triggers_free(self(target)->triggers);
-	g_array_unref(self(target)->overlay_fds);
+	g_ptr_array_unref(self(target)->disks);
 	g_free(target);
 }
 
@@ -123,8 +131,7 @@ static struct target *create(const struct target_config *config, GError **error)
 	struct kvm_target *kvm = g_new0(struct kvm_target, 1);
 	struct vcpu_hooks hooks = { 0 };
 
-	kvm->overlay_fds = g_array_new(false, false, sizeof(int));
-	g_array_set_clear_func(kvm->overlay_fds, close_overlay);
+	kvm->disks = g_ptr_array_new_with_free_func(free_disk);
 	kvm->vm = vm_new(&(struct vm_shape){ machine->cpus, machine->memory_size,
 					     machine->shares->len, machine->counted,
 					     !machine->takes_nopvspin && machine->cpus > 1 },
@@ -181,6 +188,19 @@ static bool is_halted(struct target *target)
 	return halted;
 }
 
+static bool check(struct target *target, GError **error)
+{
+	for (guint i = 0; i < self(target)->disks->len; i++) {
+		const struct kvm_disk *disk = self(target)->disks->pdata[i];
+		int write_errno = disk->errors.write, read_errno = disk->errors.read;
+
+		if (write_errno || read_errno)
+			return machine_disk_fail(disk->given, write_errno,
+						 g_strerror(write_errno ?: read_errno), error);
+	}
+	return true;
+}
+
 static enum target_end stop(struct target *target, GError **error)
 {
 	struct vm *vm = self(target)->vm;
@@ -207,6 +227,7 @@ const struct target_ops target_kvm = {
 	.create = create,
 	.set_mode = set_mode,
 	.start = start,
+	.check = check,
 	.stop = stop,
 	.destroy = destroy,
 	.reset = reset,

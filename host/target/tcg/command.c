@@ -82,9 +82,11 @@ static void add_devices(struct child *qemu, const struct machine *machine)
 			&g_array_index(machine->disks, struct machine_disk, i);
 		g_autofree char *source = describe_source(disk, child_pass(qemu, disk->fd));
 
-		option(qemu, "-drive", "if=none,id=disk%u,format=raw,%s,snapshot=%s", i, source,
-		       disk->keep_changes ? "off" : "on");
-		option(qemu, "-device", "virtio-blk-pci,drive=disk%u", i);
+		/* By default, QEMU meets a full disk by pausing the guest. */
+		option(qemu, "-drive",
+		       "if=none,id=" QEMU_DISK_ID ",format=raw,%s,snapshot=%s,werror=report", i,
+		       source, disk->keep_changes ? "off" : "on");
+		option(qemu, "-device", "virtio-blk-pci,drive=" QEMU_DISK_ID, i);
 	}
 	for (guint i = 0; i < machine->shares->len; i++) {
 		const struct machine_share *share =

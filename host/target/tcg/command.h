@@ -4,6 +4,8 @@
 #include "host/base/child.h"
 #include "host/guest/machine.h"
 
+#define QEMU_DISK_ID "disk%u"
+
 struct qemu_fds {
 	int ram;
 	int gdb;

@@ -5,6 +5,7 @@ sources += files(
   'keys.c',
   'ledger.c',
   'loader.c',
+  'news.c',
   'server.c',
   'tcg.c',
   'trial.c',

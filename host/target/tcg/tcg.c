@@ -10,6 +10,7 @@
 #include "host/qemu/stub_trigger.h"
 #include "host/target/tcg/command.h"
 #include "host/target/tcg/loader.h"
+#include "host/target/tcg/news.h"
 #include "host/target/tcg/server.h"
 #include "host/target/tcg/trial.h"
 #include "symbols/file.h"
@@ -23,8 +24,10 @@ struct qemu_target {
 	int gdb_fd;
 	int qmp_fd;
 	int lost_fd;
-	struct qmp qmp;
-	int spare_fd; /* a second monitor, which sends no news until it is greeted */
+	struct qmp qmp; /* once the guest runs, only its events are read */
+	int spare_fd;	/* a second monitor, which sends no news until it is greeted */
+	struct qmp spare;
+	const struct machine *machine;
 	struct gdb *gdb;
 	unsigned vcpus;
 	struct probes *probes; /* or NULL */
@@ -145,9 +148,6 @@ static bool launch(struct qemu_target *qemu, const struct target_config *config,
 	if (!gdb_describe(qemu->gdb, error) || !list_vcpus(qemu, config, error) ||
 	    !stub_watch_end(qemu->gdb_fd, &qemu->target.end_fd, &qemu->lost_fd, error))
 		return false;
-	/* It would report each stop and resume, at a cost, and queue the news if nobody read it. */
-	qmp_clear(&qemu->qmp);
-	fd_close(&qemu->qmp_fd);
 	if (!qemu->server)
 		return true;
 	return (gdb_continue(qemu->gdb) &&
@@ -187,6 +187,7 @@ static void destroy(struct target *target)
 	fd_close(&qemu->lost_fd);
 	child_clear(&qemu->child);
 	qmp_clear(&qemu->qmp);
+	qmp_clear(&qemu->spare);
 	fd_close(&qemu->gdb_fd);
 	fd_close(&qemu->qmp_fd);
 	fd_close(&qemu->spare_fd);
@@ -202,6 +203,7 @@ static struct target *create(const struct target_config *config, GError **error)
 	qemu->target = (struct target){ &target_qemu, .end_fd = -1, config->notes };
 	qemu->gdb_fd = qemu->qmp_fd = qemu->spare_fd = qemu->lost_fd = -1;
 	qemu->vcpus = config->machine->cpus;
+	qemu->machine = config->machine;
 	qemu->probes = config->probes;
 	if (ram_create(&qemu->ram, config->machine->memory_size, true, error) &&
 	    ram_create(&qemu->shared, align_up(sizeof(struct tcg_shared), GUEST_PAGE_SIZE), true,
@@ -255,13 +257,12 @@ static bool is_halted(struct target *target)
 	g_autoptr(json_object) reply = NULL;
 	unsigned halted = 0;
 
-	if (qemu->spare_fd >= 0) {
-		qemu->qmp_fd = fd_steal(&qemu->spare_fd);
-		qmp_init(&qemu->qmp, qemu->qmp_fd);
-		qmp_greet(&qemu->qmp);
+	if (!qemu->spare.input) {
+		qmp_init(&qemu->spare, qemu->spare_fd);
+		qmp_greet(&qemu->spare);
 	}
 	reply = qmp_call(
-		&qemu->qmp,
+		&qemu->spare,
 		qmp_request("human-monitor-command", "command-line", "info registers -a", NULL), -1,
 		NULL);
 	/* Each vCPU has a line like "RIP=... RFL=00000046 [---Z-P-] CPL=0 II=0 A20=1 SMM=0 HLT=1".
@@ -270,6 +271,13 @@ static bool is_halted(struct target *target)
 		halted += !(g_ascii_strtoull(at + strlen("FL="), NULL, 16) & X86_FLAGS_IF) &&
 			  g_strstr_len(at, (gssize)strcspn(at, "\n"), "HLT=1");
 	return halted == qemu->vcpus;
+}
+
+static bool check(struct target *target, GError **error)
+{
+	struct qemu_target *qemu = self(target);
+
+	return qemu_news_check(&qemu->qmp, &qemu->child, qemu->machine, qemu->stub_trigger, error);
 }
 
 static enum target_end stop(struct target *target, GError **error)
@@ -285,7 +293,7 @@ static enum target_end stop(struct target *target, GError **error)
 		return TARGET_STOPPED;
 	if (status == 0)
 		return TARGET_OFF_OR_RESET;
-	fail_with_last_words(qemu, "ended by itself", error);
+	fail_with_last_words(qemu, "ended", error);
 	return TARGET_FAILED;
 }
 
@@ -295,6 +303,7 @@ const struct target_ops target_qemu = {
 	.create = create,
 	.set_mode = set_mode,
 	.start = start,
+	.check = check,
 	.stop = stop,
 	.destroy = destroy,
 	.flush = flush,

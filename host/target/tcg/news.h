@@ -1,0 +1,13 @@
+/* The events of QEMU's monitor after which a run cannot go on. */
+#pragma once
+
+#include "host/base/child.h"
+#include "host/guest/machine.h"
+#include "host/qemu/qmp.h"
+
+/*
+ * Reads those that have arrived, and fails at the first such. If we stop the guest ourselves, a
+ * stop is none.
+ */
+bool qemu_news_check(struct qmp *qmp, const struct child *qemu, const struct machine *machine,
+		     bool we_stop_it, GError **error);
