@@ -25,6 +25,9 @@ int link_open(const char *path);
 bool link_send(int fd, enum message_type type, const void *payload, size_t size);
 bool link_receive(int fd, struct message *message);
 
+/* Sends it to the second serial port without the kernel's driver, and can get no answer. */
+bool link_send_by_port(enum message_type type, const void *payload, size_t size);
+
 /* False if the host takes no calls, and then the line must be used. @answer may hold @payload. */
 bool link_call(enum message_type type, const void *payload, size_t size, struct message *answer);
 

@@ -1,4 +1,5 @@
 /* The built-in init: sets the guest up, runs the job's command, and waits to be switched off. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,6 +20,30 @@ static int open_link(const struct job *job)
 	return link_open(LINK_SERIAL);
 }
 
+/* Without a console the kernel opens none of the three, and pipes would get their numbers. */
+static void open_standard_streams(void)
+{
+	int fd;
+
+	do
+		fd = open("/dev/null", O_RDWR);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	fd_close(&fd);
+}
+
+static int report_no_link(void)
+{
+	static const char text[] = "the kernel has no " LINK_SERIAL
+				   ": 8250.nr_uarts or CONFIG_SERIAL_8250_NR_UARTS is "
+				   "less than 2\nLeave 8250.nr_uarts out of --append, or build it "
+				   "with a higher number.";
+
+	if (link_send_by_port(MESSAGE_FAILED, text, strlen(text)))
+		pause();
+	fprintf(stderr, "tprof-vm init: %s\n", text);
+	return 1;
+}
+
 int init_main(void)
 {
 	static struct message reply;
@@ -26,6 +51,7 @@ int init_main(void)
 	struct job job;
 	int link;
 
+	open_standard_streams();
 	/* Init's exit is a panic, which shows the host what was printed here. */
 	if (!job_read(&job)) {
 		perror("tprof-vm init: " GUEST_JOB);
@@ -34,11 +60,8 @@ int init_main(void)
 	signal(SIGPIPE, SIG_IGN);
 	failure = setup_early(&job);
 	link = failure ? link_open(LINK_SERIAL) : open_link(&job);
-	if (link < 0) {
-		perror("tprof-vm init: the kernel needs CONFIG_SERIAL_8250 with two "
-		       "ports: " LINK_SERIAL);
-		return 1;
-	}
+	if (link < 0)
+		return report_no_link();
 	if (!link_call(MESSAGE_HELLO, NULL, 0, &reply) &&
 	    (!link_send(link, MESSAGE_HELLO, NULL, 0) || !link_receive(link, &reply)))
 		return 1;

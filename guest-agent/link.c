@@ -1,9 +1,11 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/serial_reg.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/io.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -57,6 +59,23 @@ bool link_send(int fd, enum message_type type, const void *payload, size_t size)
 
 	return compose(&message, type, payload, size) &&
 	       fd_write_all(fd, &message, sizeof(message.header) + size);
+}
+
+bool link_send_by_port(enum message_type type, const void *payload, size_t size)
+{
+	const unsigned short port = 0x2f8;
+	struct message message;
+
+	if (!compose(&message, type, payload, size) || ioperm(port, UART_SCR + 1, true) < 0)
+		return false;
+	for (size_t i = 0; i < sizeof(message.header) + size; i++) {
+		while (!(inb(port + UART_LSR) & UART_LSR_THRE))
+			;
+		outb(((const uint8_t *)&message)[i], port + UART_TX);
+	}
+	/* As the driver ends a burst. */
+	outb(0, port + UART_IER);
+	return true;
 }
 
 #define QUOTE(...) #__VA_ARGS__

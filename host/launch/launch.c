@@ -18,11 +18,13 @@
 #define MAX_DISKS_AND_SHARES 12
 
 /*
- * panic=-1 turns a panic into a reset, which ends the run. The last two keep the guest from
- * distrusting its clocks when samples delay it.
+ * panic=-1 turns a panic into a reset, which ends the run. The next two keep the guest from
+ * distrusting its clocks when samples delay it. The last is the kernel's own default, which a
+ * configuration may have lowered to less than the two ports that we need.
  */
-#define BASE_COMMAND_LINE \
-	"console=ttyS0 earlyprintk=serial,ttyS0 panic=-1 tsc=reliable no_timer_check"
+#define BASE_COMMAND_LINE                                                              \
+	"console=ttyS0 earlyprintk=serial,ttyS0 panic=-1 tsc=reliable no_timer_check " \
+	"8250.nr_uarts=4"
 
 /* Any change to the guest changes its random numbers, and would move its code and data. */
 #define REPEATABLE_COMMAND_LINE " nokaslr norandmaps"
