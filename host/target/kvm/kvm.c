@@ -148,6 +148,13 @@ static struct target *create(const struct target_config *config, GError **error)
 		ram_start_populating(&kvm->vm->ram);
 	kvm->target = (struct target){ &target_kvm, ram_reader(&kvm->vm->ram), kvm->vm->end_fd,
 				       config->notes };
+	if (kvm->vm->pmu_was_busy)
+		g_ptr_array_add(
+			config->notes,
+			g_strdup("the guest has no virtual PMU: this host's is mediated, "
+				 "and another program counts guests\n"
+				 "For perf in the guest, end other runs by hardware events, "
+				 "and any 'perf kvm'."));
 	return &kvm->target;
 }
 
