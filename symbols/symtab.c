@@ -3,6 +3,8 @@
 #include "symbols/encode.h"
 #include "x86/sorted.h"
 
+#define MAX_VARIABLES_AT_ADDRESS 256
+
 struct symtab *symtab_new(void)
 {
 	struct symtab *symtab = g_new(struct symtab, 1);
@@ -189,17 +191,50 @@ static bool symbol_starts_by(const GArray *symbols, size_t index, uint64_t addre
 	return g_array_index(symbols, struct symbol, index).address <= address;
 }
 
+/* The linker's labels, such as __bss_start, __stop_mcount_loc and __end_init_task. */
+static bool is_label(const char *name)
+{
+	return is_section_bound(name) || g_str_has_prefix(name, "__start_") ||
+	       g_str_has_prefix(name, "__stop_") || g_str_has_prefix(name, "__end_");
+}
+
+/*
+ * Lower is better. kallsyms has no sizes, so the names must tell which of the variables at one
+ * address take no room. Without lockdep those are the keys of lock classes, above all the __key
+ * that each spin_lock_init() declares.
+ */
+static unsigned data_rank(const struct symtab *symtab, const struct symbol *symbol)
+{
+	const char *name = symtab_name(symtab, symbol);
+
+	if (symbol_is_text(symbol) || is_label(name) || g_str_has_prefix(name, "__key.") ||
+	    g_str_has_suffix(name, ".__key"))
+		return UINT_MAX;
+	if (symbol->size)
+		return 0;
+	return 1 + (g_str_has_suffix(name, "_key") || g_str_has_suffix(name, "_end"));
+}
+
 const struct symbol *symtab_data_at(const struct symtab *symtab, uint64_t address)
 {
 	size_t count = sorted_count(symtab->symbols, address, symbol_starts_by);
-	const struct symbol *symbol = count ? symtab_symbol(symtab, count - 1) : NULL;
+	const struct symbol *best = NULL;
+	unsigned best_rank = UINT_MAX;
 
-	if (!symbol || symbol_is_text(symbol) || is_section_bound(symtab_name(symtab, symbol)) ||
-	    g_str_has_prefix(symtab_name(symtab, symbol), "__st")) /* __start_ and __stop_ */
-		return NULL;
-	return (symbol->size ? address - symbol->address < symbol->size :
-			       count < symtab->symbols->len) ?
-		       symbol :
+	for (size_t i = count; i-- > count - MIN(count, MAX_VARIABLES_AT_ADDRESS);) {
+		const struct symbol *symbol = symtab_symbol(symtab, i);
+		unsigned rank = data_rank(symtab, symbol);
+
+		if (symbol->address != symtab_symbol(symtab, count - 1)->address)
+			break;
+		if (rank < best_rank) {
+			best = symbol;
+			best_rank = rank;
+		}
+	}
+	return best && (best->size ? address - best->address < best->size :
+				     count < symtab->symbols->len) ?
+		       best :
 		       NULL;
 }
 

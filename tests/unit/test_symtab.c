@@ -66,7 +66,28 @@ TEST(the_encoded_form_names_every_address_alike_and_is_refused_when_cut)
 		assert_null(symtab_decode(&(struct cursor){ .bytes = { encoded->data, size } }));
 }
 
-RUN_TESTS(T(of_several_names_the_telling_one_is_shown),
+/* The names are from Debian's kernels, whose ELF symbols say which of them have a size. */
+TEST(a_variable_is_not_named_after_a_symbol_of_no_size)
+{
+	static const char *const empty[] = { "__key.0", "__bss_start", "shadow_nodes_key",
+					     "pty_open.__key", "gdt_end" };
+
+	for (size_t i = 0; i < 2 * G_N_ELEMENTS(empty); i++) {
+		OWNED(symtab) symtab = symtab_new();
+
+		symtab_add(symtab, 0x3000, 0, 'b', i % 2 ? "tty_mutex" : empty[i / 2]);
+		symtab_add(symtab, 0x3000, 0, 'b', i % 2 ? empty[i / 2] : "tty_mutex");
+		symtab_add(symtab, 0x3020, 0, 'b', "__key.1");
+		symtab_add(symtab, 0x3040, 0, 'B', "_end");
+		symtab_finish(symtab);
+		assert_string_equal(symtab_name(symtab, symtab_data_at(symtab, 0x3008)),
+				    "tty_mutex");
+		assert_null(symtab_data_at(symtab, 0x3020));
+	}
+}
+
+RUN_TESTS(T(a_variable_is_not_named_after_a_symbol_of_no_size),
+	  T(of_several_names_the_telling_one_is_shown),
 	  T(padding_belongs_to_the_next_function_and_data_splits_none),
 	  T(what_lies_outside_all_functions_has_no_name),
 	  T(the_encoded_form_names_every_address_alike_and_is_refused_when_cut))
