@@ -103,6 +103,18 @@ static void add_devices(struct child *qemu, const struct machine *machine)
 	}
 }
 
+/*
+ * The emulator is no KVM, so the guest keeps its queued spinlock only if it sees no hypervisor. It
+ * then picks its mitigations by the microcode, whose revision is in one half of a word for AMD
+ * and in the other for Intel. What --cpu says overrides both.
+ */
+static void add_cpu(struct child *qemu, const struct machine *machine)
+{
+	option(qemu, "-global", "x86_64-cpu.hypervisor=off");
+	option(qemu, "-global", "x86_64-cpu.ucode-rev=0x7fffffff7fffffff");
+	option(qemu, "-cpu", "%s", machine->cpu_model);
+}
+
 int qemu_command_build(struct child *qemu, const struct machine *machine,
 		       const struct qemu_fds *fds, int plugin_version)
 {
@@ -110,9 +122,7 @@ int qemu_command_build(struct child *qemu, const struct machine *machine,
 
 	add_basics(qemu, machine, fds, plugin_version);
 	child_add(qemu, "-S");
-	/* It is no KVM, so only this keeps the queued spinlock. What -cpu says overrides it. */
-	option(qemu, "-global", "x86_64-cpu.hypervisor=off");
-	option(qemu, "-cpu", "%s", machine->cpu_model);
+	add_cpu(qemu, machine);
 	option(qemu, "-smp", "%u", machine->cpus);
 	option(qemu, "-m", "%zu", megabytes);
 	option(qemu, "-object",
