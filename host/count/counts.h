@@ -23,6 +23,7 @@ struct count_row {
 
 struct counts {
 	const char *accel;
+	const char *clock; /* that times go by */
 	unsigned vcpus;
 	uint64_t elapsed_ns[SPAN_COUNT]; /* with the window open */
 	GPtrArray *rows;

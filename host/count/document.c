@@ -165,6 +165,7 @@ json_object *document_make(const struct counts *counts, enum span span)
 	info_set_number(document, "schema", 1);
 	info_set_string(document, "span", span == SPAN_TOTAL ? "total" : "interval");
 	info_set_string(document, "accel", counts->accel);
+	info_set_string(document, "clock", counts->clock);
 	info_set_number(document, "vcpus", counts->vcpus);
 	info_set_number(document, "elapsed_ns", counts->elapsed_ns[span]);
 	info_set_number(document, "until_ns", counts->elapsed_ns[SPAN_TOTAL]);

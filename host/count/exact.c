@@ -2,6 +2,7 @@
 
 #include "host/base/clock.h"
 #include "host/base/text.h"
+#include "host/guest/machine.h"
 #include "host/profile/recording.h"
 
 struct exact {
@@ -99,7 +100,7 @@ void exact_finish(const struct exact *exact)
 		g_ptr_array_add(exact->counts->notes,
 				g_strdup_printf("%s exact events were lost, and are in no count",
 						text_count(lost).text));
-	if (hits)
+	if (hits && strcmp(exact->counts->clock, machine_clock_name(CLOCK_OF_HOST)) == 0)
 		g_ptr_array_add(
 			exact->counts->notes,
 			g_strdup_printf("%s probe hits cost the guest about %.1f ms, and so "

@@ -8,6 +8,7 @@
 struct meter {
 	struct counts *counts;
 	const struct target_vcpus *vcpus;
+	const struct sampler *simulated; /* NULL if times are the host's */
 	struct count_row *ran, *stolen, *exits;
 	struct vcpu_clock *clocks;
 	struct thread_times *last_times;
@@ -32,16 +33,11 @@ static void add_exits_row(struct meter *meter, bool explain)
 					 EVENT_NO_EMULATED_COUNTERS);
 }
 
-struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus, bool explain)
+static void open_threads(struct meter *meter)
 {
-	struct meter *meter = g_new0(struct meter, 1);
+	const struct target_vcpus *vcpus = meter->vcpus;
 
-	meter->counts = counts;
-	meter->vcpus = vcpus;
-	meter->ran = counts_add_row(counts, "vcpu-time", "ns");
-	meter->stolen = counts_add_row(counts, "steal", "ns");
 	meter->clocks = g_new(struct vcpu_clock, vcpus->count);
-	meter->last_times = g_new0(struct thread_times, vcpus->count);
 	for (unsigned i = 0; i < vcpus->count; i++) {
 		vcpu_clock_open(&meter->clocks[i], vcpus->tids[i]);
 		if (meter->clocks[i].schedstat_fd >= 0 || meter->ran->obstacle)
@@ -52,15 +48,30 @@ struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
 	}
 	if (target_vcpu_shares_thread(vcpus, vcpus->count - 1))
 		g_ptr_array_add(
-			counts->notes,
+			meter->counts->notes,
 			g_strdup("one thread runs all vCPUs, and its time is under vCPU 0"));
+}
+
+struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
+			const struct sampler *sampler, bool explain)
+{
+	struct meter *meter = g_new0(struct meter, 1);
+
+	meter->counts = counts;
+	meter->vcpus = vcpus;
+	meter->simulated = sampler && sampler->guest_clock_ns ? sampler : NULL;
+	meter->ran = counts_add_row(counts, "vcpu-time", "ns");
+	meter->stolen = counts_add_row(counts, "steal", "ns");
+	meter->last_times = g_new0(struct thread_times, vcpus->count);
+	if (!meter->simulated)
+		open_threads(meter);
 	add_exits_row(meter, explain);
 	return meter;
 }
 
 void meter_free(struct meter *meter)
 {
-	for (unsigned i = 0; i < meter->vcpus->count; i++)
+	for (unsigned i = 0; meter->clocks && i < meter->vcpus->count; i++)
 		vcpu_clock_close(&meter->clocks[i]);
 	json_object_put(meter->last_exits);
 	g_free(meter->last_times);
@@ -77,22 +88,31 @@ static void note_lost_thread(struct meter *meter)
 	meter->lost_thread = true;
 }
 
+static struct thread_times read_times(struct meter *meter, unsigned vcpu)
+{
+	if (meter->simulated)
+		return (struct thread_times){ .cpu_ns = meter->simulated->busy_ns[vcpu] };
+	if (target_vcpu_shares_thread(meter->vcpus, vcpu))
+		return (struct thread_times){ 0 };
+	return vcpu_clock_read(&meter->clocks[vcpu]);
+}
+
 void meter_collect_times(struct meter *meter, bool wanted)
 {
-	uint64_t now_ns = clock_now_ns();
+	uint64_t now_ns = meter->simulated ? *meter->simulated->guest_clock_ns : clock_now_ns();
 
 	for (enum span span = 0; wanted && span < SPAN_COUNT; span++)
 		meter->counts->elapsed_ns[span] += now_ns - meter->last_ns;
 	meter->last_ns = now_ns;
 	for (unsigned i = 0; i < meter->vcpus->count && !meter->ran->obstacle; i++) {
-		struct thread_times now = vcpu_clock_read(&meter->clocks[i]);
+		struct thread_times now = read_times(meter, i);
 		struct thread_times *last = &meter->last_times[i];
 
 		if (now.cpu_ns < last->cpu_ns || now.wait_ns < last->wait_ns) {
 			note_lost_thread(meter);
 			continue;
 		}
-		if (wanted && !target_vcpu_shares_thread(meter->vcpus, i)) {
+		if (wanted) {
 			count_row_add(
 				meter->ran, i,
 				(struct counter_reading){ .value = now.cpu_ns - last->cpu_ns });

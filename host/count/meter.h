@@ -6,8 +6,12 @@
 
 struct meter;
 
-/* Adds its rows. With @explain, also one for exits that this target cannot count. */
-struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus, bool explain);
+/*
+ * Adds its rows. With @explain, also one for exits that this target cannot count. If there is a
+ * @sampler and it goes by the guest's clock, so do all times.
+ */
+struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
+			const struct sampler *sampler, bool explain);
 void meter_free(struct meter *meter);
 
 /* Each takes what has passed since the last call, and adds it to the rows if @wanted. */

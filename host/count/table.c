@@ -81,15 +81,19 @@ static void append_event(GString *out, json_object *event, size_t columns)
 static void append_heading(GString *out, json_object *document, size_t columns)
 {
 	uint64_t vcpus = info_number(document, "/vcpus");
+	const char *clock = info_string(document, "/clock");
 	double seconds = (double)info_number(document, "/elapsed_ns") / (double)NS_PER_S;
 	double until = (double)info_number(document, "/until_ns") / (double)NS_PER_S;
 
 	g_string_append_printf(out, "\n%s · %s vCPU%s · ", info_string(document, "/accel"),
 			       text_count(vcpus).text, text_plural(vcpus));
 	if (strcmp(info_string(document, "/span"), "total") == 0)
-		g_string_append_printf(out, "counted for %.3f s\n", seconds);
+		g_string_append_printf(out, "counted for %.3f s", seconds);
 	else
-		g_string_append_printf(out, "from %.3f to %.3f s\n", until - seconds, until);
+		g_string_append_printf(out, "from %.3f to %.3f s", until - seconds, until);
+	g_string_append(out, strcmp(clock, "model") == 0	? " · times are a model's\n" :
+			     strcmp(clock, "instructions") == 0 ? " · an instruction takes 1 ns\n" :
+								  "\n");
 	g_string_append_printf(out, "%*s", WIDTH, "total");
 	for (size_t i = 0; i < columns; i++) {
 		g_autofree char *title = g_strdup_printf("vCPU %zu", i);

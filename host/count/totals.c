@@ -71,7 +71,9 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 	totals->options = options;
 	totals->run = run;
 	totals->counts = counts_new(run->subject->accel, run->vcpus.count);
-	totals->meter = meter_new(totals->counts, &run->vcpus, options->by_default);
+	totals->counts->clock = machine_clock_name(
+		run->subject->machine ? run->subject->machine->clock : CLOCK_OF_HOST);
+	totals->meter = meter_new(totals->counts, &run->vcpus, run->sampler, options->by_default);
 	totals->counters =
 		counters_new(totals->counts, &run->vcpus, run->subject->lacks[NEED_COUNTERS]);
 	for (const char *const *name = options->by_default ?

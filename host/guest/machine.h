@@ -37,6 +37,13 @@ enum machine_clock {
 	CLOCK_OF_MODEL,
 };
 
+static inline const char *machine_clock_name(enum machine_clock clock)
+{
+	static const char *const names[] = { "host", "instructions", "model" };
+
+	return names[clock];
+}
+
 struct machine {
 	const struct kernel *kernel;
 	struct elf_file **kernel_elf; /* NULL there unless it is unpacked; the target may take it */

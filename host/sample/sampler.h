@@ -64,6 +64,7 @@ struct sampler {
 	uint64_t epoch_ns;
 	const _Atomic uint64_t *guest_clock_ns; /* if not NULL, samples and marks go by this */
 	_Atomic uint64_t last_ns;		/* that was read from it */
+	const _Atomic uint64_t *busy_ns;	/* with it: how long each vCPU has worked */
 	uint64_t hang_ns;      /* from here on every spin keeps its stack, which may be a hang's */
 	atomic_bool last_look; /* the run has timed out, and the timer is to find out where */
 	struct codemap codemap;

@@ -133,15 +133,22 @@ static bool may_load_modules(const struct launch_options *launch)
 	       strstr(command, "modprobe") || strstr(command, "mount");
 }
 
+/* Hits and waits have times too, and the emulator's would be the host's and our own. */
+static bool takes_model_clock(const struct subject *subject, const struct event_plan *plan)
+{
+	return plan->count && !plan->timer_events && !subject->lacks[NEED_MODEL];
+}
+
 /* An idle guest must not skip ahead while the host works for it. */
-static void choose_clock(struct launch_options *options, const struct event_plan *plan)
+static void choose_clock(struct launch_options *options, const struct subject *subject,
+			 const struct event_plan *plan)
 {
 	bool waits_for_host = options->disks || options->shares || options->host_root ||
 			      options->terminal || options->network.mode;
 
 	if (event_plan_events(plan, NEED_INSTRUCTION_CLOCK))
 		options->clock = CLOCK_OF_INSTRUCTIONS;
-	else if (event_plan_events(plan, NEED_MODEL))
+	else if (takes_model_clock(subject, plan))
 		options->clock = CLOCK_OF_MODEL;
 	options->repeatable = options->clock == CLOCK_OF_INSTRUCTIONS ||
 			      (options->clock == CLOCK_OF_MODEL && !waits_for_host);
@@ -160,7 +167,7 @@ static bool prepare(struct subject *subject, const struct event_plan *plan,
 				   "boot\nGive a COMMAND, or use -e probe:FUNCTION.");
 	options.tracepoints = tracepoints;
 	options.quick_start = starts_quickly(booted->options);
-	choose_clock(&options, plan);
+	choose_clock(&options, subject, plan);
 	launch = booted->launch = launch_prepare(&options, booted->kernel, &booted->files, error);
 	if (!launch)
 		return false;
@@ -194,6 +201,7 @@ static void describe(const struct subject *subject, json_object *info)
 
 	info_set_string(subject_describe(subject, subject->kernel, machine->memory_size, info),
 			"command_line", machine->command_line);
+	info_set_string(info, "clock", machine_clock_name(machine->clock));
 	info_set_number(info, "layout", machine->layout + 1);
 	if (command)
 		info_set_strings(info, "command", command, g_strv_length(command));

@@ -19,19 +19,20 @@ static void add_host(json_object *host)
 }
 
 static void add_event(json_object *object, const struct event *event, const struct event_plan *plan,
-		      unsigned sampled_traits)
+		      const struct subject *subject)
 {
 	const struct perf_event_attr *attr = &event->attrs[0];
-	bool by_model =
-		(event->class->traits & TRAIT_DURATIONS) && event_plan_events(plan, NEED_MODEL);
+	bool by_model = (event->class->traits & TRAIT_DURATIONS) && subject->machine &&
+			subject->machine->clock == CLOCK_OF_MODEL;
 
 	info_set_string(object, "requested", event->requested);
 	info_set_string(object, "used", event->used);
 	info_set_string(object, "unit", event->class->unit);
 	info_set_string(object, "fallback", event->fallback);
-	info_set_number(object, "traits",
-			event->class->traits | (by_model ? TRAIT_REPEATABLE : 0) |
-				(event->class->exact || event->model_period ? 0 : sampled_traits));
+	info_set_number(
+		object, "traits",
+		event->class->traits | (by_model ? TRAIT_REPEATABLE : 0) |
+			(event->class->exact || event->model_period ? 0 : subject->sample_traits));
 	if (event->class->exact)
 		json_object_object_add(object, "exact", json_object_new_boolean(true));
 	if (event->class->exact)
@@ -59,8 +60,7 @@ json_object *describe_start(const struct subject *subject, const struct event_pl
 	info_set_string(info, "accel", subject->accel);
 	add_host(info_add_object(info, "host"));
 	for (unsigned i = 0; i < plan->count; i++)
-		add_event(info_append_object(events), &plan->events[i], plan,
-			  subject->sample_traits);
+		add_event(info_append_object(events), &plan->events[i], plan, subject);
 	info_set_strings(info, "notes", (char **)notes->pdata, notes->len);
 	subject->ops->describe(subject, info);
 	return info;

@@ -51,7 +51,9 @@ def test_calls_are_exact_within_the_marks_and_intervals_add_up(tcg, tmp_path):
     for name in "calls", "vcpu-time", "steal":
         values = [events(interval)[name]["value"] for interval in since_reset]
         assert sum(values) == events(total)[name]["value"]
-    assert 0 < events(total)["vcpu-time"]["value"] < 2 * total["elapsed_ns"]
+    # By the model's clock the work is a few milliseconds, beside the half second of sleep.
+    assert total["clock"] == "model" and events(total)["steal"]["value"] == 0
+    assert 0.5e9 < total["elapsed_ns"] < 0.53e9 and 0 < events(total)["vcpu-time"]["value"] < 0.03e9
 
 
 @pytest.mark.thorough

@@ -2,19 +2,26 @@
 
 import contextlib
 import json
+import os
 import re
+import signal
+import subprocess
 
 import pytest
 
 import kinds
 from harness import (
+    PIPES,
     SYSCALL_ENTRY,
     WORKLOAD,
     Recording,
     busy_host,
+    read_line,
     spinner_modules,
     tprof,
+    wait_for,
 )
+from test_endings import children_of
 
 MODELLED = True
 
@@ -245,3 +252,25 @@ def test_strict_takes_the_model_only_by_its_name(tcg, tmp_path):
         tmp_path, "true", "--strict", "-e", "model-cycles,model-LLC-loads"
     )
     assert "stands in" not in result.expect().stderr
+
+
+def test_a_run_that_is_killed_has_most_of_its_last_command(tcg, tmp_path):
+    """The two commands do the same work, which is 25 ms of the guest's."""
+    work = "dd if=/dev/zero of=/dev/null bs=4k count=25000 2>/dev/null"
+    command = tcg.command("--", "sh", "-c", f"{work}; {work}; echo up; while :; do :; done")
+    recording = Recording(tmp_path / "tprof.data", "--task", "dd")
+
+    def has_most():
+        weights = [task["self_weight"] for task in recording.groups("task").values()]
+        return len(weights) == 2 and min(weights) > max(weights) / 3
+
+    with subprocess.Popen(map(str, command), cwd=tmp_path, **PIPES) as process:
+        try:
+            assert read_line(process) == b"up\n"
+            # It dies with its parent, and until then the guest does no more.
+            (qemu,) = children_of(process.pid)
+            os.kill(int(qemu), signal.SIGSTOP)
+            wait_for(has_most, "the second command")
+        finally:
+            process.kill()
+    assert has_most() and "cut off" in recording.report()["warnings"][0]

@@ -1,16 +1,11 @@
 #include "host/target/tcg/ledger.h"
 
-#include "host/base/clock.h"
+#include "host/model/random.h"
 #include "host/target/tcg/count.h"
 #include "host/target/tcg/keys.h"
 #include "x86/insn.h"
 
-/* For live views, and for a run that is killed. They go by the guest alone, so that runs repeat. */
-#define OVERFLOWS_PER_FLUSH 4096
-#define FLUSH_INTERVAL_NS (500 * NS_PER_MS)
-
-#define WITNESS_GROWTH 16
-#define FIRST_WITNESS_SHARE 256 /* of the period, up to which no second one is taken */
+#define FIRST_WITNESS_SHARE 64 /* of the period, up to which no second one is taken */
 
 /* A mark follows its flush within this, and the samples of the next flush must come after it. */
 #define MARK_ROOM_NS 100
@@ -48,6 +43,7 @@ struct ledger {
 	GHashTable *stacks;
 	GArray *shares; /* between flushes, those of the overflows */
 	uint64_t flushed_ns;
+	uint64_t random;
 };
 
 static void add_meter(struct ledger *ledger, unsigned number, enum model_count count,
@@ -81,6 +77,7 @@ struct ledger *ledger_new(const struct target_config *config, struct tcg_shared 
 	ledger->sampler = config->sampler;
 	ledger->shared = shared;
 	ledger->notes = config->notes;
+	ledger->random = shared->seed;
 	ledger->keys = keys_new(config, shared);
 	ledger->count = shared->counts_each_instruction ? qemu_count_new(shared) : NULL;
 	ledger->accounts = g_array_new(false, true, sizeof(struct account));
@@ -165,6 +162,17 @@ static struct capture *capture(struct ledger *ledger, unsigned vcpu, struct tcg_
 	return capture_take(ledger->sampler, vcpu, &regs, hold->last_gva);
 }
 
+/*
+ * Reservoir sampling: if the next witness replaces this one at @count divided by a uniform
+ * number, the last one is as likely to be of one part of the cell's count as of any other.
+ */
+static uint64_t draw_next_witness(struct ledger *ledger, uint64_t count)
+{
+	const uint64_t steps = 1 << 16;
+
+	return count * steps / (random_next(&ledger->random) % steps + 1);
+}
+
 static void take_stack(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
 {
 	struct tcg_sum *sum = &tcg_cell(ledger->shared, hold->cell)->sums[hold->meter];
@@ -183,13 +191,10 @@ static void take_stack(struct ledger *ledger, unsigned vcpu, struct tcg_hold *ho
 		g_free(stacks->witness);
 		stacks->witness = taken;
 		sum->witnessed =
-			MAX(WITNESS_GROWTH * sum->count,
+			MAX(draw_next_witness(ledger, sum->count),
 			    ledger->shared->meters[hold->meter].period / FIRST_WITNESS_SHARE);
 	}
 	hold->task.has_moved = keys_task_has_moved(ledger->keys, vcpu);
-	if (ledger->shares->len >= OVERFLOWS_PER_FLUSH ||
-	    ledger->shared->clock_ns >= ledger->flushed_ns + FLUSH_INTERVAL_NS)
-		ledger->shared->wants_restart = true;
 }
 
 /* The plugin then drops its cells, and takes new witnesses. */

@@ -5,7 +5,7 @@
  *
  * A cell that has had no overflow borrows a stack of its function and context, from a task of the
  * same name. If none of those had an overflow either, that is a witness: a stack that was taken
- * when the count first moved, or when it had grown sixteenfold again.
+ * at a random point of the cell's count.
  *
  * Its user keeps all calls, and the sampler, under one lock.
  */

@@ -181,6 +181,7 @@ static void set_up_model(struct tcg_server *server, const struct target_config *
 	server->settles = machine->quick_start;
 	server->ledger = ledger_new(config, shared);
 	config->sampler->guest_clock_ns = &shared->clock_ns;
+	config->sampler->busy_ns = shared->busy_ns;
 	if (machine->disks->len || machine->shares->len)
 		qemu_note_unrepeatable(config, "disks and shares answer at the host's pace",
 				       "Bring files in with --copy.");

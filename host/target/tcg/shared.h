@@ -183,7 +183,8 @@ struct tcg_shared {
 	atomic_bool paces_sleep; /* the idle time that QEMU skips is to pass on the host too */
 	unsigned context_shift;
 	_Atomic uint64_t late_inputs;
-	_Alignas(64) _Atomic uint64_t clock_ns; /* the guest's, as of the last hold or halt */
+	_Alignas(64) _Atomic uint64_t clock_ns;	 /* the guest's, as of the last hold or halt */
+	_Atomic uint64_t busy_ns[TCG_MAX_VCPUS]; /* each vCPU's part of it, as of then */
 	_Atomic uint64_t sites[SITE_SLOTS];
 	_Atomic uint8_t site_kinds[SITE_SLOTS];
 	_Atomic uint32_t awaited[TCG_AWAITED_SLOTS]; /* returns; several may share a slot */

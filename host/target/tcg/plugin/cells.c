@@ -13,6 +13,20 @@
 /* A cell that has borrowed its stack wants one of its own at this part of a period. */
 #define BORROWING_SHARE 4
 
+/*
+ * A restart writes out what has been counted, which must not wait long in case the run is killed.
+ * So that runs repeat, it goes by the work that the guest has made for us, and not by the host's
+ * clock. The most work takes about a second, and the first restarts come sooner.
+ */
+#define FIRST_WORK 500000
+#define MOST_WORK 16000000
+#define HOLD_WORK 100
+#define LONGEST_SLEEP_NS 500000000
+
+int64_t cells_work_left = FIRST_WORK;
+
+static int64_t work = FIRST_WORK;
+static uint64_t restarted_ns;
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
 static uint32_t generation = 1;		    /* grows at each restart, and is never 0 */
 static uint32_t index_of_keys[INDEX_SLOTS]; /* a cell's number, plus one */
@@ -75,6 +89,9 @@ void cells_restart(const struct vcpu *vcpu)
 	clock_publish();
 	hold_wait(hold_fill(vcpu->index, TCG_HOLD_RESTART, vcpu->gva));
 	shared->wants_restart = false;
+	cells_work_left = work;
+	work = MIN(2 * work, MOST_WORK);
+	restarted_ns = shared->clock_ns;
 	shared->cell_count = 0;
 	memset(index_of_keys, 0, sizeof(index_of_keys));
 	g_hash_table_remove_all(witnessed);
@@ -87,6 +104,12 @@ void cells_restart(const struct vcpu *vcpu)
 		if (each && each->cell)
 			each->cell = cells_find(each, each->segment);
 	}
+}
+
+void cells_before_sleep(const struct vcpu *vcpu, uint64_t until_ns)
+{
+	if (vcpu->cell && until_ns >= restarted_ns + LONGEST_SLEEP_NS)
+		cells_restart(vcpu);
 }
 
 void cells_resume(struct vcpu *vcpu)
@@ -133,6 +156,7 @@ void cells_hold(struct vcpu *vcpu, unsigned index, const struct step *step)
 		vcpu->gva + culprit(vcpu, step->first, index, overflows ? meter->due : 0)->offset;
 	if (overflows)
 		meter->due = MAX(meter->due + draw_period(vcpu, index), meter->seen + 1);
+	cells_work_left -= HOLD_WORK;
 	hold->cell = tcg_cell_number(shared, vcpu->cell);
 	hold->meter = index;
 	hold->last_size = step->branch_size;

@@ -14,6 +14,9 @@ struct step {
 	unsigned branch_size; /* if they stand after @first, a branch */
 };
 
+/* Until the next restart. The unit is the host's work for one block under the model. */
+extern __attribute__((visibility("hidden"))) int64_t cells_work_left;
+
 void cells_adopt(struct vcpu *vcpu);
 
 /* For the owner that the vCPU has now. */
@@ -21,6 +24,9 @@ struct tcg_cell *cells_find(struct vcpu *vcpu, struct segment *segment);
 
 /* Holds the vCPU, at the start of a block, while the host empties all cells. */
 void cells_restart(const struct vcpu *vcpu);
+
+/* Restarts them if the idle guest would otherwise keep its counts back for long. */
+void cells_before_sleep(const struct vcpu *vcpu, uint64_t until_ns);
 
 /* What was counted while nothing was sampled goes to no cell. */
 void cells_resume(struct vcpu *vcpu);
@@ -35,7 +41,8 @@ static inline struct tcg_cell *cells_of(struct vcpu *vcpu, struct segment *segme
 /* At the start of a block that has been named. */
 static inline void cells_enter(struct vcpu *vcpu, bool takes_interrupts)
 {
-	if (__builtin_expect(atomic_load_explicit(&shared->wants_restart, memory_order_relaxed),
+	if (__builtin_expect(atomic_load_explicit(&shared->wants_restart, memory_order_relaxed) ||
+				     cells_work_left < 0,
 			     false))
 		cells_restart(vcpu);
 	vcpu->segment = &vcpu->block->head;
@@ -43,6 +50,7 @@ static inline void cells_enter(struct vcpu *vcpu, bool takes_interrupts)
 		vcpu->cell = NULL;
 		return;
 	}
+	cells_work_left--;
 	if (!vcpu->cell)
 		cells_resume(vcpu);
 	owner_follow(&vcpu->owner, vcpu->gva, takes_interrupts);

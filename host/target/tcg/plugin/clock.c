@@ -36,9 +36,14 @@ static void sleep_for(struct tcg_hold *hold, struct budget budget, uint64_t ns)
 }
 
 /* Under -icount the counter runs at 1 GHz, from 0. */
+uint64_t clock_counter_ns(const struct cpu *cpu)
+{
+	return cpu_register(cpu, GPR_DX) << 32 | (uint32_t)cpu_register(cpu, GPR_AX);
+}
+
 void clock_follow(unsigned vcpu, const struct cpu *cpu, struct budget budget)
 {
-	uint64_t ns = cpu_register(cpu, GPR_DX) << 32 | (uint32_t)cpu_register(cpu, GPR_AX);
+	uint64_t ns = clock_counter_ns(cpu);
 	uint64_t known_ns = guest_clock.ticks / TICKS_PER_NS;
 
 	if (guest_clock.was_idle)

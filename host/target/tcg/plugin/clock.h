@@ -19,6 +19,7 @@ struct guest_clock {
 	uint64_t lead_ns;   /* over the guest's counter, as a block that faults is charged whole */
 	unsigned awake;
 	bool was_idle; /* and may have skipped ahead since */
+	uint64_t busy_ticks[TCG_MAX_VCPUS];
 };
 
 extern __attribute__((visibility("hidden"))) struct guest_clock guest_clock;
@@ -41,10 +42,14 @@ static inline void clock_publish(void)
 {
 	atomic_store_explicit(&shared->clock_ns, guest_clock.ticks / TICKS_PER_NS,
 			      memory_order_relaxed);
+	for (unsigned i = 0; i < shared->vcpu_count; i++)
+		atomic_store_explicit(&shared->busy_ns[i], guest_clock.busy_ticks[i] / TICKS_PER_NS,
+				      memory_order_relaxed);
 }
 
 void clock_halt(unsigned vcpu, uint64_t next_gva);
 void clock_wake(unsigned vcpu);
 
-/* After an RDTSC, which tells how far an idle guest has skipped. */
+/* These come after an RDTSC, which tells how far an idle guest has skipped. */
+uint64_t clock_counter_ns(const struct cpu *cpu);
 void clock_follow(unsigned vcpu, const struct cpu *cpu, struct budget budget);

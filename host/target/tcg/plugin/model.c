@@ -14,6 +14,7 @@
 #include "host/target/tcg/plugin/segments.h"
 
 #define BLOCKS_PER_LOOK 20000
+#define ELEMENTS_PER_BLOCK 4 /* of a rep, which take as long to emulate */
 #define PLAIN_TURN_TICKS (20 * CLOCK_TURN_TICKS)
 
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
@@ -84,8 +85,11 @@ __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t 
 	switch (vcpu->ending) {
 	case ENDS_IN_RDTSC:
 		/* After a fault earlier in the block, the registers hold something else. */
-		if (gva == vcpu->after_ending_gva)
-			clock_follow(vcpu->index, vcpu->cpu, vcpu->budget);
+		if (gva != vcpu->after_ending_gva)
+			break;
+		if (guest_clock.was_idle)
+			cells_before_sleep(vcpu, clock_counter_ns(vcpu->cpu));
+		clock_follow(vcpu->index, vcpu->cpu, vcpu->budget);
 		break;
 	case ENDS_IN_HALT:
 		if (shared->holds[vcpu->index].halted)
@@ -112,6 +116,7 @@ static inline void keep_house(struct vcpu *vcpu, const struct block *block, uint
 
 static inline void take_turn(struct vcpu *vcpu, uint64_t ticks, uint64_t turn_ticks)
 {
+	guest_clock.busy_ticks[vcpu->index] += ticks;
 	if (shared->vcpu_count > 1 && (vcpu->turn_ticks += ticks) >= turn_ticks) {
 		vcpu->turn_ticks = 0;
 		budget_yield();
@@ -318,6 +323,7 @@ __attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op 
 		stream(vcpu, op, target, done, true);
 	}
 	vcpu->repeats_left = MAX(size / op->element_size, 1) - 1;
+	cells_work_left -= vcpu->cell ? (int64_t)vcpu->repeats_left / ELEMENTS_PER_BLOCK : 0;
 }
 
 static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
