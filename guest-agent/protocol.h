@@ -120,8 +120,9 @@ struct agent_task {
 #define NETWORK_NAME_SERVER 0x0a000203
 #define NETWORK_GUEST 0x0a00020f
 
-/* The process that keeps tracepoints switched on, and only sleeps. */
+/* The process that keeps tracepoints switched on, and the tracepoint that alone wakes it. */
 #define TRACEPOINT_HOLDER "tprof-events"
+#define TRACEPOINT_OF_HOTPLUG "cpuhp:cpuhp_exit"
 
 enum job_key {
 	JOB_ARGUMENT = 'a',

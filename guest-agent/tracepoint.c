@@ -2,11 +2,9 @@
  * With a perf event on it, a tracepoint fills in its record and passes that to perf_tp_event(),
  * an ordinary function that the host can probe. The events only count, and nobody reads them.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
-#include <linux/perf_event.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,14 +12,15 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "guest-agent/guest.h"
+#include "guest-agent/listeners.h"
 
 #define TRACEFS GUEST_DIRECTORY "/tracing"
 #define EVENTS TRACEFS "/events/"
-#define MAX_FILES 1048576 /* the default of fs.nr_open */
+#define HOTPLUG_FORMAT EVENTS "cpuhp/cpuhp_exit/format" /* of TRACEPOINT_OF_HOTPLUG */
+#define MAX_FILES 1048576				/* the default of fs.nr_open */
 
 static struct message reply;
 
@@ -31,22 +30,8 @@ static const char *problem(const char *format, const char *name)
 	return reply.payload;
 }
 
-/* The descriptors stay open for as long as the guest runs. */
-static bool listen_to(unsigned long id)
-{
-	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
-					.size = sizeof(attr),
-					.config = id };
-
-	for (long cpu = 0, count = sysconf(_SC_NPROCESSORS_CONF); cpu < count; cpu++)
-		if (syscall(SYS_perf_event_open, &attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC) < 0 &&
-		    errno != ENODEV)
-			return false;
-	return true;
-}
-
 /* @path is that of its format. */
-static const char *enable(const char *path)
+static const char *enable(const char *path, bool (*listen_to)(unsigned long id))
 {
 	static char name[MESSAGE_MAX_PAYLOAD];
 	FILE *file = fopen(path, "re");
@@ -94,7 +79,7 @@ static const char *enable_all(const char *given)
 	/* What the tracers themselves write has a format too. */
 	for (size_t i = 0; !failure && i < found.gl_pathc; i++)
 		if (strncmp(found.gl_pathv[i], EVENTS "ftrace/", strlen(EVENTS "ftrace/")) != 0)
-			failure = enable(found.gl_pathv[i]);
+			failure = enable(found.gl_pathv[i], listeners_add);
 	globfree(&found);
 	return failure;
 }
@@ -110,6 +95,8 @@ static const char *enable_job(const struct job *job)
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MAX_FILES, MAX_FILES });
 	for (const char *name = NULL; !failure && (name = job_next(job, JOB_TRACEPOINT, name));)
 		failure = enable_all(name);
+	if (!failure && access(HOTPLUG_FORMAT, R_OK) == 0)
+		failure = enable(HOTPLUG_FORMAT, listeners_add_hotplug);
 	umount(TRACEFS);
 	if (!failure && !link_request(MESSAGE_TRACEPOINT, NULL, 0, &reply))
 		return reply.payload;
@@ -126,8 +113,7 @@ static _Noreturn void hold_events(const struct job *job, int link, int report)
 	failure = enable_job(job) ?: "";
 	fd_write_all(report, failure, strnlen(failure, PIPE_BUF - 1) + 1);
 	close(link);
-	for (;;)
-		pause();
+	listeners_keep();
 }
 
 /* The events have a process of their own, since a root disk's init takes the place of this one. */

@@ -52,10 +52,12 @@ static void see(GHashTable *waits, const struct hit *hit, unsigned event)
 
 	if (strcmp(hit->tracepoint, "lock:contention_begin") == 0) {
 		/* A mutex begins again each time that it goes from spinning to sleeping. */
-		if (!held && (held = hold(hit, lock)))
+		if (!held && (held = hold(hit, lock))) {
+			held->confirmed = true;
 			waits_begin(waits, hit, key, held);
+		}
 	} else if (held) {
-		hit_release(hit, held, event);
+		hit_release(hit->sampler, hit->index, held, event);
 		g_hash_table_remove(waits, key);
 	}
 }

@@ -73,6 +73,7 @@ struct held_hit *hit_hold(const struct hit *hit, const struct values *fields)
 		return NULL;
 	depth = describe(hit, &record);
 	record.sample.time_ns = sampler_now_ns(hit->sampler);
+	record.sample.vcpu = (uint16_t)hit->index;
 	record.fields_size = (uint16_t)fields->size;
 	held = g_malloc(sizeof(*held) + depth * sizeof(struct frame) + fields->size);
 	*held = (struct held_hit){ .record = record, .depth = depth };
@@ -81,15 +82,15 @@ struct held_hit *hit_hold(const struct hit *hit, const struct values *fields)
 	return held;
 }
 
-void hit_release(const struct hit *hit, const struct held_hit *held, unsigned event)
+void hit_release(struct sampler *sampler, unsigned index, struct held_hit *held, unsigned event)
 {
-	struct sample_record record = held->record;
-	uint64_t now_ns = sampler_now_ns(hit->sampler);
-	struct trigger trigger = { 1U << event, now_ns - MIN(now_ns, record.sample.time_ns) };
+	struct sampler_vcpu *vcpu = sampler->vcpus[index];
+	uint64_t since_ns = held->record.sample.time_ns, now_ns = sampler_now_ns(sampler);
 
-	memcpy(hit->vcpu->stack.frames, held->frames, held->depth * sizeof(struct frame));
-	memcpy(hit->vcpu->fields.data, held->frames + held->depth, record.fields_size);
-	hit->vcpu->fields.size = record.fields_size;
-	record.sample.time_ns = now_ns;
-	sampler_push(hit->sampler, hit->index, &record, held->depth, trigger);
+	memcpy(vcpu->stack.frames, held->frames, held->depth * sizeof(struct frame));
+	memcpy(vcpu->fields.data, held->frames + held->depth, held->record.fields_size);
+	vcpu->fields.size = held->record.fields_size;
+	held->record.sample.time_ns = now_ns;
+	sampler_push(sampler, index, &held->record, held->depth,
+		     (struct trigger){ 1U << event, now_ns - MIN(now_ns, since_ns) });
 }

@@ -22,7 +22,7 @@ struct value hit_field(const struct hit *hit, const char *name);
 
 struct held_hit {
 	struct sample_record record;
-	bool confirmed; /* for its holder to use */
+	bool confirmed; /* the wait has surely begun */
 	unsigned depth;
 	struct frame frames[]; /* and then the fields */
 };
@@ -30,5 +30,8 @@ struct held_hit {
 /* With @fields in place of its own. NULL if the filter drops those. g_free() it. */
 struct held_hit *hit_hold(const struct hit *hit, const struct values *fields);
 
-/* Makes a sample of @held on the vCPU of @hit, which weighs the time between the two. */
-void hit_release(const struct hit *hit, const struct held_hit *held, unsigned event);
+/*
+ * Makes a sample of @held, which weighs the time since then, and holds it anew from now on. @vcpu
+ * may be the spare one.
+ */
+void hit_release(struct sampler *sampler, unsigned vcpu, struct held_hit *held, unsigned event);

@@ -1,5 +1,6 @@
 #include "host/probe/traces.h"
 
+#include "guest-agent/protocol.h"
 #include "host/base/text.h"
 #include "host/probe/formats.h"
 #include "host/probe/waits.h"
@@ -21,6 +22,8 @@ struct traces {
 	GPtrArray *formats;
 	_Atomic(const struct format *) by_id[UINT16_MAX + 1];
 	_Atomic uint64_t seen[FORMAT_MAX_EVENTS];
+	_Atomic(const struct format *) hotplug; /* or NULL */
+	atomic_bool saw_hotplug;
 
 	GMutex lock; /* guards the rest */
 	GHashTable *waits[FORMAT_MAX_EVENTS];
@@ -126,6 +129,8 @@ bool traces_add_format(struct traces *traces, struct bytes message, GError **err
 		format->events |= (uint32_t)listens(&traces->plan->events[i], name) << i;
 	g_ptr_array_add(traces->formats, format);
 	traces->by_id[format->id] = format;
+	if (strcmp(name, TRACEPOINT_OF_HOTPLUG) == 0)
+		traces->hotplug = format;
 	return true;
 }
 
@@ -146,6 +151,42 @@ void traces_list_fields(const struct traces *traces, GHashTable *names)
 				format_list_fields(format, names);
 		}
 	}
+}
+
+void traces_cut(struct traces *traces)
+{
+	LOCKED(&traces->lock);
+	GHashTableIter waits;
+	void *held;
+
+	for (unsigned i = 0; i < traces->plan->count; i++)
+		for (g_hash_table_iter_init(&waits, traces->waits[i]);
+		     g_hash_table_iter_next(&waits, NULL, &held);)
+			if (((struct held_hit *)held)->confirmed)
+				hit_release(traces->sampler, traces->sampler->vcpu_count, held, i);
+}
+
+static void move_start(void *key, void *held, void *sampler)
+{
+	((struct held_hit *)held)->record.sample.time_ns = sampler_now_ns(sampler);
+}
+
+void traces_reset(struct traces *traces)
+{
+	LOCKED(&traces->lock);
+
+	for (unsigned i = 0; i < traces->plan->count; i++) {
+		g_hash_table_foreach(traces->waits[i], move_start, traces->sampler);
+		traces->seen[i] = 0;
+	}
+}
+
+void traces_add_notes(const struct traces *traces, GPtrArray *notes)
+{
+	if (traces->saw_hotplug)
+		g_ptr_array_add(notes, g_strdup("a CPU went offline or came online, and the kernel "
+						"passes on no hits of its tracepoints while it "
+						"shuts down or starts up"));
 }
 
 void traces_restart(struct traces *traces)
@@ -173,12 +214,25 @@ static void use_hit(struct traces *traces, const struct hit *hit, unsigned numbe
 	}
 }
 
+/* A new driver's callbacks have the same tracepoint, but the CPU is then past their state. */
+static void see_hotplug(struct traces *traces, struct sampler_vcpu *vcpu, const struct regs *regs)
+{
+	const struct hit hit = { .vcpu = vcpu };
+
+	if (format_read(traces->hotplug, vcpu, regs->gpr[GPR_DX], (uint32_t)regs->gpr[GPR_CX]) &&
+	    hit_field(&hit, "state").number <= hit_field(&hit, "idx").number)
+		traces->saw_hotplug = true;
+	vcpu->fields.size = 0;
+}
+
 /* The arguments are the tracepoint's id, a count, the record and its size. */
 void traces_hit(struct traces *traces, unsigned index, unsigned event, const struct regs *regs)
 {
 	const struct format *format = traces->by_id[(uint16_t)regs->gpr[GPR_DI]];
 	struct sampler_vcpu *vcpu = traces->sampler->vcpus[index];
 
+	if (format && format == traces->hotplug)
+		see_hotplug(traces, vcpu, regs);
 	if (!format || !(format->events >> event & 1))
 		return;
 	if (traces->globs >> event & 1)

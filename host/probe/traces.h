@@ -26,8 +26,17 @@ bool traces_add_format(struct traces *traces, struct bytes message, GError **err
 /* Adds the fields that these events have to the set @names, which borrows them. */
 void traces_list_fields(const struct traces *traces, GHashTable *names);
 
-/* Forgets the waits that are under way. */
+/* For the session's thread, as are the next two: makes samples of the waits that are under way. */
+void traces_cut(struct traces *traces);
+
+/* Waits that are under way count from now on. */
+void traces_reset(struct traces *traces);
+
+/* Forgets them, as their ends may not have been seen. */
 void traces_restart(struct traces *traces);
+
+/* Adds what a reader of the profile should know. */
+void traces_add_notes(const struct traces *traces, GPtrArray *notes);
 
 /* The vCPU has been entered, at the site of @event. */
 void traces_hit(struct traces *traces, unsigned vcpu, unsigned event, const struct regs *regs);

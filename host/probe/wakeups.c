@@ -54,14 +54,14 @@ static void begin(GHashTable *waits, const struct hit *hit, bool confirmed)
 static void see_switch(GHashTable *waits, const struct hit *hit, unsigned event)
 {
 	void *previous = key_of(hit, "prev_pid"), *next = key_of(hit, "next_pid");
-	const struct held_hit *held = g_hash_table_lookup(waits, previous);
+	struct held_hit *held = g_hash_table_lookup(waits, previous);
 
 	/* It was woken before it slept, and so never waited. */
 	if (held && held->confirmed)
 		g_hash_table_remove(waits, previous);
 	held = g_hash_table_lookup(waits, next);
 	if (held && held->confirmed) {
-		hit_release(hit, held, event);
+		hit_release(hit->sampler, hit->index, held, event);
 		g_hash_table_remove(waits, next);
 	}
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Waits of known lengths, for the tests. They happen at each write to its parameter "run". */
+/* Waits of known lengths, for the tests. They happen at each write to one of its parameters. */
 #include <linux/delay.h>
 #include <linux/kthread.h>
 #include <linux/module.h>
@@ -7,12 +7,17 @@
 #define KEPT __attribute__((noipa))
 
 static DEFINE_MUTEX(contended_mutex);
+static DEFINE_MUTEX(abandoned_mutex);
+static DEFINE_RAW_SPINLOCK(contended_spinlock);
 static DECLARE_COMPLETION(go);
 static DECLARE_COMPLETION(done);
 
 static unsigned long waited_ns;
 module_param(waited_ns, ulong, 0444);
 MODULE_PARM_DESC(waited_ns, "The time in mutex_lock so far, by the guest's clock");
+
+static atomic_long_t spun_ns;
+static atomic_t spinners;
 
 static KEPT int latecomer(void *unused)
 {
@@ -26,14 +31,17 @@ static KEPT int latecomer(void *unused)
 	kthread_complete_and_exit(&done, 0);
 }
 
+static __always_inline void spend(u64 ns)
+{
+	for (u64 end = ktime_get_ns() + ns; ktime_get_ns() < end;)
+		barrier();
+}
+
 static KEPT void keep_cpu(void)
 {
-	u64 end;
-
 	preempt_disable();
 	complete(&go);
-	for (end = ktime_get_ns() + 5 * NSEC_PER_MSEC; ktime_get_ns() < end;)
-		barrier();
+	spend(5 * NSEC_PER_MSEC);
 	preempt_enable();
 }
 
@@ -60,6 +68,56 @@ static KEPT int run(const char *value, const struct kernel_param *parameter)
 	return 0;
 }
 
+static KEPT void spinner(void *unused)
+{
+	u64 start = ktime_get_ns();
+
+	atomic_inc(&spinners);
+	raw_spin_lock(&contended_spinlock);
+	atomic_long_add(ktime_get_ns() - start, &spun_ns);
+	raw_spin_unlock(&contended_spinlock);
+	atomic_dec(&spinners);
+}
+
+/* All other CPUs wait some 2 ms for a spinlock. */
+static int spin(const char *value, const struct kernel_param *parameter)
+{
+	raw_spin_lock(&contended_spinlock);
+	smp_call_function(spinner, NULL, false);
+	while (atomic_read(&spinners) < num_online_cpus() - 1)
+		cpu_relax();
+	spend(2 * NSEC_PER_MSEC);
+	raw_spin_unlock(&contended_spinlock);
+	while (atomic_read(&spinners))
+		cpu_relax();
+	return 0;
+}
+
+/* The time that they have waited so far, by the guest's clock. */
+static int get_spun_ns(char *text, const struct kernel_param *parameter)
+{
+	return sysfs_emit(text, "%ld\n", atomic_long_read(&spun_ns));
+}
+
+static KEPT int deadlocker(void *unused)
+{
+	mutex_lock(&abandoned_mutex);
+	mutex_lock(&abandoned_mutex);
+	return 0;
+}
+
+/* A thread waits for a mutex for ever. */
+static int deadlock(const char *value, const struct kernel_param *parameter)
+{
+	struct task_struct *task = kthread_run(deadlocker, NULL, "deadlocker");
+
+	while (!IS_ERR(task) && list_empty(&abandoned_mutex.wait_list))
+		usleep_range(100, 100);
+	return PTR_ERR_OR_ZERO(task);
+}
+
 module_param_call(run, run, NULL, NULL, 0200);
+module_param_call(spin, spin, get_spun_ns, NULL, 0600);
+module_param_call(deadlock, deadlock, NULL, NULL, 0200);
 MODULE_DESCRIPTION("Waits for the tests of tprof-vm");
 MODULE_LICENSE("GPL");
