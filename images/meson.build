@@ -8,6 +8,8 @@ executable('kinds', 'workloads/kinds.c',
   link_args: '-static',
   override_options: foreign_options)
 
+executable('faults', 'workloads/faults.c', link_args: '-static', override_options: foreign_options)
+
 executable('foreign', 'foreign.c',
   c_args: ['-ffreestanding', '-fno-pie', '-mcmodel=kernel', '-mno-red-zone', '-mgeneral-regs-only',
            '-fno-omit-frame-pointer', '-fno-stack-protector'],

@@ -94,6 +94,11 @@ static bool try_within_limits(struct attempt *attempt, const char *symbol)
 	return done;
 }
 
+static bool is_mangled(const char *symbol)
+{
+	return g_str_has_prefix(symbol, "_Z") || g_str_has_prefix(symbol, "_R");
+}
+
 char *demangle(const char *symbol)
 {
 	/* "@plt", or the version of a symbol. */
@@ -101,7 +106,7 @@ char *demangle(const char *symbol)
 	g_autofree char *mangled = NULL;
 	struct attempt attempt;
 
-	if (!g_str_has_prefix(symbol, "_Z") && !g_str_has_prefix(symbol, "_R"))
+	if (!is_mangled(symbol))
 		return g_strdup(symbol);
 	mangled = g_strndup(symbol, (size_t)(suffix - symbol));
 	if (!try_within_limits(&attempt, mangled))
@@ -116,4 +121,25 @@ size_t demangle_stem_length(const char *symbol)
 	const char *from = hash ?: symbol + !!*symbol;
 
 	return (size_t)(strchrnul(from, '.') - symbol);
+}
+
+static bool demangles_to(const char *symbol, size_t length, const char *name)
+{
+	g_autofree char *mangled = g_strndup(symbol, length), *demangled = demangle(mangled);
+
+	return strcmp(demangled, name) == 0;
+}
+
+bool demangle_is_named(const char *symbol, const char *name)
+{
+	size_t length = strlen(name), stem_length = demangle_stem_length(symbol);
+
+	if (strncmp(symbol, name, length) == 0 && length >= stem_length &&
+	    (!symbol[length] || symbol[length] == '.'))
+		return true;
+	/* To demangle is slow, and gives no name of C. */
+	if (!is_mangled(symbol) || !strpbrk(name, ":(<@ "))
+		return false;
+	return demangles_to(symbol, strlen(symbol), name) ||
+	       (symbol[stem_length] && demangles_to(symbol, stem_length, name));
 }

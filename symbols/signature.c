@@ -1,11 +1,7 @@
 #include "symbols/signature.h"
 
-#include <bpf/btf.h>
-#include <bpf/libbpf.h>
-
+#include "symbols/demangle.h"
 #include "symbols/task.h"
-
-#define MAX_STRING 48
 
 static const struct {
 	const char *name;
@@ -14,137 +10,163 @@ static const struct {
 		  { "rcx", GPR_CX }, { "r8", GPR_R8 },	{ "r9", GPR_R9 } };
 
 struct signatures {
-	struct btf *btf;
-	GHashTable *prototypes; /* a function's name to its type; to 0 if several have that name */
+	const struct kernel *kernel;
+	const struct debug_search *search;
+	bool has_read_btf;
+	struct prototypes *btf; /* the kernel's, or NULL */
+	/* Functions are asked for code by code, so only the last one's types are kept. */
+	const struct code *code;
+	struct prototypes *of_code; /* or NULL */
 };
 
-struct signatures *signatures_open(struct bytes data)
+struct signatures *signatures_new(const struct kernel *kernel, const struct debug_search *search)
 {
-	struct signatures *signatures;
-	struct btf *btf;
+	struct signatures *signatures = g_new(struct signatures, 1);
 
-	libbpf_set_print(NULL);
-	btf = data.size && data.size <= UINT32_MAX ? btf__new(data.data, (uint32_t)data.size) :
-						     NULL;
-	if (!btf)
-		return NULL;
-	signatures = g_new(struct signatures, 1);
-	*signatures = (struct signatures){ btf, g_hash_table_new(g_str_hash, g_str_equal) };
-	for (uint32_t id = 1; id < btf__type_cnt(btf); id++) {
-		const struct btf_type *type = btf__type_by_id(btf, id);
-		char *name =
-			btf_is_func(type) ? (char *)btf__name_by_offset(btf, type->name_off) : NULL;
-
-		if (name)
-			g_hash_table_insert(signatures->prototypes, name,
-					    GUINT_TO_POINTER(g_hash_table_contains(
-								     signatures->prototypes, name) ?
-								     0 :
-								     type->type));
-	}
+	*signatures = (struct signatures){ .kernel = kernel, .search = search };
 	return signatures;
+}
+
+static void forget_code(struct signatures *signatures)
+{
+	if (signatures->of_code && signatures->of_code != signatures->btf)
+		signatures->of_code->free(signatures->of_code);
+	signatures->of_code = NULL;
 }
 
 void signatures_free(struct signatures *signatures)
 {
 	if (!signatures)
 		return;
-	g_hash_table_unref(signatures->prototypes);
-	btf__free(signatures->btf);
+	forget_code(signatures);
+	if (signatures->btf)
+		signatures->btf->free(signatures->btf);
 	g_free(signatures);
 }
 
-static const struct btf_type *resolve(const struct btf *btf, uint32_t type)
+static void turn_to(struct signatures *signatures, const struct code *code, struct guest *guest)
 {
-	int id = btf__resolve_type(btf, type);
+	struct prototypes *btf;
 
-	return id > 0 ? btf__type_by_id(btf, (uint32_t)id) : NULL;
+	forget_code(signatures);
+	if (!signatures->has_read_btf)
+		signatures->btf = prototypes_from_btf(bytes_of(signatures->kernel->btf));
+	signatures->has_read_btf = true;
+	btf = signatures->btf;
+	if (btf && code->kind != CODE_KERNEL)
+		btf = prototypes_from_module_btf(btf, code, guest);
+	signatures->code = code;
+	signatures->of_code = btf ?: prototypes_from_dwarf(code, signatures->search);
 }
 
-/* Only a pointer to constant characters is taken for a string: others are buffers to fill. */
-static enum value_type pointer_type(const struct btf *btf, const struct btf_type *pointer)
+/* Of size 0 unless it fits into one word. */
+static struct argument argument_of(const struct parameter *parameter, const char *name)
 {
-	const struct btf_type *qualified = btf__type_by_id(btf, pointer->type),
-			      *target = resolve(btf, pointer->type);
-	const char *name = target ? btf__name_by_offset(btf, target->name_off) : NULL;
+	struct argument argument = {
+		.type = parameter->kind == PARAMETER_SIGNED ? VALUE_SIGNED : VALUE_UNSIGNED,
+		.size = parameter->size <= sizeof(uint64_t) ? (unsigned)parameter->size : 0,
+	};
 
-	if (g_strcmp0(name, "task_struct") == 0)
-		return VALUE_TASK;
-	return g_strcmp0(name, "char") == 0 && qualified && btf_is_const(qualified) ? VALUE_STRING :
-										      VALUE_ADDRESS;
+	g_strlcpy(argument.name, name ?: "", sizeof(argument.name));
+	g_strcanon(argument.name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
+	if (parameter->kind != PARAMETER_POINTER)
+		return argument;
+	argument.type =
+		g_strcmp0(parameter->target, "task_struct") == 0 ? VALUE_TASK : VALUE_ADDRESS;
+	if (g_strcmp0(parameter->target, "char") == 0)
+		argument.string = string_field_use(argument.name, parameter->target_is_const);
+	return argument;
 }
 
-static bool describe_type(const struct btf *btf, uint32_t id, struct argument *argument)
+static bool goes_in_memory(const struct parameter *parameter)
 {
-	const struct btf_type *type = resolve(btf, id);
-
-	if (!type || !(btf_is_ptr(type) || ((btf_is_int(type) || btf_is_any_enum(type)) &&
-					    type->size && type->size <= 8)))
-		return false;
-	argument->size = btf_is_ptr(type) ? 8 : type->size;
-	if (btf_is_ptr(type))
-		argument->type = pointer_type(btf, type);
-	else if (!btf_is_int(type) || (btf_int_encoding(type) & BTF_INT_SIGNED))
-		argument->type = VALUE_SIGNED;
-	return true;
+	return parameter->size > PROTOTYPE_MAX_IN_REGISTERS || parameter->is_unaligned;
 }
 
-struct signature *signatures_find(const struct signatures *signatures, const char *function)
+/* What does not fit into the registers that are left goes on the stack, and leaves them free. */
+static void place_arguments(struct signature *signature, const struct prototype *prototype)
 {
-	uint32_t id =
-		signatures ?
-			GPOINTER_TO_UINT(g_hash_table_lookup(signatures->prototypes, function)) :
-			0;
-	const struct btf_type *prototype = id ? btf__type_by_id(signatures->btf, id) : NULL;
-	struct signature *signature;
+	const unsigned register_count = G_N_ELEMENTS(registers);
+	/* The first then says where the result is to go. */
+	unsigned in_registers = goes_in_memory(&prototype->result), on_stack = 0;
 
-	if (!prototype || !btf_is_func_proto(prototype))
-		return NULL;
-	signature = g_new0(struct signature, 1);
-	signature->returns_nothing = !prototype->type;
-	strcpy(signature->result.name, SIGNATURE_RESULT);
-	describe_type(signatures->btf, prototype->type, &signature->result);
-	for (; signature->count < MIN(btf_vlen(prototype), SIGNATURE_MAX_ARGUMENTS);
-	     signature->count++) {
-		const struct btf_param *parameter = btf_params(prototype) + signature->count;
-		struct argument *argument = &signature->arguments[signature->count];
+	for (unsigned i = 0; i < prototype->count; i++) {
+		const struct parameter *parameter = &prototype->parameters[i];
+		struct argument argument = argument_of(parameter, parameter->name);
+		unsigned words = (unsigned)((parameter->size + 7) / 8);
 
-		if (!describe_type(signatures->btf, parameter->type, argument))
-			break;
-		g_strlcpy(argument->name,
-			  btf__name_by_offset(signatures->btf, parameter->name_off) ?: "",
-			  sizeof(argument->name));
-		g_strcanon(argument->name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
+		if (parameter->kind == PARAMETER_UNKNOWN || parameter->kind == PARAMETER_VOID)
+			return;
+		if (!goes_in_memory(parameter) && in_registers + words <= register_count) {
+			argument.slot = in_registers;
+			in_registers += words;
+		} else {
+			/* An __int128 is aligned to its size. */
+			on_stack +=
+				parameter->kind != PARAMETER_STRUCT && words == 2 && on_stack % 2;
+			argument.slot = register_count + on_stack;
+			on_stack += words;
+		}
+		if (argument.size)
+			signature->arguments[signature->count++] = argument;
 	}
+}
+
+struct signature *signature_new(const struct prototype *prototype)
+{
+	struct signature *signature = g_new0(struct signature, 1);
+	const struct parameter *result = prototype ? &prototype->result : NULL;
+
+	if (!result || result->kind == PARAMETER_UNKNOWN || result->size > sizeof(uint64_t) ||
+	    result->is_unaligned)
+		signature->result = (struct argument){ .name = SIGNATURE_RESULT,
+						       .type = VALUE_UNTYPED,
+						       .size = sizeof(uint64_t) };
+	else
+		signature->result = argument_of(result, SIGNATURE_RESULT);
+	if (prototype)
+		place_arguments(signature, prototype);
 	return signature;
 }
 
-uint64_t signature_argument(unsigned index, struct guest *guest, const struct regs *regs)
+struct signature *signatures_find(struct signatures *signatures, const struct code *code,
+				  const char *symbol, struct guest *guest)
 {
-	if (index < G_N_ELEMENTS(registers))
-		return regs->gpr[registers[index].gpr];
+	g_autofree char *function = g_strndup(symbol, demangle_stem_length(symbol));
+	const char *suffix = symbol + strlen(function);
+	struct prototype prototype;
+
+	if (signatures->code != code)
+		turn_to(signatures, code, guest);
+	if (!signatures->of_code ||
+	    !signatures->of_code->find(signatures->of_code, function, &prototype))
+		return signature_new(NULL);
+	/* LLVM's suffix only makes a name unique. Other copies have other arguments. */
+	if (*suffix && !g_str_has_prefix(suffix, ".llvm."))
+		prototype.count = 0;
+	return signature_new(&prototype);
+}
+
+uint64_t signature_argument(unsigned slot, struct guest *guest, const struct regs *regs)
+{
+	if (slot < G_N_ELEMENTS(registers))
+		return regs->gpr[registers[slot].gpr];
 	/* The rest lie above the return address. */
 	return paging_u64(&guest->paging,
-			  regs->gpr[GPR_SP] + 8 * (index + 1 - G_N_ELEMENTS(registers)));
+			  regs->gpr[GPR_SP] + 8 * (slot + 1 - G_N_ELEMENTS(registers)));
 }
 
 static void add_value(struct values *out, const struct argument *argument, uint64_t raw,
 		      struct guest *guest)
 {
-	unsigned unused_bits = 64 - 8 * argument->size;
-	struct value value = { argument->name, argument->type, raw << unused_bits >> unused_bits,
-			       NULL };
-	char text[MAX_STRING + 1];
+	struct value value = value_of_number(argument->name, argument->type, raw, argument->size);
 	struct task task;
 
-	if (value.type == VALUE_SIGNED)
-		value.number = (uint64_t)((int64_t)(raw << unused_bits) >> unused_bits);
-	else if (value.type == VALUE_TASK && task_read(guest, raw, &task))
+	if (argument->string)
+		return string_field_add(out, argument->name, argument->string, guest, raw);
+	if (value.type == VALUE_TASK && task_read(guest, raw, &task))
 		value = (struct value){ value.name, VALUE_TASK, task.tid, task.name };
-	else if (value.type == VALUE_STRING && gva_is_kernel(raw) &&
-		 paging_read_string(&guest->paging, raw, text, sizeof(text)))
-		value.text = text;
-	else if (value.type != VALUE_UNSIGNED)
+	else if (value.type == VALUE_TASK)
 		value.type = VALUE_ADDRESS;
 	values_add(out, value);
 }
@@ -152,18 +174,18 @@ static void add_value(struct values *out, const struct argument *argument, uint6
 void signature_read(const struct signature *signature, struct guest *guest, const struct regs *regs,
 		    struct values *out)
 {
-	for (unsigned i = 0; i < signature->count; i++)
-		add_value(out, &signature->arguments[i], signature_argument(i, guest, regs), guest);
+	for (unsigned i = 0; i < signature->count; i++) {
+		const struct argument *argument = &signature->arguments[i];
+
+		add_value(out, argument, signature_argument(argument->slot, guest, regs), guest);
+	}
 }
 
 void signature_read_result(const struct signature *signature, struct guest *guest,
 			   const struct regs *regs, struct values *out)
 {
-	if (signature && signature->result.size)
+	if (signature->result.size)
 		add_value(out, &signature->result, regs->gpr[GPR_AX], guest);
-	else if (!signature || !signature->returns_nothing)
-		values_add(out, (struct value){ SIGNATURE_RESULT, VALUE_ADDRESS, regs->gpr[GPR_AX],
-						NULL });
 }
 
 void signature_read_registers(const struct regs *regs, struct values *out)

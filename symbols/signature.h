@@ -1,32 +1,42 @@
-/* The arguments of kernel functions, by BTF, and their values as a vCPU enters one. */
+/* The arguments of kernel functions, by BTF or DWARF, and their values as a vCPU enters one. */
 #pragma once
 
-#include "symbols/guest.h"
-#include "symbols/value.h"
+#include "symbols/prototypes.h"
+#include "symbols/string_field.h"
 
-#define SIGNATURE_MAX_ARGUMENTS 12
+struct argument {
+	char name[32];
+	enum value_type type;
+	enum string_use string;
+	unsigned size;
+	unsigned slot; /* for signature_argument() */
+};
 
 struct signature {
 	unsigned count;
-	struct argument {
-		char name[32];
-		enum value_type type;
-		unsigned size;
-	} arguments[SIGNATURE_MAX_ARGUMENTS], result; /* of size 0 unless it is a number */
-	bool returns_nothing;
+	struct argument arguments[PROTOTYPE_MAX_PARAMETERS];
+	struct argument result; /* of size 0 if there is none */
 };
 
 struct signatures;
 
-/* NULL without BTF. */
-struct signatures *signatures_open(struct bytes btf);
+/* Both must outlive the result. Nothing is read before it is needed. */
+struct signatures *signatures_new(const struct kernel *kernel, const struct debug_search *search);
 void signatures_free(struct signatures *signatures);
 DEFINE_OWNED(signatures);
 
-/* NULL if it is not known. It ends before a struct that is passed by value. The caller frees it. */
-struct signature *signatures_find(const struct signatures *signatures, const char *function);
+/*
+ * What is known of the function @symbol, which may be nothing. An argument of more than eight bytes
+ * is left out. @code must outlive @signatures. The caller frees the result.
+ */
+struct signature *signatures_find(struct signatures *signatures, const struct code *code,
+				  const char *symbol, struct guest *guest);
 
-uint64_t signature_argument(unsigned index, struct guest *guest, const struct regs *regs);
+/* The same from a prototype, by the System V ABI. That may be NULL. */
+struct signature *signature_new(const struct prototype *prototype);
+
+/* The six registers, and then the words on the stack. */
+uint64_t signature_argument(unsigned slot, struct guest *guest, const struct regs *regs);
 
 /* Adds each argument. */
 void signature_read(const struct signature *signature, struct guest *guest, const struct regs *regs,
@@ -34,7 +44,7 @@ void signature_read(const struct signature *signature, struct guest *guest, cons
 
 #define SIGNATURE_RESULT "retval"
 
-/* Adds that field, just after a return. @signature may be NULL. */
+/* Adds that field, just after a return. */
 void signature_read_result(const struct signature *signature, struct guest *guest,
 			   const struct regs *regs, struct values *out);
 

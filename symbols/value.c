@@ -2,17 +2,35 @@
 
 #include <inttypes.h>
 
+/* A long text leaves this much for the fields after it. */
+#define RESERVE 1024
+#define SHORT_TEXT 63
+
+struct value value_of_number(const char *name, enum value_type type, uint64_t raw, size_t size)
+{
+	size_t unused_bits = 64 - 8 * size;
+
+	raw <<= unused_bits;
+	return (struct value){ name, type,
+			       type == VALUE_SIGNED ? (uint64_t)((int64_t)raw >> unused_bits) :
+						      raw >> unused_bits,
+			       NULL };
+}
+
 void values_add(struct values *values, struct value value)
 {
-	size_t name_size = strlen(value.name) + 1, text_size = strlen(value.text ?: "") + 1;
-	size_t size = name_size + 1 + sizeof(value.number) + text_size;
+	size_t room = sizeof(values->data) - values->size, name_size = strlen(value.name) + 1;
+	size_t length = strnlen(value.text ?: "", MAX(room - MIN(room, RESERVE), SHORT_TEXT));
+	size_t size = name_size + 1 + sizeof(value.number) + length + 1;
 	uint8_t *next = values->data + values->size;
 
-	if (size > sizeof(values->data) - values->size)
+	if (size > room)
 		return;
 	next = mempcpy(next, value.name, name_size);
 	*next++ = (uint8_t)value.type;
-	memcpy(mempcpy(next, &value.number, sizeof(value.number)), value.text ?: "", text_size);
+	next = mempcpy(mempcpy(next, &value.number, sizeof(value.number)), value.text ?: "",
+		       length);
+	*next = '\0';
 	values->size += size;
 }
 
@@ -49,6 +67,7 @@ void value_format(GString *out, const struct value *value)
 	else if (value->type == VALUE_SIGNED ||
 		 (value->type == VALUE_UNSIGNED && !(value->number >> 32)))
 		g_string_append_printf(out, "%" PRId64, (int64_t)value->number);
-	else if (value->type == VALUE_UNSIGNED || (value->type == VALUE_ADDRESS && !*value->text))
+	else if (value->type == VALUE_UNSIGNED || value->type == VALUE_UNTYPED ||
+		 (value->type == VALUE_ADDRESS && !*value->text))
 		g_string_append_printf(out, "0x%" PRIx64, value->number);
 }

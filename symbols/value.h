@@ -11,7 +11,11 @@ enum value_type {
 	VALUE_TASK,    /* a tid and a name */
 	VALUE_STRING,  /* an address, and the string there */
 	VALUE_TEXT,
+	VALUE_UNTYPED, /* a register, of which any low part may be the value, with a sign or without
+			*/
 };
+
+#define VALUE_MAX_TEXT 1024 /* with its NUL; as much as ftrace's filters read of a string */
 
 /* The first field of an event that stands for several tracepoints, which says which one it was. */
 #define VALUE_TRACEPOINT "tracepoint"
@@ -24,22 +28,20 @@ struct value {
 };
 
 struct values {
-	uint8_t data[2048];
+	uint8_t data[4096];
 	size_t size;
 };
 
-/* One that does not fit is left out. Its text may be NULL. Safe on the sample path. */
+/* From the low @size bytes of @raw, of which there are 1 to 8. */
+struct value value_of_number(const char *name, enum value_type type, uint64_t raw, size_t size);
+
+/* Its text may be NULL, and is cut if that leaves room for others. Safe on the sample path. */
 void values_add(struct values *values, struct value value);
 
 /* The strings of @value point into @packed. */
 bool value_next(struct cursor *packed, struct value *value);
 
 bool value_find(struct bytes packed, const char *name, struct value *value);
-
-static inline bool value_is_number(const struct value *value)
-{
-	return value->type != VALUE_STRING && value->type != VALUE_TEXT;
-}
 
 static inline struct bytes values_bytes(const struct values *values)
 {

@@ -287,6 +287,27 @@ static bool parse_rate(const char *before, const char *word, uint64_t *period, G
 	       fail(error, "the scale '%s' is not a number, such as 2 or 0.5", word);
 }
 
+/* At each comma, but for those between the brackets of a Rust name. */
+static char **split_list(const char *list)
+{
+	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+	const char *start = list;
+	unsigned depth = 0;
+
+	for (const char *next = list;; next++) {
+		if (!*next || (*next == ',' && !depth)) {
+			g_autofree char *word = g_strndup(start, (size_t)(next - start));
+
+			g_strv_builder_add(words, word);
+			start = next + 1;
+		}
+		if (!*next)
+			return g_strv_builder_end(words);
+		depth += *next == '<';
+		depth -= depth && *next == '>' && next[-1] != '-';
+	}
+}
+
 /*
  * As for perf, "a,b" is two events. As for NetBSD's tprof, "a,=N" sets a's period, and "a,N" says
  * how rare it is, which we need not be told: the host kernel adjusts the period to the rate.
@@ -294,7 +315,7 @@ static bool parse_rate(const char *before, const char *word, uint64_t *period, G
 static bool split_events(struct record_options *options, GError **error)
 {
 	g_autofree char *joined = options->run.events ? g_strjoinv(",", options->run.events) : NULL;
-	g_auto(GStrv) words = joined ? g_strsplit(*joined ? joined : ",", ",", -1) : NULL;
+	g_auto(GStrv) words = joined ? split_list(joined) : NULL;
 	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
 	size_t count = 0;
 

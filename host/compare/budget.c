@@ -2,7 +2,9 @@
 
 #include "host/base/text.h"
 #include "host/compare/runs.h"
+#include "host/profile/calls.h"
 #include "host/profile/durations.h"
+#include "symbols/demangle.h"
 #include "symbols/file.h"
 #include "symbols/number.h"
 #include "x86/error.h"
@@ -115,13 +117,6 @@ GArray *budgets_parse(char *text, const char *path, GError **error)
 					path);
 }
 
-static bool is_named(const char *symbol, const char *name)
-{
-	size_t length = strlen(name);
-
-	return strncmp(symbol, name, length) == 0 && (!symbol[length] || symbol[length] == '.');
-}
-
 static bool check_exists(const struct budget *budget, const struct recording *recording,
 			 GError **error)
 {
@@ -141,8 +136,9 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 					text_nearest_offer(
 						&nearest,
 						symtab_name(symtab, symtab_symbol(symtab, j)));
-				else if (is_named(symtab_name(symtab, symtab_symbol(symtab, j)),
-						  budget->function))
+				else if (demangle_is_named(
+						 symtab_name(symtab, symtab_symbol(symtab, j)),
+						 budget->function))
 					return true;
 			}
 		}
@@ -154,16 +150,23 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 		    nearest.name, nearest.name[0] ? "'?" : "It may have been inlined or renamed.");
 }
 
+/* The copies of a function are one here, so the name of one stands for all. */
+static char *folded_name(const struct budget *budget)
+{
+	return g_strndup(budget->function, demangle_stem_length(budget->function));
+}
+
 /* A count of part of the run would keep any budget. */
 static bool check_probed_throughout(const struct budget *budget, json_object *info, GError **error)
 {
 	size_t count = budget->measure >= BUDGET_CALLS ? info_length(info, "/probes/skipped") : 0;
 	json_object *skipped = info_get(info, "/probes/skipped");
+	g_autofree char *name = folded_name(budget);
 
 	for (size_t i = 0; i < count; i++) {
 		json_object *site = json_object_array_get_idx(skipped, i);
 
-		if (is_named(info_string(site, "/name"), budget->function))
+		if (demangle_is_named(info_string(site, "/name"), name))
 			return fail(error, "not all calls of '%s' were counted: %s",
 				    budget->function, info_string(site, "/reason"));
 	}
@@ -203,19 +206,22 @@ static void bound_share(struct budget *budget, const struct profile *profile, ui
 static bool measure(struct budget *budget, const struct profile *profile, GError **error)
 {
 	struct tally busy = runs_busy(profile);
+	g_autofree char *name = folded_name(budget);
 	uint64_t sum = 0, self = 0;
 	bool counted = false;
 
 	for (guint i = 0; i < profile->functions->len; i++) {
 		const struct profile_function *function = profile->functions->pdata[i];
 
-		if (!profile_function_is(function, budget->function))
+		if (!profile_function_is(function, name))
 			continue;
 		sum += budget->measure == BUDGET_CALLS ? function->calls :
 		       budget->measure == BUDGET_SELF  ? function->self.weight :
 							 function->total.weight;
 		self += function->self.weight;
 		counted |= function->callers != NULL;
+		if (budget->measure == BUDGET_CALLS && calls_are_lower_bound(function))
+			budget->basis = BUDGET_LOWER_BOUND;
 	}
 	budget->value =
 		budget->measure == BUDGET_CALLS ? (double)sum : text_percent(sum, busy.weight);
@@ -236,13 +242,14 @@ static bool measure(struct budget *budget, const struct profile *profile, GError
 static bool measure_duration(struct budget *budget, const struct durations *durations,
 			     GError **error)
 {
+	g_autofree char *name = folded_name(budget);
 	bool timed = false;
 
 	for (guint i = 0; i < durations->rows->len; i++) {
 		const struct duration_row *row = durations->rows->pdata[i];
 		uint64_t ns;
 
-		if (strcmp(row->name, budget->function) != 0)
+		if (!demangle_is_named(row->name, name))
 			continue;
 		ns = duration_percentile(row, budget->percentile);
 		budget->value = MAX(budget->value, (double)ns);
@@ -313,8 +320,9 @@ char *budget_describe(const struct budget *budget)
 				       relation, duration_text(budget->limit).text,
 				       is_bound ? "; a lower bound, as a call is unfinished" : "");
 	if (budget->measure == BUDGET_CALLS)
-		return g_strdup_printf("%s: %.0f calls, %s its budget of %.0f", name, budget->value,
-				       relation, budget->limit);
+		return g_strdup_printf("%s: %.0f calls, %s its budget of %.0f%s", name,
+				       budget->value, relation, budget->limit,
+				       is_bound ? "; a lower bound, as it is also inlined" : "");
 	if (budget_has_interval(budget))
 		interval = g_strdup_printf(" (an estimate: %.2f%% to %.2f%%)", budget->interval.low,
 					   budget->interval.high);

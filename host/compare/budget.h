@@ -20,7 +20,7 @@ enum budget_result {
 /* How far a value can be trusted. */
 enum budget_basis {
 	BUDGET_COUNTED,
-	BUDGET_LOWER_BOUND, /* a duration that unfinished calls could raise */
+	BUDGET_LOWER_BOUND, /* unfinished or inlined calls could raise it */
 	BUDGET_SAMPLED,	    /* it has an interval, and is judged without it */
 	BUDGET_ESTIMATED,   /* it repeats, so another run would not show its error */
 };

@@ -55,11 +55,11 @@ struct event_class {
 	uint64_t least_period; /* below which the guest would do little but exit */
 
 	/* With NEED_SITES. */
-	const char *site;	    /* the function to probe, if it is always the same, or */
-	const char *prefix;	    /* what comes before the function in the event's name */
-	unsigned fields;	    /* enum event_fields */
-	unsigned required_argument; /* from 1: a call with NULL there is no hit */
+	const char *site;   /* the function to probe, if it is always the same, or */
+	const char *prefix; /* what comes before the function in the event's name */
+	unsigned fields;    /* enum event_fields */
 	const char *second_site;
+	bool counts_faults; /* as host/probe/faults.h says; a kernel may lack its second site */
 	enum event_tracer tracer;
 	const char *const *tracepoints; /* NULL if the event's name says which */
 };

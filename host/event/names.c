@@ -38,9 +38,9 @@ static const struct event_class classes[] = {
 	  FREQUENT(STALLED_CYCLES_FRONTEND) },
 	{ "stalled-cycles-backend", "idle-cycles-backend", "cycles with nothing retired",
 	  FREQUENT(STALLED_CYCLES_BACKEND) },
-	/* Without the registers of a fault, the kernel is only asking for a page. */
 	{ "page-faults", "faults", "faults on user addresses", "events", PROBE(0),
-	  .site = "vmlinux:handle_mm_fault", .required_argument = 4 },
+	  .site = "vmlinux:handle_mm_fault", .second_site = "vmlinux:__bad_area_nosemaphore",
+	  .counts_faults = true },
 	{ "context-switches", "cs", "switches between tasks", "events", PROBE(0),
 	  .site = SWITCH_SITE },
 	{ EVENT_OFF_CPU, NULL, "time that tasks spend without a CPU", "ns", PROBE(TRAIT_WAITS),
@@ -126,8 +126,9 @@ static bool parse_class(const char *name, struct event_name *parsed)
 
 bool event_name_check_probe(const char *pattern, GError **error)
 {
-	if (g_regex_match_simple("^([-\\w*?]+:)?[A-Za-z_*?.$][\\w*?.$]*$", pattern,
-				 G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0))
+	/* A name of Rust's, as it is printed, has "::" and any other sign. */
+	if (g_regex_match_simple("^([-\\w*?]+:)?[A-Za-z_*?.$][\\w*?.$]*$|^[^%\\n]+::[^%\\n]+$",
+				 pattern, G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0))
 		return true;
 	return fail(error,
 		    "cannot probe '%s': it is not FUNCTION or MODULE:FUNCTION\n"
@@ -214,7 +215,8 @@ static void take_modifiers(char *name, struct event_name *parsed)
 {
 	char *colon;
 
-	while ((colon = strrchr(name, ':')) && colon[1] && !colon[1 + strspn(colon + 1, "ukpP")]) {
+	while ((colon = strrchr(name, ':')) && colon[1] && !colon[1 + strspn(colon + 1, "ukpP")] &&
+	       (colon == name || colon[-1] != ':')) {
 		parsed->precise |= strchr(colon, 'p') != NULL;
 		parsed->user |= strchr(colon, 'u') != NULL;
 		parsed->kernel |= strchr(colon, 'k') != NULL;

@@ -7,7 +7,7 @@
 
 #define MAX_RECORD_SIZE 8192 /* PERF_MAX_TRACE_SIZE */
 #define MAX_FIELDS 128
-#define MAX_TEXT 256
+#define MAX_SYMBOL 256
 #define MAX_BYTES_SHOWN 48
 
 /* Below it lie the direct map and vmalloc, in which there are no symbols. */
@@ -17,7 +17,45 @@ struct format_field {
 	char *name;
 	size_t offset, size;
 	unsigned long flags; /* enum tep_format_flags */
+	enum string_use string;
 };
+
+/*
+ * The record of a system call has each argument as its whole register, without a sign. These are
+ * the types in SYSCALL_DEFINE for which that is not the value.
+ */
+static const struct {
+	const char *pattern;
+	size_t size;
+	bool is_signed;
+} argument_types[] = {
+	{ "int|(__)?s32|enum \\w+|(pid|clockid|timer|mqd|key|key_serial|rwf)_t", 4, true },
+	{ "long|(__)?s64|(off|loff|ssize)_t", 8, true },
+	{ "unsigned( int)?|(__)?u32|(uid|gid|qid)_t", 4, false },
+	{ "(umode|old_uid|old_gid)_t", 2, false },
+};
+
+static void narrow_argument(struct format_field *field, const char *type)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(argument_types); i++) {
+		g_autofree char *pattern =
+			g_strdup_printf("^(const )?(%s)$", argument_types[i].pattern);
+
+		if (!g_regex_match_simple(pattern, type, G_REGEX_RAW, 0))
+			continue;
+		field->size = argument_types[i].size;
+		field->flags |= argument_types[i].is_signed ? TEP_FIELD_IS_SIGNED : 0;
+	}
+}
+
+static enum string_use string_use_of(const struct tep_format_field *field)
+{
+	bool is_const = strcmp(field->type, "const char *") == 0;
+
+	return (is_const || strcmp(field->type, "char *") == 0) && field->size == sizeof(uint64_t) ?
+		       string_field_use(field->name, is_const) :
+		       STRING_NEVER;
+}
 
 static void clear_field(void *field)
 {
@@ -31,11 +69,14 @@ static void take_fields(struct format *format, const struct tep_event *event)
 	for (const struct tep_format_field *field = event->format.fields;
 	     field && format->fields->len < MAX_FIELDS; field = field->next) {
 		struct format_field own = { g_strdup(field->name), (unsigned)field->offset,
-					    (unsigned)field->size, field->flags };
+					    (unsigned)field->size, field->flags,
+					    string_use_of(field) };
 
 		/* The library takes every array of bytes for a string, a network address too. */
 		if (!strstr(field->type, "char") || strstr(field->type, "unsigned"))
 			own.flags &= ~(unsigned long)TEP_FIELD_IS_STRING;
+		if (g_str_has_prefix(format->name, "syscalls:") && own.size == sizeof(uint64_t))
+			narrow_argument(&own, field->type);
 		g_array_append_val(format->fields, own);
 	}
 }
@@ -65,6 +106,15 @@ void format_free(struct format *format)
 	g_array_unref(format->fields);
 	g_free(format->name);
 	g_free(format);
+}
+
+void format_read_buffers_for(struct format *format, const struct filter *filter)
+{
+	for (guint i = 0; i < format->fields->len; i++) {
+		struct format_field *field = &g_array_index(format->fields, struct format_field, i);
+
+		field->string = filter_string_use(filter, field->name, field->string);
+	}
 }
 
 void format_list_fields(const struct format *format, GHashTable *names)
@@ -123,7 +173,7 @@ static struct bytes locate(const struct format_field *field, struct bytes record
 static void add_array(struct values *out, const struct format_field *field, struct bytes data)
 {
 	bool is_string = field->flags & TEP_FIELD_IS_STRING;
-	char text[MAX_TEXT] = "";
+	char text[VALUE_MAX_TEXT] = "";
 
 	if (is_string)
 		memcpy(text, data.data, MIN(data.size, sizeof(text) - 1));
@@ -135,13 +185,14 @@ static void add_array(struct values *out, const struct format_field *field, stru
 static void add_number(struct sampler_vcpu *vcpu, const struct format_field *field,
 		       struct bytes data)
 {
-	unsigned unused_bits = 64 - 8 * (unsigned)data.size;
 	struct value value = { field->name, VALUE_UNSIGNED, bytes_uint(data, 0, data.size), NULL };
-	char symbol[MAX_TEXT];
+	char symbol[MAX_SYMBOL];
 
+	if (field->string)
+		return string_field_add(&vcpu->fields, field->name, field->string, &vcpu->guest,
+					value.number);
 	if ((field->flags & TEP_FIELD_IS_SIGNED) && !(field->flags & TEP_FIELD_IS_POINTER)) {
-		value.type = VALUE_SIGNED;
-		value.number = (uint64_t)((int64_t)(value.number << unused_bits) >> unused_bits);
+		value = value_of_number(field->name, VALUE_SIGNED, value.number, data.size);
 	} else {
 		/* Many an address is declared as a number. */
 		format_name_address(vcpu, value.number, symbol, sizeof(symbol));

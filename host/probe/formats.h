@@ -1,6 +1,7 @@
 /* The layouts of tracepoints' records, as the guest's tracefs gives them, and the values in one. */
 #pragma once
 
+#include "host/profile/filter.h"
 #include "host/sample/sampler.h"
 
 struct format {
@@ -13,6 +14,9 @@ struct format {
 /* @text is that of the file "format", up to its last line, which says how to print. */
 struct format *format_parse(const char *name, const char *text, GError **error);
 void format_free(struct format *format);
+
+/* Takes the buffers that @filter, which may be NULL, compares with text for strings. */
+void format_read_buffers_for(struct format *format, const struct filter *filter);
 
 /* Adds the names of its fields to the set @names, which borrows them. */
 void format_list_fields(const struct format *format, GHashTable *names);

@@ -1,6 +1,11 @@
 sources += files(
+  '../../symbols/prototypes_btf.c',
+  '../../symbols/prototypes_dwarf.c',
+  '../../symbols/string_field.c',
   'absence.c',
   'contention.c',
+  'copies.c',
+  'faults.c',
   'formats.c',
   'hit.c',
   'inside.c',

@@ -3,6 +3,8 @@
 #include "host/base/clock.h"
 #include "host/base/text.h"
 #include "host/probe/absence.h"
+#include "host/probe/copies.h"
+#include "host/probe/faults.h"
 #include "host/probe/traces.h"
 #include "x86/error.h"
 
@@ -22,6 +24,7 @@ struct probes {
 	struct sites *sites;
 	struct absences *absences;
 	struct traces *traces;
+	struct faults faults;
 	struct filter *filter;
 	struct timing *timing; /* or NULL */
 	bool has_graph;
@@ -42,7 +45,7 @@ struct probes *probes_new(struct rules *rules, const struct event_plan *plan,
 	probes->rules = rules;
 	probes->plan = plan;
 	probes->sampler = sampler;
-	probes->sites = sites_new(rules, plan, sampler->codemap.kernel, sampler->vcpu_count);
+	probes->sites = sites_new(rules, plan, sampler, filter);
 	probes->absences = absences_new(sampler, filter);
 	probes->traces = traces_new(plan, sampler, filter);
 	probes->filter = filter;
@@ -97,7 +100,9 @@ static uint32_t events_with_arguments(const struct probes *probes)
 static bool check_filter(const struct probes *probes, GError **error)
 {
 	g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
-	uint32_t events = events_with_arguments(probes);
+	uint32_t returns = event_plan_with(probes->plan, TRAIT_RETURNS) &
+			   ~event_plan_with(probes->plan, TRAIT_DURATIONS);
+	uint32_t events = events_with_arguments(probes) & ~returns;
 	const GPtrArray *all = sites_all(probes->sites);
 	struct values registers = { .size = 0 };
 	struct cursor cursor;
@@ -107,16 +112,15 @@ static bool check_filter(const struct probes *probes, GError **error)
 	cursor = (struct cursor){ .bytes = values_bytes(&registers) };
 	for (struct value value; value_next(&cursor, &value);)
 		g_hash_table_add(names, (char *)value.name);
-	for (guint i = 0; events && i < all->len; i++) {
+	for (guint i = 0; (events | returns) && i < all->len; i++) {
 		struct site *site = all->pdata[i];
 
 		for (unsigned j = 0;
 		     (site->events & events) && site->signature && j < site->signature->count; j++)
 			g_hash_table_add(names, site->signature->arguments[j].name);
+		if ((site->events & returns) && site->signature && site->signature->result.size)
+			g_hash_table_add(names, SIGNATURE_RESULT);
 	}
-	if (event_plan_with(probes->plan, TRAIT_RETURNS) &
-	    ~event_plan_with(probes->plan, TRAIT_DURATIONS))
-		g_hash_table_add(names, SIGNATURE_RESULT);
 	if (probes_off_cpu_events(probes->plan))
 		g_hash_table_add(names, ABSENCE_FIELD);
 	traces_list_fields(probes->traces, names);
@@ -277,30 +281,29 @@ static void count_hit(struct probes *probes, unsigned index, unsigned number,
 {
 	const struct event *event = &probes->plan->events[number];
 	struct sampler_vcpu *vcpu = probes->sampler->vcpus[index];
-	unsigned required = event->class->required_argument;
 	struct trigger trigger = { 1U << number, event->period };
+	bool is_filtered = probes->filter && event->class->fields;
 
 	if (event->class->traits & TRAIT_RETURNS)
 		return;
 	if (event->class->traits & TRAIT_CALLS)
 		return sampler_take_call(probes->sampler, index, regs, trigger);
-	if (required && site->signature && site->signature->count >= required &&
-	    !signature_argument(required - 1, &vcpu->guest, regs))
+	if (event->class->counts_faults && !faults_is_new(&probes->faults, vcpu, site, regs))
 		return;
 	if (event->class->tracer)
 		return traces_hit(probes->traces, index, number, regs);
 	if (event->class->traits & TRAIT_WAITS)
 		return absences_hit(probes->absences, index, site->function, regs, trigger.events);
-	if (!probes->filter && is_skipped(probes, number))
+	if (!is_filtered && is_skipped(probes, number))
 		return;
 	if (site->kind == SITE_INSTRUCTION)
 		return take_instruction(probes->sampler, index, site, regs, trigger);
-	if (site->signature && (event->class->fields & FIELDS_ARGUMENTS))
+	if (event->class->fields & FIELDS_ARGUMENTS)
 		signature_read(site->signature, &vcpu->guest, regs, &vcpu->fields);
 	if (event->class->fields & FIELDS_REGISTERS)
 		signature_read_registers(regs, &vcpu->fields);
-	if (!probes->filter || (filter_passes(probes->filter, values_bytes(&vcpu->fields)) &&
-				!is_skipped(probes, number)))
+	if (!is_filtered || (filter_passes(probes->filter, values_bytes(&vcpu->fields)) &&
+			     !is_skipped(probes, number)))
 		sampler_take_exact(probes->sampler, index, regs, trigger);
 	vcpu->fields.size = 0;
 }
@@ -422,6 +425,15 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 	info_set_number(object, "cost_ns", cost_ns);
 	describe_sites(probes, object);
 	note_obstacles(sites_all(probes->sites), notes);
+	copies_describe(sites_all(probes->sites), probes->plan, &probes->rules->search, object,
+			notes);
+	if (probes->filter && filter_unread_string(probes->filter))
+		g_ptr_array_add(
+			notes,
+			g_strdup_printf("in some hits the string at '%s' was not in the guest's "
+					"memory, and so matched no text\nA process has a page of "
+					"its files only once it has touched it.",
+					filter_unread_string(probes->filter)));
 	if (sites_are_full(probes->sites))
 		g_ptr_array_add(
 			notes,
@@ -440,6 +452,8 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 	for (guint i = 0; i < probes->rules->rules->len; i++) {
 		const struct rule *rule = rules_at(probes->rules, i);
 
+		if (rule->is_optional)
+			continue;
 		if (!rule->matched)
 			return rule_fail_unmatched(rule, probes->sampler->codemap.kernel, error);
 		if (!rule->placed)

@@ -3,6 +3,7 @@
 #include "host/base/text.h"
 #include "host/event/names.h"
 #include "host/probe/traces.h"
+#include "symbols/demangle.h"
 #include "symbols/inlined.h"
 #include "symbols/lines.h"
 #include "x86/error.h"
@@ -12,23 +13,30 @@
 	"this kernel's modules cannot be probed\nThat needs BTF and CONFIG_KALLSYMS_ALL, or " \
 	"--vmlinux with debug data."
 
+static bool matches_glob(const char *glob, const char *name)
+{
+	/* Most names differ from the first letter on, and a pattern is slow to set up. */
+	return (name[0] == glob[0] || strchr("*?", glob[0])) && g_pattern_match_simple(glob, name);
+}
+
 bool rule_matches(const struct rule *rule, const char *module, const char *symbol)
 {
-	const char *suffix = strchr(symbol, '.');
-	char base[256];
+	const char *suffix = symbol + demangle_stem_length(symbol);
+	g_autofree char *stem = NULL, *demangled = NULL;
+	bool is_demangled = strstr(rule->glob, "::");
 
 	if ((rule->module && !g_pattern_match_simple(rule->module, module)) ||
-	    (suffix && strstr(suffix, ".cold") && !rule->link_address))
+	    (strstr(suffix, ".cold") && !rule->link_address))
 		return false;
-	if (suffix && !strchr(rule->glob, '.')) {
-		if (strstr(suffix, ".part"))
-			return false;
-		g_strlcpy(base, symbol, MIN((size_t)(suffix - symbol) + 1, sizeof(base)));
-		symbol = base;
-	}
-	/* Most names differ from the first letter on, and a pattern is slow to set up. */
-	return (symbol[0] == rule->glob[0] || strchr("*?", rule->glob[0])) &&
-	       g_pattern_match_simple(rule->glob, symbol);
+	if (!*suffix && !is_demangled)
+		return matches_glob(rule->glob, symbol);
+	if (strchr(rule->glob, '.') && matches_glob(rule->glob, symbol))
+		return true;
+	if (strstr(suffix, ".part"))
+		return false;
+	stem = g_strndup(symbol, (size_t)(suffix - symbol));
+	demangled = is_demangled ? demangle(stem) : NULL;
+	return matches_glob(rule->glob, demangled ?: stem);
 }
 
 static bool names_a_module(const struct rule *rule)
@@ -107,7 +115,8 @@ static void clear_rule(void *pointer)
 
 static struct rule *add(struct rules *rules, const char *given, const char *pattern, unsigned event)
 {
-	const char *colon = strchr(pattern, ':');
+	const char *first = strchr(pattern, ':');
+	const char *colon = first && first[1] != ':' ? first : NULL;
 	struct rule rule = {
 		.given = g_strdup(given),
 		.module = colon ? g_strndup(pattern, (size_t)(colon - pattern)) : NULL,
@@ -159,8 +168,11 @@ static bool add_line(struct rules *rules, const char *place, unsigned event,
 static bool add_place(struct rules *rules, const char *place, unsigned event,
 		      const struct kernel *kernel, GError **error)
 {
-	g_autofree char *function = g_strndup(place, strcspn(place, "+%"));
-	const char *plus = strchr(place, '+');
+	const char *plus = g_regex_match_simple(EVENT_OFFSET_PATTERN, place, G_REGEX_RAW, 0) ?
+				   strrchr(place, '+') :
+				   NULL;
+	g_autofree char *function =
+		g_strndup(place, plus ? (size_t)(plus - place) : strcspn(place, "%"));
 
 	if (g_regex_match_simple(EVENT_LINE_PATTERN, place, G_REGEX_RAW, 0))
 		return add_line(rules, place, event, kernel, error);
@@ -196,7 +208,7 @@ static bool add_event(struct rules *rules, const struct event_plan *plan, unsign
 	else if (class->site)
 		add(rules, name, class->site, index);
 	if (class->second_site)
-		add(rules, name, class->second_site, index);
+		add(rules, name, class->second_site, index)->is_optional = class->counts_faults;
 	return !class->tracer ||
 	       traces_plan(&plan->events[index], kernel, rules->tracepoints, error);
 }
@@ -204,10 +216,11 @@ static bool add_event(struct rules *rules, const struct event_plan *plan, unsign
 struct rules *rules_make(const struct event_plan *plan, char *const *globs,
 			 const struct kernel *kernel, GError **error)
 {
-	OWNED(rules) rules = g_new(struct rules, 1);
+	OWNED(rules) rules = g_new0(struct rules, 1);
 
 	rules->rules = g_array_new(false, false, sizeof(struct rule));
 	rules->tracepoints = g_ptr_array_new_with_free_func(g_free);
+	rules->search = (struct debug_search){ .release = kernel->release, .quick = true };
 	g_array_set_clear_func(rules->rules, clear_rule);
 	for (unsigned i = 0; i < plan->count; i++)
 		if (plan->events[i].class->need == NEED_SITES &&
@@ -225,7 +238,7 @@ bool rules_check(const struct rules *rules, const struct kernel *kernel,
 		const struct rule *rule = rules_at(rules, i);
 		bool may_wait = rule->module ? names_a_module(rule) : modules.may_come;
 
-		if (is_in_kernel(rule, kernel->symtab))
+		if (rule->is_optional || is_in_kernel(rule, kernel->symtab))
 			may_miss |= may_wait && modules.hidden;
 		else if (!may_wait)
 			return rule_fail_unmatched(rule, kernel, error);
@@ -238,11 +251,23 @@ bool rules_check(const struct rules *rules, const struct kernel *kernel,
 	return true;
 }
 
+void rules_set_debug_places(struct rules *rules, char *const *given, const GPtrArray *found)
+{
+	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
+
+	for (; given && *given; given++)
+		g_strv_builder_add(places, *given);
+	for (guint i = 0; found && i < found->len; i++)
+		g_strv_builder_add(places, found->pdata[i]);
+	rules->search.places = g_strv_builder_end(places);
+}
+
 void rules_free(struct rules *rules)
 {
 	if (!rules)
 		return;
 	g_array_unref(rules->rules);
 	g_ptr_array_unref(rules->tracepoints);
+	g_strfreev((char **)rules->search.places);
 	g_free(rules);
 }

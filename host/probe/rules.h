@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/event/event.h"
-#include "symbols/kernel.h"
+#include "symbols/debug_file.h"
 
 struct rule {
 	char *given;  /* as the user wrote it */
@@ -12,6 +12,7 @@ struct rule {
 	uint64_t link_address; /* if not 0, of the one function that is meant */
 	const char *obstacle;  /* of a site that it matched, or NULL */
 	unsigned event;
+	bool is_optional; /* it need match nothing */
 	bool matched;
 	bool placed;
 	const struct symtab *module_symbols; /* of the first code that @module matched */
@@ -19,7 +20,8 @@ struct rule {
 
 struct rules {
 	GArray *rules;
-	GPtrArray *tracepoints; /* of char *, as globs: init has to switch them on */
+	GPtrArray *tracepoints;	    /* of char *, as globs: init has to switch them on */
+	struct debug_search search; /* for the types and the inlined copies of the functions */
 };
 
 /* @globs are those of the event "calls". */
@@ -28,6 +30,8 @@ struct rules *rules_make(const struct event_plan *plan, char *const *globs,
 /* Adds the functions of the events "latency" and "graph". Either list may be NULL. */
 void rules_add_timed(struct rules *rules, const struct event_plan *plan, char *const *latency,
 		     char *const *graph);
+/* Either list may be NULL. */
+void rules_set_debug_places(struct rules *rules, char *const *given, const GPtrArray *found);
 void rules_free(struct rules *rules);
 DEFINE_OWNED(rules);
 
@@ -45,7 +49,10 @@ static inline struct rule *rules_at(const struct rules *rules, guint index)
 	return &g_array_index(rules->rules, struct rule, index);
 }
 
-/* The compiler's copies, such as f.isra.0, match as f. The parts that it splits off do not. */
+/*
+ * The compiler's copies, such as f.isra.0, match as f. The parts that it splits off do not. A glob
+ * with "::" is for demangled names.
+ */
 bool rule_matches(const struct rule *rule, const char *module, const char *symbol);
 
 /* The guest has loaded @module. Its @symtab must outlive any call of the next. */

@@ -7,7 +7,8 @@ struct sites {
 	struct signatures *signatures;
 	const struct site_ops *ops;
 	void *context;
-	uint32_t return_events, graph_events;
+	const struct filter *filter;
+	uint32_t return_events, graph_events, typed_events;
 	bool has_ftrace;
 
 	GMutex lock; /* guards all below, and the rules; @table can be read without it */
@@ -32,22 +33,24 @@ static void free_site(void *pointer)
 }
 
 struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
-			const struct kernel *kernel, unsigned vcpus)
+			const struct sampler *sampler, const struct filter *filter)
 {
+	const struct kernel *kernel = sampler->codemap.kernel;
 	struct sites *sites = g_new0(struct sites, 1);
 
 	sites->rules = rules;
 	sites->return_events = event_plan_with(plan, TRAIT_RETURNS);
 	sites->graph_events = event_plan_with(plan, TRAIT_GRAPH);
 	sites->has_ftrace = sites->graph_events && symtab_find(kernel->symtab, "__fentry__");
-	for (unsigned i = 0; i < plan->count && !sites->signatures; i++)
-		if (plan->events[i].class->fields || plan->events[i].class->required_argument)
-			sites->signatures = signatures_open(bytes_of(kernel->btf));
+	for (unsigned i = 0; i < plan->count; i++)
+		sites->typed_events |= (uint32_t) !!plan->events[i].class->fields << i;
+	sites->signatures = signatures_new(kernel, &rules->search);
+	sites->filter = filter;
 	sites->all = g_ptr_array_new_with_free_func(free_site);
 	sites->scanned = g_hash_table_new_full(NULL, NULL, (GDestroyNotify)code_unref, NULL);
 	sites->followed = g_hash_table_new(NULL, NULL);
 	sites->dozing = g_hash_table_new(NULL, NULL);
-	sites->gates = g_new0(bool, vcpus);
+	sites->gates = g_new0(bool, sampler->vcpu_count);
 	return sites;
 }
 
@@ -286,10 +289,22 @@ static struct site *new_site(struct sites *sites, struct code *code,
 		add_site(sites, SITE_ENTRY, code, function, function->address + code->region.bias);
 
 	site->obstacle = sites->ops->locate(sites->context, site, guest);
-	if (code->kind == CODE_KERNEL)
-		site->signature = signatures_find(sites->signatures,
-						  symtab_function_name(code->symtab, function));
 	return site;
+}
+
+static void add_signature(struct sites *sites, struct site *site, struct guest *guest)
+{
+	struct signature *signature = site->signature =
+		signatures_find(sites->signatures, site->code,
+				symtab_function_name(site->code->symtab, site->function), guest);
+
+	for (unsigned i = 0; i <= signature->count; i++) {
+		struct argument *argument =
+			i < signature->count ? &signature->arguments[i] : &signature->result;
+
+		argument->string =
+			filter_string_use(sites->filter, argument->name, argument->string);
+	}
 }
 
 /* Symbols are in order, so all the names of one function come together. */
@@ -317,6 +332,8 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 			site = new_site(sites, code, function, guest);
 		site->events |= events;
 		site->duties |= duties;
+		if ((events & sites->typed_events) && !site->signature)
+			add_signature(sites, site, guest);
 		add_returns(sites, site, symbol, vcpu);
 		events_of(sites, code, symbol, site);
 	}

@@ -3,6 +3,7 @@
 
 #include "host/probe/inside.h"
 #include "host/probe/rules.h"
+#include "host/profile/filter.h"
 #include "host/sample/sampler.h"
 #include "symbols/signature.h"
 
@@ -25,7 +26,7 @@ struct site {
 	uint64_t gva;
 	struct code *code;
 	const struct function *function;
-	struct signature *signature; /* or NULL */
+	struct signature *signature; /* if one of its events has fields */
 	struct exit exit;
 	uint32_t events;
 	unsigned duties;
@@ -72,8 +73,9 @@ struct site_ops {
 /* The @locate of a mechanism that can stop at any instruction. */
 const char *site_locate_anywhere(void *context, struct site *site, struct guest *guest);
 
+/* @filter may be NULL. */
 struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
-			const struct kernel *kernel, unsigned vcpus);
+			const struct sampler *sampler, const struct filter *filter);
 void sites_free(struct sites *sites);
 void sites_set_ops(struct sites *sites, const struct site_ops *ops, void *context);
 

@@ -5,7 +5,8 @@
 
 #define MAX_DEPTH 256
 #define MAX_THREADS (1U << 16)
-#define MAX_ARGUMENT_BYTES 384
+#define MAX_ARGUMENT_BYTES 512
+#define MAX_ARGUMENT_TEXT 48
 #define TASK_DEAD 0x80 /* include/linux/sched.h, since 4.14 */
 
 /* Arguments differ from call to call, so only the slowest of each series of calls keep theirs. */
@@ -18,6 +19,7 @@ struct call {
 	uint64_t sp_gva;      /* after the return */
 	uint64_t return_gva;
 	uint64_t start_ns, start_off_ns; /* by its thread's clocks */
+	uint64_t nested_ns[2]; /* in the timed calls below it, and in those of the graph */
 	uint16_t vcpu;
 	uint16_t arguments_size;
 	uint8_t arguments[MAX_ARGUMENT_BYTES];
@@ -182,6 +184,25 @@ static uint64_t weigh(struct timing *timing, const struct thread *thread, unsign
 	return ns;
 }
 
+/* Gives @ns of the innermost call to the next one with @event. Returns what it has been given. */
+static uint64_t pass_time_up(const struct timing *timing, struct thread *thread, unsigned event,
+			     uint64_t ns)
+{
+	unsigned kind = timing->graph_events >> event & 1;
+
+	if (!(timing->timed_events >> event & 1))
+		return 0;
+	for (guint i = thread->calls->len - 1; i--;) {
+		struct call *outer = &g_array_index(thread->calls, struct call, i);
+
+		if (outer->events >> event & 1) {
+			outer->nested_ns[kind] += ns;
+			break;
+		}
+	}
+	return innermost(thread)->nested_ns[kind];
+}
+
 /* Without @regs the call is unfinished. */
 static void end_call(struct timing *timing, struct thread *thread, unsigned index,
 		     const struct regs *regs, struct sample_record record, unsigned depth)
@@ -197,6 +218,7 @@ static void end_call(struct timing *timing, struct thread *thread, unsigned inde
 		unsigned event = (unsigned)__builtin_ctz(events);
 		uint64_t weight = weigh(timing, thread, event, regs, vcpu);
 
+		record.sample.nested_ns = pass_time_up(timing, thread, event, weight);
 		if (weight)
 			sampler_push(timing->sampler, index, &record, depth,
 				     (struct trigger){ 1U << event, weight });
@@ -331,17 +353,44 @@ static struct thread *add_thread(struct timing *timing, uint64_t task_gva)
 	return thread;
 }
 
-static void keep_arguments(struct call *call, struct sampler_vcpu *vcpu, const struct regs *regs)
+/* Of a call that has more than it has room for. */
+static void shorten_texts(struct values *fields)
 {
-	if (call->site->signature)
-		signature_read(call->site->signature, &vcpu->guest, regs, &vcpu->fields);
-	if (!call->site->signature || vcpu->fields.size > sizeof(call->arguments)) {
-		vcpu->fields.size = 0;
-		signature_read_registers(regs, &vcpu->fields);
+	struct values whole = *fields;
+	struct cursor cursor = { .bytes = values_bytes(&whole) };
+	char text[MAX_ARGUMENT_TEXT + 1];
+
+	fields->size = 0;
+	for (struct value value; value_next(&cursor, &value);) {
+		g_strlcpy(text, value.text, sizeof(text));
+		value.text = text;
+		values_add(fields, value);
 	}
-	call->arguments_size = (uint16_t)vcpu->fields.size;
-	memcpy(call->arguments, vcpu->fields.data, vcpu->fields.size);
-	vcpu->fields.size = 0;
+}
+
+/* Returns whether the call passes the filter, which sees its registers too. */
+static bool keep_arguments(const struct timing *timing, struct call *call,
+			   struct sampler_vcpu *vcpu, const struct regs *regs)
+{
+	struct values *fields = &vcpu->fields;
+	size_t named_size;
+	bool passed;
+
+	signature_read(call->site->signature, &vcpu->guest, regs, fields);
+	named_size = fields->size;
+	signature_read_registers(regs, fields);
+	passed = passes(timing, values_bytes(fields));
+	fields->size = named_size;
+	if (fields->size > sizeof(call->arguments))
+		shorten_texts(fields);
+	if (!fields->size || fields->size > sizeof(call->arguments)) {
+		fields->size = 0;
+		signature_read_registers(regs, fields);
+	}
+	call->arguments_size = (uint16_t)fields->size;
+	memcpy(call->arguments, fields->data, fields->size);
+	fields->size = 0;
+	return passed;
 }
 
 static void push(struct timing *timing, struct thread *thread, unsigned index,
@@ -363,9 +412,7 @@ static void push(struct timing *timing, struct thread *thread, unsigned index,
 
 	if (!innermost(thread))
 		task_read(&vcpu->guest, thread->task_gva, &thread->task);
-	if (events & with_arguments)
-		keep_arguments(&call, vcpu, regs);
-	if (!passes(timing, (struct bytes){ call.arguments, call.arguments_size }) &&
+	if ((events & with_arguments) && !keep_arguments(timing, &call, vcpu, regs) &&
 	    !(call.events &= ~with_arguments))
 		return;
 	g_array_append_val(thread->calls, call);

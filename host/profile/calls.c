@@ -1,5 +1,7 @@
 #include "host/profile/calls.h"
 
+#include "host/base/text.h"
+
 bool calls_select(const struct recording *recording, const struct profile_options *options,
 		  struct selection *selection)
 {
@@ -57,6 +59,46 @@ static void count(void *by_frame, const struct sample *sample)
 	((uint64_t *)by_frame)[sample->stack] += sample->period;
 }
 
+/* @object and @address point into @row. */
+static struct place place_of(const struct recording *recording, json_object *row,
+			     const char *object, const char *address)
+{
+	uint64_t index = info_number(row, object);
+	struct place place = { .code = index < recording->objects->len ?
+					       recording->objects->pdata[index] :
+					       NULL };
+
+	if (place.code)
+		place.function = symtab_function_at(place.code->symtab, info_number(row, address));
+	return place;
+}
+
+static void add_copies(struct profile_function *function, json_object *names)
+{
+	for (size_t i = 0; function->callers && i < info_length(names, ""); i++) {
+		struct caller *caller = g_new0(struct caller, 1);
+
+		caller->name = text_escape(info_string(json_object_array_get_idx(names, i), ""));
+		caller->module = g_strdup(function->module);
+		caller->has_copy = true;
+		g_hash_table_insert(function->callers, g_strconcat("copy in ", caller->name, NULL),
+				    caller);
+	}
+}
+
+static void add_inlined(struct naming *naming, const struct recording *recording)
+{
+	json_object *inlined = info_get(recording->info, "/probes/inlined");
+
+	for (size_t i = 0; i < info_length(recording->info, "/probes/inlined"); i++) {
+		json_object *row = json_object_array_get_idx(inlined, i);
+		struct place place = place_of(recording, row, "/object", "/address");
+
+		if (place.function)
+			add_copies(naming_function(naming, &place), info_get(row, "/in"));
+	}
+}
+
 bool calls_add(struct profile *profile, const struct recording *recording,
 	       const struct profile_options *options, GError **error)
 {
@@ -77,19 +119,24 @@ bool calls_add(struct profile *profile, const struct recording *recording,
 		if (by_frame[frame])
 			add_calls(naming, recording, frame, by_frame[frame]);
 	for (size_t i = 0; i < info_length(recording->info, "/probes/counted"); i++) {
-		uint64_t object = info_number(json_object_array_get_idx(counted, i), "/0");
-		struct place place = { .code = object < recording->objects->len ?
-						       recording->objects->pdata[object] :
-						       NULL };
+		struct place place =
+			place_of(recording, json_object_array_get_idx(counted, i), "/0", "/1");
 
-		if (place.code)
-			place.function = symtab_function_at(
-				place.code->symtab,
-				info_number(json_object_array_get_idx(counted, i), "/1"));
 		if (place.function)
 			probed(naming, &place);
 	}
+	add_inlined(naming, recording);
 	return true;
+}
+
+static gboolean has_copy(void *key, void *caller, void *unused)
+{
+	return ((const struct caller *)caller)->has_copy;
+}
+
+bool calls_are_lower_bound(const struct profile_function *function)
+{
+	return function->callers && g_hash_table_find(function->callers, has_copy, NULL);
 }
 
 static int compare_callers(const void *left, const void *right)

@@ -74,6 +74,17 @@ bool calltree_is_recursive(const struct calltree *tree, uint32_t index)
 	return false;
 }
 
+/* As f.part.0 is inside f, whose total has its samples already. */
+static bool is_inside_wanted(const struct calltree *tree, uint32_t index,
+			     bool (*wanted)(const struct profile_function *, const void *),
+			     const void *context)
+{
+	while ((index = calltree_node(tree, index)->parent))
+		if (wanted(calltree_node(tree, index)->function, context))
+			return true;
+	return false;
+}
+
 void calltree_invert(const struct calltree *tree,
 		     bool (*wanted)(const struct profile_function *, const void *),
 		     const void *context, struct calltree *callers)
@@ -83,7 +94,8 @@ void calltree_invert(const struct calltree *tree,
 		const struct call_node *node = calltree_node(tree, index);
 		uint32_t inverted = 0;
 
-		if (!wanted(node->function, context) || calltree_is_recursive(tree, index))
+		if (!wanted(node->function, context) ||
+		    is_inside_wanted(tree, index, wanted, context))
 			continue;
 		for (uint32_t outer = index; outer; outer = calltree_node(tree, outer)->parent)
 			inverted = calltree_child(callers, inverted,

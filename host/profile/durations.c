@@ -3,6 +3,7 @@
 #include <float.h>
 
 #include "host/base/text.h"
+#include "symbols/demangle.h"
 #include "symbols/number.h"
 #include "x86/error.h"
 
@@ -90,8 +91,8 @@ static struct duration_row *find_row(const struct reading *reading, const struct
 	struct durations *durations = reading->durations;
 	const char *symbol = duration_frame_name(reading->recording, sample->stack);
 	const char *module = sample_module(reading->recording, SAMPLE_KERNEL, sample->stack);
-	g_autofree char *name =
-		g_strndup(symbol, strcspn(symbol, durations->fold_copies ? "." : ""));
+	g_autofree char *name = g_strndup(
+		symbol, durations->fold_copies ? demangle_stem_length(symbol) : strlen(symbol));
 	g_autofree char *safe_name = text_escape(name), *safe_module = text_escape(module);
 	g_autofree char *key = g_strconcat(safe_module, "\n", safe_name, NULL);
 	struct duration_row *row = g_hash_table_lookup(durations->index, key);
@@ -169,6 +170,7 @@ bool durations_add(struct durations *durations, const struct recording *recordin
 	struct selection own = *selection;
 	uint64_t passed_over = 0;
 
+	own.whole_calls = true;
 	if (!own.event ||
 	    g_strcmp0(own.event, durations_event(recording, TRAIT_DURATIONS | TRAIT_GRAPH)) != 0)
 		own.event = durations_event(recording, TRAIT_DURATIONS);

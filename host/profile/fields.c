@@ -8,7 +8,9 @@
 struct census {
 	const struct recording *recording;
 	GHashTable *all, *numbers;
-	uint32_t hit; /* the events that have samples */
+	uint32_t hit;		     /* the events that have samples */
+	const struct filter *filter; /* or NULL */
+	uint32_t filtered;	     /* the events that it is tried on */
 };
 
 static uint32_t events_with(GHashTable *table, const char *name)
@@ -30,6 +32,8 @@ static void count(void *context, const struct sample *sample)
 	if (sample->event >= FORMAT_MAX_EVENTS)
 		return;
 	census->hit |= 1U << sample->event;
+	if (census->filter && (census->filtered >> sample->event & 1))
+		filter_passes(census->filter, fields.bytes);
 	for (struct value value; value_next(&fields, &value);) {
 		note(census->all, value.name, sample->event);
 		if (value.type == VALUE_SIGNED || value.type == VALUE_UNSIGNED)
@@ -88,15 +92,19 @@ bool fields_check(struct profile_options *options, const struct recording *recor
 	const char *sorted = options->grouping ? options->grouping->field : NULL;
 	g_autoptr(GHashTable) all = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(GHashTable) numbers = g_hash_table_new(g_str_hash, g_str_equal);
-	struct census census = { recording, all, numbers, 0 };
+	struct census census = { .recording = recording, .all = all, .numbers = numbers };
 	OWNED(filter) filter = NULL;
+	unsigned event;
 
 	if (!selection->filter && !selection->weight && !sorted)
 		return true;
-	if (!recording_read_samples(recording, count, &census, error))
+	if ((selection->filter && !(filter = filter_parse(selection->filter, error))) ||
+	    !selection_find_event(selection, recording, &event, error))
 		return false;
-	if (selection->filter && (!(filter = filter_parse(selection->filter, error)) ||
-				  (census.hit && !filter_check(filter, all, error))))
+	census.filter = filter;
+	census.filtered = selection->event ? 1U << event : UINT32_MAX;
+	if (!recording_read_samples(recording, count, &census, error) ||
+	    (filter && census.hit && !filter_check(filter, all, error)))
 		return false;
 	return (!selection->weight && !sorted) || choose_event(&census, selection, sorted, error);
 }

@@ -37,6 +37,13 @@ enum event_trait {
 	TRAIT_EXACT_SELF = 1 << 12,
 };
 
+/* Whether the functions of an event have calls that it lacks. Stored in recordings. */
+enum inlined_calls {
+	INLINED_CALLS_NONE,
+	INLINED_CALLS_UNKNOWN, /* there is no debug data to tell by */
+	INLINED_CALLS_MISSING,
+};
+
 /*
  * A probe on the own VMM, as a function's recorded bytes have it. "out %al, $PORT" changes no
  * register and no flag, and segment prefixes pad it to the size of the instruction that it
@@ -95,6 +102,7 @@ enum sample_column {
 	COLUMN_STACK,
 	COLUMN_FIELDS,
 	COLUMN_INSTRUCTIONS,
+	COLUMN_NESTED,
 	COLUMN_COUNT,
 };
 
@@ -119,6 +127,7 @@ struct sample {
 	uint64_t time_ns; /* since the guest was launched */
 	uint64_t period;
 	uint64_t instructions; /* that ran for it, with TRAIT_EXACT_SELF */
+	uint64_t nested_ns;    /* with TRAIT_DURATIONS: what other samples have of the period too */
 	uint32_t generation;   /* how often the map of loaded code had changed */
 	uint32_t task;	       /* an index into the tasks; 0 for none */
 	uint32_t stack;	       /* the innermost frame's index; 0 for none */

@@ -264,6 +264,21 @@ static void take_traits(struct recording *recording, unsigned index)
 		recording->traits[index] = migrate_traits(recording->info, event);
 }
 
+/* Only the end of a run tells whether an event lacks the calls that are inlined. */
+static void mark_inlined_calls(struct recording *recording, unsigned index)
+{
+	g_autofree char *pointer = g_strdup_printf("/probes/inlined_calls/%u", index);
+	uint64_t calls = info_number(recording->info, pointer);
+	json_object *event = recording_event(recording, index);
+
+	if (calls == INLINED_CALLS_NONE || !info_get(event, "/exact"))
+		return;
+	info_set_string(event, "inlined_calls",
+			calls == INLINED_CALLS_MISSING ? "missing" : "unknown");
+	json_object_object_add(event, "exact",
+			       json_object_new_boolean(calls != INLINED_CALLS_MISSING));
+}
+
 static bool read_file(struct recording *recording, GError **error)
 {
 	struct cursor cursor = { .bytes = bytes_of(recording->file) };
@@ -289,8 +304,10 @@ static bool read_file(struct recording *recording, GError **error)
 		return fail(error,
 			    "'%s' is cut off or damaged before its first sample\nRecord it again.",
 			    recording->path);
-	for (unsigned i = 0; i < events; i++)
+	for (unsigned i = 0; i < events; i++) {
 		take_traits(recording, i);
+		mark_inlined_calls(recording, i);
+	}
 	migrate_sampled_time(recording);
 	return true;
 }
@@ -374,6 +391,7 @@ static bool decode_sample(const struct recording *recording, struct cursor *colu
 		.time_ns = values[COLUMN_TIME],
 		.period = values[COLUMN_PERIOD],
 		.instructions = values[COLUMN_INSTRUCTIONS],
+		.nested_ns = values[COLUMN_NESTED],
 		.vcpu = (uint16_t)values[COLUMN_VCPU],
 		.event = (uint8_t)values[COLUMN_EVENT],
 		.state = (uint8_t)values[COLUMN_STATE],

@@ -266,6 +266,14 @@ static void visit_weighed(struct reader *reader, const struct sample *sample)
 	reader->visit(reader->context, &weighed);
 }
 
+static void visit_own_time(struct reader *reader, const struct sample *sample)
+{
+	struct sample own = *sample;
+
+	own.period -= MIN(own.period, own.nested_ns);
+	reader->visit(reader->context, &own);
+}
+
 static void offer(void *context, const struct sample *sample)
 {
 	struct reader *reader = context;
@@ -284,6 +292,8 @@ static void offer(void *context, const struct sample *sample)
 		reader->passed_over[sample->event]++;
 	else if (reader->selection->weight)
 		visit_weighed(reader, sample);
+	else if (sample->nested_ns && !reader->selection->whole_calls)
+		visit_own_time(reader, sample);
 	else
 		reader->visit(reader->context, sample);
 }

@@ -44,13 +44,9 @@ static bool has_name(const struct code *code, uint64_t address, const char *name
 	struct symbol_span span =
 		function ? symtab_names_of(symtab, function) : (struct symbol_span){ 0 };
 
-	for (uint32_t index = span.first; index < span.end; index++) {
-		const char *symbol = symtab_name(symtab, symtab_symbol(symtab, index));
-		g_autofree char *demangled = demangle(symbol);
-
-		if (strcmp(symbol, name) == 0 || strcmp(demangled, name) == 0)
+	for (uint32_t index = span.first; index < span.end; index++)
+		if (demangle_is_named(symtab_name(symtab, symtab_symbol(symtab, index)), name))
 			return true;
-	}
 	return false;
 }
 

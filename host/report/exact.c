@@ -26,9 +26,21 @@ static void append_callers(GString *out, const struct profile_function *function
 	     item = item->next, shown++) {
 		const struct caller *caller = item->data;
 
-		g_string_append_printf(out, "%13s    %s from %s\n", "",
-				       text_count(caller->calls).text, caller->name);
+		if (caller->has_copy)
+			g_string_append_printf(out, "%13s    not counted: inlined in %s\n", "",
+					       caller->name);
+		else
+			g_string_append_printf(out, "%13s    %s from %s\n", "",
+					       text_count(caller->calls).text, caller->name);
 	}
+}
+
+static void append_calls(GString *out, const struct profile_function *function)
+{
+	g_autofree char *calls = g_strdup(text_count(function->calls).text);
+
+	g_string_append_printf(out, "%*s%s%s  ", (int)(12 - MIN(strlen(calls), 12)), "",
+			       calls_are_lower_bound(function) ? "≥" : " ", calls);
 }
 
 void exact_calls_table(GString *out, const struct profile *profile, unsigned limit)
@@ -43,7 +55,7 @@ void exact_calls_table(GString *out, const struct profile *profile, unsigned lim
 	for (guint i = 0; i < rows->len && (!limit || i < limit); i++) {
 		const struct profile_function *function = rows->pdata[i];
 
-		g_string_append_printf(out, "%13s  ", text_count(function->calls).text);
+		append_calls(out, function);
 		report_function(out, function);
 		append_callers(out, function, !limit);
 	}

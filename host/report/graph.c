@@ -97,6 +97,7 @@ struct graph *graph_collect(const struct recording *recording, const struct sele
 				 .nodes = g_array_new(false, true, sizeof(struct node)),
 				 .roots = g_array_new(false, false, sizeof(uint32_t)) };
 	g_array_set_size(graph->nodes, 1);
+	own.whole_calls = true;
 	own.event = durations_event(recording, TRAIT_DURATIONS | TRAIT_GRAPH);
 	if (!own.event)
 		return fail_null(error, "'%s' has no graph\nRecord with --graph FUNCTION.",

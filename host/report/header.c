@@ -17,6 +17,17 @@ void report_paragraph(GString *out, const char *prefix, const char *text)
 	}
 }
 
+static const char *describe_exactness(const struct profile *profile)
+{
+	const char *inlined_calls = info_string(profile->event, "/inlined_calls");
+
+	if (strcmp(inlined_calls, "missing") == 0)
+		return "(a lower bound)";
+	if (*inlined_calls)
+		return "(all calls that are not inlined)";
+	return profile->estimates ? "(counted)" : "(exact)";
+}
+
 static void describe_run(GString *out, const struct profile *profile)
 {
 	const char *requested = info_string(profile->event, "/requested");
@@ -33,7 +44,7 @@ static void describe_run(GString *out, const struct profile *profile)
 				       info_get(profile->info, "/attach/max_pause") ? "up to " : "",
 				       hz);
 	else if (info_get(profile->event, "/exact") && info_number(profile->event, "/period") <= 1)
-		g_string_append(line, profile->estimates ? "(counted)" : "(exact)");
+		g_string_append(line, describe_exactness(profile));
 	else
 		g_string_append_printf(line, "every %s",
 				       text_count(info_number(profile->event, "/period")).text);

@@ -128,8 +128,15 @@ static void add_calls(json_object *object, const struct profile_function *functi
 	info_set_number(object, "calls", function->calls);
 	for (const GList *item = callers; item; item = item->next) {
 		const struct caller *caller = item->data;
-		json_object *row = info_append_object(list);
+		json_object *row;
 
+		if (caller->has_copy) {
+			info_append_string(info_get(object, "/inlined_in") ?:
+						   info_add_array(object, "inlined_in"),
+					   caller->name);
+			continue;
+		}
+		row = info_append_object(list);
 		info_set_string(row, "name", caller->name);
 		info_set_string(row, "module", caller->module);
 		info_set_number(row, "calls", caller->calls);

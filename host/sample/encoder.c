@@ -185,6 +185,7 @@ void encoder_add_sample(struct encoder *encoder, const struct sample_record *rec
 		[COLUMN_STACK] = add_stack(encoder, frames, depth),
 		[COLUMN_FIELDS] = sample->fields,
 		[COLUMN_INSTRUCTIONS] = sample->instructions,
+		[COLUMN_NESTED] = sample->nested_ns,
 	};
 
 	encode_difference(encoder->columns[COLUMN_TIME], sample->time_ns, encoder->last_time_ns);

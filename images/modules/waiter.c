@@ -98,14 +98,54 @@ static void run_long_instruction(unsigned int count)
 		long_instruction();
 }
 
+/* Its result leaves the upper half of RAX clear. */
+static KEPT int fail_if_odd(unsigned int number)
+{
+	return number % 2 ? -ECHILD : 0;
+}
+
+struct two_words {
+	long words[2];
+};
+
+struct three_words {
+	long words[3];
+};
+
+/* The first struct takes two registers, the second the stack, and so does the third. */
+static KEPT long after_structs(struct two_words two, int first, struct three_words three,
+			       long second, kuid_t user, struct two_words late, short third,
+			       const char *last)
+{
+	return first;
+}
+
+/* As rustc would name <waiter::Pair<i32, u32>>::check. */
+static KEPT long like_rust(long number) __asm__("_RNvMCs4fqI2P2rA04_6waiterINtB2_4PairlmE5check");
+static KEPT long like_rust(long number)
+{
+	return number;
+}
+
+static void run_types(unsigned int count)
+{
+	const struct two_words two = { { 101, 102 } };
+
+	while (count--) {
+		fail_if_odd(count);
+		after_structs(two, -1, (struct three_words){ { 103, 104, 105 } }, count,
+			      KUIDT_INIT(1000), two, -3, "the last");
+		like_rust(count);
+	}
+}
+
 static const struct {
 	const char *name;
 	void (*run)(unsigned int count);
 } modes[] = {
-	{ "waits", run_waits },
-	{ "shapes", run_shapes },
-	{ "moves", run_moves },
-	{ "instruction", run_long_instruction },
+	{ "waits", run_waits }, { "shapes", run_shapes },
+	{ "moves", run_moves }, { "instruction", run_long_instruction },
+	{ "types", run_types },
 };
 
 static ssize_t waiter_write(struct file *file, const char __user *data, size_t size, loff_t *offset)

@@ -56,5 +56,18 @@ TEST(the_dots_of_a_rust_name_are_not_those_of_a_copy)
 			 strlen("_ZN4a..b17h0123456789abcdefE"));
 }
 
-RUN_TESTS(T(a_name_that_explodes_stays_as_it_is), T(a_name_that_never_ends_stays_as_it_is),
+TEST(a_plain_name_means_its_copies_and_no_other_function)
+{
+	assert_true(demangle_is_named("f.isra.0", "f"));
+	assert_true(demangle_is_named("f.part.0.cold", "f.part.0"));
+	assert_true(demangle_is_named("_Z1fv.constprop.0", "f()"));
+	assert_true(demangle_is_named("_Z1fv.constprop.0", "_Z1fv"));
+	assert_false(demangle_is_named("f", "f.isra.0"));
+	assert_false(demangle_is_named("f.isra.10", "f.isra.1"));
+	assert_false(demangle_is_named("fg.isra.0", "f"));
+	assert_false(demangle_is_named("_ZN4a..b17h0123456789abcdefE", "_ZN4a"));
+}
+
+RUN_TESTS(T(a_plain_name_means_its_copies_and_no_other_function),
+	  T(a_name_that_explodes_stays_as_it_is), T(a_name_that_never_ends_stays_as_it_is),
 	  T(other_names_stay_as_they_are), T(the_dots_of_a_rust_name_are_not_those_of_a_copy))

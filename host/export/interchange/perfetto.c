@@ -318,13 +318,14 @@ static int find_switches(const struct recording *recording, const struct selecti
 
 static bool add_samples(struct writer *writer, GError **error)
 {
-	const struct selection *selection = &writer->job->options->selection;
+	struct selection selection = writer->job->options->selection;
 	uint64_t passed_over[FORMAT_MAX_EVENTS] = { 0 };
 
-	if (selection->event)
-		return selection_read(selection, writer->recording, add_sample, writer, passed_over,
-				      error);
-	return selection_read_all(selection, writer->recording, 0, add_sample, writer, passed_over,
+	selection.whole_calls = true;
+	if (selection.event)
+		return selection_read(&selection, writer->recording, add_sample, writer,
+				      passed_over, error);
+	return selection_read_all(&selection, writer->recording, 0, add_sample, writer, passed_over,
 				  error);
 }
 
