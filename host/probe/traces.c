@@ -127,6 +127,7 @@ bool traces_add_format(struct traces *traces, struct bytes message, GError **err
 		return false;
 	for (unsigned i = 0; i < traces->plan->count; i++)
 		format->events |= (uint32_t)listens(&traces->plan->events[i], name) << i;
+	format_read_buffers_for(format, traces->filter);
 	g_ptr_array_add(traces->formats, format);
 	traces->by_id[format->id] = format;
 	if (strcmp(name, TRACEPOINT_OF_HOTPLUG) == 0)

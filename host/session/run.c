@@ -237,6 +237,7 @@ static bool make_probes(struct run *run, GError **error)
 
 	if (run->options->filter && !(filter = filter_parse(run->options->filter, error)))
 		return false;
+	rules_set_debug_places(run->rules, run->options->debug, run->subject->debug_places);
 	rules_add_timed(run->rules, &run->plan, run->options->latency, run->options->graph);
 	if (!rules_check(run->rules, run->subject->kernel, modules, run->notes, error))
 		return false;
