@@ -42,6 +42,7 @@ static bool open_with_ring(struct counter *counter, const struct perf_event_attr
 			g_strerror(errno));
 	counter->fd = fd_steal(&fd);
 	counter->ring = ring;
+	counter->is_pinned = attr->pinned;
 	counter->guest_only = attr->exclude_host;
 	counter->has_readings = attr->sample_type & PERF_SAMPLE_READ;
 	counter->has_host_stacks = attr->sample_type & PERF_SAMPLE_CALLCHAIN;
@@ -62,15 +63,20 @@ void counter_want_host_stacks(struct event_plan *plan)
 }
 
 bool counter_set_open(struct counter_set *set, const struct event_plan *plan, pid_t tid, int signal,
-		      GError **error)
+		      bool pin_first, GError **error)
 {
 	for (unsigned event = 0; event < plan->count; event++) {
+		bool pin = pin_first && plan->events[event].class->hardware;
+
 		for (unsigned i = 0; i < plan->events[event].attr_count; i++) {
-			if (!open_with_ring(&set->counters[set->count],
-					    &plan->events[event].attrs[i], tid, signal, error))
+			struct perf_event_attr attr = plan->events[event].attrs[i];
+
+			attr.pinned = pin;
+			if (!open_with_ring(&set->counters[set->count], &attr, tid, signal, error))
 				return false;
 			set->counters[set->count++].event = event;
 		}
+		pin_first &= !pin;
 	}
 	return true;
 }
@@ -88,10 +94,21 @@ void counter_enable(int fd, bool enable)
 	ioctl(fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
-void counter_set_enable(const struct counter_set *set, bool enable)
+/* A pinned event that finds no counter stops, and reads as empty until it is enabled again. */
+static bool is_evicted(const struct counter *counter)
 {
-	for (unsigned i = 0; i < set->count; i++)
-		counter_enable(set->counters[i].fd, enable);
+	struct counter_reading reading;
+
+	return counter->is_pinned && read(counter->fd, &reading, sizeof(reading)) == 0;
+}
+
+void counter_set_enable(struct counter_set *set, bool enable)
+{
+	for (struct counter *counter = set->counters; counter < set->counters + set->count;
+	     counter++) {
+		counter->was_evicted |= enable && is_evicted(counter);
+		counter_enable(counter->fd, enable);
+	}
 }
 
 void counter_set_pace(const struct counter_set *set, const struct event_plan *plan, double share)
@@ -136,9 +153,12 @@ void counter_set_add_times(const struct counter_set *set, struct counter_times *
 {
 	struct counter_reading own[FORMAT_MAX_EVENTS] = { 0 };
 
-	for (unsigned i = 0; i < set->count; i++)
-		counter_reading_join(&own[set->counters[i].event],
-				     counter_read(set->counters[i].fd));
+	for (const struct counter *counter = set->counters; counter < set->counters + set->count;
+	     counter++) {
+		counter_reading_join(&own[counter->event], counter_read(counter->fd));
+		if (counter->was_evicted || is_evicted(counter))
+			times->evicted_events |= 1U << counter->event;
+	}
 	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++) {
 		times->enabled_ns[event] += own[event].enabled_ns;
 		times->running_ns[event] += own[event].running_ns;
@@ -152,7 +172,13 @@ void counter_times_note(const struct counter_times *times, const struct event_pl
 		uint64_t enabled_ns = times->enabled_ns[event];
 		uint64_t running_ns = times->running_ns[event];
 
-		if (running_ns < enabled_ns - enabled_ns / 100)
+		if (times->evicted_events & 1U << event)
+			g_ptr_array_add(notes,
+					g_strdup_printf("'%s' has no samples for a part of the "
+							"run: the host's pinned events took every "
+							"counter\nEnd those, and record again.",
+							plan->events[event].used));
+		else if (running_ns < enabled_ns - enabled_ns / 100)
 			g_ptr_array_add(
 				notes,
 				g_strdup_printf(

@@ -11,6 +11,8 @@ struct counter_set {
 		struct perf_event_mmap_page *ring;
 		unsigned event;
 		bool guest_only;
+		bool is_pinned; /* in perf's sense: it takes no turns at a hardware counter */
+		bool was_evicted;
 		bool has_readings; /* in its overflows */
 		bool has_host_stacks;
 		uint64_t last_period; /* perf's at the last overflow taken, or 0 */
@@ -44,6 +46,7 @@ struct counter_reading {
 struct counter_times {
 	_Atomic uint64_t enabled_ns[FORMAT_MAX_EVENTS];
 	_Atomic uint64_t running_ns[FORMAT_MAX_EVENTS];
+	_Atomic uint32_t evicted_events;
 };
 
 /* Sets errno if it returns -1. */
@@ -57,11 +60,14 @@ void counter_reading_join(struct counter_reading *whole, struct counter_reading 
 /* Has the events of @plan count in the host too, and give its kernel's stack. */
 void counter_want_host_stacks(struct event_plan *plan);
 
-/* Each overflow sends @signal to @tid, unless it is 0. Close the set even if this fails. */
+/*
+ * Each overflow sends @signal to @tid, unless it is 0. With @pin_first, the first hardware event
+ * keeps a counter, even one that the guest would want later. Close the set even if this fails.
+ */
 bool counter_set_open(struct counter_set *set, const struct event_plan *plan, pid_t tid, int signal,
-		      GError **error);
+		      bool pin_first, GError **error);
 void counter_set_close(struct counter_set *set);
-void counter_set_enable(const struct counter_set *set, bool enable);
+void counter_set_enable(struct counter_set *set, bool enable);
 
 /* Sets each hardware event that has a rate to @share of the plan's. One with a period keeps that.
  */

@@ -308,7 +308,7 @@ static bool open_vcpu(struct traced_target *traced, unsigned vcpu, GError **erro
 	own->tid = traced->holder->tids[vcpu];
 	vcpu_clock_open(&own->clock, own->tid);
 	jitter_init(&own->jitter, traced->plan->timer_period_ns);
-	if (!counter_set_open(&own->counters, traced->plan, own->tid, TRACER_SIGNAL, error))
+	if (!counter_set_open(&own->counters, traced->plan, own->tid, TRACER_SIGNAL, false, error))
 		return false;
 	own->counter_pace = 1;
 	apply_pace(traced, own);

@@ -70,7 +70,7 @@ static struct target *create(const struct target_config *config, GError **error)
 		pid_t tid = perf->attachment->domain->tids[i];
 
 		if (!pinning_check(&perf->plan->pinning, tid, error) ||
-		    !counter_set_open(&perf->vcpus[i], perf->plan, tid, 0, error)) {
+		    !counter_set_open(&perf->vcpus[i], perf->plan, tid, 0, false, error)) {
 			destroy(&perf->target);
 			return NULL;
 		}

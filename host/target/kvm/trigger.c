@@ -51,7 +51,7 @@ static bool on_start(void *context, struct vcpu *vcpu, GError **error)
 	if (!ticker_open(&own->ticker, plan->timer_period_ns, VCPU_KICK_SIGNAL))
 		return fail(error, "cannot create a timer: %s", g_strerror(errno));
 	return pinning_apply(&plan->pinning, gettid(), error) &&
-	       counter_set_open(&own->counters, plan, gettid(), VCPU_KICK_SIGNAL, error);
+	       counter_set_open(&own->counters, plan, gettid(), VCPU_KICK_SIGNAL, true, error);
 }
 
 static void on_finish(void *context, struct vcpu *vcpu)
