@@ -59,7 +59,8 @@ struct event_class {
 	const char *prefix; /* what comes before the function in the event's name */
 	unsigned fields;    /* enum event_fields */
 	const char *second_site;
-	bool counts_faults; /* as host/probe/faults.h says; a kernel may lack its second site */
+	const char *spin_site; /* its calls are waits for a spinlock; a kernel may lack it */
+	bool counts_faults;    /* as host/probe/faults.h says; a kernel may lack its second site */
 	enum event_tracer tracer;
 	const char *const *tracepoints; /* NULL if the event's name says which */
 };

@@ -1,15 +1,10 @@
 /* From when a task finds a lock taken until it has it, or gives up. */
+#include "host/probe/contention.h"
+
 #include "host/probe/waits.h"
 
-/* From include/trace/events/lock.h. */
-enum {
-	LCB_SPIN = 1,
-	LCB_READ = 2,
-	LCB_WRITE = 4,
-	LCB_RT = 8,
-	LCB_PERCPU = 16,
-	LCB_MUTEX = 32
-};
+/* A mutex, an rwsem and an rwlock have a spinlock for their own queue, so near their start. */
+#define INNER_LOCK_REACH 24
 
 static const char *type_of(uint64_t flags)
 {
@@ -42,21 +37,37 @@ static struct held_hit *hold(const struct hit *hit, struct value lock)
 	return hit_hold(hit, &fields);
 }
 
+/* Waits nest, as when an interrupt comes. The factor is odd, and mixes the two. */
+static void *key_of(uint64_t task_gva, uint64_t lock_gva)
+{
+	return GSIZE_TO_POINTER(task_gva * 0x9e3779b97f4a7c15ULL + lock_gva);
+}
+
+/*
+ * A mutex begins again each time that it goes from spinning to sleeping. And a wait for the
+ * spinlock inside a lock is a part of the wait for that lock.
+ */
+static bool is_under_way(GHashTable *waits, uint64_t task_gva, uint64_t lock_gva)
+{
+	for (unsigned offset = 0; offset <= INNER_LOCK_REACH; offset += sizeof(uint32_t))
+		if (g_hash_table_contains(waits, key_of(task_gva, lock_gva - offset)))
+			return true;
+	return false;
+}
+
 static void see(GHashTable *waits, const struct hit *hit, unsigned event)
 {
 	struct value lock = hit_field(hit, "lock_addr");
 	uint64_t task_gva = task_current(&hit->vcpu->guest, &hit->vcpu->percpu);
-	/* Waits nest, as a mutex has a spinlock inside. The factor is odd, and mixes the two. */
-	void *key = GSIZE_TO_POINTER(task_gva * 0x9e3779b97f4a7c15ULL + lock.number);
-	struct held_hit *held = g_hash_table_lookup(waits, key);
+	void *key = key_of(task_gva, lock.number);
+	struct held_hit *held;
 
-	if (strcmp(hit->tracepoint, "lock:contention_begin") == 0) {
-		/* A mutex begins again each time that it goes from spinning to sleeping. */
-		if (!held && (held = hold(hit, lock))) {
+	if (strcmp(hit->tracepoint, CONTENTION_BEGIN) == 0) {
+		if (!is_under_way(waits, task_gva, lock.number) && (held = hold(hit, lock))) {
 			held->confirmed = true;
 			waits_begin(waits, hit, key, held);
 		}
-	} else if (held) {
+	} else if ((held = g_hash_table_lookup(waits, key))) {
 		hit_release(hit->sampler, hit->index, held, event);
 		g_hash_table_remove(waits, key);
 	}

@@ -12,6 +12,7 @@ sources += files(
   'probes.c',
   'rules.c',
   'sites.c',
+  'spins.c',
   'timing.c',
   'traces.c',
   'wakeups.c',

@@ -5,6 +5,7 @@
 #include "host/probe/absence.h"
 #include "host/probe/copies.h"
 #include "host/probe/faults.h"
+#include "host/probe/spins.h"
 #include "host/probe/traces.h"
 #include "x86/error.h"
 
@@ -24,6 +25,7 @@ struct probes {
 	struct sites *sites;
 	struct absences *absences;
 	struct traces *traces;
+	struct spins *spins;
 	struct faults faults;
 	struct filter *filter;
 	struct timing *timing; /* or NULL */
@@ -48,6 +50,7 @@ struct probes *probes_new(struct rules *rules, const struct event_plan *plan,
 	probes->sites = sites_new(rules, plan, sampler, filter);
 	probes->absences = absences_new(sampler, filter);
 	probes->traces = traces_new(plan, sampler, filter);
+	probes->spins = spins_new(sampler, probes->traces);
 	probes->filter = filter;
 	probes->timing = timing_new(plan, sampler, filter);
 	probes->has_graph = event_plan_with(plan, TRAIT_GRAPH);
@@ -62,6 +65,7 @@ void probes_free(struct probes *probes)
 		return;
 	g_aligned_free(probes->vcpus);
 	absences_free(probes->absences);
+	spins_free(probes->spins);
 	traces_free(probes->traces);
 	filter_free(probes->filter);
 	timing_free(probes->timing);
@@ -73,6 +77,7 @@ void probes_free(struct probes *probes)
 void probes_set_ops(struct probes *probes, const struct site_ops *ops, void *context)
 {
 	sites_set_ops(probes->sites, ops, context);
+	spins_set_ops(probes->spins, ops, context);
 	if (probes->timing)
 		timing_set_ops(probes->timing, ops, context);
 }
@@ -159,6 +164,8 @@ void probes_cut_waits(struct probes *probes)
 		timing_forget_slowest(probes->timing);
 	if (site_gva)
 		absences_cut(probes->absences, site_gva, events);
+	if (probes->wanted)
+		traces_cut(probes->traces);
 }
 
 void probes_want(struct probes *probes, bool wanted)
@@ -177,7 +184,7 @@ void probes_want(struct probes *probes, bool wanted)
 void probes_reset(struct probes *probes)
 {
 	absences_restart(probes->absences);
-	traces_restart(probes->traces);
+	traces_reset(probes->traces);
 	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++)
 		probes->seen[i] = 0;
 	if (probes->timing)
@@ -216,6 +223,9 @@ struct site *probes_find_instruction(const struct probes *probes, uint64_t gva)
 
 bool probes_see_returns(const struct probes *probes)
 {
+	for (unsigned i = 0; i < probes->plan->count; i++)
+		if (probes->plan->events[i].class->spin_site && probes->sampler->vcpu_count > 1)
+			return true;
 	return probes->timing;
 }
 
@@ -226,7 +236,10 @@ void probes_set_time(struct probes *probes, unsigned vcpu, struct hit_time time)
 
 static void end_calls(struct probes *probes, unsigned index, const struct regs *regs)
 {
-	sites_open_gate(probes->sites, probes->sampler->vcpus[index], index,
+	spins_return(probes->spins, index, regs, probes->wanted);
+	if (probes->timing)
+		sites_open_gate(
+			probes->sites, probes->sampler->vcpus[index], index,
 			timing_return(probes->timing, index, regs, probes->vcpus[index].time));
 }
 
@@ -290,6 +303,8 @@ static void count_hit(struct probes *probes, unsigned index, unsigned number,
 		return sampler_take_call(probes->sampler, index, regs, trigger);
 	if (event->class->counts_faults && !faults_is_new(&probes->faults, vcpu, site, regs))
 		return;
+	if (site->spin_events >> number & 1)
+		return spins_enter(probes->spins, index, number, regs);
 	if (event->class->tracer)
 		return traces_hit(probes->traces, index, number, regs);
 	if (event->class->traits & TRAIT_WAITS)
@@ -425,6 +440,7 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 	info_set_number(object, "cost_ns", cost_ns);
 	describe_sites(probes, object);
 	note_obstacles(sites_all(probes->sites), notes);
+	traces_add_notes(probes->traces, notes);
 	copies_describe(sites_all(probes->sites), probes->plan, &probes->rules->search, object,
 			notes);
 	if (probes->filter && filter_unread_string(probes->filter))

@@ -209,6 +209,11 @@ static bool add_event(struct rules *rules, const struct event_plan *plan, unsign
 		add(rules, name, class->site, index);
 	if (class->second_site)
 		add(rules, name, class->second_site, index)->is_optional = class->counts_faults;
+	if (class->spin_site) {
+		struct rule *rule = add(rules, name, class->spin_site, index);
+
+		rule->is_optional = rule->is_spin = true;
+	}
 	return !class->tracer ||
 	       traces_plan(&plan->events[index], kernel, rules->tracepoints, error);
 }

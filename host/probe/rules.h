@@ -13,6 +13,7 @@ struct rule {
 	const char *obstacle;  /* of a site that it matched, or NULL */
 	unsigned event;
 	bool is_optional; /* it need match nothing */
+	bool is_spin;
 	bool matched;
 	bool placed;
 	const struct symtab *module_symbols; /* of the first code that @module matched */

@@ -12,7 +12,7 @@ struct sites {
 	bool has_ftrace;
 
 	GMutex lock; /* guards all below, and the rules; @table can be read without it */
-	bool on;
+	bool on, has_spins;
 	GPtrArray *all;
 	GHashTable *static_calls; /* NULL until an exit is looked for */
 	GHashTable *scanned;	  /* of struct code */
@@ -168,6 +168,20 @@ static uint32_t events_of(struct sites *sites, const struct code *code, const st
 	return events;
 }
 
+static uint32_t spin_events_of(const struct sites *sites, const struct code *code,
+			       const struct symbol *symbol)
+{
+	uint32_t events = 0;
+
+	for (guint i = 0; i < sites->rules->rules->len; i++) {
+		const struct rule *rule = rules_at(sites->rules, i);
+
+		if (rule->is_spin && is_meant(rule, code, symbol))
+			events |= 1U << rule->event;
+	}
+	return events;
+}
+
 const char *site_locate_anywhere(void *context, struct site *site, struct guest *guest)
 {
 	const struct unwind_region *region = &site->code->region;
@@ -272,7 +286,7 @@ static struct site *refuse(struct sites *sites, const struct site *site, uint32_
 static void add_returns(struct sites *sites, struct site *site, const struct symbol *symbol,
 			struct sampler_vcpu *vcpu)
 {
-	uint32_t events = site->events & sites->return_events;
+	uint32_t events = site->events & (sites->return_events | site->spin_events);
 	const char *obstacle;
 
 	if (!events || site->obstacle || sites->ops->await ||
@@ -331,6 +345,8 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 		if (!site || site->function != function)
 			site = new_site(sites, code, function, guest);
 		site->events |= events;
+		site->spin_events |= spin_events_of(sites, code, symbol);
+		sites->has_spins |= site->spin_events != 0;
 		site->duties |= duties;
 		if ((events & sites->typed_events) && !site->signature)
 			add_signature(sites, site, guest);
@@ -451,8 +467,9 @@ static bool place_exits(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t
 
 static bool is_only_for_graph(const struct sites *sites, const struct site *site)
 {
-	return site->kind == SITE_EXIT ? sites->return_events == sites->graph_events :
-					 !site->events && !(site->duties & ~SITE_IN_GRAPH);
+	return site->kind == SITE_EXIT ?
+		       sites->return_events == sites->graph_events && !sites->has_spins :
+		       !site->events && !(site->duties & ~SITE_IN_GRAPH);
 }
 
 void sites_tend(struct sites *sites, struct sampler_vcpu *vcpu, struct site *site)

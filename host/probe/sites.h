@@ -29,6 +29,7 @@ struct site {
 	struct signature *signature; /* if one of its events has fields */
 	struct exit exit;
 	uint32_t events;
+	uint32_t spin_events; /* those of them for which a call is a wait */
 	unsigned duties;
 	atomic_bool placed;
 	bool has_exits;	      /* those of a graph's function are looked for at its first call */

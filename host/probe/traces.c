@@ -215,6 +215,17 @@ static void use_hit(struct traces *traces, const struct hit *hit, unsigned numbe
 	}
 }
 
+void traces_use(struct traces *traces, unsigned index, unsigned event, const char *tracepoint,
+		const struct regs *regs)
+{
+	struct sampler_vcpu *vcpu = traces->sampler->vcpus[index];
+
+	use_hit(traces,
+		&(struct hit){ traces->sampler, index, vcpu, regs, tracepoint, traces->filter },
+		event);
+	vcpu->fields.size = 0;
+}
+
 /* A new driver's callbacks have the same tracepoint, but the CPU is then past their state. */
 static void see_hotplug(struct traces *traces, struct sampler_vcpu *vcpu, const struct regs *regs)
 {
@@ -240,10 +251,7 @@ void traces_hit(struct traces *traces, unsigned index, unsigned event, const str
 		values_add(&vcpu->fields,
 			   (struct value){ VALUE_TRACEPOINT, VALUE_TEXT, 0, format->name });
 	if (format_read(format, vcpu, regs->gpr[GPR_DX], (uint32_t)regs->gpr[GPR_CX]))
-		use_hit(traces,
-			&(struct hit){ traces->sampler, index, vcpu, regs, format->name,
-				       traces->filter },
-			event);
+		traces_use(traces, index, event, format->name, regs);
 	else
 		sampler_count_loss(traces->sampler, index, LOSS_PROBE, 1);
 	vcpu->fields.size = 0;

@@ -40,3 +40,7 @@ void traces_add_notes(const struct traces *traces, GPtrArray *notes);
 
 /* The vCPU has been entered, at the site of @event. */
 void traces_hit(struct traces *traces, unsigned vcpu, unsigned event, const struct regs *regs);
+
+/* The same for a hit of @tracepoint whose fields the vCPU has already. They are used up. */
+void traces_use(struct traces *traces, unsigned vcpu, unsigned event, const char *tracepoint,
+		const struct regs *regs);

@@ -71,17 +71,25 @@ const char *report_scope(const struct profile *profile)
 	return profile->recordings > 1 ? "In the first recording: " : "";
 }
 
+static bool has_model_clock(const struct profile *profile)
+{
+	return strcmp(info_string(profile->info, "/clock"), "model") == 0;
+}
+
 static void describe_probes(GString *out, const struct profile *profile)
 {
 	uint64_t functions = info_number(profile->info, "/probes/functions");
 	uint64_t hits = info_number(profile->info, "/probes/hits");
 
 	g_string_append(out, report_scope(profile));
-	g_string_append_printf(out, "%s function%s probed · %s hit%s held the guest for %.1f ms\n",
-			       text_count(functions).text, text_plural(functions),
-			       text_count(hits).text, text_plural(hits),
-			       (double)info_number(profile->info, "/probes/cost_ns") /
-				       (double)NS_PER_MS);
+	g_string_append_printf(out, "%s function%s probed · %s hit%s ", text_count(functions).text,
+			       text_plural(functions), text_count(hits).text, text_plural(hits));
+	if (has_model_clock(profile))
+		g_string_append(out, "took none of the guest's time\n");
+	else
+		g_string_append_printf(out, "held the guest for %.1f ms\n",
+				       (double)info_number(profile->info, "/probes/cost_ns") /
+					       (double)NS_PER_MS);
 }
 
 static void describe_attachment(GString *out, const struct profile *profile)
@@ -184,9 +192,11 @@ static void describe_cpu(GString *out, const struct profile *profile)
 	g_autofree char *cpu = text_escape(info_string(profile->info, "/kernel/cpu"));
 
 	if (*cpu && strcmp(info_string(profile->info, "/accel"), "tcg") == 0)
-		g_string_append_printf(
-			out, "Emulated CPU: %s%s\n", cpu,
-			profile->traits & TRAIT_MODELLED ? " · costs and times are a model's" : "");
+		g_string_append_printf(out, "Emulated CPU: %s%s\n", cpu,
+				       profile->traits & TRAIT_MODELLED ?
+					       " · costs and times are a model's" :
+				       has_model_clock(profile) ? " · times are a model's" :
+								  "");
 }
 
 static void describe_fields(GString *out, const struct profile *profile)

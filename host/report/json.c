@@ -75,7 +75,7 @@ static void add_run(json_object *root, const struct profile *profile)
 	static const char *const copied[] = { "/accel",	    "/events",	    "/kernel",	"/slide",
 					      "/vcpus",	    "/host",	    "/command", "/end",
 					      "/exit_code", "/task_source", "/notes",	"/attach",
-					      "/pauses",    "/vm_exits",    "/run" };
+					      "/pauses",    "/vm_exits",    "/run",	"/clock" };
 	json_object *losses, *warnings;
 
 	info_set_number(root, "schema", SCHEMA);

@@ -102,15 +102,16 @@ static int get_spun_ns(char *text, const struct kernel_param *parameter)
 static KEPT int deadlocker(void *unused)
 {
 	mutex_lock(&abandoned_mutex);
-	mutex_lock(&abandoned_mutex);
 	return 0;
 }
 
 /* A thread waits for a mutex for ever. */
 static int deadlock(const char *value, const struct kernel_param *parameter)
 {
-	struct task_struct *task = kthread_run(deadlocker, NULL, "deadlocker");
+	struct task_struct *task;
 
+	mutex_lock(&abandoned_mutex);
+	task = kthread_run(deadlocker, NULL, "deadlocker");
 	while (!IS_ERR(task) && list_empty(&abandoned_mutex.wait_list))
 		usleep_range(100, 100);
 	return PTR_ERR_OR_ZERO(task);

@@ -1,0 +1,78 @@
+"""Waits for locks against the guest's own clock, and tracepoints on a CPU that has been offline."""
+
+import re
+
+import pytest
+
+from harness import Host, Machine
+from test_tracepoints import latecomer
+
+SCRIPT = """
+insmod latecomer.ko; cd /sys/module/latecomer/parameters
+tprof-mark three; echo 1 >spin; echo spun $(cat spin)
+tprof-mark hotplug; for cpu in 1 2 3; do echo 0 >/sys/devices/system/cpu/cpu$cpu/online; done
+echo 1 >/sys/devices/system/cpu/cpu1/online
+taskset 2 dd if=/dev/zero of=/dev/null bs=7 count=100 2>/dev/null
+tprof-mark one; echo 1 >spin; echo spun $(cat spin)
+tprof-mark stuck; echo 1 >deadlock; sleep 0.1; tprof-mark still; sleep 0.2
+"""
+MS = 1e6
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        ("tcg", "6.1-cloud"),
+        pytest.param(("tcg", "6.12-cloud"), marks=pytest.mark.other_kernel),
+        pytest.param(("kvm", "6.1-cloud"), marks=pytest.mark.thorough),
+        pytest.param(("kvm", "6.12-cloud"), marks=pytest.mark.thorough),
+    ],
+    ids="-".join,
+)
+def run(request, kvm_host, tmp_path_factory):
+    """With no event that asks for the model."""
+    accel, flavour = request.param
+    machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
+    options = "--cpus", 4, "--copy", latecomer(flavour)
+    events = "-e", "lock-contention,syscalls:sys_enter_read"
+    result = machine.script(tmp_path_factory.mktemp("locks"), SCRIPT, *options, *events).expect()
+    result.modelled = accel == "tcg"
+    return result
+
+
+def waits(run, phase, lock):
+    part = run.recording.phase(phase).only("-e", "lock-contention", "--filter", f"lock == {lock}")
+    return part.report()["paths"]
+
+
+@pytest.mark.parametrize("phase, waiters", [("three", 3), ("one", 1)])
+def test_each_waiter_for_a_spinlock_is_seen_for_as_long_as_it_spins(run, phase, waiters):
+    """The kernel has no tracepoint for the first of them."""
+    first, both = map(int, re.findall(r"^spun (\d+)", run.stdout, re.M))
+    spun = first if phase == "three" else both - first
+    paths = waits(run, phase, "contended_spinlock")
+    assert all("spinner" in path["frames"] for path in paths)
+    assert sum(path["samples"] for path in paths) == waiters
+    ours = sum(path["weight"] for path in paths)
+    assert ours < 1.01 * spun
+    # Only the model's clock is free of the host's load.
+    assert not run.modelled or 0.99 * spun < ours < 1.05 * waiters * 2 * MS
+
+
+def test_a_task_that_never_gets_its_mutex_has_the_wait_of_each_phase(run):
+    for phase, slept in ("stuck", 100 * MS), ("still", 200 * MS):
+        (path,) = waits(run, phase, "abandoned_mutex")
+        assert path["task"] == "deadlocker" and "deadlocker" in path["frames"]
+        assert path["samples"] == 1 and path["weight"] > 0.99 * slept
+        assert not run.modelled or path["weight"] < 1.1 * slept
+
+
+def test_the_output_says_whose_clock_its_times_go_by(run):
+    assert run.recording.report()["clock"] == ("model" if run.modelled else "host")
+    assert ("times are a model's" in run.recording.view("report")) == run.modelled
+
+
+def test_a_cpu_that_has_been_offline_has_its_hits(run):
+    reads = run.recording.only("-e", "syscalls:sys_enter_read", "--filter", "count == 7")
+    assert reads.only("--vcpu", 1).report()["samples"] == 100
+    assert "a CPU went offline or came online" in run.stderr
