@@ -89,7 +89,7 @@ def test_nine_short_waits_and_a_long_one_give_their_percentiles(run):
         assert row["p50_ns"] == pytest.approx(MS, rel=0.1)
         assert row["p99_ns"] == pytest.approx(10 * MS, rel=0.1)
         assert row["off_cpu_ns"] < row["total_ns"] / 10
-        assert {call["fields"]["rdi"] for call in row["slowest"]} == {hex(10000)}
+        assert {call["fields"]["microseconds"] for call in row["slowest"]} == {"10000"}
 
 
 def test_the_slowest_calls_have_their_stacks_and_arguments(run):
@@ -114,6 +114,18 @@ def test_a_return_is_seen_through_a_tail_call(run):
     rows = latency(run.recording)
     assert rows["tail_caller"]["calls"] == rows["tail_callee"]["calls"] == 7
     assert rows["tail_caller"]["total_ns"] >= rows["tail_callee"]["total_ns"]
+
+
+def test_other_views_count_the_time_of_nested_calls_once(run):
+    rows = latency(run.recording.phase("shapes"))
+    shares = run.recording.only("--event", "latency", "--phase", "shapes")
+    weights = Counter()
+    for frames, weight in shares.stacks:
+        weights[frames[-1]] += weight
+    assert weights["tail_caller"] + weights["tail_callee"] == rows["tail_caller"]["total_ns"]
+    ends = [record for record in timeline(run.recording, "b", "e") if record["name"] == "recurse"]
+    spans = [end["ts"] - start["ts"] for start, end in zip(ends[::2], ends[1::2])]
+    assert weights["recurse"] == round(1000 * sum(spans[4::5])) < rows["recurse"]["total_ns"]
 
 
 def test_a_return_is_seen_at_each_level_of_a_recursion(run):
@@ -233,7 +245,7 @@ def test_an_unfinished_call_lasts_until_sampling_stops(tcg, tmp_path, event, wor
         recording.report()["sampled_ns"], rel=0.05
     )
     if work == "spins":
-        assert call["fields"]["rdi"] == hex(10000 + 10**10)
+        assert int(call["fields"]["microseconds"], 0) == 10000 + 10**10
     else:
         assert int(call["fields"]["off_cpu_permille"]) > 900
 
@@ -306,6 +318,12 @@ def test_the_timeline_nests_calls_as_the_graph_does(graph):
         assert len(ends) == depth - 1 and start + length <= min(ends, default=start + length)
         ends.append(start + length)
     assert [call["name"] for call in calls].count("read_zero") == 40
+
+
+def test_the_stacks_of_a_graph_weigh_as_much_as_its_roots(graph):
+    roots = graph.recording.report("--graph", "-n", 0)["graph"]
+    stacks = graph.recording.only("--event", "graph").stacks
+    assert sum(weight for _, weight in stacks) == sum(root["duration_ns"] for root in roots)
 
 
 def test_a_graph_has_a_depth_limit_and_a_least_duration(graph):
