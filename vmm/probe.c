@@ -1,6 +1,7 @@
 #include "vmm/probe.h"
 
 #include <poll.h>
+#include <time.h>
 
 #include "vmm/boot.h"
 #include "x86/error.h"
@@ -10,6 +11,12 @@
 #define IDT_GPA 0x11000
 #define PORT 0x500
 #define EXITS 32
+
+#define JUMPS_TIMEOUT_MS 60000
+#define JUMPS_GPA 0x20000
+#define JUMP_STRIDE 16
+#define JUMP_ROUNDS 64
+#define MOST_PASSES 2
 
 #define STRING(text) #text
 #define NUMBER(macro) STRING(macro)
@@ -47,47 +54,119 @@ __asm__(".pushsection .rodata\n"
 	".popsection\n");
 /* clang-format on */
 
+/* Each exit asks how often to run through the jumps before the next. */
+extern const uint8_t jumps_code[], jumps_code_end[];
+/* clang-format off */
+__asm__(".pushsection .rodata\n"
+	".globl jumps_code, jumps_code_end\n"
+	"jumps_code:\n"
+	"	mov $" NUMBER(PORT) ", %dx\n"
+	"	mov $" NUMBER(JUMPS_GPA) ", %edi\n"
+	"1:	in %dx, %al\n"
+	"2:	sub $1, %al\n"
+	"	jc 1b\n"
+	"	call *%rdi\n"
+	"	jmp 2b\n"
+	"jumps_code_end:\n"
+	".popsection\n");
+/* clang-format on */
+
 struct probe {
 	struct vm *vm;
 	unsigned exits;
-	int64_t last_us;
-	int64_t fastest_us;
+	unsigned last_exit;
+	uint64_t last_ns;
+	uint64_t fastest_ns[MOST_PASSES + 1]; /* from one exit to the next, by the passes between */
 };
 
-static void count_exit(void *device, const struct io *io)
+static uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static void time_exit(void *device, const struct io *io)
 {
 	struct probe *probe = device;
-	int64_t now = g_get_monotonic_time();
+	uint64_t *fastest_ns = &probe->fastest_ns[probe->exits % (MOST_PASSES + 1)];
+	uint64_t before_ns = probe->last_ns;
 
-	probe->fastest_us = MIN(probe->fastest_us, now - probe->last_us);
-	probe->last_us = now;
-	if (++probe->exits == EXITS)
+	probe->last_ns = now_ns();
+	*fastest_ns = MIN(*fastest_ns ?: UINT64_MAX, probe->last_ns - before_ns);
+	io_return(io, ++probe->exits % (MOST_PASSES + 1));
+	if (probe->exits == probe->last_exit)
 		vm_end(probe->vm, VM_POWER_OFF, NULL);
 }
 
-bool probe_kvm(struct probe_result *result, GError **error)
+static struct vm *make_machine(const uint8_t *code, const uint8_t *end, GError **error)
 {
-	OWNED(vm) vm = vm_new(&(struct vm_shape){ 1, 2 * MIB, .counted = true }, error);
-	struct probe probe = { .vm = vm, .fastest_us = INT64_MAX };
-	size_t size = (size_t)(probe_code_end - probe_code);
+	struct vm *vm = vm_new(&(struct vm_shape){ 1, 2 * MIB, .counted = true }, error);
+	size_t size = (size_t)(end - code);
 
-	if (!vm)
-		return false;
-	memcpy(ram_at(&vm->ram, CODE_GPA, size), probe_code, size);
-	vm_add_range(vm, IO_PORTS, PORT, 1, count_exit, &probe);
+	if (vm)
+		memcpy(ram_at(&vm->ram, CODE_GPA, size), code, size);
+	return vm;
+}
+
+static bool run(struct probe *probe, int timeout_ms, GError **error)
+{
+	struct vm *vm = probe->vm;
+
+	vm_add_range(vm, IO_PORTS, PORT, 1, time_exit, probe);
 	if (!boot_long_mode(vm, CODE_GPA, false, error) ||
 	    !vm_prepare(vm, &(struct vcpu_hooks){ 0 }, error))
 		return false;
 	vm_start(vm);
-	poll(&(struct pollfd){ .fd = vm->end_fd, .events = POLLIN }, 1, TIMEOUT_MS);
+	poll(&(struct pollfd){ .fd = vm->end_fd, .events = POLLIN }, 1, timeout_ms);
 	vm_stop(vm);
-	if (vm->end != VM_POWER_OFF)
-		return fail(error,
-			    "/dev/kvm opens, but cannot run kernel code (%s)\n"
-			    "KVM needs VT-x or AMD-V behind it: in a VM, turn on nested "
-			    "virtualization.",
-			    vm->end == VM_STOPPED ? "a test guest made no progress" :
-						    "a test guest crashed");
-	*result = (struct probe_result){ (uint64_t)probe.fastest_us * 1000, vm->has_pmu };
+	return vm->end == VM_POWER_OFF ||
+	       fail(error,
+		    "/dev/kvm opens, but cannot run kernel code (%s)\n"
+		    "KVM needs VT-x or AMD-V behind it: in a VM, turn on nested virtualization.",
+		    vm->end == VM_STOPPED ? "a test guest made no progress" :
+					    "a test guest crashed");
+}
+
+bool probe_kvm(struct probe_result *result, GError **error)
+{
+	OWNED(vm) vm = make_machine(probe_code, probe_code_end, error);
+	struct probe probe = { .vm = vm, .last_exit = EXITS };
+
+	if (!vm || !run(&probe, TIMEOUT_MS, error))
+		return false;
+	*result = (struct probe_result){ UINT64_MAX, vm->has_pmu };
+	for (size_t i = 0; i < G_N_ELEMENTS(probe.fastest_ns); i++)
+		result->exit_ns = MIN(result->exit_ns, probe.fastest_ns[i]);
+	return true;
+}
+
+/* Each leads to the next, over bytes that trap. */
+static void write_jumps(struct vm *vm)
+{
+	static const uint8_t jump[] = { 0xeb, JUMP_STRIDE - 2 }, ret = 0xc3, int3 = 0xcc;
+	const size_t size = (size_t)PROBE_JUMPS * JUMP_STRIDE;
+	uint8_t *code = ram_at(&vm->ram, JUMPS_GPA, size + 1);
+
+	memset(code, int3, size);
+	for (size_t offset = 0; offset < size; offset += JUMP_STRIDE)
+		memcpy(code + offset, jump, sizeof(jump));
+	code[size] = ret;
+}
+
+bool probe_predictor(struct probe_jumps *result, GError **error)
+{
+	OWNED(vm) vm = make_machine(jumps_code, jumps_code_end, error);
+	struct probe probe = { .vm = vm, .last_exit = JUMP_ROUNDS * (MOST_PASSES + 1) };
+	const uint64_t *ns = probe.fastest_ns;
+
+	if (!vm)
+		return false;
+	write_jumps(vm);
+	if (!run(&probe, JUMPS_TIMEOUT_MS, error))
+		return false;
+	*result =
+		(struct probe_jumps){ ns[0], ns[1] - MIN(ns[0], ns[1]), ns[2] - MIN(ns[1], ns[2]) };
 	return true;
 }

@@ -3,6 +3,7 @@
 #include "host/base/clock.h"
 #include "host/cli/cli.h"
 #include "host/event/event.h"
+#include "host/event/rate.h"
 #include "host/launch/program.h"
 #include "host/launch/virtiofsd.h"
 #include "host/target/tcg/trial.h"
@@ -26,6 +27,18 @@ static bool add_row(GString *out, const char *subject, bool good, const char *te
 	return good;
 }
 
+static void add_rate(GString *out, uint64_t exit_ns)
+{
+	const struct sample_cost cost = { SAMPLE_EXIT_TO_VMM, exit_ns,
+					  rate_read_vmscape(RATE_VULNERABILITIES) };
+	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+	g_autofree char *rate = g_strdup_printf("%" PRIu64 " Hz", rate_default_hz(cost));
+
+	rate_note(cost, notes);
+	add_lines(out, "-", "VMSCAPE", cost.vmscape ?: "unknown to the host's kernel");
+	add_lines(out, "-", "default rate", notes->len ? notes->pdata[0] : rate);
+}
+
 static bool check_kvm(GString *out)
 {
 	g_autoptr(GError) error = NULL;
@@ -37,7 +50,9 @@ static bool check_kvm(GString *out)
 	found = g_strdup_printf("runs guests; an exit takes %" PRIu64
 				" µs; the guest gets %s virtual PMU",
 				probe.exit_ns / NS_PER_US, probe.has_pmu ? "a" : "no");
-	return add_row(out, "KVM", true, found);
+	add_row(out, "KVM", true, found);
+	add_rate(out, probe.exit_ns);
+	return true;
 }
 
 static bool check_program(GString *out, const char *subject, char *(*find)(GError **error))

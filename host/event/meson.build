@@ -5,6 +5,7 @@ sources += files(
   'names.c',
   'pinning.c',
   'pmu.c',
+  'rate.c',
   'ticker.c',
   'timer.c',
 )

@@ -3,7 +3,10 @@
 void subject_init(struct subject *subject, const struct subject_ops *ops)
 {
 	*subject = (struct subject){
-		.ops = ops, .accel = "kvm", .cpu = "host", .default_hz = EVENT_DEFAULT_HZ
+		.ops = ops,
+		.accel = "kvm",
+		.cpu = "host",
+		.sample_cost.vmscape = rate_read_vmscape(RATE_VULNERABILITIES),
 	};
 	for (unsigned line = 0; line < LINE_COUNT; line++)
 		subject->lines[line] = -1;
@@ -13,6 +16,7 @@ void subject_set_emulated(struct subject *subject)
 {
 	subject->accel = "tcg";
 	subject->cpu = NULL;
+	subject->sample_cost.exit = SAMPLE_EXIT_NONE;
 	subject->sample_traits = TRAIT_BLOCK_ENDS;
 	subject->lacks[NEED_COUNTERS] = EVENT_NO_EMULATED_COUNTERS;
 }

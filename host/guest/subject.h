@@ -1,6 +1,7 @@
 /* The guest that a run is about, whether it is booted for the run or was running before. */
 #pragma once
 
+#include "host/event/rate.h"
 #include "host/guest/target.h"
 #include "symbols/module_tree.h"
 
@@ -16,7 +17,7 @@ struct subject {
 	/* What it can do. */
 	const char *lacks[NEED_COUNT]; /* as in struct event_request */
 	unsigned sample_traits;	       /* enum event_trait: of every event that is not exact */
-	uint64_t default_hz;
+	struct sample_cost sample_cost;
 	bool may_load_modules;
 	bool was_running; /* so it outlives the run, and may reboot */
 
@@ -29,7 +30,6 @@ struct subject {
 	struct file_resolver files;
 	struct module_tree *modules;   /* or NULL */
 	const GPtrArray *debug_places; /* where the files of modules may be; or NULL */
-	uint64_t exit_ns;	       /* what one exit costs, where that is known */
 };
 
 struct subject_ops {

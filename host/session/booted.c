@@ -1,16 +1,9 @@
 #include "host/session/booted.h"
 
-#include <inttypes.h>
-
-#include "host/base/clock.h"
 #include "host/target/kvm/kvm.h"
 #include "host/target/tcg/tcg.h"
 #include "vmm/probe.h"
 #include "x86/error.h"
-
-/* Where exits are this slow, as under nested emulation, the usual rate would swamp the guest. */
-#define SLOW_EXIT_NS (20 * NS_PER_US)
-#define SLOW_EXIT_HZ 199
 
 struct booted {
 	struct subject subject;
@@ -55,20 +48,6 @@ static bool load_kernel(struct booted *booted, GError **error)
 	return booted->kernel;
 }
 
-static void use_kvm(struct booted *booted, uint64_t exit_ns)
-{
-	const struct run_options *options = booted->options;
-
-	subject_set_backend(&booted->subject, &target_kvm);
-	booted->subject.exit_ns = exit_ns;
-	if (exit_ns < SLOW_EXIT_NS || options->hz || options->no_profile || options->counting)
-		return;
-	booted->subject.default_hz = SLOW_EXIT_HZ;
-	g_ptr_array_add(booted->notes, g_strdup_printf("an exit from the guest takes %" PRIu64
-						       " µs here, so the default rate is %d Hz",
-						       exit_ns / NS_PER_US, SLOW_EXIT_HZ));
-}
-
 static bool check_instruction_clock(const struct run_options *options, GError **error)
 {
 	if (options->accel == ACCEL_KVM)
@@ -103,7 +82,8 @@ static bool choose_backend(struct booted *booted, GError **error)
 			    "--cpu is for the emulator: on KVM the guest has the host's CPU\n"
 			    "Leave --cpu or --accel out.");
 	if (!needs_emulator && options->accel != ACCEL_TCG && probe_kvm(&probe, &no_kvm)) {
-		use_kvm(booted, probe.exit_ns);
+		subject_set_backend(&booted->subject, &target_kvm);
+		booted->subject.sample_cost.exit_ns = probe.exit_ns;
 		return true;
 	}
 	if (no_kvm && (options->accel == ACCEL_KVM || options->strict))

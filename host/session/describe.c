@@ -6,7 +6,7 @@
 #include "host/base/clock.h"
 #include "host/model/parameters.h"
 
-static void add_host(json_object *host)
+static void add_host(json_object *host, const struct subject *subject)
 {
 	unsigned brand[13] = { 0 };
 	struct utsname system;
@@ -16,6 +16,7 @@ static void add_host(json_object *host)
 	info_set_string(host, "cpu", g_strstrip((char *)brand));
 	if (uname(&system) == 0)
 		info_set_string(host, "release", system.release);
+	info_set_string(host, "vmscape", subject->sample_cost.vmscape);
 }
 
 static void add_event(json_object *object, const struct event *event, const struct event_plan *plan,
@@ -58,7 +59,7 @@ json_object *describe_start(const struct subject *subject, const struct event_pl
 	info_set_string(info, "program", "tprof-vm " TPROF_VM_VERSION);
 	info_set_number(info, "started", (uint64_t)time(NULL));
 	info_set_string(info, "accel", subject->accel);
-	add_host(info_add_object(info, "host"));
+	add_host(info_add_object(info, "host"), subject);
 	for (unsigned i = 0; i < plan->count; i++)
 		add_event(info_append_object(events), &plan->events[i], plan, subject);
 	info_set_strings(info, "notes", (char **)notes->pdata, notes->len);

@@ -45,7 +45,7 @@ static bool plan_events(struct run *run, char **names, GError **error)
 		.hz = options->hz,
 		.period = options->period,
 		.periods = options->event_periods,
-		.default_hz = run->subject->default_hz,
+		.default_hz = rate_default_hz(run->subject->sample_cost),
 		.lacks = run->subject->lacks,
 		.strict = options->strict,
 		.totals_only = options->counting,
@@ -53,6 +53,9 @@ static bool plan_events(struct run *run, char **names, GError **error)
 
 	if (!event_plan_make(&run->plan, &request, error))
 		return false;
+	if (!options->hz && !options->period &&
+	    run->plan.exact_events != (1U << run->plan.count) - 1)
+		rate_note(run->subject->sample_cost, run->notes);
 	pinning_note(&run->plan.pinning, run->notes);
 	if (options->period && run->plan.timer_events &&
 	    run->plan.timer_period_ns != options->period)

@@ -6,9 +6,11 @@
 #include "host/base/clock.h"
 #include "host/base/median.h"
 #include "host/base/text.h"
+#include "host/event/rate.h"
 #include "host/report/report.h"
 #include "host/session/run.h"
 #include "symbols/file.h"
+#include "vmm/probe.h"
 #include "x86/error.h"
 
 #define ROUND_NS "400000000"
@@ -169,7 +171,28 @@ bool verify_profile(const struct profile *profile, const char *output, bool is_s
 	return true;
 }
 
-static bool run_known_work(struct run_options *options, bool *is_slow, GError **error)
+/* The known work has too few branches to show what a flush of their predictor costs. */
+static bool measure_flush(const struct verification *verification, struct sample_cost cost,
+			  GError **error)
+{
+	struct probe_jumps jumps;
+	uint64_t lost_ns;
+
+	if (!probe_predictor(&jumps, error))
+		return false;
+	lost_ns = jumps.exit_ns + jumps.first_ns - MIN(jumps.second_ns, jumps.first_ns);
+	say(&(struct evidence){ .verification = verification }, "branch predictor",
+	    CHECK_NOT_JUDGED,
+	    "%s jumps take %.1f µs just after a sample's exit, and %.1f µs the next time\n"
+	    "with the exit that is %.2f%% of the time at the default rate; the host %s",
+	    text_count(PROBE_JUMPS).text, (double)jumps.first_ns / NS_PER_US,
+	    (double)jumps.second_ns / NS_PER_US,
+	    text_percent(lost_ns * rate_default_hz(cost), NS_PER_S),
+	    rate_is_flushed(cost) ? "flushes it against VMSCAPE" : "reports no flush");
+	return true;
+}
+
+static bool run_known_work(struct run_options *options, struct sample_cost *cost, GError **error)
 {
 	static char *timer[] = { "timer", NULL };
 	OWNED(run) run = run_prepare(options, error);
@@ -186,8 +209,8 @@ static bool run_known_work(struct run_options *options, bool *is_slow, GError **
 	if (done && (result.end != SESSION_COMMAND_ENDED || result.code))
 		done = fail(error, "the known work did not finish: %s\n%s",
 			    result.reason ?: session_end_name(result.end), result.console_tail);
-	*is_slow = run && (run->subject->lacks[NEED_COUNTERS] ||
-			   run->subject->default_hz != EVENT_DEFAULT_HZ);
+	if (run)
+		*cost = run->subject->sample_cost;
 	session_result_clear(&result);
 	return done;
 }
@@ -207,13 +230,17 @@ bool verify_host(const char *kernel, const struct verification *verification, GE
 	OWNED(profile) profile = profile_new();
 	OWNED(recording) recording = NULL;
 	char output[64 * VERIFY_ROUNDS] = "";
-	bool is_slow;
+	struct sample_cost cost = { 0 };
+	bool is_emulated;
 
-	if (output_fd < 0 || !run_known_work(&options, &is_slow, error) ||
+	if (output_fd < 0 || !run_known_work(&options, &cost, error) ||
 	    !(recording = recording_open(recording_file_handle(file), error)) ||
 	    !profile_add(profile, recording, &(struct profile_options){ 0 }, error))
 		return false;
 	profile_finish(profile);
+	is_emulated = cost.exit == SAMPLE_EXIT_NONE;
 	return pread(output_fd, output, sizeof(output) - 1, 0) >= 0 &&
-	       verify_profile(profile, output, is_slow, verification, error);
+	       verify_profile(profile, output, is_emulated || cost.exit_ns >= RATE_SLOW_EXIT_NS,
+			      verification, error) &&
+	       (is_emulated || measure_flush(verification, cost, error));
 }

@@ -14,6 +14,7 @@ FIXED = "echo fixed {} >/proc/spinner_a"
 ROUNDS = 2000
 # Times as many where counters take turns: each turn is a sample, which a busy host skews.
 MORE = 25
+VMSCAPE = "/sys/devices/system/cpu/vulnerabilities/vmscape"
 PARTS = [f"part_{number}" for number in range(1, 11)]
 
 
@@ -57,6 +58,11 @@ def test_under_a_thousandth_of_the_samples_are_late_and_none_is_the_vmms(recordi
     assert "[vmm]" not in cycles.functions
 
 
+def test_a_recording_has_the_hosts_mitigation_of_vmscape(recording, pmu_host, tmp_path):
+    setting = pmu_host.run(["cat", VMSCAPE], tmp_path).stdout.strip()
+    assert recording.report()["host"].get("vmscape", "") == setting
+
+
 def test_an_event_of_one_mode_has_no_sample_of_the_other(recording):
     user, kernel = (recording.only("--event", e).report() for e in ("cycles:u", "instructions:k"))
     assert user["kernel_samples"] == 0 < user["samples"]
@@ -94,6 +100,23 @@ def test_the_weights_add_up_to_the_count(recording, counts, pmu_host, event):
     known = ROUNDS * 5000 * (16 * 3 + 2 + (event == "cycles"))
     is_known = event != "cycles" or isinstance(pmu_host, Rig)
     assert weight == pytest.approx(known if is_known else counted / MORE, rel=0.02)
+
+
+@pytest.mark.thorough
+def test_the_default_event_keeps_its_counter_beside_the_hosts_perf(rig, tmp_path):
+    """The rig has six counters, and its cycles are the instructions and the branches."""
+    machine = Machine("kvm", "6.1-cloud", rig)
+    script = f"modprobe spinner_a; tprof-mark start; {FIXED.format(ROUNDS)}"
+    command = machine.command(*with_spinner(machine), "--", "sh", "-ec", script)
+
+    def beside(event):
+        rival = "perf", "stat", "-a", "-o", "/dev/null", "-e", ",".join([event] * 8)
+        return rig.run([*rival, *command], tmp_path)
+
+    functions = beside("branches").expect().recording.functions
+    weight = sum(functions[name]["self_weight"] for name in SPLIT.shares)
+    assert weight == pytest.approx(ROUNDS * 5000 * (16 * 3 + 3), rel=0.02)
+    assert "pinned events took every counter" in beside("branches:D").expect(125).stderr
 
 
 def test_a_timeout_names_a_deadlock_and_a_halt_that_no_counter_sees(pmu_host, tmp_path):
@@ -137,6 +160,9 @@ def test_doctor_verifies_this_host_with_known_work(pmu_host, tmp_path):
     print(result.stdout)
     for subject in "split", "whole stacks", "late samples", "guest's counter":
         assert re.search(f"^ok +{subject}", result.expect().stdout, re.M)
+    setting = pmu_host.run(["cat", VMSCAPE], tmp_path).stdout.strip()
+    assert re.search(f"^- +VMSCAPE +{setting or 'unknown'}", result.stdout, re.M)
+    assert re.search(r"^- +branch predictor +2,048 jumps take [\d.]+ µs", result.stdout, re.M)
 
 
 def test_perf_in_the_guest_has_the_same_ten_functions_on_its_virtual_pmu(pmu_host, tmp_path):

@@ -2,6 +2,7 @@
 #include "host/event/event.h"
 #include "host/event/names.h"
 #include "host/event/pmu.h"
+#include "host/event/rate.h"
 #include "host/event/timer.h"
 #include "symbols/file.h"
 #include "tests/unit/unit.h"
@@ -190,6 +191,39 @@ TEST(our_own_vcpu_is_pinned_and_an_attached_one_must_be)
 	sched_setaffinity(0, sizeof(before), &before);
 }
 
+/* The words are those of Linux's Documentation/admin-guide/hw-vuln/vmscape.rst. */
+TEST(the_default_rate_is_lower_where_a_sample_flushes_the_branch_predictor)
+{
+	static const struct {
+		const char *file;
+		uint64_t hz[3]; /* by enum sample_exit */
+	} hosts[] = {
+		{ NULL, { 997, 997, 997 } },
+		{ "Not affected\n", { 997, 997, 997 } },
+		{ "Vulnerable\n", { 997, 997, 997 } },
+		{ "Mitigation: IBPB before exit to userspace\n", { 199, 997, 997 } },
+		{ "Mitigation: IBPB on VMEXIT\n", { 199, 199, 997 } },
+	};
+	g_autofree char *folder = g_dir_make_tmp(NULL, NULL);
+	g_autofree char *path = g_build_filename(folder, "vmscape", NULL);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(hosts); i++) {
+		if (hosts[i].file)
+			assert_true(g_file_set_contents(path, hosts[i].file, -1, NULL));
+		for (enum sample_exit exit = 0; exit <= SAMPLE_EXIT_NONE; exit++) {
+			g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+			struct sample_cost cost = { exit, 2000, rate_read_vmscape(folder) };
+
+			rate_note(cost, notes);
+			assert_int_equal(rate_default_hz(cost), hosts[i].hz[exit]);
+			assert_int_equal(notes->len, hosts[i].hz[exit] != 997);
+		}
+	}
+	assert_string_equal(rate_read_vmscape(folder), "Mitigation: IBPB on VMEXIT");
+	file_remove_tree(folder);
+	assert_int_equal(rate_default_hz((struct sample_cost){ .exit_ns = 20000 }), 199);
+}
+
 TEST(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap)
 {
 	g_autofree struct perf_event_mmap_page *ring = g_malloc0(8192);
@@ -317,6 +351,7 @@ RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
 	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_that_has_it),
 	  T(events_of_different_kinds_of_core_do_not_go_together),
 	  T(our_own_vcpu_is_pinned_and_an_attached_one_must_be),
+	  T(the_default_rate_is_lower_where_a_sample_flushes_the_branch_predictor),
 	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
 	  T(an_overflow_weighs_what_was_counted_since_the_last),
 	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))

@@ -105,6 +105,8 @@ static bool reach_monitor(struct attachment *attachment, GError **error)
 	subject->vcpus = domain->vcpus;
 	if (!domain->kvm)
 		subject_set_emulated(subject);
+	else if (options->no_stacks)
+		subject->sample_cost.exit = SAMPLE_EXIT_TO_KVM;
 	subject->cpu = domain->cpu_model;
 	subject_set_backend(subject, options->only_threads ? &target_watched :
 				     options->no_stacks	   ? &target_attached_perf :

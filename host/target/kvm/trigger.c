@@ -251,7 +251,7 @@ struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct
 	triggers->vcpu_count = count;
 	triggers->vm = vm;
 	for (unsigned i = 0; i < count; i++)
-		triggers->vcpus[i].exit_ns = config->subject->exit_ns;
+		triggers->vcpus[i].exit_ns = config->subject->sample_cost.exit_ns;
 	triggers->exit_events = event_plan_events(config->events, NEED_EXITS);
 	if (triggers->exit_events)
 		triggers->exit_counts = info_add_object(config->facts, "vm_exits");
