@@ -13,6 +13,7 @@
 #define MAX_CALLS (1ULL << 53) /* what a double holds exactly */
 #define SEPARATORS " \t,;\"<="
 #define WORD "[^" SEPARATORS "]++"
+#define MEASURE "\\b(?i:self|total|calls|max|p\\d[\\d.]*+)\\b"
 #define GAP "[" SEPARATORS "]*+"
 
 const char *budget_measure_name(enum budget_measure measure)
@@ -57,8 +58,8 @@ static bool parse_limit(const char *text, struct budget *budget)
  */
 static bool parse_line(const char *line, struct budget *budget)
 {
-	static const char pattern[] = "^" GAP "(" WORD ")" GAP "(" WORD ")" GAP "(?<![ \t],)(" WORD
-				      ")" GAP "([^\\d" SEPARATORS "]*+)" GAP "$";
+	static const char pattern[] = "^" GAP "(" WORD ")(?!\\s+" WORD "\\s+,\\d)" GAP "(" WORD
+				      ")" GAP "(" WORD ")" GAP "([^\\d" SEPARATORS "]*+)" GAP "$";
 	g_auto(GStrv) parts = g_regex_split_simple(pattern, line, G_REGEX_RAW, 0);
 	g_autofree char *limit = NULL;
 
@@ -73,14 +74,14 @@ static bool parse_line(const char *line, struct budget *budget)
 
 /*
  * Column heads, or a title, which begins with a capitalized word as no function does. So that a
- * budget with a mistake is not taken for one, no measure comes second, and no limit third.
+ * budget with a mistake is not taken for one, it has nothing like a measure or a limit.
  */
 static bool is_heading(const char *line)
 {
 	static const char first_word[] =
 		"^" GAP "((?i:function|name|symbol)s?|[A-Z][a-z]*):?([" SEPARATORS "]|$)";
-	static const char budget[] =
-		"^" GAP WORD GAP "((?i:self|total|calls|max|p\\d+)\\b|" WORD GAP "\\d++(?![-/:]))";
+	static const char budget[] = "^" GAP WORD GAP "(" MEASURE "|" WORD GAP "\\d++(?![-/:]))"
+				     "|" MEASURE GAP "\\d|\\d ?%";
 
 	return g_regex_match_simple(first_word, line, G_REGEX_RAW, 0) &&
 	       !g_regex_match_simple(budget, line, G_REGEX_RAW, 0);

@@ -79,6 +79,7 @@ TEST(a_budget_has_the_limit_that_was_written)
 		{ "\"f\";\"MAX\";\"2\";\"µs\"", 100, 2000 },
 		{ "f, p50, 2 s # or so", 50, 2e9 },
 		{ "f total <= 2.5 %", 0, 2.5 },
+		{ "f, self ,5%", 0, 5 },
 		{ "Symbol calls 010", 0, 10 },
 	};
 
@@ -97,34 +98,16 @@ TEST(a_budget_has_the_limit_that_was_written)
 TEST(a_budget_with_a_mistake_is_refused_even_on_the_first_line)
 {
 	static const char *const lines[] = {
-		"f p99 1,5ms",
-		"f p99,9 2ms",
-		"f,p99,9,2ms",
-		"f;p99;\"1,5 ms\"",
-		"f p99 1 500us",
-		"f p99 1 .5ms",
-		"f p99 0x10ms",
-		"f p99 -0ms",
-		"f p99 infs",
-		"f p0 1ms",
-		"f p99 1 e3us",
-		"f p99 1m s",
-		"f self 1,5%",
-		"f self ,5%",
-		"f self 0x1%",
-		"f self 101%",
-		"f self >= 5%",
-		"f calls 1,000",
-		"f calls 1.000",
-		"f calls 0x10",
-		"f calls 99999999999999999999",
-		"f total",
-		"f total thirty",
-		"f totl many",
-		"vfs_read",
-		"Foo total",
-		"Foo totl 5%",
-		"ZSTD_compress totl",
+		"f p99 1,5ms",	    "f p99,9 2ms",	  "f,p99,9,2ms",
+		"f;p99;\"1,5 ms\"", "f p99 1 500us",	  "f p99 1 .5ms",
+		"f p99 0x10ms",	    "f p99 -0ms",	  "f p99 infs",
+		"f p0 1ms",	    "f p99 1 e3us",	  "f p99 1m s",
+		"f self 1,5%",	    "f self ,5%",	  "f self 0x1%",
+		"f self 101%",	    "f self >= 5%",	  "f calls 1,000",
+		"f calls 1.000",    "f calls 0x10",	  "f calls 99999999999999999999",
+		"f total",	    "f total thirty",	  "f totl many",
+		"vfs_read",	    "Foo total",	  "Foo bar baz calls 1",
+		"Foo totl 5%",	    "ZSTD_compress totl",
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(lines); i++) {
