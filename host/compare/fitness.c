@@ -41,6 +41,12 @@ bool fitness_lasted_a_set_time(json_object *info)
 	       ended_by(info, "signal") || info_get(info, "/attach");
 }
 
+bool fitness_repeats(json_object *info, unsigned traits)
+{
+	return (traits & TRAIT_REPEATABLE) && !info_get(info, "/unrepeatable") &&
+	       !fitness_lasted_a_set_time(info);
+}
+
 bool fitness_ran_to_its_end(json_object *info)
 {
 	if (fitness_lasted_a_set_time(info))

@@ -12,6 +12,9 @@ bool fitness_check_distinct(char *const *base, char *const *new, GError **error)
 /* The run ended when a clock or a person said so, and not when its work was done. */
 bool fitness_lasted_a_set_time(json_object *info);
 
+/* Whether another run would count just the same. @traits are those of its event. */
+bool fitness_repeats(json_object *info, unsigned traits);
+
 /* Whether it ended when its command or its boot did, so that its length is a result. */
 bool fitness_ran_to_its_end(json_object *info);
 

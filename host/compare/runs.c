@@ -92,8 +92,7 @@ static void check_repeats(struct runs *runs, const struct profile *profile)
 			  g_strdup_printf(
 				  "the counts do not repeat exactly, and so need more runs: %s",
 				  cause));
-	runs->repeat &= (profile->traits & TRAIT_REPEATABLE) && !*cause &&
-			!fitness_lasted_a_set_time(profile->info);
+	runs->repeat &= fitness_repeats(profile->info, profile->traits);
 }
 
 /* A warning that returns in each run of a side, with another time or pid, is passed on once. */

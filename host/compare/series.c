@@ -66,12 +66,12 @@ bool series_choose_folder(struct series *series, bool *passed_over, GError **err
 		    g_strerror(errno));
 }
 
-static bool repeats(const char *path)
+static bool is_reusable(const char *path)
 {
 	OWNED(recording) recording = recording_open(path, NULL);
 
-	return recording && !recording->damage && (recording->traits[0] & TRAIT_REPEATABLE) &&
-	       !info_get(recording->info, "/unrepeatable");
+	return recording && !recording->damage &&
+	       fitness_repeats(recording->info, recording->traits[0]);
 }
 
 static bool link_file(const char *from_stem, const char *to_stem, const char *suffix)
@@ -99,7 +99,7 @@ static bool adopt_run(const struct series *series, enum side side, const char *s
 
 		if (g_strv_length(parts) == SIDE_COUNT + 1 &&
 		    strncmp(parts[side], series->checksums[side], CHECKSUM_DIGITS) == 0 &&
-		    repeats(path) && link_file(other, stem, ".data")) {
+		    is_reusable(path) && link_file(other, stem, ".data")) {
 			link_file(other, stem, ".log");
 			link_file(other, stem, ".console");
 			return true;

@@ -291,6 +291,20 @@ def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(tcg, tmp_path
     assert [path.name for path in tmp_path.glob("*/*/*.data")] == ["base-001.data"]
 
 
+@pytest.mark.parametrize(
+    "facts, kept", [({}, True), ({"end": "duration"}, False), ({"unrepeatable": "a disk"}, False)]
+)
+def test_only_a_run_that_repeats_is_taken_from_another_comparison(tcg, tmp_path, facts, kept):
+    """A run that is made fails before it boots, as the emulator has no counters."""
+    command = "compare", "--accel", "tcg", "--kernel", tcg.kernel, "--new-append", "x", "--strict"
+    tprof(tmp_path, *command).expect(2)
+    (own,) = tmp_path.glob("tprof-compare/*")
+    other = own.with_name(f"{own.name.split('-')[0]}-other-1")
+    other.mkdir()
+    synthetic(other / "base-001.data", [Sample(["f"])], traits=1 << 5, **facts)
+    assert ("kept from before" in tprof(tmp_path, *command).expect(2).stderr) == kept
+
+
 @pytest.mark.thorough
 def test_a_mitigation_is_charged_to_the_functions_that_pay(tcg, tmp_path):
     """Page-table isolation switches tables on the way into the kernel, and out of it."""
