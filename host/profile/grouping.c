@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "host/base/text.h"
 #include "symbols/demangle.h"
 #include "x86/error.h"
 
@@ -62,13 +63,9 @@ static char *function_name(const struct grouping_input *input, const struct plac
 static char *describe_function(const struct grouping_input *input, const struct sample *sample,
 			       json_object *details)
 {
-	struct place place = recording_place(input->recording, sample->stack);
-	char *name = place.function && sample->state != SAMPLE_HALTED ?
-			     function_name(input, &place) :
-			     g_strdup(sample_bucket(sample->state));
-
-	info_set_string(details, "function", name);
-	return name;
+	info_set_string(details, "function", input->function->name);
+	info_set_string(details, "module", input->function->module);
+	return g_strdup(input->function->name);
 }
 
 static uint32_t vcpu_key(const struct recording *recording, const struct sample *sample)
@@ -326,18 +323,31 @@ uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
 	return number;
 }
 
-char *grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
-			const struct sample *sample, json_object *details)
+const struct grouping *grouping_part(const struct grouping *grouping, unsigned index)
 {
-	GString *name;
+	if (grouping->parts)
+		return grouping->parts[index];
+	return index ? NULL : grouping;
+}
 
-	if (!grouping->parts)
-		return grouping->describe(input, sample, details);
-	name = g_string_new(NULL);
-	for (const struct grouping *const *part = grouping->parts; *part; part++) {
-		g_autofree char *own = (*part)->describe(input, sample, details);
+bool grouping_has_function(const struct grouping *grouping)
+{
+	for (unsigned i = 0; grouping_part(grouping, i); i++)
+		if (grouping_part(grouping, i)->describe == describe_function)
+			return true;
+	return false;
+}
 
-		g_string_append_printf(name, "%s%s", part == grouping->parts ? "" : " · ", own);
+char **grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
+			 const struct sample *sample, json_object *details)
+{
+	char **names = g_new0(char *, GROUPING_MAX_PARTS + 1);
+
+	for (unsigned i = 0; grouping_part(grouping, i); i++) {
+		g_autofree char *name =
+			grouping_part(grouping, i)->describe(input, sample, details);
+
+		names[i] = text_escape(name);
 	}
-	return g_string_free(name, false);
+	return names;
 }

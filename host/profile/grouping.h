@@ -9,6 +9,7 @@ struct grouping_input {
 	struct sources *sources; /* NULL unless lines or inlined frames are wanted */
 	bool mangled;
 	const char *field;
+	const struct profile_function *function; /* in which the sample is counted */
 };
 
 struct grouping {
@@ -43,8 +44,15 @@ bool grouping_find_list(const char *names, struct grouping_list *list,
 GHashTable *grouping_pairs_new(void);
 uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
 		      const struct recording *recording, const struct sample *sample);
-char *grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
-			const struct sample *sample, json_object *details);
+/* The escaped name of @sample's group by each key. */
+char **grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
+			 const struct sample *sample, json_object *details);
+
+/* Its key at @index, or NULL after the last. One that is no list is its own only key. */
+const struct grouping *grouping_part(const struct grouping *grouping, unsigned index);
+
+/* Whether "function" is among its keys. */
+bool grouping_has_function(const struct grouping *grouping);
 
 /* Equal for samples with one stack and one state. */
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample *sample);

@@ -4,6 +4,7 @@ sources += files(
   'digest.c',
   'durations.c',
   'estimate.c',
+  'facts.c',
   'fields.c',
   'filter.c',
   'grouping.c',

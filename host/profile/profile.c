@@ -3,6 +3,7 @@
 #include "host/base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
+#include "host/profile/facts.h"
 #include "x86/error.h"
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
@@ -48,6 +49,7 @@ static void free_group(void *pointer)
 	struct profile_group *group = pointer;
 
 	g_free(group->name);
+	g_strfreev(group->names);
 	json_object_put(group->details);
 	g_free(group);
 }
@@ -60,7 +62,7 @@ struct profile *profile_new(void)
 	profile->functions = g_ptr_array_new_with_free_func(free_function);
 	profile->groups = g_ptr_array_new_with_free_func(free_group);
 	profile->function_index = g_hash_table_new(g_str_hash, g_str_equal);
-	profile->group_index = g_hash_table_new(g_str_hash, g_str_equal);
+	profile->group_index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	profile->notes_seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	calltree_init(&profile->tree);
 	return profile;
@@ -71,6 +73,7 @@ void profile_free(struct profile *profile)
 	if (!profile)
 		return;
 	json_object_put(profile->info);
+	json_object_put(profile->event);
 	g_ptr_array_unref(profile->warnings);
 	g_hash_table_unref(profile->function_index);
 	g_hash_table_unref(profile->group_index);
@@ -184,27 +187,40 @@ static void add_stacks(const struct pass *pass, struct sources *sources)
 	}
 }
 
+/* Finds or adds. Functions that share a name stay apart, as in their own table. */
+static struct profile_group *find_group(const struct pass *pass, struct sources *sources,
+					const struct sample *sample)
+{
+	struct profile *profile = pass->profile;
+	const struct profile_function *function =
+		bins_find(&pass->stacks, grouping_stack_key(pass->recording, sample))->counted_in;
+	const struct grouping_input input = { pass->recording, sources, profile->mangled,
+					      pass->grouping->field, function };
+	g_autoptr(json_object) details = json_object_new_object();
+	g_auto(GStrv) names = grouping_describe(pass->grouping, &input, sample, details);
+	g_autofree char *lines = g_strjoinv("\n", names);
+	g_autofree char *key = g_strconcat(
+		lines, "\n", grouping_has_function(pass->grouping) ? function->key : "", NULL);
+	struct profile_group *group = g_hash_table_lookup(profile->group_index, key);
+
+	if (group)
+		return group;
+	group = g_new0(struct profile_group, 1);
+	info_set_strings(details, "names", names, g_strv_length(names));
+	group->name = g_strjoinv(" · ", names);
+	group->names = g_steal_pointer(&names);
+	group->details = g_steal_pointer(&details);
+	g_ptr_array_add(profile->groups, group);
+	g_hash_table_insert(profile->group_index, g_steal_pointer(&key), group);
+	return group;
+}
+
 static void add_groups(const struct pass *pass, struct sources *sources)
 {
-	const struct grouping_input input = { pass->recording, sources, pass->profile->mangled,
-					      pass->grouping->field };
-	struct profile *profile = pass->profile;
-
 	for (guint i = 0; i < pass->groups.bins->len; i++) {
 		struct bin *bin = &g_array_index(pass->groups.bins, struct bin, i);
-		g_autoptr(json_object) details = json_object_new_object();
-		g_autofree char *raw_name =
-			grouping_describe(pass->grouping, &input, &bin->example, details);
-		g_autofree char *name = text_escape(raw_name);
-		struct profile_group *group = g_hash_table_lookup(profile->group_index, name);
+		struct profile_group *group = find_group(pass, sources, &bin->example);
 
-		if (!group) {
-			group = g_new0(struct profile_group, 1);
-			group->name = g_steal_pointer(&name);
-			group->details = g_steal_pointer(&details);
-			g_ptr_array_add(profile->groups, group);
-			g_hash_table_insert(profile->group_index, group->name, group);
-		}
 		bin->counted_in = group;
 		tally_add(&group->self, bin->self);
 		tally_add(&group->irqs_off, bin->irqs_off);
@@ -260,6 +276,38 @@ static void add_caveats(struct profile *profile, const struct recording *recordi
 		g_ptr_array_add(profile->warnings, g_strdup(recording->damage));
 }
 
+static bool differs(json_object *first, json_object *next, const char *pointer)
+{
+	return !json_object_equal(info_get(first, pointer), info_get(next, pointer));
+}
+
+static void warn_of_other(struct profile *profile, const struct recording *recording,
+			  const char *setting)
+{
+	g_ptr_array_add(profile->warnings,
+			g_strdup_printf("'%s' was recorded with another %s than the first",
+					recording->path, setting));
+}
+
+static void add_facts(struct profile *profile, const struct recording *recording,
+		      json_object *event)
+{
+	static const struct {
+		const char *pointer, *name;
+	} settings[] = { { "/filter", "filter" },
+			 { "/kernel/cpu", "CPU" },
+			 { "/attach/domain", "domain" },
+			 { "/attach/mode", "way to attach" } };
+	g_autoptr(json_object) earlier = profile->info;
+
+	if (differs(profile->event, event, "/hz") || differs(profile->event, event, "/period"))
+		warn_of_other(profile, recording, "rate");
+	for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
+		if (differs(earlier, recording->info, settings[i].pointer))
+			warn_of_other(profile, recording, settings[i].name);
+	profile->info = facts_sum(earlier, recording->info);
+}
+
 static bool add_run(struct profile *profile, const struct recording *recording,
 		    const struct profile_options *options, unsigned event_index, GError **error)
 {
@@ -267,13 +315,15 @@ static bool add_run(struct profile *profile, const struct recording *recording,
 
 	if (!profile->info) {
 		profile->info = json_object_get(recording->info);
-		profile->event = event;
+		profile->event = json_object_get(event);
 		profile->traits = recording->traits[event_index];
 	}
 	if (!check_same(profile->event, event, "/used", recording->path, error) ||
 	    !check_same(profile->info, recording->info, "/accel", recording->path, error))
 		return false;
 	add_caveats(profile, recording);
+	if (profile->recordings)
+		add_facts(profile, recording, event);
 	if (!(recording->traits[event_index] & TRAIT_EXACT_SELF))
 		profile->traits &= ~(unsigned)TRAIT_EXACT_SELF;
 	profile->estimates |= estimate_figures(recording->traits[event_index], options);

@@ -33,7 +33,8 @@ struct profile_function {
 struct grouping;
 
 struct profile_group {
-	char *name;
+	char *name;	      /* all of @names */
+	char **names;	      /* by each key */
 	json_object *details; /* its fields in JSON, or NULL */
 	struct tally self;
 	struct tally irqs_off;
@@ -60,7 +61,7 @@ struct profile_options {
 };
 
 struct profile {
-	json_object *info; /* of the first recording */
+	json_object *info; /* of the first recording, but with the counts of all */
 	json_object *event;
 	unsigned traits;       /* of the event */
 	const char *weight;    /* the field that hits are weighed by, or NULL */

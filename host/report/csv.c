@@ -64,15 +64,24 @@ static void append_functions(GString *out, const struct profile *profile, unsign
 	}
 }
 
-static void append_groups(GString *out, const struct profile *profile, const char *key,
-			  unsigned limit)
+static void append_groups(GString *out, const struct profile *profile,
+			  const struct grouping *grouping, unsigned limit)
 {
-	g_string_append(out, key);
-	g_string_append(out, "," TALLY_COLUMNS("self") TALLY_COLUMNS("irqs_off") RUN_COLUMNS);
+	const struct grouping *key;
+
+	/* The name of a field is the guest's. */
+	for (unsigned i = 0; (key = grouping_part(grouping, i)); i++) {
+		if (key->field)
+			append_text(out, key->name);
+		else
+			g_string_append_printf(out, "%s,", key->name);
+	}
+	g_string_append(out, TALLY_COLUMNS("self") TALLY_COLUMNS("irqs_off") RUN_COLUMNS);
 	for (guint i = 0; i < MIN(limit, profile->groups->len); i++) {
 		const struct profile_group *group = profile->groups->pdata[i];
 
-		append_text(out, group->name);
+		for (char **name = group->names; *name; name++)
+			append_text(out, *name);
 		append_tally(out, group->self, profile);
 		append_tally(out, group->irqs_off, profile);
 		end_row(out, profile);
@@ -101,7 +110,7 @@ void report_csv(GString *out, const struct profile *profile, const struct report
 	if (options->boot)
 		append_initcalls(out, profile, limit);
 	else if (options->grouping)
-		append_groups(out, profile, options->grouping->name, limit);
+		append_groups(out, profile, options->grouping, limit);
 	else
 		append_functions(out, profile, limit);
 }

@@ -72,9 +72,8 @@ void exact_exits_table(GString *out, const struct profile *profile)
 	if (!json_object_is_type(counts, json_type_object) || !json_object_object_length(counts))
 		return;
 	g_string_append_printf(out,
-			       "\n        count  %sKVM's own counters%s, with the exits that never "
+			       "\n        count  KVM's own counters%s, with the exits that never "
 			       "reach the VMM\n",
-			       report_scope(profile),
 			       profile->passed_over ? " for the whole run" : "");
 	json_object_object_foreachC (counts, member) {
 		g_autofree char *name = text_escape(member.key);
