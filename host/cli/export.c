@@ -9,7 +9,7 @@
 
 struct export_arguments {
 	char *format, *output, *map, *source;
-	gboolean with_source;
+	gboolean with_source, full;
 };
 
 static bool check_arguments(const struct view *view, const struct export_format *format,
@@ -21,6 +21,8 @@ static bool check_arguments(const struct view *view, const struct export_format 
 		return fail(error, "--map-out goes with --format readprofile or gmon");
 	if ((given->with_source || given->source) && format->write != export_html)
 		return fail(error, "--with-source and --source go with --format html");
+	if (given->full && format->write != export_pprof)
+		return fail(error, "--full goes with --format pprof");
 	if (given->source && !g_file_test(given->source, G_FILE_TEST_IS_DIR))
 		return fail(error, "--source '%s' is not a folder", given->source);
 	if (given->map && strcmp(given->map, given->output ?: "-") == 0)
@@ -65,7 +67,8 @@ static bool write_export(struct view *view, const struct export_format *format,
 	fputs(header->str, stderr);
 	if (!format->write(&(struct export_job){ profile, view->recordings, &view->options,
 						 header->str, notes->str, out, map, notices, drain,
-						 destination, extras ? &extras->html : NULL },
+						 destination, extras ? &extras->html : NULL,
+						 given->full },
 			   error))
 		return false;
 	cli_say_all(notices);
@@ -86,6 +89,8 @@ static int run(const struct cli_command *command, char ***arguments)
 			    "Write to FILE, not to standard output"),
 		OPTION_TEXT("map-out", 0, &given.map, "FILE",
 			    "For readprofile and gmon: write the matching map to FILE"),
+		OPTION_FLAG("full", 0, &given.full,
+			    "For pprof: keep every detail, even past Pyroscope's limits"),
 		OPTION_FLAG(
 			"with-source", 0, &given.with_source,
 			"For html: put the text of the hot functions' source lines in the page"),

@@ -22,6 +22,7 @@ struct export_job {
 	void *destination;
 
 	const struct html_extras *extras; /* or NULL */
+	bool full; /* keep every detail, even if some readers then refuse the file */
 };
 
 typedef bool export_writer(const struct export_job *job, GError **error);

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import itertools
 import json
 import re
 import resource
@@ -44,7 +45,8 @@ def read_pprof(data, folder):
         1:-1
     ]:
         weight, frames = re.search(r"^ *(\d+)ns   (.*)", trace, re.M | re.S).groups()
-        stacks[tuple(line.strip() for line in reversed(frames.splitlines()))] += int(weight)
+        names = [re.sub(r" #\d+$", "", line.strip()) for line in frames.splitlines()]
+        stacks[tuple(reversed(names))] += int(weight)
     return stacks
 
 
@@ -127,11 +129,11 @@ def test_pprof_gives_the_functions_and_totals_of_a_report(tmp_path):
     assert gzip.decompress(data) and len(report["functions"]) > 20
     for index, own, total in ("timer", "self_weight", "total_weight"), ("samples", "self", "total"):
         options = f"-sample_index={index}", "-noinlines", *(["-unit="] * (index == "samples"))
-        expected = {}
-        for row in REAL.shown_functions:  # pprof sums static functions that share a name
-            before = expected.get(row["name"], (0, 0))
-            expected[row["name"]] = before[0] + row[own], before[1] + row[total]
-        assert pprof_top(data, tmp_path, *options) == expected
+        found = pprof_top(data, tmp_path, *options).items()
+        assert "__raw_spin_unlock_irq #2" in dict(found)
+        assert sorted(
+            (re.sub(r" (\[.*|#\d+)$", "", name), *sums) for name, sums in found
+        ) == sorted((row["name"], row[own], row[total]) for row in REAL.shown_functions)
     assert REAL.view("report").splitlines()[0] in pprof(data, tmp_path, "-comments")
 
 
@@ -141,8 +143,18 @@ def test_pprof_has_mappings_and_labels(two_vcpus, tmp_path):
     assert [line.split()[2] for line in mappings] == ["vmlinux", "ext4", "user"]
     assert mappings[0].startswith("1: 0xffffffff81000000/")
     assert pprof_top(data, tmp_path, "-tagfocus=task=^b$").keys() == {"main", "second"}
+    assert pprof_top(data, tmp_path, "-tagfocus=tid=2").keys() == {"main", "second"}
     assert pprof_top(data, tmp_path, "-tagfocus=vcpu=^0$")["first"] == (4000000, 4000000)
     assert pprof_top(data, tmp_path, "-tagfocus=vcpu=^1$").keys() == {"main", "second", "[idle]"}
+
+
+def test_pprof_keeps_apart_the_functions_that_share_a_name(tmp_path):
+    frames = "show", "xfs:show", "ext4:show", "ext4:only"
+    samples = [Sample(["show", frame], period=1 << n, pid=n) for n, frame in enumerate(frames)]
+    data = export(synthetic(tmp_path / "tprof.data", samples), "pprof").raw
+    expected = {"show": (1, 15), "show [xfs]": (2, 2), "show [ext4]": (4, 4), "only": (8, 8)}
+    assert pprof_top(data, tmp_path) == expected
+    assert pprof_top(data, tmp_path, "-tagfocus=pid=0") == {"show": (1, 1)}
 
 
 def test_pprof_has_lines_and_inlined_frames_where_there_is_debug_data(tcg, tmp_path):
@@ -157,7 +169,7 @@ def test_pprof_has_lines_and_inlined_frames_where_there_is_debug_data(tcg, tmp_p
         for row in plain.report(*ours)["functions"]:
             expected[row["name"]] += row["self_weight"]
         for name, (own, _) in pprof_top(data, tmp_path, *theirs).items():
-            found[re.sub(r" \((partial-)?inline\)$", "", name)] += own
+            found[re.sub(r"( #\d+)?( \((partial-)?inline\))?$", "", name)] += own
         assert +found == +expected
     raw = pprof(data, tmp_path, "-raw")
     location = r"^ *\d+: (0xffff\w+) M=1 (.*\n(?: {8,}\S.*\n)*)"
@@ -250,7 +262,30 @@ def test_a_merge_keeps_what_went_wrong_in_any_of_the_runs(tmp_path):
     result = tprof(tmp_path, "report", "--json", "one", "two").expect()
     expected = ["in 'two', f was lost", "the run of 'two' ended in a crash"]
     assert json.loads(result.stdout)["warnings"] == expected
-    assert "In the first recording: " in tprof(tmp_path, "report", "one", "two").expect().stdout
+
+
+def test_a_merge_has_the_counts_of_all_its_runs(tmp_path):
+    for n in 1, 2, 3:
+        skipped = [{"name": name, "reason": "short"} for name in ("f", f"g{n}")]
+        synthetic(
+            tmp_path / str(n),
+            [Sample(["f"], vcpu=n % 3)],
+            event_info={"hz": 99} if n == 3 else {},
+            attach={"domain": "dom0", "mode": "stub"},
+            probes={"functions": 5, "hits": n, "cost_ns": n * 10**6, "skipped": skipped},
+            pauses={"count": n, "total_ns": n * 100, "longest_ns": 50 + n % 3, "watched_ns": 1000},
+            run={"oopses": n // 3, "warnings": 1},
+            vm_exits={"exits": n, f"kind{n}": 1},
+        )
+    report = json.loads(tprof(tmp_path, "report", "--json", 1, 2, 3).expect().stdout)
+    assert [site["name"] for site in report["probes"].pop("skipped")] == ["f", "g1", "g2", "g3"]
+    assert report["probes"] == {"functions": 5, "hits": 6, "cost_ns": 6 * 10**6}
+    assert report["pauses"] == {"count": 6, "total_ns": 600, "longest_ns": 52, "watched_ns": 3000}
+    assert report["vm_exits"] == {"exits": 6, "kind1": 1, "kind2": 1, "kind3": 1}
+    assert (report["run"], report["vcpus"]) == ({"oopses": 1, "warnings": 3}, 3)
+    assert report["warnings"] == ["'3' was recorded with another rate than the first"]
+    text = tprof(tmp_path, "report", 1, 2, 3).expect().stdout
+    assert "paused 20.0%" in text and "6 hits held the guest for 6.0 ms" in text
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -277,6 +312,54 @@ def test_no_cell_of_a_csv_is_a_formula(key, hostile):
     assert not [cell for row in rows for cell in row if cell.strip()[:1] in tuple("=+-@")]
     cells = {re.sub(r"^'| \d+/\d+$", "", unescaped(row[0])) for row in rows[1:]}
     assert cells - {"main"} == names
+
+
+SORT_KEYS = "function module task comm vcpu line context phase address fields".split()
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    """Each sample has its own power of two as its weight, so a sum tells which are in it."""
+    samples = [
+        Sample(["main", "f"], period=1, task="a · b", pid=1),
+        Sample(["main", "ext4:f"], period=2, task="a · b", pid=2, vcpu=1),
+        Sample(["main", ("f", 0x20)], period=4, task="c,d", pid=3, vcpu=1),
+        Sample(["user:main"], period=8, task="a", pid=4),
+        Sample(["[idle]"], period=16),
+    ]
+    path = tmp_path_factory.mktemp("varied") / "tprof.data"
+    return synthetic(path, samples, phases=[(0, "c"), (3, "b · c")])
+
+
+def sorted_by(recording, *keys):
+    """The names in each row by its weight, once CSV, JSON and text have agreed on them."""
+    option = "--sort", ",".join(keys)
+    text = recording.view("report", "--csv", *option)
+    heads, *rows = csv.reader(io.StringIO(text), strict=True)
+    assert heads[: len(keys) + 2] == [*keys, "self", "self_weight"]
+    assert {len(row) for row in rows} == {len(heads)}
+    found = {int(row[len(keys) + 1]): row[: len(keys)] for row in rows}
+    groups = recording.report(*option)["groups"]
+    assert {group["self_weight"]: group["names"] for group in groups} == found
+    lines = recording.view("report", *option).splitlines()[-len(rows) :]
+    assert [line[29:] for line in lines] == [" · ".join(names) for names in found.values()]
+    return found
+
+
+def test_each_sort_key_and_each_pair_has_its_columns_and_its_sums(varied):
+    bits, names = [1, 2, 4, 8, 16], {}
+    for key in SORT_KEYS[1:]:
+        rows = sorted_by(varied, key)
+        names[key] = [next(rows[weight][0] for weight in rows if weight & bit) for bit in bits]
+    assert names["comm"] == ["a · b", "a · b", "c,d", "a", "[idle]"]
+    assert names["phase"] == ["c", "c", "c", "b · c", "b · c"]
+    names["function"] = ["f", "f", "f", "main", "[idle]"]
+    for keys in itertools.combinations(SORT_KEYS, 2):
+        sums = Counter()
+        for index, bit in enumerate(bits):
+            module = names["module"][index] if "function" in keys else None
+            sums[module, names[keys[0]][index], names[keys[1]][index]] += bit
+        assert sorted_by(varied, *keys) == {sum: list(row[1:]) for row, sum in sums.items()}
 
 
 def test_csv_has_the_figures_of_json_and_says_what_made_it():

@@ -5,7 +5,7 @@ if not protobuf.found()
   subdir_done()
 endif
 
-sources += files('pprof.c')
+sources += files('pprof.c', 'pprof_fit.c', 'pprof_samples.c')
 sources += custom_target(
   input: 'pprof.proto',
   output: ['pprof.pb-c.c', 'pprof.pb-c.h'],

@@ -1,12 +1,11 @@
-/* A gzipped protocol buffer, with one sample for each stack and set of labels. */
-#include <inttypes.h>
+/* A gzipped protocol buffer. */
 #define ZLIB_CONST
 #include <zlib.h>
 
 #include "host/base/clock.h"
 #include "host/base/text.h"
 #include "host/export/interchange/pprof.pb-c.h"
-#include "host/export/interchange/stacks.h"
+#include "host/export/interchange/pprof_fit.h"
 #include "x86/error.h"
 
 #define MAX_LABELS 6
@@ -19,22 +18,22 @@ struct table {
 	GHashTable *index;
 };
 
-/* It is hashed as bytes, so it has no padding. */
-struct sample_key {
-	uint32_t site; /* which belongs to one recording, as the other fields do */
-	uint32_t task;
-	const struct phase *phase;
-	uint32_t vcpu;
-	uint32_t context;
+struct document {
+	const struct export_job *job;
+	GHashTable *names;  /* of the functions that would otherwise have the same one */
+	const char *notice; /* or NULL */
 };
 
 struct writer {
-	struct stacks *stacks;
+	const struct document *document;
+	const struct pprof_store *store;
 	GPtrArray *memory;
 	GPtrArray *strings;
 	GHashTable *string_index;
-	struct table mappings, functions, locations, samples;
-	GArray *site_locations;
+	struct table mappings, functions;
+	GPtrArray *locations;
+	uint64_t *location_ids; /* by their index in @store; 0 until one is used */
+	Pprof__Profile message;
 };
 
 static void *allocate(struct writer *writer, size_t count, size_t size)
@@ -45,10 +44,10 @@ static void *allocate(struct writer *writer, size_t count, size_t size)
 	return memory;
 }
 
-static struct table table_new(GHashFunc hash, GEqualFunc equal)
+static struct table table_new(void)
 {
 	return (struct table){ g_ptr_array_new_with_free_func(g_free),
-			       g_hash_table_new_full(hash, equal, g_free, NULL) };
+			       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL) };
 }
 
 static void table_clear(struct table *table)
@@ -63,21 +62,6 @@ static uint64_t table_add(struct table *table, void *key, void *row)
 	g_ptr_array_add(table->rows, row);
 	g_hash_table_insert(table->index, key, row);
 	return table->rows->len;
-}
-
-static guint hash_sample(const void *pointer)
-{
-	const struct sample_key *key = pointer;
-	guint hash = key->site;
-
-	hash = hash * 1000003 + key->task;
-	hash = hash * 1000003 + key->vcpu;
-	return hash * 1000003 + key->context + g_direct_hash(key->phase);
-}
-
-static gboolean equal_samples(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(struct sample_key)) == 0;
 }
 
 static int64_t add_string(struct writer *writer, const char *text)
@@ -135,148 +119,129 @@ static uint64_t add_function(struct writer *writer, uint32_t namesake, const cha
 	return function->id = table_add(&writer->functions, g_steal_pointer(&key), function);
 }
 
-static char *source_path(const struct source_frame *frame)
+static void add_lines(struct writer *writer, Pprof__Location *location,
+		      const struct pprof_location *from)
 {
-	if (frame->file && frame->directory && !g_path_is_absolute(frame->file))
-		return g_build_filename(frame->directory, frame->file, NULL);
-	return g_strdup(frame->file ?: "");
-}
+	const struct profile_function *function = from->function;
+	const char *name = g_hash_table_lookup(writer->document->names, function) ?: function->name;
+	Pprof__Line *lines = allocate(writer, from->line_count, sizeof(*lines));
 
-static void add_lines(struct writer *writer, Pprof__Location *location, const struct site *site,
-		      Pprof__Mapping *mapping)
-{
-	struct source_frame frames[SOURCE_MAX_INLINED] = { 0 };
-	unsigned count = sources_lookup(writer->stacks->sources, &site->place, frames);
-	Pprof__Line *lines = allocate(writer, MAX(count, 1), sizeof(*lines));
-
-	if (count && mapping)
-		mapping->has_filenames = mapping->has_line_numbers = mapping->has_inline_frames =
-			true;
-	location->n_line = MAX(count, 1);
+	location->n_line = from->line_count;
 	location->line = allocate(writer, location->n_line, sizeof(void *));
 	for (size_t i = 0; i < location->n_line; i++) {
-		g_autofree char *file = source_path(&frames[i]);
+		const struct pprof_line *line = &from->lines[i];
 
 		pprof__line__init(location->line[i] = &lines[i]);
-		lines[i].line = frames[i].line;
+		lines[i].line = line->line;
 		/* The outermost goes by its symbol, as in a report. */
-		lines[i].function_id =
-			i + 1 == location->n_line ?
-				add_function(writer, site->function->id, site->function->name,
-					     file) :
-				add_function(writer, 0, frames[i].function ?: "[inlined]", file);
+		lines[i].function_id = add_function(writer, line->inlined ? 0 : function->id,
+						    line->inlined ?: name, line->file ?: "");
 	}
 }
 
-static uint64_t add_location(struct writer *writer, const struct site *site)
+static uint64_t add_location(struct writer *writer, const struct pprof_location *from)
 {
-	Pprof__Mapping *mapping = site->place.code ? add_mapping(writer, site->place.code) : NULL;
-	uint64_t address = site->place.address, mapping_id = mapping ? mapping->id : 0;
-	g_autofree char *key = g_strdup_printf("%" PRIx64 " %" PRIx64 " %x", mapping_id, address,
-					       site->function->id);
-	Pprof__Location *location = g_hash_table_lookup(writer->locations.index, key);
+	Pprof__Mapping *mapping = from->code ? add_mapping(writer, from->code) : NULL;
+	Pprof__Location *location = allocate(writer, 1, sizeof(*location));
 
-	if (location)
-		return location->id;
-	location = g_new(Pprof__Location, 1);
 	pprof__location__init(location);
-	location->mapping_id = mapping_id;
-	location->address = address;
-	if (mapping) {
-		mapping->memory_start = MIN(mapping->memory_start, address);
-		mapping->memory_limit = MAX(mapping->memory_limit, address + 1);
+	location->mapping_id = mapping ? mapping->id : 0;
+	location->address = from->address;
+	if (mapping && from->address) {
+		mapping->memory_start = MIN(mapping->memory_start, from->address);
+		mapping->memory_limit = MAX(mapping->memory_limit, from->address + 1);
 	}
-	add_lines(writer, location, site, mapping);
-	return location->id = table_add(&writer->locations, g_steal_pointer(&key), location);
+	if (mapping && (from->lines[0].file || from->line_count > 1))
+		mapping->has_filenames = mapping->has_line_numbers = mapping->has_inline_frames =
+			true;
+	add_lines(writer, location, from);
+	g_ptr_array_add(writer->locations, location);
+	return location->id = writer->locations->len;
 }
 
-static void add_stack(struct writer *writer, Pprof__Sample *row, uint32_t innermost)
+static void add_stack(struct writer *writer, Pprof__Sample *row, GBytes *stack)
 {
-	size_t depth = 0;
+	const uint32_t *frames = pprof_frames(stack, &row->n_location_id);
 
-	for (uint32_t site = innermost; site; site = stacks_site(writer->stacks, site)->caller)
-		depth++;
-	row->location_id = allocate(writer, depth, sizeof(uint64_t));
-	for (uint32_t site = innermost; site; site = stacks_site(writer->stacks, site)->caller) {
-		uint64_t *id = stacks_slot(writer->site_locations, site);
+	row->location_id = allocate(writer, row->n_location_id, sizeof(uint64_t));
+	for (size_t i = 0; i < row->n_location_id; i++) {
+		uint64_t *id = &writer->location_ids[frames[i]];
 
-		*id = *id ?: add_location(writer, stacks_site(writer->stacks, site));
-		row->location_id[row->n_location_id++] = *id;
+		*id = *id ?: add_location(writer, writer->store->locations->pdata[frames[i]]);
+		row->location_id[i] = *id;
 	}
 }
 
-static void add_label(struct writer *writer, Pprof__Sample *row, const char *key, const char *value)
+static Pprof__Label *add_label(struct writer *writer, Pprof__Sample *row, const char *key)
 {
 	Pprof__Label *label = allocate(writer, 1, sizeof(*label));
 
 	pprof__label__init(label);
 	label->key = add_string(writer, key);
-	label->str = add_string(writer, value);
-	row->label[row->n_label++] = label;
+	return row->label[row->n_label++] = label;
 }
 
-/* As text: pprof drops a numeric label that is zero, such as that of the first vCPU. */
-static void add_number_label(struct writer *writer, Pprof__Sample *row, const char *key,
-			     uint32_t value)
+static void add_text(struct writer *writer, Pprof__Sample *row, const char *key, const char *text)
 {
-	char text[16];
-
-	g_snprintf(text, sizeof(text), "%u", value);
-	add_label(writer, row, key, text);
+	if (text)
+		add_label(writer, row, key)->str = add_string(writer, text);
 }
 
-static Pprof__Sample *new_sample(struct writer *writer, const struct sample_key *key)
+/* As a number, of which Pyroscope makes no series. Without a unit, pprof would drop a zero. */
+static void add_id(struct writer *writer, Pprof__Sample *row, const char *key, uint32_t id)
 {
-	const struct task *task = recording_task(writer->stacks->recording, key->task);
-	Pprof__Sample *row = g_new(Pprof__Sample, 1);
+	Pprof__Label *label = id == PPROF_NO_ID ? NULL : add_label(writer, row, key);
+
+	if (!label)
+		return;
+	label->num = id;
+	label->num_unit = add_string(writer, "count");
+}
+
+static Pprof__Sample *new_sample(struct writer *writer, const struct pprof_sample *from)
+{
+	const struct pprof_labels *labels = &from->labels;
+	Pprof__Sample *row = allocate(writer, 1, sizeof(*row));
+	char vcpu[16];
 
 	pprof__sample__init(row);
-	table_add(&writer->samples, g_memdup2(key, sizeof(*key)), row);
 	row->n_value = 2;
 	row->value = allocate(writer, row->n_value, sizeof(int64_t));
-	add_stack(writer, row, key->site);
+	row->value[0] = (int64_t)from->tally.samples;
+	row->value[1] = (int64_t)from->tally.weight;
+	add_stack(writer, row, from->stack);
 	row->label = allocate(writer, MAX_LABELS, sizeof(void *));
-	add_number_label(writer, row, "vcpu", key->vcpu);
-	if (task) {
-		add_label(writer, row, "task", task->name);
-		add_number_label(writer, row, "pid", task->pid);
-		add_number_label(writer, row, "tid", task->tid);
-	}
-	if (key->context)
-		add_label(writer, row, "context", sample_context_name(key->context));
-	if (key->phase)
-		add_label(writer, row, "phase", key->phase->name);
+	g_snprintf(vcpu, sizeof(vcpu), "%u", labels->vcpu);
+	add_text(writer, row, "vcpu", labels->vcpu == PPROF_NO_ID ? NULL : vcpu);
+	add_text(writer, row, "task", labels->task);
+	add_id(writer, row, "pid", labels->pid);
+	add_id(writer, row, "tid", labels->tid);
+	add_text(writer, row, "context",
+		 labels->context ? sample_context_name(labels->context) : NULL);
+	add_text(writer, row, "phase", labels->phase);
 	return row;
 }
 
-static void add_sample(void *context, const struct sample *sample, uint32_t site)
-{
-	struct writer *writer = context;
-	const struct sample_key key = { site, sample->task,
-					recording_phase(writer->stacks->recording, sample->time_ns),
-					sample->vcpu, sample->context };
-	Pprof__Sample *row =
-		g_hash_table_lookup(writer->samples.index, &key) ?: new_sample(writer, &key);
-
-	row->value[0]++;
-	row->value[1] = (int64_t)((uint64_t)row->value[1] + sample->period);
-}
-
+/* Pyroscope refuses a name with '-', and its queries join names with ':'. */
 static Pprof__ValueType *value_type(struct writer *writer, const char *name, const char *unit)
 {
 	Pprof__ValueType *type = allocate(writer, 1, sizeof(*type));
+	g_autofree char *plain =
+		g_strcanon(g_strdup(name), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
 
 	pprof__value_type__init(type);
-	type->type = add_string(writer, name);
+	type->type = add_string(writer, plain);
 	type->unit = add_string(writer, unit);
 	return type;
 }
 
-static void describe(struct writer *writer, const struct export_job *job, Pprof__Profile *message)
+static void describe(struct writer *writer, Pprof__Profile *message)
 {
+	const struct export_job *job = writer->document->job;
 	const struct profile *profile = job->profile;
 	bool is_time = strcmp(info_string(profile->event, "/unit"), "ns") == 0;
-	g_autofree char *text = g_strconcat(job->header, job->notes, NULL);
+	g_autofree char *text =
+		g_strconcat(job->header, job->notes, writer->document->notice, NULL);
 	g_auto(GStrv) lines = g_strsplit(g_strchomp(text), "\n", -1);
 
 	message->period_type = value_type(writer, info_string(profile->event, "/used"),
@@ -322,10 +287,10 @@ static bool append_gzipped(GString *out, const Pprof__Profile *message, GError *
 	       fail(error, "cannot compress the profile: %s", zError(result));
 }
 
-static bool write_profile(struct writer *writer, const struct export_job *job, GError **error)
+static void fill(struct writer *writer, const GPtrArray *samples)
 {
-	const struct recording *first = job->recordings->pdata[0];
-	Pprof__Profile message = PPROF__PROFILE__INIT;
+	const struct recording *first = writer->document->job->recordings->pdata[0];
+	Pprof__Profile *message = &writer->message;
 
 	add_string(writer, "");
 	/* The first mapping is taken for the main program. */
@@ -335,50 +300,130 @@ static bool write_profile(struct writer *writer, const struct export_job *job, G
 		if (code && code->kind == CODE_KERNEL)
 			add_mapping(writer, code);
 	}
-	if (!stacks_read(writer->stacks, job, false, add_sample, writer, error))
-		return false;
-	describe(writer, job, &message);
-	message.n_sample = writer->samples.rows->len;
-	message.sample = (Pprof__Sample **)writer->samples.rows->pdata;
-	message.n_mapping = writer->mappings.rows->len;
-	message.mapping = (Pprof__Mapping **)writer->mappings.rows->pdata;
-	message.n_location = writer->locations.rows->len;
-	message.location = (Pprof__Location **)writer->locations.rows->pdata;
-	message.n_function = writer->functions.rows->len;
-	message.function = (Pprof__Function **)writer->functions.rows->pdata;
-	message.n_string_table = writer->strings->len;
-	message.string_table = (char **)writer->strings->pdata;
-	return append_gzipped(job->out, &message, error);
+	message->sample = allocate(writer, samples->len, sizeof(void *));
+	for (guint i = 0; i < samples->len; i++)
+		message->sample[message->n_sample++] = new_sample(writer, samples->pdata[i]);
+	describe(writer, message);
+	message->n_mapping = writer->mappings.rows->len;
+	message->mapping = (Pprof__Mapping **)writer->mappings.rows->pdata;
+	message->n_location = writer->locations->len;
+	message->location = (Pprof__Location **)writer->locations->pdata;
+	message->n_function = writer->functions.rows->len;
+	message->function = (Pprof__Function **)writer->functions.rows->pdata;
+	message->n_string_table = writer->strings->len;
+	message->string_table = (char **)writer->strings->pdata;
+}
+
+static struct writer *writer_new(const struct document *document,
+				 const struct pprof_samples *samples)
+{
+	struct writer *writer = g_new(struct writer, 1);
+
+	*writer = (struct writer){
+		.document = document,
+		.store = samples->store,
+		.memory = g_ptr_array_new_with_free_func(g_free),
+		.strings = g_ptr_array_new_with_free_func(g_free),
+		.string_index = g_hash_table_new(g_str_hash, g_str_equal),
+		.mappings = table_new(),
+		.functions = table_new(),
+		.locations = g_ptr_array_new(),
+		.location_ids = g_new0(uint64_t, samples->store->locations->len),
+		.message = PPROF__PROFILE__INIT,
+	};
+	fill(writer, samples->rows);
+	return writer;
+}
+
+static void writer_free(struct writer *writer)
+{
+	table_clear(&writer->mappings);
+	table_clear(&writer->functions);
+	g_ptr_array_unref(writer->locations);
+	g_free(writer->location_ids);
+	g_hash_table_unref(writer->string_index);
+	g_ptr_array_unref(writer->strings);
+	g_ptr_array_unref(writer->memory);
+	g_free(writer);
+}
+
+DEFINE_OWNED(writer);
+
+static size_t measure(const struct pprof_samples *samples, const void *document)
+{
+	OWNED(writer) writer = writer_new(document, samples);
+
+	return pprof__profile__get_packed_size(&writer->message);
+}
+
+static int compare_namesakes(const void *left, const void *right)
+{
+	const struct profile_function *a = *(void *const *)left, *b = *(void *const *)right;
+
+	return strcmp(a->name, b->name) ?: strcmp(a->module, b->module) ?: strcmp(a->key, b->key);
+}
+
+/* @namesakes are sorted. They get their module if those differ, and within one module a number. */
+static void name_apart(GHashTable *names, struct profile_function *const *namesakes, guint count)
+{
+	bool by_module = strcmp(namesakes[0]->module, namesakes[count - 1]->module) != 0;
+
+	for (guint i = 0, number = 0; i < count; i++) {
+		const struct profile_function *function = namesakes[i];
+		GString *name = g_string_new(function->name);
+
+		number = i && strcmp(function->module, namesakes[i - 1]->module) == 0 ? number + 1 :
+											1;
+		if (by_module && function->kind != FUNCTION_KERNEL)
+			g_string_append_printf(name, " [%s]", function->module);
+		if (number > 1)
+			g_string_append_printf(name, " #%u", number);
+		g_hash_table_insert(names, namesakes[i], g_string_free(name, false));
+	}
+}
+
+/* Readers sum the functions that have one name. */
+static GHashTable *name_namesakes(GPtrArray *functions)
+{
+	GHashTable *names = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	struct profile_function **all = (struct profile_function **)functions->pdata;
+
+	g_ptr_array_sort(functions, compare_namesakes);
+	for (guint first = 0, end = 1; first < functions->len; first = end++) {
+		while (end < functions->len && strcmp(all[first]->name, all[end]->name) == 0)
+			end++;
+		if (end - first > 1)
+			name_apart(names, all + first, end - first);
+	}
+	return names;
+}
+
+static bool write_samples(const struct export_job *job, const struct pprof_samples *all,
+			  GError **error)
+{
+	g_autoptr(GHashTable) names = name_namesakes(all->store->source->names->functions);
+	struct document document = { job, names, NULL };
+	OWNED(pprof_samples) fitted = job->full ? NULL : pprof_fit(all, measure, &document);
+	char *notice = fitted ? pprof_fit_describe(fitted) : NULL;
+	OWNED(writer) writer = NULL;
+
+	if (notice)
+		g_ptr_array_add(job->notices, notice);
+	document.notice = notice;
+	writer = writer_new(&document, fitted ?: all);
+	return append_gzipped(job->out, &writer->message, error);
 }
 
 bool export_pprof(const struct export_job *job, GError **error)
 {
-	OWNED(stacks) stacks = stacks_new();
-	struct writer writer = {
-		.stacks = stacks,
-		.memory = g_ptr_array_new_with_free_func(g_free),
-		.strings = g_ptr_array_new_with_free_func(g_free),
-		.string_index = g_hash_table_new(g_str_hash, g_str_equal),
-		.mappings = table_new(g_str_hash, g_str_equal),
-		.functions = table_new(g_str_hash, g_str_equal),
-		.locations = table_new(g_str_hash, g_str_equal),
-		.samples = table_new(hash_sample, equal_samples),
-		.site_locations = g_array_new(false, true, sizeof(uint64_t)),
-	};
-	bool written = write_profile(&writer, job, error);
+	OWNED(pprof_store) store = pprof_store_new();
+	OWNED(pprof_samples) all = pprof_samples_read(store, job, error);
+	const GPtrArray *warnings = store->source->warnings;
 	char **places = job->options->debug_places;
 
 	/* Lines are missed only by one who named debug data, and --inline has said so already. */
 	if (places && *places && !job->options->inlined)
-		for (guint i = 0; i < stacks->warnings->len; i++)
-			g_ptr_array_add(job->notices, g_strdup(stacks->warnings->pdata[i]));
-	table_clear(&writer.mappings);
-	table_clear(&writer.functions);
-	table_clear(&writer.locations);
-	table_clear(&writer.samples);
-	g_array_unref(writer.site_locations);
-	g_hash_table_unref(writer.string_index);
-	g_ptr_array_unref(writer.strings);
-	g_ptr_array_unref(writer.memory);
-	return written;
+		for (guint i = 0; i < warnings->len; i++)
+			g_ptr_array_add(job->notices, g_strdup(warnings->pdata[i]));
+	return all && write_samples(job, all, error);
 }
