@@ -88,12 +88,22 @@ static void note_lost_thread(struct meter *meter)
 	meter->lost_thread = true;
 }
 
+/*
+ * The host adds to a running thread's time only at a tick, or when the thread's CPU clock is read.
+ * It refuses that to another process. The id is Linux's MAKE_THREAD_CPUCLOCK(tid, CPUCLOCK_SCHED).
+ */
+static void update_cpu_time(pid_t tid)
+{
+	(void)clock_gettime((clockid_t)(~(unsigned)tid << 3 | 6), &(struct timespec){ 0 });
+}
+
 static struct thread_times read_times(struct meter *meter, unsigned vcpu)
 {
 	if (meter->simulated)
 		return (struct thread_times){ .cpu_ns = meter->simulated->busy_ns[vcpu] };
 	if (target_vcpu_shares_thread(meter->vcpus, vcpu))
 		return (struct thread_times){ 0 };
+	update_cpu_time(meter->vcpus->tids[vcpu]);
 	return vcpu_clock_read(&meter->clocks[vcpu]);
 }
 

@@ -66,11 +66,6 @@ static bool lacks_stacks(const struct profile *profile)
 	return strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0;
 }
 
-const char *report_scope(const struct profile *profile)
-{
-	return profile->recordings > 1 ? "In the first recording: " : "";
-}
-
 static bool has_model_clock(const struct profile *profile)
 {
 	return strcmp(info_string(profile->info, "/clock"), "model") == 0;
@@ -81,7 +76,6 @@ static void describe_probes(GString *out, const struct profile *profile)
 	uint64_t functions = info_number(profile->info, "/probes/functions");
 	uint64_t hits = info_number(profile->info, "/probes/hits");
 
-	g_string_append(out, report_scope(profile));
 	g_string_append_printf(out, "%s function%s probed · %s hit%s ", text_count(functions).text,
 			       text_plural(functions), text_count(hits).text, text_plural(hits));
 	if (has_model_clock(profile))
@@ -97,7 +91,6 @@ static void describe_attachment(GString *out, const struct profile *profile)
 	g_autofree char *domain = text_escape(info_string(profile->info, "/attach/domain"));
 	uint64_t watched_ns = info_number(profile->info, "/pauses/watched_ns");
 
-	g_string_append(out, report_scope(profile));
 	if (lacks_stacks(profile)) {
 		g_string_append_printf(out,
 				       "%s without stacks, by perf events · never paused · "
@@ -205,8 +198,7 @@ static void describe_fields(GString *out, const struct profile *profile)
 	g_autofree char *weight = text_escape(profile->weight ?: "");
 
 	if (*filter)
-		g_string_append_printf(out, "%sRecorded with --filter '%s'\n",
-				       report_scope(profile), filter);
+		g_string_append_printf(out, "Recorded with --filter '%s'\n", filter);
 	if (*weight)
 		g_string_append_printf(out, "Weighed by %s: %s in all\n", weight,
 				       text_count(profile->all.weight).text);

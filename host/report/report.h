@@ -32,9 +32,6 @@ const char *report_stand_in(const char *used, unsigned traits);
 /* The fallback of the event, and the other notes of the run, each a line or two. */
 void report_notes(GString *out, const struct profile *profile);
 
-/* What goes before figures that are not summed over the recordings. */
-const char *report_scope(const struct profile *profile);
-
 /* Its name, with its module unless that is the kernel, and a newline. */
 void report_function(GString *out, const struct profile_function *function);
 

@@ -286,6 +286,7 @@ def test_a_merge_has_the_counts_of_all_its_runs(tmp_path):
     assert report["warnings"] == ["'3' was recorded with another rate than the first"]
     text = tprof(tmp_path, "report", 1, 2, 3).expect().stdout
     assert "paused 20.0%" in text and "6 hits held the guest for 6.0 ms" in text
+    assert "first" not in text
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -3,7 +3,9 @@
 
 #include <glib/gstdio.h>
 
+#include "host/base/clock.h"
 #include "host/count/document.h"
+#include "host/count/meter.h"
 
 #define assert_figure(document, pointer, expected)                                                \
 	do {                                                                                      \
@@ -211,7 +213,28 @@ TEST(an_interval_is_scaled_alone_and_large_counts_do_not_overflow)
 	assert_int_equal(value, 1ULL << 51);
 }
 
-RUN_TESTS(T(intel_before_ice_lake_has_four_slots_a_cycle), T(slots_of_a_whole_core_are_refused),
+/* Each round is far shorter than a tick. */
+TEST(the_time_of_a_running_vcpu_does_not_wait_for_a_tick)
+{
+	const struct target_vcpus vcpus = { .count = 1, .tids = &(pid_t){ gettid() } };
+	OWNED(counts) counts = counts_new("kvm", 1);
+	struct meter *meter = meter_new(counts, &vcpus, NULL, false);
+
+	meter_collect_times(meter, false);
+	for (unsigned round = 0; round < 10; round++) {
+		uint64_t end_ns = clock_now_ns() + 20 * NS_PER_US;
+
+		counts_clear(counts, SPAN_INTERVAL);
+		while (clock_now_ns() < end_ns)
+			continue;
+		meter_collect_times(meter, true);
+		assert_true(counts_reading(counts, counts->rows->pdata[0], SPAN_INTERVAL, 0).value);
+	}
+	meter_free(meter);
+}
+
+RUN_TESTS(T(the_time_of_a_running_vcpu_does_not_wait_for_a_tick),
+	  T(intel_before_ice_lake_has_four_slots_a_cycle), T(slots_of_a_whole_core_are_refused),
 	  T(ice_lake_divides_by_the_sum_of_its_metrics), T(zen_4_has_six_slots_and_zen_5_eight),
 	  T(each_vcpu_is_scaled_by_its_own_times), T(a_counter_that_never_ran_is_not_zero),
 	  T(hybrid_cores_add_up), T(an_interval_is_scaled_alone_and_large_counts_do_not_overflow))
