@@ -2,6 +2,7 @@
 
 #include "symbols/debug_program.h"
 #include "symbols/elf_symbols.h"
+#include "symbols/perf_map.h"
 #include "symbols/program_file.h"
 
 /* Of the files that have the size of the one that is sought. */
@@ -88,6 +89,14 @@ struct code *code_of_user_file(const struct file_resolver *files, const struct m
 	program.file = file;
 	program.host_path = host_path;
 	return code_of(file ?: in_guest, &program);
+}
+
+void code_name_jit(struct code *code, struct bytes perf_map)
+{
+	symtab_free(code->owned_symtab);
+	g_free(code->captured);
+	code->symtab = code->owned_symtab = perf_map_parse(perf_map);
+	code->captured = g_new0(atomic_bool, code->symtab->functions->len + 1);
 }
 
 struct code *code_with_debug_file(const struct code *code, const char *path)

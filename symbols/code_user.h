@@ -4,6 +4,17 @@
 #include "symbols/code.h"
 #include "symbols/mapping.h"
 
+/* The generated code of one process. Its addresses are the process's own. */
+#define CODE_JIT_NAME "[jit]"
+
+static inline bool code_is_jit(const struct code *code)
+{
+	return code->kind == CODE_USER && strcmp(code->name, CODE_JIT_NAME) == 0;
+}
+
+/* Gives it the names in @perf_map. No other thread may have it. */
+void code_name_jit(struct code *code, struct bytes perf_map);
+
 /* The host's copies of the guest's files. Any member may be NULL. */
 struct file_resolver {
 	/* The copy of one file, and its path; NULL if there is none. */

@@ -1,6 +1,7 @@
 #include "symbols/elf_symbols.h"
 
 #include "symbols/file.h"
+#include "symbols/go.h"
 #include "symbols/plt.h"
 #include "x86/error.h"
 
@@ -137,6 +138,18 @@ static uint64_t size_of(const struct symbol_reader *reader, bool full_table)
 	return section.sh_addr + section.sh_size - symbol->st_value;
 }
 
+static bool find_offset(const GArray *segments, uint64_t address, uint64_t *file_offset)
+{
+	for (guint i = 0; i < segments->len; i++) {
+		const GElf_Phdr *segment = &g_array_index(segments, GElf_Phdr, i);
+
+		*file_offset = segment->p_offset + (address - segment->p_vaddr);
+		if (address - segment->p_vaddr < segment->p_memsz)
+			return true;
+	}
+	return false;
+}
+
 /* A full table has "name@@VERSION" where the dynamic one has "name". */
 static bool add_function(struct symtab *symtab, const struct symbol_reader *reader,
 			 uint64_t file_offset, uint64_t size)
@@ -163,17 +176,28 @@ static bool add_functions(struct symtab *symtab, const GArray *segments,
 		uint64_t size = GELF_ST_TYPE(symbol->st_info) == STT_FUNC ?
 					size_of(&reader, type == SHT_SYMTAB) :
 					0;
+		uint64_t offset;
 
-		for (guint i = 0; size && i < segments->len; i++) {
-			const GElf_Phdr *segment = &g_array_index(segments, GElf_Phdr, i);
-			uint64_t offset = symbol->st_value - segment->p_vaddr;
-
-			if (offset < segment->p_memsz &&
-			    !add_function(symtab, &reader, segment->p_offset + offset, size))
-				return true;
-		}
+		if (size && find_offset(segments, symbol->st_value, &offset) &&
+		    !add_function(symtab, &reader, offset, size))
+			break;
 	}
 	return true;
+}
+
+static void add_go_functions(struct symtab *symtab, const GArray *segments,
+			     const struct elf_file *file)
+{
+	OWNED(symtab) go = go_symbols(file);
+
+	for (guint i = 0; go && i < go->symbols->len; i++) {
+		const struct symbol *symbol = symtab_symbol(go, i);
+		uint64_t offset;
+
+		if (find_offset(segments, symbol->address, &offset))
+			symtab_add(symtab, offset, symbol->size, symbol->type,
+				   symtab_name(go, symbol));
+	}
 }
 
 struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct elf_file *debug)
@@ -184,8 +208,10 @@ struct symtab *elf_symbols_of_program(const struct elf_file *file, const struct 
 	/* The table in .gnu_debugdata leaves out the dynamic symbols. */
 	if (!add_functions(symtab, segments, file, SHT_SYMTAB) &&
 	    !(add_functions(symtab, segments, debug, SHT_SYMTAB) &&
-	      !elf_file_section(file, ".gnu_debugdata").handle))
+	      !elf_file_section(file, ".gnu_debugdata").handle)) {
 		add_functions(symtab, segments, file, SHT_DYNSYM);
+		add_go_functions(symtab, segments, file);
+	}
 	plt_add_symbols(file, symtab);
 	symtab_finish(symtab);
 	return symtab;

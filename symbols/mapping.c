@@ -1,5 +1,6 @@
 #include "symbols/mapping.h"
 
+#include "symbols/guest_file.h"
 #include "x86/elf.h"
 
 #define VM_EXEC 0x4
@@ -8,14 +9,6 @@
 #define WORD ((uint64_t)8)
 
 #define MAX_VDSO_SIZE (256 * KIB)
-
-/* The array of struct page, unless KASLR moves it. */
-#define PAGES_BASE 0xffffea0000000000
-#define STRUCT_PAGE_SIZE 64
-
-/* From include/linux/xarray.h: the low bits of an entry that points to a node. */
-#define XARRAY_NODE 2
-#define XARRAY_TAG_MASK 3
 
 /* From include/linux/maple_tree.h. A node is its parent, then its pivots, then its slots. */
 #define MAPLE_NODE_ALIGN 256
@@ -77,6 +70,21 @@ static uint64_t search_rb_tree(struct guest *guest, uint64_t node, uint64_t gva)
 	return 0;
 }
 
+/* Linux's own test. The vDSO and the page of uprobes have no file either, but have operations. */
+static bool is_anonymous(struct guest *guest, uint64_t vma)
+{
+	return layout_has(guest->layout, FIELD_VMA_OPERATIONS, FIELD_VMA_OPERATIONS) &&
+	       !guest_field(guest, vma, FIELD_VMA_OPERATIONS);
+}
+
+bool mapping_is_32bit(struct guest *guest, uint64_t task_gva)
+{
+	uint64_t vdso_gva =
+		guest_field(guest, guest_field(guest, task_gva, FIELD_TASK_MM), FIELD_MM_VDSO);
+
+	return vdso_gva && vdso_gva <= UINT32_MAX;
+}
+
 bool mapping_find(struct guest *guest, uint64_t task_gva, uint64_t gva, struct mapping *mapping)
 {
 	uint64_t mm = guest_field(guest, task_gva, FIELD_TASK_MM);
@@ -94,6 +102,9 @@ bool mapping_find(struct guest *guest, uint64_t task_gva, uint64_t gva, struct m
 	if (gva < mapping->start_gva || gva >= mapping->end_gva ||
 	    !(guest_field(guest, vma, FIELD_VMA_FLAGS) & VM_EXEC))
 		return false;
+	mapping->is_anonymous = is_anonymous(guest, vma);
+	if (mapping->is_anonymous)
+		return true;
 	if (!mapping->file_gva) {
 		mapping->identity.inode_gva = guest_field(guest, mm, FIELD_MM_VDSO_IMAGE);
 		mapping->identity.size =
@@ -142,23 +153,6 @@ char *mapping_path(struct guest *guest, const struct mapping *mapping)
 	return NULL;
 }
 
-/* A process has only the pages that it has touched since it was forked. The page cache has all. */
-static bool read_cached_page(struct guest *guest, uint64_t file_gva, uint8_t *page)
-{
-	uint64_t cache = guest_field(guest, file_gva, FIELD_FILE_CACHE);
-	uint64_t entry = guest_field(guest, cache, FIELD_CACHE_ROOT), base = PAGES_BASE;
-
-	for (unsigned height = 0;
-	     height < MAX_TREE_HEIGHT && (entry & XARRAY_TAG_MASK) == XARRAY_NODE; height++)
-		entry = guest_field(guest, entry - XARRAY_NODE, FIELD_XARRAY_SLOTS);
-	if (guest_has_variable(guest, VARIABLE_PAGES_BASE))
-		base = paging_u64(&guest->paging, guest_variable(guest, VARIABLE_PAGES_BASE));
-	return entry >= base && (entry - base) % STRUCT_PAGE_SIZE == 0 && gva_is_kernel(entry) &&
-	       guest_ram_read(guest->paging.ram,
-			      (entry - base) / STRUCT_PAGE_SIZE * GUEST_PAGE_SIZE, page,
-			      GUEST_PAGE_SIZE);
-}
-
 GBytes *mapping_read_head(struct guest *guest, const struct mapping *mapping)
 {
 	const struct file_identity *identity = &mapping->identity;
@@ -166,10 +160,13 @@ GBytes *mapping_read_head(struct guest *guest, const struct mapping *mapping)
 		mapping->file_gva ? 0 : guest_field(guest, identity->inode_gva, FIELD_VDSO_DATA);
 	size_t size =
 		vdso_gva ? CLAMP(identity->size, GUEST_PAGE_SIZE, MAX_VDSO_SIZE) : GUEST_PAGE_SIZE;
+	uint64_t cache_gva = guest_field(guest, mapping->file_gva, FIELD_FILE_CACHE);
 	g_autofree uint8_t *data = g_malloc(size);
 	struct bytes head = { data, size };
 
-	if ((read_cached_page(guest, mapping->file_gva, data) && elf_file_has_magic(head)) ||
+	/* A process has only the pages that it has touched since it was forked. The cache has all.
+	 */
+	if ((guest_file_read_page(guest, cache_gva, 0, data) && elf_file_has_magic(head)) ||
 	    (paging_read(&guest->paging, vdso_gva ?: mapping->start_gva - mapping->file_offset,
 			 data, size) &&
 	     elf_file_has_magic(head)))

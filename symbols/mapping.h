@@ -16,14 +16,19 @@ struct mapping {
 	uint64_t file_offset;
 	uint64_t file_gva; /* the struct file; 0 for the vDSO */
 	struct file_identity identity;
+	bool is_anonymous; /* then it has only its start and end */
 };
 
 bool mapping_is_supported(const struct layout *layout);
 
-/* Finds the executable mapping of a file, or of the vDSO, at @gva. Safe on the sample path. */
+/* Finds the executable mapping at @gva. Safe on the sample path. */
 bool mapping_find(struct guest *guest, uint64_t task_gva, uint64_t gva, struct mapping *mapping);
 
-/* The file's path in the guest, or NULL. */
+/* Of a process, for code that has no file to tell. */
+bool mapping_is_32bit(struct guest *guest, uint64_t task_gva);
+
+/* The file's path in the guest, or NULL. Shared memory and a memfd have a name without a '/' first.
+ */
 char *mapping_path(struct guest *guest, const struct mapping *mapping);
 
 /* The file's first page, or all of a vDSO. NULL unless the guest has it in memory, and it is ELF.

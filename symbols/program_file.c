@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "symbols/go.h"
+
 #define MAX_FILE_SIZE (64 * GIB)
 #define MAX_READ (512 * MIB)
 
@@ -61,6 +63,19 @@ static bool fill_sections(struct sparse *sparse, GBytes *contents,
 	return file;
 }
 
+static bool fill_go(struct sparse *sparse, GBytes *contents)
+{
+	OWNED(elf_file) file = elf_file_open_program(contents);
+	struct elf_section sections[GO_SECTIONS];
+
+	if (!file || elf_file_section(file, ".symtab").handle || !go_find_sections(file, sections))
+		return file;
+	for (unsigned i = 0; i < GO_SECTIONS; i++)
+		if (!fill(sparse, sections[i].header.sh_offset, sections[i].bytes.size))
+			return false;
+	return true;
+}
+
 /* Each step tells where the next one reads. */
 static bool fill_all(struct sparse *sparse, GBytes *contents)
 {
@@ -71,7 +86,7 @@ static bool fill_all(struct sparse *sparse, GBytes *contents)
 	return head &&
 	       fill(sparse, head->header.e_shoff, head->header.e_shnum * sizeof(GElf_Shdr)) &&
 	       fill_sections(sparse, contents, has_tables) &&
-	       fill_sections(sparse, contents, has_wanted_name);
+	       fill_sections(sparse, contents, has_wanted_name) && fill_go(sparse, contents);
 }
 
 GBytes *program_file_read(const char *path)

@@ -6,7 +6,7 @@ endif
 unit_environment = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'G_SLICE': 'always-malloc',
                     'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'}
 fake_guest = static_library('fake-guest', 'unit/fake_guest.c', 'unit/fake_kallsyms.c',
-  'unit/fake_program.c', dependencies: core_dependency)
+  'unit/fake_go.c', 'unit/fake_program.c', dependencies: core_dependency)
 foreach name : [
   'cfi',
   'confine',
@@ -32,6 +32,7 @@ foreach name : [
   'student',
   'symtab',
   'unwind',
+  'user_names',
   'verify',
   'virtqueue',
 ]

@@ -114,5 +114,5 @@ static const uint8_t *page_at(void *context, uint64_t gpa)
 
 struct guest_ram ram_reader(struct ram *ram)
 {
-	return (struct guest_ram){ page_at, ram, { ram->host, ram_low_size(ram) } };
+	return (struct guest_ram){ page_at, ram, .flat = { ram->host, ram_low_size(ram) } };
 }

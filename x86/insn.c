@@ -22,6 +22,7 @@ enum opcode {
 
 /* Room for ENDBR64, a tracing site, and what a compiler or the BPF JIT puts before the push. */
 #define PROLOGUE_WINDOW 40
+#define GO_PROLOGUE_WINDOW 64 /* it checks the size of the stack first */
 
 /* The compiler often puts a loop's PAUSE after the function's return. */
 #define SPIN_LOOP_REACH 28
@@ -127,6 +128,15 @@ bool insn_follows_call(struct paging *paging, uint64_t gva)
 	return false;
 }
 
+uint64_t insn_call_target(struct paging *paging, uint64_t gva)
+{
+	uint8_t code[5];
+
+	if (!paging_read(paging, gva - sizeof(code), code, sizeof(code)) || code[0] != OP_CALL)
+		return 0;
+	return gva + (uint64_t)(int32_t)bytes_uint((struct bytes){ code, sizeof(code) }, 1, 4);
+}
+
 uint64_t insn_stuffing_loop(struct paging *paging, uint64_t gva)
 {
 	/*
@@ -172,6 +182,50 @@ static bool leaves_function(struct paging *paging, uint64_t gva)
 	       (code[1] == OP_JMP || code[1] == OP_JMP_SHORT);
 }
 
+/* "push %rbp; mov %rsp, %rbp". Java's assembler takes the second encoding, and i386 has no REX. */
+static bool is_prologue(struct paging *paging, uint64_t gva)
+{
+	uint8_t code[4];
+	const uint8_t *mov;
+
+	if (!paging_read(paging, gva, code, sizeof(code)) || code[0] != OP_PUSH_BP)
+		return false;
+	mov = code + 1 + (code[1] == 0x48);
+	return memcmp(mov, "\x89\xe5", 2) == 0 || memcmp(mov, "\x8b\xec", 2) == 0;
+}
+
+/* Up to 1.20, Go makes room first, and then has "mov %rbp, N(%rsp); lea N(%rsp), %rbp". */
+static bool is_past_go_prologue(struct paging *paging, uint64_t function_gva, uint64_t gva)
+{
+	static const struct {
+		uint8_t modrm, size;
+	} forms[] = { { 0x2c, 4 }, { 0x6c, 5 }, { 0xac, 8 } };
+	uint8_t buffer[GO_PROLOGUE_WINDOW];
+	struct bytes code = { buffer, MIN(gva - function_gva, sizeof(buffer)) };
+
+	if (gva_is_kernel(gva) || !paging_read(paging, function_gva, buffer, code.size))
+		return false;
+	for (size_t at = 0; at < code.size; at++) {
+		for (size_t i = 0; buffer[at] == 0x48 && i < G_N_ELEMENTS(forms); i++) {
+			const uint8_t mov[] = { 0x48, 0x89, forms[i].modrm, 0x24 };
+			const uint8_t lea[] = { 0x48, 0x8d, forms[i].modrm, 0x24 };
+
+			if (bytes_match(code, at, mov, sizeof(mov)) &&
+			    bytes_match(code, at + forms[i].size, lea, sizeof(lea)))
+				return true;
+		}
+	}
+	return false;
+}
+
+bool insn_builds_frame(struct paging *paging, uint64_t start_gva, uint64_t end_gva)
+{
+	for (uint64_t gva = start_gva; gva < end_gva && gva - start_gva < PROLOGUE_WINDOW; gva++)
+		if (is_prologue(paging, gva))
+			return true;
+	return false;
+}
+
 enum insn_frame insn_frame_state(struct paging *paging, uint64_t function_gva, uint64_t gva)
 {
 	static const uint8_t mov_sp_to_bp[] = { 0x48, 0x89, 0xe5 };
@@ -180,6 +234,12 @@ enum insn_frame insn_frame_state(struct paging *paging, uint64_t function_gva, u
 
 	if (gva <= function_gva || leaves_function(paging, gva))
 		return INSN_FRAME_AT_SP;
+	if (!function_gva && is_prologue(paging, gva))
+		return INSN_FRAME_AT_SP;
+	if (!function_gva && is_prologue(paging, gva - 1))
+		return INSN_FRAME_PUSHED;
+	if (function_gva && is_past_go_prologue(paging, function_gva, gva))
+		return INSN_FRAME_BUILT;
 	if (!function_gva || !paging_read(paging, function_gva, code, sizeof(code)))
 		return INSN_FRAME_UNKNOWN;
 	mov = memmem(code, sizeof(code), mov_sp_to_bp, sizeof(mov_sp_to_bp));

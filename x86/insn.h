@@ -23,6 +23,9 @@ void insn_undo_interrupt(struct paging *paging, struct regs *regs);
 /* Whether a call instruction ends at @gva, as it does at every return address. */
 bool insn_follows_call(struct paging *paging, uint64_t gva);
 
+/* Where the direct call that ends at @gva goes; 0 if none ends there. */
+uint64_t insn_call_target(struct paging *paging, uint64_t gva);
+
 /* If @gva lies in the loop that stuffs the CPU's return predictor, the loop's start; else 0. */
 uint64_t insn_stuffing_loop(struct paging *paging, uint64_t gva);
 
@@ -34,6 +37,9 @@ bool insn_stack_depth(struct paging *paging, uint64_t start_gva, uint64_t gva, u
 
 /* Whether the functions of @text, a long stretch of compiled code, keep frame pointers. */
 bool insn_keeps_frame_pointers(struct bytes text);
+
+/* Whether the function at @start_gva sets up a frame pointer, and begins to before @end_gva. */
+bool insn_builds_frame(struct paging *paging, uint64_t start_gva, uint64_t end_gva);
 
 /* Where the return address is at an arbitrary instruction of a function with a frame pointer. */
 enum insn_frame {

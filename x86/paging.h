@@ -11,6 +11,8 @@ struct guest_ram {
 	const uint8_t *(*page)(void *context, uint64_t gpa);
 	void *context;
 	struct bytes flat; /* if not empty: whole pages from address 0 on, which saves the call */
+	/* If not NULL, @page is only for the thread that samples, and any other has to use this. */
+	bool (*copy_page)(void *context, uint64_t gpa, uint8_t *out);
 };
 
 bool guest_ram_read(const struct guest_ram *ram, uint64_t gpa, void *out, size_t size);

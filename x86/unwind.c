@@ -40,6 +40,9 @@ enum {
 
 #define MAX_FRAME_SIZE 2048
 
+/* Of generated code that sets up no frame: a stub, or a small leaf. */
+#define MAX_BARE_JIT_SIZE 4096
+
 #define BIT(gpr) (1U << (gpr))
 #define FRAME_REGISTERS (BIT(GPR_SP) | BIT(GPR_BP))
 
@@ -61,6 +64,7 @@ struct walk {
 	uint64_t *gpr; /* CFI_REGISTERS of them */
 	uint32_t known;
 	bool is_32bit;
+	bool in_jit;
 	bool chained; /* @bp was read from a frame, and so is a frame pointer */
 };
 
@@ -359,6 +363,25 @@ static enum unwind_stop step_last_frame(struct walk *walk)
 	return UNWIND_USER_ENTRY;
 }
 
+/*
+ * A JIT does not clear the slots of a frame, so the top of the stack is often what an earlier call
+ * has left there. A direct call tells whether it led here. Of the others, only a call from compiled
+ * code is believed, as that may keep no frame pointer to go on by.
+ */
+static bool has_called_bare_jit(struct walk *walk, uint64_t slot_gva)
+{
+	uint64_t gva = word_at(walk, slot_gva), target = insn_call_target(walk->paging, gva);
+	const struct unwind_region *caller;
+
+	if (!holds_return_address(walk, slot_gva))
+		return false;
+	if (target)
+		return walk->ip - target < MAX_BARE_JIT_SIZE &&
+		       !insn_builds_frame(walk->paging, target, walk->ip);
+	caller = walk->code->region(walk->code->context, gva - 1);
+	return !caller || !caller->is_jit;
+}
+
 /* Interrupted code may be without its frame, and following the pointer would skip its caller. */
 static bool find_bare_return(struct walk *walk, uint64_t *slot_gva)
 {
@@ -369,6 +392,8 @@ static bool find_bare_return(struct walk *walk, uint64_t *slot_gva)
 	*slot_gva = walk->sp;
 	if (state == INSN_FRAME_PUSHED && word_at(walk, walk->sp) == walk->bp)
 		*slot_gva += word_size(walk);
+	if (walk->in_jit)
+		return state != INSN_FRAME_UNKNOWN || has_called_bare_jit(walk, *slot_gva);
 	return state != INSN_FRAME_BUILT && holds_return_address(walk, *slot_gva);
 }
 
@@ -549,7 +574,27 @@ static bool starts_thread(struct walk *walk, const struct unwind_region *region)
 	return rule && rule->type == ORC_END_OF_STACK && function_of(walk, walk->ip) == walk->ip;
 }
 
-static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack)
+/*
+ * Generated code may be entered by a push of the return address and a jump, as Java's interpreter
+ * does it. Such an address looks like any word that a register which is no frame pointer leads to.
+ * So its frame is in doubt until the chain goes on to the return address of a call.
+ */
+static bool is_in_doubt(struct walk *walk, const struct unwind_region *region)
+{
+	return !walk->interrupted && (!region || region->is_jit) &&
+	       !insn_follows_call(walk->paging, walk->ip);
+}
+
+/* Without the kernel's types no mapping is known, but the page tables are. */
+static bool is_user_code(const struct walk *walk)
+{
+	struct paging_page page;
+
+	return walk->user && paging_query(walk->paging, walk->ip, &page) && page.executable;
+}
+
+/* @doubts is how many of the last frames are in doubt. */
+static enum unwind_stop walk_frames(struct walk *walk, struct unwind_stack *stack, unsigned *doubts)
 {
 	const struct unwind_region *region = NULL;
 	enum unwind_stop stop = GO_ON;
@@ -562,8 +607,16 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 			region = walk->code->region(walk->code->context, gva);
 		if (stack->depth == UNWIND_MAX_FRAMES)
 			return UNWIND_TOO_DEEP;
-		if (!region && !walk->interrupted && !insn_follows_call(walk->paging, walk->ip))
+		if (is_in_doubt(walk, region)) {
+			if (!region && !is_user_code(walk))
+				return UNWIND_BAD_FRAME;
+			++*doubts;
+		} else if (*doubts && !walk->interrupted &&
+			   !insn_follows_call(walk->paging, walk->ip)) {
 			return UNWIND_BAD_FRAME;
+		} else {
+			*doubts = 0;
+		}
 		stack->frames[stack->depth++] = (struct frame){
 			.address = region ? walk->ip - region->bias : walk->ip,
 			.object = region ? region->object : FRAME_NO_OBJECT,
@@ -576,6 +629,7 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 		}
 		if (region)
 			walk->is_32bit = region->is_32bit;
+		walk->in_jit = region && region->is_jit;
 		stop = step(walk, region, gva);
 		/* A signal handler "returns" to the first instruction of its trampoline. */
 		if (walk->user && walk->interrupted && stop == GO_ON)
@@ -589,6 +643,18 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 			return UNWIND_BAD_FRAME;
 	}
 	return stop;
+}
+
+/* A chain that fills the whole stack is no accident. */
+static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack)
+{
+	unsigned doubts = 0;
+	enum unwind_stop stop = walk_frames(walk, stack, &doubts);
+
+	if (!doubts || stop == UNWIND_TOO_DEEP)
+		return stop;
+	stack->depth -= doubts;
+	return UNWIND_BAD_FRAME;
 }
 
 /* Where only the CPU's frame was saved, the other registers are known only if nothing has run. */

@@ -58,6 +58,7 @@ struct unwind_region {
 	bool thunks;		     /* all of it; see struct unwind_traits */
 	const struct cfi_table *cfi; /* of a user's file, or NULL */
 	bool is_32bit;
+	bool is_jit; /* code that a process has generated */
 };
 
 static inline bool unwind_region_covers(const struct unwind_region *region, uint64_t gva)

@@ -1,6 +1,7 @@
 #include "host/compare/names.h"
 
 #include "host/base/text.h"
+#include "symbols/code_user.h"
 #include "symbols/demangle.h"
 
 struct names {
@@ -22,17 +23,20 @@ void names_free(struct names *names)
 	g_free(names);
 }
 
-static GHashTable *list_functions(const struct symtab *symtab)
+static void add_functions(struct names *names, const char *module, const struct symtab *symtab)
 {
-	GHashTable *functions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	GHashTable *functions = g_hash_table_lookup(names->objects, module);
 
+	if (!functions) {
+		functions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+		g_hash_table_insert(names->objects, g_strdup(module), functions);
+	}
 	for (guint i = 0; i < symtab->functions->len; i++) {
 		const char *name = symtab_function_name(symtab, symtab_function(symtab, i));
 		g_autofree char *stem = g_strndup(name, demangle_stem_length(name));
 
 		g_hash_table_add(functions, text_escape(stem));
 	}
-	return functions;
 }
 
 void names_add(struct names *names, const struct recording *recording)
@@ -41,9 +45,10 @@ void names_add(struct names *names, const struct recording *recording)
 		const struct code *code = recording->objects->pdata[i];
 		g_autofree char *module = text_escape(code->name);
 
-		if (code->symtab->functions->len && !names_cover(names, module))
-			g_hash_table_insert(names->objects, g_steal_pointer(&module),
-					    list_functions(code->symtab));
+		/* Each process has generated code of its own. */
+		if (code->symtab->functions->len &&
+		    (code_is_jit(code) || !names_cover(names, module)))
+			add_functions(names, module, code->symtab);
 	}
 }
 

@@ -2,6 +2,13 @@
 #include <inttypes.h>
 
 #include "host/export/export.h"
+#include "symbols/code_user.h"
+
+/* Readers of the format expect them in C++ and in Java. */
+static bool keeps_spaces(const struct profile_function *function)
+{
+	return function->symbol || strcmp(function->module, CODE_JIT_NAME) == 0;
+}
 
 static void append_children(GString *out, const struct calltree *tree, uint32_t parent,
 			    GString *path)
@@ -14,10 +21,9 @@ static void append_children(GString *out, const struct calltree *tree, uint32_t 
 
 		if (parent)
 			g_string_append_c(path, ';');
-		/* The format has no way to quote its own separators. Its readers expect spaces in
-		 * C++. */
+		/* The format has no way to quote its own separators. */
 		for (const char *c = node->function->name; *c; c++) {
-			if (*c == ';' || (*c == ' ' && !node->function->symbol))
+			if (*c == ';' || (*c == ' ' && !keeps_spaces(node->function)))
 				g_string_append_printf(path, "\\x%02x", (unsigned)*c);
 			else
 				g_string_append_c(path, *c);

@@ -77,6 +77,7 @@ enum chunk_type {
 	CHUNK_END,
 	CHUNK_TEXT_FIELDS, /* only in version 2 */
 	CHUNK_FIELDS,
+	CHUNK_PERF_MAP,
 };
 
 enum mark_kind {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "host/base/text.h"
+#include "symbols/code_user.h"
 #include "symbols/demangle.h"
 
 #define NOT_YET UINT32_MAX
@@ -84,7 +85,10 @@ static struct profile_function *function_in(struct naming *naming, const struct 
 	return function;
 }
 
-/* Static functions can share a name. Their order tells them apart, in any build. */
+/*
+ * Static functions can share a name. Their order tells them apart, in any build. In generated code
+ * those of one name are versions of one function.
+ */
 static void count_namesakes(struct naming *naming, const struct symtab *symtab)
 {
 	g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
@@ -127,7 +131,7 @@ static struct profile_function *named_function(struct naming *naming, const stru
 		return found;
 	if (naming->profile->fold_copies)
 		name = folded = g_strndup(name, demangle_stem_length(name));
-	else if (g_hash_table_add(naming->counted, (void *)symtab))
+	else if (!code_is_jit(place->code) && g_hash_table_add(naming->counted, (void *)symtab))
 		count_namesakes(naming, symtab);
 	key = g_strdup_printf(
 		"%u %s\n%s",

@@ -4,8 +4,10 @@
 #include <zstd.h>
 
 #include "host/profile/migrate.h"
+#include "symbols/code_user.h"
 #include "symbols/encode.h"
 #include "symbols/file.h"
+#include "symbols/perf_map.h"
 #include "x86/error.h"
 #include "x86/sorted.h"
 
@@ -14,6 +16,11 @@
 struct chunk {
 	struct chunk_header header;
 	struct bytes stored;
+};
+
+struct perf_map {
+	GByteArray *text;
+	bool has_grown; /* since its object got its symbols */
 };
 
 static bool take_chunk(struct cursor *cursor, struct chunk *chunk)
@@ -119,6 +126,45 @@ static bool read_code(struct recording *recording, struct cursor *cursor)
 	return true;
 }
 
+static void free_perf_map(void *map)
+{
+	g_byte_array_unref(((struct perf_map *)map)->text);
+	g_free(map);
+}
+
+static bool read_perf_map(struct recording *recording, struct cursor *cursor)
+{
+	uint64_t object = cursor_varint(cursor);
+	struct bytes lines = decode_blob(cursor);
+	struct perf_map *map = g_hash_table_lookup(recording->perf_maps, GSIZE_TO_POINTER(object));
+
+	if (!object || object >= recording->objects->len ||
+	    !code_is_jit(recording->objects->pdata[object]))
+		return false;
+	recording->perf_maps_size += lines.size;
+	if (recording->perf_maps_size > PERF_MAP_MAX_TOTAL)
+		return exceed(recording, "is over the limit on perf maps");
+	if (!map) {
+		map = g_new(struct perf_map, 1);
+		map->text = g_byte_array_new();
+		g_hash_table_insert(recording->perf_maps, GSIZE_TO_POINTER(object), map);
+	}
+	encode_bytes(map->text, lines.data, lines.size);
+	map->has_grown = true;
+	return true;
+}
+
+static void name_jit_code(void *object, void *value, void *context)
+{
+	const struct recording *recording = context;
+	struct perf_map *map = value;
+
+	if (map->has_grown)
+		code_name_jit(recording->objects->pdata[GPOINTER_TO_SIZE(object)],
+			      bytes_of_array(map->text));
+	map->has_grown = false;
+}
+
 static bool read_tasks(struct recording *recording, struct cursor *cursor)
 {
 	while (cursor_left(cursor) && recording->tasks->len < RECORDING_MAX_TASKS) {
@@ -200,10 +246,11 @@ static bool read_mark(struct recording *recording, struct cursor *cursor)
 }
 
 static bool (*const readers[])(struct recording *recording, struct cursor *cursor) = {
-	[CHUNK_INFO] = read_info,     [CHUNK_OBJECT] = read_object,
-	[CHUNK_CODE] = read_code,     [CHUNK_TASKS] = read_tasks,
-	[CHUNK_FRAMES] = read_frames, [CHUNK_MARK] = read_mark,
-	[CHUNK_FIELDS] = read_fields, [CHUNK_TEXT_FIELDS] = read_text_fields,
+	[CHUNK_INFO] = read_info,	  [CHUNK_OBJECT] = read_object,
+	[CHUNK_CODE] = read_code,	  [CHUNK_TASKS] = read_tasks,
+	[CHUNK_FRAMES] = read_frames,	  [CHUNK_MARK] = read_mark,
+	[CHUNK_FIELDS] = read_fields,	  [CHUNK_TEXT_FIELDS] = read_text_fields,
+	[CHUNK_PERF_MAP] = read_perf_map,
 };
 
 static bool read_chunk(struct recording *recording, const struct chunk *chunk, size_t offset,
@@ -299,6 +346,7 @@ static bool read_file(struct recording *recording, GError **error)
 			    recording->path, (unsigned)version, FORMAT_VERSION);
 	if (!read_chunks(recording, &cursor, error))
 		return false;
+	g_hash_table_foreach(recording->perf_maps, name_jit_code, recording);
 	events = info_length(recording->info, "/events");
 	if (!events || events > FORMAT_MAX_EVENTS)
 		return fail(error,
@@ -330,6 +378,7 @@ struct recording *recording_open(const char *path, GError **error)
 	recording->phases = g_array_new(false, false, sizeof(struct phase));
 	recording->sample_chunks = g_array_new(false, false, sizeof(size_t));
 	recording->fields = g_array_new(false, true, sizeof(struct bytes));
+	recording->perf_maps = g_hash_table_new_full(NULL, NULL, NULL, free_perf_map);
 	recording->texts = g_string_chunk_new(64 * KIB);
 	g_array_set_size(recording->fields, 1);
 	g_array_set_clear_func(recording->phases, clear_phase);
@@ -354,6 +403,7 @@ bool recording_follow(struct recording *recording, GError **error)
 	recording->file = g_steal_pointer(&file);
 	g_clear_pointer(&recording->damage, g_free);
 	read = read_chunks(recording, &cursor, error);
+	g_hash_table_foreach(recording->perf_maps, name_jit_code, recording);
 	g_clear_pointer(&recording->damage, g_free);
 	return read;
 }
@@ -370,6 +420,7 @@ void recording_free(struct recording *recording)
 	g_array_unref(recording->tasks);
 	g_array_unref(recording->fields);
 	g_string_chunk_free(recording->texts);
+	g_hash_table_unref(recording->perf_maps);
 	g_ptr_array_unref(recording->functions);
 	g_array_unref(recording->phases);
 	g_array_unref(recording->sample_chunks);

@@ -56,6 +56,8 @@ struct recording {
 	const char *excess; /* the limit at which reading stopped */
 	GStringChunk *texts;
 	size_t texts_size;
+	GHashTable *perf_maps; /* by object */
+	size_t perf_maps_size;
 	GBytes *file;
 	size_t size;	       /* of the part that is read, which never includes the end chunk */
 	GArray *sample_chunks; /* of size_t: their offsets */
@@ -66,7 +68,10 @@ struct recording *recording_open(const char *path, GError **error);
 void recording_free(struct recording *recording);
 DEFINE_OWNED(recording);
 
-/* Takes in the chunks that were appended since. Not having an end yet is no @damage. */
+/*
+ * Takes in the chunks that were appended since. Not having an end yet is no @damage. Generated code
+ * may get new symbols, so no struct place outlasts this.
+ */
 bool recording_follow(struct recording *recording, GError **error);
 
 /* Every index in a sample that @visit gets is valid. */

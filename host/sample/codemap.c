@@ -25,10 +25,10 @@ static uint64_t hash_contents(const struct code *code)
 	return hash;
 }
 
-/* Gives @code its id. The lock is held. */
-static bool announce(struct codemap *map, struct code *code)
+/* Gives @code its id, which is that of any earlier code with @hash. The lock is held. */
+static bool announce_as(struct codemap *map, struct code *code, uint64_t hash)
 {
-	void *key = GSIZE_TO_POINTER(hash_contents(code));
+	void *key = GSIZE_TO_POINTER(hash);
 
 	code->region.object = GPOINTER_TO_UINT(g_hash_table_lookup(map->ids, key));
 	if (!code->region.object) {
@@ -42,10 +42,25 @@ static bool announce(struct codemap *map, struct code *code)
 	return true;
 }
 
+static bool announce(struct codemap *map, struct code *code)
+{
+	return announce_as(map, code, hash_contents(code));
+}
+
+/* It has no contents yet, so each is distinct by where we keep it. */
+static void announce_jit(void *context, struct code *code)
+{
+	struct codemap *map = context;
+	LOCKED(&map->lock);
+
+	announce_as(map, code, GPOINTER_TO_SIZE(code));
+}
+
 void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files)
 {
 	*map = (struct codemap){
 		.files = files,
+		.jit = jit_new(),
 		.announced = g_async_queue_new_full((GDestroyNotify)code_unref),
 		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
 		.cores = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
@@ -72,6 +87,7 @@ void codemap_set_kernel(struct codemap *map, const struct kernel *kernel)
 
 void codemap_clear(struct codemap *map)
 {
+	jit_free(map->jit);
 	g_async_queue_unref(map->announced);
 	g_ptr_array_unref(map->loaded);
 	g_ptr_array_unref(map->cores);
@@ -204,6 +220,28 @@ static struct code *find_user_file(struct codemap_view *view, const char *path,
 	return code;
 }
 
+static struct code *find_jit(struct codemap_view *view)
+{
+	if (view->jit.task_gva != view->task_gva || view->jit.pid != view->pid) {
+		view->jit.task_gva = view->task_gva;
+		view->jit.pid = view->pid;
+		view->jit.code = jit_is_supported(view->guest->layout) ?
+					 jit_find(view->map->jit, view->guest, view->task_gva,
+						  announce_jit, view->map) :
+					 NULL;
+	}
+	return view->jit.code;
+}
+
+/* To keep code from being writable and executable at once, a JIT maps shared memory twice. */
+static bool is_shared_memory(struct guest *guest, const struct mapping *mapping, const char *path)
+{
+	g_autoptr(GBytes) head =
+		mapping->file_gva && *path != '/' ? mapping_read_head(guest, mapping) : NULL;
+
+	return mapping->file_gva && *path != '/' && !head;
+}
+
 static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct mapping *mapping)
 {
 	g_autofree char *path = NULL;
@@ -217,15 +255,23 @@ static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct 
 	}
 	if (!mapping_find(view->guest, view->task_gva, gva, mapping))
 		return NULL;
+	if (mapping->is_anonymous)
+		return find_jit(view);
 	for (slot = 0; slot < MIN(view->user_count, CODEMAP_VIEW_SLOTS); slot++)
-		if (view->user_slots[slot].code &&
+		if ((view->user_slots[slot].code || view->user_slots[slot].is_jit) &&
 		    memcmp(&view->user_slots[slot].identity, &mapping->identity,
 			   sizeof(mapping->identity)) == 0)
-			return view->user_slots[slot].code;
-	slot = view->user_count++ % CODEMAP_VIEW_SLOTS;
+			return view->user_slots[slot].code ?: find_jit(view);
 	path = mapping->file_gva ? mapping_path(view->guest, mapping) : g_strdup("[vdso]");
+	if (!path)
+		return NULL;
+	slot = view->user_count++ % CODEMAP_VIEW_SLOTS;
 	view->user_slots[slot].identity = mapping->identity;
-	return view->user_slots[slot].code = path ? find_user_file(view, path, mapping) : NULL;
+	view->user_slots[slot].code = NULL;
+	view->user_slots[slot].is_jit = is_shared_memory(view->guest, mapping, path);
+	if (view->user_slots[slot].is_jit)
+		return find_jit(view);
+	return view->user_slots[slot].code = find_user_file(view, path, mapping);
 }
 
 static const struct codemap_mapped *find_user(struct codemap_view *view, uint64_t gva)
@@ -250,6 +296,11 @@ static const struct codemap_mapped *find_user(struct codemap_view *view, uint64_
 		.cfi = code->region.cfi,
 		.is_32bit = code->region.is_32bit,
 	};
+	if (code == view->jit.code) {
+		mapped->region.bias = 0;
+		mapped->region.is_jit = true;
+		mapped->region.is_32bit = mapping_is_32bit(view->guest, view->task_gva);
+	}
 	return mapped;
 }
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "symbols/code_user.h"
+#include "host/sample/jit.h"
 
 #define CODEMAP_VIEW_SLOTS 32
 #define CODEMAP_VIEW_MAPPINGS 4
@@ -20,6 +20,7 @@ struct codemap {
 	uint32_t kernel_object; /* it is in the recording before its place in memory is known */
 	struct file_resolver files;
 	struct supplied *supplied; /* what the agent has sent, or NULL without one */
+	struct jit *jit;
 
 	_Atomic(struct code *) core; /* NULL until the kernel has been found in memory */
 	_Atomic uint32_t generation;
@@ -46,8 +47,14 @@ struct codemap_view {
 	struct {
 		struct file_identity identity;
 		struct code *code;
+		bool is_jit; /* then its code is the process's, and not the file's */
 	} user_slots[CODEMAP_VIEW_SLOTS];
 	unsigned user_count;
+	struct {
+		uint64_t task_gva;
+		uint32_t pid;
+		struct code *code;
+	} jit; /* of the last task that ran generated code */
 
 	/* The last user mappings of this sample: a stack goes back and forth between a few. */
 	struct codemap_mapped {

@@ -265,6 +265,15 @@ void encoder_write_object(struct encoder *encoder, const struct code *code)
 	write_chunk(encoder, CHUNK_OBJECT, out);
 }
 
+void encoder_write_perf_map(struct encoder *encoder, const struct jit_lines *lines)
+{
+	g_autoptr(GByteArray) out = g_byte_array_new();
+
+	encode_varint(out, lines->object);
+	encode_blob(out, bytes_of(lines->text));
+	write_chunk(encoder, CHUNK_PERF_MAP, out);
+}
+
 void encoder_write_info(struct encoder *encoder, json_object *info)
 {
 	g_autoptr(GByteArray) out = g_byte_array_new();

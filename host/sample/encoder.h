@@ -22,6 +22,7 @@ bool encoder_is_full(const struct encoder *encoder);
 void encoder_flush(struct encoder *encoder);
 
 void encoder_write_object(struct encoder *encoder, const struct code *code);
+void encoder_write_perf_map(struct encoder *encoder, const struct jit_lines *lines);
 void encoder_write_info(struct encoder *encoder, json_object *info);
 void encoder_write_mark(struct encoder *encoder, uint64_t time_ns, enum mark_kind kind,
 			const char *name);

@@ -3,6 +3,7 @@ sources += files(
   'codemap.c',
   'encoder.c',
   'host_code.c',
+  'jit.c',
   'output.c',
   'ring.c',
   'sampler.c',

@@ -69,7 +69,7 @@ bool output_write_chunk(int fd, enum chunk_type type, struct bytes contents)
 
 bool output_write_parts(int fd, enum chunk_type type, const struct bytes *parts, size_t count)
 {
-	bool optional = type == CHUNK_CODE || type == CHUNK_END;
+	bool optional = type == CHUNK_CODE || type == CHUNK_END || type == CHUNK_PERF_MAP;
 	struct chunk_header header = { .type = (uint16_t)type,
 				       .flags = optional ? 0 : CHUNK_REQUIRED };
 	g_autofree uint8_t *chunk = NULL;

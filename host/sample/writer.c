@@ -73,8 +73,9 @@ static void write_status(struct writer *writer)
 }
 
 /* Code is announced before any sample names it, so by now all that the samples name is queued. */
-static void flush(struct writer *writer)
+static void write_pending(struct writer *writer, bool is_last)
 {
+	g_autoptr(GArray) maps = jit_read_maps(writer->sampler->codemap.jit, is_last);
 	struct code *code;
 
 	while ((code = g_async_queue_try_pop(writer->sampler->codemap.announced))) {
@@ -83,9 +84,16 @@ static void flush(struct writer *writer)
 			g_ptr_array_add(writer->objects, code_ref(code));
 		code_unref(code);
 	}
+	for (guint i = 0; i < maps->len; i++)
+		encoder_write_perf_map(writer->encoder, &g_array_index(maps, struct jit_lines, i));
 	write_status(writer);
 	encoder_flush(writer->encoder);
 	writer->failed = encoder_errno(writer->encoder);
+}
+
+static void flush(struct writer *writer)
+{
+	write_pending(writer, false);
 }
 
 static void take_record(struct writer *writer, size_t size)
@@ -194,7 +202,7 @@ struct writer *writer_start(int fd, const char *path, struct sampler *sampler, j
 static void end_file(struct writer *writer, json_object *info)
 {
 	drain(writer);
-	flush(writer);
+	write_pending(writer, true);
 	encoder_write_info(writer->encoder, info);
 	encoder_write_end(writer->encoder);
 }
@@ -213,6 +221,7 @@ static void begin_next_file(struct writer *writer, json_object *info, uint64_t t
 							  .watched_ns = pauses->watched_ns };
 	g_clear_pointer(&writer->last_status, g_free);
 	codemap_forget_captured(&sampler->codemap);
+	jit_rewind(sampler->codemap.jit);
 	for (unsigned i = 0; i < sampler->vcpu_count; i++)
 		sampler->vcpus[i]->volume++;
 	encoder_write_info(writer->encoder, info);

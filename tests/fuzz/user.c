@@ -4,7 +4,9 @@
 #include "symbols/code_user.h"
 #include "symbols/demangle.h"
 #include "symbols/file.h"
+#include "symbols/perf_map.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/unit/fake_go.h"
 #include "tests/unit/fake_program.h"
 
 static const uint8_t instructions[] = {
@@ -74,6 +76,32 @@ static void seed_program(GByteArray *out)
 	encode_bytes(out, bytes_of(contents).data, bytes_of(contents).size);
 }
 
+static void seed_go(GByteArray *out)
+{
+	g_autoptr(GBytes) contents =
+		fake_go_make(&(struct fake_go){ .version = 26, .is_pie = true });
+
+	encode_bytes(out, bytes_of(contents).data, bytes_of(contents).size);
+}
+
+static void seed_old_go(GByteArray *out)
+{
+	g_autoptr(GBytes) contents =
+		fake_go_make(&(struct fake_go){ .version = 2, .is_merged = true });
+
+	encode_bytes(out, bytes_of(contents).data, bytes_of(contents).size);
+}
+
+static void run_perf_map(struct bytes input)
+{
+	symtab_free(perf_map_parse(input));
+}
+
+static void seed_perf_map(GByteArray *out)
+{
+	seed_text(out, "1000 100 a b\n0x1010 0x10 c\n1018 0 d\n7fffffffffffffff ffffffff e");
+}
+
 static void run_names(struct bytes input)
 {
 	g_autofree char *text =
@@ -95,6 +123,9 @@ static void seed_names(GByteArray *out)
 const struct fuzz_target fuzz_user_targets[] = {
 	{ "eh-frame", run_rules, seed_rules },
 	{ "program", run_program, seed_program },
+	{ "go", run_program, seed_go },
+	{ "old-go", run_program, seed_old_go },
+	{ "perf-map", run_perf_map, seed_perf_map },
 	{ "names", run_names, seed_names },
 	{ 0 },
 };

@@ -26,6 +26,7 @@ struct slot {
 struct memory {
 	struct domain *domain; /* or NULL */
 	pid_t pid;
+	GMutex lock; /* is held to change @ranges, and by other threads to read them */
 	GArray *ranges;
 	const char *obstacle;
 
@@ -110,6 +111,8 @@ struct memory *memory_of_process(pid_t pid)
 
 void memory_set_ranges(struct memory *memory, GArray *ranges)
 {
+	LOCKED(&memory->lock);
+
 	if (!ranges)
 		return;
 	g_array_unref(memory->ranges);
@@ -184,9 +187,18 @@ static const uint8_t *page_at(void *context, uint64_t gpa)
 	return memory->slots[index].page;
 }
 
+/* The gdb stub answers only while the guest is stopped. */
+static bool copy_page(void *context, uint64_t gpa, uint8_t *out)
+{
+	struct memory *memory = context;
+	LOCKED(&memory->lock);
+
+	return !memory->obstacle && read_directly(memory, gpa, out, GUEST_PAGE_SIZE);
+}
+
 struct guest_ram memory_pages(struct memory *memory)
 {
-	return (struct guest_ram){ .page = page_at, .context = memory };
+	return (struct guest_ram){ .page = page_at, .context = memory, .copy_page = copy_page };
 }
 
 void memory_forget(struct memory *memory)

@@ -72,10 +72,22 @@ static uint32_t number_of(struct keys *keys, GHashTable *numbers, const void *ke
 	return number;
 }
 
+/* Follows sampler_locate(). */
+static bool is_jit(const struct keys *keys, unsigned vcpu, const struct regs *regs)
+{
+	const struct unwind_region *region;
+
+	return regs->user && codemap_find(&keys->sampler->vcpus[vcpu]->view, regs->ip, &region) &&
+	       region->is_jit;
+}
+
 void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_hold *hold)
 {
 	const struct sample_place place = sampler_locate(keys->sampler, vcpu, &hold->regs);
-	const uint64_t key[] = { place.function.address, place.frame.object, place.state };
+	/* The functions of generated code are known only later, so each block is counted apart. */
+	const uint64_t key[] = { is_jit(keys, vcpu, &hold->regs) ? place.frame.address :
+								   place.function.address,
+				 place.frame.object, place.state };
 	const struct code *core = keys->sampler->codemap.core;
 	uint64_t bias = hold->regs.ip - place.frame.address;
 	bool is_named = place.function.end;
