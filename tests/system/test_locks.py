@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import rebuilt
 from harness import Host, Machine
 from test_tracepoints import latecomer
 
@@ -76,3 +77,13 @@ def test_a_cpu_that_has_been_offline_has_its_hits(run):
     reads = run.recording.only("-e", "syscalls:sys_enter_read", "--filter", "count == 7")
     assert reads.only("--vcpu", 1).report()["samples"] == 100
     assert "a CPU went offline or came online" in run.stderr
+
+
+@pytest.mark.thorough
+def test_a_kernel_without_nopvspin_sees_no_hypervisor_and_keeps_its_clock(kvm, tmp_path):
+    """Like defconfig, it has PARAVIRT and not PARAVIRT_SPINLOCKS."""
+    script = "cat /proc/cpuinfo /sys/devices/system/clocksource/*/current_clocksource"
+    options = "--cpus", 2, "--no-profile"
+    words = kvm.script(tmp_path, script, *options, kernel=rebuilt.kernel("base")).expect().stdout
+    assert words.split().count("processor") == 2 and "hypervisor" not in words
+    assert words.split()[-1] in ("tsc", "tsc-early")
