@@ -1,7 +1,4 @@
 sources += files(
-  '../../symbols/prototypes_btf.c',
-  '../../symbols/prototypes_dwarf.c',
-  '../../symbols/string_field.c',
   'absence.c',
   'contention.c',
   'copies.c',
