@@ -36,10 +36,13 @@ struct relay {
 	size_t input_done;
 	struct message scratch;
 	struct message answer;
+	struct backlog_places backlog;
 };
 
 static void unwatch(struct relay *relay, enum watched which)
 {
+	if (which == WATCH_STDOUT || which == WATCH_STDERR)
+		backlog_forget(which - WATCH_STDOUT);
 	if (relay->watch[which].fd >= 0)
 		close(relay->watch[which].fd);
 	relay->watch[which].fd = -1;
@@ -135,7 +138,8 @@ static void handle_host(struct relay *relay)
 
 static size_t forward_output(struct relay *relay, enum watched which)
 {
-	ssize_t size = read(relay->watch[which].fd, relay->scratch.payload, MESSAGE_MAX_PAYLOAD);
+	ssize_t size = backlog_read(which - WATCH_STDOUT, relay->watch[which].fd,
+				    relay->scratch.payload, MESSAGE_MAX_PAYLOAD);
 
 	if (size <= 0) {
 		if (size == 0 || errno != EAGAIN)
@@ -239,7 +243,7 @@ static _Noreturn void exec_command(const struct relay *relay, const struct job *
 	environ = job_list(job, JOB_ENVIRONMENT);
 	/* If init asked before the fork, the profile would depend on which of the two ran first. */
 	settle(job);
-	if (link_request(MESSAGE_START, NULL, 0, &reply))
+	if (link_request(MESSAGE_START, &relay->backlog, sizeof(relay->backlog), &reply))
 		execvp(arguments[0], arguments);
 	fd_write_all(errno_fd, &errno, sizeof(errno));
 	_exit(errno == ENOENT ? 127 : 126);
@@ -314,6 +318,8 @@ void command_run(const struct job *job, int link)
 		return report_failure(&relay, relay.terminal ?
 						      "a terminal needs CONFIG_UNIX98_PTYS" :
 						      "cannot make pipes for the command");
+	backlog_open((int[]){ relay.watch[WATCH_STDOUT].fd, relay.watch[WATCH_STDERR].fd },
+		     &relay.backlog);
 	send_message(&relay, MESSAGE_WANT_STDIN, NULL, 0);
 	command = fork();
 	if (command == 0)

@@ -64,6 +64,13 @@ const char *tracepoints_enable(const struct job *job, int link);
 /* settle.c: waits for the moment that the job names, if it does. */
 void settle(const struct job *job);
 
+/* backlog.c: keeps what the command writes to @fds. What the kernel lacks for that is left out. */
+void backlog_open(const int fds[BACKLOG_STREAMS], struct backlog_places *places);
+
+/* As read(), which nothing else may call on these. Forget one before it is closed. */
+ssize_t backlog_read(unsigned index, int fd, char *data, size_t room);
+void backlog_forget(unsigned index);
+
 /* command.c: runs the job's command and carries its input and output. */
 void command_run(const struct job *job, int link);
 

@@ -3,6 +3,7 @@ foreign_options = ['b_sanitize=none', 'b_coverage=false', 'debug=false', 'optimi
 
 guest_program = executable('tprof-agent',
   'agent.c',
+  'backlog.c',
   'command.c',
   'init.c',
   'job.c',

@@ -22,9 +22,10 @@ struct message_header {
 enum message_type {
 	/* From init, and the second from its child. */
 	MESSAGE_HELLO = 1, /* the kernel has booted; answered once the host is ready */
-	MESSAGE_START,	   /* about to run the command; answered once sampling is on */
-	MESSAGE_STOP,	   /* the command has ended, with output yet to come; answered as taken */
-	MESSAGE_STDOUT,	   /* these two are answered by MESSAGE_OUTPUT_DONE */
+	MESSAGE_START,	/* struct backlog_places: the command is next; answered once sampling is on
+			 */
+	MESSAGE_STOP,	/* the command has ended, with output yet to come; answered as taken */
+	MESSAGE_STDOUT, /* these two are answered by MESSAGE_OUTPUT_DONE */
 	MESSAGE_STDERR,
 	MESSAGE_WANT_STDIN, /* answered by one MESSAGE_STDIN, whenever there is input */
 	MESSAGE_EXIT,	    /* struct message_exit */
@@ -64,6 +65,34 @@ struct message_exit {
 	int32_t code;	    /* as a shell would give it */
 	int32_t exec_errno; /* not zero if the command never ran */
 };
+
+/*
+ * The backlog: the latest bytes of the command's output and of its errors, each in a ring of pages.
+ * If the run ends before the command does, the host reads from there what it has not been sent.
+ * A ring has room for a full pipe, and for the messages that are under way.
+ */
+#define BACKLOG_STREAMS 2
+#define BACKLOG_PIPE_SIZE 65536
+#define BACKLOG_PAGE_DATA 4080
+#define BACKLOG_PAGES \
+	((BACKLOG_PIPE_SIZE + MESSAGE_OUTPUT_WINDOW * MESSAGE_MAX_PAYLOAD) / BACKLOG_PAGE_DATA + 2)
+#define BACKLOG_MAGIC 0x676f6c6b63616274ULL
+#define BACKLOG_THREAD "tprof-output"
+
+struct backlog_page {
+	uint64_t magic; /* the guest's kernel may move the page, and use its place otherwise */
+	uint64_t end;	/* the offset in the stream after the page's last byte */
+	uint8_t data[BACKLOG_PAGE_DATA];
+};
+
+struct backlog_places {
+	uint64_t gpas[BACKLOG_STREAMS][BACKLOG_PAGES];
+};
+
+static inline unsigned backlog_page_index(uint64_t offset)
+{
+	return (unsigned)(offset / BACKLOG_PAGE_DATA % BACKLOG_PAGES);
+}
 
 enum agent_want {
 	AGENT_WANT_KALLSYMS = 1 << 0,

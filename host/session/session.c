@@ -126,6 +126,8 @@ static void on_message(struct session *session, const struct channel *channel,
 		on_hello(session, channel);
 		break;
 	case MESSAGE_START:
+		memcpy(&session->streams.backlog, message->payload.data,
+		       MIN(message->payload.size, sizeof(session->streams.backlog)));
 		window_open(&session->window);
 		streams_send_window_size(&session->streams);
 		reply(channel);
@@ -526,6 +528,8 @@ static void read_the_rest(struct session *session)
 		while (read_channel(session, &session->channels[i]))
 			;
 	session->streams.input_wanted = false;
+	if (session->result->end != SESSION_COMMAND_ENDED)
+		streams_add_backlog(&session->streams, &session->config->target->ram);
 }
 
 /* The reader may take its time, unless the run was cut short. */

@@ -20,6 +20,32 @@ void streams_add_output(struct streams *streams, int stream, struct bytes data, 
 	*output = (struct output){ stream, acknowledge, data.size };
 	memcpy(output->data, data.data, data.size);
 	g_queue_push_tail(&streams->outputs, output);
+	if (acknowledge)
+		streams->received[stream - STDOUT_FILENO] += data.size;
+}
+
+static void add_backlog(struct streams *streams, unsigned index, const struct guest_ram *ram)
+{
+	uint64_t offset = streams->received[index];
+	struct backlog_page page;
+
+	for (unsigned i = 0; i < BACKLOG_PAGES; i++, offset = page.end) {
+		size_t used = offset % sizeof(page.data);
+
+		if (!guest_ram_read(ram, streams->backlog.gpas[index][backlog_page_index(offset)],
+				    &page, sizeof(page)) ||
+		    page.magic != BACKLOG_MAGIC || page.end <= offset ||
+		    page.end - offset > sizeof(page.data) - used)
+			return;
+		streams_add_output(streams, STDOUT_FILENO + (int)index,
+				   (struct bytes){ page.data + used, page.end - offset }, false);
+	}
+}
+
+void streams_add_backlog(struct streams *streams, const struct guest_ram *ram)
+{
+	for (unsigned index = 0; streams->channel && index < BACKLOG_STREAMS; index++)
+		add_backlog(streams, index, ram);
 }
 
 bool streams_are_full(const struct streams *streams)

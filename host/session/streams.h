@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/guest/channel.h"
+#include "x86/paging.h"
 
 struct streams {
 	int fds[3];
@@ -11,10 +12,16 @@ struct streams {
 	size_t written;	 /* of the first of them */
 	bool mid_line;	 /* on a terminal, the last output did not end its line */
 	int write_errno; /* output was lost for another reason than that its reader had gone */
+
+	struct backlog_places backlog;
+	uint64_t received[BACKLOG_STREAMS]; /* in bytes */
 };
 
 /* @acknowledge: the guest waits to hear that this has been written. */
 void streams_add_output(struct streams *streams, int stream, struct bytes data, bool acknowledge);
+
+/* Once the guest has stopped: adds what the command wrote, but init did not get to send. */
+void streams_add_backlog(struct streams *streams, const struct guest_ram *ram);
 
 /* More than an honest guest sends is waiting, so the lines should not be read for now. */
 bool streams_are_full(const struct streams *streams);

@@ -1,21 +1,30 @@
 """Every way in which a run ends: the exit code, the recording, and what is left behind."""
 
 import os
+import re
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, SYSCALL_ENTRY, Recording, Rig, spinner_modules, wait_for
+from harness import PATIENCE, SYSCALL_ENTRY, Recording, Rig, output, spinner_modules, wait_for
 
 MODELLED = True
 
 
-def spin(machine, folder, mode, *arguments):
+def spin(machine, folder, mode, *arguments, event="timer", lines=1):
+    """It writes to both streams, and then gives init no time to pass that on."""
     module = spinner_modules(machine.flavour) / "spinner_a.ko"
-    script = f"insmod spinner_a.ko; echo {mode} 1 >/proc/spinner_a"
-    return machine.script(folder, script, "--copy", module, "-e", "timer", *arguments)
+    script = f"""insmod spinner_a.ko; exec 3>/proc/spinner_a; seq {lines}
+        for word in a b c d; do echo $word; done; echo last words >&2; echo {mode} 1 >&3"""
+    return machine.script(folder, script, "--copy", module, "-e", event, *arguments)
+
+
+def assert_output_is_whole(result, lines=1):
+    assert result.stdout.split() == [*map(str, range(1, lines + 1)), *"abcd"]
+    assert result.stderr.count("last words\n") == 1
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +82,7 @@ def test_a_hang_with_interrupts_off_exits_124_and_names_the_path(short_list_mach
     assert result.recording.share_with_path("stuck_inner", *path) == 1
     assert stuck["irqs_off"] == stuck["self"]
     assert "vCPU 0 was in:\n    stuck_inner\n    stuck_outer\n" in result.stderr
+    assert_output_is_whole(result)
 
 
 @pytest.mark.thorough
@@ -83,8 +93,43 @@ def test_a_halt_with_interrupts_off_keeps_its_stack(quick_machine, tmp_path):
 
 
 @pytest.mark.thorough_on_kvm
-def test_a_triple_fault_exits_123(quick_machine, tmp_path):
-    assert "triple fault" in spin(quick_machine, tmp_path, "triple-fault").expect(123).stderr
+def test_a_triple_fault_exits_123_and_loses_no_output(quick_machine, tmp_path):
+    lines = 1000 if isinstance(quick_machine.host, Rig) else 30000  # more than the backlog holds
+    result = spin(quick_machine, tmp_path, "triple-fault", lines=lines).expect(123)
+    assert "triple fault" in result.stderr
+    assert_output_is_whole(result, lines)
+
+
+@pytest.mark.thorough
+def test_with_the_model_a_crash_loses_no_output_either(tcg, tmp_path):
+    assert_output_is_whole(spin(tcg, tmp_path, "triple-fault", event="cycles").expect(123))
+
+
+@pytest.mark.parametrize(
+    "flavour, ports, event, runs",
+    [
+        ("6.1-cloud", 1, "cycles", False),
+        ("6.12-cloud", 0, "timer", True),
+        pytest.param("6.1-cloud", 0, "timer", False, marks=pytest.mark.thorough),
+        pytest.param("6.12-cloud", 0, "cycles", False, marks=pytest.mark.thorough),
+    ],
+)
+def test_with_too_few_serial_ports_the_command_runs_or_the_option_is_named(
+    tcg, tmp_path, flavour, ports, event, runs
+):
+    """Only 6.12 has a virtio console built in, and a guest whose runs repeat gets none."""
+    options = "--append", f"8250.nr_uarts={ports}", "-e", event
+    result = replace(tcg, flavour=flavour).script(tmp_path, "cat; exit 7", *options, stdin=b"in")
+    if runs:
+        assert result.expect(7).stdout == "in"
+    else:
+        assert "Leave 8250.nr_uarts out of --append" in result.expect(125).stderr
+
+
+@pytest.mark.thorough
+def test_on_kvm_too_few_serial_ports_are_named_too(kvm, tmp_path):
+    result = kvm.record(tmp_path, "--append", "8250.nr_uarts=1", "--", "true")
+    assert "Leave 8250.nr_uarts out of --append" in result.expect(125).stderr
 
 
 @pytest.mark.thorough
@@ -145,3 +190,34 @@ def test_a_signal_keeps_the_recording_and_leaves_nothing_behind(tcg, tmp_path, n
     report = recording.report()
     assert report["samples"] > 100
     assert bool(report["warnings"]) == (number == signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    "word, number, message",
+    [
+        ("-kernel", signal.SIGKILL, "QEMU ended: it was killed by SIGKILL"),
+        ("-kernel", signal.SIGTERM, "terminating on signal 15"),
+        ("virtiofsd", signal.SIGKILL, "virtiofsd ended: it was killed by SIGKILL"),
+        ("virtiofsd", signal.SIGTERM, "virtiofsd ended: it was .* SIGTERM"),
+        ("--nbd-server", signal.SIGKILL, "qemu-storage-daemon ended: it was killed by SIGKILL"),
+        ("--nbd-server", signal.SIGTERM, "qemu-storage-daemon ended: it was .* SIGTERM"),
+        ("^/proc/self/fd/", signal.SIGTERM, "router ended: it was killed by SIGTERM"),
+    ],
+)
+def test_a_killed_program_is_125_and_is_named_with_its_signal(tcg, tmp_path, word, number, message):
+    output("qemu-img", "create", "-q", "-f", "qcow2", tmp_path / "disk.qcow2", "1M")
+    options = "--share", tmp_path, "--disk", "disk.qcow2", "--net", "user", "--", "sleep", "inf"
+    command = [str(part) for part in tcg.command(*options)]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for((tmp_path / "tprof.data").exists, "the start of the run")
+            [victim] = [
+                pid
+                for pid in children_of(process.pid)
+                if re.search(word, Path(f"/proc/{pid}/cmdline").read_text())
+            ]
+            os.kill(int(victim), number)
+            stderr = process.communicate(timeout=PATIENCE)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 125 and re.search(message, stderr), stderr
