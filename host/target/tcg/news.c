@@ -34,6 +34,14 @@ static bool fail_stopped(struct qmp *qmp, GError **error)
 		    info_string(reply, "/return/status"));
 }
 
+/* After a suspend to RAM, QEMU waits for a key that nobody can press. The reply is no event. */
+static void wake(const struct qmp *qmp)
+{
+	g_autoptr(json_object) request = qmp_request("system_wakeup", NULL);
+
+	qmp_send(qmp, request, -1);
+}
+
 bool qemu_news_check(struct qmp *qmp, const struct child *qemu, const struct machine *machine,
 		     bool we_stop_it, GError **error)
 {
@@ -47,6 +55,8 @@ bool qemu_news_check(struct qmp *qmp, const struct child *qemu, const struct mac
 			return false;
 		if (strcmp(name, "SHUTDOWN") == 0 && !check_shutdown(event, qemu, error))
 			return false;
+		if (strcmp(name, "SUSPEND") == 0)
+			wake(qmp);
 		if (strcmp(name, "STOP") == 0 && !we_stop_it)
 			return fail_stopped(qmp, error);
 	}
