@@ -33,10 +33,15 @@ bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64
 bool guest_is_running(struct guest *guest)
 {
 	const struct kernel *kernel = guest->kernel;
+	uint64_t gva = kernel->banner_address + guest->slide, gpa = 0;
+	bool mapped = paging_reach_kernel(&guest->paging, kernel->data_address + guest->slide) &&
+		      paging_translate(&guest->paging, gva, &gpa);
 
-	return paging_reach_kernel(&guest->paging, kernel->data_address + guest->slide) &&
-	       paging_holds(&guest->paging, kernel->banner_address + guest->slide, kernel->banner,
-			    strlen(kernel->banner));
+	/* A kernel that gives way to another leaves its tables as they were. */
+	if (gpa != guest->banner_gpa)
+		guest->paging.lasting = 0;
+	guest->banner_gpa = gpa;
+	return mapped && paging_holds(&guest->paging, gva, kernel->banner, strlen(kernel->banner));
 }
 
 bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,

@@ -9,6 +9,7 @@ struct guest {
 	const struct kernel *kernel;
 	const struct layout *layout;
 	uint64_t slide;
+	uint64_t banner_gpa; /* at the last guest_is_running(), or 0 */
 };
 
 /* The word in @field of the struct at @gva; 0 if there is none to read. */
@@ -35,7 +36,7 @@ static inline bool guest_has_variable(const struct guest *guest, enum variable v
 /* Finds the KASLR slide by looking for the banner at each place that the kernel can be. */
 bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64_t *slide);
 
-/* Whether the kernel is still where the slide says: after a reboot it may not be. */
+/* Whether the kernel is still where the slide says: after a reboot or a kexec it may not be. */
 bool guest_is_running(struct guest *guest);
 
 /* The kernel's first instructions run at their physical address. Gives the link address of one. */

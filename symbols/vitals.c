@@ -26,6 +26,7 @@ static const struct {
 	[VITAL_OOPSES] = { .name = "die_counter" },
 	[VITAL_WARNINGS] = { .name = "warn_count" },
 	[VITAL_SYSTEM_STATE] = { .name = "system_state" },
+	[VITAL_KEXEC] = { .name = "kexec_in_progress" },
 };
 
 static uint64_t symbol_gpa(const struct kernel *kernel, uint64_t image_gpa, const char *name)
@@ -69,15 +70,20 @@ static uint64_t find_variable(const struct vitals *vitals, uint64_t image_gpa, e
 	return gpa;
 }
 
-static bool adopt_image(struct vitals *vitals, uint64_t gpa)
+static bool has_banner(const struct vitals *vitals, uint64_t image_gpa)
 {
 	const struct kernel *kernel = vitals->kernel;
 	char banner[64];
 	size_t size = MIN(strlen(kernel->banner), sizeof(banner));
 
-	if (!guest_ram_read(vitals->ram, gpa + (kernel->banner_address - kernel->start), banner,
-			    size) ||
-	    memcmp(banner, kernel->banner, size) != 0)
+	return guest_ram_read(vitals->ram, image_gpa + (kernel->banner_address - kernel->start),
+			      banner, size) &&
+	       memcmp(banner, kernel->banner, size) == 0;
+}
+
+static bool adopt_image(struct vitals *vitals, uint64_t gpa)
+{
+	if (!has_banner(vitals, gpa))
 		return false;
 	vitals->image_gpa = gpa;
 	for (enum vital which = 0; which < VITAL_COUNT; which++)
@@ -87,7 +93,7 @@ static bool adopt_image(struct vitals *vitals, uint64_t gpa)
 
 void vitals_find_kernel(struct vitals *vitals)
 {
-	if (!vitals->kernel->banner)
+	if (!vitals->kernel->banner || vitals->has_booted)
 		return;
 	/* The decompressor unpacks an ELF file, and then moves the image down over its header. */
 	if (vitals->found && vitals->image_gpa)
@@ -99,8 +105,29 @@ void vitals_find_kernel(struct vitals *vitals)
 static bool read_vital(struct vitals *vitals, enum vital which, uint32_t *value)
 {
 	vitals_find_kernel(vitals);
-	return vitals->gpas[which] &&
+	return vitals->gpas[which] && !vitals->is_replaced &&
 	       guest_ram_read(vitals->ram, vitals->gpas[which], value, sizeof(*value));
+}
+
+/* SYSTEM_FREEING_INITMEM was put before SYSTEM_RUNNING. */
+static uint32_t running_state(const struct kernel *kernel)
+{
+	return strverscmp(kernel->release, "5.16") >= 0 ? 3 : 2;
+}
+
+bool vitals_replaced(struct vitals *vitals, bool booted)
+{
+	uint32_t state, kexec;
+
+	/* Until then, the image may move, and its variables may hold anything. */
+	if (!vitals->has_booted && vitals->found)
+		vitals->has_booted = (read_vital(vitals, VITAL_SYSTEM_STATE, &state) &&
+				      state == running_state(vitals->kernel)) ||
+				     booted;
+	if (vitals->has_booted && (!has_banner(vitals, vitals->image_gpa) ||
+				   (read_vital(vitals, VITAL_KEXEC, &kexec) && (uint8_t)kexec)))
+		vitals->is_replaced = true;
+	return vitals->is_replaced;
 }
 
 enum vitals_answer vitals_panicked(struct vitals *vitals)
@@ -114,13 +141,11 @@ enum vitals_answer vitals_panicked(struct vitals *vitals)
 
 enum vitals_answer vitals_shut_down(struct vitals *vitals)
 {
-	uint32_t state, running;
+	uint32_t state;
 
 	if (!read_vital(vitals, VITAL_SYSTEM_STATE, &state))
 		return VITALS_UNKNOWN;
-	/* SYSTEM_FREEING_INITMEM was put before SYSTEM_RUNNING. */
-	running = strverscmp(vitals->kernel->release, "5.16") >= 0 ? 3 : 2;
-	return state > running ? VITALS_YES : VITALS_NO;
+	return state > running_state(vitals->kernel) ? VITALS_YES : VITALS_NO;
 }
 
 uint64_t vitals_count(struct vitals *vitals, enum vital which, uint64_t logged)

@@ -13,6 +13,7 @@ enum vital {
 	VITAL_OOPSES,
 	VITAL_WARNINGS,
 	VITAL_SYSTEM_STATE,
+	VITAL_KEXEC,
 	VITAL_COUNT,
 };
 
@@ -22,6 +23,7 @@ struct vitals {
 	uint64_t end_gpa; /* no RAM lies above it */
 
 	bool found;
+	bool has_booted, is_replaced;
 	uint64_t image_gpa;
 	uint64_t gpas[VITAL_COUNT]; /* 0 for one that this kernel does not show */
 };
@@ -37,6 +39,12 @@ enum vitals_answer {
  * memory, such as that of a nested guest.
  */
 void vitals_find_kernel(struct vitals *vitals);
+
+/*
+ * Whether it has given way to another kernel, or is about to. Nothing is known of that one. Call it
+ * a few times a second, with @booted if the kernel is known to have started init.
+ */
+bool vitals_replaced(struct vitals *vitals, bool booted);
 
 enum vitals_answer vitals_panicked(struct vitals *vitals);
 

@@ -396,6 +396,15 @@ static void check_machine(struct session *session)
 	end_session(session, SESSION_FAILED, g_strdup(error->message));
 }
 
+/* Init does not outlive its kernel. */
+static void check_kexec(struct session *session)
+{
+	if (vitals_replaced(&session->health.vitals, session->result->booted) &&
+	    session->subject->has_command)
+		end_session(session, SESSION_CRASH,
+			    g_strdup("it began a kexec before the command ended"));
+}
+
 static void report_progress(struct session *session, uint64_t now_ns)
 {
 	const struct session_config *config = session->config;
@@ -412,6 +421,7 @@ static void report_progress(struct session *session, uint64_t now_ns)
 	tick(session, now_ns);
 	if (!session->subject->was_running && progress.booted)
 		vitals_find_kernel(&session->health.vitals);
+	check_kexec(session);
 	session->kernel_ended =
 		!session->subject->was_running && health_check(&session->health, now_ns);
 	if (config->writer && writer_has_failed(config->writer))
@@ -574,6 +584,11 @@ static void sum_up(struct session *session)
 		result->oopses = health_sum_up(&session->health, CONSOLE_OOPS, notes);
 		result->warnings = health_sum_up(&session->health, CONSOLE_WARNING, notes);
 	}
+	if (session->health.vitals.is_replaced && !session->subject->has_command)
+		g_ptr_array_add(
+			notes,
+			g_strdup("the guest started another kernel by kexec, whose code gets no "
+				 "names\nGive that one as --kernel."));
 	if (result->end == SESSION_POWER_OFF && result->reason)
 		g_ptr_array_add(notes, g_strdup(result->reason));
 	result->lost_output = describe_lost_output(session);
@@ -594,6 +609,7 @@ static void stop(struct session *session)
 	read_the_rest(session);
 	if (error)
 		end_session(session, SESSION_FAILED, g_strdup(error->message));
+	check_kexec(session);
 	explain_end(session, end);
 }
 

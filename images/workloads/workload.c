@@ -20,6 +20,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/reboot.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -513,6 +514,16 @@ static void work_alone(void)
 	getppid();
 }
 
+/* Into the kernel at PATH, with the file "next" as its initramfs. */
+static void kexec(void)
+{
+	static const char line[] = "console=ttyS0 quiet panic=-1 nokaslr cryptomgr.notests";
+
+	CHECK(syscall(SYS_kexec_file_load, open(path, O_RDONLY), open("next", O_RDONLY),
+		      sizeof(line), line, 0L));
+	CHECK(reboot(RB_KEXEC));
+}
+
 static const struct {
 	const char *name;
 	void (*prepare)(void);
@@ -541,6 +552,7 @@ static const struct {
 	{ "rdtsc", NULL, fault_before_rdtsc },
 	{ "browse", write_documents, browse },
 	{ "tasks", prepare_tasks, run_tasks },
+	{ "kexec", NULL, kexec },
 	{ "workers", start_workers, work_alone },
 };
 

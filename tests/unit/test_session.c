@@ -16,7 +16,7 @@
 /* The kernel's image, at physical address 0. */
 struct image {
 	char banner[64];
-	uint32_t panic_cpu, system_state, tainted_mask, die_counter;
+	uint32_t panic_cpu, system_state, tainted_mask, die_counter, kexec_in_progress;
 };
 
 struct actor {
@@ -77,6 +77,7 @@ static void make_kernel(struct actor *actor)
 	ADD_VARIABLE(symtab, system_state);
 	ADD_VARIABLE(symtab, tainted_mask);
 	ADD_VARIABLE(symtab, die_counter);
+	ADD_VARIABLE(symtab, kexec_in_progress);
 	symtab_finish(symtab);
 	assert_true(ram_create(&actor->ram, 2 * MIB, false, NULL));
 	actor->image = (struct image *)actor->ram.host;
@@ -288,6 +289,13 @@ ACT(a_reboot_during_a_command_is_a_crash)
 	assert_ends(actor, SESSION_CRASH, "rebooted");
 }
 
+ACT(a_kexec_during_a_command_is_a_crash)
+{
+	begin_command(actor);
+	actor->image->kexec_in_progress = true;
+	assert_ends(actor, SESSION_CRASH, "kexec");
+}
+
 ACT(a_panic_ends_the_run_although_the_machine_goes_on)
 {
 	actor->image->panic_cpu = 0;
@@ -370,6 +378,7 @@ RUN_TESTS(A(only_the_command_is_sampled_and_its_code_is_kept),
 	  A(a_signal_ends_the_run_with_its_number),
 	  A(an_interruption_that_comes_before_the_run_still_ends_it),
 	  A(a_power_off_cuts_a_command_short), A(a_reboot_during_a_command_is_a_crash),
+	  A(a_kexec_during_a_command_is_a_crash),
 	  A(a_panic_ends_the_run_although_the_machine_goes_on),
 	  A(a_halt_ends_the_run_although_the_machine_goes_on),
 	  A(the_words_of_a_halt_or_a_panic_alone_end_nothing),

@@ -22,6 +22,15 @@ static void keep(const struct tcg_function *function, uint64_t gva)
 		lasting_at[granule % GRANULES] = lasting->len - 1;
 }
 
+/* A kernel that kexec starts comes by way of such code, and may take the old one's addresses. */
+static void forget_at_boot_code(const struct regs *regs)
+{
+	if (regs->user || gva_is_kernel(regs->ip) || lasting->len == 1)
+		return;
+	g_array_set_size(lasting, 1);
+	memset(lasting_at, 0, sizeof(lasting_at));
+}
+
 static struct tcg_function function_at(unsigned vcpu, uint64_t gva)
 {
 	const struct tcg_function *known;
@@ -33,6 +42,7 @@ static struct tcg_function function_at(unsigned vcpu, uint64_t gva)
 	if (gva >= known->start_gva && gva < known->end_gva)
 		return *known;
 	hold = hold_fill(vcpu, TCG_HOLD_UNNAMED, gva);
+	forget_at_boot_code(&hold->regs);
 	if (!hold_wait(hold))
 		return (struct tcg_function){ .number = TCG_UNKNOWN_FUNCTION,
 					      .end_gva = UINT64_MAX };
