@@ -296,6 +296,7 @@ static void add_facts(struct profile *profile, const struct recording *recording
 		const char *pointer, *name;
 	} settings[] = { { "/filter", "filter" },
 			 { "/kernel/cpu", "CPU" },
+			 { "/clock", "clock" },
 			 { "/attach/domain", "domain" },
 			 { "/attach/mode", "way to attach" } };
 	g_autoptr(json_object) earlier = profile->info;
