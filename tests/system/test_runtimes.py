@@ -1,4 +1,4 @@
-"""Code that no ELF symbol names: what a JIT generates, and stripped Go. The event is the default."""
+"""Code that no ELF symbol names: what a JIT generates, and stripped Go. Events are the default."""
 
 import os
 
@@ -19,10 +19,10 @@ type Box struct{ sum int }
 
 //go:noinline
 func (box *Box) Spin() {
-	for i := 0; i < 2000000; i++ {
-		box.sum += i
-	}
-	keep(box)
+    for i := 0; i < 2000000; i++ {
+        box.sum += i
+    }
+    keep(box)
 }
 
 //go:noinline
@@ -36,9 +36,9 @@ func earlier(box *Box) { deeper() }
 func deeper() {}
 
 func main() {
-	box := new(Box)
-	earlier(box)
-	box.Spin()
+    box := new(Box)
+    earlier(box)
+    box.Spin()
 }
 """
 
