@@ -525,6 +525,32 @@ def test_a_click_or_a_scroll_keeps_the_range(sized, mixed):
     assert status.endswith("from {} to {} s".format(*page.each("#from, #to", "it.value")))
 
 
+def test_the_ends_of_a_range_can_be_typed_in_either_order(page, mixed):
+    def enter(field, value):
+        page.find(field).send_keys(Keys.CONTROL, "a", Keys.NULL, value, Keys.ENTER)
+
+    page.show(mixed).type_range("0.5", "0.6")
+    enter("#to", "0.2")
+    assert page.text("#status") == "100 samples from 0.5 to 0.6 s" and page.text("#backwards")
+    enter("#from", "0.1")
+    assert page.text("#status") == "100 samples from 0.1 to 0.2 s" and not page.text("#backwards")
+    enter("#from", "0.7")
+    enter("#to", "0.9")
+    assert page.text("#status") == "200 samples from 0.7 to 0.9 s"
+    page.follow(f"{page.url}#from=0.6&to=0.2")
+    assert page.text("#status") == "1,000 samples" and "0.6 to 0.2 s" in page.text("#unknown")
+
+
+def test_the_detail_line_covers_no_control_however_low_the_window(sized, mixed):
+    page = sized.show(mixed)
+    edges = "(box => [box.top, box.bottom])(it.getBoundingClientRect())"
+    [(top, bottom)] = page.each("#search", edges)
+    for height in range(int(top), int(bottom) + 80, 15):
+        page.resize(page.browser.execute_script("return innerWidth"), height)
+        search, status, detail = page.each("#search, #status, #detail", edges)
+        assert detail[0] >= max(search[1], status[1])
+
+
 def test_a_row_or_a_search_goes_to_a_function_however_narrow(sized, tmp_path):
     deep = [f"level{depth}" for depth in range(60)]
     samples = [
@@ -629,6 +655,31 @@ def test_source_text_is_in_the_page_only_if_asked_for(page, compiled, tmp_path):
     assert "--with-source" in page.text("#code-note")
     (tmp_path / "hot.c").write_text(PROGRAM_TEXT.replace("99", "moved"))
     assert "sum ^= moved" in export(tmp_path, "html", "--source", tmp_path, compiled[0]).read_text()
+
+
+def test_neither_padding_nor_a_long_function_crowds_out_other_code(page, tmp_path):
+    code = {
+        "padded": "ret; .fill 30000, 1, 0xcc",
+        "long": ".rept 30000; push %rax; .endr; ret",
+        "small": "pop %rax; ret; nop; nop; nop",
+    }
+    text = "".join(f"{name}: {body}; .size {name}, . - {name}\n" for name, body in code.items())
+    output("gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", tmp_path / "code", input=text)
+    samples = [
+        Sample([("user:padded", 0)], count=9),
+        Sample([("user:long", 100)], count=5),
+        Sample([("user:small", 2)]),
+    ]
+    page.show(synthetic(tmp_path / "p.data", samples, binary=tmp_path / "code").path)
+    gaps = [f"… {count} instructions without samples" for count in (92, 29892)]
+    for name, texts in (
+        ("padded", ["retq"]),
+        ("long", [gaps[0], *["pushq   %rax"] * 17, gaps[1]]),
+        ("small", ["popq    %rax", "retq", "nop"]),
+    ):
+        page.follow(f"{page.url}#search={name}")
+        assert page.each(".instruction span:last-child") == texts
+        assert page.each(".instruction[title] b") == ["100.0%"]
 
 
 def test_samples_of_another_build_are_not_put_on_instructions(page, compiled, tmp_path):

@@ -26,12 +26,18 @@ struct collector {
 	struct leaf *leaves; /* by frame; NULL if no spots are wanted */
 };
 
+static void free_origin(void *origin)
+{
+	g_hash_table_unref(((struct origin *)origin)->spots);
+	g_free(origin);
+}
+
 static struct cells *cells_new(void)
 {
 	struct cells *cells = g_new(struct cells, 1);
 
 	*cells = (struct cells){ profile_new(), g_array_new(false, false, sizeof(struct cell)),
-				 lanes_new(), g_hash_table_new_full(NULL, NULL, NULL, g_free),
+				 lanes_new(), g_hash_table_new_full(NULL, NULL, NULL, free_origin),
 				 NS_PER_MS };
 	return cells;
 }
@@ -101,7 +107,7 @@ static struct leaf find_leaf(const struct collector *collector, uint32_t frame)
 	const struct place place = recording_place(collector->recording, frame);
 	uint64_t address = recording_frame(collector->recording, frame)->address;
 	struct origin *origin;
-	uint32_t id;
+	uint32_t id, spot;
 
 	if (!place.function)
 		return (struct leaf){ .known = true };
@@ -109,14 +115,17 @@ static struct leaf find_leaf(const struct collector *collector, uint32_t frame)
 	origin = g_hash_table_lookup(collector->cells->origins, GUINT_TO_POINTER(id));
 	if (!origin) {
 		origin = g_new(struct origin, 1);
-		*origin = (struct origin){ id, collector->index, place, 0 };
+		*origin = (struct origin){ id, collector->index, place, 0,
+					   g_hash_table_new(NULL, NULL) };
 		g_hash_table_insert(collector->cells->origins, GUINT_TO_POINTER(id), origin);
 	}
 	if (!is_same_code(origin->place.code, place.code))
 		return (struct leaf){ .known = true };
 	/* As for annotate, the padding before a function counts as its first byte. */
 	address -= MIN(address, place.function->address);
-	return (struct leaf){ true, (uint32_t)MIN(address, INT32_MAX) + 1, origin };
+	spot = (uint32_t)MIN(address, INT32_MAX) + 1;
+	g_hash_table_add(origin->spots, GUINT_TO_POINTER(spot));
+	return (struct leaf){ true, spot, origin };
 }
 
 static uint32_t count_spot(const struct collector *collector, const struct sample *sample)

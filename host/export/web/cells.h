@@ -21,6 +21,7 @@ struct origin {
 	guint recording;
 	struct place place;
 	uint64_t samples;
+	GHashTable *spots; /* the set of those with samples */
 };
 
 struct cells {

@@ -74,17 +74,12 @@ class CodeView {
 
   /** @param {Listing} listing @param {Map<number, Sum>} spots @returns {Instruction[]} */
   countInstructions({ rows, lines, size }, spots) {
-    const instructions = rows.map(([offset, text, line], index) => {
+    return rows.map(([offset, text, line], index) => {
       const sum = new Sum();
       for (let at = offset; at < (rows[index + 1]?.[0] ?? size); at++)
         if (spots.has(at + 1)) sum.add(/** @type {Sum} */ (spots.get(at + 1)));
       return { offset, text, line: lines[line], sum };
     });
-    const isPadding = (/** @type {Instruction} */ { text, sum }) =>
-      !sum.samples && /^(nop|int3$)/.test(text);
-    while (instructions.length > 1 && isPadding(instructions[instructions.length - 1]))
-      instructions.pop();
-    return instructions;
   }
 
   /** @param {Instruction[]} instructions @returns Those with samples, the hottest first. */

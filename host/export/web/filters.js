@@ -45,6 +45,10 @@ class Filters {
     return { event: Math.max(event, 0), vcpu, task, phase, kernelOnly, hideWaiting, range };
   }
 
+  isBackwards() {
+    return parseFloat(this.address.get("from")) > parseFloat(this.address.get("to"));
+  }
+
   /** @returns {SliceRange | null} Widened to whole slices. */
   range() {
     const { sliceCount, data, comparison } = this.model;
@@ -52,7 +56,7 @@ class Filters {
       const slices = Math.round(parseFloat(this.address.get(key)) * 1e9) / data.sliceNs;
       return Number.isFinite(slices) ? Math.max(0, slices) : null;
     });
-    if (comparison || (start === null && end === null)) return null;
+    if (comparison || (start === null && end === null) || this.isBackwards()) return null;
     const from = Math.floor(start ?? 0);
     return { from, to: Math.max(from + 1, Math.ceil(end ?? sliceCount)) };
   }
@@ -60,9 +64,11 @@ class Filters {
   /** @returns {string[]} What the address asks for in vain. */
   unknown() {
     const { address } = this;
-    return MENUS.filter(
+    const menus = MENUS.filter(
       (id, field) => address.has(id) && !this.names[field].includes(address.get(id)),
     ).map((id) => `${id} “${address.get(id)}”`);
+    const range = `range from ${address.get("from")} to ${address.get("to")} s`;
+    return this.isBackwards() ? [...menus, range] : menus;
   }
 
   /** @param {Choice} choice */

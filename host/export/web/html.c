@@ -7,11 +7,11 @@
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
 #include "host/export/web/histograms.h"
+#include "host/export/web/listing.h"
 #include "host/profile/estimate.h"
 #include "x86/error.h"
 
 #define MAX_LISTED_FUNCTIONS 100
-#define MAX_LISTED_INSTRUCTIONS 20000
 #define MAX_MARKS 1000
 
 /* The build makes these from the files beside this one. */
@@ -153,17 +153,16 @@ static void describe_code(json_object *data, const struct cells *cells,
 	g_autoptr(GList) origins =
 		g_list_sort(g_hash_table_get_values(cells->origins), compare_origins);
 	json_object *list = info_add_array(data, "code");
-	size_t tried = 0, instructions = 0;
+	size_t tried = 0;
 
-	for (GList *item = origins;
-	     item && tried < MAX_LISTED_FUNCTIONS && instructions < MAX_LISTED_INSTRUCTIONS;
+	for (GList *item = origins; item && tried < MAX_LISTED_FUNCTIONS;
 	     item = item->next, tried++) {
 		const struct origin *origin = item->data;
 		json_object *listing = extras->list_code(extras, origin->recording, &origin->place);
 
 		if (!listing)
 			continue;
-		instructions += info_length(listing, "/rows");
+		listing_shorten(listing, origin);
 		info_set_number(listing, "function", origin->function);
 		json_object_array_add(list, listing);
 	}

@@ -1,4 +1,4 @@
-sources += files('cells.c', 'heading.c', 'html.c', 'lanes.c', 'svg.c')
+sources += files('cells.c', 'heading.c', 'html.c', 'lanes.c', 'listing.c', 'svg.c')
 
 sources += files('histograms.c')
 

@@ -31,10 +31,18 @@ class Timeline {
     for (const id of ["from", "to"]) byId(id).addEventListener("change", () => this.takeTyped());
   }
 
+  /** Ends that are the wrong way round stay as they were typed, and wait for the other one. */
   takeTyped() {
     const [from, to] = ["from", "to"].map((id) => inputById(id).value.trim().replace(",", "."));
+    if (from && to && Number(from) >= Number(to)) return this.markBackwards(true);
     if (Number.isFinite(Number(from) + Number(to))) this.address.change({ from, to });
     this.show(this.range);
+  }
+
+  /** @param {boolean} backwards */
+  markBackwards(backwards) {
+    for (const id of ["from", "to"]) byId(id).setAttribute("aria-invalid", String(backwards));
+    say("backwards", backwards ? "The range has to end after it starts." : "");
   }
 
   /** @param {SliceRange | null} range */
@@ -113,6 +121,7 @@ class Timeline {
     byId("range").style.width = `${(100 * (to - from)) / count}%`;
     inputById("from").value = String(this.model.seconds(from));
     inputById("to").value = String(this.model.seconds(to));
+    this.markBackwards(false);
   }
 
   /** @param {number} step Slices to a column. @returns {Map<number, number[]>[]} By lane. */
