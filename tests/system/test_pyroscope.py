@@ -5,12 +5,15 @@ in its distributor, and of ParseProfileTypeSelector."""
 
 import gzip
 import itertools
+import os
 import re
+import subprocess
+import time
 from collections import Counter, defaultdict
 
 import pytest
 
-from harness import ROOT, Recording, tprof
+from harness import PROGRAM, ROOT, Recording, tprof
 from synthetic import HOSTILE_NAMES, Sample, synthetic
 
 
@@ -167,3 +170,22 @@ def test_a_stack_that_is_too_deep_keeps_its_ends(tmp_path):
     upload = Upload(synthetic(tmp_path / "data", [Sample(["main", *["f"] * 1010, "g"])])).accepted()
     ((stack, _, _),) = upload.samples
     assert (stack[0], stack[-1]) == ("main", "g") and "[omitted]" in upload.lacks()
+
+
+@pytest.mark.parametrize("status, left", [(0, []), (22, ["dom0.21"])])
+def test_the_loop_of_the_docs_sends_no_file_that_is_too_old(status, left, tmp_path):
+    """A script stands in for curl."""
+    text = (ROOT / "docs/attach.md").read_text().split("to Pyroscope")[1]
+    loop = text.split("```")[1].removeprefix("sh").replace("/var/lib/profiles", "profiles")
+    folder = tmp_path / "profiles"
+    folder.mkdir()
+    for name, age in ("dom0.20", 7200), ("dom0.21", 0), ("dom0", 0):
+        synthetic(folder / name, [Sample(["f"])])
+        os.utime(folder / name, (time.time() - age,) * 2)
+    (tmp_path / "curl").write_text(f"#!/bin/sh\necho sent\nexit {status}\n")
+    (tmp_path / "curl").chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{PROGRAM.parent}:{os.environ['PATH']}"}
+    done = subprocess.run(["sh", "-c", loop], cwd=tmp_path, env=path, capture_output=True)
+    assert done.stdout == b"sent\n"
+    assert [file.name for file in folder.glob("dom0.2*")] == left
+    assert (folder / "too-old/dom0.20").exists() and (folder / "dom0").exists()
