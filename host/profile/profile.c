@@ -4,6 +4,7 @@
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
 #include "host/profile/facts.h"
+#include "symbols/demangle.h"
 #include "x86/error.h"
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
@@ -464,8 +465,11 @@ void profile_finish(struct profile *profile)
 
 bool profile_function_is(const struct profile_function *function, const void *name)
 {
-	return strcmp(function->name, name) == 0 || g_strcmp0(function->symbol, name) == 0 ||
-	       (function->aliases && g_strv_contains((const char *const *)function->aliases, name));
+	for (char **alias = function->aliases; alias && *alias; alias++)
+		if (demangle_is_named(*alias, name))
+			return true;
+	return strcmp(function->name, name) == 0 ||
+	       demangle_is_named(function->symbol ?: function->name, name);
 }
 
 bool profile_check_function(const struct profile *profile, const char *name, GError **error)
