@@ -5,6 +5,7 @@
  *	echo "MODE COUNT" > /proc/waiter
  */
 #include <linux/delay.h>
+#include <linux/jump_label.h>
 #include <linux/module.h>
 #include <linux/proc_fs.h>
 #include <linux/sched.h>
@@ -98,6 +99,28 @@ static void run_long_instruction(unsigned int count)
 		long_instruction();
 }
 
+static DEFINE_STATIC_KEY_FALSE(detour);
+
+static __cold KEPT long seldom(void)
+{
+	return 0x300;
+}
+
+/* While the key is off, no jump leads to its tail call. */
+static KEPT long behind_key(void)
+{
+	return static_branch_unlikely(&detour) ? seldom() : 0;
+}
+
+static void run_detours(unsigned int count)
+{
+	behind_key();
+	static_branch_enable(&detour);
+	while (count--)
+		behind_key();
+	static_branch_disable(&detour);
+}
+
 /* Its result leaves the upper half of RAX clear. */
 static KEPT int fail_if_odd(unsigned int number)
 {
@@ -145,7 +168,7 @@ static const struct {
 } modes[] = {
 	{ "waits", run_waits }, { "shapes", run_shapes },
 	{ "moves", run_moves }, { "instruction", run_long_instruction },
-	{ "types", run_types },
+	{ "types", run_types }, { "detours", run_detours },
 };
 
 static ssize_t waiter_write(struct file *file, const char __user *data, size_t size, loff_t *offset)

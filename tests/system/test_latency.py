@@ -12,10 +12,11 @@ from harness import WORKLOAD, Host, Machine, output, spinner_modules, stock, tpr
 
 MS = 1000000
 TIMED = "wait_for tail_call* recurse sleep_and_move through_pointer".split()
-RETURNING = "tail_caller recurse sleep_and_move through_pointer".split()
+RETURNING = "tail_caller recurse sleep_and_move through_pointer behind_key".split()
 SCRIPT = """insmod waiter.ko
 tprof-mark waits; echo waits {waits} >/proc/waiter
 tprof-mark shapes; echo shapes 7 >/proc/waiter; echo instruction 9 >/proc/waiter
+tprof-mark detours; echo detours 2 >/proc/waiter
 tprof-mark moves; taskset 1 sh -c 'echo moves 4 >/proc/waiter'
 tprof-mark errors; mkdir /proc 2>/dev/null || true; mkdir /made
 tprof-mark end; ./workload steps x3; rmmod waiter; dmesg | grep -E 'WARNING: CPU|BUG' || echo sound
@@ -157,6 +158,10 @@ def test_a_return_is_seen_through_a_jump_by_pointer(run):
     assert returned(run.recording, "waiter:through_pointer") == [0x200] * 7
     row = latency(run.recording)["through_pointer"]
     assert (row["calls"], row["unfinished"]) == (7, 0)
+
+
+def test_a_return_is_seen_behind_a_static_key_that_is_switched_on_later(run):
+    assert returned(run.recording, "waiter:behind_key") == [0, 0x300, 0x300]
 
 
 def test_an_instruction_is_hit_as_often_as_it_runs(run):
