@@ -254,14 +254,21 @@ struct symbol_span symtab_names_of(const struct symtab *symtab, const struct fun
 
 const struct symbol *symtab_find(const struct symtab *symtab, const char *name)
 {
+	const struct symbol *renamed = NULL;
+	size_t length = strlen(name);
+
 	for (guint i = 0; i < symtab->symbols->len; i++) {
 		const struct symbol *symbol = symtab_symbol(symtab, i);
 		const char *candidate = symtab_name(symtab, symbol);
 
-		if (candidate[0] == name[0] && strcmp(candidate, name) == 0)
+		if (candidate[0] != name[0] || strncmp(candidate, name, length) != 0)
+			continue;
+		if (!candidate[length])
 			return symbol;
+		if (!renamed && g_str_has_prefix(candidate + length, ".llvm."))
+			renamed = symbol;
 	}
-	return NULL;
+	return renamed;
 }
 
 uint64_t symtab_address(const struct symtab *symtab, const char *name)

@@ -98,7 +98,10 @@ struct symbol_span {
 
 struct symbol_span symtab_names_of(const struct symtab *symtab, const struct function *function);
 
-/* The first symbol called @name, or NULL. This scans the table. */
+/*
+ * The first symbol called @name, or else "@name.llvm.N", as Clang's LTO calls a static one that
+ * other files come to use; or NULL. This scans the table.
+ */
 const struct symbol *symtab_find(const struct symtab *symtab, const char *name);
 
 /* The address of symtab_find(), or 0. */

@@ -2,13 +2,16 @@
 
 #include "x86/error.h"
 
-/* Each function is global or has its address taken, so it is never inlined away. */
+/*
+ * Each function is global or has its address taken, so it is never inlined away. An initcall would
+ * not do: Clang's LTO takes the address of a stub, and inlines it there.
+ */
 static const struct {
 	const char *config;
 	const char *function;
 	const char *module;
 } drivers[] = {
-	[DRIVER_INITRAMFS] = { "CONFIG_BLK_DEV_INITRD", "populate_rootfs", NULL },
+	[DRIVER_INITRAMFS] = { "CONFIG_BLK_DEV_INITRD", "free_initrd_mem", NULL },
 	[DRIVER_ELF] = { "CONFIG_BINFMT_ELF", "load_elf_binary", NULL },
 	[DRIVER_SERIAL] = { "CONFIG_SERIAL_8250", "serial8250_register_8250_port", NULL },
 	[DRIVER_ACPI] = { "CONFIG_ACPI", "acpi_boot_init", NULL },

@@ -20,8 +20,8 @@
 #include <asm/desc.h>
 #include <asm/nmi.h>
 
-/* noipa keeps the compiler from merging equal functions or cloning them. */
-#define KEPT __attribute__((noipa, aligned(256)))
+/* noipa keeps the compiler from merging equal functions or cloning them. Clang lacks it. */
+#define KEPT noinline __attribute__((noipa, aligned(256)))
 
 #define TICK_MODE HRTIMER_MODE_REL_PINNED_SOFT
 

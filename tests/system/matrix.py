@@ -21,6 +21,7 @@ from harness import (
     text_symbols,
     tprof,
 )
+from test_source import addr2line, our_lines
 
 SCRIPT = """
 tprof-mark dd; dd if=/dev/zero of=/dev/null bs=4k count=60000 2>/dev/null
@@ -36,6 +37,7 @@ KERNELS = {
     "frame-pointer": ("--cpus", 2),
     "uniprocessor": ("--agent",),
     "no-kallsyms": ("--append", "pti=on", "--cpus", 2),
+    "thin-lto": (),
 }
 
 
@@ -82,12 +84,19 @@ def test_stacks_go_through_a_module_and_an_interrupt(run):
     hottest = softirq.report()["functions"][0]["name"]
     # Without kallsyms a module has no symbols in guest memory.
     assert hottest.startswith("spinner_a+0x" if run.name == "no-kallsyms" else "spin_")
-    assert softirq.share_with_path(hottest, "asm_sysvec_apic_timer_interrupt") > 0.3
+    # Without ACPI, the tick may come from the PIT.
+    entries = "asm_sysvec_apic_timer_interrupt", "asm_common_interrupt"
+    assert sum(softirq.share_with_path(hottest, entry) for entry in entries) > 0.3
     assert_complete(softirq)
 
 
 def test_tasks_and_user_frames_have_names(run):
-    sources = {"frame-pointer": "BTF", "uniprocessor": "agent", "no-kallsyms": "DWARF"}
+    sources = {
+        "frame-pointer": "BTF",
+        "uniprocessor": "agent",
+        "no-kallsyms": "DWARF",
+        "thin-lto": "DWARF",
+    }
     user = run.recording.phase("user").only("--task", "workload")
     assert user.report()["task_source"] == sources[run.name]
     assert user.share_with_path("user_inner", "main", "user_outer") > 0.99
@@ -98,6 +107,24 @@ def test_the_kernel_is_of_the_kind_that_was_meant(run):
     assert (unwinder == "frame-pointer") == (run.name == "frame-pointer")
     if run.name == "no-kallsyms":
         assert {"la57", "pti"} <= set(run.stdout.split())
+
+
+def test_a_kernel_of_clang_has_lines_initcalls_and_probes_on_lines(tcg, tmp_path):
+    kernel = tree("thin-lto")
+    assert ".llvm." in (kernel / "System.map").read_text()
+    source = (kernel / "source/fs/namei.c").read_text().partition("error = vfs_mkdir(")[0]
+    line = f"probe:fs/namei.c:{len(source.splitlines())}"
+    module = build_modules(kernel, "thin-lto") / "spinner_a.ko"
+    script = "mkdir /a /b /c; insmod spinner_a.ko; echo own 1000 >/proc/spinner_a"
+    options = "--boot", "-e", "timer", "-F", 3000, "-e", line, "--copy", module
+    recording = tcg.script(tmp_path, script, *options, kernel=kernel).expect().recording
+
+    ours = our_lines(recording, "vmlinux")
+    assert sum(bool(inlined) for _, inlined in ours.values()) > 100
+    assert ours == addr2line("llvm-addr2line-19", kernel / "vmlinux", ours)
+    assert re.search(r"spinner_a.c:\d+  \S", recording.view("annotate", "only_in_a"))
+    assert "pty_init" in recording.view("report", "--boot")
+    assert recording.only("--event", line, "--task", "mkdir").functions["do_mkdirat"]["self"] == 3
 
 
 @pytest.mark.parametrize("timer", [True, False], ids=["timer", "exact"])

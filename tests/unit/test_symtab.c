@@ -86,7 +86,21 @@ TEST(a_variable_is_not_named_after_a_symbol_of_no_size)
 	}
 }
 
-RUN_TESTS(T(a_variable_is_not_named_after_a_symbol_of_no_size),
+TEST(a_static_symbol_is_found_by_the_name_that_it_had_before_lto)
+{
+	OWNED(symtab) symtab = make_symtab();
+
+	symtab_add(symtab, 0x1400, 0, 't', "probe_all");
+	symtab_add(symtab, 0x1500, 0, 't', "probe.cold");
+	assert_null(symtab_find(symtab, "probe"));
+	symtab_add(symtab, 0x1600, 0, 't', "probe.llvm.15302189290725770776");
+	assert_int_equal(symtab_address(symtab, "probe"), 0x1600);
+	symtab_add(symtab, 0x1700, 0, 't', "probe");
+	assert_int_equal(symtab_address(symtab, "probe"), 0x1700);
+}
+
+RUN_TESTS(T(a_static_symbol_is_found_by_the_name_that_it_had_before_lto),
+	  T(a_variable_is_not_named_after_a_symbol_of_no_size),
 	  T(of_several_names_the_telling_one_is_shown),
 	  T(padding_belongs_to_the_next_function_and_data_splits_none),
 	  T(what_lies_outside_all_functions_has_no_name),
