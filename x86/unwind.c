@@ -617,6 +617,7 @@ static enum unwind_stop walk_frames(struct walk *walk, struct unwind_stack *stac
 		} else {
 			*doubts = 0;
 		}
+		stack->places[stack->depth] = (struct unwind_place){ walk->ip, sp };
 		stack->frames[stack->depth++] = (struct frame){
 			.address = region ? walk->ip - region->bias : walk->ip,
 			.object = region ? region->object : FRAME_NO_OBJECT,

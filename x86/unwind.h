@@ -130,6 +130,10 @@ static inline void unwind_user_from(struct unwind_user *user, const struct regs 
 struct unwind_stack {
 	unsigned depth;
 	struct frame frames[UNWIND_MAX_FRAMES]; /* innermost first */
+	struct unwind_place {
+		uint64_t ip;
+		uint64_t sp;
+	} places[UNWIND_MAX_FRAMES]; /* where the walk stood at each */
 };
 
 /* Appends the kernel frames to @stack. Fills @user if it returns UNWIND_USER_ENTRY. */

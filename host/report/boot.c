@@ -135,7 +135,5 @@ void boot_table(GString *out, const struct profile *profile, unsigned limit)
 			       text_count(rows->len).text, rows->len == 1 ? " is" : "s are",
 			       estimate_is(profile, ESTIMATE_STACKS) ? "~" : "",
 			       text_percent(all.weight, profile->all.weight));
-	g_string_append(out,
-			"Time asleep, and work handed to other threads, is not counted.\n"
-			"After a tail call, an initcall goes by the name of what it called.\n");
+	g_string_append(out, "Time asleep, and work handed to other threads, is not counted.\n");
 }

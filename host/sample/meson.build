@@ -4,6 +4,7 @@ sources += files(
   'encoder.c',
   'host_code.c',
   'jit.c',
+  'initcall.c',
   'output.c',
   'ring.c',
   'sampler.c',

@@ -321,6 +321,7 @@ static void unwind(struct sampler_vcpu *vcpu, const struct regs *regs, struct sa
 		unwind_user_from(&user, regs);
 	else
 		sample->stop = (uint8_t)unwind_kernel(paging, &code, regs, &vcpu->stack, &user);
+	initcall_restore(&vcpu->initcalls, &vcpu->view, regs, &vcpu->stack);
 	if (sample->stop == UNWIND_USER_ENTRY && user.saved_gva)
 		enter_owner(vcpu, user.saved_gva, record);
 	/* Frames that can never be named would only make equal stacks differ. */

@@ -7,6 +7,7 @@
 
 #include "host/profile/format.h"
 #include "host/sample/codemap.h"
+#include "host/sample/initcall.h"
 #include "host/sample/pauses.h"
 #include "host/sample/ring.h"
 #include "symbols/sleeper.h"
@@ -48,6 +49,7 @@ struct sampler_vcpu {
 	struct percpu percpu;
 	struct guest guest;
 	struct codemap_view view;
+	struct initcall_cache initcalls;
 	struct unwind_stack stack;
 	struct sample_record record; /* these two go to the ring as one */
 	struct values fields;	     /* of the next sample: add to them just before taking it */

@@ -31,10 +31,11 @@ def assert_output_is_whole(result, lines=1):
 def panic(short_list_machine, tmp_path_factory):
     """Also a boot profile, on two vCPUs."""
     folder = tmp_path_factory.mktemp("panic")
-    script = "echo c >/proc/sysrq-trigger"
+    script = "dmesg | grep ' calling '; echo c >/proc/sysrq-trigger"
+    logged = "--append", "initcall_debug log_buf_len=1M"
     rate = 150 if isinstance(short_list_machine.host, Rig) else 1000
     return short_list_machine.script(
-        folder, script, "--boot", "--cpus", 2, "-e", "timer", "-F", rate
+        folder, script, "--boot", "--cpus", 2, "-e", "timer", "-F", rate, *logged
     )
 
 
@@ -58,6 +59,9 @@ def test_the_initcalls_of_a_boot_are_what_do_one_initcall_calls(panic):
     assert len(rows) > 10 and weights == sorted(weights, reverse=True)
     assert 0.9 * whole < sum(weights) <= whole
     assert "acpi_init" in [row["name"] for row in rows]
+    # Many end in a tail call, as chr_dev_init does in tty_init.
+    called = set(re.findall(r"calling +(\S+)\+0x", panic.stdout))
+    assert sum(row["total_weight"] for row in rows if row["name"] in called) > 0.98 * sum(weights)
 
 
 def test_hardly_a_kernel_sample_is_unknown_without_modules(panic):
