@@ -1,5 +1,6 @@
 #include "symbols/code.h"
 
+#include "symbols/file.h"
 #include "symbols/hooks.h"
 
 static struct code *code_alloc(enum code_kind kind, const char *name, const struct symtab *symtab)
@@ -78,6 +79,7 @@ static void code_clear(void *box)
 	g_free(code->name);
 	g_free(code->path);
 	g_free(code->build_id);
+	g_free(code->file_version);
 	g_free(code->captured);
 	symtab_free(code->owned_symtab);
 	orc_table_free(code->owned_orc);
@@ -88,6 +90,12 @@ void code_unref(struct code *code)
 {
 	if (code)
 		g_atomic_rc_box_release_full(code, code_clear);
+}
+
+void code_note_file(struct code *code)
+{
+	if (code->path && !code->file_version && !(code->build_id && *code->build_id))
+		code->file_version = file_version(code->path);
 }
 
 void code_place(struct code *code, uint64_t gva, uint64_t size)

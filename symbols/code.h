@@ -31,6 +31,7 @@ struct code {
 	char *name;
 	char *path; /* a host file with its debug data, or NULL */
 	char *build_id;
+	char *file_version; /* of @path, if it has no build id; or NULL */
 
 	/*
 	 * The kernel's addresses are link-time ones, a user file's are file offsets, and the
@@ -58,6 +59,9 @@ struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide);
 struct code *code_ref(struct code *code);
 void code_unref(struct code *code);
 DEFINE_OWNED_WITH(code, code_unref);
+
+/* Sets @file_version, by which a file without a build id is known again. */
+void code_note_file(struct code *code);
 
 /* Places @code at @gva, where its addresses count from. */
 void code_place(struct code *code, uint64_t gva, uint64_t size);

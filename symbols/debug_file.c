@@ -2,8 +2,9 @@
 
 #include <dlfcn.h>
 
+#include "symbols/debug_cache.h"
 #include "symbols/debug_program.h"
-#include "symbols/elf_symbols.h"
+#include "symbols/file.h"
 #include "symbols/locate.h"
 #include "symbols/module_tree.h"
 #include "symbols/package.h"
@@ -21,19 +22,26 @@ char *debug_file_by_build_id(const char *root, const char *build_id)
 	return g_strdup_printf("%s/.build-id/%.2s/%s.debug", root, build_id, build_id + 2);
 }
 
+static bool is_build_of(const struct code *code, const struct elf_file *file, const char *path)
+{
+	g_autofree char *version = file && code->file_version ? file_version(path) : NULL;
+
+	return version ? strcmp(version, code->file_version) == 0 :
+			 program_file_has_build_id(file, code->build_id);
+}
+
 /* Takes @path over, and returns it if it is of the build of @code, and has @section. */
 static char *accept_with(const char *section, const struct code *code, char *path)
 {
-	OWNED(elf_file) elf = elf_symbols_open(path);
+	OWNED(elf_file) elf = program_file_open(path);
 
-	if (program_file_has_build_id(elf, code->build_id) &&
-	    elf_file_section(elf, section).bytes.size)
+	if (is_build_of(code, elf, path) && elf_file_section(elf, section).bytes.size)
 		return path;
 	g_free(path);
 	return NULL;
 }
 
-static char *accept(const struct code *code, char *path)
+char *debug_file_accept(const struct code *code, char *path)
 {
 	return accept_with(".debug_info", code, path);
 }
@@ -51,20 +59,21 @@ static char *module_in(const char *place, const struct code *code, const char *r
 
 static char *search_place(const char *place, const struct code *code, const char *release)
 {
-	char *found = accept(code, g_strdup(place)) ?:
-			      accept(code, debug_file_by_build_id(place, code->build_id));
+	char *found =
+		debug_file_accept(code, g_strdup(place)) ?:
+			debug_file_accept(code, debug_file_by_build_id(place, code->build_id));
 
 	if (found)
 		return found;
 	if (code->kind == CODE_KERNEL)
-		return accept(code, locate_vmlinux(place, NULL));
-	return accept(code, module_in(place, code, release));
+		return debug_file_accept(code, locate_vmlinux(place, NULL));
+	return debug_file_accept(code, module_in(place, code, release));
 }
 
 /* Loaded on demand: it brings curl and TLS, which would slow every start. */
 static char *ask_debuginfod(const char *build_id)
 {
-	void *library = g_getenv("DEBUGINFOD_URLS") ?
+	void *library = g_getenv("DEBUGINFOD_URLS") && is_hexadecimal(build_id) ?
 				dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE) :
 				NULL;
 	void *(*begin)(void), (*end)(void *), *client;
@@ -90,10 +99,11 @@ static char *ask_debuginfod(const char *build_id)
 static char *search_system(const struct code *code, const char *release)
 {
 	g_autofree char *modules = g_build_filename(DEBUG_ROOT "/lib/modules", release, NULL);
-	char *found = accept(code, debug_file_by_build_id(DEBUG_ROOT, code->build_id));
+	char *found = debug_file_accept(code, debug_file_by_build_id(DEBUG_ROOT, code->build_id));
 
 	if (!found && code->kind == CODE_KERNEL)
-		found = accept(code, g_strconcat(DEBUG_ROOT "/boot/vmlinux-", release, NULL));
+		found = debug_file_accept(code,
+					  g_strconcat(DEBUG_ROOT "/boot/vmlinux-", release, NULL));
 	return found ?: search_place(modules, code, release);
 }
 
@@ -103,44 +113,73 @@ static char *program_in_package(const char *place, const struct code *code)
 	g_autofree char *name = g_path_get_basename(place);
 	g_autofree char *pattern = debug_file_by_build_id("*", code->build_id);
 
-	if (g_str_has_prefix(name, "linux-image-") || g_str_has_prefix(name, "kernel-") ||
-	    !package_recognize(place))
+	if (!pattern || g_str_has_prefix(name, "linux-image-") ||
+	    g_str_has_prefix(name, "kernel-") || !package_recognize(place))
 		return NULL;
 	return package_extract(place, pattern, NULL);
+}
+
+/* A stripped program without a build id still has the checksum of its debug file. */
+static char *accept_linked(const char *section, const struct debug_program *program,
+			   const char *path)
+{
+	OWNED(elf_file) file =
+		program->file && !*program->build_id ? program_file_open(path) : NULL;
+
+	return file && elf_file_section(file, section).bytes.size &&
+			       debug_program_matches(program, file, path) ?
+		       g_strdup(path) :
+		       NULL;
 }
 
 static char *search_program(const char *section, const struct code *code,
 			    const struct debug_search *search)
 {
-	OWNED(elf_file) file = elf_symbols_open(code->path);
-	g_autoptr(GPtrArray) paths = debug_program_paths(&(struct debug_program){
-		code->build_id, code->name, code->path, file, search->places });
-	char *found = accept_with(section, code, g_strdup(code->path));
+	OWNED(elf_file) file = program_file_open(code->path);
+	const struct debug_program program = { code->build_id, code->name, code->path,
+					       is_build_of(code, file, code->path) ? file : NULL,
+					       search->places };
+	g_autoptr(GPtrArray) paths = debug_program_paths(&program);
+	char *found = NULL;
 
+	if (program.file && elf_file_section(file, section).bytes.size)
+		return g_strdup(code->path);
 	for (guint i = 0; !found && i < paths->len; i++)
-		found = accept_with(section, code, g_strdup(paths->pdata[i]));
-	for (char *const *place = search->places; !found && place && *place; place++)
+		found = accept_with(section, code, g_strdup(paths->pdata[i])) ?:
+				accept_linked(section, &program, paths->pdata[i]);
+	for (char *const *place = search->places; !found && !search->quick && place && *place;
+	     place++)
 		found = accept_with(section, code, program_in_package(*place, code));
-	return found ?: accept_with(section, code, ask_debuginfod(code->build_id));
+	return found;
 }
 
 char *debug_file_find_symbols(const struct code *code, const struct debug_search *search)
 {
-	return is_hexadecimal(code->build_id) ? search_program(".symtab", code, search) : NULL;
+	if (!is_hexadecimal(code->build_id))
+		return NULL;
+	return search_program(".symtab", code, search) ?:
+		       accept_with(".symtab", code, ask_debuginfod(code->build_id));
+}
+
+static char *search_kernel(const struct code *code, const struct debug_search *search)
+{
+	char *found = debug_file_accept(code, g_strdup(code->path));
+
+	for (char *const *place = search->places; !found && place && *place; place++)
+		if (!search->quick || !package_recognize(*place))
+			found = search_place(*place, code, search->release);
+	return found ?: search_system(code, search->release);
 }
 
 char *debug_file_find(const struct code *code, const struct debug_search *search)
 {
 	char *found;
 
-	if (!is_hexadecimal(code->build_id))
+	if (!is_hexadecimal(code->build_id) && !code->file_version)
 		return NULL;
-	if (code->kind == CODE_USER)
-		return search_program(".debug_info", code, search);
-	found = accept(code, g_strdup(code->path));
-	for (char *const *place = search->places; !found && place && *place; place++)
-		if (!search->quick || !package_recognize(*place))
-			found = search_place(*place, code, search->release);
-	found = found ?: search_system(code, search->release);
-	return found || search->quick ? found : accept(code, ask_debuginfod(code->build_id));
+	found = code->kind == CODE_USER ? search_program(".debug_info", code, search) :
+					  search_kernel(code, search);
+	if (found || search->quick)
+		return found;
+	return debug_cache_find(code) ?: debug_file_accept(code, ask_debuginfod(code->build_id));
 }

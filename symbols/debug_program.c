@@ -114,6 +114,13 @@ static struct elf_file *open_mini_debug(const struct elf_file *file)
 	return contents ? elf_file_open_program(contents) : NULL;
 }
 
+bool debug_program_matches(const struct debug_program *program, const struct elf_file *file,
+			   const char *path)
+{
+	return *program->build_id ? program_file_has_build_id(file, program->build_id) :
+				    has_linked_checksum(program, path);
+}
+
 struct elf_file *debug_program_find_symbols(const struct debug_program *program)
 {
 	g_autoptr(GPtrArray) paths = debug_program_paths(program);
@@ -122,8 +129,7 @@ struct elf_file *debug_program_find_symbols(const struct debug_program *program)
 		OWNED(elf_file) file = program_file_open(paths->pdata[i]);
 
 		if (file && elf_file_section(file, ".symtab").bytes.size &&
-		    (*program->build_id ? program_file_has_build_id(file, program->build_id) :
-					  has_linked_checksum(program, paths->pdata[i])))
+		    debug_program_matches(program, file, paths->pdata[i]))
 			return g_steal_pointer(&file);
 	}
 	return program->file ? open_mini_debug(program->file) : NULL;

@@ -14,6 +14,10 @@ struct debug_program {
 /* Where it, or its debug data, may be. Whoever opens one has to check its build id. */
 GPtrArray *debug_program_paths(const struct debug_program *program);
 
+/* Whether @file, at @path, has its build id, or without one the sum in its .gnu_debuglink. */
+bool debug_program_matches(const struct debug_program *program, const struct elf_file *file,
+			   const char *path);
+
 /* A file of the same build with its code, and in @path where that is; or NULL. */
 struct elf_file *debug_program_find_code(const struct debug_program *program, char **path);
 

@@ -98,6 +98,16 @@ char *file_stamp(const char *path)
 			       status.st_ctim.tv_nsec);
 }
 
+char *file_version(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) < 0)
+		return NULL;
+	return g_strdup_printf("%ld %ld.%09ld", status.st_size, status.st_mtim.tv_sec,
+			       status.st_mtim.tv_nsec);
+}
+
 /* The same place as QEMU's, since /tmp is often memory. */
 int file_on_disk(GError **error)
 {
@@ -213,20 +223,44 @@ static int compare_newest_first(const void *left, const void *right)
 	return (a < b) - (a > b);
 }
 
+static uint64_t size_on_disk(const char *path)
+{
+	FTS *walk = walk_open(path, FTS_XDEV);
+	uint64_t size = 0;
+	FTSENT *entry;
+
+	if (!walk)
+		return 0;
+	while ((entry = fts_read(walk)))
+		if (entry->fts_info == FTS_F)
+			size += (uint64_t)entry->fts_statp->st_blocks * S_BLKSIZE;
+	fts_close(walk);
+	return size;
+}
+
 void cache_trim(const char *path, unsigned keep)
+{
+	cache_trim_to_size(path, keep, UINT64_MAX);
+}
+
+void cache_trim_to_size(const char *path, unsigned keep, uint64_t size)
 {
 	g_autofree char *directory = g_path_get_dirname(path);
 	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
 	g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
+	uint64_t used = 0;
 	const char *name;
 
 	utimensat(AT_FDCWD, path, NULL, 0);
 	while (listing && (name = g_dir_read_name(listing)))
 		g_ptr_array_add(entries, g_build_filename(directory, name, NULL));
 	g_ptr_array_sort(entries, compare_newest_first);
-	for (guint i = keep; i < entries->len; i++)
-		if (strcmp(entries->pdata[i], path) != 0)
+	for (guint i = 0; i < entries->len; i++) {
+		if (size != UINT64_MAX)
+			used += size_on_disk(entries->pdata[i]);
+		if ((i >= keep || used > size) && strcmp(entries->pdata[i], path) != 0)
 			file_remove_tree(entries->pdata[i]);
+	}
 }
 
 char *cache_folder(const char *source, const char *key,

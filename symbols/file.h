@@ -19,6 +19,9 @@ char *file_take_line(char **rest);
 /* A text that changes whenever the file does, without reading it. */
 char *file_stamp(const char *path);
 
+/* The same for its contents alone: "SIZE MTIME", which mv and cp -p keep. NULL if it is missing. */
+char *file_version(const char *path);
+
 /* A nameless file that holds @contents, or -1. Nothing is left of it once it is closed. */
 int file_in_memory(const char *name, struct bytes contents, GError **error);
 
@@ -47,3 +50,6 @@ char *cache_folder(const char *source, const char *key,
 
 /* Marks @path as just used, and removes the least used of its kind beyond @keep. */
 void cache_trim(const char *path, unsigned keep);
+
+/* The same, and also beyond @size bytes on the disk. */
+void cache_trim_to_size(const char *path, unsigned keep, uint64_t size);

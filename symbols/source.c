@@ -2,11 +2,14 @@
 
 #include <dwarf.h>
 
-#include "symbols/units.h"
+#include "symbols/debug_cache.h"
+#include "symbols/source_text.h"
 
 struct source {
 	const struct code *code;
+	char *path;
 	struct units *units;
+	struct source_texts *texts; /* NULL until one is wanted */
 	GHashTable *functions; /* for all but the kernel: name to a sorted GArray of addresses */
 	GHashTable *children;  /* a DIE's address to a GArray of the functions with code in it */
 };
@@ -52,6 +55,7 @@ struct source *source_open(const struct code *code, const struct debug_search *s
 		return NULL;
 	source = g_new0(struct source, 1);
 	source->code = code;
+	source->path = g_steal_pointer(&path);
 	source->units = units;
 	source->functions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
@@ -67,7 +71,9 @@ void source_free(struct source *source)
 		return;
 	g_hash_table_unref(source->functions);
 	g_hash_table_unref(source->children);
+	source_texts_free(source->texts);
 	units_free(source->units);
+	g_free(source->path);
 	g_free(source);
 }
 
@@ -167,12 +173,14 @@ unsigned source_lookup(struct source *source, uint64_t address,
 	if (!file_address(source, address, &pc))
 		return 0;
 	pc -= source->units->bias;
-	line = units_find(source->units, pc, &unit) ? dwarf_getsrc_die(&unit, pc) : NULL;
-	if (!line)
+	if (!units_find(source->units, pc, &unit))
 		return 0;
+	/* Clang may leave the start of a function without a line, and still say what is inlined. */
+	line = dwarf_getsrc_die(&unit, pc);
 	frames[0] = (struct source_frame){
 		.file = dwarf_linesrc(line, NULL, NULL),
 		.directory = unit_string(&unit, DW_AT_comp_dir),
+		.unit = dwarf_dieoffset(&unit),
 	};
 	dwarf_lineno(line, &frames[0].line);
 	contents = unit_contents(&unit);
@@ -181,10 +189,32 @@ unsigned source_lookup(struct source *source, uint64_t address,
 		depth++;
 	for (unsigned i = 0; i < depth; i++) {
 		if (i) {
-			frames[i].directory = frames[0].directory;
+			frames[i] = frames[0];
 			set_call_site(&frames[i], &unit, &scopes[depth - i]);
 		}
 		frames[i].function = dwarf_diename(&scopes[depth - 1 - i]);
 	}
-	return MAX(depth, 1);
+	return line || depth > 1 ? MAX(depth, 1) : 0;
+}
+
+static struct source_texts *open_texts(const struct source *source)
+{
+	g_autofree char *copy = debug_cache_path(source->code, DEBUG_CACHE_FILE);
+	g_autofree char *archive = debug_cache_path(source->code, DEBUG_CACHE_SOURCES);
+	enum source_origin origin = source->code->kind == CODE_USER ? ORIGIN_BUILD : ORIGIN_KBUILD;
+
+	return source_texts_new(source->units, source->path,
+				g_strcmp0(source->path, copy) == 0 ? ORIGIN_CACHE : origin,
+				archive);
+}
+
+const char *source_text(struct source *source, const struct source_frame *frame, const char *tree,
+			char **changed)
+{
+	Dwarf_Die unit;
+
+	if (!frame->file || !dwarf_offdie(source->units->dwarf, frame->unit, &unit))
+		return NULL;
+	source->texts = source->texts ?: open_texts(source);
+	return source_texts_line(source->texts, &unit, frame->file, frame->line, tree, changed);
 }

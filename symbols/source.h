@@ -13,6 +13,7 @@ struct source_frame {
 	const char *file;      /* NULL if the address has no line */
 	const char *directory; /* that a relative @file is below; may be NULL */
 	int line;
+	Dwarf_Off unit;
 };
 
 struct source;
@@ -24,6 +25,10 @@ DEFINE_OWNED(source);
 
 /* It lasts as long as @source. */
 Dwarf *source_dwarf(struct source *source);
+
+/* The text of @frame's line, or NULL; see source_texts_line(). */
+const char *source_text(struct source *source, const struct source_frame *frame, const char *tree,
+			char **changed);
 
 /* Fills @frames, innermost first, as 'addr2line -fi' would list them. Returns how many. */
 unsigned source_lookup(struct source *source, uint64_t address,

@@ -50,6 +50,7 @@ static void write_object(struct encoder *encoder, json_object *object, uint32_t 
 		g_free(code->build_id);
 		code->build_id = g_strdup(info_string(object, "/build_id"));
 		code->path = g_strdup(info_string(object, "/path"));
+		code_note_file(code);
 	}
 	encoder_write_object(encoder, code);
 	add_code(encoder, object, id);

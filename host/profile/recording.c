@@ -103,6 +103,7 @@ static bool read_object(struct recording *recording, struct cursor *cursor)
 	code = code_new((enum code_kind)kind, name, symtab);
 	code->path = *path ? g_strdup(path) : NULL;
 	code->build_id = g_strdup(build_id);
+	code->file_version = cursor_left(cursor) ? g_strdup(cursor_string(cursor)) : NULL;
 	code->region.object = (uint32_t)id;
 	g_ptr_array_add(recording->objects, code);
 	return true;

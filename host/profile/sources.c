@@ -107,6 +107,23 @@ unsigned sources_lookup(struct sources *sources, const struct place *place,
 	return source ? source_lookup(source, place->address, frames) : 0;
 }
 
+char *sources_text(struct sources *sources, const struct code *code,
+		   const struct source_frame *frame, const char *tree)
+{
+	g_autofree char *changed = NULL;
+	char *text = g_strdup(source_text(open_source(sources, code), frame, tree, &changed) ?: "");
+
+	if (changed)
+		g_ptr_array_add(
+			sources->warnings,
+			g_strdup_printf("the text of '%s' is left out: it has changed since "
+					"%s was built\n"
+					"Name a tree that has the earlier file, with its "
+					"time, by --source.",
+					changed, code->name));
+	return g_strstrip(g_strdelimit(text, "\t", ' '));
+}
+
 char *sources_location(const struct source_frame *frame)
 {
 	g_autofree char *base = g_canonicalize_filename(frame->directory ?: "/", "/");

@@ -19,5 +19,12 @@ void sources_name_user_code(struct recording *recording, char *const *places);
 unsigned sources_lookup(struct sources *sources, const struct place *place,
 			struct source_frame frames[SOURCE_MAX_INLINED]);
 
+/*
+ * The line of @frame, which sources_lookup() gave for @code, as it was compiled; or "". @tree is
+ * where the sources are now, or NULL.
+ */
+char *sources_text(struct sources *sources, const struct code *code,
+		   const struct source_frame *frame, const char *tree);
+
 /* "file:line", without the folder in which it was compiled. */
 char *sources_location(const struct source_frame *frame);

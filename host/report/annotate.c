@@ -5,17 +5,14 @@
 #include "host/base/text.h"
 #include "host/report/arrows.h"
 #include "symbols/demangle.h"
-#include "symbols/file.h"
 #include "x86/error.h"
-
-#define MAX_SOURCE_FILE (16 * MIB)
 
 struct listing {
 	GString *out;
 	const struct recording *recording;
 	const struct annotate_options *what;
 	struct sources *sources;
-	GHashTable *files;	    /* a source file's path to its lines */
+	bool with_text;		    /* in JSON */
 	const struct tally *frames; /* the samples whose innermost frame is each */
 
 	/* The function being listed. */
@@ -50,43 +47,10 @@ static bool has_name(const struct code *code, uint64_t address, const char *name
 	return false;
 }
 
-static char **read_lines(const char *path)
+static char *line_text(const struct listing *listing, const struct source_frame *frame)
 {
-	g_autoptr(GBytes) file = file_map(path, NULL);
-	struct bytes bytes = bytes_of(file);
-	g_autofree char *text = bytes.size && bytes.size < MAX_SOURCE_FILE ?
-					g_strndup((const char *)bytes.data, bytes.size) :
-					NULL;
-
-	return text ? g_strsplit(text, "\n", -1) : NULL;
-}
-
-/* Below the user's folder, the longest end of the compiled path that exists is the file. */
-static char **find_lines(const char *directory, const char *path)
-{
-	char **lines = NULL;
-
-	for (const char *rest = path; directory && rest && !lines; rest = strchr(rest + 1, '/')) {
-		g_autofree char *moved = g_build_filename(directory, rest, NULL);
-
-		lines = read_lines(moved);
-	}
-	return lines ?: read_lines(path);
-}
-
-static const char *source_text(struct listing *listing, const struct source_frame *frame)
-{
-	g_autofree char *base = g_canonicalize_filename(frame->directory ?: ".", NULL);
-	g_autofree char *path = g_canonicalize_filename(frame->file ?: "", base);
-	void *lines;
-
-	if (!g_hash_table_lookup_extended(listing->files, path, NULL, &lines)) {
-		lines = find_lines(listing->what->source_directory, path);
-		g_hash_table_insert(listing->files, g_steal_pointer(&path), lines);
-	}
-	if (!lines || frame->line < 1 || (guint)frame->line > g_strv_length(lines))
-		return "";
-	return g_strstrip(g_strdelimit(((char **)lines)[frame->line - 1], "\t", ' '));
+	return sources_text(listing->sources, listing->code, frame,
+			    listing->what->source_directory);
 }
 
 static void append_source(struct listing *listing, const struct arrows *arrows, guint row,
@@ -98,13 +62,14 @@ static void append_source(struct listing *listing, const struct arrows *arrows, 
 	unsigned count = sources_lookup(listing->sources, &place, frames);
 	g_autofree char *location = count ? sources_location(&frames[0]) : NULL;
 	g_autoptr(GString) line = g_string_new(location);
-	g_autofree char *safe = NULL;
+	g_autofree char *text = NULL, *safe = NULL;
 
 	if (!count || g_strcmp0(location, listing->location) == 0)
 		return;
 	if (count > 1)
 		g_string_append_printf(line, " (%s)", frames[0].function ?: "inlined");
-	g_string_append_printf(line, "  %s", source_text(listing, &frames[0]));
+	text = line_text(listing, &frames[0]);
+	g_string_append_printf(line, "  %s", text);
 	safe = text_escape(g_strchomp(line->str));
 	g_string_append_printf(listing->out, "%25s", "");
 	arrows_append(listing->out, arrows, row, true);
@@ -277,13 +242,10 @@ static bool append_functions(GString *out, const struct recording *recording,
 			     const struct tally *frames, const struct annotate_options *what,
 			     struct sources *sources, GError **error)
 {
-	g_autoptr(GHashTable) files =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
 	struct listing listing = { .out = out,
 				   .recording = recording,
 				   .what = what,
 				   .sources = sources,
-				   .files = files,
 				   .frames = frames };
 	size_t length = out->len;
 
@@ -353,8 +315,11 @@ static int find_line(struct listing *listing, uint64_t address, json_object *lin
 	set_escaped(line, "location", location);
 	if (count > 1)
 		set_escaped(line, "inlined", frames[0].function ?: "[inlined]");
-	if (listing->files)
-		set_escaped(line, "text", source_text(listing, &frames[0]));
+	if (listing->with_text) {
+		g_autofree char *text = line_text(listing, &frames[0]);
+
+		set_escaped(line, "text", text);
+	}
 	number = (int)json_object_array_length(lines);
 	g_hash_table_insert(indexes, g_steal_pointer(&location), GINT_TO_POINTER(number));
 	return number - 1;
@@ -404,14 +369,12 @@ json_object *annotate_json(const struct recording *recording, const struct place
 	const struct function_bytes *bytes = find_bytes(recording, place);
 	g_autoptr(GArray) insns =
 		bytes ? disasm((struct bytes){ bytes->data, bytes->size }, bytes->gva, NULL) : NULL;
-	g_autoptr(GHashTable) files =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
 	g_autoptr(GString) text = g_string_new(NULL);
 	struct listing listing = { .out = text,
 				   .recording = recording,
 				   .what = what,
 				   .sources = sources,
-				   .files = with_text ? files : NULL,
+				   .with_text = with_text,
 				   .code = place->code,
 				   .bytes = bytes };
 

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "host/sample/supplied.h"
+#include "symbols/debug_keeper.h"
 #include "symbols/hooks.h"
 
 /* Past these, new code stays unknown; they bound what a guest can make us keep. */
@@ -14,7 +15,8 @@
 static uint64_t hash_contents(const struct code *code)
 {
 	const struct symtab *symtab = code->symtab;
-	const char *strings[] = { code->name, code->path ?: "", code->build_id ?: "" };
+	const char *strings[] = { code->name, code->path ?: "", code->build_id ?: "",
+				  code->file_version ?: "" };
 	uint64_t hash = XXH3_64bits_withSeed(symtab->names->data, symtab->names->len, code->kind);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
@@ -37,6 +39,8 @@ static bool announce_as(struct codemap *map, struct code *code, uint64_t hash)
 		code->region.object = g_hash_table_size(map->ids) + 1;
 		g_hash_table_insert(map->ids, key, GUINT_TO_POINTER(code->region.object));
 		g_async_queue_push(map->announced, code_ref(code));
+		if (map->keeper)
+			debug_keeper_add(map->keeper, code);
 	}
 	map->generation += code->kind != CODE_USER;
 	return true;
@@ -44,6 +48,7 @@ static bool announce_as(struct codemap *map, struct code *code, uint64_t hash)
 
 static bool announce(struct codemap *map, struct code *code)
 {
+	code_note_file(code);
 	return announce_as(map, code, hash_contents(code));
 }
 
@@ -93,6 +98,14 @@ void codemap_clear(struct codemap *map)
 	g_ptr_array_unref(map->cores);
 	g_hash_table_unref(map->user_files);
 	g_hash_table_unref(map->ids);
+}
+
+void codemap_set_keeper(struct codemap *map, struct debug_keeper *keeper)
+{
+	LOCKED(&map->lock);
+
+	map->keeper = keeper;
+	debug_keeper_add(keeper, map->cores->pdata[0]);
 }
 
 void codemap_set_core(struct codemap *map, struct code *core, bool first)

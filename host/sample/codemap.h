@@ -13,13 +13,15 @@
 #define CODEMAP_VIEW_SLOTS 32
 #define CODEMAP_VIEW_MAPPINGS 4
 
+struct debug_keeper;
 struct supplied;
 
 struct codemap {
 	const struct kernel *kernel;
 	uint32_t kernel_object; /* it is in the recording before its place in memory is known */
 	struct file_resolver files;
-	struct supplied *supplied; /* what the agent has sent, or NULL without one */
+	struct supplied *supplied;   /* what the agent has sent, or NULL without one */
+	struct debug_keeper *keeper; /* is told of new code; or NULL */
 	struct jit *jit;
 
 	_Atomic(struct code *) core; /* NULL until the kernel has been found in memory */
@@ -70,6 +72,9 @@ void codemap_clear(struct codemap *map);
 
 /* Starts afresh with another kernel. No vCPU may be taking a sample. */
 void codemap_set_kernel(struct codemap *map, const struct kernel *kernel);
+
+/* Hands @keeper the kernel, and from now on all new code. */
+void codemap_set_keeper(struct codemap *map, struct debug_keeper *keeper);
 
 /* Makes @core, which is taken over, the kernel's own code. With @first, only if there is none. */
 void codemap_set_core(struct codemap *map, struct code *core, bool first);

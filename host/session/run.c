@@ -13,6 +13,7 @@
 #include "host/session/booted.h"
 #include "host/session/control.h"
 #include "host/session/describe.h"
+#include "symbols/debug_keeper.h"
 #include "x86/error.h"
 
 static void note(struct run *run, char *text)
@@ -220,12 +221,27 @@ static int switch_output(void *context, const struct session_result *ended)
 	return run->control_fd;
 }
 
+static void start_keeper(struct run *run)
+{
+	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
+	const GPtrArray *launched = run->subject->debug_places;
+
+	for (char **place = run->options->debug; place && *place; place++)
+		g_strv_builder_add(places, *place);
+	for (guint i = 0; launched && i < launched->len; i++)
+		g_strv_builder_add(places, launched->pdata[i]);
+	run->keeper = debug_keeper_start(g_strv_builder_end(places));
+	codemap_set_keeper(&run->sampler->codemap, run->keeper);
+}
+
 static bool open_outputs(struct run *run, GError **error)
 {
 	const char *console = run->options->console;
 
 	if (run->sampler && !start_writer(run, error))
 		return false;
+	if (run->sampler && !run->options->counting)
+		start_keeper(run);
 	return !console || ((run->console_fd = destination_open_live(console, error)) >= 0 &&
 			    destination_restart(run->console_fd, console, error));
 }
@@ -299,6 +315,7 @@ void run_free(struct run *run)
 		writer_finish(run->writer, run->facts, NULL);
 	if (run->target)
 		run->target->ops->destroy(run->target);
+	debug_keeper_finish(run->keeper);
 	fd_close(&run->console_fd);
 	fd_close(&run->control_fd);
 	relay_free(run->signals);

@@ -20,6 +20,7 @@ struct run {
 	struct target_vcpus vcpus;
 	int control_fd;
 	struct writer *writer;
+	struct debug_keeper *keeper;
 	GError *switch_failure;
 	int console_fd;
 	struct session *session;

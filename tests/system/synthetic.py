@@ -70,8 +70,8 @@ def binary_facts(binary, symbols):
         [address, base64.b64encode(binary.read_bytes()[spans[name][0] : sum(spans[name])]).decode()]
         for name, address in symbols.items()
     ]
-    build_id = re.search(r"Build ID: (\w+)", output("readelf", "-n", binary))[1]
-    return {"path": str(binary), "build_id": build_id, "code": code}
+    build_id = re.search(r"Build ID: (\w+)", output("readelf", "-n", binary))
+    return {"path": str(binary), "build_id": build_id[1] if build_id else "", "code": code}
 
 
 def synthetic(

@@ -653,8 +653,9 @@ def test_source_text_is_in_the_page_only_if_asked_for(page, compiled, tmp_path):
     assert "count * 77" not in path.read_text()
     assert listed(page.open(path), ".hot-line") == [["60.0%", "hot.c:4"], ["40.0%", "hot.c:5"]]
     assert "--with-source" in page.text("#code-note")
-    (tmp_path / "hot.c").write_text(PROGRAM_TEXT.replace("99", "moved"))
-    assert "sum ^= moved" in export(tmp_path, "html", "--source", tmp_path, compiled[0]).read_text()
+    (tmp_path / "hot.c").write_text(PROGRAM_TEXT.replace("99", "edited"))
+    text = export(tmp_path, "html", "--source", tmp_path, compiled[0]).read_text()
+    assert "sum ^= 99" in text and "sum ^= edited" not in text
 
 
 def test_neither_padding_nor_a_long_function_crowds_out_other_code(page, tmp_path):

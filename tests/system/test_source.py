@@ -8,11 +8,17 @@ import threading
 
 import pytest
 
-from harness import PROGRAM, WORKLOAD, output, stock, tprof
+from harness import PROGRAM, WORKLOAD, output, spinner_modules, stock, tprof, wait_for
 from synthetic import Sample, synthetic
 
 # It waits for a tenth of a second, however fast the host is.
 SURELY_SAMPLED, ITS_SOURCE = "setup_boot_APIC_clock", "arch/x86/kernel/apic/apic.c:"
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """Other tests leave debug data in the user's."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +56,10 @@ def our_lines(recording, module, *arguments):
     groups = recording.report("--sort", "address", "--inline", *arguments)["groups"]
     return {
         f"0x{int(group['address'], 16):016x}": comparable(
-            [(frame["function"], frame["file"], frame["line"]) for frame in group.get("source", [])]
+            [
+                (frame["function"], frame.get("file"), frame["line"])
+                for frame in group.get("source", [])
+            ]
         )
         for group in [group for group in groups if group.get("module") == module][:1000]
     }
@@ -86,9 +95,8 @@ def test_annotate_takes_lines_from_a_debug_package(recording, vmlinux, tmp_path)
         "Package: test-dbg\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: test\n"
     )
     output("dpkg-deb", "-Zzstd", "-z1", "--build", tmp_path / "package", tmp_path / "dbg.deb")
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     arguments = "annotate", SURELY_SAMPLED, "--debug", tmp_path / "dbg.deb", recording.path
-    assert ITS_SOURCE in output(PROGRAM, *arguments, env=environment)
+    assert ITS_SOURCE in output(PROGRAM, *arguments)
     shutil.rmtree(tmp_path)
 
 
@@ -105,6 +113,7 @@ def test_debuginfod_is_asked_by_build_id(recording, vmlinux, tmp_path):
         environment = {
             "DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}",
             "DEBUGINFOD_CACHE_PATH": str(tmp_path / "cache"),
+            "XDG_CACHE_HOME": str(tmp_path / "cache"),
         }
         try:
             listing = output(PROGRAM, "annotate", SURELY_SAMPLED, recording.path, env=environment)
@@ -141,6 +150,7 @@ UNITS = "first", "second", "third"
 
 
 def write_program(folder):
+    folder.mkdir(exist_ok=True)
     (folder / "hot.h").write_text(HEADER)
     (folder / "main.c").write_text(MAIN)
     for name in UNITS:
@@ -168,6 +178,7 @@ def sample_each_byte(program):
     return synthetic(program.with_suffix(".data"), samples, binary=program), addresses
 
 
+NO_BUILD_ID = "-Wl,--build-id=none"
 BUILDS = {
     "clang": ("clang", None),
     "clang-dwarf4": ("clang -gdwarf-4", None),
@@ -176,14 +187,111 @@ BUILDS = {
     "clang-split": ("clang -gsplit-dwarf", None),
     "gcc-split": ("gcc -gsplit-dwarf", None),
     "gcc-split-dwarf4": ("gcc -gsplit-dwarf -gdwarf-4", None),
+    "no-build-id": ("gcc", None, NO_BUILD_ID),
 }
 
 
 @pytest.mark.parametrize("build", BUILDS)
 def test_each_kind_of_build_has_the_lines_of_addr2line(build, tmp_path):
     write_program(tmp_path)
-    program = build_program(tmp_path, BUILDS[build][0], second=BUILDS[build][1])
+    compiler, second, *link_options = BUILDS[build]
+    program = build_program(tmp_path, compiler, *link_options, second=second)
     recording, addresses = sample_each_byte(program)
     ours = {addresses[at]: lines for at, lines in our_lines(recording, "user").items()}
     assert ours == addr2line("llvm-addr2line", program, addresses.values())
     assert ([("hot.h", 4), ("hot.h", 8), ("second.c", 5)], ["inner", "middle"]) in ours.values()
+
+
+def edit(path, after):
+    """Adds a line at the top. A file's clock moves in ticks, so this waits to pass `after`'s."""
+    text = "int edited;\n" + path.read_text()
+    wait_for(
+        lambda: path.write_text(text) and path.stat().st_mtime_ns > after.stat().st_mtime_ns,
+        "the next tick",
+    )
+
+
+def annotate(recording, *arguments):
+    result = tprof(recording.path.parent, "annotate", *arguments, recording.path).expect()
+    return dict(re.findall(r"; \S*?([\w.]+:[1-9]\d*)(?: \(\w+\))? *(.*)", result.stdout)), result
+
+
+def test_without_a_build_id_a_debug_link_leads_to_lines_and_another_build_has_none(tmp_path):
+    write_program(tmp_path)
+    program = build_program(tmp_path, "gcc", NO_BUILD_ID)
+    output("objcopy", "--only-keep-debug", "hot", "hot.debug", cwd=tmp_path)
+    output("objcopy", "--strip-debug", "--add-gnu-debuglink=hot.debug", "hot", cwd=tmp_path)
+    recording, _ = sample_each_byte(program)
+    assert "first.c:6" in annotate(recording, "first")[0]
+    edit(tmp_path / "first.c", after=program)
+    build_program(tmp_path, "gcc", NO_BUILD_ID)
+    assert not annotate(recording, "first")[0]
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "gcc -gdwarf-4", "clang", "clang -gdwarf-4"])
+def test_annotate_shows_the_text_that_was_compiled_or_none(compiler, tmp_path):
+    tree, moved = tmp_path / "tree", tmp_path / "moved"
+    write_program(tree)
+    (tree / "older.h").write_text("int older;\n" * 20)
+    program = build_program(tree, compiler)
+    recording, _ = sample_each_byte(program)
+    compiled, result = annotate(recording, "first")
+    assert (compiled["hot.h:4"], compiled["first.c:6"]) == ("sink += i * 3;", "sink -= 1234;")
+    assert not result.stderr
+    shutil.copytree(tree, moved)
+
+    edit(tree / "first.c", after=program)
+    lines, result = annotate(recording, "first")
+    assert (lines["hot.h:4"], lines["first.c:6"]) == ("sink += i * 3;", "")
+    assert result.stderr.count("first.c' is left out: it has changed since") == 1
+    assert annotate(recording, "first", "--source", tree)[0] == lines
+
+    (tree / "older.h").replace(tree / "hot.h")
+    assert annotate(recording, "first")[0] == dict.fromkeys(compiled, "")
+    assert annotate(recording, "first", "--source", moved)[0] == compiled
+
+    # Only clang's DWARF 5 has sums, which tell that a new file has the old text.
+    (tree / "hot.h").write_text(HEADER)
+    assert bool(annotate(recording, "first")[0]["hot.h:4"]) == (compiler == "clang")
+
+
+def test_a_recording_keeps_its_lines_and_their_text_after_the_next_build(tcg, tmp_path):
+    """The kernel's file is removed, as by a linker; the others are rewritten in place."""
+    builds = {"plain": ("gcc",), "split": ("clang -gsplit-dwarf",), "bare": ("gcc", NO_BUILD_ID)}
+    for name, build in builds.items():
+        write_program(tmp_path / name)
+        (tmp_path / f"{name}.run").write_bytes(build_program(tmp_path / name, *build).read_bytes())
+        (tmp_path / f"{name}.run").chmod(0o755)
+    (tmp_path / "modules").mkdir()
+    module = shutil.copy(spinner_modules("6.12-cloud") / "spinner_a.ko", tmp_path / "modules")
+    kernel = stock("6.12-cloud", "debug")
+    (tmp_path / "vmlinux").symlink_to(kernel / "vmlinux")
+    copies = tmp_path / "cache/tprof-vm/debug"
+    for number in range(1024):
+        (copies / str(number)).mkdir(parents=True)
+        os.utime(copies / str(number), (number, number))
+
+    options = "-e", "timer", "-F", 3000, "--vmlinux", "vmlinux", "--copy", "modules"
+    options += tuple(f"--copy={name}.run" for name in builds)
+    script = "insmod modules/spinner_a.ko; echo own 100 >/proc/spinner_a"
+    script += "".join(f"; ./{name}.run" for name in builds)
+    recording = tcg.script(tmp_path, script, *options, kernel=kernel / "vmlinuz").expect().recording
+
+    def lines():
+        groups = recording.report("--sort", "address", "--inline")["groups"]
+        return {(row.get("module"), row["name"]): row.get("source") for row in groups}
+
+    before, listing = lines(), annotate(recording, "first")[1].stdout
+    known = {module for (module, _), source in before.items() if source}
+    assert known >= {"vmlinux", "spinner_a", "plain.run", "split.run", "bare.run"}
+    assert listing.count("(inner)  sink += i * 3;") >= len(builds)
+
+    (tmp_path / "vmlinux").unlink()
+    shutil.copyfile(spinner_modules("6.12-cloud") / "spinner_b.ko", module)
+    for name, build in builds.items():
+        (tmp_path / name / "hot.h").write_text("\n" + HEADER)
+        shutil.copyfile(build_program(tmp_path / name, *build), tmp_path / f"{name}.run")
+    assert lines() == before
+    assert annotate(recording, "first")[1].stdout == listing
+    assert len([*copies.iterdir()]) == 1024 and not (copies / "0").exists()
+    shutil.rmtree(copies)
