@@ -171,16 +171,17 @@ bool verify_profile(const struct profile *profile, const char *output, bool is_s
 	return true;
 }
 
-/* The known work has too few branches to show what a flush of their predictor costs. */
-static bool measure_flush(const struct verification *verification, struct sample_cost cost,
-			  GError **error)
-{
-	struct probe_jumps jumps;
-	uint64_t lost_ns;
+struct costs {
+	struct sample_cost sample;
+	struct probe_jumps jumps; /* unless the guest is emulated */
+};
 
-	if (!probe_predictor(&jumps, error))
-		return false;
-	lost_ns = jumps.exit_ns + jumps.first_ns - MIN(jumps.second_ns, jumps.first_ns);
+/* The known work has too few branches to show what a flush of their predictor costs. */
+static void tell_flush(const struct verification *verification, struct sample_cost cost,
+		       struct probe_jumps jumps)
+{
+	uint64_t lost_ns = jumps.exit_ns + jumps.first_ns - MIN(jumps.second_ns, jumps.first_ns);
+
 	say(&(struct evidence){ .verification = verification }, "branch predictor",
 	    CHECK_NOT_JUDGED,
 	    "%s jumps take %.1f µs just after a sample's exit, and %.1f µs the next time\n"
@@ -189,10 +190,16 @@ static bool measure_flush(const struct verification *verification, struct sample
 	    (double)jumps.second_ns / NS_PER_US,
 	    text_percent(lost_ns * rate_default_hz(cost), NS_PER_S),
 	    rate_is_flushed(cost) ? "flushes it against VMSCAPE" : "reports no flush");
-	return true;
 }
 
-static bool run_known_work(struct run_options *options, struct sample_cost *cost, GError **error)
+/* Before the run, whose seccomp filter lets us make no other machine. */
+static bool measure_costs(const struct subject *subject, struct costs *costs, GError **error)
+{
+	costs->sample = subject->sample_cost;
+	return costs->sample.exit == SAMPLE_EXIT_NONE || probe_predictor(&costs->jumps, error);
+}
+
+static bool run_known_work(struct run_options *options, struct costs *costs, GError **error)
 {
 	static char *timer[] = { "timer", NULL };
 	OWNED(run) run = run_prepare(options, error);
@@ -205,12 +212,11 @@ static bool run_known_work(struct run_options *options, struct sample_cost *cost
 		options->events = timer;
 		run = run_prepare(options, error);
 	}
-	done = run && run_execute(run, NULL, NULL, &result, error);
+	done = run && measure_costs(run->subject, costs, error) &&
+	       run_execute(run, NULL, NULL, &result, error);
 	if (done && (result.end != SESSION_COMMAND_ENDED || result.code))
 		done = fail(error, "the known work did not finish: %s\n%s",
 			    result.reason ?: session_end_name(result.end), result.console_tail);
-	if (run)
-		*cost = run->subject->sample_cost;
 	session_result_clear(&result);
 	return done;
 }
@@ -230,17 +236,21 @@ bool verify_host(const char *kernel, const struct verification *verification, GE
 	OWNED(profile) profile = profile_new();
 	OWNED(recording) recording = NULL;
 	char output[64 * VERIFY_ROUNDS] = "";
-	struct sample_cost cost = { 0 };
+	struct costs costs = { 0 };
 	bool is_emulated;
 
-	if (output_fd < 0 || !run_known_work(&options, &cost, error) ||
+	if (output_fd < 0 || !run_known_work(&options, &costs, error) ||
 	    !(recording = recording_open(recording_file_handle(file), error)) ||
 	    !profile_add(profile, recording, &(struct profile_options){ 0 }, error))
 		return false;
 	profile_finish(profile);
-	is_emulated = cost.exit == SAMPLE_EXIT_NONE;
-	return pread(output_fd, output, sizeof(output) - 1, 0) >= 0 &&
-	       verify_profile(profile, output, is_emulated || cost.exit_ns >= RATE_SLOW_EXIT_NS,
-			      verification, error) &&
-	       (is_emulated || measure_flush(verification, cost, error));
+	is_emulated = costs.sample.exit == SAMPLE_EXIT_NONE;
+	if (pread(output_fd, output, sizeof(output) - 1, 0) < 0 ||
+	    !verify_profile(profile, output,
+			    is_emulated || costs.sample.exit_ns >= RATE_SLOW_EXIT_NS, verification,
+			    error))
+		return false;
+	if (!is_emulated)
+		tell_flush(verification, costs.sample, costs.jumps);
+	return true;
 }
