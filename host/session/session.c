@@ -419,6 +419,8 @@ static void report_progress(struct session *session, uint64_t now_ns)
 	session->progress_ns = now_ns + PROGRESS_INTERVAL_NS;
 	show_progress(session, &progress);
 	tick(session, now_ns);
+	if (config->is_watched && progress.sampling)
+		target_flush(config->target);
 	if (!session->subject->was_running && progress.booted)
 		vitals_find_kernel(&session->health.vitals);
 	check_kexec(session);

@@ -57,7 +57,8 @@ struct session_config {
 	/* If not NULL, it runs here once sampling has begun, and its end is the run's. */
 	char **host_command;
 	struct session_switcher switcher;
-	bool has_timer; /* among the events */
+	bool has_timer;	 /* among the events */
+	bool is_watched; /* its recording is shown as it grows, so no sample may be kept back */
 	bool sample_boot;
 	uint64_t duration_ns; /* 0 for none */
 	uint64_t timeout_ns;

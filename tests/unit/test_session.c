@@ -250,6 +250,23 @@ ACT(a_duration_counts_from_the_start_of_sampling)
 	assert_true(actor->result.sampled_ns >= actor->config.duration_ns);
 }
 
+static void end_command_at_flush(struct target *target)
+{
+	end_command((struct actor *)target, 0);
+}
+
+ACT(a_run_that_is_watched_asks_for_the_samples_that_its_target_keeps_back)
+{
+	struct target_ops ops = *actor->target.ops;
+
+	ops.flush = end_command_at_flush;
+	actor->target.ops = &ops;
+	actor->config.is_watched = true;
+	actor->config.timeout_ns = 20 * NS_PER_S;
+	begin_command(actor);
+	assert_ends(actor, SESSION_COMMAND_ENDED, NULL);
+}
+
 ACT(a_boot_that_says_nothing_times_out)
 {
 	actor->config.timeout_ns = NS_PER_MS;
@@ -375,6 +392,7 @@ RUN_TESTS(A(only_the_command_is_sampled_and_its_code_is_kept),
 	  A(only_the_first_start_forgets_what_came_before),
 	  A(the_guest_cannot_open_a_window_that_the_host_holds),
 	  A(a_duration_counts_from_the_start_of_sampling), A(a_boot_that_says_nothing_times_out),
+	  A(a_run_that_is_watched_asks_for_the_samples_that_its_target_keeps_back),
 	  A(a_signal_ends_the_run_with_its_number),
 	  A(an_interruption_that_comes_before_the_run_still_ends_it),
 	  A(a_power_off_cuts_a_command_short), A(a_reboot_during_a_command_is_a_crash),
