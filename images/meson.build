@@ -10,6 +10,10 @@ executable('kinds', 'workloads/kinds.c',
 
 executable('faults', 'workloads/faults.c', link_args: '-static', override_options: foreign_options)
 
+executable('jit', 'workloads/jit.c',
+  link_args: '-static',
+  override_options: foreign_options)
+
 executable('foreign', 'foreign.c',
   c_args: ['-ffreestanding', '-fno-pie', '-mcmodel=kernel', '-mno-red-zone', '-mgeneral-regs-only',
            '-fno-omit-frame-pointer', '-fno-stack-protector'],

@@ -48,6 +48,7 @@ def make_initrd(folder, flavour, init=INIT):
     (root / "bin").mkdir(parents=True)
     for program in "busybox", "/usr/sbin/qemu-ga", ROOT / "build/guest-agent/tprof-agent", WORKLOAD:
         shutil.copy(shutil.which(program), root / "bin")
+    shutil.copy(ROOT / "build/images/jit", root / "bin")
     for library in set(re.findall(r"/lib\S+", output("ldd", "/usr/sbin/qemu-ga", WORKLOAD))):
         (root / library[1:]).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(library, root / library[1:])

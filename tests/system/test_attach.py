@@ -493,3 +493,13 @@ def test_the_stub_is_reached_where_qemu_gets_no_descriptor(tmp_path):
             relay.join()
         assert sorted(os.listdir(os.path.dirname(path))) == ["qmp", "qmp2"]
         assert sample(tmp_path, "--attach", target, "-F", 200, count=10).functions
+
+
+@pytest.mark.thorough
+def test_generated_code_has_the_names_in_the_domain_s_perf_map(large, tmp_path):
+    large.shell("mkdir -p /tmp")
+    with Run(tmp_path, *large.options, "-F", 1000) as run:
+        with running(large, "while :; do jit plain attached; done"):
+            named = run.collect("jit", 20, "attached one")
+        run.end()
+    assert named.share_with_path("attached one", "attached Interpreter") >= 0.9

@@ -8,6 +8,7 @@ from guests import Work, booted
 from harness import ROOT, output
 
 MODELLED = True
+JIT = ROOT / "build/images/jit"
 MODES = ["plain", "shared", "forked", "contained"]
 
 GO = """
@@ -45,11 +46,6 @@ func main() {
 pytestmark = pytest.mark.thorough_on_kvm
 
 
-def build_jit(folder):
-    source = ROOT / "images/workloads/jit.c"
-    output("gcc", "-O2", "-D_GNU_SOURCE", "-static", source, "-o", folder / "jit")
-
-
 def build_go(folder, name, *flags, imports=""):
     """Also NAME.full, which has its symbols."""
     (folder / f"{name}.go").write_text(GO % imports)
@@ -69,9 +65,8 @@ def go_work(name):
 @pytest.fixture(scope="module")
 def run(quick_machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runtimes")
-    build_jit(folder)
     build_go(folder, "stripped")
-    with booted(quick_machine, folder, "--copy", "jit", "--copy", "stripped") as guest:
+    with booted(quick_machine, folder, "--copy", JIT, "--copy", "stripped") as guest:
         guest.collect(*map(jit_work, MODES), go_work("stripped"))
         guest.end()
     return guest.recording
@@ -138,8 +133,7 @@ def test_so_has_go_that_is_position_independent_or_has_c_in_it(tcg, tmp_path):
 
 @pytest.mark.thorough
 def test_a_map_is_read_through_an_overlay_and_while_the_guest_runs(machine, tmp_path):
-    build_jit(tmp_path)
-    with booted(machine, tmp_path, "-e", "timer", "--host-root", "--copy", "jit") as guest:
+    with booted(machine, tmp_path, "-e", "timer", "--host-root", "--copy", JIT) as guest:
         guest.collect(Work("live", "./jit plain live", 50, ("live two",)))
         guest.end()
     assert_jit_is_named(guest.recording.phase("live"), "live")
