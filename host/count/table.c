@@ -19,7 +19,7 @@ static void append_cell(GString *out, json_object *value, enum style style)
 	if (!value)
 		g_string_append_printf(out, "%*s", WIDTH, "-");
 	else if (style == STYLE_TIME)
-		g_string_append_printf(out, "%*.1f ms", WIDTH - 3, number / (double)NS_PER_MS);
+		g_string_append_printf(out, "%*.3f ms", WIDTH - 3, number / (double)NS_PER_MS);
 	else if (style == STYLE_RATIO)
 		g_string_append_printf(out, "%*.2f", WIDTH, number);
 	else if (style == STYLE_SHARE)
