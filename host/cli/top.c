@@ -100,6 +100,7 @@ static bool print_tables(const struct top *top, struct picture *picture, GError 
 		ended = live_wait(&top->live,
 				  top->live.interval_ns -
 					  (clock_now_ns() - start_ns) % top->live.interval_ns);
+		run_flush_writer(top->live.run);
 		if (!picture_follow(picture, !first, error) ||
 		    !print_table(top, picture, clock_now_ns() - start_ns, error))
 			return false;

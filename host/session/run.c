@@ -332,11 +332,25 @@ void run_free(struct run *run)
 	g_free(run);
 }
 
+void run_flush_writer(struct run *run)
+{
+	LOCKED(&run->writer_lock);
+
+	if (run->writer)
+		writer_flush(run->writer);
+}
+
 void run_flush(struct run *run)
 {
 	target_flush(run->target);
-	if (run->writer)
-		writer_flush(run->writer);
+	run_flush_writer(run);
+}
+
+static struct writer *take_writer(struct run *run)
+{
+	LOCKED(&run->writer_lock);
+
+	return g_steal_pointer(&run->writer);
 }
 
 static void run_guest(struct run *run, const struct session_display *display,
@@ -417,8 +431,7 @@ static bool finish_recording(struct run *run, const struct session_result *resul
 	/* Of an exact event, no hit is an answer too. */
 	useful = result->sampled_ns && !result->exec_errno && !failed_before_init(run, result) &&
 		 (writer_samples(run->writer) || run->plan.exact_events);
-	written = writer_finish(g_steal_pointer(&run->writer), run->facts,
-				run->switch_failure ? NULL : error);
+	written = writer_finish(take_writer(run), run->facts, run->switch_failure ? NULL : error);
 	if (run->switch_failure) {
 		g_propagate_error(error, g_steal_pointer(&run->switch_failure));
 		return false;

@@ -20,6 +20,7 @@ struct run {
 	struct target_vcpus vcpus;
 	int control_fd;
 	struct writer *writer;
+	GMutex writer_lock; /* held to take @writer away, and by other threads to use it */
 	struct debug_keeper *keeper;
 	GError *switch_failure;
 	int console_fd;
@@ -39,6 +40,10 @@ void run_listen(struct run *run, int fd);
 
 /* Writes out the samples so far. */
 void run_flush(struct run *run);
+
+/* The same for those that the target has handed over. Any thread may call it, also after the end.
+ */
+void run_flush_writer(struct run *run);
 
 /*
  * Returns once the run has ended and the recording is complete. Any thread may call it. @display

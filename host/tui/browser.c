@@ -116,6 +116,7 @@ static bool follow(struct browser *browser, uint64_t *due_ns)
 	}
 	if (browser->paused || browser->quit || now_ns < *due_ns)
 		return just_ended;
+	run_flush_writer(live->run);
 	/* While nothing is sampled nothing ages, or the picture would fade away. */
 	picture_follow(browser->picture, !browser->stopped && !browser->ended, &browser->error);
 	keys_remake_page(browser);

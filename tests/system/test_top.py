@@ -205,7 +205,7 @@ def test_quitting_ends_the_run_and_writes_nothing(live):
 
 
 def test_without_a_terminal_top_prints_a_table_for_each_interval(tcg, tmp_path):
-    options = ["-e", "cycles,timer", "--counters", "--duration", 2, "-o", "out", *BUSY]
+    options = ["-e", "cycles,timer", "--counters", "-i", 0.1, "--duration", 2, "-o", "out", *BUSY]
     text = tcg.host.run(tcg.subcommand("top", *options), tmp_path).expect().stdout
     tables = text.strip().split("\n\n")
     assert len(tables) >= 2 and "\x1b" not in text
@@ -215,6 +215,9 @@ def test_without_a_terminal_top_prints_a_table_for_each_interval(tcg, tmp_path):
     assert re.search(r"% .*(read_zero|clear_user)", text)
     report = Recording(tmp_path / "out").report()
     assert sample_count(tables[-1]) == report["samples"] - report["steal"]
+    # The recording is written twice a second, which alone would leave four tables in five empty.
+    counts = [count for count in map(sample_count, tables) if count > 0]
+    assert len(set(counts[:-1])) >= len(counts[:-1]) // 2
 
 
 def test_a_signal_ends_top_after_its_guest_has_ended(tcg, terminal):
