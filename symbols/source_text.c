@@ -184,13 +184,12 @@ static struct text *text_on_disk(struct source_texts *texts, const char *path)
 static struct text *text_in_archive(struct source_texts *texts, const char *name)
 {
 	g_autofree char *key = g_strconcat("archive:", name, NULL);
-	struct cursor cursor = { bytes_of(texts->archive),
-				 GPOINTER_TO_SIZE(g_hash_table_lookup(texts->archived, name)),
-				 false };
+	size_t position = GPOINTER_TO_SIZE(g_hash_table_lookup(texts->archived, name));
+	struct cursor cursor = { .bytes = bytes_of(texts->archive) };
 	struct bytes contents;
 	struct text *text;
 
-	if (!add_text(texts, key, &text) || !cursor.position)
+	if (!add_text(texts, key, &text) || !position || !cursor_bytes(&cursor, position).data)
 		return text;
 	contents = decode_blob(&cursor);
 	if (contents.size &&

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -255,7 +256,15 @@ def test_annotate_shows_the_text_that_was_compiled_or_none(compiler, tmp_path):
     assert bool(annotate(recording, "first")[0]["hot.h:4"]) == (compiler == "clang")
 
 
-def test_a_recording_keeps_its_lines_and_their_text_after_the_next_build(tcg, tmp_path):
+@pytest.fixture(scope="module")
+def fetched(machine):
+    """Downloads, and the rig, are in the user's cache, which a test no longer sees."""
+    machine.host.run(["true"], "/")
+    return stock(machine.flavour, "debug"), spinner_modules(machine.flavour)
+
+
+@pytest.mark.thorough_on_kvm
+def test_a_recording_keeps_its_lines_and_text_after_the_next_build(machine, fetched, tmp_path):
     """The kernel's file is removed, as by a linker; the others are rewritten in place."""
     builds = {"plain": ("gcc",), "split": ("clang -gsplit-dwarf",), "bare": ("gcc", NO_BUILD_ID)}
     for name, build in builds.items():
@@ -263,19 +272,21 @@ def test_a_recording_keeps_its_lines_and_their_text_after_the_next_build(tcg, tm
         (tmp_path / f"{name}.run").write_bytes(build_program(tmp_path / name, *build).read_bytes())
         (tmp_path / f"{name}.run").chmod(0o755)
     (tmp_path / "modules").mkdir()
-    module = shutil.copy(spinner_modules("6.12-cloud") / "spinner_a.ko", tmp_path / "modules")
-    kernel = stock("6.12-cloud", "debug")
+    kernel, modules = fetched
+    module = shutil.copy(modules / "spinner_a.ko", tmp_path / "modules")
     (tmp_path / "vmlinux").symlink_to(kernel / "vmlinux")
     copies = tmp_path / "cache/tprof-vm/debug"
     for number in range(1024):
         (copies / str(number)).mkdir(parents=True)
         os.utime(copies / str(number), (number, number))
 
-    options = "-e", "timer", "-F", 3000, "--vmlinux", "vmlinux", "--copy", "modules"
+    options = "-e", "timer", "--vmlinux", "vmlinux", "--copy", "modules"
     options += tuple(f"--copy={name}.run" for name in builds)
     script = "insmod modules/spinner_a.ko; echo own 100 >/proc/spinner_a"
     script += "".join(f"; ./{name}.run" for name in builds)
-    recording = tcg.script(tmp_path, script, *options, kernel=kernel / "vmlinuz").expect().recording
+    machine = replace(machine, program=("env", f"XDG_CACHE_HOME={tmp_path}/cache", PROGRAM))
+    result = machine.script(tmp_path, script, *options, kernel=kernel / "vmlinuz")
+    recording = result.expect().recording
 
     def lines():
         groups = recording.report("--sort", "address", "--inline")["groups"]
@@ -287,7 +298,7 @@ def test_a_recording_keeps_its_lines_and_their_text_after_the_next_build(tcg, tm
     assert listing.count("(inner)  sink += i * 3;") >= len(builds)
 
     (tmp_path / "vmlinux").unlink()
-    shutil.copyfile(spinner_modules("6.12-cloud") / "spinner_b.ko", module)
+    shutil.copyfile(modules / "spinner_b.ko", module)
     for name, build in builds.items():
         (tmp_path / name / "hot.h").write_text("\n" + HEADER)
         shutil.copyfile(build_program(tmp_path / name, *build), tmp_path / f"{name}.run")

@@ -1,4 +1,6 @@
 /* From samples through a file to each view. */
+#include <utime.h>
+
 #include "host/export/export.h"
 #include "host/report/report.h"
 #include "host/sample/encoder.h"
@@ -246,7 +248,31 @@ TEST(recordings_add_up_unless_their_events_differ)
 	assert_int_equal(((struct profile_function *)profile->functions->pdata[0])->self.weight, 8);
 }
 
-RUN_TESTS(T(shares_are_of_periods_not_of_samples_in_every_view),
+TEST(copies_of_debug_data_are_dropped_from_the_oldest_until_the_rest_fit)
+{
+	g_autofree char *cache = g_dir_make_tmp(NULL, NULL);
+	g_autofree uint32_t *noise = g_malloc(MIB);
+	char folders[4][PATH_MAX];
+
+	for (size_t i = 0; i < MIB / sizeof(*noise); i++)
+		noise[i] = g_random_int();
+	for (unsigned i = 0; i < G_N_ELEMENTS(folders); i++) {
+		g_autofree char *file = g_strdup_printf("%s/%u/debug", cache, i);
+
+		g_snprintf(folders[i], PATH_MAX, "%s/%u", cache, i);
+		assert_int_equal(g_mkdir_with_parents(folders[i], 0700), 0);
+		assert_true(g_file_set_contents_full(file, (char *)noise, MIB,
+						     G_FILE_SET_CONTENTS_DURABLE, 0600, NULL));
+		assert_int_equal(utime(folders[i], &(struct utimbuf){ i, i }), 0);
+	}
+	cache_trim_to_size(folders[0], G_N_ELEMENTS(folders), 5 * MIB / 2);
+	for (unsigned i = 0; i < G_N_ELEMENTS(folders); i++)
+		assert_int_equal(g_file_test(folders[i], G_FILE_TEST_IS_DIR), i == 0 || i == 3);
+	file_remove_tree(cache);
+}
+
+RUN_TESTS(T(copies_of_debug_data_are_dropped_from_the_oldest_until_the_rest_fit),
+	  T(shares_are_of_periods_not_of_samples_in_every_view),
 	  T(recursion_counts_once_and_namesakes_stay_apart), T(a_name_from_the_guest_stays_text),
 	  T(a_file_cut_at_any_byte_or_with_any_bit_flipped_gives_what_is_whole),
 	  T(well_checksummed_nonsense_is_refused_or_read_within_bounds),
