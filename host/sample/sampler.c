@@ -146,18 +146,18 @@ static bool find_kernel(struct sampler *sampler, struct guest *guest, const stru
 	const struct code *core = map->core;
 
 	guest->slide = core ? core->region.bias : 0;
-	if (core && sampler->may_reboot && guest_is_running(guest))
+	if (core && guest_is_running(guest))
 		return true;
-	if (!core || sampler->may_reboot) {
-		if ((!regs->user && !gva_is_kernel(regs->ip)) || sampler->boots == MAX_BOOTS ||
-		    !guest_find_slide(&guest->paging, guest->kernel, &guest->slide))
-			return false;
-		if (!core || guest->slide != core->region.bias) {
-			codemap_set_core(map, code_of_kernel(guest->kernel, guest->slide), !core);
-			sampler->boots += sampler->may_reboot;
-		}
-		guest->slide = map->core->region.bias;
+	/* A guest of our own has one kernel. Any other, as after a kexec, gets no names. */
+	if ((core && !sampler->may_reboot) || (!regs->user && !gva_is_kernel(regs->ip)) ||
+	    sampler->boots == MAX_BOOTS ||
+	    !guest_find_slide(&guest->paging, guest->kernel, &guest->slide))
+		return false;
+	if (!core || guest->slide != core->region.bias) {
+		codemap_set_core(map, code_of_kernel(guest->kernel, guest->slide), !core);
+		sampler->boots += sampler->may_reboot;
 	}
+	guest->slide = map->core->region.bias;
 	return paging_reach_kernel(&guest->paging, guest->kernel->data_address + guest->slide);
 }
 
@@ -173,9 +173,11 @@ static bool enter(struct sampler *sampler, struct sampler_vcpu *vcpu, const stru
 	codemap_view_enter(&vcpu->view, 0, 0);
 	guest->layout = sampler->layout;
 	found = regs_long_mode(regs) && guest->kernel->banner && find_kernel(sampler, guest, regs);
-	vcpu->view.adrift = !found && sampler->may_reboot && guest->kernel->banner;
+	vcpu->view.adrift = !found && guest->kernel->banner;
 	if (sampler->may_reboot && (regs->user || gva_is_kernel(regs->ip)))
 		sampler->adrift = !found;
+	else if (vcpu->view.adrift && gva_is_kernel(regs->ip))
+		vcpu->percpu.known = false;
 	if (!found)
 		return false;
 	percpu_update(&vcpu->percpu, guest, regs);

@@ -122,12 +122,44 @@ def make_system(folder):
 
 
 def test_an_own_initrd_runs_until_it_powers_off(tcg, tmp_path):
-    system = make_system(tmp_path / "system")
-    output("sh", "-c", "find . | cpio --quiet -o -H newc | gzip -1 >../initrd", cwd=system)
+    pack(make_system(tmp_path / "system"), "initrd")
     result = tcg.record(tmp_path, "--initrd", "initrd").expect()
     assert "own init" in result.stdout
     assert result.recording.report()["end"] == "power-off"
     assert "read_zero" in result.recording.phase("work").functions
+
+
+def pack(system, name):
+    output("sh", "-c", f"find . | cpio --quiet -o -H newc | gzip -1 >../{name}", cwd=system)
+
+
+@pytest.mark.thorough
+def test_a_kernel_that_kexec_starts_gets_none_of_the_old_ones_names(tcg, tmp_path):
+    system = make_system(tmp_path / "system")
+    pack(system, "next")
+    for path in re.findall(r"/lib\S+", output("ldd", WORKLOAD)):
+        (system / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, system / path[1:])
+    for path in WORKLOAD, stock("6.12-cloud") / "vmlinuz", tmp_path / "next":
+        shutil.copy(path, system)
+    (system / "init").write_text("#!/bin/busybox sh\n/workload kexec x1 vmlinuz")
+    pack(system, "initrd")
+    result = tcg.record(
+        tmp_path, "--initrd", "initrd", "--append", "nokaslr", "-e", "timer"
+    ).expect()
+    assert "own init" in result.stdout and "another kernel by kexec" in result.stderr
+    assert "kernel_init" in result.recording.functions
+    after = result.recording.phase("work").report()
+    assert after["unresolved"] == after["kernel_samples"] > 0
+
+
+@pytest.mark.thorough
+def test_a_kexec_ends_a_command_and_a_suspend_to_ram_does_not(tcg, tmp_path):
+    pack(make_system(tmp_path / "system"), "next")
+    script = "echo mem >/sys/power/state; echo woken; ./workload kexec x1 vmlinuz"
+    copies = "--copy", WORKLOAD, "--copy", tcg.kernel, "--copy", "next"
+    result = tcg.script(tmp_path, script, *copies, "-e", "timer").expect(123)
+    assert result.stdout == "woken\n" and "a kexec before the command ended" in result.stderr
 
 
 @pytest.mark.thorough

@@ -130,9 +130,25 @@ TEST(a_vcpu_that_has_not_started_gives_no_sample)
 	assert_int_equal(next_sample(scene).period, 0);
 }
 
+static uint32_t object_of_tick(struct scene *scene)
+{
+	assert_int_equal(state_of_tick(scene, (struct tick){ .weight_ns = 5 }), SAMPLE_KERNEL);
+	return scene->steering.sampler->vcpus[0]->stack.frames[0].object;
+}
+
+TEST(another_kernel_at_the_same_address_gets_no_names)
+{
+	struct scene *scene = *state;
+
+	assert_int_not_equal(object_of_tick(scene), FRAME_NO_OBJECT);
+	fake_write(scene->fake, FAKE_DATA, "Linux version 1", 15);
+	assert_int_equal(object_of_tick(scene), FRAME_NO_OBJECT);
+}
+
 #define S(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 RUN_TESTS(S(a_tick_belongs_to_the_mode_before_its_stop),
 	  S(a_look_finds_the_kernel_and_takes_no_sample),
 	  S(time_that_is_not_the_guests_goes_to_no_function), S(a_halt_for_a_spinlock_is_not_idle),
+	  S(another_kernel_at_the_same_address_gets_no_names),
 	  S(a_vcpu_that_has_not_started_gives_no_sample))
