@@ -191,6 +191,17 @@ static void trim_padding(GArray *insns, const struct listing *listing)
 	}
 }
 
+/* A long run of padding ends the code, however far away the next symbol is. */
+static bool is_cut_off(const struct function_bytes *bytes, const struct function *function,
+		       const GArray *insns)
+{
+	const uint64_t most_inner_padding = 64;
+	const struct disasm_insn *last = &g_array_index(insns, struct disasm_insn, insns->len - 1);
+
+	return bytes->size < function->end - function->address &&
+	       bytes->gva + bytes->size - (last->address + last->size) < most_inner_padding;
+}
+
 static bool append_function(struct listing *listing, GError **error)
 {
 	const struct function_bytes *bytes = listing->bytes;
@@ -219,7 +230,7 @@ static bool append_function(struct listing *listing, GError **error)
 		append_insn(listing, &arrows, row, &g_array_index(insns, struct disasm_insn, row));
 	arrows_clear(&arrows);
 	g_clear_pointer(&listing->location, g_free);
-	if (bytes->size < function->end - function->address)
+	if (is_cut_off(bytes, function, insns))
 		g_string_append(listing->out,
 				"The rest of the function is not in the recording.\n");
 	return true;

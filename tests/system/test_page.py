@@ -658,20 +658,24 @@ def test_source_text_is_in_the_page_only_if_asked_for(page, compiled, tmp_path):
     assert "sum ^= 99" in text and "sum ^= edited" not in text
 
 
+def assemble(folder, code):
+    text = "".join(f"{name}: {body}; .size {name}, . - {name}\n" for name, body in code.items())
+    output("gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", folder / "code", input=text)
+    return folder / "code"
+
+
 def test_neither_padding_nor_a_long_function_crowds_out_other_code(page, tmp_path):
     code = {
         "padded": "ret; .fill 30000, 1, 0xcc",
         "long": ".rept 30000; push %rax; .endr; ret",
         "small": "pop %rax; ret; nop; nop; nop",
     }
-    text = "".join(f"{name}: {body}; .size {name}, . - {name}\n" for name, body in code.items())
-    output("gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", tmp_path / "code", input=text)
     samples = [
         Sample([("user:padded", 0)], count=9),
         Sample([("user:long", 100)], count=5),
         Sample([("user:small", 2)]),
     ]
-    page.show(synthetic(tmp_path / "p.data", samples, binary=tmp_path / "code").path)
+    page.show(synthetic(tmp_path / "p.data", samples, binary=assemble(tmp_path, code)).path)
     gaps = [f"… {count} instructions without samples" for count in (92, 29892)]
     for name, texts in (
         ("padded", ["retq"]),
@@ -681,6 +685,14 @@ def test_neither_padding_nor_a_long_function_crowds_out_other_code(page, tmp_pat
         page.follow(f"{page.url}#search={name}")
         assert page.each(".instruction span:last-child") == texts
         assert page.each(".instruction[title] b") == ["100.0%"]
+
+
+def test_annotate_misses_no_code_where_the_recording_ends_in_padding(tmp_path):
+    """Only the first 128 bytes of each are recorded."""
+    code = {"padded": "ret; .fill 127, 1, 0xcc", "cut": ".fill 128, 1, 0x50"}
+    samples = [Sample([(f"user:{name}", 0)]) for name in code]
+    recording = synthetic(tmp_path / "p.data", samples, binary=assemble(tmp_path, code))
+    assert [name for name in code if "The rest" in recording.view("annotate", name)] == ["cut"]
 
 
 def test_samples_of_another_build_are_not_put_on_instructions(page, compiled, tmp_path):
