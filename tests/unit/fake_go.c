@@ -1,8 +1,7 @@
 #include "tests/unit/fake_go.h"
 
-#include <elf.h>
-
 #include "symbols/encode.h"
+#include "tests/unit/fake_program.h"
 
 #define BASE 0x400000
 #define TEXT (BASE + FAKE_GO_TEXT)
@@ -103,20 +102,7 @@ static Elf64_Shdr section_of(const char *name, size_t start, const GByteArray *o
 }
 
 static const struct head template = {
-	.header = {
-		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
-		.e_type = ET_DYN,
-		.e_machine = EM_X86_64,
-		.e_version = EV_CURRENT,
-		.e_phoff = offsetof(struct head, segment),
-		.e_shoff = offsetof(struct head, sections),
-		.e_ehsize = sizeof(Elf64_Ehdr),
-		.e_phentsize = sizeof(Elf64_Phdr),
-		.e_phnum = 1,
-		.e_shentsize = sizeof(Elf64_Shdr),
-		.e_shnum = 6,
-		.e_shstrndx = 1,
-	},
+	.header = FAKE_ELF_HEADER(ET_DYN, struct head, segment, sections),
 	.segment = { PT_LOAD, PF_R | PF_X, 0, BASE, .p_filesz = 0x100, .p_memsz = 0x100 },
 	.sections[1] = { 0, SHT_STRTAB, .sh_offset = offsetof(struct head, section_names),
 			 .sh_size = sizeof(section_names) },

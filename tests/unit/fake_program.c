@@ -1,7 +1,6 @@
 #include "tests/unit/fake_program.h"
 
 #include <dwarf.h>
-#include <elf.h>
 
 #include "symbols/encode.h"
 
@@ -36,20 +35,7 @@ struct head {
 #define SIZE(field) sizeof(((struct head *)0)->field)
 
 static const struct head template = {
-	.header = {
-		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
-		.e_type = ET_DYN,
-		.e_machine = EM_X86_64,
-		.e_version = EV_CURRENT,
-		.e_phoff = AT(segments),
-		.e_shoff = AT(sections),
-		.e_ehsize = sizeof(Elf64_Ehdr),
-		.e_phentsize = sizeof(Elf64_Phdr),
-		.e_phnum = 2,
-		.e_shentsize = sizeof(Elf64_Shdr),
-		.e_shnum = 5,
-		.e_shstrndx = 1,
-	},
+	.header = FAKE_ELF_HEADER(ET_DYN, struct head, segments, sections),
 	.segments = {
 		{ PT_LOAD, PF_R | PF_X, .p_filesz = SEGMENT_SIZE, .p_memsz = SEGMENT_SIZE },
 		{ PT_GNU_EH_FRAME, PF_R, AT(index), AT(index), .p_filesz = SIZE(index) },
