@@ -77,11 +77,6 @@ void source_free(struct source *source)
 	g_free(source);
 }
 
-Dwarf *source_dwarf(struct source *source)
-{
-	return source->units->dwarf;
-}
-
 /* A module's sections are laid out afresh at each load, so an address is found by its function. */
 static bool file_address(const struct source *source, uint64_t address, Dwarf_Addr *result)
 {
