@@ -19,6 +19,13 @@ tprof-mark bare; rmmod waiter; insmod bare.ko; echo types 2 >/proc/bare
 """
 FILTER = """retval & 0x80000000 || dfd == -100 && filename ~ "*foo" || dev_name.ustring ~ "foo*"
     || second >= 4 || s == "Start context switch" || name == br0"""
+RUNS = [
+    ("tcg", "6.1-cloud"),
+    *(
+        pytest.param(row, marks=pytest.mark.thorough)
+        for row in [("tcg", "6.12-cloud"), ("kvm", "6.1-cloud")]
+    ),
+]
 
 
 def rust_name():
@@ -39,18 +46,9 @@ def make_bare(module, path):
     return path
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        ("tcg", "6.1-cloud"),
-        pytest.param(("tcg", "6.12-cloud"), marks=pytest.mark.other_kernel),
-        pytest.param(("kvm", "6.1-cloud"), marks=pytest.mark.thorough),
-    ],
-    ids="-".join,
-)
+@pytest.fixture(scope="module", params=RUNS, ids="-".join)
 def run(request, kvm_host, tmp_path_factory):
     accel, flavour = request.param
-    machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
     folder = tmp_path_factory.mktemp("fields")
     module = spinner_modules(flavour) / "waiter.ko"
     inner = f"probe:waiter:long_instruction+{offset_of(flavour, 'nop')}"
@@ -63,6 +61,7 @@ def run(request, kvm_host, tmp_path_factory):
     options += ["--filter", FILTER, "--disk", make_ext4(folder / "disk", 8)]
     for path in module, make_bare(module, folder / "bare.ko"), ROOT / "build/images/faults":
         options += ["--copy", path]
+    machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
     result = machine.script(folder, SCRIPT, *options).expect()
     result.inner, result.flavour = inner, flavour
     return result
