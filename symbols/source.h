@@ -1,6 +1,8 @@
 /* Source lines and inlined functions, from DWARF. */
 #pragma once
 
+#include <elfutils/libdw.h>
+
 #include "symbols/debug_file.h"
 
 #define SOURCE_MAX_INLINED 64
@@ -20,6 +22,10 @@ struct source;
 struct source *source_open(const struct code *code, const struct debug_search *search);
 void source_free(struct source *source);
 DEFINE_OWNED(source);
+
+/* The text of @frame's line, or NULL; see source_texts_line(). */
+const char *source_text(struct source *source, const struct source_frame *frame, const char *tree,
+			char **changed);
 
 /* Fills @frames, innermost first, as 'addr2line -fi' would list them. Returns how many. */
 unsigned source_lookup(struct source *source, uint64_t address,
