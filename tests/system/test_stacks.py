@@ -116,7 +116,8 @@ def test_a_traced_path_is_the_path_without_tracing(traced, tracer):
     assert paths_to(hooked, "read_zero") == {plain}
     # A trampoline that runs is called by a function of the path.
     running = set().union(*(paths_to(hooked, name) for name in TRAMPOLINES))
-    assert all(path == plain[: len(path)] for path in running)
+    loading = (*plain[:2], "__x64_sys_pread64", "vfs_read")  # as the dynamic linker does
+    assert all(path in (plain[: len(path)], loading[: len(path)]) for path in running), running
     assert running or any(re.fullmatch(r"bpf_trampoline_[0-9_]+", f) for f in hooked.functions)
     # A record is missing only while it is made, or if an interrupt comes as it is dropped.
     on_path = {"ksys_read", "vfs_read", "read_zero", *TRAMPOLINES}
