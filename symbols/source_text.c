@@ -128,7 +128,12 @@ static int64_t compiled_ns(const struct source_texts *texts, Dwarf_Die *unit)
 		return texts->linked_ns;
 	name[strlen(name) - 1] = 'o';
 	tree = full_path(unit, ".", texts->folder);
-	object = find_below(tree, name);
+	object = g_canonicalize_filename(name, tree);
+	/* With 'make O=' it is not beside its source. */
+	if (!g_file_test(object, G_FILE_TEST_EXISTS)) {
+		g_free(object);
+		object = find_below(tree, name);
+	}
 	if (!object || stat(object, &status) < 0)
 		return texts->linked_ns;
 	return MIN(nanoseconds(status.st_mtim), texts->linked_ns);
