@@ -110,5 +110,6 @@ struct code *code_with_debug_file(const struct code *code, const char *path)
 	named->path = g_strdup(code->path);
 	named->build_id = g_strdup(code->build_id);
 	named->region.object = code->region.object;
+	named->region.is_32bit = code->region.is_32bit;
 	return named;
 }

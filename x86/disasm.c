@@ -48,13 +48,13 @@ static void describe(csh handle, const cs_insn *insn, struct disasm_insn *out)
 		out->target = (uint64_t)x86->operands[0].imm;
 }
 
-GArray *disasm(struct bytes code, uint64_t address, GError **error)
+GArray *disasm(struct bytes code, uint64_t address, bool is_32bit, GError **error)
 {
 	GArray *listing;
 	cs_insn *insn;
 	csh handle;
 
-	if (cs_open(CS_ARCH_X86, CS_MODE_64, &handle) != CS_ERR_OK)
+	if (cs_open(CS_ARCH_X86, is_32bit ? CS_MODE_32 : CS_MODE_64, &handle) != CS_ERR_OK)
 		return fail_null(error, "this build of Capstone cannot decode x86-64");
 	cs_option(handle, CS_OPT_SYNTAX, CS_OPT_SYNTAX_ATT);
 	cs_option(handle, CS_OPT_DETAIL, CS_OPT_ON);

@@ -12,4 +12,4 @@ struct disasm_insn {
 };
 
 /* An array of struct disasm_insn. A byte that starts no instruction is one of its own. */
-GArray *disasm(struct bytes code, uint64_t address, GError **error);
+GArray *disasm(struct bytes code, uint64_t address, bool is_32bit, GError **error);

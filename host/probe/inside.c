@@ -22,7 +22,7 @@ static GArray *list_instructions(struct guest *guest, const struct code *code,
 
 	if (!bytes || !paging_read(&guest->paging, gva, bytes, size))
 		return NULL;
-	return disasm((struct bytes){ bytes, size }, gva, NULL);
+	return disasm((struct bytes){ bytes, size }, gva, false, NULL);
 }
 
 const char *inside_check_offset(struct guest *guest, const struct code *code,

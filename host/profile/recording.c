@@ -92,7 +92,7 @@ static bool read_object(struct recording *recording, struct cursor *cursor)
 {
 	uint64_t id = cursor_varint(cursor), kind = cursor_varint(cursor);
 	const char *name = cursor_string(cursor), *path = cursor_string(cursor);
-	const char *build_id = cursor_string(cursor);
+	const char *build_id = cursor_string(cursor), *version;
 	struct symtab *symtab;
 	struct code *code;
 
@@ -103,7 +103,9 @@ static bool read_object(struct recording *recording, struct cursor *cursor)
 	code = code_new((enum code_kind)kind, name, symtab);
 	code->path = *path ? g_strdup(path) : NULL;
 	code->build_id = g_strdup(build_id);
-	code->file_version = cursor_left(cursor) ? g_strdup(cursor_string(cursor)) : NULL;
+	version = cursor_left(cursor) ? cursor_string(cursor) : "";
+	code->file_version = *version ? g_strdup(version) : NULL;
+	code->region.is_32bit = cursor_left(cursor) && cursor_varint(cursor);
 	code->region.object = (uint32_t)id;
 	g_ptr_array_add(recording->objects, code);
 	return true;

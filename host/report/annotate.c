@@ -207,8 +207,8 @@ static bool append_function(struct listing *listing, GError **error)
 	const struct function_bytes *bytes = listing->bytes;
 	const struct function *function = symtab_function_at(listing->code->symtab, bytes->address);
 	g_autofree struct tally *offsets = g_new0(struct tally, bytes->size);
-	g_autoptr(GArray) insns =
-		disasm((struct bytes){ bytes->data, bytes->size }, bytes->gva, error);
+	g_autoptr(GArray) insns = disasm((struct bytes){ bytes->data, bytes->size }, bytes->gva,
+					 listing->code->region.is_32bit, error);
 	g_autofree char *module = text_escape(listing->code->name);
 	struct arrows arrows;
 
@@ -378,8 +378,9 @@ json_object *annotate_json(const struct recording *recording, const struct place
 			   bool with_text)
 {
 	const struct function_bytes *bytes = find_bytes(recording, place);
-	g_autoptr(GArray) insns =
-		bytes ? disasm((struct bytes){ bytes->data, bytes->size }, bytes->gva, NULL) : NULL;
+	g_autoptr(GArray) insns = bytes ? disasm((struct bytes){ bytes->data, bytes->size },
+						 bytes->gva, place->code->region.is_32bit, NULL) :
+					  NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
 	struct listing listing = { .out = text,
 				   .recording = recording,

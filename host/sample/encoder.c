@@ -262,8 +262,8 @@ void encoder_write_object(struct encoder *encoder, const struct code *code)
 	encode_string(out, code->path);
 	encode_string(out, code->build_id);
 	symtab_encode(code->symtab, true, out);
-	if (code->file_version)
-		encode_string(out, code->file_version);
+	encode_string(out, code->file_version);
+	encode_varint(out, code->region.is_32bit);
 	write_chunk(encoder, CHUNK_OBJECT, out);
 }
 

@@ -36,7 +36,7 @@ static GArray *read_prologue(struct paging *paging, const struct function *funct
 	size_t size = MIN(sizeof(code), function->end - function->address);
 
 	return paging_read(paging, function->address + bias, code, size) ?
-		       disasm((struct bytes){ code, size }, function->address, NULL) :
+		       disasm((struct bytes){ code, size }, function->address, false, NULL) :
 		       NULL;
 }
 

@@ -128,7 +128,7 @@ static bool append_blocks(const struct table *table, const struct row *row, cons
 	const uint64_t start = row->function->address;
 	struct bytes code =
 		table->options->read_code(table->options->context, row->code, row->function);
-	g_autoptr(GArray) insns = disasm(code, start, error);
+	g_autoptr(GArray) insns = disasm(code, start, false, error);
 	g_autofree bool *begins = g_new0(bool, code.size + 1);
 	guint next = 0;
 
