@@ -143,6 +143,7 @@ TEST(a_mapping_is_found_in_a_red_black_tree)
 	set(fake, left, FIELD_VMA_FLAGS, 5);
 	set(fake, left, FIELD_VMA_PAGE_OFFSET, 3);
 	set(fake, left, FIELD_VMA_FILE, task);
+	set(fake, left, FIELD_VMA_OPERATIONS, task);
 	assert_true(mapping_find(&guest, task, 0x2fff, &mapping));
 	assert_int_equal(mapping.file_offset, 0x3000);
 	assert_false(mapping_find(&guest, task, 0x7000, &mapping)); /* not executable */
