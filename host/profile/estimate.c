@@ -165,6 +165,8 @@ static const char *describe_counted(const struct profile *profile)
 		return "Nothing in this selection is exact";
 	if (estimate_is(profile, ESTIMATE_SELF))
 		return "Inlined frames make self cost an estimate";
+	if (estimate_is(profile, ESTIMATE_LATE_NAMES))
+		return "Self cost is exact, but sampled in user code that was named after the run";
 	if (!(profile->traits & TRAIT_EXACT_SELF))
 		return "Self cost is counted by function";
 	if (estimate_is(profile, ESTIMATE_INSTRUCTIONS))
@@ -188,8 +190,9 @@ void estimate_describe(GString *out, const struct profile *profile)
 
 void estimate_list(json_object *object, unsigned estimates)
 {
-	static const char *const names[] = { "self",  "modules",      "contexts", "stacks",
-					     "lines", "instructions", "fields",	  "times" };
+	static const char *const names[] = { "self",   "modules", "contexts",
+					     "stacks", "lines",	  "instructions",
+					     "fields", "times",	  "late_names" };
 	json_object *list = estimates ? info_add_array(object, "estimates") : NULL;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)

@@ -18,6 +18,7 @@ enum estimate_figure {
 	ESTIMATE_FIELDS = 1 << 6,
 	ESTIMATE_TIMES = 1 << 7,
 	ESTIMATE_ALL = (1 << 8) - 1,
+	ESTIMATE_LATE_NAMES = 1 << 8, /* the self cost of functions that the run did not know */
 };
 
 /* The figures that are estimates, of an event with @traits that is seen through @options. */

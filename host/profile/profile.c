@@ -329,6 +329,8 @@ static bool add_run(struct profile *profile, const struct recording *recording,
 	if (!(recording->traits[event_index] & TRAIT_EXACT_SELF))
 		profile->traits &= ~(unsigned)TRAIT_EXACT_SELF;
 	profile->estimates |= estimate_figures(recording->traits[event_index], options);
+	if (profile->estimates && recording->has_late_names)
+		profile->estimates |= ESTIMATE_LATE_NAMES;
 	profile->stack_period = MAX(profile->stack_period, estimate_stack_period(event));
 	profile->recordings++;
 	profile->sampled_ns += info_number(recording->info, "/sampled_ns");

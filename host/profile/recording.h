@@ -50,6 +50,7 @@ struct recording {
 
 	GPtrArray *functions; /* of struct function_bytes */
 	GArray *phases;	      /* of struct phase, in order */
+	bool has_late_names;  /* user code has got names that it lacked during the run */
 	uint64_t reset_ns;
 	uint64_t origin_ns; /* when the profile starts */
 

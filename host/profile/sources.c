@@ -55,6 +55,7 @@ static void name_object(struct recording *recording, uint32_t object,
 
 	if (named) {
 		recording->objects->pdata[object] = named;
+		recording->has_late_names = true;
 		code_unref(code);
 	}
 }

@@ -276,6 +276,21 @@ def test_a_report_takes_names_from_a_file_a_folder_or_a_package(run, tmp_path, m
         assert_named(run.phase("later").only("--debug", place))
 
 
+@pytest.mark.thorough
+def test_the_model_does_not_call_a_cost_exact_that_is_named_later(tcg, tmp_path):
+    debug = split(tmp_path / "later", tmp_path / "hidden/later.debug")
+    options = "-e", "cycles", "--copy", "later"
+    recording = tcg.script(tmp_path, "./later plain 1", *options).expect().recording
+    assert "late_names" not in recording.report()["estimates"]
+    assert "late_names" in recording.report("--debug", debug)["estimates"]
+    assert "named after the run" in recording.view("report", "--debug", debug)
+
+
+def test_code_of_32_bits_is_listed_as_such(run):
+    listing = run.phase("chain32-plain").only("--module", "chain32").view("annotate", "leaf")
+    assert "retl" in listing and not re.search(r"%r[a-ds][xip]", listing)
+
+
 @contextlib.contextmanager
 def serving(folder):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
