@@ -28,7 +28,7 @@ static void assert_wrong(struct run run, const char *subject)
 	OWNED(profile) profile = profile_new();
 
 	profile->info = json_tokener_parse("{\"events\": [{\"used\": \"cycles\"}]}");
-	profile->event = info_get(profile->info, "/events/0");
+	profile->event = json_object_get(info_get(profile->info, "/events/0"));
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
 		struct profile_function *function =
 			profile_function(profile, names[i], "vmlinux", names[i]);
