@@ -114,13 +114,34 @@ char *demangle(const char *symbol)
 	return g_strdup_printf("%.*s%s", (int)attempt.length, attempt.text, suffix);
 }
 
+/* What gcc and clang append to the name of a copy or a part of a function. */
+static bool is_suffix(const char *after_dot)
+{
+	static const char *const numbered[] = { "isra.",     "constprop.", "part.",
+						"lto_priv.", "llvm.",	   "specialized.",
+						"__uniq.",   "clone.",	   "" };
+	static const char *const plain[] = { "cold", "localalias", "cfi", "cfi_jt" };
+	size_t length = strcspn(after_dot, ".");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(numbered); i++)
+		if (g_str_has_prefix(after_dot, numbered[i]) &&
+		    g_ascii_isdigit(after_dot[strlen(numbered[i])]))
+			return true;
+	for (size_t i = 0; i < G_N_ELEMENTS(plain); i++)
+		if (length == strlen(plain[i]) && g_str_has_prefix(after_dot, plain[i]))
+			return true;
+	return false;
+}
+
+/* The names of Go, of generated code and of Rust's older form have dots of their own. */
 size_t demangle_stem_length(const char *symbol)
 {
-	/* Rust's older names have dots of their own, and end in "17h", a hash and "E". */
 	const char *hash = g_str_has_prefix(symbol, "_ZN") ? g_strrstr(symbol, "17h") : NULL;
-	const char *from = hash ?: symbol + !!*symbol;
+	const char *dot = strchrnul(hash ?: symbol + !!*symbol, '.');
 
-	return (size_t)(strchrnul(from, '.') - symbol);
+	while (*dot && !is_mangled(symbol) && !is_suffix(dot + 1))
+		dot = strchrnul(dot + 1, '.');
+	return (size_t)(dot - symbol);
 }
 
 static bool demangles_to(const char *symbol, size_t length, const char *name)

@@ -56,6 +56,18 @@ TEST(the_dots_of_a_rust_name_are_not_those_of_a_copy)
 			 strlen("_ZN4a..b17h0123456789abcdefE"));
 }
 
+TEST(the_dots_of_go_and_java_are_not_those_of_a_copy)
+{
+	static const char *const names[] = { "main.small", "main.(*Box).Spin", "main.part",
+					     "runtime.coldStart", "java.lang.String.hashCode" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+		assert_int_equal(demangle_stem_length(names[i]), strlen(names[i]));
+	assert_false(demangle_is_named("runtime.gcDrain", "runtime"));
+	assert_int_equal(demangle_stem_length("f.cold"), 1);
+	assert_int_equal(demangle_stem_length("f.123"), 1);
+}
+
 TEST(a_plain_name_means_its_copies_and_no_other_function)
 {
 	assert_true(demangle_is_named("f.isra.0", "f"));
@@ -68,6 +80,7 @@ TEST(a_plain_name_means_its_copies_and_no_other_function)
 	assert_false(demangle_is_named("_ZN4a..b17h0123456789abcdefE", "_ZN4a"));
 }
 
-RUN_TESTS(T(a_plain_name_means_its_copies_and_no_other_function),
+RUN_TESTS(T(the_dots_of_go_and_java_are_not_those_of_a_copy),
+	  T(a_plain_name_means_its_copies_and_no_other_function),
 	  T(a_name_that_explodes_stays_as_it_is), T(a_name_that_never_ends_stays_as_it_is),
 	  T(other_names_stay_as_they_are), T(the_dots_of_a_rust_name_are_not_those_of_a_copy))
