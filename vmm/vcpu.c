@@ -13,13 +13,13 @@
 #define MISC_ENABLE_FAST_STRINGS 1
 #define MSR_MTRR_DEFAULT_TYPE 0x2ff
 #define MTRR_ENABLED_WRITE_BACK 0x806
+#define MSR_MICROCODE_REVISION 0x8b
 #define MSR_KERNEL_GS_BASE 0xc0000102
 
 /* For the signal handler. */
 static _Thread_local struct kvm_run *own_run;
 
-static bool access_msr(const struct vcpu *vcpu, unsigned long request, uint32_t index,
-		       uint64_t *value)
+static bool access_msr(int fd, unsigned long request, uint32_t index, uint64_t *value)
 {
 	union {
 		struct kvm_msrs list;
@@ -28,20 +28,25 @@ static bool access_msr(const struct vcpu *vcpu, unsigned long request, uint32_t 
 	bool done;
 
 	msrs.list.entries[0] = (struct kvm_msr_entry){ .index = index, .data = *value };
-	done = ioctl(vcpu->fd, request, &msrs) == 1;
+	done = ioctl(fd, request, &msrs) == 1;
 	*value = msrs.list.entries[0].data;
 	return done;
 }
 
-/* What firmware would do. Without the first, Linux on Intel avoids REP MOVSB. */
+/*
+ * What firmware would do. Without the first, Linux on Intel avoids REP MOVSB. One that sees no
+ * hypervisor believes the revision of the microcode, and gives up mitigations for an old one.
+ */
 static void set_firmware_msrs(const struct vcpu *vcpu)
 {
-	uint64_t misc = 0, mtrr = MTRR_ENABLED_WRITE_BACK;
+	uint64_t misc = 0, microcode = 0, mtrr = MTRR_ENABLED_WRITE_BACK;
 
-	access_msr(vcpu, KVM_GET_MSRS, MSR_MISC_ENABLE, &misc);
+	access_msr(vcpu->fd, KVM_GET_MSRS, MSR_MISC_ENABLE, &misc);
 	misc |= MISC_ENABLE_FAST_STRINGS;
-	access_msr(vcpu, KVM_SET_MSRS, MSR_MISC_ENABLE, &misc);
-	access_msr(vcpu, KVM_SET_MSRS, MSR_MTRR_DEFAULT_TYPE, &mtrr);
+	access_msr(vcpu->fd, KVM_SET_MSRS, MSR_MISC_ENABLE, &misc);
+	access_msr(vcpu->fd, KVM_SET_MSRS, MSR_MTRR_DEFAULT_TYPE, &mtrr);
+	if (access_msr(vcpu->vm->kvm_fd, KVM_GET_MSRS, MSR_MICROCODE_REVISION, &microcode))
+		access_msr(vcpu->fd, KVM_SET_MSRS, MSR_MICROCODE_REVISION, &microcode);
 }
 
 /* KVM refuses the first vCPU a mediated PMU while any perf event on the host counts guests. */
@@ -271,6 +276,6 @@ uint64_t vcpu_kernel_gs_base(const struct vcpu *vcpu)
 {
 	uint64_t base = 0;
 
-	access_msr(vcpu, KVM_GET_MSRS, MSR_KERNEL_GS_BASE, &base);
+	access_msr(vcpu->fd, KVM_GET_MSRS, MSR_KERNEL_GS_BASE, &base);
 	return base;
 }

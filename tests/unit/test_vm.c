@@ -9,6 +9,8 @@
 
 #define LEAF_CACHES 4
 #define LEAF_PMU 0xa
+#define MSR_MICROCODE 0x8b
+#define HOST_MICROCODE 0xf400000000
 #define CPUS 3
 
 static struct fake_kvm {
@@ -19,6 +21,7 @@ static struct fake_kvm {
 	unsigned questions;
 	unsigned vcpus;
 	uint32_t cache_sets[CPUS];
+	uint64_t microcode[CPUS];
 } kvm;
 
 int fake_open(const char *path, int flags, ...) __asm__("__wrap_open64");
@@ -56,6 +59,15 @@ static int create_vcpu(void)
 	return fd;
 }
 
+static int access_msr(unsigned long request, struct kvm_msr_entry *msr)
+{
+	if (msr->index == MSR_MICROCODE && request == KVM_GET_MSRS)
+		msr->data = HOST_MICROCODE;
+	else if (msr->index == MSR_MICROCODE)
+		kvm.microcode[kvm.vcpus - 1] = msr->data;
+	return 1;
+}
+
 int fake_ioctl(int fd, unsigned long request, void *argument)
 {
 	const struct kvm_enable_cap *cap = argument;
@@ -86,6 +98,9 @@ int fake_ioctl(int fd, unsigned long request, void *argument)
 		kvm.cache_sets[kvm.vcpus - 1] =
 			((const struct kvm_cpuid2 *)argument)->entries[0].ecx;
 		return 0;
+	case KVM_GET_MSRS:
+	case KVM_SET_MSRS:
+		return access_msr(request, ((struct kvm_msrs *)argument)->entries);
 	default:
 		return 0;
 	}
@@ -104,6 +119,15 @@ TEST(on_a_hybrid_cpu_all_vcpus_have_the_same_caches)
 	assert_non_null(vm);
 	for (unsigned i = 0; i < CPUS; i++)
 		assert_int_equal(kvm.cache_sets[i], 1);
+}
+
+TEST(each_vcpu_has_the_microcode_of_the_host)
+{
+	OWNED(vm) vm = make_on((struct fake_kvm){ 0 }, NULL);
+
+	assert_non_null(vm);
+	for (unsigned i = 0; i < CPUS; i++)
+		assert_int_equal(kvm.microcode[i], HOST_MICROCODE);
 }
 
 TEST(the_pit_does_not_turn_avic_off)
@@ -136,6 +160,7 @@ TEST(fewer_cpus_are_no_advice_if_the_first_fails)
 	assert_null(strstr(error->message, "--cpus"));
 }
 
-RUN_TESTS(T(on_a_hybrid_cpu_all_vcpus_have_the_same_caches), T(the_pit_does_not_turn_avic_off),
+RUN_TESTS(T(each_vcpu_has_the_microcode_of_the_host),
+	  T(on_a_hybrid_cpu_all_vcpus_have_the_same_caches), T(the_pit_does_not_turn_avic_off),
 	  T(a_machine_does_without_its_pmu_only_while_the_host_counts_guests),
 	  T(fewer_cpus_are_no_advice_if_the_first_fails))
