@@ -10,6 +10,7 @@ struct meter {
 	const struct target_vcpus *vcpus;
 	const struct sampler *simulated; /* NULL if times are the host's */
 	struct count_row *ran, *stolen, *exits;
+	GSList *ran_rows; /* the first of those, and its other names */
 	struct vcpu_clock *clocks;
 	struct thread_times *last_times;
 	json_object *last_exits;
@@ -61,6 +62,7 @@ struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
 	meter->vcpus = vcpus;
 	meter->simulated = sampler && sampler->guest_clock_ns ? sampler : NULL;
 	meter->ran = counts_add_row(counts, "vcpu-time", "ns");
+	meter->ran_rows = g_slist_append(NULL, meter->ran);
 	meter->stolen = counts_add_row(counts, "steal", "ns");
 	meter->last_times = g_new0(struct thread_times, vcpus->count);
 	if (!meter->simulated)
@@ -74,9 +76,21 @@ void meter_free(struct meter *meter)
 	for (unsigned i = 0; meter->clocks && i < meter->vcpus->count; i++)
 		vcpu_clock_close(&meter->clocks[i]);
 	json_object_put(meter->last_exits);
+	g_slist_free(meter->ran_rows);
 	g_free(meter->last_times);
 	g_free(meter->clocks);
 	g_free(meter);
+}
+
+bool meter_is_simulated(const struct meter *meter)
+{
+	return meter->simulated;
+}
+
+void meter_add_clock(struct meter *meter, const char *name)
+{
+	meter->ran_rows =
+		g_slist_append(meter->ran_rows, counts_add_row(meter->counts, name, "ns"));
 }
 
 static void note_lost_thread(struct meter *meter)
@@ -122,14 +136,14 @@ void meter_collect_times(struct meter *meter, bool wanted)
 			note_lost_thread(meter);
 			continue;
 		}
-		if (wanted) {
+		for (const GSList *row = meter->ran_rows; wanted && row; row = row->next)
 			count_row_add(
-				meter->ran, i,
+				row->data, i,
 				(struct counter_reading){ .value = now.cpu_ns - last->cpu_ns });
+		if (wanted)
 			count_row_add(
 				meter->stolen, i,
 				(struct counter_reading){ .value = now.wait_ns - last->wait_ns });
-		}
 		*last = now;
 	}
 }

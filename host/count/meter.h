@@ -14,6 +14,11 @@ struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
 			const struct sampler *sampler, bool explain);
 void meter_free(struct meter *meter);
 
+/* Whether times go by the guest's clock. Then perf's clocks would measure the emulator. */
+bool meter_is_simulated(const struct meter *meter);
+/* Adds a row that has vcpu-time by another name. */
+void meter_add_clock(struct meter *meter, const char *name);
+
 /* Each takes what has passed since the last call, and adds it to the rows if @wanted. */
 void meter_collect_times(struct meter *meter, bool wanted);
 void meter_collect_exits(struct meter *meter, bool wanted);

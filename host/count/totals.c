@@ -10,6 +10,25 @@
 static const char *const default_events[] = { "cycles", "instructions", "branches", "branch-misses",
 					      NULL };
 
+/* As cpu-clock is. */
+static bool is_clock(const char *text)
+{
+	struct event_name name;
+
+	return event_name_parse(text, &name, NULL) && name.class->need == NEED_COUNTERS &&
+	       !name.class->hardware && name.user && name.kernel;
+}
+
+/* Under the emulator a clock is the model's, which runs only for an event. */
+static bool has_only_clocks(const struct totals_options *options, const struct run_options *run)
+{
+	char **name = options->perf_events;
+
+	while (*name && is_clock(*name))
+		name++;
+	return !*name && !*run->events && !options->by_default && !options->topdown;
+}
+
 static void list_counted(const struct totals_options *options, struct run_options *run)
 {
 	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
@@ -19,6 +38,8 @@ static void list_counted(const struct totals_options *options, struct run_option
 	for (unsigned i = 0; options->topdown && i < TOPDOWN_MODEL_EVENTS; i++)
 		if (!g_strv_contains((const char *const *)run->events, topdown_model_events[i]))
 			g_strv_builder_add(names, topdown_model_events[i]);
+	if (has_only_clocks(options, run))
+		g_strv_builder_add(names, "cycles");
 	run->counted = g_strv_builder_end(names);
 }
 
@@ -80,9 +101,11 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 					       default_events :
 					       (const char *const *)options->perf_events;
 	     *name; name++)
-		if (!is_planned(run, *name) &&
-		    !counters_add(totals->counters, *name,
-				  !options->by_default || run->options->strict, error))
+		if (meter_is_simulated(totals->meter) && is_clock(*name))
+			meter_add_clock(totals->meter, *name);
+		else if (!is_planned(run, *name) &&
+			 !counters_add(totals->counters, *name,
+				       !options->by_default || run->options->strict, error))
 			return NULL;
 	if (options->topdown && !is_planned(run, *topdown_model_events) &&
 	    !counters_add_topdown(totals->counters, error))

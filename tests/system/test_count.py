@@ -38,7 +38,7 @@ def idle_domain(tmp_path_factory):
 
 
 def test_calls_are_exact_within_the_marks_and_intervals_add_up(tcg, tmp_path):
-    options = "--cpus", 2, "--probe", "read_zero", "-i", 0.2
+    options = "--cpus", 2, "--probe", "read_zero", "-e", "task-clock", "-i", 0.2
     result = count(tcg, tmp_path, *options, "sh", "-c", SCRIPT).expect(7)
     *intervals, total = documents((tmp_path / "counts").read_text())
     assert result.stdout == "out\n" and not (tmp_path / "tprof.data").exists()
@@ -51,6 +51,7 @@ def test_calls_are_exact_within_the_marks_and_intervals_add_up(tcg, tmp_path):
     for name in "calls", "vcpu-time", "steal":
         values = [events(interval)[name]["value"] for interval in since_reset]
         assert sum(values) == events(total)[name]["value"]
+    assert events(total)["task-clock"]["per_vcpu"] == events(total)["vcpu-time"]["per_vcpu"]
     # By the model's clock the work is a few milliseconds, beside the half second of sleep.
     assert total["clock"] == "model" and events(total)["steal"]["value"] == 0
     assert 0.5e9 < total["elapsed_ns"] < 0.53e9 and 0 < events(total)["vcpu-time"]["value"] < 0.03e9
