@@ -49,9 +49,13 @@ static void *key_of(uint64_t task_gva, uint64_t lock_gva)
  */
 static bool is_under_way(GHashTable *waits, uint64_t task_gva, uint64_t lock_gva)
 {
-	for (unsigned offset = 0; offset <= INNER_LOCK_REACH; offset += sizeof(uint32_t))
-		if (g_hash_table_contains(waits, key_of(task_gva, lock_gva - offset)))
+	for (unsigned offset = 0; offset <= INNER_LOCK_REACH; offset += sizeof(uint32_t)) {
+		const struct held_hit *held =
+			g_hash_table_lookup(waits, key_of(task_gva, lock_gva - offset));
+
+		if (held && !held->may_have_ended)
 			return true;
+	}
 	return false;
 }
 

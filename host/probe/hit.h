@@ -22,7 +22,8 @@ struct value hit_field(const struct hit *hit, const char *name);
 
 struct held_hit {
 	struct sample_record record;
-	bool confirmed; /* the wait has surely begun */
+	bool confirmed;	     /* the wait has surely begun */
+	bool may_have_ended; /* unseen, on a CPU that was going offline or coming online */
 	unsigned depth;
 	struct frame frames[]; /* and then the fields */
 };

@@ -158,12 +158,12 @@ void traces_cut(struct traces *traces)
 {
 	LOCKED(&traces->lock);
 	GHashTableIter waits;
-	void *held;
+	struct held_hit *held;
 
 	for (unsigned i = 0; i < traces->plan->count; i++)
 		for (g_hash_table_iter_init(&waits, traces->waits[i]);
-		     g_hash_table_iter_next(&waits, NULL, &held);)
-			if (((struct held_hit *)held)->confirmed)
+		     g_hash_table_iter_next(&waits, NULL, (void **)&held);)
+			if (held->confirmed && !held->may_have_ended)
 				hit_release(traces->sampler, traces->sampler->vcpu_count, held, i);
 }
 
@@ -226,6 +226,20 @@ void traces_use(struct traces *traces, unsigned index, unsigned event, const cha
 	vcpu->fields.size = 0;
 }
 
+static void doubt(void *key, void *held, void *unused)
+{
+	((struct held_hit *)held)->may_have_ended = true;
+}
+
+static void doubt_waits(struct traces *traces)
+{
+	LOCKED(&traces->lock);
+
+	traces->saw_hotplug = true;
+	for (unsigned i = 0; i < traces->plan->count; i++)
+		g_hash_table_foreach(traces->waits[i], doubt, NULL);
+}
+
 /* A new driver's callbacks have the same tracepoint, but the CPU is then past their state. */
 static void see_hotplug(struct traces *traces, struct sampler_vcpu *vcpu, const struct regs *regs)
 {
@@ -233,7 +247,7 @@ static void see_hotplug(struct traces *traces, struct sampler_vcpu *vcpu, const 
 
 	if (format_read(traces->hotplug, vcpu, regs->gpr[GPR_DX], (uint32_t)regs->gpr[GPR_CX]) &&
 	    hit_field(&hit, "state").number <= hit_field(&hit, "idx").number)
-		traces->saw_hotplug = true;
+		doubt_waits(traces);
 	vcpu->fields.size = 0;
 }
 

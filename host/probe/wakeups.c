@@ -66,6 +66,17 @@ static void see_switch(GHashTable *waits, const struct hit *hit, unsigned event)
 	}
 }
 
+static bool is_on_a_cpu(const struct hit *hit)
+{
+	struct guest *guest = &hit->vcpu->guest;
+	uint64_t task_gva = signature_argument(TASK_ARGUMENT, guest, hit->regs);
+
+	for (unsigned i = 0; task_gva && i < hit->sampler->vcpu_count; i++)
+		if (task_current(guest, &hit->sampler->vcpus[i]->percpu) == task_gva)
+			return true;
+	return false;
+}
+
 static void see(GHashTable *waits, const struct hit *hit, unsigned event)
 {
 	struct held_hit *held;
@@ -74,6 +85,8 @@ static void see(GHashTable *waits, const struct hit *hit, unsigned event)
 		see_switch(waits, hit, event);
 	else if (strcmp(hit->tracepoint, "sched:sched_wakeup") != 0)
 		begin(waits, hit, strcmp(hit->tracepoint, "sched:sched_wakeup_new") == 0);
+	else if (is_on_a_cpu(hit))
+		g_hash_table_remove(waits, key_of(hit, "pid"));
 	else if ((held = g_hash_table_lookup(waits, key_of(hit, "pid"))))
 		held->confirmed = true;
 }

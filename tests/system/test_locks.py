@@ -35,7 +35,7 @@ def run(request, kvm_host, tmp_path_factory):
     accel, flavour = request.param
     machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
     options = "--cpus", 4, "--copy", latecomer(flavour)
-    events = "-e", "lock-contention,syscalls:sys_enter_read"
+    events = "-e", "lock-contention,wakeup-latency,syscalls:sys_enter_read"
     result = machine.script(tmp_path_factory.mktemp("locks"), SCRIPT, *options, *events).expect()
     result.modelled = accel == "tcg"
     return result
@@ -68,9 +68,21 @@ def test_a_task_that_never_gets_its_mutex_has_the_wait_of_each_phase(run):
         assert not run.modelled or path["weight"] < 1.1 * slept
 
 
+def test_no_wait_is_taken_for_stuck_whose_end_was_on_a_cpu_that_is_gone(run):
+    last = run.recording.phase("still")
+    for event in "lock-contention", "wakeup-latency":
+        paths = last.report("-e", event)["paths"]
+        long = {path["task"] for path in paths if path["weight"] > 100 * MS}
+        assert not long & {f"{name}/{cpu}" for name in ("cpuhp", "migration") for cpu in (2, 3)}
+
+
 def test_the_output_says_whose_clock_its_times_go_by(run):
     assert run.recording.report()["clock"] == ("model" if run.modelled else "host")
     assert ("times are a model's" in run.recording.view("report")) == run.modelled
+
+
+def test_a_lock_that_nobody_waited_for_has_no_samples(run):
+    assert waits(run, "hotplug", "abandoned_mutex") == []
 
 
 def test_a_cpu_that_has_been_offline_has_its_hits(run):
