@@ -31,7 +31,7 @@ static const char *const signs[] = { "==", "!=", "<=", ">=", "<", ">", "&", "~" 
 /* What came of comparing one value. */
 enum outcome {
 	COMPARED,
-	IS_NULL,
+	HAS_NO_NAME,
 	IS_NO_TEXT,
 	IS_OUT_OF_REACH, /* a user's address, where there may be a string that is not in memory */
 	IS_NO_NUMBER,
@@ -254,9 +254,10 @@ static enum outcome compare_untyped(const struct node *node, uint64_t number, bo
 
 static enum outcome lack_of_text(const struct value *value)
 {
-	if (value->type != VALUE_ADDRESS || gva_is_kernel(value->number))
+	if (value->type != VALUE_ADDRESS)
 		return IS_NO_TEXT;
-	return value->number ? IS_OUT_OF_REACH : IS_NULL;
+	/* An address of the kernel's that has no symbol is simply not the one that is named. */
+	return value->number && !gva_is_kernel(value->number) ? IS_OUT_OF_REACH : HAS_NO_NAME;
 }
 
 static enum outcome compare(const struct node *node, const struct value *value, bool *result)
