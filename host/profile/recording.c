@@ -318,7 +318,9 @@ static void take_traits(struct recording *recording, unsigned index)
 static void mark_inlined_calls(struct recording *recording, unsigned index)
 {
 	g_autofree char *pointer = g_strdup_printf("/probes/inlined_calls/%u", index);
-	uint64_t calls = info_number(recording->info, pointer);
+	bool is_untold = (recording->traits[index] & (TRAIT_ENTRIES | TRAIT_RETURNS)) &&
+			 !info_get(recording->info, pointer);
+	uint64_t calls = is_untold ? INLINED_CALLS_UNKNOWN : info_number(recording->info, pointer);
 	json_object *event = recording_event(recording, index);
 
 	if (calls == INLINED_CALLS_NONE || !info_get(event, "/exact"))
