@@ -256,17 +256,6 @@ bool rules_check(const struct rules *rules, const struct kernel *kernel,
 	return true;
 }
 
-void rules_set_debug_places(struct rules *rules, char *const *given, const GPtrArray *found)
-{
-	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
-
-	for (; given && *given; given++)
-		g_strv_builder_add(places, *given);
-	for (guint i = 0; found && i < found->len; i++)
-		g_strv_builder_add(places, found->pdata[i]);
-	rules->search.places = g_strv_builder_end(places);
-}
-
 void rules_free(struct rules *rules)
 {
 	if (!rules)

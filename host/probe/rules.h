@@ -31,8 +31,6 @@ struct rules *rules_make(const struct event_plan *plan, char *const *globs,
 /* Adds the functions of the events "latency" and "graph". Either list may be NULL. */
 void rules_add_timed(struct rules *rules, const struct event_plan *plan, char *const *latency,
 		     char *const *graph);
-/* Either list may be NULL. */
-void rules_set_debug_places(struct rules *rules, char *const *given, const GPtrArray *found);
 void rules_free(struct rules *rules);
 DEFINE_OWNED(rules);
 

@@ -221,7 +221,7 @@ static int switch_output(void *context, const struct session_result *ended)
 	return run->control_fd;
 }
 
-static void start_keeper(struct run *run)
+static char **list_debug_places(const struct run *run)
 {
 	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
 	const GPtrArray *launched = run->subject->debug_places;
@@ -230,7 +230,12 @@ static void start_keeper(struct run *run)
 		g_strv_builder_add(places, *place);
 	for (guint i = 0; launched && i < launched->len; i++)
 		g_strv_builder_add(places, launched->pdata[i]);
-	run->keeper = debug_keeper_start(g_strv_builder_end(places));
+	return g_strv_builder_end(places);
+}
+
+static void start_keeper(struct run *run)
+{
+	run->keeper = debug_keeper_start(list_debug_places(run));
 	codemap_set_keeper(&run->sampler->codemap, run->keeper);
 }
 
@@ -256,7 +261,7 @@ static bool make_probes(struct run *run, GError **error)
 
 	if (run->options->filter && !(filter = filter_parse(run->options->filter, error)))
 		return false;
-	rules_set_debug_places(run->rules, run->options->debug, run->subject->debug_places);
+	run->rules->search.places = list_debug_places(run);
 	rules_add_timed(run->rules, &run->plan, run->options->latency, run->options->graph);
 	if (!rules_check(run->rules, run->subject->kernel, modules, run->notes, error))
 		return false;
