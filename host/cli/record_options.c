@@ -93,7 +93,7 @@ static void describe(struct record_options *o, char all_cpus_letter)
 		OPTION_TEXT("mode", 0, &o->given.mode, "NAME",
 			    "As kernprof's: pc, callgraph, annotated, sched, count or backtrace"),
 		OPTION_TEXT("freq", 'F', &o->given.hz, "HZ",
-			    "Samples a second on each vCPU (default 997)"),
+			    "Samples a second on each vCPU (default 997 or 199)"),
 		OPTION_TEXT("period", 'c', &o->given.period, "N", "A sample every N events"),
 		OPTION_TEXT("output", 'o', &o->output, "FILE",
 			    "The recording (default " DEFAULT_RECORDING ")"),

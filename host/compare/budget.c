@@ -79,9 +79,9 @@ static bool parse_line(const char *line, struct budget *budget)
 static bool is_heading(const char *line)
 {
 	static const char first_word[] =
-		"^" GAP "((?i:function|name|symbol)s?|[A-Z][a-z]*):?([" SEPARATORS "]|$)";
+		"^" GAP "((?i:function|name|symbol)s?|[A-Z][A-Za-z]*):?([" SEPARATORS "]|$)";
 	static const char budget[] = "^" GAP WORD GAP "(" MEASURE "|" WORD GAP "\\d++(?![-/:]))"
-				     "|" MEASURE GAP "\\d|\\d ?%";
+				     "|" MEASURE GAP "\\d|\\d ?%|\\d ?[mun]?s" GAP "$";
 
 	return g_regex_match_simple(first_word, line, G_REGEX_RAW, 0) &&
 	       !g_regex_match_simple(budget, line, G_REGEX_RAW, 0);

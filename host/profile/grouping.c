@@ -16,7 +16,10 @@ uint32_t grouping_stack_key(const struct recording *recording, const struct samp
 static char *describe_module(const struct grouping_input *input, const struct sample *sample,
 			     json_object *details)
 {
-	return g_strdup(sample_module(input->recording, sample->state, sample->stack));
+	const char *module = sample_module(input->recording, sample->state, sample->stack);
+
+	info_set_string(details, "module", module);
+	return g_strdup(module);
 }
 
 static uint32_t task_key(const struct recording *recording, const struct sample *sample)
@@ -64,7 +67,8 @@ static char *describe_function(const struct grouping_input *input, const struct 
 			       json_object *details)
 {
 	info_set_string(details, "function", input->function->name);
-	info_set_string(details, "module", input->function->module);
+	if (!info_get(details, "/module"))
+		info_set_string(details, "module", input->function->module);
 	return g_strdup(input->function->name);
 }
 

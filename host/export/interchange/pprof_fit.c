@@ -15,7 +15,7 @@
 /* The first is given up last. */
 static const struct {
 	unsigned detail, needs;
-	unsigned growth; /* where stacks must lose frames anyway, it may multiply the rows by this */
+	unsigned growth; /* of the rows, allowed where stacks must lose frames anyway */
 	const char *name;
 } details[] = {
 	{ PPROF_VCPU, 0, 2, "vcpu" },
@@ -253,7 +253,8 @@ static struct pprof_samples *add_details(const struct pprof_samples *all,
 	struct pprof_samples *best = bare;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(details) && (bare_fits || details[i].growth); i++) {
-		size_t limit = bare_fits ? MAX_SAMPLES : MAX(details[i].growth * bare_rows, best->rows->len);
+		size_t limit = bare_fits ? MAX_SAMPLES :
+					   MAX(details[i].growth * bare_rows, best->rows->len);
 		OWNED(pprof_samples) more = pprof_samples_keep(
 			all, best->details | details[i].detail | details[i].needs, limit);
 
