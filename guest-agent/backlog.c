@@ -4,6 +4,7 @@
  * copies from them. It takes nothing out, so that a full pipe still holds the command up.
  */
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -11,12 +12,20 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
+#include "guest-agent/clock.h"
 #include "guest-agent/guest.h"
 
 /* From Documentation/admin-guide/mm/pagemap.rst. */
 #define PAGEMAP_FRAME (((uint64_t)1 << 55) - 1)
 
 #define THREAD_STACK_SIZE ((size_t)128 << 10)
+
+/*
+ * A copy costs the guest some 10 us, which in a flood of writes would be most of the profile. So
+ * after a burst there is only one in each interval.
+ */
+#define BURST 128
+#define INTERVAL_NS 2000000L
 
 struct stream {
 	int fd;
@@ -82,14 +91,28 @@ static void peek(struct stream *stream)
 		keep(stream, data, (size_t)size);
 }
 
+/* Takes and returns the time up to which the intervals have been used. */
+static long pace(long used_ns)
+{
+	long ns = now_ns(CLOCK_MONOTONIC);
+
+	used_ns = MAX(used_ns, ns - BURST * INTERVAL_NS) + INTERVAL_NS;
+	if (used_ns > ns)
+		nanosleep(&(struct timespec){ .tv_nsec = used_ns - ns }, NULL);
+	return used_ns;
+}
+
 static void *watch(void *unused)
 {
+	long used_ns = LONG_MIN;
+
 	for (struct epoll_event event;;) {
 		if (TEMP_FAILURE_RETRY(epoll_wait(backlog.epoll_fd, &event, 1, -1)) < 0)
 			return unused;
 		pthread_mutex_lock(&backlog.lock);
 		peek(event.data.ptr);
 		pthread_mutex_unlock(&backlog.lock);
+		used_ns = pace(used_ns);
 	}
 }
 

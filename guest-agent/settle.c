@@ -3,22 +3,13 @@
  * boot's last work is done, and always at the same place between the kernel's periodic timers.
  */
 #include <stdlib.h>
-#include <time.h>
 
+#include "guest-agent/clock.h"
 #include "guest-agent/guest.h"
 
-#define NS_PER_S 1000000000L
 #define LEAST_WAIT_NS (NS_PER_S / 2)
 #define INTO_SECOND_NS (NS_PER_S / 10) /* many timers are rounded to whole seconds */
 #define LONGEST_TICK_NS (NS_PER_S / 50)
-
-static long now_ns(clockid_t clock)
-{
-	struct timespec now = { 0 };
-
-	clock_gettime(clock, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
 
 static void spin_to_tick(void)
 {

@@ -8,32 +8,24 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <time.h>
 
+#include "guest-agent/clock.h"
 #include "guest-agent/guest.h"
 
 #define UNIT ((size_t)4096) /* bytes for each tenth of the split */
-
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 /* Every kernel makes random bytes by the same loop, whichever system call asks for them. */
 static uint64_t work(int fd, uint64_t steps)
 {
 	static char buffer[5 * UNIT];
-	uint64_t start_ns = now_ns();
+	uint64_t start_ns = (uint64_t)now_ns(CLOCK_MONOTONIC);
 
 	while (steps--)
 		if (read(fd, buffer, 5 * UNIT) + pread(fd, buffer, 3 * UNIT, 0) +
 			    readv(fd, &(struct iovec){ buffer, 2 * UNIT }, 1) !=
 		    10 * UNIT)
 			err(1, "cannot read /dev/urandom");
-	return now_ns() - start_ns;
+	return (uint64_t)now_ns(CLOCK_MONOTONIC) - start_ns;
 }
 
 static void mark(const char *word)

@@ -154,7 +154,8 @@ static bool is_ours(struct guest *guest, uint64_t task_gva)
 {
 	struct task task;
 
-	return task_read(guest, task_gva, &task) && strcmp(task.name, TRACEPOINT_HOLDER) == 0;
+	return task_read(guest, task_gva, &task) && (strcmp(task.name, TRACEPOINT_HOLDER) == 0 ||
+						     strcmp(task.name, BACKLOG_THREAD) == 0);
 }
 
 static void take_sleepers(struct absences *absences, struct guest *guest, uint64_t site_gva,
@@ -221,7 +222,7 @@ static uint64_t find_owner(struct absences *absences, unsigned vcpu, const struc
 	return is_new ? 0 : GPOINTER_TO_SIZE(g_hash_table_lookup(absences->owners, stack));
 }
 
-/* Nothing for a new task or a CPU's idle task. */
+/* Nothing for a new task, a CPU's idle task, or one of ours. */
 static struct absence see_switch(struct absences *absences, unsigned index, const struct regs *regs)
 {
 	struct sampler_vcpu *vcpu = absences->sampler->vcpus[index];
@@ -243,7 +244,8 @@ static struct absence see_switch(struct absences *absences, unsigned index, cons
 	if (g_hash_table_size(absences->left_ns) < MAX_TASKS)
 		g_hash_table_insert(absences->left_ns, GSIZE_TO_POINTER(regs->gpr[GPR_DI]),
 				    GSIZE_TO_POINTER(now_ns));
-	if ((knows_tasks && !(uint32_t)guest_field(guest, task_gva, FIELD_TASK_PID)) || is_new)
+	if ((knows_tasks && !(uint32_t)guest_field(guest, task_gva, FIELD_TASK_PID)) || is_new ||
+	    (knows_tasks && is_ours(guest, task_gva)))
 		return (struct absence){ 0 };
 	absences->frame_size = regs->gpr[GPR_BP] - regs->gpr[GPR_SP];
 	return absence;

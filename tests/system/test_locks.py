@@ -14,6 +14,7 @@ tprof-mark three; echo 1 >spin; echo spun $(cat spin)
 tprof-mark hotplug; for cpu in 1 2 3; do echo 0 >/sys/devices/system/cpu/cpu$cpu/online; done
 echo 1 >/sys/devices/system/cpu/cpu1/online
 taskset 2 dd if=/dev/zero of=/dev/null bs=7 count=100 2>/dev/null
+tprof-mark flood; dd if=/dev/zero bs=1 count=1000 2>/dev/null; echo
 tprof-mark one; echo 1 >spin; echo spun $(cat spin)
 tprof-mark stuck; echo 1 >deadlock; sleep 0.1; tprof-mark still; sleep 0.2
 """
@@ -79,6 +80,13 @@ def test_no_wait_is_taken_for_stuck_whose_end_was_on_a_cpu_that_is_gone(run):
 def test_the_output_says_whose_clock_its_times_go_by(run):
     assert run.recording.report()["clock"] == ("model" if run.modelled else "host")
     assert ("times are a model's" in run.recording.view("report")) == run.modelled
+
+
+def test_a_flood_of_writes_does_not_wake_our_thread_for_each(run):
+    """It keeps the output for a hang, and is woken 128 times at once and then each 2 ms."""
+    woken = run.recording.phase("flood").only("-e", "wakeup-latency", "--task", "tprof-output")
+    assert woken.report()["samples"] > 10
+    assert not run.modelled or woken.report()["samples"] < 200
 
 
 def test_a_lock_that_nobody_waited_for_has_no_samples(run):

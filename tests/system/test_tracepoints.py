@@ -153,7 +153,7 @@ def test_off_cpu_tells_sleep_from_waiting_for_a_cpu(run):
     paths = run.recording.only("-e", "off-cpu", "--filter", "state == asleep").report()["paths"]
     assert {path["kind"] for path in paths} == {"asleep"}
     assert not [path for path in paths if path["frames"][-4:-3] == ["worker_thread"]]
-    assert "tprof-events" not in {path["task"] for path in paths}
+    assert not {"tprof-events", "tprof-output"} & {path["task"] for path in paths}
 
 
 @pytest.mark.parametrize(
