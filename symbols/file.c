@@ -108,10 +108,15 @@ char *file_version(const char *path)
 			       status.st_mtim.tv_nsec);
 }
 
-/* The same place as QEMU's, since /tmp is often memory. */
+/* Not /tmp, which is often memory. */
+const char *file_disk_folder(void)
+{
+	return g_getenv("TMPDIR") ?: "/var/tmp";
+}
+
 int file_on_disk(GError **error)
 {
-	int fd = open(g_getenv("TMPDIR") ?: "/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	int fd = open(file_disk_folder(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
 	return fd >= 0 ? fd : file_in_memory("temporary", (struct bytes){ 0 }, error);
 }

@@ -27,6 +27,7 @@ int file_in_memory(const char *name, struct bytes contents, GError **error);
 
 /* An empty nameless file that may outgrow memory, or -1. */
 int file_on_disk(GError **error);
+const char *file_disk_folder(void); /* where that is */
 
 /* The regular files below @directory that @wanted accepts, sorted. Links to folders are skipped. */
 GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name));

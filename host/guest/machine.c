@@ -2,8 +2,8 @@
 
 #include "x86/error.h"
 
-bool machine_disk_fail(const struct machine_disk *disk, bool writing, const char *reason,
-		       GError **error)
+bool machine_disk_fail(const struct machine_disk *disk, const char *folder, bool writing,
+		       const char *reason, GError **error)
 {
 	if (!writing)
 		return fail(error, "cannot read --disk '%s': %s\nSee that the file is whole.",
@@ -11,9 +11,8 @@ bool machine_disk_fail(const struct machine_disk *disk, bool writing, const char
 	if (disk->keep_changes)
 		return fail(error, "cannot write to --disk '%s': %s\nMake room on the host's disk.",
 			    disk->path, reason);
-	/* QEMU's choice of a folder is that of file_on_disk(). */
 	return fail(error,
 		    "cannot write the guest's changes to --disk '%s' in '%s': %s\n"
 		    "Make room there, or name another folder in TMPDIR.",
-		    disk->path, g_getenv("TMPDIR") ?: "/var/tmp", reason);
+		    disk->path, folder, reason);
 }

@@ -13,9 +13,12 @@ struct machine_disk {
 	const char *path; /* as the user gave it */
 };
 
-/* Sets @error for a read or a write that the host could not do, and returns false. */
-bool machine_disk_fail(const struct machine_disk *disk, bool writing, const char *reason,
-		       GError **error);
+/*
+ * Sets @error for a read or a write that the host could not do, and returns false. @folder has the
+ * changes that are to be thrown away.
+ */
+bool machine_disk_fail(const struct machine_disk *disk, const char *folder, bool writing,
+		       const char *reason, GError **error);
 
 struct machine_share {
 	char tag[16];

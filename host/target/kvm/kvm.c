@@ -202,7 +202,7 @@ static bool check(struct target *target, GError **error)
 		int write_errno = disk->errors.write, read_errno = disk->errors.read;
 
 		if (write_errno || read_errno)
-			return machine_disk_fail(disk->given, write_errno,
+			return machine_disk_fail(disk->given, file_disk_folder(), write_errno,
 						 g_strerror(write_errno ?: read_errno), error);
 	}
 	return true;

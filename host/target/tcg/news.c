@@ -1,7 +1,15 @@
 #include "host/target/tcg/news.h"
 
 #include "host/target/tcg/command.h"
+#include "symbols/file.h"
+#include "x86/bzimage.h"
 #include "x86/error.h"
+
+/* QEMU takes /tmp to be memory, and so too small. */
+static const char *folder_of_changes(void)
+{
+	return strcmp(file_disk_folder(), "/tmp") == 0 ? "/var/tmp" : file_disk_folder();
+}
 
 static bool check_disks(json_object *event, const struct machine *machine, GError **error)
 {
@@ -11,6 +19,7 @@ static bool check_disks(json_object *event, const struct machine *machine, GErro
 		if (strcmp(info_string(event, "/data/device"), id) == 0)
 			return machine_disk_fail(
 				&g_array_index(machine->disks, struct machine_disk, i),
+				folder_of_changes(),
 				strcmp(info_string(event, "/data/operation"), "write") == 0,
 				info_string(event, "/data/reason"), error);
 	}
@@ -35,11 +44,16 @@ static bool fail_stopped(struct qmp *qmp, GError **error)
 }
 
 /* After a suspend to RAM, QEMU waits for a key that nobody can press. The reply is no event. */
-static void wake(const struct qmp *qmp)
+static bool wake(const struct qmp *qmp, const struct machine *machine, GError **error)
 {
 	g_autoptr(json_object) request = qmp_request("system_wakeup", NULL);
 
+	/* QEMU wakes a machine by a reset, in which it loads an ELF kernel over the live one. */
+	if (!bzimage_has_magic(bytes_of(machine->kernel->file)))
+		return fail(error, "the guest suspended to RAM, and QEMU cannot wake a vmlinux\n"
+				   "Give its bzImage as --kernel.");
 	qmp_send(qmp, request, -1);
+	return true;
 }
 
 bool qemu_news_check(struct qmp *qmp, const struct child *qemu, const struct machine *machine,
@@ -55,8 +69,8 @@ bool qemu_news_check(struct qmp *qmp, const struct child *qemu, const struct mac
 			return false;
 		if (strcmp(name, "SHUTDOWN") == 0 && !check_shutdown(event, qemu, error))
 			return false;
-		if (strcmp(name, "SUSPEND") == 0)
-			wake(qmp);
+		if (strcmp(name, "SUSPEND") == 0 && !wake(qmp, machine, error))
+			return false;
 		if (strcmp(name, "STOP") == 0 && !we_stop_it)
 			return fail_stopped(qmp, error);
 	}
