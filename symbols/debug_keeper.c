@@ -9,6 +9,7 @@ struct debug_keeper {
 	GThread *thread;
 	GAsyncQueue *queue; /* of struct code, and last the keeper itself */
 	char **places;
+	struct cancel cancel;
 	GHashTable *trees; /* a place to its struct module_tree, so that it is walked once */
 };
 
@@ -61,7 +62,7 @@ static void keep(struct debug_keeper *keeper, const struct code *code)
 
 	/* No build replaces what a package has installed. */
 	if (path && !g_str_has_prefix(path, DEBUG_ROOT "/"))
-		debug_cache_store(code, path);
+		debug_cache_store(code, path, &keeper->cancel);
 }
 
 static void *run(void *argument)
@@ -69,15 +70,17 @@ static void *run(void *argument)
 	struct debug_keeper *keeper = argument;
 
 	for (void *code; (code = g_async_queue_pop(keeper->queue)) != keeper; code_unref(code))
-		keep(keeper, code);
+		if (!cancel_is_asked(&keeper->cancel))
+			keep(keeper, code);
 	return NULL;
 }
 
-struct debug_keeper *debug_keeper_start(char **places)
+struct debug_keeper *debug_keeper_start(char **places, struct cancel cancel)
 {
 	struct debug_keeper *keeper = g_new(struct debug_keeper, 1);
 
 	keeper->places = places;
+	keeper->cancel = cancel;
 	keeper->queue = g_async_queue_new();
 	keeper->trees = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)module_tree_free);
 	keeper->thread = g_thread_new("keeper", run, keeper);

@@ -126,5 +126,5 @@ bool inlined_find_callers(const char *path, GHashTable *callers)
 		if (refers_to_other_units(&contents) || defines_inline(&contents, callers, 0))
 			find_copies(&contents, (struct place_in_tree){ 0 }, callers);
 	}
-	return units;
+	return units && !units_count_lacking(units);
 }

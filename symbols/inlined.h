@@ -9,6 +9,6 @@ bool inlined_in(const char *vmlinux_path, const char *function);
 /*
  * @callers has a set of strings for each of some functions, by its symbol. Adds to each, to be
  * freed with it, the functions that it is inlined in. False if @path, which may be NULL, has no
- * DWARF.
+ * DWARF, or lacks a .dwo file.
  */
 bool inlined_find_callers(const char *path, GHashTable *callers);

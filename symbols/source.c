@@ -3,7 +3,6 @@
 #include <dwarf.h>
 
 #include "symbols/debug_cache.h"
-#include "symbols/source_text.h"
 
 struct source {
 	const struct code *code;
@@ -45,6 +44,21 @@ static void index_functions(struct source *source)
 	}
 }
 
+/* A build may remove or replace the .dwo files, and leave the program. */
+static void prefer_whole_copy(struct source *source)
+{
+	size_t lacking = units_count_lacking(source->units);
+	g_autofree char *path = lacking ? debug_cache_find(source->code) : NULL;
+	OWNED(units) units = units_open(path);
+
+	if (!units || units_count_lacking(units) >= lacking)
+		return;
+	units_free(source->units);
+	g_free(source->path);
+	source->units = g_steal_pointer(&units);
+	source->path = g_steal_pointer(&path);
+}
+
 struct source *source_open(const struct code *code, const struct debug_search *search)
 {
 	g_autofree char *path = debug_file_find(code, search);
@@ -57,6 +71,7 @@ struct source *source_open(const struct code *code, const struct debug_search *s
 	source->code = code;
 	source->path = g_steal_pointer(&path);
 	source->units = units;
+	prefer_whole_copy(source);
 	source->functions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
 	source->children = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
@@ -175,6 +190,7 @@ unsigned source_lookup(struct source *source, uint64_t address,
 	frames[0] = (struct source_frame){
 		.file = dwarf_linesrc(line, NULL, NULL),
 		.directory = unit_string(&unit, DW_AT_comp_dir),
+		.lost_split = unit_lacks_contents(&unit) ? unit_split_name(&unit) : NULL,
 		.unit = dwarf_dieoffset(&unit),
 	};
 	dwarf_lineno(line, &frames[0].line);
@@ -196,20 +212,19 @@ static struct source_texts *open_texts(const struct source *source)
 {
 	g_autofree char *copy = debug_cache_path(source->code, DEBUG_CACHE_FILE);
 	g_autofree char *archive = debug_cache_path(source->code, DEBUG_CACHE_SOURCES);
-	enum source_origin origin = source->code->kind == CODE_USER ? ORIGIN_BUILD : ORIGIN_KBUILD;
 
 	return source_texts_new(source->units, source->path,
-				g_strcmp0(source->path, copy) == 0 ? ORIGIN_CACHE : origin,
+				g_strcmp0(source->path, copy) == 0 ? ORIGIN_CACHE : ORIGIN_BUILD,
 				archive);
 }
 
 const char *source_text(struct source *source, const struct source_frame *frame, const char *tree,
-			char **changed)
+			struct source_change *change)
 {
 	Dwarf_Die unit;
 
 	if (!frame->file || !dwarf_offdie(source->units->dwarf, frame->unit, &unit))
 		return NULL;
 	source->texts = source->texts ?: open_texts(source);
-	return source_texts_line(source->texts, &unit, frame->file, frame->line, tree, changed);
+	return source_texts_line(source->texts, &unit, frame->file, frame->line, tree, change);
 }

@@ -4,14 +4,16 @@
 #include <elfutils/libdw.h>
 
 #include "symbols/debug_file.h"
+#include "symbols/source_text.h"
 
 #define SOURCE_MAX_INLINED 64
 
 /* Its strings last as long as the source that gave it. */
 struct source_frame {
-	const char *function;  /* NULL in assembly */
-	const char *file;      /* NULL if the address has no line */
-	const char *directory; /* that a relative @file is below; may be NULL */
+	const char *function;	/* NULL in assembly */
+	const char *file;	/* NULL if the address has no line */
+	const char *directory;	/* that a relative @file is below; may be NULL */
+	const char *lost_split; /* the .dwo file that would tell of inlined frames; or NULL */
 	int line;
 	Dwarf_Off unit;
 };
@@ -25,7 +27,7 @@ DEFINE_OWNED(source);
 
 /* The text of @frame's line, or NULL; see source_texts_line(). */
 const char *source_text(struct source *source, const struct source_frame *frame, const char *tree,
-			char **changed);
+			struct source_change *change);
 
 /* Fills @frames, innermost first, as 'addr2line -fi' would list them. Returns how many. */
 unsigned source_lookup(struct source *source, uint64_t address,

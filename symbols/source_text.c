@@ -11,7 +11,9 @@
 #define MAX_FILE_SIZE (16 * MIB)
 #define MAX_ARCHIVE_SIZE (512 * MIB)
 #define MAX_ARCHIVED_FILES 100000
-#define MAX_LISTED_FILES (16 * MIB) /* by all units together */
+#define MAX_LISTED_FILES (16 * MIB)  /* by all units together */
+#define MAX_SUMS 16		     /* that differ, for one file */
+#define MAX_LINKER_LAG_NS 1000000000 /* from its last write to its chmod() or rename() */
 
 struct text {
 	char **lines; /* NULL if there is no such file */
@@ -28,6 +30,7 @@ struct source_texts {
 	enum source_origin origin;
 	char *folder; /* of the debug file */
 	int64_t linked_ns;
+	bool is_unpacked; /* the debug file was put in its place long after it was linked */
 	GBytes *archive;
 	GHashTable *archived; /* a file's name to the position of its blob */
 	GHashTable *read;     /* a path, or "archive:" and a name, to struct text */
@@ -65,13 +68,16 @@ struct source_texts *source_texts_new(const struct units *units, const char *deb
 				      enum source_origin origin, const char *archive_path)
 {
 	struct source_texts *texts = g_new(struct source_texts, 1);
-	struct stat status;
+	struct stat status = { 0 };
 
+	stat(debug_path, &status);
 	*texts = (struct source_texts){
 		.units = units,
 		.origin = origin,
 		.folder = g_canonicalize_filename(debug_path, NULL),
-		.linked_ns = stat(debug_path, &status) == 0 ? nanoseconds(status.st_mtim) : 0,
+		.linked_ns = nanoseconds(status.st_mtim),
+		.is_unpacked = nanoseconds(status.st_ctim) - nanoseconds(status.st_mtim) >
+			       MAX_LINKER_LAG_NS,
 		.archive = archive_path ? file_map(archive_path, NULL) : NULL,
 		.archived = g_hash_table_new(g_str_hash, g_str_equal),
 		.read = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_text),
@@ -115,21 +121,20 @@ static char *find_below(const char *tree, const char *path)
 	return NULL;
 }
 
-/* A kernel is linked minutes after its first files are compiled, and one may be edited meanwhile.
- */
+/* A unit may be linked long after it was compiled, and its files may be edited meanwhile. */
 static int64_t compiled_ns(const struct source_texts *texts, Dwarf_Die *unit)
 {
-	g_autofree char *name = g_strdup(unit_string(unit, DW_AT_name));
-	g_autofree char *tree = NULL, *object = NULL;
+	const char *source = unit_split_name(unit) ?: unit_string(unit, DW_AT_name);
+	const char *suffix = source ? strrchr(source, '.') : NULL;
+	g_autofree char *name = NULL, *tree = NULL, *object = NULL;
 	struct stat status;
 
-	if (texts->origin != ORIGIN_KBUILD || !name || strlen(name) < 2 ||
-	    name[strlen(name) - 2] != '.')
+	if (!suffix || strchr(suffix, '/') || suffix - source >= PATH_MAX)
 		return texts->linked_ns;
-	name[strlen(name) - 1] = 'o';
+	name = g_strdup_printf("%.*s.o", (int)(suffix - source), source);
 	tree = full_path(unit, ".", texts->folder);
 	object = g_canonicalize_filename(name, tree);
-	/* With 'make O=' it is not beside its source. */
+	/* With 'make O=' or 'cc -c src/a.c' it is not beside its source. */
 	if (!g_file_test(object, G_FILE_TEST_EXISTS)) {
 		g_free(object);
 		object = find_below(tree, name);
@@ -139,29 +144,40 @@ static int64_t compiled_ns(const struct source_texts *texts, Dwarf_Die *unit)
 	return MIN(nanoseconds(status.st_mtim), texts->linked_ns);
 }
 
-/* The times are taken last, so that they cover a change during the read. */
+/*
+ * DWARF may name any path. A file of /proc, which may block or hold secrets, has no size, and one
+ * of /sys has a wrong one. The times are taken last, so that they cover a change during the read.
+ */
 static GBytes *read_file(const char *path, struct text *times)
 {
-	g_autoptr(GBytes) contents = g_file_test(path, G_FILE_TEST_IS_REGULAR) ?
-					     file_read(path, MAX_FILE_SIZE, NULL) :
-					     NULL;
+	g_autoptr(GBytes) contents = NULL;
 	struct stat status;
 
-	if (!bytes_of(contents).size || stat(path, &status) < 0)
+	if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size <= 0 ||
+	    (uint64_t)status.st_size > MAX_FILE_SIZE)
+		return NULL;
+	contents = file_read(path, (size_t)status.st_size, NULL);
+	if (bytes_of(contents).size != (size_t)status.st_size || stat(path, &status) < 0)
 		return NULL;
 	times->modified_ns = nanoseconds(status.st_mtim);
 	times->changed_ns = MAX(nanoseconds(status.st_ctim), times->modified_ns);
 	return g_steal_pointer(&contents);
 }
 
-static void fill_text(struct text *text, struct bytes contents)
+static void compute_md5(struct bytes contents, uint8_t md5[UNIT_FILE_MD5_SIZE])
 {
 	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-	g_autofree char *string = g_strndup((const char *)contents.data, contents.size);
-	gsize size = sizeof(text->md5);
+	gsize size = UNIT_FILE_MD5_SIZE;
 
 	g_checksum_update(sum, contents.data, (gssize)contents.size);
-	g_checksum_get_digest(sum, text->md5, &size);
+	g_checksum_get_digest(sum, md5, &size);
+}
+
+static void fill_text(struct text *text, struct bytes contents)
+{
+	g_autofree char *string = g_strndup((const char *)contents.data, contents.size);
+
+	compute_md5(contents, text->md5);
 	text->lines = g_strsplit(string, "\n", -1);
 	text->count = g_strv_length(text->lines);
 }
@@ -224,8 +240,13 @@ static bool is_compiled(const struct text *text, const uint8_t *md5, bool is_in_
 }
 
 /* Unpacking or moving a tree changes its files, but leaves the times of their modification. */
+static bool is_older(const struct text *text, int64_t limit_ns, bool is_unpacked)
+{
+	return is_unpacked ? text->modified_ns <= limit_ns : text->changed_ns < limit_ns;
+}
+
 static struct text *choose(struct source_texts *texts, Dwarf_Die *unit, const char *file,
-			   const char *tree, char **changed)
+			   const char *tree, struct source_change *change)
 {
 	g_autofree char *name = full_path(unit, file, "/");
 	g_autofree char *path = full_path(unit, file, texts->folder);
@@ -236,21 +257,24 @@ static struct text *choose(struct source_texts *texts, Dwarf_Die *unit, const ch
 
 	if (is_compiled(text, md5, true))
 		return text;
-	moved = text_on_disk(texts, moved_path);
-	if (is_compiled(moved, md5, moved->modified_ns <= limit_ns))
-		return moved;
 	text = text_on_disk(texts, path);
-	if (is_compiled(text, md5, texts->origin != ORIGIN_CACHE && text->changed_ns < limit_ns))
+	if (is_compiled(text, md5,
+			texts->origin != ORIGIN_CACHE &&
+				is_older(text, limit_ns, texts->is_unpacked)))
 		return text;
+	moved = text_on_disk(texts, moved_path);
+	if (is_compiled(moved, md5, is_older(moved, limit_ns, true)))
+		return moved;
 	text = moved->lines ? moved : text;
 	if (text->lines && !text->reported)
-		*changed = g_strdup(text == moved ? moved_path : path);
+		*change =
+			(struct source_change){ g_strdup(text == moved ? moved_path : path), md5 };
 	text->reported = true;
 	return NULL;
 }
 
 const char *source_texts_line(struct source_texts *texts, Dwarf_Die *unit, const char *file,
-			      int number, const char *tree, char **changed)
+			      int number, const char *tree, struct source_change *change)
 {
 	g_autofree char *key =
 		g_strdup_printf("%" G_GUINT64_FORMAT " %s", dwarf_dieoffset(unit), file);
@@ -258,7 +282,7 @@ const char *source_texts_line(struct source_texts *texts, Dwarf_Die *unit, const
 
 	if (!g_hash_table_contains(texts->chosen, key))
 		g_hash_table_insert(texts->chosen, g_strdup(key),
-				    choose(texts, unit, file, tree, changed));
+				    choose(texts, unit, file, tree, change));
 	text = g_hash_table_lookup(texts->chosen, key);
 	return text && number > 0 && (guint)number <= text->count ? text->lines[number - 1] : NULL;
 }
@@ -266,6 +290,8 @@ const char *source_texts_line(struct source_texts *texts, Dwarf_Die *unit, const
 struct wanted {
 	char *path;
 	int64_t limit_ns; /* when the first unit without a sum of it was compiled */
+	unsigned sum_count;
+	const uint8_t *sums[MAX_SUMS]; /* that the other units give */
 };
 
 struct survey {
@@ -292,11 +318,20 @@ static struct wanted *add_wanted(const struct source_texts *texts, struct survey
 
 	if (!wanted) {
 		wanted = g_new(struct wanted, 1);
-		*wanted = (struct wanted){ full_path(unit, listed, texts->folder), INT64_MAX };
+		*wanted = (struct wanted){ .path = full_path(unit, listed, texts->folder),
+					   .limit_ns = INT64_MAX };
 		g_hash_table_insert(survey->by_name, g_steal_pointer(&name), wanted);
 	}
 	g_hash_table_insert(survey->by_spelling, g_strdup(survey->spelling->str), wanted);
 	return wanted;
+}
+
+static bool has_sum(const struct wanted *wanted, const uint8_t *md5)
+{
+	for (unsigned i = 0; i < wanted->sum_count; i++)
+		if (memcmp(wanted->sums[i], md5, UNIT_FILE_MD5_SIZE) == 0)
+			return true;
+	return false;
 }
 
 /* Returns false past a limit. */
@@ -324,12 +359,24 @@ static bool survey_unit(const struct source_texts *texts, struct survey *survey,
 				 add_wanted(texts, survey, unit, file);
 		if (!file->md5)
 			wanted->limit_ns = MIN(wanted->limit_ns, limit_ns);
+		else if (wanted->sum_count < MAX_SUMS && !has_sum(wanted, file->md5))
+			wanted->sums[wanted->sum_count++] = file->md5;
 	}
 	return true;
 }
 
-/* Sums are checked only when a text is used, since few ever are. */
-static bool write_archive(GHashTable *by_name, int fd)
+static bool matches_sums(const struct wanted *wanted, struct bytes contents)
+{
+	uint8_t md5[UNIT_FILE_MD5_SIZE];
+
+	if (!wanted->sum_count)
+		return true;
+	compute_md5(contents, md5);
+	return has_sum(wanted, md5);
+}
+
+static bool write_archive(const struct source_texts *texts, GHashTable *by_name, int fd,
+			  const struct cancel *cancel)
 {
 	g_autoptr(GByteArray) entry = g_byte_array_new();
 	GHashTableIter iterator;
@@ -344,7 +391,10 @@ static bool write_archive(GHashTable *by_name, int fd)
 		struct bytes contents = bytes_of(file);
 
 		size += contents.size;
-		if (!file || times.changed_ns >= wanted->limit_ns)
+		if (cancel_is_asked(cancel))
+			return false;
+		if (!file || !is_older(&times, wanted->limit_ns, texts->is_unpacked) ||
+		    !matches_sums(wanted, contents))
 			continue;
 		g_byte_array_set_size(entry, 0);
 		encode_string(entry, name);
@@ -356,7 +406,7 @@ static bool write_archive(GHashTable *by_name, int fd)
 	return true;
 }
 
-bool source_texts_archive(struct source_texts *texts, int fd)
+bool source_texts_archive(struct source_texts *texts, int fd, const struct cancel *cancel)
 {
 	g_autoptr(GHashTable) by_name =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_wanted);
@@ -366,8 +416,11 @@ bool source_texts_archive(struct source_texts *texts, int fd)
 	struct survey survey = { by_name, by_spelling, spelling, 0 };
 
 	/* Only all the units together tell whether a header is good for each. */
-	for (Dwarf_Die unit = { 0 }; units_next(texts->units, &unit);)
+	for (Dwarf_Die unit = { 0 }; units_next(texts->units, &unit);) {
+		if (cancel_is_asked(cancel))
+			return false;
 		if (!survey_unit(texts, &survey, &unit))
 			return true;
-	return write_archive(by_name, fd);
+	}
+	return write_archive(texts, by_name, fd, cancel);
 }

@@ -4,15 +4,20 @@
  */
 #pragma once
 
+#include "symbols/cancel.h"
 #include "symbols/units.h"
 
 enum source_origin {
-	ORIGIN_BUILD,  /* the debug data is where a build put it */
-	ORIGIN_KBUILD, /* the same, and each unit's object file has its source's name */
-	ORIGIN_CACHE,  /* it is our copy, and all that was unchanged then is in the archive */
+	ORIGIN_BUILD, /* the debug data is where a build put it */
+	ORIGIN_CACHE, /* it is our copy, and all that was unchanged then is in the archive */
 };
 
 struct source_texts;
+
+struct source_change {
+	char *path;
+	bool is_certain; /* by its sum; a time also moves when the text stays */
+};
 
 /*
  * @units are those of the file @debug_path, and outlive the result. @archive_path may name what
@@ -25,10 +30,10 @@ DEFINE_OWNED(source_texts);
 
 /*
  * Line @number of @file, as @unit names it; or NULL. The file is also sought below @tree, if that
- * is given. The first time that only a changed one is found, @changed gets its path.
+ * is given. The first time that only a changed one is found, @change gets its path.
  */
 const char *source_texts_line(struct source_texts *texts, Dwarf_Die *unit, const char *file,
-			      int number, const char *tree, char **changed);
+			      int number, const char *tree, struct source_change *change);
 
-/* Writes every file that is still as it was compiled. */
-bool source_texts_archive(struct source_texts *texts, int fd);
+/* Writes every file that is still as it was compiled. False if that fails or is cancelled. */
+bool source_texts_archive(struct source_texts *texts, int fd, const struct cancel *cancel);

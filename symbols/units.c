@@ -103,6 +103,28 @@ Dwarf_Die unit_contents(Dwarf_Die *unit)
 	return type == DW_UT_skeleton && split.cu ? split : *unit;
 }
 
+const char *unit_split_name(Dwarf_Die *unit)
+{
+	return unit_string(unit, DW_AT_dwo_name) ?: unit_string(unit, DW_AT_GNU_dwo_name);
+}
+
+/* A unit without code has nothing inlined, so its file is not missed. */
+bool unit_lacks_contents(Dwarf_Die *unit)
+{
+	return unit_split_name(unit) &&
+	       (dwarf_hasattr(unit, DW_AT_high_pc) || dwarf_hasattr(unit, DW_AT_ranges)) &&
+	       unit_contents(unit).cu == unit->cu;
+}
+
+size_t units_count_lacking(const struct units *units)
+{
+	size_t count = 0;
+
+	for (Dwarf_Die unit = { 0 }; units_next(units, &unit);)
+		count += unit_lacks_contents(&unit);
+	return count;
+}
+
 const char *unit_string(Dwarf_Die *unit, unsigned attribute)
 {
 	Dwarf_Attribute found;

@@ -29,5 +29,14 @@ bool units_find(struct units *units, Dwarf_Addr address, Dwarf_Die *unit);
  */
 Dwarf_Die unit_contents(Dwarf_Die *unit);
 
+/* The name of its .dwo file, or NULL if it is not split. */
+const char *unit_split_name(Dwarf_Die *unit);
+
+/* Whether it is split, and its .dwo file is gone or of another build. */
+bool unit_lacks_contents(Dwarf_Die *unit);
+
+/* How many units lack them. */
+size_t units_count_lacking(const struct units *units);
+
 /* NULL if it lacks that attribute. */
 const char *unit_string(Dwarf_Die *unit, unsigned attribute);

@@ -18,6 +18,7 @@ foreach name : [
   'gdb',
   'guest',
   'hooks',
+  'inlined',
   'kallsyms',
   'model',
   'numbers',

@@ -4,6 +4,7 @@
 
 #include "host/sample/encoder.h"
 #include "host/sample/output.h"
+#include "symbols/debug_keeper.h"
 
 static uint64_t number_at(json_object *list, size_t index)
 {
@@ -30,7 +31,23 @@ static void add_code(struct encoder *encoder, json_object *object, uint32_t id)
 	}
 }
 
-static void write_object(struct encoder *encoder, json_object *object, uint32_t id)
+static bool count_down(void *left)
+{
+	return --*(int64_t *)left < 0;
+}
+
+/* As a run does, but it is cancelled after so many @steps. */
+static void keep(struct code *code, int64_t steps)
+{
+	struct debug_keeper *keeper =
+		debug_keeper_start(g_new0(char *, 1), (struct cancel){ count_down, &steps });
+
+	debug_keeper_add(keeper, code);
+	debug_keeper_finish(keeper);
+}
+
+static void write_object(struct encoder *encoder, json_object *object, uint32_t id,
+			 int64_t keeper_steps)
 {
 	json_object *symbols = info_get(object, "/symbols");
 	struct symtab *symtab = symtab_new();
@@ -51,6 +68,7 @@ static void write_object(struct encoder *encoder, json_object *object, uint32_t 
 		code->build_id = g_strdup(info_string(object, "/build_id"));
 		code->path = g_strdup(info_string(object, "/path"));
 		code_note_file(code);
+		keep(code, keeper_steps);
 	}
 	encoder_write_object(encoder, code);
 	add_code(encoder, object, id);
@@ -100,14 +118,14 @@ static void write_samples(struct encoder *encoder, json_object *root)
 	size_t count = info_length(root, "/samples"), total = info_length(root, "/order");
 	g_autofree struct drawn *samples = g_new0(struct drawn, count);
 	json_object *order = info_get(root, "/order");
-	uint64_t step_ns = info_number(root, "/step_ns");
+	uint64_t step_ns = info_number(root, "/step_ns"), start_ns = info_number(root, "/start_ns");
 
 	for (size_t i = 0; i < count; i++)
 		samples[i] = parse_sample(json_object_array_get_idx(info_get(root, "/samples"), i));
 	for (size_t i = 0; count && i < total; i++) {
 		struct drawn *drawn = &samples[number_at(order, i) % count];
 
-		drawn->record.sample.time_ns = i * step_ns;
+		drawn->record.sample.time_ns = start_ns + i * step_ns;
 		encoder_add_sample(encoder, &drawn->record, drawn->frames, drawn->depth);
 		if (encoder_is_full(encoder))
 			encoder_flush(encoder);
@@ -131,7 +149,9 @@ int main(int argc, char **argv)
 	encoder_write_info(encoder, info_get(root, "/info"));
 	for (size_t i = 0; i < info_length(root, "/objects"); i++)
 		write_object(encoder, json_object_array_get_idx(info_get(root, "/objects"), i),
-			     (uint32_t)i + 1);
+			     (uint32_t)i + 1, (int64_t)info_number(root, "/keeper_steps"));
+	if (info_number(root, "/start_ns"))
+		encoder_write_mark(encoder, info_number(root, "/start_ns"), MARK_START, NULL);
 	for (size_t i = 0; i < info_length(root, "/phases"); i++) {
 		json_object *phase = json_object_array_get_idx(info_get(root, "/phases"), i);
 

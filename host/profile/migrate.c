@@ -52,8 +52,10 @@ void migrate_sampled_time(struct recording *recording)
 {
 	json_object *info = recording->info;
 	uint64_t sampled_ns = info_number(info, "/sampled_ns"), last_ns = recording->origin_ns;
-	bool may_have_uptime =
-		strcmp(info_string(info, "/end"), "switch") == 0 && !info_get(info, "/switch_ns");
+	/* A later file starts at least one interval into the run, and lasts no longer than one. */
+	bool may_have_uptime = strcmp(info_string(info, "/end"), "switch") == 0 &&
+			       !info_get(info, "/switch_ns") &&
+			       sampled_ns > recording->origin_ns + NS_PER_S;
 
 	if (!may_have_uptime && sampled_ns <= INT64_MAX)
 		return;

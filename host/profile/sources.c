@@ -1,11 +1,13 @@
 #include "host/profile/sources.h"
 
 #include "symbols/code_user.h"
+#include "symbols/debug_cache.h"
 
 struct sources {
 	GPtrArray *places;
 	struct debug_search search;
-	GHashTable *opened; /* struct code to its struct source, or to NULL */
+	GHashTable *opened;  /* struct code to its struct source, or to NULL */
+	GHashTable *lacking; /* the struct code that a warning has named for a .dwo file */
 	GPtrArray *warnings;
 };
 
@@ -33,6 +35,7 @@ struct sources *sources_new(const struct recording *recording, char *const *plac
 		(struct debug_search){ .places = (char **)sources->places->pdata,
 				       .release = info_string(recording->info, "/kernel/release") };
 	sources->opened = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)source_free);
+	sources->lacking = g_hash_table_new(NULL, NULL);
 	sources->warnings = warnings;
 	return sources;
 }
@@ -42,6 +45,7 @@ void sources_free(struct sources *sources)
 	if (!sources)
 		return;
 	g_hash_table_unref(sources->opened);
+	g_hash_table_unref(sources->lacking);
 	g_ptr_array_unref(sources->places);
 	g_free(sources);
 }
@@ -81,6 +85,22 @@ void sources_name_user_code(struct recording *recording, char *const *places)
 	}
 }
 
+static void warn_of_no_lines(struct sources *sources, const struct code *code)
+{
+	g_autofree char *refusal = debug_cache_refusal(code);
+
+	if (!refusal && code->kind != CODE_KERNEL && code->kind != CODE_MODULE)
+		return;
+	g_ptr_array_add(sources->warnings,
+			g_strdup_printf("no source lines for %s: no debug data with its "
+					"build id %s was found%s%s\n"
+					"Name its build tree or -dbg package with --debug, "
+					"or set DEBUGINFOD_URLS.",
+					code->name, *code->build_id ? code->build_id : "(none)",
+					refusal ? ", and the run kept no copy, as " : "",
+					refusal ?: ""));
+}
+
 static struct source *open_source(struct sources *sources, const struct code *code)
 {
 	void *source;
@@ -89,14 +109,8 @@ static struct source *open_source(struct sources *sources, const struct code *co
 		return source;
 	source = source_open(code, &sources->search);
 	g_hash_table_insert(sources->opened, (struct code *)code, source);
-	if (!source && (code->kind == CODE_KERNEL || code->kind == CODE_MODULE))
-		g_ptr_array_add(sources->warnings,
-				g_strdup_printf("no source lines for %s: no debug data with its "
-						"build id %s was found\n"
-						"Name its build tree or -dbg package with --debug, "
-						"or set DEBUGINFOD_URLS.",
-						code->name,
-						*code->build_id ? code->build_id : "(none)"));
+	if (!source)
+		warn_of_no_lines(sources, code);
 	return source;
 }
 
@@ -104,24 +118,34 @@ unsigned sources_lookup(struct sources *sources, const struct place *place,
 			struct source_frame frames[SOURCE_MAX_INLINED])
 {
 	struct source *source = place->function ? open_source(sources, place->code) : NULL;
+	unsigned count = source ? source_lookup(source, place->address, frames) : 0;
 
-	return source ? source_lookup(source, place->address, frames) : 0;
+	if (count && frames[0].lost_split &&
+	    g_hash_table_add(sources->lacking, (struct code *)place->code))
+		g_ptr_array_add(
+			sources->warnings,
+			g_strdup_printf(
+				"%s lacks inlined frames: '%s' is missing, or of another build\n"
+				"Put the .dwo files back where they were built.",
+				place->code->name, frames[0].lost_split));
+	return count;
 }
 
 char *sources_text(struct sources *sources, const struct code *code,
 		   const struct source_frame *frame, const char *tree)
 {
-	g_autofree char *changed = NULL;
-	char *text = g_strdup(source_text(open_source(sources, code), frame, tree, &changed) ?: "");
+	struct source_change change = { 0 };
+	char *text = g_strdup(source_text(open_source(sources, code), frame, tree, &change) ?: "");
 
-	if (changed)
-		g_ptr_array_add(
-			sources->warnings,
-			g_strdup_printf("the text of '%s' is left out: it has changed since "
-					"%s was built\n"
-					"Name a tree that has the earlier file, with its "
-					"time, by --source.",
-					changed, code->name));
+	if (change.path)
+		g_ptr_array_add(sources->warnings,
+				g_strdup_printf("the text of '%s' is left out: it %s changed since "
+						"%s was built\n"
+						"Name a tree that has the earlier file, with its "
+						"time, by --source.",
+						change.path, change.is_certain ? "has" : "may have",
+						code->name));
+	g_free(change.path);
 	return g_strstrip(g_strdelimit(text, "\t", ' '));
 }
 

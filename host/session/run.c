@@ -233,9 +233,21 @@ static char **list_debug_places(const struct run *run)
 	return g_strv_builder_end(places);
 }
 
+/* The signal that ends a run is taken by then. A further one stays blocked, and so is pending. */
+static bool is_wait_interrupted(void *context)
+{
+	const struct run *run = context;
+	sigset_t pending;
+
+	return run->awaits_keeper && sigpending(&pending) == 0 &&
+	       (sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM) ||
+		sigismember(&pending, SIGHUP));
+}
+
 static void start_keeper(struct run *run)
 {
-	run->keeper = debug_keeper_start(list_debug_places(run));
+	run->keeper = debug_keeper_start(list_debug_places(run),
+					 (struct cancel){ is_wait_interrupted, run });
 	codemap_set_keeper(&run->sampler->codemap, run->keeper);
 }
 
@@ -320,10 +332,11 @@ void run_free(struct run *run)
 		writer_finish(run->writer, run->facts, NULL);
 	if (run->target)
 		run->target->ops->destroy(run->target);
+	relay_free(run->signals);
+	run->awaits_keeper = true;
 	debug_keeper_finish(run->keeper);
 	fd_close(&run->console_fd);
 	fd_close(&run->control_fd);
-	relay_free(run->signals);
 	g_free(run->vcpus.tids);
 	rules_free(run->rules);
 	probes_free(run->probes);

@@ -22,6 +22,7 @@ struct run {
 	struct writer *writer;
 	GMutex writer_lock; /* held to take @writer away, and by other threads to use it */
 	struct debug_keeper *keeper;
+	atomic_bool awaits_keeper;
 	GError *switch_failure;
 	int console_fd;
 	struct session *session;

@@ -84,11 +84,14 @@ def synthetic(
     binary=None,
     traits=None,
     event_info=(),
+    start_ns=0,
+    keeper_steps=0,
     **info,
 ):
     """Samples are a millisecond apart, in the order given, or with a `seed` in a random one.
     `phases` are pairs of a millisecond and a name. `binary` has the code of user frames.
-    `event_info` has more keys for each event."""
+    `event_info` has more keys for each event. The file begins `start_ns` into its run. The keeper
+    copies `binary` to the cache, and is cancelled after `keeper_steps`."""
     objects, rows = Objects(), []
     for sample in samples:
         row = {key: getattr(sample, key) for key in KEPT_KEYS}
@@ -136,6 +139,8 @@ def synthetic(
             "order": order,
             "phases": phases,
             "step_ns": 1000000,
+            "start_ns": start_ns,
+            "keeper_steps": keeper_steps,
         },
         ensure_ascii=False,
     )

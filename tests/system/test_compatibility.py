@@ -50,6 +50,10 @@ def test_version_3_keeps_its_model_and_its_typed_fields():
         ({"end": "signal", "sampled_ns": 2**64 - 2189 * 10**9}, 2),
         ({"end": "switch", "sampled_ns": 2.5e9}, 2.5),
         ({"end": "switch", "sampled_ns": 60 * 10**9, "switch_ns": 60 * 10**9}, 60),
+        # A first file after a boot, and then a second and a later one whose samples end early.
+        ({"end": "switch", "sampled_ns": 100 * 10**9, "start_ns": 5 * 10**9}, 2),
+        ({"end": "switch", "sampled_ns": 60.2e9, "start_ns": 60 * 10**9}, 60.2),
+        ({"end": "switch", "sampled_ns": 60 * 10**9, "start_ns": 605 * 10**9}, 60),
     ],
 )
 def test_a_time_that_holds_the_hosts_uptime_gives_way_to_that_of_the_samples(

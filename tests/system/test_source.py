@@ -1,9 +1,11 @@
 """Source lines and inlined frames, against binutils."""
 
+import ctypes
 import http.server
 import os
 import re
 import shutil
+import struct
 import threading
 from dataclasses import replace
 
@@ -168,7 +170,7 @@ def build_program(folder, compiler, *link_options, second=None):
     return folder / "hot"
 
 
-def sample_each_byte(program):
+def sample_each_byte(program, keeper_steps=0):
     """Returns the recording, and the address in `program` for each of its own."""
     samples, addresses = [], {}
     for index, name in enumerate(UNITS):
@@ -176,7 +178,8 @@ def sample_each_byte(program):
         for offset in range(int(row[2], 16)):
             samples.append(Sample([(f"user:{name}", offset)]))
             addresses[f"0x{index * 0x100 + offset:016x}"] = f"0x{int(row[1], 16) + offset:016x}"
-    return synthetic(program.with_suffix(".data"), samples, binary=program), addresses
+    path = program.with_suffix(".data")
+    return synthetic(path, samples, binary=program, keeper_steps=keeper_steps), addresses
 
 
 NO_BUILD_ID = "-Wl,--build-id=none"
@@ -235,6 +238,7 @@ def test_annotate_shows_the_text_that_was_compiled_or_none(compiler, tmp_path):
     write_program(tree)
     (tree / "older.h").write_text("int older;\n" * 20)
     program = build_program(tree, compiler)
+    program.touch()  # as if the linker had not been held up before its chmod()
     recording, _ = sample_each_byte(program)
     compiled, result = annotate(recording, "first")
     assert (compiled["hot.h:4"], compiled["first.c:6"]) == ("sink += i * 3;", "sink -= 1234;")
@@ -244,7 +248,8 @@ def test_annotate_shows_the_text_that_was_compiled_or_none(compiler, tmp_path):
     edit(tree / "first.c", after=program)
     lines, result = annotate(recording, "first")
     assert (lines["hot.h:4"], lines["first.c:6"]) == ("sink += i * 3;", "")
-    assert result.stderr.count("first.c' is left out: it has changed since") == 1
+    verb = "has" if compiler == "clang" else "may have"
+    assert result.stderr.count(f"first.c' is left out: it {verb} changed since") == 1
     assert annotate(recording, "first", "--source", tree)[0] == lines
 
     (tree / "older.h").replace(tree / "hot.h")
@@ -254,6 +259,116 @@ def test_annotate_shows_the_text_that_was_compiled_or_none(compiler, tmp_path):
     # Only clang's DWARF 5 has sums, which tell that a new file has the old text.
     (tree / "hot.h").write_text(HEADER)
     assert bool(annotate(recording, "first")[0]["hot.h:4"]) == (compiler == "clang")
+
+
+ALL_STEPS = 10**9
+IN_OPEN = 0x20
+HOT_LINE = "sink += i * 3;"
+
+
+def archived(tmp_path):
+    (archive,) = tmp_path.glob("cache/tprof-vm/debug/*/sources")
+    return archive.read_bytes()
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "gcc -gsplit-dwarf", "clang"])
+def test_a_header_that_is_edited_before_the_link_is_neither_shown_nor_kept(compiler, tmp_path):
+    write_program(tmp_path)
+    edit(tmp_path / "hot.h", after=build_program(tmp_path, compiler))
+    output(*compiler.split(), "-g", "-fPIE", "-c", "main.c", cwd=tmp_path)
+    output("gcc", "-pie", *tmp_path.glob("*.o"), "-o", "hot", cwd=tmp_path)
+    recording, _ = sample_each_byte(tmp_path / "hot", ALL_STEPS)
+    lines, result = annotate(recording, "first")
+    assert (lines["hot.h:4"], lines["first.c:6"]) == ("", "sink -= 1234;")
+    assert "hot.h' is left out" in result.stderr
+    assert b"sink -= 1234;" in archived(tmp_path) and b"int edited;" not in archived(tmp_path)
+
+
+def test_an_older_tree_does_not_override_the_file_in_place(tmp_path):
+    write_program(tmp_path / "older")
+    (tmp_path / "older/hot.h").write_text("int older;\n" * 20)
+    write_program(tmp_path / "tree")
+    recording, _ = sample_each_byte(build_program(tmp_path / "tree", "gcc"))
+    assert annotate(recording, "first", "--source", tmp_path / "older")[0]["hot.h:4"] == HOT_LINE
+
+
+def test_a_tree_that_is_unpacked_in_its_place_keeps_its_text(tmp_path):
+    tree = tmp_path / "tree"
+    write_program(tree)
+    program = build_program(tree, "gcc")
+    for path in tree.iterdir():
+        os.utime(path, ns=(0, path.stat().st_mtime_ns - 3600 * 10**9))
+    output("tar", "-cf", "tree.tar", "--remove-files", "tree", cwd=tmp_path)
+    output("tar", "-xf", "tree.tar", cwd=tmp_path)
+    recording, _ = sample_each_byte(program)
+    lines, result = annotate(recording, "first")
+    assert (lines["hot.h:4"], result.stderr) == (HOT_LINE, "")
+    edit(tree / "first.c", after=program)
+    assert annotate(recording, "first")[0]["first.c:6"] == ""
+    sample_each_byte(program, ALL_STEPS)
+    assert HOT_LINE.encode() in archived(tmp_path) and b"int edited;" not in archived(tmp_path)
+
+
+@pytest.mark.parametrize("compiler", ["clang -gsplit-dwarf", "gcc -gsplit-dwarf -gdwarf-4"])
+def test_a_lost_dwo_file_is_taken_from_the_cache_or_named(compiler, tmp_path):
+    write_program(tmp_path)
+    recording, _ = sample_each_byte(build_program(tmp_path, compiler), ALL_STEPS)
+    before = annotate(recording, "first")[1].stdout
+    (tmp_path / "first.dwo").unlink()
+    result = annotate(recording, "first")[1]
+    assert "(inner)" in before and (result.stdout, result.stderr) == (before, "")
+    shutil.rmtree(tmp_path / "cache")
+    assert annotate(recording, "first")[1].stderr.count("'first.dwo' is missing") == 1
+    assert not annotate(recording, "second")[1].stderr
+
+
+def test_the_keeper_opens_only_what_can_be_a_source_file(tmp_path):
+    write_program(tmp_path)
+    odd = {"empty": 0, "huge": 17 << 20, "pipe": None}
+    for name, size in odd.items():
+        if size is None:
+            os.mkfifo(tmp_path / name)
+        else:
+            (tmp_path / name).touch()
+            os.truncate(tmp_path / name, size)
+    more = "".join(f'#line 1 "{name}"\nvoid in_{name}(void) {{}}\n' for name in odd)
+    (tmp_path / "main.c").write_text(MAIN + more)
+    program = build_program(tmp_path, "gcc")
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(tmp_path), IN_OPEN) > 0
+        sample_each_byte(program, ALL_STEPS)
+        opened = events.read()
+    assert b"hot.h" in opened and not [name for name in odd if name.encode() in opened]
+
+
+def test_a_keeper_that_is_cancelled_leaves_a_whole_copy_or_none(tmp_path):
+    write_program(tmp_path)
+    program = build_program(tmp_path, "gcc -gsplit-dwarf")
+    whole = {"debug", "sources", *(f"{name}.dwo" for name in (*UNITS, "main"))}
+    for steps in range(1, 1000, 9):
+        recording, _ = sample_each_byte(program, steps)
+        (copy,) = tmp_path.glob("cache/tprof-vm/debug/*")
+        if os.listdir(copy) != ["refusal"]:
+            break
+    assert steps > 1 and set(os.listdir(copy)) == whole
+    assert archived(tmp_path).count(b"sink -= 1234;") == len(UNITS)
+
+
+def test_a_report_says_why_no_copy_was_kept(tmp_path):
+    write_program(tmp_path)
+    program = build_program(tmp_path, "gcc", "-gz")
+    offset = re.search(
+        r"\.debug_info +PROGBITS +\w+ (\w+) .* C ", output("readelf", "-SW", program)
+    )
+    contents = bytearray(program.read_bytes())
+    struct.pack_into("<Q", contents, int(offset[1], 16) + 8, 3 << 30)  # Elf64_Chdr.ch_size
+    program.write_bytes(contents)
+    # One step starts the copy, and to write a block would take another.
+    recording, _ = sample_each_byte(program, keeper_steps=1)
+    program.unlink()
+    warning = annotate(recording, "first")[1].stderr
+    assert "kept no copy, as the data is over the limit of 2 GiB" in warning
 
 
 @pytest.fixture(scope="module")
