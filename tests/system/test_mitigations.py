@@ -11,8 +11,9 @@ from guests import Work, booted
 from harness import SYSCALL_ENTRY, WORKLOAD, Host, Machine, output, stock
 
 # The emulator has no IBRS, without which Linux takes retpolines, and needs neither of the first
-# two. It ignores the register, though, so this Cascade Lake can claim to have it.
-CASCADE_LAKE = "Westmere,model=85,stepping=7,spec-ctrl=on,x-force-features=on"
+# two. It ignores the register, though, so this Cascade Lake can claim to have it. Without enhanced
+# IBRS, Linux clears the branch history only under a hypervisor.
+CASCADE_LAKE = "Westmere,model=85,stepping=7,spec-ctrl=on,x-force-features=on,hypervisor=on"
 
 # The kernel, the CPU, the kernel's options, and the functions that they bring in.
 MITIGATIONS = {
