@@ -18,8 +18,9 @@ static const char *read_link(const struct elf_file *file, uint32_t *checksum)
 	struct cursor link = { 0 };
 	const char *name;
 
-	if (file)
-		link.bytes = elf_file_section(file, ".gnu_debuglink").bytes;
+	if (!file)
+		return NULL;
+	link.bytes = elf_file_section(file, ".gnu_debuglink").bytes;
 	name = cursor_string(&link);
 	*checksum = (uint32_t)bytes_uint(link.bytes, align_up(link.position, 4), 4);
 	return *name && !strchr(name, '/') ? name : NULL;
