@@ -226,27 +226,26 @@ void traces_use(struct traces *traces, unsigned index, unsigned event, const cha
 	vcpu->fields.size = 0;
 }
 
-static void doubt(void *key, void *held, void *unused)
-{
-	((struct held_hit *)held)->may_have_ended = true;
-}
-
 static void doubt_waits(struct traces *traces)
 {
 	LOCKED(&traces->lock);
 
 	traces->saw_hotplug = true;
 	for (unsigned i = 0; i < traces->plan->count; i++)
-		g_hash_table_foreach(traces->waits[i], doubt, NULL);
+		waits_doubt(traces->waits[i]);
 }
 
-/* A new driver's callbacks have the same tracepoint, but the CPU is then past their state. */
+/*
+ * A new driver's callbacks have the same tracepoint, but the CPU is then past their state. So it
+ * is at the last step of coming online, which is why any hit counts once there has been a hotplug.
+ */
 static void see_hotplug(struct traces *traces, struct sampler_vcpu *vcpu, const struct regs *regs)
 {
 	const struct hit hit = { .vcpu = vcpu };
 
 	if (format_read(traces->hotplug, vcpu, regs->gpr[GPR_DX], (uint32_t)regs->gpr[GPR_CX]) &&
-	    hit_field(&hit, "state").number <= hit_field(&hit, "idx").number)
+	    (traces->saw_hotplug ||
+	     hit_field(&hit, "state").number <= hit_field(&hit, "idx").number))
 		doubt_waits(traces);
 	vcpu->fields.size = 0;
 }

@@ -24,3 +24,14 @@ static inline void waits_begin(GHashTable *waits, const struct hit *hit, void *k
 	sampler_count_loss(hit->sampler, hit->index, LOSS_PROBE, 1);
 	g_free(held);
 }
+
+/* Their ends may have come on a CPU that passed on no hits. */
+static inline void waits_doubt(GHashTable *waits)
+{
+	struct held_hit *held;
+	GHashTableIter each;
+
+	for (g_hash_table_iter_init(&each, waits);
+	     g_hash_table_iter_next(&each, NULL, (void **)&held);)
+		held->may_have_ended = true;
+}

@@ -2,6 +2,7 @@
  * From a wakeup until the task has a CPU. sched_waking is where the waker is, but the task may not
  * have left its CPU by then. Only sched_wakeup comes after that, if it leaves at all.
  */
+#include "guest-agent/protocol.h"
 #include "host/probe/waits.h"
 #include "symbols/signature.h"
 
@@ -56,12 +57,16 @@ static void see_switch(GHashTable *waits, const struct hit *hit, unsigned event)
 	void *previous = key_of(hit, "prev_pid"), *next = key_of(hit, "next_pid");
 	struct held_hit *held = g_hash_table_lookup(waits, previous);
 
+	/* It runs only at a hotplug, and a new CPU has passed on no switch until now. */
+	if (strcmp(hit_field(hit, "prev_comm").text, TRACEPOINT_HOLDER) == 0)
+		waits_doubt(waits);
 	/* It was woken before it slept, and so never waited. */
 	if (held && held->confirmed)
 		g_hash_table_remove(waits, previous);
 	held = g_hash_table_lookup(waits, next);
 	if (held && held->confirmed) {
-		hit_release(hit->sampler, hit->index, held, event);
+		if (!held->may_have_ended)
+			hit_release(hit->sampler, hit->index, held, event);
 		g_hash_table_remove(waits, next);
 	}
 }

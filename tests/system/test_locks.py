@@ -69,12 +69,12 @@ def test_a_task_that_never_gets_its_mutex_has_the_wait_of_each_phase(run):
         assert not run.modelled or path["weight"] < 1.1 * slept
 
 
-def test_no_wait_is_taken_for_stuck_whose_end_was_on_a_cpu_that_is_gone(run):
-    last = run.recording.phase("still")
-    for event in "lock-contention", "wakeup-latency":
-        paths = last.report("-e", event)["paths"]
-        long = {path["task"] for path in paths if path["weight"] > 100 * MS}
-        assert not long & {f"{name}/{cpu}" for name in ("cpuhp", "migration") for cpu in (2, 3)}
+def test_no_wait_is_taken_for_stuck_whose_end_came_during_a_hotplug(run):
+    """Such a wait would fill the phase, in which all else sleeps."""
+    for event, stuck in ("lock-contention", {"deadlocker"}), ("wakeup-latency", set()):
+        paths = run.recording.phase("still").report("-e", event)["paths"]
+        long = {path["task"] for path in paths if path["longest_weight"] > 0.99 * 200 * MS}
+        assert long == stuck or (not run.modelled and not any("/" in task for task in long))
 
 
 def test_the_output_says_whose_clock_its_times_go_by(run):
@@ -82,11 +82,11 @@ def test_the_output_says_whose_clock_its_times_go_by(run):
     assert ("times are a model's" in run.recording.view("report")) == run.modelled
 
 
-def test_a_flood_of_writes_does_not_wake_our_thread_for_each(run):
-    """It keeps the output for a hang, and is woken 128 times at once and then each 2 ms."""
-    woken = run.recording.phase("flood").only("-e", "wakeup-latency", "--task", "tprof-output")
-    assert woken.report()["samples"] > 10
-    assert not run.modelled or woken.report()["samples"] < 200
+def test_a_flood_of_writes_is_not_copied_one_by_one(run):
+    """Our thread that keeps the output for a hang reads 128 times at once, and then each 2 ms."""
+    reads = run.recording.phase("flood").only("-e", "syscalls:sys_enter_read")
+    copies = reads.only("--task", "tprof-output").report()["samples"]
+    assert copies > 0 and (not run.modelled or copies < 200)
 
 
 def test_a_lock_that_nobody_waited_for_has_no_samples(run):

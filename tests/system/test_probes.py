@@ -217,7 +217,7 @@ def test_a_trace_accounts_for_each_event_that_it_lists(tmp_path):
     ]
     recording = synthetic(tmp_path / "tprof.data", samples, ("timer", "probe:f", "probe:g"))
     text = recording.view("report", "--trace", "--limit", 3)
-    assert "probe:f (exact)\n1 sample " in text and "… and 1 more" in text
+    assert "probe:f (all calls that are not inlined)\n1 sample " in text and "… and 1 more" in text
     assert "And 3 samples of probe:g · 1 with a truncated stack\n" in text
     report = recording.only("--task", "two").report("--trace")
     assert (report["event"]["used"], report["samples"]) == ("probe:g", 3)
