@@ -4,9 +4,12 @@
 #include "guest-agent/protocol.h"
 #include "host/target/tcg/plugin/clock.h"
 #include "host/target/tcg/plugin/opcodes.h"
+#include "host/target/tcg/plugin/running.h"
 
-static void on_call(unsigned vcpu, void *gva)
+static void on_call(unsigned given, void *gva)
 {
+	unsigned vcpu = running_vcpu(given);
+
 	clock_publish();
 	hold_wait(hold_fill(vcpu, TCG_HOLD_CALL, (uintptr_t)gva));
 }

@@ -11,6 +11,7 @@
 #include "host/target/tcg/plugin/count.h"
 #include "host/target/tcg/plugin/opcodes.h"
 #include "host/target/tcg/plugin/operand.h"
+#include "host/target/tcg/plugin/running.h"
 #include "host/target/tcg/plugin/segments.h"
 
 #define BLOCKS_PER_LOOK 20000
@@ -132,8 +133,9 @@ static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block)
 	take_turn(vcpu, ticks, PLAIN_TURN_TICKS);
 }
 
-static void on_plain_block(unsigned index, void *data)
+static void on_plain_block(unsigned given, void *data)
 {
+	unsigned index = running_vcpu(given);
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
 
@@ -143,8 +145,10 @@ static void on_plain_block(unsigned index, void *data)
 }
 
 /* A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. */
-static void on_plain_pause(unsigned index, void *data)
+static void on_plain_pause(unsigned given, void *data)
 {
+	unsigned index = running_vcpu(given);
+
 	on_plain_block(index, data);
 	clock_advance(vcpus[index]->budget, CLOCK_TURN_TICKS, 0);
 }
@@ -175,8 +179,9 @@ __attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
 }
 
 /* For instructions alone. The core's count only says when to take a stack. */
-static void on_counted_block(unsigned index, void *data)
+static void on_counted_block(unsigned given, void *data)
 {
+	unsigned index = running_vcpu(given);
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
 	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
@@ -335,8 +340,9 @@ static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
 	take_turn(vcpu, ticks, CLOCK_TURN_TICKS);
 }
 
-static void on_block(unsigned index, void *data)
+static void on_block(unsigned given, void *data)
 {
+	unsigned index = running_vcpu(given);
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
 	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
@@ -370,8 +376,9 @@ static void on_block(unsigned index, void *data)
 	keep_time(vcpu, block->count - given_back);
 }
 
-static void on_repeat(unsigned index, void *data)
+static void on_repeat(unsigned given, void *data)
 {
+	unsigned index = running_vcpu(given);
 	struct vcpu *vcpu = vcpus[index];
 
 	if (vcpu && vcpu->block == data && vcpu->repeats_left) {
@@ -382,8 +389,9 @@ static void on_repeat(unsigned index, void *data)
 	}
 }
 
-static void on_access(unsigned index, uint32_t access, uint64_t gva, void *data)
+static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 {
+	unsigned index = running_vcpu(given);
 	struct vcpu *vcpu = vcpus[index];
 	struct location at = memory_locate(&vcpu->memory, gva);
 	bool store = qemu_plugin_mem_is_store(access);
@@ -413,8 +421,10 @@ static void on_access(unsigned index, uint32_t access, uint64_t gva, void *data)
 	end_step(vcpu, &step);
 }
 
-static void on_halt(unsigned index, void *size)
+static void on_halt(unsigned given, void *size)
 {
+	unsigned index = running_vcpu(given);
+
 	clock_halt(index, vcpus[index]->gva + (uintptr_t)size);
 }
 

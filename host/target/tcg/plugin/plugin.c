@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "host/target/tcg/plugin/budget.h"
+#include "host/target/tcg/plugin/running.h"
 
 struct tcg_shared *shared;
 int plugin_ram_fd;
@@ -26,7 +27,7 @@ void plugin_adopt(unsigned vcpu, struct cpu *cpu, size_t instructions)
 		return;
 	shared->found.registers = cpu_check(cpu);
 	shared->found.budget = shared->uses[TCG_MODEL] && budget_find(cpu, instructions);
-	shared->found.turns = budget_can_yield();
+	shared->found.turns = budget_can_yield() && running_is_known();
 	if (shared->is_trial)
 		_exit(0);
 }
@@ -81,5 +82,7 @@ int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 	plugin_ram_fd = number_in(argv[1]);
 	shared->pid = getpid();
 	qemu_subscribe(id, info, on_translation, model_forget_code);
+	if (shared->is_trial || (shared->uses[TCG_MODEL] && shared->vcpu_count > 1))
+		running_follow();
 	return 0;
 }

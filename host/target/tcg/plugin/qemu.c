@@ -9,6 +9,7 @@
 
 /* The versions from which something has changed. */
 #define COPIES_CODE 3
+#define MISTAKES_VCPUS 4
 #define PASSES_DATA 7 /* and no longer the plugin's id, to callbacks */
 
 #define READS_REGISTERS 1
@@ -18,6 +19,7 @@
 
 /* An argument too many does no harm in this ABI, so each is declared in its longest form. */
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*callback)(void *, void *), void *);
+void qemu_plugin_register_vcpu_init_cb(uint64_t id, void (*callback)(unsigned, unsigned), void *);
 void qemu_plugin_register_flush_cb(uint64_t id, void (*callback)(void), void *);
 void qemu_plugin_reset(uint64_t id, void (*done)(void), void *);
 const void *qemu_plugin_insn_data(const struct qemu_plugin_insn *insn, void *copy, size_t size);
@@ -42,6 +44,7 @@ static struct {
 	int version;
 	void (*translated)(struct qemu_plugin_tb *block);
 	void (*forgotten)(void);
+	void (*made)(unsigned vcpu);
 } qemu;
 
 /* QEMU reads the version before it gives us our arguments, but glibc gives us QEMU's. */
@@ -82,6 +85,22 @@ void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qem
 	qemu.translated = translated;
 	qemu.forgotten = forgotten;
 	subscribe();
+}
+
+bool qemu_may_mistake_vcpus(void)
+{
+	return qemu.version >= MISTAKES_VCPUS;
+}
+
+static void on_new_vcpu(unsigned first, unsigned second)
+{
+	qemu.made(qemu.version >= PASSES_DATA ? first : second);
+}
+
+void qemu_at_new_vcpu(void (*made)(unsigned vcpu))
+{
+	qemu.made = made;
+	qemu_plugin_register_vcpu_init_cb(qemu.id, on_new_vcpu, NULL);
 }
 
 static void after_reset(void)

@@ -25,6 +25,10 @@ typedef void qemu_access_callback(unsigned vcpu, uint32_t access, uint64_t gva, 
 void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qemu_plugin_tb *),
 		    void (*forgotten)(void));
 
+/* See running.h. Where it may, @made is called for each vCPU on its thread, before it runs. */
+bool qemu_may_mistake_vcpus(void);
+void qemu_at_new_vcpu(void (*made)(unsigned vcpu));
+
 /* Has QEMU translate all code anew. Only a vCPU's thread can. */
 void qemu_forget_code(void);
 

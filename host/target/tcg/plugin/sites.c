@@ -1,6 +1,7 @@
 /* Holds at probed sites, and at the returns that the host waits for. */
 #include "host/base/clock.h"
 #include "host/target/tcg/plugin/clock.h"
+#include "host/target/tcg/plugin/running.h"
 
 #define OPCODE_CALL 0xe8
 
@@ -31,26 +32,34 @@ static void hold_at(unsigned vcpu, enum tcg_hold_reason reason, uint64_t gva,
 	timer_leave_site(vcpu, waited_ns);
 }
 
-static void on_site(unsigned vcpu, void *slot)
+static void on_site(unsigned given, void *slot)
 {
+	unsigned vcpu = running_vcpu(given);
+
 	if (shared->probing && (shared->site_kinds[(uintptr_t)slot] != TCG_SITE_GATED ||
 				shared->holds[vcpu % TCG_MAX_VCPUS].gate_open))
 		hold_at(vcpu, TCG_HOLD_AT_SITE, shared->sites[(uintptr_t)slot], NULL);
 }
 
-static void keep_registers(unsigned vcpu, void *gva)
+static void keep_registers(unsigned given, void *gva)
 {
+	unsigned vcpu = running_vcpu(given);
+
 	cpu_read(CPU_OF_CALLER(), (uintptr_t)gva, &block_regs[vcpu % TCG_MAX_VCPUS]);
 }
 
-static void on_inner_site(unsigned vcpu, void *gva)
+static void on_inner_site(unsigned given, void *gva)
 {
+	unsigned vcpu = running_vcpu(given);
+
 	if (shared->probing)
 		hold_at(vcpu, TCG_HOLD_AT_SITE, (uintptr_t)gva, &block_regs[vcpu % TCG_MAX_VCPUS]);
 }
 
-static void check_return(unsigned vcpu, void *gva)
+static void check_return(unsigned given, void *gva)
 {
+	unsigned vcpu = running_vcpu(given);
+
 	if (atomic_load_explicit(
 		    tcg_awaited(shared, (uintptr_t)gva, cpu_register(CPU_OF_CALLER(), GPR_SP)),
 		    memory_order_relaxed))
