@@ -254,6 +254,7 @@ int main(int argc, char **argv)
 					  .cpus = 1,
 					  .copies = argv + MIN(argc, 4) };
 	struct kernel_files files = { 0 };
+	struct elf_file *not_unpacked = NULL;
 	g_autoptr(GError) error = NULL;
 	OWNED(kernel) kernel = NULL;
 	OWNED(launch) launch = NULL;
@@ -263,6 +264,7 @@ int main(int argc, char **argv)
 	check((kernel = kernel_load(&(struct kernel_sources){ .image = files.image }, &error)),
 	      error);
 	check((launch = launch_prepare(&options, kernel, &files, &error)), error);
+	launch->machine.kernel_elf = &not_unpacked;
 	sampler = sampler_new(
 		kernel, 1, (struct file_resolver){ .read = launch_read_file, .context = launch });
 	if (strcmp(argv[2], "user") == 0)
