@@ -95,7 +95,7 @@ def test_a_lock_that_nobody_waited_for_has_no_samples(run):
 
 def test_a_cpu_that_has_been_offline_has_its_hits(run):
     reads = run.recording.only("-e", "syscalls:sys_enter_read", "--filter", "count == 7")
-    assert reads.only("--vcpu", 1).report()["samples"] == 100
+    assert reads.only("--vcpu", 1, "--task", "dd").report()["samples"] == 100
     assert "a CPU went offline or came online" in run.stderr
 
 
