@@ -6,7 +6,7 @@ import pytest
 
 import rebuilt
 from harness import Host, Machine
-from test_tracepoints import latecomer
+from test_tracepoints import MS, TRACED_MACHINES, latecomer
 
 SCRIPT = """
 insmod latecomer.ko; cd /sys/module/latecomer/parameters
@@ -18,19 +18,9 @@ tprof-mark flood; dd if=/dev/zero bs=1 count=1000 2>/dev/null; echo
 tprof-mark one; echo 1 >spin; echo spun $(cat spin)
 tprof-mark stuck; echo 1 >deadlock; sleep 0.1; tprof-mark still; sleep 0.2
 """
-MS = 1e6
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        ("tcg", "6.1-cloud"),
-        pytest.param(("tcg", "6.12-cloud"), marks=pytest.mark.other_kernel),
-        pytest.param(("kvm", "6.1-cloud"), marks=pytest.mark.thorough),
-        pytest.param(("kvm", "6.12-cloud"), marks=pytest.mark.thorough),
-    ],
-    ids="-".join,
-)
+@pytest.fixture(scope="module", params=TRACED_MACHINES, ids="-".join)
 def run(request, kvm_host, tmp_path_factory):
     """With no event that asks for the model."""
     accel, flavour = request.param

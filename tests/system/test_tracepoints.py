@@ -26,6 +26,12 @@ ip link set br0 up; ip link del br0
 EVENTS = """kmem:kmalloc block:block_rq_issue wakeup-latency lock-contention off-cpu
     syscalls:sys_enter_read probe:vfs_write bridge:*""".split()
 MS = 1e6
+TRACED_MACHINES = [
+    ("tcg", "6.1-cloud"),
+    pytest.param(("tcg", "6.12-cloud"), marks=pytest.mark.other_kernel),
+    pytest.param(("kvm", "6.1-cloud"), marks=pytest.mark.thorough),
+    pytest.param(("kvm", "6.12-cloud"), marks=pytest.mark.thorough),
+]
 
 
 def latecomer(flavour):
@@ -43,16 +49,7 @@ def latecomer(flavour):
     return module
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        ("tcg", "6.1-cloud"),
-        pytest.param(("tcg", "6.12-cloud"), marks=pytest.mark.other_kernel),
-        pytest.param(("kvm", "6.1-cloud"), marks=pytest.mark.thorough),
-        pytest.param(("kvm", "6.12-cloud"), marks=pytest.mark.thorough),
-    ],
-    ids="-".join,
-)
+@pytest.fixture(scope="module", params=TRACED_MACHINES, ids="-".join)
 def run(request, kvm_host, tmp_path_factory):
     accel, flavour = request.param
     machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host(), modelled=True)
