@@ -36,7 +36,7 @@ protoc = find_program('protoc-c', required: get_option('pprof'))
 protobuf = dependency('libprotobuf-c', required: get_option('pprof').require(protoc.found()))
 libpfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h', required: get_option('libpfm'))
 
-# symbols/demangle.c makes the same choice.
+# symbols/debug/demangle.c makes the same choice.
 demangle_h = cc.has_header('libiberty/demangle.h') ? 'libiberty/demangle.h' : 'demangle.h'
 
 libraries = [
@@ -63,6 +63,7 @@ libraries = [
 
 sources = []
 subdir('guest-agent')
+subdir('base')
 subdir('x86')
 subdir('symbols')
 subdir('vmm')

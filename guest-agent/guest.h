@@ -7,8 +7,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/owned.h"
 #include "guest-agent/protocol.h"
-#include "x86/owned.h"
 
 struct message {
 	struct message_header header;

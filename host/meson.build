@@ -1,4 +1,3 @@
-subdir('base')
 subdir('model')
 subdir('profile')
 subdir('event')
@@ -7,6 +6,10 @@ subdir('probe')
 subdir('guest')
 subdir('launch')
 subdir('qemu')
+subdir('helpers/guardian')
+subdir('helpers/network')
+subdir('helpers/plugin')
+subdir('helpers/tracer')
 subdir('target/kvm')
 subdir('target/tcg')
 subdir('target/attach')
@@ -19,7 +22,9 @@ subdir('tui')
 subdir('verify')
 subdir('cli')
 
-# Rewritten whenever a program changes, so that base/embedded.c is compiled again.
+sources += files('embedded.c')
+
+# Rewritten whenever a program changes, so that embedded.c is compiled again.
 sources += custom_target(
   input: [guest_program, tcg_plugin, guardian, tracer, router],
   output: 'embedded_files.h',

@@ -77,7 +77,7 @@ if get_option('fuzz')
 endif
 
 # No build of ours lacks these libraries, but what stands in for them is checked with the rest.
-static_library('absent', '../host/event/models_absent.c', '../host/target/attach/monitor_libvirt_absent.c',
+static_library('absent', '../host/event/models_absent.c', '../host/helpers/guardian/monitor_libvirt_absent.c',
   '../host/export/interchange/pprof_absent.c', '../host/tui/browser_absent.c',
   dependencies: core_dependency)
 

@@ -4,7 +4,7 @@
 
 #include "host/sample/encoder.h"
 #include "host/sample/output.h"
-#include "symbols/debug_keeper.h"
+#include "symbols/debug/debug_keeper.h"
 
 static uint64_t number_at(json_object *list, size_t index)
 {

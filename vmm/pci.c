@@ -1,6 +1,6 @@
 #include "vmm/pci.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define ADDRESS_PORT 0xcf8
 #define DATA_OFFSET 4

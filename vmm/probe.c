@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <time.h>
 
+#include "base/error.h"
 #include "vmm/boot.h"
-#include "x86/error.h"
 
 #define TIMEOUT_MS 1500
 #define CODE_GPA 0x10000

@@ -1,7 +1,7 @@
 /* Finding out whether KVM can run a kernel here, and at what cost, by running a little code. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 struct probe_result {
 	uint64_t exit_ns; /* the cost of one exit to the VMM and back */

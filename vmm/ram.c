@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "x86/error.h"
-#include "x86/owned.h"
+#include "base/error.h"
+#include "base/owned.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23

@@ -1,7 +1,7 @@
 /* Where a disk's contents are: in a raw file, or behind an NBD server. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 /* Each call returns whether all of it was done, and sets errno if not. */
 struct storage {

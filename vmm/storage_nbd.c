@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/error.h"
 #include "vmm/storage.h"
-#include "x86/error.h"
 
 #define LIBRARY "libnbd.so.0"
 #define MAX_REQUEST (32 * MIB) /* that every server takes */

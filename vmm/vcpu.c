@@ -4,10 +4,10 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "base/error.h"
 #include "vmm/cpuid.h"
 #include "vmm/pmu.h"
 #include "vmm/run_regs.h"
-#include "x86/error.h"
 
 #define MSR_MISC_ENABLE 0x1a0
 #define MISC_ENABLE_FAST_STRINGS 1

@@ -5,8 +5,8 @@
 #include <linux/virtio_pci.h>
 #include <sys/eventfd.h>
 
+#include "base/error.h"
 #include "vmm/irq.h"
-#include "x86/error.h"
 
 #define VENDOR_ID 0x1af4
 #define FIRST_DEVICE_ID 0x1040

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <linux/virtio_blk.h>
 
+#include "base/error.h"
 #include "vmm/virtio.h"
-#include "x86/error.h"
 
 #define SECTOR_SIZE ((uint64_t)512)
 

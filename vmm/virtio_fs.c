@@ -4,8 +4,8 @@
 #include <linux/virtio_fs.h>
 #include <sys/socket.h>
 
+#include "base/error.h"
 #include "vmm/virtio.h"
-#include "x86/error.h"
 
 /* From QEMU's docs/interop/vhost-user.rst. */
 enum request {

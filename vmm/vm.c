@@ -7,11 +7,11 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 
+#include "base/error.h"
 #include "vmm/cpuid.h"
 #include "vmm/pmu.h"
 #include "vmm/vcpu.h"
 #include "vmm/xsave.h"
-#include "x86/error.h"
 
 /* Three pages that Intel's VMX needs for real mode, just below the firmware's usual place. */
 #define TSS_GPA 0xfffbd000UL

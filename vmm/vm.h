@@ -9,8 +9,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "base/owned.h"
 #include "vmm/ram.h"
-#include "x86/owned.h"
 
 #define VM_MAX_CPUS 254 /* the 8-bit APIC ids, less the I/O APIC's and the broadcast id */
 #define VCPU_KICK_SIGNAL SIGUSR1

@@ -1,6 +1,6 @@
 #include "x86/bzimage.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define HEADER_OFFSET offsetof(struct boot_params, hdr)
 #define SECTOR_SIZE ((uint64_t)512)

@@ -3,7 +3,7 @@
 
 #include <asm/bootparam.h>
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 struct bzimage {
 	struct setup_header header;

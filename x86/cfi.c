@@ -2,8 +2,8 @@
 
 #include <dwarf.h>
 
+#include "base/sorted.h"
 #include "x86/cfi_program.h"
-#include "x86/sorted.h"
 
 #define MAX_FUNCTIONS (4U << 20)
 #define MAX_AUGMENTATION 8

@@ -2,7 +2,7 @@
 
 #include <capstone/capstone.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 /* What Linux uses, and Capstone 4 does not know or takes for something shorter. */
 static const struct {

@@ -1,7 +1,7 @@
 /* Disassembly through Capstone, in the AT&T syntax of the kernel's own tools. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 struct disasm_insn {
 	uint64_t address;

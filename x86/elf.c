@@ -1,6 +1,6 @@
 #include "x86/elf.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define MAX_SEGMENTS 256
 

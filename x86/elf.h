@@ -3,8 +3,8 @@
 
 #include <gelf.h>
 
-#include "x86/bytes.h"
-#include "x86/owned.h"
+#include "base/bytes.h"
+#include "base/owned.h"
 
 #define ELF_MAX_BUILD_ID 64
 

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define RECENT_SLOTS 2048
 

@@ -1,8 +1,8 @@
 /* ORC unwind tables, converted on load so that callers see one layout. */
 #pragma once
 
-#include "x86/bytes.h"
-#include "x86/owned.h"
+#include "base/bytes.h"
+#include "base/owned.h"
 
 #define ORC_IP_SIZE 4
 #define ORC_ENTRY_SIZE 6

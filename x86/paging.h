@@ -1,7 +1,7 @@
 /* Reading guest virtual memory through 4- and 5-level page tables. Safe on the sample path. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 #include "x86/regs.h"
 
 #define GUEST_PAGE_SIZE ((uint64_t)4096)

@@ -1,11 +1,11 @@
-#include "host/base/files.h"
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/analysis.h"
 #include "host/report/report.h"
-#include "symbols/file.h"
-#include "x86/error.h"
 
 #define MAX_FILE_SIZE (2 * GIB)
 

@@ -1,9 +1,9 @@
 #include "host/report/annotate.h"
 
+#include "base/error.h"
 #include "host/cli/view.h"
 #include "host/profile/estimate.h"
 #include "host/report/report.h"
-#include "x86/error.h"
 
 static bool print_listing(struct view *view, struct annotate_options *what, GError **error)
 {

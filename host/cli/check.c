@@ -1,10 +1,10 @@
+#include "base/error.h"
+#include "base/file.h"
 #include "host/cli/view.h"
 #include "host/compare/budget.h"
 #include "host/compare/fitness.h"
 #include "host/compare/junit.h"
 #include "host/report/report.h"
-#include "symbols/file.h"
-#include "x86/error.h"
 
 struct check_arguments {
 	char *budgets, *junit;

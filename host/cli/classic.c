@@ -1,9 +1,9 @@
 #include "host/cli/classic.h"
 
-#include "symbols/elf_symbols.h"
-#include "symbols/foreign.h"
-#include "symbols/locate.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "symbols/image/elf_symbols.h"
+#include "symbols/image/foreign.h"
+#include "symbols/image/locate.h"
 
 static struct kernel *load_image(const char *image, const char *map, GError **error)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/cli/cli.h"
-#include "symbols/code.h"
+#include "symbols/linux/code.h"
 
 struct classic_symbols {
 	struct kernel *kernel;

@@ -4,11 +4,11 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "host/base/clock.h"
-#include "host/base/destination.h"
+#include "base/clock.h"
+#include "base/destination.h"
+#include "base/error.h"
+#include "base/number.h"
 #include "host/report/report.h"
-#include "symbols/number.h"
-#include "x86/error.h"
 
 static void drop_argument(char **arguments, guint index)
 {

@@ -1,7 +1,7 @@
 /* What the commands share. This folder alone prints and chooses exit codes. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 enum exit_code {
 	EXIT_REGRESSION = 1,

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "base/error.h"
 #include "host/cli/compare_options.h"
 #include "host/cli/record_options.h"
 #include "host/compare/fitness.h"
@@ -8,7 +9,6 @@
 #include "host/export/web/html.h"
 #include "host/launch/fingerprint.h"
 #include "host/target/tcg/trial.h"
-#include "x86/error.h"
 
 /* For 'git bisect run'. */
 #define BISECT_SKIP 125

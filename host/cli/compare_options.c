@@ -1,9 +1,9 @@
 #include "host/cli/compare_options.h"
 
+#include "base/error.h"
 #include "host/compare/rank.h"
 #include "host/event/names.h"
 #include "host/profile/durations.h"
-#include "x86/error.h"
 
 #define DEFAULT_THRESHOLD_PERCENT 5
 #define DEFAULT_RUNS 20

@@ -1,7 +1,7 @@
 #include "host/session/control.h"
 
+#include "base/error.h"
 #include "host/cli/cli.h"
-#include "x86/error.h"
 
 static bool send_word(char **arguments, const char *phase, GError **error)
 {

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/cli/cli.h"
 #include "host/event/event.h"
 #include "host/event/rate.h"
@@ -9,7 +10,6 @@
 #include "host/target/tcg/trial.h"
 #include "host/verify/verify.h"
 #include "vmm/probe.h"
-#include "x86/error.h"
 
 /* @text is what was found, or the cause and then the fix. */
 static void add_lines(GString *out, const char *word, const char *subject, const char *text)

@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "host/base/destination.h"
+#include "base/destination.h"
+#include "base/error.h"
 #include "host/cli/page.h"
 #include "host/report/report.h"
-#include "x86/error.h"
 
 struct export_arguments {
 	char *format, *output, *map, *source;

@@ -1,10 +1,10 @@
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/cli/cli.h"
 #include "host/event/names.h"
-#include "symbols/locate.h"
-#include "symbols/tracepoints.h"
+#include "symbols/image/locate.h"
+#include "symbols/image/tracepoints.h"
 #include "vmm/probe.h"
-#include "x86/error.h"
 
 struct listing {
 	GString *out;

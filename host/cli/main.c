@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/cli/cli.h"
 
 static const struct cli_command *const commands[] = {

@@ -7,16 +7,16 @@
 #include <sys/utsname.h>
 #include <sys/vfs.h>
 
-#include "host/base/clock.h"
-#include "host/base/files.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/files.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/ticks.h"
 #include "host/report/report.h"
 #include "host/session/control.h"
-#include "symbols/file.h"
-#include "symbols/image.h"
-#include "x86/error.h"
+#include "symbols/image/image.h"
 
 #define PROC_PROFILE "/proc/profile"
 #define MAX_SLICES 100000

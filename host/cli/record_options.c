@@ -2,13 +2,13 @@
 
 #include <float.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/number.h"
 #include "host/event/event.h"
 #include "host/event/names.h"
-#include "symbols/locate.h"
-#include "symbols/number.h"
+#include "symbols/image/locate.h"
 #include "vmm/vm.h"
-#include "x86/error.h"
 
 /* Returns where the next option goes. */
 static GOptionEntry *describe_attaching(struct record_options *o)

@@ -1,7 +1,7 @@
 /* The options of record, parsed and checked against each other. */
 #pragma once
 
-#include "host/base/files.h"
+#include "base/files.h"
 #include "host/cli/cli.h"
 #include "host/session/options.h"
 

@@ -3,13 +3,13 @@
 
 #include <stdio.h>
 
+#include "base/error.h"
 #include "host/cli/timed.h"
 #include "host/cli/view.h"
 #include "host/profile/paths.h"
 #include "host/report/boot.h"
 #include "host/report/trace.h"
 #include "host/tui/browser.h"
-#include "x86/error.h"
 
 #define DEFAULT_LIMIT 25
 #define DEFAULT_MIN_PERCENT 1.0

@@ -4,12 +4,12 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/report/exact.h"
 #include "host/report/latency.h"
 #include "host/report/report.h"
-#include "x86/error.h"
 
 #define SUMMARY_ROWS 10
 

@@ -1,10 +1,10 @@
 #include <inttypes.h>
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/cli/cli.h"
-#include "symbols/kernel.h"
-#include "symbols/locate.h"
-#include "x86/error.h"
+#include "symbols/image/kernel.h"
+#include "symbols/image/locate.h"
 
 static bool print_symbols(const struct kernel_files *files, const char *map, GError **error)
 {

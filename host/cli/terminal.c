@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 
 #define ERASE_LINE "\r\033[K"
 

@@ -1,8 +1,8 @@
 #include "host/cli/timed.h"
 
+#include "base/error.h"
 #include "host/report/graph.h"
 #include "host/report/latency.h"
-#include "x86/error.h"
 
 static struct graph *collect_graph(const struct view *view, const struct timed_arguments *given,
 				   unsigned limit, GError **error)

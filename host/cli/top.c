@@ -1,12 +1,12 @@
 #include <poll.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/cli/summary.h"
 #include "host/cli/terminal.h"
 #include "host/tui/browser.h"
 #include "host/tui/heading.h"
 #include "host/tui/page.h"
-#include "x86/error.h"
 
 #define DEFAULT_LIMIT 20
 #define UNLIMITED_WIDTH 1000000

@@ -1,11 +1,11 @@
 #include "host/cli/view.h"
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/profile/fields.h"
 #include "host/profile/sources.h"
-#include "symbols/elf_symbols.h"
-#include "symbols/locate.h"
-#include "x86/error.h"
+#include "symbols/image/elf_symbols.h"
+#include "symbols/image/locate.h"
 
 struct view *view_new(void)
 {

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "host/base/files.h"
+#include "base/files.h"
 #include "host/cli/cli.h"
 #include "host/profile/profile.h"
 

@@ -1,13 +1,13 @@
 #include "host/compare/budget.h"
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/number.h"
+#include "base/text.h"
 #include "host/compare/runs.h"
 #include "host/profile/calls.h"
 #include "host/profile/durations.h"
-#include "symbols/demangle.h"
-#include "symbols/file.h"
-#include "symbols/number.h"
-#include "x86/error.h"
+#include "symbols/debug/demangle.h"
 
 #define MAX_BUDGETS 1000
 #define MAX_CALLS (1ULL << 53) /* what a double holds exactly */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "host/base/median.h"
+#include "base/median.h"
 
 #define ALPHA_INTERVAL 0.025
 

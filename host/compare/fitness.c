@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "symbols/file.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/file.h"
 
 /*
  * Each line of the note after its first is the first line of one fault. A recording that has no

@@ -1,7 +1,7 @@
 /* JUnit XML, as CI systems show it. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 enum junit_result {
 	JUNIT_PASSED,

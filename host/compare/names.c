@@ -1,8 +1,8 @@
 #include "host/compare/names.h"
 
-#include "host/base/text.h"
-#include "symbols/code_user.h"
-#include "symbols/demangle.h"
+#include "base/text.h"
+#include "symbols/debug/demangle.h"
+#include "symbols/linux/code_user.h"
 
 struct names {
 	GHashTable *objects; /* by name, the set of each one's functions; all are escaped */

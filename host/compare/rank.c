@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "host/base/median.h"
+#include "base/median.h"
 
 /* Past this many pairs the exact distribution loses precision, and the normal one is close. */
 #define MAX_EXACT_PAIRS 2500

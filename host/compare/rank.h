@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "x86/bytes.h"
-#include "x86/owned.h"
+#include "base/bytes.h"
+#include "base/owned.h"
 
 #define RANK_MAX_RUNS 200
 

@@ -1,11 +1,11 @@
 #include "host/compare/runs.h"
 
+#include "base/error.h"
 #include "host/compare/fitness.h"
 #include "host/compare/rank.h"
 #include "host/compare/unnamed.h"
 #include "host/event/names.h"
 #include "host/profile/durations.h"
-#include "x86/error.h"
 
 static void clear_costs(void *costs)
 {

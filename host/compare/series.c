@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "host/base/child.h"
-#include "host/base/clock.h"
-#include "host/base/files.h"
+#include "base/child.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/files.h"
 #include "host/compare/fitness.h"
 #include "host/event/names.h"
-#include "x86/error.h"
 
 /*
  * Fewer runs cannot name a function, unless the counts repeat. Looks grow by half, as each one

@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <math.h>
 
-#include "host/base/median.h"
+#include "base/median.h"
 
 #define TRIMMED_SHARE 5 /* at each end */
 

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 #include "host/compare/junit.h"
 #include "host/profile/durations.h"
 #include "host/profile/estimate.h"

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "host/base/median.h"
+#include "base/median.h"
 #include "host/compare/allowance.h"
 #include "host/compare/moves.h"
 #include "host/profile/estimate.h"

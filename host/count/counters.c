@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "base/error.h"
 #include "host/event/names.h"
-#include "x86/error.h"
 
 /* One event on one vCPU, with a descriptor for each kind of core. */
 struct cell {

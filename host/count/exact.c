@@ -1,7 +1,7 @@
 #include "host/count/exact.h"
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 #include "host/guest/machine.h"
 #include "host/profile/recording.h"
 

@@ -1,6 +1,6 @@
 #include "host/count/meter.h"
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/event/timer.h"
 
 #define ALL_EXITS "exits"

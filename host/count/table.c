@@ -1,5 +1,5 @@
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 #include "host/count/document.h"
 
 #define WIDTH 16

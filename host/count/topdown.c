@@ -6,7 +6,7 @@
 
 #include <cpuid.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 enum {
 	TOTAL_SLOTS,

@@ -1,8 +1,8 @@
 /* Level 1 of the top-down method: which events a CPU needs for it, and the formulas. */
 #pragma once
 
+#include "base/owned.h"
 #include "host/event/pmu.h"
-#include "x86/owned.h"
 
 #define TOPDOWN_MAX_EVENTS 6
 

@@ -1,11 +1,11 @@
 #include "host/count/totals.h"
 
+#include "base/error.h"
 #include "host/count/counters.h"
 #include "host/count/document.h"
 #include "host/count/exact.h"
 #include "host/count/meter.h"
 #include "host/event/names.h"
-#include "x86/error.h"
 
 static const char *const default_events[] = { "cycles", "instructions", "branches", "branch-misses",
 					      NULL };

@@ -6,9 +6,9 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "host/base/text.h"
-#include "x86/error.h"
-#include "x86/owned.h"
+#include "base/error.h"
+#include "base/owned.h"
+#include "base/text.h"
 
 /* A page of header, and room for 340 overflows; the ring is emptied often. */
 #define RING_BYTES (5 * (size_t)4096)

@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/event/counter.h"
 #include "host/event/names.h"
 #include "host/event/pmu.h"
 #include "host/model/parameters.h"
 #include "vmm/pmu.h"
-#include "x86/error.h"
 
 #define MIN_PERIOD_NS (NS_PER_S / EVENT_MAX_HZ)
 #define INSTRUCTIONS_PER_STACK 100000

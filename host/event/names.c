@@ -1,9 +1,9 @@
 #include "host/event/names.h"
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/number.h"
+#include "base/text.h"
 #include "host/event/models.h"
-#include "symbols/number.h"
-#include "x86/error.h"
 
 static const char *const by_time[] = { "timer", "cpu-clock", NULL };
 

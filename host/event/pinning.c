@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "base/error.h"
 #include "host/event/pmu.h"
-#include "x86/error.h"
 
 bool pinning_add(struct pinning *pinning, const struct pmu_list *list, unsigned lacking)
 {

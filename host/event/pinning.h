@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 struct pmu_list;
 

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "base/owned.h"
 #include "host/event/counter.h"
-#include "x86/owned.h"
 
 char *pmu_read_attribute(const char *sysfs, const char *pmu, const char *attribute)
 {

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/event/event.h"
 
 #define COSTLY_HZ 199

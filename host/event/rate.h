@@ -1,7 +1,7 @@
 /* The default rate of sampling, which follows what a sample costs on this host. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 #define RATE_VULNERABILITIES "/sys/devices/system/cpu/vulnerabilities"
 

@@ -8,7 +8,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 
 /* A vCPU that has not been robbed of this much for this long is not worth a system call. */
 #define LEAST_THEFT_NS (25 * NS_PER_US)

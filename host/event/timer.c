@@ -8,7 +8,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 
 #define FIRST_PERIOD_NS (100 * NS_PER_US)
 #define MAX_PERIODS 8

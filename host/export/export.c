@@ -1,6 +1,6 @@
 #include "host/export/export.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 static const struct export_format formats[] = {
 	{ "folded", "one line for each stack, for flame graph tools", export_folded, false },

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "host/export/export.h"
-#include "symbols/code_user.h"
+#include "symbols/linux/code_user.h"
 
 /* Readers of the format expect them in C++ and in Java. */
 static bool keeps_spaces(const struct profile_function *function)

@@ -1,6 +1,6 @@
 #include "host/export/resample.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 /* A period that divides all others is exact, and is taken unless it makes this many more ticks. */
 #define MAX_GROWTH 4

@@ -1,8 +1,8 @@
 /* The host's end of one line to the guest programs; see guest-agent/protocol.h. */
 #pragma once
 
+#include "base/bytes.h"
 #include "guest-agent/protocol.h"
-#include "x86/bytes.h"
 
 struct channel {
 	int fd;

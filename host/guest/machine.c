@@ -1,6 +1,6 @@
 #include "host/guest/machine.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 bool machine_disk_fail(const struct machine_disk *disk, const char *folder, bool writing,
 		       const char *reason, GError **error)

@@ -1,7 +1,7 @@
 /* A machine to boot, in terms that every target understands. Its maker owns all of it. */
 #pragma once
 
-#include "symbols/kernel.h"
+#include "symbols/image/kernel.h"
 #include "x86/elf.h"
 
 #define MACHINE_MAX_COMMAND_LINE 2047

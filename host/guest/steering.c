@@ -1,6 +1,6 @@
 #include "host/guest/steering.h"
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/probe/probes.h"
 
 #define SETTLE_TIMEOUT_NS (20 * NS_PER_S)

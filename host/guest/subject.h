@@ -3,7 +3,7 @@
 
 #include "host/event/rate.h"
 #include "host/guest/target.h"
-#include "symbols/module_tree.h"
+#include "symbols/image/module_tree.h"
 
 struct subject {
 	const struct subject_ops *ops;

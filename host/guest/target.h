@@ -1,7 +1,7 @@
 /* Something that runs a guest, and stops its vCPUs to give their registers to the sampler. */
 #pragma once
 
-#include "host/base/info.h"
+#include "base/info.h"
 #include "host/event/event.h"
 #include "host/guest/machine.h"
 #include "host/sample/sampler.h"

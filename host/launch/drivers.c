@@ -1,6 +1,6 @@
 #include "host/launch/drivers.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 /*
  * Each function is global or has its address taken, so it is never inlined away. An initcall would

@@ -1,8 +1,8 @@
 /* Whether a guest kernel has the drivers that a machine needs, known before it boots. */
 #pragma once
 
-#include "symbols/kernel.h"
-#include "symbols/module_tree.h"
+#include "symbols/image/kernel.h"
+#include "symbols/image/module_tree.h"
 
 enum driver {
 	DRIVER_INITRAMFS,

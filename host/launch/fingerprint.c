@@ -1,7 +1,7 @@
 #include "host/launch/fingerprint.h"
 
-#include "symbols/file.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/file.h"
 
 void fingerprint_add_file(GChecksum *sum, const char *path)
 {

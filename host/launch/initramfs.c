@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include "symbols/file.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/file.h"
 
 #define MAX_FILES 200000
 

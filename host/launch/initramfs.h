@@ -1,8 +1,8 @@
 /* The files of the built-in initramfs. Of two with one path, the first stands. */
 #pragma once
 
-#include "x86/bytes.h"
-#include "x86/owned.h"
+#include "base/bytes.h"
+#include "base/owned.h"
 
 #define INITRAMFS_MAX_SIZE GIB
 

@@ -5,13 +5,13 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "host/base/files.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/files.h"
 #include "host/launch/drivers.h"
 #include "host/launch/rootfs.h"
 #include "host/launch/virtiofsd.h"
-#include "symbols/file.h"
-#include "symbols/program_file.h"
-#include "x86/error.h"
+#include "symbols/debug/program_file.h"
 
 #define DEFAULT_MEMORY (512 * MIB)
 #define DEFAULT_CPU_MODEL "EPYC-Milan" /* which is also what the model follows */

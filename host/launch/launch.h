@@ -5,8 +5,8 @@
 #include "host/launch/initramfs.h"
 #include "host/launch/network.h"
 #include "host/launch/qcow2.h"
-#include "symbols/locate.h"
-#include "symbols/module_tree.h"
+#include "symbols/image/locate.h"
+#include "symbols/image/module_tree.h"
 
 /* Each list ends in NULL, or is NULL. */
 struct launch_options {

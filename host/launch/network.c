@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "host/base/advice.h"
-#include "host/base/embedded.h"
-#include "host/launch/router.h"
-#include "symbols/file.h"
-#include "symbols/number.h"
-#include "x86/error.h"
+#include "base/advice.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/number.h"
+#include "host/embedded.h"
+#include "host/helpers/network/router.h"
 
 static bool parse_forward(const char *text, struct router_forward *forward, GError **error)
 {

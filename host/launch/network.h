@@ -1,7 +1,7 @@
 /* The guest's network, which needs no root. */
 #pragma once
 
-#include "host/base/child.h"
+#include "base/child.h"
 
 /* Both are as the user gave them, and either may be NULL. */
 struct network_options {

@@ -2,11 +2,11 @@
 
 #include <sys/stat.h>
 
-#include "host/base/advice.h"
-#include "host/base/child.h"
-#include "symbols/file.h"
+#include "base/advice.h"
+#include "base/child.h"
+#include "base/error.h"
+#include "base/file.h"
 #include "x86/elf.h"
-#include "x86/error.h"
 
 #define BUSYBOX "/bin/busybox"
 #define SYSTEM_LOADER "/lib64/ld-linux-x86-64.so.2"

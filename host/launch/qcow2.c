@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <poll.h>
 
-#include "host/base/advice.h"
-#include "host/base/info.h"
-#include "host/base/text.h"
-#include "symbols/file.h"
-#include "x86/error.h"
+#include "base/advice.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/info.h"
+#include "base/text.h"
 
 #define INSPECTOR "qemu-img"
 #define DAEMON "qemu-storage-daemon"

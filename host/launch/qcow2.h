@@ -1,7 +1,7 @@
 /* qcow2 images, which only QEMU's tools ever parse: qemu-img, and qemu-storage-daemon. */
 #pragma once
 
-#include "host/base/child.h"
+#include "base/child.h"
 
 /* Each is as the user gave it, or NULL. */
 struct image_options {

@@ -1,10 +1,10 @@
 #include "host/launch/rootfs.h"
 
-#include "host/base/embedded.h"
+#include "base/encode.h"
+#include "base/error.h"
+#include "host/embedded.h"
 #include "host/launch/program.h"
-#include "symbols/encode.h"
-#include "symbols/package.h"
-#include "x86/error.h"
+#include "symbols/image/package.h"
 
 #define GUEST_PROGRAM GUEST_BIN "/tprof-agent"
 #define GUEST_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

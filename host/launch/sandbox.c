@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "x86/owned.h"
+#include "base/owned.h"
 
 #define ACCESS_REFER (1ULL << 13)    /* from Landlock's version 2 */
 #define ACCESS_TRUNCATE (1ULL << 14) /* from 3 */

@@ -1,6 +1,6 @@
 #include "host/launch/unpacked.h"
 
-#include "symbols/image.h"
+#include "symbols/image/image.h"
 #include "x86/bzimage.h"
 
 #define KERNEL_MAP_GVA 0xffffffff80000000ULL /* __START_KERNEL_map */

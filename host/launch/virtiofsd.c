@@ -13,11 +13,11 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "host/base/advice.h"
+#include "base/advice.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/owned.h"
 #include "host/launch/sandbox.h"
-#include "symbols/file.h"
-#include "x86/error.h"
-#include "x86/owned.h"
 
 /*
  * Where the daemon sees a read-only folder, in a mount namespace of its own. Any folder would do.

@@ -1,7 +1,7 @@
 /* The virtiofsd behind one shared folder. It needs no root. */
 #pragma once
 
-#include "host/base/child.h"
+#include "base/child.h"
 
 /* Starts one of each kind. Returns the daemon's path, which the caller frees, if both answer. */
 char *virtiofsd_try(GError **error);

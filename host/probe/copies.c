@@ -1,8 +1,8 @@
 #include "host/probe/copies.h"
 
-#include "host/base/text.h"
-#include "symbols/demangle.h"
-#include "symbols/inlined.h"
+#include "base/text.h"
+#include "symbols/debug/demangle.h"
+#include "symbols/debug/inlined.h"
 
 #define MAX_NAMES_IN_NOTE 6
 #define MAX_CALLERS_IN_INFO 64

@@ -1,7 +1,7 @@
 /* The calls that no probe sees: those of the copies that the compiler has inlined. */
 #pragma once
 
-#include "host/base/info.h"
+#include "base/info.h"
 #include "host/probe/sites.h"
 
 /*

@@ -1,6 +1,6 @@
 #include "host/probe/faults.h"
 
-#include "symbols/demangle.h"
+#include "symbols/debug/demangle.h"
 
 /* From include/linux/mm_types.h. The second came with Linux 6.4. */
 #define FAULT_FLAG_TRIED (1 << 5)

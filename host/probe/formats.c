@@ -3,7 +3,7 @@
 #include <event-parse.h>
 #include <inttypes.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define MAX_RECORD_SIZE 8192 /* PERF_MAX_TRACE_SIZE */
 #define MAX_FIELDS 128

@@ -1,13 +1,13 @@
 #include "host/probe/probes.h"
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/probe/absence.h"
 #include "host/probe/copies.h"
 #include "host/probe/faults.h"
 #include "host/probe/spins.h"
 #include "host/probe/traces.h"
-#include "x86/error.h"
 
 #define MAX_NAMES_IN_NOTE 8
 #define MAX_NAMES_IN_INFO 60000

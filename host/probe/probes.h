@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/base/info.h"
+#include "base/info.h"
 #include "host/probe/timing.h"
 #include "host/profile/filter.h"
 

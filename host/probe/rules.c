@@ -1,12 +1,12 @@
 #include "host/probe/rules.h"
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/event/names.h"
 #include "host/probe/traces.h"
-#include "symbols/demangle.h"
-#include "symbols/inlined.h"
-#include "symbols/lines.h"
-#include "x86/error.h"
+#include "symbols/debug/demangle.h"
+#include "symbols/debug/inlined.h"
+#include "symbols/debug/lines.h"
 
 /* The agent tells of a module only once it has run. */
 #define HIDDEN_MODULES                                                                        \

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/event/event.h"
-#include "symbols/debug_file.h"
+#include "symbols/debug/debug_file.h"
 
 struct rule {
 	char *given;  /* as the user wrote it */

@@ -5,7 +5,7 @@
 #include "host/probe/rules.h"
 #include "host/profile/filter.h"
 #include "host/sample/sampler.h"
-#include "symbols/signature.h"
+#include "symbols/linux/signature.h"
 
 /* What a site is for besides events. */
 enum site_duty {

@@ -1,7 +1,7 @@
 #include "host/probe/timing.h"
 
-#include "host/base/clock.h"
-#include "symbols/sleeper.h"
+#include "base/clock.h"
+#include "symbols/linux/sleeper.h"
 
 #define MAX_DEPTH 256
 #define MAX_THREADS (1U << 16)

@@ -1,11 +1,11 @@
 #include "host/probe/traces.h"
 
+#include "base/error.h"
+#include "base/text.h"
 #include "guest-agent/protocol.h"
-#include "host/base/text.h"
 #include "host/probe/formats.h"
 #include "host/probe/waits.h"
-#include "symbols/tracepoints.h"
-#include "x86/error.h"
+#include "symbols/image/tracepoints.h"
 
 #define MAX_FORMATS 8192
 

@@ -7,7 +7,7 @@
 #include "host/event/event.h"
 #include "host/profile/filter.h"
 #include "host/sample/sampler.h"
-#include "symbols/kernel.h"
+#include "symbols/image/kernel.h"
 
 /* Adds to @patterns what init is to switch on for @event. Refuses what @kernel cannot have. */
 bool traces_plan(const struct event *event, const struct kernel *kernel, GPtrArray *patterns,

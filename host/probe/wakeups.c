@@ -4,7 +4,7 @@
  */
 #include "guest-agent/protocol.h"
 #include "host/probe/waits.h"
-#include "symbols/signature.h"
+#include "symbols/linux/signature.h"
 
 #define TASK_ARGUMENT 7 /* of perf_tp_event(): the task that the hit is about */
 

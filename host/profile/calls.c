@@ -1,6 +1,6 @@
 #include "host/profile/calls.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 bool calls_select(const struct recording *recording, const struct profile_options *options,
 		  struct selection *selection)

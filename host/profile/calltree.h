@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 /* A share is always one of weights, which sum periods, never one of sample counts. */
 struct tally {

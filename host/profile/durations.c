@@ -2,10 +2,10 @@
 
 #include <float.h>
 
-#include "host/base/text.h"
-#include "symbols/demangle.h"
-#include "symbols/number.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/number.h"
+#include "base/text.h"
+#include "symbols/debug/demangle.h"
 
 #define STEP_BITS 7
 #define STEPS (1U << STEP_BITS)

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 #define Z_95 1.96 /* standard errors */
 

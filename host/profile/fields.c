@@ -1,8 +1,8 @@
 #include "host/profile/fields.h"
 
+#include "base/error.h"
 #include "host/profile/filter.h"
 #include "host/profile/grouping.h"
-#include "x86/error.h"
 
 /* A table has, for each name, a bit for each event that has the field. */
 struct census {

@@ -3,8 +3,8 @@
 #include <fnmatch.h>
 #include <stdatomic.h>
 
-#include "symbols/number.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/number.h"
 #include "x86/regs.h"
 
 #define MAX_NODES 256

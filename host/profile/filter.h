@@ -1,8 +1,8 @@
 /* Conditions on the fields of a hit, in the syntax of ftrace's filters. */
 #pragma once
 
-#include "symbols/string_field.h"
-#include "x86/owned.h"
+#include "base/owned.h"
+#include "symbols/linux/string_field.h"
 
 struct filter;
 

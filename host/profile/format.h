@@ -1,8 +1,8 @@
 /* The recording, as docs/recording-format.md specifies it. A released format opens for ever. */
 #pragma once
 
-#include "host/base/magic.h"
-#include "symbols/task.h"
+#include "base/magic.h"
+#include "symbols/linux/task.h"
 #include "x86/unwind.h"
 
 #define FORMAT_VERSION 3

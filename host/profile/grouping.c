@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "host/base/text.h"
-#include "symbols/demangle.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "symbols/debug/demangle.h"
 
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample *sample)
 {

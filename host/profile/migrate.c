@@ -1,6 +1,6 @@
 #include "host/profile/migrate.h"
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 
 unsigned migrate_traits(json_object *info, json_object *event)
 {

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "host/base/text.h"
-#include "symbols/code_user.h"
-#include "symbols/demangle.h"
+#include "base/text.h"
+#include "symbols/debug/demangle.h"
+#include "symbols/linux/code_user.h"
 
 #define NOT_YET UINT32_MAX
 

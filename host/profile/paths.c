@@ -1,6 +1,6 @@
 #include "host/profile/paths.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 /* Samples this many periods apart had something between them, which a filter dropped. */
 #define MAX_GAP_PERIODS 10

@@ -1,11 +1,11 @@
 #include "host/profile/profile.h"
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
 #include "host/profile/facts.h"
-#include "symbols/demangle.h"
-#include "x86/error.h"
+#include "symbols/debug/demangle.h"
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
 struct bin {

@@ -3,13 +3,13 @@
 #include <xxhash.h>
 #include <zstd.h>
 
+#include "base/encode.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/sorted.h"
 #include "host/profile/migrate.h"
-#include "symbols/code_user.h"
-#include "symbols/encode.h"
-#include "symbols/file.h"
-#include "symbols/perf_map.h"
-#include "x86/error.h"
-#include "x86/sorted.h"
+#include "symbols/debug/perf_map.h"
+#include "symbols/linux/code_user.h"
 
 #define MAX_INFO_SIZE (4 * MIB)
 

@@ -1,10 +1,10 @@
 /* Reading a recording: its tables at once, and its samples as a stream. */
 #pragma once
 
-#include "host/base/info.h"
+#include "base/info.h"
+#include "base/value.h"
 #include "host/profile/format.h"
-#include "symbols/code.h"
-#include "symbols/value.h"
+#include "symbols/linux/code.h"
 
 #define RECORDING_MAX_FRAMES (32U << 20)
 #define RECORDING_MAX_TASKS (16U << 20)

@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/number.h"
+#include "base/text.h"
 #include "host/profile/filter.h"
-#include "symbols/number.h"
-#include "x86/error.h"
 
 /* The bits of a context filter: one for each enum task_context, and these. */
 enum {

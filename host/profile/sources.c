@@ -1,7 +1,7 @@
 #include "host/profile/sources.h"
 
-#include "symbols/code_user.h"
-#include "symbols/debug_cache.h"
+#include "symbols/debug/debug_cache.h"
+#include "symbols/linux/code_user.h"
 
 struct sources {
 	GPtrArray *places;

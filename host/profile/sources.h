@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/profile/recording.h"
-#include "symbols/source.h"
+#include "symbols/debug/source.h"
 
 struct sources;
 

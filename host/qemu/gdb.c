@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "host/base/clock.h"
-#include "x86/error.h"
+#include "base/clock.h"
+#include "base/error.h"
 
 #define MAX_PACKET 8192
 #define MAX_DESCRIPTION (256 * KIB)

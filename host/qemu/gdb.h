@@ -1,9 +1,9 @@
 /* A client for QEMU's gdb stub, as far as sampling needs one. */
 #pragma once
 
+#include "base/bytes.h"
+#include "base/owned.h"
 #include "host/sample/pauses.h"
-#include "x86/bytes.h"
-#include "x86/owned.h"
 #include "x86/regs.h"
 
 struct gdb;

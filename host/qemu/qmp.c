@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define MAX_LINE (16 * MIB)
 

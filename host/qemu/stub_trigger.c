@@ -5,9 +5,9 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/guest/steering.h"
-#include "x86/error.h"
 #include "x86/insn.h"
 
 /* How long a change of mode waits for a stub that does not answer. */

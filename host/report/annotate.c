@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/report/arrows.h"
-#include "symbols/demangle.h"
-#include "x86/error.h"
+#include "symbols/debug/demangle.h"
 
 struct listing {
 	GString *out;

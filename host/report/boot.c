@@ -1,6 +1,6 @@
 #include "host/report/boot.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/profile/estimate.h"
 #include "host/report/report.h"
 

@@ -1,7 +1,7 @@
 /* One table, as RFC 4180 has it. Programs rely on the columns: only ever add. */
 #include <inttypes.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/report/boot.h"
 #include "host/report/report.h"
 

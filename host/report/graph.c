@@ -1,7 +1,7 @@
 #include "host/report/graph.h"
 
-#include "host/base/text.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/text.h"
 
 #define MAX_CALLS (4U << 20)
 #define MAX_DEPTH 256

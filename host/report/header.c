@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 #include "host/profile/estimate.h"
 #include "host/report/report.h"
 

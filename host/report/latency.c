@@ -1,7 +1,7 @@
 #include "host/report/latency.h"
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 
 #define BAR_WIDTH 40
 #define CALLERS_IN_TEXT 6

@@ -1,4 +1,4 @@
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/profile/estimate.h"
 #include "host/report/boot.h"
 #include "host/report/exact.h"

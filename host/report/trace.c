@@ -1,9 +1,9 @@
 #include "host/report/trace.h"
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
-#include "symbols/demangle.h"
-#include "x86/error.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "symbols/debug/demangle.h"
 
 #define MAX_HITS (8U << 20)
 #define MAX_INDENT 40

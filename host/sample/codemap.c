@@ -4,8 +4,8 @@
 #include <xxhash.h>
 
 #include "host/sample/supplied.h"
-#include "symbols/debug_keeper.h"
-#include "symbols/hooks.h"
+#include "symbols/debug/debug_keeper.h"
+#include "symbols/linux/hooks.h"
 
 /* Past these, new code stays unknown; they bound what a guest can make us keep. */
 #define MAX_LOADED 1024

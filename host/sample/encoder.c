@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <xxhash.h>
 
+#include "base/encode.h"
 #include "host/sample/output.h"
-#include "symbols/encode.h"
 
 /*
  * Memory must not grow with the run, so these tables start afresh when they are full. What is

@@ -1,7 +1,7 @@
 /* Turns samples into chunks, storing each task and each stack frame once. */
 #pragma once
 
-#include "host/base/info.h"
+#include "base/info.h"
 #include "host/sample/sampler.h"
 
 struct encoder;

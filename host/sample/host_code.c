@@ -1,6 +1,6 @@
 #include "host/sample/host_code.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define FIRST_ADDRESS 4096
 

@@ -2,9 +2,9 @@
 
 #include <xxhash.h>
 
-#include "host/base/clock.h"
-#include "symbols/guest_file.h"
-#include "symbols/perf_map.h"
+#include "base/clock.h"
+#include "symbols/debug/perf_map.h"
+#include "symbols/linux/guest_file.h"
 
 #define MAX_PROCESSES 4096
 #define MAX_MAP_SIZE (64 * MIB)

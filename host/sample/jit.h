@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "symbols/code_user.h"
+#include "symbols/linux/code_user.h"
 
 struct jit;
 

@@ -6,8 +6,8 @@
 #include <xxhash.h>
 #include <zstd.h>
 
-#include "symbols/file.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/file.h"
 
 #define COMPRESSION_LEVEL 7
 #define QUICK_LEVEL 3 /* the guest waits to start until its kernel's symbols are written */

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 #define RING_MAX_RECORD (64 * KIB)
 

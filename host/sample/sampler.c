@@ -1,6 +1,6 @@
 #include "host/sample/sampler.h"
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/sample/host_code.h"
 #include "x86/insn.h"
 

@@ -5,13 +5,13 @@
  */
 #pragma once
 
+#include "base/value.h"
 #include "host/profile/format.h"
 #include "host/sample/codemap.h"
 #include "host/sample/initcall.h"
 #include "host/sample/pauses.h"
 #include "host/sample/ring.h"
-#include "symbols/sleeper.h"
-#include "symbols/value.h"
+#include "symbols/linux/sleeper.h"
 
 enum record_kind {
 	RECORD_SAMPLE, /* followed by its fields, padded to a word, and its frames, innermost first

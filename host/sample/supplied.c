@@ -1,8 +1,8 @@
 #include "host/sample/supplied.h"
 
-#include "host/base/clock.h"
-#include "symbols/map.h"
-#include "x86/error.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "symbols/image/map.h"
 
 #define MAX_PROCESSES 1024
 #define MAX_MAPPINGS 256

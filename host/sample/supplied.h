@@ -5,8 +5,8 @@
 #pragma once
 
 #include "guest-agent/protocol.h"
-#include "symbols/code.h"
-#include "symbols/mapping.h"
+#include "symbols/linux/code.h"
+#include "symbols/linux/mapping.h"
 
 struct supplied;
 

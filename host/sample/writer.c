@@ -1,8 +1,8 @@
 #include "host/sample/writer.h"
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/sample/encoder.h"
-#include "x86/error.h"
 
 #define DRAIN_INTERVAL_US 50000
 #define BUSY_DRAIN_INTERVAL_US 1000

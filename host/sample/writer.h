@@ -1,7 +1,7 @@
 /* The thread that empties the rings into the recording, and writes it out twice a second. */
 #pragma once
 
-#include "host/base/info.h"
+#include "base/info.h"
 #include "host/sample/sampler.h"
 
 struct writer;

@@ -1,9 +1,9 @@
 #include "host/session/booted.h"
 
+#include "base/error.h"
 #include "host/target/kvm/kvm.h"
 #include "host/target/tcg/tcg.h"
 #include "vmm/probe.h"
-#include "x86/error.h"
 
 struct booted {
 	struct subject subject;

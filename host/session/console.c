@@ -2,7 +2,7 @@
 
 #include <fnmatch.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 /* An oops is known by its serial number, which comes at most this far after its first line. */
 #define OOPS_PREAMBLE_LINES 12

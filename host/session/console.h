@@ -1,7 +1,7 @@
 /* The guest's console: its last lines, and those that read like a kernel's fault or end. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 #define CONSOLE_KEPT_LINES 40
 #define CONSOLE_MAX_LINE 256

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "x86/error.h"
-#include "x86/owned.h"
+#include "base/error.h"
+#include "base/owned.h"
 
 #define ANSWER_TIMEOUT_S 10
 

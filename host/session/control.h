@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 #define CONTROL_MAX_WORD 256
 

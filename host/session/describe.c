@@ -3,7 +3,7 @@
 #include <cpuid.h>
 #include <sys/utsname.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/model/parameters.h"
 
 static void add_host(json_object *host, const struct subject *subject)

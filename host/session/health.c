@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 
 #define FIRST_PAUSE_NS (100 * NS_PER_MS)
 #define MAX_PAUSE_NS (4 * NS_PER_S)

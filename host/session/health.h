@@ -7,7 +7,7 @@
 
 #include "host/guest/target.h"
 #include "host/session/console.h"
-#include "symbols/vitals.h"
+#include "symbols/linux/vitals.h"
 
 enum health_end {
 	HEALTH_POWER_OFF,

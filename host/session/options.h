@@ -1,7 +1,7 @@
 /* What is asked of one run. */
 #pragma once
 
-#include "host/base/recording_file.h"
+#include "base/recording_file.h"
 #include "host/launch/launch.h"
 #include "host/target/attach/attachment.h"
 

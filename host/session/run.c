@@ -2,8 +2,9 @@
 
 #include <fcntl.h>
 
-#include "host/base/destination.h"
-#include "host/base/relay.h"
+#include "base/destination.h"
+#include "base/error.h"
+#include "base/relay.h"
 #include "host/event/counter.h"
 #include "host/event/names.h"
 #include "host/probe/probes.h"
@@ -13,8 +14,7 @@
 #include "host/session/booted.h"
 #include "host/session/control.h"
 #include "host/session/describe.h"
-#include "symbols/debug_keeper.h"
-#include "x86/error.h"
+#include "symbols/debug/debug_keeper.h"
 
 static void note(struct run *run, char *text)
 {

@@ -1,8 +1,8 @@
 #include "host/session/services.h"
 
+#include "base/encode.h"
+#include "base/error.h"
 #include "host/sample/supplied.h"
-#include "symbols/encode.h"
-#include "x86/error.h"
 
 #define MAX_LISTING (32 * MIB)
 

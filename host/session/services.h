@@ -3,7 +3,7 @@
 
 #include "host/guest/channel.h"
 #include "host/sample/sampler.h"
-#include "symbols/module_tree.h"
+#include "symbols/image/module_tree.h"
 
 struct services {
 	struct module_tree *modules;

@@ -8,8 +8,8 @@
 
 #include <glib-unix.h>
 
-#include "host/base/child.h"
-#include "host/base/clock.h"
+#include "base/child.h"
+#include "base/clock.h"
 #include "host/probe/probes.h"
 #include "host/session/control.h"
 #include "host/session/health.h"

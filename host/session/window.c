@@ -1,6 +1,6 @@
 #include "host/session/window.h"
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/probe/probes.h"
 
 #define MAX_MARKS 1000000

@@ -1,7 +1,7 @@
 #include "host/tui/browser.h"
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 #include "host/tui/heading.h"
 #include "host/tui/keys.h"
 #include "host/tui/screen.h"

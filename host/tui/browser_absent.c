@@ -1,5 +1,5 @@
+#include "base/error.h"
 #include "host/tui/browser.h"
-#include "x86/error.h"
 
 bool browser_prepare(GError **error)
 {

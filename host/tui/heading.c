@@ -1,6 +1,6 @@
 #include "host/tui/heading.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/report/report.h"
 
 static void append_view(GString *out, const struct picture *picture, const char *state)

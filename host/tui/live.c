@@ -4,11 +4,11 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/profile/recording.h"
 #include "host/sample/output.h"
 #include "host/session/control.h"
-#include "x86/error.h"
 
 static void *execute(void *context)
 {

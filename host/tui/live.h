@@ -1,7 +1,7 @@
 /* A run on a thread of its own, whose recording is shown as it grows. */
 #pragma once
 
-#include "host/base/files.h"
+#include "base/files.h"
 #include "host/session/run.h"
 
 enum live_state {

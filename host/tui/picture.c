@@ -1,6 +1,6 @@
 #include "host/tui/picture.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/profile/estimate.h"
 
 #define MAX_VCPUS 4096

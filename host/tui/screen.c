@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <wchar.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define ESCAPE_DELAY_MS 50
 #define SEPARATOR " · "

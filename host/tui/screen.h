@@ -3,7 +3,7 @@
 
 #include <glib.h>
 
-#include "x86/owned.h"
+#include "base/owned.h"
 
 /* Any other key is its character. */
 enum screen_key {

@@ -1,5 +1,5 @@
 /* The first page: functions or groups, with a column for each event or for each vCPU. */
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/profile/estimate.h"
 #include "host/tui/page.h"
 

@@ -1,7 +1,7 @@
 /* The pages of a function's callers and callees, as trees that fold. */
 #include <inttypes.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/profile/estimate.h"
 #include "host/tui/page.h"
 

@@ -2,16 +2,16 @@
 
 #include <math.h>
 
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/median.h"
+#include "base/text.h"
 #include "guest-agent/protocol.h"
-#include "host/base/clock.h"
-#include "host/base/median.h"
-#include "host/base/text.h"
 #include "host/event/rate.h"
 #include "host/report/report.h"
 #include "host/session/run.h"
-#include "symbols/file.h"
 #include "vmm/probe.h"
-#include "x86/error.h"
 
 #define ROUND_NS "400000000"
 #define TIMEOUT_NS (900 * NS_PER_S)

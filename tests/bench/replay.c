@@ -9,14 +9,14 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/file.h"
 #include "host/guest/channel.h"
 #include "host/launch/drivers.h"
 #include "host/launch/launch.h"
 #include "host/sample/output.h"
 #include "host/sample/writer.h"
 #include "host/target/tcg/tcg.h"
-#include "symbols/file.h"
 
 #define DEPTH 20
 #define BATCH 2000

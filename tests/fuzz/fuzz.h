@@ -1,7 +1,7 @@
 /* A parser under libFuzzer. Its faults are the sanitizers' to find: a refusal is no fault. */
 #pragma once
 
-#include "symbols/encode.h"
+#include "base/encode.h"
 
 struct fuzz_target {
 	const char *name;

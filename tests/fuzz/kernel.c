@@ -1,11 +1,11 @@
 /* What describes a kernel: its image, the tables in it, and a map. */
 #include <zstd.h>
 
-#include "symbols/decompress.h"
-#include "symbols/image.h"
-#include "symbols/kallsyms.h"
-#include "symbols/map.h"
-#include "symbols/wrapper.h"
+#include "base/decompress.h"
+#include "symbols/image/image.h"
+#include "symbols/image/kallsyms.h"
+#include "symbols/image/map.h"
+#include "symbols/image/wrapper.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/fake_kallsyms.h"
 #include "x86/bzimage.h"

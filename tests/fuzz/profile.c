@@ -1,6 +1,7 @@
 /* Files of samples, and the views of whatever is read from them. */
 #include <zstd.h>
 
+#include "base/file.h"
 #include "host/export/classic/analysis.h"
 #include "host/export/classic/readprofile.h"
 #include "host/export/classic/ticks.h"
@@ -9,7 +10,6 @@
 #include "host/report/report.h"
 #include "host/sample/encoder.h"
 #include "host/sample/output.h"
-#include "symbols/file.h"
 #include "tests/fuzz/fuzz.h"
 
 #define TEXT 0xffffffff81000000

@@ -1,10 +1,10 @@
 /* What describes user code: a program with its unwind rules, and the names in it. */
 #include <dwarf.h>
 
-#include "symbols/code_user.h"
-#include "symbols/demangle.h"
-#include "symbols/file.h"
-#include "symbols/perf_map.h"
+#include "base/file.h"
+#include "symbols/debug/demangle.h"
+#include "symbols/debug/perf_map.h"
+#include "symbols/linux/code_user.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/fake_go.h"
 #include "tests/unit/fake_program.h"

@@ -1,6 +1,6 @@
 #include "tests/unit/fake_go.h"
 
-#include "symbols/encode.h"
+#include "base/encode.h"
 #include "tests/unit/fake_program.h"
 
 #define BASE 0x400000

@@ -1,7 +1,7 @@
 /* A stripped Go program made by hand, in the layout of any release. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 /* "main.f" and then "main.(*T).g" start at this offset in the file, after some C. */
 #define FAKE_GO_TEXT 0x40

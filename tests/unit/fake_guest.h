@@ -1,7 +1,7 @@
 /* Guest memory with real page tables, and a kernel with a few functions, made by hand. */
 #pragma once
 
-#include "symbols/guest.h"
+#include "symbols/linux/guest_memory.h"
 #include "vmm/ram.h"
 
 #define FAKE_TEXT 0xffffffff81000000ULL

@@ -1,7 +1,7 @@
 /* The tables here are laid out as scripts/kallsyms.c has written them in each release. */
 #include "tests/unit/fake_kallsyms.h"
 
-#include "symbols/encode.h"
+#include "base/encode.h"
 
 #define PERCPU 3
 

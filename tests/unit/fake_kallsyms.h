@@ -1,7 +1,7 @@
 /* Read-only data with kallsyms tables, in each layout that they have had. */
 #pragma once
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 #define KALLSYMS_STEXT 0xffffffff81000000
 #define KALLSYMS_DATA 0xffffffff82000000

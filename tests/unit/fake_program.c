@@ -2,7 +2,7 @@
 
 #include <dwarf.h>
 
-#include "symbols/encode.h"
+#include "base/encode.h"
 
 #define SEGMENT_SIZE (FAKE_PROGRAM_FUNCTION + 2 * FAKE_PROGRAM_FUNCTION_SIZE)
 #define FRAMES SEGMENT_SIZE

@@ -3,7 +3,7 @@
 
 #include <elf.h>
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 /* An Elf64_Ehdr for the struct @file, whose section 1 has the sections' names. */
 #define FAKE_ELF_HEADER(kind, file, segments, sections)                                                 \

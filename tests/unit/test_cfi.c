@@ -2,8 +2,8 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
-#include "symbols/file.h"
-#include "symbols/program_file.h"
+#include "base/file.h"
+#include "symbols/debug/program_file.h"
 #include "tests/unit/fake_guest.h"
 #include "tests/unit/fake_program.h"
 #include "tests/unit/unit.h"

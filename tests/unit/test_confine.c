@@ -8,10 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "host/base/files.h"
-#include "host/base/recording_file.h"
+#include "base/file.h"
+#include "base/files.h"
+#include "base/recording_file.h"
 #include "host/target/kvm/confine.h"
-#include "symbols/file.h"
 #include "tests/unit/unit.h"
 
 /* The filter is for good, so each check has a process. */

@@ -3,7 +3,7 @@
 
 #include <glib/gstdio.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/count/document.h"
 #include "host/count/meter.h"
 

@@ -1,5 +1,5 @@
 /* The limits of demangling. The system tests compare real names with c++filt. */
-#include "symbols/demangle.h"
+#include "symbols/debug/demangle.h"
 #include "tests/unit/unit.h"
 
 static void assert_demangled(const char *symbol, const char *expected)

@@ -1,10 +1,10 @@
+#include "base/file.h"
 #include "host/event/counter.h"
 #include "host/event/event.h"
 #include "host/event/names.h"
 #include "host/event/pmu.h"
 #include "host/event/rate.h"
 #include "host/event/timer.h"
-#include "symbols/file.h"
 #include "tests/unit/unit.h"
 
 TEST(names_encode_as_perf_event_open_documents)

@@ -1,6 +1,6 @@
 #include "host/probe/formats.h"
 #include "host/profile/filter.h"
-#include "symbols/signature.h"
+#include "symbols/linux/signature.h"
 #include "tests/unit/unit.h"
 
 /* Sets @error if the comparison cannot work. */

@@ -2,7 +2,7 @@
 #include <elf.h>
 
 #include "host/sample/codemap.h"
-#include "symbols/task.h"
+#include "symbols/linux/task.h"
 #include "tests/unit/fake_guest.h"
 #include "tests/unit/unit.h"
 

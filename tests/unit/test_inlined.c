@@ -1,6 +1,6 @@
 /* When debug data can tell that a function has no inlined copy. */
-#include "symbols/file.h"
-#include "symbols/inlined.h"
+#include "base/file.h"
+#include "symbols/debug/inlined.h"
 #include "tests/unit/unit.h"
 
 static void run_in(const char *folder, const char *script)

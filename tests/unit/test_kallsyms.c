@@ -1,4 +1,4 @@
-#include "symbols/kallsyms.h"
+#include "symbols/image/kallsyms.h"
 #include "tests/unit/fake_kallsyms.h"
 #include "tests/unit/unit.h"
 

@@ -1,10 +1,10 @@
 /* The model of a CPU, against the published figures that it is built from. */
 #include <glib.h>
 
+#include "base/owned.h"
 #include "host/model/core.h"
 #include "host/model/value.h"
 #include "tests/unit/unit.h"
-#include "x86/owned.h"
 
 #define MAX_OPS 16
 #define ROUNDS 1000

@@ -1,7 +1,7 @@
+#include "base/number.h"
 #include "host/compare/budget.h"
 #include "host/profile/filter.h"
-#include "symbols/map.h"
-#include "symbols/number.h"
+#include "symbols/image/map.h"
 #include "tests/unit/unit.h"
 
 static const char *const never_numbers[] = {

@@ -1,5 +1,5 @@
 /* The tables here are laid out as arch/x86/include/asm/orc_types.h has been in each release. */
-#include "symbols/encode.h"
+#include "base/encode.h"
 #include "tests/unit/unit.h"
 #include "x86/orc.h"
 

@@ -1,11 +1,11 @@
 /* From samples through a file to each view. */
 #include <utime.h>
 
+#include "base/file.h"
 #include "host/export/export.h"
 #include "host/report/report.h"
 #include "host/sample/encoder.h"
 #include "host/sample/output.h"
-#include "symbols/file.h"
 #include "tests/unit/unit.h"
 
 #define ODD_NAME "a;b c\033[2J\xff"

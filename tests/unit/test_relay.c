@@ -1,7 +1,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "host/base/relay.h"
+#include "base/relay.h"
 #include "tests/unit/unit.h"
 
 static sigset_t caught;

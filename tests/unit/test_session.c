@@ -5,10 +5,10 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/guest/channel.h"
 #include "host/session/session.h"
-#include "x86/error.h"
 
 #define IMAGE_GVA 0xffffffff81000000ULL
 #define POWERING_OFF 5 /* a system_state */

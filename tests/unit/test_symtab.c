@@ -1,4 +1,4 @@
-#include "symbols/symtab.h"
+#include "symbols/image/symtab.h"
 #include "tests/unit/unit.h"
 
 static struct symtab *make_symtab(void)

@@ -1,6 +1,6 @@
 /* The sample path, by frame pointers. ORC is tested on the true tables of real kernels. */
+#include "base/encode.h"
 #include "host/sample/sampler.h"
-#include "symbols/encode.h"
 #include "tests/unit/fake_guest.h"
 #include "tests/unit/unit.h"
 #include "x86/insn.h"

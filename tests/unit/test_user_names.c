@@ -1,6 +1,6 @@
 /* Names that are in no ELF symbol table: Go's own, and those of generated code. */
-#include "symbols/elf_symbols.h"
-#include "symbols/perf_map.h"
+#include "symbols/debug/perf_map.h"
+#include "symbols/image/elf_symbols.h"
 #include "tests/unit/fake_go.h"
 #include "tests/unit/unit.h"
 

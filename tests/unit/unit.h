@@ -8,10 +8,10 @@
 
 #include <cmocka.h>
 
-/* Ours, in x86/error.h, is another. */
+/* Ours, in base/error.h, is another. */
 #undef fail
 
-#include "x86/bytes.h"
+#include "base/bytes.h"
 
 #define TEST(name) static void name(void **state)
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 struct line {
 	struct tprof_record key;

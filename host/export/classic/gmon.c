@@ -1,5 +1,5 @@
 /* gmon.out, as binutils' gprof reads it: histograms and arcs, at link-time addresses. */
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/export/classic/hits.h"
 
 #define TAG_HISTOGRAM 0

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/profile/calls.h"
-#include "x86/error.h"
 
 /*
  * util-linux reads a map in lines of 127 bytes, and takes the rest of a longer one for a bad line.

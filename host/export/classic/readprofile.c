@@ -1,6 +1,6 @@
 #include "host/export/classic/readprofile.h"
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define MAX_STEP (1U << 20)
 

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "x86/disasm.h"
 
 /* A function and its hits, which are next to each other. */

@@ -1,7 +1,7 @@
 #include "host/export/classic/tprof.h"
 
+#include "base/error.h"
 #include "host/export/classic/hits.h"
-#include "x86/error.h"
 
 #define MAX_CPU 65535
 #define UNUSED_FLAGS 0x00fffffe

@@ -4,11 +4,11 @@
  */
 #include <inttypes.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/export/interchange/stacks.h"
 #include "host/export/resample.h"
-#include "x86/error.h"
 
 /* Readers tell threads by id, so each bucket gets one from above Linux's PID_MAX_LIMIT. */
 #define BUCKET_TID (5U * 1000 * 1000)

@@ -4,11 +4,11 @@
  */
 #include <inttypes.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/export/export.h"
 #include "host/profile/durations.h"
-#include "x86/error.h"
 
 /* Above Linux's PID_MAX_LIMIT. */
 #define VCPUS_PID (5U * 1000 * 1000)

@@ -2,11 +2,11 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "host/base/clock.h"
-#include "host/base/text.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/export/interchange/pprof.pb-c.h"
 #include "host/export/interchange/pprof_fit.h"
-#include "x86/error.h"
 
 #define MAX_LABELS 6
 #define GZIP_WINDOW (MAX_WBITS + 16)

@@ -1,5 +1,5 @@
+#include "base/error.h"
 #include "host/export/export.h"
-#include "x86/error.h"
 
 bool export_pprof(const struct export_job *job, GError **error)
 {

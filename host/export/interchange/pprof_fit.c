@@ -1,6 +1,6 @@
 #include "host/export/interchange/pprof_fit.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 /* The defaults in Pyroscope's pkg/validation/limits.go. */
 #define MAX_SAMPLES 16000

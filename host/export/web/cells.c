@@ -1,6 +1,6 @@
 #include "host/export/web/cells.h"
 
-#include "host/base/clock.h"
+#include "base/clock.h"
 #include "host/export/web/html.h"
 #include "host/profile/naming.h"
 

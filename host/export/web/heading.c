@@ -1,6 +1,6 @@
 #include "host/export/web/heading.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 void heading_add(GPtrArray *lines, const char *text)
 {

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/export/web/heading.h"
 #include "host/profile/durations.h"
 

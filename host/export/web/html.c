@@ -3,13 +3,13 @@
 
 #include <math.h>
 
-#include "host/base/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
 #include "host/export/web/histograms.h"
 #include "host/export/web/listing.h"
 #include "host/profile/estimate.h"
-#include "x86/error.h"
 
 #define MAX_LISTED_FUNCTIONS 100
 #define MAX_MARKS 1000

@@ -1,6 +1,6 @@
 #include "host/export/web/lanes.h"
 
-#include "host/base/text.h"
+#include "base/text.h"
 
 struct lane {
 	uint32_t event, vcpu, task, phase;

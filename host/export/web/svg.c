@@ -1,5 +1,5 @@
 /* A flame graph without script, in plain attributes so that any image viewer draws it. */
-#include "host/base/text.h"
+#include "base/text.h"
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
 #include "host/profile/estimate.h"

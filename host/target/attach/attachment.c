@@ -4,11 +4,11 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/target/attach/kallsyms.h"
-#include "symbols/foreign.h"
-#include "symbols/locate.h"
-#include "x86/error.h"
+#include "symbols/image/foreign.h"
+#include "symbols/image/locate.h"
 
 #define SEARCH_INTERVAL_NS NS_PER_S
 #define MAX_KERNELS 16

@@ -3,7 +3,7 @@
 
 #include "host/guest/subject.h"
 #include "host/target/attach/holder.h"
-#include "symbols/running.h"
+#include "symbols/linux/running.h"
 
 struct attach_options {
 	char *domain;

@@ -4,11 +4,11 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "host/base/embedded.h"
-#include "host/target/attach/guardian.h"
-#include "host/target/attach/monitor.h"
-#include "symbols/file.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "host/embedded.h"
+#include "host/helpers/guardian/guardian.h"
+#include "host/helpers/guardian/monitor.h"
 
 json_object *domain_call(struct domain *domain, json_object *request, GError **error)
 {

@@ -1,7 +1,7 @@
 /* A QEMU that someone else runs, reached through the guardian. */
 #pragma once
 
-#include "host/base/child.h"
+#include "base/child.h"
 #include "host/qemu/gdb.h"
 #include "host/qemu/qmp.h"
 

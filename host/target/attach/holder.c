@@ -6,9 +6,9 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "host/base/embedded.h"
-#include "symbols/file.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "host/embedded.h"
 
 #define RETRY_MS 2
 #define TRIES_IN_VMM 500

@@ -2,9 +2,9 @@
  */
 #pragma once
 
-#include "host/base/child.h"
+#include "base/child.h"
+#include "host/helpers/tracer/tracer.h"
 #include "host/target/attach/process.h"
-#include "host/target/attach/tracer.h"
 
 struct holder {
 	const struct process *process;

@@ -7,7 +7,7 @@
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 #define BTF_FOLDER "/sys/kernel/btf/"
 #define CPUID_SVM (1U << 2)

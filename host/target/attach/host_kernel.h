@@ -1,8 +1,8 @@
 /* Reading the host kernel's own data: words by a BPF program, and their places by its BTF. */
 #pragma once
 
-#include "x86/bytes.h"
-#include "x86/owned.h"
+#include "base/bytes.h"
+#include "base/owned.h"
 
 #define HOST_KERNEL_ABSENT UINT64_MAX
 

@@ -2,9 +2,9 @@
 
 #include <poll.h>
 
+#include "base/error.h"
 #include "host/guest/channel.h"
-#include "host/target/attach/guardian.h"
-#include "x86/error.h"
+#include "host/helpers/guardian/guardian.h"
 
 #define MAX_SIZE (32 * MIB)
 #define PIECE_SIZE MIB /* libvirt takes 4 MiB in one answer */

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <sys/uio.h>
 
-#include "host/base/clock.h"
-#include "x86/error.h"
+#include "base/clock.h"
+#include "base/error.h"
 
 #define MAX_RANGES 512
 

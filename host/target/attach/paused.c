@@ -1,10 +1,10 @@
 /* A running domain as a target, with stacks: each sample is a stop through the gdb stub. */
 #include <sys/eventfd.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/qemu/stub_trigger.h"
 #include "host/target/attach/attachment.h"
-#include "x86/error.h"
 
 #define CHECK_INTERVAL_US 200000
 #define MAX_MONITOR_LAG_NS (150 * NS_PER_MS)

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <sys/syscall.h>
 
+#include "base/error.h"
 #include "host/guest/target.h"
+#include "host/helpers/guardian/monitor.h"
 #include "host/target/attach/host_kernel.h"
-#include "host/target/attach/monitor.h"
-#include "x86/error.h"
 
 #define VCPU_LINK "anon_inode:kvm-vcpu"
 #define OWNER_ON_PREEMPT_RT "kvm_vcpu.mutex.rtmutex.owner"

@@ -1,7 +1,7 @@
 /* Which way leads to a running guest: its vCPUs' threads, or QEMU's monitor and gdb stub. */
+#include "base/error.h"
+#include "base/number.h"
 #include "host/target/attach/attachment.h"
-#include "symbols/number.h"
-#include "x86/error.h"
 
 /* For vCPUs that are plugged in later. */
 #define SPARE_VCPUS 32

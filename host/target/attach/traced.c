@@ -5,9 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "base/error.h"
 #include "host/guest/steering.h"
 #include "host/target/attach/attachment.h"
-#include "x86/error.h"
 #include "x86/insn.h"
 
 #define SURVEY_INTERVAL_NS (50 * NS_PER_MS)

@@ -1,9 +1,9 @@
 /* A running domain as a target that is only looked at: no pause, no gdb stub and no samples. */
 #include <sys/syscall.h>
 
+#include "base/error.h"
 #include "host/guest/target.h"
 #include "host/target/attach/attachment.h"
-#include "x86/error.h"
 
 static json_object *item(json_object *object, const char *pointer, size_t index)
 {

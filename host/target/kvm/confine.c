@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include "x86/error.h"
+#include "base/error.h"
 
 /* By name, so that one which this libseccomp does not know yet is just left out. */
 static const char plain_calls[] =

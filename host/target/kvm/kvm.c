@@ -1,18 +1,18 @@
 /* The own VMM as a target: builds the machine, and hangs the triggers on its vCPU threads. */
 #include "host/target/kvm/kvm.h"
 
+#include "base/error.h"
+#include "base/file.h"
 #include "host/launch/unpacked.h"
 #include "host/target/kvm/confine.h"
 #include "host/target/kvm/exits.h"
 #include "host/target/kvm/trigger.h"
-#include "symbols/file.h"
 #include "vmm/boot.h"
 #include "vmm/power.h"
 #include "vmm/rtc.h"
 #include "vmm/serial.h"
 #include "vmm/vcpu.h"
 #include "vmm/virtio.h"
-#include "x86/error.h"
 
 struct kvm_disk {
 	const struct machine_disk *given;

@@ -2,14 +2,14 @@
 
 #include <errno.h>
 
-#include "host/base/clock.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "host/guest/steering.h"
 #include "host/guest/subject.h"
 #include "host/probe/probes.h"
 #include "host/target/kvm/exits.h"
 #include "host/target/kvm/patch.h"
 #include "vmm/vcpu.h"
-#include "x86/error.h"
 #include "x86/insn.h"
 
 /* Reading the clock twice would be a good part of a hit's cost. */

@@ -1,6 +1,6 @@
 #include "host/target/tcg/command.h"
 
-#include "host/target/tcg/shared.h"
+#include "host/helpers/plugin/shared.h"
 #include "vmm/ram.h"
 
 #define option(qemu, name, ...) (child_add(qemu, name), child_add(qemu, __VA_ARGS__))

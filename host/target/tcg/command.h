@@ -1,7 +1,7 @@
 /* QEMU's command line. Everything reaches it by descriptor, so no file or socket has a name. */
 #pragma once
 
-#include "host/base/child.h"
+#include "base/child.h"
 #include "host/guest/machine.h"
 
 #define QEMU_DISK_ID "disk%u"

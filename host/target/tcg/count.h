@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/target/tcg/shared.h"
+#include "host/helpers/plugin/shared.h"
 
 struct qemu_count;
 

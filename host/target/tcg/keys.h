@@ -2,8 +2,8 @@
 #pragma once
 
 #include "host/guest/target.h"
+#include "host/helpers/plugin/shared.h"
 #include "host/sample/capture.h"
-#include "host/target/tcg/shared.h"
 
 struct keys;
 

@@ -12,7 +12,7 @@
 #pragma once
 
 #include "host/guest/target.h"
-#include "host/target/tcg/shared.h"
+#include "host/helpers/plugin/shared.h"
 
 struct ledger;
 

@@ -1,6 +1,6 @@
 #include "host/target/tcg/loader.h"
 
-#include "symbols/file.h"
+#include "base/file.h"
 #include "x86/bzimage.h"
 
 #define LOADER_GPA MIB

@@ -1,9 +1,9 @@
 #include "host/target/tcg/news.h"
 
+#include "base/error.h"
+#include "base/file.h"
 #include "host/target/tcg/command.h"
-#include "symbols/file.h"
 #include "x86/bzimage.h"
-#include "x86/error.h"
 
 /* QEMU takes /tmp to be memory, and so too small. */
 static const char *folder_of_changes(void)

@@ -1,7 +1,7 @@
 /* The events of QEMU's monitor after which a run would not go on. */
 #pragma once
 
-#include "host/base/child.h"
+#include "base/child.h"
 #include "host/guest/machine.h"
 #include "host/qemu/qmp.h"
 

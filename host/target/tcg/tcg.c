@@ -3,7 +3,9 @@
 
 #include <sys/epoll.h>
 
-#include "host/base/embedded.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "host/embedded.h"
 #include "host/launch/unpacked.h"
 #include "host/probe/probes.h"
 #include "host/qemu/qmp.h"
@@ -13,8 +15,6 @@
 #include "host/target/tcg/news.h"
 #include "host/target/tcg/server.h"
 #include "host/target/tcg/trial.h"
-#include "symbols/file.h"
-#include "x86/error.h"
 
 struct qemu_target {
 	struct target target;

@@ -1,12 +1,12 @@
 #include "host/target/tcg/trial.h"
 
-#include "host/base/advice.h"
-#include "host/base/clock.h"
-#include "host/base/embedded.h"
+#include "base/advice.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "host/embedded.h"
 #include "host/target/tcg/command.h"
-#include "symbols/file.h"
 #include "vmm/ram.h"
-#include "x86/error.h"
 
 #define NEWEST_VERSION 7
 #define PATIENCE_NS (60 * NS_PER_S)

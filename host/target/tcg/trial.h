@@ -1,8 +1,8 @@
 /* What the QEMU on PATH can do for us. The first call starts it once, with the plugin. */
 #pragma once
 
-#include "host/target/tcg/shared.h"
-#include "x86/error.h"
+#include "base/error.h"
+#include "host/helpers/plugin/shared.h"
 
 #define QEMU_PROGRAM "qemu-system-x86_64"
 

@@ -1,0 +1,297 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <xxhash.h>
+
+#include "base/decompress.h"
+#include "base/error.h"
+#include "base/owned.h"
+
+#define CACHE_ENTRIES 16
+#define CACHE_FOLDERS 8
+#define MAX_WALKED_FILES 1000000
+
+GBytes *file_map(const char *path, GError **error)
+{
+	OWNED_FD fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	g_autoptr(GMappedFile) mapping = NULL;
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return fail_null(error, "cannot open '%s': %s", path, g_strerror(errno));
+	if (!S_ISREG(status.st_mode))
+		return fail_null(error, "cannot read '%s': it is not a regular file", path);
+	mapping = g_mapped_file_new_from_fd(fd, false, error);
+	return mapping ? g_mapped_file_get_bytes(mapping) : NULL;
+}
+
+GBytes *file_read(const char *path, size_t limit, GError **error)
+{
+	OWNED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
+	g_autoptr(GByteArray) contents = g_byte_array_new();
+	uint8_t buffer[64 * KIB];
+	ssize_t size;
+
+	if (fd < 0)
+		return fail_null(error, "cannot open '%s': %s", path, g_strerror(errno));
+	while ((size = TEMP_FAILURE_RETRY(read(fd, buffer, sizeof(buffer)))) > 0) {
+		if (contents->len + (size_t)size > limit)
+			return fail_null(error, "'%s' is larger than the limit of %zu MiB", path,
+					 limit / MIB);
+		g_byte_array_append(contents, buffer, (guint)size);
+	}
+	if (size < 0)
+		return fail_null(error, "cannot read '%s': %s", path, g_strerror(errno));
+	return g_byte_array_free_to_bytes(g_steal_pointer(&contents));
+}
+
+static char *decode_text(struct bytes file, const char *path, GError **error)
+{
+	size_t mark = bytes_match(file, 0, "\xef\xbb\xbf", 3) ? 3 : 0;
+	const char *text = file.size ? (const char *)file.data + mark : "";
+
+	if (g_utf8_validate_len(text, file.size - mark, NULL))
+		return g_strndup(text, file.size - mark);
+	if (bytes_match(file, 0, "\177ELF", 4))
+		return fail_null(error, "'%s' is not a text file\nFor an ELF file, use --vmlinux.",
+				 path);
+	return fail_null(error,
+			 "'%s' is not text in UTF-8\nSave it as UTF-8, or convert it, as with "
+			 "'iconv -f UTF-16 -t UTF-8'.",
+			 path);
+}
+
+char *file_read_text(const char *path, size_t limit, GError **error)
+{
+	g_autoptr(GBytes) file = file_read(path, limit, error);
+	g_autoptr(GBytes) plain = NULL;
+
+	if (file)
+		plain = decompress_format(bytes_of(file)) ?
+				decompress(bytes_of(file), limit, error) :
+				g_bytes_ref(file);
+	return plain ? decode_text(bytes_of(plain), path, error) : NULL;
+}
+
+char *file_take_line(char **rest)
+{
+	char *line = *rest, *end = line + strcspn(line, "\r\n");
+
+	*rest = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
+	*end = '\0';
+	return line;
+}
+
+char *file_stamp(const char *path)
+{
+	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+	struct stat status = { 0 };
+
+	stat(path, &status);
+	return g_strdup_printf("%s %ld %ld.%ld\n", absolute, status.st_size, status.st_ctim.tv_sec,
+			       status.st_ctim.tv_nsec);
+}
+
+char *file_version(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) < 0)
+		return NULL;
+	return g_strdup_printf("%ld %ld.%09ld", status.st_size, status.st_mtim.tv_sec,
+			       status.st_mtim.tv_nsec);
+}
+
+/* Not /tmp, which is often memory. */
+const char *file_disk_folder(void)
+{
+	return g_getenv("TMPDIR") ?: "/var/tmp";
+}
+
+int file_on_disk(GError **error)
+{
+	int fd = open(file_disk_folder(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+	return fd >= 0 ? fd : file_in_memory("temporary", (struct bytes){ 0 }, error);
+}
+
+int file_in_memory(const char *name, struct bytes contents, GError **error)
+{
+	OWNED_FD fd = memfd_create(name, MFD_CLOEXEC);
+
+	if (fd >= 0 && fd_write_all(fd, contents.data, contents.size))
+		return fd_steal(&fd);
+	(void)fail(error, "cannot make the memory file '%s': %s", name, g_strerror(errno));
+	return -1;
+}
+
+static FTS *walk_open(const char *directory, int options)
+{
+	g_autofree char *root = g_strdup(directory);
+
+	return fts_open((char *[]){ root, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | options, NULL);
+}
+
+static int compare_paths(const void *left, const void *right)
+{
+	return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name))
+{
+	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+	FTS *walk = walk_open(directory, FTS_COMFOLLOW | FTS_NOSTAT);
+	FTSENT *entry;
+
+	if (!walk)
+		return paths;
+	for (unsigned seen = 0; seen < MAX_WALKED_FILES && (entry = fts_read(walk)); seen++)
+		if (wanted(entry->fts_name) && g_file_test(entry->fts_path, G_FILE_TEST_IS_REGULAR))
+			g_ptr_array_add(paths, g_strdup(entry->fts_path));
+	fts_close(walk);
+	g_ptr_array_sort(paths, compare_paths);
+	return paths;
+}
+
+void file_remove_tree(const char *path)
+{
+	FTS *walk = walk_open(path, FTS_XDEV);
+	FTSENT *entry;
+
+	if (!walk)
+		return;
+	while ((entry = fts_read(walk)))
+		if (entry->fts_info != FTS_D)
+			(void)remove(entry->fts_path);
+	fts_close(walk);
+}
+
+char *cache_path(const char *kind, struct bytes key)
+{
+	XXH128_hash_t hash = XXH3_128bits(key.data, key.size);
+
+	return g_strdup_printf("%s/tprof-vm/%s/%016" G_GINT64_MODIFIER "x%016" G_GINT64_MODIFIER
+			       "x",
+			       g_get_user_cache_dir(), kind, hash.high64, hash.low64);
+}
+
+/* An entry is the hash of its contents, then the contents. */
+GBytes *cache_load(const char *path)
+{
+	g_autoptr(GBytes) file = file_map(path, NULL);
+	struct cursor cursor = { .bytes = bytes_of(file) };
+	uint64_t hash = cursor_uint(&cursor, sizeof(hash));
+	struct bytes contents = cursor_bytes(&cursor, cursor_left(&cursor));
+
+	if (cursor.failed || hash != XXH3_64bits(contents.data, contents.size))
+		return NULL;
+	utimensat(AT_FDCWD, path, NULL, 0);
+	return g_bytes_new_from_bytes(file, sizeof(hash), contents.size);
+}
+
+void cache_store(const char *path, struct bytes contents)
+{
+	g_autofree char *directory = g_path_get_dirname(path);
+	uint64_t hash = XXH3_64bits(contents.data, contents.size);
+	g_autofree char *nameless = NULL;
+	OWNED_FD fd = -1;
+
+	/* The entry has no name until it is whole, so an interrupted store leaves nothing. */
+	g_mkdir_with_parents(directory, 0700);
+	fd = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+	if (fd < 0 || !fd_write_all(fd, &hash, sizeof(hash)) ||
+	    !fd_write_all(fd, contents.data, contents.size))
+		return;
+	nameless = g_strdup_printf("/proc/self/fd/%d", fd);
+	unlink(path);
+	if (linkat(AT_FDCWD, nameless, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0)
+		cache_trim(path, CACHE_ENTRIES);
+}
+
+static int64_t last_use(const char *path)
+{
+	struct stat status;
+
+	return lstat(path, &status) == 0 ? status.st_mtime : 0;
+}
+
+static int compare_newest_first(const void *left, const void *right)
+{
+	int64_t a = last_use(*(char *const *)left), b = last_use(*(char *const *)right);
+
+	return (a < b) - (a > b);
+}
+
+static uint64_t size_on_disk(const char *path)
+{
+	FTS *walk = walk_open(path, FTS_XDEV);
+	uint64_t size = 0;
+	FTSENT *entry;
+
+	if (!walk)
+		return 0;
+	while ((entry = fts_read(walk)))
+		if (entry->fts_info == FTS_F)
+			size += (uint64_t)entry->fts_statp->st_blocks * S_BLKSIZE;
+	fts_close(walk);
+	return size;
+}
+
+void cache_trim(const char *path, unsigned keep)
+{
+	cache_trim_to_size(path, keep, UINT64_MAX);
+}
+
+void cache_trim_to_size(const char *path, unsigned keep, uint64_t size)
+{
+	g_autofree char *directory = g_path_get_dirname(path);
+	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
+	uint64_t used = 0;
+	const char *name;
+
+	utimensat(AT_FDCWD, path, NULL, 0);
+	while (listing && (name = g_dir_read_name(listing)))
+		g_ptr_array_add(entries, g_build_filename(directory, name, NULL));
+	g_ptr_array_sort(entries, compare_newest_first);
+	for (guint i = 0; i < entries->len; i++) {
+		if (size != UINT64_MAX)
+			used += size_on_disk(entries->pdata[i]);
+		if ((i >= keep || used > size) && strcmp(entries->pdata[i], path) != 0)
+			file_remove_tree(entries->pdata[i]);
+	}
+}
+
+char *cache_folder(const char *source, const char *key,
+		   bool (*fill)(const char *source, const char *key, const char *folder,
+				GError **error),
+		   GError **error)
+{
+	g_autofree char *stamp = file_stamp(source);
+	g_autofree char *full_key = g_strconcat(stamp, key, NULL);
+	g_autofree char *folder = cache_path(
+		"packages", (struct bytes){ (const uint8_t *)full_key, strlen(full_key) });
+	g_autofree char *partial = g_strdup_printf("%s.%d", folder, getpid());
+	bool filled;
+
+	if (!g_file_test(folder, G_FILE_TEST_IS_DIR)) {
+		if (g_mkdir_with_parents(partial, 0700) < 0)
+			return fail_null(error,
+					 "cannot unpack '%s' into '%s': %s\nSet XDG_CACHE_HOME to "
+					 "a folder that you can write.",
+					 source, partial, g_strerror(errno));
+		filled = fill(source, key, partial, error);
+		if (!filled || rename(partial, folder) < 0)
+			file_remove_tree(partial);
+		if (!filled)
+			return NULL;
+	}
+	cache_trim(folder, CACHE_FOLDERS);
+	return g_steal_pointer(&folder);
+}

@@ -1,0 +1,302 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/magic.h"
+
+#define MAX_LINKS 40 /* as in Linux */
+#define OWN_DESCRIPTORS "/proc/self/fd"
+
+struct file {
+	enum file_use use;
+	char *role;
+	char *path;
+	char *real;	    /* NULL if the path leads nowhere */
+	struct stat status; /* zeroes if there is no file */
+	int descriptor;
+	bool appended; /* what it holds stays */
+};
+
+struct files {
+	GPtrArray *list;
+};
+
+/* Stops at one of our descriptors, as what lies behind that link is not ours to open again. */
+char *files_resolve(const char *path)
+{
+	g_autofree char *descriptors = realpath(OWN_DESCRIPTORS, NULL);
+	g_autofree char *next = g_strdup(path);
+
+	for (unsigned links = 0; links < MAX_LINKS; links++) {
+		g_autofree char *parent = g_path_get_dirname(next);
+		g_autofree char *name = g_path_get_basename(next);
+		g_autofree char *folder = realpath(parent, NULL);
+		g_autofree char *real = NULL, *link = NULL;
+
+		if (!folder || g_str_has_suffix(next, "/"))
+			return folder ? realpath(next, NULL) : NULL;
+		real = g_canonicalize_filename(name, folder);
+		if (g_strcmp0(folder, descriptors) == 0 || !(link = g_file_read_link(real, NULL)))
+			return g_steal_pointer(&real);
+		g_free(next);
+		next = g_build_filename(g_path_is_absolute(link) ? "/" : folder, link, NULL);
+	}
+	errno = ELOOP;
+	return NULL;
+}
+
+int files_descriptor(const char *path)
+{
+	g_autofree char *descriptors = realpath(OWN_DESCRIPTORS, NULL);
+	g_autofree char *real = files_resolve(path);
+	g_autofree char *folder = real ? g_path_get_dirname(real) : NULL;
+	guint64 number;
+
+	if (strcmp(path, "-") == 0)
+		return STDOUT_FILENO;
+	if (folder && g_strcmp0(folder, descriptors) == 0 &&
+	    g_ascii_string_to_unsigned(strrchr(real, '/') + 1, 10, 0, INT_MAX, &number, NULL))
+		return (int)number;
+	return -1;
+}
+
+static bool is_same_inode(const struct stat *a, const struct stat *b)
+{
+	if (S_ISBLK(a->st_mode) && S_ISBLK(b->st_mode))
+		return a->st_rdev == b->st_rdev;
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+bool files_are_same(const char *a, const char *b)
+{
+	struct stat first, second;
+
+	return stat(a, &first) == 0 && stat(b, &second) == 0 && is_same_inode(&first, &second);
+}
+
+/* To open a pipe or a device could already change it. */
+static int open_regular(const char *path)
+{
+	return g_file_test(path, G_FILE_TEST_IS_REGULAR) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+}
+
+static bool starts_with(const char *path, const char *magic)
+{
+	OWNED_FD fd = open_regular(path);
+	char start[FORMAT_MAGIC_SIZE + 1] = "";
+
+	return fd >= 0 && read(fd, start, sizeof(start) - 1) > 0 && g_str_has_prefix(start, magic);
+}
+
+bool files_is_recording(const char *path)
+{
+	return starts_with(path, FORMAT_MAGIC);
+}
+
+bool files_is_appended(const char *path)
+{
+	return files_are_same(path, g_getenv("GITHUB_STEP_SUMMARY") ?: "");
+}
+
+/* A file system without locks is no reason to refuse a run. */
+static bool take_lock(int fd, int kind, const char *path, GError **error)
+{
+	return flock(fd, kind | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+	       fail(error, "another run is writing '%s'\nWait for it to end, or name another file.",
+		    path);
+}
+
+bool files_lock(int fd, const char *path, GError **error)
+{
+	return take_lock(fd, LOCK_EX, path, error);
+}
+
+static void file_free(struct file *file)
+{
+	g_free(file->role);
+	g_free(file->path);
+	g_free(file->real);
+	g_free(file);
+}
+
+static struct file *file_new(enum file_use use, const char *role, const char *path)
+{
+	struct file *file = g_new0(struct file, 1);
+	bool is_output = use >= FILE_WRITTEN;
+
+	file->use = use;
+	file->role = g_strdup(role);
+	file->path = g_strdup(is_output && strcmp(path, "-") == 0 ? "/dev/stdout" : path);
+	file->real = files_resolve(file->path);
+	file->descriptor = is_output ? files_descriptor(path) : -1;
+	file->appended = use == FILE_WRITTEN && (file->descriptor >= 0 || files_is_appended(path));
+	if (file->descriptor >= 0)
+		fstat(file->descriptor, &file->status);
+	else
+		stat(path, &file->status);
+	return file;
+}
+
+struct files *files_new(void)
+{
+	struct files *files = g_new(struct files, 1);
+
+	files->list = g_ptr_array_new_with_free_func((GDestroyNotify)file_free);
+	return files;
+}
+
+void files_free(struct files *files)
+{
+	g_ptr_array_unref(files->list);
+	g_free(files);
+}
+
+void files_add_input(struct files *files, enum file_use use, const char *role, const char *path)
+{
+	if (path)
+		g_ptr_array_add(files->list, file_new(use, role, path));
+}
+
+void files_add_inputs(struct files *files, enum file_use use, const char *role, char *const *paths)
+{
+	for (; paths && *paths; paths++)
+		files_add_input(files, use, role, *paths);
+}
+
+/* Why it cannot be written, or NULL. */
+static const char *find_obstacle(const struct file *file)
+{
+	g_autofree char *real = files_resolve(file->path);
+	g_autofree char *folder = real ? g_path_get_dirname(real) : NULL;
+	mode_t mode = file->status.st_mode;
+	int fd = file->descriptor;
+
+	if (!*file->path)
+		return "the name is empty";
+	/* All that we open ourselves is closed on exec, and so cannot have come from the user. */
+	if (fd >= 0 && (fcntl(fd, F_GETFD) != 0 || (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY))
+		return "that descriptor is not open for writing";
+	if (file->use == FILE_RECORDED && mode && !S_ISREG(mode))
+		return "it is not a regular file";
+	if (file->use == FILE_RECORDED && fd >= 0 && file->status.st_size)
+		return "it is not empty";
+	if (fd >= 0 || file->use == FILE_CHANGED)
+		return NULL;
+	if (!real)
+		return errno == ENOENT ? "its folder does not exist" : g_strerror(errno);
+	if (S_ISDIR(mode))
+		return "it is a folder";
+	if (mode && file->use == FILE_WRITTEN)
+		return access(real, W_OK) == 0 ? NULL : g_strerror(errno);
+	if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
+		return g_strerror(ENOTDIR);
+	return access(folder, W_OK | X_OK) == 0 ? NULL : g_strerror(errno);
+}
+
+static bool is_below(const char *path, const char *folder)
+{
+	g_autofree char *prefix = g_build_path("/", folder, "/", NULL);
+	g_autofree char *inside = g_strconcat(path, "/", NULL);
+
+	return g_str_has_prefix(inside, prefix);
+}
+
+/*
+ * The working directory holds the outputs of earlier runs, as a build tree may. There, only a
+ * program is known to be an input.
+ */
+static bool is_taken_from(const struct file *folder, const struct file *output)
+{
+	g_autofree char *here = realpath(".", NULL);
+
+	if (!S_ISREG(output->status.st_mode) || !is_below(output->real ?: "", folder->real ?: "?"))
+		return false;
+	if (folder->use == FILE_COPIED && !is_below(here ?: "", folder->real ?: "?"))
+		return !files_is_recording(output->path);
+	return starts_with(output->path, "\177ELF") || starts_with(output->path, "#!");
+}
+
+static bool clash(const struct file *other, const struct file *output)
+{
+	mode_t mode = output->status.st_mode;
+
+	if (S_ISDIR(other->status.st_mode))
+		return is_taken_from(other, output);
+	if (!mode || !other->status.st_mode)
+		return output->real && g_strcmp0(output->real, other->real) == 0;
+	/* A pipe or a terminal keeps nothing that could be lost. */
+	return (S_ISREG(mode) || S_ISBLK(mode)) && !(output->appended && other->appended) &&
+	       is_same_inode(&output->status, &other->status);
+}
+
+static bool check_file(const struct files *files, const struct file *output, GError **error)
+{
+	OWNED_FD fd = output->appended ? -1 : open_regular(output->path);
+
+	for (guint i = 0; i < files->list->len; i++) {
+		const struct file *other = files->list->pdata[i];
+
+		if (!clash(other, output))
+			continue;
+		if (other->use >= FILE_WRITTEN)
+			return fail(error, "%s and %s name the same file, '%s'\nGive each its own.",
+				    other->role, output->role, output->path);
+		return fail(error,
+			    "'%s' is both an input and an output: %s would overwrite %s%s\n"
+			    "Name another output.",
+			    output->path, output->role,
+			    S_ISDIR(other->status.st_mode) ? "a file of " : "", other->role);
+	}
+	if (output->use != FILE_RECORDED && files_is_recording(output->path))
+		return fail(error, "%s would overwrite a recording, '%s'\nName another file.",
+			    output->role, output->path);
+	return fd < 0 || take_lock(fd, LOCK_SH, output->path, error);
+}
+
+/* Puts the output in @written, and for a recording the files beside it that a run may replace. */
+static bool check_output(const struct files *files, enum file_use use, const char *role,
+			 const char *path, GPtrArray *written, GError **error)
+{
+	static const char *const suffixes[] = { FILES_OLD, FILES_OLDER, FILES_FAILED };
+	struct file *output = file_new(use, role, path);
+	const char *obstacle = find_obstacle(output);
+
+	g_ptr_array_add(written, output);
+	if (obstacle)
+		return fail(error, "cannot write %s'%s': %s\nName another file for %s.",
+			    use == FILE_RECORDED ? "the recording to " : "", path, obstacle, role);
+	for (size_t i = 0;
+	     use == FILE_RECORDED && output->descriptor < 0 && i < G_N_ELEMENTS(suffixes); i++) {
+		g_autofree char *beside = g_strconcat(output->real, suffixes[i], NULL);
+		g_autofree char *whose = g_strdup_printf("the %s file of %s", suffixes[i], role);
+
+		g_ptr_array_add(written, file_new(use, whose, beside));
+	}
+	for (guint i = 0; i < written->len; i++)
+		if (!check_file(files, written->pdata[i], error))
+			return false;
+	return true;
+}
+
+bool files_check_output(const struct files *files, enum file_use use, const char *role,
+			const char *path, GError **error)
+{
+	g_autoptr(GPtrArray) written = g_ptr_array_new_with_free_func((GDestroyNotify)file_free);
+
+	return check_output(files, use, role, path, written, error);
+}
+
+bool files_add_output(struct files *files, enum file_use use, const char *role, const char *path,
+		      GError **error)
+{
+	g_autoptr(GPtrArray) written = g_ptr_array_new_with_free_func((GDestroyNotify)file_free);
+
+	if (path && !check_output(files, use, role, path, written, error))
+		return false;
+	g_ptr_array_extend_and_steal(files->list, g_steal_pointer(&written));
+	return true;
+}

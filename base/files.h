@@ -1,0 +1,52 @@
+/*
+ * The rule for every file that a command writes, as docs/files.md states it. A command lists what
+ * it reads and then what it writes, before it boots a guest or touches a file.
+ */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/owned.h"
+
+/* Beside a recording: the one before it, the one before that while a run lasts, and a failure. */
+#define FILES_OLD ".old"
+#define FILES_OLDER ".older"
+#define FILES_FAILED ".failed"
+
+enum file_use {
+	FILE_READ,   /* of a folder, the programs and modules in it */
+	FILE_COPIED, /* of a folder, all that is in it */
+	FILE_WRITTEN,
+	FILE_CHANGED, /* in place, as a disk is */
+	FILE_RECORDED,
+};
+
+struct files;
+
+struct files *files_new(void);
+void files_free(struct files *files);
+DEFINE_OWNED(files);
+
+/* Messages name a file by its @role, such as "--kernel". A @path or @paths of NULL is none. */
+void files_add_input(struct files *files, enum file_use use, const char *role, const char *path);
+void files_add_inputs(struct files *files, enum file_use use, const char *role, char *const *paths);
+bool files_add_output(struct files *files, enum file_use use, const char *role, const char *path,
+		      GError **error);
+
+/* The same check, without adding the output to the list. */
+bool files_check_output(const struct files *files, enum file_use use, const char *role,
+			const char *path, GError **error);
+
+/* Where the links of @path lead, even if no file is there yet. NULL, with errno, if nowhere. */
+char *files_resolve(const char *path);
+
+/* The descriptor that @path stands for, as "-", /dev/stdout and /dev/fd/3 do; or -1. */
+int files_descriptor(const char *path);
+
+bool files_are_same(const char *a, const char *b);
+bool files_is_recording(const char *path);
+
+/* Whether @path is the job summary of GitHub Actions, to which every step adds. */
+bool files_is_appended(const char *path);
+
+/* Keeps other runs from the file until @fd is closed. Fails if one of them has it. */
+bool files_lock(int fd, const char *path, GError **error);

@@ -1,0 +1,15 @@
+sources += files(
+  'advice.c',
+  'child.c',
+  'decompress.c',
+  'destination.c',
+  'file.c',
+  'files.c',
+  'info.c',
+  'median.c',
+  'number.c',
+  'recording_file.c',
+  'relay.c',
+  'text.c',
+  'value.c',
+)

@@ -1,0 +1,63 @@
+#include "host/helpers/plugin/budget.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+/* Both lie in the same object as the registers, before them. */
+#define LOW_REACH 32
+#define REST_REACH (128 << 10)
+
+static size_t low_offset, rest_offset;
+
+static uint64_t word_before(const struct cpu *cpu, size_t distance)
+{
+	return cpu_word((const struct cpu *)((const uint8_t *)cpu - distance), 0);
+}
+
+static bool is_mapped(uintptr_t address)
+{
+	return address % TCG_PAGE_SIZE != TCG_PAGE_SIZE - sizeof(uint64_t) ||
+	       msync((void *)(address - address % TCG_PAGE_SIZE), 1, MS_ASYNC) == 0;
+}
+
+/* The low part starts out full. The whole budget stands just before the rest. */
+bool budget_find(const struct cpu *cpu, size_t instructions)
+{
+	const size_t word = sizeof(uint64_t);
+
+	for (size_t at = LOW_REACH; at; at -= sizeof(uint32_t))
+		if ((uint16_t)word_before(cpu, at) == UINT16_MAX - instructions)
+			low_offset = at;
+	for (size_t at = word; at < REST_REACH && is_mapped((uintptr_t)cpu - at - word);
+	     at += word) {
+		uint64_t rest = word_before(cpu, at);
+
+		if (rest && rest < INT32_MAX && word_before(cpu, at + word) == rest + UINT16_MAX) {
+			rest_offset = at;
+			return low_offset;
+		}
+	}
+	return false;
+}
+
+struct budget budget_of(struct cpu *cpu)
+{
+	return (struct budget){ (uint16_t *)((uint8_t *)cpu - low_offset),
+				(int64_t *)((uint8_t *)cpu - rest_offset) };
+}
+
+/* A QEMU that is built for loadable modules, as those of distributions are, exports these. */
+static void (*cpu_exit)(void *cpu);
+static void **current_cpu;
+
+bool budget_can_yield(void)
+{
+	cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
+	current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
+	return cpu_exit && current_cpu;
+}
+
+void budget_yield(void)
+{
+	cpu_exit(*current_cpu);
+}

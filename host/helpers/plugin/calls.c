@@ -1,0 +1,40 @@
+/* Keeps the host's pace from a repeatable guest: at its calls, and at its console. */
+#include <poll.h>
+
+#include "guest-agent/protocol.h"
+#include "host/helpers/plugin/clock.h"
+#include "host/helpers/plugin/opcodes.h"
+#include "host/helpers/plugin/running.h"
+
+static void on_call(unsigned given, void *gva)
+{
+	unsigned vcpu = running_vcpu(given);
+
+	clock_publish();
+	hold_wait(hold_fill(vcpu, TCG_HOLD_CALL, (uintptr_t)gva));
+}
+
+/* A full socket would make the UART busy, for as long as the host happens to take. */
+static void on_port_write(unsigned vcpu, void *unused)
+{
+	while (poll(&(struct pollfd){ shared->console_fd, POLLOUT, 0 }, 1, TCG_PATIENCE_MS) <= 0 &&
+	       shared->holds[0].turn != TCG_TURN_END)
+		;
+}
+
+void calls_instrument(struct qemu_plugin_tb *block)
+{
+	static const uint8_t call[] = { LINK_CALL_INSTRUCTION };
+
+	for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++) {
+		struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(block, i);
+		uint8_t code[INSN_ROOM];
+		size_t size = qemu_insn_code(insn, code);
+
+		if (size == 1 && *code == OP_OUT_BYTE)
+			qemu_before_insn(insn, on_port_write, NULL);
+		if (size == sizeof(call) && memcmp(code, call, size) == 0)
+			qemu_before_insn(insn, on_call,
+					 (void *)(uintptr_t)qemu_plugin_insn_vaddr(insn));
+	}
+}

@@ -1,0 +1,53 @@
+/* From the addresses that a vCPU uses to those of the model's caches, by the guest's page tables.
+ */
+#pragma once
+
+#include "host/helpers/plugin/cpu.h"
+#include "host/model/caches.h"
+#include "x86/paging.h"
+
+#define MEMORY_SLOTS 1024
+
+struct memory {
+	const struct cpu *cpu;
+	struct paging paging;
+	struct regs regs; /* as of the last change of the root */
+	bool has_root, paged;
+	uint64_t eras[2]; /* of the user's half and the kernel's: an older entry is void */
+	struct translation {
+		uint64_t tag;
+		uint64_t gpa, page;
+	} slots[MEMORY_SLOTS];
+};
+
+/* Returns the address at which RAM ends, or 0 if it cannot be mapped. */
+uint64_t memory_open(void);
+
+/* After a change of the page tables, or with @all of anything in the kernel's half. */
+void memory_forget(struct memory *memory, bool all);
+
+/* The registers that say how addresses are translated. */
+const struct regs *memory_registers(struct memory *memory);
+
+/* NULL unless @size bytes of RAM are there. */
+const void *memory_at(uint64_t gpa, size_t size);
+
+/* A number of up to 8 bytes in one page, or 0. */
+uint64_t memory_read(struct memory *memory, uint64_t gva, size_t size);
+
+/* Its page is 0 unless RAM is mapped there. */
+struct location memory_walk(struct memory *memory, uint64_t gva);
+
+static inline uint64_t memory_tag(const struct memory *memory, uint64_t gva)
+{
+	return gva / TCG_PAGE_SIZE ^ memory->eras[gva_is_kernel(gva)];
+}
+
+static inline struct location memory_locate(struct memory *memory, uint64_t gva)
+{
+	const struct translation *slot = &memory->slots[gva / TCG_PAGE_SIZE % MEMORY_SLOTS];
+
+	if (__builtin_expect(slot->tag != memory_tag(memory, gva), false))
+		return memory_walk(memory, gva);
+	return (struct location){ gva, slot->gpa + gva % TCG_PAGE_SIZE, slot->page };
+}

@@ -1,0 +1,559 @@
+/*
+ * Feeds the model with what a vCPU runs. The registers are known only at the start of a block and
+ * at an access to memory. So at each of those, all instructions up to the next are run in advance.
+ *
+ * Until the host asks for the model, as during a boot, blocks only keep the clock.
+ */
+#include <err.h>
+#include <glib.h>
+
+#include "host/helpers/plugin/clock.h"
+#include "host/helpers/plugin/count.h"
+#include "host/helpers/plugin/opcodes.h"
+#include "host/helpers/plugin/operand.h"
+#include "host/helpers/plugin/running.h"
+#include "host/helpers/plugin/segments.h"
+
+#define BLOCKS_PER_LOOK 20000
+#define ELEMENTS_PER_BLOCK 4 /* of a rep, which take as long to emulate */
+#define PLAIN_TURN_TICKS (20 * CLOCK_TURN_TICKS)
+
+static struct vcpu *vcpus[TCG_MAX_VCPUS];
+static struct block *newest;
+static struct last_level *last_level;
+static struct op_decoder *decoder;
+
+static void look(struct vcpu *vcpu, uint64_t gva, enum tcg_hold_reason reason)
+{
+	struct tcg_hold *hold = hold_fill(vcpu->index, reason, gva);
+
+	hold->wanted = false;
+	clock_publish();
+	vcpu->blocks_to_look = hold_wait(hold) && hold->order != TICKER_STOP ? BLOCKS_PER_LOOK : 0;
+}
+
+__attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *cpu,
+						    const struct block *block)
+{
+	struct vcpu *vcpu = vcpus[index] = g_new0(struct vcpu, 1);
+
+	plugin_adopt(index, cpu, block->count);
+	last_level = last_level ?: last_level_new(shared->vcpu_count, memory_open(), shared->seed);
+	vcpu->core = core_new(last_level, index, shared->seed);
+	vcpu->cpu = cpu;
+	vcpu->memory.cpu = cpu;
+	vcpu->budget = budget_of(cpu);
+	vcpu->index = index;
+	cells_adopt(vcpu);
+	memory_forget(&vcpu->memory, true);
+	clock_wake(index);
+	look(vcpu, block->gva, TCG_HOLD_FIRST);
+	return vcpu;
+}
+
+/* Only the kernel writes CR3, and it has the address of its per-CPU data in GS then. */
+static void load_root(struct vcpu *vcpu, bool has_ended)
+{
+	const struct regs *regs = memory_registers(&vcpu->memory);
+
+	if (gva_is_kernel(regs->gs_base))
+		shared->holds[vcpu->index].kernel_gs_base = regs->gs_base;
+	if (has_ended)
+		tlb_load_root(&vcpu->core->caches.tlb, align_down(regs->cr3, TCG_PAGE_SIZE));
+	vcpu->cr4 = regs->cr4;
+}
+
+/* Linux flushes its global pages by switching them off and on again. */
+static void flush(struct vcpu *vcpu, bool has_ended)
+{
+	struct tlb *tlb = &vcpu->core->caches.tlb;
+	uint64_t before = vcpu->cr4, gva;
+
+	if (has_ended && vcpu->end[-1].kind == OP_FLUSH_PAGE) {
+		if (operand_find(vcpu, vcpu->end - 1, vcpu->end, 0, &gva))
+			tlb_flush_page(tlb, gva);
+		return;
+	}
+	vcpu->cr4 = memory_registers(&vcpu->memory)->cr4;
+	if ((before ^ vcpu->cr4) & X86_CR4_PGE)
+		tlb_flush_all(tlb);
+}
+
+__attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t gva)
+{
+	bool has_ended = vcpu->block && vcpu->begun == vcpu->block->count;
+
+	switch (vcpu->ending) {
+	case ENDS_IN_RDTSC:
+		/* After a fault earlier in the block, the registers hold something else. */
+		if (gva != vcpu->after_ending_gva)
+			break;
+		if (guest_clock.was_idle)
+			cells_before_sleep(vcpu, clock_counter_ns(vcpu->cpu));
+		clock_follow(vcpu->index, vcpu->cpu, vcpu->budget);
+		break;
+	case ENDS_IN_HALT:
+		if (shared->holds[vcpu->index].halted)
+			clock_wake(vcpu->index);
+		break;
+	default:
+		memory_forget(&vcpu->memory, vcpu->ending == ENDS_IN_FLUSH);
+		(vcpu->ending == ENDS_IN_FLUSH ? flush : load_root)(vcpu, has_ended);
+	}
+}
+
+/* What every block does, with the model or without. */
+static inline void keep_house(struct vcpu *vcpu, const struct block *block, uint64_t gva)
+{
+	if (vcpu->ending)
+		follow_ending(vcpu, gva);
+	vcpu->ending = block->ending;
+	vcpu->after_ending_gva = gva + block->size;
+	if (atomic_load_explicit(&shared->holds[vcpu->index].wanted, memory_order_relaxed) ||
+	    (vcpu->blocks_to_look && !--vcpu->blocks_to_look))
+		look(vcpu, gva, TCG_HOLD_LOOK);
+	plugin_check_code();
+}
+
+static inline void take_turn(struct vcpu *vcpu, uint64_t ticks, uint64_t turn_ticks)
+{
+	guest_clock.busy_ticks[vcpu->index] += ticks;
+	if (shared->vcpu_count > 1 && (vcpu->turn_ticks += ticks) >= turn_ticks) {
+		vcpu->turn_ticks = 0;
+		budget_yield();
+	}
+}
+
+/* Without the model's times, each instruction takes one unit of QEMU's. */
+static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block)
+{
+	uint64_t ticks = (block->count * TICKS_PER_NS) << shared->shift;
+
+	guest_clock.ticks += ticks;
+	take_turn(vcpu, ticks, PLAIN_TURN_TICKS);
+}
+
+static void on_plain_block(unsigned given, void *data)
+{
+	unsigned index = running_vcpu(given);
+	struct block *block = data;
+	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
+
+	vcpu->gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
+	keep_house(vcpu, block, vcpu->gva);
+	keep_plain_time(vcpu, block);
+}
+
+/* A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. */
+static void on_plain_pause(unsigned given, void *data)
+{
+	unsigned index = running_vcpu(given);
+
+	on_plain_block(index, data);
+	clock_advance(vcpus[index]->budget, CLOCK_TURN_TICKS, 0);
+}
+
+static inline bool goes_on_repeating(const struct vcpu *vcpu, uint64_t gva)
+{
+	return vcpu->block && op_repeats(vcpu->end - 1) && vcpu->gva + vcpu->end[-1].offset == gva;
+}
+
+__attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
+							      struct block *block, uint64_t gva,
+							      bool takes_interrupts)
+{
+	/* Most blocks are not in the host's caches, and a miss on each is a tenth of our time. */
+	__builtin_prefetch(block->successor);
+	__builtin_prefetch((const char *)block->successor + LINE_SIZE);
+	__builtin_prefetch((const char *)block->successor + 2 * (size_t)LINE_SIZE);
+	(vcpu->block ?: block)->successor = block;
+	keep_house(vcpu, block, gva);
+	vcpu->block = block;
+	vcpu->gva = gva;
+	vcpu->begun = block->certain;
+	vcpu->next = block->ops;
+	vcpu->end = block->ops + block->count;
+	if (__builtin_expect(!block->head.function, false))
+		segments_find(vcpu, block);
+	cells_enter(vcpu, takes_interrupts);
+}
+
+/* For instructions alone. The core's count only says when to take a stack. */
+static void on_counted_block(unsigned given, void *data)
+{
+	unsigned index = running_vcpu(given);
+	struct block *block = data;
+	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
+	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
+	bool repeats = goes_on_repeating(vcpu, gva);
+
+	/* A rep takes the time of one instruction, as it counts as one. */
+	if (repeats)
+		clock_advance(vcpu->budget, 0, 1);
+	if (repeats && vcpu->block == block)
+		return;
+	count_leave(vcpu, gva);
+	enter_block(vcpu, block, gva, cpu_takes_interrupts(vcpu->cpu));
+	if (repeats)
+		return;
+	keep_plain_time(vcpu, block);
+	while (vcpu->next < vcpu->end) {
+		const struct op *first = vcpu->next;
+
+		cells_seek(vcpu, first);
+		vcpu->next = block->ops + vcpu->segment->end;
+		vcpu->core->counts[MODEL_INSTRUCTIONS] += (uint64_t)(vcpu->next - first);
+		cells_account(vcpu, &(struct step){ first, gva, 0, 0 });
+	}
+}
+
+/* Of the segment that begins at @op. */
+__attribute__((always_inline)) static inline void fetch(struct vcpu *vcpu, const struct op *op)
+{
+	struct location at = memory_locate(&vcpu->memory, vcpu->gva + op->offset);
+	uint64_t start = vcpu->segment->cached_at ?: at.gpa;
+
+	for (at.gpa = align_down(start, LINE_SIZE); at.page && at.gpa < start + vcpu->segment->size;
+	     at.gpa += LINE_SIZE)
+		core_fetch(vcpu->core, at);
+}
+
+/* As operand_find(). */
+static bool prefetch(struct vcpu *vcpu, const struct op *op, const struct op *now,
+		     uint64_t loaded_gva)
+{
+	struct location at;
+	uint64_t gva;
+
+	if (!operand_find(vcpu, op, now, loaded_gva, &gva))
+		return false;
+	at = memory_locate(&vcpu->memory, gva);
+	if (at.page)
+		core_prefetch(vcpu->core, op, at);
+	return true;
+}
+
+/* The registers have caught up with the model. */
+__attribute__((noinline)) static void prefetch_late(struct vcpu *vcpu)
+{
+	for (const struct op *op = vcpu->late_prefetch; op < vcpu->next; op++)
+		if (op->flags & OP_PREFETCHES)
+			prefetch(vcpu, op, vcpu->next, 0);
+	vcpu->late_prefetch = NULL;
+}
+
+static inline void run(struct vcpu *vcpu, const struct op *op, uint64_t loaded)
+{
+	vcpu->next = core_run(vcpu->core, op, vcpu->end, loaded);
+	if (vcpu->next == vcpu->end)
+		vcpu->core->counts[MODEL_BRANCHES] += op_is_branch(vcpu->end - 1);
+}
+
+/* Runs the ops up to the next access, or at least to @until. The registers are as for @last. */
+__attribute__((noinline)) static void run_on(struct vcpu *vcpu, const struct step *last,
+					     const struct op *until)
+{
+	while (vcpu->next < until ||
+	       (vcpu->next < vcpu->end && !(vcpu->next->flags & OP_ACCESSES))) {
+		const struct op *op = vcpu->next;
+
+		cells_seek(vcpu, op);
+		if (op->flags & OP_BOUNDARY)
+			fetch(vcpu, op);
+		if ((op->flags & OP_PREFETCHES) && !vcpu->late_prefetch &&
+		    !prefetch(vcpu, op, last->first, last->data_gva))
+			vcpu->late_prefetch = op;
+		run(vcpu, op, 0);
+		cells_account(vcpu, &(struct step){ op, last->gva, last->data_gva, 0 });
+	}
+}
+
+static inline void end_step(struct vcpu *vcpu, const struct step *step)
+{
+	cells_account(vcpu, step);
+	if (__builtin_expect(vcpu->next < vcpu->end && !(vcpu->next->flags & OP_ACCESSES), false))
+		run_on(vcpu, step, NULL);
+}
+
+/* Returns whether the last block's branch was mispredicted. */
+static inline bool leave_block(struct vcpu *vcpu, uint64_t gva, bool interrupted)
+{
+	struct block *block = vcpu->block;
+	const struct op *last;
+
+	count_leave(vcpu, gva);
+	if (!block || vcpu->next != vcpu->end)
+		return false;
+	if (__builtin_expect(vcpu->late_prefetch != NULL, false))
+		prefetch_late(vcpu);
+	last = vcpu->end - 1;
+	if (!op_is_branch(last) || !core_branch(vcpu->core, &block->branch, last->kind,
+						vcpu->gva + block->size, interrupted ? 0 : gva))
+		return false;
+	cells_seek(vcpu, last);
+	cells_account(vcpu, &(struct step){ last, gva, 0, block->size - last->offset });
+	return true;
+}
+
+static void stream(struct vcpu *vcpu, const struct op *op, struct location start, uint64_t offset,
+		   bool store)
+{
+	core_stream(vcpu->core,
+		    (struct location){ start.gva + offset, start.gpa + offset, start.page }, store);
+	cells_account(vcpu, &(struct step){ op, vcpu->gva, start.gva + offset, 0 });
+}
+
+/* QEMU runs a block for each element. The model takes up to a page's worth at the first. */
+__attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op *op)
+{
+	uint64_t from = cpu_register(vcpu->cpu, GPR_SI), to = cpu_register(vcpu->cpu, GPR_DI);
+	uint64_t size = MIN(cpu_register(vcpu->cpu, GPR_CX), TCG_PAGE_SIZE) * op->element_size;
+	bool copies = op->kind == OP_REPEAT_COPY;
+	struct location source = { 0 }, target = memory_locate(&vcpu->memory, to);
+
+	if (op->kind == OP_REPEAT_OTHER) {
+		core_stall(vcpu->core, TICKS(3));
+		return;
+	}
+	size = MIN(size, TCG_PAGE_SIZE - to % TCG_PAGE_SIZE);
+	if (copies) {
+		size = MIN(size, TCG_PAGE_SIZE - from % TCG_PAGE_SIZE);
+		source = memory_locate(&vcpu->memory, from);
+	}
+	if (!target.page || (copies && !source.page))
+		return;
+	for (uint64_t done = 0; done < size; done += LINE_SIZE) {
+		if (copies)
+			stream(vcpu, op, source, done, false);
+		stream(vcpu, op, target, done, true);
+	}
+	vcpu->repeats_left = MAX(size / op->element_size, 1) - 1;
+	cells_work_left -= vcpu->cell ? (int64_t)vcpu->repeats_left / ELEMENTS_PER_BLOCK : 0;
+}
+
+static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
+{
+	uint64_t ticks = vcpu->core->retired - vcpu->clocked;
+
+	vcpu->clocked = vcpu->core->retired;
+	clock_advance(vcpu->budget, ticks, instructions);
+	take_turn(vcpu, ticks, CLOCK_TURN_TICKS);
+}
+
+static void on_block(unsigned given, void *data)
+{
+	unsigned index = running_vcpu(given);
+	struct block *block = data;
+	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
+	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
+	bool takes_interrupts = cpu_takes_interrupts(vcpu->cpu);
+	bool interrupted = vcpu->took_interrupts && !takes_interrupts;
+	bool repeats = goes_on_repeating(vcpu, gva);
+	int64_t given_back = vcpu->end - vcpu->next; /* by QEMU, since they did not run */
+	bool mispredicted = leave_block(vcpu, gva, interrupted);
+
+	enter_block(vcpu, block, gva, takes_interrupts);
+	vcpu->took_interrupts = takes_interrupts && !block->masks;
+	vcpu->accessing = vcpu->late_prefetch = NULL;
+	vcpu->repeats_left = 0;
+	if (mispredicted)
+		core_recover(vcpu->core);
+	if (interrupted)
+		core_stall(vcpu->core, TICKS(INTERRUPT_CYCLES));
+	fetch(vcpu, block->ops);
+	if (repeats)
+		vcpu->next++;
+	else if (!(block->ops->flags & OP_STOPS))
+		run(vcpu, block->ops, 0);
+	if (op_repeats(block->ops))
+		repeat(vcpu, block->ops);
+	/* QEMU ends the turn at a PAUSE, and the others have yet to use this time. */
+	if (vcpu->end[-1].kind == OP_PAUSE && guest_clock.awake > 1)
+		core_stall(vcpu->core, CLOCK_TURN_TICKS - MIN(vcpu->turn_ticks, CLOCK_TURN_TICKS));
+	if (shared->sums_stalls)
+		core_sum_stalls(vcpu->core);
+	end_step(vcpu, &(struct step){ block->ops, gva, 0, 0 });
+	keep_time(vcpu, block->count - given_back);
+}
+
+static void on_repeat(unsigned given, void *data)
+{
+	unsigned index = running_vcpu(given);
+	struct vcpu *vcpu = vcpus[index];
+
+	if (vcpu && vcpu->block == data && vcpu->repeats_left) {
+		vcpu->repeats_left--;
+		clock_advance(vcpu->budget, 0, 1);
+	} else if (vcpu) {
+		on_block(index, data);
+	}
+}
+
+static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
+{
+	unsigned index = running_vcpu(given);
+	struct vcpu *vcpu = vcpus[index];
+	struct location at = memory_locate(&vcpu->memory, gva);
+	bool store = qemu_plugin_mem_is_store(access);
+	const struct op *op = data;
+	const struct step step = { op, vcpu->gva + op->offset, gva, 0 };
+	bool is_first = op != vcpu->accessing;
+	uint64_t loaded;
+
+	/* QEMU leaves a block at an access to a device, and runs that instruction by itself. */
+	if (!at.page)
+		core_stall(vcpu->core, TICKS(DEVICE_CYCLES));
+	if (is_first && (op < vcpu->next || op >= vcpu->end))
+		return;
+	if (__builtin_expect(is_first && vcpu->next < op, false))
+		run_on(vcpu, &step, op);
+	if (__builtin_expect(is_first && vcpu->late_prefetch, false))
+		prefetch_late(vcpu);
+	cells_seek(vcpu, op);
+	if (__builtin_expect(is_first && (op->flags & OP_BOUNDARY), false))
+		fetch(vcpu, op);
+	loaded = at.page ? core_access(vcpu->core, op, at, store) : 0;
+	if (is_first)
+		run(vcpu, op, loaded);
+	if (store)
+		core_forward(vcpu->core, at.gpa);
+	vcpu->accessing = op;
+	end_step(vcpu, &step);
+}
+
+static void on_halt(unsigned given, void *size)
+{
+	unsigned index = running_vcpu(given);
+
+	clock_halt(index, vcpus[index]->gva + (uintptr_t)size);
+}
+
+static enum ending ending_of(const struct qemu_plugin_insn *insn)
+{
+	uint8_t code[INSN_ROOM];
+	size_t size = qemu_insn_code(insn, code);
+
+	return opcode_is_halt(code, size)    ? ENDS_IN_HALT :
+	       opcode_reads_time(code, size) ? ENDS_IN_RDTSC :
+	       opcode_sets_root(code, size)  ? ENDS_IN_NEW_ROOT :
+					       ENDS_PLAINLY;
+}
+
+static void decode_values(struct block *block, struct qemu_plugin_tb *translated)
+{
+	block->values = g_new(struct op_value, block->count);
+	for (size_t i = 0; i < block->count; i++) {
+		uint8_t code[INSN_ROOM];
+		size_t size = qemu_insn_code(qemu_plugin_tb_get_insn(translated, i), code);
+
+		block->values[i] = op_decode_value(decoder, code, size);
+	}
+}
+
+/* Counting needs to know little, and a disassembler is slow. */
+static struct op decode_for_counting(const uint8_t *code, size_t size)
+{
+	return (struct op){ .kind = opcode_is_rep(code, size)	 ? OP_REPEAT_OTHER :
+				    size == 1 && *code == OP_CLI ? OP_MASK_INTERRUPTS :
+								   OP_PLAIN };
+}
+
+static void decode(struct block *block, struct qemu_plugin_tb *translated)
+{
+	bool names_address = false;
+
+	for (size_t i = 0; i < block->count; i++) {
+		struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(translated, i);
+		struct op *op = &block->ops[i];
+		uint8_t code[INSN_ROOM];
+		size_t size = qemu_insn_code(insn, code);
+
+		*op = shared->counts_each_instruction ? decode_for_counting(code, size) :
+							op_decode(decoder, code, size);
+		op->offset = (uint16_t)(qemu_plugin_insn_vaddr(insn) - block->gva);
+		block->masks |= op->flags & OP_MASKS;
+		names_address |= (op->flags & OP_PREFETCHES) || op->kind == OP_FLUSH_PAGE;
+		if ((op->flags & OP_REMAPS) && !block->ending)
+			block->ending = ENDS_IN_FLUSH;
+		if (op->flags & OP_ACCESSES)
+			qemu_after_access(insn, on_access, op);
+	}
+	op_schedule(block->ops, block->count);
+	if (names_address)
+		decode_values(block, translated);
+	count_instrument(translated, block);
+}
+
+/* QEMU may list an instruction that it has taken back out of a block, at the end of a page. */
+static size_t length_of(const struct qemu_plugin_tb *block)
+{
+	size_t count = qemu_plugin_tb_n_insns(block);
+	const struct qemu_plugin_insn *last = qemu_last_insn(block);
+	uint64_t offset = qemu_plugin_insn_vaddr(last) % TCG_PAGE_SIZE;
+	uint8_t code[INSN_ROOM];
+
+	return count - (count > 1 && offset + INSN_ROOM > TCG_PAGE_SIZE &&
+			!op_is_whole(decoder, code, qemu_insn_code(last, code)));
+}
+
+static qemu_callback *handler_of(const struct block *block, const struct qemu_plugin_insn *last,
+				 bool is_counted)
+{
+	uint8_t code[INSN_ROOM];
+
+	if (shared->counts_each_instruction)
+		return is_counted ? on_counted_block : on_plain_block;
+	if (is_counted)
+		return op_repeats(block->ops) ? on_repeat : on_block;
+	return opcode_is_pause(code, qemu_insn_code(last, code)) ? on_plain_pause : on_plain_block;
+}
+
+void model_instrument(struct qemu_plugin_tb *translated)
+{
+	bool is_counted = shared->wants_model;
+	struct qemu_plugin_insn *last;
+	struct block *block;
+	size_t count;
+
+	if (!(decoder = decoder ?: op_decoder_new()))
+		errx(1, "the disassembler does not start");
+	count = length_of(translated);
+	last = qemu_plugin_tb_get_insn(translated, count - 1);
+	block = g_malloc0(sizeof(*block) + (is_counted ? count : 0) * sizeof(struct op));
+	block->older = newest;
+	block->gva = qemu_block_gva(translated);
+	block->size =
+		(uint16_t)(qemu_plugin_insn_vaddr(last) + qemu_plugin_insn_size(last) - block->gva);
+	block->count = (uint16_t)count;
+	block->ending = (uint8_t)ending_of(last);
+	newest = block;
+	if (block->ending == ENDS_IN_HALT)
+		qemu_before_insn(last, on_halt, (void *)(uintptr_t)block->size);
+	if (is_counted)
+		decode(block, translated);
+	qemu_before_block(translated, handler_of(block, last, is_counted), block);
+}
+
+/* A vCPU's last block is counted as if a rep at its end had ended. */
+static void forget_block(struct vcpu *vcpu)
+{
+	if (vcpu->block)
+		count_leave(vcpu, vcpu->gva + vcpu->block->size);
+	vcpu->block = NULL;
+	vcpu->cell = NULL;
+	vcpu->next = vcpu->end = vcpu->accessing = NULL;
+	memory_forget(&vcpu->memory, true);
+}
+
+void model_forget_code(void)
+{
+	for (unsigned i = 0; i < TCG_MAX_VCPUS; i++)
+		if (vcpus[i])
+			forget_block(vcpus[i]);
+	for (struct block *older; newest; newest = older) {
+		older = newest->older;
+		segments_free(newest);
+		g_free(newest->values);
+		g_free(newest);
+	}
+}

@@ -1,0 +1,88 @@
+/* The library that QEMU loads for us; see shared.h. */
+#include "host/helpers/plugin/plugin.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "host/helpers/plugin/budget.h"
+#include "host/helpers/plugin/running.h"
+
+struct tcg_shared *shared;
+int plugin_ram_fd;
+
+static struct cpu *cpus[TCG_MAX_VCPUS];
+
+static void (*const instruments[TCG_INSTRUMENT_COUNT])(struct qemu_plugin_tb *block) = {
+	[TCG_TIMER] = timer_instrument,	    [TCG_MODEL] = model_instrument,
+	[TCG_SITES] = sites_instrument,	    [TCG_CALLS] = calls_instrument,
+	[TCG_RETURNS] = returns_instrument,
+};
+
+/* The first vCPU runs before all others. */
+void plugin_adopt(unsigned vcpu, struct cpu *cpu, size_t instructions)
+{
+	cpus[vcpu] = cpu;
+	shared->holds[vcpu].tid = gettid();
+	if (vcpu)
+		return;
+	shared->found.registers = cpu_check(cpu);
+	shared->found.budget = shared->uses[TCG_MODEL] && budget_find(cpu, instructions);
+	shared->found.turns = budget_can_yield() && running_is_known();
+	if (shared->is_trial)
+		_exit(0);
+}
+
+struct tcg_hold *hold_fill(unsigned vcpu, enum tcg_hold_reason reason, uint64_t gva)
+{
+	struct tcg_hold *hold = &shared->holds[vcpu % TCG_MAX_VCPUS];
+
+	hold->reason = reason;
+	hold->paged = cpu_read(cpus[vcpu % TCG_MAX_VCPUS], gva, &hold->regs);
+	hold->regs.kernel_gs_base = hold->kernel_gs_base;
+	return hold;
+}
+
+void hold_note_halt(unsigned vcpu, uint64_t next_gva)
+{
+	struct tcg_hold *hold = &shared->holds[vcpu];
+
+	hold->halt_paged = cpu_read(cpus[vcpu], next_gva, &hold->halt_regs);
+}
+
+bool hold_wait(struct tcg_hold *hold)
+{
+	tcg_turn_pass(&hold->turn, TCG_TURN_HOST);
+	while (tcg_turn_await(&hold->turn, TCG_TURN_HOST) == TCG_TURN_HOST)
+		;
+	return hold->turn != TCG_TURN_END;
+}
+
+static void on_translation(struct qemu_plugin_tb *block)
+{
+	for (size_t i = 0; i < TCG_INSTRUMENT_COUNT; i++)
+		if (shared->uses[i])
+			instruments[i](block);
+}
+
+static int number_in(const char *argument)
+{
+	return (int)strtol(strchr(argument, '=') + 1, NULL, 10);
+}
+
+/* The arguments are "shared=FD", "ram=FD" and "version=N". */
+__attribute__((visibility("default"))) int qemu_plugin_install(uint64_t id, const void *info,
+							       int argc, char **argv);
+
+int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
+{
+	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED, number_in(argv[0]),
+		      0);
+	if (shared == MAP_FAILED)
+		return 1;
+	plugin_ram_fd = number_in(argv[1]);
+	shared->pid = getpid();
+	qemu_subscribe(id, info, on_translation, model_forget_code);
+	if (shared->is_trial || (shared->uses[TCG_MODEL] && shared->vcpu_count > 1))
+		running_follow();
+	return 0;
+}

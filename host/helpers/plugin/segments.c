@@ -1,0 +1,115 @@
+#include "host/helpers/plugin/segments.h"
+
+#include <glib.h>
+
+#define GRANULE 16 /* bytes of the kernel's code; a function mostly starts at one */
+#define GRANULES (1U << 22)
+#define MAX_GRANULES_FILLED 4096
+
+#define ABOVE_RAM (1ULL << 62)
+
+/* The kernel's own functions stay where they are, so each needs only one hold. */
+static GArray *lasting; /* of struct tcg_function */
+static uint32_t lasting_at[GRANULES];
+
+static void keep(const struct tcg_function *function, uint64_t gva)
+{
+	uint64_t last = MIN((function->end_gva - 1) / GRANULE, gva / GRANULE + MAX_GRANULES_FILLED);
+	uint64_t first = MAX(function->start_gva / GRANULE, gva / GRANULE - MAX_GRANULES_FILLED);
+
+	g_array_append_vals(lasting, function, 1);
+	for (uint64_t granule = first; granule <= last; granule++)
+		lasting_at[granule % GRANULES] = lasting->len - 1;
+}
+
+/* A kernel that kexec starts comes by way of such code, and may take the old one's addresses. */
+static void forget_at_boot_code(const struct regs *regs)
+{
+	if (regs->user || gva_is_kernel(regs->ip) || lasting->len == 1)
+		return;
+	g_array_set_size(lasting, 1);
+	memset(lasting_at, 0, sizeof(lasting_at));
+}
+
+static struct tcg_function function_at(unsigned vcpu, uint64_t gva)
+{
+	const struct tcg_function *known;
+	struct tcg_hold *hold;
+
+	if (!lasting)
+		lasting = g_array_set_size(g_array_new(false, true, sizeof(*known)), 1);
+	known = &g_array_index(lasting, struct tcg_function, lasting_at[gva / GRANULE % GRANULES]);
+	if (gva >= known->start_gva && gva < known->end_gva)
+		return *known;
+	hold = hold_fill(vcpu, TCG_HOLD_UNNAMED, gva);
+	forget_at_boot_code(&hold->regs);
+	if (!hold_wait(hold))
+		return (struct tcg_function){ .number = TCG_UNKNOWN_FUNCTION,
+					      .end_gva = UINT64_MAX };
+	if (hold->function.lasts && lasting->len < GRANULES)
+		keep(&hold->function, gva);
+	return hold->function;
+}
+
+/* @gva is that of the block. */
+static void add_counters(struct segment *segment, const struct block *block, uint64_t gva,
+			 const struct tcg_function *function)
+{
+	uint32_t first = MAX(shared->used, 1), count = (uint32_t)(segment->end - segment->first);
+
+	if (first + count > TCG_MAX_COUNTERS) {
+		shared->is_out_of_counters = true;
+		return;
+	}
+	for (uint32_t i = 0; i < count; i++)
+		shared->counters[first + i] = (struct tcg_counter){
+			.address = gva + block->ops[segment->first + i].offset - function->bias,
+			.function = function->number,
+		};
+	segment->counter = first;
+	shared->used = first + count;
+}
+
+static void fill(struct segment *segment, struct block *block, const struct vcpu *vcpu)
+{
+	struct op *first = &block->ops[segment->first], *op = first,
+		  *end = block->ops + block->count;
+	uint64_t gva = vcpu->gva + first->offset;
+	struct tcg_function function = function_at(vcpu->index, gva);
+
+	while (op++->kind != OP_MASK_INTERRUPTS && op < end &&
+	       vcpu->gva + op->offset < function.end_gva)
+		;
+	if (op < end)
+		op->flags |= OP_BOUNDARY;
+	segment->end = (uint16_t)(op - block->ops);
+	segment->size = (uint16_t)((op < end ? op->offset : block->size) - first->offset);
+	segment->function = function.number;
+	if (function.start_gva && gva_is_kernel(gva))
+		segment->cached_at = ABOVE_RAM | (uint64_t)function.number << 32 |
+				     (uint32_t)(gva - function.start_gva);
+	if (shared->counts_each_instruction)
+		add_counters(segment, block, vcpu->gva, &function);
+}
+
+void segments_find(const struct vcpu *vcpu, struct block *block)
+{
+	struct segment *segment = &block->head;
+
+	for (fill(segment, block, vcpu); segment->end < block->count; segment = segment->next) {
+		segment->next = g_new0(struct segment, 1);
+		segment->next->first = segment->end;
+		segment->next->follows_cli =
+			segment->follows_cli ||
+			block->ops[segment->end - 1].kind == OP_MASK_INTERRUPTS;
+		fill(segment->next, block, vcpu);
+	}
+}
+
+void segments_free(struct block *block)
+{
+	for (struct segment *segment = block->head.next, *next; segment; segment = next) {
+		next = segment->next;
+		g_free(segment);
+	}
+}

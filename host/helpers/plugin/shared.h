@@ -1,0 +1,273 @@
+/*
+ * Memory shared with our QEMU plugin. The plugin holds a vCPU, and a thread of ours then reads its
+ * registers and the guest's memory.
+ */
+#pragma once
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "host/event/ticker.h"
+#include "host/model/counts.h"
+#include "host/probe/slots.h"
+#include "symbols/linux/context.h"
+#include "x86/regs.h"
+
+#define TCG_MAX_VCPUS 256
+#define TCG_KICK_SIGNAL SIGPROF /* which QEMU has no use for */
+#define TCG_PATIENCE_MS 250
+#define TCG_MAX_COUNTERS (1U << 24)
+#define TCG_AWAITED_SLOTS (1U << 16)
+#define TCG_MAX_METERS 16
+#define TCG_MAX_CELLS (1U << 18)
+#define TCG_MAX_FUNCTIONS (1U << 24)
+#define TCG_UNKNOWN_FUNCTION (TCG_MAX_FUNCTIONS - 1)
+#define TCG_MAX_TASKS (1U << 22)
+
+/* Until the model runs, an instruction takes 8 ns, which is about what the emulator needs. */
+#define TCG_MODEL_SHIFT 3
+
+/* What the plugin can add to the guest's code. */
+enum tcg_instrument {
+	TCG_TIMER,
+	TCG_MODEL,
+	TCG_RETURNS,
+	TCG_SITES,
+	TCG_CALLS,
+	TCG_INSTRUMENT_COUNT,
+};
+
+enum tcg_site_kind {
+	TCG_SITE_PLAIN,
+	TCG_SITE_INSIDE, /* of a block, where QEMU's record of the registers is not up to date */
+	TCG_SITE_GATED,
+};
+
+enum tcg_turn {
+	TCG_TURN_GUEST,
+	TCG_TURN_HOST,
+	TCG_TURN_END,
+	TCG_TURN_SLEEPER = 4, /* added by the side that waits in the kernel */
+};
+
+enum tcg_hold_reason {
+	TCG_HOLD_AT_SITE, /* which is at last_gva */
+	TCG_HOLD_RETURN,
+	TCG_HOLD_CALL,	  /* the guest is at LINK_CALL_INSTRUCTION */
+	TCG_HOLD_UNNAMED, /* the plugin asks which function an instruction is in */
+	TCG_HOLD_TASK,	  /* or which task is running */
+	TCG_HOLD_OVERFLOW,
+	TCG_HOLD_WITNESS, /* a cell has grown, and has had no overflow; see ledger.h */
+	TCG_HOLD_RESTART, /* the plugin is about to drop its cells */
+	/* The others are kicks. */
+	TCG_HOLD_LOOK,
+	TCG_HOLD_FIRST,
+	TCG_HOLD_HALTED,
+	TCG_HOLD_AFTER_SITE,
+	TCG_HOLD_AFTER_BLOCK,
+};
+
+/* The answer to TCG_HOLD_UNNAMED. Code in no function starts at 0, and never ends. */
+struct tcg_function {
+	uint32_t number; /* never 0 */
+	bool lasts;	 /* no other code will be at its address */
+	uint64_t start_gva, end_gva;
+	uint64_t bias; /* of its addresses in the guest, over those in a recording */
+};
+
+/* The answer to TCG_HOLD_TASK. What the host cannot find is 0. */
+struct tcg_task {
+	uint32_t number, name_number;
+	uint64_t tid_gpa, name_gpa;
+	uint64_t current_gpa, preempt_count_gpa; /* of the vCPU */
+	bool has_moved; /* an answer to a hold for a stack: those two are out of date */
+};
+
+/* One for each vCPU. The side whose turn it is owns the rest. */
+struct tcg_hold {
+	_Alignas(64) _Atomic uint32_t turn;
+	_Atomic pid_t tid;
+	enum tcg_hold_reason reason;
+	enum ticker_order order; /* the answer to a kick */
+	struct tick tick;
+	bool another_waits;
+	struct regs regs;
+	bool paged;
+	/*
+	 * The registers show the block that is about to run. The time went to the block that ends
+	 * with this instruction. If it has no size, they are good for it as they are.
+	 */
+	uint64_t last_gva;
+	unsigned last_size;
+	uint64_t waited_at_sites_ns;
+	uint64_t site_ns; /* when this hold at a site began, by the host's clock */
+	bool gate_open;
+
+	struct tcg_function function;
+	struct tcg_task task;
+	uint32_t cell, meter;
+	uint64_t data_gva;	 /* or 0 */
+	uint64_t kernel_gs_base; /* as last seen, or 0 */
+
+	/* These belong to no turn. */
+	_Alignas(64) atomic_bool wanted; /* with the model, the host's way to kick */
+	atomic_bool halted;
+	bool halt_paged;
+	struct regs halt_regs;
+};
+
+/*
+ * One for each instruction of each block that has run. QEMU translates again whenever code is
+ * rewritten, so a counter belongs to one piece of code for ever.
+ */
+struct tcg_counter {
+	uint64_t count; /* only grows */
+	uint64_t address;
+	uint32_t function;
+};
+
+union tcg_key {
+	uint64_t word;
+	struct {
+		uint32_t function : 24, vcpu : 8;
+		uint32_t task : 24, context : 7, irqs_off : 1;
+	};
+};
+
+/* What has been counted for one key. The counts only grow. */
+struct tcg_cell {
+	union tcg_key key;
+	uint64_t time_ns; /* when it was made */
+	uint64_t instructions;
+	struct tcg_sum {
+		uint64_t count;
+		uint64_t witnessed; /* the host wants to see the vCPU once @count is above this */
+	} sums[];		    /* by meter */
+};
+
+/* What the plugin has found in this QEMU. */
+struct tcg_findings {
+	bool registers, budget, turns;
+};
+
+struct tcg_shared {
+	/* Set before QEMU starts. */
+	bool uses[TCG_INSTRUMENT_COUNT];
+	uint64_t period_ns; /* the timer's mean */
+	int console_fd;	    /* as QEMU numbers it */
+	bool is_trial;	    /* QEMU is to end once the plugin has looked around */
+	unsigned vcpu_count;
+	unsigned shift; /* as in -icount */
+	bool sums_stalls;
+	bool counts_each_instruction; /* in place of the model */
+	uint64_t seed;
+	unsigned meter_count;
+	struct {
+		enum model_count count;
+		uint64_t period;
+	} meters[TCG_MAX_METERS];
+
+	pid_t pid; /* QEMU's */
+	struct tcg_findings found;
+	struct tcg_hold holds[TCG_MAX_VCPUS];
+
+	atomic_bool probing;
+	atomic_bool stale_code; /* a site is new since QEMU translated, or the model is */
+	atomic_bool wants_model;
+	atomic_bool sampling;
+	atomic_bool wants_restart;
+	atomic_bool paces_sleep; /* the idle time that QEMU skips is to pass on the host too */
+	unsigned context_shift;
+	_Atomic uint64_t late_inputs;
+	_Alignas(64) _Atomic uint64_t clock_ns;	 /* the guest's, as of the last hold or halt */
+	_Atomic uint64_t busy_ns[TCG_MAX_VCPUS]; /* each vCPU's part of it, as of then */
+	_Atomic uint64_t sites[SITE_SLOTS];
+	_Atomic uint8_t site_kinds[SITE_SLOTS];
+	_Atomic uint32_t awaited[TCG_AWAITED_SLOTS]; /* returns; several may share a slot */
+
+	bool is_out_of_counters;
+	_Atomic uint32_t used;
+	struct tcg_counter counters[TCG_MAX_COUNTERS]; /* from 1 */
+
+	_Atomic uint32_t cell_count;
+	_Alignas(64) uint8_t cells[TCG_MAX_CELLS * (sizeof(struct tcg_cell) +
+						    TCG_MAX_METERS * sizeof(struct tcg_sum))];
+};
+
+static inline size_t tcg_cell_size(const struct tcg_shared *shared)
+{
+	return sizeof(struct tcg_cell) + shared->meter_count * sizeof(struct tcg_sum);
+}
+
+static inline struct tcg_cell *tcg_cell(struct tcg_shared *shared, uint32_t number)
+{
+	return (struct tcg_cell *)&shared->cells[number % TCG_MAX_CELLS * tcg_cell_size(shared)];
+}
+
+static inline uint32_t tcg_cell_number(const struct tcg_shared *shared, const struct tcg_cell *cell)
+{
+	return (uint32_t)((size_t)((const uint8_t *)cell - shared->cells) / tcg_cell_size(shared));
+}
+
+/* Cells that have the same one can borrow each other's stacks. */
+static inline uint64_t tcg_stack_key(union tcg_key key, uint32_t name_number, unsigned meter)
+{
+	key.task = name_number;
+	key.vcpu = meter;
+	return key.word;
+}
+
+/* The slot that has @gva, or the free one for it. */
+static inline _Atomic uint64_t *tcg_site_find(struct tcg_shared *shared, uint64_t gva)
+{
+	size_t slot = site_slot(gva);
+
+	while (shared->sites[slot] && shared->sites[slot] != gva)
+		slot = (slot + 1) % SITE_SLOTS;
+	return &shared->sites[slot];
+}
+
+static inline _Atomic uint32_t *tcg_awaited(struct tcg_shared *shared, uint64_t gva,
+					    uint64_t sp_gva)
+{
+	return &shared->awaited[site_slot(gva ^ sp_gva << 20) % TCG_AWAITED_SLOTS];
+}
+
+static inline enum tcg_turn tcg_turn_of(uint32_t word)
+{
+	return word & ~(uint32_t)TCG_TURN_SLEEPER;
+}
+
+/* Nothing follows TCG_TURN_END. */
+static inline void tcg_turn_pass(_Atomic uint32_t *turn, enum tcg_turn to)
+{
+	uint32_t before = *turn;
+
+	while (before != TCG_TURN_END && !atomic_compare_exchange_weak(turn, &before, to))
+		;
+	if (before & TCG_TURN_SLEEPER)
+		syscall(SYS_futex, turn, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+/* Waits for the turn of @other to end, or for a while. Most waits are shorter than a sleep. */
+static inline enum tcg_turn tcg_turn_await(_Atomic uint32_t *turn, enum tcg_turn other)
+{
+	const unsigned spins = 2000;
+	const struct timespec patience = { .tv_nsec = TCG_PATIENCE_MS * 1000000L };
+	uint32_t now;
+
+	for (unsigned tries = 0; tcg_turn_of(now = *turn) == other; tries++) {
+		if (tries < spins)
+			__builtin_ia32_pause();
+		else if (tries > spins)
+			break;
+		else if (atomic_compare_exchange_strong(turn, &now, now | TCG_TURN_SLEEPER))
+			syscall(SYS_futex, turn, FUTEX_WAIT, now | TCG_TURN_SLEEPER, &patience,
+				NULL, 0);
+	}
+	return tcg_turn_of(now);
+}

@@ -1,0 +1,179 @@
+/*
+ * Holds for the timer, which signals the vCPU's own thread. A stop through
+ * the gdb stub has to wake two other threads first, and how long that takes depends on what the
+ * guest is doing, which skews the profile.
+ */
+#include <err.h>
+#include <errno.h>
+
+#include "base/clock.h"
+#include "host/helpers/plugin/opcodes.h"
+#include "host/helpers/plugin/plugin.h"
+
+/*
+ * A callback gets one word. That of a block has the size of its last instruction, the offset of
+ * that in the block, and the low 48 bits of the block's address.
+ */
+#define SIZE_BITS 4
+#define OFFSET_BITS 12
+
+/* In place of a block. No instruction has the size 0. */
+#define LAST_NOTHING 0
+#define LAST_HALT (1 << SIZE_BITS)
+#define LAST_SITE (2 << SIZE_BITS)
+
+/* All of it belongs to the vCPU's thread, and to the signal handler on it. */
+struct vcpu {
+	_Alignas(64) volatile uint64_t last; /* what began to run last */
+	uint64_t last_ip;
+	volatile bool may_run; /* false at first, and after a kick */
+	uint64_t halted_ns;    /* since the timer was set; a wait at a site counts too */
+	uint64_t halt_start_ns;
+	struct ticker ticker;
+	const struct cpu *cpu;
+};
+
+static struct vcpu vcpus[TCG_MAX_VCPUS];
+static _Atomic unsigned vcpu_count;
+static _Thread_local struct vcpu *own_vcpu;
+
+static void *block_pack(uint64_t gva, uint64_t last_gva, uint64_t last_size)
+{
+	return (void *)(uintptr_t)(((gva << OFFSET_BITS | (last_gva - gva)) << SIZE_BITS) |
+				   last_size);
+}
+
+static uint64_t block_gva(uint64_t block, uint64_t ip)
+{
+	return cpu_block_gva((uint64_t)((int64_t)block >> (OFFSET_BITS + SIZE_BITS)), ip);
+}
+
+static bool another_waits(const struct vcpu *vcpu)
+{
+	for (const struct vcpu *other = vcpus; other < vcpus + vcpu_count; other++)
+		if (ticker_finds_waiting(&vcpu->ticker, &other->ticker, other->last != LAST_HALT))
+			return true;
+	return false;
+}
+
+static void serve_kick(struct vcpu *vcpu, struct tcg_hold *hold)
+{
+	bool halted = hold->reason == TCG_HOLD_HALTED, is_armed;
+
+	vcpu->may_run = true;
+	hold->tick =
+		ticker_read(&vcpu->ticker, halted, halted ? VCPU_HALTS_UNKNOWN : vcpu->halted_ns);
+	hold->another_waits = hold->tick.weight_ns && !halted && another_waits(vcpu);
+	is_armed = vcpu->ticker.state == TICKER_ARMED;
+	ticker_obey(&vcpu->ticker, hold_wait(hold) ? hold->order : TICKER_STOP);
+	if (is_armed)
+		return;
+	vcpu->halted_ns = 0;
+	vcpu->halt_start_ns = vcpu->ticker.clock.resumed_ns;
+}
+
+/* In the middle of a block the registers are not to be had, so it waits for the next. */
+static void on_signal(int signal)
+{
+	struct vcpu *vcpu = own_vcpu;
+	struct tcg_hold *hold;
+	int saved_errno = errno;
+
+	if (!vcpu)
+		return;
+	vcpu->may_run = false;
+	if (vcpu->last != LAST_HALT)
+		return;
+	hold = &shared->holds[vcpu - vcpus];
+	hold->reason = TCG_HOLD_HALTED;
+	serve_kick(vcpu, hold);
+	errno = saved_errno;
+}
+
+static void adopt_thread(struct vcpu *vcpu, struct cpu *cpu)
+{
+	sigset_t kick;
+
+	if (!ticker_open(&vcpu->ticker, shared->period_ns, TCG_KICK_SIGNAL))
+		err(1, "cannot create a timer");
+	plugin_adopt((unsigned)(vcpu - vcpus), cpu, 0);
+	vcpu->cpu = cpu;
+	own_vcpu = vcpu;
+	for (unsigned count = vcpu_count; count <= vcpu - vcpus;)
+		atomic_compare_exchange_weak(&vcpu_count, &count, (unsigned)(vcpu - vcpus) + 1);
+	sigaction(TCG_KICK_SIGNAL,
+		  &(struct sigaction){ .sa_handler = on_signal, .sa_flags = SA_RESTART }, NULL);
+	sigemptyset(&kick);
+	sigaddset(&kick, TCG_KICK_SIGNAL);
+	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
+}
+
+__attribute__((noinline)) static void hold_before(struct vcpu *vcpu, uint64_t block,
+						  struct cpu *cpu)
+{
+	uint64_t last = vcpu->last;
+	struct tcg_hold *hold;
+
+	if (last == LAST_NOTHING)
+		adopt_thread(vcpu, cpu);
+	if (last == LAST_HALT) {
+		vcpu->last = block;
+		atomic_signal_fence(memory_order_seq_cst);
+		vcpu->halted_ns += clock_now_ns() - vcpu->halt_start_ns;
+		if (vcpu->may_run)
+			return;
+	}
+	hold = hold_fill((unsigned)(vcpu - vcpus),
+			 last == LAST_NOTHING ? TCG_HOLD_FIRST :
+			 last == LAST_SITE    ? TCG_HOLD_AFTER_SITE :
+						TCG_HOLD_AFTER_BLOCK,
+			 block_gva(block, cpu_ip(vcpu->cpu)));
+	hold->last_gva = block_gva(last, vcpu->last_ip) + (last >> SIZE_BITS) % (1 << OFFSET_BITS);
+	hold->last_size = last % (1 << SIZE_BITS);
+	serve_kick(vcpu, hold);
+}
+
+static void on_block(unsigned index, void *block)
+{
+	struct vcpu *vcpu = &vcpus[index % TCG_MAX_VCPUS];
+
+	if (__builtin_expect(!vcpu->may_run || vcpu->last == LAST_HALT, false))
+		hold_before(vcpu, (uintptr_t)block, CPU_OF_CALLER());
+	vcpu->last = (uintptr_t)block;
+	vcpu->last_ip = cpu_ip(vcpu->cpu);
+}
+
+static void on_halt(unsigned index, void *next_gva)
+{
+	struct vcpu *vcpu = &vcpus[index % TCG_MAX_VCPUS];
+
+	hold_note_halt(index % TCG_MAX_VCPUS, (uintptr_t)next_gva);
+	vcpu->halt_start_ns = clock_now_ns();
+	atomic_signal_fence(memory_order_seq_cst);
+	vcpu->last = LAST_HALT;
+	/* The next block may never come. */
+	if (!vcpu->may_run)
+		(void)raise(TCG_KICK_SIGNAL);
+}
+
+void timer_enter_site(unsigned vcpu)
+{
+	vcpus[vcpu % TCG_MAX_VCPUS].last = LAST_SITE;
+}
+
+void timer_leave_site(unsigned vcpu, uint64_t waited_ns)
+{
+	vcpus[vcpu % TCG_MAX_VCPUS].halted_ns += waited_ns;
+}
+
+void timer_instrument(struct qemu_plugin_tb *block)
+{
+	struct qemu_plugin_insn *last = qemu_last_insn(block);
+	uint64_t last_gva = qemu_plugin_insn_vaddr(last);
+	uint8_t code[INSN_ROOM];
+	size_t size = qemu_insn_code(last, code);
+
+	qemu_before_block(block, on_block, block_pack(qemu_block_gva(block), last_gva, size));
+	if (opcode_is_halt(code, size))
+		qemu_before_insn(last, on_halt, (void *)(uintptr_t)(last_gva + size));
+}

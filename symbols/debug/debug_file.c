@@ -1,0 +1,185 @@
+#include "symbols/debug/debug_file.h"
+
+#include <dlfcn.h>
+
+#include "base/file.h"
+#include "symbols/debug/debug_cache.h"
+#include "symbols/debug/debug_program.h"
+#include "symbols/debug/program_file.h"
+#include "symbols/image/locate.h"
+#include "symbols/image/module_tree.h"
+#include "symbols/image/package.h"
+
+static bool is_hexadecimal(const char *text)
+{
+	return text && strlen(text) > 2 && !text[strspn(text, "0123456789abcdef")];
+}
+
+char *debug_file_by_build_id(const char *root, const char *build_id)
+{
+	if (!is_hexadecimal(build_id))
+		return NULL;
+	return g_strdup_printf("%s/.build-id/%.2s/%s.debug", root, build_id, build_id + 2);
+}
+
+static bool is_build_of(const struct code *code, const struct elf_file *file, const char *path)
+{
+	g_autofree char *version = file && code->file_version ? file_version(path) : NULL;
+
+	return version ? strcmp(version, code->file_version) == 0 :
+			 program_file_has_build_id(file, code->build_id);
+}
+
+/* Takes @path over, and returns it if it is of the build of @code, and has @section. */
+static char *accept_with(const char *section, const struct code *code, char *path)
+{
+	OWNED(elf_file) elf = program_file_open(path);
+
+	if (is_build_of(code, elf, path) && elf_file_section(elf, section).bytes.size)
+		return path;
+	g_free(path);
+	return NULL;
+}
+
+char *debug_file_accept(const struct code *code, char *path)
+{
+	return accept_with(".debug_info", code, path);
+}
+
+static char *module_in(const char *place, const struct code *code, const char *release)
+{
+	g_autofree char *pattern = g_strdup_printf("*/%s.ko", code->name);
+	OWNED(module_tree) tree = module_tree_new(release);
+
+	if (package_recognize(place))
+		return package_extract(place, g_strdelimit(pattern, "_", '?'), NULL);
+	module_tree_add(tree, place);
+	return g_strdup(module_tree_path(tree, code->name));
+}
+
+static char *search_place(const char *place, const struct code *code, const char *release)
+{
+	char *found =
+		debug_file_accept(code, g_strdup(place)) ?:
+			debug_file_accept(code, debug_file_by_build_id(place, code->build_id));
+
+	if (found)
+		return found;
+	if (code->kind == CODE_KERNEL)
+		return debug_file_accept(code, locate_vmlinux(place, NULL));
+	return debug_file_accept(code, module_in(place, code, release));
+}
+
+/* Loaded on demand: it brings curl and TLS, which would slow every start. */
+static char *ask_debuginfod(const char *build_id)
+{
+	void *library = g_getenv("DEBUGINFOD_URLS") && is_hexadecimal(build_id) ?
+				dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE) :
+				NULL;
+	void *(*begin)(void), (*end)(void *), *client;
+	int (*find)(void *, const char *, int, char **);
+	char *path = NULL;
+
+	if (!library)
+		return NULL;
+	begin = dlsym(library, "debuginfod_begin");
+	find = dlsym(library, "debuginfod_find_debuginfo");
+	end = dlsym(library, "debuginfod_end");
+	client = begin && find && end ? begin() : NULL;
+	if (client) {
+		int fd = find(client, build_id, 0, &path);
+
+		fd_close(&fd);
+		end(client);
+	}
+	dlclose(library);
+	return path;
+}
+
+static char *search_system(const struct code *code, const char *release)
+{
+	g_autofree char *modules = g_build_filename(DEBUG_ROOT "/lib/modules", release, NULL);
+	char *found = debug_file_accept(code, debug_file_by_build_id(DEBUG_ROOT, code->build_id));
+
+	if (!found && code->kind == CODE_KERNEL)
+		found = debug_file_accept(code,
+					  g_strconcat(DEBUG_ROOT "/boot/vmlinux-", release, NULL));
+	return found ?: search_place(modules, code, release);
+}
+
+/* A kernel's package takes minutes to search, and has no programs. */
+static char *program_in_package(const char *place, const struct code *code)
+{
+	g_autofree char *name = g_path_get_basename(place);
+	g_autofree char *pattern = debug_file_by_build_id("*", code->build_id);
+
+	if (!pattern || g_str_has_prefix(name, "linux-image-") ||
+	    g_str_has_prefix(name, "kernel-") || !package_recognize(place))
+		return NULL;
+	return package_extract(place, pattern, NULL);
+}
+
+/* A stripped program without a build id still has the checksum of its debug file. */
+static char *accept_linked(const char *section, const struct debug_program *program,
+			   const char *path)
+{
+	OWNED(elf_file) file =
+		program->file && !*program->build_id ? program_file_open(path) : NULL;
+
+	return file && elf_file_section(file, section).bytes.size &&
+			       debug_program_matches(program, file, path) ?
+		       g_strdup(path) :
+		       NULL;
+}
+
+static char *search_program(const char *section, const struct code *code,
+			    const struct debug_search *search)
+{
+	OWNED(elf_file) file = program_file_open(code->path);
+	const struct debug_program program = { code->build_id, code->name, code->path,
+					       is_build_of(code, file, code->path) ? file : NULL,
+					       search->places };
+	g_autoptr(GPtrArray) paths = debug_program_paths(&program);
+	char *found = NULL;
+
+	if (program.file && elf_file_section(file, section).bytes.size)
+		return g_strdup(code->path);
+	for (guint i = 0; !found && i < paths->len; i++)
+		found = accept_with(section, code, g_strdup(paths->pdata[i])) ?:
+				accept_linked(section, &program, paths->pdata[i]);
+	for (char *const *place = search->places; !found && !search->quick && place && *place;
+	     place++)
+		found = accept_with(section, code, program_in_package(*place, code));
+	return found;
+}
+
+char *debug_file_find_symbols(const struct code *code, const struct debug_search *search)
+{
+	if (!is_hexadecimal(code->build_id))
+		return NULL;
+	return search_program(".symtab", code, search) ?:
+		       accept_with(".symtab", code, ask_debuginfod(code->build_id));
+}
+
+static char *search_kernel(const struct code *code, const struct debug_search *search)
+{
+	char *found = debug_file_accept(code, g_strdup(code->path));
+
+	for (char *const *place = search->places; !found && place && *place; place++)
+		if (!search->quick || !package_recognize(*place))
+			found = search_place(*place, code, search->release);
+	return found ?: search_system(code, search->release);
+}
+
+char *debug_file_find(const struct code *code, const struct debug_search *search)
+{
+	char *found;
+
+	if (!is_hexadecimal(code->build_id) && !code->file_version)
+		return NULL;
+	found = code->kind == CODE_USER ? search_program(".debug_info", code, search) :
+					  search_kernel(code, search);
+	if (found || search->quick)
+		return found;
+	return debug_cache_find(code) ?: debug_file_accept(code, ask_debuginfod(code->build_id));
+}

@@ -1,0 +1,28 @@
+/*
+ * Finding the file with the debug data of a piece of code. Only a matching build id counts, or
+ * without one the size and time that the file had in the run.
+ */
+#pragma once
+
+#include "symbols/linux/code.h"
+#include "x86/elf.h"
+
+#define DEBUG_ROOT "/usr/lib/debug"
+
+struct debug_search {
+	char *const *places; /* files, build trees, folders of modules and -dbg packages; or NULL */
+	const char *release;
+	bool quick; /* no package is unpacked, and neither the cache nor a server is asked */
+};
+
+/* Where a distribution's debug package would put it below @root. NULL without a build id. */
+char *debug_file_by_build_id(const char *root, const char *build_id);
+
+/* Takes over @path, which may be NULL. Returns it if it has the debug data of @code. */
+char *debug_file_accept(const struct code *code, char *path);
+
+/* Looks where it was in the run, in @search, among installed files, in the cache and debuginfod. */
+char *debug_file_find(const struct code *code, const struct debug_search *search);
+
+/* The same for a user's file, of which only the symbols are wanted. */
+char *debug_file_find_symbols(const struct code *code, const struct debug_search *search);

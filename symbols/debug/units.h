@@ -1,0 +1,42 @@
+/* The compilation units of a file's DWARF. */
+#pragma once
+
+#include <elfutils/libdwfl.h>
+
+#include "base/bytes.h"
+#include "base/owned.h"
+
+struct units {
+	Dwfl *dwfl;
+	Dwfl_Module *module;
+	Dwarf *dwarf;	 /* relocated, if the file is a kernel's module */
+	Dwarf_Addr bias; /* of the addresses of @module, against those of @dwarf */
+	GArray *ranges;	 /* NULL until an address is sought */
+};
+
+/* NULL unless @path has DWARF. */
+struct units *units_open(const char *path);
+void units_free(struct units *units);
+DEFINE_OWNED(units);
+
+/* Steps through them. Start with a zeroed @unit. */
+bool units_next(const struct units *units, Dwarf_Die *unit);
+
+/* The one with code at @address, which is one of @dwarf's. */
+bool units_find(struct units *units, Dwarf_Addr address, Dwarf_Die *unit);
+
+/* Where the functions and types of @unit are: in its .dwo file, if it is split and that is found.
+ */
+Dwarf_Die unit_contents(Dwarf_Die *unit);
+
+/* The name of its .dwo file, or NULL if it is not split. */
+const char *unit_split_name(Dwarf_Die *unit);
+
+/* Whether it is split, and its .dwo file is gone or of another build. */
+bool unit_lacks_contents(Dwarf_Die *unit);
+
+/* How many units lack them. */
+size_t units_count_lacking(const struct units *units);
+
+/* NULL if it lacks that attribute. */
+const char *unit_string(Dwarf_Die *unit, unsigned attribute);

@@ -1,0 +1,22 @@
+/* Taking a kernel's tables out of its image, or out of the cache if it has been seen before. */
+#pragma once
+
+#include "symbols/image/kernel.h"
+#include "x86/elf.h"
+
+/* Rename it whenever an entry's layout, or what goes into one, changes. */
+#define IMAGE_CACHE_KIND "kernels-2"
+
+/* Fills in all that kernel->file says, except the converted ORC table. See struct kernel_sources.
+ */
+bool image_extract(struct kernel *kernel, struct elf_file **unpacked, GError **error);
+
+/* The vmlinux that @file is, or that it holds compressed. */
+struct elf_file *image_open_elf(GBytes *file, GError **error);
+
+/* Sets the banner from read-only data that lies at @address. */
+bool image_find_banner(struct kernel *kernel, struct bytes rodata, uint64_t address);
+
+/* All that was worked out, to and from the cache entry at @path. */
+void image_store(const struct kernel *kernel, const char *path);
+bool image_restore(struct kernel *kernel, const char *path);

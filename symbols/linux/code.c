@@ -1,0 +1,129 @@
+#include "symbols/linux/code.h"
+
+#include "base/file.h"
+#include "symbols/linux/hooks.h"
+
+static struct code *code_alloc(enum code_kind kind, const char *name, const struct symtab *symtab)
+{
+	struct code *code = g_atomic_rc_box_new0(struct code);
+
+	code->kind = kind;
+	code->name = g_strdup(name);
+	code->symtab = symtab;
+	code->captured = g_new0(atomic_bool, symtab->functions->len + 1);
+	return code;
+}
+
+struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab)
+{
+	struct code *code = code_alloc(kind, name, symtab);
+
+	code->owned_symtab = symtab;
+	return code;
+}
+
+static bool is_thunk(const char *name)
+{
+	return g_str_has_prefix(name, "__x86_indirect_") || g_str_has_prefix(name, "__SCT__") ||
+	       (strstr(name, "_ret") &&
+		(g_str_has_suffix(name, "_return_thunk") || g_str_has_suffix(name, "_safe_ret") ||
+		 g_str_has_suffix(name, "_untrain_ret")));
+}
+
+/* The linker keeps them together, in a few runs. */
+static void find_thunks(struct code *code)
+{
+	struct unwind_span *span = code->traits.thunks, *end = span + UNWIND_THUNK_SPANS;
+
+	for (guint i = 0; i < code->symtab->functions->len && span < end; i++) {
+		const struct function *function = symtab_function(code->symtab, i);
+		const char *name = symtab_function_name(code->symtab, function);
+
+		if (is_thunk(name)) {
+			span->gva = span->gva ?: function->low + code->region.bias;
+			span->size = function->end + code->region.bias - span->gva;
+		} else if (span->size) {
+			span++;
+		}
+	}
+}
+
+struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
+{
+	struct code *code = code_alloc(CODE_KERNEL, "vmlinux", kernel->symtab);
+
+	code->path = g_strdup(kernel->debug_path);
+	code->build_id = g_strdup(kernel->build_id);
+	code->region = (struct unwind_region){
+		.start_gva = kernel->start + slide,
+		.end_gva = kernel->end + slide,
+		.bias = slide,
+		.orc = kernel->orc,
+		.orc_bias = slide,
+	};
+	find_thunks(code);
+	hooks_find_trampolines(kernel->symtab, slide, code->traits.trampolines);
+	code->traits.no_unwinder = kernel->no_unwinder;
+	return code;
+}
+
+struct code *code_ref(struct code *code)
+{
+	return g_atomic_rc_box_acquire(code);
+}
+
+static void code_clear(void *box)
+{
+	struct code *code = box;
+
+	g_free(code->name);
+	g_free(code->path);
+	g_free(code->build_id);
+	g_free(code->file_version);
+	g_free(code->captured);
+	symtab_free(code->owned_symtab);
+	orc_table_free(code->owned_orc);
+	cfi_table_free(code->owned_cfi);
+}
+
+void code_unref(struct code *code)
+{
+	if (code)
+		g_atomic_rc_box_release_full(code, code_clear);
+}
+
+void code_note_file(struct code *code)
+{
+	if (code->path && !code->file_version && !(code->build_id && *code->build_id))
+		code->file_version = file_version(code->path);
+}
+
+void code_place(struct code *code, uint64_t gva, uint64_t size)
+{
+	code->region.start_gva = gva;
+	code->region.end_gva = gva + size;
+	code->region.bias = gva;
+}
+
+void code_add_witness(struct code *code, struct guest *guest, uint64_t gva, size_t size)
+{
+	struct code_witness witness = { .gva = gva, .size = MIN(size, sizeof(witness.bytes)) };
+
+	if (code->witness_count < CODE_MAX_WITNESSES &&
+	    paging_read(&guest->paging, gva, witness.bytes, witness.size))
+		code->witnesses[code->witness_count++] = witness;
+}
+
+bool code_is_loaded(const struct code *code, struct guest *guest)
+{
+	/* Freed memory can keep its contents for long, but not its place on a list. */
+	if (code->link_gva && !guest_list_holds(guest, code->link_gva))
+		return false;
+	for (unsigned i = 0; i < code->witness_count; i++) {
+		const struct code_witness *witness = &code->witnesses[i];
+
+		if (!paging_holds(&guest->paging, witness->gva, witness->bytes, witness->size))
+			return false;
+	}
+	return true;
+}

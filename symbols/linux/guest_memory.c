@@ -1,0 +1,90 @@
+#include "symbols/linux/guest_memory.h"
+
+/* The least CONFIG_PHYSICAL_ALIGN, which KASLR's steps are multiples of. */
+#define KERNEL_ALIGN (2 * MIB)
+#define KERNEL_IMAGE_LIMIT 0xffffffffc0000000ULL
+
+#define MAX_LIST_LENGTH 16384
+
+static bool search_banner(struct paging *paging, const struct kernel *kernel, uint64_t *slide)
+{
+	size_t size = strlen(kernel->banner);
+
+	if (kernel->end > KERNEL_IMAGE_LIMIT)
+		return false;
+	for (uint64_t offset = 0; offset <= MIN(KERNEL_IMAGE_LIMIT - kernel->end, GIB);
+	     offset += KERNEL_ALIGN) {
+		if (paging_holds(paging, kernel->banner_address + offset, kernel->banner, size)) {
+			*slide = offset;
+			return true;
+		}
+	}
+	return false;
+}
+
+bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64_t *slide)
+{
+	struct paging sibling = *paging;
+
+	return search_banner(paging, kernel, slide) ||
+	       (paging_try_sibling(&sibling) && search_banner(&sibling, kernel, slide));
+}
+
+bool guest_is_running(struct guest *guest)
+{
+	const struct kernel *kernel = guest->kernel;
+	uint64_t gva = kernel->banner_address + guest->slide, gpa = 0;
+	bool mapped = paging_reach_kernel(&guest->paging, kernel->data_address + guest->slide) &&
+		      paging_translate(&guest->paging, gva, &gpa);
+
+	/* A kernel that gives way to another leaves its tables as they were. */
+	if (gpa != guest->banner_gpa)
+		guest->paging.lasting = 0;
+	guest->banner_gpa = gpa;
+	return mapped && paging_holds(&guest->paging, gva, kernel->banner, strlen(kernel->banner));
+}
+
+bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,
+			   uint64_t *link_address)
+{
+	char found[64];
+	size_t size = MIN(strlen(kernel->banner), sizeof(found));
+
+	for (uint64_t offset = gpa % KERNEL_ALIGN;
+	     offset <= gpa && offset < kernel->end - kernel->start; offset += KERNEL_ALIGN) {
+		uint64_t banner_gpa = gpa - offset + (kernel->banner_address - kernel->start);
+
+		*link_address = kernel->start + offset;
+		if (guest_ram_read(ram, banner_gpa, found, size) &&
+		    memcmp(found, kernel->banner, size) == 0 &&
+		    symtab_function_at(kernel->symtab, *link_address))
+			return true;
+	}
+	return false;
+}
+
+struct guest_list guest_list_start(const struct guest *guest, enum variable head)
+{
+	uint64_t gva = guest_has_variable(guest, head) ? guest_variable(guest, head) : 0;
+
+	return (struct guest_list){ .head_gva = gva, .link_gva = gva };
+}
+
+bool guest_list_next(struct guest *guest, struct guest_list *list)
+{
+	uint64_t previous = list->link_gva;
+
+	if (!previous || ++list->steps > MAX_LIST_LENGTH)
+		return false;
+	list->link_gva = paging_u64(&guest->paging, previous);
+	/* Checking the link back ends a cycle the first time that it closes. */
+	return list->link_gva != list->head_gva &&
+	       paging_u64(&guest->paging, list->link_gva + 8) == previous;
+}
+
+bool guest_list_holds(struct guest *guest, uint64_t link_gva)
+{
+	uint64_t previous = paging_u64(&guest->paging, link_gva + 8);
+
+	return previous != link_gva && paging_u64(&guest->paging, previous) == link_gva;
+}

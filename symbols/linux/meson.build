@@ -1,0 +1,17 @@
+sources += files(
+  'code.c',
+  'code_generated.c',
+  'code_module.c',
+  'code_user.c',
+  'guest_file.c',
+  'guest_memory.c',
+  'hooks.c',
+  'layout.c',
+  'mapping.c',
+  'running.c',
+  'signature.c',
+  'sleeper.c',
+  'string_field.c',
+  'task.c',
+  'vitals.c',
+)

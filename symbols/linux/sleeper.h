@@ -1,0 +1,27 @@
+/* Tasks that have no CPU, found on the kernel's lists, and where each will go on. */
+#pragma once
+
+#include "symbols/linux/guest_memory.h"
+
+struct sleeper {
+	/* As at the entry of a function that is called where the task left. It has no ip. */
+	struct regs regs;
+	unsigned cpu; /* the last that it ran on */
+	bool idle;    /* a kernel thread that only waits for work */
+};
+
+bool sleeper_is_supported(const struct layout *layout);
+
+/* Registers that map the kernel for as long as it runs. @regs are those of the stopped vCPU. */
+bool sleeper_find_kernel(struct guest *guest, const struct regs *regs, struct regs *lasting);
+
+/* Fills @tasks, of uint64_t, with all but the idle tasks. False if it did not get to the end. */
+bool sleeper_list(struct guest *guest, GArray *tasks);
+
+/* 0 if the task can run. */
+uint32_t sleeper_state(struct guest *guest, uint64_t task_gva);
+bool sleeper_is_idle(struct guest *guest, uint64_t task_gva);
+
+/* For a task that is not running. False if it has ended, or has never run. */
+bool sleeper_read(struct guest *guest, uint64_t task_gva, const struct regs *lasting,
+		  struct sleeper *sleeper);

@@ -1,0 +1,163 @@
+#include "symbols/linux/vitals.h"
+
+#define KERNEL_ALIGN (2 * MIB) /* the least CONFIG_PHYSICAL_ALIGN */
+#define ACCESSOR_BYTES 64
+#define MODRM_RIP_MASK 0xc7
+#define MODRM_RIP 0x05
+
+/* From include/linux/panic.h. */
+#define PANIC_CPU_INVALID UINT32_MAX
+#define TAINT_DIE 7
+#define TAINT_WARN 9
+#define TAINT_LIMIT 24
+
+/*
+ * Without CONFIG_KALLSYMS_ALL only functions have symbols. The two variables that matter most are
+ * then found as the operand of @opcode in a short function: CMPXCHG, whose LOCK prefix is patched
+ * away on one CPU, and MOV.
+ */
+static const struct {
+	const char *name;
+	const char *accessors[2];
+	const char *opcode;
+} variables[VITAL_COUNT] = {
+	[VITAL_PANIC_CPU] = { "panic_cpu", { "panic_try_start", "nmi_panic" }, "\x0f\xb1" },
+	[VITAL_TAINTS] = { "tainted_mask", { "get_taint" }, "\x48\x8b" },
+	[VITAL_OOPSES] = { .name = "die_counter" },
+	[VITAL_WARNINGS] = { .name = "warn_count" },
+	[VITAL_SYSTEM_STATE] = { .name = "system_state" },
+	[VITAL_KEXEC] = { .name = "kexec_in_progress" },
+};
+
+static uint64_t symbol_gpa(const struct kernel *kernel, uint64_t image_gpa, const char *name)
+{
+	uint64_t address = name ? symtab_address(kernel->symtab, name) : 0;
+
+	return address >= kernel->start && address < kernel->end ?
+		       image_gpa + (address - kernel->start) :
+		       0;
+}
+
+static uint64_t operand_gpa(const struct guest_ram *ram, uint64_t code_gpa, const char *opcode)
+{
+	size_t size = strlen(opcode);
+	uint8_t code[ACCESSOR_BYTES];
+	int32_t distance;
+
+	if (!guest_ram_read(ram, code_gpa, code, sizeof(code)))
+		return 0;
+	for (size_t at = 0, end; (end = at + size + 1 + sizeof(distance)) <= sizeof(code); at++) {
+		if (memcmp(code + at, opcode, size) == 0 &&
+		    (code[at + size] & MODRM_RIP_MASK) == MODRM_RIP) {
+			memcpy(&distance, code + end - sizeof(distance), sizeof(distance));
+			return code_gpa + end + (uint64_t)(int64_t)distance;
+		}
+	}
+	return 0;
+}
+
+static uint64_t find_variable(const struct vitals *vitals, uint64_t image_gpa, enum vital which)
+{
+	uint64_t gpa = symbol_gpa(vitals->kernel, image_gpa, variables[which].name);
+
+	for (size_t i = 0; !gpa && i < G_N_ELEMENTS(variables[which].accessors); i++) {
+		uint64_t code_gpa =
+			symbol_gpa(vitals->kernel, image_gpa, variables[which].accessors[i]);
+
+		if (code_gpa)
+			return operand_gpa(vitals->ram, code_gpa, variables[which].opcode);
+	}
+	return gpa;
+}
+
+static bool has_banner(const struct vitals *vitals, uint64_t image_gpa)
+{
+	const struct kernel *kernel = vitals->kernel;
+	char banner[64];
+	size_t size = MIN(strlen(kernel->banner), sizeof(banner));
+
+	return guest_ram_read(vitals->ram, image_gpa + (kernel->banner_address - kernel->start),
+			      banner, size) &&
+	       memcmp(banner, kernel->banner, size) == 0;
+}
+
+static bool adopt_image(struct vitals *vitals, uint64_t gpa)
+{
+	if (!has_banner(vitals, gpa))
+		return false;
+	vitals->image_gpa = gpa;
+	for (enum vital which = 0; which < VITAL_COUNT; which++)
+		vitals->gpas[which] = find_variable(vitals, gpa, which);
+	return true;
+}
+
+void vitals_find_kernel(struct vitals *vitals)
+{
+	if (!vitals->kernel->banner || vitals->has_booted)
+		return;
+	/* The decompressor unpacks an ELF file, and then moves the image down over its header. */
+	if (vitals->found && vitals->image_gpa)
+		adopt_image(vitals, vitals->image_gpa - KERNEL_ALIGN);
+	for (uint64_t gpa = 0; !vitals->found && gpa < vitals->end_gpa; gpa += KERNEL_ALIGN)
+		vitals->found = adopt_image(vitals, gpa);
+}
+
+static bool read_vital(struct vitals *vitals, enum vital which, uint32_t *value)
+{
+	vitals_find_kernel(vitals);
+	return vitals->gpas[which] && !vitals->is_replaced &&
+	       guest_ram_read(vitals->ram, vitals->gpas[which], value, sizeof(*value));
+}
+
+/* SYSTEM_FREEING_INITMEM was put before SYSTEM_RUNNING. */
+static uint32_t running_state(const struct kernel *kernel)
+{
+	return strverscmp(kernel->release, "5.16") >= 0 ? 3 : 2;
+}
+
+bool vitals_replaced(struct vitals *vitals, bool booted)
+{
+	uint32_t state, kexec;
+
+	/* Until then, the image may move, and its variables may hold anything. */
+	if (!vitals->has_booted && vitals->found)
+		vitals->has_booted = (read_vital(vitals, VITAL_SYSTEM_STATE, &state) &&
+				      state == running_state(vitals->kernel)) ||
+				     booted;
+	if (vitals->has_booted && (!has_banner(vitals, vitals->image_gpa) ||
+				   (read_vital(vitals, VITAL_KEXEC, &kexec) && (uint8_t)kexec)))
+		vitals->is_replaced = true;
+	return vitals->is_replaced;
+}
+
+enum vitals_answer vitals_panicked(struct vitals *vitals)
+{
+	uint32_t cpu;
+
+	if (!read_vital(vitals, VITAL_PANIC_CPU, &cpu))
+		return VITALS_UNKNOWN;
+	return cpu == PANIC_CPU_INVALID ? VITALS_NO : VITALS_YES;
+}
+
+enum vitals_answer vitals_shut_down(struct vitals *vitals)
+{
+	uint32_t state;
+
+	if (!read_vital(vitals, VITAL_SYSTEM_STATE, &state))
+		return VITALS_UNKNOWN;
+	return state > running_state(vitals->kernel) ? VITALS_YES : VITALS_NO;
+}
+
+uint64_t vitals_count(struct vitals *vitals, enum vital which, uint64_t logged)
+{
+	uint32_t taints, count;
+
+	if (!read_vital(vitals, VITAL_TAINTS, &taints))
+		return logged;
+	/* Until the kernel has cleared its .bss, that holds what the decompressor left. */
+	if (taints >> TAINT_LIMIT)
+		return 0;
+	if (read_vital(vitals, which, &count))
+		return taints ? count : 0;
+	return taints >> (which == VITAL_OOPSES ? TAINT_DIE : TAINT_WARN) & 1 ? MAX(logged, 1) : 0;
+}
