@@ -168,7 +168,7 @@ void files_add_inputs(struct files *files, enum file_use use, const char *role, 
 }
 
 /* Why it cannot be written, or NULL. */
-static const char *find_obstacle(const struct file *file)
+static const char *find_unsupported_reason(const struct file *file)
 {
 	g_autofree char *real = files_resolve(file->path);
 	g_autofree char *folder = real ? g_path_get_dirname(real) : NULL;
@@ -263,12 +263,13 @@ static bool check_output(const struct files *files, enum file_use use, const cha
 {
 	static const char *const suffixes[] = { FILES_OLD, FILES_OLDER, FILES_FAILED };
 	struct file *output = file_new(use, role, path);
-	const char *obstacle = find_obstacle(output);
+	const char *unsupported = find_unsupported_reason(output);
 
 	g_ptr_array_add(written, output);
-	if (obstacle)
+	if (unsupported)
 		return fail(error, "cannot write %s'%s': %s\nName another file for %s.",
-			    use == FILE_RECORDED ? "the recording to " : "", path, obstacle, role);
+			    use == FILE_RECORDED ? "the recording to " : "", path, unsupported,
+			    role);
 	for (size_t i = 0;
 	     use == FILE_RECORDED && output->descriptor < 0 && i < G_N_ELEMENTS(suffixes); i++) {
 		g_autofree char *beside = g_strconcat(output->real, suffixes[i], NULL);

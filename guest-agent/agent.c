@@ -132,7 +132,7 @@ static void upload_modules(struct upload *upload)
 	upload_end(upload, AGENT_LISTING_MODULES, 0);
 }
 
-struct beacon {
+struct calibration_task {
 	struct agent_task task;
 	atomic_bool lit;
 	atomic_bool found;
@@ -141,15 +141,15 @@ struct beacon {
 /* A second thread, so that its two ids differ. It stays in user mode until it is found. */
 static void *shine(void *argument)
 {
-	struct beacon *beacon = argument;
+	struct calibration_task *calibration_task = argument;
 
-	beacon->task.pid = (uint32_t)getpid();
-	beacon->task.tid = (uint32_t)gettid();
-	beacon->task.gs_base = (uintptr_t)beacon;
-	syscall(SYS_arch_prctl, ARCH_SET_GS, beacon->task.gs_base);
-	prctl(PR_SET_NAME, beacon->task.name);
-	beacon->lit = true;
-	while (!beacon->found)
+	calibration_task->task.pid = (uint32_t)getpid();
+	calibration_task->task.tid = (uint32_t)gettid();
+	calibration_task->task.gs_base = (uintptr_t)calibration_task;
+	syscall(SYS_arch_prctl, ARCH_SET_GS, calibration_task->task.gs_base);
+	prctl(PR_SET_NAME, calibration_task->task.name);
+	calibration_task->lit = true;
+	while (!calibration_task->found)
 		continue;
 	return NULL;
 }
@@ -164,21 +164,21 @@ static bool ask_wants(struct agent_wants *wants)
 
 static void show_task(void)
 {
-	struct beacon beacon = { .task.name = "tprof-beacon-7f" };
+	struct calibration_task calibration_task = { .task.name = "tprof-beacon-7f" };
 	struct agent_wants wants = { .flags = AGENT_WANT_TASK };
 	pthread_t thread;
 
-	if (pthread_create(&thread, NULL, shine, &beacon) != 0)
+	if (pthread_create(&thread, NULL, shine, &calibration_task) != 0)
 		return;
-	while (!beacon.lit)
+	while (!calibration_task.lit)
 		usleep(1000);
-	if (!tell_host(MESSAGE_AGENT_TASK, &beacon.task, sizeof(beacon.task)))
+	if (!tell_host(MESSAGE_AGENT_TASK, &calibration_task.task, sizeof(calibration_task.task)))
 		wants.flags = 0;
 	for (int polls = 0; polls < AGENT_CALIBRATION_POLLS && (wants.flags & AGENT_WANT_TASK);
 	     polls++)
 		if (usleep(POLL_INTERVAL_US) < 0 || !ask_wants(&wants))
 			break;
-	beacon.found = true;
+	calibration_task.found = true;
 	pthread_join(thread, NULL);
 }
 

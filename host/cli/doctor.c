@@ -71,8 +71,8 @@ static const char *check_qemu(GString *out)
 
 	if (!add_row(out, "QEMU", trial, trial ? trial->program : error->message))
 		return NULL;
-	if (!add_row(out, "plugin", !trial->obstacle,
-		     trial->obstacle ?: "loads, and reads registers"))
+	if (!add_row(out, "plugin", !trial->unsupported,
+		     trial->unsupported ?: "loads, and reads registers"))
 		return "the timer";
 	if (!add_row(out, "model", trial->found.budget,
 		     !trial->found.budget ? "the plugin does not know this QEMU's clock" :
@@ -84,10 +84,10 @@ static const char *check_qemu(GString *out)
 
 static bool check_event(GString *out, const char *subject, const char *name, bool kvm)
 {
-	g_autofree char *obstacle = event_obstacle(name);
+	g_autofree char *unsupported = event_unsupported_reason(name);
 
-	return add_row(out, subject, kvm && !obstacle,
-		       obstacle	   ?:
+	return add_row(out, subject, kvm && !unsupported,
+		       unsupported ?:
 			       kvm ? "can be counted" :
 				     "needs KVM");
 }

@@ -15,14 +15,14 @@ struct listing {
 
 static const char *availability(const struct listing *listing, const char *name)
 {
-	g_autofree char *obstacle = listing->kvm ? event_obstacle(name) : NULL;
+	g_autofree char *unsupported = listing->kvm ? event_unsupported_reason(name) : NULL;
 	struct event_name parsed;
 
 	/* Some of a model's events mean nothing without a unit mask. */
 	if (!event_name_parse(name, &parsed, NULL))
 		return "needs :MASK";
 	if ((parsed.class->need != NEED_COUNTERS && parsed.class->need != NEED_EXITS) ||
-	    (listing->kvm && !obstacle))
+	    (listing->kvm && !unsupported))
 		return "yes";
 	if (parsed.modelled && !listing->kvm)
 		return "as model";
@@ -79,7 +79,7 @@ static int run(const struct cli_command *command, char ***arguments)
 		G_OPTION_ENTRY_NULL,
 	};
 	g_autoptr(GString) out = g_string_new(NULL);
-	g_autofree char *obstacle = NULL;
+	g_autofree char *unsupported = NULL;
 	g_autoptr(GError) error = NULL;
 	struct probe_result probe;
 	struct listing listing = { .out = out };
@@ -88,8 +88,8 @@ static int run(const struct cli_command *command, char ***arguments)
 		return cli_finish(error);
 	listing.pattern = (*arguments)[0];
 	listing.kvm = probe_kvm(&probe, NULL);
-	obstacle = event_obstacle("cycles");
-	event_names_each(listing.pattern || !obstacle, add_event, &listing);
+	unsupported = event_unsupported_reason("cycles");
+	event_names_each(listing.pattern || !unsupported, add_event, &listing);
 	if (image && !add_tracepoints(&listing, image, &error))
 		return cli_finish(error);
 	if (!out->len)
@@ -97,7 +97,7 @@ static int run(const struct cli_command *command, char ***arguments)
 	g_string_append(out, "\nA raw event is rNNNN, in hexadecimal. Add :u or :k for user or "
 			     "kernel mode alone.\nprobe:FUNCTION is a call of any function, and "
 			     "syscalls:sys_enter_NAME one of a system call.\n");
-	if (!listing.kvm || obstacle)
+	if (!listing.kvm || unsupported)
 		g_string_append(
 			out,
 			"'tprof-vm doctor' says why this host cannot count hardware events.\n");

@@ -83,12 +83,12 @@ static bool choose_options(const struct report_arguments *given, struct grouping
 
 static void explain_boot(struct profile *profile)
 {
-	const char *obstacle = boot_obstacle(profile);
+	const char *unsupported = boot_unsupported_reason(profile);
 
-	if (!obstacle)
+	if (!unsupported)
 		return;
-	cli_say("%s", obstacle);
-	g_ptr_array_add(profile->warnings, g_strdup(obstacle));
+	cli_say("%s", unsupported);
+	g_ptr_array_add(profile->warnings, g_strdup(unsupported));
 }
 
 /* What was lost has no place in the table. */

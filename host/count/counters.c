@@ -73,17 +73,17 @@ static char *open_cells(struct counters *counters, struct count_row *row, const 
 			continue;
 		for (; cell.count < event->attr_count; cell.count++) {
 			struct perf_event_attr attr = event->attrs[cell.count];
-			char *obstacle;
+			char *unsupported;
 
 			attr.disabled = !cell.follows;
 			cell.fds[cell.count] =
 				counter_open(&attr, counters->vcpus->tids[vcpu], group_fd);
 			if (cell.fds[cell.count] >= 0)
 				continue;
-			obstacle = event_explain_errno(errno, &attr);
+			unsupported = event_explain_errno(errno, &attr);
 			close_cell(&cell);
 			g_array_set_size(counters->cells, first);
-			return obstacle;
+			return unsupported;
 		}
 		g_array_append_val(counters->cells, cell);
 	}
@@ -96,7 +96,7 @@ static char *open_event(struct counters *counters, struct count_row *row, struct
 	bool hardware = name->class->hardware;
 	struct event event = { 0 };
 	struct pinning pinning = counters->pinning;
-	char *obstacle;
+	char *unsupported;
 
 	if (name->class->need == NEED_TIMER)
 		return g_strdup(
@@ -115,10 +115,10 @@ static char *open_event(struct counters *counters, struct count_row *row, struct
 	if (!pinning_add(&pinning, &counters->pmus,
 			 pmu_spread(&counters->pmus, &name->attr, &event)))
 		return g_strdup(PINNING_CONFLICT);
-	obstacle = open_cells(counters, row, &event, leader);
-	if (!obstacle)
+	unsupported = open_cells(counters, row, &event, leader);
+	if (!unsupported)
 		counters->pinning = pinning;
-	return obstacle;
+	return unsupported;
 }
 
 bool counters_add(struct counters *counters, const char *name, bool required, GError **error)
@@ -131,9 +131,9 @@ bool counters_add(struct counters *counters, const char *name, bool required, GE
 	row = counts_add_row(counters->counts, name, parsed.class->unit);
 	row->required = required;
 	row->from_perf = true;
-	row->obstacle = open_event(counters, row, &parsed, NO_LEADER);
-	return !row->obstacle || !required ||
-	       fail(error, "cannot count '%s': %s", name, row->obstacle);
+	row->unsupported = open_event(counters, row, &parsed, NO_LEADER);
+	return !row->unsupported || !required ||
+	       fail(error, "cannot count '%s': %s", name, row->unsupported);
 }
 
 static bool open_topdown(struct counters *counters, GError **error)
@@ -156,12 +156,12 @@ static bool open_topdown(struct counters *counters, GError **error)
 						     .config = topdown->events[i].config } };
 
 		/* Elsewhere a group would never fit beside the NMI watchdog's counter. */
-		row->obstacle = open_event(
+		row->unsupported = open_event(
 			counters, row, &name,
 			i && topdown->method == TOPDOWN_INTEL_METRICS ? first : NO_LEADER);
 		row->required = true;
-		if (row->obstacle)
-			return fail(error, "%s", row->obstacle);
+		if (row->unsupported)
+			return fail(error, "%s", row->unsupported);
 		counts->topdown_rows[i] = row;
 	}
 	return true;

@@ -10,7 +10,7 @@ static void free_row(void *pointer)
 	for (enum span span = 0; span < SPAN_COUNT; span++)
 		g_free(row->vcpus[span]);
 	g_hash_table_unref(row->parts);
-	g_free(row->obstacle);
+	g_free(row->unsupported);
 	g_free(row->name);
 	g_free(row);
 }
@@ -108,7 +108,7 @@ struct counter_reading counts_reading(const struct counts *counts, const struct 
 static bool scale(const struct count_row *row, struct counter_reading reading, uint64_t *value)
 {
 	*value = reading.value;
-	if (row->obstacle || (reading.enabled_ns && !reading.running_ns))
+	if (row->unsupported || (reading.enabled_ns && !reading.running_ns))
 		return false;
 	if (reading.running_ns < reading.enabled_ns)
 		*value = (uint64_t)((unsigned __int128)reading.value * reading.enabled_ns /

@@ -12,11 +12,11 @@ enum span {
 
 struct count_row {
 	char *name;
-	const char *used; /* if another event stands in, its name; else NULL */
-	const char *unit; /* "events" or "ns" */
-	char *obstacle;	  /* why it is not counted, and the fix; else NULL */
-	bool required;	  /* the user asked for it */
-	bool from_perf;	  /* @name is one that event_name_parse() knows */
+	const char *used;  /* if another event stands in, its name; else NULL */
+	const char *unit;  /* "events" or "ns" */
+	char *unsupported; /* why it is not counted, and the fix; else NULL */
+	bool required;	   /* the user asked for it */
+	bool from_perf;	   /* @name is one that event_name_parse() knows */
 	struct counter_reading *vcpus[SPAN_COUNT];
 	GHashTable *parts; /* from a name to uint64_t[SPAN_COUNT] */
 };

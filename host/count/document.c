@@ -66,7 +66,7 @@ static void add_event(json_object *event, const struct source *source, const str
 	info_set_string(event, "unit", row->unit);
 	if (!estimate(source, row, COUNTS_ALL_VCPUS, &value)) {
 		json_object_object_add(event, "value", NULL);
-		info_set_string(event, "not_counted", row->obstacle ?: DOCUMENT_NEVER_SCHEDULED);
+		info_set_string(event, "not_counted", row->unsupported ?: DOCUMENT_NEVER_SCHEDULED);
 		return;
 	}
 	info_set_number(event, "value", value);

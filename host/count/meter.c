@@ -27,7 +27,7 @@ static void add_exits_row(struct meter *meter, bool explain)
 		return;
 	meter->exits = counts_add_row(meter->counts, "kvm-exits", "events");
 	if (!meter->last_exits)
-		meter->exits->obstacle =
+		meter->exits->unsupported =
 			g_strdup(vcpus->read_exits ?
 					 "KVM does not give its statistics\nThey need Linux 5.14 "
 					 "on the host, and for a domain QEMU 7.1." :
@@ -41,11 +41,12 @@ static void open_threads(struct meter *meter)
 	meter->clocks = g_new(struct vcpu_clock, vcpus->count);
 	for (unsigned i = 0; i < vcpus->count; i++) {
 		vcpu_clock_open(&meter->clocks[i], vcpus->tids[i]);
-		if (meter->clocks[i].schedstat_fd >= 0 || meter->ran->obstacle)
+		if (meter->clocks[i].schedstat_fd >= 0 || meter->ran->unsupported)
 			continue;
-		meter->ran->obstacle = g_strdup("a vCPU thread's schedstat file cannot be opened\n"
-						"The host kernel needs CONFIG_SCHED_INFO.");
-		meter->stolen->obstacle = g_strdup(meter->ran->obstacle);
+		meter->ran->unsupported =
+			g_strdup("a vCPU thread's schedstat file cannot be opened\n"
+				 "The host kernel needs CONFIG_SCHED_INFO.");
+		meter->stolen->unsupported = g_strdup(meter->ran->unsupported);
 	}
 	if (target_vcpu_shares_thread(vcpus, vcpus->count - 1))
 		g_ptr_array_add(
@@ -128,7 +129,7 @@ void meter_collect_times(struct meter *meter, bool wanted)
 	for (enum span span = 0; wanted && span < SPAN_COUNT; span++)
 		meter->counts->elapsed_ns[span] += now_ns - meter->last_ns;
 	meter->last_ns = now_ns;
-	for (unsigned i = 0; i < meter->vcpus->count && !meter->ran->obstacle; i++) {
+	for (unsigned i = 0; i < meter->vcpus->count && !meter->ran->unsupported; i++) {
 		struct thread_times now = read_times(meter, i);
 		struct thread_times *last = &meter->last_times[i];
 
@@ -171,8 +172,8 @@ void meter_collect_exits(struct meter *meter, bool wanted)
 		return;
 	now = meter->vcpus->read_exits(meter->vcpus->context);
 	if (!now) {
-		meter->exits->obstacle =
-			meter->exits->obstacle ?:
+		meter->exits->unsupported =
+			meter->exits->unsupported ?:
 				g_strdup("the guest ended before KVM's statistics could be read\n"
 					 "--interval reads them as it runs.");
 		return;

@@ -50,7 +50,7 @@ static void append_row(GString *out, json_object *row, size_t columns, enum styl
 
 static void append_event(GString *out, json_object *event, size_t columns)
 {
-	const char *obstacle = info_string(event, "/not_counted");
+	const char *unsupported = info_string(event, "/not_counted");
 	uint64_t enabled_ns = info_number(event, "/enabled_ns");
 	uint64_t running_ns = info_number(event, "/running_ns");
 	size_t parts = info_length(event, "/parts");
@@ -58,8 +58,9 @@ static void append_event(GString *out, json_object *event, size_t columns)
 	append_row(out, event, columns,
 		   strcmp(info_string(event, "/unit"), "ns") == 0 ? STYLE_TIME : STYLE_COUNT, "",
 		   info_string(event, info_get(event, "/used") ? "/used" : "/name"));
-	if (*obstacle)
-		g_string_append_printf(out, " (%.*s)", (int)strcspn(obstacle, "\n"), obstacle);
+	if (*unsupported)
+		g_string_append_printf(out, " (%.*s)", (int)strcspn(unsupported, "\n"),
+				       unsupported);
 	if (running_ns < enabled_ns - enabled_ns / 1000)
 		g_string_append_printf(out, " (%s %.1f%% of the time)",
 				       info_number(event, "/raw") == info_number(event, "/value") ?

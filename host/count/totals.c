@@ -91,12 +91,12 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 
 	totals->options = options;
 	totals->run = run;
-	totals->counts = counts_new(run->subject->accel, run->vcpus.count);
+	totals->counts = counts_new(run->guest->accel, run->vcpus.count);
 	totals->counts->clock = machine_clock_name(
-		run->subject->machine ? run->subject->machine->clock : CLOCK_OF_HOST);
+		run->guest->machine ? run->guest->machine->clock : CLOCK_OF_HOST);
 	totals->meter = meter_new(totals->counts, &run->vcpus, run->sampler, options->by_default);
 	totals->counters =
-		counters_new(totals->counts, &run->vcpus, run->subject->lacks[NEED_COUNTERS]);
+		counters_new(totals->counts, &run->vcpus, run->guest->missing[NEED_COUNTERS]);
 	for (const char *const *name = options->by_default ?
 					       default_events :
 					       (const char *const *)options->perf_events;
@@ -110,7 +110,7 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 	if (options->topdown && !is_planned(run, *topdown_model_events) &&
 	    !counters_add_topdown(totals->counters, error))
 		return NULL;
-	if (!counters_pin(totals->counters, run->subject->was_running, error))
+	if (!counters_pin(totals->counters, run->guest->was_running, error))
 		return NULL;
 	if (run->writer &&
 	    !(totals->exact = exact_open(totals->counts,

@@ -25,15 +25,15 @@ static bool open_with_ring(struct counter *counter, const struct perf_event_attr
 {
 	struct f_owner_ex owner = { F_OWNER_TID, tid };
 	OWNED_FD fd = counter_open(attr, tid, -1);
-	g_autofree char *obstacle = NULL;
+	g_autofree char *unsupported = NULL;
 	void *ring;
 
 	if (fd < 0 ||
 	    (signal && (fcntl(fd, F_SETOWN_EX, &owner) < 0 || fcntl(fd, F_SETSIG, signal) < 0 ||
 			fcntl(fd, F_SETFL, O_ASYNC) < 0)))
-		obstacle = event_explain_errno(errno, attr);
-	if (obstacle)
-		return fail(error, "cannot open a perf event for a vCPU: %s", obstacle);
+		unsupported = event_explain_errno(errno, attr);
+	if (unsupported)
+		return fail(error, "cannot open a perf event for a vCPU: %s", unsupported);
 	ring = mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (ring == MAP_FAILED)
 		return fail(

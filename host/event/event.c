@@ -130,15 +130,15 @@ static char *try_name(struct event *event, struct event_name *name,
 
 	event->class = name->class;
 	event->attr_count = 0;
-	if (request->lacks && request->lacks[need])
-		return g_strdup(request->lacks[need]);
+	if (request->missing && request->missing[need])
+		return g_strdup(request->missing[need]);
 	return need == NEED_COUNTERS ? try_perf(event, name, request, plan) : NULL;
 }
 
 static bool plan_exact(struct event_plan *plan, struct event *event, struct event_name *name,
 		       const struct event_request *request, GError **error)
 {
-	g_autofree char *obstacle = try_name(event, name, request, plan);
+	g_autofree char *unsupported = try_name(event, name, request, plan);
 
 	if (!name->user || !name->kernel)
 		return fail(error, "'%s' takes no :u or :k", event->requested);
@@ -148,8 +148,8 @@ static bool plan_exact(struct event_plan *plan, struct event *event, struct even
 		event->model_count = MODEL_INSTRUCTIONS;
 		event->model_period = INSTRUCTIONS_PER_STACK;
 	}
-	if (obstacle)
-		return fail(error, "%s", obstacle);
+	if (unsupported)
+		return fail(error, "%s", unsupported);
 	if (event->class->alone && request->names[1])
 		return fail(error,
 			    "'%s' goes with no other event and no probe\n"
@@ -169,12 +169,12 @@ static char *with_modes(const char *bare, const struct event_name *name)
 }
 
 /* The model's clock is the guest's, on which the host's timer would make no sense. */
-static const char *model_obstacle(const struct event_request *request)
+static const char *model_unsupported_reason(const struct event_request *request)
 {
 	struct event_name name;
 
-	if (request->lacks && request->lacks[NEED_MODEL])
-		return request->lacks[NEED_MODEL];
+	if (request->missing && request->missing[NEED_MODEL])
+		return request->missing[NEED_MODEL];
 	for (char *const *other = request->names; *other; other++)
 		if (event_name_parse(*other, &name, NULL) && !name.class->exact &&
 		    strcmp(name.class->unit, "ns") == 0)
@@ -207,7 +207,7 @@ static bool plan_stand_in(struct event_plan *plan, struct event *event,
 	for (const char *const *bare = wanted->class->stand_ins;; bare++) {
 		g_autofree char *used = with_modes(*bare, wanted);
 		struct event_request own = *request;
-		g_autofree char *obstacle = NULL;
+		g_autofree char *unsupported = NULL;
 		struct event_name name;
 
 		if (!event_name_parse(used, &name, error))
@@ -215,13 +215,13 @@ static bool plan_stand_in(struct event_plan *plan, struct event *event,
 		/* A count of events is no number of nanoseconds. */
 		if (strcmp(name.class->unit, wanted->class->unit) != 0)
 			own.period = 0;
-		obstacle = try_name(event, &name, &own, plan);
-		if (!obstacle) {
+		unsupported = try_name(event, &name, &own, plan);
+		if (!unsupported) {
 			event->used = g_steal_pointer(&used);
 			return true;
 		}
 		if (!bare[1])
-			return fail(error, "cannot count '%s': %s", *bare, obstacle);
+			return fail(error, "cannot count '%s': %s", *bare, unsupported);
 	}
 }
 
@@ -245,11 +245,12 @@ static bool plan_sampled(struct event_plan *plan, struct event *event, struct ev
 			    "Give a period of %" PRIu64 " or more.",
 			    request->period, event->requested, name->class->least_period);
 	event->fallback = try_name(event, name, request, plan);
-	if (name->class == &modelled_class && model_obstacle(request))
+	if (name->class == &modelled_class && model_unsupported_reason(request))
 		return fail(error, "cannot count '%s': %s", event->requested,
-			    model_obstacle(request));
+			    model_unsupported_reason(request));
 	if (name->class == &modelled_class ||
-	    (event->fallback && name->modelled && !request->strict && !model_obstacle(request))) {
+	    (event->fallback && name->modelled && !request->strict &&
+	     !model_unsupported_reason(request))) {
 		plan_modelled(event, name, request);
 		return true;
 	}
@@ -345,17 +346,17 @@ bool event_plan_has_hardware(const struct event_plan *plan)
 	return false;
 }
 
-char *event_obstacle(const char *name)
+char *event_unsupported_reason(const char *name)
 {
 	const struct event_request request = { .default_hz = EVENT_DEFAULT_HZ };
 	g_autoptr(GError) error = NULL;
 	struct event_plan plan = { 0 };
 	struct event_name parsed;
-	char *obstacle;
+	char *unsupported;
 
 	if (!event_name_parse(name, &parsed, &error))
 		return g_strdup(error->message);
-	obstacle = try_name(&plan.events[0], &parsed, &request, &plan);
+	unsupported = try_name(&plan.events[0], &parsed, &request, &plan);
 	event_plan_clear(&plan);
-	return obstacle;
+	return unsupported;
 }

@@ -92,7 +92,7 @@ struct event_request {
 	 * By need: why this guest lacks it, and the fix, or NULL. For an exact event that is the
 	 * whole error, and for another the reason in a longer message. NULL if it lacks nothing.
 	 */
-	const char *const *lacks;
+	const char *const *missing;
 	bool strict;
 	bool totals_only; /* no sample is looked at */
 };
@@ -129,4 +129,4 @@ bool event_plan_has_hardware(const struct event_plan *plan);
 char *event_explain_errno(int number, const struct perf_event_attr *attr);
 
 /* Why @name cannot be counted on this host with KVM, and the fix; NULL if it can. */
-char *event_obstacle(const char *name);
+char *event_unsupported_reason(const char *name);

@@ -1,6 +1,6 @@
 sources += files(
   'channel.c',
   'machine.c',
-  'steering.c',
-  'subject.c',
+  'dispatch.c',
+  'guest.c',
 )

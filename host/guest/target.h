@@ -50,11 +50,11 @@ static inline bool target_vcpu_shares_thread(const struct target_vcpus *vcpus, u
 }
 
 struct probes;
-struct subject;
+struct guest;
 
 struct target_config {
-	struct subject *subject;
-	const struct machine *machine; /* the subject's */
+	struct guest *guest;
+	const struct machine *machine; /* the guest's */
 	const struct event_plan *events;
 	struct sampler *sampler; /* NULL if nothing will be sampled */
 	GPtrArray *notes;
@@ -64,7 +64,7 @@ struct target_config {
 };
 
 struct target_ops {
-	const char *lacks[NEED_COUNT]; /* as in struct event_request */
+	const char *missing[NEED_COUNT]; /* as in struct event_request */
 
 	/* Does all that can fail. A guest of our own is left before its first instruction. */
 	struct target *(*create)(const struct target_config *config, GError **error);

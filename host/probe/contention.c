@@ -28,7 +28,7 @@ static struct held_hit *hold(const struct hit *hit, struct value lock)
 	char name[128];
 
 	if (!*lock.text &&
-	    code_name_module_data(&hit->vcpu->guest, lock.number, name, sizeof(name)))
+	    code_name_module_data(&hit->vcpu->memory, lock.number, name, sizeof(name)))
 		lock.text = name;
 	lock.name = "lock";
 	values_add(&fields, lock);
@@ -62,7 +62,7 @@ static bool is_under_way(GHashTable *waits, uint64_t task_gva, uint64_t lock_gva
 static void see(GHashTable *waits, const struct hit *hit, unsigned event)
 {
 	struct value lock = hit_field(hit, "lock_addr");
-	uint64_t task_gva = task_current(&hit->vcpu->guest, &hit->vcpu->percpu);
+	uint64_t task_gva = task_current(&hit->vcpu->memory, &hit->vcpu->percpu);
 	void *key = key_of(task_gva, lock.number);
 	struct held_hit *held;
 

@@ -17,7 +17,7 @@ struct survey {
 
 static bool counts_calls(const struct survey *survey, const struct site *site)
 {
-	return site->kind == SITE_ENTRY && (site->events & survey->events) && !site->obstacle;
+	return site->kind == SITE_ENTRY && (site->events & survey->events) && !site->unsupported;
 }
 
 static char *stem_of(const char *symbol)

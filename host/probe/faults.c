@@ -11,7 +11,7 @@ static bool is_called_by_handler(struct sampler_vcpu *vcpu, const struct site *s
 				 const struct regs *regs)
 {
 	const struct symtab *symtab = site->code->symtab;
-	uint64_t return_gva = paging_u64(&vcpu->guest.paging, regs->gpr[GPR_SP]);
+	uint64_t return_gva = paging_u64(&vcpu->memory.paging, regs->gpr[GPR_SP]);
 	const struct function *caller =
 		symtab_function_at(symtab, return_gva - 1 - site->code->region.bias);
 	const char *name = caller ? symtab_function_name(symtab, caller) : "";
@@ -41,10 +41,10 @@ static bool is_first_try(struct faults *faults, const struct regs *regs)
 /* At __bad_area_nosemaphore(regs, error_code, address). The kernel's own probing does not count. */
 static bool is_users(struct sampler_vcpu *vcpu, const struct regs *regs)
 {
-	uint64_t task_gva = task_current(&vcpu->guest, &vcpu->percpu);
+	uint64_t task_gva = task_current(&vcpu->memory, &vcpu->percpu);
 
 	return !gva_is_kernel(regs->gpr[GPR_DX]) &&
-	       !(uint32_t)guest_field(&vcpu->guest, task_gva, FIELD_TASK_FAULTS_DISABLED);
+	       !(uint32_t)guest_field(&vcpu->memory, task_gva, FIELD_TASK_FAULTS_DISABLED);
 }
 
 bool faults_is_new(struct faults *faults, struct sampler_vcpu *vcpu, const struct site *site,

@@ -133,8 +133,8 @@ static void print_symbol(char *name, size_t size, const char *symbol, uint64_t o
 
 void format_name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, size_t size)
 {
-	const struct kernel *kernel = vcpu->guest.kernel;
-	uint64_t address = gva - vcpu->guest.slide;
+	const struct kernel *kernel = vcpu->memory.kernel;
+	uint64_t address = gva - vcpu->memory.slide;
 	const struct unwind_region *region;
 	const struct function *function;
 	const struct symbol *symbol;
@@ -189,7 +189,7 @@ static void add_number(struct sampler_vcpu *vcpu, const struct format_field *fie
 	char symbol[MAX_SYMBOL];
 
 	if (field->string)
-		return string_field_add(&vcpu->fields, field->name, field->string, &vcpu->guest,
+		return string_field_add(&vcpu->fields, field->name, field->string, &vcpu->memory,
 					value.number);
 	if ((field->flags & TEP_FIELD_IS_SIGNED) && !(field->flags & TEP_FIELD_IS_POINTER)) {
 		value = value_of_number(field->name, VALUE_SIGNED, value.number, data.size);
@@ -207,7 +207,7 @@ bool format_read(const struct format *format, struct sampler_vcpu *vcpu, uint64_
 {
 	uint8_t record[MAX_RECORD_SIZE];
 
-	if (size > sizeof(record) || !paging_read(&vcpu->guest.paging, gva, record, size))
+	if (size > sizeof(record) || !paging_read(&vcpu->memory.paging, gva, record, size))
 		return false;
 	for (guint i = 0; i < format->fields->len; i++) {
 		const struct format_field *field =

@@ -13,22 +13,22 @@
 #define COMPUTED "it may end in a static call, or in a jump that cannot be followed" ON_EMULATOR
 #define PADDED_RET "\xc3\xcc\xcc\xcc\xcc"
 
-static GArray *list_instructions(struct guest *guest, const struct code *code,
+static GArray *list_instructions(struct guest_memory *memory, const struct code *code,
 				 const struct function *function)
 {
 	uint64_t gva = function->address + code->region.bias;
 	size_t size = function->end - function->address;
 	g_autofree uint8_t *bytes = size <= MAX_FUNCTION_SIZE ? g_malloc(size) : NULL;
 
-	if (!bytes || !paging_read(&guest->paging, gva, bytes, size))
+	if (!bytes || !paging_read(&memory->paging, gva, bytes, size))
 		return NULL;
 	return disasm((struct bytes){ bytes, size }, gva, false, NULL);
 }
 
-const char *inside_check_offset(struct guest *guest, const struct code *code,
+const char *inside_check_offset(struct guest_memory *memory, const struct code *code,
 				const struct function *function, uint64_t offset)
 {
-	g_autoptr(GArray) listing = list_instructions(guest, code, function);
+	g_autoptr(GArray) listing = list_instructions(memory, code, function);
 
 	if (offset >= function->end - function->address)
 		return "the offset lies past the end of the function";
@@ -41,9 +41,9 @@ const char *inside_check_offset(struct guest *guest, const struct code *code,
 			 UNREADABLE;
 }
 
-bool inside_is_traceable(struct guest *guest, uint64_t gva)
+bool inside_is_traceable(struct guest_memory *memory, uint64_t gva)
 {
-	struct paging *paging = &guest->paging;
+	struct paging *paging = &memory->paging;
 
 	if (paging_holds(paging, gva, ENDBR, strlen(ENDBR)) ||
 	    paging_holds(paging, gva, "\x66\x0f\x1f\x00", strlen(ENDBR)) ||
@@ -54,18 +54,18 @@ bool inside_is_traceable(struct guest *guest, uint64_t gva)
 	       paging_holds(paging, gva, "\xe8", 1);
 }
 
-GHashTable *inside_list_static_calls(struct guest *guest)
+GHashTable *inside_list_static_calls(struct guest_memory *memory)
 {
-	const struct symtab *symtab = guest->kernel->symtab;
+	const struct symtab *symtab = memory->kernel->symtab;
 	uint64_t start = symtab_address(symtab, "__start_static_call_sites");
 	uint64_t count =
 		(symtab_address(symtab, "__stop_static_call_sites") - start) / STATIC_CALL_SIZE;
 	GHashTable *calls = g_hash_table_new(NULL, NULL);
 
 	for (uint64_t i = 0; start && i < MIN(count, MAX_STATIC_CALLS); i++) {
-		uint64_t gva = start + guest->slide + i * STATIC_CALL_SIZE;
+		uint64_t gva = start + memory->slide + i * STATIC_CALL_SIZE;
 
-		gva += (uint64_t)(int32_t)paging_u32(&guest->paging, gva);
+		gva += (uint64_t)(int32_t)paging_u32(&memory->paging, gva);
 		g_hash_table_add(calls, GSIZE_TO_POINTER(gva));
 	}
 	return calls;
@@ -112,7 +112,7 @@ static const char *add_exit(struct search *search, struct exit exit, const struc
 	exit.size = is_ret ? PATCH_SIZE : insn->size;
 	if (exit.size > PATCH_MAX_SIZE || !g_str_has_prefix(insn->text, is_ret ? "ret" : "jmp"))
 		return "it has a conditional return or jump that cannot be patched" ON_EMULATOR;
-	if (!paging_read(&search->vcpu->guest.paging, exit.gva, exit.bytes, exit.size))
+	if (!paging_read(&search->vcpu->memory.paging, exit.gva, exit.bytes, exit.size))
 		return UNREADABLE;
 	if (is_ret && memcmp(exit.bytes, PADDED_RET, exit.size) != 0)
 		return "it has a return with no room for a patch" ON_EMULATOR;
@@ -163,7 +163,8 @@ static const char *follow_jump(struct search *search, struct exit from,
 	if (!to_thunk)
 		return g_str_has_prefix(name, "__SCT__") ? COMPUTED : add_function(search, to);
 	from.is_jump = true;
-	from.through = register_of_jump(&search->vcpu->guest.paging, insn->target ?: insn->address);
+	from.through =
+		register_of_jump(&search->vcpu->memory.paging, insn->target ?: insn->address);
 	if (from.through == GPR_COUNT)
 		from.through = register_of_thunk(name);
 	return from.through == GPR_COUNT ? COMPUTED : add_exit(search, from, insn);
@@ -172,31 +173,31 @@ static const char *follow_jump(struct search *search, struct exit from,
 static const char *search_function(struct search *search, struct exit place)
 {
 	g_autoptr(GArray) listing =
-		list_instructions(&search->vcpu->guest, place.code, place.function);
-	const char *obstacle = listing ? NULL : UNREADABLE;
+		list_instructions(&search->vcpu->memory, place.code, place.function);
+	const char *unsupported = listing ? NULL : UNREADABLE;
 
-	for (guint i = 0; !obstacle && i < listing->len; i++) {
+	for (guint i = 0; !unsupported && i < listing->len; i++) {
 		const struct disasm_insn *insn = &g_array_index(listing, struct disasm_insn, i);
 
 		/* What follows an unknown instruction could be misread, and a patch there is fatal.
 		 */
 		if (g_str_has_prefix(insn->text, ".byte"))
-			obstacle = "it has an instruction that is not known" ON_EMULATOR;
+			unsupported = "it has an instruction that is not known" ON_EMULATOR;
 		else if (g_str_has_prefix(insn->text, "ret"))
-			obstacle = add_exit(search, place, insn);
+			unsupported = add_exit(search, place, insn);
 		else if (insn->is_jump)
-			obstacle = follow_jump(search, place, insn);
+			unsupported = follow_jump(search, place, insn);
 	}
-	return obstacle;
+	return unsupported;
 }
 
 const char *inside_find_exits(struct sampler_vcpu *vcpu, uint64_t gva, GHashTable *static_calls,
 			      GArray *exits)
 {
 	struct search search = { .vcpu = vcpu, .static_calls = static_calls, .exits = exits };
-	const char *obstacle = add_function(&search, function_at(&search, gva));
+	const char *unsupported = add_function(&search, function_at(&search, gva));
 
-	for (unsigned i = 0; !obstacle && i < search.count; i++)
-		obstacle = search_function(&search, search.functions[i]);
-	return obstacle;
+	for (unsigned i = 0; !unsupported && i < search.count; i++)
+		unsupported = search_function(&search, search.functions[i]);
+	return unsupported;
 }

@@ -19,14 +19,14 @@ struct exit {
 };
 
 /* Why no instruction starts @offset bytes into @function, or NULL if one does. */
-const char *inside_check_offset(struct guest *guest, const struct code *code,
+const char *inside_check_offset(struct guest_memory *memory, const struct code *code,
 				const struct function *function, uint64_t offset);
 
 /* Whether it starts with the NOP or call of ftrace, and so would be in ftrace's graph. */
-bool inside_is_traceable(struct guest *guest, uint64_t gva);
+bool inside_is_traceable(struct guest_memory *memory, uint64_t gva);
 
 /* The addresses of the kernel's static calls, which it rewrites as it runs. */
-GHashTable *inside_list_static_calls(struct guest *guest);
+GHashTable *inside_list_static_calls(struct guest_memory *memory);
 
 /*
  * Appends the exits of the function at @gva, and of all that it jumps to directly, but for those

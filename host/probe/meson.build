@@ -1,5 +1,5 @@
 sources += files(
-  'absence.c',
+  'off_cpu.c',
   'contention.c',
   'copies.c',
   'faults.c',

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "host/probe/absence.h"
 #include "host/probe/copies.h"
 #include "host/probe/faults.h"
+#include "host/probe/off_cpu.h"
 #include "host/probe/spins.h"
 #include "host/probe/traces.h"
 
@@ -23,7 +23,7 @@ struct probes {
 	const struct event_plan *plan;
 	struct sampler *sampler;
 	struct sites *sites;
-	struct absences *absences;
+	struct off_cpu *off_cpu;
 	struct traces *traces;
 	struct spins *spins;
 	struct faults faults;
@@ -48,7 +48,7 @@ struct probes *probes_new(struct rules *rules, const struct event_plan *plan,
 	probes->plan = plan;
 	probes->sampler = sampler;
 	probes->sites = sites_new(rules, plan, sampler, filter);
-	probes->absences = absences_new(sampler, filter);
+	probes->off_cpu = off_cpu_new(sampler, filter);
 	probes->traces = traces_new(plan, sampler, filter);
 	probes->spins = spins_new(sampler, probes->traces);
 	probes->filter = filter;
@@ -64,7 +64,7 @@ void probes_free(struct probes *probes)
 	if (!probes)
 		return;
 	g_aligned_free(probes->vcpus);
-	absences_free(probes->absences);
+	off_cpu_free(probes->off_cpu);
 	spins_free(probes->spins);
 	traces_free(probes->traces);
 	filter_free(probes->filter);
@@ -148,8 +148,8 @@ static uint64_t find_switch(struct probes *probes, uint32_t events)
 	for (guint i = 0; probes->placed && i < all->len; i++) {
 		const struct site *site = all->pdata[i];
 
-		if ((site->events & events) && !site->obstacle &&
-		    !absences_is_wakeup(probes->absences, site->function))
+		if ((site->events & events) && !site->unsupported &&
+		    !off_cpu_is_wakeup(probes->off_cpu, site->function))
 			return site->function->address + site->code->region.bias;
 	}
 	return 0;
@@ -163,7 +163,7 @@ void probes_cut_waits(struct probes *probes)
 	if (probes->timing)
 		timing_forget_slowest(probes->timing);
 	if (site_gva)
-		absences_cut(probes->absences, site_gva, events);
+		off_cpu_cut(probes->off_cpu, site_gva, events);
 	if (probes->wanted)
 		traces_cut(probes->traces);
 }
@@ -173,7 +173,7 @@ void probes_want(struct probes *probes, bool wanted)
 	if (!wanted)
 		probes_cut_waits(probes);
 	if (wanted && !probes->wanted) {
-		absences_restart(probes->absences);
+		off_cpu_restart(probes->off_cpu);
 		traces_restart(probes->traces);
 	}
 	if (probes->timing)
@@ -183,7 +183,7 @@ void probes_want(struct probes *probes, bool wanted)
 
 void probes_reset(struct probes *probes)
 {
-	absences_restart(probes->absences);
+	off_cpu_restart(probes->off_cpu);
 	traces_reset(probes->traces);
 	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++)
 		probes->seen[i] = 0;
@@ -206,7 +206,7 @@ void probes_settle(struct probes *probes, unsigned index, const struct regs *reg
 		return;
 	sites_switch(probes->sites, vcpu, wanted);
 	if (wanted)
-		absences_begin(probes->absences, &vcpu->guest, regs);
+		off_cpu_begin(probes->off_cpu, &vcpu->memory, regs);
 	probes->ever_placed = true;
 	probes->placed = wanted;
 }
@@ -308,13 +308,13 @@ static void count_hit(struct probes *probes, unsigned index, unsigned number,
 	if (event->class->tracer)
 		return traces_hit(probes->traces, index, number, regs);
 	if (event->class->traits & TRAIT_WAITS)
-		return absences_hit(probes->absences, index, site->function, regs, trigger.events);
+		return off_cpu_hit(probes->off_cpu, index, site->function, regs, trigger.events);
 	if (!is_filtered && is_skipped(probes, number))
 		return;
 	if (site->kind == SITE_INSTRUCTION)
 		return take_instruction(probes->sampler, index, site, regs, trigger);
 	if (event->class->fields & FIELDS_ARGUMENTS)
-		signature_read(site->signature, &vcpu->guest, regs, &vcpu->fields);
+		signature_read(site->signature, &vcpu->memory, regs, &vcpu->fields);
 	if (event->class->fields & FIELDS_REGISTERS)
 		signature_read_registers(regs, &vcpu->fields);
 	if (!is_filtered || (filter_passes(probes->filter, values_bytes(&vcpu->fields)) &&
@@ -341,7 +341,7 @@ void probes_hit(struct probes *probes, unsigned index, struct site *site, const 
 	probes->vcpus[index].hits++;
 	if (!vcpu)
 		return sampler_count_loss(probes->sampler, index, LOSS_PROBE, site->events != 0);
-	if (!code_is_loaded(site->code, &vcpu->guest))
+	if (!code_is_loaded(site->code, &vcpu->memory))
 		return;
 	if (probes->has_graph)
 		sites_tend(probes->sites, vcpu, site);
@@ -361,7 +361,7 @@ static const char *name_of(const struct site *site)
 }
 
 /* One note for each obstacle, which is one string. */
-static void note_obstacles(const GPtrArray *all, GPtrArray *notes)
+static void note_unsupported_reasons(const GPtrArray *all, GPtrArray *notes)
 {
 	g_autoptr(GHashTable) noted = g_hash_table_new(NULL, NULL);
 
@@ -370,14 +370,14 @@ static void note_obstacles(const GPtrArray *all, GPtrArray *notes)
 		g_autoptr(GString) names = NULL;
 		unsigned count = 0;
 
-		if (!first->events || !first->obstacle ||
-		    !g_hash_table_add(noted, (void *)first->obstacle))
+		if (!first->events || !first->unsupported ||
+		    !g_hash_table_add(noted, (void *)first->unsupported))
 			continue;
 		names = g_string_new(NULL);
 		for (guint j = i; j < all->len; j++) {
 			const struct site *site = all->pdata[j];
 
-			if (site->events && site->obstacle == first->obstacle &&
+			if (site->events && site->unsupported == first->unsupported &&
 			    count++ < MAX_NAMES_IN_NOTE)
 				g_string_append_printf(names, "%s%s", j > i ? ", " : "",
 						       name_of(site));
@@ -387,7 +387,7 @@ static void note_obstacles(const GPtrArray *all, GPtrArray *notes)
 					       text_count(count - MAX_NAMES_IN_NOTE).text);
 		g_ptr_array_add(notes,
 				g_strdup_printf("not probed, or not to the end: %s\nFor each, %s.",
-						names->str, first->obstacle));
+						names->str, first->unsupported));
 	}
 }
 
@@ -403,13 +403,13 @@ static void describe_sites(const struct probes *probes, json_object *object)
 		const struct site *site = all->pdata[i];
 		json_object *row = NULL;
 
-		placed += site->events && !site->obstacle;
+		placed += site->events && !site->unsupported;
 		if (i >= MAX_NAMES_IN_INFO)
 			continue;
-		if (site->events && site->obstacle) {
+		if (site->events && site->unsupported) {
 			row = info_append_object(skipped);
 			info_set_string(row, "name", name_of(site));
-			info_set_string(row, "reason", site->obstacle);
+			info_set_string(row, "reason", site->unsupported);
 		} else if (site->events & calls) {
 			row = json_object_new_array();
 			json_object_array_add(row,
@@ -439,7 +439,7 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 	info_set_number(object, "hits", hits);
 	info_set_number(object, "cost_ns", cost_ns);
 	describe_sites(probes, object);
-	note_obstacles(sites_all(probes->sites), notes);
+	note_unsupported_reasons(sites_all(probes->sites), notes);
 	traces_add_notes(probes->traces, notes);
 	copies_describe(sites_all(probes->sites), probes->plan, &probes->rules->search, object,
 			notes);
@@ -474,7 +474,7 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 			return rule_fail_unmatched(rule, probes->sampler->codemap.kernel, error);
 		if (!rule->placed)
 			return fail(error, "'%s' cannot be probed safely%s%s", rule->given,
-				    rule->obstacle ? ": " : "", rule->obstacle ?: "");
+				    rule->unsupported ? ": " : "", rule->unsupported ?: "");
 	}
 	return !probes->filter || check_filter(probes, error);
 }

@@ -8,9 +8,9 @@ struct rule {
 	char *given;  /* as the user wrote it */
 	char *module; /* a glob; NULL for any code */
 	char *glob;
-	uint64_t offset;       /* of the instruction in the function */
-	uint64_t link_address; /* if not 0, of the one function that is meant */
-	const char *obstacle;  /* of a site that it matched, or NULL */
+	uint64_t offset;	 /* of the instruction in the function */
+	uint64_t link_address;	 /* if not 0, of the one function that is meant */
+	const char *unsupported; /* of a site that it matched, or NULL */
 	unsigned event;
 	bool is_optional; /* it need match nothing */
 	bool is_spin;

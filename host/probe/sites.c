@@ -112,7 +112,7 @@ struct site *sites_find_instruction(const struct sites *sites, uint64_t gva)
 
 bool sites_can_place(const struct sites *sites, struct sampler_vcpu *vcpu)
 {
-	return !sites->ops->is_ready || sites->ops->is_ready(sites->context, &vcpu->guest);
+	return !sites->ops->is_ready || sites->ops->is_ready(sites->context, &vcpu->memory);
 }
 
 static unsigned duties_of(const struct sites *sites, const struct code *code, const char *name)
@@ -128,14 +128,14 @@ static unsigned duties_of(const struct sites *sites, const struct code *code, co
 }
 
 static bool is_in_graph(const struct sites *sites, const struct code *code,
-			const struct symbol *symbol, struct guest *guest)
+			const struct symbol *symbol, struct guest_memory *memory)
 {
 	const char *name = symtab_name(code->symtab, symbol);
 
 	return sites->graph_events && symbol_is_text(symbol) && !strstr(name, ".cold") &&
 	       !strstr(name, "_thunk") &&
 	       (!sites->has_ftrace ||
-		inside_is_traceable(guest, symbol->address + code->region.bias));
+		inside_is_traceable(memory, symbol->address + code->region.bias));
 }
 
 static bool is_meant(const struct rule *rule, const struct code *code, const struct symbol *symbol)
@@ -147,8 +147,8 @@ static bool is_meant(const struct rule *rule, const struct code *code, const str
 static void note_match(struct rule *rule, const struct site *site)
 {
 	rule->matched = true;
-	rule->placed |= site && !site->obstacle && (site->events >> rule->event & 1);
-	rule->obstacle = site && !rule->obstacle ? site->obstacle : rule->obstacle;
+	rule->placed |= site && !site->unsupported && (site->events >> rule->event & 1);
+	rule->unsupported = site && !rule->unsupported ? site->unsupported : rule->unsupported;
 }
 
 /* Of the function's entry. @site is NULL until it is made. */
@@ -182,7 +182,7 @@ static uint32_t spin_events_of(const struct sites *sites, const struct code *cod
 	return events;
 }
 
-const char *site_locate_anywhere(void *context, struct site *site, struct guest *guest)
+const char *site_locate_anywhere(void *context, struct site *site, struct guest_memory *memory)
 {
 	const struct unwind_region *region = &site->code->region;
 	const struct orc_rule *rule =
@@ -219,22 +219,22 @@ static struct site *share_site(struct sites *sites, enum site_kind kind, struct 
 }
 
 static void add_instruction(struct sites *sites, struct rule *rule, struct code *code,
-			    const struct function *function, struct guest *guest)
+			    const struct function *function, struct guest_memory *memory)
 {
-	const char *obstacle = inside_check_offset(guest, code, function, rule->offset);
-	struct site *site = (obstacle ? add_site : share_site)(
+	const char *unsupported = inside_check_offset(memory, code, function, rule->offset);
+	struct site *site = (unsupported ? add_site : share_site)(
 		sites, SITE_INSTRUCTION, code, function,
 		function->address + code->region.bias + rule->offset);
 
 	site->events |= 1U << rule->event;
-	site->obstacle = obstacle ?: sites->ops->locate(sites->context, site, guest);
-	if (!site->obstacle)
+	site->unsupported = unsupported ?: sites->ops->locate(sites->context, site, memory);
+	if (!site->unsupported)
 		publish(sites, site);
 	note_match(rule, site);
 }
 
 static void scan_instructions(struct sites *sites, struct rule *rule, struct code *code,
-			      struct guest *guest)
+			      struct guest_memory *memory)
 {
 	for (guint i = 0; i < code->symtab->symbols->len && !sites_are_full(sites); i++) {
 		const struct symbol *symbol = symtab_symbol(code->symtab, i);
@@ -244,7 +244,7 @@ static void scan_instructions(struct sites *sites, struct rule *rule, struct cod
 				NULL;
 
 		if (function && function->address == symbol->address)
-			add_instruction(sites, rule, code, function, guest);
+			add_instruction(sites, rule, code, function, memory);
 	}
 }
 
@@ -252,14 +252,14 @@ static void scan_instructions(struct sites *sites, struct rule *rule, struct cod
 static const char *add_exits(struct sites *sites, uint64_t gva, struct sampler_vcpu *vcpu)
 {
 	g_autoptr(GArray) exits = g_array_new(false, false, sizeof(struct exit));
-	const char *obstacle;
+	const char *unsupported;
 
 	if (!sites->static_calls)
-		sites->static_calls = inside_list_static_calls(&vcpu->guest);
-	obstacle = inside_find_exits(vcpu, gva, sites->static_calls, exits);
-	if (!obstacle && sites->all->len + exits->len > SITE_SLOTS / 2)
-		obstacle = "there is no room for its returns";
-	for (guint i = 0; !obstacle && i < exits->len; i++) {
+		sites->static_calls = inside_list_static_calls(&vcpu->memory);
+	unsupported = inside_find_exits(vcpu, gva, sites->static_calls, exits);
+	if (!unsupported && sites->all->len + exits->len > SITE_SLOTS / 2)
+		unsupported = "there is no room for its returns";
+	for (guint i = 0; !unsupported && i < exits->len; i++) {
 		const struct exit *exit = &g_array_index(exits, struct exit, i);
 		struct site *site =
 			share_site(sites, SITE_EXIT, exit->code, exit->function, exit->gva);
@@ -268,17 +268,17 @@ static const char *add_exits(struct sites *sites, uint64_t gva, struct sampler_v
 			site->exit = *exit;
 		publish(sites, site);
 	}
-	return obstacle;
+	return unsupported;
 }
 
 /* A site that is never placed, to say why the returns of the function of @site are not seen. */
 static struct site *refuse(struct sites *sites, const struct site *site, uint32_t events,
-			   const char *obstacle)
+			   const char *unsupported)
 {
 	struct site *refused = add_site(sites, SITE_EXIT, site->code, site->function, site->gva);
 
 	refused->events = events;
-	refused->obstacle = obstacle;
+	refused->unsupported = unsupported;
 	return refused;
 }
 
@@ -287,30 +287,30 @@ static void add_returns(struct sites *sites, struct site *site, const struct sym
 			struct sampler_vcpu *vcpu)
 {
 	uint32_t events = site->events & (sites->return_events | site->spin_events);
-	const char *obstacle;
+	const char *unsupported;
 
-	if (!events || site->obstacle || sites->ops->await ||
-	    !(obstacle = add_exits(sites, site->gva, vcpu)))
+	if (!events || site->unsupported || sites->ops->await ||
+	    !(unsupported = add_exits(sites, site->gva, vcpu)))
 		return;
 	site->events &= ~events;
-	events_of(sites, site->code, symbol, refuse(sites, site, events, obstacle));
+	events_of(sites, site->code, symbol, refuse(sites, site, events, unsupported));
 }
 
 static struct site *new_site(struct sites *sites, struct code *code,
-			     const struct function *function, struct guest *guest)
+			     const struct function *function, struct guest_memory *memory)
 {
 	struct site *site =
 		add_site(sites, SITE_ENTRY, code, function, function->address + code->region.bias);
 
-	site->obstacle = sites->ops->locate(sites->context, site, guest);
+	site->unsupported = sites->ops->locate(sites->context, site, memory);
 	return site;
 }
 
-static void add_signature(struct sites *sites, struct site *site, struct guest *guest)
+static void add_signature(struct sites *sites, struct site *site, struct guest_memory *memory)
 {
 	struct signature *signature = site->signature =
 		signatures_find(sites->signatures, site->code,
-				symtab_function_name(site->code->symtab, site->function), guest);
+				symtab_function_name(site->code->symtab, site->function), memory);
 
 	for (unsigned i = 0; i <= signature->count; i++) {
 		struct argument *argument =
@@ -325,7 +325,7 @@ static void add_signature(struct sites *sites, struct site *site, struct guest *
 static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vcpu)
 {
 	const struct symtab *symtab = code->symtab;
-	struct guest *guest = &vcpu->guest;
+	struct guest_memory *memory = &vcpu->memory;
 	guint first = sites->all->len;
 	struct site *site = NULL;
 
@@ -336,37 +336,37 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 		const char *name = symtab_name(symtab, symbol);
 		uint32_t events = symbol_is_text(symbol) ? events_of(sites, code, symbol, NULL) : 0;
 		unsigned duties = duties_of(sites, code, name) |
-				  (is_in_graph(sites, code, symbol, guest) ? SITE_IN_GRAPH : 0);
+				  (is_in_graph(sites, code, symbol, memory) ? SITE_IN_GRAPH : 0);
 		const struct function *function =
 			events || duties ? symtab_function_at(symtab, symbol->address) : NULL;
 
 		if (!function || function->address != symbol->address)
 			continue;
 		if (!site || site->function != function)
-			site = new_site(sites, code, function, guest);
+			site = new_site(sites, code, function, memory);
 		site->events |= events;
 		site->spin_events |= spin_events_of(sites, code, symbol);
 		sites->has_spins |= site->spin_events != 0;
 		site->duties |= duties;
 		if ((events & sites->typed_events) && !site->signature)
-			add_signature(sites, site, guest);
+			add_signature(sites, site, memory);
 		add_returns(sites, site, symbol, vcpu);
 		events_of(sites, code, symbol, site);
 	}
 	for (; first < sites->all->len; first++) {
 		site = sites->all->pdata[first];
-		if (!site->obstacle)
+		if (!site->unsupported)
 			publish(sites, site);
 	}
 	for (guint i = 0; i < sites->rules->rules->len; i++)
 		if (rules_at(sites->rules, i)->offset)
-			scan_instructions(sites, rules_at(sites->rules, i), code, guest);
+			scan_instructions(sites, rules_at(sites->rules, i), code, memory);
 }
 
 static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)
 {
-	g_autoptr(GArray) addresses = code_list_modules(&vcpu->guest);
-	uint64_t kernel_gva = vcpu->guest.kernel->stext + vcpu->guest.slide;
+	g_autoptr(GArray) addresses = code_list_modules(&vcpu->memory);
+	uint64_t kernel_gva = vcpu->memory.kernel->stext + vcpu->memory.slide;
 
 	g_array_prepend_val(addresses, kernel_gva);
 	for (guint i = 0; i < addresses->len; i++) {
@@ -379,11 +379,11 @@ static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)
 	}
 }
 
-static void place_site(struct sites *sites, struct site *site, struct guest *guest)
+static void place_site(struct sites *sites, struct site *site, struct guest_memory *memory)
 {
-	if (site->obstacle || !code_is_loaded(site->code, guest))
+	if (site->unsupported || !code_is_loaded(site->code, memory))
 		return;
-	sites->ops->place(sites->context, site, guest);
+	sites->ops->place(sites->context, site, memory);
 	/* Another module may have had the address meanwhile. */
 	if (site->placed)
 		publish(sites, site);
@@ -395,11 +395,11 @@ static void begin_change(const struct sites *sites)
 		sites->ops->begin(sites->context);
 }
 
-static void place_from(struct sites *sites, guint first, struct guest *guest)
+static void place_from(struct sites *sites, guint first, struct guest_memory *memory)
 {
 	begin_change(sites);
 	for (guint i = first; i < sites->all->len; i++)
-		place_site(sites, sites->all->pdata[i], guest);
+		place_site(sites, sites->all->pdata[i], memory);
 	sites->ops->end(sites->context, true);
 }
 
@@ -413,15 +413,15 @@ void sites_switch(struct sites *sites, struct sampler_vcpu *vcpu, bool on)
 	g_hash_table_remove_all(sites->followed);
 	if (on) {
 		scan_new_code(sites, vcpu);
-		return place_from(sites, 0, &vcpu->guest);
+		return place_from(sites, 0, &vcpu->memory);
 	}
 	begin_change(sites);
 	for (guint i = 0; sites->ops->remove && i < sites->all->len; i++)
-		sites->ops->remove(sites->context, sites->all->pdata[i], &vcpu->guest);
+		sites->ops->remove(sites->context, sites->all->pdata[i], &vcpu->memory);
 	sites->ops->end(sites->context, false);
 }
 
-static void wake_all(struct sites *sites, struct guest *guest)
+static void wake_all(struct sites *sites, struct guest_memory *memory)
 {
 	GHashTableIter dozing;
 	void *site;
@@ -429,11 +429,11 @@ static void wake_all(struct sites *sites, struct guest *guest)
 	begin_change(sites);
 	for (g_hash_table_iter_init(&dozing, sites->dozing);
 	     g_hash_table_iter_next(&dozing, &site, NULL); g_hash_table_iter_remove(&dozing))
-		place_site(sites, site, guest);
+		place_site(sites, site, memory);
 	sites->ops->end(sites->context, true);
 }
 
-static void move_gate(struct sites *sites, struct guest *guest, unsigned index, bool open)
+static void move_gate(struct sites *sites, struct guest_memory *memory, unsigned index, bool open)
 {
 	LOCKED(&sites->lock);
 
@@ -442,13 +442,13 @@ static void move_gate(struct sites *sites, struct guest *guest, unsigned index, 
 	if (sites->ops->open_gate)
 		sites->ops->open_gate(sites->context, index, open);
 	else if (open && g_hash_table_size(sites->dozing))
-		wake_all(sites, guest);
+		wake_all(sites, memory);
 }
 
 void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, unsigned index, bool open)
 {
 	if (sites->gates[index] != open)
-		move_gate(sites, &vcpu->guest, index, open);
+		move_gate(sites, &vcpu->memory, index, open);
 }
 
 /* Returns whether the returns of the function at @gva are seen now. If not, @blamed is named. */
@@ -456,13 +456,13 @@ static bool place_exits(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t
 			const struct site *blamed, uint32_t events)
 {
 	guint first = sites->all->len;
-	const char *obstacle = add_exits(sites, gva, vcpu);
+	const char *unsupported = add_exits(sites, gva, vcpu);
 
-	if (obstacle && !sites_are_full(sites))
-		refuse(sites, blamed, events, obstacle);
+	if (unsupported && !sites_are_full(sites))
+		refuse(sites, blamed, events, unsupported);
 	else if (first < sites->all->len)
-		place_from(sites, first, &vcpu->guest);
-	return !obstacle;
+		place_from(sites, first, &vcpu->memory);
+	return !unsupported;
 }
 
 static bool is_only_for_graph(const struct sites *sites, const struct site *site)
@@ -480,7 +480,7 @@ void sites_tend(struct sites *sites, struct sampler_vcpu *vcpu, struct site *sit
 		return;
 	if (!sites->open_gates && is_only_for_graph(sites, site)) {
 		begin_change(sites);
-		sites->ops->remove(sites->context, site, &vcpu->guest);
+		sites->ops->remove(sites->context, site, &vcpu->memory);
 		sites->ops->end(sites->context, true);
 		g_hash_table_add(sites->dozing, site);
 	} else if ((site->duties & SITE_IN_GRAPH) && !site->has_exits) {
@@ -504,5 +504,5 @@ void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu, const struct re
 {
 	LOCKED(&sites->lock);
 
-	sites->ops->guard(sites->context, sites, &vcpu->guest, regs);
+	sites->ops->guard(sites->context, sites, &vcpu->memory, regs);
 }

@@ -32,9 +32,9 @@ struct site {
 	uint32_t spin_events; /* those of them for which a call is a wait */
 	unsigned duties;
 	atomic_bool placed;
-	bool has_exits;	      /* those of a graph's function are looked for at its first call */
-	const void *saved;    /* the mechanism's own; NULL at first */
-	const char *obstacle; /* why it has not been probed throughout, or NULL */
+	bool has_exits;		 /* those of a graph's function are looked for at its first call */
+	const void *saved;	 /* the mechanism's own; NULL at first */
+	const char *unsupported; /* why it has not been probed throughout, or NULL */
 };
 
 struct sites;
@@ -42,16 +42,16 @@ struct sites;
 /* How a target learns that a site is hit. All but the first are called with the lock held. */
 struct site_ops {
 	/* Whether the kernel has come far enough to be probed. May be NULL. */
-	bool (*is_ready)(void *context, struct guest *guest);
+	bool (*is_ready)(void *context, struct guest_memory *memory);
 	/* May move a new site from its function's address. Returns its obstacle, or NULL. */
-	const char *(*locate)(void *context, struct site *site, struct guest *guest);
+	const char *(*locate)(void *context, struct site *site, struct guest_memory *memory);
 
 	/* The sites change together, between the first and the last. @begin may be NULL. */
 	void (*begin)(void *context);
-	/* Sets @placed, or @obstacle. It is called again for a site that is placed. */
-	void (*place)(void *context, struct site *site, struct guest *guest);
+	/* Sets @placed, or @unsupported. It is called again for a site that is placed. */
+	void (*place)(void *context, struct site *site, struct guest_memory *memory);
 	/* NULL if it is enough that @end switches them all off. */
-	void (*remove)(void *context, struct site *site, struct guest *guest);
+	void (*remove)(void *context, struct site *site, struct guest_memory *memory);
 	void (*end)(void *context, bool on);
 
 	/*
@@ -67,12 +67,12 @@ struct site_ops {
 
 	/* Kernel functions whose calls the mechanism itself must see. Both may be NULL. */
 	const char *const *guards;
-	void (*guard)(void *context, struct sites *sites, struct guest *guest,
+	void (*guard)(void *context, struct sites *sites, struct guest_memory *memory,
 		      const struct regs *regs);
 };
 
 /* The @locate of a mechanism that can stop at any instruction. */
-const char *site_locate_anywhere(void *context, struct site *site, struct guest *guest);
+const char *site_locate_anywhere(void *context, struct site *site, struct guest_memory *memory);
 
 /* @filter may be NULL. */
 struct sites *sites_new(struct rules *rules, const struct event_plan *plan,

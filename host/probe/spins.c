@@ -65,7 +65,7 @@ static void hit(const struct spins *spins, unsigned index, const struct spin *sp
 
 void spins_enter(struct spins *spins, unsigned index, unsigned event, const struct regs *regs)
 {
-	struct paging *paging = &spins->sampler->vcpus[index]->guest.paging;
+	struct paging *paging = &spins->sampler->vcpus[index]->memory.paging;
 	struct spin *nested = spins->vcpus[index];
 	uint64_t sp_gva = regs->gpr[GPR_SP];
 

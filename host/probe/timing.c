@@ -163,7 +163,7 @@ static uint64_t weigh(struct timing *timing, const struct thread *thread, unsign
 	if (!(timing->timed_events >> event & 1)) {
 		if (!regs)
 			return 0;
-		signature_read_result(call->site->signature, &vcpu->guest, regs, &vcpu->fields);
+		signature_read_result(call->site->signature, &vcpu->memory, regs, &vcpu->fields);
 		if (passes(timing, values_bytes(&vcpu->fields)) &&
 		    !(++timing->seen[event] % period))
 			return period;
@@ -314,7 +314,7 @@ static struct thread *follow(struct timing *timing, unsigned index, struct hit_t
 {
 	struct sampler_vcpu *vcpu = timing->sampler->vcpus[index];
 	struct timing_vcpu before = timing->vcpus[index];
-	uint64_t task_gva = task_current(&vcpu->guest, &vcpu->percpu);
+	uint64_t task_gva = task_current(&vcpu->memory, &vcpu->percpu);
 	uint64_t ns = time.now_ns - MIN(time.now_ns, before.last.now_ns);
 	struct thread *thread = find_thread(timing, before.task_gva);
 
@@ -325,7 +325,7 @@ static struct thread *follow(struct timing *timing, unsigned index, struct hit_t
 	if (task_gva == before.task_gva)
 		return thread;
 	/* The calls in which a task has exited have had all their time. */
-	if (innermost(thread) && sleeper_state(&vcpu->guest, before.task_gva) == TASK_DEAD)
+	if (innermost(thread) && sleeper_state(&vcpu->memory, before.task_gva) == TASK_DEAD)
 		give_up_all(timing, thread, index);
 	if (innermost(thread))
 		thread->left_ns = time.now_ns;
@@ -335,7 +335,7 @@ static struct thread *follow(struct timing *timing, unsigned index, struct hit_t
 		return NULL;
 	come_back(thread, time.now_ns);
 	/* A task that has died in a call leaves its address to another. */
-	if (thread->task.tid != (uint32_t)guest_field(&vcpu->guest, task_gva, FIELD_TASK_PID))
+	if (thread->task.tid != (uint32_t)guest_field(&vcpu->memory, task_gva, FIELD_TASK_PID))
 		give_up_all(timing, thread, index);
 	return thread;
 }
@@ -376,7 +376,7 @@ static bool keep_arguments(const struct timing *timing, struct call *call,
 	size_t named_size;
 	bool passed;
 
-	signature_read(call->site->signature, &vcpu->guest, regs, fields);
+	signature_read(call->site->signature, &vcpu->memory, regs, fields);
 	named_size = fields->size;
 	signature_read_registers(regs, fields);
 	passed = passes(timing, values_bytes(fields));
@@ -404,14 +404,14 @@ static void push(struct timing *timing, struct thread *thread, unsigned index,
 		.events = events,
 		.graph_depth = depth + !!(events & timing->graph_events),
 		.sp_gva = regs->gpr[GPR_SP] + sizeof(uint64_t),
-		.return_gva = paging_u64(&vcpu->guest.paging, regs->gpr[GPR_SP]),
+		.return_gva = paging_u64(&vcpu->memory.paging, regs->gpr[GPR_SP]),
 		.start_ns = thread->clock_ns,
 		.start_off_ns = thread->off_ns,
 		.vcpu = (uint16_t)index,
 	};
 
 	if (!innermost(thread))
-		task_read(&vcpu->guest, thread->task_gva, &thread->task);
+		task_read(&vcpu->memory, thread->task_gva, &thread->task);
 	if ((events & with_arguments) && !keep_arguments(timing, &call, vcpu, regs) &&
 	    !(call.events &= ~with_arguments))
 		return;

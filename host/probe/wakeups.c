@@ -15,11 +15,11 @@ static void *key_of(const struct hit *hit, const char *field)
 
 static struct task woken_task(const struct hit *hit)
 {
-	struct guest *guest = &hit->vcpu->guest;
+	struct guest_memory *memory = &hit->vcpu->memory;
 	uint32_t tid = (uint32_t)hit_field(hit, "pid").number;
 	struct task task;
 
-	if (task_read(guest, signature_argument(TASK_ARGUMENT, guest, hit->regs), &task) &&
+	if (task_read(memory, signature_argument(TASK_ARGUMENT, memory, hit->regs), &task) &&
 	    task.tid == tid)
 		return task;
 	task = (struct task){ .pid = tid, .tid = tid };
@@ -34,10 +34,10 @@ static void begin(GHashTable *waits, const struct hit *hit, bool confirmed)
 	struct values fields = { .size = 0 };
 	struct held_hit *held;
 
-	if (task_context(&vcpu->guest, &vcpu->percpu) > CONTEXT_TASK)
+	if (task_context(&vcpu->memory, &vcpu->percpu) > CONTEXT_TASK)
 		g_strlcpy(waker.name, "[interrupt]", sizeof(waker.name));
 	else
-		task_read(&vcpu->guest, task_current(&vcpu->guest, &vcpu->percpu), &waker);
+		task_read(&vcpu->memory, task_current(&vcpu->memory, &vcpu->percpu), &waker);
 	values_add(&fields, (struct value){ "waker", VALUE_TEXT, 0, waker.name });
 	values_add(&fields, (struct value){ "waker_pid", VALUE_UNSIGNED, waker.tid, NULL });
 	values_add(&fields, hit_field(hit, "comm"));
@@ -73,11 +73,11 @@ static void see_switch(GHashTable *waits, const struct hit *hit, unsigned event)
 
 static bool is_on_a_cpu(const struct hit *hit)
 {
-	struct guest *guest = &hit->vcpu->guest;
-	uint64_t task_gva = signature_argument(TASK_ARGUMENT, guest, hit->regs);
+	struct guest_memory *memory = &hit->vcpu->memory;
+	uint64_t task_gva = signature_argument(TASK_ARGUMENT, memory, hit->regs);
 
 	for (unsigned i = 0; task_gva && i < hit->sampler->vcpu_count; i++)
-		if (task_current(guest, &hit->sampler->vcpus[i]->percpu) == task_gva)
+		if (task_current(memory, &hit->sampler->vcpus[i]->percpu) == task_gva)
 			return true;
 	return false;
 }

@@ -116,8 +116,8 @@ enum sample_state {
 	SAMPLE_VMM,
 	SAMPLE_FIRMWARE,
 	SAMPLE_DECOMPRESSOR,
-	SAMPLE_PROBE,	    /* the guest waited for a probe of ours */
-	SAMPLE_INNER_GUEST, /* the guest ran a guest of its own */
+	SAMPLE_PROBE,	     /* the guest waited for a probe of ours */
+	SAMPLE_NESTED_GUEST, /* the guest ran a guest of its own */
 	SAMPLE_STATE_COUNT,
 };
 

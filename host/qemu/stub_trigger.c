@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "host/guest/steering.h"
+#include "host/guest/dispatch.h"
 #include "x86/insn.h"
 
 /* How long a change of mode waits for a stub that does not answer. */
@@ -17,7 +17,7 @@
 #define MAX_MEAN_PERIOD_NS NS_PER_S
 
 struct stub_trigger {
-	struct steering steering;
+	struct dispatch dispatch;
 	struct gdb *gdb;
 	const struct stub_owner *owner;
 	GThread *thread;
@@ -60,7 +60,7 @@ struct stub_trigger *stub_trigger_new(const struct target_config *config,
 {
 	struct stub_trigger *trigger = g_new0(struct stub_trigger, 1);
 
-	steering_init(&trigger->steering, config, guest->tids[0]);
+	dispatch_init(&trigger->dispatch, config, guest->tids[0]);
 	trigger->gdb = guest->gdb;
 	trigger->owner = guest->owner;
 	trigger->least_mean_ns = config->events->timer_period_ns;
@@ -106,22 +106,22 @@ static unsigned account(struct stub_trigger *trigger, uint64_t stopped_ns)
 /* Returns whether the vCPU had run for its period. */
 static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, unsigned waiting)
 {
-	struct stop stop = { .vcpu = index,
-			     .regs = trigger->regs[index],
-			     .halted = gdb_is_halted(trigger->gdb, index),
-			     .another_waits = waiting > trigger->waited[index] };
+	struct vcpu_stop stop = { .vcpu = index,
+				  .regs = trigger->regs[index],
+				  .halted = gdb_is_halted(trigger->gdb, index),
+				  .another_waits = waiting > trigger->waited[index] };
 	struct paging paging;
 	struct tick tick;
 
 	/* The firmware parks the other CPUs until the kernel starts them. */
 	stop.started = !index || !stop.halted || regs_long_mode(&stop.regs);
 	if (regs_long_mode(&stop.regs) && !stop.halted) {
-		paging_enter(&paging, &trigger->steering.sampler->ram, &stop.regs);
+		paging_enter(&paging, &trigger->dispatch.sampler->ram, &stop.regs);
 		insn_undo_interrupt(&paging, &stop.regs);
 		stop.halted = insn_ends_idle(&paging, &stop.regs);
 	}
 	tick = vcpu_clock_take(&trigger->clocks[index], trigger->due_ns);
-	steering_take_tick(&trigger->steering, trigger->mode, &stop, tick);
+	dispatch_take_tick(&trigger->dispatch, trigger->mode, &stop, tick);
 	return tick.weight_ns;
 }
 
@@ -236,7 +236,7 @@ static bool begin_stops(struct stub_trigger *trigger)
 
 static bool needs_stops(const struct stub_trigger *trigger, enum target_mode mode)
 {
-	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && trigger->steering.timer_events);
+	return mode == TARGET_LOOK || (mode == TARGET_SAMPLE && trigger->dispatch.timer_events);
 }
 
 /* Waits for the next thing to do and does it, without the lock while it talks to QEMU. */

@@ -85,7 +85,7 @@ GArray *boot_initcalls(const struct profile *profile)
 	return rows;
 }
 
-const char *boot_obstacle(const struct profile *profile)
+const char *boot_unsupported_reason(const struct profile *profile)
 {
 	g_autoptr(GArray) rows = boot_initcalls(profile);
 

@@ -12,7 +12,7 @@ struct initcall {
 GArray *boot_initcalls(const struct profile *profile);
 
 /* Why @profile shows none of the kernel's own initcalls, and the fix; or NULL if it does. */
-const char *boot_obstacle(const struct profile *profile);
+const char *boot_unsupported_reason(const struct profile *profile);
 
 /* At most @limit rows; 0 for all. */
 void boot_table(GString *out, const struct profile *profile, unsigned limit);

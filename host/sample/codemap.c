@@ -145,9 +145,9 @@ void codemap_forget_captured(struct codemap *map)
 	g_list_foreach(files, forget_captured, NULL);
 }
 
-static struct code *discover(struct codemap *map, struct guest *guest, uint64_t gva)
+static struct code *discover(struct codemap *map, struct guest_memory *memory, uint64_t gva)
 {
-	static struct code *(*const finders[])(struct guest *, uint64_t) = {
+	static struct code *(*const finders[])(struct guest_memory *, uint64_t) = {
 		code_find_module,
 		code_find_bpf,
 		code_find_trampoline,
@@ -155,16 +155,16 @@ static struct code *discover(struct codemap *map, struct guest *guest, uint64_t 
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(finders); i++) {
-		struct code *code = finders[i](guest, gva);
+		struct code *code = finders[i](memory, gva);
 
 		if (code)
 			return code;
 	}
-	return map->supplied ? supplied_module(map->supplied, guest, gva) : NULL;
+	return map->supplied ? supplied_module(map->supplied, memory, gva) : NULL;
 }
 
 /* Returns a reference, or NULL. */
-static struct code *find_shared(struct codemap *map, struct guest *guest, uint64_t gva)
+static struct code *find_shared(struct codemap *map, struct guest_memory *memory, uint64_t gva)
 {
 	LOCKED(&map->lock);
 	OWNED(code) found = NULL;
@@ -172,12 +172,12 @@ static struct code *find_shared(struct codemap *map, struct guest *guest, uint64
 	for (guint i = map->loaded->len; i-- > 0;) {
 		struct code *code = map->loaded->pdata[i];
 
-		if (!code_is_loaded(code, guest))
+		if (!code_is_loaded(code, memory))
 			g_ptr_array_remove_index(map->loaded, i);
 		else if (code_covers(code, gva))
 			return code_ref(code);
 	}
-	found = discover(map, guest, gva);
+	found = discover(map, memory, gva);
 	if (!found || !announce(map, found))
 		return NULL;
 	if (map->loaded->len == MAX_LOADED)
@@ -195,13 +195,13 @@ static const struct code *find_loadable(struct codemap_view *view, uint64_t gva)
 		code = view->kernel_slots[slot];
 		if (!code || !code_covers(code, gva))
 			continue;
-		if ((view->checked >> slot & 1) || code_is_loaded(code, view->guest)) {
+		if ((view->checked >> slot & 1) || code_is_loaded(code, view->memory)) {
 			view->checked |= 1U << slot;
 			return code;
 		}
 		g_clear_pointer(&view->kernel_slots[slot], code_unref);
 	}
-	code = view->checked == UINT32_MAX ? NULL : find_shared(view->map, view->guest, gva);
+	code = view->checked == UINT32_MAX ? NULL : find_shared(view->map, view->memory, gva);
 	if (!code)
 		return NULL;
 	/* The unwinder may still point to what this sample has used. */
@@ -219,7 +219,7 @@ static struct code *find_user_file(struct codemap_view *view, const char *path,
 {
 	struct codemap *map = view->map;
 	LOCKED(&map->lock);
-	g_autoptr(GBytes) head = mapping_read_head(view->guest, mapping);
+	g_autoptr(GBytes) head = mapping_read_head(view->memory, mapping);
 	g_autofree char *key =
 		g_strdup_printf("%" PRIu64 ":%" PRIx64 ":%s", mapping->identity.size,
 				XXH3_64bits(bytes_of(head).data, bytes_of(head).size), path);
@@ -238,8 +238,8 @@ static struct code *find_jit(struct codemap_view *view)
 	if (view->jit.task_gva != view->task_gva || view->jit.pid != view->pid) {
 		view->jit.task_gva = view->task_gva;
 		view->jit.pid = view->pid;
-		view->jit.code = jit_is_supported(view->guest->layout) ?
-					 jit_find(view->map->jit, view->guest, view->task_gva,
+		view->jit.code = jit_is_supported(view->memory->layout) ?
+					 jit_find(view->map->jit, view->memory, view->task_gva,
 						  announce_jit, view->map) :
 					 NULL;
 	}
@@ -247,10 +247,11 @@ static struct code *find_jit(struct codemap_view *view)
 }
 
 /* To keep code from being writable and executable at once, a JIT maps shared memory twice. */
-static bool is_shared_memory(struct guest *guest, const struct mapping *mapping, const char *path)
+static bool is_shared_memory(struct guest_memory *memory, const struct mapping *mapping,
+			     const char *path)
 {
 	g_autoptr(GBytes) head =
-		mapping->file_gva && *path != '/' ? mapping_read_head(guest, mapping) : NULL;
+		mapping->file_gva && *path != '/' ? mapping_read_head(memory, mapping) : NULL;
 
 	return mapping->file_gva && *path != '/' && !head;
 }
@@ -260,13 +261,13 @@ static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct 
 	g_autofree char *path = NULL;
 	size_t slot;
 
-	if (!mapping_is_supported(view->guest->layout)) {
+	if (!mapping_is_supported(view->memory->layout)) {
 		if (view->map->supplied && view->pid)
 			path = supplied_mapping(view->map->supplied, view->pid,
-						view->guest->paging.root_gpa, gva, mapping);
+						view->memory->paging.root_gpa, gva, mapping);
 		return path ? find_user_file(view, path, mapping) : NULL;
 	}
-	if (!mapping_find(view->guest, view->task_gva, gva, mapping))
+	if (!mapping_find(view->memory, view->task_gva, gva, mapping))
 		return NULL;
 	if (mapping->is_anonymous)
 		return find_jit(view);
@@ -275,13 +276,13 @@ static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct 
 		    memcmp(&view->user_slots[slot].identity, &mapping->identity,
 			   sizeof(mapping->identity)) == 0)
 			return view->user_slots[slot].code ?: find_jit(view);
-	path = mapping->file_gva ? mapping_path(view->guest, mapping) : g_strdup("[vdso]");
+	path = mapping->file_gva ? mapping_path(view->memory, mapping) : g_strdup("[vdso]");
 	if (!path)
 		return NULL;
 	slot = view->user_count++ % CODEMAP_VIEW_SLOTS;
 	view->user_slots[slot].identity = mapping->identity;
 	view->user_slots[slot].code = NULL;
-	view->user_slots[slot].is_jit = is_shared_memory(view->guest, mapping, path);
+	view->user_slots[slot].is_jit = is_shared_memory(view->memory, mapping, path);
 	if (view->user_slots[slot].is_jit)
 		return find_jit(view);
 	return view->user_slots[slot].code = find_user_file(view, path, mapping);
@@ -312,7 +313,7 @@ static const struct codemap_mapped *find_user(struct codemap_view *view, uint64_
 	if (code == view->jit.code) {
 		mapped->region.bias = 0;
 		mapped->region.is_jit = true;
-		mapped->region.is_32bit = mapping_is_32bit(view->guest, view->task_gva);
+		mapped->region.is_32bit = mapping_is_32bit(view->memory, view->task_gva);
 	}
 	return mapped;
 }
@@ -336,7 +337,7 @@ const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
 {
 	const struct code *code = atomic_load_explicit(&view->map->core, memory_order_acquire);
 
-	if (view->adrift)
+	if (view->unknown_kernel)
 		code = NULL;
 	if (!gva_is_kernel(gva) && !(code && code_covers(code, gva))) {
 		const struct codemap_mapped *mapped = code ? find_user(view, gva) : NULL;
@@ -372,14 +373,14 @@ static uint64_t saved_return(void *context, const struct unwind_hooked *hooked)
 {
 	const struct codemap_view *view = context;
 
-	return hooks_saved_return(view->guest, view->task_gva, hooked);
+	return hooks_saved_return(view->memory, view->task_gva, hooked);
 }
 
 static struct unwind_span user_trampoline(void *context)
 {
 	const struct codemap_view *view = context;
 
-	return hooks_user_trampoline(view->guest, view->task_gva);
+	return hooks_user_trampoline(view->memory, view->task_gva);
 }
 
 struct unwind_code codemap_unwinder(struct codemap_view *view)
@@ -393,7 +394,7 @@ struct unwind_code codemap_unwinder(struct codemap_view *view)
 		.saved_return = saved_return,
 		.user_trampoline = user_trampoline,
 		.context = view,
-		.traits = core && !view->adrift ? &core->traits : &none,
+		.traits = core && !view->unknown_kernel ? &core->traits : &none,
 		.cfi_cache = &view->cfi_cache,
 	};
 }

@@ -38,10 +38,10 @@ struct codemap {
 
 struct codemap_view {
 	struct codemap *map;
-	struct guest *guest;
+	struct guest_memory *memory;
 	uint64_t task_gva;
 	uint32_t pid;
-	bool adrift; /* this sample is not of the kernel that the map knows */
+	bool unknown_kernel; /* this sample is not of the kernel that the map knows */
 
 	struct code *kernel_slots[CODEMAP_VIEW_SLOTS];
 	uint32_t checked; /* a bit for each of those that was found loaded in this sample */

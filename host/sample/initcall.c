@@ -94,8 +94,9 @@ static uint32_t position_of_holder(struct initcall_cache *cache, struct codemap_
 	known = &cache->prologues[symtab_function_index(code->symtab, function) %
 				  INITCALL_PROLOGUES];
 	if (known->function != function || known->object != region->object) {
-		g_autoptr(GArray) insns = read_prologue(
-			&view->guest->paging, whole_function(code->symtab, function), region->bias);
+		g_autoptr(GArray) insns =
+			read_prologue(&view->memory->paging, whole_function(code->symtab, function),
+				      region->bias);
 
 		*known = (struct initcall_prologue){ function, region->object,
 						     find_push(insns, cache->holder) };
@@ -119,7 +120,7 @@ static uint64_t read_holder(struct initcall_cache *cache, struct codemap_view *v
 			    const struct regs *regs, const struct unwind_stack *stack,
 			    unsigned outer)
 {
-	struct paging *paging = &view->guest->paging;
+	struct paging *paging = &view->memory->paging;
 
 	for (unsigned i = outer; i-- > 0;) {
 		const struct unwind_place *place = &stack->places[i];
@@ -187,7 +188,7 @@ static void restore_below(struct initcall_cache *cache, struct codemap_view *vie
 			  const struct regs *regs, struct unwind_stack *stack, unsigned index)
 {
 	const struct frame *callee = &stack->frames[index - 1];
-	struct paging *paging = &view->guest->paging;
+	struct paging *paging = &view->memory->paging;
 	const struct function *initcall;
 	const struct unwind_region *region;
 	const struct code *code;

@@ -89,56 +89,56 @@ bool jit_is_supported(const struct layout *layout)
 }
 
 /* What getpid() gives it, in its own namespace. */
-static uint32_t own_pid(struct guest *guest, uint64_t leader_gva)
+static uint32_t own_pid(struct guest_memory *memory, uint64_t leader_gva)
 {
-	uint64_t pid_gva = guest_field(guest, leader_gva, FIELD_TASK_PID_STRUCT);
-	uint64_t level = (uint32_t)guest_field(guest, pid_gva, FIELD_PID_LEVEL);
+	uint64_t pid_gva = guest_field(memory, leader_gva, FIELD_TASK_PID_STRUCT);
+	uint64_t level = (uint32_t)guest_field(memory, pid_gva, FIELD_PID_LEVEL);
 
-	return (uint32_t)guest_field(guest, pid_gva + level * UPID_SIZE, FIELD_PID_NUMBER);
+	return (uint32_t)guest_field(memory, pid_gva + level * UPID_SIZE, FIELD_PID_NUMBER);
 }
 
-static struct source source_of(struct guest *guest, uint64_t task_gva)
+static struct source source_of(struct guest_memory *memory, uint64_t task_gva)
 {
-	struct source source = { .root = guest_file_root(guest, task_gva) };
+	struct source source = { .root = guest_file_root(memory, task_gva) };
 
 	for (unsigned i = 0; i < MAX_GENERATIONS; i++) {
-		uint64_t leader_gva = guest_field(guest, task_gva, FIELD_TASK_LEADER);
+		uint64_t leader_gva = guest_field(memory, task_gva, FIELD_TASK_LEADER);
 
-		source.pids[i] = own_pid(guest, leader_gva);
-		if (!(guest_field(guest, leader_gva, FIELD_TASK_FLAGS) & PF_FORKNOEXEC))
+		source.pids[i] = own_pid(memory, leader_gva);
+		if (!(guest_field(memory, leader_gva, FIELD_TASK_FLAGS) & PF_FORKNOEXEC))
 			break;
-		task_gva = guest_field(guest, leader_gva, FIELD_TASK_PARENT);
+		task_gva = guest_field(memory, leader_gva, FIELD_TASK_PARENT);
 	}
 	return source;
 }
 
-static struct process *process_new(struct guest *guest, const struct source *source)
+static struct process *process_new(struct guest_memory *memory, const struct source *source)
 {
 	struct process *process = g_new(struct process, 1);
 
 	*process = (struct process){
 		.source = *source,
 		.code = code_new(CODE_USER, CODE_JIT_NAME, symtab_new()),
-		.ram = *guest->paging.ram,
-		.regs.cr4 = guest->paging.levels == 5 ? X86_CR4_LA57 : 0,
-		.layout = guest->layout,
-		.slide = guest->slide,
+		.ram = *memory->paging.ram,
+		.regs.cr4 = memory->paging.levels == 5 ? X86_CR4_LA57 : 0,
+		.layout = memory->layout,
+		.slide = memory->slide,
 	};
 	/* Its own page table ends with it. */
-	paging_translate(&guest->paging, guest_variable(guest, VARIABLE_PAGE_TABLE),
+	paging_translate(&memory->paging, guest_variable(memory, VARIABLE_PAGE_TABLE),
 			 &process->regs.cr3);
 	return process;
 }
 
-struct code *jit_find(struct jit *jit, struct guest *guest, uint64_t task_gva,
+struct code *jit_find(struct jit *jit, struct guest_memory *memory, uint64_t task_gva,
 		      void (*announce)(void *context, struct code *code), void *context)
 {
 	LOCKED(&jit->lock);
-	const struct source source = source_of(guest, task_gva);
+	const struct source source = source_of(memory, task_gva);
 	struct process *process = g_hash_table_lookup(jit->by_source, &source);
 
 	if (!process && jit->processes->len < MAX_PROCESSES) {
-		process = process_new(guest, &source);
+		process = process_new(memory, &source);
 		announce(context, process->code);
 		g_ptr_array_add(jit->processes, process);
 		g_hash_table_insert(jit->by_source, &process->source, process);
@@ -164,14 +164,14 @@ static const uint8_t *copy_page(void *context, uint64_t gpa)
 	return g_hash_table_lookup(copies->pages, GSIZE_TO_POINTER(gpa));
 }
 
-static uint64_t find_map(struct guest *guest, const struct source *source)
+static uint64_t find_map(struct guest_memory *memory, const struct source *source)
 {
 	uint64_t inode_gva = 0;
 
 	for (unsigned i = 0; i < MAX_GENERATIONS && source->pids[i] && !inode_gva; i++) {
 		g_autofree char *name = g_strdup_printf("perf-%u.map", source->pids[i]);
 
-		inode_gva = guest_file_find(guest, source->root, "tmp", name);
+		inode_gva = guest_file_find(memory, source->root, "tmp", name);
 	}
 	return inode_gva;
 }
@@ -182,19 +182,19 @@ static GBytes *read_map(struct process *process, bool is_last)
 	g_autoptr(GHashTable) pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	struct copies copies = { &process->ram, pages };
 	const struct guest_ram copied = { .page = copy_page, .context = &copies };
-	struct guest guest = { .layout = process->layout, .slide = process->slide };
+	struct guest_memory memory = { .layout = process->layout, .slide = process->slide };
 	struct reading *last = &process->last;
 	uint64_t inode_gva, size;
 
-	paging_enter(&guest.paging, process->ram.copy_page ? &copied : &process->ram,
+	paging_enter(&memory.paging, process->ram.copy_page ? &copied : &process->ram,
 		     &process->regs);
-	inode_gva = find_map(&guest, &process->source);
-	size = MIN(guest_field(&guest, inode_gva, FIELD_INODE_SIZE), MAX_MAP_SIZE);
+	inode_gva = find_map(&memory, &process->source);
+	size = MIN(guest_field(&memory, inode_gva, FIELD_INODE_SIZE), MAX_MAP_SIZE);
 	if (!size || (!is_last && inode_gva == last->inode_gva && size == last->file_size))
 		return NULL;
 	last->inode_gva = inode_gva;
 	last->file_size = size;
-	return guest_file_read(&guest, inode_gva, size);
+	return guest_file_read(&memory, inode_gva, size);
 }
 
 /* A map that has been written afresh is new as a whole, and its lines lie over the old ones. */

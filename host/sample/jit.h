@@ -20,7 +20,7 @@ bool jit_is_supported(const struct layout *layout);
  * The object for the process of @task_gva, which stays for the whole run; or NULL past the limit.
  * A new one goes to @announce first, which gives it its id.
  */
-struct code *jit_find(struct jit *jit, struct guest *guest, uint64_t task_gva,
+struct code *jit_find(struct jit *jit, struct guest_memory *memory, uint64_t task_gva,
 		      void (*announce)(void *context, struct code *code), void *context);
 
 struct jit_lines {

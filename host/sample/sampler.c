@@ -35,7 +35,7 @@ static void adopt_kernel(struct sampler *sampler, const struct kernel *kernel)
 	sampler->layout = &sampler->layouts[0];
 	for (unsigned i = 0; i <= sampler->vcpu_count; i++) {
 		codemap_view_clear(&sampler->vcpus[i]->view);
-		sampler->vcpus[i]->guest.kernel = kernel;
+		sampler->vcpus[i]->memory.kernel = kernel;
 		sampler->vcpus[i]->percpu.known = false;
 	}
 }
@@ -64,7 +64,7 @@ struct sampler *sampler_new(const struct kernel *kernel, unsigned vcpus, struct 
 
 		ring_init(&vcpu->ring, ring_size);
 		vcpu->view.map = &sampler->codemap;
-		vcpu->view.guest = &vcpu->guest;
+		vcpu->view.memory = &vcpu->memory;
 		sampler->vcpus[i] = vcpu;
 	}
 	adopt_kernel(sampler, kernel);
@@ -105,22 +105,22 @@ bool sampler_needs_kernel_gs(const struct sampler *sampler, unsigned vcpu, const
 	return regs->user && !sampler->vcpus[vcpu]->percpu.known;
 }
 
-void sampler_seek_task(struct sampler *sampler, const struct beacon *beacon)
+void sampler_seek_task(struct sampler *sampler, const struct calibration_task *calibration_task)
 {
-	if (sampler->beacon_lit)
+	if (sampler->calibrating)
 		return;
-	sampler->beacon = *beacon;
-	sampler->beacon_lit = true;
+	sampler->calibration_task = *calibration_task;
+	sampler->calibrating = true;
 }
 
 bool sampler_give_up_task(struct sampler *sampler)
 {
-	return !atomic_exchange(&sampler->beacon_lost, true);
+	return !atomic_exchange(&sampler->calibration_failed, true);
 }
 
 bool sampler_seeks_task(const struct sampler *sampler)
 {
-	return sampler->beacon_lit && !sampler->beacon_lost &&
+	return sampler->calibrating && !sampler->calibration_failed &&
 	       sampler->layout == &sampler->layouts[0];
 }
 
@@ -134,53 +134,56 @@ static void calibrate(struct sampler *sampler, struct sampler_vcpu *vcpu, const 
 {
 	LOCKED(&sampler->calibration_lock);
 
-	if (sampler_seeks_task(sampler) && task_calibrate(&vcpu->guest, &vcpu->percpu, regs,
-							  &sampler->beacon, &sampler->layouts[1]))
+	if (sampler_seeks_task(sampler) &&
+	    task_calibrate(&vcpu->memory, &vcpu->percpu, regs, &sampler->calibration_task,
+			   &sampler->layouts[1]))
 		sampler->layout = &sampler->layouts[1];
 }
 
 /* Sets the slide. Returns whether the kernel's memory is in reach. */
-static bool find_kernel(struct sampler *sampler, struct guest *guest, const struct regs *regs)
+static bool find_kernel(struct sampler *sampler, struct guest_memory *memory,
+			const struct regs *regs)
 {
 	struct codemap *map = &sampler->codemap;
 	const struct code *core = map->core;
 
-	guest->slide = core ? core->region.bias : 0;
-	if (core && guest_is_running(guest))
+	memory->slide = core ? core->region.bias : 0;
+	if (core && guest_is_running(memory))
 		return true;
 	/* A guest of our own has one kernel. Any other, as after a kexec, gets no names. */
 	if ((core && !sampler->may_reboot) || (!regs->user && !gva_is_kernel(regs->ip)) ||
 	    sampler->boots == MAX_BOOTS ||
-	    !guest_find_slide(&guest->paging, guest->kernel, &guest->slide))
+	    !guest_find_slide(&memory->paging, memory->kernel, &memory->slide))
 		return false;
-	if (!core || guest->slide != core->region.bias) {
-		codemap_set_core(map, code_of_kernel(guest->kernel, guest->slide), !core);
+	if (!core || memory->slide != core->region.bias) {
+		codemap_set_core(map, code_of_kernel(memory->kernel, memory->slide), !core);
 		sampler->boots += sampler->may_reboot;
 	}
-	guest->slide = map->core->region.bias;
-	return paging_reach_kernel(&guest->paging, guest->kernel->data_address + guest->slide);
+	memory->slide = map->core->region.bias;
+	return paging_reach_kernel(&memory->paging, memory->kernel->data_address + memory->slide);
 }
 
 /* Points vcpu->guest at the stopped vCPU. Returns whether the memory of Linux is in reach. */
 static bool enter(struct sampler *sampler, struct sampler_vcpu *vcpu, const struct regs *regs)
 {
-	struct guest *guest = &vcpu->guest;
+	struct guest_memory *memory = &vcpu->memory;
 	bool found;
 
 	/* The tables of the early boot are dropped as they are, and so are those of a reboot. */
 	(sampler->codemap.core && !sampler->may_reboot ? paging_reenter : paging_enter)(
-		&guest->paging, &sampler->ram, regs);
+		&memory->paging, &sampler->ram, regs);
 	codemap_view_enter(&vcpu->view, 0, 0);
-	guest->layout = sampler->layout;
-	found = regs_long_mode(regs) && guest->kernel->banner && find_kernel(sampler, guest, regs);
-	vcpu->view.adrift = !found && guest->kernel->banner;
+	memory->layout = sampler->layout;
+	found = regs_long_mode(regs) && memory->kernel->banner &&
+		find_kernel(sampler, memory, regs);
+	vcpu->view.unknown_kernel = !found && memory->kernel->banner;
 	if (sampler->may_reboot && (regs->user || gva_is_kernel(regs->ip)))
-		sampler->adrift = !found;
-	else if (vcpu->view.adrift && gva_is_kernel(regs->ip))
+		sampler->unknown_kernel = !found;
+	else if (vcpu->view.unknown_kernel && gva_is_kernel(regs->ip))
 		vcpu->percpu.known = false;
 	if (!found)
 		return false;
-	percpu_update(&vcpu->percpu, guest, regs);
+	percpu_update(&vcpu->percpu, memory, regs);
 	if (sampler_seeks_task(sampler))
 		calibrate(sampler, vcpu, regs);
 	return true;
@@ -259,7 +262,7 @@ static bool push_function(struct sampler_vcpu *vcpu, const struct function *func
 	uint8_t bytes[MAX_FUNCTION_BYTES];
 	size_t size = MIN(function->end - function->address, sizeof(bytes));
 
-	return paging_read(&vcpu->guest.paging, record.gva, bytes, size) &&
+	return paging_read(&vcpu->memory.paging, record.gva, bytes, size) &&
 	       ring_push(&vcpu->ring, (struct bytes){ (const uint8_t *)&record, sizeof(record) },
 			 (struct bytes){ bytes, size });
 }
@@ -268,9 +271,9 @@ static bool push_function(struct sampler_vcpu *vcpu, const struct function *func
 static void capture_function(struct sampler_vcpu *vcpu, uint64_t gva)
 {
 	const struct frame *leaf = &vcpu->stack.frames[0];
-	uint32_t tag =
-		((uint32_t)leaf->address + (leaf->object + (vcpu->volume << 20)) * 0x9e3779b1U) |
-		1U << 31;
+	uint32_t tag = ((uint32_t)leaf->address +
+			(leaf->object + (vcpu->file_number << 20)) * 0x9e3779b1U) |
+		       1U << 31;
 	uint32_t *seen = &vcpu->seen_leaves[tag % SAMPLER_SEEN_LEAVES];
 	const struct unwind_region *region;
 	const struct function *function;
@@ -292,11 +295,11 @@ static void capture_function(struct sampler_vcpu *vcpu, uint64_t gva)
 
 static void read_task(struct sampler_vcpu *vcpu, struct sample_record *record)
 {
-	uint64_t task_gva = task_current(&vcpu->guest, &vcpu->percpu);
+	uint64_t task_gva = task_current(&vcpu->memory, &vcpu->percpu);
 
-	record->has_task = task_read(&vcpu->guest, task_gva, &record->task);
-	record->sample.context = (uint8_t)task_context(&vcpu->guest, &vcpu->percpu);
-	if (task_holds_cpu(&vcpu->guest, &vcpu->percpu))
+	record->has_task = task_read(&vcpu->memory, task_gva, &record->task);
+	record->sample.context = (uint8_t)task_context(&vcpu->memory, &vcpu->percpu);
+	if (task_holds_cpu(&vcpu->memory, &vcpu->percpu))
 		record->sample.flags |= SAMPLE_PREEMPT_OFF;
 	codemap_view_enter(&vcpu->view, task_gva, record->task.pid);
 }
@@ -305,18 +308,18 @@ static void read_task(struct sampler_vcpu *vcpu, struct sample_record *record)
 static void enter_owner(struct sampler_vcpu *vcpu, uint64_t stack_gva, struct sample_record *record)
 {
 	struct codemap_view *view = &vcpu->view;
-	uint64_t task_gva = task_of_stack(&vcpu->guest, &vcpu->percpu, view->task_gva, stack_gva);
+	uint64_t task_gva = task_of_stack(&vcpu->memory, &vcpu->percpu, view->task_gva, stack_gva);
 
-	if (task_gva != view->task_gva && task_read(&vcpu->guest, task_gva, &record->task))
+	if (task_gva != view->task_gva && task_read(&vcpu->memory, task_gva, &record->task))
 		codemap_view_enter(view, task_gva, record->task.pid);
-	task_enter_memory(&vcpu->guest, view->task_gva);
+	task_enter_memory(&vcpu->memory, view->task_gva);
 }
 
 static void unwind(struct sampler_vcpu *vcpu, const struct regs *regs, struct sample_record *record)
 {
 	struct sample *sample = &record->sample;
 	struct unwind_code code = codemap_unwinder(&vcpu->view);
-	struct paging *paging = &vcpu->guest.paging;
+	struct paging *paging = &vcpu->memory.paging;
 	struct unwind_user user = { 0 };
 
 	if (regs->user)
@@ -342,7 +345,7 @@ static enum sample_state classify_early(struct sampler *sampler, struct sampler_
 
 	if (!regs_long_mode(regs))
 		return SAMPLE_FIRMWARE;
-	if (!guest_find_early_code(&sampler->ram, vcpu->guest.kernel, regs->ip, &link_address))
+	if (!guest_find_early_code(&sampler->ram, vcpu->memory.kernel, regs->ip, &link_address))
 		return core ? SAMPLE_FIRMWARE : SAMPLE_DECOMPRESSOR;
 	vcpu->stack.frames[vcpu->stack.depth++] = (struct frame){
 		.address = link_address,
@@ -371,13 +374,13 @@ static bool waits_for_time(const char *function)
 static bool waits_for_lock(const struct sampler *sampler, struct sampler_vcpu *vcpu,
 			   const struct regs *regs)
 {
-	struct guest *guest = &vcpu->guest;
+	struct guest_memory *memory = &vcpu->memory;
 	uint64_t sp = regs->gpr[GPR_SP], slot = sp + (regs->gpr[GPR_BP] == sp ? sizeof(sp) : 0);
-	const uint64_t places[] = { regs->ip, paging_u64(&guest->paging, slot) };
+	const uint64_t places[] = { regs->ip, paging_u64(&memory->paging, slot) };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(places); i++)
-		if (strcmp(kernel_function_at(sampler, places[i] - 1 - guest->slide), "kvm_wait") ==
-		    0)
+		if (strcmp(kernel_function_at(sampler, places[i] - 1 - memory->slide),
+			   "kvm_wait") == 0)
 			return true;
 	return false;
 }
@@ -389,9 +392,9 @@ bool sampler_spins_in_vain(struct sampler *sampler, unsigned index, const struct
 	uint64_t now_ns;
 
 	if ((!another_waits && !vcpu->spin.sp) || regs->user || !enter(sampler, vcpu, regs) ||
-	    !(insn_is_near_pause(&vcpu->guest.paging, regs->ip) ||
+	    !(insn_is_near_pause(&vcpu->memory.paging, regs->ip) ||
 	      waits_for_lock(sampler, vcpu, regs)) ||
-	    waits_for_time(kernel_function_at(sampler, regs->ip - vcpu->guest.slide))) {
+	    waits_for_time(kernel_function_at(sampler, regs->ip - vcpu->memory.slide))) {
 		vcpu->spin.sp = 0;
 		return false;
 	}
@@ -430,7 +433,7 @@ unsigned sampler_describe(struct sampler *sampler, unsigned index, const struct 
 		return 0;
 	if (entered)
 		read_task(vcpu, record);
-	if (regs->user || gva_is_kernel(regs->ip) || !vcpu->guest.kernel->banner) {
+	if (regs->user || gva_is_kernel(regs->ip) || !vcpu->memory.kernel->banner) {
 		sample->state = regs->user ? SAMPLE_USER : halted ? SAMPLE_HALTED : SAMPLE_KERNEL;
 		unwind(vcpu, regs, record);
 	} else {
@@ -492,7 +495,7 @@ void sampler_take_sleeper(struct sampler *sampler, uint64_t task_gva, const stru
 
 	if (!spare)
 		return sampler_count_loss(sampler, 0, LOSS_PROBE, 1);
-	record.has_task = task_read(&spare->guest, task_gva, &record.task);
+	record.has_task = task_read(&spare->memory, task_gva, &record.task);
 	codemap_view_enter(&spare->view, task_gva, record.task.pid);
 	spare->stack.depth = 0;
 	unwind(spare, &sleeper->regs, &record);
@@ -520,7 +523,7 @@ void sampler_take_call(struct sampler *sampler, unsigned index, const struct reg
 	uint32_t flags;
 
 	begin_exact(vcpu, regs, &record);
-	caller_gva = unwind_caller(&vcpu->guest.paging, &code, regs->gpr[GPR_SP], &flags);
+	caller_gva = unwind_caller(&vcpu->memory.paging, &code, regs->gpr[GPR_SP], &flags);
 	vcpu->stack.frames[0] = frame_at(vcpu, regs->ip, 0);
 	vcpu->stack.frames[1] = frame_at(vcpu, caller_gva, flags);
 	sampler_push(sampler, index, &record, 2, trigger);
@@ -561,13 +564,13 @@ struct sample_place sampler_locate(struct sampler *sampler, unsigned index, cons
 {
 	struct sampler_vcpu *vcpu = sampler->vcpus[index];
 	struct sample_place place = { .state = regs->user ? SAMPLE_USER : SAMPLE_KERNEL };
-	const struct symtab *symtab = vcpu->guest.kernel->symtab;
+	const struct symtab *symtab = vcpu->memory.kernel->symtab;
 	struct sample_record record = { 0 };
 	const struct function *function;
 
 	if (enter(sampler, vcpu, regs))
 		read_task(vcpu, &record);
-	if (!regs->user && !gva_is_kernel(regs->ip) && vcpu->guest.kernel->banner) {
+	if (!regs->user && !gva_is_kernel(regs->ip) && vcpu->memory.kernel->banner) {
 		vcpu->stack.depth = 0;
 		place.state = classify_early(sampler, vcpu, regs, &record.sample);
 		if (vcpu->stack.depth)

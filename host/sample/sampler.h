@@ -47,7 +47,7 @@ struct sampler_vcpu {
 	struct ring ring;
 	_Atomic uint64_t losses[LOSS_COUNT];
 	struct percpu percpu;
-	struct guest guest;
+	struct guest_memory memory;
 	struct codemap_view view;
 	struct initcall_cache initcalls;
 	struct unwind_stack stack;
@@ -57,7 +57,7 @@ struct sampler_vcpu {
 		uint64_t sp; /* 0 unless the last sample found it spinning */
 		uint64_t since_ns;
 	} spin;
-	_Atomic uint32_t volume; /* which file of the run @seen_leaves is about */
+	_Atomic uint32_t file_number; /* which file of the run @seen_leaves is about */
 	uint32_t seen_leaves[SAMPLER_SEEN_LEAVES];
 };
 
@@ -76,7 +76,8 @@ struct sampler {
 	const struct pauses *pauses;
 	const atomic_bool *let_go; /* or NULL; once true, what was read of the vCPU is void */
 	bool may_reboot;
-	bool adrift; /* the last sample in the upper half of memory was of an unknown kernel */
+	bool unknown_kernel; /* the last sample in the upper half of memory was of an unknown kernel
+			      */
 	unsigned boots;
 
 	/* Events that must lose nothing, so that the vCPU waits for room in its ring. */
@@ -91,8 +92,8 @@ struct sampler {
 	_Atomic(const struct layout *) layout;
 	struct layout *layouts;
 	GPtrArray *all_layouts; /* other threads may still read those of an earlier kernel */
-	struct beacon beacon;
-	atomic_bool beacon_lit, beacon_lost;
+	struct calibration_task calibration_task;
+	atomic_bool calibrating, calibration_failed;
 	GMutex calibration_lock;
 
 	unsigned vcpu_count;
@@ -182,8 +183,8 @@ uint64_t sampler_losses(const struct sampler *sampler, enum loss loss);
 /* Whether regs->kernel_gs_base is worth a system call. */
 bool sampler_needs_kernel_gs(const struct sampler *sampler, unsigned vcpu, const struct regs *regs);
 
-/* Starts looking for @beacon, to learn where this kernel keeps its tasks. */
-void sampler_seek_task(struct sampler *sampler, const struct beacon *beacon);
+/* Starts looking for @calibration_task, to learn where this kernel keeps its tasks. */
+void sampler_seek_task(struct sampler *sampler, const struct calibration_task *calibration_task);
 bool sampler_give_up_task(struct sampler *sampler); /* returns false if it already had */
 bool sampler_seeks_task(const struct sampler *sampler);
 bool sampler_knows_tasks(const struct sampler *sampler);

@@ -115,8 +115,8 @@ static struct address_range text_of(const struct symtab *listing)
 						  align_up(last + 1, GUEST_PAGE_SIZE)) };
 }
 
-static struct code *make_module(struct guest *guest, const char *name, const struct symtab *listing,
-				struct address_range text)
+static struct code *make_module(struct guest_memory *memory, const char *name,
+				const struct symtab *listing, struct address_range text)
 {
 	uint64_t ips = symtab_address(listing, ".orc_unwind_ip");
 	uint64_t entries = symtab_address(listing, ".orc_unwind");
@@ -134,26 +134,27 @@ static struct code *make_module(struct guest *guest, const char *name, const str
 	symtab_finish(symtab);
 	code = code_new(CODE_MODULE, name, symtab);
 	code_place(code, text.start, text.end - text.start);
-	code_load_build_id(code, guest, symtab_address(listing, ".note.gnu.build-id"),
+	code_load_build_id(code, memory, symtab_address(listing, ".note.gnu.build-id"),
 			   BUILD_ID_NOTE_SIZE);
-	code_load_orc(code, guest, ips, entries,
+	code_load_orc(code, memory, ips, entries,
 		      MIN((section_end(listing, ips) - ips) / ORC_IP_SIZE,
 			  (section_end(listing, entries) - entries) / ORC_ENTRY_SIZE));
 	return code;
 }
 
 /* Another module may have taken the address since the listing. Its name is in its own struct. */
-static bool is_still_there(struct code *code, struct guest *guest, const struct symtab *listing)
+static bool is_still_there(struct code *code, struct guest_memory *memory,
+			   const struct symtab *listing)
 {
 	const uint64_t name_offset = 24; /* after the state and the list, since Linux 2.6 */
 	uint64_t name_gva = symtab_address(listing, ".gnu.linkonce.this_module") + name_offset;
 	size_t size = strlen(code->name) + 1;
 
-	code_add_witness(code, guest, name_gva, size);
-	return paging_holds(&guest->paging, name_gva, code->name, size);
+	code_add_fingerprint(code, memory, name_gva, size);
+	return paging_holds(&memory->paging, name_gva, code->name, size);
 }
 
-struct code *supplied_module(struct supplied *supplied, struct guest *guest, uint64_t gva)
+struct code *supplied_module(struct supplied *supplied, struct guest_memory *memory, uint64_t gva)
 {
 	LOCKED(&supplied->lock);
 	GHashTableIter modules;
@@ -166,8 +167,8 @@ struct code *supplied_module(struct supplied *supplied, struct guest *guest, uin
 
 		if (!text.start || gva < text.start || gva >= text.end)
 			continue;
-		code = make_module(guest, name, listing, text);
-		if (is_still_there(code, guest, listing)) {
+		code = make_module(memory, name, listing, text);
+		if (is_still_there(code, memory, listing)) {
 			/*
 			 * Each listing serves once: a module that comes back may be another build.
 			 */

@@ -14,7 +14,7 @@ struct supplied *supplied_new(void);
 void supplied_free(struct supplied *supplied);
 
 /* For samples. Each returns NULL, and asks the agent, if it has nothing for @gva yet. */
-struct code *supplied_module(struct supplied *supplied, struct guest *guest, uint64_t gva);
+struct code *supplied_module(struct supplied *supplied, struct guest_memory *memory, uint64_t gva);
 
 /* Returns the file's path. @root_gpa tells a process from what it was before an exec. */
 char *supplied_mapping(struct supplied *supplied, uint32_t pid, uint64_t root_gpa, uint64_t gva,

@@ -223,7 +223,7 @@ static void begin_next_file(struct writer *writer, json_object *info, uint64_t t
 	codemap_forget_captured(&sampler->codemap);
 	jit_rewind(sampler->codemap.jit);
 	for (unsigned i = 0; i < sampler->vcpu_count; i++)
-		sampler->vcpus[i]->volume++;
+		sampler->vcpus[i]->file_number++;
 	encoder_write_info(writer->encoder, info);
 	for (guint i = 0; i < writer->objects->len; i++)
 		encoder_write_object(writer->encoder, writer->objects->pdata[i]);

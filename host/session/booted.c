@@ -6,7 +6,7 @@
 #include "vmm/probe.h"
 
 struct booted {
-	struct subject subject;
+	struct guest guest;
 	const struct run_options *options;
 	GPtrArray *notes;
 	struct kernel_files files;
@@ -15,9 +15,9 @@ struct booted {
 	struct launch *launch;
 };
 
-static struct booted *self(const struct subject *subject)
+static struct booted *self(const struct guest *guest)
 {
-	return (struct booted *)subject;
+	return (struct booted *)guest;
 }
 
 static bool starts_quickly(const struct run_options *options)
@@ -37,7 +37,7 @@ static bool load_kernel(struct booted *booted, GError **error)
 			"no permission to read the kernel '%s'\n"
 			"Make a copy of your own: sudo install -m 600 -o \"$USER\" '%s' vmlinuz",
 			booted->files.image, booted->files.image);
-	booted->subject.kernel = booted->kernel = kernel_load(
+	booted->guest.kernel = booted->kernel = kernel_load(
 		&(struct kernel_sources){
 			booted->files.image, booted->files.vmlinux, options->map,
 			options->launch.agent || !run_options_need_sampler(options), NULL,
@@ -82,21 +82,21 @@ static bool choose_backend(struct booted *booted, GError **error)
 			    "--cpu is for the emulator: on KVM the guest has the host's CPU\n"
 			    "Leave --cpu or --accel out.");
 	if (!needs_emulator && options->accel != ACCEL_TCG && probe_kvm(&probe, &no_kvm)) {
-		subject_set_backend(&booted->subject, &target_kvm);
-		booted->subject.sample_cost.exit_ns = probe.exit_ns;
+		guest_set_backend(&booted->guest, &target_kvm);
+		booted->guest.sample_cost.exit_ns = probe.exit_ns;
 		return true;
 	}
 	if (no_kvm && (options->accel == ACCEL_KVM || options->strict))
 		return fail(error, "cannot use KVM: %s\nOr give --accel tcg, for QEMU's emulator.",
 			    no_kvm->message);
-	if (!target_qemu_offer(&booted->subject, &no_qemu))
+	if (!target_qemu_offer(&booted->guest, &no_qemu))
 		return fail(error, "%s%s%s", no_qemu->message,
 			    no_kvm ? "\nKVM is no way out: " : "", no_kvm ? no_kvm->message : "");
 	if (no_kvm)
 		g_ptr_array_add(booted->notes,
 				g_strconcat(INFO_EMULATOR_NOTE ": ", no_kvm->message, NULL));
 	if (options->launch.agent)
-		booted->subject.lacks[NEED_MODEL] =
+		booted->guest.missing[NEED_MODEL] =
 			"the model names code as it first runs, before the agent can\n"
 			"Give --vmlinux with debug data in place of --agent.";
 	return true;
@@ -114,13 +114,13 @@ static bool may_load_modules(const struct launch_options *launch)
 }
 
 /* Hits and waits have times too, and the emulator's would be the host's and our own. */
-static bool takes_model_clock(const struct subject *subject, const struct event_plan *plan)
+static bool takes_model_clock(const struct guest *guest, const struct event_plan *plan)
 {
-	return plan->count && !plan->timer_events && !subject->lacks[NEED_MODEL];
+	return plan->count && !plan->timer_events && !guest->missing[NEED_MODEL];
 }
 
 /* An idle guest must not skip ahead while the host works for it. */
-static void choose_clock(struct launch_options *options, const struct subject *subject,
+static void choose_clock(struct launch_options *options, const struct guest *guest,
 			 const struct event_plan *plan)
 {
 	bool waits_for_host = options->disks || options->shares || options->host_root ||
@@ -128,16 +128,16 @@ static void choose_clock(struct launch_options *options, const struct subject *s
 
 	if (event_plan_events(plan, NEED_INSTRUCTION_CLOCK))
 		options->clock = CLOCK_OF_INSTRUCTIONS;
-	else if (takes_model_clock(subject, plan))
+	else if (takes_model_clock(guest, plan))
 		options->clock = CLOCK_OF_MODEL;
 	options->repeatable = options->clock == CLOCK_OF_INSTRUCTIONS ||
 			      (options->clock == CLOCK_OF_MODEL && !waits_for_host);
 }
 
-static bool prepare(struct subject *subject, const struct event_plan *plan,
+static bool prepare(struct guest *guest, const struct event_plan *plan,
 		    const GPtrArray *tracepoints, GError **error)
 {
-	struct booted *booted = self(subject);
+	struct booted *booted = self(guest);
 	struct launch_options options = booted->options->launch;
 	struct launch *launch;
 
@@ -147,39 +147,39 @@ static bool prepare(struct subject *subject, const struct event_plan *plan,
 				   "boot\nGive a COMMAND, or use -e probe:FUNCTION.");
 	options.tracepoints = tracepoints;
 	options.quick_start = starts_quickly(booted->options);
-	choose_clock(&options, subject, plan);
+	choose_clock(&options, guest, plan);
 	launch = booted->launch = launch_prepare(&options, booted->kernel, &booted->files, error);
 	if (!launch)
 		return false;
-	subject->has_command = launch->kind == LAUNCH_COMMAND;
-	subject->starts_our_init = launch->kind != LAUNCH_OWN_INITRD;
-	subject->has_own_init = !subject->has_command && launch->kind != LAUNCH_BOOT;
-	subject->machine = &launch->machine;
-	subject->files = (struct file_resolver){ .read = launch_read_file,
-						 .context = launch,
-						 .of_size = launch_files_of_size };
-	subject->modules = launch->modules;
-	subject->debug_places = launch->debug_places;
-	memcpy(subject->lines, launch->lines, sizeof(subject->lines));
-	subject->cpu = subject->cpu ?: launch->machine.cpu_model;
+	guest->has_command = launch->kind == LAUNCH_COMMAND;
+	guest->starts_our_init = launch->kind != LAUNCH_OWN_INITRD;
+	guest->has_own_init = !guest->has_command && launch->kind != LAUNCH_BOOT;
+	guest->machine = &launch->machine;
+	guest->files = (struct file_resolver){ .read = launch_read_file,
+					       .context = launch,
+					       .of_size = launch_files_of_size };
+	guest->modules = launch->modules;
+	guest->debug_places = launch->debug_places;
+	memcpy(guest->lines, launch->lines, sizeof(guest->lines));
+	guest->cpu = guest->cpu ?: launch->machine.cpu_model;
 	launch->machine.kernel_elf = &booted->kernel_elf;
 	launch->machine.counted = booted->options->counting || event_plan_has_hardware(plan);
-	launch->machine.prefault = !booted->options->no_profile && subject->has_command;
+	launch->machine.prefault = !booted->options->no_profile && guest->has_command;
 	return true;
 }
 
-static bool check(const struct subject *subject, GError **error)
+static bool check(const struct guest *guest, GError **error)
 {
-	return launch_check_daemons(self(subject)->launch, error);
+	return launch_check_daemons(self(guest)->launch, error);
 }
 
-static void describe(const struct subject *subject, json_object *info)
+static void describe(const struct guest *guest, json_object *info)
 {
-	const struct machine *machine = subject->machine;
-	char **command = self(subject)->options->launch.command;
-	const GPtrArray *places = self(subject)->launch->debug_places;
+	const struct machine *machine = guest->machine;
+	char **command = self(guest)->options->launch.command;
+	const GPtrArray *places = self(guest)->launch->debug_places;
 
-	info_set_string(subject_describe(subject, subject->kernel, machine->memory_size, info),
+	info_set_string(guest_describe(guest, guest->kernel, machine->memory_size, info),
 			"command_line", machine->command_line);
 	info_set_string(info, "clock", machine_clock_name(machine->clock));
 	info_set_number(info, "layout", machine->layout + 1);
@@ -188,28 +188,28 @@ static void describe(const struct subject *subject, json_object *info)
 	info_set_strings(info, "debug_places", (char **)places->pdata, places->len);
 }
 
-static void destroy(struct subject *subject)
+static void destroy(struct guest *guest)
 {
-	launch_free(self(subject)->launch);
-	elf_file_free(self(subject)->kernel_elf);
-	kernel_free(self(subject)->kernel);
-	kernel_files_clear(&self(subject)->files);
-	g_free(subject);
+	launch_free(self(guest)->launch);
+	elf_file_free(self(guest)->kernel_elf);
+	kernel_free(self(guest)->kernel);
+	kernel_files_clear(&self(guest)->files);
+	g_free(guest);
 }
 
-struct subject *booted_open(const struct run_options *options, GPtrArray *notes, GError **error)
+struct guest *booted_open(const struct run_options *options, GPtrArray *notes, GError **error)
 {
-	static const struct subject_ops ops = { describe, destroy, .prepare = prepare,
-						.check = check };
+	static const struct guest_ops ops = { describe, destroy, .prepare = prepare,
+					      .check = check };
 	struct booted *booted = g_new0(struct booted, 1);
 
-	subject_init(&booted->subject, &ops);
-	booted->subject.vcpus = options->launch.cpus;
-	booted->subject.may_load_modules = may_load_modules(&options->launch);
+	guest_init(&booted->guest, &ops);
+	booted->guest.vcpus = options->launch.cpus;
+	booted->guest.may_load_modules = may_load_modules(&options->launch);
 	booted->options = options;
 	booted->notes = notes;
 	if (load_kernel(booted, error) && choose_backend(booted, error))
-		return &booted->subject;
-	destroy(&booted->subject);
+		return &booted->guest;
+	destroy(&booted->guest);
 	return NULL;
 }

@@ -4,4 +4,4 @@
 #include "host/session/options.h"
 
 /* Adds to @notes what the user should know. */
-struct subject *booted_open(const struct run_options *options, GPtrArray *notes, GError **error);
+struct guest *booted_open(const struct run_options *options, GPtrArray *notes, GError **error);

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "host/model/parameters.h"
 
-static void add_host(json_object *host, const struct subject *subject)
+static void add_host(json_object *host, const struct guest *guest)
 {
 	unsigned brand[13] = { 0 };
 	struct utsname system;
@@ -16,15 +16,15 @@ static void add_host(json_object *host, const struct subject *subject)
 	info_set_string(host, "cpu", g_strstrip((char *)brand));
 	if (uname(&system) == 0)
 		info_set_string(host, "release", system.release);
-	info_set_string(host, "vmscape", subject->sample_cost.vmscape);
+	info_set_string(host, "vmscape", guest->sample_cost.vmscape);
 }
 
 static void add_event(json_object *object, const struct event *event, const struct event_plan *plan,
-		      const struct subject *subject)
+		      const struct guest *guest)
 {
 	const struct perf_event_attr *attr = &event->attrs[0];
-	bool by_model = (event->class->traits & TRAIT_DURATIONS) && subject->machine &&
-			subject->machine->clock == CLOCK_OF_MODEL;
+	bool by_model = (event->class->traits & TRAIT_DURATIONS) && guest->machine &&
+			guest->machine->clock == CLOCK_OF_MODEL;
 
 	info_set_string(object, "requested", event->requested);
 	info_set_string(object, "used", event->used);
@@ -33,7 +33,7 @@ static void add_event(json_object *object, const struct event *event, const stru
 	info_set_number(
 		object, "traits",
 		event->class->traits | (by_model ? TRAIT_REPEATABLE : 0) |
-			(event->class->exact || event->model_period ? 0 : subject->sample_traits));
+			(event->class->exact || event->model_period ? 0 : guest->sample_traits));
 	if (event->class->exact)
 		json_object_object_add(object, "exact", json_object_new_boolean(true));
 	if (event->class->exact)
@@ -51,19 +51,19 @@ static void add_event(json_object *object, const struct event *event, const stru
 		info_set_number(object, "per_second", MODEL_HZ);
 }
 
-json_object *describe_start(const struct subject *subject, const struct event_plan *plan,
+json_object *describe_start(const struct guest *guest, const struct event_plan *plan,
 			    const GPtrArray *notes)
 {
 	json_object *info = json_object_new_object(), *events = info_add_array(info, "events");
 
 	info_set_string(info, "program", "tprof-vm " TPROF_VM_VERSION);
 	info_set_number(info, "started", (uint64_t)time(NULL));
-	info_set_string(info, "accel", subject->accel);
-	add_host(info_add_object(info, "host"), subject);
+	info_set_string(info, "accel", guest->accel);
+	add_host(info_add_object(info, "host"), guest);
 	for (unsigned i = 0; i < plan->count; i++)
-		add_event(info_append_object(events), &plan->events[i], plan, subject);
+		add_event(info_append_object(events), &plan->events[i], plan, guest);
 	info_set_strings(info, "notes", (char **)notes->pdata, notes->len);
-	subject->ops->describe(subject, info);
+	guest->ops->describe(guest, info);
 	return info;
 }
 

@@ -25,7 +25,7 @@ static void note(struct run *run, char *text)
 static char **list_events(const struct run *run)
 {
 	const struct run_options *options = run->options;
-	bool has_model = !options->strict && !run->subject->lacks[NEED_MODEL] &&
+	bool has_model = !options->strict && !run->guest->missing[NEED_MODEL] &&
 			 !event_names_need(options->events, NEED_INSTRUCTION_CLOCK);
 	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
 	struct event_name name;
@@ -46,8 +46,8 @@ static bool plan_events(struct run *run, char **names, GError **error)
 		.hz = options->hz,
 		.period = options->period,
 		.periods = options->event_periods,
-		.default_hz = rate_default_hz(run->subject->sample_cost),
-		.lacks = run->subject->lacks,
+		.default_hz = rate_default_hz(run->guest->sample_cost),
+		.missing = run->guest->missing,
 		.strict = options->strict,
 		.totals_only = options->counting,
 	};
@@ -56,24 +56,24 @@ static bool plan_events(struct run *run, char **names, GError **error)
 		return false;
 	if (!options->hz && !options->period &&
 	    run->plan.exact_events != (1U << run->plan.count) - 1)
-		rate_note(run->subject->sample_cost, run->notes);
+		rate_note(run->guest->sample_cost, run->notes);
 	pinning_note(&run->plan.pinning, run->notes);
 	if (options->period && run->plan.timer_events &&
 	    run->plan.timer_period_ns != options->period)
 		note(run, g_strdup("the timer cannot count events, so it ignores --period\n"
 				   "Set its rate with -F."));
 	return !event_plan_events(&run->plan, NEED_SITES) ||
-	       (run->rules = rules_make(&run->plan, options->probes, run->subject->kernel, error));
+	       (run->rules = rules_make(&run->plan, options->probes, run->guest->kernel, error));
 }
 
 static void make_sampler(struct run *run)
 {
-	const struct kernel *kernel = run->subject->kernel;
-	struct sampler *sampler = sampler_new(
-		kernel, run->subject->vcpus + run->subject->spare_vcpus, run->subject->files);
+	const struct kernel *kernel = run->guest->kernel;
+	struct sampler *sampler =
+		sampler_new(kernel, run->guest->vcpus + run->guest->spare_vcpus, run->guest->files);
 
 	sampler->codemap.files.debug_places = run->options->debug;
-	sampler->may_reboot = run->subject->was_running;
+	sampler->may_reboot = run->guest->was_running;
 	sampler->exact_events = run->plan.exact_events;
 	sampler->leaves_only = run->options->leaves_only;
 	sampler->kernel_only_events = run->plan.kernel_only_events;
@@ -92,11 +92,11 @@ static void make_sampler(struct run *run)
 }
 
 /* The timer stops a vCPU only as it leaves the host's kernel, so perf's clock stands in for it. */
-static bool forgo_timer(struct subject *subject, GError **error)
+static bool forgo_timer(struct guest *guest, GError **error)
 {
-	subject->lacks[NEED_TIMER] = "the timer cannot see into the host";
-	return !subject->lacks[NEED_COUNTERS] ||
-	       fail(error, "--host-stacks needs perf events: %s", subject->lacks[NEED_COUNTERS]);
+	guest->missing[NEED_TIMER] = "the timer cannot see into the host";
+	return !guest->missing[NEED_COUNTERS] ||
+	       fail(error, "--host-stacks needs perf events: %s", guest->missing[NEED_COUNTERS]);
 }
 
 static bool add_host_stacks(struct run *run, GError **error)
@@ -137,8 +137,8 @@ static bool catch_signals(struct run *run, GError **error)
 static bool make_target(struct run *run, GError **error)
 {
 	const struct target_config config = {
-		.subject = run->subject,
-		.machine = run->subject->machine,
+		.guest = run->guest,
+		.machine = run->guest->machine,
 		.events = &run->plan,
 		.sampler = run->sampler,
 		.notes = run->notes,
@@ -148,11 +148,11 @@ static bool make_target(struct run *run, GError **error)
 	};
 	g_autoptr(GError) failure = NULL;
 
-	run->target = run->subject->backend->create(&config, &failure);
+	run->target = run->guest->backend->create(&config, &failure);
 	if (run->target && run->sampler)
 		run->sampler->ram = run->target->ram;
 	/* A daemon that has died is the cause, and the target's complaint only its effect. */
-	if (!subject_check(run->subject, error))
+	if (!guest_check(run->guest, error))
 		return false;
 	if (failure)
 		g_propagate_error(error, g_steal_pointer(&failure));
@@ -186,8 +186,8 @@ static bool start_writer(struct run *run, GError **error)
 
 	if (fd < 0)
 		return false;
-	info = describe_start(run->subject, &run->plan, run->notes);
-	if (task_sees_preemption(run->sampler->layout, run->subject->kernel))
+	info = describe_start(run->guest, &run->plan, run->notes);
+	if (task_sees_preemption(run->sampler->layout, run->guest->kernel))
 		info_set_number(info, "sees_preemption", 1);
 	info_set_string(info, "filter", run->options->filter);
 	if (run->options->debug)
@@ -211,10 +211,10 @@ static int start_next_file(void *context)
 static int switch_output(void *context, const struct session_result *ended)
 {
 	struct run *run = context;
-	g_autoptr(json_object) info = describe_start(run->subject, &run->plan, run->notes);
+	g_autoptr(json_object) info = describe_start(run->guest, &run->plan, run->notes);
 	g_autoptr(json_object) end = json_object_new_object();
 
-	run->subject->ops->describe(run->subject, end);
+	run->guest->ops->describe(run->guest, end);
 	describe_end(end, ended, run->notes);
 	info_set_number(end, "switch_ns", run->options->switch_ns);
 	writer_switch(run->writer, end, info, start_next_file, run);
@@ -224,7 +224,7 @@ static int switch_output(void *context, const struct session_result *ended)
 static char **list_debug_places(const struct run *run)
 {
 	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
-	const GPtrArray *launched = run->subject->debug_places;
+	const GPtrArray *launched = run->guest->debug_places;
 
 	for (char **place = run->options->debug; place && *place; place++)
 		g_strv_builder_add(places, *place);
@@ -266,8 +266,8 @@ static bool open_outputs(struct run *run, GError **error)
 static bool make_probes(struct run *run, GError **error)
 {
 	const struct rule_modules modules = {
-		.may_come = run->subject->may_load_modules,
-		.hidden = layout_hides_modules(run->sampler->layout, run->subject->kernel),
+		.may_come = run->guest->may_load_modules,
+		.hidden = layout_hides_modules(run->sampler->layout, run->guest->kernel),
 	};
 	OWNED(filter) filter = NULL;
 
@@ -275,7 +275,7 @@ static bool make_probes(struct run *run, GError **error)
 		return false;
 	run->rules->search.places = list_debug_places(run);
 	rules_add_timed(run->rules, &run->plan, run->options->latency, run->options->graph);
-	if (!rules_check(run->rules, run->subject->kernel, modules, run->notes, error))
+	if (!rules_check(run->rules, run->guest->kernel, modules, run->notes, error))
 		return false;
 	if (((event_plan_with(&run->plan, TRAIT_WAITS) & ~probes_off_cpu_events(&run->plan)) |
 	     event_plan_with(&run->plan, TRAIT_RETURNS)) &&
@@ -291,18 +291,18 @@ static bool make_probes(struct run *run, GError **error)
 static bool prepare(struct run *run, GError **error)
 {
 	const struct run_options *options = run->options;
-	struct subject *subject = run->subject =
+	struct guest *guest = run->guest =
 		options->attach.domain ? attachment_open(&options->attach, options->vmlinux,
 							 options->map, run->notes, error) :
 					 booted_open(options, run->notes, error);
-	g_auto(GStrv) names = subject ? list_events(run) : NULL;
+	g_auto(GStrv) names = guest ? list_events(run) : NULL;
 
-	if (!subject || (options->host_stacks && !forgo_timer(subject, error)) ||
+	if (!guest || (options->host_stacks && !forgo_timer(guest, error)) ||
 	    (*names && !plan_events(run, names, error)))
 		return false;
-	if (subject->ops->prepare &&
-	    !subject->ops->prepare(subject, &run->plan, run->rules ? run->rules->tracepoints : NULL,
-				   error))
+	if (guest->ops->prepare &&
+	    !guest->ops->prepare(guest, &run->plan, run->rules ? run->rules->tracepoints : NULL,
+				 error))
 		return false;
 	if (*names)
 		make_sampler(run);
@@ -344,8 +344,8 @@ void run_free(struct run *run)
 	sampler_free(run->sampler);
 	supplied_free(run->supplied);
 	event_plan_clear(&run->plan);
-	if (run->subject)
-		run->subject->ops->free(run->subject);
+	if (run->guest)
+		run->guest->ops->free(run->guest);
 	g_ptr_array_unref(run->notes);
 	g_free(run);
 }
@@ -376,13 +376,13 @@ static void run_guest(struct run *run, const struct session_display *display,
 {
 	const struct run_options *options = run->options;
 	/* The console is all that a system of the user's own has to show. */
-	bool shows_console = !options->console && run->subject->has_own_init;
+	bool shows_console = !options->console && run->guest->has_own_init;
 	bool live = options->leaves_terminal;
 	OWNED_FD null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
 	session_run(run->session,
 		    &(struct session_config){
-			    .subject = run->subject,
+			    .guest = run->guest,
 			    .target = run->target,
 			    .sampler = run->sampler,
 			    .writer = run->writer,
@@ -392,7 +392,7 @@ static void run_guest(struct run *run, const struct session_display *display,
 			    .switcher = { options->switch_ns, switch_output, run },
 			    .has_timer = run->plan.timer_events,
 			    .is_watched = live,
-			    .sample_boot = options->boot || !run->subject->has_command,
+			    .sample_boot = options->boot || !run->guest->has_command,
 			    .duration_ns = options->duration_ns,
 			    .timeout_ns = options->timeout_ns,
 			    .console_fd = shows_console ? STDOUT_FILENO : run->console_fd,
@@ -430,14 +430,14 @@ static void describe_probes(struct run *run, struct session_result *result)
 /* The built-in init says when it is reached. Of another, we know by samples in user mode. */
 static bool failed_before_init(const struct run *run, const struct session_result *result)
 {
-	const struct subject *subject = run->subject;
+	const struct guest *guest = run->guest;
 	enum session_end end = result->end;
 
-	if (subject->has_own_init && !subject->starts_our_init)
+	if (guest->has_own_init && !guest->starts_our_init)
 		return (end == SESSION_CRASH || end == SESSION_FAILED) &&
 		       !writer_saw_user_mode(run->writer);
 	if (end == SESSION_FAILED)
-		return !result->booted || subject->has_own_init;
+		return !result->booted || guest->has_own_init;
 	return !result->booted && (end == SESSION_CRASH || end == SESSION_TIMEOUT);
 }
 
@@ -472,8 +472,8 @@ bool run_execute(struct run *run, const struct session_display *display,
 	control_close(&run->control_fd);
 	if (run->probes)
 		describe_probes(run, result);
-	if (run->subject->ops->finish)
-		run->subject->ops->finish(run->subject, run->facts, run->notes);
+	if (run->guest->ops->finish)
+		run->guest->ops->finish(run->guest, run->facts, run->notes);
 	describe_end(run->facts, result, run->notes);
 	return !run->writer || finish_recording(run, result, error);
 }

@@ -9,7 +9,7 @@ struct run {
 	const struct run_options *options;
 	GPtrArray *notes;
 	json_object *facts; /* for the end of the recording */
-	struct subject *subject;
+	struct guest *guest;
 	struct event_plan plan;
 	struct rules *rules; /* until the probes have them */
 	struct sampler *sampler;

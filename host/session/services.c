@@ -127,7 +127,7 @@ static bool seek_task(struct services *services, const struct channel_message *r
 		      GByteArray *reply, GError **error)
 {
 	struct agent_task given;
-	struct beacon beacon;
+	struct calibration_task calibration_task;
 
 	if (request->payload.size != sizeof(given)) {
 		give_up_tasks(services, "the agent is of another version\nRun the tprof-agent that "
@@ -135,9 +135,10 @@ static bool seek_task(struct services *services, const struct channel_message *r
 		return fail(error, "the agent is of another version");
 	}
 	memcpy(&given, request->payload.data, sizeof(given));
-	beacon = (struct beacon){ { .pid = given.pid, .tid = given.tid }, given.gs_base };
-	memcpy(beacon.task.name, given.name, sizeof(beacon.task.name));
-	sampler_seek_task(services->sampler, &beacon);
+	calibration_task =
+		(struct calibration_task){ { .pid = given.pid, .tid = given.tid }, given.gs_base };
+	memcpy(calibration_task.task.name, given.name, sizeof(calibration_task.task.name));
+	sampler_seek_task(services->sampler, &calibration_task);
 	services->looks_left = AGENT_CALIBRATION_POLLS;
 	return true;
 }

@@ -45,7 +45,7 @@ struct session {
 	bool hung_up[LINE_COUNT];
 
 	const struct session_config *config;
-	const struct subject *subject;
+	const struct guest *guest;
 	struct session_result *result;
 	struct window window;
 	struct health health;
@@ -84,7 +84,7 @@ static void on_hello(struct session *session, const struct channel *channel)
 {
 	session->result->booted = true;
 	session->streams.channel = channel;
-	if (!session->subject->has_command && !session->subject->has_own_init)
+	if (!session->guest->has_command && !session->guest->has_own_init)
 		end_session(session, SESSION_BOOTED, NULL);
 	else
 		reply(channel);
@@ -118,7 +118,7 @@ static void on_message(struct session *session, const struct channel *channel,
 	g_autofree char *text = channel_text(message);
 
 	/* Only the built-in init has the say over a run. */
-	if (session->subject->was_running && message->type < MESSAGE_MARK)
+	if (session->guest->was_running && message->type < MESSAGE_MARK)
 		return;
 
 	switch (message->type) {
@@ -181,7 +181,7 @@ static bool read_console(struct session *session)
 	const struct session_config *config = session->config;
 	uint8_t buffer[4096];
 	ssize_t size =
-		recv(session->subject->lines[LINE_CONSOLE], buffer, sizeof(buffer), MSG_DONTWAIT);
+		recv(session->guest->lines[LINE_CONSOLE], buffer, sizeof(buffer), MSG_DONTWAIT);
 	struct bytes text = { buffer, (size_t)MAX(size, 0) };
 
 	if (!text.size)
@@ -294,7 +294,7 @@ static void serve(struct session *session, uint64_t deadline_ns)
 
 	for (unsigned line = 0; line < LINE_COUNT; line++)
 		watch(session, line,
-		      reading && !session->hung_up[line] ? session->subject->lines[line] : -1);
+		      reading && !session->hung_up[line] ? session->guest->lines[line] : -1);
 	watch(session, WAIT_INPUT, streams_input_fd(&session->streams));
 	watch(session, WAIT_OUTPUT, streams_output_fd(&session->streams));
 	watch(session, WAIT_SIGNAL, config->signal_fd);
@@ -310,7 +310,7 @@ static uint64_t timeout_deadline(const struct session *session)
 
 	if (config->timeout_ns)
 		return session->started_ns + config->timeout_ns;
-	if (session->result->booted || !session->subject->starts_our_init)
+	if (session->result->booted || !session->guest->starts_our_init)
 		return NEVER;
 	return session->started_ns + SESSION_BOOT_TIMEOUT_S * NS_PER_S;
 }
@@ -384,7 +384,7 @@ static void check_machine(struct session *session)
 	struct session_result *result = session->result;
 	g_autoptr(GError) error = NULL;
 
-	if (!subject_check(session->subject, &error) &&
+	if (!guest_check(session->guest, &error) &&
 	    poll(&(struct pollfd){ target->end_fd, POLLIN, 0 }, 1, 0) > 0)
 		g_clear_error(&error);
 	if (!error && target->ops->check)
@@ -400,7 +400,7 @@ static void check_machine(struct session *session)
 static void check_kexec(struct session *session)
 {
 	if (vitals_replaced(&session->health.vitals, session->result->booted) &&
-	    session->subject->has_command)
+	    session->guest->has_command)
 		end_session(session, SESSION_CRASH,
 			    g_strdup("it began a kexec before the command ended"));
 }
@@ -409,7 +409,7 @@ static void report_progress(struct session *session, uint64_t now_ns)
 {
 	const struct session_config *config = session->config;
 	struct session_progress progress = {
-		.booted = session->result->booted || !session->subject->starts_our_init,
+		.booted = session->result->booted || !session->guest->starts_our_init,
 		.sampling = session->window.is_open,
 		.mid_line = session->streams.mid_line,
 		.elapsed_ns = now_ns - session->started_ns,
@@ -421,11 +421,11 @@ static void report_progress(struct session *session, uint64_t now_ns)
 	tick(session, now_ns);
 	if (config->is_watched && progress.sampling)
 		target_flush(config->target);
-	if (!session->subject->was_running && progress.booted)
+	if (!session->guest->was_running && progress.booted)
 		vitals_find_kernel(&session->health.vitals);
 	check_kexec(session);
 	session->kernel_ended =
-		!session->subject->was_running && health_check(&session->health, now_ns);
+		!session->guest->was_running && health_check(&session->health, now_ns);
 	if (config->writer && writer_has_failed(config->writer))
 		end_session(session, SESSION_FAILED, NULL);
 	check_machine(session);
@@ -491,7 +491,7 @@ static void take_last_look(struct session *session)
 
 static void end_by_power_off(struct session *session, const char *how)
 {
-	bool has_command = session->subject->has_command || session->config->host_command;
+	bool has_command = session->guest->has_command || session->config->host_command;
 
 	end_session(session, SESSION_POWER_OFF,
 		    has_command ? g_strconcat(how, " before the command ended", NULL) : NULL);
@@ -507,7 +507,7 @@ static void explain_end(struct session *session, enum target_end end)
 {
 	struct health *health = &session->health;
 
-	if (session->subject->was_running)
+	if (session->guest->was_running)
 		return end_by_power_off(session, "the domain ended");
 	switch (health_explain_end(health)) {
 	case HEALTH_PANIC:
@@ -518,7 +518,7 @@ static void explain_end(struct session *session, enum target_end end)
 	case HEALTH_HALT:
 		return end_by_power_off(session, "the guest halted");
 	case HEALTH_REBOOT:
-		if (session->subject->has_command)
+		if (session->guest->has_command)
 			return end_by_crash(session, "it rebooted before the command ended");
 		return end_session(session, SESSION_POWER_OFF, NULL);
 	case HEALTH_UNEXPLAINED:
@@ -581,12 +581,12 @@ static void sum_up(struct session *session)
 	result->phase_ns = session->window.phase_ns;
 	g_free(session->window.phase);
 	result->console_tail = console_tail(&session->health.console);
-	result->has_faults = !session->subject->was_running;
+	result->has_faults = !session->guest->was_running;
 	if (result->has_faults) {
 		result->oopses = health_sum_up(&session->health, CONSOLE_OOPS, notes);
 		result->warnings = health_sum_up(&session->health, CONSOLE_WARNING, notes);
 	}
-	if (session->health.vitals.is_replaced && !session->subject->has_command)
+	if (session->health.vitals.is_replaced && !session->guest->has_command)
 		g_ptr_array_add(
 			notes,
 			g_strdup("the guest started another kernel by kexec, whose code gets no "
@@ -618,11 +618,11 @@ static void stop(struct session *session)
 void session_run(struct session *session, const struct session_config *config,
 		 struct session_result *result)
 {
-	const struct subject *subject = config->subject;
+	const struct guest *guest = config->guest;
 
-	*result = (struct session_result){ .booted = subject->was_running };
+	*result = (struct session_result){ .booted = guest->was_running };
 	session->config = config;
-	session->subject = subject;
+	session->guest = guest;
 	session->result = result;
 	session->control_fd = config->control_fd;
 	session->window = (struct window){ .observer = config->observer,
@@ -631,12 +631,12 @@ void session_run(struct session *session, const struct session_config *config,
 					   .probes = config->probes,
 					   .held = config->held,
 					   .phase_ns = json_object_new_object() };
-	session->channels[0].fd = subject->lines[LINE_SERIAL];
-	session->channels[1].fd = subject->lines[LINE_VIRTIO];
+	session->channels[0].fd = guest->lines[LINE_SERIAL];
+	session->channels[1].fd = guest->lines[LINE_VIRTIO];
 	memcpy(session->streams.fds, config->stream_fds, sizeof(config->stream_fds));
-	if (!subject->was_running)
-		health_init(&session->health, subject->machine, config->target);
-	services_init(&session->services, subject->modules, config->sampler, config->target->notes);
+	if (!guest->was_running)
+		health_init(&session->health, guest->machine, config->target);
+	services_init(&session->services, guest->modules, config->sampler, config->target->notes);
 
 	session->started_ns = clock_now_ns();
 	if (config->sampler)

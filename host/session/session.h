@@ -1,7 +1,7 @@
 /* One run of a guest: from its first instruction to whatever ends it. */
 #pragma once
 
-#include "host/guest/subject.h"
+#include "host/guest/guest.h"
 #include "host/sample/writer.h"
 #include "host/session/window.h"
 
@@ -47,7 +47,7 @@ struct session_switcher {
 };
 
 struct session_config {
-	const struct subject *subject;
+	const struct guest *guest;
 	struct target *target;
 	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
 	struct writer *writer;

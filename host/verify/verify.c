@@ -42,7 +42,7 @@ struct evidence {
 };
 
 G_GNUC_PRINTF(4, 5)
-static void say(const struct evidence *evidence, const char *subject, enum check_outcome verdict,
+static void say(const struct evidence *evidence, const char *guest, enum check_outcome verdict,
 		const char *format, ...)
 {
 	g_autofree char *text = NULL;
@@ -51,7 +51,7 @@ static void say(const struct evidence *evidence, const char *subject, enum check
 	va_start(arguments, format);
 	text = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
-	evidence->verification->found(evidence->verification->context, subject, verdict, text);
+	evidence->verification->found(evidence->verification->context, guest, verdict, text);
 }
 
 static enum check_outcome judge(bool right)
@@ -193,9 +193,9 @@ static void tell_flush(const struct verification *verification, struct sample_co
 }
 
 /* Before the run, whose seccomp filter lets us make no other machine. */
-static bool measure_costs(const struct subject *subject, struct costs *costs, GError **error)
+static bool measure_costs(const struct guest *guest, struct costs *costs, GError **error)
 {
-	costs->sample = subject->sample_cost;
+	costs->sample = guest->sample_cost;
 	return costs->sample.exit == SAMPLE_EXIT_NONE || probe_predictor(&costs->jumps, error);
 }
 
@@ -212,7 +212,7 @@ static bool run_known_work(struct run_options *options, struct costs *costs, GEr
 		options->events = timer;
 		run = run_prepare(options, error);
 	}
-	done = run && measure_costs(run->subject, costs, error) &&
+	done = run && measure_costs(run->guest, costs, error) &&
 	       run_execute(run, NULL, NULL, &result, error);
 	if (done && (result.end != SESSION_COMMAND_ENDED || result.code))
 		done = fail(error, "the known work did not finish: %s\n%s",

@@ -44,7 +44,7 @@ struct prototypes {
 struct prototypes *prototypes_from_btf(struct bytes btf);
 /* The BTF that the guest holds for @module. It adds to @kernel, a result of the last. */
 struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, const struct code *module,
-					      struct guest *guest);
+					      struct guest_memory *memory);
 struct prototypes *prototypes_from_dwarf(const struct code *code,
 					 const struct debug_search *search);
 

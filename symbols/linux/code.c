@@ -105,24 +105,26 @@ void code_place(struct code *code, uint64_t gva, uint64_t size)
 	code->region.bias = gva;
 }
 
-void code_add_witness(struct code *code, struct guest *guest, uint64_t gva, size_t size)
+void code_add_fingerprint(struct code *code, struct guest_memory *memory, uint64_t gva, size_t size)
 {
-	struct code_witness witness = { .gva = gva, .size = MIN(size, sizeof(witness.bytes)) };
+	struct code_fingerprint fingerprint = { .gva = gva,
+						.size = MIN(size, sizeof(fingerprint.bytes)) };
 
-	if (code->witness_count < CODE_MAX_WITNESSES &&
-	    paging_read(&guest->paging, gva, witness.bytes, witness.size))
-		code->witnesses[code->witness_count++] = witness;
+	if (code->fingerprint_count < CODE_MAX_FINGERPRINTS &&
+	    paging_read(&memory->paging, gva, fingerprint.bytes, fingerprint.size))
+		code->fingerprints[code->fingerprint_count++] = fingerprint;
 }
 
-bool code_is_loaded(const struct code *code, struct guest *guest)
+bool code_is_loaded(const struct code *code, struct guest_memory *memory)
 {
 	/* Freed memory can keep its contents for long, but not its place on a list. */
-	if (code->link_gva && !guest_list_holds(guest, code->link_gva))
+	if (code->link_gva && !guest_list_holds(memory, code->link_gva))
 		return false;
-	for (unsigned i = 0; i < code->witness_count; i++) {
-		const struct code_witness *witness = &code->witnesses[i];
+	for (unsigned i = 0; i < code->fingerprint_count; i++) {
+		const struct code_fingerprint *fingerprint = &code->fingerprints[i];
 
-		if (!paging_holds(&guest->paging, witness->gva, witness->bytes, witness->size))
+		if (!paging_holds(&memory->paging, fingerprint->gva, fingerprint->bytes,
+				  fingerprint->size))
 			return false;
 	}
 	return true;

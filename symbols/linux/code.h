@@ -15,11 +15,11 @@ enum code_kind {
 	CODE_USER,
 };
 
-#define CODE_MAX_WITNESSES 3
+#define CODE_MAX_FINGERPRINTS 3
 #define CODE_MAX_SIZE (256 * MIB)
 
 /* Bytes of guest memory that stay as they are for as long as the code is loaded. */
-struct code_witness {
+struct code_fingerprint {
 	uint64_t gva;
 	size_t size;
 	uint8_t bytes[56];
@@ -43,8 +43,8 @@ struct code {
 	struct unwind_traits traits; /* of the kernel alone */
 
 	uint64_t link_gva; /* its place on a list in the guest, or 0 */
-	unsigned witness_count;
-	struct code_witness witnesses[CODE_MAX_WITNESSES];
+	unsigned fingerprint_count;
+	struct code_fingerprint fingerprints[CODE_MAX_FINGERPRINTS];
 
 	atomic_bool *captured; /* for each function: its bytes are in the recording */
 
@@ -67,10 +67,11 @@ void code_note_file(struct code *code);
 void code_place(struct code *code, uint64_t gva, uint64_t size);
 
 /* Remembers what the guest has at @gva now. */
-void code_add_witness(struct code *code, struct guest *guest, uint64_t gva, size_t size);
+void code_add_fingerprint(struct code *code, struct guest_memory *memory, uint64_t gva,
+			  size_t size);
 
 /* False once the guest has unloaded it. Safe on the sample path. */
-bool code_is_loaded(const struct code *code, struct guest *guest);
+bool code_is_loaded(const struct code *code, struct guest_memory *memory);
 
 static inline bool code_covers(const struct code *code, uint64_t gva)
 {
@@ -78,22 +79,23 @@ static inline bool code_covers(const struct code *code, uint64_t gva)
 }
 
 /* Each searches one of the guest's lists for the code at @gva, and copies out what it needs. */
-struct code *code_find_module(struct guest *guest, uint64_t gva);
-struct code *code_find_bpf(struct guest *guest, uint64_t gva);
-struct code *code_find_trampoline(struct guest *guest, uint64_t gva);
+struct code *code_find_module(struct guest_memory *memory, uint64_t gva);
+struct code *code_find_bpf(struct guest_memory *memory, uint64_t gva);
+struct code *code_find_trampoline(struct guest_memory *memory, uint64_t gva);
 
 /* These are on no list, and are known by their looks. */
-struct code *code_find_thunks(struct guest *guest, uint64_t gva);
+struct code *code_find_thunks(struct guest_memory *memory, uint64_t gva);
 
 /* Of uint64_t: where the text, and any init text, of each loaded module starts. */
-GArray *code_list_modules(struct guest *guest);
+GArray *code_list_modules(struct guest_memory *memory);
 
 /* Writes the name of the module's variable that holds @gva. Slow: it reads all their symbols. */
-bool code_name_module_data(struct guest *guest, uint64_t gva, char *name, size_t size);
+bool code_name_module_data(struct guest_memory *memory, uint64_t gva, char *name, size_t size);
 
 /* Gives a module the ORC table that the guest holds for it. */
-void code_load_orc(struct code *code, struct guest *guest, uint64_t ips_gva, uint64_t entries_gva,
-		   uint64_t count);
+void code_load_orc(struct code *code, struct guest_memory *memory, uint64_t ips_gva,
+		   uint64_t entries_gva, uint64_t count);
 
-/* Looks for a module's build id in the guest's @size bytes at @gva, and makes it a witness. */
-void code_load_build_id(struct code *code, struct guest *guest, uint64_t gva, uint64_t size);
+/* Looks for a module's build id in the guest's @size bytes at @gva, and makes it a fingerprint. */
+void code_load_build_id(struct code *code, struct guest_memory *memory, uint64_t gva,
+			uint64_t size);

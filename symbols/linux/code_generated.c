@@ -19,57 +19,59 @@ static struct code *single_function(enum code_kind kind, const char *group, cons
 	return code;
 }
 
-struct code *code_find_bpf(struct guest *guest, uint64_t gva)
+struct code *code_find_bpf(struct guest_memory *memory, uint64_t gva)
 {
-	struct guest_list list = guest_list_start(guest, VARIABLE_BPF_SYMBOLS);
-	const uint64_t *fields = guest->layout->fields;
+	struct guest_list list = guest_list_start(memory, VARIABLE_BPF_SYMBOLS);
+	const uint64_t *fields = memory->layout->fields;
 
-	if (!layout_has(guest->layout, FIELD_BPF_LIST, FIELD_BPF_NAME))
+	if (!layout_has(memory->layout, FIELD_BPF_LIST, FIELD_BPF_NAME))
 		return NULL;
-	while (guest_list_next(guest, &list)) {
+	while (guest_list_next(memory, &list)) {
 		uint64_t symbol_gva = list.link_gva - fields[FIELD_BPF_LIST];
-		uint64_t start = guest_field(guest, symbol_gva, FIELD_BPF_START);
-		uint64_t end = guest_field(guest, symbol_gva, FIELD_BPF_END);
+		uint64_t start = guest_field(memory, symbol_gva, FIELD_BPF_START);
+		uint64_t end = guest_field(memory, symbol_gva, FIELD_BPF_END);
 		char name[BPF_NAME_SIZE];
 		struct code *code;
 
 		if (gva < start || gva >= end || end - start > CODE_MAX_SIZE ||
-		    !paging_read_string(&guest->paging, symbol_gva + fields[FIELD_BPF_NAME], name,
+		    !paging_read_string(&memory->paging, symbol_gva + fields[FIELD_BPF_NAME], name,
 					sizeof(name)))
 			continue;
 		code = single_function(CODE_BPF, "bpf", name, start, end - start);
 		code->link_gva = list.link_gva;
-		code_add_witness(code, guest, symbol_gva + fields[FIELD_BPF_START], sizeof(start));
-		code_add_witness(code, guest, symbol_gva + fields[FIELD_BPF_NAME],
-				 strlen(name) + 1);
+		code_add_fingerprint(code, memory, symbol_gva + fields[FIELD_BPF_START],
+				     sizeof(start));
+		code_add_fingerprint(code, memory, symbol_gva + fields[FIELD_BPF_NAME],
+				     strlen(name) + 1);
 		return code;
 	}
 	return NULL;
 }
 
-struct code *code_find_trampoline(struct guest *guest, uint64_t gva)
+struct code *code_find_trampoline(struct guest_memory *memory, uint64_t gva)
 {
-	struct guest_list list = guest_list_start(guest, VARIABLE_FTRACE_TRAMPOLINES);
-	const struct layout *layout = guest->layout;
+	struct guest_list list = guest_list_start(memory, VARIABLE_FTRACE_TRAMPOLINES);
+	const struct layout *layout = memory->layout;
 
 	if (!layout_has(layout, FIELD_FTRACE_LIST, FIELD_FTRACE_TRAMPOLINE_SIZE))
 		return NULL;
-	while (guest_list_next(guest, &list)) {
+	while (guest_list_next(memory, &list)) {
 		uint64_t ops_gva = list.link_gva - layout->fields[FIELD_FTRACE_LIST];
-		uint64_t start = guest_field(guest, ops_gva, FIELD_FTRACE_TRAMPOLINE);
-		uint64_t size = guest_field(guest, ops_gva, FIELD_FTRACE_TRAMPOLINE_SIZE);
+		uint64_t start = guest_field(memory, ops_gva, FIELD_FTRACE_TRAMPOLINE);
+		uint64_t size = guest_field(memory, ops_gva, FIELD_FTRACE_TRAMPOLINE_SIZE);
 		bool saves_regs =
-			guest_field(guest, ops_gva, FIELD_FTRACE_FLAGS) & FTRACE_OPS_SAVE_REGS;
+			guest_field(memory, ops_gva, FIELD_FTRACE_FLAGS) & FTRACE_OPS_SAVE_REGS;
 		struct code *code;
 
 		if (gva < start || gva - start >= size || size > CODE_MAX_SIZE)
 			continue;
 		code = single_function(CODE_TRAMPOLINE, "ftrace", "ftrace_trampoline", start, size);
 		code->link_gva = list.link_gva;
-		code_add_witness(code, guest, ops_gva + layout->fields[FIELD_FTRACE_TRAMPOLINE],
-				 sizeof(start));
+		code_add_fingerprint(code, memory,
+				     ops_gva + layout->fields[FIELD_FTRACE_TRAMPOLINE],
+				     sizeof(start));
 		/* It is a copy of one of two functions, and unwinds by the original's rules. */
-		code->region.orc = guest->kernel->orc;
+		code->region.orc = memory->kernel->orc;
 		code->region.orc_bias =
 			start - layout->variables[saves_regs ? VARIABLE_FTRACE_REGS_CALLER :
 							       VARIABLE_FTRACE_CALLER];
@@ -82,7 +84,7 @@ struct code *code_find_trampoline(struct guest *guest, uint64_t gva)
  * Against Indirect Target Selection, its_allocate_thunk() fills pages with INT3, and puts
  * "jmp *%reg" in the upper half of each cache line.
  */
-struct code *code_find_thunks(struct guest *guest, uint64_t gva)
+struct code *code_find_thunks(struct guest_memory *memory, uint64_t gva)
 {
 	const uint64_t page_gva = align_down(gva, GUEST_PAGE_SIZE);
 	uint8_t lower_half[32], jump[3];
@@ -90,16 +92,16 @@ struct code *code_find_thunks(struct guest *guest, uint64_t gva)
 	size_t at;
 
 	memset(lower_half, 0xcc, sizeof(lower_half));
-	if (!paging_holds(&guest->paging, page_gva, lower_half, sizeof(lower_half)) ||
-	    !paging_read(&guest->paging, gva, jump, sizeof(jump)))
+	if (!paging_holds(&memory->paging, page_gva, lower_half, sizeof(lower_half)) ||
+	    !paging_read(&memory->paging, gva, jump, sizeof(jump)))
 		return NULL;
 	at = jump[0] == 0x41; /* for R8 and up */
 	if (jump[at] != 0xff || (jump[at + 1] & 0xf8) != 0xe0 ||
-	    !paging_holds(&guest->paging, gva + at + 2, lower_half, 1))
+	    !paging_holds(&memory->paging, gva + at + 2, lower_half, 1))
 		return NULL;
 	code = single_function(CODE_TRAMPOLINE, "its", "__x86_indirect_its_thunk", page_gva,
 			       GUEST_PAGE_SIZE);
 	code->region.thunks = true;
-	code_add_witness(code, guest, page_gva, sizeof(code->witnesses->bytes));
+	code_add_fingerprint(code, memory, page_gva, sizeof(code->fingerprints->bytes));
 	return code;
 }

@@ -19,11 +19,11 @@ static const struct text_part {
 	{ FIELD_MODULE_INIT_TEXT, FIELD_MODULE_INIT_TEXT_SIZE },
 };
 
-static uint8_t *copy_out(struct guest *guest, uint64_t gva, size_t size)
+static uint8_t *copy_out(struct guest_memory *memory, uint64_t gva, size_t size)
 {
 	g_autofree uint8_t *copy = g_malloc(size);
 
-	return paging_read(&guest->paging, gva, copy, size) ? g_steal_pointer(&copy) : NULL;
+	return paging_read(&memory->paging, gva, copy, size) ? g_steal_pointer(&copy) : NULL;
 }
 
 /* Marked as local, these lose to the function's own name. */
@@ -32,13 +32,13 @@ static bool is_entry_alias(const char *name)
 	return strcmp(name, "init_module") == 0 || strcmp(name, "cleanup_module") == 0;
 }
 
-static struct symtab *read_symbols(struct guest *guest, uint64_t module_gva, uint64_t text_gva,
-				   uint64_t text_size)
+static struct symtab *read_symbols(struct guest_memory *memory, uint64_t module_gva,
+				   uint64_t text_gva, uint64_t text_size)
 {
-	uint64_t kallsyms = guest_field(guest, module_gva, FIELD_MODULE_KALLSYMS);
-	uint64_t symbols = guest_field(guest, kallsyms, FIELD_KALLSYMS_SYMBOLS);
-	uint64_t strings = guest_field(guest, kallsyms, FIELD_KALLSYMS_STRINGS);
-	uint32_t count = (uint32_t)guest_field(guest, kallsyms, FIELD_KALLSYMS_COUNT);
+	uint64_t kallsyms = guest_field(memory, module_gva, FIELD_MODULE_KALLSYMS);
+	uint64_t symbols = guest_field(memory, kallsyms, FIELD_KALLSYMS_SYMBOLS);
+	uint64_t strings = guest_field(memory, kallsyms, FIELD_KALLSYMS_STRINGS);
+	uint32_t count = (uint32_t)guest_field(memory, kallsyms, FIELD_KALLSYMS_COUNT);
 	struct symtab *symtab = symtab_new();
 
 	symtab_add_text(symtab, 0, text_size);
@@ -47,12 +47,12 @@ static struct symtab *read_symbols(struct guest *guest, uint64_t module_gva, uin
 		Elf64_Sym symbol;
 
 		if (symtab->names->len > MAX_MODULE_NAME_BYTES ||
-		    !paging_read(&guest->paging, symbols + i * sizeof(symbol), &symbol,
+		    !paging_read(&memory->paging, symbols + i * sizeof(symbol), &symbol,
 				 sizeof(symbol)))
 			break;
 		/* Some versions keep nm's letter in st_size or st_info, so neither is used. */
 		if (symbol.st_value - text_gva < text_size && symbol.st_shndx != SHN_UNDEF &&
-		    paging_read_string(&guest->paging, strings + symbol.st_name, name,
+		    paging_read_string(&memory->paging, strings + symbol.st_name, name,
 				       sizeof(name)) &&
 		    name[0] && name[0] != '.')
 			symtab_add(symtab, symbol.st_value - text_gva, 0,
@@ -62,34 +62,34 @@ static struct symtab *read_symbols(struct guest *guest, uint64_t module_gva, uin
 	return symtab;
 }
 
-void code_load_orc(struct code *code, struct guest *guest, uint64_t ips_gva, uint64_t entries_gva,
-		   uint64_t count)
+void code_load_orc(struct code *code, struct guest_memory *memory, uint64_t ips_gva,
+		   uint64_t entries_gva, uint64_t count)
 {
 	g_autofree uint8_t *ips = NULL;
 	g_autofree uint8_t *entries = NULL;
 
-	if (!guest->kernel->orc)
+	if (!memory->kernel->orc)
 		return;
 	if (count && count <= MAX_MODULE_ORC_ENTRIES) {
-		ips = copy_out(guest, ips_gva, count * ORC_IP_SIZE);
-		entries = copy_out(guest, entries_gva, count * ORC_ENTRY_SIZE);
+		ips = copy_out(memory, ips_gva, count * ORC_IP_SIZE);
+		entries = copy_out(memory, entries_gva, count * ORC_ENTRY_SIZE);
 	}
 	if (ips && entries)
 		code->owned_orc = orc_table_load((struct bytes){ ips, count * ORC_IP_SIZE },
 						 (struct bytes){ entries, count * ORC_ENTRY_SIZE },
-						 ips_gva, guest->kernel->orc_layout, NULL);
+						 ips_gva, memory->kernel->orc_layout, NULL);
 	/*
 	 * In such a kernel BP is no frame pointer, and following it would invent callers.
 	 * Failing its own table, the module gets one that has no rule for it.
 	 */
-	code->region.orc = code->owned_orc ?: guest->kernel->orc;
+	code->region.orc = code->owned_orc ?: memory->kernel->orc;
 	code->region.orc_bias = code->owned_orc ? 0 : code->region.start_gva;
 }
 
-void code_load_build_id(struct code *code, struct guest *guest, uint64_t gva, uint64_t size)
+void code_load_build_id(struct code *code, struct guest_memory *memory, uint64_t gva, uint64_t size)
 {
 	struct bytes rodata = { .size = MIN(size, MAX_RODATA_SEARCHED) };
-	g_autofree uint8_t *copy = copy_out(guest, gva, rodata.size);
+	g_autofree uint8_t *copy = copy_out(memory, gva, rodata.size);
 	struct bytes id;
 
 	rodata.data = copy;
@@ -97,62 +97,63 @@ void code_load_build_id(struct code *code, struct guest *guest, uint64_t gva, ui
 	if (!id.size)
 		return;
 	code->build_id = elf_build_id_string(id);
-	code_add_witness(code, guest, gva + (uint64_t)(id.data - copy), id.size);
+	code_add_fingerprint(code, memory, gva + (uint64_t)(id.data - copy), id.size);
 }
 
-static struct code *read_module(struct guest *guest, uint64_t module_gva,
+static struct code *read_module(struct guest_memory *memory, uint64_t module_gva,
 				const struct text_part *part, uint64_t text_gva, uint64_t text_size)
 {
-	const uint64_t *fields = guest->layout->fields;
+	const uint64_t *fields = memory->layout->fields;
 	char name[MODULE_NAME_SIZE];
 	struct code *code;
 
-	if (!paging_read_string(&guest->paging, module_gva + fields[FIELD_MODULE_NAME], name,
+	if (!paging_read_string(&memory->paging, module_gva + fields[FIELD_MODULE_NAME], name,
 				sizeof(name)))
 		return NULL;
-	code = code_new(CODE_MODULE, name, read_symbols(guest, module_gva, text_gva, text_size));
+	code = code_new(CODE_MODULE, name, read_symbols(memory, module_gva, text_gva, text_size));
 	code_place(code, text_gva, text_size);
 	code->link_gva = module_gva + fields[FIELD_MODULE_LIST];
-	code_add_witness(code, guest, module_gva + fields[FIELD_MODULE_NAME], strlen(name) + 1);
-	code_add_witness(code, guest, module_gva + fields[part->base], sizeof(text_gva));
-	code_load_build_id(code, guest, guest_field(guest, module_gva, FIELD_MODULE_RODATA),
-			   (uint32_t)guest_field(guest, module_gva, FIELD_MODULE_RODATA_SIZE));
-	code_load_orc(code, guest, guest_field(guest, module_gva, FIELD_MODULE_ORC_IPS),
-		      guest_field(guest, module_gva, FIELD_MODULE_ORC_ENTRIES),
-		      (uint32_t)guest_field(guest, module_gva, FIELD_MODULE_ORC_COUNT));
+	code_add_fingerprint(code, memory, module_gva + fields[FIELD_MODULE_NAME],
+			     strlen(name) + 1);
+	code_add_fingerprint(code, memory, module_gva + fields[part->base], sizeof(text_gva));
+	code_load_build_id(code, memory, guest_field(memory, module_gva, FIELD_MODULE_RODATA),
+			   (uint32_t)guest_field(memory, module_gva, FIELD_MODULE_RODATA_SIZE));
+	code_load_orc(code, memory, guest_field(memory, module_gva, FIELD_MODULE_ORC_IPS),
+		      guest_field(memory, module_gva, FIELD_MODULE_ORC_ENTRIES),
+		      (uint32_t)guest_field(memory, module_gva, FIELD_MODULE_ORC_COUNT));
 	return code;
 }
 
-struct code *code_find_module(struct guest *guest, uint64_t gva)
+struct code *code_find_module(struct guest_memory *memory, uint64_t gva)
 {
-	struct guest_list list = guest_list_start(guest, VARIABLE_MODULES);
+	struct guest_list list = guest_list_start(memory, VARIABLE_MODULES);
 
-	if (!layout_has(guest->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE))
+	if (!layout_has(memory->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE))
 		return NULL;
-	while (guest_list_next(guest, &list)) {
-		uint64_t module_gva = list.link_gva - guest->layout->fields[FIELD_MODULE_LIST];
+	while (guest_list_next(memory, &list)) {
+		uint64_t module_gva = list.link_gva - memory->layout->fields[FIELD_MODULE_LIST];
 
 		for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
-			uint64_t base = guest_field(guest, module_gva, parts[i].base);
-			uint32_t size = (uint32_t)guest_field(guest, module_gva, parts[i].size);
+			uint64_t base = guest_field(memory, module_gva, parts[i].base);
+			uint32_t size = (uint32_t)guest_field(memory, module_gva, parts[i].size);
 
 			if (gva >= base && gva - base < size && size <= CODE_MAX_SIZE)
-				return read_module(guest, module_gva, &parts[i], base, size);
+				return read_module(memory, module_gva, &parts[i], base, size);
 		}
 	}
 	return NULL;
 }
 
-GArray *code_list_modules(struct guest *guest)
+GArray *code_list_modules(struct guest_memory *memory)
 {
-	struct guest_list list = guest_list_start(guest, VARIABLE_MODULES);
+	struct guest_list list = guest_list_start(memory, VARIABLE_MODULES);
 	GArray *addresses = g_array_new(false, false, sizeof(uint64_t));
 
-	while (layout_has(guest->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
-	       guest_list_next(guest, &list)) {
+	while (layout_has(memory->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
+	       guest_list_next(memory, &list)) {
 		for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
 			uint64_t base = guest_field(
-				guest, list.link_gva - guest->layout->fields[FIELD_MODULE_LIST],
+				memory, list.link_gva - memory->layout->fields[FIELD_MODULE_LIST],
 				parts[i].base);
 
 			if (gva_is_kernel(base))
@@ -162,21 +163,21 @@ GArray *code_list_modules(struct guest *guest)
 	return addresses;
 }
 
-static bool name_data(struct guest *guest, uint64_t module_gva, uint64_t gva, char *name,
+static bool name_data(struct guest_memory *memory, uint64_t module_gva, uint64_t gva, char *name,
 		      size_t size)
 {
-	uint64_t kallsyms = guest_field(guest, module_gva, FIELD_MODULE_KALLSYMS);
-	uint64_t symbols = guest_field(guest, kallsyms, FIELD_KALLSYMS_SYMBOLS);
-	uint64_t strings = guest_field(guest, kallsyms, FIELD_KALLSYMS_STRINGS);
-	uint32_t count = (uint32_t)guest_field(guest, kallsyms, FIELD_KALLSYMS_COUNT);
+	uint64_t kallsyms = guest_field(memory, module_gva, FIELD_MODULE_KALLSYMS);
+	uint64_t symbols = guest_field(memory, kallsyms, FIELD_KALLSYMS_SYMBOLS);
+	uint64_t strings = guest_field(memory, kallsyms, FIELD_KALLSYMS_STRINGS);
+	uint32_t count = (uint32_t)guest_field(memory, kallsyms, FIELD_KALLSYMS_COUNT);
 	Elf64_Sym symbol;
 
 	for (uint64_t i = 0;
 	     i < MIN(count, MAX_MODULE_SYMBOLS) &&
-	     paging_read(&guest->paging, symbols + i * sizeof(symbol), &symbol, sizeof(symbol));
+	     paging_read(&memory->paging, symbols + i * sizeof(symbol), &symbol, sizeof(symbol));
 	     i++) {
 		if (gva - symbol.st_value >= symbol.st_size ||
-		    !paging_read_string(&guest->paging, strings + symbol.st_name, name, size))
+		    !paging_read_string(&memory->paging, strings + symbol.st_name, name, size))
 			continue;
 		if (gva != symbol.st_value)
 			g_snprintf(name + strlen(name), size - strlen(name), "+0x%x",
@@ -186,16 +187,16 @@ static bool name_data(struct guest *guest, uint64_t module_gva, uint64_t gva, ch
 	return false;
 }
 
-bool code_name_module_data(struct guest *guest, uint64_t gva, char *name, size_t size)
+bool code_name_module_data(struct guest_memory *memory, uint64_t gva, char *name, size_t size)
 {
-	struct guest_list list = guest_list_start(guest, VARIABLE_MODULES);
+	struct guest_list list = guest_list_start(memory, VARIABLE_MODULES);
 
 	/* Modules lie above the kernel. */
-	while (gva >= guest->kernel->end + guest->slide &&
-	       layout_has(guest->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
-	       guest_list_next(guest, &list))
-		if (name_data(guest, list.link_gva - guest->layout->fields[FIELD_MODULE_LIST], gva,
-			      name, size))
+	while (gva >= memory->kernel->end + memory->slide &&
+	       layout_has(memory->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
+	       guest_list_next(memory, &list))
+		if (name_data(memory, list.link_gva - memory->layout->fields[FIELD_MODULE_LIST],
+			      gva, name, size))
 			return true;
 	return false;
 }

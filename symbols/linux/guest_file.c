@@ -21,55 +21,55 @@ bool guest_file_is_supported(const struct layout *layout)
 	       layout_has(layout, FIELD_INODE_SIZE, FIELD_MOUNT_POINT);
 }
 
-struct guest_path guest_file_root(struct guest *guest, uint64_t task_gva)
+struct guest_path guest_file_root(struct guest_memory *memory, uint64_t task_gva)
 {
-	uint64_t fs = guest_field(guest, task_gva, FIELD_TASK_FS);
+	uint64_t fs = guest_field(memory, task_gva, FIELD_TASK_FS);
 
-	return (struct guest_path){ guest_field(guest, fs, FIELD_FS_ROOT_MOUNT) -
-					    guest->layout->fields[FIELD_MOUNT_VFSMOUNT],
-				    guest_field(guest, fs, FIELD_FS_ROOT_DENTRY) };
+	return (struct guest_path){ guest_field(memory, fs, FIELD_FS_ROOT_MOUNT) -
+					    memory->layout->fields[FIELD_MOUNT_VFSMOUNT],
+				    guest_field(memory, fs, FIELD_FS_ROOT_DENTRY) };
 }
 
 /* An hlist is walked as a list is: each link points back to the pointer to it. */
-static struct guest_list list_in(const struct guest *guest, uint64_t gva, enum field head)
+static struct guest_list list_in(const struct guest_memory *memory, uint64_t gva, enum field head)
 {
-	uint64_t head_gva = gva + guest->layout->fields[head];
+	uint64_t head_gva = gva + memory->layout->fields[head];
 
 	return (struct guest_list){ .head_gva = head_gva, .link_gva = head_gva };
 }
 
 /* A dentry without an inode stands for a file that is not there. */
-static bool is_file(struct guest *guest, uint64_t dentry, const char *name)
+static bool is_file(struct guest_memory *memory, uint64_t dentry, const char *name)
 {
-	return paging_holds(&guest->paging, guest_field(guest, dentry, FIELD_DENTRY_NAME), name,
+	return paging_holds(&memory->paging, guest_field(memory, dentry, FIELD_DENTRY_NAME), name,
 			    strlen(name) + 1) &&
-	       guest_field(guest, dentry, FIELD_DENTRY_INODE);
+	       guest_field(memory, dentry, FIELD_DENTRY_INODE);
 }
 
-static uint64_t find_child(struct guest *guest, uint64_t dentry, const char *name)
+static uint64_t find_child(struct guest_memory *memory, uint64_t dentry, const char *name)
 {
-	struct guest_list list = list_in(guest, dentry, FIELD_DENTRY_CHILDREN);
+	struct guest_list list = list_in(memory, dentry, FIELD_DENTRY_CHILDREN);
 
-	while (dentry && guest_list_next(guest, &list)) {
-		uint64_t child = list.link_gva - guest->layout->fields[FIELD_DENTRY_SIBLING];
+	while (dentry && guest_list_next(memory, &list)) {
+		uint64_t child = list.link_gva - memory->layout->fields[FIELD_DENTRY_SIBLING];
 
-		if (is_file(guest, child, name))
+		if (is_file(memory, child, name))
 			return child;
 	}
 	return 0;
 }
 
 /* Returns false if nothing is mounted there. */
-static bool enter_mount(struct guest *guest, struct guest_path *path)
+static bool enter_mount(struct guest_memory *memory, struct guest_path *path)
 {
-	struct guest_list list = list_in(guest, path->mount_gva, FIELD_MOUNT_CHILDREN);
+	struct guest_list list = list_in(memory, path->mount_gva, FIELD_MOUNT_CHILDREN);
 
-	while (guest_list_next(guest, &list)) {
-		uint64_t mount = list.link_gva - guest->layout->fields[FIELD_MOUNT_SIBLING];
+	while (guest_list_next(memory, &list)) {
+		uint64_t mount = list.link_gva - memory->layout->fields[FIELD_MOUNT_SIBLING];
 
-		if (guest_field(guest, mount, FIELD_MOUNT_POINT) == path->dentry_gva) {
+		if (guest_field(memory, mount, FIELD_MOUNT_POINT) == path->dentry_gva) {
 			*path = (struct guest_path){ mount,
-						     guest_field(guest, mount, FIELD_MOUNT_ROOT) };
+						     guest_field(memory, mount, FIELD_MOUNT_ROOT) };
 			return true;
 		}
 	}
@@ -80,22 +80,23 @@ static bool enter_mount(struct guest *guest, struct guest_path *path)
  * Overlayfs keeps the pages in the upper layer's file. The types of that module may be unknown, but
  * in struct ovl_inode the upper dentry follows the inode, whose last member is i_private.
  */
-static uint64_t inode_with_pages(struct guest *guest, uint64_t dentry, const char *name)
+static uint64_t inode_with_pages(struct guest_memory *memory, uint64_t dentry, const char *name)
 {
-	uint64_t inode = guest_field(guest, dentry, FIELD_DENTRY_INODE);
-	uint64_t upper = guest_field(guest, inode + sizeof(uint64_t), FIELD_INODE_PRIVATE);
+	uint64_t inode = guest_field(memory, dentry, FIELD_DENTRY_INODE);
+	uint64_t upper = guest_field(memory, inode + sizeof(uint64_t), FIELD_INODE_PRIVATE);
 
-	return is_file(guest, upper, name) ? guest_field(guest, upper, FIELD_DENTRY_INODE) : inode;
+	return is_file(memory, upper, name) ? guest_field(memory, upper, FIELD_DENTRY_INODE) :
+					      inode;
 }
 
-uint64_t guest_file_find(struct guest *guest, struct guest_path root, const char *folder,
+uint64_t guest_file_find(struct guest_memory *memory, struct guest_path root, const char *folder,
 			 const char *name)
 {
-	struct guest_path path = { root.mount_gva, find_child(guest, root.dentry_gva, folder) };
+	struct guest_path path = { root.mount_gva, find_child(memory, root.dentry_gva, folder) };
 
-	for (unsigned i = 0; i < MAX_STACKED_MOUNTS && enter_mount(guest, &path); i++)
+	for (unsigned i = 0; i < MAX_STACKED_MOUNTS && enter_mount(memory, &path); i++)
 		;
-	return inode_with_pages(guest, find_child(guest, path.dentry_gva, name), name);
+	return inode_with_pages(memory, find_child(memory, path.dentry_gva, name), name);
 }
 
 static bool is_internal(uint64_t entry)
@@ -103,50 +104,52 @@ static bool is_internal(uint64_t entry)
 	return entry % (1U << XARRAY_TAG_BITS) == XARRAY_INTERNAL;
 }
 
-static uint64_t slot_of(struct guest *guest, uint64_t node, uint64_t slot)
+static uint64_t slot_of(struct guest_memory *memory, uint64_t node, uint64_t slot)
 {
-	return guest_field(guest, node + slot * sizeof(uint64_t), FIELD_XARRAY_SLOTS);
+	return guest_field(memory, node + slot * sizeof(uint64_t), FIELD_XARRAY_SLOTS);
 }
 
 /* The entry that covers @index, which becomes the number of the page in that folio; or 0. */
-static uint64_t find_folio(struct guest *guest, uint64_t entry, uint64_t *index)
+static uint64_t find_folio(struct guest_memory *memory, uint64_t entry, uint64_t *index)
 {
 	if (!is_internal(entry))
 		return *index ? 0 : entry;
 	for (unsigned height = 0; height < MAX_TREE_HEIGHT && is_internal(entry); height++) {
 		uint64_t node = entry - XARRAY_INTERNAL;
-		unsigned shift = paging_u32(&guest->paging, node) % 64;
+		unsigned shift = paging_u32(&memory->paging, node) % 64;
 		uint64_t slot = *index >> shift;
 
-		entry = slot < XARRAY_SLOTS ? slot_of(guest, node, slot) : 0;
+		entry = slot < XARRAY_SLOTS ? slot_of(memory, node, slot) : 0;
 		if (is_internal(entry) && entry >> XARRAY_TAG_BITS < slot) {
 			slot = entry >> XARRAY_TAG_BITS;
-			entry = slot_of(guest, node, slot);
+			entry = slot_of(memory, node, slot);
 		}
 		*index -= slot << shift;
 	}
 	return entry;
 }
 
-bool guest_file_read_page(struct guest *guest, uint64_t cache_gva, uint64_t index, uint8_t *page)
+bool guest_file_read_page(struct guest_memory *memory, uint64_t cache_gva, uint64_t index,
+			  uint8_t *page)
 {
-	uint64_t entry = find_folio(guest, guest_field(guest, cache_gva, FIELD_CACHE_ROOT), &index);
+	uint64_t entry =
+		find_folio(memory, guest_field(memory, cache_gva, FIELD_CACHE_ROOT), &index);
 	uint64_t base = PAGES_BASE;
 
-	if (guest_has_variable(guest, VARIABLE_PAGES_BASE))
-		base = paging_u64(&guest->paging, guest_variable(guest, VARIABLE_PAGES_BASE));
+	if (guest_has_variable(memory, VARIABLE_PAGES_BASE))
+		base = paging_u64(&memory->paging, guest_variable(memory, VARIABLE_PAGES_BASE));
 	return entry >= base && (entry - base) % STRUCT_PAGE_SIZE == 0 && gva_is_kernel(entry) &&
-	       guest_ram_read(guest->paging.ram,
+	       guest_ram_read(memory->paging.ram,
 			      ((entry - base) / STRUCT_PAGE_SIZE + index) * GUEST_PAGE_SIZE, page,
 			      GUEST_PAGE_SIZE);
 }
 
-GBytes *guest_file_read(struct guest *guest, uint64_t inode_gva, size_t size)
+GBytes *guest_file_read(struct guest_memory *memory, uint64_t inode_gva, size_t size)
 {
-	uint64_t cache_gva = guest_field(guest, inode_gva, FIELD_INODE_CACHE);
+	uint64_t cache_gva = guest_field(memory, inode_gva, FIELD_INODE_CACHE);
 	uint8_t *data = g_malloc0(align_up(size, GUEST_PAGE_SIZE));
 
 	for (size_t at = 0; at < size; at += GUEST_PAGE_SIZE)
-		guest_file_read_page(guest, cache_gva, at / GUEST_PAGE_SIZE, data + at);
+		guest_file_read_page(memory, cache_gva, at / GUEST_PAGE_SIZE, data + at);
 	return g_bytes_new_take(data, size);
 }

@@ -30,18 +30,18 @@ bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64
 	       (paging_try_sibling(&sibling) && search_banner(&sibling, kernel, slide));
 }
 
-bool guest_is_running(struct guest *guest)
+bool guest_is_running(struct guest_memory *memory)
 {
-	const struct kernel *kernel = guest->kernel;
-	uint64_t gva = kernel->banner_address + guest->slide, gpa = 0;
-	bool mapped = paging_reach_kernel(&guest->paging, kernel->data_address + guest->slide) &&
-		      paging_translate(&guest->paging, gva, &gpa);
+	const struct kernel *kernel = memory->kernel;
+	uint64_t gva = kernel->banner_address + memory->slide, gpa = 0;
+	bool mapped = paging_reach_kernel(&memory->paging, kernel->data_address + memory->slide) &&
+		      paging_translate(&memory->paging, gva, &gpa);
 
 	/* A kernel that gives way to another leaves its tables as they were. */
-	if (gpa != guest->banner_gpa)
-		guest->paging.lasting = 0;
-	guest->banner_gpa = gpa;
-	return mapped && paging_holds(&guest->paging, gva, kernel->banner, strlen(kernel->banner));
+	if (gpa != memory->banner_gpa)
+		memory->paging.lasting = 0;
+	memory->banner_gpa = gpa;
+	return mapped && paging_holds(&memory->paging, gva, kernel->banner, strlen(kernel->banner));
 }
 
 bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,
@@ -63,28 +63,28 @@ bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *ker
 	return false;
 }
 
-struct guest_list guest_list_start(const struct guest *guest, enum variable head)
+struct guest_list guest_list_start(const struct guest_memory *memory, enum variable head)
 {
-	uint64_t gva = guest_has_variable(guest, head) ? guest_variable(guest, head) : 0;
+	uint64_t gva = guest_has_variable(memory, head) ? guest_variable(memory, head) : 0;
 
 	return (struct guest_list){ .head_gva = gva, .link_gva = gva };
 }
 
-bool guest_list_next(struct guest *guest, struct guest_list *list)
+bool guest_list_next(struct guest_memory *memory, struct guest_list *list)
 {
 	uint64_t previous = list->link_gva;
 
 	if (!previous || ++list->steps > MAX_LIST_LENGTH)
 		return false;
-	list->link_gva = paging_u64(&guest->paging, previous);
+	list->link_gva = paging_u64(&memory->paging, previous);
 	/* Checking the link back ends a cycle the first time that it closes. */
 	return list->link_gva != list->head_gva &&
-	       paging_u64(&guest->paging, list->link_gva + 8) == previous;
+	       paging_u64(&memory->paging, list->link_gva + 8) == previous;
 }
 
-bool guest_list_holds(struct guest *guest, uint64_t link_gva)
+bool guest_list_holds(struct guest_memory *memory, uint64_t link_gva)
 {
-	uint64_t previous = paging_u64(&guest->paging, link_gva + 8);
+	uint64_t previous = paging_u64(&memory->paging, link_gva + 8);
 
-	return previous != link_gva && paging_u64(&guest->paging, previous) == link_gva;
+	return previous != link_gva && paging_u64(&memory->paging, previous) == link_gva;
 }

@@ -4,7 +4,7 @@
 #include "symbols/linux/layout.h"
 #include "x86/paging.h"
 
-struct guest {
+struct guest_memory {
 	struct paging paging;
 	const struct kernel *kernel;
 	const struct layout *layout;
@@ -13,31 +13,31 @@ struct guest {
 };
 
 /* The word in @field of the struct at @gva; 0 if there is none to read. */
-static inline uint64_t guest_field(struct guest *guest, uint64_t gva, enum field field)
+static inline uint64_t guest_field(struct guest_memory *memory, uint64_t gva, enum field field)
 {
-	uint64_t offset = guest->layout->fields[field];
+	uint64_t offset = memory->layout->fields[field];
 
-	return offset != LAYOUT_UNKNOWN && gva ? paging_u64(&guest->paging, gva + offset) : 0;
+	return offset != LAYOUT_UNKNOWN && gva ? paging_u64(&memory->paging, gva + offset) : 0;
 }
 
 /* Where @variable is in this boot, before any per-CPU base is added. */
-static inline uint64_t guest_variable(const struct guest *guest, enum variable variable)
+static inline uint64_t guest_variable(const struct guest_memory *memory, enum variable variable)
 {
-	uint64_t address = guest->layout->variables[variable];
+	uint64_t address = memory->layout->variables[variable];
 
-	return gva_is_kernel(address) ? address + guest->slide : address;
+	return gva_is_kernel(address) ? address + memory->slide : address;
 }
 
-static inline bool guest_has_variable(const struct guest *guest, enum variable variable)
+static inline bool guest_has_variable(const struct guest_memory *memory, enum variable variable)
 {
-	return guest->layout->variables[variable] != LAYOUT_UNKNOWN;
+	return memory->layout->variables[variable] != LAYOUT_UNKNOWN;
 }
 
 /* Finds the KASLR slide by looking for the banner at each place that the kernel can be. */
 bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64_t *slide);
 
 /* Whether the kernel is still where the slide says: after a reboot or a kexec it may not be. */
-bool guest_is_running(struct guest *guest);
+bool guest_is_running(struct guest_memory *memory);
 
 /* The kernel's first instructions run at their physical address. Gives the link address of one. */
 bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,
@@ -50,8 +50,8 @@ struct guest_list {
 	unsigned steps;
 };
 
-struct guest_list guest_list_start(const struct guest *guest, enum variable head);
-bool guest_list_next(struct guest *guest, struct guest_list *list);
+struct guest_list guest_list_start(const struct guest_memory *memory, enum variable head);
+bool guest_list_next(struct guest_memory *memory, struct guest_list *list);
 
 /* Whether the list_head at @link_gva is still on a list. */
-bool guest_list_holds(struct guest *guest, uint64_t link_gva);
+bool guest_list_holds(struct guest_memory *memory, uint64_t link_gva);

@@ -40,10 +40,10 @@ void hooks_find_trampolines(const struct symtab *symtab, uint64_t slide,
 	}
 }
 
-struct unwind_span hooks_user_trampoline(struct guest *guest, uint64_t task_gva)
+struct unwind_span hooks_user_trampoline(struct guest_memory *memory, uint64_t task_gva)
 {
-	uint64_t mm_gva = guest_field(guest, task_gva, FIELD_TASK_MM);
-	uint64_t gva = guest_field(guest, guest_field(guest, mm_gva, FIELD_MM_UPROBE_AREA),
+	uint64_t mm_gva = guest_field(memory, task_gva, FIELD_TASK_MM);
+	uint64_t gva = guest_field(memory, guest_field(memory, mm_gva, FIELD_MM_UPROBE_AREA),
 				   FIELD_UPROBE_AREA_START);
 
 	return (struct unwind_span){ gva, gva ? UNWIND_USER_TRAMPOLINE_SIZE : 0 };
@@ -51,7 +51,7 @@ struct unwind_span hooks_user_trampoline(struct guest *guest, uint64_t task_gva)
 
 /* One search, which is offered the records from the newest to the oldest. */
 struct search {
-	struct guest *guest;
+	struct guest_memory *memory;
 	uint64_t slot_gva;
 	enum field address; /* in a record; the field after it is the place */
 	uint64_t found;
@@ -60,15 +60,15 @@ struct search {
 
 static bool offer(struct search *search, uint64_t record_gva)
 {
-	if (guest_field(search->guest, record_gva, search->address + 1) == search->slot_gva)
-		search->found = guest_field(search->guest, record_gva, search->address);
+	if (guest_field(search->memory, record_gva, search->address + 1) == search->slot_gva)
+		search->found = guest_field(search->memory, record_gva, search->address);
 	return ++search->records < MAX_RECORDS;
 }
 
 /* Until Linux 6.10: an array, and the index of its last record, whose last field is the place. */
 static void search_graph_array(struct search *search, uint64_t stack_gva, int top, bool leaving)
 {
-	uint64_t size = search->guest->layout->fields[FIELD_GRAPH_SLOT] + WORD;
+	uint64_t size = search->memory->layout->fields[FIELD_GRAPH_SLOT] + WORD;
 
 	if (top >= GRAPH_MAX_RECORDS)
 		return;
@@ -84,9 +84,9 @@ static void search_graph_words(struct search *search, uint64_t stack_gva, int to
 	if (leaving)
 		offer(search, stack_gva + (uint64_t)top * WORD);
 	while (top-- > 0) {
-		int distance =
-			(int)(paging_u64(&search->guest->paging, stack_gva + (uint64_t)top * WORD) &
-			      GRAPH_DISTANCE_MASK);
+		int distance = (int)(paging_u64(&search->memory->paging,
+						stack_gva + (uint64_t)top * WORD) &
+				     GRAPH_DISTANCE_MASK);
 
 		if (!distance || distance > top)
 			return;
@@ -97,14 +97,14 @@ static void search_graph_words(struct search *search, uint64_t stack_gva, int to
 
 static void search_graph(struct search *search, uint64_t task_gva, bool leaving)
 {
-	struct guest *guest = search->guest;
-	uint64_t stack_gva = guest_field(guest, task_gva, FIELD_TASK_GRAPH_STACK);
-	int top = (int32_t)guest_field(guest, task_gva, FIELD_TASK_GRAPH_TOP);
+	struct guest_memory *memory = search->memory;
+	uint64_t stack_gva = guest_field(memory, task_gva, FIELD_TASK_GRAPH_STACK);
+	int top = (int32_t)guest_field(memory, task_gva, FIELD_TASK_GRAPH_TOP);
 
 	search->address = FIELD_GRAPH_RETURN;
-	if (!stack_gva || !layout_has(guest->layout, FIELD_TASK_GRAPH_STACK, FIELD_GRAPH_SLOT))
+	if (!stack_gva || !layout_has(memory->layout, FIELD_TASK_GRAPH_STACK, FIELD_GRAPH_SLOT))
 		return;
-	if (guest->layout->fields[FIELD_GRAPH_OPS_INDEX] == LAYOUT_UNKNOWN)
+	if (memory->layout->fields[FIELD_GRAPH_OPS_INDEX] == LAYOUT_UNKNOWN)
 		search_graph_array(search, stack_gva, top, leaving);
 	else
 		search_graph_words(search, stack_gva, top, leaving);
@@ -114,47 +114,47 @@ static void search_graph(struct search *search, uint64_t task_gva, bool leaving)
 static void search_list(struct search *search, uint64_t link_gva, enum field link)
 {
 	search->address = link + 1;
-	while (link_gva && offer(search, link_gva - search->guest->layout->fields[link]))
-		link_gva = paging_u64(&search->guest->paging, link_gva);
+	while (link_gva && offer(search, link_gva - search->memory->layout->fields[link]))
+		link_gva = paging_u64(&search->memory->paging, link_gva);
 }
 
 static void search_kretprobes(struct search *search, uint64_t task_gva)
 {
-	struct guest *guest = search->guest;
+	struct guest_memory *memory = search->memory;
 
-	if (layout_has(guest->layout, FIELD_TASK_RETHOOKS, FIELD_RETHOOK_SLOT))
-		return search_list(search, guest_field(guest, task_gva, FIELD_TASK_RETHOOKS),
+	if (layout_has(memory->layout, FIELD_TASK_RETHOOKS, FIELD_RETHOOK_SLOT))
+		return search_list(search, guest_field(memory, task_gva, FIELD_TASK_RETHOOKS),
 				   FIELD_RETHOOK_LINK);
-	if (layout_has(guest->layout, FIELD_TASK_KRETPROBES, FIELD_KRETPROBE_SLOT))
-		return search_list(search, guest_field(guest, task_gva, FIELD_TASK_KRETPROBES),
+	if (layout_has(memory->layout, FIELD_TASK_KRETPROBES, FIELD_KRETPROBE_SLOT))
+		return search_list(search, guest_field(memory, task_gva, FIELD_TASK_KRETPROBES),
 				   FIELD_KRETPROBE_LINK);
-	if (!layout_has(guest->layout, FIELD_KRETPROBE_LINK, FIELD_KRETPROBE_SLOT) ||
-	    !guest_has_variable(guest, VARIABLE_KRETPROBE_TABLE))
+	if (!layout_has(memory->layout, FIELD_KRETPROBE_LINK, FIELD_KRETPROBE_SLOT) ||
+	    !guest_has_variable(memory, VARIABLE_KRETPROBE_TABLE))
 		return;
 	/* Until Linux 5.10 all tasks share a hash table. */
 	for (uint64_t i = 0; i < KRETPROBE_TABLE_SIZE && !search->found; i++)
 		search_list(search,
-			    paging_u64(&guest->paging,
-				       guest_variable(guest, VARIABLE_KRETPROBE_TABLE) + i * WORD),
+			    paging_u64(&memory->paging,
+				       guest_variable(memory, VARIABLE_KRETPROBE_TABLE) + i * WORD),
 			    FIELD_KRETPROBE_LINK);
 }
 
 /* Here each record holds the caller, and the newest counts: a longjmp() leaves old ones behind. */
 static void search_uretprobes(struct search *search, uint64_t task_gva)
 {
-	struct guest *guest = search->guest;
-	uint64_t gva = guest_field(guest, guest_field(guest, task_gva, FIELD_TASK_UPROBES),
+	struct guest_memory *memory = search->memory;
+	uint64_t gva = guest_field(memory, guest_field(memory, task_gva, FIELD_TASK_UPROBES),
 				   FIELD_UPROBES_RETURNS);
 
 	search->address = FIELD_URETPROBE_RETURN;
 	while (gva && offer(search, gva) && !search->found)
-		gva = guest_field(guest, gva, FIELD_URETPROBE_NEXT);
+		gva = guest_field(memory, gva, FIELD_URETPROBE_NEXT);
 }
 
-uint64_t hooks_saved_return(struct guest *guest, uint64_t task_gva,
+uint64_t hooks_saved_return(struct guest_memory *memory, uint64_t task_gva,
 			    const struct unwind_hooked *hooked)
 {
-	struct search search = { .guest = guest, .slot_gva = hooked->slot_gva };
+	struct search search = { .memory = memory, .slot_gva = hooked->slot_gva };
 
 	if (hooked->hook == UNWIND_HOOK_GRAPH)
 		search_graph(&search, task_gva, hooked->leaving);

@@ -11,8 +11,8 @@
 void hooks_find_trampolines(const struct symtab *symtab, uint64_t slide,
 			    struct unwind_span trampolines[UNWIND_KERNEL_HOOKS]);
 
-struct unwind_span hooks_user_trampoline(struct guest *guest, uint64_t task_gva);
+struct unwind_span hooks_user_trampoline(struct guest_memory *memory, uint64_t task_gva);
 
 /* 0 if it is not found. It can be the trampoline of another tracer. */
-uint64_t hooks_saved_return(struct guest *guest, uint64_t task_gva,
+uint64_t hooks_saved_return(struct guest_memory *memory, uint64_t task_gva,
 			    const struct unwind_hooked *hooked);

@@ -30,7 +30,7 @@ bool mapping_is_supported(const struct layout *layout)
 }
 
 /* Linux 6.1 and later. */
-static uint64_t search_maple_tree(struct guest *guest, uint64_t entry, uint64_t gva)
+static uint64_t search_maple_tree(struct guest_memory *memory, uint64_t entry, uint64_t gva)
 {
 	for (unsigned height = 0; height < MAX_TREE_HEIGHT; height++) {
 		uint64_t node[2 * MAPLE_RANGE_SLOTS];
@@ -39,7 +39,7 @@ static uint64_t search_maple_tree(struct guest *guest, uint64_t entry, uint64_t 
 		const uint64_t *pivots = node + 1;
 
 		if (type < MAPLE_LEAF || type > MAPLE_ARANGE ||
-		    !paging_read(&guest->paging, align_down(entry, MAPLE_NODE_ALIGN), node,
+		    !paging_read(&memory->paging, align_down(entry, MAPLE_NODE_ALIGN), node,
 				 sizeof(node)))
 			return 0;
 		/*
@@ -55,15 +55,15 @@ static uint64_t search_maple_tree(struct guest *guest, uint64_t entry, uint64_t 
 }
 
 /* A node is its parent and colour, then its right child, then its left. */
-static uint64_t search_rb_tree(struct guest *guest, uint64_t node, uint64_t gva)
+static uint64_t search_rb_tree(struct guest_memory *memory, uint64_t node, uint64_t gva)
 {
 	for (unsigned height = 0; node && height < MAX_TREE_HEIGHT; height++) {
-		uint64_t vma = node - guest->layout->fields[FIELD_VMA_RB_NODE];
+		uint64_t vma = node - memory->layout->fields[FIELD_VMA_RB_NODE];
 
-		if (gva < guest_field(guest, vma, FIELD_VMA_START))
-			node = paging_u64(&guest->paging, node + 2 * WORD);
-		else if (gva >= guest_field(guest, vma, FIELD_VMA_END))
-			node = paging_u64(&guest->paging, node + WORD);
+		if (gva < guest_field(memory, vma, FIELD_VMA_START))
+			node = paging_u64(&memory->paging, node + 2 * WORD);
+		else if (gva >= guest_field(memory, vma, FIELD_VMA_END))
+			node = paging_u64(&memory->paging, node + WORD);
 		else
 			return vma;
 	}
@@ -71,77 +71,78 @@ static uint64_t search_rb_tree(struct guest *guest, uint64_t node, uint64_t gva)
 }
 
 /* Linux's own test. The vDSO and the page of uprobes have no file either, but have operations. */
-static bool is_anonymous(struct guest *guest, uint64_t vma)
+static bool is_anonymous(struct guest_memory *memory, uint64_t vma)
 {
-	return layout_has(guest->layout, FIELD_VMA_OPERATIONS, FIELD_VMA_OPERATIONS) &&
-	       !guest_field(guest, vma, FIELD_VMA_OPERATIONS);
+	return layout_has(memory->layout, FIELD_VMA_OPERATIONS, FIELD_VMA_OPERATIONS) &&
+	       !guest_field(memory, vma, FIELD_VMA_OPERATIONS);
 }
 
-bool mapping_is_32bit(struct guest *guest, uint64_t task_gva)
+bool mapping_is_32bit(struct guest_memory *memory, uint64_t task_gva)
 {
 	uint64_t vdso_gva =
-		guest_field(guest, guest_field(guest, task_gva, FIELD_TASK_MM), FIELD_MM_VDSO);
+		guest_field(memory, guest_field(memory, task_gva, FIELD_TASK_MM), FIELD_MM_VDSO);
 
 	return vdso_gva && vdso_gva <= UINT32_MAX;
 }
 
-bool mapping_find(struct guest *guest, uint64_t task_gva, uint64_t gva, struct mapping *mapping)
+bool mapping_find(struct guest_memory *memory, uint64_t task_gva, uint64_t gva,
+		  struct mapping *mapping)
 {
-	uint64_t mm = guest_field(guest, task_gva, FIELD_TASK_MM);
-	uint64_t maple_root = guest_field(guest, mm, FIELD_MM_MAPLE_ROOT);
-	uint64_t vma = maple_root ?
-			       search_maple_tree(guest, maple_root, gva) :
-			       search_rb_tree(guest, guest_field(guest, mm, FIELD_MM_RB_ROOT), gva);
+	uint64_t mm = guest_field(memory, task_gva, FIELD_TASK_MM);
+	uint64_t maple_root = guest_field(memory, mm, FIELD_MM_MAPLE_ROOT);
+	uint64_t vma =
+		maple_root ? search_maple_tree(memory, maple_root, gva) :
+			     search_rb_tree(memory, guest_field(memory, mm, FIELD_MM_RB_ROOT), gva);
 	uint64_t inode;
 
 	*mapping = (struct mapping){
-		.start_gva = guest_field(guest, vma, FIELD_VMA_START),
-		.end_gva = guest_field(guest, vma, FIELD_VMA_END),
-		.file_gva = guest_field(guest, vma, FIELD_VMA_FILE),
+		.start_gva = guest_field(memory, vma, FIELD_VMA_START),
+		.end_gva = guest_field(memory, vma, FIELD_VMA_END),
+		.file_gva = guest_field(memory, vma, FIELD_VMA_FILE),
 	};
 	if (gva < mapping->start_gva || gva >= mapping->end_gva ||
-	    !(guest_field(guest, vma, FIELD_VMA_FLAGS) & VM_EXEC))
+	    !(guest_field(memory, vma, FIELD_VMA_FLAGS) & VM_EXEC))
 		return false;
-	mapping->is_anonymous = is_anonymous(guest, vma);
+	mapping->is_anonymous = is_anonymous(memory, vma);
 	if (mapping->is_anonymous)
 		return true;
 	if (!mapping->file_gva) {
-		mapping->identity.inode_gva = guest_field(guest, mm, FIELD_MM_VDSO_IMAGE);
+		mapping->identity.inode_gva = guest_field(memory, mm, FIELD_MM_VDSO_IMAGE);
 		mapping->identity.size =
-			guest_field(guest, mapping->identity.inode_gva, FIELD_VDSO_SIZE);
-		return mapping->start_gva == guest_field(guest, mm, FIELD_MM_VDSO);
+			guest_field(memory, mapping->identity.inode_gva, FIELD_VDSO_SIZE);
+		return mapping->start_gva == guest_field(memory, mm, FIELD_MM_VDSO);
 	}
-	inode = guest_field(guest, mapping->file_gva, FIELD_FILE_INODE);
-	mapping->file_offset = guest_field(guest, vma, FIELD_VMA_PAGE_OFFSET) * GUEST_PAGE_SIZE;
+	inode = guest_field(memory, mapping->file_gva, FIELD_FILE_INODE);
+	mapping->file_offset = guest_field(memory, vma, FIELD_VMA_PAGE_OFFSET) * GUEST_PAGE_SIZE;
 	mapping->identity = (struct file_identity){
 		.inode_gva = inode,
-		.number = guest_field(guest, inode, FIELD_INODE_NUMBER),
-		.size = guest_field(guest, inode, FIELD_INODE_SIZE),
+		.number = guest_field(memory, inode, FIELD_INODE_NUMBER),
+		.size = guest_field(memory, inode, FIELD_INODE_SIZE),
 	};
 	return inode;
 }
 
-char *mapping_path(struct guest *guest, const struct mapping *mapping)
+char *mapping_path(struct guest_memory *memory, const struct mapping *mapping)
 {
-	uint64_t dentry = guest_field(guest, mapping->file_gva, FIELD_FILE_DENTRY);
-	uint64_t mount = guest_field(guest, mapping->file_gva, FIELD_FILE_MOUNT) -
-			 guest->layout->fields[FIELD_MOUNT_VFSMOUNT];
+	uint64_t dentry = guest_field(memory, mapping->file_gva, FIELD_FILE_DENTRY);
+	uint64_t mount = guest_field(memory, mapping->file_gva, FIELD_FILE_MOUNT) -
+			 memory->layout->fields[FIELD_MOUNT_VFSMOUNT];
 	g_autoptr(GString) path = g_string_new(NULL);
 
 	for (unsigned steps = 0; dentry && steps < MAX_PATH_STEPS; steps++) {
-		uint64_t parent = guest_field(guest, dentry, FIELD_DENTRY_PARENT);
+		uint64_t parent = guest_field(memory, dentry, FIELD_DENTRY_PARENT);
 		char name[NAME_MAX + 1];
 
-		if (dentry == guest_field(guest, mount, FIELD_MOUNT_ROOT)) {
-			parent = guest_field(guest, mount, FIELD_MOUNT_PARENT);
+		if (dentry == guest_field(memory, mount, FIELD_MOUNT_ROOT)) {
+			parent = guest_field(memory, mount, FIELD_MOUNT_PARENT);
 			if (parent == mount)
 				return g_strdup(path->str);
-			dentry = guest_field(guest, mount, FIELD_MOUNT_POINT);
+			dentry = guest_field(memory, mount, FIELD_MOUNT_POINT);
 			mount = parent;
 			continue;
 		}
-		if (!paging_read_string(&guest->paging,
-					guest_field(guest, dentry, FIELD_DENTRY_NAME), name,
+		if (!paging_read_string(&memory->paging,
+					guest_field(memory, dentry, FIELD_DENTRY_NAME), name,
 					sizeof(name)))
 			return NULL;
 		if (parent == dentry) /* a memfd, or the root below a private mount */
@@ -153,21 +154,21 @@ char *mapping_path(struct guest *guest, const struct mapping *mapping)
 	return NULL;
 }
 
-GBytes *mapping_read_head(struct guest *guest, const struct mapping *mapping)
+GBytes *mapping_read_head(struct guest_memory *memory, const struct mapping *mapping)
 {
 	const struct file_identity *identity = &mapping->identity;
 	uint64_t vdso_gva =
-		mapping->file_gva ? 0 : guest_field(guest, identity->inode_gva, FIELD_VDSO_DATA);
+		mapping->file_gva ? 0 : guest_field(memory, identity->inode_gva, FIELD_VDSO_DATA);
 	size_t size =
 		vdso_gva ? CLAMP(identity->size, GUEST_PAGE_SIZE, MAX_VDSO_SIZE) : GUEST_PAGE_SIZE;
-	uint64_t cache_gva = guest_field(guest, mapping->file_gva, FIELD_FILE_CACHE);
+	uint64_t cache_gva = guest_field(memory, mapping->file_gva, FIELD_FILE_CACHE);
 	g_autofree uint8_t *data = g_malloc(size);
 	struct bytes head = { data, size };
 
 	/* A process has only the pages that it has touched since it was forked. The cache has all.
 	 */
-	if ((guest_file_read_page(guest, cache_gva, 0, data) && elf_file_has_magic(head)) ||
-	    (paging_read(&guest->paging, vdso_gva ?: mapping->start_gva - mapping->file_offset,
+	if ((guest_file_read_page(memory, cache_gva, 0, data) && elf_file_has_magic(head)) ||
+	    (paging_read(&memory->paging, vdso_gva ?: mapping->start_gva - mapping->file_offset,
 			 data, size) &&
 	     elf_file_has_magic(head)))
 		return g_bytes_new_take(g_steal_pointer(&data), size);

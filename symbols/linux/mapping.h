@@ -22,15 +22,16 @@ struct mapping {
 bool mapping_is_supported(const struct layout *layout);
 
 /* Finds the executable mapping at @gva. Safe on the sample path. */
-bool mapping_find(struct guest *guest, uint64_t task_gva, uint64_t gva, struct mapping *mapping);
+bool mapping_find(struct guest_memory *memory, uint64_t task_gva, uint64_t gva,
+		  struct mapping *mapping);
 
 /* Of a process, for code that has no file to tell. */
-bool mapping_is_32bit(struct guest *guest, uint64_t task_gva);
+bool mapping_is_32bit(struct guest_memory *memory, uint64_t task_gva);
 
 /* The file's path in the guest, or NULL. Shared memory and a memfd have a name without a '/' first.
  */
-char *mapping_path(struct guest *guest, const struct mapping *mapping);
+char *mapping_path(struct guest_memory *memory, const struct mapping *mapping);
 
 /* The file's first page, or all of a vDSO. NULL unless the guest has it in memory, and it is ELF.
  */
-GBytes *mapping_read_head(struct guest *guest, const struct mapping *mapping);
+GBytes *mapping_read_head(struct guest_memory *memory, const struct mapping *mapping);

@@ -44,7 +44,8 @@ void signatures_free(struct signatures *signatures)
 	g_free(signatures);
 }
 
-static void turn_to(struct signatures *signatures, const struct code *code, struct guest *guest)
+static void turn_to(struct signatures *signatures, const struct code *code,
+		    struct guest_memory *memory)
 {
 	struct prototypes *btf;
 
@@ -54,7 +55,7 @@ static void turn_to(struct signatures *signatures, const struct code *code, stru
 	signatures->has_read_btf = true;
 	btf = signatures->btf;
 	if (btf && code->kind != CODE_KERNEL)
-		btf = prototypes_from_module_btf(btf, code, guest);
+		btf = prototypes_from_module_btf(btf, code, memory);
 	signatures->code = code;
 	signatures->of_code = btf ?: prototypes_from_dwarf(code, signatures->search);
 }
@@ -130,14 +131,14 @@ struct signature *signature_new(const struct prototype *prototype)
 }
 
 struct signature *signatures_find(struct signatures *signatures, const struct code *code,
-				  const char *symbol, struct guest *guest)
+				  const char *symbol, struct guest_memory *memory)
 {
 	g_autofree char *function = g_strndup(symbol, demangle_stem_length(symbol));
 	const char *suffix = symbol + strlen(function);
 	struct prototype prototype;
 
 	if (signatures->code != code)
-		turn_to(signatures, code, guest);
+		turn_to(signatures, code, memory);
 	if (!signatures->of_code ||
 	    !signatures->of_code->find(signatures->of_code, function, &prototype))
 		return signature_new(NULL);
@@ -147,45 +148,45 @@ struct signature *signatures_find(struct signatures *signatures, const struct co
 	return signature_new(&prototype);
 }
 
-uint64_t signature_argument(unsigned slot, struct guest *guest, const struct regs *regs)
+uint64_t signature_argument(unsigned slot, struct guest_memory *memory, const struct regs *regs)
 {
 	if (slot < G_N_ELEMENTS(registers))
 		return regs->gpr[registers[slot].gpr];
 	/* The rest lie above the return address. */
-	return paging_u64(&guest->paging,
+	return paging_u64(&memory->paging,
 			  regs->gpr[GPR_SP] + 8 * (slot + 1 - G_N_ELEMENTS(registers)));
 }
 
 static void add_value(struct values *out, const struct argument *argument, uint64_t raw,
-		      struct guest *guest)
+		      struct guest_memory *memory)
 {
 	struct value value = value_of_number(argument->name, argument->type, raw, argument->size);
 	struct task task;
 
 	if (argument->string)
-		return string_field_add(out, argument->name, argument->string, guest, raw);
-	if (value.type == VALUE_TASK && task_read(guest, raw, &task))
+		return string_field_add(out, argument->name, argument->string, memory, raw);
+	if (value.type == VALUE_TASK && task_read(memory, raw, &task))
 		value = (struct value){ value.name, VALUE_TASK, task.tid, task.name };
 	else if (value.type == VALUE_TASK)
 		value.type = VALUE_ADDRESS;
 	values_add(out, value);
 }
 
-void signature_read(const struct signature *signature, struct guest *guest, const struct regs *regs,
-		    struct values *out)
+void signature_read(const struct signature *signature, struct guest_memory *memory,
+		    const struct regs *regs, struct values *out)
 {
 	for (unsigned i = 0; i < signature->count; i++) {
 		const struct argument *argument = &signature->arguments[i];
 
-		add_value(out, argument, signature_argument(argument->slot, guest, regs), guest);
+		add_value(out, argument, signature_argument(argument->slot, memory, regs), memory);
 	}
 }
 
-void signature_read_result(const struct signature *signature, struct guest *guest,
+void signature_read_result(const struct signature *signature, struct guest_memory *memory,
 			   const struct regs *regs, struct values *out)
 {
 	if (signature->result.size)
-		add_value(out, &signature->result, regs->gpr[GPR_AX], guest);
+		add_value(out, &signature->result, regs->gpr[GPR_AX], memory);
 }
 
 void signature_read_registers(const struct regs *regs, struct values *out)

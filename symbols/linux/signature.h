@@ -30,22 +30,22 @@ DEFINE_OWNED(signatures);
  * is left out. @code must outlive @signatures. The caller frees the result.
  */
 struct signature *signatures_find(struct signatures *signatures, const struct code *code,
-				  const char *symbol, struct guest *guest);
+				  const char *symbol, struct guest_memory *memory);
 
 /* The same from a prototype, by the System V ABI. That may be NULL. */
 struct signature *signature_new(const struct prototype *prototype);
 
 /* The six registers, and then the words on the stack. */
-uint64_t signature_argument(unsigned slot, struct guest *guest, const struct regs *regs);
+uint64_t signature_argument(unsigned slot, struct guest_memory *memory, const struct regs *regs);
 
 /* Adds each argument. */
-void signature_read(const struct signature *signature, struct guest *guest, const struct regs *regs,
-		    struct values *out);
+void signature_read(const struct signature *signature, struct guest_memory *memory,
+		    const struct regs *regs, struct values *out);
 
 #define SIGNATURE_RESULT "retval"
 
 /* Adds that field, just after a return. */
-void signature_read_result(const struct signature *signature, struct guest *guest,
+void signature_read_result(const struct signature *signature, struct guest_memory *memory,
 			   const struct regs *regs, struct values *out);
 
 /* The same for the six registers that hold arguments. */

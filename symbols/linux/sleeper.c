@@ -20,89 +20,89 @@ bool sleeper_is_supported(const struct layout *layout)
 	       layout->variables[VARIABLE_PAGE_TABLE] != LAYOUT_UNKNOWN;
 }
 
-bool sleeper_find_kernel(struct guest *guest, const struct regs *regs, struct regs *lasting)
+bool sleeper_find_kernel(struct guest_memory *memory, const struct regs *regs, struct regs *lasting)
 {
 	*lasting = (struct regs){ .cr4 = regs->cr4, .efer = regs->efer };
-	return sleeper_is_supported(guest->layout) &&
-	       paging_translate(&guest->paging, guest_variable(guest, VARIABLE_PAGE_TABLE),
+	return sleeper_is_supported(memory->layout) &&
+	       paging_translate(&memory->paging, guest_variable(memory, VARIABLE_PAGE_TABLE),
 				&lasting->cr3);
 }
 
-static bool list_threads(struct guest *guest, uint64_t leader_gva, GArray *tasks)
+static bool list_threads(struct guest_memory *memory, uint64_t leader_gva, GArray *tasks)
 {
-	const uint64_t *fields = guest->layout->fields;
+	const uint64_t *fields = memory->layout->fields;
 	uint64_t head_gva =
-		guest_field(guest, leader_gva, FIELD_TASK_SIGNAL) + fields[FIELD_SIGNAL_THREADS];
+		guest_field(memory, leader_gva, FIELD_TASK_SIGNAL) + fields[FIELD_SIGNAL_THREADS];
 	struct guest_list list = { .head_gva = head_gva, .link_gva = head_gva };
 
-	while (tasks->len < MAX_TASKS && guest_list_next(guest, &list))
+	while (tasks->len < MAX_TASKS && guest_list_next(memory, &list))
 		g_array_append_val(tasks,
 				   (uint64_t){ list.link_gva - fields[FIELD_TASK_THREAD_LIST] });
 	return list.link_gva == head_gva && tasks->len < MAX_TASKS;
 }
 
-static bool list_processes(struct guest *guest, GArray *tasks)
+static bool list_processes(struct guest_memory *memory, GArray *tasks)
 {
-	uint64_t offset = guest->layout->fields[FIELD_TASK_LIST];
-	uint64_t head_gva = guest_variable(guest, VARIABLE_INIT_TASK) + offset;
+	uint64_t offset = memory->layout->fields[FIELD_TASK_LIST];
+	uint64_t head_gva = guest_variable(memory, VARIABLE_INIT_TASK) + offset;
 	struct guest_list list = { .head_gva = head_gva, .link_gva = head_gva };
 	bool whole = true;
 
 	g_array_set_size(tasks, 0);
-	while (guest_list_next(guest, &list))
-		whole &= list_threads(guest, list.link_gva - offset, tasks);
+	while (guest_list_next(memory, &list))
+		whole &= list_threads(memory, list.link_gva - offset, tasks);
 	return whole && list.link_gva == head_gva;
 }
 
-bool sleeper_list(struct guest *guest, GArray *tasks)
+bool sleeper_list(struct guest_memory *memory, GArray *tasks)
 {
 	for (unsigned i = 0; i < MAX_TRIES; i++)
-		if (list_processes(guest, tasks))
+		if (list_processes(memory, tasks))
 			return true;
 	return false;
 }
 
 /* A new task "returns" to the first instruction of ret_from_fork. */
-static bool has_run(struct guest *guest, uint64_t frame_gva)
+static bool has_run(struct guest_memory *memory, uint64_t frame_gva)
 {
 	uint64_t address =
-		paging_u64(&guest->paging, frame_gva + FRAME_RETURN_ADDRESS) - guest->slide;
-	const struct function *function = symtab_function_at(guest->kernel->symtab, address);
+		paging_u64(&memory->paging, frame_gva + FRAME_RETURN_ADDRESS) - memory->slide;
+	const struct function *function = symtab_function_at(memory->kernel->symtab, address);
 
 	return function && function->address != address;
 }
 
-uint32_t sleeper_state(struct guest *guest, uint64_t task_gva)
+uint32_t sleeper_state(struct guest_memory *memory, uint64_t task_gva)
 {
-	return (uint32_t)guest_field(guest, task_gva, FIELD_TASK_STATE);
+	return (uint32_t)guest_field(memory, task_gva, FIELD_TASK_STATE);
 }
 
-bool sleeper_is_idle(struct guest *guest, uint64_t task_gva)
+bool sleeper_is_idle(struct guest_memory *memory, uint64_t task_gva)
 {
-	uint32_t state = sleeper_state(guest, task_gva);
+	uint32_t state = sleeper_state(memory, task_gva);
 
-	return !guest_field(guest, task_gva, FIELD_TASK_MM) && state &&
+	return !guest_field(memory, task_gva, FIELD_TASK_MM) && state &&
 	       (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) != TASK_UNINTERRUPTIBLE;
 }
 
-bool sleeper_read(struct guest *guest, uint64_t task_gva, const struct regs *lasting,
+bool sleeper_read(struct guest_memory *memory, uint64_t task_gva, const struct regs *lasting,
 		  struct sleeper *sleeper)
 {
-	uint64_t frame_gva = guest_field(guest, task_gva, FIELD_TASK_SP);
-	uint64_t mm_gva = guest_field(guest, task_gva, FIELD_TASK_MM), root_gpa;
+	uint64_t frame_gva = guest_field(memory, task_gva, FIELD_TASK_SP);
+	uint64_t mm_gva = guest_field(memory, task_gva, FIELD_TASK_MM), root_gpa;
 
-	if ((uint32_t)guest_field(guest, task_gva, FIELD_TASK_EXIT_STATE) ||
-	    !has_run(guest, frame_gva))
+	if ((uint32_t)guest_field(memory, task_gva, FIELD_TASK_EXIT_STATE) ||
+	    !has_run(memory, frame_gva))
 		return false;
 	*sleeper = (struct sleeper){
 		.regs = *lasting,
-		.cpu = (uint32_t)guest_field(guest, task_gva, FIELD_TASK_CPU),
-		.idle = sleeper_is_idle(guest, task_gva),
+		.cpu = (uint32_t)guest_field(memory, task_gva, FIELD_TASK_CPU),
+		.idle = sleeper_is_idle(memory, task_gva),
 	};
 	sleeper->regs.gpr[GPR_SP] = frame_gva + FRAME_RETURN_ADDRESS;
-	sleeper->regs.gpr[GPR_BP] = paging_u64(&guest->paging, frame_gva + FRAME_BP);
-	if (mm_gva && paging_translate(&guest->paging,
-				       guest_field(guest, mm_gva, FIELD_MM_PAGE_TABLE), &root_gpa))
+	sleeper->regs.gpr[GPR_BP] = paging_u64(&memory->paging, frame_gva + FRAME_BP);
+	if (mm_gva && paging_translate(&memory->paging,
+				       guest_field(memory, mm_gva, FIELD_MM_PAGE_TABLE), &root_gpa))
 		sleeper->regs.cr3 = root_gpa;
 	return true;
 }

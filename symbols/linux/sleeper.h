@@ -13,15 +13,16 @@ struct sleeper {
 bool sleeper_is_supported(const struct layout *layout);
 
 /* Registers that map the kernel for as long as it runs. @regs are those of the stopped vCPU. */
-bool sleeper_find_kernel(struct guest *guest, const struct regs *regs, struct regs *lasting);
+bool sleeper_find_kernel(struct guest_memory *memory, const struct regs *regs,
+			 struct regs *lasting);
 
 /* Fills @tasks, of uint64_t, with all but the idle tasks. False if it did not get to the end. */
-bool sleeper_list(struct guest *guest, GArray *tasks);
+bool sleeper_list(struct guest_memory *memory, GArray *tasks);
 
 /* 0 if the task can run. */
-uint32_t sleeper_state(struct guest *guest, uint64_t task_gva);
-bool sleeper_is_idle(struct guest *guest, uint64_t task_gva);
+uint32_t sleeper_state(struct guest_memory *memory, uint64_t task_gva);
+bool sleeper_is_idle(struct guest_memory *memory, uint64_t task_gva);
 
 /* For a task that is not running. False if it has ended, or has never run. */
-bool sleeper_read(struct guest *guest, uint64_t task_gva, const struct regs *lasting,
+bool sleeper_read(struct guest_memory *memory, uint64_t task_gva, const struct regs *lasting,
 		  struct sleeper *sleeper);

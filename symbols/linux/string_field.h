@@ -16,4 +16,4 @@ enum string_use string_field_use(const char *name, bool is_const);
 
 /* Adds the string at @gva, or only the address if it is not in memory. Safe on the sample path. */
 void string_field_add(struct values *out, const char *name, enum string_use use,
-		      struct guest *guest, uint64_t gva);
+		      struct guest_memory *memory, uint64_t gva);

@@ -148,7 +148,7 @@ static void capture_sample(struct launch *launch, struct sampler *sampler)
 	target->ops->destroy(target);
 	sampler->ram = ram_reader(&capture.ram);
 	/* Its cached translations point into the memory that is gone. */
-	paging_enter(&sampler->vcpus[0]->guest.paging, &sampler->ram, &capture.regs);
+	paging_enter(&sampler->vcpus[0]->memory.paging, &sampler->ram, &capture.regs);
 }
 
 static int compare_times(const void *a, const void *b)

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "host/guest/steering.h"
+#include "host/guest/dispatch.h"
 #include "host/target/kvm/trigger.h"
 #include "vmm/vcpu.h"
 

@@ -72,7 +72,7 @@ static void run_agent(struct bytes input)
 	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 	g_autofree struct channel *channel = g_new0(struct channel, 1);
 	struct supplied *supplied = sampler->codemap.supplied = supplied_new();
-	struct guest guest = fake_enter(fake);
+	struct guest_memory memory = fake_enter(fake);
 	struct peer peer = peer_open(input);
 	struct channel_message message;
 	struct services services;
@@ -86,7 +86,7 @@ static void run_agent(struct bytes input)
 		while (channel_next(channel, &message))
 			if (message.type > MESSAGE_MARK)
 				services_answer(&services, channel, &message);
-	code_unref(supplied_module(supplied, &guest, FAKE_TEXT));
+	code_unref(supplied_module(supplied, &memory, FAKE_TEXT));
 	g_free(supplied_mapping(supplied, 1, 0, 0x1000, &mapping));
 	services_clear(&services);
 	supplied_free(supplied);

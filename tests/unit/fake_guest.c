@@ -69,22 +69,22 @@ void fake_map(struct fake_guest *fake, uint64_t gva, uint64_t gpa, unsigned leve
 	}
 }
 
-struct guest fake_enter(struct fake_guest *fake)
+struct guest_memory fake_enter(struct fake_guest *fake)
 {
-	struct guest guest = { .kernel = &fake->kernel, .layout = &fake->layout };
+	struct guest_memory memory = { .kernel = &fake->kernel, .layout = &fake->layout };
 
-	paging_enter(&guest.paging, &fake->reader, &fake->regs);
-	return guest;
+	paging_enter(&memory.paging, &fake->reader, &fake->regs);
+	return memory;
 }
 
 void fake_write(struct fake_guest *fake, uint64_t gva, const void *data, size_t size)
 {
-	struct guest guest = fake_enter(fake);
+	struct guest_memory memory = fake_enter(fake);
 
 	for (size_t i = 0; i < size; i++) {
 		uint64_t gpa;
 
-		while (!paging_translate(&guest.paging, gva + i, &gpa))
+		while (!paging_translate(&memory.paging, gva + i, &gpa))
 			fake_map(fake, gva + i, allocate(fake), 1);
 		fake->ram.host[gpa] = ((const uint8_t *)data)[i];
 	}

@@ -37,4 +37,4 @@ void fake_write(struct fake_guest *fake, uint64_t gva, const void *data, size_t 
 void fake_write_u64(struct fake_guest *fake, uint64_t gva, uint64_t value);
 
 /* The guest as a sample would see it now. */
-struct guest fake_enter(struct fake_guest *fake);
+struct guest_memory fake_enter(struct fake_guest *fake);

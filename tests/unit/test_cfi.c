@@ -135,13 +135,13 @@ static enum unwind_stop walk_file(GBytes *contents, unsigned *depth)
 	struct unwind_stack stack = { 0 };
 	struct unwind_user user;
 	enum unwind_stop stop;
-	struct guest guest;
+	struct guest_memory memory;
 
 	for (uint64_t i = 0; i < STACK_WORDS; i++)
 		fake_write_u64(fake, STACK + 8 * i, INSIDE);
-	guest = fake_enter(fake);
+	memory = fake_enter(fake);
 	unwind_user_from(&user, &(struct regs){ .ip = INSIDE, .gpr[GPR_SP] = STACK + 8 });
-	stop = unwind_user(&guest.paging, &code, &user, &stack);
+	stop = unwind_user(&memory.paging, &code, &user, &stack);
 	*depth = stack.depth;
 	return stop;
 }

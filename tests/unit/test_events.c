@@ -69,15 +69,15 @@ TEST(what_a_guest_lacks_brings_the_next_stand_in_or_a_refusal)
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		const char *lacks[NEED_COUNT] = { [NEED_TIMER] =
-							  cases[i].no_timer ? "no timer" : NULL,
-						  [NEED_COUNTERS] = "no counters",
-						  [NEED_MODEL] = "no model",
-						  [NEED_EXITS] = "no exits" };
+		const char *missing[NEED_COUNT] = { [NEED_TIMER] =
+							    cases[i].no_timer ? "no timer" : NULL,
+						    [NEED_COUNTERS] = "no counters",
+						    [NEED_MODEL] = "no model",
+						    [NEED_EXITS] = "no exits" };
 		const struct event_request request = { .names = (char *[]){ (char *)cases[i].name,
 									    NULL },
 						       .default_hz = EVENT_DEFAULT_HZ,
-						       .lacks = lacks,
+						       .missing = missing,
 						       .strict = cases[i].strict };
 		g_autoptr(GError) error = NULL;
 		struct event_plan plan;

@@ -50,7 +50,7 @@ static const struct code *sample_module_text(struct fake_guest *fake, struct cod
 {
 	const struct unwind_region *region;
 
-	*view->guest = fake_enter(fake);
+	*view->memory = fake_enter(fake);
 	codemap_view_enter(view, 0, 0);
 	return codemap_find(view, MODULE_TEXT + 8, &region);
 }
@@ -58,9 +58,9 @@ static const struct code *sample_module_text(struct fake_guest *fake, struct cod
 TEST(a_module_loaded_where_another_was_is_not_taken_for_it)
 {
 	OWNED(fake_guest) fake = make_guest();
-	struct guest guest;
+	struct guest_memory memory;
 	struct codemap map;
-	struct codemap_view view = { .map = &map, .guest = &guest };
+	struct codemap_view view = { .map = &map, .memory = &memory };
 	uint64_t link = load_module(fake, FAKE_HEAP, "a", "in_a");
 	const struct code *code;
 	uint32_t first_id;
@@ -91,12 +91,12 @@ TEST(a_list_with_a_cycle_ends)
 {
 	OWNED(fake_guest) fake = make_guest();
 	uint64_t link = load_module(fake, FAKE_HEAP, "a", "in_a");
-	struct guest guest = fake_enter(fake);
-	struct guest_list list = guest_list_start(&guest, VARIABLE_MODULES);
+	struct guest_memory memory = fake_enter(fake);
+	struct guest_list list = guest_list_start(&memory, VARIABLE_MODULES);
 
 	fake_write_u64(fake, link, link);
-	assert_true(guest_list_next(&guest, &list));
-	assert_false(guest_list_next(&guest, &list));
+	assert_true(guest_list_next(&memory, &list));
+	assert_false(guest_list_next(&memory, &list));
 }
 
 TEST(a_module_of_random_words_stays_within_its_bounds)
@@ -106,7 +106,7 @@ TEST(a_module_of_random_words_stays_within_its_bounds)
 
 	for (unsigned round = 0; round < 300; round++) {
 		OWNED(code) code = NULL;
-		struct guest guest;
+		struct guest_memory memory;
 
 		load_module(fake, FAKE_HEAP, "a", "in_a");
 		for (unsigned i = 0; i < 4; i++)
@@ -114,8 +114,8 @@ TEST(a_module_of_random_words_stays_within_its_bounds)
 			    FIELD_MODULE_NAME + below(random, FIELD_BPF_LIST - FIELD_MODULE_NAME),
 			    (g_rand_boolean(random) ? FAKE_HEAP : UINT64_MAX - 4096) +
 				    below(random, 4096));
-		guest = fake_enter(fake);
-		code = code_find_module(&guest, MODULE_TEXT);
+		memory = fake_enter(fake);
+		code = code_find_module(&memory, MODULE_TEXT);
 		assert_true(!code ||
 			    (code_covers(code, MODULE_TEXT) &&
 			     code->region.end_gva - code->region.start_gva <= CODE_MAX_SIZE));
@@ -128,7 +128,7 @@ TEST(a_mapping_is_found_in_a_red_black_tree)
 	const uint64_t task = FAKE_HEAP, root = task + 0x1000, left = task + 0x2000;
 	OWNED(fake_guest) fake = make_guest();
 	uint64_t node = fake->layout.fields[FIELD_VMA_RB_NODE];
-	struct guest guest = fake_enter(fake);
+	struct guest_memory memory = fake_enter(fake);
 	struct mapping mapping;
 
 	fake->layout.fields[FIELD_MM_MAPLE_ROOT] = LAYOUT_UNKNOWN;
@@ -144,20 +144,21 @@ TEST(a_mapping_is_found_in_a_red_black_tree)
 	set(fake, left, FIELD_VMA_PAGE_OFFSET, 3);
 	set(fake, left, FIELD_VMA_FILE, task);
 	set(fake, left, FIELD_VMA_OPERATIONS, task);
-	assert_true(mapping_find(&guest, task, 0x2fff, &mapping));
+	assert_true(mapping_find(&memory, task, 0x2fff, &mapping));
 	assert_int_equal(mapping.file_offset, 0x3000);
-	assert_false(mapping_find(&guest, task, 0x7000, &mapping)); /* not executable */
-	assert_false(mapping_find(&guest, task, 0x9000, &mapping)); /* the right child is a cycle */
+	assert_false(mapping_find(&memory, task, 0x7000, &mapping)); /* not executable */
+	assert_false(
+		mapping_find(&memory, task, 0x9000, &mapping)); /* the right child is a cycle */
 }
 
 static enum task_context context_of(struct fake_guest *fake, uint64_t preempt_count)
 {
-	struct guest guest;
+	struct guest_memory memory;
 
 	fake->layout.variables[VARIABLE_PREEMPT_COUNT] = HEAD;
 	fake_write_u64(fake, HEAD, preempt_count);
-	guest = fake_enter(fake);
-	return task_context(&guest, &(struct percpu){ .known = true });
+	memory = fake_enter(fake);
+	return task_context(&memory, &(struct percpu){ .known = true });
 }
 
 TEST(both_layouts_of_preempt_count_give_the_context)
@@ -176,37 +177,39 @@ TEST(both_layouts_of_preempt_count_give_the_context)
 	assert_int_equal(context_of(fake, 0x8000000011000000), CONTEXT_NMI);
 }
 
-static const struct beacon beacon = { { 17, 18, "beacon" }, 0x7000 };
+static const struct calibration_task calibration_task = { { 17, 18, "beacon" }, 0x7000 };
 
 /* Returns where it takes a task's name to be. */
 static uint64_t calibrate(struct fake_guest *fake, uint64_t current, struct regs regs)
 {
 	struct layout layout;
-	struct guest guest;
+	struct guest_memory memory;
 
 	fake->layout.variables[VARIABLE_CURRENT] = HEAD;
 	fake_write_u64(fake, HEAD, current);
-	guest = fake_enter(fake);
-	return task_calibrate(&guest, &(struct percpu){ .known = true }, &regs, &beacon, &layout) ?
+	memory = fake_enter(fake);
+	return task_calibrate(&memory, &(struct percpu){ .known = true }, &regs, &calibration_task,
+			      &layout) ?
 		       layout.fields[FIELD_TASK_COMM] :
 		       LAYOUT_UNKNOWN;
 }
 
-TEST(the_layout_of_tasks_is_not_learnt_from_the_neighbour_of_the_beacon)
+TEST(the_layout_of_tasks_is_not_learnt_from_a_neighbour_of_the_calibration_task)
 {
 	const uint64_t neighbour = FAKE_HEAP, own = neighbour + 0x1a00;
-	const struct regs user = { .user = true, .gs_base = beacon.gs_base },
-			  switching = { .gs_base = beacon.gs_base }, other = { .user = true };
+	const struct regs user = { .user = true, .gs_base = calibration_task.gs_base },
+			  switching = { .gs_base = calibration_task.gs_base },
+			  other = { .user = true };
 	OWNED(fake_guest) fake = make_guest();
 
 	fake_write(fake, own + 0x400, (uint32_t[]){ 18, 17 }, 8);
-	fake_write(fake, own + 0x600, beacon.task.name, TASK_NAME_SIZE);
+	fake_write(fake, own + 0x600, calibration_task.task.name, TASK_NAME_SIZE);
 	assert_int_equal(calibrate(fake, neighbour, other), LAYOUT_UNKNOWN);
 	assert_int_equal(calibrate(fake, neighbour, switching), LAYOUT_UNKNOWN);
 	assert_int_equal(calibrate(fake, own, user), 0x600);
 }
 
-RUN_TESTS(T(the_layout_of_tasks_is_not_learnt_from_the_neighbour_of_the_beacon),
+RUN_TESTS(T(the_layout_of_tasks_is_not_learnt_from_a_neighbour_of_the_calibration_task),
 	  T(both_layouts_of_preempt_count_give_the_context),
 	  T(a_module_loaded_where_another_was_is_not_taken_for_it), T(a_list_with_a_cycle_ends),
 	  T(a_module_of_random_words_stays_within_its_bounds),

@@ -97,9 +97,9 @@ static struct fake_guest *make_guest(enum era era)
 
 static uint64_t peek(struct fake_guest *fake, uint64_t gva)
 {
-	struct guest guest = fake_enter(fake);
+	struct guest_memory memory = fake_enter(fake);
 
-	return paging_u64(&guest.paging, gva);
+	return paging_u64(&memory.paging, gva);
 }
 
 static void push(struct fake_guest *fake, uint64_t value)
@@ -172,9 +172,9 @@ static void hook_kretprobe(struct fake_guest *fake, enum era era, uint64_t slot)
 static char *sample(struct fake_guest *fake)
 {
 	g_autofree struct unwind_stack *stack = g_new0(struct unwind_stack, 1);
-	struct guest guest = fake_enter(fake);
+	struct guest_memory memory = fake_enter(fake);
 	struct codemap map;
-	struct codemap_view view = { .map = &map, .guest = &guest };
+	struct codemap_view view = { .map = &map, .memory = &memory };
 	GString *text = g_string_new(NULL);
 	struct unwind_code code;
 	struct unwind_user user;
@@ -184,7 +184,7 @@ static char *sample(struct fake_guest *fake)
 	codemap_set_core(&map, code_of_kernel(&fake->kernel, 0), true);
 	codemap_view_enter(&view, TASK, 1);
 	code = codemap_unwinder(&view);
-	stop = unwind_kernel(&guest.paging, &code, &fake->regs, stack, &user);
+	stop = unwind_kernel(&memory.paging, &code, &fake->regs, stack, &user);
 	for (const struct frame *at = stack->frames; at < stack->frames + stack->depth; at++)
 		g_string_append_printf(
 			text, "%u ",

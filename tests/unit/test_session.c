@@ -21,7 +21,7 @@ struct image {
 
 struct actor {
 	struct target target;
-	struct subject subject;
+	struct guest guest;
 	struct machine machine;
 	struct kernel kernel;
 	struct ram ram;
@@ -100,27 +100,27 @@ static int set_up(void **state)
 					       .stop = stop,
 					       .reset = reset,
 					       .is_halted = is_halted };
-	static const struct subject_ops no_ops;
+	static const struct guest_ops no_ops;
 	struct actor *actor = *state = g_new0(struct actor, 1);
 
 	make_kernel(actor);
 	actor->target = (struct target){ &ops, ram_reader(&actor->ram), eventfd(0, EFD_CLOEXEC),
 					 g_ptr_array_new_with_free_func(g_free) };
-	subject_init(&actor->subject, &no_ops);
-	actor->subject.machine = &actor->machine;
-	actor->subject.has_command = actor->subject.starts_our_init = true;
+	guest_init(&actor->guest, &no_ops);
+	actor->guest.machine = &actor->machine;
+	actor->guest.has_command = actor->guest.starts_our_init = true;
 	for (unsigned line = 0; line < LINE_COUNT; line++) {
 		int pair[2];
 
 		assert_return_code(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
-		actor->subject.lines[line] = pair[0];
+		actor->guest.lines[line] = pair[0];
 		actor->lines[line] = pair[1];
 	}
 	assert_return_code(pipe(actor->signals), 0);
 	actor->end = TARGET_STOPPED;
 	actor->calls = g_string_new(NULL);
 	actor->session = session_new();
-	actor->config = (struct session_config){ .subject = &actor->subject,
+	actor->config = (struct session_config){ .guest = &actor->guest,
 						 .target = &actor->target,
 						 .stream_fds = { -1, -1, -1 },
 						 .console_fd = -1,
@@ -134,7 +134,7 @@ static int tear_down(void **state)
 	struct actor *actor = *state;
 
 	for (unsigned line = 0; line < LINE_COUNT; line++) {
-		close(actor->subject.lines[line]);
+		close(actor->guest.lines[line]);
 		close(actor->lines[line]);
 	}
 	close(actor->signals[0]);
@@ -210,7 +210,7 @@ ACT(only_the_command_is_sampled_and_its_code_is_kept)
 
 ACT(a_boot_without_a_command_ends_at_init)
 {
-	actor->subject.has_command = false;
+	actor->guest.has_command = false;
 	actor->config.sample_boot = true;
 	say(actor, MESSAGE_HELLO, "");
 	assert_ends(actor, SESSION_BOOTED, NULL);
@@ -371,8 +371,8 @@ ACT(oopses_are_counted_by_the_kernel_and_not_by_the_console)
 
 ACT(a_domain_has_no_say_over_the_run)
 {
-	actor->subject.was_running = true;
-	actor->subject.has_command = actor->subject.starts_our_init = false;
+	actor->guest.was_running = true;
+	actor->guest.has_command = actor->guest.starts_our_init = false;
 	end_command(actor, 9);
 	end_machine(actor, TARGET_STOPPED);
 	assert_ends(actor, SESSION_POWER_OFF, NULL);

@@ -191,9 +191,9 @@ TEST(registers_that_the_rule_leaves_out_do_not_hide_user_mode)
 
 static bool rewind_to(struct fake_guest *fake, uint64_t gva, unsigned size)
 {
-	struct guest guest = fake_enter(fake);
+	struct guest_memory memory = fake_enter(fake);
 
-	return insn_rewind(&guest.paging, gva, size, &fake->regs);
+	return insn_rewind(&memory.paging, gva, size, &fake->regs);
 }
 
 TEST(rewinding_a_return_brings_the_leaf_back_and_a_call_takes_it_away)

@@ -13,14 +13,13 @@ static const struct run true_run = { { 15000, 9000, 6000 },
 				     .guest_cycles_per_round = 30000 / VERIFY_ROUNDS,
 				     .sampled_ns = 1010 };
 
-static void keep_wrong(void *wrong, const char *subject, enum check_outcome outcome,
-		       const char *text)
+static void keep_wrong(void *wrong, const char *guest, enum check_outcome outcome, const char *text)
 {
 	if (outcome == CHECK_WRONG)
-		g_string_append(wrong, subject);
+		g_string_append(wrong, guest);
 }
 
-static void assert_wrong(struct run run, const char *subject)
+static void assert_wrong(struct run run, const char *guest)
 {
 	static const char *const names[] = { "ksys_read", "__x64_sys_pread64", "do_readv" };
 	g_autoptr(GString) output = g_string_new(NULL);
@@ -47,14 +46,14 @@ static void assert_wrong(struct run run, const char *subject)
 				       (size_t)run.guest_cycles_per_round);
 	assert_true(verify_profile(profile, output->str, false,
 				   &(struct verification){ keep_wrong, wrong }, NULL));
-	assert_string_equal(wrong->str, subject);
+	assert_string_equal(wrong->str, guest);
 }
 
-#define assert_spoils(change, subject)      \
-	do {                                \
-		struct run run = true_run;  \
-		change;                     \
-		assert_wrong(run, subject); \
+#define assert_spoils(change, guest)       \
+	do {                               \
+		struct run run = true_run; \
+		change;                    \
+		assert_wrong(run, guest);  \
 	} while (0)
 
 TEST(each_fault_is_named_and_no_other)

@@ -38,7 +38,7 @@ void attachment_survey(struct attachment *attachment)
 
 	process_find_new_vcpus(attachment->process);
 	memory_set_ranges(attachment->memory, process_new_ranges(attachment->process));
-	attachment->subject.vcpus = attachment->process->vcpu_count;
+	attachment->guest.vcpus = attachment->process->vcpu_count;
 }
 
 struct search {
@@ -168,11 +168,11 @@ static bool find_first_kernel(struct attachment *attachment, GError **error)
 	if (g_error_matches(failure, TPROF_ERROR, TPROF_ERROR_NOT_LINUX))
 		return load_foreign(attachment, error);
 	if (g_error_matches(failure, TPROF_ERROR, TPROF_ERROR_NO_SYMBOLS) &&
-	    attachment->subject.lines[LINE_SERIAL] >= 0) {
+	    attachment->guest.lines[LINE_SERIAL] >= 0) {
 		g_clear_error(&failure);
 		if (use_kallsyms(
 			    attachment,
-			    kallsyms_from_agent(attachment->subject.lines[LINE_SERIAL], &failure)))
+			    kallsyms_from_agent(attachment->guest.lines[LINE_SERIAL], &failure)))
 			kernel = load_linux(attachment, &attachment->sources, &failure);
 	}
 	if (!kernel)
@@ -188,7 +188,7 @@ static bool connect_agent(struct attachment *attachment, GError **error)
 {
 	const char *path = attachment->options->agent_socket;
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	int *fd = &attachment->subject.lines[LINE_SERIAL];
+	int *fd = &attachment->guest.lines[LINE_SERIAL];
 
 	if (!path)
 		return true;
@@ -204,22 +204,23 @@ static void take_notes(struct attachment *attachment, GPtrArray *notes)
 	attachment->notes = g_ptr_array_new_with_free_func(g_free);
 }
 
-static void describe(const struct subject *subject, json_object *info)
+static void describe(const struct guest *guest, json_object *info)
 {
-	struct attachment *attachment = attachment_of(subject);
+	struct attachment *attachment = attachment_of(guest);
 	LOCKED(&attachment->lock);
 	const struct domain *domain = attachment->domain;
 	json_object *attach = info_add_object(info, "attach");
 
-	subject_describe(subject, attachment_kernel(attachment),
-			 attachment->holder ? memory_size(attachment->memory) : domain->memory_size,
-			 info);
+	guest_describe(guest, attachment_kernel(attachment),
+		       attachment->holder ? memory_size(attachment->memory) : domain->memory_size,
+		       info);
 	info_set_string(attach, "domain", attachment->name);
 	info_set_string(attach, "mode",
 			attachment->holder ? "traced" :
 			domain->gdb	   ? "stacks" :
 					     "no-stacks");
-	info_set_string(attach, "memory", memory_obstacle(attachment->memory) ? "stub" : "direct");
+	info_set_string(attach, "memory",
+			memory_unsupported_reason(attachment->memory) ? "stub" : "direct");
 	info_set_number(attach, "setup_pause_ns", attachment->setup_pause_ns);
 	if (!attachment->holder && domain->gdb && attachment->options->max_pause > 0)
 		json_object_object_add(attach, "max_pause",
@@ -227,23 +228,23 @@ static void describe(const struct subject *subject, json_object *info)
 }
 
 /* It may have booted another kernel. */
-static void finish(struct subject *subject, json_object *facts, GPtrArray *notes)
+static void finish(struct guest *guest, json_object *facts, GPtrArray *notes)
 {
-	take_notes(attachment_of(subject), notes);
-	if (subject->kernel)
-		describe(subject, facts);
+	take_notes(attachment_of(guest), notes);
+	if (guest->kernel)
+		describe(guest, facts);
 }
 
-static void destroy(struct subject *subject)
+static void destroy(struct guest *guest)
 {
-	struct attachment *attachment = attachment_of(subject);
+	struct attachment *attachment = attachment_of(guest);
 
 	memory_free(attachment->memory);
 	holder_free(attachment->holder);
 	process_free(attachment->process);
 	domain_free(attachment->domain);
 	g_free(attachment->name);
-	fd_close(&subject->lines[LINE_SERIAL]);
+	fd_close(&guest->lines[LINE_SERIAL]);
 	g_free(attachment->vmlinux);
 	g_free(attachment->kallsyms);
 	g_ptr_array_unref(attachment->kernels);
@@ -253,22 +254,22 @@ static void destroy(struct subject *subject)
 
 static bool reach(struct attachment *attachment, GError **error)
 {
-	struct subject *subject = &attachment->subject;
+	struct guest *guest = &attachment->guest;
 	struct pauses *pauses;
 
-	subject->was_running = true;
-	subject->lacks[NEED_SITES] = subject->lacks[NEED_EXITS] =
-		subject->lacks[NEED_INSTRUCTION_CLOCK] =
+	guest->was_running = true;
+	guest->missing[NEED_SITES] = guest->missing[NEED_EXITS] =
+		guest->missing[NEED_INSTRUCTION_CLOCK] =
 			"probes and other exact events need a guest that tprof-vm boots\n"
 			"Use --kernel.";
-	subject->lacks[NEED_MODEL] = "the model needs a guest that tprof-vm boots\nUse --kernel.";
+	guest->missing[NEED_MODEL] = "the model needs a guest that tprof-vm boots\nUse --kernel.";
 	if (!connect_agent(attachment, error) || !attachment_reach(attachment, error))
 		return false;
 	if (attachment->options->only_threads)
 		return true;
 	if (!find_first_kernel(attachment, error))
 		return false;
-	subject->kernel = attachment_kernel(attachment);
+	guest->kernel = attachment_kernel(attachment);
 	/* A QMP socket takes one client at a time, so it is given back. */
 	if (attachment->holder)
 		g_clear_pointer(&attachment->domain, domain_free);
@@ -279,28 +280,28 @@ static bool reach(struct attachment *attachment, GError **error)
 	return true;
 }
 
-struct subject *attachment_open(const struct attach_options *options, const char *vmlinux,
-				const char *map, GPtrArray *notes, GError **error)
+struct guest *attachment_open(const struct attach_options *options, const char *vmlinux,
+			      const char *map, GPtrArray *notes, GError **error)
 {
-	static const struct subject_ops ops = { describe, destroy, .finish = finish };
+	static const struct guest_ops ops = { describe, destroy, .finish = finish };
 	char *found = vmlinux ? locate_vmlinux(vmlinux, error) : NULL;
 	struct attachment *attachment;
 
 	if (vmlinux && !found)
 		return NULL;
 	attachment = g_new0(struct attachment, 1);
-	subject_init(&attachment->subject, &ops);
+	guest_init(&attachment->guest, &ops);
 	attachment->options = options;
 	attachment->vmlinux = found;
 	attachment->sources = (struct kernel_sources){ .vmlinux = found, .map = map };
 	attachment->kernels = g_ptr_array_new_with_free_func((GDestroyNotify)kernel_free);
 	attachment->notes = g_ptr_array_new_with_free_func(g_free);
 	if (!reach(attachment, error)) {
-		destroy(&attachment->subject);
+		destroy(&attachment->guest);
 		return NULL;
 	}
 	take_notes(attachment, notes);
-	return &attachment->subject;
+	return &attachment->guest;
 }
 
 /* The user's files may be of the kernel before, so a kernel that does not fit them does without. */
@@ -320,8 +321,8 @@ bool attachment_follow(struct attachment *attachment, struct sampler *sampler)
 	OWNED(kernel) kernel = NULL;
 	struct running_image image;
 
-	if ((!sampler->adrift && !stale_table) || clock_now_ns() < attachment->next_search_ns ||
-	    attachment->kernels->len == MAX_KERNELS)
+	if ((!sampler->unknown_kernel && !stale_table) ||
+	    clock_now_ns() < attachment->next_search_ns || attachment->kernels->len == MAX_KERNELS)
 		return false;
 	attachment->next_search_ns = clock_now_ns() + SEARCH_INTERVAL_NS;
 	if (!look(attachment, &image, NULL, NULL) ||

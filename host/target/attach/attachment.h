@@ -1,7 +1,7 @@
 /* From what the user asked for to a running guest that a target can sample, and its kernel. */
 #pragma once
 
-#include "host/guest/subject.h"
+#include "host/guest/guest.h"
 #include "host/target/attach/holder.h"
 #include "symbols/linux/running.h"
 
@@ -18,7 +18,7 @@ struct attach_options {
 };
 
 struct attachment {
-	struct subject subject;
+	struct guest guest;
 	const struct attach_options *options;
 	char *name;
 	struct domain *domain;	 /* NULL unless a monitor is needed */
@@ -45,15 +45,15 @@ extern const struct target_ops target_traced;
 extern const struct target_ops target_watched;
 
 /* @vmlinux and @map may be NULL. Adds to @notes what the user should know. */
-struct subject *attachment_open(const struct attach_options *options, const char *vmlinux,
-				const char *map, GPtrArray *notes, GError **error);
+struct guest *attachment_open(const struct attach_options *options, const char *vmlinux,
+			      const char *map, GPtrArray *notes, GError **error);
 
 /* Chooses the way to the guest, and opens it: all from @name to @memory, and the backend. */
 bool attachment_reach(struct attachment *attachment, GError **error);
 
-static inline struct attachment *attachment_of(const struct subject *subject)
+static inline struct attachment *attachment_of(const struct guest *guest)
 {
-	return (struct attachment *)subject;
+	return (struct attachment *)guest;
 }
 
 /* Learns from KVM of the vCPUs and the memory that the guest has now. */

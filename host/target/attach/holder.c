@@ -177,7 +177,7 @@ static bool try_hold(struct holder *holder, unsigned vcpu, struct regs *regs)
 		*regs = news.regs;
 		if (news.vcpu == vcpu && news.kind == TRACER_IN_GUEST &&
 		    !holder->shared->let_go[vcpu] &&
-		    !process_vcpu_fact(holder->process, vcpu, VCPU_IS_IN_INNER_GUEST))
+		    !process_vcpu_fact(holder->process, vcpu, VCPU_IS_IN_NESTED_GUEST))
 			return true;
 		holder_ask(holder, TRACER_RELEASE, news.vcpu);
 		if (news.vcpu == vcpu)

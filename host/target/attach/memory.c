@@ -28,7 +28,7 @@ struct memory {
 	pid_t pid;
 	GMutex lock; /* is held to change @ranges, and by other threads to read them */
 	GArray *ranges;
-	const char *obstacle;
+	const char *unsupported;
 
 	uint64_t stop;
 	size_t used;
@@ -142,7 +142,7 @@ struct memory *memory_open(struct domain *domain, GError **error)
 		memory_free(memory);
 		return fail_null(error, "QEMU lists no RAM for '%s'", domain->name);
 	}
-	memory->obstacle = find_host_addresses(memory);
+	memory->unsupported = find_host_addresses(memory);
 	return memory;
 }
 
@@ -153,15 +153,15 @@ void memory_free(struct memory *memory)
 	g_free(memory);
 }
 
-const char *memory_obstacle(const struct memory *memory)
+const char *memory_unsupported_reason(const struct memory *memory)
 {
-	return memory->obstacle;
+	return memory->unsupported;
 }
 
 /* Only RAM: a read of a device's registers, which the guest could lead us to, has effects. */
 static bool read_now(const struct memory *memory, uint64_t gpa, uint8_t *out, size_t size)
 {
-	if (!memory->obstacle)
+	if (!memory->unsupported)
 		return read_directly(memory, gpa, out, size);
 	return memory->domain->gdb && find_range(memory, gpa, size) &&
 	       gdb_read_physical(memory->domain->gdb, gpa, out, size);
@@ -193,7 +193,7 @@ static bool copy_page(void *context, uint64_t gpa, uint8_t *out)
 	struct memory *memory = context;
 	LOCKED(&memory->lock);
 
-	return !memory->obstacle && read_directly(memory, gpa, out, GUEST_PAGE_SIZE);
+	return !memory->unsupported && read_directly(memory, gpa, out, GUEST_PAGE_SIZE);
 }
 
 struct guest_ram memory_pages(struct memory *memory)
@@ -218,7 +218,7 @@ void memory_keep_page(struct memory *memory, uint64_t gpa)
 bool memory_read(void *context, uint64_t gpa, uint8_t *out, size_t size)
 {
 	const struct memory *memory = context;
-	struct gdb *gdb = memory->obstacle ? memory->domain->gdb : NULL;
+	struct gdb *gdb = memory->unsupported ? memory->domain->gdb : NULL;
 
 	if (!gdb)
 		return read_now(memory, gpa, out, size);

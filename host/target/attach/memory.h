@@ -27,7 +27,7 @@ struct memory *memory_open(struct domain *domain, GError **error);
 void memory_free(struct memory *memory);
 
 /* Why QEMU's process cannot be read, or NULL if it can. */
-const char *memory_obstacle(const struct memory *memory);
+const char *memory_unsupported_reason(const struct memory *memory);
 
 /* Its pages are copies, which last until memory_forget(). Through the stub it needs a stop. */
 struct guest_ram memory_pages(struct memory *memory);

@@ -76,7 +76,7 @@ static void destroy(struct target *target)
 static struct target *create(const struct target_config *config, GError **error)
 {
 	struct attached_target *attached = g_new0(struct attached_target, 1);
-	struct attachment *attachment = attachment_of(config->subject);
+	struct attachment *attachment = attachment_of(config->guest);
 	const struct domain *domain = attachment->domain;
 
 	attached->target = (struct target){ &target_attached, memory_pages(attachment->memory), -1,
@@ -149,8 +149,8 @@ static enum target_end stop(struct target *target, GError **error)
 }
 
 const struct target_ops target_attached = {
-	.lacks[NEED_COUNTERS] = "the gdb stub can stop a guest only by time\n"
-				"Leave --pause-vm out.",
+	.missing[NEED_COUNTERS] = "the gdb stub can stop a guest only by time\n"
+				  "Leave --pause-vm out.",
 	.create = create,
 	.set_mode = set_mode,
 	.start = start,

@@ -403,8 +403,8 @@ uint64_t process_vcpu_fact(const struct process *process, unsigned vcpu, enum vc
 		[VCPU_IS_PREEMPTED] = CPU_PREEMPTED,
 		[VCPU_MP_STATE] = CPU_MP_STATE,
 		[VCPU_EXITS] = CPU_EXITS,
-		[VCPU_IS_IN_INNER_GUEST] = CPU_GUEST_MODE,
-		[VCPU_INNER_ENTRIES] = CPU_NESTED_RUNS,
+		[VCPU_IS_IN_NESTED_GUEST] = CPU_GUEST_MODE,
+		[VCPU_NESTED_ENTRIES] = CPU_NESTED_RUNS,
 		[VCPU_KERNEL_GS_BASE] = VMX_KERNEL_GS,
 	};
 	const struct kvm_view *kvm = process->kvm;

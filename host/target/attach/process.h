@@ -47,8 +47,8 @@ enum vcpu_fact {
 	VCPU_IS_PREEMPTED,
 	VCPU_MP_STATE,
 	VCPU_EXITS,
-	VCPU_IS_IN_INNER_GUEST,
-	VCPU_INNER_ENTRIES,
+	VCPU_IS_IN_NESTED_GUEST,
+	VCPU_NESTED_ENTRIES,
 	VCPU_KERNEL_GS_BASE, /* while it is out of the guest; 0 if that is not known */
 };
 

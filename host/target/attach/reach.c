@@ -12,7 +12,7 @@ static void note(struct attachment *attachment, const char *text)
 }
 
 /* Why an overflow could not stop a vCPU of @pid, or NULL. */
-static const char *signal_obstacle(pid_t pid)
+static const char *signal_unsupported_reason(pid_t pid)
 {
 	if (process_status(pid, "SigCgt", 16) >> (TRACER_SIGNAL - 1) & 1)
 		return "the VMM handles SIGURG, by which a counter would stop a vCPU\nUse the "
@@ -24,19 +24,19 @@ static const char *signal_obstacle(pid_t pid)
 
 static bool reach_process(struct attachment *attachment, pid_t pid, GError **error)
 {
-	struct subject *subject = &attachment->subject;
+	struct guest *guest = &attachment->guest;
 
 	if (!(attachment->process = process_open(pid, attachment->name, error)))
 		return false;
-	subject->vcpus = attachment->process->vcpu_count;
-	subject->cpu = NULL;
+	guest->vcpus = attachment->process->vcpu_count;
+	guest->cpu = NULL;
 	if (attachment->options->only_threads) {
-		subject_set_backend(subject, &target_watched);
+		guest_set_backend(guest, &target_watched);
 		return true;
 	}
-	subject->spare_vcpus = SPARE_VCPUS;
-	subject->lacks[NEED_COUNTERS] = signal_obstacle(pid);
-	subject_set_backend(subject, &target_traced);
+	guest->spare_vcpus = SPARE_VCPUS;
+	guest->missing[NEED_COUNTERS] = signal_unsupported_reason(pid);
+	guest_set_backend(guest, &target_traced);
 	attachment->memory = memory_of_process(pid);
 	return (attachment->holder = holder_open(attachment->process, attachment->name, error));
 }
@@ -69,7 +69,7 @@ static bool reach_kvm_domain(struct attachment *attachment, GError **error)
 
 static bool check_monitor_mode(struct attachment *attachment, GError **error)
 {
-	const char *obstacle = memory_obstacle(attachment->memory);
+	const char *unsupported = memory_unsupported_reason(attachment->memory);
 	const struct domain *domain = attachment->domain;
 
 	if (attachment->options->no_stacks && !domain->kvm)
@@ -77,17 +77,17 @@ static bool check_monitor_mode(struct attachment *attachment, GError **error)
 			    "--no-stacks needs a kvm domain: on '%s' it would sample the emulator\n"
 			    "Leave it out.",
 			    domain->name);
-	if (attachment->options->no_stacks && obstacle)
+	if (attachment->options->no_stacks && unsupported)
 		return fail(error,
 			    "--no-stacks needs access to QEMU's threads, and %s\nRun it as root, "
 			    "or give --pause-vm in its place.",
-			    obstacle);
-	if (obstacle)
+			    unsupported);
+	if (unsupported)
 		g_ptr_array_add(
 			attachment->notes,
 			g_strdup_printf("%s, so it is read through the gdb stub, which is slow\n"
 					"Run as root, or with CAP_SYS_PTRACE, for more samples.",
-					obstacle));
+					unsupported));
 	if (!domain->kvm)
 		note(attachment, "the domain is emulated: times are not a real CPU's, and the self "
 				 "time of short functions is charged to their callers");
@@ -97,20 +97,20 @@ static bool check_monitor_mode(struct attachment *attachment, GError **error)
 static bool reach_monitor(struct attachment *attachment, GError **error)
 {
 	const struct attach_options *options = attachment->options;
-	struct subject *subject = &attachment->subject;
+	struct guest *guest = &attachment->guest;
 	struct domain *domain = attachment->domain;
 
 	if (!(options->no_stacks ? domain_describe : domain_open_stub)(domain, error))
 		return false;
-	subject->vcpus = domain->vcpus;
+	guest->vcpus = domain->vcpus;
 	if (!domain->kvm)
-		subject_set_emulated(subject);
+		guest_set_emulated(guest);
 	else if (options->no_stacks)
-		subject->sample_cost.exit = SAMPLE_EXIT_TO_KVM;
-	subject->cpu = domain->cpu_model;
-	subject_set_backend(subject, options->only_threads ? &target_watched :
-				     options->no_stacks	   ? &target_attached_perf :
-							     &target_attached);
+		guest->sample_cost.exit = SAMPLE_EXIT_TO_KVM;
+	guest->cpu = domain->cpu_model;
+	guest_set_backend(guest, options->only_threads ? &target_watched :
+				 options->no_stacks    ? &target_attached_perf :
+							 &target_attached);
 	return options->only_threads || ((attachment->memory = memory_open(domain, error)) &&
 					 check_monitor_mode(attachment, error));
 }

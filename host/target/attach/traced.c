@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 
 #include "base/error.h"
-#include "host/guest/steering.h"
+#include "host/guest/dispatch.h"
 #include "host/target/attach/attachment.h"
 #include "x86/insn.h"
 
@@ -41,7 +41,7 @@ struct traced_vcpu {
 
 	uint64_t exits; /* when it was last seen to have been in the guest */
 	uint64_t exits_ns;
-	struct stop last; /* of that time */
+	struct vcpu_stop last; /* of that time */
 };
 
 struct traced_target {
@@ -50,7 +50,7 @@ struct traced_target {
 	struct process *process;
 	struct holder *holder;
 	const struct event_plan *plan;
-	struct steering steering;
+	struct dispatch dispatch;
 	int wake_fd;
 	GThread *thread;
 	atomic_bool ending;
@@ -99,7 +99,8 @@ static void set_timer(struct traced_vcpu *own, enum ticker_order order)
 		own->clock.resumed_ns + own->due_ns - MIN(own->clock.ran_ns, own->due_ns);
 }
 
-static struct tick read_timer(struct traced_vcpu *own, const struct stop *stop, uint64_t stopped_ns)
+static struct tick read_timer(struct traced_vcpu *own, const struct vcpu_stop *stop,
+			      uint64_t stopped_ns)
 {
 	uint64_t late_ns = stopped_ns - MIN(own->deadline_ns, stopped_ns);
 	struct tick tick;
@@ -124,18 +125,18 @@ static bool another_waits(const struct traced_target *traced, unsigned vcpu)
 	return false;
 }
 
-static void read_stop(const struct traced_target *traced, struct stop *stop)
+static void read_stop(const struct traced_target *traced, struct vcpu_stop *stop)
 {
-	const struct sampler *sampler = traced->steering.sampler;
+	const struct sampler *sampler = traced->dispatch.sampler;
 	uint64_t state = fact(traced, stop->vcpu, VCPU_MP_STATE);
 	struct paging paging;
 
 	stop->halted = state == KVM_MP_STATE_HALTED;
 	stop->started = stop->halted || state == KVM_MP_STATE_RUNNABLE;
-	stop->has_inner_guests = fact(traced, stop->vcpu, VCPU_INNER_ENTRIES);
-	stop->in_inner_guest =
-		stop->has_inner_guests && fact(traced, stop->vcpu, VCPU_IS_IN_INNER_GUEST);
-	if (stop->in_inner_guest || !regs_long_mode(&stop->regs))
+	stop->has_nested_guests = fact(traced, stop->vcpu, VCPU_NESTED_ENTRIES);
+	stop->in_nested_guest =
+		stop->has_nested_guests && fact(traced, stop->vcpu, VCPU_IS_IN_NESTED_GUEST);
+	if (stop->in_nested_guest || !regs_long_mode(&stop->regs))
 		return;
 	paging_enter(&paging, &sampler->ram, &stop->regs);
 	stop->halted = stop->halted || insn_ends_idle(&paging, &stop->regs);
@@ -147,29 +148,30 @@ static void read_stop(const struct traced_target *traced, struct stop *stop)
 }
 
 /* Says what the vCPU's timer is to do. */
-static enum ticker_order serve(struct traced_target *traced, const struct stop *stop,
+static enum ticker_order serve(struct traced_target *traced, const struct vcpu_stop *stop,
 			       uint64_t stopped_ns)
 {
 	struct traced_vcpu *own = &traced->vcpus[stop->vcpu];
 	enum target_mode before = own->mode;
 	enum ticker_order order;
 
-	steering_take_overflows(&traced->steering, stop, &own->counters);
-	order = steering_serve(&traced->steering, &own->mode, stop,
+	dispatch_take_overflows(&traced->dispatch, stop, &own->counters);
+	order = dispatch_serve(&traced->dispatch, &own->mode, stop,
 			       read_timer(own, stop, stopped_ns));
 	if (own->mode != before)
 		counter_set_enable(&own->counters, own->mode == TARGET_SAMPLE);
 	return order;
 }
 
-static struct stop stop_in_vmm(const struct traced_target *traced, unsigned vcpu)
+static struct vcpu_stop stop_in_vmm(const struct traced_target *traced, unsigned vcpu)
 {
-	return (struct stop){ vcpu,
-			      traced->attachment->kernel_regs,
-			      .started = true,
-			      .in_device = true,
-			      .runs_on = true,
-			      .has_inner_guests = traced->vcpus[vcpu].last.has_inner_guests };
+	return (struct vcpu_stop){ vcpu,
+				   traced->attachment->kernel_regs,
+				   .started = true,
+				   .in_device = true,
+				   .runs_on = true,
+				   .has_nested_guests =
+					   traced->vcpus[vcpu].last.has_nested_guests };
 }
 
 /* The way back into the guest after a hold is our own cost, which is nobody's time. */
@@ -195,14 +197,14 @@ static void skip_overflows(struct traced_vcpu *own)
 static void on_stop(struct traced_target *traced, const struct tracer_news *news)
 {
 	struct traced_vcpu *own = &traced->vcpus[news->vcpu];
-	struct sampler *sampler = traced->steering.sampler;
-	struct stop stop = stop_in_vmm(traced, news->vcpu);
+	struct sampler *sampler = traced->dispatch.sampler;
+	struct vcpu_stop stop = stop_in_vmm(traced, news->vcpu);
 	uint64_t exits = fact(traced, news->vcpu, VCPU_EXITS);
 	enum ticker_order order;
 
 	memory_forget(traced->attachment->memory);
 	if (news->kind == TRACER_IN_GUEST) {
-		stop = (struct stop){ news->vcpu, .regs = news->regs };
+		stop = (struct vcpu_stop){ news->vcpu, .regs = news->regs };
 		read_stop(traced, &stop);
 		sampler->let_go = &traced->holder->shared->let_go[news->vcpu];
 		own->takes_signal = true;
@@ -230,7 +232,7 @@ static void on_deadline(struct traced_target *traced, unsigned vcpu, uint64_t no
 	struct traced_vcpu *own = &traced->vcpus[vcpu];
 	uint64_t exits = fact(traced, vcpu, VCPU_EXITS);
 	bool in_kvm = fact(traced, vcpu, VCPU_IS_IN_KVM);
-	struct stop stop = in_kvm ? own->last : stop_in_vmm(traced, vcpu);
+	struct vcpu_stop stop = in_kvm ? own->last : stop_in_vmm(traced, vcpu);
 
 	if (exits != own->exits || in_kvm)
 		own->exits_ns = now_ns;
@@ -360,7 +362,7 @@ static uint64_t next_turn_ns(const struct traced_target *traced, const struct tr
 		return NEVER;
 	if (own->asked_ns)
 		return own->asked_ns + ABSENCE_NS;
-	return own->mode == traced->steering.mode ? own->deadline_ns : 0;
+	return own->mode == traced->dispatch.mode ? own->deadline_ns : 0;
 }
 
 /* Asks for one stop at a time, so that no vCPU is held while another one is sampled. */
@@ -409,7 +411,7 @@ static bool keep_up(struct traced_target *traced)
 		if (traced->vcpus[i].mode == TARGET_SAMPLE)
 			traced->holder->shared->pauses.watched_ns += passed_ns;
 	set_pace(traced);
-	if (attachment_follow(traced->attachment, traced->steering.sampler) ||
+	if (attachment_follow(traced->attachment, traced->dispatch.sampler) ||
 	    passed_ns >= ABSENCE_NS)
 		restart_timers(traced);
 	traced->surveyed_ns = clock_now_ns();
@@ -458,7 +460,7 @@ static void destroy(struct target *target)
 
 static struct target *create(const struct target_config *config, GError **error)
 {
-	struct attachment *attachment = attachment_of(config->subject);
+	struct attachment *attachment = attachment_of(config->guest);
 	unsigned room = config->sampler->vcpu_count;
 	struct traced_target *traced = g_malloc0(sizeof(*traced) + room * sizeof(traced->vcpus[0]));
 
@@ -475,7 +477,7 @@ static struct target *create(const struct target_config *config, GError **error)
 	};
 	for (unsigned i = 0; i < room; i++)
 		close_vcpu(traced, i);
-	steering_init(&traced->steering, config, attachment->process->pid);
+	dispatch_init(&traced->dispatch, config, attachment->process->pid);
 	config->sampler->pauses = &attachment->holder->shared->pauses;
 	for (unsigned i = 0; i < vcpu_count(traced); i++) {
 		pid_t tid = traced->holder->tids[i];
@@ -491,7 +493,7 @@ static struct target *create(const struct target_config *config, GError **error)
 
 static void set_mode(struct target *target, enum target_mode mode)
 {
-	self(target)->steering.mode = mode;
+	self(target)->dispatch.mode = mode;
 	eventfd_write(self(target)->wake_fd, 1);
 }
 

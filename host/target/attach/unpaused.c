@@ -5,7 +5,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "host/guest/steering.h"
+#include "host/guest/dispatch.h"
 #include "host/target/attach/attachment.h"
 
 /* Soon enough that a ring does not fill at 60 kHz, and that an address is still its module's. */
@@ -15,7 +15,7 @@ struct perf_target {
 	struct target target;
 	struct attachment *attachment;
 	const struct event_plan *plan;
-	struct steering steering;
+	struct dispatch dispatch;
 	struct counter_set *vcpus;
 	GThread *thread;
 	atomic_bool ending;
@@ -36,11 +36,12 @@ static void *run(void *argument)
 		last = poll(&first, 1, DRAIN_INTERVAL_MS) > 0 || perf->ending;
 		memory_forget(perf->attachment->memory);
 		for (unsigned i = 0; i < perf->attachment->domain->vcpus; i++)
-			steering_take_overflows(
-				&perf->steering,
-				&(struct stop){ i, perf->attachment->kernel_regs, .runs_on = true },
-				&perf->vcpus[i]);
-		attachment_follow(perf->attachment, perf->steering.sampler);
+			dispatch_take_overflows(&perf->dispatch,
+						&(struct vcpu_stop){ i,
+								     perf->attachment->kernel_regs,
+								     .runs_on = true },
+						&perf->vcpus[i]);
+		attachment_follow(perf->attachment, perf->dispatch.sampler);
 	}
 	eventfd_write(perf->target.end_fd, 1);
 	return NULL;
@@ -59,12 +60,12 @@ static struct target *create(const struct target_config *config, GError **error)
 {
 	struct perf_target *perf = g_new0(struct perf_target, 1);
 
-	perf->attachment = attachment_of(config->subject);
+	perf->attachment = attachment_of(config->guest);
 	perf->target =
 		(struct target){ &target_attached_perf, memory_pages(perf->attachment->memory),
 				 eventfd(0, EFD_CLOEXEC), config->notes };
 	perf->plan = config->events;
-	perf->steering.sampler = config->sampler;
+	perf->dispatch.sampler = config->sampler;
 	perf->vcpus = g_new0(struct counter_set, perf->attachment->domain->vcpus);
 	for (unsigned i = 0; i < perf->attachment->domain->vcpus; i++) {
 		pid_t tid = perf->attachment->domain->tids[i];
@@ -103,7 +104,7 @@ static enum target_end stop(struct target *target, GError **error)
 }
 
 const struct target_ops target_attached_perf = {
-	.lacks[NEED_TIMER] = "the timer has to pause the guest",
+	.missing[NEED_TIMER] = "the timer has to pause the guest",
 	.create = create,
 	.set_mode = set_mode,
 	.start = start,

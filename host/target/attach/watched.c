@@ -88,7 +88,7 @@ static struct target_vcpus vcpus_of_domain(struct domain *domain)
 
 static struct target *create(const struct target_config *config, GError **error)
 {
-	struct attachment *attachment = attachment_of(config->subject);
+	struct attachment *attachment = attachment_of(config->guest);
 	struct target *target;
 	pid_t pid;
 
@@ -100,7 +100,7 @@ static struct target *create(const struct target_config *config, GError **error)
 				 "the vCPU threads of '%s' cannot be seen from here\nRun tprof-vm "
 				 "in the VMM's PID namespace, once the guest has started.",
 				 attachment->name);
-	config->subject->vcpus = config->vcpus->count;
+	config->guest->vcpus = config->vcpus->count;
 	target = g_new(struct target, 1);
 	*target = (struct target){ .ops = &target_watched,
 				   .end_fd = (int)syscall(SYS_pidfd_open, pid, 0),

@@ -8,7 +8,7 @@
 #define DR7_ENABLE(index) (2ULL << 2 * (index)) /* with its other bits 0, it is for execution */
 
 const char *breakpoints_claim(struct breakpoints *breakpoints, const struct site *site,
-			      struct guest *guest)
+			      struct guest_memory *memory)
 {
 	const struct site **spare = NULL;
 
@@ -16,7 +16,7 @@ const char *breakpoints_claim(struct breakpoints *breakpoints, const struct site
 	     slot < breakpoints->sites + BREAKPOINT_COUNT; slot++) {
 		if (*slot == site)
 			return NULL;
-		if (!*slot || !code_is_loaded((*slot)->code, guest))
+		if (!*slot || !code_is_loaded((*slot)->code, memory))
 			spare = slot;
 	}
 	if (!spare)

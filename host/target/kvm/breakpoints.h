@@ -17,7 +17,7 @@ struct breakpoints {
 
 /* Gives @site a register, unless it has one. Returns its obstacle, or NULL. */
 const char *breakpoints_claim(struct breakpoints *breakpoints, const struct site *site,
-			      struct guest *guest);
+			      struct guest_memory *memory);
 
 /* Has each vCPU stop at the sites that are placed. None may be in the guest. */
 void breakpoints_apply(struct breakpoints *breakpoints, struct vm *vm);

@@ -230,7 +230,7 @@ static enum target_end stop(struct target *target, GError **error)
 }
 
 const struct target_ops target_kvm = {
-	.lacks[NEED_MODEL] = "the model runs in QEMU's emulator, not on KVM\nLeave --accel out.",
+	.missing[NEED_MODEL] = "the model runs in QEMU's emulator, not on KVM\nLeave --accel out.",
 	.create = create,
 	.set_mode = set_mode,
 	.start = start,

@@ -27,20 +27,20 @@ struct patcher patcher_make(struct vm *vm, const struct kernel *kernel)
 }
 
 /* Once the kernel has set up its own sites, it has stopped checking them. */
-static bool is_ready(void *context, struct guest *guest)
+static bool is_ready(void *context, struct guest_memory *memory)
 {
 	const struct patcher *patcher = context;
 
 	return !patcher->system_state ||
-	       paging_u32(&guest->paging, patcher->system_state + guest->slide);
+	       paging_u32(&memory->paging, patcher->system_state + memory->slide);
 }
 
 /* From ftrace's own records: any other NOP may be a static key's. */
-static GHashTable *list_ftrace_sites(struct guest *guest, uint64_t pages_start)
+static GHashTable *list_ftrace_sites(struct guest_memory *memory, uint64_t pages_start)
 {
-	struct paging *paging = &guest->paging;
+	struct paging *paging = &memory->paging;
 	GHashTable *sites = g_hash_table_new(NULL, NULL);
-	uint64_t page = pages_start ? paging_u64(paging, pages_start + guest->slide) : 0;
+	uint64_t page = pages_start ? paging_u64(paging, pages_start + memory->slide) : 0;
 
 	for (unsigned pages = 0, total = 0; page && pages < MAX_PAGES;
 	     pages++, page = paging_u64(paging, page)) {
@@ -54,14 +54,14 @@ static GHashTable *list_ftrace_sites(struct guest *guest, uint64_t pages_start)
 	return sites;
 }
 
-static const char *locate(void *context, struct site *site, struct guest *guest)
+static const char *locate(void *context, struct site *site, struct guest_memory *memory)
 {
 	struct patcher *patcher = context;
 
 	if (site->kind == SITE_INSTRUCTION)
-		return breakpoints_claim(&patcher->breakpoints, site, guest);
+		return breakpoints_claim(&patcher->breakpoints, site, memory);
 	if (!patcher->ftrace_sites)
-		patcher->ftrace_sites = list_ftrace_sites(guest, patcher->ftrace_pages);
+		patcher->ftrace_sites = list_ftrace_sites(memory, patcher->ftrace_pages);
 	if (!g_hash_table_contains(patcher->ftrace_sites, GSIZE_TO_POINTER(site->gva)))
 		site->gva += ENDBR_SIZE;
 	if (g_hash_table_contains(patcher->ftrace_sites, GSIZE_TO_POINTER(site->gva)))
@@ -73,11 +73,11 @@ static const char *locate(void *context, struct site *site, struct guest *guest)
 }
 
 /* Not if it was freed since, or is a module's that is still being loaded. */
-static bool is_text(struct guest *guest, uint64_t gva)
+static bool is_text(struct guest_memory *memory, uint64_t gva)
 {
 	struct paging_page page;
 
-	return paging_query(&guest->paging, gva, &page) && page.executable;
+	return paging_query(&memory->paging, gva, &page) && page.executable;
 }
 
 static unsigned size_of(const struct site *site)
@@ -86,22 +86,22 @@ static unsigned size_of(const struct site *site)
 }
 
 /* A module that comes back to its old address looks loaded throughout, so only the bytes tell. */
-static bool holds_patch(const struct site *site, struct guest *guest)
+static bool holds_patch(const struct site *site, struct guest_memory *memory)
 {
-	return is_text(guest, site->gva) &&
-	       paging_holds(&guest->paging, site->gva, PATCH_BYTES(size_of(site)), size_of(site));
+	return is_text(memory, site->gva) &&
+	       paging_holds(&memory->paging, site->gva, PATCH_BYTES(size_of(site)), size_of(site));
 }
 
 /* Changes the bytes only if they are @from. No vCPU may be in the guest. */
-static bool replace(const struct patcher *patcher, const struct site *site, struct guest *guest,
-		    const uint8_t *from, const uint8_t *to)
+static bool replace(const struct patcher *patcher, const struct site *site,
+		    struct guest_memory *memory, const uint8_t *from, const uint8_t *to)
 {
 	unsigned size = size_of(site);
 	uint8_t *bytes[PATCH_MAX_SIZE];
 	uint64_t gpa;
 
 	for (unsigned i = 0; i < size; i++)
-		if (!paging_translate(&guest->paging, site->gva + i, &gpa) ||
+		if (!paging_translate(&memory->paging, site->gva + i, &gpa) ||
 		    !(bytes[i] = ram_at(&patcher->vm->ram, gpa, 1)) || *bytes[i] != from[i])
 			return false;
 	for (unsigned i = 0; i < size; i++)
@@ -109,52 +109,52 @@ static bool replace(const struct patcher *patcher, const struct site *site, stru
 	return true;
 }
 
-static void place(void *context, struct site *site, struct guest *guest)
+static void place(void *context, struct site *site, struct guest_memory *memory)
 {
 	struct patcher *patcher = context;
 
 	if (site->kind == SITE_INSTRUCTION) {
-		site->obstacle = breakpoints_claim(&patcher->breakpoints, site, guest);
-		site->placed = !site->obstacle;
+		site->unsupported = breakpoints_claim(&patcher->breakpoints, site, memory);
+		site->placed = !site->unsupported;
 		return;
 	}
-	if (holds_patch(site, guest))
+	if (holds_patch(site, memory))
 		return;
 	site->placed = false;
-	if (!is_text(guest, site->gva))
+	if (!is_text(memory, site->gva))
 		return;
 	if (site->kind == SITE_EXIT) {
 		site->saved = site->exit.bytes;
-		site->placed = !patcher->unguarded && replace(patcher, site, guest, site->saved,
+		site->placed = !patcher->unguarded && replace(patcher, site, memory, site->saved,
 							      PATCH_BYTES(size_of(site)));
 		return;
 	}
 	for (size_t i = 0; !patcher->unguarded && i < G_N_ELEMENTS(nops); i++) {
-		if (replace(patcher, site, guest, nops[i], PATCH_BYTES(PATCH_SIZE))) {
+		if (replace(patcher, site, memory, nops[i], PATCH_BYTES(PATCH_SIZE))) {
 			site->saved = nops[i];
 			site->placed = true;
 			return;
 		}
 	}
-	if (patcher->unguarded || paging_holds(&guest->paging, site->gva, CALL_OPCODE, 1))
-		site->obstacle = TAKEN_OVER;
+	if (patcher->unguarded || paging_holds(&memory->paging, site->gva, CALL_OPCODE, 1))
+		site->unsupported = TAKEN_OVER;
 	/* Otherwise it is text that is being freed. */
 	else if (!site->saved)
-		site->obstacle = "its ftrace site holds no known NOP; --accel tcg needs none";
+		site->unsupported = "its ftrace site holds no known NOP; --accel tcg needs none";
 }
 
-static bool is_patched(const struct site *site, struct guest *guest)
+static bool is_patched(const struct site *site, struct guest_memory *memory)
 {
 	return site->placed && site->kind != SITE_INSTRUCTION &&
-	       code_is_loaded(site->code, guest) && holds_patch(site, guest);
+	       code_is_loaded(site->code, memory) && holds_patch(site, memory);
 }
 
-static void restore(void *context, struct site *site, struct guest *guest)
+static void restore(void *context, struct site *site, struct guest_memory *memory)
 {
 	const struct patcher *patcher = context;
 
-	if (is_patched(site, guest))
-		replace(patcher, site, guest, PATCH_BYTES(size_of(site)), site->saved);
+	if (is_patched(site, memory))
+		replace(patcher, site, memory, PATCH_BYTES(size_of(site)), site->saved);
 	site->placed = false;
 }
 
@@ -176,7 +176,7 @@ static void end(void *context, bool on)
  * ftrace or kprobes is about to check some code. It would take our bytes for a fault of its own,
  * warn, and switch itself off, so it gets that site back for good.
  */
-static void surrender(void *context, struct sites *sites, struct guest *guest,
+static void surrender(void *context, struct sites *sites, struct guest_memory *memory,
 		      const struct regs *regs)
 {
 	const struct site *read = sites_find(sites, regs->gpr[GPR_SI]);
@@ -184,7 +184,7 @@ static void surrender(void *context, struct sites *sites, struct guest *guest,
 	struct patcher *patcher = context;
 
 	/* A reader of /proc/kcore comes here too, but wants more than one instruction. */
-	if (regs->gpr[GPR_DX] > INSN_MAX_SIZE || !read || !is_patched(read, guest))
+	if (regs->gpr[GPR_DX] > INSN_MAX_SIZE || !read || !is_patched(read, memory))
 		return;
 	/* Without this site, the next read would go unseen. */
 	if (read->duties & SITE_GUARDS)
@@ -195,8 +195,8 @@ static void surrender(void *context, struct sites *sites, struct guest *guest,
 
 		if (site->placed && site->kind != SITE_INSTRUCTION &&
 		    (site == read || patcher->unguarded)) {
-			restore(patcher, site, guest);
-			site->obstacle = TAKEN_OVER;
+			restore(patcher, site, memory);
+			site->unsupported = TAKEN_OVER;
 		}
 	}
 	vm_resume(patcher->vm);

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "host/guest/steering.h"
-#include "host/guest/subject.h"
+#include "host/guest/dispatch.h"
+#include "host/guest/guest.h"
 #include "host/probe/probes.h"
 #include "host/target/kvm/exits.h"
 #include "host/target/kvm/patch.h"
@@ -32,7 +32,7 @@ struct trigger_vcpu {
 
 struct kvm_triggers {
 	const struct event_plan *plan;
-	struct steering steering;
+	struct dispatch dispatch;
 	struct vm *vm;
 	struct patcher patcher;
 	struct counter_times times;
@@ -74,16 +74,16 @@ static bool another_waits(const struct kvm_triggers *triggers, unsigned vcpu)
 }
 
 /* Asking KVM costs a system call, so it is asked only if the answer may not be "running". */
-static void read_stop(struct kvm_triggers *triggers, const struct vcpu *vcpu, struct stop *stop,
-		      bool *spins)
+static void read_stop(struct kvm_triggers *triggers, const struct vcpu *vcpu,
+		      struct vcpu_stop *stop, bool *spins)
 {
-	const struct steering *steering = &triggers->steering;
+	const struct dispatch *dispatch = &triggers->dispatch;
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
 	enum vcpu_activity activity = VCPU_RUNNING;
 	struct paging paging;
 
 	vcpu_get_regs(vcpu, &stop->regs);
-	paging_enter(&paging, &steering->sampler->ram, &stop->regs);
+	paging_enter(&paging, &dispatch->sampler->ram, &stop->regs);
 	if (regs_long_mode(&stop->regs) && insn_ends_idle(&paging, &stop->regs))
 		activity = VCPU_HALTED;
 	else if (!own->started || !regs_long_mode(&stop->regs) ||
@@ -92,13 +92,13 @@ static void read_stop(struct kvm_triggers *triggers, const struct vcpu *vcpu, st
 	*spins = triggers->vcpu_count > 1 && insn_is_near_pause(&paging, stop->regs.ip);
 	stop->started = own->started = activity != VCPU_NOT_STARTED;
 	stop->halted = activity == VCPU_HALTED;
-	if (sampler_needs_kernel_gs(steering->sampler, stop->vcpu, &stop->regs))
+	if (sampler_needs_kernel_gs(dispatch->sampler, stop->vcpu, &stop->regs))
 		stop->regs.kernel_gs_base = vcpu_kernel_gs_base(vcpu);
 }
 
 static bool is_patched(const struct kvm_triggers *triggers, uint64_t gva)
 {
-	const struct site *site = probes_find(triggers->steering.probes, gva);
+	const struct site *site = probes_find(triggers->dispatch.probes, gva);
 
 	return site && site->placed;
 }
@@ -107,8 +107,8 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 {
 	struct kvm_triggers *triggers = context;
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	const struct steering *steering = &triggers->steering;
-	struct stop stop = { .vcpu = vcpu->index, .in_device = in_device };
+	const struct dispatch *dispatch = &triggers->dispatch;
+	struct vcpu_stop stop = { .vcpu = vcpu->index, .in_device = in_device };
 	enum target_mode mode_before = own->mode;
 	enum ticker_order order;
 	struct tick tick;
@@ -116,7 +116,7 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 
 	read_stop(triggers, vcpu, &stop, &spins);
 	/* The way out of the guest and back in is seen at the site, or just after it. */
-	stop.in_probe = triggers->steering.probes && !stop.halted &&
+	stop.in_probe = triggers->dispatch.probes && !stop.halted &&
 			(is_patched(triggers, stop.regs.ip) ||
 			 is_patched(triggers, stop.regs.ip - PATCH_SIZE) ||
 			 (stop.regs.ip == own->landing_gva &&
@@ -124,8 +124,8 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 	own->landing_gva = own->landing_sp_gva = 0;
 	tick = ticker_read(&own->ticker, stop.halted, VCPU_HALTS_UNKNOWN);
 	stop.another_waits = spins && another_waits(triggers, stop.vcpu);
-	steering_take_overflows(steering, &stop, &own->counters);
-	order = steering_serve(steering, &own->mode, &stop, tick);
+	dispatch_take_overflows(dispatch, &stop, &own->counters);
+	order = dispatch_serve(dispatch, &own->mode, &stop, tick);
 	if (own->mode != mode_before)
 		counter_set_enable(&own->counters, own->mode == TARGET_SAMPLE);
 	ticker_obey(&own->ticker, order);
@@ -143,19 +143,19 @@ static void leave_function(struct kvm_triggers *triggers, struct vcpu *vcpu, str
 	if (exit->is_jump) {
 		regs->ip = regs->gpr[exit->through];
 	} else {
-		paging_enter(&paging, &triggers->steering.sampler->ram, regs);
+		paging_enter(&paging, &triggers->dispatch.sampler->ram, regs);
 		regs->ip = paging_u64(&paging, sp);
 		regs->gpr[GPR_SP] += sizeof(sp);
 	}
 	own->landing_gva = exit->thunk_gva ?: regs->ip;
 	own->landing_sp_gva = exit->thunk_gva ? sp : regs->gpr[GPR_SP];
 	vcpu_jump(vcpu, own->landing_gva, own->landing_sp_gva);
-	probes_leave(triggers->steering.probes, vcpu->index, site, regs);
+	probes_leave(triggers->dispatch.probes, vcpu->index, site, regs);
 }
 
 static void serve_patch(struct kvm_triggers *triggers, struct vcpu *vcpu, struct regs *regs)
 {
-	struct probes *probes = triggers->steering.probes;
+	struct probes *probes = triggers->dispatch.probes;
 	struct site *site = NULL;
 
 	/* Some versions of KVM have stepped over the instruction by now. */
@@ -173,21 +173,21 @@ static void serve_patch(struct kvm_triggers *triggers, struct vcpu *vcpu, struct
 static void serve_breakpoint(struct kvm_triggers *triggers, struct vcpu *vcpu, struct regs *regs)
 {
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	struct site *site = probes_find_instruction(triggers->steering.probes, regs->ip);
+	struct site *site = probes_find_instruction(triggers->dispatch.probes, regs->ip);
 
 	if (!breakpoints_pass(&triggers->patcher.breakpoints, vcpu) || !site)
 		return;
-	if (sampler_needs_kernel_gs(triggers->steering.sampler, vcpu->index, regs))
+	if (sampler_needs_kernel_gs(triggers->dispatch.sampler, vcpu->index, regs))
 		regs->kernel_gs_base = vcpu_kernel_gs_base(vcpu);
 	own->landing_gva = regs->ip;
 	own->landing_sp_gva = regs->gpr[GPR_SP];
-	probes_hit(triggers->steering.probes, vcpu->index, site, regs);
+	probes_hit(triggers->dispatch.probes, vcpu->index, site, regs);
 }
 
 static void take_hit(struct kvm_triggers *triggers, struct vcpu *vcpu, typeof(serve_patch) *serve)
 {
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	struct probes *probes = triggers->steering.probes;
+	struct probes *probes = triggers->dispatch.probes;
 	uint64_t stride = probes_see_returns(probes) ? 1 : HITS_PER_TIMING, cost_ns;
 	uint64_t start_ns = ++own->hits & (stride - 1) ? 0 : clock_now_ns();
 	struct regs regs;
@@ -209,7 +209,7 @@ static void take_exit(struct kvm_triggers *triggers, struct vcpu *vcpu)
 	uint64_t period = triggers->plan->events[__builtin_ctz(triggers->exit_events)].period;
 	struct trigger trigger = { triggers->exit_events, period };
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	struct sampler *sampler = triggers->steering.sampler;
+	struct sampler *sampler = triggers->dispatch.sampler;
 	struct regs regs;
 	char reason[64];
 
@@ -230,11 +230,11 @@ static bool on_exit_to_vmm(void *context, struct vcpu *vcpu)
 	struct kvm_triggers *triggers = context;
 	bool is_breakpoint = vcpu->run->exit_reason == KVM_EXIT_DEBUG;
 	bool is_patch = vcpu->run->exit_reason == KVM_EXIT_IO && vcpu->run->io.port == PATCH_PORT;
-	bool is_hit = triggers->steering.probes && (is_breakpoint || is_patch);
+	bool is_hit = triggers->dispatch.probes && (is_breakpoint || is_patch);
 
 	if (is_hit)
 		take_hit(triggers, vcpu, is_patch ? serve_patch : serve_breakpoint);
-	else if (triggers->exit_events && triggers->steering.mode == TARGET_SAMPLE)
+	else if (triggers->exit_events && triggers->dispatch.mode == TARGET_SAMPLE)
 		take_exit(triggers, vcpu);
 	return is_hit;
 }
@@ -247,11 +247,11 @@ struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct
 		g_malloc0(sizeof(*triggers) + count * sizeof(triggers->vcpus[0]));
 
 	triggers->plan = config->events;
-	steering_init(&triggers->steering, config, gettid());
+	dispatch_init(&triggers->dispatch, config, gettid());
 	triggers->vcpu_count = count;
 	triggers->vm = vm;
 	for (unsigned i = 0; i < count; i++)
-		triggers->vcpus[i].exit_ns = config->subject->sample_cost.exit_ns;
+		triggers->vcpus[i].exit_ns = config->guest->sample_cost.exit_ns;
 	triggers->exit_events = event_plan_events(config->events, NEED_EXITS);
 	if (triggers->exit_events)
 		triggers->exit_counts = info_add_object(config->facts, "vm_exits");
@@ -288,22 +288,22 @@ static void count_exits(struct kvm_triggers *triggers, int sign)
 void kvm_triggers_set_mode(struct kvm_triggers *triggers, enum target_mode mode)
 {
 	if (triggers->exit_counts &&
-	    (mode == TARGET_SAMPLE) != (triggers->steering.mode == TARGET_SAMPLE))
+	    (mode == TARGET_SAMPLE) != (triggers->dispatch.mode == TARGET_SAMPLE))
 		count_exits(triggers, mode == TARGET_SAMPLE ? -1 : 1);
-	steering_set_mode(&triggers->steering, mode, kick_all, triggers->vm);
+	dispatch_set_mode(&triggers->dispatch, mode, kick_all, triggers->vm);
 }
 
 void kvm_triggers_reset(struct kvm_triggers *triggers)
 {
 	struct json_object_iter counter;
 
-	if (triggers->steering.probes)
-		probes_reset(triggers->steering.probes);
+	if (triggers->dispatch.probes)
+		probes_reset(triggers->dispatch.probes);
 	if (!triggers->exit_counts)
 		return;
 	json_object_object_foreachC (triggers->exit_counts, counter)
 		json_object_set_int64(counter.val, 0);
-	if (triggers->steering.mode == TARGET_SAMPLE)
+	if (triggers->dispatch.mode == TARGET_SAMPLE)
 		count_exits(triggers, -1);
 }
 

@@ -105,30 +105,30 @@ void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_hold *hold)
 	};
 }
 
-static uint64_t gpa_of(struct guest *guest, uint64_t gva)
+static uint64_t gpa_of(struct guest_memory *memory, uint64_t gva)
 {
 	uint64_t gpa;
 
-	return paging_translate(&guest->paging, gva, &gpa) ? gpa : 0;
+	return paging_translate(&memory->paging, gva, &gpa) ? gpa : 0;
 }
 
 static uint64_t percpu_gpa(struct sampler_vcpu *vcpu, enum variable variable)
 {
-	return vcpu->percpu.known && guest_has_variable(&vcpu->guest, variable) ?
-		       gpa_of(&vcpu->guest,
-			      vcpu->percpu.base + guest_variable(&vcpu->guest, variable)) :
+	return vcpu->percpu.known && guest_has_variable(&vcpu->memory, variable) ?
+		       gpa_of(&vcpu->memory,
+			      vcpu->percpu.base + guest_variable(&vcpu->memory, variable)) :
 		       0;
 }
 
-static void number_task(struct keys *keys, struct guest *guest, uint64_t task_gva,
+static void number_task(struct keys *keys, struct guest_memory *memory, uint64_t task_gva,
 			struct tcg_task *answer)
 {
 	struct numbered_task numbered;
 
-	if (!task_read(guest, task_gva, &numbered.task))
+	if (!task_read(memory, task_gva, &numbered.task))
 		return;
-	answer->tid_gpa = gpa_of(guest, task_gva + guest->layout->fields[FIELD_TASK_PID]);
-	answer->name_gpa = gpa_of(guest, task_gva + guest->layout->fields[FIELD_TASK_COMM]);
+	answer->tid_gpa = gpa_of(memory, task_gva + memory->layout->fields[FIELD_TASK_PID]);
+	answer->name_gpa = gpa_of(memory, task_gva + memory->layout->fields[FIELD_TASK_COMM]);
 	answer->number = number_of(keys, keys->task_numbers, &numbered.task, sizeof(numbered.task),
 				   TCG_MAX_TASKS);
 	if (answer->number)
@@ -147,12 +147,12 @@ void keys_name_task(struct keys *keys, unsigned index, struct tcg_hold *hold)
 	keys->told[index] = vcpu ? vcpu->percpu : (struct percpu){ 0 };
 	if (!vcpu)
 		return;
-	keys->shared->context_shift = task_context_shift(&vcpu->guest);
+	keys->shared->context_shift = task_context_shift(&vcpu->memory);
 	hold->task.preempt_count_gpa = percpu_gpa(vcpu, VARIABLE_PREEMPT_COUNT);
 	if (!sampler_knows_tasks(keys->sampler))
 		return;
 	hold->task.current_gpa = percpu_gpa(vcpu, VARIABLE_CURRENT);
-	number_task(keys, &vcpu->guest, task_current(&vcpu->guest, &vcpu->percpu), &hold->task);
+	number_task(keys, &vcpu->memory, task_current(&vcpu->memory, &vcpu->percpu), &hold->task);
 }
 
 bool keys_task_has_moved(const struct keys *keys, unsigned vcpu)

@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-#include "host/guest/steering.h"
+#include "host/guest/dispatch.h"
 #include "host/probe/probes.h"
 #include "host/target/tcg/calls.h"
 #include "host/target/tcg/command.h"
@@ -18,7 +18,7 @@ struct seat {
 };
 
 struct tcg_server {
-	struct steering steering;
+	struct dispatch dispatch;
 	struct tcg_shared *shared;
 	struct ledger *ledger;	  /* NULL unless the guest's clock follows what it runs */
 	GMutex lock;		  /* with a ledger: guards it, and the sampler */
@@ -29,23 +29,23 @@ struct tcg_server {
 	struct seat seats[];
 };
 
-static void serve_site(const struct steering *steering, unsigned vcpu, const struct tcg_hold *hold)
+static void serve_site(const struct dispatch *dispatch, unsigned vcpu, const struct tcg_hold *hold)
 {
-	const _Atomic uint64_t *guest_ns = steering->sampler->guest_clock_ns;
+	const _Atomic uint64_t *guest_ns = dispatch->sampler->guest_clock_ns;
 	struct site *site;
 
 	/* The model's clock stands still in a hold. */
-	probes_set_time(steering->probes, vcpu,
+	probes_set_time(dispatch->probes, vcpu,
 			guest_ns ? (struct hit_time){ *guest_ns, 0 } :
 				   (struct hit_time){ hold->site_ns, hold->waited_at_sites_ns });
 	if (!hold->paged || hold->regs.user || !gva_is_kernel(hold->regs.gpr[GPR_SP]))
-		sampler_count_loss(steering->sampler, vcpu, LOSS_PROBE,
+		sampler_count_loss(dispatch->sampler, vcpu, LOSS_PROBE,
 				   hold->reason == TCG_HOLD_AT_SITE);
 	else if (hold->reason == TCG_HOLD_RETURN)
-		probes_return(steering->probes, vcpu, &hold->regs);
-	else if ((site = probes_find(steering->probes, hold->last_gva) ?:
-				 probes_find_instruction(steering->probes, hold->last_gva)))
-		probes_hit(steering->probes, vcpu, site, &hold->regs);
+		probes_return(dispatch->probes, vcpu, &hold->regs);
+	else if ((site = probes_find(dispatch->probes, hold->last_gva) ?:
+				 probes_find_instruction(dispatch->probes, hold->last_gva)))
+		probes_hit(dispatch->probes, vcpu, site, &hold->regs);
 }
 
 /* The session may kick this vCPU before it answers, and so must find the lock free. */
@@ -69,20 +69,21 @@ static void serve_call(struct seat *seat, const struct regs *regs)
 /* With a ledger there is no timer, and a kick is for whatever the host is waiting for. */
 static enum ticker_order look(struct seat *seat, const struct regs *regs, bool paged, bool halted)
 {
-	const struct steering *steering = &seat->server->steering;
-	const struct stop stop = { seat->vcpu, *regs, .started = !seat->vcpu || paged,
-				   .halted = halted };
+	const struct dispatch *dispatch = &seat->server->dispatch;
+	const struct vcpu_stop stop = { seat->vcpu, *regs, .started = !seat->vcpu || paged,
+					.halted = halted };
 
-	seat->mode = steering->mode;
-	return steering_serve(steering, &seat->mode, &stop, (struct tick){ .weight_ns = 1 });
+	seat->mode = dispatch->mode;
+	return dispatch_serve(dispatch, &seat->mode, &stop, (struct tick){ .weight_ns = 1 });
 }
 
 static void serve_kick(struct seat *seat, struct tcg_hold *hold)
 {
-	const struct steering *steering = &seat->server->steering;
+	const struct dispatch *dispatch = &seat->server->dispatch;
 	bool halted = hold->reason == TCG_HOLD_HALTED,
 	     paged = halted ? hold->halt_paged : hold->paged;
-	struct stop stop = { seat->vcpu, halted ? hold->halt_regs : hold->regs, .halted = halted };
+	struct vcpu_stop stop = { seat->vcpu, halted ? hold->halt_regs : hold->regs,
+				  .halted = halted };
 	struct paging paging;
 
 	/* The firmware runs the other CPUs for a moment, long before Linux starts them. */
@@ -90,12 +91,12 @@ static void serve_kick(struct seat *seat, struct tcg_hold *hold)
 	stop.in_probe = hold->reason == TCG_HOLD_AFTER_SITE;
 	stop.another_waits = hold->another_waits;
 	if (paged && hold->reason == TCG_HOLD_AFTER_BLOCK) {
-		paging_enter(&paging, &steering->sampler->ram, &stop.regs);
+		paging_enter(&paging, &dispatch->sampler->ram, &stop.regs);
 		insn_undo_interrupt(&paging, &stop.regs);
 		stop.halted = insn_ends_idle(&paging, &stop.regs);
 		insn_rewind(&paging, hold->last_gva, hold->last_size, &stop.regs);
 	}
-	hold->order = steering_serve(steering, &seat->mode, &stop, hold->tick);
+	hold->order = dispatch_serve(dispatch, &seat->mode, &stop, hold->tick);
 }
 
 static void serve_with_ledger(struct seat *seat, struct tcg_hold *hold)
@@ -104,7 +105,7 @@ static void serve_with_ledger(struct seat *seat, struct tcg_hold *hold)
 	LOCKED(&server->lock);
 
 	if (hold->reason <= TCG_HOLD_RETURN)
-		serve_site(&server->steering, seat->vcpu, hold);
+		serve_site(&server->dispatch, seat->vcpu, hold);
 	else if (hold->reason >= TCG_HOLD_LOOK)
 		hold->order = look(seat, &hold->regs, hold->paged, false);
 	else if (hold->reason != TCG_HOLD_CALL)
@@ -125,7 +126,7 @@ static void *serve(void *argument)
 		if (seat->server->ledger)
 			serve_with_ledger(seat, hold);
 		else if (hold->reason <= TCG_HOLD_RETURN)
-			serve_site(&seat->server->steering, seat->vcpu, hold);
+			serve_site(&seat->server->dispatch, seat->vcpu, hold);
 		else
 			serve_kick(seat, hold);
 		tcg_turn_pass(&hold->turn, TCG_TURN_GUEST);
@@ -133,7 +134,7 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-static void watch(void *context, struct site *site, struct guest *guest)
+static void watch(void *context, struct site *site, struct guest_memory *memory)
 {
 	struct tcg_shared *shared = context;
 	_Atomic uint64_t *slot = tcg_site_find(shared, site->gva);
@@ -224,7 +225,7 @@ bool tcg_server_connect(struct tcg_server *server, const struct target_config *c
 	while (tcg_turn_await(&first->turn, TCG_TURN_GUEST) != TCG_TURN_HOST)
 		if (poll(&(struct pollfd){ end_fd, POLLIN, 0 }, 1, 0) > 0)
 			return false;
-	steering_init(&server->steering, config, config->vcpus->tids[0]);
+	dispatch_init(&server->dispatch, config, config->vcpus->tids[0]);
 	return true;
 }
 
@@ -286,7 +287,7 @@ void tcg_server_set_mode(struct tcg_server *server, enum target_mode mode)
 {
 	if (server->ledger)
 		switch_model(server, mode == TARGET_SAMPLE);
-	steering_set_mode(&server->steering, mode, server->ledger ? ask_all : kick_all, server);
+	dispatch_set_mode(&server->dispatch, mode, server->ledger ? ask_all : kick_all, server);
 }
 
 void tcg_server_flush(struct tcg_server *server)
@@ -307,8 +308,8 @@ void tcg_server_free(struct tcg_server *server)
 		qemu_calls_stop(server->calls);
 	for (unsigned i = 0; i < server->started; i++) {
 		g_thread_join(server->seats[i].thread);
-		if (server->steering.probes)
-			probes_add_cost(server->steering.probes, i,
+		if (server->dispatch.probes)
+			probes_add_cost(server->dispatch.probes, i,
 					server->shared->holds[i].waited_at_sites_ns);
 	}
 	g_clear_pointer(&server->calls, qemu_calls_free);

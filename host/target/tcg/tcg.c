@@ -42,25 +42,26 @@ static struct qemu_target *self(struct target *target)
 	return (struct qemu_target *)target;
 }
 
-bool target_qemu_offer(struct subject *subject, GError **error)
+bool target_qemu_offer(struct guest *guest, GError **error)
 {
 	const struct qemu_trial *trial = qemu_trial(error);
-	const char **lacks = subject->lacks;
+	const char **missing = guest->missing;
 
 	if (!trial)
 		return false;
-	subject_set_emulated(subject);
-	subject_set_backend(subject, &target_qemu);
-	lacks[NEED_SITES] = lacks[NEED_INSTRUCTION_CLOCK] = lacks[NEED_MODEL] = trial->obstacle;
-	if (trial->obstacle)
+	guest_set_emulated(guest);
+	guest_set_backend(guest, &target_qemu);
+	missing[NEED_SITES] = missing[NEED_INSTRUCTION_CLOCK] = missing[NEED_MODEL] =
+		trial->unsupported;
+	if (trial->unsupported)
 		return true;
 	if (!trial->found.budget)
-		lacks[NEED_MODEL] = lacks[NEED_INSTRUCTION_CLOCK] =
+		missing[NEED_MODEL] = missing[NEED_INSTRUCTION_CLOCK] =
 			"this QEMU keeps its clock in a way that our plugin does not "
 			"know\nUse one from 7.2 to 11.1.";
-	else if (subject->vcpus > 1 && !trial->found.turns)
-		lacks[NEED_MODEL] = "this QEMU does not let the model run several vCPUs\n"
-				    "Leave --cpus out, or use one that is built with modules.";
+	else if (guest->vcpus > 1 && !trial->found.turns)
+		missing[NEED_MODEL] = "this QEMU does not let the model run several vCPUs\n"
+				      "Leave --cpus out, or use one that is built with modules.";
 	return true;
 }
 
@@ -159,18 +160,18 @@ static bool launch(struct qemu_target *qemu, const struct target_config *config,
 static bool launch_best(struct qemu_target *qemu, const struct target_config *config,
 			GError **error)
 {
-	const char *obstacle = qemu_trial(NULL)->obstacle;
+	const char *unsupported = qemu_trial(NULL)->unsupported;
 
-	if (config->sampler && !obstacle)
+	if (config->sampler && !unsupported)
 		qemu->server = tcg_server_new(config, &qemu->ram, shared_of(qemu));
 	if (!launch(qemu, config, error))
 		return false;
-	if (!config->sampler || !obstacle)
+	if (!config->sampler || !unsupported)
 		return true;
 	g_ptr_array_add(config->notes,
 			g_strconcat("the self time of short functions is charged to their callers, "
 				    "since ",
-				    obstacle, NULL));
+				    unsupported, NULL));
 	qemu->stub_trigger = stub_trigger_new(
 		config, &(struct stub_guest){ qemu->gdb, qemu->vcpus, config->vcpus->tids, NULL });
 	return true;
@@ -298,8 +299,8 @@ static enum target_end stop(struct target *target, GError **error)
 }
 
 const struct target_ops target_qemu = {
-	.lacks[NEED_EXITS] = "cannot count 'vm-exits': QEMU's emulator has none\n"
-			     "They need KVM: 'tprof-vm doctor' says how to get it.",
+	.missing[NEED_EXITS] = "cannot count 'vm-exits': QEMU's emulator has none\n"
+			       "They need KVM: 'tprof-vm doctor' says how to get it.",
 	.create = create,
 	.set_mode = set_mode,
 	.start = start,

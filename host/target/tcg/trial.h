@@ -10,7 +10,7 @@ struct qemu_trial {
 	char *program;
 	int plugin_version;
 	struct tcg_findings found;
-	char *obstacle; /* why the plugin does not work at all; else NULL */
+	char *unsupported; /* why the plugin does not work at all; else NULL */
 };
 
 const struct qemu_trial *qemu_trial(GError **error);

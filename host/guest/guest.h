@@ -5,8 +5,8 @@
 #include "host/guest/target.h"
 #include "symbols/image/module_tree.h"
 
-struct subject {
-	const struct subject_ops *ops;
+struct guest {
+	const struct guest_ops *ops;
 	const struct target_ops *backend; /* what is to run it, or to watch it */
 	const char *accel;
 	const char *cpu;	     /* the model that it is shown */
@@ -15,8 +15,8 @@ struct subject {
 	unsigned spare_vcpus; /* how many more may be plugged in, and be sampled */
 
 	/* What it can do. */
-	const char *lacks[NEED_COUNT]; /* as in struct event_request */
-	unsigned sample_traits;	       /* enum event_trait: of every event that is not exact */
+	const char *missing[NEED_COUNT]; /* as in struct event_request */
+	unsigned sample_traits;		 /* enum event_trait: of every event that is not exact */
 	struct sample_cost sample_cost;
 	bool may_load_modules;
 	bool was_running; /* so it outlives the run, and may reboot */
@@ -32,27 +32,27 @@ struct subject {
 	const GPtrArray *debug_places; /* where the files of modules may be; or NULL */
 };
 
-struct subject_ops {
+struct guest_ops {
 	/* Adds to @info the guest and its kernel. */
-	void (*describe)(const struct subject *subject, json_object *info);
-	void (*free)(struct subject *subject);
+	void (*describe)(const struct guest *guest, json_object *info);
+	void (*free)(struct guest *guest);
 
 	/* The rest may be NULL. So may @tracepoints, which the guest is to switch on. */
-	bool (*prepare)(struct subject *subject, const struct event_plan *plan,
+	bool (*prepare)(struct guest *guest, const struct event_plan *plan,
 			const GPtrArray *tracepoints, GError **error);
 	/* Fails if a program that serves the guest has ended. */
-	bool (*check)(const struct subject *subject, GError **error);
+	bool (*check)(const struct guest *guest, GError **error);
 	/* Once the target has stopped: adds what has changed since describe(). */
-	void (*finish)(struct subject *subject, json_object *facts, GPtrArray *notes);
+	void (*finish)(struct guest *guest, json_object *facts, GPtrArray *notes);
 };
 
 /* Leaves it on KVM, with no lines. */
-void subject_init(struct subject *subject, const struct subject_ops *ops);
-void subject_set_emulated(struct subject *subject);
-void subject_set_backend(struct subject *subject, const struct target_ops *backend);
+void guest_init(struct guest *guest, const struct guest_ops *ops);
+void guest_set_emulated(struct guest *guest);
+void guest_set_backend(struct guest *guest, const struct target_ops *backend);
 
-bool subject_check(const struct subject *subject, GError **error);
+bool guest_check(const struct guest *guest, GError **error);
 
 /* For describe(). Returns the object of @kernel. */
-json_object *subject_describe(const struct subject *subject, const struct kernel *kernel,
-			      uint64_t memory_size, json_object *info);
+json_object *guest_describe(const struct guest *guest, const struct kernel *kernel,
+			    uint64_t memory_size, json_object *info);

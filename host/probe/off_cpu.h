@@ -13,25 +13,25 @@
 
 #define ABSENCE_FIELD "state"
 
-struct absences;
+struct off_cpu;
 
-struct absences *absences_new(struct sampler *sampler, const struct filter *filter);
-void absences_free(struct absences *absences);
+struct off_cpu *off_cpu_new(struct sampler *sampler, const struct filter *filter);
+void off_cpu_free(struct off_cpu *off_cpu);
 
-/* The probe has just been placed. @guest and @regs are those of a stopped vCPU. */
-void absences_begin(struct absences *absences, struct guest *guest, const struct regs *regs);
+/* The probe has just been placed. @memory and @regs are those of a stopped vCPU. */
+void off_cpu_begin(struct off_cpu *off_cpu, struct guest_memory *memory, const struct regs *regs);
 
 /*
  * Takes a sample of @events for each task that is still away, as if it had come back to the probe
  * at @site_gva and left again. For the session's thread; the guest may be running or gone.
  */
-void absences_cut(struct absences *absences, uint64_t site_gva, uint32_t events);
+void off_cpu_cut(struct off_cpu *off_cpu, uint64_t site_gva, uint32_t events);
 
 /* Tasks that are away now count as having left now. */
-void absences_restart(struct absences *absences);
+void off_cpu_restart(struct off_cpu *off_cpu);
 
-bool absences_is_wakeup(const struct absences *absences, const struct function *function);
+bool off_cpu_is_wakeup(const struct off_cpu *off_cpu, const struct function *function);
 
 /* The vCPU is at the entry of @function, one of the two. Any thread may call it. */
-void absences_hit(struct absences *absences, unsigned vcpu, const struct function *function,
-		  const struct regs *regs, uint32_t events);
+void off_cpu_hit(struct off_cpu *off_cpu, unsigned vcpu, const struct function *function,
+		 const struct regs *regs, uint32_t events);

@@ -1,16 +1,16 @@
 /* What becomes of a tick in each mode. */
 #include "tests/unit/unit.h"
 
-#include "host/guest/steering.h"
+#include "host/guest/dispatch.h"
 #include "tests/unit/fake_guest.h"
 
 #define KVM_WAIT (fake_function(15) + 0x80)
 
 struct scene {
 	struct fake_guest *fake;
-	struct steering steering;
+	struct dispatch dispatch;
 	enum target_mode mode; /* the vCPU's own */
-	struct stop stop;
+	struct vcpu_stop stop;
 };
 
 static int set_up(void **state)
@@ -20,10 +20,10 @@ static int set_up(void **state)
 	scene->fake = fake_guest_new(4);
 	symtab_add(scene->fake->kernel.symtab, KVM_WAIT, 0, 't', "kvm_wait");
 	symtab_finish(scene->fake->kernel.symtab);
-	scene->steering.sampler = sampler_new(&scene->fake->kernel, 1, (struct file_resolver){ 0 });
-	scene->steering.sampler->ram = scene->fake->reader;
-	scene->steering.timer_events = 1;
-	scene->stop = (struct stop){ .regs = scene->fake->regs, .started = true };
+	scene->dispatch.sampler = sampler_new(&scene->fake->kernel, 1, (struct file_resolver){ 0 });
+	scene->dispatch.sampler->ram = scene->fake->reader;
+	scene->dispatch.timer_events = 1;
+	scene->stop = (struct vcpu_stop){ .regs = scene->fake->regs, .started = true };
 	scene->stop.regs.ip = fake_function(1);
 	return 0;
 }
@@ -32,7 +32,7 @@ static int tear_down(void **state)
 {
 	struct scene *scene = *state;
 
-	sampler_free(scene->steering.sampler);
+	sampler_free(scene->dispatch.sampler);
 	fake_guest_free(scene->fake);
 	g_free(scene);
 	return 0;
@@ -40,8 +40,8 @@ static int tear_down(void **state)
 
 static enum ticker_order serve(struct scene *scene, enum target_mode mode, struct tick tick)
 {
-	scene->steering.mode = mode;
-	return steering_serve(&scene->steering, &scene->mode, &scene->stop, tick);
+	scene->dispatch.mode = mode;
+	return dispatch_serve(&scene->dispatch, &scene->mode, &scene->stop, tick);
 }
 
 /* Its period is 0 if the ring has none. */
@@ -52,7 +52,7 @@ static struct sample next_sample(const struct scene *scene)
 		uint8_t bytes[RING_MAX_RECORD];
 	} out;
 
-	while (ring_pop(&scene->steering.sampler->vcpus[0]->ring, out.bytes))
+	while (ring_pop(&scene->dispatch.sampler->vcpus[0]->ring, out.bytes))
 		if (out.record.kind == RECORD_SAMPLE)
 			return out.record.sample;
 	return (struct sample){ 0 };
@@ -75,7 +75,7 @@ TEST(a_look_finds_the_kernel_and_takes_no_sample)
 
 	scene->mode = TARGET_LOOK;
 	assert_int_equal(serve(scene, TARGET_LOOK, (struct tick){ 1, 1 }), TICKER_GO_ON);
-	assert_non_null(scene->steering.sampler->codemap.core);
+	assert_non_null(scene->dispatch.sampler->codemap.core);
 	assert_int_equal(next_sample(scene).period, 0);
 }
 
@@ -133,7 +133,7 @@ TEST(a_vcpu_that_has_not_started_gives_no_sample)
 static uint32_t object_of_tick(struct scene *scene)
 {
 	assert_int_equal(state_of_tick(scene, (struct tick){ .weight_ns = 5 }), SAMPLE_KERNEL);
-	return scene->steering.sampler->vcpus[0]->stack.frames[0].object;
+	return scene->dispatch.sampler->vcpus[0]->stack.frames[0].object;
 }
 
 TEST(another_kernel_at_the_same_address_gets_no_names)

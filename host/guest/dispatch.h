@@ -5,44 +5,44 @@
 #include "host/event/ticker.h"
 #include "host/guest/target.h"
 
-struct steering {
+struct dispatch {
 	struct sampler *sampler;
 	struct probes *probes; /* or NULL */
 	uint32_t timer_events;
 	_Atomic enum target_mode mode; /* each vCPU follows at its next stop */
 };
 
-struct stop {
+struct vcpu_stop {
 	unsigned vcpu;
 	struct regs regs;
 	bool started; /* by the kernel */
 	bool halted;
 	bool in_device;
 	bool in_probe;
-	bool in_inner_guest; /* one that the guest runs itself, and whose registers these are */
-	bool has_inner_guests;
+	bool in_nested_guest; /* one that the guest runs itself, and whose registers these are */
+	bool has_nested_guests;
 	bool another_waits; /* vCPU, for a host CPU */
 	bool runs_on;	    /* it is not stopped after all, and @regs only map the kernel */
 };
 
 /* @tid is a thread of the process that runs the guest. */
-void steering_init(struct steering *steering, const struct target_config *config, pid_t tid);
+void dispatch_init(struct dispatch *dispatch, const struct target_config *config, pid_t tid);
 
 /* Empties the rings of the vCPU's @counters. */
-void steering_take_overflows(const struct steering *steering, const struct stop *stop,
+void dispatch_take_overflows(const struct dispatch *dispatch, const struct vcpu_stop *stop,
 			     struct counter_set *counters);
 
 /* For a vCPU that has been in @mode since its last stop. */
-void steering_take_tick(const struct steering *steering, enum target_mode mode,
-			const struct stop *stop, struct tick tick);
+void dispatch_take_tick(const struct dispatch *dispatch, enum target_mode mode,
+			const struct vcpu_stop *stop, struct tick tick);
 
 /* Takes @tick, brings the vCPU's own @mode up to date, and says what its ticker is to do. */
-enum ticker_order steering_serve(const struct steering *steering, enum target_mode *mode,
-				 const struct stop *stop, struct tick tick);
+enum ticker_order dispatch_serve(const struct dispatch *dispatch, enum target_mode *mode,
+				 const struct vcpu_stop *stop, struct tick tick);
 
 /*
  * Once the kernel is up, it returns with the probes in place, or gone. @kick_all has every vCPU
  * stop, and returns whether the guest is running.
  */
-void steering_set_mode(struct steering *steering, enum target_mode mode,
+void dispatch_set_mode(struct dispatch *dispatch, enum target_mode mode,
 		       bool (*kick_all)(void *context), void *context);
