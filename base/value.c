@@ -53,6 +53,14 @@ bool value_find(struct bytes packed, const char *name, struct value *value)
 	return false;
 }
 
+struct value values_get(const struct values *values, const char *name)
+{
+	struct value value;
+
+	return value_find(values_bytes(values), name, &value) ? value :
+								(struct value){ .text = "" };
+}
+
 void value_format(GString *out, const struct value *value)
 {
 	const char *quote = value->type == VALUE_STRING ? "\"" : "";

@@ -43,6 +43,9 @@ bool value_next(struct cursor *packed, struct value *value);
 
 bool value_find(struct bytes packed, const char *name, struct value *value);
 
+/* Zeros and an empty text if there is no such field. */
+struct value values_get(const struct values *values, const char *name);
+
 static inline struct bytes values_bytes(const struct values *values)
 {
 	return (struct bytes){ values->data, values->size };

@@ -29,6 +29,7 @@ foreach name : [
   'recording',
   'relay',
   'ring',
+  'sample',
   'session',
   'student',
   'symtab',
@@ -84,7 +85,7 @@ static_library('absent', '../host/event/models_absent.c', '../host/helpers/guard
 executable('synthesize', 'synthesize.c', dependencies: core_dependency)
 
 executable('replay', 'bench/replay.c',
-  link_args: '-Wl,--wrap=sampler_take',
+  link_args: '-Wl,--wrap=sample_capture',
   dependencies: core_dependency)
 executable('sample-cost', 'bench/sample_cost.c',
   objects: tprof_vm.extract_all_objects(recursive: false),

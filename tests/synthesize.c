@@ -75,7 +75,9 @@ static void write_object(struct encoder *encoder, json_object *object, uint32_t 
 }
 
 struct drawn {
-	struct sample_record record;
+	struct sample_row row;
+	struct task task;
+	bool has_task;
 	size_t depth;
 	struct frame *frames;
 };
@@ -83,12 +85,11 @@ struct drawn {
 static struct drawn parse_sample(json_object *object)
 {
 	json_object *frames = info_get(object, "/frames");
-	struct drawn drawn = { .depth = json_object_array_length(frames) };
-
-	drawn.record = (struct sample_record){
+	struct drawn drawn = {
+		.depth = json_object_array_length(frames),
 		.has_task = info_get(object, "/task"),
 		.task = { (uint32_t)info_number(object, "/pid"), (uint32_t)info_number(object, "/tid"), "" },
-		.sample = {
+		.row = {
 			.period = info_number(object, "/period"),
 			.instructions = info_number(object, "/instructions"),
 			.vcpu = (uint16_t)info_number(object, "/vcpu"),
@@ -97,12 +98,13 @@ static struct drawn parse_sample(json_object *object)
 			.flags = (uint8_t)info_number(object, "/flags"),
 			.context = CONTEXT_TASK,
 			.user_stop = (uint8_t)info_number(object, "/user_stop"),
-			.stop = drawn.depth ? UNWIND_END_OF_STACK : UNWIND_NONE,
+			.stop = json_object_array_length(frames) ? UNWIND_END_OF_STACK : UNWIND_NONE,
 		},
 	};
+
 	if (info_number(object, "/truncated"))
-		drawn.record.sample.stop = UNWIND_NO_RULE;
-	g_strlcpy(drawn.record.task.name, info_string(object, "/task"), TASK_NAME_SIZE);
+		drawn.row.stop = UNWIND_NO_RULE;
+	g_strlcpy(drawn.task.name, info_string(object, "/task"), TASK_NAME_SIZE);
 	drawn.frames = g_new(struct frame, drawn.depth);
 	for (size_t i = 0; i < drawn.depth; i++) {
 		json_object *row = json_object_array_get_idx(frames, i);
@@ -125,8 +127,9 @@ static void write_samples(struct encoder *encoder, json_object *root)
 	for (size_t i = 0; count && i < total; i++) {
 		struct drawn *drawn = &samples[number_at(order, i) % count];
 
-		drawn->record.sample.time_ns = start_ns + i * step_ns;
-		encoder_add_sample(encoder, &drawn->record, drawn->frames, drawn->depth);
+		drawn->row.time_ns = start_ns + i * step_ns;
+		encoder_add_sample(encoder, &drawn->row, drawn->has_task ? &drawn->task : NULL,
+				   drawn->frames, drawn->depth);
 		if (encoder_is_full(encoder))
 			encoder_flush(encoder);
 	}
@@ -151,12 +154,15 @@ int main(int argc, char **argv)
 		write_object(encoder, json_object_array_get_idx(info_get(root, "/objects"), i),
 			     (uint32_t)i + 1, (int64_t)info_number(root, "/keeper_steps"));
 	if (info_number(root, "/start_ns"))
-		encoder_write_mark(encoder, info_number(root, "/start_ns"), MARK_START, NULL);
+		encoder_write_mark(encoder, (struct guest_time){ info_number(root, "/start_ns") },
+				   MARK_START, NULL);
 	for (size_t i = 0; i < info_length(root, "/phases"); i++) {
 		json_object *phase = json_object_array_get_idx(info_get(root, "/phases"), i);
 
-		encoder_write_mark(encoder, number_at(phase, 0) * info_number(root, "/step_ns"),
-				   MARK_PHASE, string_at(phase, 1));
+		encoder_write_mark(
+			encoder,
+			(struct guest_time){ number_at(phase, 0) * info_number(root, "/step_ns") },
+			MARK_PHASE, string_at(phase, 1));
 	}
 	write_samples(encoder, root);
 	encoder_write_end(encoder);

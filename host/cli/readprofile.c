@@ -59,7 +59,7 @@ static struct bytes recorded_code(const void *context, const struct code *code,
 	return (struct bytes){ 0 };
 }
 
-static void find_last_time(void *last_ns, const struct sample *sample)
+static void find_last_time(void *last_ns, const struct sample_row *sample)
 {
 	*(uint64_t *)last_ns = MAX(*(uint64_t *)last_ns, sample->time_ns);
 }

@@ -262,7 +262,7 @@ static bool apply_timed(struct record_options *options, const char *event, char 
 		       fail(error, "the event '%s' needs --%s", event, event);
 	add_event(options, event);
 	for (; *globs; globs++)
-		if (!event_name_check_probe(*globs, error))
+		if (!probe_check_pattern(*globs, error))
 			return false;
 	return true;
 }
@@ -542,7 +542,7 @@ static bool check_together(const struct record_options *options, GError **error)
 	if (!image_options_check(&launch->images, error) || !network_check(&launch->network, error))
 		return false;
 	for (char **probe = options->run.probes; probe && *probe; probe++)
-		if (!event_name_check_probe(*probe, error))
+		if (!probe_check_pattern(*probe, error))
 			return false;
 	return event_check_names(options->run.events, error);
 }

@@ -45,7 +45,7 @@ void exact_free(struct exact *exact)
 	g_free(exact);
 }
 
-static void add_call(const struct exact *exact, const struct sample *sample)
+static void add_call(const struct exact *exact, const struct sample_row *sample)
 {
 	struct place place = recording_place(exact->recording, sample->stack);
 
@@ -56,7 +56,7 @@ static void add_call(const struct exact *exact, const struct sample *sample)
 			   sample->period);
 }
 
-static void add_exit(const struct exact *exact, const struct sample *sample)
+static void add_exit(const struct exact *exact, const struct sample_row *sample)
 {
 	struct cursor fields = recording_fields(exact->recording, sample);
 	struct value reason;
@@ -65,7 +65,7 @@ static void add_exit(const struct exact *exact, const struct sample *sample)
 			   sample->period);
 }
 
-static void add_sample(void *context, const struct sample *sample)
+static void add_sample(void *context, const struct sample_row *sample)
 {
 	const struct exact *exact = context;
 	struct count_row *row =

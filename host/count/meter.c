@@ -8,13 +8,13 @@
 struct meter {
 	struct counts *counts;
 	const struct target_vcpus *vcpus;
-	const struct sampler *simulated; /* NULL if times are the host's */
+	const struct guest_clock *clock;
 	struct count_row *ran, *stolen, *exits;
 	GSList *ran_rows; /* the first of those, and its other names */
 	struct vcpu_clock *clocks;
 	struct thread_times *last_times;
 	json_object *last_exits;
-	uint64_t last_ns;
+	struct guest_time last;
 	bool lost_thread;
 };
 
@@ -55,18 +55,18 @@ static void open_threads(struct meter *meter)
 }
 
 struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
-			const struct sampler *sampler, bool explain)
+			const struct guest_clock *clock, bool explain)
 {
 	struct meter *meter = g_new0(struct meter, 1);
 
 	meter->counts = counts;
 	meter->vcpus = vcpus;
-	meter->simulated = sampler && sampler->guest_clock_ns ? sampler : NULL;
+	meter->clock = clock;
 	meter->ran = counts_add_row(counts, "vcpu-time", "ns");
 	meter->ran_rows = g_slist_append(NULL, meter->ran);
 	meter->stolen = counts_add_row(counts, "steal", "ns");
 	meter->last_times = g_new0(struct thread_times, vcpus->count);
-	if (!meter->simulated)
+	if (!meter_is_simulated(meter))
 		open_threads(meter);
 	add_exits_row(meter, explain);
 	return meter;
@@ -85,7 +85,7 @@ void meter_free(struct meter *meter)
 
 bool meter_is_simulated(const struct meter *meter)
 {
-	return meter->simulated;
+	return meter->clock->simulated_ns;
 }
 
 void meter_add_clock(struct meter *meter, const char *name)
@@ -114,8 +114,8 @@ static void update_cpu_time(pid_t tid)
 
 static struct thread_times read_times(struct meter *meter, unsigned vcpu)
 {
-	if (meter->simulated)
-		return (struct thread_times){ .cpu_ns = meter->simulated->busy_ns[vcpu] };
+	if (meter_is_simulated(meter))
+		return (struct thread_times){ .cpu_ns = meter->clock->busy_ns[vcpu] };
 	if (target_vcpu_shares_thread(meter->vcpus, vcpu))
 		return (struct thread_times){ 0 };
 	update_cpu_time(meter->vcpus->tids[vcpu]);
@@ -124,11 +124,11 @@ static struct thread_times read_times(struct meter *meter, unsigned vcpu)
 
 void meter_collect_times(struct meter *meter, bool wanted)
 {
-	uint64_t now_ns = meter->simulated ? *meter->simulated->guest_clock_ns : clock_now_ns();
+	struct guest_time time = guest_clock_now(meter->clock);
 
 	for (enum span span = 0; wanted && span < SPAN_COUNT; span++)
-		meter->counts->elapsed_ns[span] += now_ns - meter->last_ns;
-	meter->last_ns = now_ns;
+		meter->counts->elapsed_ns[span] += guest_time_between(meter->last, time);
+	meter->last = time;
 	for (unsigned i = 0; i < meter->vcpus->count && !meter->ran->unsupported; i++) {
 		struct thread_times now = read_times(meter, i);
 		struct thread_times *last = &meter->last_times[i];

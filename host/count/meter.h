@@ -7,11 +7,11 @@
 struct meter;
 
 /*
- * Adds its rows. With @explain, also one for exits that this target cannot count. If there is a
- * @sampler and it goes by the guest's clock, so do all times.
+ * Adds its rows. With @explain, also one for exits that this target cannot count. If @clock is
+ * simulated, all times are by that.
  */
 struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
-			const struct sampler *sampler, bool explain);
+			const struct guest_clock *clock, bool explain);
 void meter_free(struct meter *meter);
 
 /* Whether times go by the guest's clock. Then perf's clocks would measure the emulator. */

@@ -94,7 +94,7 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 	totals->counts = counts_new(run->guest->accel, run->vcpus.count);
 	totals->counts->clock = machine_clock_name(
 		run->guest->machine ? run->guest->machine->clock : CLOCK_OF_HOST);
-	totals->meter = meter_new(totals->counts, &run->vcpus, run->sampler, options->by_default);
+	totals->meter = meter_new(totals->counts, &run->vcpus, &run->clock, options->by_default);
 	totals->counters =
 		counters_new(totals->counts, &run->vcpus, run->guest->missing[NEED_COUNTERS]);
 	for (const char *const *name = options->by_default ?

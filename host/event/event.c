@@ -279,15 +279,22 @@ static bool plan_event(struct event_plan *plan, struct event *event,
 		       const struct event_request *request, GError **error)
 {
 	uint32_t bit = 1U << (event - plan->events);
+	struct event_rules *rules = &plan->rules;
 	struct event_name name;
 
 	if (!event_name_parse(event->requested, &name, error) ||
 	    !(name.class->exact ? plan_exact : plan_sampled)(plan, event, &name, request, error))
 		return false;
-	plan->exact_events |= event->class->exact || event->model_period ? bit : 0;
 	plan->timer_events |= event->class->need == NEED_TIMER ? bit : 0;
-	plan->kernel_only_events |= name.user ? 0 : bit;
-	plan->user_only_events |= name.kernel ? 0 : bit;
+	rules->exact |= event->class->exact || event->model_period ? bit : 0;
+	/* A timed call meets the filter as it begins; see latency.c. */
+	rules->filtered |=
+		event->class->probe && !(event->class->traits & TRAIT_DURATIONS) ? bit : 0;
+	rules->kernel_only |= name.user ? 0 : bit;
+	rules->user_only |= name.kernel ? 0 : bit;
+	rules->leaves_only |=
+		request->leaves_only && !(event->class->traits & TRAIT_HITS) ? bit : 0;
+	rules->periods[event - plan->events] = event->period;
 	return true;
 }
 
@@ -329,13 +336,20 @@ uint32_t event_plan_events(const struct event_plan *plan, enum event_need need)
 	return events;
 }
 
-uint32_t event_plan_with(const struct event_plan *plan, unsigned traits)
+struct rules *event_plan_probes(const struct event_plan *plan, const struct kernel *kernel,
+				struct rule_globs globs, GError **error)
 {
-	uint32_t events = 0;
+	OWNED(rules) rules = rules_new(kernel, globs, plan->count);
 
-	for (unsigned i = 0; i < plan->count; i++)
-		events |= (uint32_t) !!(plan->events[i].class->traits & traits) << i;
-	return events;
+	for (unsigned i = 0; i < plan->count; i++) {
+		const struct event_class *class = plan->events[i].class;
+		const struct probe_event event = { class->probe, i, plan->events[i].used,
+						   .traits = class->traits };
+
+		if (class->probe && !rules_add_event(rules, &event, error))
+			return NULL;
+	}
+	return g_steal_pointer(&rules);
 }
 
 bool event_plan_has_hardware(const struct event_plan *plan)

@@ -5,7 +5,7 @@
 
 #include "host/event/pinning.h"
 #include "host/model/counts.h"
-#include "host/profile/format.h"
+#include "host/probe/rules.h"
 
 #define EVENT_MAX_PMUS 4
 #define EVENT_DEFAULT_HZ 997
@@ -22,21 +22,7 @@ enum event_need {
 	NEED_COUNT
 };
 
-/* The fields that a hit at a site has. */
-enum event_fields {
-	FIELDS_ARGUMENTS = 1 << 0, /* by name and type, where the kernel has BTF */
-	FIELDS_REGISTERS = 1 << 1,
-};
-
-/* What is made of the records of tracepoints. */
-enum event_tracer {
-	TRACER_NONE,
-	TRACER_HITS,
-	TRACER_WAKEUPS,
-	TRACER_CONTENTION,
-};
-
-/* A kind of event. The rows are in names.c. */
+/* A kind of event. names.c lists them. */
 struct event_class {
 	const char *name; /* NULL if it has many, as tracepoints do */
 	const char *alias;
@@ -54,15 +40,7 @@ struct event_class {
 	uint64_t config;
 	uint64_t least_period; /* below which the guest would do little but exit */
 
-	/* With NEED_SITES. */
-	const char *site;   /* the function to probe, if it is always the same, or */
-	const char *prefix; /* what comes before the function in the event's name */
-	unsigned fields;    /* enum event_fields */
-	const char *second_site;
-	const char *spin_site; /* its calls are waits for a spinlock; a kernel may lack it */
-	bool counts_faults;    /* as host/probe/faults.h says; a kernel may lack its second site */
-	enum event_tracer tracer;
-	const char *const *tracepoints; /* NULL if the event's name says which */
+	const struct probe_ops *probe; /* with NEED_SITES */
 };
 
 #define EVENT_NO_EMULATED_COUNTERS \
@@ -94,6 +72,7 @@ struct event_request {
 	 */
 	const char *const *missing;
 	bool strict;
+	bool leaves_only; /* events by time or counter keep no callers */
 	bool totals_only; /* no sample is looked at */
 };
 
@@ -102,10 +81,7 @@ struct event_plan {
 	struct event events[FORMAT_MAX_EVENTS];
 	uint32_t timer_events; /* a bit for each event that the timer drives */
 	uint64_t timer_period_ns;
-	uint32_t exact_events; /* whose sums are exact, so that no sample may be lost */
-	/* Those with :k or :u. */
-	uint32_t kernel_only_events;
-	uint32_t user_only_events;
+	struct event_rules rules;
 	struct pinning pinning;
 };
 
@@ -119,9 +95,12 @@ bool event_names_need(char *const *names, enum event_need need);
 bool event_plan_make(struct event_plan *plan, const struct event_request *request, GError **error);
 void event_plan_clear(struct event_plan *plan);
 
-/* A bit for each event that has @need, or one of @traits. */
+/* A bit for each event that has @need. */
 uint32_t event_plan_events(const struct event_plan *plan, enum event_need need);
-uint32_t event_plan_with(const struct event_plan *plan, unsigned traits);
+
+/* What the events that have NEED_SITES are to probe. */
+struct rules *event_plan_probes(const struct event_plan *plan, const struct kernel *kernel,
+				struct rule_globs globs, GError **error);
 
 bool event_plan_has_hardware(const struct event_plan *plan);
 

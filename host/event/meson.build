@@ -1,12 +1,23 @@
 sources += files(
+  'calls.c',
+  'contention.c',
+  'context_switches.c',
   'counter.c',
   'event.c',
+  'graph.c',
+  'latency.c',
   'modelled.c',
   'names.c',
+  'off_cpu.c',
+  'page_faults.c',
   'pinning.c',
   'pmu.c',
+  'probe.c',
   'rate.c',
   'ticker.c',
   'timer.c',
+  'tracepoint.c',
+  'waits.c',
+  'wakeups.c',
 )
 sources += files(libpfm.found() ? 'models.c' : 'models_absent.c')

@@ -12,15 +12,8 @@ static const char *const by_time[] = { "timer", "cpu-clock", NULL };
 #define COUNTER .unit = "events", .need = NEED_COUNTERS, .hardware = true
 #define GENERIC(id) COUNTER, .config = PERF_COUNT_HW_##id
 #define FREQUENT(id) GENERIC(id), .least_period = 1000
-#define PROBE(more) .need = NEED_SITES, .exact = true, .traits = TRAIT_HITS | (more)
-#define SWITCH_SITE "vmlinux:finish_task_switch"
-#define TRACER(kind) .site = "vmlinux:perf_tp_event", .tracer = TRACER_##kind
 
-static const char *const of_wakeups[] = { "sched:sched_waking", "sched:sched_wakeup",
-					  "sched:sched_wakeup_new", "sched:sched_switch", NULL };
-static const char *const of_locks[] = { "lock:contention_begin", "lock:contention_end", NULL };
-
-static const struct event_class classes[] = {
+static const struct event_class sampled_classes[] = {
 	{ "timer", NULL, "time, by a jittered timer; works everywhere", "ns", NEED_TIMER,
 	  TRAIT_TIMER, .stand_ins = by_time },
 	{ "cpu-clock", NULL, "time, by the host's perf clock", CLOCK(CPU_CLOCK) },
@@ -38,56 +31,35 @@ static const struct event_class classes[] = {
 	  FREQUENT(STALLED_CYCLES_FRONTEND) },
 	{ "stalled-cycles-backend", "idle-cycles-backend", "cycles with nothing retired",
 	  FREQUENT(STALLED_CYCLES_BACKEND) },
-	{ "page-faults", "faults", "faults on user addresses", "events", PROBE(0),
-	  .site = "vmlinux:handle_mm_fault", .second_site = "vmlinux:__bad_area_nosemaphore",
-	  .counts_faults = true },
-	{ "context-switches", "cs", "switches between tasks", "events", PROBE(0),
-	  .site = SWITCH_SITE },
-	{ EVENT_OFF_CPU, NULL, "time that tasks spend without a CPU", "ns", PROBE(TRAIT_WAITS),
-	  .every_hit = true, .site = SWITCH_SITE, .second_site = "vmlinux:try_to_wake_up" },
-	{ "wakeup-latency", NULL, "time from a wakeup until the task runs", "ns",
-	  PROBE(TRAIT_WAITS), .every_hit = true, TRACER(WAKEUPS), .tracepoints = of_wakeups },
-	{ "lock-contention", NULL, "time that tasks wait for locks", "ns", PROBE(TRAIT_WAITS),
-	  .every_hit = true, TRACER(CONTENTION), .tracepoints = of_locks,
-	  .spin_site = "vmlinux:*queued_spin_lock_slowpath" },
-	{ EVENT_CALLS, NULL, "calls of the functions of --probe", "events",
-	  PROBE(TRAIT_ENTRIES | TRAIT_CALLS), .every_hit = true },
-	{ EVENT_LATENCY, NULL, "durations of the functions of --latency", "ns",
-	  PROBE(TRAIT_RETURNS | TRAIT_DURATIONS), .every_hit = true, .fields = FIELDS_ARGUMENTS },
-	{ EVENT_GRAPH, NULL, "the timed calls below the function of --graph", "ns",
-	  PROBE(TRAIT_RETURNS | TRAIT_DURATIONS | TRAIT_GRAPH), .every_hit = true },
-	{ "vm-exits", NULL, "exits from the guest; needs KVM", "events", NEED_EXITS,
-	  TRAIT_HITS | TRAIT_EXITS, .exact = true },
-	{ "tcg-instructions", NULL, "every instruction, counted by QEMU's emulator", "events",
-	  NEED_INSTRUCTION_CLOCK, TRAIT_REPEATABLE | TRAIT_EXACT_SELF, .exact = true,
-	  .alone = true },
+};
+
+static const struct event_class *const exact_classes[] = {
+	&page_faults_class,
+	&context_switches_class,
+	&off_cpu_class,
+	&wakeups_class,
+	&contention_class,
+	&calls_class,
+	&latency_class,
+	&graph_class,
+	&(const struct event_class){ "vm-exits", NULL, "exits from the guest; needs KVM", "events",
+				     NEED_EXITS, TRAIT_HITS | TRAIT_EXITS, .exact = true },
+	&(const struct event_class){ "tcg-instructions", NULL,
+				     "every instruction, counted by QEMU's emulator", "events",
+				     NEED_INSTRUCTION_CLOCK, TRAIT_REPEATABLE | TRAIT_EXACT_SELF,
+				     .exact = true, .alone = true },
 };
 
 const struct event_class event_class_counter = { COUNTER };
 
-static const struct event_class function_class = {
-	.unit = "events",
-	PROBE(TRAIT_ENTRIES),
-	.prefix = "probe:",
-	.fields = FIELDS_ARGUMENTS | FIELDS_REGISTERS,
-};
-
-static const struct event_class return_class = {
-	.unit = "events",
-	PROBE(TRAIT_RETURNS),
-	.prefix = "probe:",
-	.fields = FIELDS_ARGUMENTS,
-};
-
-static const struct event_class instruction_class = { .unit = "events",
-						      PROBE(0),
-						      .prefix = "probe:" };
-
-static const struct event_class tracepoint_class = {
-	.unit = "events",
-	PROBE(0),
-	TRACER(HITS),
-};
+/* Those that have a name of their own, in the order of 'tprof-vm list'. NULL after the last. */
+static const struct event_class *class_at(size_t index)
+{
+	if (index < G_N_ELEMENTS(sampled_classes))
+		return &sampled_classes[index];
+	index -= G_N_ELEMENTS(sampled_classes);
+	return index < G_N_ELEMENTS(exact_classes) ? exact_classes[index] : NULL;
+}
 
 /* In the order of perf's numbers. */
 static const char *const caches[] = { "L1-dcache", "L1-icache", "LLC", "dTLB",
@@ -110,9 +82,9 @@ static char *cache_event(size_t index, uint64_t *config)
 
 static bool parse_class(const char *name, struct event_name *parsed)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(classes); i++) {
-		const struct event_class *row = &classes[i];
+	const struct event_class *row;
 
+	for (size_t i = 0; (row = class_at(i)); i++) {
 		if (g_ascii_strcasecmp(name, row->name) != 0 &&
 		    g_ascii_strcasecmp(name, row->alias ?: row->name) != 0)
 			continue;
@@ -125,48 +97,13 @@ static bool parse_class(const char *name, struct event_name *parsed)
 	return false;
 }
 
-bool event_name_check_probe(const char *pattern, GError **error)
+/* Only the kernel can tell whether it has the tracepoint. */
+static bool parse_tracepoint(const char *name, struct event_name *parsed)
 {
-	/* A name of Rust's, as it is printed, has "::" and any other sign. */
-	if (g_regex_match_simple("^([-\\w*?]+:)?[A-Za-z_*?.$][\\w*?.$]*$|^[^%\\n]+::[^%\\n]+$",
-				 pattern, G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0))
-		return true;
-	return fail(error,
-		    "cannot probe '%s': it is not FUNCTION or MODULE:FUNCTION\n"
-		    "The wildcards are * and ?. Only '-e probe:' also takes FUNCTION%%return, "
-		    "FUNCTION+OFFSET and FILE:LINE.",
-		    pattern);
-}
-
-static bool parse_place(const char *place, struct event_name *parsed, GError **error)
-{
-	const GRegexCompileFlags flags = G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW;
-	g_autofree char *function = g_strdup(place);
-
-	if (g_regex_match_simple(EVENT_LINE_PATTERN, place, flags, 0)) {
-		parsed->class = &instruction_class;
-		return true;
-	}
-	if (g_str_has_suffix(place, EVENT_RETURN_SUFFIX)) {
-		parsed->class = &return_class;
-		*strrchr(function, '%') = '\0';
-	} else if (g_regex_match_simple(EVENT_OFFSET_PATTERN, place, flags, 0)) {
-		parsed->class = &instruction_class;
-		*strrchr(function, '+') = '\0';
-	}
-	return event_name_check_probe(function, error);
-}
-
-/* Only the kernel can tell whether it has these. */
-static bool parse_probe(const char *name, struct event_name *parsed)
-{
-	if (g_str_has_prefix(name, function_class.prefix) && name[strlen(function_class.prefix)])
-		parsed->class = &function_class;
-	else if (g_regex_match_simple("^([-\\w]{1,64}:)?[a-z0-9*?][-\\w*?]{0,63}:(\\w{3,128}|[\\w*?"
-				      "]{0,64}[*?][\\w*?]{0,64})$",
-				      name, G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0))
-		parsed->class = &tracepoint_class;
-	return parsed->class->exact;
+	parsed->class = &tracepoint_class;
+	return g_regex_match_simple("^([-\\w]{1,64}:)?[a-z0-9*?][-\\w*?]{0,63}:(\\w{3,128}|[\\w*?]{"
+				    "0,64}[*?][\\w*?]{0,64})$",
+				    name, G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0);
 }
 
 static bool parse_cache(const char *name, struct perf_event_attr *attr)
@@ -236,11 +173,12 @@ bool event_name_parse(const char *name, struct event_name *parsed, GError **erro
 				       .attr.size = sizeof(parsed->attr) };
 	take_modifiers(bare, parsed);
 	parsed->modelled = modelled_find(bare);
+	if (g_str_has_prefix(bare, PROBE_PREFIX) && bare[strlen(PROBE_PREFIX)])
+		return (parsed->class = probe_class_of(bare + strlen(PROBE_PREFIX), error));
 	if (parse_class(bare, parsed) || parse_cache(bare, &parsed->attr) ||
 	    parse_modelled(bare, parsed) || parse_raw(bare, &parsed->attr) ||
-	    event_models_parse(bare, &parsed->attr) || parse_probe(bare, parsed))
-		return !parsed->class->prefix ||
-		       parse_place(bare + strlen(parsed->class->prefix), parsed, error);
+	    event_models_parse(bare, &parsed->attr) || parse_tracepoint(bare, parsed))
+		return true;
 	event_names_each(true, offer_name, &nearest);
 	if (nearest.name[0])
 		return fail(
@@ -267,7 +205,9 @@ void event_name_set_counting(struct event_name *name)
 
 void event_names_each(bool models, event_name_visitor *visit, void *context)
 {
-	for (const struct event_class *row = classes; row < classes + G_N_ELEMENTS(classes); row++)
+	const struct event_class *row;
+
+	for (size_t i = 0; (row = class_at(i)); i++)
 		visit(context,
 		      row->exact    ? "exact" :
 		      row->hardware ? "hardware" :

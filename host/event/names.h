@@ -1,13 +1,8 @@
 /* The names of events: perf's generic ones, raw codes, and those of libpfm4 for this CPU. */
 #pragma once
 
+#include "host/event/classes.h"
 #include "host/event/modelled.h"
-
-/* The events that options stand for. */
-#define EVENT_CALLS "calls"
-#define EVENT_LATENCY "latency"
-#define EVENT_GRAPH "graph"
-#define EVENT_OFF_CPU "off-cpu"
 
 /* The class of any hardware event that has no row of its own. */
 extern const struct event_class event_class_counter;
@@ -32,11 +27,3 @@ typedef void event_name_visitor(void *context, const char *group, const char *na
 
 /* With @models, also the events of this CPU's model. */
 void event_names_each(bool models, event_name_visitor *visit, void *context);
-
-/* What may follow "probe:". The groups are FUNCTION and OFFSET, or FILE and LINE. */
-#define EVENT_OFFSET_PATTERN "^(.+)\\+(0x[[:xdigit:]]{1,8}|0|[1-9]\\d{0,8})$"
-#define EVENT_LINE_PATTERN "^([-\\w./]+\\.[chS]):([1-9]\\d{0,8})$"
-#define EVENT_RETURN_SUFFIX "%return"
-
-/* Refuses what can match no function of any kernel or module. */
-bool event_name_check_probe(const char *pattern, GError **error);

@@ -10,7 +10,7 @@ struct resampler {
 	GHashTable *remainders; /* by key */
 };
 
-static void find_divisor(void *context, const struct sample *sample)
+static void find_divisor(void *context, const struct sample_row *sample)
 {
 	uint64_t *divisor = context;
 

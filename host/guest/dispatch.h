@@ -12,19 +12,6 @@ struct dispatch {
 	_Atomic enum target_mode mode; /* each vCPU follows at its next stop */
 };
 
-struct vcpu_stop {
-	unsigned vcpu;
-	struct regs regs;
-	bool started; /* by the kernel */
-	bool halted;
-	bool in_device;
-	bool in_probe;
-	bool in_nested_guest; /* one that the guest runs itself, and whose registers these are */
-	bool has_nested_guests;
-	bool another_waits; /* vCPU, for a host CPU */
-	bool runs_on;	    /* it is not stopped after all, and @regs only map the kernel */
-};
-
 /* @tid is a thread of the process that runs the guest. */
 void dispatch_init(struct dispatch *dispatch, const struct target_config *config, pid_t tid);
 

@@ -4,6 +4,7 @@
 #include "base/info.h"
 #include "host/event/event.h"
 #include "host/guest/machine.h"
+#include "host/sample/pauses.h"
 #include "host/sample/sampler.h"
 #include "vmm/ram.h"
 
@@ -16,7 +17,7 @@ enum target_end {
 
 enum target_mode {
 	TARGET_RUN,  /* the guest runs undisturbed */
-	TARGET_LOOK, /* its vCPUs are stopped for sampler_look() alone */
+	TARGET_LOOK, /* its vCPUs are stopped for sampler_enter() alone */
 	TARGET_SAMPLE,
 };
 
@@ -25,6 +26,7 @@ struct target {
 	struct guest_ram ram;
 	int end_fd;	  /* readable once the guest has ended */
 	GPtrArray *notes; /* of char *: what a reader of the profile should know; the caller's */
+	const struct pauses *pauses; /* those that sampling causes in a running guest; or NULL */
 };
 
 /* What counting needs of a target. */

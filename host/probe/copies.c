@@ -101,15 +101,14 @@ static void survey_code(struct survey *survey, const struct code *code, guint fi
 	}
 }
 
-void copies_describe(const GPtrArray *sites, const struct event_plan *plan,
-		     const struct debug_search *search, json_object *object, GPtrArray *notes)
+void copies_describe(const GPtrArray *sites, const struct rules *rules, json_object *object,
+		     GPtrArray *notes)
 {
 	g_autoptr(GHashTable) surveyed = g_hash_table_new(NULL, NULL);
 	g_autoptr(GString) note = g_string_new("calls that are inlined were not counted");
 	struct survey survey = {
 		.sites = sites,
-		.events =
-			event_plan_with(plan, TRAIT_ENTRIES) | event_plan_with(plan, TRAIT_RETURNS),
+		.events = rules_events_with(rules, TRAIT_ENTRIES | TRAIT_RETURNS),
 		.functions = info_add_array(object, "inlined"),
 		.note = note,
 	};
@@ -122,9 +121,9 @@ void copies_describe(const GPtrArray *sites, const struct event_plan *plan,
 		/* A module that is loaded again is the same object. */
 		if (counts_calls(&survey, site) &&
 		    g_hash_table_add(surveyed, GUINT_TO_POINTER(site->code->region.object)))
-			survey_code(&survey, site->code, i, search);
+			survey_code(&survey, site->code, i, &rules->search);
 	}
-	for (unsigned i = 0; i < plan->count; i++)
+	for (unsigned i = 0; i < rules->event_count; i++)
 		json_object_array_add(events, json_object_new_int(survey.missing >> i & 1 ?
 									  INLINED_CALLS_MISSING :
 								  survey.unknown >> i & 1 ?

@@ -8,5 +8,5 @@
  * Once no vCPU runs: adds to @object which of the functions at @sites have such copies, and which
  * events so lack calls or may lack them. Names the copies in @notes.
  */
-void copies_describe(const GPtrArray *sites, const struct event_plan *plan,
-		     const struct debug_search *search, json_object *object, GPtrArray *notes);
+void copies_describe(const GPtrArray *sites, const struct rules *rules, json_object *object,
+		     GPtrArray *notes);

@@ -120,7 +120,9 @@ void format_read_buffers_for(struct format *format, const struct filter *filter)
 void format_list_fields(const struct format *format, GHashTable *names)
 {
 	for (guint i = 0; i < format->fields->len; i++)
-		g_hash_table_add(names, g_array_index(format->fields, struct format_field, i).name);
+		g_hash_table_add(
+			names,
+			g_strdup(g_array_index(format->fields, struct format_field, i).name));
 }
 
 static void print_symbol(char *name, size_t size, const char *symbol, uint64_t offset)
@@ -182,14 +184,14 @@ static void add_array(struct values *out, const struct format_field *field, stru
 	values_add(out, (struct value){ field->name, VALUE_TEXT, 0, text });
 }
 
-static void add_number(struct sampler_vcpu *vcpu, const struct format_field *field,
-		       struct bytes data)
+static void add_number(struct values *out, struct sampler_vcpu *vcpu,
+		       const struct format_field *field, struct bytes data)
 {
 	struct value value = { field->name, VALUE_UNSIGNED, bytes_uint(data, 0, data.size), NULL };
 	char symbol[MAX_SYMBOL];
 
 	if (field->string)
-		return string_field_add(&vcpu->fields, field->name, field->string, &vcpu->memory,
+		return string_field_add(out, field->name, field->string, &vcpu->memory,
 					value.number);
 	if ((field->flags & TEP_FIELD_IS_SIGNED) && !(field->flags & TEP_FIELD_IS_POINTER)) {
 		value = value_of_number(field->name, VALUE_SIGNED, value.number, data.size);
@@ -200,11 +202,14 @@ static void add_number(struct sampler_vcpu *vcpu, const struct format_field *fie
 		if (*symbol || (field->flags & TEP_FIELD_IS_POINTER))
 			value.type = VALUE_ADDRESS;
 	}
-	values_add(&vcpu->fields, value);
+	values_add(out, value);
 }
 
-bool format_read(const struct format *format, struct sampler_vcpu *vcpu, uint64_t gva, size_t size)
+/* The record and its size are the third and the fourth argument. */
+bool format_read(const struct format *format, struct sampler_vcpu *vcpu, struct values *out)
 {
+	uint64_t gva = vcpu->regs->gpr[GPR_DX];
+	size_t size = (uint32_t)vcpu->regs->gpr[GPR_CX];
 	uint8_t record[MAX_RECORD_SIZE];
 
 	if (size > sizeof(record) || !paging_read(&vcpu->memory.paging, gva, record, size))
@@ -216,9 +221,9 @@ bool format_read(const struct format *format, struct sampler_vcpu *vcpu, uint64_
 
 		if ((field->flags & TEP_FIELD_IS_ARRAY) || !data.size ||
 		    data.size > sizeof(uint64_t))
-			add_array(&vcpu->fields, field, data);
+			add_array(out, field, data);
 		else
-			add_number(vcpu, field, data);
+			add_number(out, vcpu, field, data);
 	}
 	return true;
 }

@@ -1,7 +1,6 @@
 /* The layouts of tracepoints' records, as the guest's tracefs gives them, and the values in one. */
 #pragma once
 
-#include "host/profile/filter.h"
 #include "host/sample/sampler.h"
 
 struct format {
@@ -18,11 +17,11 @@ void format_free(struct format *format);
 /* Takes the buffers that @filter, which may be NULL, compares with text for strings. */
 void format_read_buffers_for(struct format *format, const struct filter *filter);
 
-/* Adds the names of its fields to the set @names, which borrows them. */
+/* Adds the names of its fields to the set @names, which owns its strings. */
 void format_list_fields(const struct format *format, GHashTable *names);
 
-/* Adds the fields of the record at @gva to the vCPU's. False if it cannot be read. */
-bool format_read(const struct format *format, struct sampler_vcpu *vcpu, uint64_t gva, size_t size);
+/* Adds the fields of the record that @vcpu is passing to perf_tp_event(). False if unreadable. */
+bool format_read(const struct format *format, struct sampler_vcpu *vcpu, struct values *out);
 
 /* Writes "symbol+0xOFFSET" to @name, or nothing if @gva is in no function or variable. */
 void format_name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, size_t size);

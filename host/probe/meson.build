@@ -1,16 +1,10 @@
 sources += files(
-  'off_cpu.c',
-  'contention.c',
   'copies.c',
-  'faults.c',
   'formats.c',
-  'hit.c',
-  'inside.c',
+  'instructions.c',
   'probes.c',
   'rules.c',
   'sites.c',
-  'spins.c',
   'timing.c',
   'traces.c',
-  'wakeups.c',
 )

@@ -2,11 +2,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "host/event/names.h"
-#include "host/probe/traces.h"
 #include "symbols/debug/demangle.h"
 #include "symbols/debug/inlined.h"
-#include "symbols/debug/lines.h"
 
 /* The agent tells of a module only once it has run. */
 #define HIDDEN_MODULES                                                                        \
@@ -113,7 +110,8 @@ static void clear_rule(void *pointer)
 	g_free(rule->glob);
 }
 
-static struct rule *add(struct rules *rules, const char *given, const char *pattern, unsigned event)
+struct rule *rules_add(struct rules *rules, const struct probe_event *event, const char *given,
+		       const char *pattern)
 {
 	const char *first = strchr(pattern, ':');
 	const char *colon = first && first[1] != ':' ? first : NULL;
@@ -121,122 +119,66 @@ static struct rule *add(struct rules *rules, const char *given, const char *patt
 		.given = g_strdup(given),
 		.module = colon ? g_strndup(pattern, (size_t)(colon - pattern)) : NULL,
 		.glob = g_strdup(colon ? colon + 1 : pattern),
-		.event = event,
+		.event = event->number,
+		.awaits_returns = event->ops->end_call,
 	};
 
 	g_array_append_val(rules->rules, rule);
 	return rules_at(rules, rules->rules->len - 1);
 }
 
-static bool add_line(struct rules *rules, const char *place, unsigned event,
-		     const struct kernel *kernel, GError **error)
+void rules_add_each(struct rules *rules, const struct probe_event *event, char *const *patterns)
 {
-	const char *colon = strrchr(place, ':');
-	g_autofree char *file = g_strndup(place, (size_t)(colon - place));
-	g_autoptr(GArray) addresses = NULL;
-	guint before = rules->rules->len;
-
-	if (!kernel->debug_path)
-		return fail(error,
-			    "cannot probe '%s': this kernel has no lines\nGive --vmlinux with "
-			    "debug data.",
-			    place);
-	addresses = lines_find(kernel->debug_path, file, (int)g_ascii_strtoll(colon + 1, NULL, 10));
-	for (guint i = 0; i < addresses->len; i++) {
-		uint64_t address = g_array_index(addresses, uint64_t, i);
-		const struct function *function = symtab_function_at(kernel->symtab, address);
-		g_autofree char *name = NULL;
-		struct rule *rule;
-
-		if (!function || address < function->address)
-			continue;
-		name = g_strconcat("vmlinux:", symtab_function_name(kernel->symtab, function),
-				   NULL);
-		rule = add(rules, place, name, event);
-		rule->link_address = function->address;
-		rule->offset = address - function->address;
-	}
-	return rules->rules->len > before ||
-	       fail(error,
-		    "cannot probe '%s': no statement of the kernel starts on that line\n"
-		    "'tprof-vm annotate' shows a function's lines. In a module, use "
-		    "FUNCTION+OFFSET.",
-		    place);
+	for (; patterns && *patterns; patterns++)
+		rules_add(rules, event, *patterns, *patterns);
 }
 
-/* event_name_parse() has checked its form. */
-static bool add_place(struct rules *rules, const char *place, unsigned event,
-		      const struct kernel *kernel, GError **error)
+struct rules *rules_new(const struct kernel *kernel, struct rule_globs globs, unsigned event_count)
 {
-	const char *plus = g_regex_match_simple(EVENT_OFFSET_PATTERN, place, G_REGEX_RAW, 0) ?
-				   strrchr(place, '+') :
-				   NULL;
-	g_autofree char *function =
-		g_strndup(place, plus ? (size_t)(plus - place) : strcspn(place, "%"));
+	struct rules *rules = g_new0(struct rules, 1);
 
-	if (g_regex_match_simple(EVENT_LINE_PATTERN, place, G_REGEX_RAW, 0))
-		return add_line(rules, place, event, kernel, error);
-	add(rules, place, function, event)->offset = plus ? g_ascii_strtoull(plus + 1, NULL, 0) : 0;
-	return true;
-}
-
-void rules_add_timed(struct rules *rules, const struct event_plan *plan, char *const *latency,
-		     char *const *graph)
-{
-	for (unsigned i = 0; i < plan->count; i++) {
-		unsigned traits = plan->events[i].class->traits;
-
-		for (char *const *glob = traits & TRAIT_GRAPH ? graph : latency;
-		     (traits & TRAIT_DURATIONS) && glob && *glob; glob++)
-			add(rules, *glob, *glob, i);
-	}
-}
-
-static bool add_event(struct rules *rules, const struct event_plan *plan, unsigned index,
-		      char *const *globs, const struct kernel *kernel, GError **error)
-{
-	const struct event_class *class = plan->events[index].class;
-	const char *name = plan->events[index].used;
-
-	if (class->traits & TRAIT_DURATIONS)
-		return true;
-	if (class->traits & TRAIT_CALLS)
-		for (; globs && *globs; globs++)
-			add(rules, *globs, *globs, index);
-	else if (class->prefix)
-		return add_place(rules, name + strlen(class->prefix), index, kernel, error);
-	else if (class->site)
-		add(rules, name, class->site, index);
-	if (class->second_site)
-		add(rules, name, class->second_site, index)->is_optional = class->counts_faults;
-	if (class->spin_site) {
-		struct rule *rule = add(rules, name, class->spin_site, index);
-
-		rule->is_optional = rule->is_spin = true;
-	}
-	return !class->tracer ||
-	       traces_plan(&plan->events[index], kernel, rules->tracepoints, error);
-}
-
-struct rules *rules_make(const struct event_plan *plan, char *const *globs,
-			 const struct kernel *kernel, GError **error)
-{
-	OWNED(rules) rules = g_new0(struct rules, 1);
-
-	rules->rules = g_array_new(false, false, sizeof(struct rule));
-	rules->tracepoints = g_ptr_array_new_with_free_func(g_free);
+	rules->kernel = kernel;
+	rules->globs = globs;
 	rules->search = (struct debug_search){ .release = kernel->release, .quick = true };
+	rules->event_count = event_count;
+	rules->rules = g_array_new(false, false, sizeof(struct rule));
 	g_array_set_clear_func(rules->rules, clear_rule);
-	for (unsigned i = 0; i < plan->count; i++)
-		if (plan->events[i].class->need == NEED_SITES &&
-		    !add_event(rules, plan, i, globs, kernel, error))
-			return NULL;
-	return g_steal_pointer(&rules);
+	rules->tracepoints = g_ptr_array_new_with_free_func(g_free);
+	rules->tracepoint_events = g_byte_array_new();
+	return rules;
 }
 
-bool rules_check(const struct rules *rules, const struct kernel *kernel,
-		 struct rule_modules modules, GPtrArray *notes, GError **error)
+bool rules_add_event(struct rules *rules, const struct probe_event *event, GError **error)
 {
+	rules->events[event->number] = *event;
+	rules->all_events |= 1U << event->number;
+	rules->typed_events |= (uint32_t)event->ops->needs_signatures << event->number;
+	rules->needs_tasks |= event->ops->needs_tasks;
+	return event->ops->add_rules(event, rules, error);
+}
+
+uint32_t rules_events_with(const struct rules *rules, unsigned traits)
+{
+	uint32_t events = 0;
+
+	for (unsigned i = 0; i < rules->event_count; i++)
+		events |= (uint32_t) !!(rules->events[i].traits & traits) << i;
+	return events;
+}
+
+uint32_t rules_awaiting_events(const struct rules *rules)
+{
+	uint32_t events = 0;
+
+	for (guint i = 0; i < rules->rules->len; i++)
+		events |= (uint32_t)rules_at(rules, i)->awaits_returns << rules_at(rules, i)->event;
+	return events;
+}
+
+bool rules_check(const struct rules *rules, struct rule_modules modules, GPtrArray *notes,
+		 GError **error)
+{
+	const struct kernel *kernel = rules->kernel;
 	bool may_miss = false;
 
 	for (guint i = 0; i < rules->rules->len; i++) {
@@ -262,6 +204,7 @@ void rules_free(struct rules *rules)
 		return;
 	g_array_unref(rules->rules);
 	g_ptr_array_unref(rules->tracepoints);
+	g_byte_array_unref(rules->tracepoint_events);
 	g_strfreev((char **)rules->search.places);
 	g_free(rules);
 }

@@ -1,7 +1,7 @@
 /* Which functions a run probes, and what a hit in each stands for. */
 #pragma once
 
-#include "host/event/event.h"
+#include "host/probe/probe_event.h"
 #include "symbols/debug/debug_file.h"
 
 struct rule {
@@ -12,36 +12,58 @@ struct rule {
 	uint64_t link_address;	 /* if not 0, of the one function that is meant */
 	const char *unsupported; /* of a site that it matched, or NULL */
 	unsigned event;
-	bool is_optional; /* it need match nothing */
-	bool is_spin;
+	bool is_optional;    /* it need match nothing */
+	bool awaits_returns; /* the returns of its functions must be seen too */
 	bool matched;
 	bool placed;
 	const struct symtab *module_symbols; /* of the first code that @module matched */
 };
 
-struct rules {
-	GArray *rules;
-	GPtrArray *tracepoints;	    /* of char *, as globs: init has to switch them on */
-	struct debug_search search; /* for the types and the inlined copies of the functions */
+/* The functions that options name, for the events that they stand for. Each may be NULL. */
+struct rule_globs {
+	char *const *calls, *const *latency, *const *graph;
 };
 
-/* @globs are those of the event "calls". */
-struct rules *rules_make(const struct event_plan *plan, char *const *globs,
-			 const struct kernel *kernel, GError **error);
-/* Adds the functions of the events "latency" and "graph". Either list may be NULL. */
-void rules_add_timed(struct rules *rules, const struct event_plan *plan, char *const *latency,
-		     char *const *graph);
+struct rules {
+	const struct kernel *kernel;
+	struct rule_globs globs;
+	struct debug_search search; /* for the types and the inlined copies of the functions */
+
+	unsigned event_count;			      /* in the run, with or without probes */
+	struct probe_event events[FORMAT_MAX_EVENTS]; /* by their numbers there */
+	uint32_t all_events;			      /* a bit for each that has probes */
+	uint32_t typed_events;			      /* those that need signatures */
+	bool needs_tasks;
+
+	GArray *rules;
+	GPtrArray *tracepoints;	       /* of char *, as globs: init has to switch them on */
+	GByteArray *tracepoint_events; /* the number of the event of each */
+};
+
+struct rules *rules_new(const struct kernel *kernel, struct rule_globs globs, unsigned event_count);
 void rules_free(struct rules *rules);
 DEFINE_OWNED(rules);
+
+/* Has its class add the rules of @event, of which only the first four members are set. */
+bool rules_add_event(struct rules *rules, const struct probe_event *event, GError **error);
+
+/* @pattern is GLOB or MODULE:GLOB. @given is what messages call it. The result is soon stale. */
+struct rule *rules_add(struct rules *rules, const struct probe_event *event, const char *given,
+		       const char *pattern);
+void rules_add_each(struct rules *rules, const struct probe_event *event, char *const *patterns);
+
+/* A bit for each event that has one of @traits, or a rule that awaits returns. */
+uint32_t rules_events_with(const struct rules *rules, unsigned traits);
+uint32_t rules_awaiting_events(const struct rules *rules);
 
 struct rule_modules {
 	bool may_come; /* the guest may load some */
 	bool hidden;   /* the host cannot find them in its memory */
 };
 
-/* Refuses what @kernel does not have, unless the guest may yet load a module that does. */
-bool rules_check(const struct rules *rules, const struct kernel *kernel,
-		 struct rule_modules modules, GPtrArray *notes, GError **error);
+/* Refuses what the kernel does not have, unless the guest may yet load a module that does. */
+bool rules_check(const struct rules *rules, struct rule_modules modules, GPtrArray *notes,
+		 GError **error);
 
 static inline struct rule *rules_at(const struct rules *rules, guint index)
 {

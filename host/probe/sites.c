@@ -1,5 +1,6 @@
 #include "host/probe/sites.h"
 
+#include "host/probe/instructions.h"
 #include "host/probe/slots.h"
 
 struct sites {
@@ -8,18 +9,12 @@ struct sites {
 	const struct site_ops *ops;
 	void *context;
 	const struct filter *filter;
-	uint32_t return_events, graph_events, typed_events;
-	bool has_ftrace;
+	bool times_calls, has_graph, has_ftrace;
 
 	GMutex lock; /* guards all below, and the rules; @table can be read without it */
-	bool on, has_spins;
 	GPtrArray *all;
-	GHashTable *static_calls; /* NULL until an exit is looked for */
-	GHashTable *scanned;	  /* of struct code */
-	GHashTable *followed;	  /* the addresses to which calls have jumped */
-	GHashTable *dozing;	  /* of struct site: removed until a gate opens */
-	bool *gates;		  /* each is written only by its vCPU's thread */
-	unsigned open_gates;
+	GHashTable *scanned; /* of struct code */
+	bool *gates;	     /* each is written only by its vCPU's thread */
 	_Atomic(struct site *) table[SITE_SLOTS];
 };
 
@@ -29,28 +24,23 @@ static void free_site(void *pointer)
 
 	code_unref(site->code);
 	g_free(site->signature);
+	g_free(site->own);
 	g_free(site);
 }
 
-struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
-			const struct sampler *sampler, const struct filter *filter)
+struct sites *sites_new(struct rules *rules, const struct sampler_config *config)
 {
-	const struct kernel *kernel = sampler->codemap.kernel;
 	struct sites *sites = g_new0(struct sites, 1);
 
 	sites->rules = rules;
-	sites->return_events = event_plan_with(plan, TRAIT_RETURNS);
-	sites->graph_events = event_plan_with(plan, TRAIT_GRAPH);
-	sites->has_ftrace = sites->graph_events && symtab_find(kernel->symtab, "__fentry__");
-	for (unsigned i = 0; i < plan->count; i++)
-		sites->typed_events |= (uint32_t) !!plan->events[i].class->fields << i;
-	sites->signatures = signatures_new(kernel, &rules->search);
-	sites->filter = filter;
+	sites->times_calls = rules_events_with(rules, TRAIT_RETURNS);
+	sites->has_graph = rules_events_with(rules, TRAIT_GRAPH);
+	sites->has_ftrace = sites->has_graph && symtab_find(rules->kernel->symtab, "__fentry__");
+	sites->signatures = signatures_new(rules->kernel, &rules->search);
+	sites->filter = config->filter;
 	sites->all = g_ptr_array_new_with_free_func(free_site);
 	sites->scanned = g_hash_table_new_full(NULL, NULL, (GDestroyNotify)code_unref, NULL);
-	sites->followed = g_hash_table_new(NULL, NULL);
-	sites->dozing = g_hash_table_new(NULL, NULL);
-	sites->gates = g_new0(bool, sampler->vcpu_count);
+	sites->gates = g_new0(bool, config->vcpus);
 	return sites;
 }
 
@@ -60,10 +50,7 @@ void sites_free(struct sites *sites)
 		return;
 	signatures_free(sites->signatures);
 	g_ptr_array_unref(sites->all);
-	g_clear_pointer(&sites->static_calls, g_hash_table_unref);
 	g_hash_table_unref(sites->scanned);
-	g_hash_table_unref(sites->followed);
-	g_hash_table_unref(sites->dozing);
 	g_free(sites->gates);
 	g_free(sites);
 }
@@ -79,9 +66,19 @@ const GPtrArray *sites_all(const struct sites *sites)
 	return sites->all;
 }
 
-bool sites_are_full(const struct sites *sites)
+guint sites_room(const struct sites *sites)
 {
-	return sites->all->len >= SITE_SLOTS / 2;
+	return SITE_SLOTS / 2 - MIN(sites->all->len, SITE_SLOTS / 2);
+}
+
+GMutex *sites_lock(struct sites *sites)
+{
+	return &sites->lock;
+}
+
+const struct rules *sites_rules(const struct sites *sites)
+{
+	return sites->rules;
 }
 
 static size_t slot_of(const struct sites *sites, enum site_kind kind, uint64_t gva)
@@ -121,7 +118,7 @@ static unsigned duties_of(const struct sites *sites, const struct code *code, co
 		return 0;
 	if (strcmp(name, "do_init_module") == 0)
 		return SITE_SEES_MODULES;
-	if (sites->return_events &&
+	if (sites->times_calls &&
 	    rule_matches(&(struct rule){ .glob = (char *)"finish_task_switch" }, code->name, name))
 		return SITE_SEES_SWITCHES;
 	return sites->ops->guards && g_strv_contains(sites->ops->guards, name) ? SITE_GUARDS : 0;
@@ -132,10 +129,10 @@ static bool is_in_graph(const struct sites *sites, const struct code *code,
 {
 	const char *name = symtab_name(code->symtab, symbol);
 
-	return sites->graph_events && symbol_is_text(symbol) && !strstr(name, ".cold") &&
+	return sites->has_graph && symbol_is_text(symbol) && !strstr(name, ".cold") &&
 	       !strstr(name, "_thunk") &&
 	       (!sites->has_ftrace ||
-		inside_is_traceable(memory, symbol->address + code->region.bias));
+		instructions_are_traceable(memory, symbol->address + code->region.bias));
 }
 
 static bool is_meant(const struct rule *rule, const struct code *code, const struct symbol *symbol)
@@ -168,15 +165,15 @@ static uint32_t events_of(struct sites *sites, const struct code *code, const st
 	return events;
 }
 
-static uint32_t spin_events_of(const struct sites *sites, const struct code *code,
-			       const struct symbol *symbol)
+static uint32_t awaiting_events_of(const struct sites *sites, const struct code *code,
+				   const struct symbol *symbol)
 {
 	uint32_t events = 0;
 
 	for (guint i = 0; i < sites->rules->rules->len; i++) {
 		const struct rule *rule = rules_at(sites->rules, i);
 
-		if (rule->is_spin && is_meant(rule, code, symbol))
+		if (rule->awaits_returns && is_meant(rule, code, symbol))
 			events |= 1U << rule->event;
 	}
 	return events;
@@ -207,36 +204,33 @@ static struct site *add_site(struct sites *sites, enum site_kind kind, struct co
 	return site;
 }
 
-/* One that a site of this @kind and @code is at already, or a new one. */
-static struct site *share_site(struct sites *sites, enum site_kind kind, struct code *code,
-			       const struct function *function, uint64_t gva)
+struct site *sites_share(struct sites *sites, enum site_kind kind, struct code *code,
+			 const struct function *function, uint64_t gva)
 {
 	struct site *site = sites->table[slot_of(sites, kind, gva)];
 
-	return site && site->code == code && site->kind == kind ?
-		       site :
-		       add_site(sites, kind, code, function, gva);
+	if (!site || site->code != code || site->kind != kind)
+		publish(sites, site = add_site(sites, kind, code, function, gva));
+	return site;
 }
 
 static void add_instruction(struct sites *sites, struct rule *rule, struct code *code,
 			    const struct function *function, struct guest_memory *memory)
 {
-	const char *unsupported = inside_check_offset(memory, code, function, rule->offset);
-	struct site *site = (unsupported ? add_site : share_site)(
+	const char *unsupported = instructions_check_offset(memory, code, function, rule->offset);
+	struct site *site = (unsupported ? add_site : sites_share)(
 		sites, SITE_INSTRUCTION, code, function,
 		function->address + code->region.bias + rule->offset);
 
 	site->events |= 1U << rule->event;
 	site->unsupported = unsupported ?: sites->ops->locate(sites->context, site, memory);
-	if (!site->unsupported)
-		publish(sites, site);
 	note_match(rule, site);
 }
 
 static void scan_instructions(struct sites *sites, struct rule *rule, struct code *code,
 			      struct guest_memory *memory)
 {
-	for (guint i = 0; i < code->symtab->symbols->len && !sites_are_full(sites); i++) {
+	for (guint i = 0; i < code->symtab->symbols->len && sites_room(sites); i++) {
 		const struct symbol *symbol = symtab_symbol(code->symtab, i);
 		const struct function *function =
 			symbol_is_text(symbol) && is_meant(rule, code, symbol) ?
@@ -248,52 +242,28 @@ static void scan_instructions(struct sites *sites, struct rule *rule, struct cod
 	}
 }
 
-/* Returns why the returns of the function at @gva cannot be seen, or NULL. */
-static const char *add_exits(struct sites *sites, uint64_t gva, struct sampler_vcpu *vcpu)
+struct site *sites_refuse(struct sites *sites, const struct site *site, uint32_t events,
+			  const char *unsupported)
 {
-	g_autoptr(GArray) exits = g_array_new(false, false, sizeof(struct exit));
-	const char *unsupported;
-
-	if (!sites->static_calls)
-		sites->static_calls = inside_list_static_calls(&vcpu->memory);
-	unsupported = inside_find_exits(vcpu, gva, sites->static_calls, exits);
-	if (!unsupported && sites->all->len + exits->len > SITE_SLOTS / 2)
-		unsupported = "there is no room for its returns";
-	for (guint i = 0; !unsupported && i < exits->len; i++) {
-		const struct exit *exit = &g_array_index(exits, struct exit, i);
-		struct site *site =
-			share_site(sites, SITE_EXIT, exit->code, exit->function, exit->gva);
-
-		if (!site->exit.gva)
-			site->exit = *exit;
-		publish(sites, site);
-	}
-	return unsupported;
-}
-
-/* A site that is never placed, to say why the returns of the function of @site are not seen. */
-static struct site *refuse(struct sites *sites, const struct site *site, uint32_t events,
-			   const char *unsupported)
-{
-	struct site *refused = add_site(sites, SITE_EXIT, site->code, site->function, site->gva);
+	struct site *refused = add_site(sites, SITE_RETURN, site->code, site->function, site->gva);
 
 	refused->events = events;
 	refused->unsupported = unsupported;
 	return refused;
 }
 
-/* The entry stays probed for its other events and duties. */
+/* If they cannot be seen, the entry stays probed for its other events and duties. */
 static void add_returns(struct sites *sites, struct site *site, const struct symbol *symbol,
 			struct sampler_vcpu *vcpu)
 {
-	uint32_t events = site->events & (sites->return_events | site->spin_events);
+	uint32_t events = site->events & site->awaiting_events;
 	const char *unsupported;
 
-	if (!events || site->unsupported || sites->ops->await ||
-	    !(unsupported = add_exits(sites, site->gva, vcpu)))
+	if (!events || site->unsupported || !sites->ops->see_returns ||
+	    !(unsupported = sites->ops->see_returns(sites->context, site->gva, vcpu)))
 		return;
 	site->events &= ~events;
-	events_of(sites, site->code, symbol, refuse(sites, site, events, unsupported));
+	events_of(sites, site->code, symbol, sites_refuse(sites, site, events, unsupported));
 }
 
 static struct site *new_site(struct sites *sites, struct code *code,
@@ -331,7 +301,7 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 
 	g_hash_table_add(sites->scanned, code_ref(code));
 	rules_note_code(sites->rules, code->name, symtab);
-	for (guint i = 0; i < symtab->symbols->len && !sites_are_full(sites); i++) {
+	for (guint i = 0; i < symtab->symbols->len && sites_room(sites); i++) {
 		const struct symbol *symbol = symtab_symbol(symtab, i);
 		const char *name = symtab_name(symtab, symbol);
 		uint32_t events = symbol_is_text(symbol) ? events_of(sites, code, symbol, NULL) : 0;
@@ -345,10 +315,9 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 		if (!site || site->function != function)
 			site = new_site(sites, code, function, memory);
 		site->events |= events;
-		site->spin_events |= spin_events_of(sites, code, symbol);
-		sites->has_spins |= site->spin_events != 0;
+		site->awaiting_events |= awaiting_events_of(sites, code, symbol);
 		site->duties |= duties;
-		if ((events & sites->typed_events) && !site->signature)
+		if ((events & sites->rules->typed_events) && !site->signature)
 			add_signature(sites, site, memory);
 		add_returns(sites, site, symbol, vcpu);
 		events_of(sites, code, symbol, site);
@@ -379,7 +348,7 @@ static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)
 	}
 }
 
-static void place_site(struct sites *sites, struct site *site, struct guest_memory *memory)
+void sites_place(struct sites *sites, struct site *site, struct guest_memory *memory)
 {
 	if (site->unsupported || !code_is_loaded(site->code, memory))
 		return;
@@ -389,120 +358,43 @@ static void place_site(struct sites *sites, struct site *site, struct guest_memo
 		publish(sites, site);
 }
 
-static void begin_change(const struct sites *sites)
-{
-	if (sites->ops->begin)
-		sites->ops->begin(sites->context);
-}
-
-static void place_from(struct sites *sites, guint first, struct guest_memory *memory)
-{
-	begin_change(sites);
-	for (guint i = first; i < sites->all->len; i++)
-		place_site(sites, sites->all->pdata[i], memory);
-	sites->ops->end(sites->context, true);
-}
-
 void sites_switch(struct sites *sites, struct sampler_vcpu *vcpu, bool on)
 {
 	LOCKED(&sites->lock);
+	const struct site_ops *ops = sites->ops;
 
-	sites->on = on;
-	g_hash_table_remove_all(sites->dozing);
-	/* Another module may have got an address. */
-	g_hash_table_remove_all(sites->followed);
-	if (on) {
+	if (on)
 		scan_new_code(sites, vcpu);
-		return place_from(sites, 0, &vcpu->memory);
+	if (ops->begin)
+		ops->begin(sites->context);
+	for (guint i = 0; i < sites->all->len; i++) {
+		if (on)
+			sites_place(sites, sites->all->pdata[i], &vcpu->memory);
+		else if (ops->remove)
+			ops->remove(sites->context, sites->all->pdata[i], &vcpu->memory);
 	}
-	begin_change(sites);
-	for (guint i = 0; sites->ops->remove && i < sites->all->len; i++)
-		sites->ops->remove(sites->context, sites->all->pdata[i], &vcpu->memory);
-	sites->ops->end(sites->context, false);
+	ops->end(sites->context, on);
 }
 
-static void wake_all(struct sites *sites, struct guest_memory *memory)
+void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, bool open)
 {
-	GHashTableIter dozing;
-	void *site;
+	if (sites->gates[vcpu->index] != open) {
+		LOCKED(&sites->lock);
 
-	begin_change(sites);
-	for (g_hash_table_iter_init(&dozing, sites->dozing);
-	     g_hash_table_iter_next(&dozing, &site, NULL); g_hash_table_iter_remove(&dozing))
-		place_site(sites, site, memory);
-	sites->ops->end(sites->context, true);
-}
-
-static void move_gate(struct sites *sites, struct guest_memory *memory, unsigned index, bool open)
-{
-	LOCKED(&sites->lock);
-
-	sites->gates[index] = open;
-	sites->open_gates = open ? sites->open_gates + 1 : sites->open_gates - 1;
-	if (sites->ops->open_gate)
-		sites->ops->open_gate(sites->context, index, open);
-	else if (open && g_hash_table_size(sites->dozing))
-		wake_all(sites, memory);
-}
-
-void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, unsigned index, bool open)
-{
-	if (sites->gates[index] != open)
-		move_gate(sites, &vcpu->memory, index, open);
-}
-
-/* Returns whether the returns of the function at @gva are seen now. If not, @blamed is named. */
-static bool place_exits(struct sites *sites, struct sampler_vcpu *vcpu, uint64_t gva,
-			const struct site *blamed, uint32_t events)
-{
-	guint first = sites->all->len;
-	const char *unsupported = add_exits(sites, gva, vcpu);
-
-	if (unsupported && !sites_are_full(sites))
-		refuse(sites, blamed, events, unsupported);
-	else if (first < sites->all->len)
-		place_from(sites, first, &vcpu->memory);
-	return !unsupported;
-}
-
-static bool is_only_for_graph(const struct sites *sites, const struct site *site)
-{
-	return site->kind == SITE_EXIT ?
-		       sites->return_events == sites->graph_events && !sites->has_spins :
-		       !site->events && !(site->duties & ~SITE_IN_GRAPH);
-}
-
-void sites_tend(struct sites *sites, struct sampler_vcpu *vcpu, struct site *site)
-{
-	LOCKED(&sites->lock);
-
-	if (!sites->on || sites->ops->open_gate)
-		return;
-	if (!sites->open_gates && is_only_for_graph(sites, site)) {
-		begin_change(sites);
-		sites->ops->remove(sites->context, site, &vcpu->memory);
-		sites->ops->end(sites->context, true);
-		g_hash_table_add(sites->dozing, site);
-	} else if ((site->duties & SITE_IN_GRAPH) && !site->has_exits) {
-		site->has_exits = place_exits(sites, vcpu, site->gva, site, sites->graph_events);
-		if (!site->has_exits)
-			site->duties &= ~SITE_IN_GRAPH;
+		sites->gates[vcpu->index] = open;
+		sites->ops->open_gate(sites->context, vcpu, open);
 	}
 }
 
-void sites_follow(struct sites *sites, struct sampler_vcpu *vcpu, const struct site *jump,
-		  uint64_t gva)
+void sites_await(const struct sites *sites, uint64_t gva, uint64_t sp_gva, int change)
 {
-	LOCKED(&sites->lock);
-
-	if (sites->on && !sites_are_full(sites) &&
-	    g_hash_table_add(sites->followed, GSIZE_TO_POINTER(gva)))
-		place_exits(sites, vcpu, gva, jump, sites->return_events);
+	if (sites->ops->await)
+		sites->ops->await(sites->context, gva, sp_gva, change);
 }
 
-void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu, const struct regs *regs)
+void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu)
 {
 	LOCKED(&sites->lock);
 
-	sites->ops->guard(sites->context, sites, &vcpu->memory, regs);
+	sites->ops->guard(sites->context, vcpu);
 }

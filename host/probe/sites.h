@@ -1,16 +1,13 @@
 /* The places in guest code that are probed. Any thread may look one up; the rest takes the lock. */
 #pragma once
 
-#include "host/probe/inside.h"
 #include "host/probe/rules.h"
-#include "host/profile/filter.h"
-#include "host/sample/sampler.h"
 #include "symbols/linux/signature.h"
 
 /* What a site is for besides events. */
 enum site_duty {
 	SITE_SEES_MODULES = 1 << 0,  /* a module is about to run */
-	SITE_GUARDS = 1 << 1,	     /* the mechanism has asked for it */
+	SITE_GUARDS = 1 << 1,	     /* it is one of the backend's @guards */
 	SITE_SEES_SWITCHES = 1 << 2, /* a task has got the CPU */
 	SITE_IN_GRAPH = 1 << 3,	     /* it is timed below the function of a graph */
 };
@@ -18,7 +15,7 @@ enum site_duty {
 enum site_kind {
 	SITE_ENTRY,
 	SITE_INSTRUCTION,
-	SITE_EXIT, /* only for a mechanism without @await */
+	SITE_RETURN, /* a backend has added it, in @see_returns */
 };
 
 struct site {
@@ -26,81 +23,81 @@ struct site {
 	uint64_t gva;
 	struct code *code;
 	const struct function *function;
-	struct signature *signature; /* if one of its events has fields */
-	struct exit exit;
+	struct signature *signature; /* if one of its events needs it */
 	uint32_t events;
-	uint32_t spin_events; /* those of them for which a call is a wait */
+	uint32_t awaiting_events; /* those of them that need to see its returns */
 	unsigned duties;
 	atomic_bool placed;
-	bool has_exits;		 /* those of a graph's function are looked for at its first call */
-	const void *saved;	 /* the mechanism's own; NULL at first */
+	void *own;		 /* the backend's; NULL at first, and freed with g_free() */
 	const char *unsupported; /* why it has not been probed throughout, or NULL */
 };
 
 struct sites;
 
-/* How a target learns that a site is hit. All but the first are called with the lock held. */
+/*
+ * How a backend learns that a site is hit. It leaves out the operations for which it has nothing to
+ * do. All but @is_ready and @await are called with the lock held.
+ */
 struct site_ops {
-	/* Whether the kernel has come far enough to be probed. May be NULL. */
+	/* Whether the kernel has come far enough to be probed. */
 	bool (*is_ready)(void *context, struct guest_memory *memory);
-	/* May move a new site from its function's address. Returns its obstacle, or NULL. */
+	/* May move a new site from its function's address. Returns why it is unsupported, or NULL.
+	 */
 	const char *(*locate)(void *context, struct site *site, struct guest_memory *memory);
 
-	/* The sites change together, between the first and the last. @begin may be NULL. */
+	/* All sites are placed or removed together, between the first of these and the last. */
 	void (*begin)(void *context);
 	/* Sets @placed, or @unsupported. It is called again for a site that is placed. */
 	void (*place)(void *context, struct site *site, struct guest_memory *memory);
-	/* NULL if it is enough that @end switches them all off. */
 	void (*remove)(void *context, struct site *site, struct guest_memory *memory);
 	void (*end)(void *context, bool on);
 
-	/*
-	 * Adds @change to the calls that will return to @gva with that stack. NULL if the mechanism
-	 * needs sites at the exits of functions instead. This comes without the lock.
-	 */
+	/* The returns of the function at @gva are to be seen. Returns why they cannot, or NULL. */
+	const char *(*see_returns)(void *context, uint64_t gva, struct sampler_vcpu *vcpu);
+	/* Adds @change to the number of calls that will return to @gva with that stack. */
 	void (*await)(void *context, uint64_t gva, uint64_t sp_gva, int change);
-	/*
-	 * Whether @vcpu stops at sites that are only SITE_IN_GRAPH. If the mechanism has no such
-	 * gate, a site that is hit outside all graphs is removed until the next one begins.
+	/* Whether the task on @vcpu is in a graph, and so needs the sites that are SITE_IN_GRAPH.
 	 */
-	void (*open_gate)(void *context, unsigned vcpu, bool open);
+	void (*open_gate)(void *context, struct sampler_vcpu *vcpu, bool open);
 
-	/* Kernel functions whose calls the mechanism itself must see. Both may be NULL. */
+	/* Kernel functions whose calls the backend itself must see. */
 	const char *const *guards;
-	void (*guard)(void *context, struct sites *sites, struct guest_memory *memory,
-		      const struct regs *regs);
+	void (*guard)(void *context, struct sampler_vcpu *vcpu);
 };
 
-/* The @locate of a mechanism that can stop at any instruction. */
+/* The @locate of a backend that can stop at any instruction. */
 const char *site_locate_anywhere(void *context, struct site *site, struct guest_memory *memory);
 
-/* @filter may be NULL. */
-struct sites *sites_new(struct rules *rules, const struct event_plan *plan,
-			const struct sampler *sampler, const struct filter *filter);
+struct sites *sites_new(struct rules *rules, const struct sampler_config *config);
 void sites_free(struct sites *sites);
 void sites_set_ops(struct sites *sites, const struct site_ops *ops, void *context);
 
-/* An entry or an exit. */
+/* An entry or a return. */
 struct site *sites_find(const struct sites *sites, uint64_t gva);
 /* It may be at the same address as one of those. */
 struct site *sites_find_instruction(const struct sites *sites, uint64_t gva);
 
-/* These take a vCPU that sampler_enter() has entered. */
-
+/* These take a vCPU that has been entered. All but the second call the operation of that name. */
 bool sites_can_place(const struct sites *sites, struct sampler_vcpu *vcpu);
 /* Places them all, with those of code that is new, or removes them all. */
 void sites_switch(struct sites *sites, struct sampler_vcpu *vcpu, bool on);
-void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu, const struct regs *regs);
-/* Says whether the task on that vCPU is inside a graph. */
-void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, unsigned index, bool open);
-/* At a hit of @site in a run with a graph: adds the sites that the call needs, or takes it out. */
-void sites_tend(struct sites *sites, struct sampler_vcpu *vcpu, struct site *site);
-/* The call that leaves by @jump is to be followed to the returns of the function at @gva. */
-void sites_follow(struct sites *sites, struct sampler_vcpu *vcpu, const struct site *jump,
-		  uint64_t gva);
+void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu);
+void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, bool open);
+void sites_await(const struct sites *sites, uint64_t gva, uint64_t sp_gva, int change);
 
-/* Of struct site, with those that could not be placed. Only for an op, or once no vCPU runs. */
+/* For a backend that changes sites between two switches. The rest of this file needs it held. */
+GMutex *sites_lock(struct sites *sites);
+const struct rules *sites_rules(const struct sites *sites);
+
+/* Of struct site, with those that could not be placed. Once no vCPU runs, it needs no lock. */
 const GPtrArray *sites_all(const struct sites *sites);
+guint sites_room(const struct sites *sites); /* for more */
 
-/* Whether there is no room for another. */
-bool sites_are_full(const struct sites *sites);
+/* The site of this @kind and @code at @gva. It is added if there is none. */
+struct site *sites_share(struct sites *sites, enum site_kind kind, struct code *code,
+			 const struct function *function, uint64_t gva);
+/* Unless it is unsupported, or its code is gone. */
+void sites_place(struct sites *sites, struct site *site, struct guest_memory *memory);
+/* Adds a site that is never placed, to say why @events do not see the returns of @site. */
+struct site *sites_refuse(struct sites *sites, const struct site *site, uint32_t events,
+			  const char *unsupported);

@@ -1,16 +1,10 @@
 #include "host/probe/timing.h"
 
-#include "base/clock.h"
 #include "symbols/linux/sleeper.h"
 
 #define MAX_DEPTH 256
 #define MAX_THREADS (1U << 16)
-#define MAX_ARGUMENT_BYTES 512
-#define MAX_ARGUMENT_TEXT 48
 #define TASK_DEAD 0x80 /* include/linux/sched.h, since 4.14 */
-
-/* Arguments differ from call to call, so only the slowest of each series of calls keep theirs. */
-#define CALLS_PER_SERIES 65536
 
 struct call {
 	const struct site *site;
@@ -21,22 +15,17 @@ struct call {
 	uint64_t start_ns, start_off_ns; /* by its thread's clocks */
 	uint64_t nested_ns[2]; /* in the timed calls below it, and in those of the graph */
 	uint16_t vcpu;
-	uint16_t arguments_size;
-	uint8_t arguments[MAX_ARGUMENT_BYTES];
+	uint16_t kept_size;
+	uint8_t kept[TIMED_CALL_MAX_KEPT];
 };
 
 struct thread {
 	uint64_t task_gva;
 	struct task task;
-	uint64_t clock_ns; /* stands still while a hit holds it */
+	uint64_t clock_ns; /* it stands still while a hit stops the vCPU */
 	uint64_t off_ns;
-	uint64_t left_ns; /* when it lost its CPU; 0 while it has one */
-	GArray *calls;	  /* the innermost last */
-};
-
-struct slowest {
-	uint64_t calls;
-	uint64_t ns[DURATION_SLOWEST]; /* in no order */
+	struct guest_time left; /* when it lost its CPU; 0 while it has one */
+	GArray *calls;		/* the innermost last */
 };
 
 struct timing_vcpu {
@@ -45,19 +34,15 @@ struct timing_vcpu {
 };
 
 struct timing {
-	const struct event_plan *plan;
+	struct probe_event *all_events; /* by number */
 	struct sampler *sampler;
-	const struct filter *filter; /* or NULL */
-	const struct site_ops *ops;
-	void *context;
+	const struct sites *sites;
 	uint32_t events, timed_events, graph_events;
 
 	GMutex lock; /* guards the rest */
-	bool on;
+	bool on, finished;
 	GHashTable *threads; /* by the task's address */
-	GHashTable *slowest; /* by site */
-	uint64_t seen[FORMAT_MAX_EVENTS];
-	uint64_t latest_ns;
+	struct guest_time latest;
 	struct timing_vcpu vcpus[];
 };
 
@@ -67,22 +52,21 @@ static void free_thread(void *thread)
 	g_free(thread);
 }
 
-struct timing *timing_new(const struct event_plan *plan, struct sampler *sampler,
-			  const struct filter *filter)
+struct timing *timing_new(struct rules *rules, struct sampler *sampler, const struct sites *sites)
 {
 	struct timing *timing;
 
-	if (!event_plan_with(plan, TRAIT_RETURNS))
+	if (!rules_events_with(rules, TRAIT_RETURNS))
 		return NULL;
-	timing = g_malloc0(sizeof(*timing) + sampler->vcpu_count * sizeof(timing->vcpus[0]));
-	timing->plan = plan;
+	timing = g_malloc0(sizeof(*timing) +
+			   sampler_config(sampler)->vcpus * sizeof(timing->vcpus[0]));
+	timing->all_events = rules->events;
 	timing->sampler = sampler;
-	timing->filter = filter;
-	timing->events = event_plan_with(plan, TRAIT_RETURNS);
-	timing->timed_events = event_plan_with(plan, TRAIT_DURATIONS);
-	timing->graph_events = event_plan_with(plan, TRAIT_GRAPH);
+	timing->sites = sites;
+	timing->events = rules_events_with(rules, TRAIT_RETURNS);
+	timing->timed_events = rules_events_with(rules, TRAIT_DURATIONS);
+	timing->graph_events = rules_events_with(rules, TRAIT_GRAPH);
 	timing->threads = g_hash_table_new_full(NULL, NULL, NULL, free_thread);
-	timing->slowest = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	return timing;
 }
 
@@ -91,14 +75,7 @@ void timing_free(struct timing *timing)
 	if (!timing)
 		return;
 	g_hash_table_unref(timing->threads);
-	g_hash_table_unref(timing->slowest);
 	g_free(timing);
-}
-
-void timing_set_ops(struct timing *timing, const struct site_ops *ops, void *context)
-{
-	timing->ops = ops;
-	timing->context = context;
 }
 
 static struct call *innermost(const struct thread *thread)
@@ -111,77 +88,6 @@ static struct call *innermost(const struct thread *thread)
 static uint32_t graph_depth(const struct thread *thread)
 {
 	return innermost(thread) ? innermost(thread)->graph_depth : 0;
-}
-
-static void pop(struct timing *timing, struct thread *thread)
-{
-	const struct call *call = innermost(thread);
-
-	if (timing->ops && timing->ops->await)
-		timing->ops->await(timing->context, call->return_gva, call->sp_gva, -1);
-	g_array_set_size(thread->calls, thread->calls->len - 1);
-}
-
-static struct frame frame_of(const struct site *site)
-{
-	return (struct frame){ site->function->address, site->code->region.object, 0 };
-}
-
-static bool is_among_slowest(struct timing *timing, const struct site *site, uint64_t ns)
-{
-	struct slowest *slowest = g_hash_table_lookup(timing->slowest, site);
-	uint64_t *least;
-
-	if (!slowest)
-		g_hash_table_insert(timing->slowest, (void *)site,
-				    slowest = g_new0(struct slowest, 1));
-	if (++slowest->calls == CALLS_PER_SERIES)
-		*slowest = (struct slowest){ 0 };
-	least = slowest->ns;
-	for (size_t i = 1; i < DURATION_SLOWEST; i++)
-		least = slowest->ns[i] < *least ? &slowest->ns[i] : least;
-	if (ns <= *least)
-		return false;
-	*least = ns;
-	return true;
-}
-
-static bool passes(const struct timing *timing, struct bytes fields)
-{
-	return !timing->filter || filter_passes(timing->filter, fields);
-}
-
-/* Adds the fields of one event. Returns the weight of its sample, or 0 for no sample. */
-static uint64_t weigh(struct timing *timing, const struct thread *thread, unsigned event,
-		      const struct regs *regs, struct sampler_vcpu *vcpu)
-{
-	const struct call *call = innermost(thread);
-	uint64_t ns = thread->clock_ns - call->start_ns;
-	uint64_t off_ns = thread->off_ns - call->start_off_ns;
-	uint64_t period = timing->plan->events[event].period;
-
-	if (!(timing->timed_events >> event & 1)) {
-		if (!regs)
-			return 0;
-		signature_read_result(call->site->signature, &vcpu->memory, regs, &vcpu->fields);
-		if (passes(timing, values_bytes(&vcpu->fields)) &&
-		    !(++timing->seen[event] % period))
-			return period;
-		vcpu->fields.size = 0;
-		return 0;
-	}
-	if (timing->graph_events >> event & 1) {
-		values_add(&vcpu->fields, (struct value){ FIELD_GRAPH_DEPTH, VALUE_UNSIGNED,
-							  call->graph_depth, NULL });
-		return ns;
-	}
-	if (is_among_slowest(timing, call->site, ns))
-		memcpy(vcpu->fields.data, call->arguments,
-		       vcpu->fields.size = call->arguments_size);
-	if (off_ns)
-		values_add(&vcpu->fields, (struct value){ FIELD_OFF_CPU, VALUE_UNSIGNED,
-							  (1000 * off_ns + ns / 2) / ns, NULL });
-	return ns;
 }
 
 /* Gives @ns of the innermost call to the next one with @event. Returns what it has been given. */
@@ -203,56 +109,65 @@ static uint64_t pass_time_up(const struct timing *timing, struct thread *thread,
 	return innermost(thread)->nested_ns[kind];
 }
 
-/* Without @regs the call is unfinished. */
-static void end_call(struct timing *timing, struct thread *thread, unsigned index,
-		     const struct regs *regs, struct sample_record record, unsigned depth)
+/* Emits @sample for each event of the innermost call, whose function becomes its leaf. */
+static void end_call(struct timing *timing, struct thread *thread, struct sampler_vcpu *vcpu,
+		     struct sample *sample)
 {
-	struct sampler_vcpu *vcpu = timing->sampler->vcpus[index];
 	const struct call *call = innermost(thread);
-
-	/* In the model a short call can take no time. The least that it gets is its callers' too.
-	 */
-	thread->clock_ns = MAX(thread->clock_ns, call->start_ns + 1);
-	vcpu->stack.frames[0] = frame_of(call->site);
-	for (uint32_t events = call->events; events; events &= events - 1) {
-		unsigned event = (unsigned)__builtin_ctz(events);
-		uint64_t weight = weigh(timing, thread, event, regs, vcpu);
-
-		record.sample.nested_ns = pass_time_up(timing, thread, event, weight);
-		if (weight)
-			sampler_push(timing->sampler, index, &record, depth,
-				     (struct trigger){ 1U << event, weight });
-	}
-	pop(timing, thread);
-}
-
-static void give_up(struct timing *timing, struct thread *thread, unsigned index)
-{
-	const struct sample_record record = {
-		.kind = RECORD_SAMPLE,
-		.has_task = true,
-		.task = thread->task,
-		.sample = { .state = SAMPLE_KERNEL,
-			    .flags = SAMPLE_UNFINISHED,
-			    .vcpu = innermost(thread)->vcpu },
+	struct timed_call ended = {
+		.site = call->site,
+		.vcpu = sample->row.flags & SAMPLE_UNFINISHED ? NULL : vcpu,
+		.off_cpu_ns = thread->off_ns - call->start_off_ns,
+		.graph_depth = call->graph_depth,
+		.kept = { call->kept, call->kept_size },
 	};
 
-	end_call(timing, thread, index, NULL, record, 1);
+	/* In the model a short call can take no time. It gets 1 ns, and so do its callers. */
+	thread->clock_ns = MAX(thread->clock_ns, call->start_ns + 1);
+	ended.ns = thread->clock_ns - call->start_ns;
+	sample->stack.frames[0] =
+		(struct frame){ call->site->function->address, call->site->code->region.object, 0 };
+	for (uint32_t events = call->events; events; events &= events - 1) {
+		struct probe_event *event = &timing->all_events[__builtin_ctz(events)];
+		uint64_t weight;
+
+		sample->fields.size = 0;
+		weight = event->ops->end_call(event, &ended, &sample->fields);
+		sample->row.nested_ns = pass_time_up(timing, thread, event->number, weight);
+		if (weight)
+			sample_emit(sample, vcpu, NULL, 1U << event->number, weight);
+	}
+	if (!timing->finished)
+		sites_await(timing->sites, call->return_gva, call->sp_gva, -1);
+	g_array_set_size(thread->calls, thread->calls->len - 1);
 }
 
-static void give_up_all(struct timing *timing, struct thread *thread, unsigned index)
+static void give_up(struct timing *timing, struct thread *thread, struct sampler_vcpu *vcpu)
+{
+	struct sample sample;
+
+	sample_init(&sample, SAMPLE_KERNEL);
+	sample.has_task = true;
+	sample.task = thread->task;
+	sample.row.flags = SAMPLE_UNFINISHED;
+	sample.row.vcpu = innermost(thread)->vcpu;
+	sample_add_leaves(&sample, 1);
+	end_call(timing, thread, vcpu, &sample);
+}
+
+static void give_up_all(struct timing *timing, struct thread *thread, struct sampler_vcpu *vcpu)
 {
 	while (innermost(thread))
-		give_up(timing, thread, index);
+		give_up(timing, thread, vcpu);
 }
 
-static void come_back(struct thread *thread, uint64_t now_ns)
+static void come_back(struct thread *thread, struct guest_time now)
 {
-	uint64_t ns = thread->left_ns ? now_ns - MIN(now_ns, thread->left_ns) : 0;
+	uint64_t ns = thread->left.ns ? guest_time_between(thread->left, now) : 0;
 
 	thread->clock_ns += ns;
 	thread->off_ns += ns;
-	thread->left_ns = 0;
+	thread->left = (struct guest_time){ 0 };
 }
 
 static struct thread *find_thread(const struct timing *timing, uint64_t task_gva)
@@ -260,83 +175,67 @@ static struct thread *find_thread(const struct timing *timing, uint64_t task_gva
 	return g_hash_table_lookup(timing->threads, GSIZE_TO_POINTER(task_gva));
 }
 
-/* On the clock of the hits. Once the target is gone, the last of them is all that is known. */
-static uint64_t read_clock(const struct timing *timing)
+static void give_up_threads(struct timing *timing, struct guest_time now)
 {
-	const _Atomic uint64_t *guest_ns = timing->sampler->guest_clock_ns;
+	GHashTableIter threads;
+	struct thread *thread;
 
-	if (!timing->ops)
-		return timing->latest_ns;
-	return guest_ns ? *guest_ns : clock_now_ns();
-}
-
-/* A call that spins has no hit to move its clock on. */
-static void stop_vcpus(struct timing *timing, uint64_t now_ns)
-{
-	for (unsigned i = 0; i < timing->sampler->vcpu_count; i++) {
-		struct timing_vcpu *vcpu = &timing->vcpus[i];
-		struct thread *thread = find_thread(timing, vcpu->task_gva);
-
-		if (thread)
-			thread->clock_ns += now_ns - MIN(now_ns, vcpu->last.now_ns);
-		vcpu->task_gva = 0;
+	/* A call that spins has no hit to move its clock on. */
+	for (unsigned i = 0; i < sampler_config(timing->sampler)->vcpus; i++) {
+		if ((thread = find_thread(timing, timing->vcpus[i].task_gva)))
+			thread->clock_ns += guest_time_between(timing->vcpus[i].last.start, now);
+		timing->vcpus[i].task_gva = 0;
+	}
+	for (g_hash_table_iter_init(&threads, timing->threads);
+	     g_hash_table_iter_next(&threads, NULL, (void **)&thread);
+	     g_hash_table_iter_remove(&threads)) {
+		come_back(thread, now);
+		give_up_all(timing, thread, sampler_spare_vcpu(timing->sampler));
 	}
 }
 
 void timing_switch(struct timing *timing, bool on)
 {
 	LOCKED(&timing->lock);
-	GHashTableIter threads;
-	uint64_t now_ns;
-	void *thread;
 
 	timing->on = on;
-	if (on)
-		return;
-	now_ns = read_clock(timing);
-	stop_vcpus(timing, now_ns);
-	for (g_hash_table_iter_init(&threads, timing->threads);
-	     g_hash_table_iter_next(&threads, NULL, &thread); g_hash_table_iter_remove(&threads)) {
-		come_back(thread, now_ns);
-		give_up_all(timing, thread, timing->sampler->vcpu_count);
-	}
+	if (!on)
+		give_up_threads(timing, guest_clock_now(sampler_config(timing->sampler)->clock));
 }
 
-void timing_forget_slowest(struct timing *timing)
+void timing_finish(struct timing *timing)
 {
-	LOCKED(&timing->lock);
-
-	g_hash_table_remove_all(timing->slowest);
+	timing->finished = true;
+	give_up_threads(timing, timing->latest);
 }
 
 /* Moves the clocks on to this hit. Returns the running task's thread, or NULL if it has none. */
-static struct thread *follow(struct timing *timing, unsigned index, struct hit_time time)
+static struct thread *follow(struct timing *timing, struct sampler_vcpu *vcpu, struct hit_time time)
 {
-	struct sampler_vcpu *vcpu = timing->sampler->vcpus[index];
-	struct timing_vcpu before = timing->vcpus[index];
-	uint64_t task_gva = task_current(&vcpu->memory, &vcpu->percpu);
-	uint64_t ns = time.now_ns - MIN(time.now_ns, before.last.now_ns);
+	struct timing_vcpu before = timing->vcpus[vcpu->index];
+	uint64_t task_gva = sampler_current_task(vcpu);
+	uint64_t ns = guest_time_between(before.last.start, time.start);
 	struct thread *thread = find_thread(timing, before.task_gva);
 
-	timing->vcpus[index] = (struct timing_vcpu){ task_gva, time };
-	timing->latest_ns = MAX(timing->latest_ns, time.now_ns);
+	timing->vcpus[vcpu->index] = (struct timing_vcpu){ task_gva, time };
+	timing->latest.ns = MAX(timing->latest.ns, time.start.ns);
 	if (thread)
-		thread->clock_ns += ns - MIN(ns, time.held_ns - before.last.held_ns);
+		thread->clock_ns += ns - MIN(ns, time.stopped_ns - before.last.stopped_ns);
 	if (task_gva == before.task_gva)
 		return thread;
 	/* The calls in which a task has exited have had all their time. */
 	if (innermost(thread) && sleeper_state(&vcpu->memory, before.task_gva) == TASK_DEAD)
-		give_up_all(timing, thread, index);
+		give_up_all(timing, thread, vcpu);
 	if (innermost(thread))
-		thread->left_ns = time.now_ns;
+		thread->left = time.start;
 	else if (thread)
 		g_hash_table_remove(timing->threads, GSIZE_TO_POINTER(before.task_gva));
 	if (!(thread = find_thread(timing, task_gva)))
 		return NULL;
-	come_back(thread, time.now_ns);
+	come_back(thread, time.start);
 	/* A task that has died in a call leaves its address to another. */
 	if (thread->task.tid != (uint32_t)guest_field(&vcpu->memory, task_gva, FIELD_TASK_PID))
-		give_up_all(timing, thread, index);
+		give_up_all(timing, thread, vcpu);
 	return thread;
 }
 
@@ -353,88 +252,62 @@ static struct thread *add_thread(struct timing *timing, uint64_t task_gva)
 	return thread;
 }
 
-/* Of a call that has more than it has room for. */
-static void shorten_texts(struct values *fields)
+/* Returns those of @events that want the call timed. */
+static uint32_t begin_call(struct timing *timing, struct sampler_vcpu *vcpu, struct call *call,
+			   uint32_t events)
 {
-	struct values whole = *fields;
-	struct cursor cursor = { .bytes = values_bytes(&whole) };
-	char text[MAX_ARGUMENT_TEXT + 1];
+	for (uint32_t rest = events; rest; rest &= rest - 1) {
+		struct probe_event *event = &timing->all_events[__builtin_ctz(rest)];
+		struct values kept;
 
-	fields->size = 0;
-	for (struct value value; value_next(&cursor, &value);) {
-		g_strlcpy(text, value.text, sizeof(text));
-		value.text = text;
-		values_add(fields, value);
+		if (!event->ops->begin_call)
+			continue;
+		kept.size = 0;
+		if (!event->ops->begin_call(event, vcpu, call->site, &kept))
+			events &= ~(1U << event->number);
+		call->kept_size = (uint16_t)MIN(kept.size, sizeof(call->kept));
+		memcpy(call->kept, kept.data, call->kept_size);
 	}
+	return events;
 }
 
-/* Returns whether the call passes the filter, which sees its registers too. */
-static bool keep_arguments(const struct timing *timing, struct call *call,
-			   struct sampler_vcpu *vcpu, const struct regs *regs)
+static void push(struct timing *timing, struct thread *thread, struct sampler_vcpu *vcpu,
+		 const struct site *site, uint32_t events)
 {
-	struct values *fields = &vcpu->fields;
-	size_t named_size;
-	bool passed;
-
-	signature_read(call->site->signature, &vcpu->memory, regs, fields);
-	named_size = fields->size;
-	signature_read_registers(regs, fields);
-	passed = passes(timing, values_bytes(fields));
-	fields->size = named_size;
-	if (fields->size > sizeof(call->arguments))
-		shorten_texts(fields);
-	if (!fields->size || fields->size > sizeof(call->arguments)) {
-		fields->size = 0;
-		signature_read_registers(regs, fields);
-	}
-	call->arguments_size = (uint16_t)fields->size;
-	memcpy(call->arguments, fields->data, fields->size);
-	fields->size = 0;
-	return passed;
-}
-
-static void push(struct timing *timing, struct thread *thread, unsigned index,
-		 const struct site *site, uint32_t events, const struct regs *regs)
-{
-	struct sampler_vcpu *vcpu = timing->sampler->vcpus[index];
-	uint32_t depth = graph_depth(thread);
-	uint32_t with_arguments = timing->timed_events & ~timing->graph_events;
+	uint64_t sp_gva = vcpu->regs->gpr[GPR_SP];
 	struct call call = {
 		.site = site,
-		.events = events,
-		.graph_depth = depth + !!(events & timing->graph_events),
-		.sp_gva = regs->gpr[GPR_SP] + sizeof(uint64_t),
-		.return_gva = paging_u64(&vcpu->memory.paging, regs->gpr[GPR_SP]),
+		.graph_depth = graph_depth(thread) + !!(events & timing->graph_events),
+		.sp_gva = sp_gva + sizeof(uint64_t),
+		.return_gva = paging_u64(&vcpu->memory.paging, sp_gva),
 		.start_ns = thread->clock_ns,
 		.start_off_ns = thread->off_ns,
-		.vcpu = (uint16_t)index,
+		.vcpu = (uint16_t)vcpu->index,
 	};
 
 	if (!innermost(thread))
 		task_read(&vcpu->memory, thread->task_gva, &thread->task);
-	if ((events & with_arguments) && !keep_arguments(timing, &call, vcpu, regs) &&
-	    !(call.events &= ~with_arguments))
+	if (!(call.events = begin_call(timing, vcpu, &call, events)))
 		return;
 	g_array_append_val(thread->calls, call);
-	if (timing->ops->await)
-		timing->ops->await(timing->context, call.return_gva, call.sp_gva, 1);
+	sites_await(timing->sites, call.return_gva, call.sp_gva, 1);
 }
 
-bool timing_enter(struct timing *timing, unsigned index, const struct site *site,
-		  const struct regs *regs, struct hit_time time)
+bool timing_enter(struct timing *timing, struct sampler_vcpu *vcpu, const struct site *site,
+		  struct hit_time time)
 {
 	LOCKED(&timing->lock);
-	struct thread *thread = timing->on ? follow(timing, index, time) : NULL;
+	struct thread *thread = timing->on ? follow(timing, vcpu, time) : NULL;
 	uint32_t events = timing->on ? site->events & timing->events : 0;
 
 	if ((site->duties & SITE_IN_GRAPH) && graph_depth(thread))
 		events |= timing->graph_events;
 	if (events && !thread)
-		thread = add_thread(timing, timing->vcpus[index].task_gva);
+		thread = add_thread(timing, timing->vcpus[vcpu->index].task_gva);
 	if (events && thread && thread->calls->len < MAX_DEPTH)
-		push(timing, thread, index, site, events, regs);
+		push(timing, thread, vcpu, site, events);
 	else if (events)
-		sampler_count_loss(timing->sampler, index, LOSS_PROBE, 1);
+		sampler_count_loss(vcpu, LOSS_PROBE, 1);
 	return graph_depth(thread);
 }
 
@@ -451,36 +324,25 @@ static bool has_call_to_end(const struct thread *thread, const struct regs *regs
 	return false;
 }
 
-/* The stack is the caller's by now. This leaves room on it for the function that has returned. */
-static unsigned describe_return(struct sampler *sampler, unsigned index, const struct regs *regs,
-				struct sample_record *record)
-{
-	struct frame *frames = sampler->vcpus[index]->stack.frames;
-	unsigned depth = sampler_describe(sampler, index, regs, false, record);
-
-	depth = MIN(depth, UNWIND_MAX_FRAMES - 1);
-	frames[0].flags |= FRAME_RETURN;
-	memmove(frames + 1, frames, depth * sizeof(*frames));
-	return depth + 1;
-}
-
-bool timing_return(struct timing *timing, unsigned index, const struct regs *regs,
-		   struct hit_time time)
+bool timing_return(struct timing *timing, struct sampler_vcpu *vcpu, struct hit_time time)
 {
 	LOCKED(&timing->lock);
-	struct thread *thread = timing->on ? follow(timing, index, time) : NULL;
-	struct sample_record record;
-	unsigned depth;
+	struct thread *thread = timing->on ? follow(timing, vcpu, time) : NULL;
+	struct sample sample;
 
-	if (!has_call_to_end(thread, regs))
+	if (!has_call_to_end(thread, vcpu->regs))
 		return graph_depth(thread);
-	while (!ends_at(innermost(thread), regs))
-		give_up(timing, thread, index);
-	depth = describe_return(timing->sampler, index, regs, &record);
+	while (!ends_at(innermost(thread), vcpu->regs))
+		give_up(timing, thread, vcpu);
+	sample_init(&sample, SAMPLE_KERNEL);
+	sample_capture(&sample, vcpu, &(struct capture){ CAPTURE_STACK });
+	/* The stack is the caller's by now, so the function that has returned is added to it. */
+	sample.stack.frames[0].flags |= FRAME_RETURN;
+	sample_add_leaves(&sample, 1);
 	/* In the middle of a switch, the stack is the next task's already. */
-	if (record.task.tid != thread->task.tid)
-		record.task = thread->task;
-	while (ends_at(innermost(thread), regs))
-		end_call(timing, thread, index, regs, record, depth);
+	if (sample.task.tid != thread->task.tid)
+		sample.task = thread->task;
+	while (ends_at(innermost(thread), vcpu->regs))
+		end_call(timing, thread, vcpu, &sample);
 	return graph_depth(thread);
 }

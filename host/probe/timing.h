@@ -6,33 +6,25 @@
 #pragma once
 
 #include "host/probe/sites.h"
-#include "host/profile/filter.h"
 
 struct timing;
 
-/* When a hit began, and how long hits had held its vCPU until then, by the guest's clock. */
 struct hit_time {
-	uint64_t now_ns;
-	uint64_t held_ns;
+	struct guest_time start;
+	uint64_t stopped_ns; /* how much of the guest's time earlier hits have cost the vCPU */
 };
 
-/* NULL if no event of @plan needs a return. */
-struct timing *timing_new(const struct event_plan *plan, struct sampler *sampler,
-			  const struct filter *filter);
+/* NULL if no event has an end_call(). */
+struct timing *timing_new(struct rules *rules, struct sampler *sampler, const struct sites *sites);
 void timing_free(struct timing *timing);
-void timing_set_ops(struct timing *timing, const struct site_ops *ops, void *context);
 
 /* To switch it off counts the calls that are under way as unfinished. */
 void timing_switch(struct timing *timing, bool on);
 
-/* A new phase has its own slowest calls. */
-void timing_forget_slowest(struct timing *timing);
+/* The same once the backend is gone, as after a crash. The calls end at the last hit. */
+void timing_finish(struct timing *timing);
 
-/* These take a vCPU that sampler_enter() has entered, and say whether its task is in a graph. */
-
-bool timing_enter(struct timing *timing, unsigned vcpu, const struct site *site,
-		  const struct regs *regs, struct hit_time time);
-
-/* @regs are those just after a return, which need not be that of a probed call. */
-bool timing_return(struct timing *timing, unsigned vcpu, const struct regs *regs,
-		   struct hit_time time);
+/* These say whether the task on @vcpu is in a graph. The return need not be a probed call's. */
+bool timing_enter(struct timing *timing, struct sampler_vcpu *vcpu, const struct site *site,
+		  struct hit_time time);
+bool timing_return(struct timing *timing, struct sampler_vcpu *vcpu, struct hit_time time);

@@ -54,7 +54,7 @@ static void add_calls(struct naming *naming, const struct recording *recording, 
 	function->calls += calls;
 }
 
-static void count(void *by_frame, const struct sample *sample)
+static void count(void *by_frame, const struct sample_row *sample)
 {
 	((uint64_t *)by_frame)[sample->stack] += sample->period;
 }

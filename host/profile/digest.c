@@ -18,7 +18,7 @@ struct key {
 
 struct entry {
 	struct key key;
-	struct sample example;
+	struct sample_row example;
 	struct tally all;
 	struct tally interval;
 	double decayed_samples;
@@ -66,7 +66,7 @@ void digest_free(struct digest *digest)
 	g_free(digest);
 }
 
-static void add_sample(void *context, const struct sample *sample)
+static void add_sample(void *context, const struct sample_row *sample)
 {
 	struct digest *digest = context;
 	const struct phase *first = (const struct phase *)digest->recording->phases->data;

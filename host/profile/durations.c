@@ -68,7 +68,7 @@ const char *duration_frame_name(const struct recording *recording, uint32_t fram
 				sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL);
 }
 
-uint64_t duration_field(const struct recording *recording, const struct sample *sample,
+uint64_t duration_field(const struct recording *recording, const struct sample_row *sample,
 			const char *name)
 {
 	struct cursor fields = recording_fields(recording, sample);
@@ -86,7 +86,7 @@ struct reading {
 	struct duration_row **rows; /* by frame */
 };
 
-static struct duration_row *find_row(const struct reading *reading, const struct sample *sample)
+static struct duration_row *find_row(const struct reading *reading, const struct sample_row *sample)
 {
 	struct durations *durations = reading->durations;
 	const char *symbol = duration_frame_name(reading->recording, sample->stack);
@@ -108,7 +108,7 @@ static struct duration_row *find_row(const struct reading *reading, const struct
 }
 
 static void keep_if_slow(struct duration_row *row, const struct recording *recording,
-			 const struct sample *sample)
+			 const struct sample_row *sample)
 {
 	unsigned at = row->slow_count;
 
@@ -132,7 +132,7 @@ static void add_to_histogram(struct duration_row *row, uint64_t ns)
 	(*octave)->steps[step].max_ns = MAX((*octave)->steps[step].max_ns, ns);
 }
 
-static void add_call(void *context, const struct sample *sample)
+static void add_call(void *context, const struct sample_row *sample)
 {
 	const struct reading *reading = context;
 	struct duration_row *row = reading->rows[sample->stack] ?: find_row(reading, sample);

@@ -7,7 +7,7 @@
 
 struct slow_call {
 	const struct recording *recording;
-	struct sample sample;
+	struct sample_row sample;
 };
 
 struct duration_row {
@@ -69,7 +69,7 @@ struct duration_text duration_text(double ns);
 struct duration_text duration_bound_text(uint64_t ns, bool is_lower_bound);
 
 /* The number in a field of @sample, or 0. */
-uint64_t duration_field(const struct recording *recording, const struct sample *sample,
+uint64_t duration_field(const struct recording *recording, const struct sample_row *sample,
 			const char *name);
 
 /* Of the function of a frame. It is not escaped. */

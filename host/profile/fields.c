@@ -24,7 +24,7 @@ static void note(GHashTable *table, const char *name, unsigned event)
 			    GUINT_TO_POINTER(events_with(table, name) | 1U << event));
 }
 
-static void count(void *context, const struct sample *sample)
+static void count(void *context, const struct sample_row *sample)
 {
 	struct census *census = context;
 	struct cursor fields = recording_fields(census->recording, sample);

@@ -124,7 +124,8 @@ enum sample_state {
 #define SAMPLE_IRQS_OFF 1
 #define SAMPLE_PREEMPT_OFF 2
 
-struct sample {
+/* One sample of a recording. Its task, stack and fields are in the recording's tables. */
+struct sample_row {
 	uint64_t time_ns; /* since the guest was launched */
 	uint64_t period;
 	uint64_t instructions; /* that ran for it, with TRAIT_EXACT_SELF */

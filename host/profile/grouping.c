@@ -6,14 +6,14 @@
 #include "base/text.h"
 #include "symbols/debug/demangle.h"
 
-uint32_t grouping_stack_key(const struct recording *recording, const struct sample *sample)
+uint32_t grouping_stack_key(const struct recording *recording, const struct sample_row *sample)
 {
 	if (!sample->stack)
 		return sample->state;
 	return SAMPLE_STATE_COUNT + 2 * sample->stack + (sample->state == SAMPLE_HALTED);
 }
 
-static char *describe_module(const struct grouping_input *input, const struct sample *sample,
+static char *describe_module(const struct grouping_input *input, const struct sample_row *sample,
 			     json_object *details)
 {
 	const char *module = sample_module(input->recording, sample->state, sample->stack);
@@ -22,19 +22,19 @@ static char *describe_module(const struct grouping_input *input, const struct sa
 	return g_strdup(module);
 }
 
-static uint32_t task_key(const struct recording *recording, const struct sample *sample)
+static uint32_t task_key(const struct recording *recording, const struct sample_row *sample)
 {
 	return sample->task ? SAMPLE_STATE_COUNT + sample->task : sample->state;
 }
 
-static const char *bucket_without_task(const struct sample *sample)
+static const char *bucket_without_task(const struct sample_row *sample)
 {
 	bool has_code = sample->state == SAMPLE_USER || sample->state == SAMPLE_HALTED;
 
 	return sample_bucket(has_code ? SAMPLE_KERNEL : sample->state);
 }
 
-static char *describe_task(const struct grouping_input *input, const struct sample *sample,
+static char *describe_task(const struct grouping_input *input, const struct sample_row *sample,
 			   json_object *details)
 {
 	const struct task *task = recording_task(input->recording, sample->task);
@@ -47,7 +47,7 @@ static char *describe_task(const struct grouping_input *input, const struct samp
 	return g_strdup_printf("%s %u/%u", task->name, task->pid, task->tid);
 }
 
-static char *describe_comm(const struct grouping_input *input, const struct sample *sample,
+static char *describe_comm(const struct grouping_input *input, const struct sample_row *sample,
 			   json_object *details)
 {
 	const struct task *task = recording_task(input->recording, sample->task);
@@ -63,7 +63,7 @@ static char *function_name(const struct grouping_input *input, const struct plac
 	return input->mangled ? g_strdup(symbol) : demangle(symbol);
 }
 
-static char *describe_function(const struct grouping_input *input, const struct sample *sample,
+static char *describe_function(const struct grouping_input *input, const struct sample_row *sample,
 			       json_object *details)
 {
 	info_set_string(details, "function", input->function->name);
@@ -72,38 +72,38 @@ static char *describe_function(const struct grouping_input *input, const struct 
 	return g_strdup(input->function->name);
 }
 
-static uint32_t vcpu_key(const struct recording *recording, const struct sample *sample)
+static uint32_t vcpu_key(const struct recording *recording, const struct sample_row *sample)
 {
 	return sample->vcpu;
 }
 
-static char *describe_vcpu(const struct grouping_input *input, const struct sample *sample,
+static char *describe_vcpu(const struct grouping_input *input, const struct sample_row *sample,
 			   json_object *details)
 {
 	info_set_number(details, "vcpu", sample->vcpu);
 	return g_strdup_printf("%u", sample->vcpu);
 }
 
-static uint32_t context_key(const struct recording *recording, const struct sample *sample)
+static uint32_t context_key(const struct recording *recording, const struct sample_row *sample)
 {
 	return sample->context ? SAMPLE_STATE_COUNT + sample->context : sample->state;
 }
 
-static char *describe_context(const struct grouping_input *input, const struct sample *sample,
+static char *describe_context(const struct grouping_input *input, const struct sample_row *sample,
 			      json_object *details)
 {
 	return g_strdup(sample->context ? sample_context_name(sample->context) :
 					  bucket_without_task(sample));
 }
 
-static uint32_t phase_key(const struct recording *recording, const struct sample *sample)
+static uint32_t phase_key(const struct recording *recording, const struct sample_row *sample)
 {
 	const struct phase *phase = recording_phase(recording, sample->time_ns);
 
 	return phase ? (uint32_t)(phase - (const struct phase *)recording->phases->data) + 1 : 0;
 }
 
-static char *describe_phase(const struct grouping_input *input, const struct sample *sample,
+static char *describe_phase(const struct grouping_input *input, const struct sample_row *sample,
 			    json_object *details)
 {
 	const struct phase *phase = recording_phase(input->recording, sample->time_ns);
@@ -111,12 +111,12 @@ static char *describe_phase(const struct grouping_input *input, const struct sam
 	return g_strdup(phase ? phase->name : "[none]");
 }
 
-static uint32_t fields_key(const struct recording *recording, const struct sample *sample)
+static uint32_t fields_key(const struct recording *recording, const struct sample_row *sample)
 {
 	return sample->fields;
 }
 
-static char *describe_fields(const struct grouping_input *input, const struct sample *sample,
+static char *describe_fields(const struct grouping_input *input, const struct sample_row *sample,
 			     json_object *details)
 {
 	struct cursor fields = recording_fields(input->recording, sample);
@@ -127,7 +127,7 @@ static char *describe_fields(const struct grouping_input *input, const struct sa
 	return g_string_free(name, false);
 }
 
-static char *describe_field(const struct grouping_input *input, const struct sample *sample,
+static char *describe_field(const struct grouping_input *input, const struct sample_row *sample,
 			    json_object *details)
 {
 	GString *name;
@@ -159,7 +159,7 @@ static unsigned add_source(const struct grouping_input *input, const struct plac
 	return count;
 }
 
-static char *describe_line(const struct grouping_input *input, const struct sample *sample,
+static char *describe_line(const struct grouping_input *input, const struct sample_row *sample,
 			   json_object *details)
 {
 	struct place place = recording_place(input->recording, sample->stack);
@@ -181,7 +181,7 @@ static char *describe_line(const struct grouping_input *input, const struct samp
 	return g_strdup_printf("%s  %s", location, function);
 }
 
-static char *describe_address(const struct grouping_input *input, const struct sample *sample,
+static char *describe_address(const struct grouping_input *input, const struct sample_row *sample,
 			      json_object *details)
 {
 	struct place place = recording_place(input->recording, sample->stack);
@@ -308,7 +308,7 @@ GHashTable *grouping_pairs_new(void)
 }
 
 uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
-		      const struct recording *recording, const struct sample *sample)
+		      const struct recording *recording, const struct sample_row *sample)
 {
 	uint32_t number = 0;
 
@@ -343,7 +343,7 @@ bool grouping_has_function(const struct grouping *grouping)
 }
 
 char **grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
-			 const struct sample *sample, json_object *details)
+			 const struct sample_row *sample, json_object *details)
 {
 	char **names = g_new0(char *, GROUPING_MAX_PARTS + 1);
 

@@ -15,9 +15,9 @@ struct grouping_input {
 struct grouping {
 	const char *name;
 	/* A small number that is equal for samples of one group. */
-	uint32_t (*key)(const struct recording *recording, const struct sample *sample);
+	uint32_t (*key)(const struct recording *recording, const struct sample_row *sample);
 	/* The name of @sample's group. May add fields to @details. */
-	char *(*describe)(const struct grouping_input *input, const struct sample *sample,
+	char *(*describe)(const struct grouping_input *input, const struct sample_row *sample,
 			  json_object *details);
 	bool needs_sources;
 	const char *field; /* of "field:NAME", else NULL */
@@ -43,10 +43,10 @@ bool grouping_find_list(const char *names, struct grouping_list *list,
 /* These take a list too. @pairs, from grouping_pairs_new(), numbers the combinations that occur. */
 GHashTable *grouping_pairs_new(void);
 uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
-		      const struct recording *recording, const struct sample *sample);
+		      const struct recording *recording, const struct sample_row *sample);
 /* The escaped name of @sample's group by each key. */
 char **grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
-			 const struct sample *sample, json_object *details);
+			 const struct sample_row *sample, json_object *details);
 
 /* Its key at @index, or NULL after the last. One that is no list is its own only key. */
 const struct grouping *grouping_part(const struct grouping *grouping, unsigned index);
@@ -55,4 +55,4 @@ const struct grouping *grouping_part(const struct grouping *grouping, unsigned i
 bool grouping_has_function(const struct grouping *grouping);
 
 /* Equal for samples with one stack and one state. */
-uint32_t grouping_stack_key(const struct recording *recording, const struct sample *sample);
+uint32_t grouping_stack_key(const struct recording *recording, const struct sample_row *sample);

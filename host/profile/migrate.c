@@ -43,7 +43,7 @@ struct bytes migrate_fields(const char *text, struct values *values)
 	return (struct bytes){ values->data, values->size };
 }
 
-static void find_last(void *last_ns, const struct sample *sample)
+static void find_last(void *last_ns, const struct sample_row *sample)
 {
 	*(uint64_t *)last_ns = MAX(*(uint64_t *)last_ns, sample->time_ns);
 }

@@ -205,7 +205,7 @@ uint32_t naming_frame_node(struct naming *naming, uint32_t frame)
 	return naming->nodes[frame] = node;
 }
 
-uint32_t naming_node(struct naming *naming, const struct sample *sample)
+uint32_t naming_node(struct naming *naming, const struct sample_row *sample)
 {
 	uint32_t node = naming_frame_node(naming, sample->stack);
 

@@ -17,4 +17,4 @@ struct profile_function *naming_function(struct naming *naming, const struct pla
 uint32_t naming_frame_node(struct naming *naming, uint32_t frame);
 
 /* The node that @sample's own time belongs to. */
-uint32_t naming_node(struct naming *naming, const struct sample *sample);
+uint32_t naming_node(struct naming *naming, const struct sample_row *sample);

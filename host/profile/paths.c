@@ -48,7 +48,7 @@ static struct path *find_path(struct collector *collector, uint32_t node, uint32
 	return path;
 }
 
-static struct path *path_of(struct collector *collector, const struct sample *sample)
+static struct path *path_of(struct collector *collector, const struct sample_row *sample)
 {
 	struct cursor fields = recording_fields(collector->recording, sample);
 	struct paths *paths = collector->paths;
@@ -89,7 +89,7 @@ static void end_stretch(struct collector *collector, struct stretch *stretch)
 
 /* An interrupt lengthens a stretch, and says nothing of its path. The idle loop is no stretch. */
 static void extend_stretch(struct collector *collector, struct stretch *stretch,
-			   const struct sample *sample)
+			   const struct sample_row *sample)
 {
 	const struct task *task = recording_task(collector->recording, sample->task);
 	bool off = (sample->flags & SAMPLE_PREEMPT_OFF) &&
@@ -114,7 +114,7 @@ static void extend_stretch(struct collector *collector, struct stretch *stretch,
 	tally_add(&stretch->tally, (struct tally){ 1, sample->period });
 }
 
-static void add_sample(void *context, const struct sample *sample)
+static void add_sample(void *context, const struct sample_row *sample)
 {
 	struct collector *collector = context;
 	bool asleep = collector->paths->kind == PATHS_ASLEEP;

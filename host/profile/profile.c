@@ -9,7 +9,7 @@
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
 struct bin {
-	struct sample example;
+	struct sample_row example;
 	struct tally self;
 	struct tally irqs_off;
 	uint64_t instructions;
@@ -120,7 +120,7 @@ static struct bin *bins_find(const struct bins *bins, uint32_t key)
 			      g_array_index(bins->indexes, uint32_t, key) - 1);
 }
 
-static void bins_add(struct bins *bins, uint32_t key, const struct sample *sample,
+static void bins_add(struct bins *bins, uint32_t key, const struct sample_row *sample,
 		     struct tally tally)
 {
 	struct bin *bin;
@@ -140,7 +140,7 @@ static void bins_add(struct bins *bins, uint32_t key, const struct sample *sampl
 		tally_add(&bin->irqs_off, tally);
 }
 
-static void count_samples(struct pass *pass, const struct sample *sample, uint64_t count)
+static void count_samples(struct pass *pass, const struct sample_row *sample, uint64_t count)
 {
 	struct tally tally = { count, sample->period };
 	struct profile *profile = pass->profile;
@@ -160,7 +160,7 @@ static void count_samples(struct pass *pass, const struct sample *sample, uint64
 			 tally);
 }
 
-static void count_sample(void *pass, const struct sample *sample)
+static void count_sample(void *pass, const struct sample_row *sample)
 {
 	count_samples(pass, sample, 1);
 }
@@ -190,7 +190,7 @@ static void add_stacks(const struct pass *pass, struct sources *sources)
 
 /* Finds or adds. Functions that share a name stay apart, as in their own table. */
 static struct profile_group *find_group(const struct pass *pass, struct sources *sources,
-					const struct sample *sample)
+					const struct sample_row *sample)
 {
 	struct profile *profile = pass->profile;
 	const struct profile_function *function =
@@ -396,7 +396,7 @@ bool profile_add_sums(struct profile *profile, const struct recording *recording
 		count_samples(&pass, &all[i].sample, all[i].count);
 	add_bins(&pass, options);
 	for (guint i = 0; i < sums->len; i++) {
-		const struct sample *sample = &all[i].sample;
+		const struct sample_row *sample = &all[i].sample;
 
 		if (sample->state == SAMPLE_STEAL)
 			continue;

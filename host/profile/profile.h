@@ -42,7 +42,7 @@ struct profile_group {
 
 /* Samples that differ in nothing but time. The period of @sample is the sum of theirs. */
 struct sample_sum {
-	struct sample sample;
+	struct sample_row sample;
 	uint64_t count;
 
 	/* Where profile_add_sums() counted them; NULL for steal. */

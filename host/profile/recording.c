@@ -434,7 +434,7 @@ void recording_free(struct recording *recording)
 }
 
 static bool decode_sample(const struct recording *recording, struct cursor *columns, unsigned count,
-			  struct sample *sample)
+			  struct sample_row *sample)
 {
 	uint64_t values[COLUMN_COUNT] = { 0 };
 	bool failed;
@@ -443,7 +443,7 @@ static bool decode_sample(const struct recording *recording, struct cursor *colu
 	failed = columns[COLUMN_TIME].failed || count <= COLUMN_STACK;
 	for (unsigned column = COLUMN_TIME + 1; column < count; failed |= columns[column++].failed)
 		values[column] = cursor_varint(&columns[column]);
-	*sample = (struct sample){
+	*sample = (struct sample_row){
 		.time_ns = values[COLUMN_TIME],
 		.period = values[COLUMN_PERIOD],
 		.instructions = values[COLUMN_INSTRUCTIONS],
@@ -467,14 +467,14 @@ static bool decode_sample(const struct recording *recording, struct cursor *colu
 }
 
 bool recording_read_samples(const struct recording *recording,
-			    void (*visit)(void *context, const struct sample *sample),
+			    void (*visit)(void *context, const struct sample_row *sample),
 			    void *context, GError **error)
 {
 	return recording_read_samples_from(recording, 0, visit, context, error);
 }
 
 bool recording_read_samples_from(const struct recording *recording, guint first_chunk,
-				 void (*visit)(void *context, const struct sample *sample),
+				 void (*visit)(void *context, const struct sample_row *sample),
 				 void *context, GError **error)
 {
 	g_autoptr(GByteArray) buffer = g_byte_array_new();
@@ -482,7 +482,7 @@ bool recording_read_samples_from(const struct recording *recording, guint first_
 	for (guint i = first_chunk; i < recording->sample_chunks->len; i++) {
 		size_t offset = g_array_index(recording->sample_chunks, size_t, i);
 		struct cursor cursor, columns[COLUMN_COUNT] = { 0 };
-		struct sample sample = { 0 };
+		struct sample_row sample = { 0 };
 		unsigned count = 0;
 
 		if (!unpack(recording, offset, buffer, &cursor, error))

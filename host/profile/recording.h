@@ -77,12 +77,12 @@ bool recording_follow(struct recording *recording, GError **error);
 
 /* Every index in a sample that @visit gets is valid. */
 bool recording_read_samples(const struct recording *recording,
-			    void (*visit)(void *context, const struct sample *sample),
+			    void (*visit)(void *context, const struct sample_row *sample),
 			    void *context, GError **error);
 
 /* The same, from the index @first_chunk of @sample_chunks on. */
 bool recording_read_samples_from(const struct recording *recording, guint first_chunk,
-				 void (*visit)(void *context, const struct sample *sample),
+				 void (*visit)(void *context, const struct sample_row *sample),
 				 void *context, GError **error);
 
 static inline json_object *recording_event(const struct recording *recording, unsigned index)
@@ -103,7 +103,7 @@ static inline const struct task *recording_task(const struct recording *recordin
 
 /* For value_next(). */
 static inline struct cursor recording_fields(const struct recording *recording,
-					     const struct sample *sample)
+					     const struct sample_row *sample)
 {
 	return (struct cursor){ .bytes = g_array_index(recording->fields, struct bytes,
 						       sample->fields) };

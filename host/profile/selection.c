@@ -33,7 +33,7 @@ struct reader {
 	bool *tasks; /* by index; NULL without that filter */
 	bool *vcpus;
 	struct filter *filter;
-	void (*visit)(void *context, const struct sample *sample);
+	void (*visit)(void *context, const struct sample_row *sample);
 	void *context;
 	uint64_t passed_over[FORMAT_MAX_EVENTS];
 };
@@ -223,7 +223,7 @@ static bool *match_tasks(char **patterns, const struct recording *recording)
 	return matches;
 }
 
-static unsigned contexts_of(const struct sample *sample)
+static unsigned contexts_of(const struct sample_row *sample)
 {
 	return 1U << sample->context |
 	       (unsigned)(sample->flags & SAMPLE_IRQS_OFF) << ONLY_IRQS_OFF |
@@ -231,7 +231,7 @@ static unsigned contexts_of(const struct sample *sample)
 	       (unsigned)(sample->state == SAMPLE_KERNEL) << ONLY_KERNEL;
 }
 
-static bool passes(const struct reader *reader, const struct sample *sample)
+static bool passes(const struct reader *reader, const struct sample_row *sample)
 {
 	const struct selection *selection = reader->selection;
 	const struct recording *recording = reader->recording;
@@ -251,9 +251,9 @@ static bool passes(const struct reader *reader, const struct sample *sample)
 			    sample_module(recording, sample->state, sample->stack)));
 }
 
-static void visit_weighed(struct reader *reader, const struct sample *sample)
+static void visit_weighed(struct reader *reader, const struct sample_row *sample)
 {
-	struct sample weighed = *sample;
+	struct sample_row weighed = *sample;
 	struct value value;
 
 	if (!value_find(recording_fields(reader->recording, sample).bytes,
@@ -266,15 +266,15 @@ static void visit_weighed(struct reader *reader, const struct sample *sample)
 	reader->visit(reader->context, &weighed);
 }
 
-static void visit_own_time(struct reader *reader, const struct sample *sample)
+static void visit_own_time(struct reader *reader, const struct sample_row *sample)
 {
-	struct sample own = *sample;
+	struct sample_row own = *sample;
 
 	own.period -= MIN(own.period, own.nested_ns);
 	reader->visit(reader->context, &own);
 }
 
-static void offer(void *context, const struct sample *sample)
+static void offer(void *context, const struct sample_row *sample)
 {
 	struct reader *reader = context;
 
@@ -323,7 +323,7 @@ static bool read_event(struct reader *reader, uint64_t *passed_over, GError **er
 }
 
 bool selection_read(const struct selection *selection, const struct recording *recording,
-		    void (*visit)(void *context, const struct sample *sample), void *context,
+		    void (*visit)(void *context, const struct sample_row *sample), void *context,
 		    uint64_t *passed_over, GError **error)
 {
 	struct reader reader = {
@@ -334,7 +334,7 @@ bool selection_read(const struct selection *selection, const struct recording *r
 }
 
 bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
-			       void (*visit)(void *context, const struct sample *sample),
+			       void (*visit)(void *context, const struct sample_row *sample),
 			       void *context, uint64_t *passed_over, GError **error)
 {
 	struct reader reader = { .selection = selection,
@@ -348,8 +348,8 @@ bool selection_read_with_steal(const struct selection *selection, const struct r
 
 bool selection_read_all(const struct selection *selection, const struct recording *recording,
 			guint first_chunk,
-			void (*visit)(void *context, const struct sample *sample), void *context,
-			uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error)
+			void (*visit)(void *context, const struct sample_row *sample),
+			void *context, uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error)
 {
 	struct reader reader = { .selection = selection,
 				 .recording = recording,

@@ -35,19 +35,19 @@ bool selection_find_event(const struct selection *selection, const struct record
 
 /* Streams the selected samples. Adds to @passed_over those of the event that a filter dropped. */
 bool selection_read(const struct selection *selection, const struct recording *recording,
-		    void (*visit)(void *context, const struct sample *sample), void *context,
+		    void (*visit)(void *context, const struct sample_row *sample), void *context,
 		    uint64_t *passed_over, GError **error);
 
 /* The same, and also the steal of the selected vCPUs and times, for a reader that sets it aside. */
 bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
-			       void (*visit)(void *context, const struct sample *sample),
+			       void (*visit)(void *context, const struct sample_row *sample),
 			       void *context, uint64_t *passed_over, GError **error);
 
 /* Like the last, for all events at once, from a chunk on. @passed_over is by event. */
 bool selection_read_all(const struct selection *selection, const struct recording *recording,
 			guint first_chunk,
-			void (*visit)(void *context, const struct sample *sample), void *context,
-			uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error);
+			void (*visit)(void *context, const struct sample_row *sample),
+			void *context, uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error);
 
 /* The names that filters and sorting both go by. */
 const char *sample_bucket(enum sample_state state);

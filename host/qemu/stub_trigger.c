@@ -116,7 +116,7 @@ static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, unsigned wa
 	/* The firmware parks the other CPUs until the kernel starts them. */
 	stop.started = !index || !stop.halted || regs_long_mode(&stop.regs);
 	if (regs_long_mode(&stop.regs) && !stop.halted) {
-		paging_enter(&paging, &trigger->dispatch.sampler->ram, &stop.regs);
+		paging_enter(&paging, sampler_ram(trigger->dispatch.sampler), &stop.regs);
 		insn_undo_interrupt(&paging, &stop.regs);
 		stop.halted = insn_ends_idle(&paging, &stop.regs);
 	}

@@ -23,13 +23,13 @@ struct listing {
 	char *location;
 };
 
-static void count_samples(struct tally *frames, const struct sample *sample, uint64_t count)
+static void count_samples(struct tally *frames, const struct sample_row *sample, uint64_t count)
 {
 	if (sample->state != SAMPLE_HALTED)
 		tally_add(&frames[sample->stack], (struct tally){ count, sample->period });
 }
 
-static void count_sample(void *frames, const struct sample *sample)
+static void count_sample(void *frames, const struct sample_row *sample)
 {
 	count_samples(frames, sample, 1);
 }

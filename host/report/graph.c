@@ -8,7 +8,7 @@
 
 /* Links are indexes, and 0 is none. */
 struct node {
-	struct sample sample;
+	struct sample_row sample;
 	uint32_t depth;
 	uint32_t first_child, next_sibling;
 	uint32_t earlier; /* of the task's calls whose caller has yet to return */
@@ -29,7 +29,7 @@ static struct node *node_at(const struct graph *graph, uint32_t index)
 }
 
 /* No call is longer than its caller, so the limits leave whole trees. */
-static void keep(void *context, const struct sample *sample)
+static void keep(void *context, const struct sample_row *sample)
 {
 	struct graph *graph = context;
 	uint64_t depth = duration_field(graph->recording, sample, FIELD_GRAPH_DEPTH);
@@ -51,7 +51,7 @@ static int compare_ends(const void *left, const void *right)
 }
 
 /* Each vCPU has an idle task of its own, and all of them have the id 0. */
-static void *thread_of(const struct graph *graph, const struct sample *sample)
+static void *thread_of(const struct graph *graph, const struct sample_row *sample)
 {
 	const struct task *task = recording_task(graph->recording, sample->task);
 

@@ -9,10 +9,10 @@
 struct history {
 	bool looked; /* these are of the last look, and so say more than any before */
 	uint64_t count;
-	struct sample samples[RECENT];
+	struct sample_row samples[RECENT];
 };
 
-static void remember(void *context, const struct sample *sample)
+static void remember(void *context, const struct sample_row *sample)
 {
 	struct history *history = (struct history *)context + sample->vcpu;
 	bool looks = sample->event == FORMAT_LAST_LOOK;

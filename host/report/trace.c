@@ -15,13 +15,13 @@ struct event_hits {
 struct trace {
 	const struct recording *recording;
 	uint32_t events;
-	GArray *hits; /* of struct sample */
+	GArray *hits; /* of struct sample_row */
 	struct event_hits by_event[FORMAT_MAX_EVENTS];
 	uint64_t left_out; /* by the limit */
 	bool too_many;
 };
 
-static bool is_truncated(const struct sample *hit)
+static bool is_truncated(const struct sample_row *hit)
 {
 	return hit->stop != UNWIND_NONE && !unwind_is_complete(hit->stop);
 }
@@ -42,7 +42,7 @@ static uint32_t default_events(const struct trace *trace)
 	return with_stacks ?: calls;
 }
 
-static void keep(void *context, const struct sample *sample)
+static void keep(void *context, const struct sample_row *sample)
 {
 	struct trace *trace = context;
 
@@ -57,7 +57,7 @@ static void keep(void *context, const struct sample *sample)
 
 static int compare_times(const void *left, const void *right)
 {
-	const struct sample *a = left, *b = right;
+	const struct sample_row *a = left, *b = right;
 
 	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
 }
@@ -70,7 +70,7 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 	unsigned event;
 
 	trace->recording = recording;
-	trace->hits = g_array_new(false, false, sizeof(struct sample));
+	trace->hits = g_array_new(false, false, sizeof(struct sample_row));
 	if (!selection_find_event(selection, recording, &event, error))
 		return NULL;
 	if (selection->event && !(recording->traits[event] & TRAIT_HITS))
@@ -138,13 +138,13 @@ static char *name_of(const struct recording *recording, uint32_t frame)
 	return text_escape(name);
 }
 
-static uint64_t time_of(const struct trace *trace, const struct sample *hit)
+static uint64_t time_of(const struct trace *trace, const struct sample_row *hit)
 {
 	return hit->time_ns - MIN(hit->time_ns, trace->recording->origin_ns);
 }
 
 /* A tracepoint's stack ends in the function that has it. */
-static uint32_t caller_of(const struct recording *recording, const struct sample *hit)
+static uint32_t caller_of(const struct recording *recording, const struct sample_row *hit)
 {
 	if (hit->fields && !(recording->traits[hit->event] & TRAIT_ENTRIES) &&
 	    (recording_frame(recording, hit->stack)->flags & FRAME_RETURN))
@@ -152,7 +152,7 @@ static uint32_t caller_of(const struct recording *recording, const struct sample
 	return recording_frame(recording, hit->stack)->caller;
 }
 
-static void append_hit(GString *out, const struct trace *trace, const struct sample *hit,
+static void append_hit(GString *out, const struct trace *trace, const struct sample_row *hit,
 		       unsigned indent)
 {
 	const struct recording *recording = trace->recording;
@@ -206,7 +206,7 @@ void trace_other_events(GString *out, const struct trace *trace)
 
 void trace_text(GString *out, const struct trace *trace)
 {
-	const struct sample *hits = (const struct sample *)trace->hits->data;
+	const struct sample_row *hits = (const struct sample_row *)trace->hits->data;
 	unsigned least = UINT_MAX;
 
 	for (guint i = 0; i < trace->hits->len; i++)
@@ -226,7 +226,7 @@ void trace_json(json_object *list, const struct trace *trace)
 	g_autoptr(GString) text = g_string_new(NULL);
 
 	for (guint i = 0; i < trace->hits->len; i++) {
-		const struct sample *hit = &g_array_index(trace->hits, struct sample, i);
+		const struct sample_row *hit = &g_array_index(trace->hits, struct sample_row, i);
 		const struct task *task = recording_task(recording, hit->task);
 		g_autofree char *name = name_of(recording, hit->stack);
 		g_autofree char *caller =

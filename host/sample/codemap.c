@@ -12,6 +12,9 @@
 #define MAX_USER_FILES 2048
 #define MAX_OBJECTS 500000
 
+/* One search can fail because another vCPU is changing a list. So many in a row do not. */
+#define SURE_MISSES 2
+
 static uint64_t hash_contents(const struct code *code)
 {
 	const struct symtab *symtab = code->symtab;
@@ -61,10 +64,12 @@ static void announce_jit(void *context, struct code *code)
 	announce_as(map, code, GPOINTER_TO_SIZE(code));
 }
 
-void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files)
+void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files,
+		  struct supplied *supplied)
 {
 	*map = (struct codemap){
 		.files = files,
+		.supplied = supplied,
 		.jit = jit_new(),
 		.announced = g_async_queue_new_full((GDestroyNotify)code_unref),
 		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref),
@@ -186,6 +191,33 @@ static struct code *find_shared(struct codemap *map, struct guest_memory *memory
 	return g_steal_pointer(&found);
 }
 
+/*
+ * The search takes the lock and walks the guest's lists, so one that has failed is not repeated.
+ * That holds only while the bytes at @gva and both ends of each list are as they were: the kernel
+ * adds new code at an end. An agent may name the code at any time, so then nothing is remembered.
+ */
+static struct code *find_unless_missed(struct codemap_view *view, uint64_t gva)
+{
+	static const enum variable lists[] = { VARIABLE_MODULES, VARIABLE_BPF_SYMBOLS,
+					       VARIABLE_FTRACE_TRAMPOLINES };
+	struct codemap_miss *miss =
+		&view->misses[XXH3_64bits(&gva, sizeof(gva)) % CODEMAP_VIEW_MISSES];
+	uint64_t words[1 + G_N_ELEMENTS(lists)][2] = { 0 }, key;
+	struct code *code;
+
+	paging_read(&view->memory->paging, gva, words[0], sizeof(words[0]));
+	for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+		paging_read(&view->memory->paging, guest_variable(view->memory, lists[i]),
+			    words[1 + i], sizeof(words[0]));
+	key = XXH3_64bits_withSeed(words, sizeof(words), gva);
+	if (miss->key == key && miss->count == SURE_MISSES)
+		return NULL;
+	code = find_shared(view->map, view->memory, gva);
+	if (!code && !view->map->supplied)
+		*miss = (struct codemap_miss){ key, miss->key == key ? miss->count + 1 : 1 };
+	return code;
+}
+
 static const struct code *find_loadable(struct codemap_view *view, uint64_t gva)
 {
 	struct code *code;
@@ -201,7 +233,7 @@ static const struct code *find_loadable(struct codemap_view *view, uint64_t gva)
 		}
 		g_clear_pointer(&view->kernel_slots[slot], code_unref);
 	}
-	code = view->checked == UINT32_MAX ? NULL : find_shared(view->map, view->memory, gva);
+	code = view->checked == UINT32_MAX ? NULL : find_unless_missed(view, gva);
 	if (!code)
 		return NULL;
 	/* The unwinder may still point to what this sample has used. */
@@ -272,10 +304,10 @@ static struct code *find_mapped(struct codemap_view *view, uint64_t gva, struct 
 	if (mapping->is_anonymous)
 		return find_jit(view);
 	for (slot = 0; slot < MIN(view->user_count, CODEMAP_VIEW_SLOTS); slot++)
-		if ((view->user_slots[slot].code || view->user_slots[slot].is_jit) &&
-		    memcmp(&view->user_slots[slot].identity, &mapping->identity,
+		if (memcmp(&view->user_slots[slot].identity, &mapping->identity,
 			   sizeof(mapping->identity)) == 0)
-			return view->user_slots[slot].code ?: find_jit(view);
+			return view->user_slots[slot].is_jit ? find_jit(view) :
+							       view->user_slots[slot].code;
 	path = mapping->file_gva ? mapping_path(view->memory, mapping) : g_strdup("[vdso]");
 	if (!path)
 		return NULL;
@@ -348,6 +380,18 @@ const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
 	if (code && !code_covers(code, gva))
 		code = find_loadable(view, gva);
 	*region = code ? &code->region : NULL;
+	return code;
+}
+
+const struct code *codemap_view_code(const struct codemap_view *view, uint32_t object)
+{
+	const struct code *code = view->map->core;
+
+	for (unsigned i = 0; !code || code->region.object != object; i++) {
+		if (i == CODEMAP_VIEW_SLOTS)
+			return NULL;
+		code = view->kernel_slots[i];
+	}
 	return code;
 }
 

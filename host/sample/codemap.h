@@ -12,6 +12,7 @@
 
 #define CODEMAP_VIEW_SLOTS 32
 #define CODEMAP_VIEW_MAPPINGS 4
+#define CODEMAP_VIEW_MISSES 256
 
 struct debug_keeper;
 struct supplied;
@@ -26,8 +27,7 @@ struct codemap {
 
 	_Atomic(struct code *) core; /* NULL until the kernel has been found in memory */
 	_Atomic uint32_t generation;
-	GAsyncQueue
-		*announced; /* of struct code: new to the recording, in the order of their ids */
+	GAsyncQueue *announced; /* of struct code that is new to the recording, in order of id */
 
 	GMutex lock; /* guards all below */
 	GPtrArray *loaded;
@@ -46,6 +46,10 @@ struct codemap_view {
 	struct code *kernel_slots[CODEMAP_VIEW_SLOTS];
 	uint32_t checked; /* a bit for each of those that was found loaded in this sample */
 	unsigned next_slot;
+	struct codemap_miss {
+		uint64_t key;
+		unsigned count;
+	} misses[CODEMAP_VIEW_MISSES]; /* kernel addresses at which no code was found */
 	struct {
 		struct file_identity identity;
 		struct code *code;
@@ -67,7 +71,8 @@ struct codemap_view {
 	struct cfi_cache cfi_cache;
 };
 
-void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files);
+void codemap_init(struct codemap *map, const struct kernel *kernel, struct file_resolver files,
+		  struct supplied *supplied);
 void codemap_clear(struct codemap *map);
 
 /* Starts afresh with another kernel. No vCPU may be taking a sample. */
@@ -92,5 +97,8 @@ void codemap_view_clear(struct codemap_view *view);
 /* The code at @gva and its place in this address space, or NULL. */
 const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
 				const struct unwind_region **region);
+
+/* The kernel or module that a frame of this sample names, or NULL. */
+const struct code *codemap_view_code(const struct codemap_view *view, uint32_t object);
 
 struct unwind_code codemap_unwinder(struct codemap_view *view);

@@ -167,10 +167,9 @@ uint32_t encoder_add_fields(struct encoder *encoder, struct bytes packed)
 	return index;
 }
 
-void encoder_add_sample(struct encoder *encoder, const struct sample_record *record,
-			const struct frame *frames, size_t depth)
+void encoder_add_sample(struct encoder *encoder, const struct sample_row *sample,
+			const struct task *task, const struct frame *frames, size_t depth)
 {
-	const struct sample *sample = &record->sample;
 	const uint64_t values[COLUMN_COUNT] = {
 		[COLUMN_PERIOD] = sample->period,
 		[COLUMN_VCPU] = sample->vcpu,
@@ -181,7 +180,7 @@ void encoder_add_sample(struct encoder *encoder, const struct sample_record *rec
 		[COLUMN_STOP] = sample->stop,
 		[COLUMN_USER_STOP] = sample->user_stop,
 		[COLUMN_GENERATION] = sample->generation,
-		[COLUMN_TASK] = record->has_task ? add_task(encoder, &record->task) : 0,
+		[COLUMN_TASK] = task ? add_task(encoder, task) : 0,
 		[COLUMN_STACK] = add_stack(encoder, frames, depth),
 		[COLUMN_FIELDS] = sample->fields,
 		[COLUMN_INSTRUCTIONS] = sample->instructions,
@@ -284,12 +283,12 @@ void encoder_write_info(struct encoder *encoder, json_object *info)
 	write_chunk(encoder, CHUNK_INFO, out);
 }
 
-void encoder_write_mark(struct encoder *encoder, uint64_t time_ns, enum mark_kind kind,
+void encoder_write_mark(struct encoder *encoder, struct guest_time time, enum mark_kind kind,
 			const char *name)
 {
 	g_autoptr(GByteArray) out = g_byte_array_new();
 
-	encode_varint(out, time_ns);
+	encode_varint(out, time.ns);
 	encode_varint(out, kind);
 	encode_string(out, name);
 	write_chunk(encoder, CHUNK_MARK, out);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/info.h"
-#include "host/sample/sampler.h"
+#include "host/sample/sample.h"
 
 struct encoder;
 
@@ -12,8 +12,9 @@ void encoder_free(struct encoder *encoder);
 DEFINE_OWNED(encoder);
 
 /* These are kept until encoder_flush(), by when the objects that they name must be written. */
-void encoder_add_sample(struct encoder *encoder, const struct sample_record *record,
-			const struct frame *frames, size_t depth);
+void encoder_add_sample(struct encoder *encoder, const struct sample_row *sample,
+			const struct task *task /* or NULL */, const struct frame *frames,
+			size_t depth);
 /* Returns the index for the fields of a sample. */
 uint32_t encoder_add_fields(struct encoder *encoder, struct bytes packed);
 void encoder_add_code(struct encoder *encoder, const struct code_record *record,
@@ -24,7 +25,7 @@ void encoder_flush(struct encoder *encoder);
 void encoder_write_object(struct encoder *encoder, const struct code *code);
 void encoder_write_perf_map(struct encoder *encoder, const struct jit_lines *lines);
 void encoder_write_info(struct encoder *encoder, json_object *info);
-void encoder_write_mark(struct encoder *encoder, uint64_t time_ns, enum mark_kind kind,
+void encoder_write_mark(struct encoder *encoder, struct guest_time time, enum mark_kind kind,
 			const char *name);
 void encoder_write_end(struct encoder *encoder);
 

@@ -7,7 +7,9 @@ sources += files(
   'initcall.c',
   'output.c',
   'ring.c',
+  'sample.c',
   'sampler.c',
+  'spin.c',
   'supplied.c',
   'writer.c',
 )

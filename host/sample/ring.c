@@ -32,17 +32,19 @@ static uint64_t copy_out(const struct ring *ring, uint64_t position, void *data,
 	return position + size;
 }
 
-bool ring_push(struct ring *ring, struct bytes first, struct bytes second)
+bool ring_push(struct ring *ring, const struct bytes parts[RING_PARTS])
 {
 	uint64_t head = atomic_load_explicit(&ring->head, memory_order_relaxed);
 	uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_acquire);
-	uint64_t size = first.size + second.size;
+	uint64_t size = 0;
 
+	for (unsigned i = 0; i < RING_PARTS; i++)
+		size += parts[i].size;
 	if (size > RING_MAX_RECORD || sizeof(size) + size > ring->size - (head - tail))
 		return false;
 	head = copy_in(ring, head, &size, sizeof(size));
-	head = copy_in(ring, head, first.data, first.size);
-	head = copy_in(ring, head, second.data, second.size);
+	for (unsigned i = 0; i < RING_PARTS; i++)
+		head = copy_in(ring, head, parts[i].data, parts[i].size);
 	atomic_store_explicit(&ring->head, head, memory_order_release);
 	return true;
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "host/sample/encoder.h"
+#include "host/sample/sampler_private.h"
 
 #define DRAIN_INTERVAL_US 50000
 #define BUSY_DRAIN_INTERVAL_US 1000
@@ -12,6 +13,7 @@ struct writer {
 	char *path;
 	int fd;
 	struct sampler *sampler;
+	const struct pauses *pauses;
 	GThread *thread;
 	_Atomic uint64_t samples;
 	atomic_bool saw_user_mode;
@@ -30,7 +32,7 @@ struct writer {
 	} earlier; /* in the files before this one */
 	union {
 		enum record_kind kind;
-		struct sample_record sample;
+		struct packed_sample sample;
 		struct code_record code;
 		uint8_t bytes[RING_MAX_RECORD];
 	} record;
@@ -57,8 +59,8 @@ static void write_status(struct writer *writer)
 		info_set_number(losses, loss_name(loss),
 				sampler_losses(writer->sampler, loss) -
 					writer->earlier.losses[loss]);
-	if (writer->sampler->pauses)
-		add_pauses(info_add_object(status, "pauses"), writer->sampler->pauses,
+	if (writer->pauses)
+		add_pauses(info_add_object(status, "pauses"), writer->pauses,
 			   &writer->earlier.pauses);
 	if (core)
 		info_set_number(status, "slide", core->region.bias);
@@ -98,8 +100,7 @@ static void flush(struct writer *writer)
 
 static void take_record(struct writer *writer, size_t size)
 {
-	struct sample_record *sample = &writer->record.sample;
-	size_t head_size = sizeof(*sample) + align_up(sample->fields_size, sizeof(uint64_t));
+	struct packed_sample *sample = &writer->record.sample;
 	const struct code_record *code = &writer->record.code;
 
 	if (writer->record.kind == RECORD_CODE) {
@@ -109,14 +110,14 @@ static void take_record(struct writer *writer, size_t size)
 		return;
 	}
 	if (sample->fields_size)
-		sample->sample.fields = encoder_add_fields(
+		sample->row.fields = encoder_add_fields(
 			writer->encoder,
-			(struct bytes){ (const uint8_t *)(sample + 1), sample->fields_size });
-	encoder_add_sample(writer->encoder, sample,
-			   (const struct frame *)(writer->record.bytes + head_size),
-			   (size - head_size) / sizeof(struct frame));
+			(struct bytes){ (const uint8_t *)(sample->frames + sample->depth),
+					sample->fields_size });
+	encoder_add_sample(writer->encoder, &sample->row, sample->has_task ? &sample->task : NULL,
+			   sample->frames, sample->depth);
 	writer->samples++;
-	if (sample->sample.state == SAMPLE_USER)
+	if (sample->row.state == SAMPLE_USER)
 		writer->saw_user_mode = true;
 }
 
@@ -125,8 +126,8 @@ static bool drain(struct writer *writer)
 {
 	bool is_busy = false;
 
-	for (unsigned vcpu = 0; vcpu <= writer->sampler->vcpu_count; vcpu++) {
-		struct ring *ring = &writer->sampler->vcpus[vcpu]->ring;
+	for (unsigned vcpu = 0; vcpu <= writer->sampler->config.vcpus; vcpu++) {
+		struct ring *ring = sampler_ring(sampler_vcpu(writer->sampler, vcpu));
 		size_t size, done = 0;
 
 		/* One ring's worth at most, so that a fast vCPU cannot starve the others. */
@@ -178,14 +179,16 @@ static bool close_writer(struct writer *writer, GError **error)
 	return !failure;
 }
 
-struct writer *writer_start(int fd, const char *path, struct sampler *sampler, json_object *info,
-			    bool switches, GError **error)
+struct writer *writer_start(int fd, const char *path, struct sampler *sampler,
+			    const struct pauses *pauses, json_object *info, bool switches,
+			    GError **error)
 {
 	struct writer *writer = g_new0(struct writer, 1);
 
 	writer->path = g_strdup(path);
 	writer->fd = fd;
 	writer->sampler = sampler;
+	writer->pauses = pauses;
 	writer->objects =
 		switches ? g_ptr_array_new_with_free_func((GDestroyNotify)code_unref) : NULL;
 	writer->encoder = encoder_new(fd);
@@ -208,10 +211,10 @@ static void end_file(struct writer *writer, json_object *info)
 }
 
 /* A file says nothing of those before it, and needs nothing from them. */
-static void begin_next_file(struct writer *writer, json_object *info, uint64_t time_ns)
+static void begin_next_file(struct writer *writer, json_object *info, struct guest_time time)
 {
 	struct sampler *sampler = writer->sampler;
-	const struct pauses *pauses = sampler->pauses;
+	const struct pauses *pauses = writer->pauses;
 
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
 		writer->earlier.losses[loss] = sampler_losses(sampler, loss);
@@ -222,14 +225,14 @@ static void begin_next_file(struct writer *writer, json_object *info, uint64_t t
 	g_clear_pointer(&writer->last_status, g_free);
 	codemap_forget_captured(&sampler->codemap);
 	jit_rewind(sampler->codemap.jit);
-	for (unsigned i = 0; i < sampler->vcpu_count; i++)
-		sampler->vcpus[i]->file_number++;
+	sampler->file_number++;
 	encoder_write_info(writer->encoder, info);
 	for (guint i = 0; i < writer->objects->len; i++)
 		encoder_write_object(writer->encoder, writer->objects->pdata[i]);
-	encoder_write_mark(writer->encoder, time_ns, MARK_START, NULL);
+	encoder_write_mark(writer->encoder, time, MARK_START, NULL);
 	if (writer->phase)
-		encoder_write_mark(writer->encoder, 0, MARK_PHASE, writer->phase);
+		encoder_write_mark(writer->encoder, (struct guest_time){ 0 }, MARK_PHASE,
+				   writer->phase);
 	flush(writer);
 }
 
@@ -237,7 +240,7 @@ void writer_switch(struct writer *writer, json_object *end_info, json_object *in
 		   int (*next_file)(void *context), void *context)
 {
 	LOCKED(&writer->lock);
-	uint64_t time_ns = clock_now_ns() - writer->sampler->epoch_ns;
+	struct guest_time time = sampler_now(writer->sampler);
 
 	end_file(writer, end_info);
 	writer->failed = encoder_errno(writer->encoder);
@@ -247,7 +250,7 @@ void writer_switch(struct writer *writer, json_object *end_info, json_object *in
 	fd_close(&writer->fd);
 	writer->fd = next_file(context);
 	writer->encoder = encoder_new(writer->fd);
-	begin_next_file(writer, info, time_ns);
+	begin_next_file(writer, info, time);
 }
 
 bool writer_finish(struct writer *writer, json_object *info, GError **error)
@@ -262,11 +265,6 @@ bool writer_finish(struct writer *writer, json_object *info, GError **error)
 	return close_writer(writer, error);
 }
 
-uint64_t writer_now_ns(const struct writer *writer)
-{
-	return sampler_now_ns(writer->sampler);
-}
-
 void writer_mark(struct writer *writer, enum mark_kind kind, const char *name)
 {
 	LOCKED(&writer->lock);
@@ -275,7 +273,7 @@ void writer_mark(struct writer *writer, enum mark_kind kind, const char *name)
 		g_free(writer->phase);
 		writer->phase = g_strdup(name);
 	}
-	encoder_write_mark(writer->encoder, writer_now_ns(writer), kind, name);
+	encoder_write_mark(writer->encoder, sampler_now(writer->sampler), kind, name);
 }
 
 void writer_flush(struct writer *writer)

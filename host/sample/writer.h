@@ -2,16 +2,18 @@
 #pragma once
 
 #include "base/info.h"
+#include "host/sample/pauses.h"
 #include "host/sample/sampler.h"
 
 struct writer;
 
 /*
  * Takes @fd over, and writes @info and the kernel's symbols. @path is for messages. With @switches
- * it keeps what writer_switch() needs.
+ * it keeps what writer_switch() needs. @pauses may be NULL.
  */
-struct writer *writer_start(int fd, const char *path, struct sampler *sampler, json_object *info,
-			    bool switches, GError **error);
+struct writer *writer_start(int fd, const char *path, struct sampler *sampler,
+			    const struct pauses *pauses, json_object *info, bool switches,
+			    GError **error);
 
 /* Call it once no more samples are taken. Adds @info, ends the file, and frees @writer. */
 bool writer_finish(struct writer *writer, json_object *info, GError **error);
@@ -27,8 +29,6 @@ void writer_mark(struct writer *writer, enum mark_kind kind, const char *name);
 
 /* Returns once the samples taken so far are in the file. */
 void writer_flush(struct writer *writer);
-/* The time that a mark would get. */
-uint64_t writer_now_ns(const struct writer *writer);
 
 uint64_t writer_samples(const struct writer *writer);
 bool writer_saw_user_mode(const struct writer *writer);

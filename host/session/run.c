@@ -41,6 +41,7 @@ static char **list_events(const struct run *run)
 static bool plan_events(struct run *run, char **names, GError **error)
 {
 	const struct run_options *options = run->options;
+	const struct rule_globs globs = { options->probes, options->latency, options->graph };
 	const struct event_request request = {
 		.names = names,
 		.hz = options->hz,
@@ -49,13 +50,14 @@ static bool plan_events(struct run *run, char **names, GError **error)
 		.default_hz = rate_default_hz(run->guest->sample_cost),
 		.missing = run->guest->missing,
 		.strict = options->strict,
+		.leaves_only = options->leaves_only,
 		.totals_only = options->counting,
 	};
 
 	if (!event_plan_make(&run->plan, &request, error))
 		return false;
 	if (!options->hz && !options->period &&
-	    run->plan.exact_events != (1U << run->plan.count) - 1)
+	    run->plan.rules.exact != (1U << run->plan.count) - 1)
 		rate_note(run->guest->sample_cost, run->notes);
 	pinning_note(&run->plan.pinning, run->notes);
 	if (options->period && run->plan.timer_events &&
@@ -63,32 +65,49 @@ static bool plan_events(struct run *run, char **names, GError **error)
 		note(run, g_strdup("the timer cannot count events, so it ignores --period\n"
 				   "Set its rate with -F."));
 	return !event_plan_events(&run->plan, NEED_SITES) ||
-	       (run->rules = rules_make(&run->plan, options->probes, run->guest->kernel, error));
+	       (run->rules = event_plan_probes(&run->plan, run->guest->kernel, globs, error));
 }
 
-static void make_sampler(struct run *run)
+static void note_missing_names(struct run *run)
 {
-	const struct kernel *kernel = run->guest->kernel;
-	struct sampler *sampler =
-		sampler_new(kernel, run->guest->vcpus + run->guest->spare_vcpus, run->guest->files);
+	const struct layout *layout = sampler_layout(run->sampler);
 
-	sampler->codemap.files.debug_places = run->options->debug;
-	sampler->may_reboot = run->guest->was_running;
-	sampler->exact_events = run->plan.exact_events;
-	sampler->leaves_only = run->options->leaves_only;
-	sampler->kernel_only_events = run->plan.kernel_only_events;
-	sampler->user_only_events = run->plan.user_only_events;
-	if (run->options->launch.agent)
-		sampler->codemap.supplied = run->supplied = supplied_new();
-	else if (!sampler->layout->source && kernel->banner)
+	if (!layout->source && run->guest->kernel->banner)
 		note(run, g_strdup("this kernel has no BTF, so tasks, modules and user code get no "
 				   "names\n"
 				   "Give --vmlinux with debug data, or --agent."));
-	else if (layout_hides_modules(sampler->layout, kernel))
+	else if (layout_hides_modules(layout, run->guest->kernel))
 		note(run, g_strdup("this kernel's list of modules is not found, so they get no "
 				   "names\nWithout CONFIG_KALLSYMS_ALL, give --vmlinux, --map or "
 				   "--agent."));
-	run->sampler = sampler;
+}
+
+static bool make_sampler(struct run *run, GError **error)
+{
+	const struct run_options *options = run->options;
+	struct sampler_config config = {
+		.kernel = run->guest->kernel,
+		.vcpus = run->guest->vcpus + run->guest->spare_vcpus,
+		.clock = &run->clock,
+		.events = run->plan.rules,
+		.files = run->guest->files,
+		.may_reboot = run->guest->was_running,
+	};
+
+	if (run->rules && options->filter &&
+	    !(config.filter = run->filter = filter_parse(options->filter, error)))
+		return false;
+	if (options->host_stacks && !(config.host = host_code_load("/proc/kallsyms", error)))
+		return false;
+	if (options->host_stacks)
+		counter_want_host_stacks(&run->plan);
+	if (options->launch.agent)
+		config.supplied = run->supplied = supplied_new();
+	config.files.debug_places = options->debug;
+	run->sampler = sampler_new(&config);
+	if (!run->supplied)
+		note_missing_names(run);
+	return true;
 }
 
 /* The timer stops a vCPU only as it leaves the host's kernel, so perf's clock stands in for it. */
@@ -97,18 +116,6 @@ static bool forgo_timer(struct guest *guest, GError **error)
 	guest->missing[NEED_TIMER] = "the timer cannot see into the host";
 	return !guest->missing[NEED_COUNTERS] ||
 	       fail(error, "--host-stacks needs perf events: %s", guest->missing[NEED_COUNTERS]);
-}
-
-static bool add_host_stacks(struct run *run, GError **error)
-{
-	struct code *host = host_code_load("/proc/kallsyms", error);
-
-	if (!host)
-		return false;
-	codemap_add_outside(&run->sampler->codemap, host);
-	run->sampler->host = host;
-	counter_want_host_stacks(&run->plan);
-	return true;
 }
 
 /* Before any thread exists, so that all of them leave these to the session. */
@@ -150,7 +157,7 @@ static bool make_target(struct run *run, GError **error)
 
 	run->target = run->guest->backend->create(&config, &failure);
 	if (run->target && run->sampler)
-		run->sampler->ram = run->target->ram;
+		sampler_set_ram(run->sampler, run->target->ram);
 	/* A daemon that has died is the cause, and the target's complaint only its effect. */
 	if (!guest_check(run->guest, error))
 		return false;
@@ -187,14 +194,14 @@ static bool start_writer(struct run *run, GError **error)
 	if (fd < 0)
 		return false;
 	info = describe_start(run->guest, &run->plan, run->notes);
-	if (task_sees_preemption(run->sampler->layout, run->guest->kernel))
+	if (task_sees_preemption(sampler_layout(run->sampler), run->guest->kernel))
 		info_set_number(info, "sees_preemption", 1);
 	info_set_string(info, "filter", run->options->filter);
 	if (run->options->debug)
 		info_set_strings(info, "debug", run->options->debug,
 				 g_strv_length(run->options->debug));
 	run->writer = writer_start(fd, recording_file_name(run->options->recording), run->sampler,
-				   info, run->options->switch_ns, error);
+				   run->target->pauses, info, run->options->switch_ns, error);
 	return run->writer;
 }
 
@@ -248,7 +255,7 @@ static void start_keeper(struct run *run)
 {
 	run->keeper = debug_keeper_start(list_debug_places(run),
 					 (struct cancel){ is_wait_interrupted, run });
-	codemap_set_keeper(&run->sampler->codemap, run->keeper);
+	codemap_set_keeper(sampler_codemap(run->sampler), run->keeper);
 }
 
 static bool open_outputs(struct run *run, GError **error)
@@ -267,24 +274,17 @@ static bool make_probes(struct run *run, GError **error)
 {
 	const struct rule_modules modules = {
 		.may_come = run->guest->may_load_modules,
-		.hidden = layout_hides_modules(run->sampler->layout, run->guest->kernel),
+		.hidden = layout_hides_modules(sampler_layout(run->sampler), run->guest->kernel),
 	};
-	OWNED(filter) filter = NULL;
 
-	if (run->options->filter && !(filter = filter_parse(run->options->filter, error)))
-		return false;
 	run->rules->search.places = list_debug_places(run);
-	rules_add_timed(run->rules, &run->plan, run->options->latency, run->options->graph);
-	if (!rules_check(run->rules, run->guest->kernel, modules, run->notes, error))
+	if (!rules_check(run->rules, modules, run->notes, error))
 		return false;
-	if (((event_plan_with(&run->plan, TRAIT_WAITS) & ~probes_off_cpu_events(&run->plan)) |
-	     event_plan_with(&run->plan, TRAIT_RETURNS)) &&
-	    !sampler_knows_tasks(run->sampler) && !run->supplied)
+	if (run->rules->needs_tasks && !sampler_knows_tasks(run->sampler) && !run->supplied)
 		return fail(error,
 			    "waits and calls are kept by task, and this kernel has no BTF to "
 			    "find tasks by\nGive --vmlinux with debug data, or --agent.");
-	run->probes = probes_new(g_steal_pointer(&run->rules), &run->plan, run->sampler,
-				 g_steal_pointer(&filter));
+	run->probes = probes_new(run->rules, run->sampler);
 	return true;
 }
 
@@ -304,9 +304,7 @@ static bool prepare(struct run *run, GError **error)
 	    !guest->ops->prepare(guest, &run->plan, run->rules ? run->rules->tracepoints : NULL,
 				 error))
 		return false;
-	if (*names)
-		make_sampler(run);
-	if (*names && options->host_stacks && !add_host_stacks(run, error))
+	if (*names && !make_sampler(run, error))
 		return false;
 	if (run->rules && !make_probes(run, error))
 		return false;
@@ -338,8 +336,9 @@ void run_free(struct run *run)
 	fd_close(&run->console_fd);
 	fd_close(&run->control_fd);
 	g_free(run->vcpus.tids);
-	rules_free(run->rules);
 	probes_free(run->probes);
+	rules_free(run->rules);
+	filter_free(run->filter);
 	json_object_put(run->facts);
 	sampler_free(run->sampler);
 	supplied_free(run->supplied);
@@ -384,6 +383,7 @@ static void run_guest(struct run *run, const struct session_display *display,
 		    &(struct session_config){
 			    .guest = run->guest,
 			    .target = run->target,
+			    .clock = &run->clock,
 			    .sampler = run->sampler,
 			    .writer = run->writer,
 			    .probes = run->probes,
@@ -448,7 +448,7 @@ static bool finish_recording(struct run *run, const struct session_result *resul
 	writer_flush(run->writer);
 	/* Of an exact event, no hit is an answer too. */
 	useful = result->sampled_ns && !result->exec_errno && !failed_before_init(run, result) &&
-		 (writer_samples(run->writer) || run->plan.exact_events);
+		 (writer_samples(run->writer) || run->plan.rules.exact);
 	written = writer_finish(take_writer(run), run->facts, run->switch_failure ? NULL : error);
 	if (run->switch_failure) {
 		g_propagate_error(error, g_steal_pointer(&run->switch_failure));

@@ -11,7 +11,9 @@ struct run {
 	json_object *facts; /* for the end of the recording */
 	struct guest *guest;
 	struct event_plan plan;
-	struct rules *rules; /* until the probes have them */
+	struct rules *rules; /* NULL without probes, as is @filter */
+	struct filter *filter;
+	struct guest_clock clock;
 	struct sampler *sampler;
 	struct supplied *supplied;
 	struct probes *probes;

@@ -50,7 +50,7 @@ static bool read_module(struct services *services, const struct channel_message 
 /* With one note, however often the guest asks. */
 static void give_up_tasks(struct services *services, const char *cause)
 {
-	if (sampler_give_up_task(services->sampler))
+	if (sampler_give_up_calibration(services->sampler))
 		g_ptr_array_add(services->notes,
 				g_strconcat("samples have no tasks: ", cause, NULL));
 }
@@ -58,7 +58,7 @@ static void give_up_tasks(struct services *services, const char *cause)
 static bool tell_wants(struct services *services, const struct channel_message *request,
 		       GByteArray *reply, GError **error)
 {
-	const struct codemap *map = &services->sampler->codemap;
+	const struct codemap *map = sampler_codemap(services->sampler);
 	struct agent_wants wants = supplied_take_wants(map->supplied);
 
 	if (!map->kernel->symtab->functions->len && !services->has_kallsyms)
@@ -86,7 +86,7 @@ static bool take_text(struct services *services, const struct channel_message *r
 
 static bool take_kallsyms(struct services *services, char *text, GError **error)
 {
-	struct codemap *map = &services->sampler->codemap;
+	struct codemap *map = sampler_codemap(services->sampler);
 	struct code *core;
 
 	if (services->has_kallsyms || map->kernel->symtab->functions->len)
@@ -103,7 +103,7 @@ static bool take_kallsyms(struct services *services, char *text, GError **error)
 static bool take_listing(struct services *services, const struct channel_message *request,
 			 GByteArray *reply, GError **error)
 {
-	struct supplied *supplied = services->sampler->codemap.supplied;
+	struct supplied *supplied = sampler_config(services->sampler)->supplied;
 	uint64_t kind = bytes_uint(request->payload, offsetof(struct agent_listing, kind), 4);
 	uint64_t pid = bytes_uint(request->payload, offsetof(struct agent_listing, pid), 4);
 	g_autoptr(GByteArray) listing = services->listing;
@@ -138,7 +138,7 @@ static bool seek_task(struct services *services, const struct channel_message *r
 	calibration_task =
 		(struct calibration_task){ { .pid = given.pid, .tid = given.tid }, given.gs_base };
 	memcpy(calibration_task.task.name, given.name, sizeof(calibration_task.task.name));
-	sampler_seek_task(services->sampler, &calibration_task);
+	sampler_calibrate(services->sampler, &calibration_task);
 	services->looks_left = AGENT_CALIBRATION_POLLS;
 	return true;
 }
@@ -152,7 +152,7 @@ static service *const table[MESSAGE_REPLY] = {
 void services_answer(struct services *services, const struct channel *channel,
 		     const struct channel_message *request)
 {
-	bool has_agent = services->sampler && services->sampler->codemap.supplied;
+	bool has_agent = services->sampler && sampler_config(services->sampler)->supplied;
 	g_autoptr(GByteArray) reply = g_byte_array_new();
 	g_autoptr(GError) error = NULL;
 

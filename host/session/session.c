@@ -479,7 +479,7 @@ static void take_last_look(struct session *session)
 	struct target *target = session->config->target;
 	uint64_t deadline_ns = clock_now_ns() + LAST_LOOK_NS;
 
-	session->config->sampler->last_look = true;
+	sampler_begin_last_look(session->config->sampler);
 	if (!session->window.is_open)
 		window_mark(&session->window, "after-timeout");
 	window_hold(&session->window, false);
@@ -627,6 +627,8 @@ void session_run(struct session *session, const struct session_config *config,
 	session->control_fd = config->control_fd;
 	session->window = (struct window){ .observer = config->observer,
 					   .target = config->target,
+					   .clock = config->clock,
+					   .sampler = config->sampler,
 					   .writer = config->writer,
 					   .probes = config->probes,
 					   .held = config->held,
@@ -639,10 +641,9 @@ void session_run(struct session *session, const struct session_config *config,
 	services_init(&session->services, guest->modules, config->sampler, config->target->notes);
 
 	session->started_ns = clock_now_ns();
-	if (config->sampler)
-		config->sampler->epoch_ns = session->started_ns;
+	config->clock->launch_host_ns = session->started_ns;
 	if (config->sampler && config->timeout_ns)
-		config->sampler->hang_ns = timeout_deadline(session) - LAST_LOOK_NS;
+		sampler_expect_timeout(config->sampler, timeout_deadline(session) - LAST_LOOK_NS);
 	if (config->sample_boot)
 		window_open(&session->window);
 	config->target->ops->start(config->target);

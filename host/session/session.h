@@ -49,6 +49,7 @@ struct session_switcher {
 struct session_config {
 	const struct guest *guest;
 	struct target *target;
+	struct guest_clock *clock;
 	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
 	struct writer *writer;
 	struct probes *probes;			/* or NULL */

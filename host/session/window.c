@@ -20,19 +20,14 @@ static void write_mark(struct window *window, enum mark_kind kind, const char *n
 		writer_mark(window->writer, kind, name);
 }
 
-/* On the clock of the samples, which may be the guest's. */
-static uint64_t now_ns(const struct window *window)
-{
-	return window->writer ? writer_now_ns(window->writer) : clock_now_ns();
-}
-
 /* Adds the time for which it has been open, if it has. */
 static void book_time(struct window *window)
 {
-	uint64_t until_ns = now_ns(window), ns = window->is_open ? until_ns - window->opened_ns : 0;
+	struct guest_time now = guest_clock_stamp(window->clock);
+	uint64_t ns = window->is_open ? guest_time_between(window->opened, now) : 0;
 	json_object *sum = NULL;
 
-	window->opened_ns = until_ns;
+	window->opened = now;
 	window->open_ns += ns;
 	if (!window->phase || !ns)
 		return;
@@ -109,11 +104,15 @@ static void reset(struct window *window)
 {
 	if (window->observer)
 		window->observer->reset(window->observer->context);
+	if (window->sampler)
+		sampler_reset(window->sampler);
+	if (window->probes)
+		probes_reset(window->probes);
 	if (window->target->ops->reset)
 		window->target->ops->reset(window->target);
 	write_mark(window, MARK_RESET, NULL);
 	window->open_ns = 0;
-	window->opened_ns = now_ns(window);
+	window->opened = guest_clock_stamp(window->clock);
 	json_object_put(window->phase_ns);
 	window->phase_ns = json_object_new_object();
 }
@@ -136,7 +135,7 @@ void window_mark(struct window *window, const char *mark)
 		reset(window);
 	} else {
 		if (window->probes)
-			probes_cut_waits(window->probes);
+			probes_cut(window->probes);
 		write_mark(window, MARK_PHASE, name);
 		book_time(window);
 		g_free(window->phase);

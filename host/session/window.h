@@ -17,7 +17,9 @@ struct window_observer {
 struct window {
 	const struct window_observer *observer; /* or NULL */
 	struct target *target;
-	struct writer *writer; /* NULL if nothing is sampled */
+	struct guest_clock *clock;
+	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
+	struct writer *writer;
 	struct probes *probes; /* or NULL */
 	bool wanted;	       /* by the run and the guest */
 	bool held;	       /* by the host, which has the last word */
@@ -27,7 +29,7 @@ struct window {
 	bool finished;
 	unsigned marks;
 	uint64_t first_opened_ns;
-	uint64_t opened_ns;
+	struct guest_time opened;
 	uint64_t open_ns;      /* in all, up to the last time that it closed */
 	char *phase;	       /* or NULL */
 	json_object *phase_ns; /* that time by phase; its user makes it, and frees both */
@@ -42,7 +44,7 @@ void window_hold(struct window *window, bool held);
 /* Closes it for good. */
 void window_finish(struct window *window);
 
-/* While it is closed, has the vCPUs stopped for sampler_look(). */
+/* While it is closed, has the vCPUs stopped for sampler_enter(). */
 void window_set_looking(struct window *window, bool looking);
 
 /* For how long it has been open since the last call: in all, and by phase, which the caller frees.

@@ -34,7 +34,7 @@ static void append_counter(GString *out, const struct picture *picture, unsigned
 	uint64_t all = 0;
 
 	for (guint i = 0; i < sums->len; i++) {
-		const struct sample *sample = &g_array_index(sums, struct sample_sum, i).sample;
+		const struct sample_row *sample = &g_array_index(sums, struct sample_sum, i).sample;
 
 		if (sample->state == SAMPLE_IDLE || sample->state == SAMPLE_STEAL ||
 		    sample->state == SAMPLE_HALTED || sample->vcpu >= picture->vcpu_count)

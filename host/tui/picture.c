@@ -95,7 +95,7 @@ static double user_percent(const GArray *sums)
 	uint64_t user = 0, all = 0;
 
 	for (guint i = 0; i < sums->len; i++) {
-		const struct sample *sample = &g_array_index(sums, struct sample_sum, i).sample;
+		const struct sample_row *sample = &g_array_index(sums, struct sample_sum, i).sample;
 
 		all += sample->state == SAMPLE_STEAL ? 0 : sample->period;
 		user += sample->state == SAMPLE_USER ? sample->period : 0;

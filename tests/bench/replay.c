@@ -51,33 +51,31 @@ static void measure_loading(const char *image)
 	show("symbols of a kernel seen before", (double)fastest_ns / 1e6, 50, "ms");
 }
 
-/* The link wraps sampler_take(), so that this sees what the target gives it. */
+/* The link wraps sample_capture(), so that this sees what the target gives it. */
 static struct {
-	struct regs regs;
+	struct vcpu_stop stop;
 	struct ram ram;
 	const struct ram *live;
 	atomic_bool taken;
-	bool (*wanted)(const struct sampler *sampler, const struct unwind_stack *stack);
+	bool (*wanted)(struct sampler *sampler, const struct unwind_stack *stack);
 	uint64_t longest_ns;
 } capture;
 
-void real_take(struct sampler *, unsigned, const struct regs *, bool,
-	       struct trigger) __asm__("__real_sampler_take");
-void spy_take(struct sampler *, unsigned, const struct regs *, bool,
-	      struct trigger) __asm__("__wrap_sampler_take");
+typeof(sample_capture) real_capture __asm__("__real_sample_capture");
+typeof(sample_capture) spy_capture __asm__("__wrap_sample_capture");
 
-static bool passes_a_module(const struct sampler *sampler, const struct unwind_stack *stack)
+static bool passes_a_module(struct sampler *sampler, const struct unwind_stack *stack)
 {
 	bool in_module = false;
 
 	for (unsigned i = 0; i < stack->depth; i++)
 		in_module |= !(stack->frames[i].flags & FRAME_USER) &&
-			     stack->frames[i].object > sampler->codemap.kernel_object;
+			     stack->frames[i].object > sampler_codemap(sampler)->kernel_object;
 	return stack->depth >= DEPTH && stack->depth <= DEPTH + 2 && in_module &&
 	       (stack->frames[stack->depth - 1].flags & FRAME_USER);
 }
 
-static bool is_deep_in_both(const struct sampler *sampler, const struct unwind_stack *stack)
+static bool is_deep_in_both(struct sampler *sampler, const struct unwind_stack *stack)
 {
 	unsigned user = 0;
 
@@ -86,19 +84,18 @@ static bool is_deep_in_both(const struct sampler *sampler, const struct unwind_s
 	return user >= DEPTH && stack->depth - user >= DEPTH && stack->depth <= 2 * DEPTH + 2;
 }
 
-void spy_take(struct sampler *sampler, unsigned vcpu, const struct regs *regs, bool halted,
-	      struct trigger trigger)
+void spy_capture(struct sample *sample, struct sampler_vcpu *vcpu, const struct capture *what)
 {
 	uint64_t start_ns = clock_now_ns(), took_ns;
 
-	real_take(sampler, vcpu, regs, halted, trigger);
+	real_capture(sample, vcpu, what);
 	took_ns = clock_now_ns() - start_ns;
 	capture.longest_ns = MAX(capture.longest_ns, took_ns);
-	if (capture.taken || halted || !capture.wanted(sampler, &sampler->vcpus[vcpu]->stack))
+	if (capture.taken || vcpu->stop->halted || !capture.wanted(vcpu->sampler, &sample->stack))
 		return;
 	check(ram_create(&capture.ram, capture.live->size, false, NULL), NULL);
 	memcpy(capture.ram.host, capture.live->host, capture.ram.size);
-	capture.regs = *regs;
+	capture.stop = *vcpu->stop;
 	capture.taken = true;
 }
 
@@ -140,15 +137,16 @@ static void capture_sample(struct launch *launch, struct sampler *sampler)
 
 	check(target, error);
 	capture.live = target->ram.context;
-	sampler->ram = target->ram;
+	sampler_set_ram(sampler, target->ram);
 	target->ops->set_mode(target, TARGET_SAMPLE);
 	target->ops->start(target);
 	serve_guest(launch);
 	target->ops->stop(target, NULL);
 	target->ops->destroy(target);
-	sampler->ram = ram_reader(&capture.ram);
+	sampler_set_ram(sampler, ram_reader(&capture.ram));
 	/* Its cached translations point into the memory that is gone. */
-	paging_enter(&sampler->vcpus[0]->memory.paging, &sampler->ram, &capture.regs);
+	paging_enter(&sampler_vcpu(sampler, 0)->memory.paging, sampler_ram(sampler),
+		     &capture.stop.regs);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -159,18 +157,24 @@ static int compare_times(const void *a, const void *b)
 
 static double sample_us(struct sampler *sampler, unsigned depth)
 {
-	struct ring *ring = &sampler->vcpus[0]->ring;
+	struct ring *ring = sampler_ring(sampler_vcpu(sampler, 0));
 	uint64_t times[BATCHES], median;
+	struct sample sample;
 
 	for (unsigned batch = 0; batch < BATCHES; batch++) {
 		uint64_t start_ns = clock_now_ns();
 
 		ring->tail = ring->head;
-		for (unsigned i = 0; i < BATCH; i++)
-			real_take(sampler, 0, &capture.regs, false, (struct trigger){ 1, 1 });
+		for (unsigned i = 0; i < BATCH; i++) {
+			struct sampler_vcpu *vcpu = sampler_enter(sampler, &capture.stop);
+
+			sample_init(&sample, SAMPLE_KERNEL);
+			real_capture(&sample, vcpu, &(struct capture){ CAPTURE_STACK });
+			sample_emit(&sample, vcpu, NULL, 1, 1);
+		}
 		times[batch] = clock_now_ns() - start_ns;
 	}
-	check(sampler->vcpus[0]->stack.depth >= depth, NULL);
+	check(sample.stack.depth >= depth, NULL);
 	qsort(times, BATCHES, sizeof(times[0]), compare_times);
 	median = times[BATCHES / 2];
 	return (double)median / BATCH / 1e3;
@@ -191,19 +195,18 @@ static void measure_memory(struct sampler *sampler)
 	g_autofree char *path = g_build_filename(directory, "long.data", NULL);
 	g_autoptr(json_object) info = json_object_new_object();
 	OWNED_FD file = creat(path, 0600);
-	struct writer *writer =
-		writer_start(output_adopt(file, path, NULL), path, sampler, info, false, NULL);
-	struct sample_record record = { .kind = RECORD_SAMPLE, .has_task = true };
-	struct sampler_vcpu *vcpu = sampler->vcpus[0];
+	struct writer *writer = writer_start(output_adopt(file, path, NULL), path, sampler, NULL,
+					     info, false, NULL);
+	struct packed_sample record = { RECORD_SAMPLE, .depth = 4, .has_task = true };
+	struct frame frames[4] = { 0 };
+	const struct bytes parts[RING_PARTS] = { { (const uint8_t *)&record, sizeof(record) },
+						 { (const uint8_t *)frames, sizeof(frames) } };
 	double most = 0;
 
 	for (uint32_t i = 0; i < LONG_RUN_SAMPLES; i++) {
 		record.task.tid = i;
-		vcpu->stack.frames[2].address = i;
-		while (!ring_push(&vcpu->ring,
-				  (struct bytes){ (const uint8_t *)&record, sizeof(record) },
-				  (struct bytes){ (const uint8_t *)vcpu->stack.frames,
-						  4 * sizeof(struct frame) })) {
+		frames[2].address = i;
+		while (!ring_push(sampler_ring(sampler_vcpu(sampler, 0)), parts)) {
 			double now = resident_mib();
 
 			most = MAX(most, now);
@@ -237,7 +240,8 @@ static void measure_user(struct launch *launch, struct sampler *sampler)
 {
 	capture.wanted = is_deep_in_both;
 	capture_sample(launch, sampler);
-	check(g_hash_table_find(sampler->codemap.user_files, is_large_library, NULL), NULL);
+	check(g_hash_table_find(sampler_codemap(sampler)->user_files, is_large_library, NULL),
+	      NULL);
 	show("longest sample, with a first one in a library of 100 MB",
 	     (double)capture.longest_ns / 1e6, 50, "ms");
 	show("host work for 20 kernel and 20 user frames", sample_us(sampler, 2 * DEPTH), 2.5,
@@ -253,6 +257,7 @@ int main(int argc, char **argv)
 	struct launch_options options = { .command = (char *[]){ shell, option, script, NULL },
 					  .cpus = 1,
 					  .copies = argv + MIN(argc, 4) };
+	struct guest_clock clock = { 0 };
 	struct kernel_files files = { 0 };
 	struct elf_file *not_unpacked = NULL;
 	g_autoptr(GError) error = NULL;
@@ -265,8 +270,8 @@ int main(int argc, char **argv)
 	      error);
 	check((launch = launch_prepare(&options, kernel, &files, &error)), error);
 	launch->machine.kernel_elf = &not_unpacked;
-	sampler = sampler_new(
-		kernel, 1, (struct file_resolver){ .read = launch_read_file, .context = launch });
+	sampler = sampler_new(&(struct sampler_config){
+		kernel, 1, &clock, .files = { .read = launch_read_file, .context = launch } });
 	if (strcmp(argv[2], "user") == 0)
 		measure_user(launch, sampler);
 	else

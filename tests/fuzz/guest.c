@@ -68,10 +68,11 @@ static void seed_gdb(GByteArray *out)
 static void run_agent(struct bytes input)
 {
 	OWNED(fake_guest) fake = fake_guest_new(4);
-	OWNED(sampler) sampler = sampler_new(&fake->kernel, 1, (struct file_resolver){ 0 });
+	struct supplied *supplied = supplied_new();
+	OWNED(sampler) sampler =
+		fake_sampler(fake, (struct sampler_config){ .supplied = supplied });
 	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 	g_autofree struct channel *channel = g_new0(struct channel, 1);
-	struct supplied *supplied = sampler->codemap.supplied = supplied_new();
 	struct guest_memory memory = fake_enter(fake);
 	struct peer peer = peer_open(input);
 	struct channel_message message;
@@ -165,6 +166,7 @@ static void run_unwind(struct bytes input)
 	OWNED(fake_guest) fake = fake_guest_new(4);
 	OWNED(sampler) sampler = NULL;
 	struct moment moment = { 0 };
+	struct sample sample;
 
 	memcpy(&moment, input.data, MIN(input.size, sizeof(moment)));
 	fake_write(fake, FAKE_TEXT, moment.code, sizeof(moment.code));
@@ -177,9 +179,9 @@ static void run_unwind(struct bytes input)
 	memcpy(fake->regs.gpr, moment.regs.gpr, sizeof(moment.regs.gpr));
 	fake->regs.ip = moment.regs.ip;
 	fake->regs.flags = moment.regs.flags;
-	sampler = sampler_new(&fake->kernel, 1, (struct file_resolver){ 0 });
-	sampler->ram = fake->reader;
-	sampler_take(sampler, 0, &fake->regs, false, (struct trigger){ 1, 1 });
+	sampler = fake_sampler(fake, (struct sampler_config){ 0 });
+	fake_capture(fake, sampler, &sample);
+	sample_emit(&sample, sampler_vcpu(sampler, 0), NULL, 1, 1);
 }
 
 static void seed_unwind(GByteArray *out)

@@ -99,20 +99,19 @@ static void record(int fd)
 	static const struct frame frames[] = { { TEXT + 20, 1, 0 }, { TEXT + 4, 1, FRAME_RETURN } };
 	g_autoptr(json_object) info = json_tokener_parse(
 		"{\"accel\":\"kvm\",\"vcpus\":2,\"events\":[{\"used\":\"timer\",\"period\":9}]}");
-	struct sample_record record = { .has_task = true, .task = { 1, 2, "task" } };
+	struct sample_row sample = { 0 };
 	struct values values = { 0 };
 	OWNED(encoder) encoder = encoder_new(fd);
 	OWNED(code) code = make_kernel();
 
 	encoder_write_info(encoder, info);
 	encoder_write_object(encoder, code);
-	encoder_write_mark(encoder, 1, MARK_PHASE, "phase");
+	encoder_write_mark(encoder, (struct guest_time){ 1 }, MARK_PHASE, "phase");
 	values_add(&values, (struct value){ "a", VALUE_TASK, 1, "b" });
-	record.sample.fields =
-		encoder_add_fields(encoder, (struct bytes){ values.data, values.size });
+	sample.fields = encoder_add_fields(encoder, (struct bytes){ values.data, values.size });
 	for (size_t depth = 0; depth <= G_N_ELEMENTS(frames); depth++) {
-		record.sample.time_ns += record.sample.period = 9;
-		encoder_add_sample(encoder, &record, frames, depth);
+		sample.time_ns += sample.period = 9;
+		encoder_add_sample(encoder, &sample, &(struct task){ 1, 2, "task" }, frames, depth);
 	}
 	encoder_flush(encoder);
 	encoder_write_end(encoder);

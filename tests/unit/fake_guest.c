@@ -94,3 +94,35 @@ void fake_write_u64(struct fake_guest *fake, uint64_t gva, uint64_t value)
 {
 	fake_write(fake, gva, &value, sizeof(value));
 }
+
+struct sampler *fake_sampler(struct fake_guest *fake, struct sampler_config config)
+{
+	struct sampler *sampler;
+
+	config.kernel = &fake->kernel;
+	config.vcpus = 1;
+	config.clock = &fake->clock;
+	sampler = sampler_new(&config);
+	sampler_set_ram(sampler, fake->reader);
+	return sampler;
+}
+
+void fake_capture(struct fake_guest *fake, struct sampler *sampler, struct sample *sample)
+{
+	const struct vcpu_stop stop = { .regs = fake->regs };
+
+	sample_init(sample, SAMPLE_KERNEL);
+	sample_capture(sample, sampler_enter(sampler, &stop), &(struct capture){ CAPTURE_STACK });
+}
+
+bool fake_next_sample(struct sampler *sampler, struct sample *sample)
+{
+	g_autofree struct packed_sample *record = g_malloc(RING_MAX_RECORD);
+
+	do
+		if (!ring_pop(sampler_ring(sampler_vcpu(sampler, 0)), record))
+			return false;
+	while (record->kind != RECORD_SAMPLE);
+	sample_unpack(sample, record);
+	return true;
+}

@@ -1,7 +1,7 @@
 /* Guest memory with real page tables, and a kernel with a few functions, made by hand. */
 #pragma once
 
-#include "symbols/linux/guest_memory.h"
+#include "host/sample/sample.h"
 #include "vmm/ram.h"
 
 #define FAKE_TEXT 0xffffffff81000000ULL
@@ -17,6 +17,7 @@ struct fake_guest {
 	struct regs regs;
 	struct kernel kernel;
 	struct layout layout;
+	struct guest_clock clock;
 };
 
 /* Its functions are "f0" to "f15". */
@@ -38,3 +39,12 @@ void fake_write_u64(struct fake_guest *fake, uint64_t gva, uint64_t value);
 
 /* The guest as a sample would see it now. */
 struct guest_memory fake_enter(struct fake_guest *fake);
+
+/* With one vCPU. Of @config, only what is optional is used. */
+struct sampler *fake_sampler(struct fake_guest *fake, struct sampler_config config);
+
+/* Captures the stack at the guest's registers. */
+void fake_capture(struct fake_guest *fake, struct sampler *sampler, struct sample *sample);
+
+/* Takes the oldest sample off the ring. False if there is none. */
+bool fake_next_sample(struct sampler *sampler, struct sample *sample);

@@ -11,6 +11,7 @@ struct scene {
 	struct dispatch dispatch;
 	enum target_mode mode; /* the vCPU's own */
 	struct vcpu_stop stop;
+	struct sample sample; /* the last that was taken off the ring */
 };
 
 static int set_up(void **state)
@@ -20,8 +21,7 @@ static int set_up(void **state)
 	scene->fake = fake_guest_new(4);
 	symtab_add(scene->fake->kernel.symtab, KVM_WAIT, 0, 't', "kvm_wait");
 	symtab_finish(scene->fake->kernel.symtab);
-	scene->dispatch.sampler = sampler_new(&scene->fake->kernel, 1, (struct file_resolver){ 0 });
-	scene->dispatch.sampler->ram = scene->fake->reader;
+	scene->dispatch.sampler = fake_sampler(scene->fake, (struct sampler_config){ 0 });
 	scene->dispatch.timer_events = 1;
 	scene->stop = (struct vcpu_stop){ .regs = scene->fake->regs, .started = true };
 	scene->stop.regs.ip = fake_function(1);
@@ -45,17 +45,10 @@ static enum ticker_order serve(struct scene *scene, enum target_mode mode, struc
 }
 
 /* Its period is 0 if the ring has none. */
-static struct sample next_sample(const struct scene *scene)
+static struct sample_row next_sample(struct scene *scene)
 {
-	static union {
-		struct sample_record record;
-		uint8_t bytes[RING_MAX_RECORD];
-	} out;
-
-	while (ring_pop(&scene->dispatch.sampler->vcpus[0]->ring, out.bytes))
-		if (out.record.kind == RECORD_SAMPLE)
-			return out.record.sample;
-	return (struct sample){ 0 };
+	return fake_next_sample(scene->dispatch.sampler, &scene->sample) ? scene->sample.row :
+									   (struct sample_row){ 0 };
 }
 
 TEST(a_tick_belongs_to_the_mode_before_its_stop)
@@ -75,13 +68,13 @@ TEST(a_look_finds_the_kernel_and_takes_no_sample)
 
 	scene->mode = TARGET_LOOK;
 	assert_int_equal(serve(scene, TARGET_LOOK, (struct tick){ 1, 1 }), TICKER_GO_ON);
-	assert_non_null(scene->dispatch.sampler->codemap.core);
+	assert_non_null(sampler_codemap(scene->dispatch.sampler)->core);
 	assert_int_equal(next_sample(scene).period, 0);
 }
 
 static enum sample_state state_of_tick(struct scene *scene, struct tick tick)
 {
-	struct sample sample;
+	struct sample_row sample;
 
 	scene->mode = TARGET_SAMPLE;
 	serve(scene, TARGET_SAMPLE, tick);
@@ -130,10 +123,23 @@ TEST(a_vcpu_that_has_not_started_gives_no_sample)
 	assert_int_equal(next_sample(scene).period, 0);
 }
 
+TEST(a_vcpu_that_ran_on_while_it_was_read_gives_a_loss)
+{
+	struct scene *scene = *state;
+	atomic_bool let_go = false;
+
+	scene->stop.let_go = &let_go;
+	assert_int_equal(state_of_tick(scene, (struct tick){ .weight_ns = 5 }), SAMPLE_KERNEL);
+	let_go = true;
+	serve(scene, TARGET_SAMPLE, (struct tick){ .weight_ns = 5 });
+	assert_int_equal(next_sample(scene).period, 0);
+	assert_int_equal(sampler_losses(scene->dispatch.sampler, LOSS_LET_GO), 1);
+}
+
 static uint32_t object_of_tick(struct scene *scene)
 {
 	assert_int_equal(state_of_tick(scene, (struct tick){ .weight_ns = 5 }), SAMPLE_KERNEL);
-	return scene->dispatch.sampler->vcpus[0]->stack.frames[0].object;
+	return scene->sample.stack.frames[0].object;
 }
 
 TEST(another_kernel_at_the_same_address_gets_no_names)
@@ -150,5 +156,6 @@ TEST(another_kernel_at_the_same_address_gets_no_names)
 RUN_TESTS(S(a_tick_belongs_to_the_mode_before_its_stop),
 	  S(a_look_finds_the_kernel_and_takes_no_sample),
 	  S(time_that_is_not_the_guests_goes_to_no_function), S(a_halt_for_a_spinlock_is_not_idle),
+	  S(a_vcpu_that_ran_on_while_it_was_read_gives_a_loss),
 	  S(another_kernel_at_the_same_address_gets_no_names),
 	  S(a_vcpu_that_has_not_started_gives_no_sample))

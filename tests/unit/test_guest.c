@@ -65,7 +65,7 @@ TEST(a_module_loaded_where_another_was_is_not_taken_for_it)
 	const struct code *code;
 	uint32_t first_id;
 
-	codemap_init(&map, &fake->kernel, (struct file_resolver){ 0 });
+	codemap_init(&map, &fake->kernel, (struct file_resolver){ 0 }, NULL);
 	codemap_set_core(&map, code_of_kernel(&fake->kernel, 0), true);
 	first_id = sample_module_text(fake, &view)->region.object;
 

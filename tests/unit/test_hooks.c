@@ -180,7 +180,7 @@ static char *sample(struct fake_guest *fake)
 	struct unwind_user user;
 	enum unwind_stop stop;
 
-	codemap_init(&map, &fake->kernel, (struct file_resolver){ 0 });
+	codemap_init(&map, &fake->kernel, (struct file_resolver){ 0 }, NULL);
 	codemap_set_core(&map, code_of_kernel(&fake->kernel, 0), true);
 	codemap_view_enter(&view, TASK, 1);
 	code = codemap_unwinder(&view);

@@ -50,15 +50,14 @@ static struct file start_file(const char *event)
 /* @path is the digits of the functions, outermost first. */
 static void add_sample(const struct file *file, const char *path, uint64_t period)
 {
-	struct sample_record record = { .sample = { .period = period,
-						    .stop = UNWIND_END_OF_STACK } };
+	const struct sample_row sample = { .period = period, .stop = UNWIND_END_OF_STACK };
 	struct frame frames[8];
 	size_t depth = strlen(path);
 
 	for (size_t i = 0; i < depth; i++)
 		frames[depth - 1 - i] =
 			(struct frame){ 0x100 * (uint64_t)(path[i] - '0') + 8, 1, 0 };
-	encoder_add_sample(file->encoder, &record, frames, depth);
+	encoder_add_sample(file->encoder, &sample, NULL, frames, depth);
 }
 
 static void end_file(struct file *file)

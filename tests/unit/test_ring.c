@@ -9,8 +9,9 @@ static void *produce(void *ring)
 
 	for (uint32_t i = 0; i < RECORDS; i++) {
 		memset(filler, (uint8_t)i, sizeof(filler));
-		while (!ring_push(ring, (struct bytes){ (const uint8_t *)&i, sizeof(i) },
-				  (struct bytes){ filler, i % sizeof(filler) }))
+		while (!ring_push(
+			ring, (const struct bytes[RING_PARTS]){ { (const uint8_t *)&i, sizeof(i) },
+								{ filler, i % sizeof(filler) } }))
 			g_thread_yield();
 	}
 	return NULL;

@@ -33,6 +33,7 @@ struct actor {
 	GString *calls; /* of the target: "r", "l" and "s" for the modes, and "0" for a reset */
 
 	struct session *session;
+	struct guest_clock clock;
 	struct session_config config;
 	struct session_result result;
 };
@@ -105,7 +106,7 @@ static int set_up(void **state)
 
 	make_kernel(actor);
 	actor->target = (struct target){ &ops, ram_reader(&actor->ram), eventfd(0, EFD_CLOEXEC),
-					 g_ptr_array_new_with_free_func(g_free) };
+					 .notes = g_ptr_array_new_with_free_func(g_free) };
 	guest_init(&actor->guest, &no_ops);
 	actor->guest.machine = &actor->machine;
 	actor->guest.has_command = actor->guest.starts_our_init = true;
@@ -122,6 +123,7 @@ static int set_up(void **state)
 	actor->session = session_new();
 	actor->config = (struct session_config){ .guest = &actor->guest,
 						 .target = &actor->target,
+						 .clock = &actor->clock,
 						 .stream_fds = { -1, -1, -1 },
 						 .console_fd = -1,
 						 .control_fd = -1,

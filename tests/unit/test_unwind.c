@@ -57,20 +57,17 @@ static void interrupt(struct fake_guest *fake, unsigned entry, uint64_t cs)
 /* The functions of the sampled stack, innermost first, and why it ended. */
 static char *sample(struct fake_guest *fake)
 {
-	OWNED(sampler) sampler = sampler_new(&fake->kernel, 1, (struct file_resolver){ 0 });
-	const struct unwind_stack *stack = &sampler->vcpus[0]->stack;
-	g_autofree struct sample_record *record = g_malloc0(RING_MAX_RECORD);
+	OWNED(sampler) sampler = fake_sampler(fake, (struct sampler_config){ 0 });
 	GString *text = g_string_new(NULL);
+	struct sample taken;
+	const struct unwind_stack *stack = &taken.stack;
 
-	sampler->ram = fake->reader;
-	sampler_take(sampler, 0, &fake->regs, false, (struct trigger){ 1, 1 });
-	while (ring_pop(&sampler->vcpus[0]->ring, record) && record->kind != RECORD_SAMPLE)
-		;
+	fake_capture(fake, sampler, &taken);
 	for (unsigned i = 0; i < stack->depth; i++)
 		g_string_append_printf(
 			text, "%u ",
 			(unsigned)((stack->frames[i].address - FAKE_TEXT) / FAKE_FUNCTION_SIZE));
-	g_string_append(text, unwind_stop_name(record->sample.stop));
+	g_string_append(text, unwind_stop_name(taken.row.stop));
 	return g_string_free(text, false);
 }
 
@@ -223,24 +220,7 @@ TEST(nothing_is_rewound_across_an_interrupt)
 	assert_stack(fake, "4 2 1 end-of-stack");
 }
 
-TEST(a_full_ring_counts_each_sample_that_it_loses)
-{
-	OWNED(fake_guest) fake = fake_guest_new(4);
-	OWNED(sampler) sampler = sampler_new(&fake->kernel, 1, (struct file_resolver){ 0 });
-	g_autofree uint8_t *record = g_malloc(RING_MAX_RECORD);
-	const unsigned taken = 100000;
-	uint64_t kept = 0;
-
-	for (unsigned i = 0; i < taken; i++)
-		sampler_take_state(sampler, 0, SAMPLE_IDLE, (struct trigger){ 1, 1 });
-	while (ring_pop(&sampler->vcpus[0]->ring, record))
-		kept++;
-	assert_in_range(kept, 1, taken - 1);
-	assert_int_equal(kept + sampler_losses(sampler, LOSS_RING_FULL), taken);
-}
-
-RUN_TESTS(T(a_full_ring_counts_each_sample_that_it_loses),
-	  T(no_caller_is_skipped_in_a_prologue_or_an_epilogue),
+RUN_TESTS(T(no_caller_is_skipped_in_a_prologue_or_an_epilogue),
 	  T(a_stack_goes_through_nested_interrupts_to_user_mode),
 	  T(a_frame_that_points_at_itself_ends_the_stack_marked),
 	  T(a_page_that_is_not_resident_ends_the_stack_marked),

@@ -88,7 +88,7 @@ static struct place place_of(struct collector *collector, uint32_t frame)
 	return place;
 }
 
-static void weigh(void *context, const struct sample *sample)
+static void weigh(void *context, const struct sample_row *sample)
 {
 	if (sample->state == SAMPLE_KERNEL)
 		((uint64_t *)context)[sample->stack] += sample->period;

@@ -13,7 +13,7 @@ struct reader {
 	void *context;
 };
 
-static void convert(void *context, const struct sample *sample)
+static void convert(void *context, const struct sample_row *sample)
 {
 	const struct reader *reader = context;
 	const struct task *task = recording_task(reader->recording, sample->task);

@@ -96,7 +96,7 @@ static const char *path_of(struct writer *writer, uint32_t innermost)
 	return *path = g_string_free(g_string_append_c(text, '\n'), false);
 }
 
-static const char *thread_of(struct writer *writer, const struct sample *sample)
+static const char *thread_of(struct writer *writer, const struct sample_row *sample)
 {
 	const struct task *task = recording_task(writer->stacks->recording, sample->task);
 	char **thread = stacks_slot(writer->threads,
@@ -114,7 +114,7 @@ static const char *thread_of(struct writer *writer, const struct sample *sample)
 	return *thread = g_string_free(text, false);
 }
 
-static void append_record(struct writer *writer, const struct sample *sample, uint32_t site,
+static void append_record(struct writer *writer, const struct sample_row *sample, uint32_t site,
 			  uint64_t time_ns)
 {
 	char when[48];
@@ -132,7 +132,7 @@ static void append_record(struct writer *writer, const struct sample *sample, ui
 		writer->job->drain(writer->job, &writer->failure);
 }
 
-static void add_sample(void *context, const struct sample *sample, uint32_t site)
+static void add_sample(void *context, const struct sample_row *sample, uint32_t site)
 {
 	struct writer *writer = context;
 	const struct stacks *stacks = writer->stacks;

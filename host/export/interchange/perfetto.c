@@ -104,7 +104,7 @@ static struct thread thread_of_vcpu(struct writer *writer, unsigned vcpu)
 }
 
 /* The idle tasks of all vCPUs have one id, so theirs go to the vCPU. */
-static struct thread thread_of(struct writer *writer, const struct sample *sample)
+static struct thread thread_of(struct writer *writer, const struct sample_row *sample)
 {
 	const struct task *task = recording_task(writer->recording, sample->task);
 	struct thread thread;
@@ -145,7 +145,7 @@ static void add_field(json_object *args, const struct value *value)
 }
 
 static void add_details(json_object *record, const struct recording *recording,
-			const struct sample *sample)
+			const struct sample_row *sample)
 {
 	struct cursor fields = recording_fields(recording, sample);
 	json_object *args = info_add_object(record, "args");
@@ -178,7 +178,7 @@ static void end_turn(struct writer *writer, unsigned index, uint64_t time_ns)
 }
 
 /* A tracepoint's hit names the next task. One of context-switches is in that task. */
-static void add_switch(struct writer *writer, const struct sample *sample, const char *name,
+static void add_switch(struct writer *writer, const struct sample_row *sample, const char *name,
 		       uint64_t time_ns)
 {
 	struct bytes fields = recording_fields(writer->recording, sample).bytes;
@@ -203,7 +203,7 @@ static void add_switch(struct writer *writer, const struct sample *sample, const
 }
 
 /* Those of several events overlap in one task, which only the asynchronous kind of record may. */
-static void add_span(struct writer *writer, const struct sample *sample, const char *category,
+static void add_span(struct writer *writer, const struct sample_row *sample, const char *category,
 		     const char *name, uint64_t time_ns)
 {
 	struct thread thread = thread_of(writer, sample);
@@ -237,7 +237,7 @@ static uint64_t nest_call(struct nest *nest, unsigned depth, uint64_t start_ns, 
 	return start_ns;
 }
 
-static void add_nested(struct writer *writer, const struct sample *sample, const char *name,
+static void add_nested(struct writer *writer, const struct sample_row *sample, const char *name,
 		       uint64_t time_ns)
 {
 	uint64_t depth = duration_field(writer->recording, sample, FIELD_GRAPH_DEPTH), start_ns;
@@ -258,7 +258,7 @@ static void add_nested(struct writer *writer, const struct sample *sample, const
 		g_hash_table_remove(writer->nests, key);
 }
 
-static void add_sample(void *context, const struct sample *sample)
+static void add_sample(void *context, const struct sample_row *sample)
 {
 	struct writer *writer = context;
 	const struct recording *recording = writer->recording;

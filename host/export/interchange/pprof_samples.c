@@ -190,7 +190,7 @@ static GBytes *stack_of(struct reading *reading, uint32_t innermost)
 	return pprof_store_stack(store, (const uint32_t *)frames->data, frames->len);
 }
 
-static void read_sample(void *context, const struct sample *sample, uint32_t site)
+static void read_sample(void *context, const struct sample_row *sample, uint32_t site)
 {
 	struct reading *reading = context;
 	struct pprof_store *store = reading->samples->store;

@@ -24,7 +24,7 @@ static int compare_lanes(const void *a, const void *b, void *unused)
 	return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
-static void add_sample(void *context, const struct sample *sample, uint32_t site)
+static void add_sample(void *context, const struct sample_row *sample, uint32_t site)
 {
 	struct writer *writer = context;
 	void *lane =

@@ -61,7 +61,7 @@ static uint32_t site_of_frame(struct reading *reading, uint32_t frame)
 	return reading->frame_sites[frame];
 }
 
-static void read_sample(void *context, const struct sample *sample)
+static void read_sample(void *context, const struct sample_row *sample)
 {
 	struct reading *reading = context;
 	uint32_t *site = stacks_slot(reading->sample_sites,

@@ -27,7 +27,7 @@ void stacks_free(struct stacks *stacks);
 DEFINE_OWNED(stacks);
 
 /* @site is the innermost of @sample, and never 0. */
-typedef void stacks_visitor(void *context, const struct sample *sample, uint32_t site);
+typedef void stacks_visitor(void *context, const struct sample_row *sample, uint32_t site);
 
 /* With @inlined, each inlined function is a site. */
 bool stacks_read(struct stacks *stacks, const struct export_job *job, bool inlined,

@@ -128,7 +128,7 @@ static struct leaf find_leaf(const struct collector *collector, uint32_t frame)
 	return (struct leaf){ true, spot, origin };
 }
 
-static uint32_t count_spot(const struct collector *collector, const struct sample *sample)
+static uint32_t count_spot(const struct collector *collector, const struct sample_row *sample)
 {
 	struct leaf *leaf;
 
@@ -142,7 +142,7 @@ static uint32_t count_spot(const struct collector *collector, const struct sampl
 	return leaf->spot;
 }
 
-static void collect(void *context, const struct sample *sample)
+static void collect(void *context, const struct sample_row *sample)
 {
 	struct collector *collector = context;
 	struct cells *cells = collector->cells;

@@ -91,7 +91,7 @@ void lanes_begin(struct lanes *lanes, const struct recording *recording, uint32_
 	lanes->phase_numbers = g_new0(uint32_t, recording->phases->len + 1);
 }
 
-static uint32_t task_index(struct lanes *lanes, const struct sample *sample)
+static uint32_t task_index(struct lanes *lanes, const struct sample_row *sample)
 {
 	const struct task *task = recording_task(lanes->recording, sample->task);
 	uint32_t *number = &lanes->task_numbers[sample->task];
@@ -100,7 +100,7 @@ static uint32_t task_index(struct lanes *lanes, const struct sample *sample)
 	return *number - 1;
 }
 
-static uint32_t phase_index(struct lanes *lanes, const struct sample *sample)
+static uint32_t phase_index(struct lanes *lanes, const struct sample_row *sample)
 {
 	const struct phase *phase = recording_phase(lanes->recording, sample->time_ns);
 	const struct phase *first = (const struct phase *)lanes->recording->phases->data;
@@ -110,7 +110,7 @@ static uint32_t phase_index(struct lanes *lanes, const struct sample *sample)
 	return *number - 1;
 }
 
-uint32_t lanes_find(struct lanes *lanes, const struct sample *sample)
+uint32_t lanes_find(struct lanes *lanes, const struct sample_row *sample)
 {
 	const struct lane lane = { lanes->event, sample->vcpu, task_index(lanes, sample),
 				   phase_index(lanes, sample) };

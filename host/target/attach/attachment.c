@@ -321,7 +321,7 @@ bool attachment_follow(struct attachment *attachment, struct sampler *sampler)
 	OWNED(kernel) kernel = NULL;
 	struct running_image image;
 
-	if ((!sampler->unknown_kernel && !stale_table) ||
+	if ((!sampler_saw_unknown_kernel(sampler) && !stale_table) ||
 	    clock_now_ns() < attachment->next_search_ns || attachment->kernels->len == MAX_KERNELS)
 		return false;
 	attachment->next_search_ns = clock_now_ns() + SEARCH_INTERVAL_NS;

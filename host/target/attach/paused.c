@@ -80,14 +80,14 @@ static struct target *create(const struct target_config *config, GError **error)
 	const struct domain *domain = attachment->domain;
 
 	attached->target = (struct target){ &target_attached, memory_pages(attachment->memory), -1,
-					    config->notes };
+					    .notes = config->notes };
 	attached->ending = g_async_queue_new();
 	attached->attachment = attachment;
 	attached->sampler = config->sampler;
 	attached->owner =
 		(struct stub_owner){ on_stopped, on_resumed,	 is_running,
 				     attached,	 domain->pauses, attachment->options->max_pause };
-	config->sampler->pauses = domain->pauses;
+	attached->target.pauses = domain->pauses;
 	attached->trigger = stub_trigger_new(config, &(struct stub_guest){
 							     .gdb = domain->gdb,
 							     .vcpus = domain->vcpus,

@@ -138,12 +138,12 @@ static void read_stop(const struct traced_target *traced, struct vcpu_stop *stop
 		stop->has_nested_guests && fact(traced, stop->vcpu, VCPU_IS_IN_NESTED_GUEST);
 	if (stop->in_nested_guest || !regs_long_mode(&stop->regs))
 		return;
-	paging_enter(&paging, &sampler->ram, &stop->regs);
+	paging_enter(&paging, sampler_ram(sampler), &stop->regs);
 	stop->halted = stop->halted || insn_ends_idle(&paging, &stop->regs);
 	stop->another_waits = vcpu_count(traced) > 1 && !stop->regs.user &&
 			      insn_is_near_pause(&paging, stop->regs.ip) &&
 			      another_waits(traced, stop->vcpu);
-	if (sampler_needs_kernel_gs(sampler, stop->vcpu, &stop->regs))
+	if (sampler_needs_kernel_gs(sampler, stop))
 		stop->regs.kernel_gs_base = fact(traced, stop->vcpu, VCPU_KERNEL_GS_BASE);
 }
 
@@ -197,7 +197,6 @@ static void skip_overflows(struct traced_vcpu *own)
 static void on_stop(struct traced_target *traced, const struct tracer_news *news)
 {
 	struct traced_vcpu *own = &traced->vcpus[news->vcpu];
-	struct sampler *sampler = traced->dispatch.sampler;
 	struct vcpu_stop stop = stop_in_vmm(traced, news->vcpu);
 	uint64_t exits = fact(traced, news->vcpu, VCPU_EXITS);
 	enum ticker_order order;
@@ -206,7 +205,7 @@ static void on_stop(struct traced_target *traced, const struct tracer_news *news
 	if (news->kind == TRACER_IN_GUEST) {
 		stop = (struct vcpu_stop){ news->vcpu, .regs = news->regs };
 		read_stop(traced, &stop);
-		sampler->let_go = &traced->holder->shared->let_go[news->vcpu];
+		stop.let_go = &traced->holder->shared->let_go[news->vcpu];
 		own->takes_signal = true;
 	}
 	own->returning = own->returning && exits == own->exits;
@@ -218,10 +217,10 @@ static void on_stop(struct traced_target *traced, const struct tracer_news *news
 	own->exits = exits;
 	own->exits_ns = news->stopped_ns;
 	own->last = stop;
+	own->last.let_go = NULL;
 	order = serve(traced, &stop, news->stopped_ns);
-	if (sampler->let_go && *sampler->let_go)
+	if (stop.let_go && *stop.let_go)
 		own->last.halted = false;
-	sampler->let_go = NULL;
 	holder_ask(traced->holder, TRACER_RELEASE, news->vcpu);
 	set_timer(own, order);
 }
@@ -461,12 +460,12 @@ static void destroy(struct target *target)
 static struct target *create(const struct target_config *config, GError **error)
 {
 	struct attachment *attachment = attachment_of(config->guest);
-	unsigned room = config->sampler->vcpu_count;
+	unsigned room = sampler_config(config->sampler)->vcpus;
 	struct traced_target *traced = g_malloc0(sizeof(*traced) + room * sizeof(traced->vcpus[0]));
 
 	*traced = (struct traced_target){
 		.target = { &target_traced, memory_pages(attachment->memory),
-			    eventfd(0, EFD_CLOEXEC), config->notes },
+			    eventfd(0, EFD_CLOEXEC), .notes = config->notes },
 		.attachment = attachment,
 		.process = attachment->process,
 		.holder = attachment->holder,
@@ -478,7 +477,7 @@ static struct target *create(const struct target_config *config, GError **error)
 	for (unsigned i = 0; i < room; i++)
 		close_vcpu(traced, i);
 	dispatch_init(&traced->dispatch, config, attachment->process->pid);
-	config->sampler->pauses = &attachment->holder->shared->pauses;
+	traced->target.pauses = &attachment->holder->shared->pauses;
 	for (unsigned i = 0; i < vcpu_count(traced); i++) {
 		pid_t tid = traced->holder->tids[i];
 

@@ -63,7 +63,7 @@ static struct target *create(const struct target_config *config, GError **error)
 	perf->attachment = attachment_of(config->guest);
 	perf->target =
 		(struct target){ &target_attached_perf, memory_pages(perf->attachment->memory),
-				 eventfd(0, EFD_CLOEXEC), config->notes };
+				 eventfd(0, EFD_CLOEXEC), .notes = config->notes };
 	perf->plan = config->events;
 	perf->dispatch.sampler = config->sampler;
 	perf->vcpus = g_new0(struct counter_set, perf->attachment->domain->vcpus);

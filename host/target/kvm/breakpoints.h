@@ -15,7 +15,7 @@ struct breakpoints {
 	struct kvm_guest_debug setting;
 };
 
-/* Gives @site a register, unless it has one. Returns its obstacle, or NULL. */
+/* Gives @site a register, unless it has one. Returns why it cannot, or NULL. */
 const char *breakpoints_claim(struct breakpoints *breakpoints, const struct site *site,
 			      struct guest_memory *memory);
 

@@ -147,7 +147,7 @@ static struct target *create(const struct target_config *config, GError **error)
 	if (machine->prefault)
 		ram_start_populating(&kvm->vm->ram);
 	kvm->target = (struct target){ &target_kvm, ram_reader(&kvm->vm->ram), kvm->vm->end_fd,
-				       config->notes };
+				       .notes = config->notes };
 	if (kvm->vm->pmu_was_busy)
 		g_ptr_array_add(
 			config->notes,

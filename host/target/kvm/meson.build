@@ -4,5 +4,7 @@ sources += files(
   'exits.c',
   'kvm.c',
   'patch.c',
+  'return_sites.c',
+  'returns.c',
   'trigger.c',
 )

@@ -1,5 +1,7 @@
 #include "host/target/kvm/patch.h"
 
+#include "host/target/kvm/return_sites.h"
+#include "host/target/kvm/returns.h"
 #include "x86/insn.h"
 
 /* struct ftrace_page and struct dyn_ftrace, as they have been since Linux 3.3. */
@@ -18,12 +20,33 @@
 static const uint8_t nops[][PATCH_SIZE] = { { 0x0f, 0x1f, 0x44, 0x00, 0x00 },
 					    { 0x66, 0x66, 0x66, 0x66, 0x90 } };
 
-struct patcher patcher_make(struct vm *vm, const struct kernel *kernel)
+struct patcher *patcher_new(struct vm *vm, struct sites *sites)
 {
-	return (struct patcher){ .vm = vm,
-				 .system_state = symtab_address(kernel->symtab, "system_state"),
-				 .ftrace_pages =
-					 symtab_address(kernel->symtab, "ftrace_pages_start") };
+	const struct rules *rules = sites_rules(sites);
+	struct patcher *patcher = g_new(struct patcher, 1);
+
+	*patcher = (struct patcher){
+		.vm = vm,
+		.sites = sites,
+		.system_state = symtab_address(rules->kernel->symtab, "system_state"),
+		.ftrace_pages = symtab_address(rules->kernel->symtab, "ftrace_pages_start"),
+		.awaiting_events = rules_awaiting_events(rules),
+		.graph_events = rules_events_with(rules, TRAIT_GRAPH),
+		.searched = g_hash_table_new(NULL, NULL),
+		.followed = g_hash_table_new(NULL, NULL),
+		.disarmed = g_hash_table_new(NULL, NULL),
+	};
+	sites_set_ops(sites, &patch_ops, patcher);
+	return patcher;
+}
+
+void patcher_free(struct patcher *patcher)
+{
+	g_clear_pointer(&patcher->static_calls, g_hash_table_unref);
+	g_hash_table_unref(patcher->searched);
+	g_hash_table_unref(patcher->followed);
+	g_hash_table_unref(patcher->disarmed);
+	g_free(patcher);
 }
 
 /* Once the kernel has set up its own sites, it has stopped checking them. */
@@ -82,7 +105,15 @@ static bool is_text(struct guest_memory *memory, uint64_t gva)
 
 static unsigned size_of(const struct site *site)
 {
-	return site->kind == SITE_EXIT ? site->exit.size : PATCH_SIZE;
+	return site->kind == SITE_RETURN ? ((const struct return_site *)site->own)->size :
+					   PATCH_SIZE;
+}
+
+/* An entry keeps just those bytes, once it has been placed. */
+static const uint8_t *original_of(const struct site *site)
+{
+	return site->kind == SITE_RETURN ? ((const struct return_site *)site->own)->bytes :
+					   site->own;
 }
 
 /* A module that comes back to its old address looks loaded throughout, so only the bytes tell. */
@@ -123,15 +154,16 @@ static void place(void *context, struct site *site, struct guest_memory *memory)
 	site->placed = false;
 	if (!is_text(memory, site->gva))
 		return;
-	if (site->kind == SITE_EXIT) {
-		site->saved = site->exit.bytes;
-		site->placed = !patcher->unguarded && replace(patcher, site, memory, site->saved,
-							      PATCH_BYTES(size_of(site)));
+	if (site->kind == SITE_RETURN) {
+		site->placed =
+			!patcher->unguarded && replace(patcher, site, memory, original_of(site),
+						       PATCH_BYTES(size_of(site)));
 		return;
 	}
 	for (size_t i = 0; !patcher->unguarded && i < G_N_ELEMENTS(nops); i++) {
 		if (replace(patcher, site, memory, nops[i], PATCH_BYTES(PATCH_SIZE))) {
-			site->saved = nops[i];
+			g_free(site->own);
+			site->own = g_memdup2(nops[i], PATCH_SIZE);
 			site->placed = true;
 			return;
 		}
@@ -139,7 +171,7 @@ static void place(void *context, struct site *site, struct guest_memory *memory)
 	if (patcher->unguarded || paging_holds(&memory->paging, site->gva, CALL_OPCODE, 1))
 		site->unsupported = TAKEN_OVER;
 	/* Otherwise it is text that is being freed. */
-	else if (!site->saved)
+	else if (!site->own)
 		site->unsupported = "its ftrace site holds no known NOP; --accel tcg needs none";
 }
 
@@ -154,19 +186,24 @@ static void restore(void *context, struct site *site, struct guest_memory *memor
 	const struct patcher *patcher = context;
 
 	if (is_patched(site, memory))
-		replace(patcher, site, memory, PATCH_BYTES(size_of(site)), site->saved);
+		replace(patcher, site, memory, PATCH_BYTES(size_of(site)), original_of(site));
 	site->placed = false;
 }
 
 static void begin(void *context)
 {
-	vm_pause(((struct patcher *)context)->vm);
+	struct patcher *patcher = context;
+
+	g_hash_table_remove_all(patcher->disarmed);
+	g_hash_table_remove_all(patcher->followed); /* another module may have got an address */
+	vm_pause(patcher->vm);
 }
 
 static void end(void *context, bool on)
 {
 	struct patcher *patcher = context;
 
+	patcher->on = on;
 	breakpoints_apply(&patcher->breakpoints, patcher->vm);
 	vm_resume(patcher->vm);
 	g_clear_pointer(&patcher->ftrace_sites, g_hash_table_unref);
@@ -176,15 +213,15 @@ static void end(void *context, bool on)
  * ftrace or kprobes is about to check some code. It would take our bytes for a fault of its own,
  * warn, and switch itself off, so it gets that site back for good.
  */
-static void surrender(void *context, struct sites *sites, struct guest_memory *memory,
-		      const struct regs *regs)
+static void unpatch_for_guest(void *context, struct sampler_vcpu *vcpu)
 {
-	const struct site *read = sites_find(sites, regs->gpr[GPR_SI]);
-	const GPtrArray *all = sites_all(sites);
 	struct patcher *patcher = context;
+	struct guest_memory *memory = &vcpu->memory;
+	const struct site *read = sites_find(patcher->sites, vcpu->regs->gpr[GPR_SI]);
+	const GPtrArray *all = sites_all(patcher->sites);
 
 	/* A reader of /proc/kcore comes here too, but wants more than one instruction. */
-	if (regs->gpr[GPR_DX] > INSN_MAX_SIZE || !read || !is_patched(read, memory))
+	if (vcpu->regs->gpr[GPR_DX] > INSN_MAX_SIZE || !read || !is_patched(read, memory))
 		return;
 	/* Without this site, the next read would go unseen. */
 	if (read->duties & SITE_GUARDS)
@@ -209,6 +246,8 @@ const struct site_ops patch_ops = {
 	.place = place,
 	.remove = restore,
 	.end = end,
+	.see_returns = returns_add,
+	.open_gate = returns_open_gate,
 	.guards = (const char *const[]){ "copy_from_kernel_nofault", "probe_kernel_read", NULL },
-	.guard = surrender,
+	.guard = unpatch_for_guest,
 };

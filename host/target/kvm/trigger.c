@@ -8,7 +8,8 @@
 #include "host/guest/guest.h"
 #include "host/probe/probes.h"
 #include "host/target/kvm/exits.h"
-#include "host/target/kvm/patch.h"
+#include "host/target/kvm/return_sites.h"
+#include "host/target/kvm/returns.h"
 #include "vmm/vcpu.h"
 #include "x86/insn.h"
 
@@ -20,10 +21,9 @@ struct trigger_vcpu {
 	enum target_mode mode;
 	bool started;
 	uint64_t hits;
-	uint64_t held_ns, resumed_ns;
+	uint64_t stopped_ns, resumed_ns;
 	uint64_t exit_ns; /* no more than has ever lain between two timed hits */
-	uint64_t landing_gva, landing_sp_gva; /* where the last exit or breakpoint went on, or 0 */
-	uint64_t exits_since_sample;
+	uint64_t landing_gva, landing_sp_gva; /* where it went on after its last hit, or 0 */
 
 	struct ticker ticker;
 
@@ -34,7 +34,7 @@ struct kvm_triggers {
 	const struct event_plan *plan;
 	struct dispatch dispatch;
 	struct vm *vm;
-	struct patcher patcher;
+	struct patcher *patcher; /* or NULL */
 	struct counter_times times;
 	uint32_t exit_events;
 	json_object *exit_counts; /* of the main thread's */
@@ -83,7 +83,7 @@ static void read_stop(struct kvm_triggers *triggers, const struct vcpu *vcpu,
 	struct paging paging;
 
 	vcpu_get_regs(vcpu, &stop->regs);
-	paging_enter(&paging, &dispatch->sampler->ram, &stop->regs);
+	paging_enter(&paging, sampler_ram(dispatch->sampler), &stop->regs);
 	if (regs_long_mode(&stop->regs) && insn_ends_idle(&paging, &stop->regs))
 		activity = VCPU_HALTED;
 	else if (!own->started || !regs_long_mode(&stop->regs) ||
@@ -92,13 +92,13 @@ static void read_stop(struct kvm_triggers *triggers, const struct vcpu *vcpu,
 	*spins = triggers->vcpu_count > 1 && insn_is_near_pause(&paging, stop->regs.ip);
 	stop->started = own->started = activity != VCPU_NOT_STARTED;
 	stop->halted = activity == VCPU_HALTED;
-	if (sampler_needs_kernel_gs(dispatch->sampler, stop->vcpu, &stop->regs))
+	if (sampler_needs_kernel_gs(dispatch->sampler, stop))
 		stop->regs.kernel_gs_base = vcpu_kernel_gs_base(vcpu);
 }
 
 static bool is_patched(const struct kvm_triggers *triggers, uint64_t gva)
 {
-	const struct site *site = probes_find(triggers->dispatch.probes, gva);
+	const struct site *site = sites_find(triggers->patcher->sites, gva);
 
 	return site && site->placed;
 }
@@ -131,98 +131,108 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 	ticker_obey(&own->ticker, order);
 }
 
-/* A thunk still runs, as the guest's mitigations need. */
-static void leave_function(struct kvm_triggers *triggers, struct vcpu *vcpu, struct site *site,
-			   struct regs *regs)
+/* Carries out the instruction that was patched. A thunk still runs, as the mitigations need. */
+static void leave_function(struct kvm_triggers *triggers, struct vcpu *vcpu,
+			   const struct return_site *site, struct regs *regs)
 {
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	const struct exit *exit = &site->exit;
 	uint64_t sp = regs->gpr[GPR_SP];
 	struct paging paging;
 
-	if (exit->is_jump) {
-		regs->ip = regs->gpr[exit->through];
+	if (site->is_jump) {
+		regs->ip = regs->gpr[site->through];
 	} else {
-		paging_enter(&paging, &triggers->dispatch.sampler->ram, regs);
+		paging_enter(&paging, sampler_ram(triggers->dispatch.sampler), regs);
 		regs->ip = paging_u64(&paging, sp);
 		regs->gpr[GPR_SP] += sizeof(sp);
 	}
-	own->landing_gva = exit->thunk_gva ?: regs->ip;
-	own->landing_sp_gva = exit->thunk_gva ? sp : regs->gpr[GPR_SP];
+	own->landing_gva = site->thunk_gva ?: regs->ip;
+	own->landing_sp_gva = site->thunk_gva ? sp : regs->gpr[GPR_SP];
 	vcpu_jump(vcpu, own->landing_gva, own->landing_sp_gva);
-	probes_leave(triggers->dispatch.probes, vcpu->index, site, regs);
 }
 
-static void serve_patch(struct kvm_triggers *triggers, struct vcpu *vcpu, struct regs *regs)
+/* These two return the site that was hit, or NULL, and bring @stop up to date. */
+static struct site *pass_patch(struct kvm_triggers *triggers, struct vcpu *vcpu,
+			       struct vcpu_stop *stop)
 {
-	struct probes *probes = triggers->dispatch.probes;
 	struct site *site = NULL;
 
 	/* Some versions of KVM have stepped over the instruction by now. */
 	for (unsigned back = 0; !site && back <= PATCH_MAX_SIZE; back++)
-		site = probes_find(probes, regs->ip - back);
-	if (!site)
-		return;
-	regs->ip = site->gva;
-	if (site->kind == SITE_EXIT)
-		leave_function(triggers, vcpu, site, regs);
-	else
-		probes_hit(probes, vcpu->index, site, regs);
+		site = sites_find(triggers->patcher->sites, stop->regs.ip - back);
+	if (site)
+		stop->regs.ip = site->gva;
+	if (site && site->kind == SITE_RETURN)
+		leave_function(triggers, vcpu, site->own, &stop->regs);
+	return site;
 }
 
-static void serve_breakpoint(struct kvm_triggers *triggers, struct vcpu *vcpu, struct regs *regs)
+static struct site *pass_breakpoint(struct kvm_triggers *triggers, struct vcpu *vcpu,
+				    struct vcpu_stop *stop)
 {
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	struct site *site = probes_find_instruction(triggers->dispatch.probes, regs->ip);
+	struct site *site = sites_find_instruction(triggers->patcher->sites, stop->regs.ip);
 
-	if (!breakpoints_pass(&triggers->patcher.breakpoints, vcpu) || !site)
-		return;
-	if (sampler_needs_kernel_gs(triggers->dispatch.sampler, vcpu->index, regs))
-		regs->kernel_gs_base = vcpu_kernel_gs_base(vcpu);
-	own->landing_gva = regs->ip;
-	own->landing_sp_gva = regs->gpr[GPR_SP];
-	probes_hit(triggers->dispatch.probes, vcpu->index, site, regs);
+	if (!breakpoints_pass(&triggers->patcher->breakpoints, vcpu) || !site)
+		return NULL;
+	if (sampler_needs_kernel_gs(triggers->dispatch.sampler, stop))
+		stop->regs.kernel_gs_base = vcpu_kernel_gs_base(vcpu);
+	own->landing_gva = stop->regs.ip;
+	own->landing_sp_gva = stop->regs.gpr[GPR_SP];
+	return site;
 }
 
-static void take_hit(struct kvm_triggers *triggers, struct vcpu *vcpu, typeof(serve_patch) *serve)
+static void serve_hit(struct kvm_triggers *triggers, struct vcpu *vcpu, bool is_patch,
+		      struct hit_time time)
 {
+	struct vcpu_stop stop = { .vcpu = vcpu->index };
+	struct sampler_vcpu *entered;
+	struct site *site;
+
+	vcpu_get_regs(vcpu, &stop.regs);
+	if (!(site = (is_patch ? pass_patch : pass_breakpoint)(triggers, vcpu, &stop)))
+		return;
+	entered = sampler_enter(triggers->dispatch.sampler, &stop);
+	returns_see_hit(triggers->patcher, entered, site);
+	if (site->kind == SITE_RETURN)
+		probes_return(triggers->dispatch.probes, entered, time);
+	else
+		probes_hit(triggers->dispatch.probes, entered, site, time);
+}
+
+static void take_hit(struct kvm_triggers *triggers, struct vcpu *vcpu, bool is_patch)
+{
+	const struct guest_clock *clock = sampler_config(triggers->dispatch.sampler)->clock;
 	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
 	struct probes *probes = triggers->dispatch.probes;
 	uint64_t stride = probes_see_returns(probes) ? 1 : HITS_PER_TIMING, cost_ns;
 	uint64_t start_ns = ++own->hits & (stride - 1) ? 0 : clock_now_ns();
-	struct regs regs;
 
-	vcpu_get_regs(vcpu, &regs);
-	probes_set_time(probes, vcpu->index, (struct hit_time){ start_ns, own->held_ns });
-	serve(triggers, vcpu, &regs);
+	serve_hit(triggers, vcpu, is_patch,
+		  (struct hit_time){ guest_clock_at(clock, start_ns), own->stopped_ns });
 	if (start_ns) {
 		own->exit_ns = MIN(own->exit_ns, start_ns - own->resumed_ns);
 		own->resumed_ns = clock_now_ns();
 	}
 	cost_ns = own->exit_ns + (start_ns ? (own->resumed_ns - start_ns) * stride : 0);
-	own->held_ns += cost_ns;
+	own->stopped_ns += cost_ns;
 	probes_add_cost(probes, vcpu->index, cost_ns);
 }
 
 static void take_exit(struct kvm_triggers *triggers, struct vcpu *vcpu)
 {
-	uint64_t period = triggers->plan->events[__builtin_ctz(triggers->exit_events)].period;
-	struct trigger trigger = { triggers->exit_events, period };
-	struct trigger_vcpu *own = &triggers->vcpus[vcpu->index];
-	struct sampler *sampler = triggers->dispatch.sampler;
-	struct regs regs;
+	struct vcpu_stop stop = { .vcpu = vcpu->index };
+	struct sampler_vcpu *entered;
+	struct sample sample;
 	char reason[64];
 
-	if (++own->exits_since_sample < period)
-		return;
-	own->exits_since_sample = 0;
-	vcpu_get_regs(vcpu, &regs);
+	vcpu_get_regs(vcpu, &stop.regs);
 	kvm_exit_describe(vcpu, reason, sizeof(reason));
-	if (!sampler_enter(sampler, vcpu->index, &regs))
-		return sampler_take(sampler, vcpu->index, &regs, false, trigger);
-	values_add(&sampler->vcpus[vcpu->index]->fields,
-		   (struct value){ "exit", VALUE_TEXT, 0, reason });
-	sampler_take_exact(sampler, vcpu->index, &regs, trigger);
+	entered = sampler_enter(triggers->dispatch.sampler, &stop);
+	sample_init(&sample, SAMPLE_KERNEL);
+	if (entered->has_kernel)
+		values_add(&sample.fields, (struct value){ "exit", VALUE_TEXT, 0, reason });
+	sample_emit(&sample, entered, &(struct capture){ CAPTURE_STACK }, triggers->exit_events, 1);
 }
 
 static bool on_exit_to_vmm(void *context, struct vcpu *vcpu)
@@ -233,7 +243,7 @@ static bool on_exit_to_vmm(void *context, struct vcpu *vcpu)
 	bool is_hit = triggers->dispatch.probes && (is_breakpoint || is_patch);
 
 	if (is_hit)
-		take_hit(triggers, vcpu, is_patch ? serve_patch : serve_breakpoint);
+		take_hit(triggers, vcpu, is_patch);
 	else if (triggers->exit_events && triggers->dispatch.mode == TARGET_SAMPLE)
 		take_exit(triggers, vcpu);
 	return is_hit;
@@ -255,15 +265,16 @@ struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct
 	triggers->exit_events = event_plan_events(config->events, NEED_EXITS);
 	if (triggers->exit_events)
 		triggers->exit_counts = info_add_object(config->facts, "vm_exits");
-	triggers->patcher = patcher_make(vm, config->machine->kernel);
 	if (config->probes)
-		probes_set_ops(config->probes, &patch_ops, &triggers->patcher);
+		triggers->patcher = patcher_new(vm, probes_sites(config->probes));
 	*hooks = (struct vcpu_hooks){ on_start, on_kick, on_exit_to_vmm, on_finish, triggers };
 	return triggers;
 }
 
 void kvm_triggers_free(struct kvm_triggers *triggers)
 {
+	if (triggers && triggers->patcher)
+		patcher_free(triggers->patcher);
 	g_free(triggers);
 }
 
@@ -297,8 +308,6 @@ void kvm_triggers_reset(struct kvm_triggers *triggers)
 {
 	struct json_object_iter counter;
 
-	if (triggers->dispatch.probes)
-		probes_reset(triggers->dispatch.probes);
 	if (!triggers->exit_counts)
 		return;
 	json_object_object_foreachC (triggers->exit_counts, counter)

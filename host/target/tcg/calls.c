@@ -27,7 +27,7 @@ enum message_type qemu_calls_read(struct qemu_calls *calls, const struct regs *r
 	struct message_header *header = &calls->call.header;
 	uint64_t gva = regs->gpr[GPR_DI];
 
-	paging_enter(&calls->paging, &calls->config.sampler->ram, regs);
+	paging_enter(&calls->paging, sampler_ram(calls->config.sampler), regs);
 	calls->answer_gva = regs->gpr[GPR_SI];
 	if (!regs->user || gva_is_kernel(gva) ||
 	    !paging_read(&calls->paging, gva, header, sizeof(*header)) ||

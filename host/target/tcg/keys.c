@@ -72,23 +72,14 @@ static uint32_t number_of(struct keys *keys, GHashTable *numbers, const void *ke
 	return number;
 }
 
-/* Follows sampler_locate(). */
-static bool is_jit(const struct keys *keys, unsigned vcpu, const struct regs *regs)
-{
-	const struct unwind_region *region;
-
-	return regs->user && codemap_find(&keys->sampler->vcpus[vcpu]->view, regs->ip, &region) &&
-	       region->is_jit;
-}
-
 void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_hold *hold)
 {
-	const struct sample_place place = sampler_locate(keys->sampler, vcpu, &hold->regs);
+	const struct vcpu_stop stop = { vcpu, .regs = hold->regs };
+	const struct sample_place place = sample_locate(sampler_enter(keys->sampler, &stop));
 	/* The functions of generated code are known only later, so each block is counted apart. */
-	const uint64_t key[] = { is_jit(keys, vcpu, &hold->regs) ? place.frame.address :
-								   place.function.address,
+	const uint64_t key[] = { place.is_jit ? place.frame.address : place.function.address,
 				 place.frame.object, place.state };
-	const struct code *core = keys->sampler->codemap.core;
+	const struct code *core = sampler_codemap(keys->sampler)->core;
 	uint64_t bias = hold->regs.ip - place.frame.address;
 	bool is_named = place.function.end;
 	uint32_t number =
@@ -141,23 +132,25 @@ static void number_task(struct keys *keys, struct guest_memory *memory, uint64_t
 
 void keys_name_task(struct keys *keys, unsigned index, struct tcg_hold *hold)
 {
-	struct sampler_vcpu *vcpu = sampler_enter(keys->sampler, index, &hold->regs);
+	const struct vcpu_stop stop = { index, .regs = hold->regs };
+	struct sampler_vcpu *vcpu = sampler_enter(keys->sampler, &stop);
 
 	hold->task = (struct tcg_task){ 0 };
-	keys->told[index] = vcpu ? vcpu->percpu : (struct percpu){ 0 };
-	if (!vcpu)
+	keys->told[index] = vcpu->has_kernel ? vcpu->percpu : (struct percpu){ 0 };
+	if (!vcpu->has_kernel)
 		return;
 	keys->shared->context_shift = task_context_shift(&vcpu->memory);
 	hold->task.preempt_count_gpa = percpu_gpa(vcpu, VARIABLE_PREEMPT_COUNT);
 	if (!sampler_knows_tasks(keys->sampler))
 		return;
 	hold->task.current_gpa = percpu_gpa(vcpu, VARIABLE_CURRENT);
-	number_task(keys, &vcpu->memory, task_current(&vcpu->memory, &vcpu->percpu), &hold->task);
+	number_task(keys, &vcpu->memory, sampler_current_task(vcpu), &hold->task);
 }
 
 bool keys_task_has_moved(const struct keys *keys, unsigned vcpu)
 {
-	const struct percpu *now = &keys->sampler->vcpus[vcpu]->percpu, *told = &keys->told[vcpu];
+	const struct percpu *now = &sampler_vcpu(keys->sampler, vcpu)->percpu,
+			    *told = &keys->told[vcpu];
 
 	return now->known != told->known || now->base != told->base;
 }
@@ -174,16 +167,9 @@ static const struct numbered_task *task_of(const struct keys *keys, union tcg_ke
 			      key.task < keys->tasks->len ? key.task : 0);
 }
 
-struct capture_owner keys_owner(const struct keys *keys, union tcg_key key)
+const struct task *keys_task(const struct keys *keys, union tcg_key key)
 {
-	const struct numbered_task *numbered = task_of(keys, key);
-
-	return (struct capture_owner){
-		.vcpu = MIN(key.vcpu, keys->sampler->vcpu_count - 1),
-		.task = numbered->name_number ? &numbered->task : NULL,
-		.context = MIN(key.context, CONTEXT_NMI),
-		.irqs_off = key.irqs_off,
-	};
+	return task_of(keys, key)->name_number ? &task_of(keys, key)->task : NULL;
 }
 
 uint64_t keys_stack_key(const struct keys *keys, union tcg_key key, unsigned meter)

@@ -3,7 +3,7 @@
 
 #include "host/guest/target.h"
 #include "host/helpers/plugin/shared.h"
-#include "host/sample/capture.h"
+#include "host/sample/sample.h"
 
 struct keys;
 
@@ -19,5 +19,5 @@ bool keys_task_has_moved(const struct keys *keys, unsigned vcpu);
 
 /* The plugin could give any number. These take one that they do not know for the unknown one. */
 const struct sample_place *keys_place(const struct keys *keys, uint32_t function);
-struct capture_owner keys_owner(const struct keys *keys, union tcg_key key);
+const struct task *keys_task(const struct keys *keys, union tcg_key key); /* or NULL */
 uint64_t keys_stack_key(const struct keys *keys, union tcg_key key, unsigned meter);

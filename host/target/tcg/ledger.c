@@ -19,17 +19,16 @@ struct account {
 
 /* The stacks that cells can borrow; see tcg_stack_key(). */
 struct stacks {
-	struct capture *witness;
+	struct packed_sample *witness;
 	GPtrArray *overflows;
 	guint lent;
 };
 
 /* What is to become a sample. */
 struct share {
-	uint64_t time_ns;
+	struct guest_time time;
 	uint32_t cell, meter;
-	const struct capture *capture; /* or NULL */
-	uint64_t count, instructions;
+	const struct packed_sample *stack; /* or NULL */
 };
 
 struct ledger {
@@ -42,7 +41,7 @@ struct ledger {
 	GArray *accounts;
 	GHashTable *stacks;
 	GArray *shares; /* between flushes, those of the overflows */
-	uint64_t flushed_ns;
+	struct guest_time flushed;
 	uint64_t random;
 };
 
@@ -131,9 +130,9 @@ static struct stacks *stacks_of(const struct ledger *ledger, uint32_t cell, unsi
 	return stacks;
 }
 
-static void add_data_address(struct sampler *sampler, unsigned vcpu, uint64_t gva)
+static void add_data_address(struct sampler *sampler, uint64_t gva, struct values *fields)
 {
-	const struct code *core = sampler->codemap.core;
+	const struct code *core = sampler_codemap(sampler)->core;
 	const struct symbol *symbol =
 		core && code_covers(core, gva) ?
 			symtab_data_at(core->symtab, gva - core->region.bias) :
@@ -144,22 +143,25 @@ static void add_data_address(struct sampler *sampler, unsigned vcpu, uint64_t gv
 		name = g_strdup_printf("%s+0x%" G_GINT64_MODIFIER "x",
 				       symtab_name(core->symtab, symbol),
 				       gva - core->region.bias - symbol->address);
-	values_add(&sampler->vcpus[vcpu]->fields,
-		   (struct value){ "addr", VALUE_ADDRESS, gva, name });
+	values_add(fields, (struct value){ "addr", VALUE_ADDRESS, gva, name });
 }
 
-static struct capture *capture(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
+static struct packed_sample *capture(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
 {
-	struct regs regs = hold->regs;
+	struct vcpu_stop stop = { vcpu, .regs = hold->regs };
+	struct sample sample;
 	struct paging paging;
 
 	if (hold->last_size && hold->paged) {
-		paging_enter(&paging, &ledger->sampler->ram, &regs);
-		insn_rewind(&paging, hold->last_gva, hold->last_size, &regs);
+		paging_enter(&paging, sampler_ram(ledger->sampler), &stop.regs);
+		insn_rewind(&paging, hold->last_gva, hold->last_size, &stop.regs);
 	}
+	sample_init(&sample, SAMPLE_KERNEL);
 	if (ledger->shared->meters[hold->meter].count >= MODEL_FIRST_DATA_COUNT)
-		add_data_address(ledger->sampler, vcpu, hold->data_gva);
-	return capture_take(ledger->sampler, vcpu, &regs, hold->last_gva);
+		add_data_address(ledger->sampler, hold->data_gva, &sample.fields);
+	sample_capture(&sample, sampler_enter(ledger->sampler, &stop),
+		       &(struct capture){ CAPTURE_STACK, .gva = hold->last_gva });
+	return sample_pack(&sample);
 }
 
 /*
@@ -177,13 +179,13 @@ static void take_stack(struct ledger *ledger, unsigned vcpu, struct tcg_hold *ho
 {
 	struct tcg_sum *sum = &tcg_cell(ledger->shared, hold->cell)->sums[hold->meter];
 	struct stacks *stacks = stacks_of(ledger, hold->cell, hold->meter);
-	struct capture *taken = capture(ledger, vcpu, hold);
+	struct packed_sample *taken = capture(ledger, vcpu, hold);
 
 	if (hold->reason == TCG_HOLD_OVERFLOW) {
 		g_ptr_array_add(stacks->overflows, taken);
 		g_array_append_vals(ledger->shares,
-				    &(struct share){ capture_time_ns(taken), hold->cell,
-						     hold->meter, .capture = taken },
+				    &(struct share){ sampler_now(ledger->sampler), hold->cell,
+						     hold->meter, .stack = taken },
 				    1);
 		account_of(ledger, hold->cell, hold->meter)->overflows++;
 		sum->witnessed = UINT64_MAX;
@@ -218,7 +220,7 @@ void ledger_serve(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold)
 		take_stack(ledger, vcpu, hold);
 }
 
-static const struct capture *borrow(struct stacks *stacks)
+static const struct packed_sample *borrow(struct stacks *stacks)
 {
 	const GPtrArray *overflows = stacks->overflows;
 
@@ -226,7 +228,7 @@ static const struct capture *borrow(struct stacks *stacks)
 }
 
 /* Gives it a share of its own if it has counted something and has no overflow. */
-static void read_sum(struct ledger *ledger, uint32_t number, unsigned meter, uint64_t now_ns)
+static void read_sum(struct ledger *ledger, uint32_t number, unsigned meter, struct guest_time now)
 {
 	const volatile struct tcg_cell *cell = tcg_cell(ledger->shared, number);
 	struct account *account = account_of(ledger, number, meter);
@@ -246,30 +248,62 @@ static void read_sum(struct ledger *ledger, uint32_t number, unsigned meter, uin
 	account->overflows = 1;
 	g_array_append_vals(
 		ledger->shares,
-		&(struct share){ MIN(MAX(cell->time_ns, ledger->flushed_ns + MARK_ROOM_NS), now_ns),
-				 number, meter,
-				 .capture = borrow(stacks_of(ledger, number, meter)) },
+		&(struct share){
+			{ MIN(MAX(cell->time_ns, ledger->flushed.ns + MARK_ROOM_NS), now.ns) },
+			number,
+			meter,
+			.stack = borrow(stacks_of(ledger, number, meter)) },
 		1);
+}
+
+static bool is_in(const struct sample_place *place, struct frame frame)
+{
+	const struct function *function = &place->function;
+
+	return frame.object == place->frame.object &&
+	       (!function->end ||
+		(frame.address >= function->low && frame.address < function->end));
+}
+
+/* The callers are those of the share's stack. All that @key says is known for certain. */
+static void make_sample(const struct ledger *ledger, const struct share *share, union tcg_key key,
+			struct sample *sample)
+{
+	const struct sample_place *place = keys_place(ledger->keys, key.function);
+	const struct task *task = keys_task(ledger->keys, key);
+	const struct packed_sample *stack = share->stack;
+	bool has_leaf = stack && stack->depth && is_in(place, stack->frames[0]);
+
+	if (stack && stack->row.state == place->state)
+		sample_unpack(sample, stack);
+	else
+		sample_init(sample, place->state);
+	if (place->state == SAMPLE_KERNEL || place->state == SAMPLE_USER)
+		sample->stack.depth = MAX(sample->stack.depth, 1);
+	sample->stack.frames[0] = has_leaf ? stack->frames[0] : place->frame;
+	sample->time = share->time;
+	sample->has_task = task;
+	sample->task = task ? *task : (struct task){ 0 };
+	sample->row.context = MIN(key.context, CONTEXT_NMI);
+	sample->row.flags &= ~SAMPLE_IRQS_OFF;
+	sample->row.flags |= key.irqs_off && place->state == SAMPLE_KERNEL ? SAMPLE_IRQS_OFF : 0;
 }
 
 static void give(struct ledger *ledger, const struct share *share, uint64_t count,
 		 uint64_t instructions)
 {
 	union tcg_key key = tcg_cell(ledger->shared, share->cell)->key;
-	const struct sample_place *place = keys_place(ledger->keys, key.function);
-	struct capture_share part = {
-		.owner = keys_owner(ledger->keys, key),
-		.leaf = capture_leaf(share->capture, place),
-		.time_ns = share->time_ns,
-		.trigger = { ledger->events[share->meter], count },
-		.instructions = instructions,
-	};
+	unsigned vcpu = MIN(key.vcpu, sampler_config(ledger->sampler)->vcpus - 1);
+	struct sample sample;
 
-	for (; count; count -= part.trigger.period) {
+	make_sample(ledger, share, key, &sample);
+	for (uint64_t weight = count; count; count -= weight) {
 		if (ledger->count)
-			part.instructions = part.trigger.period = qemu_count_take(
-				ledger->count, key.function, count, &part.leaf.address);
-		capture_give(ledger->sampler, share->capture, place->state, &part);
+			instructions = weight = qemu_count_take(ledger->count, key.function, count,
+								&sample.stack.frames[0].address);
+		sample.row.instructions = instructions;
+		sample_emit(&sample, sampler_vcpu(ledger->sampler, vcpu), NULL,
+			    ledger->events[share->meter], weight);
 	}
 }
 
@@ -289,24 +323,24 @@ static int compare_times(const void *left, const void *right)
 {
 	const struct share *a = left, *b = right;
 
-	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
+	return (a->time.ns > b->time.ns) - (a->time.ns < b->time.ns);
 }
 
 /* What the vCPUs count from here to the restart borrows the stacks that there are. */
 void ledger_flush(struct ledger *ledger)
 {
 	uint32_t cells = MIN(ledger->shared->cell_count, TCG_MAX_CELLS);
-	uint64_t now_ns = sampler_now_ns(ledger->sampler);
+	struct guest_time now = sampler_now(ledger->sampler);
 
 	for (uint32_t cell = 0; cell < cells; cell++)
 		for (unsigned meter = 0; meter < ledger->shared->meter_count; meter++)
-			read_sum(ledger, cell, meter, now_ns);
+			read_sum(ledger, cell, meter, now);
 	if (ledger->count)
 		qemu_count_read(ledger->count);
 	g_array_sort(ledger->shares, compare_times);
 	for (guint i = 0; i < ledger->shares->len; i++)
 		give_share(ledger, &g_array_index(ledger->shares, struct share, i));
 	g_array_set_size(ledger->shares, 0);
-	ledger->flushed_ns = now_ns;
+	ledger->flushed = now;
 	ledger->shared->wants_restart = true;
 }

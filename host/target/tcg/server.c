@@ -31,21 +31,22 @@ struct tcg_server {
 
 static void serve_site(const struct dispatch *dispatch, unsigned vcpu, const struct tcg_hold *hold)
 {
-	const _Atomic uint64_t *guest_ns = dispatch->sampler->guest_clock_ns;
-	struct site *site;
+	const struct guest_clock *clock = sampler_config(dispatch->sampler)->clock;
+	/* A simulated clock stands still while the vCPU is stopped. */
+	const struct hit_time time = { guest_clock_at(clock, hold->site_ns),
+				       clock->simulated_ns ? 0 : hold->waited_at_sites_ns };
+	const struct sites *sites = probes_sites(dispatch->probes);
+	const struct vcpu_stop stop = { vcpu, .regs = hold->regs };
+	const struct site *site;
 
-	/* The model's clock stands still in a hold. */
-	probes_set_time(dispatch->probes, vcpu,
-			guest_ns ? (struct hit_time){ *guest_ns, 0 } :
-				   (struct hit_time){ hold->site_ns, hold->waited_at_sites_ns });
 	if (!hold->paged || hold->regs.user || !gva_is_kernel(hold->regs.gpr[GPR_SP]))
-		sampler_count_loss(dispatch->sampler, vcpu, LOSS_PROBE,
+		sampler_count_loss(sampler_vcpu(dispatch->sampler, vcpu), LOSS_PROBE,
 				   hold->reason == TCG_HOLD_AT_SITE);
 	else if (hold->reason == TCG_HOLD_RETURN)
-		probes_return(dispatch->probes, vcpu, &hold->regs);
-	else if ((site = probes_find(dispatch->probes, hold->last_gva) ?:
-				 probes_find_instruction(dispatch->probes, hold->last_gva)))
-		probes_hit(dispatch->probes, vcpu, site, &hold->regs);
+		probes_return(dispatch->probes, sampler_enter(dispatch->sampler, &stop), time);
+	else if ((site = sites_find(sites, hold->last_gva) ?:
+				 sites_find_instruction(sites, hold->last_gva)))
+		probes_hit(dispatch->probes, sampler_enter(dispatch->sampler, &stop), site, time);
 }
 
 /* The session may kick this vCPU before it answers, and so must find the lock free. */
@@ -91,7 +92,7 @@ static void serve_kick(struct seat *seat, struct tcg_hold *hold)
 	stop.in_probe = hold->reason == TCG_HOLD_AFTER_SITE;
 	stop.another_waits = hold->another_waits;
 	if (paged && hold->reason == TCG_HOLD_AFTER_BLOCK) {
-		paging_enter(&paging, &dispatch->sampler->ram, &stop.regs);
+		paging_enter(&paging, sampler_ram(dispatch->sampler), &stop.regs);
 		insn_undo_interrupt(&paging, &stop.regs);
 		stop.halted = insn_ends_idle(&paging, &stop.regs);
 		insn_rewind(&paging, hold->last_gva, hold->last_size, &stop.regs);
@@ -158,9 +159,9 @@ static void await(void *shared, uint64_t gva, uint64_t sp_gva, int change)
 	*tcg_awaited(shared, gva, sp_gva) += (uint32_t)change;
 }
 
-static void open_gate(void *shared, unsigned vcpu, bool open)
+static void open_gate(void *shared, struct sampler_vcpu *vcpu, bool open)
 {
-	((struct tcg_shared *)shared)->holds[vcpu].gate_open = open;
+	((struct tcg_shared *)shared)->holds[vcpu->index].gate_open = open;
 }
 
 static const struct site_ops plugin_sites = { .locate = site_locate_anywhere,
@@ -181,8 +182,8 @@ static void set_up_model(struct tcg_server *server, const struct target_config *
 		machine->clock == CLOCK_OF_MODEL && machine->repeatable;
 	server->settles = machine->quick_start;
 	server->ledger = ledger_new(config, shared);
-	config->sampler->guest_clock_ns = &shared->clock_ns;
-	config->sampler->busy_ns = shared->busy_ns;
+	sampler_config(config->sampler)->clock->simulated_ns = &shared->clock_ns;
+	sampler_config(config->sampler)->clock->busy_ns = shared->busy_ns;
 	if (machine->disks->len || machine->shares->len)
 		qemu_note_unrepeatable(config, "disks and shares answer at the host's pace",
 				       "Bring files in with --copy.");
@@ -214,7 +215,7 @@ struct tcg_server *tcg_server_new(const struct target_config *config, const stru
 	if (shared->uses[TCG_CALLS])
 		server->calls = qemu_calls_start(config, ram, &shared->late_inputs);
 	if (config->probes)
-		probes_set_ops(config->probes, &plugin_sites, shared);
+		sites_set_ops(probes_sites(config->probes), &plugin_sites, shared);
 	return server;
 }
 

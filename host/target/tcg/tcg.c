@@ -7,7 +7,6 @@
 #include "base/file.h"
 #include "host/embedded.h"
 #include "host/launch/unpacked.h"
-#include "host/probe/probes.h"
 #include "host/qemu/qmp.h"
 #include "host/qemu/stub_trigger.h"
 #include "host/target/tcg/command.h"
@@ -30,7 +29,6 @@ struct qemu_target {
 	const struct machine *machine;
 	struct gdb *gdb;
 	unsigned vcpus;
-	struct probes *probes; /* or NULL */
 
 	/* At most one of them. */
 	struct tcg_server *server;
@@ -201,11 +199,10 @@ static struct target *create(const struct target_config *config, GError **error)
 {
 	struct qemu_target *qemu = g_new0(struct qemu_target, 1);
 
-	qemu->target = (struct target){ &target_qemu, .end_fd = -1, config->notes };
+	qemu->target = (struct target){ &target_qemu, .end_fd = -1, .notes = config->notes };
 	qemu->gdb_fd = qemu->qmp_fd = qemu->spare_fd = qemu->lost_fd = -1;
 	qemu->vcpus = config->machine->cpus;
 	qemu->machine = config->machine;
-	qemu->probes = config->probes;
 	if (ram_create(&qemu->ram, config->machine->memory_size, true, error) &&
 	    ram_create(&qemu->shared, align_up(sizeof(struct tcg_shared), GUEST_PAGE_SIZE), true,
 		       error) &&
@@ -231,12 +228,6 @@ static void flush(struct target *target)
 {
 	if (self(target)->server)
 		tcg_server_flush(self(target)->server);
-}
-
-static void reset(struct target *target)
-{
-	if (self(target)->probes)
-		probes_reset(self(target)->probes);
 }
 
 static void start(struct target *target)
@@ -308,6 +299,5 @@ const struct target_ops target_qemu = {
 	.stop = stop,
 	.destroy = destroy,
 	.flush = flush,
-	.reset = reset,
 	.is_halted = is_halted,
 };

@@ -1,60 +1,17 @@
-#include "host/probe/inside.h"
+#include "host/target/kvm/return_sites.h"
 
+#include "host/probe/instructions.h"
 #include "x86/disasm.h"
 
-#define MAX_FUNCTION_SIZE (256 * KIB)
 #define MAX_TAIL_CALLS 64
 #define MAX_STATIC_CALLS (1U << 20)
 #define STATIC_CALL_SIZE 8 /* struct static_call_site starts with a relative address */
 
-#define ENDBR "\xf3\x0f\x1e\xfa"
 #define ON_EMULATOR "; --accel tcg sees every return"
-#define UNREADABLE "its code cannot be read"
 #define COMPUTED "it may end in a static call, or in a jump that cannot be followed" ON_EMULATOR
 #define PADDED_RET "\xc3\xcc\xcc\xcc\xcc"
 
-static GArray *list_instructions(struct guest_memory *memory, const struct code *code,
-				 const struct function *function)
-{
-	uint64_t gva = function->address + code->region.bias;
-	size_t size = function->end - function->address;
-	g_autofree uint8_t *bytes = size <= MAX_FUNCTION_SIZE ? g_malloc(size) : NULL;
-
-	if (!bytes || !paging_read(&memory->paging, gva, bytes, size))
-		return NULL;
-	return disasm((struct bytes){ bytes, size }, gva, false, NULL);
-}
-
-const char *inside_check_offset(struct guest_memory *memory, const struct code *code,
-				const struct function *function, uint64_t offset)
-{
-	g_autoptr(GArray) listing = list_instructions(memory, code, function);
-
-	if (offset >= function->end - function->address)
-		return "the offset lies past the end of the function";
-	for (guint i = 0; listing && i < listing->len; i++)
-		if (g_array_index(listing, struct disasm_insn, i).address ==
-		    function->address + code->region.bias + offset)
-			return NULL;
-	return listing ? "the offset lies inside an instruction; 'tprof-vm annotate' shows where "
-			 "each starts" :
-			 UNREADABLE;
-}
-
-bool inside_is_traceable(struct guest_memory *memory, uint64_t gva)
-{
-	struct paging *paging = &memory->paging;
-
-	if (paging_holds(paging, gva, ENDBR, strlen(ENDBR)) ||
-	    paging_holds(paging, gva, "\x66\x0f\x1f\x00", strlen(ENDBR)) ||
-	    paging_holds(paging, gva, "\x0f\x1f\x40\xd6", strlen(ENDBR)))
-		gva += strlen(ENDBR); /* the kernel turns one that nothing needs into a NOP */
-	return paging_holds(paging, gva, "\x0f\x1f\x44\x00\x00", PATCH_SIZE) ||
-	       paging_holds(paging, gva, "\x66\x66\x66\x66\x90", PATCH_SIZE) ||
-	       paging_holds(paging, gva, "\xe8", 1);
-}
-
-GHashTable *inside_list_static_calls(struct guest_memory *memory)
+GHashTable *return_sites_list_static_calls(struct guest_memory *memory)
 {
 	const struct symtab *symtab = memory->kernel->symtab;
 	uint64_t start = symtab_address(symtab, "__start_static_call_sites");
@@ -74,23 +31,23 @@ GHashTable *inside_list_static_calls(struct guest_memory *memory)
 struct search {
 	struct sampler_vcpu *vcpu;
 	GHashTable *static_calls;
-	GArray *exits;
+	GArray *found;
 	unsigned count;
-	struct exit functions[MAX_TAIL_CALLS]; /* only which they are */
+	struct return_site functions[MAX_TAIL_CALLS]; /* only which they are */
 };
 
-static struct exit function_at(struct search *search, uint64_t gva)
+static struct return_site function_at(struct search *search, uint64_t gva)
 {
 	const struct unwind_region *region;
 	struct code *code = (struct code *)codemap_find(&search->vcpu->view, gva, &region);
 
-	return (struct exit){
+	return (struct return_site){
 		.code = code,
 		.function = code ? symtab_function_at(code->symtab, gva - code->region.bias) : NULL
 	};
 }
 
-static const char *add_function(struct search *search, struct exit place)
+static const char *add_function(struct search *search, struct return_site place)
 {
 	if (!place.function || (place.code->kind != CODE_KERNEL && place.code->kind != CODE_MODULE))
 		return COMPUTED;
@@ -103,22 +60,23 @@ static const char *add_function(struct search *search, struct exit place)
 	return NULL;
 }
 
-static const char *add_exit(struct search *search, struct exit exit, const struct disasm_insn *insn)
+static const char *add_site(struct search *search, struct return_site site,
+			    const struct disasm_insn *insn)
 {
 	bool is_ret = !insn->is_jump;
 
-	exit.gva = insn->address;
-	exit.thunk_gva = insn->target;
-	exit.size = is_ret ? PATCH_SIZE : insn->size;
-	if (exit.size > PATCH_MAX_SIZE || !g_str_has_prefix(insn->text, is_ret ? "ret" : "jmp"))
+	site.gva = insn->address;
+	site.thunk_gva = insn->target;
+	site.size = is_ret ? PATCH_SIZE : insn->size;
+	if (site.size > PATCH_MAX_SIZE || !g_str_has_prefix(insn->text, is_ret ? "ret" : "jmp"))
 		return "it has a conditional return or jump that cannot be patched" ON_EMULATOR;
-	if (!paging_read(&search->vcpu->memory.paging, exit.gva, exit.bytes, exit.size))
-		return UNREADABLE;
-	if (is_ret && memcmp(exit.bytes, PADDED_RET, exit.size) != 0)
+	if (!paging_read(&search->vcpu->memory.paging, site.gva, site.bytes, site.size))
+		return INSTRUCTIONS_UNREADABLE;
+	if (is_ret && memcmp(site.bytes, PADDED_RET, site.size) != 0)
 		return "it has a return with no room for a patch" ON_EMULATOR;
-	if (g_hash_table_contains(search->static_calls, GSIZE_TO_POINTER(exit.gva)))
+	if (g_hash_table_contains(search->static_calls, GSIZE_TO_POINTER(site.gva)))
 		return COMPUTED;
-	g_array_append_val(search->exits, exit);
+	g_array_append_val(search->found, site);
 	return NULL;
 }
 
@@ -151,15 +109,16 @@ static enum gpr register_of_thunk(const char *name)
 	return gpr;
 }
 
-static const char *follow_jump(struct search *search, struct exit from,
+static const char *follow_jump(struct search *search, struct return_site from,
 			       const struct disasm_insn *insn)
 {
-	struct exit to = insn->target ? function_at(search, insn->target) : (struct exit){ 0 };
+	struct return_site to =
+		insn->target ? function_at(search, insn->target) : (struct return_site){ 0 };
 	const char *name = to.function ? symtab_function_name(to.code->symtab, to.function) : "";
 	bool to_thunk = !to.function || strstr(name, "x86_indirect_");
 
 	if (strstr(name, "return_thunk") || strstr(name, "x86_return_"))
-		return add_exit(search, from, insn);
+		return add_site(search, from, insn);
 	if (!to_thunk)
 		return g_str_has_prefix(name, "__SCT__") ? COMPUTED : add_function(search, to);
 	from.is_jump = true;
@@ -167,14 +126,14 @@ static const char *follow_jump(struct search *search, struct exit from,
 		register_of_jump(&search->vcpu->memory.paging, insn->target ?: insn->address);
 	if (from.through == GPR_COUNT)
 		from.through = register_of_thunk(name);
-	return from.through == GPR_COUNT ? COMPUTED : add_exit(search, from, insn);
+	return from.through == GPR_COUNT ? COMPUTED : add_site(search, from, insn);
 }
 
-static const char *search_function(struct search *search, struct exit place)
+static const char *search_function(struct search *search, struct return_site place)
 {
 	g_autoptr(GArray) listing =
-		list_instructions(&search->vcpu->memory, place.code, place.function);
-	const char *unsupported = listing ? NULL : UNREADABLE;
+		instructions_list(&search->vcpu->memory, place.code, place.function);
+	const char *unsupported = listing ? NULL : INSTRUCTIONS_UNREADABLE;
 
 	for (guint i = 0; !unsupported && i < listing->len; i++) {
 		const struct disasm_insn *insn = &g_array_index(listing, struct disasm_insn, i);
@@ -184,17 +143,17 @@ static const char *search_function(struct search *search, struct exit place)
 		if (g_str_has_prefix(insn->text, ".byte"))
 			unsupported = "it has an instruction that is not known" ON_EMULATOR;
 		else if (g_str_has_prefix(insn->text, "ret"))
-			unsupported = add_exit(search, place, insn);
+			unsupported = add_site(search, place, insn);
 		else if (insn->is_jump)
 			unsupported = follow_jump(search, place, insn);
 	}
 	return unsupported;
 }
 
-const char *inside_find_exits(struct sampler_vcpu *vcpu, uint64_t gva, GHashTable *static_calls,
-			      GArray *exits)
+const char *return_sites_find(struct sampler_vcpu *vcpu, uint64_t gva, GHashTable *static_calls,
+			      GArray *found)
 {
-	struct search search = { .vcpu = vcpu, .static_calls = static_calls, .exits = exits };
+	struct search search = { .vcpu = vcpu, .static_calls = static_calls, .found = found };
 	const char *unsupported = add_function(&search, function_at(&search, gva));
 
 	for (unsigned i = 0; !unsupported && i < search.count; i++)
