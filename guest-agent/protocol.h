@@ -150,7 +150,7 @@ struct agent_task {
 #define NETWORK_GUEST 0x0a00020f
 
 /* The process that keeps tracepoints switched on, and the tracepoint that alone wakes it. */
-#define TRACEPOINT_HOLDER "tprof-events"
+#define TRACEPOINT_TASK_NAME "tprof-events"
 #define TRACEPOINT_OF_HOTPLUG "cpuhp:cpuhp_exit"
 
 enum job_key {

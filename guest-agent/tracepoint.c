@@ -108,7 +108,7 @@ static _Noreturn void hold_events(const struct job *job, int link, int report)
 {
 	const char *failure;
 
-	prctl(PR_SET_NAME, TRACEPOINT_HOLDER);
+	prctl(PR_SET_NAME, TRACEPOINT_TASK_NAME);
 	link_hold(link);
 	failure = enable_job(job) ?: "";
 	fd_write_all(report, failure, strnlen(failure, PIPE_BUF - 1) + 1);

@@ -189,8 +189,9 @@ static bool is_ours(struct guest_memory *memory, uint64_t task_gva)
 {
 	struct task task;
 
-	return task_read(memory, task_gva, &task) && (strcmp(task.name, TRACEPOINT_HOLDER) == 0 ||
-						      strcmp(task.name, BACKLOG_THREAD) == 0);
+	return task_read(memory, task_gva, &task) &&
+	       (strcmp(task.name, TRACEPOINT_TASK_NAME) == 0 ||
+		strcmp(task.name, BACKLOG_THREAD) == 0);
 }
 
 /* As if the task had come back to the probe, and left again. */

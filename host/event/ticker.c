@@ -122,17 +122,17 @@ static void set_deadline(struct ticker *ticker, uint64_t deadline_ns)
 		      &(struct itimerspec){ .it_value = clock_timespec(deadline_ns) }, NULL);
 }
 
-void ticker_obey(struct ticker *ticker, enum ticker_order order)
+void ticker_obey(struct ticker *ticker, enum timer_order order)
 {
 	struct vcpu_clock *clock = &ticker->clock;
 
-	if (order == TICKER_STOP) {
+	if (order == TIMER_STOP) {
 		if (ticker->state != TICKER_OFF)
 			set_deadline(ticker, 0);
 		ticker->suspect_until_ns = UINT64_MAX;
 		return;
 	}
-	if (order == TICKER_RESTART || ticker->state == TICKER_OFF) {
+	if (order == TIMER_RESTART || ticker->state == TICKER_OFF) {
 		vcpu_clock_reset(clock);
 		ticker->suspect_until_ns = clock_now_ns() + THEFT_MEMORY_NS;
 		ticker->due_ns = jitter_first(&ticker->jitter);

@@ -45,10 +45,4 @@ struct tick ticker_read(struct ticker *ticker, bool is_halted, uint64_t halted_n
  */
 bool ticker_finds_waiting(const struct ticker *own, const struct ticker *other, bool is_awake);
 
-enum ticker_order {
-	TICKER_STOP,
-	TICKER_GO_ON,
-	TICKER_RESTART,
-};
-
-void ticker_obey(struct ticker *ticker, enum ticker_order order);
+void ticker_obey(struct ticker *ticker, enum timer_order order);

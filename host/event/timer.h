@@ -91,3 +91,9 @@ struct tick {
 #define VCPU_CLOCK_SLACK 8
 
 struct tick vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns);
+
+enum timer_order {
+	TIMER_STOP,
+	TIMER_CONTINUE,
+	TIMER_RESTART,
+};

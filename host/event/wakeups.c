@@ -79,7 +79,7 @@ static void see_switch(struct probe_event *event, struct sampler_vcpu *vcpu,
 
 	/* That thread of ours runs only after a hotplug, and the new CPU has dropped hits until
 	 * now. */
-	if (strcmp(values_get(record, "prev_comm").text, TRACEPOINT_HOLDER) == 0)
+	if (strcmp(values_get(record, "prev_comm").text, TRACEPOINT_TASK_NAME) == 0)
 		((struct waits *)event->state)->doubts++;
 	/* It was woken before it slept, and so never waited. */
 	if (wait && wait->confirmed)

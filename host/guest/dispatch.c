@@ -163,8 +163,8 @@ static bool uses_timer(const struct dispatch *dispatch, enum target_mode mode)
 					  sampler_is_calibrating(dispatch->sampler)));
 }
 
-enum ticker_order dispatch_serve(const struct dispatch *dispatch, enum target_mode *mode,
-				 const struct vcpu_stop *stop, struct tick tick)
+enum timer_order dispatch_serve(const struct dispatch *dispatch, enum target_mode *mode,
+				const struct vcpu_stop *stop, struct tick tick)
 {
 	enum target_mode before = *mode;
 
@@ -173,8 +173,8 @@ enum ticker_order dispatch_serve(const struct dispatch *dispatch, enum target_mo
 	if (stop->started && has_probes_to_settle(dispatch))
 		probes_settle(dispatch->probes, sampler_enter(dispatch->sampler, stop));
 	if (!uses_timer(dispatch, *mode))
-		return TICKER_STOP;
-	return *mode == before ? TICKER_GO_ON : TICKER_RESTART;
+		return TIMER_STOP;
+	return *mode == before ? TIMER_CONTINUE : TIMER_RESTART;
 }
 
 void dispatch_set_mode(struct dispatch *dispatch, enum target_mode mode,

@@ -24,8 +24,8 @@ void dispatch_take_tick(const struct dispatch *dispatch, enum target_mode mode,
 			const struct vcpu_stop *stop, struct tick tick);
 
 /* Takes @tick, brings the vCPU's own @mode up to date, and says what its ticker is to do. */
-enum ticker_order dispatch_serve(const struct dispatch *dispatch, enum target_mode *mode,
-				 const struct vcpu_stop *stop, struct tick tick);
+enum timer_order dispatch_serve(const struct dispatch *dispatch, enum target_mode *mode,
+				const struct vcpu_stop *stop, struct tick tick);
 
 /*
  * Once the kernel is up, it returns with the probes in place, or gone. @kick_all has every vCPU

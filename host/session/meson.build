@@ -1,4 +1,5 @@
 sources += files(
+  'attached.c',
   'booted.c',
   'console.c',
   'control.c',

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/recording_file.h"
+#include "host/attach/attachment.h"
 #include "host/launch/launch.h"
-#include "host/target/attach/attachment.h"
 
 enum accel {
 	ACCEL_AUTO,

@@ -11,6 +11,7 @@
 #include "host/sample/host_code.h"
 #include "host/sample/output.h"
 #include "host/sample/supplied.h"
+#include "host/session/attached.h"
 #include "host/session/booted.h"
 #include "host/session/control.h"
 #include "host/session/describe.h"
@@ -292,9 +293,7 @@ static bool prepare(struct run *run, GError **error)
 {
 	const struct run_options *options = run->options;
 	struct guest *guest = run->guest =
-		options->attach.domain ? attachment_open(&options->attach, options->vmlinux,
-							 options->map, run->notes, error) :
-					 booted_open(options, run->notes, error);
+		(options->attach.domain ? attached_open : booted_open)(options, run->notes, error);
 	g_auto(GStrv) names = guest ? list_events(run) : NULL;
 
 	if (!guest || (options->host_stacks && !forgo_timer(guest, error)) ||

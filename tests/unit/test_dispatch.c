@@ -38,7 +38,7 @@ static int tear_down(void **state)
 	return 0;
 }
 
-static enum ticker_order serve(struct scene *scene, enum target_mode mode, struct tick tick)
+static enum timer_order serve(struct scene *scene, enum target_mode mode, struct tick tick)
 {
 	scene->dispatch.mode = mode;
 	return dispatch_serve(&scene->dispatch, &scene->mode, &scene->stop, tick);
@@ -53,10 +53,10 @@ static struct sample_row next_sample(struct scene *scene)
 
 TEST(a_tick_belongs_to_the_mode_before_its_stop)
 {
-	assert_int_equal(serve(*state, TARGET_SAMPLE, (struct tick){ 1, 0 }), TICKER_RESTART);
-	assert_int_equal(serve(*state, TARGET_SAMPLE, (struct tick){ 2, 0 }), TICKER_GO_ON);
-	assert_int_equal(serve(*state, TARGET_RUN, (struct tick){ 3, 0 }), TICKER_STOP);
-	assert_int_equal(serve(*state, TARGET_RUN, (struct tick){ 4, 0 }), TICKER_STOP);
+	assert_int_equal(serve(*state, TARGET_SAMPLE, (struct tick){ 1, 0 }), TIMER_RESTART);
+	assert_int_equal(serve(*state, TARGET_SAMPLE, (struct tick){ 2, 0 }), TIMER_CONTINUE);
+	assert_int_equal(serve(*state, TARGET_RUN, (struct tick){ 3, 0 }), TIMER_STOP);
+	assert_int_equal(serve(*state, TARGET_RUN, (struct tick){ 4, 0 }), TIMER_STOP);
 	assert_int_equal(next_sample(*state).period, 2);
 	assert_int_equal(next_sample(*state).period, 3);
 	assert_int_equal(next_sample(*state).period, 0);
@@ -67,7 +67,7 @@ TEST(a_look_finds_the_kernel_and_takes_no_sample)
 	struct scene *scene = *state;
 
 	scene->mode = TARGET_LOOK;
-	assert_int_equal(serve(scene, TARGET_LOOK, (struct tick){ 1, 1 }), TICKER_GO_ON);
+	assert_int_equal(serve(scene, TARGET_LOOK, (struct tick){ 1, 1 }), TIMER_CONTINUE);
 	assert_non_null(sampler_codemap(scene->dispatch.sampler)->core);
 	assert_int_equal(next_sample(scene).period, 0);
 }

@@ -29,7 +29,7 @@ static void look(struct vcpu *vcpu, uint64_t gva, enum tcg_hold_reason reason)
 
 	hold->wanted = false;
 	clock_publish();
-	vcpu->blocks_to_look = hold_wait(hold) && hold->order != TICKER_STOP ? BLOCKS_PER_LOOK : 0;
+	vcpu->blocks_to_look = hold_wait(hold) && hold->order != TIMER_STOP ? BLOCKS_PER_LOOK : 0;
 }
 
 __attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *cpu,

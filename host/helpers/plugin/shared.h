@@ -92,7 +92,7 @@ struct tcg_hold {
 	_Alignas(64) _Atomic uint32_t turn;
 	_Atomic pid_t tid;
 	enum tcg_hold_reason reason;
-	enum ticker_order order; /* the answer to a kick */
+	enum timer_order order; /* the answer to a kick */
 	struct tick tick;
 	bool another_waits;
 	struct regs regs;

@@ -65,7 +65,7 @@ static void serve_kick(struct vcpu *vcpu, struct tcg_hold *hold)
 		ticker_read(&vcpu->ticker, halted, halted ? VCPU_HALTS_UNKNOWN : vcpu->halted_ns);
 	hold->another_waits = hold->tick.weight_ns && !halted && another_waits(vcpu);
 	is_armed = vcpu->ticker.state == TICKER_ARMED;
-	ticker_obey(&vcpu->ticker, hold_wait(hold) ? hold->order : TICKER_STOP);
+	ticker_obey(&vcpu->ticker, hold_wait(hold) ? hold->order : TIMER_STOP);
 	if (is_armed)
 		return;
 	vcpu->halted_ns = 0;

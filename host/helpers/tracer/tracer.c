@@ -36,9 +36,9 @@ struct thread {
 	bool unblocked_signal;
 	unsigned counter_count;
 	int counter_fds[TRACER_MAX_COUNTERS]; /* the client's numbers */
-	uint64_t owed_ns;  /* not 0 while the client has not answered its last stop: since when */
-	uint64_t asked_ns; /* not 0 while a stop is wanted */
-	uint64_t held_ns;  /* not 0 while it is held: since when */
+	uint64_t owed_ns;   /* not 0 while the client has not answered its last stop: since when */
+	uint64_t asked_ns;  /* not 0 while a stop is wanted */
+	uint64_t paused_ns; /* not 0 while it is kept stopped: since when */
 };
 
 struct tracer {
@@ -98,11 +98,11 @@ static void release(struct tracer *tracer, struct thread *thread)
 	struct pauses *pauses = &tracer->shared->pauses;
 	uint64_t length_ns;
 
-	if (!thread->held_ns)
+	if (!thread->paused_ns)
 		return;
-	length_ns = clock_now_ns() - thread->held_ns;
+	length_ns = clock_now_ns() - thread->paused_ns;
 	resume(thread, 0);
-	thread->held_ns = 0;
+	thread->paused_ns = 0;
 	pauses->count++;
 	pauses->total_ns += length_ns;
 	pauses->longest_ns = MAX(pauses->longest_ns, length_ns);
@@ -123,13 +123,13 @@ static void obey(struct tracer *tracer, const struct tracer_request *request)
 		if (thread->counter_count < TRACER_MAX_COUNTERS)
 			thread->counter_fds[thread->counter_count++] = request->fd;
 		break;
-	case TRACER_HOLD:
+	case TRACER_STOP:
 		if (!thread->tid || thread->owed_ns)
 			break;
 		thread->asked_ns = clock_now_ns();
 		ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0);
 		break;
-	case TRACER_RELEASE:
+	case TRACER_RESUME:
 		release(tracer, thread);
 		thread->owed_ns = 0;
 	}
@@ -151,7 +151,7 @@ static void adjust_mask(const struct tracer *tracer, struct thread *thread)
 }
 
 /*
- * Whether we took it out of the guest. The client holds no thread that is in the VMM, but one may
+ * Whether we took it out of the guest. The client stops no thread that is in the VMM, but one may
  * just have got there and begun a sleep. That is begun again, since a VMM's seccomp filter may not
  * allow restart_syscall.
  */
@@ -211,7 +211,7 @@ static void on_own_stop(struct tracer *tracer, struct thread *thread)
 		thread->asked_ns = 0;
 		report(tracer, thread, false);
 	} else if (report(tracer, thread, in_guest) && in_guest) {
-		thread->held_ns = since_ns;
+		thread->paused_ns = since_ns;
 	} else {
 		resume(thread, 0);
 	}
@@ -262,15 +262,15 @@ static void serve_threads(struct tracer *tracer)
 	}
 }
 
-static void end_long_holds(struct tracer *tracer)
+static void end_long_stops(struct tracer *tracer)
 {
 	uint64_t now_ns = clock_now_ns();
 
 	for (unsigned i = 0; i < tracer->count; i++) {
 		struct thread *thread = &tracer->threads[i];
 
-		if (!thread->held_ns ||
-		    (!tracer->leave_ns && now_ns - thread->held_ns < TRACER_LONGEST_HOLD_NS))
+		if (!thread->paused_ns ||
+		    (!tracer->leave_ns && now_ns - thread->paused_ns < TRACER_LONGEST_STOP_NS))
 			continue;
 		tracer->shared->let_go[i] = true;
 		release(tracer, thread);
@@ -316,7 +316,7 @@ static void serve_client(struct tracer *tracer)
 	if (size < 0 && errno == EAGAIN)
 		return;
 	tracer->leave_ns = clock_now_ns() + LEAVING_NS;
-	end_long_holds(tracer);
+	end_long_stops(tracer);
 	for (unsigned i = 0; i < tracer->count; i++)
 		if (tracer->threads[i].unblocked_signal)
 			ptrace(PTRACE_INTERRUPT, tracer->threads[i].tid, 0, 0);
@@ -342,7 +342,7 @@ static void serve(struct tracer *tracer, int signal_fd)
 			serve_client(tracer);
 		if (waits[0].revents && read(signal_fd, &signal, sizeof(signal)) > 0)
 			serve_threads(tracer);
-		end_long_holds(tracer);
+		end_long_stops(tracer);
 		notice_absence(tracer);
 	}
 }

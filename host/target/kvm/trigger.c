@@ -110,7 +110,7 @@ static void on_kick(void *context, struct vcpu *vcpu, bool in_device)
 	const struct dispatch *dispatch = &triggers->dispatch;
 	struct vcpu_stop stop = { .vcpu = vcpu->index, .in_device = in_device };
 	enum target_mode mode_before = own->mode;
-	enum ticker_order order;
+	enum timer_order order;
 	struct tick tick;
 	bool spins;
 

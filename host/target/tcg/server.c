@@ -68,7 +68,7 @@ static void serve_call(struct seat *seat, const struct regs *regs)
 }
 
 /* With a ledger there is no timer, and a kick is for whatever the host is waiting for. */
-static enum ticker_order look(struct seat *seat, const struct regs *regs, bool paged, bool halted)
+static enum timer_order look(struct seat *seat, const struct regs *regs, bool paged, bool halted)
 {
 	const struct dispatch *dispatch = &seat->server->dispatch;
 	const struct vcpu_stop stop = { seat->vcpu, *regs, .started = !seat->vcpu || paged,

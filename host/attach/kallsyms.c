@@ -1,4 +1,4 @@
-#include "host/target/attach/kallsyms.h"
+#include "host/attach/kallsyms.h"
 
 #include <poll.h>
 

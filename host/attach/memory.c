@@ -1,4 +1,4 @@
-#include "host/target/attach/memory.h"
+#include "host/attach/memory.h"
 
 #include <errno.h>
 #include <inttypes.h>

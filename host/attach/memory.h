@@ -1,7 +1,7 @@
 /* A running guest's RAM: read from its process where that is allowed, else through the stub. */
 #pragma once
 
-#include "host/target/attach/domain.h"
+#include "host/attach/domain.h"
 #include "x86/paging.h"
 
 /* An address that is no RAM in any machine, at which memory_keep_page() shows its copy. */

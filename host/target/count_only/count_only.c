@@ -1,9 +1,9 @@
-/* A running domain as a target that is only looked at: no pause, no gdb stub and no samples. */
+#include "host/target/count_only/count_only.h"
+
 #include <sys/syscall.h>
 
 #include "base/error.h"
-#include "host/guest/target.h"
-#include "host/target/attach/attachment.h"
+#include "host/attach/attachment.h"
 
 static json_object *item(json_object *object, const char *pointer, size_t index)
 {
@@ -102,7 +102,7 @@ static struct target *create(const struct target_config *config, GError **error)
 				 attachment->name);
 	config->guest->vcpus = config->vcpus->count;
 	target = g_new(struct target, 1);
-	*target = (struct target){ .ops = &target_watched,
+	*target = (struct target){ .ops = &target_count_only,
 				   .end_fd = (int)syscall(SYS_pidfd_open, pid, 0),
 				   .notes = config->notes };
 	return target;
@@ -127,7 +127,7 @@ static void destroy(struct target *target)
 	g_free(target);
 }
 
-const struct target_ops target_watched = {
+const struct target_ops target_count_only = {
 	.create = create,
 	.set_mode = set_mode,
 	.start = start,

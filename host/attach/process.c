@@ -1,12 +1,12 @@
-#include "host/target/attach/process.h"
+#include "host/attach/process.h"
 
 #include <errno.h>
 #include <sys/syscall.h>
 
 #include "base/error.h"
+#include "host/attach/host_kernel.h"
 #include "host/guest/target.h"
 #include "host/helpers/guardian/monitor.h"
-#include "host/target/attach/host_kernel.h"
 
 #define VCPU_LINK "anon_inode:kvm-vcpu"
 #define OWNER_ON_PREEMPT_RT "kvm_vcpu.mutex.rtmutex.owner"

@@ -1,10 +1,11 @@
-/* A running domain as a target, with stacks: each sample is a stop through the gdb stub. */
+#include "host/target/attached_stub/attached_stub.h"
+
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "host/attach/attachment.h"
 #include "host/qemu/stub_trigger.h"
-#include "host/target/attach/attachment.h"
 
 #define CHECK_INTERVAL_US 200000
 #define MAX_MONITOR_LAG_NS (150 * NS_PER_MS)
@@ -79,8 +80,8 @@ static struct target *create(const struct target_config *config, GError **error)
 	struct attachment *attachment = attachment_of(config->guest);
 	const struct domain *domain = attachment->domain;
 
-	attached->target = (struct target){ &target_attached, memory_pages(attachment->memory), -1,
-					    .notes = config->notes };
+	attached->target = (struct target){ &target_attached_stub, memory_pages(attachment->memory),
+					    -1, .notes = config->notes };
 	attached->ending = g_async_queue_new();
 	attached->attachment = attachment;
 	attached->sampler = config->sampler;
@@ -148,7 +149,7 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_FAILED;
 }
 
-const struct target_ops target_attached = {
+const struct target_ops target_attached_stub = {
 	.missing[NEED_COUNTERS] = "the gdb stub can stop a guest only by time\n"
 				  "Leave --pause-vm out.",
 	.create = create,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/info.h"
-#include "host/target/attach/memory.h"
+#include "host/attach/memory.h"
 
 #define PROCESS_PREFIX "pid:"
 #define PROCESS_MAX_VCPUS 4096

@@ -1,4 +1,5 @@
-/* A KVM guest of another VMM as a target: each sample holds one vCPU's thread for a moment. */
+#include "host/target/traced/traced.h"
+
 #include <linux/kvm.h>
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -6,8 +7,8 @@
 #include <sys/resource.h>
 
 #include "base/error.h"
+#include "host/attach/attachment.h"
 #include "host/guest/dispatch.h"
-#include "host/target/attach/attachment.h"
 #include "x86/insn.h"
 
 #define SURVEY_INTERVAL_NS (50 * NS_PER_MS)
@@ -48,7 +49,7 @@ struct traced_target {
 	struct target target;
 	struct attachment *attachment;
 	struct process *process;
-	struct holder *holder;
+	struct tracer_client *tracer;
 	const struct event_plan *plan;
 	struct dispatch dispatch;
 	int wake_fd;
@@ -83,14 +84,14 @@ static uint64_t fact(const struct traced_target *traced, unsigned vcpu, enum vcp
 	return process_vcpu_fact(traced->process, vcpu, which);
 }
 
-static void set_timer(struct traced_vcpu *own, enum ticker_order order)
+static void set_timer(struct traced_vcpu *own, enum timer_order order)
 {
 	own->asked_ns = 0;
-	if (order == TICKER_STOP) {
+	if (order == TIMER_STOP) {
 		own->deadline_ns = NEVER;
 		return;
 	}
-	if (order == TICKER_RESTART || own->deadline_ns == NEVER) {
+	if (order == TIMER_RESTART || own->deadline_ns == NEVER) {
 		vcpu_clock_reset(&own->clock);
 		own->due_ns = jitter_next(&own->jitter);
 	}
@@ -148,12 +149,12 @@ static void read_stop(const struct traced_target *traced, struct vcpu_stop *stop
 }
 
 /* Says what the vCPU's timer is to do. */
-static enum ticker_order serve(struct traced_target *traced, const struct vcpu_stop *stop,
-			       uint64_t stopped_ns)
+static enum timer_order serve(struct traced_target *traced, const struct vcpu_stop *stop,
+			      uint64_t stopped_ns)
 {
 	struct traced_vcpu *own = &traced->vcpus[stop->vcpu];
 	enum target_mode before = own->mode;
-	enum ticker_order order;
+	enum timer_order order;
 
 	dispatch_take_overflows(&traced->dispatch, stop, &own->counters);
 	order = dispatch_serve(&traced->dispatch, &own->mode, stop,
@@ -181,7 +182,7 @@ static void skip_time(struct traced_vcpu *own)
 		return;
 	own->clock.resumed = vcpu_clock_read(&own->clock);
 	own->due_ns = own->clock.ran_ns + jitter_next(&own->jitter);
-	set_timer(own, TICKER_GO_ON);
+	set_timer(own, TIMER_CONTINUE);
 }
 
 /* So are the overflows of an event that counts in the host too. */
@@ -199,13 +200,13 @@ static void on_stop(struct traced_target *traced, const struct tracer_news *news
 	struct traced_vcpu *own = &traced->vcpus[news->vcpu];
 	struct vcpu_stop stop = stop_in_vmm(traced, news->vcpu);
 	uint64_t exits = fact(traced, news->vcpu, VCPU_EXITS);
-	enum ticker_order order;
+	enum timer_order order;
 
 	memory_forget(traced->attachment->memory);
 	if (news->kind == TRACER_IN_GUEST) {
 		stop = (struct vcpu_stop){ news->vcpu, .regs = news->regs };
 		read_stop(traced, &stop);
-		stop.let_go = &traced->holder->shared->let_go[news->vcpu];
+		stop.let_go = &traced->tracer->shared->let_go[news->vcpu];
 		own->takes_signal = true;
 	}
 	own->returning = own->returning && exits == own->exits;
@@ -221,7 +222,7 @@ static void on_stop(struct traced_target *traced, const struct tracer_news *news
 	order = serve(traced, &stop, news->stopped_ns);
 	if (stop.let_go && *stop.let_go)
 		own->last.halted = false;
-	holder_ask(traced->holder, TRACER_RELEASE, news->vcpu);
+	tracer_client_ask(traced->tracer, TRACER_RESUME, news->vcpu);
 	set_timer(own, order);
 }
 
@@ -238,7 +239,7 @@ static void on_deadline(struct traced_target *traced, unsigned vcpu, uint64_t no
 	if (in_kvm && (exits != own->exits || !stop.halted ||
 		       fact(traced, vcpu, VCPU_MP_STATE) != KVM_MP_STATE_HALTED)) {
 		own->asked_ns = now_ns;
-		return holder_ask(traced->holder, TRACER_HOLD, vcpu);
+		return tracer_client_ask(traced->tracer, TRACER_STOP, vcpu);
 	}
 	own->returning = own->returning && !in_kvm && exits == own->exits;
 	if (own->returning)
@@ -271,7 +272,7 @@ static void apply_pace(const struct traced_target *traced, struct traced_vcpu *o
 static void set_pace(struct traced_target *traced)
 {
 	const struct attach_options *options = traced->attachment->options;
-	const struct pauses *holds = &traced->holder->shared->pauses;
+	const struct pauses *holds = &traced->tracer->shared->pauses;
 	double most = options->max_pause_given ? options->max_pause : DEFAULT_MOST_HELD;
 	double least = (double)traced->plan->timer_period_ns / (double)NS_PER_S;
 	uint64_t watched_ns = holds->watched_ns - traced->paced.watched_ns;
@@ -306,7 +307,7 @@ static bool open_vcpu(struct traced_target *traced, unsigned vcpu, GError **erro
 {
 	struct traced_vcpu *own = &traced->vcpus[vcpu];
 
-	own->tid = traced->holder->tids[vcpu];
+	own->tid = traced->tracer->tids[vcpu];
 	vcpu_clock_open(&own->clock, own->tid);
 	jitter_init(&own->jitter, traced->plan->timer_period_ns);
 	if (!counter_set_open(&own->counters, traced->plan, own->tid, TRACER_SIGNAL, false, error))
@@ -314,7 +315,7 @@ static bool open_vcpu(struct traced_target *traced, unsigned vcpu, GError **erro
 	own->counter_pace = 1;
 	apply_pace(traced, own);
 	for (unsigned i = 0; i < own->counters.count; i++)
-		holder_add_counter(traced->holder, vcpu, own->counters.counters[i].fd);
+		tracer_client_add_counter(traced->tracer, vcpu, own->counters.counters[i].fd);
 	return true;
 }
 
@@ -327,9 +328,9 @@ static bool survey(struct traced_target *traced, GError **error)
 	for (unsigned i = 0; i < vcpu_count(traced); i++) {
 		struct traced_vcpu *own = &traced->vcpus[i];
 
-		if (own->tid != traced->holder->tids[i])
+		if (own->tid != traced->tracer->tids[i])
 			close_vcpu(traced, i);
-		if (!traced->holder->tids[i] && !holder_seize(traced->holder, i))
+		if (!traced->tracer->tids[i] && !tracer_client_seize(traced->tracer, i))
 			continue;
 		/* A thread that has just ended takes no counter, and that is no failure. */
 		if (!own->tid && !open_vcpu(traced, i, error)) {
@@ -337,11 +338,11 @@ static bool survey(struct traced_target *traced, GError **error)
 				return false;
 			g_clear_error(error);
 		}
-		if (atomic_exchange(&traced->holder->shared->counters_off[i], false))
+		if (atomic_exchange(&traced->tracer->shared->counters_off[i], false))
 			counter_set_enable(&own->counters, own->mode == TARGET_SAMPLE);
 		/* The tracer unblocks the counters' signal at a stop. */
 		if (own->counters.count && !own->takes_signal && fact(traced, i, VCPU_IS_IN_KVM))
-			holder_ask(traced->holder, TRACER_HOLD, i);
+			tracer_client_ask(traced->tracer, TRACER_STOP, i);
 		any = true;
 	}
 	return any;
@@ -351,7 +352,7 @@ static void restart_timers(struct traced_target *traced)
 {
 	for (unsigned i = 0; i < vcpu_count(traced); i++)
 		if (traced->vcpus[i].deadline_ns != NEVER)
-			set_timer(&traced->vcpus[i], TICKER_RESTART);
+			set_timer(&traced->vcpus[i], TIMER_RESTART);
 }
 
 /* When the vCPU next needs us. A request that got no answer is made again. */
@@ -389,7 +390,7 @@ static uint64_t serve_timers(struct traced_target *traced)
 /* Returns whether there is news from the tracer. */
 static bool wait_until(struct traced_target *traced, uint64_t deadline_ns)
 {
-	struct pollfd waits[] = { { traced->holder->fd, POLLIN, 0 },
+	struct pollfd waits[] = { { traced->tracer->fd, POLLIN, 0 },
 				  { traced->wake_fd, POLLIN, 0 } };
 	uint64_t now_ns = clock_now_ns();
 	struct timespec timeout = clock_timespec(deadline_ns - MIN(now_ns, deadline_ns));
@@ -408,7 +409,7 @@ static bool keep_up(struct traced_target *traced)
 		return true;
 	for (unsigned i = 0; i < vcpu_count(traced) && passed_ns < ABSENCE_NS; i++)
 		if (traced->vcpus[i].mode == TARGET_SAMPLE)
-			traced->holder->shared->pauses.watched_ns += passed_ns;
+			traced->tracer->shared->pauses.watched_ns += passed_ns;
 	set_pace(traced);
 	if (attachment_follow(traced->attachment, traced->dispatch.sampler) ||
 	    passed_ns >= ABSENCE_NS)
@@ -429,13 +430,15 @@ static void *run(void *argument)
 	prctl(PR_SET_TIMERSLACK, 1);
 	traced->surveyed_ns = clock_now_ns();
 	while (!traced->ending && keep_up(traced)) {
-		if (has_news && holder_next(traced->holder, &news) && news.kind != TRACER_GONE) {
+		if (has_news && tracer_client_next(traced->tracer, &news) &&
+		    news.kind != TRACER_GONE) {
 			if (news.vcpu < traced->room && traced->vcpus[news.vcpu].tid)
 				on_stop(traced, &news);
 			else
-				holder_ask(traced->holder, TRACER_RELEASE, news.vcpu);
+				tracer_client_ask(traced->tracer, TRACER_RESUME, news.vcpu);
 		}
-		if (!holder_check(traced->holder, traced->attachment->name, &traced->failure))
+		if (!tracer_client_check(traced->tracer, traced->attachment->name,
+					 &traced->failure))
 			break;
 		turn_ns = serve_timers(traced);
 		has_news =
@@ -443,7 +446,7 @@ static void *run(void *argument)
 	}
 	for (unsigned i = 0; i < traced->room; i++)
 		close_vcpu(traced, i);
-	holder_leave(traced->holder);
+	tracer_client_leave(traced->tracer);
 	eventfd_write(traced->target.end_fd, 1);
 	return NULL;
 }
@@ -468,7 +471,7 @@ static struct target *create(const struct target_config *config, GError **error)
 			    eventfd(0, EFD_CLOEXEC), .notes = config->notes },
 		.attachment = attachment,
 		.process = attachment->process,
-		.holder = attachment->holder,
+		.tracer = attachment->tracer,
 		.plan = config->events,
 		.wake_fd = eventfd(0, EFD_CLOEXEC),
 		.pace = 1,
@@ -477,9 +480,9 @@ static struct target *create(const struct target_config *config, GError **error)
 	for (unsigned i = 0; i < room; i++)
 		close_vcpu(traced, i);
 	dispatch_init(&traced->dispatch, config, attachment->process->pid);
-	traced->target.pauses = &attachment->holder->shared->pauses;
+	traced->target.pauses = &attachment->tracer->shared->pauses;
 	for (unsigned i = 0; i < vcpu_count(traced); i++) {
-		pid_t tid = traced->holder->tids[i];
+		pid_t tid = traced->tracer->tids[i];
 
 		if (tid && (!pinning_check(&traced->plan->pinning, tid, error) ||
 			    !open_vcpu(traced, i, error))) {

@@ -1,4 +1,4 @@
-#include "host/target/attach/domain.h"
+#include "host/attach/domain.h"
 
 #include <errno.h>
 #include <sys/mman.h>

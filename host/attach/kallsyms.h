@@ -1,7 +1,7 @@
 /* The guest's own /proc/kallsyms, for a kernel whose tables the host cannot read. */
 #pragma once
 
-#include "host/target/attach/domain.h"
+#include "host/attach/domain.h"
 
 char *kallsyms_from_qemu_agent(struct domain *domain, GError **error);
 

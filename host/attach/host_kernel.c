@@ -1,4 +1,4 @@
-#include "host/target/attach/host_kernel.h"
+#include "host/attach/host_kernel.h"
 
 #include <cpuid.h>
 #include <errno.h>

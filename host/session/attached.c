@@ -1,7 +1,11 @@
-/* Which way leads to a running guest: its vCPUs' threads, or QEMU's monitor and gdb stub. */
+#include "host/session/attached.h"
+
 #include "base/error.h"
 #include "base/number.h"
-#include "host/target/attach/attachment.h"
+#include "host/target/attached_stub/attached_stub.h"
+#include "host/target/count_only/count_only.h"
+#include "host/target/no_stacks/no_stacks.h"
+#include "host/target/traced/traced.h"
 
 /* For vCPUs that are plugged in later. */
 #define SPARE_VCPUS 32
@@ -31,14 +35,20 @@ static bool reach_process(struct attachment *attachment, pid_t pid, GError **err
 	guest->vcpus = attachment->process->vcpu_count;
 	guest->cpu = NULL;
 	if (attachment->options->only_threads) {
-		guest_set_backend(guest, &target_watched);
+		guest_set_backend(guest, &target_count_only);
 		return true;
 	}
 	guest->spare_vcpus = SPARE_VCPUS;
 	guest->missing[NEED_COUNTERS] = signal_unsupported_reason(pid);
 	guest_set_backend(guest, &target_traced);
 	attachment->memory = memory_of_process(pid);
-	return (attachment->holder = holder_open(attachment->process, attachment->name, error));
+	attachment->tracer = tracer_client_open(attachment->process, attachment->name, error);
+	if (!attachment->tracer)
+		return false;
+	attachment->mode = "traced";
+	attachment->pauses = &attachment->tracer->shared->pauses;
+	attachment->look = attachment_look_by_tracer;
+	return true;
 }
 
 static bool reach_pid(struct attachment *attachment, GError **error)
@@ -108,14 +118,19 @@ static bool reach_monitor(struct attachment *attachment, GError **error)
 	else if (options->no_stacks)
 		guest->sample_cost.exit = SAMPLE_EXIT_TO_KVM;
 	guest->cpu = domain->cpu_model;
-	guest_set_backend(guest, options->only_threads ? &target_watched :
-				 options->no_stacks    ? &target_attached_perf :
-							 &target_attached);
+	attachment->mode = options->no_stacks ? "no-stacks" : "stacks";
+	attachment->max_pause = options->no_stacks ? 0 : options->max_pause;
+	attachment->pauses = domain->pauses;
+	attachment->memory_size = domain->memory_size;
+	attachment->look = attachment_look_by_monitor;
+	guest_set_backend(guest, options->only_threads ? &target_count_only :
+				 options->no_stacks    ? &target_no_stacks :
+							 &target_attached_stub);
 	return options->only_threads || ((attachment->memory = memory_open(domain, error)) &&
 					 check_monitor_mode(attachment, error));
 }
 
-bool attachment_reach(struct attachment *attachment, GError **error)
+static bool reach(struct attachment *attachment, GError **error)
 {
 	const struct attach_options *options = attachment->options;
 	g_autoptr(GError) failure = NULL;
@@ -136,4 +151,31 @@ bool attachment_reach(struct attachment *attachment, GError **error)
 		return reach_monitor(attachment, error);
 	return fail(error, "%s\nOr give --pause-vm, which stops the whole guest for each sample.",
 		    failure->message);
+}
+
+struct guest *attached_open(const struct run_options *options, GPtrArray *notes, GError **error)
+{
+	struct attachment *attachment =
+		attachment_new(&options->attach, options->vmlinux, options->map, error);
+	struct guest *guest;
+
+	if (!attachment)
+		return NULL;
+	guest = &attachment->guest;
+	guest->was_running = true;
+	guest->missing[NEED_SITES] = guest->missing[NEED_EXITS] =
+		guest->missing[NEED_INSTRUCTION_CLOCK] =
+			"probes and other exact events need a guest that tprof-vm boots\n"
+			"Use --kernel.";
+	guest->missing[NEED_MODEL] = "the model needs a guest that tprof-vm boots\nUse --kernel.";
+	if (!reach(attachment, error) ||
+	    (!options->attach.only_threads && !attachment_find_kernel(attachment, error))) {
+		guest->ops->free(guest);
+		return NULL;
+	}
+	/* A QMP socket takes one client at a time, so it is given back if the tracer will do. */
+	if (attachment->tracer)
+		g_clear_pointer(&attachment->domain, domain_free);
+	attachment_take_notes(attachment, notes);
+	return guest;
 }

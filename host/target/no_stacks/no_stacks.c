@@ -1,12 +1,10 @@
-/*
- * A running kvm domain as a target, without a pause: perf events on its vCPU threads give
- * addresses.
- */
+#include "host/target/no_stacks/no_stacks.h"
+
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "host/attach/attachment.h"
 #include "host/guest/dispatch.h"
-#include "host/target/attach/attachment.h"
 
 /* Soon enough that a ring does not fill at 60 kHz, and that an address is still its module's. */
 #define DRAIN_INTERVAL_MS 5
@@ -61,9 +59,8 @@ static struct target *create(const struct target_config *config, GError **error)
 	struct perf_target *perf = g_new0(struct perf_target, 1);
 
 	perf->attachment = attachment_of(config->guest);
-	perf->target =
-		(struct target){ &target_attached_perf, memory_pages(perf->attachment->memory),
-				 eventfd(0, EFD_CLOEXEC), .notes = config->notes };
+	perf->target = (struct target){ &target_no_stacks, memory_pages(perf->attachment->memory),
+					eventfd(0, EFD_CLOEXEC), .notes = config->notes };
 	perf->plan = config->events;
 	perf->dispatch.sampler = config->sampler;
 	perf->vcpus = g_new0(struct counter_set, perf->attachment->domain->vcpus);
@@ -103,7 +100,7 @@ static enum target_end stop(struct target *target, GError **error)
 	return TARGET_STOPPED;
 }
 
-const struct target_ops target_attached_perf = {
+const struct target_ops target_no_stacks = {
 	.missing[NEED_TIMER] = "the timer has to pause the guest",
 	.create = create,
 	.set_mode = set_mode,

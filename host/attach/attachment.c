@@ -1,4 +1,4 @@
-#include "host/target/attach/attachment.h"
+#include "host/attach/attachment.h"
 
 #include <errno.h>
 #include <sys/socket.h>
@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "host/target/attach/kallsyms.h"
+#include "host/attach/kallsyms.h"
 #include "symbols/image/foreign.h"
 #include "symbols/image/locate.h"
 
@@ -38,17 +38,19 @@ void attachment_survey(struct attachment *attachment)
 
 	process_find_new_vcpus(attachment->process);
 	memory_set_ranges(attachment->memory, process_new_ranges(attachment->process));
+	attachment->memory_size = memory_size(attachment->memory);
 	attachment->guest.vcpus = attachment->process->vcpu_count;
 }
 
-struct search {
+struct kernel_search {
 	struct running_image *image;
 	struct kernel *foreign; /* or NULL; is checked against the first vCPU's code */
 	GError *misfit;
 };
 
 /* Returns whether the search is over. */
-static bool look_at(struct attachment *attachment, struct search *search, const struct regs *regs)
+static bool look_at(struct attachment *attachment, struct kernel_search *search,
+		    const struct regs *regs)
 {
 	struct guest_ram ram = memory_pages(attachment->memory);
 	struct paging paging;
@@ -70,7 +72,8 @@ static bool look_at(struct attachment *attachment, struct search *search, const 
 	return true;
 }
 
-static bool look_by_monitor(struct attachment *attachment, struct search *search, GError **error)
+bool attachment_look_by_monitor(struct attachment *attachment, struct kernel_search *search,
+				GError **error)
 {
 	struct domain *domain = attachment->domain;
 	g_autofree struct regs *regs = g_new0(struct regs, domain->vcpus);
@@ -83,21 +86,22 @@ static bool look_by_monitor(struct attachment *attachment, struct search *search
 	return true;
 }
 
-static bool look_by_tracer(struct attachment *attachment, struct search *search, GError **error)
+bool attachment_look_by_tracer(struct attachment *attachment, struct kernel_search *search,
+			       GError **error)
 {
-	struct holder *holder = attachment->holder;
+	struct tracer_client *tracer = attachment->tracer;
 	bool seen = false, found = false;
 	struct regs regs;
 
 	attachment_survey(attachment);
 	for (unsigned i = 0; i < attachment->process->vcpu_count && !found; i++) {
-		if (!holder_hold(holder, i, &regs))
+		if (!tracer_client_stop_vcpu(tracer, i, &regs))
 			continue;
 		seen = true;
 		found = look_at(attachment, search, &regs);
-		holder_ask(holder, TRACER_RELEASE, i);
+		tracer_client_ask(tracer, TRACER_RESUME, i);
 	}
-	return holder_check(holder, attachment->name, error) &&
+	return tracer_client_check(tracer, attachment->name, error) &&
 	       (seen || fail(error,
 			     "'%s' is not running: no vCPU enters the guest\nResume it; tprof-vm "
 			     "leaves that to you.",
@@ -108,9 +112,8 @@ static bool look_by_tracer(struct attachment *attachment, struct search *search,
 static bool look(struct attachment *attachment, struct running_image *image, struct kernel *foreign,
 		 GError **error)
 {
-	struct search search = { image, .foreign = foreign };
-	bool seen =
-		(attachment->holder ? look_by_tracer : look_by_monitor)(attachment, &search, error);
+	struct kernel_search search = { image, .foreign = foreign };
+	bool seen = attachment->look(attachment, &search, error);
 
 	if (search.misfit)
 		g_propagate_error(seen ? error : NULL, search.misfit);
@@ -198,7 +201,7 @@ static bool connect_agent(struct attachment *attachment, GError **error)
 	       fail(error, "cannot connect to --agent-socket '%s': %s", path, g_strerror(errno));
 }
 
-static void take_notes(struct attachment *attachment, GPtrArray *notes)
+void attachment_take_notes(struct attachment *attachment, GPtrArray *notes)
 {
 	g_ptr_array_extend_and_steal(notes, attachment->notes);
 	attachment->notes = g_ptr_array_new_with_free_func(g_free);
@@ -208,29 +211,23 @@ static void describe(const struct guest *guest, json_object *info)
 {
 	struct attachment *attachment = attachment_of(guest);
 	LOCKED(&attachment->lock);
-	const struct domain *domain = attachment->domain;
 	json_object *attach = info_add_object(info, "attach");
 
-	guest_describe(guest, attachment_kernel(attachment),
-		       attachment->holder ? memory_size(attachment->memory) : domain->memory_size,
-		       info);
+	guest_describe(guest, attachment_kernel(attachment), attachment->memory_size, info);
 	info_set_string(attach, "domain", attachment->name);
-	info_set_string(attach, "mode",
-			attachment->holder ? "traced" :
-			domain->gdb	   ? "stacks" :
-					     "no-stacks");
+	info_set_string(attach, "mode", attachment->mode);
 	info_set_string(attach, "memory",
 			memory_unsupported_reason(attachment->memory) ? "stub" : "direct");
 	info_set_number(attach, "setup_pause_ns", attachment->setup_pause_ns);
-	if (!attachment->holder && domain->gdb && attachment->options->max_pause > 0)
+	if (attachment->max_pause > 0)
 		json_object_object_add(attach, "max_pause",
-				       json_object_new_double(attachment->options->max_pause));
+				       json_object_new_double(attachment->max_pause));
 }
 
 /* It may have booted another kernel. */
 static void finish(struct guest *guest, json_object *facts, GPtrArray *notes)
 {
-	take_notes(attachment_of(guest), notes);
+	attachment_take_notes(attachment_of(guest), notes);
 	if (guest->kernel)
 		describe(guest, facts);
 }
@@ -240,7 +237,7 @@ static void destroy(struct guest *guest)
 	struct attachment *attachment = attachment_of(guest);
 
 	memory_free(attachment->memory);
-	holder_free(attachment->holder);
+	tracer_client_free(attachment->tracer);
 	process_free(attachment->process);
 	domain_free(attachment->domain);
 	g_free(attachment->name);
@@ -252,36 +249,20 @@ static void destroy(struct guest *guest)
 	g_free(attachment);
 }
 
-static bool reach(struct attachment *attachment, GError **error)
+bool attachment_find_kernel(struct attachment *attachment, GError **error)
 {
-	struct guest *guest = &attachment->guest;
-	struct pauses *pauses;
+	struct pauses *pauses = attachment->pauses;
 
-	guest->was_running = true;
-	guest->missing[NEED_SITES] = guest->missing[NEED_EXITS] =
-		guest->missing[NEED_INSTRUCTION_CLOCK] =
-			"probes and other exact events need a guest that tprof-vm boots\n"
-			"Use --kernel.";
-	guest->missing[NEED_MODEL] = "the model needs a guest that tprof-vm boots\nUse --kernel.";
-	if (!connect_agent(attachment, error) || !attachment_reach(attachment, error))
-		return false;
-	if (attachment->options->only_threads)
-		return true;
 	if (!find_first_kernel(attachment, error))
 		return false;
-	guest->kernel = attachment_kernel(attachment);
-	/* A QMP socket takes one client at a time, so it is given back. */
-	if (attachment->holder)
-		g_clear_pointer(&attachment->domain, domain_free);
-	pauses = attachment->holder ? &attachment->holder->shared->pauses :
-				      attachment->domain->pauses;
+	attachment->guest.kernel = attachment_kernel(attachment);
 	attachment->setup_pause_ns = pauses->total_ns;
 	pauses->count = pauses->total_ns = pauses->longest_ns = 0;
 	return true;
 }
 
-struct guest *attachment_open(const struct attach_options *options, const char *vmlinux,
-			      const char *map, GPtrArray *notes, GError **error)
+struct attachment *attachment_new(const struct attach_options *options, const char *vmlinux,
+				  const char *map, GError **error)
 {
 	static const struct guest_ops ops = { describe, destroy, .finish = finish };
 	char *found = vmlinux ? locate_vmlinux(vmlinux, error) : NULL;
@@ -296,12 +277,10 @@ struct guest *attachment_open(const struct attach_options *options, const char *
 	attachment->sources = (struct kernel_sources){ .vmlinux = found, .map = map };
 	attachment->kernels = g_ptr_array_new_with_free_func((GDestroyNotify)kernel_free);
 	attachment->notes = g_ptr_array_new_with_free_func(g_free);
-	if (!reach(attachment, error)) {
-		destroy(&attachment->guest);
-		return NULL;
-	}
-	take_notes(attachment, notes);
-	return &attachment->guest;
+	if (connect_agent(attachment, error))
+		return attachment;
+	destroy(&attachment->guest);
+	return NULL;
 }
 
 /* The user's files may be of the kernel before, so a kernel that does not fit them does without. */
