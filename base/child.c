@@ -30,11 +30,7 @@ void child_init(struct child *child, const char *program)
 
 void child_add(struct child *child, const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	g_ptr_array_add(child->arguments, g_strdup_vprintf(format, arguments));
-	va_end(arguments);
+	g_ptr_array_add(child->arguments, TEXT_OF_ARGUMENTS(format));
 }
 
 void child_add_all(struct child *child, char *const *words)

@@ -28,8 +28,6 @@ struct destination *destination_new(const char *path)
 
 void destination_free(struct destination *destination)
 {
-	if (!destination)
-		return;
 	if (destination->fd >= 0)
 		close(destination->fd);
 	if (destination->temporary)

@@ -23,8 +23,9 @@ static inline bool error_false(void)
 	return false;
 }
 
-/* Both set @error, and are the value that a failing function returns. */
-#define fail(error, ...) \
-	(g_set_error(error, TPROF_ERROR, TPROF_ERROR_FAILED, __VA_ARGS__), error_false())
-#define fail_null(error, ...) \
-	(g_set_error(error, TPROF_ERROR, TPROF_ERROR_FAILED, __VA_ARGS__), NULL)
+/* Each sets @error, and is the value that a failing function returns. */
+#define fail_as(error, code, ...) \
+	(g_set_error(error, TPROF_ERROR, code, __VA_ARGS__), error_false())
+#define fail(error, ...) fail_as(error, TPROF_ERROR_FAILED, __VA_ARGS__)
+#define fail_null(error, ...) ((void)fail(error, __VA_ARGS__), NULL)
+#define fail_fd(error, ...) ((void)fail(error, __VA_ARGS__), -1)

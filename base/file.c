@@ -127,8 +127,7 @@ int file_in_memory(const char *name, struct bytes contents, GError **error)
 
 	if (fd >= 0 && fd_write_all(fd, contents.data, contents.size))
 		return fd_steal(&fd);
-	(void)fail(error, "cannot make the memory file '%s': %s", name, g_strerror(errno));
-	return -1;
+	return fail_fd(error, "cannot make the memory file '%s': %s", name, g_strerror(errno));
 }
 
 static FTS *walk_open(const char *directory, int options)

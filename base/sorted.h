@@ -1,4 +1,4 @@
-/* The search in a sorted array that GLib lacks: for a key that no element need have exactly. */
+/* Ordering for sorts, and the search that GLib lacks: for a key that no element need have. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,6 +6,9 @@
 #include <stdint.h>
 
 #include <glib.h>
+
+/* Negative, zero or positive, as a comparison function returns. Each is evaluated twice. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* How many elements start at or before @key, as @starts_by tells of each. They come first. */
 static inline size_t sorted_count(const GArray *array, uint64_t key,

@@ -19,6 +19,19 @@ char *text_escape(const char *text)
 	return g_string_free(safe, false);
 }
 
+void text_add(GPtrArray *list, const char *format, ...)
+{
+	g_ptr_array_add(list, TEXT_OF_ARGUMENTS(format));
+}
+
+bool text_matches_any(const char *const *globs, const char *text)
+{
+	for (; *globs; globs++)
+		if (strcmp(*globs, text) == 0 || g_pattern_match_simple(*globs, text))
+			return true;
+	return false;
+}
+
 struct text_count text_count(uint64_t count)
 {
 	struct text_count grouped = { "" };

@@ -6,6 +6,22 @@
 /* Writes control characters and bytes that are not UTF-8 as \xNN, so that they stay text. */
 char *text_escape(const char *text);
 
+/* In a function whose parameters end with "@format, ...": the text that they make, to g_free(). */
+#define TEXT_OF_ARGUMENTS(format)                                      \
+	({                                                             \
+		va_list arguments;                                     \
+		va_start(arguments, format);                           \
+		char *formatted = g_strdup_vprintf(format, arguments); \
+		va_end(arguments);                                     \
+		formatted;                                             \
+	})
+
+/* Appends a text to a list that owns its strings, such as one of notes or warnings. */
+G_GNUC_PRINTF(2, 3) void text_add(GPtrArray *list, const char *format, ...);
+
+/* @globs ends with NULL. */
+bool text_matches_any(const char *const *globs, const char *text);
+
 /* 1234567 as "1,234,567". */
 struct text_count {
 	char text[32];

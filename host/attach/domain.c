@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "host/embedded.h"
 #include "host/helpers/guardian/guardian.h"
 #include "host/helpers/guardian/monitor.h"
@@ -25,12 +26,8 @@ static json_object *query(struct domain *domain, const char *command, GError **e
 char *domain_ask(struct domain *domain, GError **error, const char *format, ...)
 {
 	g_autoptr(json_object) reply = NULL;
-	g_autofree char *line = NULL;
-	va_list arguments;
+	g_autofree char *line = TEXT_OF_ARGUMENTS(format);
 
-	va_start(arguments, format);
-	line = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
 	reply = domain_call(
 		domain, qmp_request("human-monitor-command", "command-line", line, NULL), error);
 	return reply ? g_strdup(info_string(reply, "/return")) : NULL;

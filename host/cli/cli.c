@@ -8,6 +8,7 @@
 #include "base/destination.h"
 #include "base/error.h"
 #include "base/number.h"
+#include "base/text.h"
 #include "host/report/report.h"
 
 static void drop_argument(char **arguments, guint index)
@@ -137,12 +138,8 @@ bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GErro
 void cli_say(const char *format, ...)
 {
 	g_autoptr(GString) out = g_string_new(NULL);
-	g_autofree char *text = NULL;
-	va_list arguments;
+	g_autofree char *text = TEXT_OF_ARGUMENTS(format);
 
-	va_start(arguments, format);
-	text = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
 	report_paragraph(out, "tprof-vm: ", text);
 	fputs(out->str, stderr);
 }

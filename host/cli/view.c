@@ -100,13 +100,10 @@ static void warn_of_other_builds(const struct view *view, struct profile *profil
 			elf ? elf_build_id_string(elf_file_build_id(elf)) : NULL;
 
 		if (elf && (!*build_id || !has_build(view, build_id)))
-			g_ptr_array_add(
-				profile->warnings,
-				g_strdup_printf(
-					"--debug '%s' is not used: no sampled code has its build "
-					"id, %s\n"
-					"Give the file that was made with the code that ran.",
-					*place, *build_id ? build_id : "which is missing"));
+			text_add(profile->warnings,
+				 "--debug '%s' is not used: no sampled code has its build id, %s\n"
+				 "Give the file that was made with the code that ran.",
+				 *place, *build_id ? build_id : "which is missing");
 	}
 }
 

@@ -1,5 +1,7 @@
 #include "host/compare/moves.h"
 
+#include "base/sorted.h"
+
 /* Bounds the pairs that are tried, when two kernels have few names in common. */
 #define MAX_PER_PLACE 512
 
@@ -165,11 +167,9 @@ static int compare_placed(const void *left, const void *right)
 {
 	const struct pair *a = left, *b = right;
 
-	if (a->first != b->first)
-		return a->first < b->first ? -1 : 1;
-	if (excess_of(a) != excess_of(b))
-		return excess_of(a) > excess_of(b) ? -1 : 1;
-	return a->second < b->second ? -1 : 1;
+	return COMPARE(a->first, b->first)		   ?:
+		       COMPARE(excess_of(b), excess_of(a)) ?:
+							     COMPARE(a->second, b->second);
 }
 
 static void add_routes_in_place(struct finder *finder, const struct pair *const *placed,
@@ -218,9 +218,9 @@ static int compare_routes(const void *left, const void *right, void *finder)
 {
 	const struct pair *a = left, *b = right;
 
-	if (likeness_of(finder, a) != likeness_of(finder, b))
-		return likeness_of(finder, a) > likeness_of(finder, b) ? -1 : 1;
-	return (a->first != b->first ? a->first < b->first : a->second < b->second) ? -1 : 1;
+	return COMPARE(likeness_of(finder, b), likeness_of(finder, a)) ?:
+		       COMPARE(a->first, b->first)		       ?:
+		       COMPARE(a->second, b->second);
 }
 
 /* The best matches come first, so that what is left over stays with the function that grew. */

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/compare/junit.h"
 #include "host/profile/durations.h"
@@ -118,9 +119,7 @@ static int compare_interest(const void *left, const void *right)
 {
 	const struct function_change *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return rank_of(b) - rank_of(a) ?:
-					 (fabs(a->own.added) < fabs(b->own.added)) -
-			       (fabs(a->own.added) > fabs(b->own.added));
+	return rank_of(b) - rank_of(a) ?: COMPARE(fabs(b->own.added), fabs(a->own.added));
 }
 
 /* Regressions, then other findings, then the largest changes. */

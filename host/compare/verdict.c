@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/median.h"
+#include "base/sorted.h"
 #include "host/compare/allowance.h"
 #include "host/compare/moves.h"
 #include "host/profile/estimate.h"
@@ -380,8 +381,7 @@ static int compare_added(const void *left, const void *right)
 {
 	const struct function_change *a = left, *b = right;
 
-	return (a->own.added < b->own.added) - (a->own.added > b->own.added) ?:
-		       strcmp(a->function->name, b->function->name);
+	return COMPARE(b->own.added, a->own.added) ?: strcmp(a->function->name, b->function->name);
 }
 
 static bool has_finding(const struct verdict *verdict, enum finding finding)

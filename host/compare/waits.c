@@ -1,5 +1,7 @@
 #include "host/compare/waits.h"
 
+#include "base/text.h"
+
 /* Of the added time, what a function's waits must gain to be its cause. */
 #define LEAST_EXPLAINED 0.2
 
@@ -30,10 +32,11 @@ static const char *const primitives[] = {
 	"wait_woken",
 	"*percpu_down_*",
 	"percpu_rwsem_wait",
+	NULL,
 };
 
 /* Where a shell and our init wait for the command, however it spends its time. These count less. */
-static const char *const for_children[] = { "do_wait", "kernel_wait4", "__x64_sys_ppoll" };
+static const char *const for_children[] = { "do_wait", "kernel_wait4", "__x64_sys_ppoll", NULL };
 
 struct waiter {
 	double ns[SIDE_COUNT];
@@ -41,19 +44,11 @@ struct waiter {
 	double path_gain;
 };
 
-static bool matches(const char *const *globs, size_t count, const struct call_node *node)
-{
-	for (size_t i = 0; i < count; i++)
-		if (g_pattern_match_simple(globs[i], node->function->name))
-			return true;
-	return false;
-}
-
 static const struct profile_function *waiter_of(const struct calltree *tree, uint32_t index)
 {
 	const struct call_node *node = calltree_node(tree, index);
 
-	while (node->parent && matches(primitives, G_N_ELEMENTS(primitives), node))
+	while (node->parent && text_matches_any(primitives, node->function->name))
 		node = calltree_node(tree, node->parent);
 	return node->function;
 }
@@ -61,7 +56,7 @@ static const struct profile_function *waiter_of(const struct calltree *tree, uin
 static bool waits_for_child(const struct calltree *tree, uint32_t index)
 {
 	for (; index; index = calltree_node(tree, index)->parent)
-		if (matches(for_children, G_N_ELEMENTS(for_children), calltree_node(tree, index)))
+		if (text_matches_any(for_children, calltree_node(tree, index)->function->name))
 			return true;
 	return false;
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/sorted.h"
 #include "host/compare/allowance.h"
 
 #define ALPHA_SETTLED 0.002
@@ -49,7 +50,7 @@ static int compare_ratios(const void *left, const void *right)
 {
 	const struct gauge *a = left, *b = right;
 
-	return (a->ratio > b->ratio) - (a->ratio < b->ratio);
+	return COMPARE(a->ratio, b->ratio);
 }
 
 /* The ratio to the base, below which @part of the gauges' weight lies. */

@@ -28,8 +28,6 @@ struct counts *counts_new(const char *accel, unsigned vcpus)
 
 void counts_free(struct counts *counts)
 {
-	if (!counts)
-		return;
 	g_ptr_array_unref(counts->rows);
 	g_ptr_array_unref(counts->notes);
 	g_free(counts);

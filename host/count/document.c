@@ -1,5 +1,6 @@
 #include "host/count/document.h"
 
+#include "base/sorted.h"
 #include "host/event/names.h"
 
 struct source {
@@ -33,7 +34,7 @@ static gint compare_parts(gconstpointer a, gconstpointer b, gpointer context)
 	uint64_t first = ((uint64_t *)g_hash_table_lookup(row->parts, a))[source->span];
 	uint64_t second = ((uint64_t *)g_hash_table_lookup(row->parts, b))[source->span];
 
-	return first == second ? strcmp(a, b) : first < second ? 1 : -1;
+	return COMPARE(second, first) ?: strcmp(a, b);
 }
 
 static void add_parts(json_object *list, const struct source *source, const struct count_row *row)

@@ -97,15 +97,12 @@ void exact_finish(const struct exact *exact)
 	uint64_t hits = info_number(info, "/probes/hits");
 
 	if (lost)
-		g_ptr_array_add(exact->counts->notes,
-				g_strdup_printf("%s exact events were lost, and are in no count",
-						text_count(lost).text));
+		text_add(exact->counts->notes, "%s exact events were lost, and are in no count",
+			 text_count(lost).text);
 	if (hits && strcmp(exact->counts->clock, machine_clock_name(CLOCK_OF_HOST)) == 0)
-		g_ptr_array_add(
-			exact->counts->notes,
-			g_strdup_printf("%s probe hits cost the guest about %.1f ms, and so "
-					"raise its times and counters",
-					text_count(hits).text,
-					(double)info_number(info, "/probes/cost_ns") /
-						(double)NS_PER_MS));
+		text_add(exact->counts->notes,
+			 "%s probe hits cost the guest about %.1f ms, and so raise its times and "
+			 "counters",
+			 text_count(hits).text,
+			 (double)info_number(info, "/probes/cost_ns") / (double)NS_PER_MS);
 }

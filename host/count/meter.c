@@ -1,6 +1,7 @@
 #include "host/count/meter.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "host/event/timer.h"
 
 #define ALL_EXITS "exits"
@@ -49,9 +50,8 @@ static void open_threads(struct meter *meter)
 		meter->stolen->unsupported = g_strdup(meter->ran->unsupported);
 	}
 	if (target_vcpu_shares_thread(vcpus, vcpus->count - 1))
-		g_ptr_array_add(
-			meter->counts->notes,
-			g_strdup("one thread runs all vCPUs, and its time is under vCPU 0"));
+		text_add(meter->counts->notes,
+			 "one thread runs all vCPUs, and its time is under vCPU 0");
 }
 
 struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
@@ -97,9 +97,8 @@ void meter_add_clock(struct meter *meter, const char *name)
 static void note_lost_thread(struct meter *meter)
 {
 	if (!meter->lost_thread)
-		g_ptr_array_add(meter->counts->notes,
-				g_strdup("a vCPU's thread ended, so 'vcpu-time' and 'steal' lack "
-					 "up to its last 0.25 s"));
+		text_add(meter->counts->notes, "a vCPU's thread ended, so 'vcpu-time' and 'steal' "
+					       "lack up to its last 0.25 s");
 	meter->lost_thread = true;
 }
 

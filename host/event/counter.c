@@ -173,24 +173,18 @@ void counter_times_note(const struct counter_times *times, const struct event_pl
 		uint64_t running_ns = times->running_ns[event];
 
 		if (times->evicted_events & 1U << event)
-			g_ptr_array_add(notes,
-					g_strdup_printf("'%s' has no samples for a part of the "
-							"run: the host's pinned events took every "
-							"counter\nEnd those, and record again.",
-							plan->events[event].used));
+			text_add(notes,
+				 "'%s' has no samples for a part of the run: the host's pinned "
+				 "events took every counter\nEnd those, and record again.",
+				 plan->events[event].used);
 		else if (running_ns < enabled_ns - enabled_ns / 100)
-			g_ptr_array_add(
-				notes,
-				g_strdup_printf(
-					"'%s' had a counter only %.0f%% of the time, and "
-					"its weights are not scaled up: "
-					"perf in the guest or on the host, or the host's NMI "
-					"watchdog, had it for the rest%s",
-					plan->events[event].used,
-					text_percent(running_ns, enabled_ns),
-					plan->pinning.barred ?
-						", or a vCPU was moved to other cores" :
-						""));
+			text_add(notes,
+				 "'%s' had a counter only %.0f%% of the time, and its weights are "
+				 "not scaled up: perf in the guest or on the host, or the host's "
+				 "NMI watchdog, had it for the rest%s",
+				 plan->events[event].used, text_percent(running_ns, enabled_ns),
+				 plan->pinning.barred ? ", or a vCPU was moved to other cores" :
+							"");
 	}
 }
 

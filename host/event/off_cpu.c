@@ -6,6 +6,7 @@
  * In a kernel without type data, a task is told by its stack, and so are the idle task and the
  * kernel's threads.
  */
+#include "base/text.h"
 #include "guest-agent/protocol.h"
 #include "host/event/classes.h"
 #include "symbols/linux/sleeper.h"
@@ -355,11 +356,9 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 static void describe(const struct probe_event *event, GPtrArray *notes)
 {
 	if (!sleeper_is_supported(sampler_layout(event->sampler)))
-		g_ptr_array_add(
-			notes,
-			g_strdup("waits that had not ended are left out, as this kernel's list of "
-				 "tasks is not found\nThat needs BTF and CONFIG_KALLSYMS_ALL, or "
-				 "--vmlinux with debug data."));
+		text_add(notes, "waits that had not ended are left out, as this kernel's list of "
+				"tasks is not found\nThat needs BTF and CONFIG_KALLSYMS_ALL, or "
+				"--vmlinux with debug data.");
 }
 
 const struct event_class off_cpu_class = {

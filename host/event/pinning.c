@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "host/event/pmu.h"
 
 bool pinning_add(struct pinning *pinning, const struct pmu_list *list, unsigned lacking)
@@ -82,8 +83,8 @@ bool pinning_check(const struct pinning *pinning, pid_t tid, GError **error)
 void pinning_note(const struct pinning *pinning, GPtrArray *notes)
 {
 	if (pinning->barred)
-		g_ptr_array_add(notes,
-				g_strdup_printf("the vCPUs stay on the cores of %s, the only "
-						"ones that can count every event",
-						pinning->names));
+		text_add(notes,
+			 "the vCPUs stay on the cores of %s, the only ones that can count every "
+			 "event",
+			 pinning->names);
 }

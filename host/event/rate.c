@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "host/event/event.h"
 
 #define COSTLY_HZ 199
@@ -33,13 +34,13 @@ uint64_t rate_default_hz(struct sample_cost cost)
 void rate_note(struct sample_cost cost, GPtrArray *notes)
 {
 	if (cost.exit_ns >= RATE_SLOW_EXIT_NS)
-		g_ptr_array_add(notes, g_strdup_printf("an exit from the guest takes %" PRIu64
-						       " µs here, so the default rate is %d Hz",
-						       cost.exit_ns / NS_PER_US, COSTLY_HZ));
+		text_add(notes,
+			 "an exit from the guest takes %" PRIu64
+			 " µs here, so the default rate is %d Hz",
+			 cost.exit_ns / NS_PER_US, COSTLY_HZ);
 	else if (rate_is_flushed(cost))
-		g_ptr_array_add(
-			notes,
-			g_strdup_printf("against VMSCAPE, this host flushes the branch predictor "
-					"at each sample, so the default rate is %d Hz",
-					COSTLY_HZ));
+		text_add(notes,
+			 "against VMSCAPE, this host flushes the branch predictor at each sample, "
+			 "so the default rate is %d Hz",
+			 COSTLY_HZ);
 }

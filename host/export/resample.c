@@ -37,18 +37,17 @@ struct resampler *resampler_new(const struct export_job *job)
 		resampler->period = all.weight / all.samples;
 	resampler->remainders = g_hash_table_new(NULL, NULL);
 	if (all.weight && divisor * all.samples != all.weight)
-		g_ptr_array_add(job->notices,
-				g_strdup_printf("this format has no weights, so the samples are "
-						"resampled to one period of %s %s",
-						text_count(resampler->period).text,
-						info_string(job->profile->event, "/unit")));
+		text_add(job->notices,
+			 "this format has no weights, so the samples are resampled to one period "
+			 "of %s %s",
+			 text_count(resampler->period).text,
+			 info_string(job->profile->event, "/unit"));
 	return resampler;
 }
 
 void resampler_free(struct resampler *resampler)
 {
-	if (resampler)
-		g_hash_table_unref(resampler->remainders);
+	g_hash_table_unref(resampler->remainders);
 	g_free(resampler);
 }
 

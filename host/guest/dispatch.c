@@ -1,6 +1,7 @@
 #include "host/guest/dispatch.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "host/probe/probes.h"
 #include "host/sample/spin.h"
 
@@ -13,9 +14,8 @@ void dispatch_init(struct dispatch *dispatch, const struct target_config *config
 
 	vcpu_clock_open(&clock, tid);
 	if (clock.schedstat_fd < 0)
-		g_ptr_array_add(config->notes,
-				g_strdup("the vCPU threads have no schedstat file, so time spent "
-					 "waiting for a host CPU is charged to the guest"));
+		text_add(config->notes, "the vCPU threads have no schedstat file, so time spent "
+					"waiting for a host CPU is charged to the guest");
 	vcpu_clock_close(&clock);
 	*dispatch = (struct dispatch){ config->sampler, config->probes,
 				       config->events->timer_events, TARGET_RUN };

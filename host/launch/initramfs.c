@@ -68,8 +68,6 @@ struct initramfs *initramfs_new(void)
 
 void initramfs_free(struct initramfs *initramfs)
 {
-	if (!initramfs)
-		return;
 	g_hash_table_unref(initramfs->by_path);
 	g_ptr_array_unref(initramfs->entries);
 	g_free(initramfs);
@@ -250,6 +248,5 @@ int initramfs_write(const struct initramfs *initramfs, GError **error)
 			return -1;
 	if (archive_write_close(archive) == ARCHIVE_OK)
 		return fd_steal(&fd);
-	(void)fail(error, "cannot write the initramfs: %s", archive_error_string(archive));
-	return -1;
+	return fail_fd(error, "cannot write the initramfs: %s", archive_error_string(archive));
 }

@@ -89,10 +89,9 @@ int network_start(struct child *router, const struct network_options *options, G
 
 	if (!parse(options, &setup, error) || !child_connect(&ours, &theirs, error))
 		return -1;
-	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0) {
-		(void)fail(error, "cannot make a socket for the network: %s", g_strerror(errno));
-		return -1;
-	}
+	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail_fd(error, "cannot make a socket for the network: %s",
+			       g_strerror(errno));
 	wire = ends[0];
 	spawned = spawn(router, ends[1], theirs, error);
 	fd_close(&ends[1]);

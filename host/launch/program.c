@@ -50,13 +50,11 @@ static bool add_libraries(struct initramfs *initramfs, const char *path, bool is
 	g_auto(GStrv) lines =
 		run_lines(is_32bit ? SYSTEM_LOADER_32 : SYSTEM_LOADER, "--list", path, &failure);
 
-	if (!lines) {
-		g_set_error(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE,
-			    "cannot find the libraries of '%s': %s\nMake it run on the host first, "
-			    "or link it statically.",
-			    path, failure->message);
-		return false;
-	}
+	if (!lines)
+		return fail_as(error, TPROF_ERROR_NOT_RUNNABLE,
+			       "cannot find the libraries of '%s': %s\nMake it run on the host "
+			       "first, or link it statically.",
+			       path, failure->message);
 	for (char **line = lines; *line; line++) {
 		char *library = strstr(*line, " => "), *end = g_strrstr(*line, " (0x");
 
@@ -86,13 +84,11 @@ static bool add_interpreter(struct initramfs *initramfs, struct bytes script, GE
 	g_autofree char *link = NULL;
 
 	line[strcspn(line, "\n")] = '\0';
-	if (g_str_has_suffix(line, "\r")) {
-		g_set_error(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE,
-			    "the script has CRLF line ends, which Linux takes as part of its "
-			    "interpreter's name\n"
-			    "Save it with LF line ends.");
-		return false;
-	}
+	if (g_str_has_suffix(line, "\r"))
+		return fail_as(error, TPROF_ERROR_NOT_RUNNABLE,
+			       "the script has CRLF line ends, which Linux takes as part of its "
+			       "interpreter's name\n"
+			       "Save it with LF line ends.");
 	interpreter = strtok_r(line, " \t", &rest);
 	if (!interpreter || interpreter[0] != '/')
 		return true;
@@ -183,19 +179,16 @@ static bool check_runnable(const char *name, const char *host_path, GError **err
 {
 	struct stat status;
 
-	if (!host_path || stat(host_path, &status) < 0) {
-		g_set_error(error, TPROF_ERROR, TPROF_ERROR_NOT_FOUND,
-			    "%s: command not found\nIt is neither a BusyBox applet nor a program "
-			    "on this host.",
-			    name);
-		return false;
-	}
+	if (!host_path || stat(host_path, &status) < 0)
+		return fail_as(error, TPROF_ERROR_NOT_FOUND,
+			       "%s: command not found\nIt is neither a BusyBox applet nor a "
+			       "program on this host.",
+			       name);
 	if (S_ISREG(status.st_mode) && (status.st_mode & 0111))
 		return true;
-	g_set_error(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE, "%s: %s", name,
-		    S_ISREG(status.st_mode) ? "it is not executable\nRun 'chmod +x' on it." :
-					      "it is not a file");
-	return false;
+	return fail_as(error, TPROF_ERROR_NOT_RUNNABLE, "%s: %s", name,
+		       S_ISREG(status.st_mode) ? "it is not executable\nRun 'chmod +x' on it." :
+						 "it is not a file");
 }
 
 bool program_add_command(struct initramfs *initramfs, const char *name, const char *directory,

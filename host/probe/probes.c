@@ -219,9 +219,8 @@ static void note_unsupported_reasons(const GPtrArray *all, GPtrArray *notes)
 		if (count > MAX_NAMES_IN_NOTE)
 			g_string_append_printf(names, " and %s more",
 					       text_count(count - MAX_NAMES_IN_NOTE).text);
-		g_ptr_array_add(notes,
-				g_strdup_printf("not probed, or not to the end: %s\nFor each, %s.",
-						names->str, first->unsupported));
+		text_add(notes, "not probed, or not to the end: %s\nFor each, %s.", names->str,
+			 first->unsupported);
 	}
 }
 
@@ -275,19 +274,16 @@ bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *
 	traces_add_notes(probes->traces, notes);
 	copies_describe(sites_all(probes->sites), probes->rules, object, notes);
 	if (filter && filter_unread_string(filter))
-		g_ptr_array_add(
-			notes,
-			g_strdup_printf("in some hits the string at '%s' was not in the guest's "
-					"memory, and so matched no text\nA process has a page of "
-					"its files only once it has touched it.",
-					filter_unread_string(filter)));
+		text_add(notes,
+			 "in some hits the string at '%s' was not in the guest's memory, and so "
+			 "matched no text\nA process has a page of its files only once it has "
+			 "touched it.",
+			 filter_unread_string(filter));
 	if (!sites_room(probes->sites))
-		g_ptr_array_add(
-			notes,
-			g_strdup_printf(
-				"there was room to probe only the first %s functions\nNarrow the "
-				"glob: a module counts anew at each load.",
-				text_count(sites_all(probes->sites)->len).text));
+		text_add(notes,
+			 "there was room to probe only the first %s functions\nNarrow the glob: a "
+			 "module counts anew at each load.",
+			 text_count(sites_all(probes->sites)->len).text);
 	CALL_ALL(probes, describe, notes);
 	if (!probes->ever_placed)
 		return fail(error, "the run ended before the probes could be placed");

@@ -179,7 +179,6 @@ unsigned traces_hotplugs(const struct traces *traces)
 void traces_add_notes(const struct traces *traces, GPtrArray *notes)
 {
 	if (traces->hotplugs)
-		g_ptr_array_add(notes, g_strdup("a CPU went offline or came online, and the kernel "
-						"passes on no hits of its tracepoints while it "
-						"shuts down or starts up"));
+		text_add(notes, "a CPU went offline or came online, and the kernel passes on no "
+				"hits of its tracepoints while it shuts down or starts up");
 }

@@ -1,5 +1,6 @@
 #include "host/profile/calls.h"
 
+#include "base/sorted.h"
 #include "base/text.h"
 
 bool calls_select(const struct recording *recording, const struct profile_options *options,
@@ -143,7 +144,7 @@ static int compare_callers(const void *left, const void *right)
 {
 	const struct caller *a = left, *b = right;
 
-	return (a->calls < b->calls) - (a->calls > b->calls) ?: strcmp(a->name, b->name);
+	return COMPARE(b->calls, a->calls) ?: strcmp(a->name, b->name);
 }
 
 GList *calls_callers(const struct profile_function *function)

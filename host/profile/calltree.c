@@ -1,5 +1,6 @@
 #include "host/profile/calltree.h"
 
+#include "base/sorted.h"
 #include "host/profile/profile.h"
 
 void calltree_init(struct calltree *tree)
@@ -36,9 +37,8 @@ static int compare_lightest_first(const void *left, const void *right, void *tre
 	const struct call_node *a = calltree_node(tree, *(const uint32_t *)left);
 	const struct call_node *b = calltree_node(tree, *(const uint32_t *)right);
 
-	if (a->total.weight != b->total.weight)
-		return a->total.weight < b->total.weight ? -1 : 1;
-	return strcmp(b->function->name, a->function->name);
+	return COMPARE(a->total.weight, b->total.weight) ?:
+		       strcmp(b->function->name, a->function->name);
 }
 
 void calltree_finish(struct calltree *tree)

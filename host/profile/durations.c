@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/number.h"
+#include "base/sorted.h"
 #include "base/text.h"
 #include "symbols/debug/demangle.h"
 
@@ -45,8 +46,6 @@ struct durations *durations_new(bool fold_copies)
 
 void durations_free(struct durations *durations)
 {
-	if (!durations)
-		return;
 	g_ptr_array_unref(durations->rows);
 	g_hash_table_unref(durations->index);
 	g_free(durations);
@@ -158,8 +157,7 @@ static int compare_totals(const void *left, const void *right)
 {
 	const struct duration_row *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return (a->total_ns < b->total_ns) - (a->total_ns > b->total_ns) ?:
-									   strcmp(a->name, b->name);
+	return COMPARE(b->total_ns, a->total_ns) ?: strcmp(a->name, b->name);
 }
 
 bool durations_add(struct durations *durations, const struct recording *recording,

@@ -50,8 +50,6 @@ struct naming *naming_new(struct profile *profile, const struct recording *recor
 
 void naming_free(struct naming *naming)
 {
-	if (!naming)
-		return;
 	g_free(naming->nodes);
 	g_free(naming->unnamed);
 	g_hash_table_unref(naming->functions);

@@ -1,5 +1,6 @@
 #include "host/profile/paths.h"
 
+#include "base/sorted.h"
 #include "base/text.h"
 
 /* Samples this many periods apart had something between them, which a filter dropped. */
@@ -148,14 +149,14 @@ static int compare_paths(const void *left, const void *right)
 {
 	const struct path *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return (a->all.weight < b->all.weight) - (a->all.weight > b->all.weight);
+	return COMPARE(b->all.weight, a->all.weight);
 }
 
 static int compare_longest(const void *left, const void *right)
 {
 	const struct path *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return (a->longest.weight < b->longest.weight) - (a->longest.weight > b->longest.weight);
+	return COMPARE(b->longest.weight, a->longest.weight);
 }
 
 static bool add_recording(struct collector *collector, const struct profile_options *options,
@@ -201,8 +202,6 @@ struct paths *paths_collect(const GPtrArray *recordings, const struct profile_op
 
 void paths_free(struct paths *paths)
 {
-	if (!paths)
-		return;
 	profile_free(paths->names);
 	g_ptr_array_unref(paths->paths);
 	g_free(paths->kind_name);

@@ -1,6 +1,7 @@
 #include "host/profile/profile.h"
 
 #include "base/error.h"
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
@@ -71,8 +72,6 @@ struct profile *profile_new(void)
 
 void profile_free(struct profile *profile)
 {
-	if (!profile)
-		return;
 	json_object_put(profile->info);
 	json_object_put(profile->event);
 	g_ptr_array_unref(profile->warnings);
@@ -260,19 +259,15 @@ static void add_caveats(struct profile *profile, const struct recording *recordi
 		const char *note = info_string(json_object_array_get_idx(notes, i), "");
 
 		if (is_new_note(profile, note) && !is_first)
-			g_ptr_array_add(profile->warnings,
-					g_strdup_printf("in '%s', %s", recording->path, note));
+			text_add(profile->warnings, "in '%s', %s", recording->path, note);
 	}
 	if (info_ended_badly(recording->info) && !is_first)
-		g_ptr_array_add(profile->warnings,
-				g_strdup_printf("the run of '%s' ended in a %s", recording->path,
-						info_string(recording->info, "/end")));
+		text_add(profile->warnings, "the run of '%s' ended in a %s", recording->path,
+			 info_string(recording->info, "/end"));
 	if (strcmp(info_string(profile->info, "/kernel/build_id"),
 		   info_string(recording->info, "/kernel/build_id")) != 0)
-		g_ptr_array_add(profile->warnings,
-				g_strdup_printf("'%s' is of another kernel build, %s",
-						recording->path,
-						info_string(recording->info, "/kernel/release")));
+		text_add(profile->warnings, "'%s' is of another kernel build, %s", recording->path,
+			 info_string(recording->info, "/kernel/release"));
 	if (recording->damage)
 		g_ptr_array_add(profile->warnings, g_strdup(recording->damage));
 }
@@ -285,9 +280,8 @@ static bool differs(json_object *first, json_object *next, const char *pointer)
 static void warn_of_other(struct profile *profile, const struct recording *recording,
 			  const char *setting)
 {
-	g_ptr_array_add(profile->warnings,
-			g_strdup_printf("'%s' was recorded with another %s than the first",
-					recording->path, setting));
+	text_add(profile->warnings, "'%s' was recorded with another %s than the first",
+		 recording->path, setting);
 }
 
 static void add_facts(struct profile *profile, const struct recording *recording,
@@ -413,25 +407,20 @@ bool profile_add_sums(struct profile *profile, const struct recording *recording
 	return true;
 }
 
-static int compare_weights(uint64_t a, uint64_t b)
-{
-	return (a < b) - (a > b);
-}
-
 static int compare_functions(const void *left, const void *right)
 {
 	const struct profile_function *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return compare_weights(a->self.weight, b->self.weight)		 ?:
-		       compare_weights(a->total.weight, b->total.weight) ?:
-									   strcmp(a->name, b->name);
+	return COMPARE(b->self.weight, a->self.weight)		 ?:
+		       COMPARE(b->total.weight, a->total.weight) ?:
+								   strcmp(a->name, b->name);
 }
 
 static int compare_groups(const void *left, const void *right)
 {
 	const struct profile_group *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return compare_weights(a->self.weight, b->self.weight) ?: strcmp(a->name, b->name);
+	return COMPARE(b->self.weight, a->self.weight) ?: strcmp(a->name, b->name);
 }
 
 static void check_stacks_alike(struct profile *profile)
@@ -439,9 +428,8 @@ static void check_stacks_alike(struct profile *profile)
 	uint64_t stacks = profile->all.samples - profile->stops[UNWIND_NONE];
 
 	if (profile->recordings > 1 && stacks && stacks < profile->states[SAMPLE_KERNEL].samples)
-		g_ptr_array_add(profile->warnings,
-				g_strdup("some of the recordings have no stacks, so the totals of "
-					 "callers are too low"));
+		text_add(profile->warnings, "some of the recordings have no stacks, so the totals "
+					    "of callers are too low");
 }
 
 void profile_finish(struct profile *profile)

@@ -415,8 +415,6 @@ bool recording_follow(struct recording *recording, GError **error)
 
 void recording_free(struct recording *recording)
 {
-	if (!recording)
-		return;
 	g_free(recording->path);
 	json_object_put(recording->info);
 	g_free(recording->damage);

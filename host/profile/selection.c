@@ -193,20 +193,12 @@ bool selection_find_event(const struct selection *selection, const struct record
 		    known->str);
 }
 
-static bool matches_any(char **patterns, const char *name)
-{
-	for (; *patterns; patterns++)
-		if (strcmp(*patterns, name) == 0 || g_pattern_match_simple(*patterns, name))
-			return true;
-	return false;
-}
-
 bool selection_has_phase(const struct selection *selection, const char *name)
 {
-	return matches_any(selection->phases, name);
+	return text_matches_any((const char *const *)selection->phases, name);
 }
 
-static bool *match_tasks(char **patterns, const struct recording *recording)
+static bool *match_tasks(const char *const *patterns, const struct recording *recording)
 {
 	bool *matches = g_new0(bool, recording->tasks->len);
 
@@ -216,9 +208,8 @@ static bool *match_tasks(char **patterns, const struct recording *recording)
 
 		g_snprintf(pid, sizeof(pid), "%u", task->pid);
 		g_snprintf(tid, sizeof(tid), "%u", task->tid);
-		matches[i] = matches_any(patterns, task->name) ||
-			     g_strv_contains((const char *const *)patterns, pid) ||
-			     g_strv_contains((const char *const *)patterns, tid);
+		matches[i] = text_matches_any(patterns, task->name) ||
+			     g_strv_contains(patterns, pid) || g_strv_contains(patterns, tid);
 	}
 	return matches;
 }
@@ -247,8 +238,8 @@ static bool passes(const struct reader *reader, const struct sample_row *sample)
 	       (!reader->filter ||
 		filter_passes(reader->filter, recording_fields(recording, sample).bytes)) &&
 	       (!selection->modules ||
-		matches_any(selection->modules,
-			    sample_module(recording, sample->state, sample->stack)));
+		text_matches_any((const char *const *)selection->modules,
+				 sample_module(recording, sample->state, sample->stack)));
 }
 
 static void visit_weighed(struct reader *reader, const struct sample_row *sample)
@@ -303,7 +294,9 @@ static bool read_from(struct reader *reader, guint first_chunk, GError **error)
 	const struct selection *selection = reader->selection;
 	bool read;
 
-	reader->tasks = selection->tasks ? match_tasks(selection->tasks, reader->recording) : NULL;
+	reader->tasks = selection->tasks ? match_tasks((const char *const *)selection->tasks,
+						       reader->recording) :
+					   NULL;
 	read = parse(selection, reader, error) &&
 	       recording_read_samples_from(reader->recording, first_chunk, offer, reader, error);
 	g_free(reader->tasks);

@@ -1,5 +1,6 @@
 #include "host/profile/sources.h"
 
+#include "base/text.h"
 #include "symbols/debug/debug_cache.h"
 #include "symbols/linux/code_user.h"
 
@@ -42,8 +43,6 @@ struct sources *sources_new(const struct recording *recording, char *const *plac
 
 void sources_free(struct sources *sources)
 {
-	if (!sources)
-		return;
 	g_hash_table_unref(sources->opened);
 	g_hash_table_unref(sources->lacking);
 	g_ptr_array_unref(sources->places);
@@ -91,14 +90,11 @@ static void warn_of_no_lines(struct sources *sources, const struct code *code)
 
 	if (!refusal && code->kind != CODE_KERNEL && code->kind != CODE_MODULE)
 		return;
-	g_ptr_array_add(sources->warnings,
-			g_strdup_printf("no source lines for %s: no debug data with its "
-					"build id %s was found%s%s\n"
-					"Name its build tree or -dbg package with --debug, "
-					"or set DEBUGINFOD_URLS.",
-					code->name, *code->build_id ? code->build_id : "(none)",
-					refusal ? ", and the run kept no copy, as " : "",
-					refusal ?: ""));
+	text_add(sources->warnings,
+		 "no source lines for %s: no debug data with its build id %s was found%s%s\n"
+		 "Name its build tree or -dbg package with --debug, or set DEBUGINFOD_URLS.",
+		 code->name, *code->build_id ? code->build_id : "(none)",
+		 refusal ? ", and the run kept no copy, as " : "", refusal ?: "");
 }
 
 static struct source *open_source(struct sources *sources, const struct code *code)
@@ -122,12 +118,10 @@ unsigned sources_lookup(struct sources *sources, const struct place *place,
 
 	if (count && frames[0].lost_split &&
 	    g_hash_table_add(sources->lacking, (struct code *)place->code))
-		g_ptr_array_add(
-			sources->warnings,
-			g_strdup_printf(
-				"%s lacks inlined frames: '%s' is missing, or of another build\n"
-				"Put the .dwo files back where they were built.",
-				place->code->name, frames[0].lost_split));
+		text_add(sources->warnings,
+			 "%s lacks inlined frames: '%s' is missing, or of another build\n"
+			 "Put the .dwo files back where they were built.",
+			 place->code->name, frames[0].lost_split);
 	return count;
 }
 
@@ -138,13 +132,10 @@ char *sources_text(struct sources *sources, const struct code *code,
 	char *text = g_strdup(source_text(open_source(sources, code), frame, tree, &change) ?: "");
 
 	if (change.path)
-		g_ptr_array_add(sources->warnings,
-				g_strdup_printf("the text of '%s' is left out: it %s changed since "
-						"%s was built\n"
-						"Name a tree that has the earlier file, with its "
-						"time, by --source.",
-						change.path, change.is_certain ? "has" : "may have",
-						code->name));
+		text_add(sources->warnings,
+			 "the text of '%s' is left out: it %s changed since %s was built\n"
+			 "Name a tree that has the earlier file, with its time, by --source.",
+			 change.path, change.is_certain ? "has" : "may have", code->name);
 	g_free(change.path);
 	return g_strstrip(g_strdelimit(text, "\t", ' '));
 }

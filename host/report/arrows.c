@@ -1,5 +1,7 @@
 #include "host/report/arrows.h"
 
+#include "base/sorted.h"
+
 /* What a cell has in it. The last cell of a row holds only the last two. */
 enum {
 	UP = 1,
@@ -23,15 +25,14 @@ static guint span(const struct jump *jump)
 
 static int compare_spans(const void *a, const void *b)
 {
-	return (span(a) > span(b)) - (span(a) < span(b));
+	return COMPARE(span(a), span(b));
 }
 
-static int compare_target(const void *insn, const void *address)
+static int compare_addresses(const void *left, const void *right)
 {
-	uint64_t a = ((const struct disasm_insn *)insn)->address;
-	uint64_t b = ((const struct disasm_insn *)address)->address;
+	const struct disasm_insn *a = left, *b = right;
 
-	return (a > b) - (a < b);
+	return COMPARE(a->address, b->address);
 }
 
 static GArray *find_jumps(const GArray *listing)
@@ -45,7 +46,7 @@ static GArray *find_jumps(const GArray *listing)
 		if (insn->is_jump &&
 		    g_array_binary_search((GArray *)listing,
 					  &(struct disasm_insn){ .address = insn->target },
-					  compare_target, &jump.to))
+					  compare_addresses, &jump.to))
 			g_array_append_val(jumps, jump);
 	}
 	g_array_sort(jumps, compare_spans);

@@ -1,5 +1,6 @@
 #include "host/report/boot.h"
 
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/estimate.h"
 #include "host/report/report.h"
@@ -23,12 +24,10 @@ static bool is_overhead(const struct profile_function *function)
 		"_printk",
 		"printk",
 		"[halted]",
+		NULL,
 	};
 
-	for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
-		if (g_pattern_match_simple(patterns[i], function->name))
-			return true;
-	return false;
+	return text_matches_any(patterns, function->name);
 }
 
 static bool is_dispatcher(const struct profile_function *function)
@@ -50,9 +49,8 @@ static int compare_initcalls(const void *left, const void *right)
 {
 	const struct initcall *a = left, *b = right;
 
-	if (a->total.weight != b->total.weight)
-		return a->total.weight < b->total.weight ? 1 : -1;
-	return strcmp(a->function->name, b->function->name);
+	return COMPARE(b->total.weight, a->total.weight) ?:
+		       strcmp(a->function->name, b->function->name);
 }
 
 GArray *boot_initcalls(const struct profile *profile)

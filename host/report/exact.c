@@ -1,6 +1,7 @@
 #include "host/report/exact.h"
 
 #include "base/clock.h"
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
@@ -14,7 +15,7 @@ static int compare_calls(const void *left, const void *right)
 {
 	const struct profile_function *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return (a->calls < b->calls) - (a->calls > b->calls) ?: strcmp(a->name, b->name);
+	return COMPARE(b->calls, a->calls) ?: strcmp(a->name, b->name);
 }
 
 static void append_callers(GString *out, const struct profile_function *function, bool all)

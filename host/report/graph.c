@@ -1,6 +1,7 @@
 #include "host/report/graph.h"
 
 #include "base/error.h"
+#include "base/sorted.h"
 #include "base/text.h"
 
 #define MAX_CALLS (4U << 20)
@@ -47,7 +48,7 @@ static int compare_ends(const void *left, const void *right)
 {
 	const struct node *a = left, *b = right;
 
-	return (a->sample.time_ns > b->sample.time_ns) - (a->sample.time_ns < b->sample.time_ns);
+	return COMPARE(a->sample.time_ns, b->sample.time_ns);
 }
 
 /* Each vCPU has an idle task of its own, and all of them have the id 0. */
@@ -116,8 +117,6 @@ struct graph *graph_collect(const struct recording *recording, const struct sele
 
 void graph_free(struct graph *graph)
 {
-	if (!graph)
-		return;
 	g_array_unref(graph->nodes);
 	g_array_unref(graph->roots);
 	g_free(graph);

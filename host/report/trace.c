@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/sorted.h"
 #include "base/text.h"
 #include "symbols/debug/demangle.h"
 
@@ -59,7 +60,7 @@ static int compare_times(const void *left, const void *right)
 {
 	const struct sample_row *a = left, *b = right;
 
-	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
+	return COMPARE(a->time_ns, b->time_ns);
 }
 
 struct trace *trace_collect(const struct recording *recording, const struct selection *selection,
@@ -101,8 +102,7 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 
 void trace_free(struct trace *trace)
 {
-	if (trace)
-		g_array_unref(trace->hits);
+	g_array_unref(trace->hits);
 	g_free(trace);
 }
 

@@ -31,9 +31,8 @@ int output_adopt(int fd, const char *name, GError **error)
 
 	if (own >= 0 && write_header(own))
 		return fd_steal(&own);
-	(void)fail(error, "cannot write the recording to '%s': %s\nMake room on that disk.", name,
-		   g_strerror(errno));
-	return -1;
+	return fail_fd(error, "cannot write the recording to '%s': %s\nMake room on that disk.",
+		       name, g_strerror(errno));
 }
 
 /* Returns the size of the frame in @out, or 0. */

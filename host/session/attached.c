@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/number.h"
+#include "base/text.h"
 #include "host/target/attached_stub/attached_stub.h"
 #include "host/target/count_only/count_only.h"
 #include "host/target/no_stacks/no_stacks.h"
@@ -93,11 +94,10 @@ static bool check_monitor_mode(struct attachment *attachment, GError **error)
 			    "or give --pause-vm in its place.",
 			    unsupported);
 	if (unsupported)
-		g_ptr_array_add(
-			attachment->notes,
-			g_strdup_printf("%s, so it is read through the gdb stub, which is slow\n"
-					"Run as root, or with CAP_SYS_PTRACE, for more samples.",
-					unsupported));
+		text_add(attachment->notes,
+			 "%s, so it is read through the gdb stub, which is slow\n"
+			 "Run as root, or with CAP_SYS_PTRACE, for more samples.",
+			 unsupported);
 	if (!domain->kvm)
 		note(attachment, "the domain is emulated: times are not a real CPU's, and the self "
 				 "time of short functions is charged to their callers");

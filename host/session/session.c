@@ -10,6 +10,7 @@
 
 #include "base/child.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "host/probe/probes.h"
 #include "host/session/control.h"
 #include "host/session/health.h"
@@ -587,10 +588,8 @@ static void sum_up(struct session *session)
 		result->warnings = health_sum_up(&session->health, CONSOLE_WARNING, notes);
 	}
 	if (session->health.vitals.is_replaced && !session->guest->has_command)
-		g_ptr_array_add(
-			notes,
-			g_strdup("the guest started another kernel by kexec, whose code gets no "
-				 "names\nGive that one as --kernel."));
+		text_add(notes, "the guest started another kernel by kexec, whose code gets no "
+				"names\nGive that one as --kernel.");
 	if (result->end == SESSION_POWER_OFF && result->reason)
 		g_ptr_array_add(notes, g_strdup(result->reason));
 	result->lost_output = describe_lost_output(session);

@@ -16,8 +16,6 @@ static void clear_profiles(struct picture *picture)
 
 void picture_free(struct picture *picture)
 {
-	if (!picture)
-		return;
 	clear_profiles(picture);
 	digest_free(picture->digest);
 	sources_free(picture->sources);

@@ -78,8 +78,6 @@ struct screen *screen_open(GError **error)
 
 void screen_free(struct screen *screen)
 {
-	if (!screen)
-		return;
 	endwin();
 	delscreen(screen->terminal);
 	g_free(screen);

@@ -1,4 +1,5 @@
 /* The first page: functions or groups, with a column for each event or for each vCPU. */
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/estimate.h"
 #include "host/tui/page.h"
@@ -77,12 +78,9 @@ static void add_event(struct table *table, unsigned event)
 static int compare_rows(const void *left, const void *right, void *by_total)
 {
 	const struct row *a = *(void *const *)left, *b = *(void *const *)right;
+	int self = COMPARE(b->self.weight, a->self.weight), total = COMPARE(b->total, a->total);
 
-	if (a->total != b->total && (by_total || a->self.weight == b->self.weight))
-		return a->total < b->total ? 1 : -1;
-	if (a->self.weight != b->self.weight)
-		return a->self.weight < b->self.weight ? 1 : -1;
-	return strcmp(a->name, b->name);
+	return (by_total ? total ?: self : self ?: total) ?: strcmp(a->name, b->name);
 }
 
 static void add_rows(struct table *table)

@@ -45,12 +45,8 @@ G_GNUC_PRINTF(4, 5)
 static void say(const struct evidence *evidence, const char *guest, enum check_outcome verdict,
 		const char *format, ...)
 {
-	g_autofree char *text = NULL;
-	va_list arguments;
+	g_autofree char *text = TEXT_OF_ARGUMENTS(format);
 
-	va_start(arguments, format);
-	text = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
 	evidence->verification->found(evidence->verification->context, guest, verdict, text);
 }
 

@@ -1,6 +1,7 @@
 #include "symbols/image/foreign.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "symbols/image/elf_symbols.h"
 
 #define FUNCTIONS_CHECKED 32
@@ -91,8 +92,7 @@ bool foreign_kernel_check(struct kernel *kernel, struct paging *paging, GError *
 			    "Give the file that it booted.",
 			    kernel->debug_path);
 	if (count && !seen)
-		g_ptr_array_add(
-			kernel->notices,
-			g_strdup("the symbols could not be checked against the guest's code"));
+		text_add(kernel->notices,
+			 "the symbols could not be checked against the guest's code");
 	return true;
 }

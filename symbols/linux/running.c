@@ -177,12 +177,11 @@ static bool extract_with_help(struct kernel *kernel, struct extraction *from,
 {
 	uint64_t slide;
 
-	if (!sources->vmlinux && !sources->map) {
-		g_set_error(error, TPROF_ERROR, TPROF_ERROR_NO_SYMBOLS,
-			    "the guest runs Linux, but no kallsyms table was found in its memory\n"
-			    "Give --vmlinux, --map, --qemu-agent or --agent-socket.");
-		return false;
-	}
+	if (!sources->vmlinux && !sources->map)
+		return fail_as(
+			error, TPROF_ERROR_NO_SYMBOLS,
+			"the guest runs Linux, but no kallsyms table was found in its memory\n"
+			"Give --vmlinux, --map, --qemu-agent or --agent-socket.");
 	from->symtab = kernel_read_symbols(sources, error);
 	if (!from->symtab)
 		return false;
@@ -203,11 +202,8 @@ static bool find_tables(struct kernel *kernel, struct extraction *from,
 
 	if (!from->rodata)
 		return fail(error, "cannot read the kernel from the guest's memory");
-	if (!image_find_banner(kernel, bytes_of(from->rodata), rodata_gva)) {
-		g_set_error(error, TPROF_ERROR, TPROF_ERROR_NOT_LINUX,
-			    "the guest does not run Linux");
-		return false;
-	}
+	if (!image_find_banner(kernel, bytes_of(from->rodata), rodata_gva))
+		return fail_as(error, TPROF_ERROR_NOT_LINUX, "the guest does not run Linux");
 	cached = cache_entry(kernel, bytes_of(from->rodata));
 	if (image_restore(kernel, cached))
 		return true;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
+#include "base/sorted.h"
 #include "base/text.h"
 
 struct line {
@@ -47,8 +48,7 @@ struct analysis *analysis_new(const struct analysis_options *options)
 
 void analysis_free(struct analysis *analysis)
 {
-	if (analysis)
-		g_hash_table_unref(analysis->lines);
+	g_hash_table_unref(analysis->lines);
 	g_free(analysis);
 }
 
@@ -81,9 +81,7 @@ static int compare_lines(const void *left, const void *right)
 {
 	const struct line *a = left, *b = right;
 
-	if (a->tally.weight != b->tally.weight)
-		return a->tally.weight < b->tally.weight ? 1 : -1;
-	return memcmp(a, b, sizeof(a->key));
+	return COMPARE(b->tally.weight, a->tally.weight) ?: memcmp(a, b, sizeof(a->key));
 }
 
 static void append_number(GString *out, int width, bool merged, uint32_t value)

@@ -1,5 +1,6 @@
 /* gmon.out, as binutils' gprof reads it: histograms and arcs, at link-time addresses. */
 #include "base/clock.h"
+#include "base/text.h"
 #include "host/export/classic/hits.h"
 
 #define TAG_HISTOGRAM 0
@@ -103,10 +104,9 @@ bool export_gmon(const struct export_job *job, GError **error)
 	}
 	hits_note_missing(job, hits->period, ticks, "gmon.out holds only the kernel's own text");
 	if (hits->arcs->len && !hits->counted)
-		g_ptr_array_add(
-			job->notices,
-			g_strdup("gprof's \"calls\" are the samples that passed through each "
-				 "call\nRecord with --probe or --mode callgraph for true counts."));
+		text_add(job->notices,
+			 "gprof's \"calls\" are the samples that passed through each call\nRecord "
+			 "with --probe or --mode callgraph for true counts.");
 	if (job->map)
 		hits_write_map(hits,
 			       (struct address_range){

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/error.h"
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/calls.h"
 
@@ -33,8 +34,6 @@ struct hits *hits_new(const struct code *kernel)
 
 void hits_free(struct hits *hits)
 {
-	if (!hits)
-		return;
 	g_array_unref(hits->hits);
 	g_array_unref(hits->arcs);
 	g_free(hits);
@@ -130,11 +129,6 @@ static void add_arcs(struct collector *collector)
 	}
 }
 
-static int compare_numbers(uint64_t a, uint64_t b)
-{
-	return (a > b) - (a < b);
-}
-
 static uint64_t code_rank(const struct code *code)
 {
 	return code ? (uint64_t)code->kind << 32 | code->region.object : UINT64_MAX;
@@ -145,16 +139,16 @@ static int compare_hits(const void *left, const void *right)
 	const struct place *a = &((const struct hit *)left)->place,
 			   *b = &((const struct hit *)right)->place;
 
-	return compare_numbers(code_rank(a->code), code_rank(b->code))	       ?:
-		       compare_numbers((uintptr_t)a->code, (uintptr_t)b->code) ?:
-		       compare_numbers(a->address, b->address);
+	return COMPARE(code_rank(a->code), code_rank(b->code))	       ?:
+		       COMPARE((uintptr_t)a->code, (uintptr_t)b->code) ?:
+		       COMPARE(a->address, b->address);
 }
 
 static int compare_arcs(const void *left, const void *right)
 {
 	const struct arc *a = left, *b = right;
 
-	return compare_numbers(a->to, b->to) ?: compare_numbers(a->from, b->from);
+	return COMPARE(a->to, b->to) ?: COMPARE(a->from, b->from);
 }
 
 static void resample(struct hits *hits, struct resampler *resampler)
@@ -246,9 +240,7 @@ void hits_note_missing(const struct export_job *job, uint64_t period, uint64_t t
 	double missing = 100 - text_percent(ticks * period, job->profile->all.weight);
 
 	if (job->profile->all.weight && missing >= 0.05)
-		g_ptr_array_add(
-			job->notices,
-			g_strdup_printf("%.1f%% of the profile is left out: %s", missing, why));
+		text_add(job->notices, "%.1f%% of the profile is left out: %s", missing, why);
 }
 
 void hits_write_map(const struct hits *hits, struct address_range range,
@@ -272,8 +264,7 @@ void hits_write_map(const struct hits *hits, struct address_range range,
 	}
 	g_string_append_printf(job->map, "%016" PRIx64 " T _etext\n", range.end);
 	if (cut)
-		g_ptr_array_add(job->notices,
-				g_strdup_printf("%u names in the map are cut to %d bytes, the most "
-						"that readprofile takes",
-						cut, MAX_MAP_NAME));
+		text_add(job->notices,
+			 "%u names in the map are cut to %d bytes, the most that readprofile takes",
+			 cut, MAX_MAP_NAME);
 }

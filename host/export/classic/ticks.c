@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/sorted.h"
 #include "base/text.h"
 #include "x86/disasm.h"
 
@@ -78,16 +79,15 @@ static int compare_rows(const void *left, const void *right, void *context)
 	const struct row *a = left, *b = right;
 
 	if (order == TICKS_BY_TICKS && a->ticks != b->ticks)
-		return a->ticks < b->ticks ? 1 : -1;
-	if (order == TICKS_BY_LOAD && (load_of(a) < load_of(b) || load_of(a) > load_of(b)))
-		return load_of(a) < load_of(b) ? 1 : -1;
+		return COMPARE(b->ticks, a->ticks);
+	if (order == TICKS_BY_LOAD && COMPARE(load_of(a), load_of(b)))
+		return COMPARE(load_of(b), load_of(a));
 	if (order == TICKS_BY_NAME)
 		return strcmp(raw_name(a), raw_name(b));
 	if (a->code != b->code)
 		return (int)a->code->kind - (int)b->code->kind ?:
 								 strcmp(a->code->name, b->code->name);
-	return (a->function->address > b->function->address) -
-	       (a->function->address < b->function->address);
+	return COMPARE(a->function->address, b->function->address);
 }
 
 /* Hits in the padding before the function count as its first byte's. */

@@ -1,6 +1,7 @@
 #include "host/export/classic/tprof.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "host/export/classic/hits.h"
 
 #define MAX_CPU 65535
@@ -84,7 +85,7 @@ bool tprof_read_file(struct bytes file, const struct code *kernel, tprof_visitor
 	if (file.size < sizeof(record))
 		return fail(error, "it has no samples");
 	if (cursor_left(&cursor))
-		g_ptr_array_add(notices, g_strdup("the file is cut off in its last sample"));
+		text_add(notices, "the file is cut off in its last sample");
 	return true;
 }
 

@@ -348,10 +348,8 @@ bool export_perfetto(const struct export_job *job, GError **error)
 		end_turn(&writer, i, writer.end_ns);
 	g_string_append(job->out, "\n]}\n");
 	if (!vcpus->len)
-		g_ptr_array_add(
-			job->notices,
-			g_strdup("the timeline does not show which task each vCPU ran\nThat "
-				 "needs every hit of -e " SWITCH ", with no filter."));
+		text_add(job->notices, "the timeline does not show which task each vCPU ran\nThat "
+				       "needs every hit of -e " SWITCH ", with no filter.");
 	if (read && writer.failure)
 		g_propagate_error(error, g_steal_pointer(&writer.failure));
 	else if (read)

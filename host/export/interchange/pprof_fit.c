@@ -1,5 +1,6 @@
 #include "host/export/interchange/pprof_fit.h"
 
+#include "base/sorted.h"
 #include "base/text.h"
 
 /* The defaults in Pyroscope's pkg/validation/limits.go. */
@@ -9,8 +10,6 @@
 #define MAX_SIZE (2 * MIB - 16 * KIB)
 /* Each set of text labels is a series. It allows 5,000 in all, for every upload of ten minutes. */
 #define MAX_SERIES 2500
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* The first is given up last. */
 static const struct {

@@ -1,6 +1,7 @@
 /* speedscope's own JSON: the sum of all, and then each vCPU in order of time. */
 #include <inttypes.h>
 
+#include "base/sorted.h"
 #include "host/export/interchange/stacks.h"
 
 /* Samples in a row with one stack. */
@@ -21,7 +22,7 @@ struct writer {
 
 static int compare_lanes(const void *a, const void *b, void *unused)
 {
-	return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+	return COMPARE((uintptr_t)a, (uintptr_t)b);
 }
 
 static void add_sample(void *context, const struct sample_row *sample, uint32_t site)

@@ -24,8 +24,6 @@ struct stacks *stacks_new(void)
 
 void stacks_free(struct stacks *stacks)
 {
-	if (!stacks)
-		return;
 	profile_free(stacks->names);
 	g_array_unref(stacks->sites);
 	g_free(stacks);

@@ -1,6 +1,7 @@
 #include "host/export/web/cells.h"
 
 #include "base/clock.h"
+#include "base/sorted.h"
 #include "host/export/web/html.h"
 #include "host/profile/naming.h"
 
@@ -44,8 +45,6 @@ static struct cells *cells_new(void)
 
 void cells_free(struct cells *cells)
 {
-	if (!cells)
-		return;
 	profile_free(cells->names);
 	g_array_unref(cells->list);
 	lanes_free(cells->lanes);
@@ -56,14 +55,9 @@ void cells_free(struct cells *cells)
 static int compare_cells(const void *left, const void *right)
 {
 	const struct cell *a = left, *b = right;
+	int order = COMPARE(a->slice, b->slice) ?: COMPARE(a->lane, b->lane);
 
-	if (a->slice != b->slice)
-		return a->slice < b->slice ? -1 : 1;
-	if (a->lane != b->lane)
-		return a->lane < b->lane ? -1 : 1;
-	if (a->stack != b->stack)
-		return a->stack < b->stack ? -1 : 1;
-	return (a->spot > b->spot) - (a->spot < b->spot);
+	return order ?: COMPARE(a->stack, b->stack) ?: COMPARE(a->spot, b->spot);
 }
 
 static void merge_equal(struct cells *cells)

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/error.h"
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
@@ -143,8 +144,7 @@ static int compare_origins(const void *left, const void *right)
 {
 	const struct origin *a = left, *b = right;
 
-	return (a->samples < b->samples) - (a->samples > b->samples) ?:
-		       (a->function > b->function) - (a->function < b->function);
+	return COMPARE(b->samples, a->samples) ?: COMPARE(a->function, b->function);
 }
 
 static void describe_code(json_object *data, const struct cells *cells,

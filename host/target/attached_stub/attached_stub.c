@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "host/attach/attachment.h"
 #include "host/qemu/stub_trigger.h"
 
@@ -141,8 +142,8 @@ static enum target_end stop(struct target *target, GError **error)
 	g_async_queue_push(attached->ending, attached);
 	g_thread_join(attached->watcher);
 	if (attached->waited_for_monitor)
-		g_ptr_array_add(target->notes, g_strdup("the domain's monitor fell behind the "
-							"stops, which lowered the rate"));
+		text_add(target->notes,
+			 "the domain's monitor fell behind the stops, which lowered the rate");
 	if (!attached->failure)
 		return TARGET_STOPPED;
 	(void)fail(error, "%s", attached->failure);

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "host/launch/unpacked.h"
 #include "host/target/kvm/confine.h"
 #include "host/target/kvm/exits.h"
@@ -149,12 +150,10 @@ static struct target *create(const struct target_config *config, GError **error)
 	kvm->target = (struct target){ &target_kvm, ram_reader(&kvm->vm->ram), kvm->vm->end_fd,
 				       .notes = config->notes };
 	if (kvm->vm->pmu_was_busy)
-		g_ptr_array_add(
-			config->notes,
-			g_strdup("the guest has no virtual PMU: this host's is mediated, "
-				 "and another program counts guests\n"
-				 "For perf in the guest, end other runs by hardware events, "
-				 "and any 'perf kvm'."));
+		text_add(config->notes, "the guest has no virtual PMU: this host's is mediated, "
+					"and another program counts guests\n"
+					"For perf in the guest, end other runs by hardware events, "
+					"and any 'perf kvm'.");
 	return &kvm->target;
 }
 

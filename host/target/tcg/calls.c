@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/text.h"
+
 struct call {
 	struct message_header header;
 	uint8_t payload[MESSAGE_MAX_PAYLOAD];
@@ -108,9 +110,7 @@ void qemu_note_unrepeatable(const struct target_config *config, const char *caus
 	info_set_string(config->facts, "unrepeatable", cause);
 	/* Whoever asks for instructions wants them exact. Of the model, only compare needs that. */
 	if (config->machine->clock != CLOCK_OF_MODEL)
-		g_ptr_array_add(
-			config->notes,
-			g_strdup_printf("the counts will not repeat exactly: %s\n%s", cause, fix));
+		text_add(config->notes, "the counts will not repeat exactly: %s\n%s", cause, fix);
 }
 
 struct qemu_calls *qemu_calls_start(const struct target_config *config, const struct ram *ram,

@@ -1,5 +1,7 @@
 #include "host/target/tcg/keys.h"
 
+#include "base/text.h"
+
 /* Number 0 of each stands for none, and for those that find no room. */
 struct keys {
 	struct sampler *sampler;
@@ -42,11 +44,9 @@ struct keys *keys_new(const struct target_config *config, struct tcg_shared *sha
 void keys_free(struct keys *keys)
 {
 	if (keys->is_full)
-		g_ptr_array_add(
-			keys->notes,
-			g_strdup("the guest ran more functions or tasks than there is room "
-				 "for, so the last ones are not told apart\nProfile a shorter "
-				 "run."));
+		text_add(keys->notes,
+			 "the guest ran more functions or tasks than there is room for, so the "
+			 "last ones are not told apart\nProfile a shorter run.");
 	g_hash_table_unref(keys->function_numbers);
 	g_hash_table_unref(keys->task_numbers);
 	g_hash_table_unref(keys->name_numbers);

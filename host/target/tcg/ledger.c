@@ -1,5 +1,6 @@
 #include "host/target/tcg/ledger.h"
 
+#include "base/text.h"
 #include "host/model/random.h"
 #include "host/target/tcg/count.h"
 #include "host/target/tcg/keys.h"
@@ -94,11 +95,9 @@ struct ledger *ledger_new(const struct target_config *config, struct tcg_shared 
 void ledger_free(struct ledger *ledger)
 {
 	if (ledger->shared->is_out_of_counters)
-		g_ptr_array_add(
-			ledger->notes,
-			g_strdup("the guest ran more distinct code than there are counters, "
-				 "so in the last of it only whole functions are exact\n"
-				 "Profile a shorter run."));
+		text_add(ledger->notes, "the guest ran more distinct code than there are counters, "
+					"so in the last of it only whole functions are exact\n"
+					"Profile a shorter run.");
 	keys_free(ledger->keys);
 	g_clear_pointer(&ledger->count, qemu_count_free);
 	g_array_unref(ledger->accounts);

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "host/attach/attachment.h"
 #include "host/guest/dispatch.h"
 #include "x86/insn.h"
@@ -513,15 +514,14 @@ static enum target_end stop(struct target *target, GError **error)
 	g_thread_join(traced->thread);
 	counter_times_note(&traced->times, traced->plan, target->notes);
 	if (traced->was_slowed)
-		g_ptr_array_add(
-			target->notes,
-			g_strdup("the rate was lowered at times, to hold the vCPUs less\n"
-				 "--max-pause sets for what share of the time they may be held."));
+		text_add(target->notes,
+			 "the rate was lowered at times, to hold the vCPUs less\n"
+			 "--max-pause sets for what share of the time they may be held.");
 	if (traced->process->vcpu_count > traced->room)
-		g_ptr_array_add(target->notes,
-				g_strdup_printf("only %u of the vCPUs were sampled: the rest were "
-						"plugged in later\nAttach again.",
-						traced->room));
+		text_add(target->notes,
+			 "only %u of the vCPUs were sampled: the rest were plugged in "
+			 "later\nAttach again.",
+			 traced->room);
 	if (!traced->failure)
 		return TARGET_STOPPED;
 	g_propagate_error(error, g_steal_pointer(&traced->failure));
