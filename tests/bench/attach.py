@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure
+from figures import RATIO, TIME, Figure
 from domains import Domain, Libvirt
 from foreign_kvm import KvmGuest
 from harness import PROGRAM, Machine, kvm_host, make_ext4, tprof
@@ -23,7 +23,7 @@ DISK = """<disk type='file'><driver name='qemu' type='raw'/><source file='{}'/>
 
 
 def first_sample_s(domain: Domain, folder: Path) -> float:
-    """With an empty cache. The whole of a run that ends as soon as it has begun is an upper bound."""
+    """With an empty cache. A whole run that ends as soon as it has begun is an upper bound."""
     command = [PROGRAM, *domain.options, "-F", "200", "--duration", "0.05"]
     environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "empty")}
     start = time.monotonic()
@@ -55,7 +55,7 @@ def monitor_ms(domain: Domain) -> float:
 
 
 def bare_stop_ms(domain: Domain) -> float:
-    """A stop and a resume through the stub, with nothing read: the least that a sample can cost."""
+    """A stop and a resume through the stub, with nothing read: the least that a sample costs."""
     path, times = domain.folder / "gdb", []
     domain.virsh("qemu-monitor-command", "--hmp", f"gdbserver unix:{path},server=on,wait=off")
     with socket.socket(socket.AF_UNIX) as stub:
@@ -79,23 +79,24 @@ def measure(folder: Path) -> Iterator[Figure]:
         disk.chmod(0o666)
         domain = Domain(libvirt, "bench", "6.12", memory=4096, devices=DISK.format(disk)).start()
         domain.shell("dd if=/dev/zero of=/dev/null bs=4k &")
-        yield Figure("attach: command to first sample", first_sample_s(domain, folder), 2, "s")
+        yield Figure("a whole run of 0.05 s", first_sample_s(domain, folder), "s", TIME, 2)
         ours, theirs = pause_ms(domain, folder)[0], monitor_ms(domain)
-        yield Figure("attach: pause for a sample with its stack", ours, None, "ms")
-        yield Figure("attach: stop, info registers, cont by the monitor", theirs, None, "ms")
-        yield Figure("attach: the second over the first", theirs / ours, 25, "x", at_least=True)
-        yield Figure("attach: a stop and resume alone", bare_stop_ms(domain), None, "ms")
-        domain.shell(
-            "kill $!; while dd if=/dev/zero of=/dev/vda bs=1M count=60 oflag=direct 2>/dev/null; do :; done &"
+        yield Figure("pause for a sample with its stack", ours, "ms", TIME)
+        yield Figure("a sample through the monitor", theirs, "ms", None)
+        yield Figure(
+            "the monitor's time, over our pause", theirs / ours, "x", TIME, 25, at_least=True
         )
+        yield Figure("a stop and resume, with nothing read", bare_stop_ms(domain), "ms", None)
+        write = "dd if=/dev/zero of=/dev/vda bs=1M count=60 oflag=direct 2>/dev/null"
+        domain.shell(f"kill $!; while {write}; do :; done &")
         mean, longest = pause_ms(domain, folder)
-        yield Figure("attach: pause under disk writes", mean, None, "ms")
-        yield Figure("attach: the longest of those", longest, None, "ms")
+        yield Figure("pause while the guest writes to its disk", mean, "ms", TIME)
+        yield Figure("the longest such pause", longest, "ms", None)
     finally:
         libvirt.close()
 
 
-def hold_ms(guest: KvmGuest, *mode: str) -> float:
+def stop_ms(guest: KvmGuest, *mode: str) -> float:
     attach = "--attach", f"qmp:{guest.home}/qmp", "-e", "timer", "-F", HZ, "--max-pause", 100
     result = guest.tprof(guest.folder, *attach, *mode, "--duration", 5).expect()
     pauses = result.recording.report()["pauses"]
@@ -106,10 +107,10 @@ def measure_kvm(folder: Path) -> Iterator[Figure]:
     with kvm_host(folder) as host:
         with contextlib.closing(KvmGuest(Machine("kvm", "6.1-cloud", host), folder)) as guest:
             guest.start_qemu().shell('workload spin 99999999 "split 200" &')
-            traced, stub = hold_ms(guest), hold_ms(guest, "--pause-vm")
-    yield Figure("attach, KVM: a traced vCPU is held", traced, None, "ms")
-    yield Figure("attach, KVM: the stub pauses the guest", stub, None, "ms")
-    yield Figure("attach, KVM: the second over the first", stub / traced, 10, "x", at_least=True)
+            traced, stub = stop_ms(guest), stop_ms(guest, "--pause-vm")
+    yield Figure("KVM: stop of a traced vCPU", traced, "ms", TIME)
+    yield Figure("KVM: pause through the stub", stub, "ms", TIME)
+    yield Figure("KVM: the pause, over the stop", stub / traced, "x", RATIO, 10, at_least=True)
 
 
 MEASURES = [measure, measure_kvm]

@@ -1,4 +1,4 @@
-"""How often compare cries wolf, how often it misses, and how long it takes."""
+"""How often compare raises a false alarm, how often it misses, and how long it takes."""
 
 import json
 import random
@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure
+from figures import TIME, Figure, Tolerance
 from harness import Host, Machine, Recording, spinner_modules, tprof
 from synthetic import crowded
 
@@ -15,6 +15,11 @@ SLOW_POOL = 20
 SIDE = 15
 THRESHOLD = 10
 WIDE_THRESHOLD = 25  # for a host whose speed varies by a factor of two
+
+# The draws share their runs, so one slow spell of the host moves many verdicts at once.
+ALARMS = Tolerance(slack=5)
+PASSES = Tolerance(2)
+FOUND = Tolerance(slack=2)
 
 
 def answer(folder: Path, base: list[Path], new: list[Path], threshold: int = THRESHOLD) -> dict:
@@ -42,17 +47,17 @@ def measure_errors(folder: Path) -> Iterator[Figure]:
             slow.append(boot(folder, f"slow-{number}", 20))
     draws = [dice.sample(same, 2 * SIDE) for _ in range(100)]
     costs = [Recording(path).weight_without("[idle]", "[steal]") for path in same]
-    yield Figure("compare: the slowest run over the fastest", max(costs) / min(costs), None, "x")
-    for threshold, passes in (THRESHOLD, None), (WIDE_THRESHOLD, 80):
+    yield Figure("the slowest of equal runs, over the fastest", max(costs) / min(costs), "x", None)
+    for threshold, tolerance, goal in (THRESHOLD, None, None), (WIDE_THRESHOLD, PASSES, 80):
         verdicts = [
             answer(folder, draw[:SIDE], draw[SIDE:], threshold)["verdict"] for draw in draws
         ]
-        title = f"compare at {threshold}%, a kernel with itself:"
-        yield Figure(f"{title} alarms in 100", verdicts.count("regression"), 5)
-        yield Figure(f"{title} passes", verdicts.count("pass"), passes, at_least=True)
+        title = f"in 100 comparisons of a kernel with itself, at {threshold}%"
+        yield Figure(f"alarms {title}", verdicts.count("regression"), "", ALARMS, 5)
+        yield Figure(f"passes {title}", verdicts.count("pass"), "", tolerance, goal, at_least=True)
     answers = [answer(folder, dice.sample(same, SIDE), dice.sample(slow, SIDE)) for _ in range(10)]
     found = sum([row["name"] for row in each["regressions"][:1]] == ["spin_20"] for each in answers)
-    yield Figure("compare: 20% in a fifth ranked first, of 10", found, 9, at_least=True)
+    yield Figure("the slower function first, in 10 comparisons", found, "", FOUND, 9, at_least=True)
 
 
 def measure_speed(folder: Path) -> Iterator[Figure]:
@@ -61,7 +66,7 @@ def measure_speed(folder: Path) -> Iterator[Figure]:
         crowded(path, 100000, 5000, 1 + number % 2, started=number)
     start = time.monotonic()
     answer(folder, paths[:30], paths[30:])
-    yield Figure("compare: 2 x 30 recordings of 100,000 samples", time.monotonic() - start, 3, "s")
+    yield Figure("judging 60 recordings of 100,000 samples", time.monotonic() - start, "s", TIME, 3)
 
 
 MEASURES = [measure_speed, measure_errors]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, best_cost
+from figures import SIZE, TIME, Figure, best_cost
 from harness import PROGRAM
 from synthetic import crowded
 
@@ -14,10 +14,10 @@ def measure(folder: Path) -> Iterator[Figure]:
     recording, out = crowded(folder / "tprof.data").path, folder / "out"
     for name in FORMATS:
         seconds = best_cost(PROGRAM, "export", "--format", name, "-o", out, recording)[0]
-        yield Figure(f"export a million samples as {name}", seconds, 2, "s")
-        yield Figure(f"size of a million samples as {name}", out.stat().st_size / 1e6, None, "MB")
+        yield Figure(f"time for {name}", seconds, "s", TIME, 2)
+        yield Figure(f"size of {name}", out.stat().st_size / 1e6, "MB", SIZE)
     best = best_cost(PROGRAM, "report", "--csv", recording)[0]
-    yield Figure("report a million samples as CSV", best, 2, "s")
+    yield Figure("time for CSV", best, "s", TIME, 2)
 
 
 MEASURES = [measure]

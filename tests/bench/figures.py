@@ -1,42 +1,63 @@
-"""What the benchmarks share: figures, printed as a table, or with --json as a list."""
+"""What the benchmarks share: a figure, how it is judged, and the cost of a command."""
 
-import json
 import math
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
 
+@dataclass(frozen=True)
+class Tolerance:
+    """A figure is worse if it is off by more than `factor`, and then by `slack` in its own unit."""
+
+    factor: float = 1
+    slack: float = 0
+
+
+# docs/performance.md gives the reason for each.
+EXACT = Tolerance()
+SIZE = Tolerance(1.1)
+RATIO = Tolerance(1.3)
+TIME = Tolerance(2.5)
+
+
 @dataclass
 class Figure:
     name: str
     value: float
-    target: float | None  # None for a figure that is only reported
-    unit: str = ""
-    at_least: bool = False
+    unit: str
+    tolerance: Tolerance | None  # None for a figure that only explains others
+    goal: float | None = None
+    at_least: bool = False  # more is better
     least_possible: float = -math.inf  # a value below it shows only the noise of the measure
 
     @property
-    def met(self) -> bool:
-        if self.target is None:
-            return True
-        if self.value < self.least_possible:
-            return False
-        return self.value >= self.target if self.at_least else self.value <= self.target
+    def rounded(self) -> float:
+        """As it is printed and recorded."""
+        return float(f"{self.value:.3g}")
 
-    def row(self) -> str:
-        bound = "at least" if self.at_least else "at most"
-        outcome = "met" if self.met else "MISSED"
-        if self.value < self.least_possible:
-            outcome = "NOT MEASURED: too noisy"
-        verdict = "" if self.target is None else f"{bound} {self.target:g}: {outcome}"
-        return f"{self.name:<62} {self.value:9.3g} {self.unit:<4} {verdict}".rstrip()
+    @property
+    def too_noisy(self) -> bool:
+        return self.value < self.least_possible
+
+    @property
+    def met(self) -> bool:
+        if self.goal is None:
+            return True
+        if self.too_noisy:
+            return False
+        return self.value >= self.goal if self.at_least else self.value <= self.goal
+
+    def is_worse_than(self, recorded: float) -> bool:
+        if self.tolerance is None:
+            return False
+        if self.at_least:
+            return self.rounded < recorded / self.tolerance.factor - self.tolerance.slack
+        return self.rounded > recorded * self.tolerance.factor + self.tolerance.slack
 
 
 def cost(*command: str | Path, code: int = 0) -> tuple[float, float]:
@@ -53,20 +74,3 @@ def cost(*command: str | Path, code: int = 0) -> tuple[float, float]:
 def best_cost(*command: str | Path) -> tuple[float, float]:
     """That of the fastest of three runs."""
     return min(cost(*command) for _ in range(3))
-
-
-def main(*measures: Callable[[Path], Iterable[Figure]]) -> None:
-    figures = []
-    for measure in measures:
-        with tempfile.TemporaryDirectory() as folder:
-            for figure in measure(Path(folder)):
-                figures.append(figure)
-                print(
-                    figure.row(),
-                    file=sys.stderr if "--json" in sys.argv else sys.stdout,
-                    flush=True,
-                )
-    if "--json" in sys.argv:
-        keys = "name", "value", "target", "unit", "met"
-        print(json.dumps([{key: getattr(figure, key) for key in keys} for figure in figures]))
-    sys.exit(not all(figure.met for figure in figures))

@@ -11,8 +11,16 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from figures import Figure
+from figures import EXACT, SIZE, Figure, Tolerance
 from gate_cases import CASES, HARMLESS, OPTIMIZATIONS, REGRESSIONS, Case, Report, prepare
+
+# The page has the figures of all the cases together.
+PARTIAL = "TPROF_VM_CASES" in os.environ
+
+# Runs repeat, but these move a little whenever Debian updates the kernel's source or the compiler.
+INTERVALS = Tolerance(slack=1)
+HARMLESS_CHANGE = Tolerance(slack=0.1)
+RUNS = Tolerance(1.5)  # one more look at the results
 
 
 def chosen_cases() -> list[Case]:
@@ -62,23 +70,28 @@ def measure_verdicts(folder: Path) -> Iterator[Figure]:
         return sum(reports[case]["verdict"] == verdict for case in cases)
 
     if cases := [case for case in HARMLESS if case in reports]:
-        among = f"among {len(cases)} harmless comparisons"
+        among = f"among {len(cases)} harmless changes"
         largest = max(abs(reports[case]["total"]["change"]) for case in cases)
-        yield Figure(f"gate: alarms {among}", count(cases, "regression"), 0)
-        yield Figure(f"gate: inconclusive {among}", count(cases, "inconclusive"), 3)
+        yield Figure(f"alarms {among}", count(cases, "regression"), "", EXACT, 0)
+        yield Figure(f"inconclusive {among}", count(cases, "inconclusive"), "", EXACT, 3)
         held = [row["low"] <= 0 <= row["high"] for case in cases for row in rows(reports[case])]
         percent = 100 * sum(held) / len(held)
-        yield Figure("gate: their intervals that hold 0", percent, 95, "%", at_least=True)
-        yield Figure("gate: the largest harmless change of the total", 100 * largest, None, "%")
+        yield Figure("their intervals that include 0", percent, "%", INTERVALS, 95, at_least=True)
+        yield Figure("their largest change of the total", 100 * largest, "%", HARMLESS_CHANGE)
+        for name, several in ("one vCPU", False), ("4 vCPUs", True):
+            chosen = [case for case in cases if (case.workload == "workers") == several]
+            if runs := [reports[case]["base"]["runs"] for case in chosen]:
+                yield Figure(f"their most runs a side, with {name}", max(runs), "", RUNS)
     if cases := [case for case in OPTIMIZATIONS if case in reports]:
-        yield Figure("gate: optimizations passed", count(cases, "pass"), len(cases), at_least=True)
+        n, passed = len(cases), count(cases, "pass")
+        yield Figure(f"passes among {n} optimizations", passed, "", EXACT, n, at_least=True)
     if cases := [case for case in REGRESSIONS if case in reports]:
-        found = count(cases, "regression")
+        n, found = len(cases), count(cases, "regression")
         right = sum(case.is_first_in(reports[case]) for case in cases)
         smallest = min(size(reports[case]) for case in cases)
-        yield Figure("gate: regressions found", found, len(cases), at_least=True)
-        yield Figure("gate: the right function first", right, len(cases) - 1, at_least=True)
-        yield Figure("gate: the smallest regression", 100 * smallest, 1.5, "%")
+        yield Figure(f"found among {n} regressions", found, "", EXACT, n, at_least=True)
+        yield Figure("those with the right function first", right, "", EXACT, n - 1, at_least=True)
+        yield Figure("the smallest of the regressions", 100 * smallest, "%", SIZE, 1.5)
 
 
 MEASURES = [measure_verdicts]

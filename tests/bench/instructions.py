@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure
+from figures import RATIO, Figure
 from harness import Host, Machine, spinner_modules
 
 RUNS = 2
@@ -24,7 +24,7 @@ def measure(folder: Path) -> Iterator[Figure]:
 
     pairs = [(seconds("tcg-instructions"), seconds("timer")) for _ in range(RUNS)]
     counted, timed = map(min, zip(*pairs))
-    yield Figure("counting instructions, against the timer", counted / timed, None, "x")
+    yield Figure("wall time, over the timer's", counted / timed, "x", RATIO)
 
 
 MEASURES = [measure]

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, best_cost
+from figures import RATIO, SIZE, TIME, Figure, Tolerance, best_cost
 from harness import PROGRAM, WORKLOAD, Machine, kvm_host, spinner_modules
 from synthetic import Sample, synthetic
 
@@ -15,6 +15,7 @@ ROUNDS = """for round in $(seq 31); do
 done"""
 WAITS = "; insmod waiter.ko; echo waits 500 >/proc/waiter"
 TIMED_TRAITS = 1 | 1 << 9 | 1 << 10
+ERROR = Tolerance(TIME.factor, 1)  # it is the time of a few exits
 
 
 def in_bare_exits(output: str) -> float:
@@ -32,12 +33,12 @@ def measure_kvm(folder: Path) -> Iterator[Figure]:
         counted = machine.script(folder, ROUNDS, *counting, *files).expect()
         timed = machine.script(folder, ROUNDS + WAITS, *timing, *files).expect()
     hit, call = in_bare_exits(counted.stdout), in_bare_exits(timed.stdout)
-    yield Figure("latency: a counted hit over a bare exit", hit, None, "x")
-    yield Figure("latency: a timed call over a counted hit", call / hit, 2.2, "x", least_possible=1)
+    yield Figure("a counted hit, over a bare exit", hit, "x", None)
+    yield Figure("a timed call, over a counted hit", call / hit, "x", RATIO, 2.2, least_possible=1)
     rows = {row["name"]: row for row in timed.recording.report("--latency")["latency"]}
     for key, true_ns in ("p50_ns", 1e6), ("p99_ns", 1e7):
         error = 100 * abs(rows["wait_for"][key] / true_ns - 1)
-        yield Figure(f"latency: the error of {key[:3]} on KVM", error, 10, "%")
+        yield Figure(f"the error of {key[:3]} on KVM", error, "%", ERROR, 10)
 
 
 def measure_report(folder: Path) -> Iterator[Figure]:
@@ -47,8 +48,8 @@ def measure_report(folder: Path) -> Iterator[Figure]:
     ]
     path = synthetic(folder / "calls", calls, ["latency"], seed=1, traits=TIMED_TRAITS).path
     seconds, memory = best_cost(PROGRAM, "report", "--latency", path)
-    yield Figure("latency: a report of ten million calls", seconds, 5, "s")
-    yield Figure("latency: its memory", memory, 200, "MiB")
+    yield Figure("time to report ten million calls", seconds, "s", TIME, 5)
+    yield Figure("memory to report ten million calls", memory, "MiB", SIZE, 200)
 
 
 MEASURES = [measure_kvm, measure_report]

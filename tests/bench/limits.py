@@ -1,10 +1,11 @@
 """What it costs to refuse input that is past a documented limit."""
 
 import struct
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, cost
+from figures import SIZE, TIME, Figure, cost
 from harness import PROGRAM, stock
 from synthetic import image_around, split_image, with_deep_stack, with_oversized_chunk, zeros
 
@@ -22,11 +23,14 @@ def measure(folder: Path) -> Iterator[Figure]:
         "a chunk of 256 MiB": (["report"], with_oversized_chunk(folder / "big").read_bytes()),
         "a stack of 100,000 frames": (["report"], with_deep_stack(folder / "deep").read_bytes()),
     }
+    costs = []
     for name, (arguments, contents) in cases.items():
         (folder / "input").write_bytes(contents)
-        seconds, memory = cost(PROGRAM, *arguments, folder / "input", code=2)
-        yield Figure(f"time to refuse {name}", seconds, 2, "s")
-        yield Figure(f"memory to refuse {name}", memory, 256, "MiB")
+        costs.append(cost(PROGRAM, *arguments, folder / "input", code=2))
+        print("{}: {:.2f} s, {:.0f} MiB".format(name, *costs[-1]), file=sys.stderr)
+    seconds, memory = map(max, zip(*costs))
+    yield Figure("the longest time to refuse an input", seconds, "s", TIME, 2)
+    yield Figure("the most memory to refuse an input", memory, "MiB", SIZE, 256)
 
 
 MEASURES = [measure]

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import kinds
-from figures import Figure
+from figures import RATIO, Figure, Tolerance
 from harness import WORKLOAD, Host, Machine, output
 
 MACHINE = Machine("tcg", "6.1-cloud", Host(), modelled=True)
 EACH_MS = 8
 RUNS = 3
+# The model repeats, but the true shares are timed on the host in each run.
+AGREEMENT = Tolerance(slack=3)
 CALLS = {"getppid": 50000, "zeros": 20000, "files": 2000, "pipe": 5000, "fork": 100}
 WORK = {
     "fork": "./workload fork x600",
@@ -43,12 +45,12 @@ def measure_agreement(folder: Path) -> Iterator[Figure]:
     for event in "timer", "tcg-instructions", "model-cycles":
         run = MACHINE.record(folder, "-e", event, "--copy", kinds.KINDS, "--", "./kinds", *orders)
         found[event] = kinds.shares_in(run.expect().recording)
-    for name, share in found["model-cycles"].items():
-        yield Figure(f"model: the share of {name}, over the true one", share * len(orders), None)
     for name, shares in found.items():
         percent = 100 * kinds.agreement(shares, len(orders))
-        target = 85 if name == "model-cycles" else None
-        yield Figure(f"agreement of {name} with this CPU", percent, target, "%", at_least=True)
+        tolerance, goal = (AGREEMENT, 85) if name == "model-cycles" else (None, None)
+        yield Figure(f"agreement of {name}", percent, "%", tolerance, goal, at_least=True)
+    for name, share in sorted(found["model-cycles"].items()):
+        yield Figure(f"the share of {name}, over the true one", share * len(orders), "x", None)
 
 
 def measure_calls(folder: Path) -> Iterator[Figure]:
@@ -60,8 +62,8 @@ def measure_calls(folder: Path) -> Iterator[Figure]:
         for name, steps in CALLS.items()
     ]
     for index, name in list(enumerate(CALLS))[1:]:
-        for place, times in ("the model", [*map(float, modelled)]), ("this host", native):
-            yield Figure(f"{name} over getppid, in {place}", times[index] / times[0], None, "x")
+        for place, times in ("in the model", [*map(float, modelled)]), ("on the host", native):
+            yield Figure(f"{name} over getppid, {place}", times[index] / times[0], "x", None)
 
 
 def measure_speed(folder: Path) -> Iterator[Figure]:
@@ -73,12 +75,12 @@ def measure_speed(folder: Path) -> Iterator[Figure]:
         return [*map(min, zip(*pairs))]
 
     boots = best("true")
-    yield Figure("model: a boot, against the timer's", boots[0] / boots[1], 1, "x")
+    yield Figure("wall time of a boot, over the timer's", boots[0] / boots[1], "x", RATIO, 1)
     for name, script in WORK.items():
         model, timer = best(script)
-        yield Figure(f"model: a run of {name}, against the timer's", model / timer, 2.5, "x")
+        yield Figure(f"wall time of {name}, over the timer's", model / timer, "x", RATIO, 2.5)
         alone = (model - boots[0]) / (timer - boots[1])
-        yield Figure("model: the same without the boot", alone, None, "x")
+        yield Figure(f"the same for {name} without the boot", alone, "x", None)
 
 
 MEASURES = [measure_agreement, measure_calls, measure_speed]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from figures import Figure
+from figures import SIZE, TIME, Figure
 from synthetic import crowded
 from test_page import Page, chromium, export
 
@@ -27,9 +27,9 @@ def measure(folder: Path) -> Iterator[Figure]:
     recording = crowded(folder / "crowded.data")
     for kind in "svg", "html":
         seconds = median_seconds(lambda: export(folder, kind, recording.path))
-        yield Figure(f"export a million samples as {kind}", seconds, 2, "s")
+        yield Figure(f"time to export as {kind}", seconds, "s", TIME, 2)
     path = folder / "profile.html"
-    yield Figure("size of that page", path.stat().st_size / 2**20, 5, "MiB")
+    yield Figure("size of the page", path.stat().st_size / 2**20, "MiB", SIZE, 5)
 
     with chromium() as browser:
         page = Page(browser, folder)
@@ -41,10 +41,10 @@ def measure(folder: Path) -> Iterator[Figure]:
         def invert() -> None:
             browser.execute_async_script(f"byId('invert').click(); {UNTIL_DRAWN}")
 
-        yield Figure("load and draw that page", median_seconds(load), 1, "s")
+        yield Figure("time to load and draw it", median_seconds(load), "s", TIME, 1)
         if page.text("#status") != f"{recording.report()['samples']:,} samples":
             raise SystemExit("the page does not show all samples")
-        yield Figure("invert its flame graph", median_seconds(invert), None, "s")
+        yield Figure("time to invert its flame graph", median_seconds(invert), "s", TIME)
 
 
 MEASURES = [measure]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, best_cost
+from figures import RATIO, TIME, Figure, best_cost
 from harness import PROGRAM, WORKLOAD, Host, Machine, output
 
 HZ = 10000
@@ -47,20 +47,20 @@ def measure(folder: Path) -> Iterator[Figure]:
         record(folder, TRIAL_SECONDS * SAMPLES / record(folder, TRIAL_SECONDS))
         for record in (record_ours, record_perf)
     )
-    yield Figure("samples of ours", our_samples / 1e6, None, "M")
-    yield Figure("samples of perf's", perf_samples / 1e6, None, "M")
+    yield Figure("our samples", our_samples / 1e6, "M", None)
+    yield Figure("perf's samples", perf_samples / 1e6, "M", None)
 
     our_bytes, perf_bytes = ours.stat().st_size / our_samples, packed.stat().st_size / perf_samples
-    yield Figure("bytes for a sample", our_bytes, None)
-    yield Figure("bytes for a sample, over perf record -g -z", our_bytes / perf_bytes, 0.5, "x")
+    yield Figure("bytes for a sample", our_bytes, "", RATIO)
+    yield Figure("bytes for a sample, over perf's", our_bytes / perf_bytes, "x", RATIO, 0.5)
 
     our_time, our_memory = best_cost(PROGRAM, "report", "--tree", ours)
     perf_time, perf_memory = best_cost(
         "perf", "report", "-f", "--stdio", "--kallsyms", folder / "kallsyms", "-i", plain
     )
     faster = (perf_time / perf_samples) / (our_time / our_samples)
-    yield Figure("report --tree: speed over perf report --stdio", faster, 10, "x", at_least=True)
-    yield Figure("report --tree: memory over perf's", our_memory / perf_memory, 0.25, "x")
+    yield Figure("speed of a report, over perf's", faster, "x", TIME, 10, at_least=True)
+    yield Figure("memory of a report, over perf's", our_memory / perf_memory, "x", RATIO, 0.25)
 
 
 MEASURES = [measure]

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure
+from figures import RATIO, Figure
 from harness import WORKLOAD, Machine, kvm_host
 
 # Each line is the nanoseconds that one step takes. A shared host's speed changes within seconds, so
@@ -23,8 +23,8 @@ def measure(folder: Path) -> Iterator[Figure]:
     rounds = [times[at : at + 5] for at in range(0, len(times), 5)]
     hit = statistics.median((probed - bare) / exit_ns for exit_ns, bare, _, _, probed in rounds)
     unprobed = statistics.median(during / before for _, _, before, during, _ in rounds)
-    yield Figure("probe: a counted hit over a bare exit", hit, 1.3, "x", least_possible=1)
-    yield Figure("probe: unprobed code with probes over without", unprobed, 1.05, "x")
+    yield Figure("a counted hit, over a bare exit", hit, "x", RATIO, 1.3, least_possible=1)
+    yield Figure("time of other code, with the probe over without", unprobed, "x", RATIO, 1.05)
 
 
 MEASURES = [measure]

@@ -1,5 +1,5 @@
 /*
- * The host's own costs, with their targets, as rows for replay.py.
+ * The host's own costs, as lines of a key and a value for replay.py.
  *
  * It boots a stock kernel under QEMU, runs a workload, and copies the guest's memory at a sample
  * with a deep stack. That one sample is then replayed from the copy.
@@ -23,9 +23,12 @@
 #define BATCHES 200
 #define LONG_RUN_SAMPLES 3000000
 
-static void show(const char *name, double value, double target, const char *unit)
+/* Only to see that the program works: it does too little for its figures to mean anything. */
+static bool brief;
+
+static void show(const char *key, double value)
 {
-	printf("%s\t%g\t%g\t%s\n", name, value, target, unit);
+	printf("%s %g\n", key, value);
 }
 
 static void check(bool good, const GError *error)
@@ -40,7 +43,7 @@ static void measure_loading(const char *image)
 {
 	uint64_t fastest_ns = UINT64_MAX;
 
-	for (unsigned round = 0; round < 6; round++) {
+	for (unsigned round = 0; round < (brief ? 1 : 6); round++) {
 		uint64_t start_ns = clock_now_ns();
 		OWNED(kernel) kernel =
 			kernel_load(&(struct kernel_sources){ .image = image }, NULL);
@@ -48,7 +51,7 @@ static void measure_loading(const char *image)
 		check(kernel, NULL);
 		fastest_ns = MIN(fastest_ns, clock_now_ns() - start_ns);
 	}
-	show("symbols of a kernel seen before", (double)fastest_ns / 1e6, 50, "ms");
+	show("load", (double)fastest_ns / 1e6);
 }
 
 /* The link wraps sample_capture(), so that this sees what the target gives it. */
@@ -103,7 +106,7 @@ void spy_capture(struct sample *sample, struct sampler_vcpu *vcpu, const struct 
 static void serve_guest(const struct launch *launch)
 {
 	g_autofree struct channel *channel = g_new0(struct channel, 1);
-	uint64_t deadline_ns = clock_now_ns() + 40 * NS_PER_S;
+	uint64_t deadline_ns = clock_now_ns() + 300 * NS_PER_S;
 	struct channel_message message;
 	char ignored[4096];
 
@@ -158,6 +161,7 @@ static int compare_times(const void *a, const void *b)
 static double sample_us(struct sampler *sampler, unsigned depth)
 {
 	struct ring *ring = sampler_ring(sampler_vcpu(sampler, 0));
+	unsigned batch_size = brief ? 1 : BATCH;
 	uint64_t times[BATCHES], median;
 	struct sample sample;
 
@@ -165,7 +169,7 @@ static double sample_us(struct sampler *sampler, unsigned depth)
 		uint64_t start_ns = clock_now_ns();
 
 		ring->tail = ring->head;
-		for (unsigned i = 0; i < BATCH; i++) {
+		for (unsigned i = 0; i < batch_size; i++) {
 			struct sampler_vcpu *vcpu = sampler_enter(sampler, &capture.stop);
 
 			sample_init(&sample, SAMPLE_KERNEL);
@@ -177,7 +181,7 @@ static double sample_us(struct sampler *sampler, unsigned depth)
 	check(sample.stack.depth >= depth, NULL);
 	qsort(times, BATCHES, sizeof(times[0]), compare_times);
 	median = times[BATCHES / 2];
-	return (double)median / BATCH / 1e3;
+	return (double)median / batch_size / 1e3;
 }
 
 static double resident_mib(void)
@@ -201,9 +205,9 @@ static void measure_memory(struct sampler *sampler)
 	struct frame frames[4] = { 0 };
 	const struct bytes parts[RING_PARTS] = { { (const uint8_t *)&record, sizeof(record) },
 						 { (const uint8_t *)frames, sizeof(frames) } };
-	double most = 0;
+	double most = resident_mib();
 
-	for (uint32_t i = 0; i < LONG_RUN_SAMPLES; i++) {
+	for (uint32_t i = 0; i < (brief ? 1000 : LONG_RUN_SAMPLES); i++) {
 		record.task.tid = i;
 		frames[2].address = i;
 		while (!ring_push(sampler_ring(sampler_vcpu(sampler, 0)), parts)) {
@@ -215,7 +219,7 @@ static void measure_memory(struct sampler *sampler)
 	}
 	writer_finish(writer, info, NULL);
 	file_remove_tree(directory);
-	show("memory beside guest RAM, 3 million new stacks", most, 100, "MiB");
+	show("memory", most);
 }
 
 static void measure_kernel(struct launch *launch, struct sampler *sampler, const char *image)
@@ -223,7 +227,7 @@ static void measure_kernel(struct launch *launch, struct sampler *sampler, const
 	measure_loading(image);
 	capture.wanted = passes_a_module;
 	capture_sample(launch, sampler);
-	show("host work for a stack of 20 to 22 frames", sample_us(sampler, DEPTH), 1, "us");
+	show("sample", sample_us(sampler, DEPTH));
 	ram_destroy(&capture.ram);
 	measure_memory(sampler);
 }
@@ -242,21 +246,19 @@ static void measure_user(struct launch *launch, struct sampler *sampler)
 	capture_sample(launch, sampler);
 	check(g_hash_table_find(sampler_codemap(sampler)->user_files, is_large_library, NULL),
 	      NULL);
-	show("longest sample, with a first one in a library of 100 MB",
-	     (double)capture.longest_ns / 1e6, 50, "ms");
-	show("host work for 20 kernel and 20 user frames", sample_us(sampler, 2 * DEPTH), 2.5,
-	     "us");
+	show("longest", (double)capture.longest_ns / 1e6);
+	show("user-sample", sample_us(sampler, 2 * DEPTH));
 	ram_destroy(&capture.ram);
 }
 
-/* replay IMAGE kernel|user SCRIPT FILE... */
+/* replay IMAGE brief|full kernel|user SCRIPT FILE... */
 int main(int argc, char **argv)
 {
 	static char shell[] = "sh", option[] = "-c";
-	char *script = argc > 3 ? argv[3] : NULL;
+	char *script = argc > 4 ? argv[4] : NULL;
 	struct launch_options options = { .command = (char *[]){ shell, option, script, NULL },
 					  .cpus = 1,
-					  .copies = argv + MIN(argc, 4) };
+					  .copies = argv + MIN(argc, 5) };
 	struct guest_clock clock = { 0 };
 	struct kernel_files files = { 0 };
 	struct elf_file *not_unpacked = NULL;
@@ -265,14 +267,15 @@ int main(int argc, char **argv)
 	OWNED(launch) launch = NULL;
 	OWNED(sampler) sampler = NULL;
 
-	check(argc > 4 && locate_kernel(&files, argv[1], NULL, &error), error);
+	check(argc > 5 && locate_kernel(&files, argv[1], NULL, &error), error);
 	check((kernel = kernel_load(&(struct kernel_sources){ .image = files.image }, &error)),
 	      error);
 	check((launch = launch_prepare(&options, kernel, &files, &error)), error);
 	launch->machine.kernel_elf = &not_unpacked;
 	sampler = sampler_new(&(struct sampler_config){
 		kernel, 1, &clock, .files = { .read = launch_read_file, .context = launch } });
-	if (strcmp(argv[2], "user") == 0)
+	brief = strcmp(argv[2], "brief") == 0;
+	if (strcmp(argv[3], "user") == 0)
 		measure_user(launch, sampler);
 	else
 		measure_kernel(launch, sampler, files.image);

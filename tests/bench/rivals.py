@@ -3,13 +3,14 @@
 import contextlib
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from figures import Figure
+from figures import RATIO, SIZE, TIME, Figure, Tolerance
 from harness import PROGRAM, ROOT, WORKLOAD, Host, Machine, Rig, kvm_host, output, spinner_modules
 
 ROUNDS = 7
+SLOWDOWN_NOISE = Tolerance(TIME.factor, 1)  # it is a small difference of two times
 
 # Each step prints its nanoseconds. The three ways alternate, so that a drift cancels.
 SLOWDOWN = """for round in $(seq {rounds}); do
@@ -33,7 +34,7 @@ tprof-mark start; sh -c "$work"; tprof-mark stop
 rival 100000000000; rival {period}
 perf report --stats -i /dev/shm/perf.data"""
 
-START_KERNELS = ("6.1-cloud", "an lz4"), ("6.1", "an xz")
+START_KERNELS = ("6.1-cloud", "lz4"), ("6.1", "xz")
 
 # With this initramfs the first output is init's, and the end of init ends the machine.
 INIT = "#!/bin/busybox sh\necho first output\n/bin/busybox reboot -f\n"
@@ -53,8 +54,18 @@ def measure_slowdown(folder: Path) -> Iterator[Figure]:
         100 * statistics.median(times[at + way] / times[at] - 1 for at in range(0, len(times), 3))
         for way in (1, 2)
     )
-    yield Figure(f"guest slowdown at {hz} Hz, with stacks", ours, None if nested else 1, "%")
-    yield Figure("the same by perf record -g in the guest", perfs, None, "%")
+    yield Figure("the guest's slowdown", ours, "%", SLOWDOWN_NOISE, None if nested else 1)
+    yield Figure("the guest's slowdown under perf", perfs, "%", None)
+
+
+def read_pieces(stderr: str, names: Sequence[str]) -> list[dict[str, int]]:
+    """The instructions, and the signals, that sample-cost counted for each piece of work."""
+    marks = [tuple(map(int, row)) for row in re.findall(r"^spent (\d+) (\d+)", stderr, re.M)]
+    assert len(marks) == 2 * len(names), stderr
+    return [
+        {name: end[at] - start[at] for name, start, end in zip(names, marks[::2], marks[1::2])}
+        for at in (0, 1)
+    ]
 
 
 def measure_sample(folder: Path) -> Iterator[Figure]:
@@ -64,20 +75,14 @@ def measure_sample(folder: Path) -> Iterator[Figure]:
         options = "--strict", "-c", PERIOD, "--modules", spinner_modules(machine.flavour)
         options += "--host-root", "--memory", "1G"
         result = machine.script(folder, COSTS.format(period=PERIOD), *options)
-    marks = [tuple(map(int, row)) for row in re.findall(r"^spent (\d+) (\d+)", result.stderr, re.M)]
-    assert len(marks) == 2 * len(PIECES), result.stderr
-    spent, signals = (
-        {name: end[at] - start[at] for name, start, end in zip(PIECES, marks[::2], marks[1::2])}
-        for at in (0, 1)
-    )
+    spent, signals = read_pieces(result.stderr, PIECES)
     bare, ours = ((spent[name] - spent["plain"]) / signals[name] for name in ("bare", "ours"))
     perf_samples = int(re.findall(r"SAMPLE events: +(\d+)", result.stdout)[0])
     perf = (spent["perf"] - spent["idle perf"]) / perf_samples
-    yield Figure("instructions for a sample by cycles, with its stack", ours / 1e3, None, "k")
-    yield Figure(
-        "that over a bare signal, exit and re-entry", ours / bare, 1.25, "x", least_possible=1
-    )
-    yield Figure("that over perf record -e cycles -g in the guest", ours / perf, 0.5, "x")
+    yield Figure("instructions for a bare sample", bare, "", None)
+    yield Figure("instructions for a sample", ours, "", SIZE)
+    yield Figure("a sample, over a bare one", ours / bare, "x", SIZE, 1.25, least_possible=1)
+    yield Figure("a sample, over one of perf's", ours / perf, "x", SIZE, 0.5)
 
 
 def make_initramfs(folder: Path) -> Path:
@@ -112,14 +117,14 @@ def measure_start(folder: Path) -> Iterator[Figure]:
     with kvm_host(folder) as host:
         for flavour, packing in START_KERNELS:
             [ratio] = start_ratios(Machine("kvm", flavour, host), folder, [])
-            yield Figure(f"to first output, {packing} kernel, over QEMU with KVM", ratio, 0.5, "x")
+            yield Figure(f"start on KVM, {packing}, over QEMU's", ratio, "x", RATIO, 0.5)
 
 
 def measure_emulated_start(folder: Path) -> Iterator[Figure]:
     for flavour, packing in START_KERNELS:
         model, timer = start_ratios(Machine("tcg", flavour, Host()), folder, [], ["-e", "timer"])
-        yield Figure(f"to first output, {packing} kernel, over QEMU's emulator", model, 0.7, "x")
-        yield Figure("the same with -e timer", timer, 0.7, "x")
+        yield Figure(f"start with the model, {packing}, over QEMU's", model, "x", RATIO, 0.7)
+        yield Figure(f"start with the timer, {packing}, over QEMU's", timer, "x", RATIO, 0.7)
 
 
 MEASURES = [measure_slowdown, measure_sample, measure_start, measure_emulated_start]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import Figure, best_cost
+from figures import RATIO, SIZE, TIME, Figure, best_cost
 from harness import PROGRAM
 from synthetic import crowded
 
@@ -12,11 +12,11 @@ def measure(folder: Path) -> Iterator[Figure]:
     few = best_cost(PROGRAM, "report", crowded(folder / "few", 100000).path)
     many = best_cost(PROGRAM, "report", crowded(folder / "many", 1000000).path)
     wide = best_cost(PROGRAM, "report", crowded(folder / "wide", 1000000, vcpus=40).path)
-    yield Figure("report: a million samples", many[0], None, "s")
-    yield Figure("report: its memory", many[1], None, "MiB")
-    yield Figure("report: time for ten times the samples", many[0] / few[0], 11, "x")
-    yield Figure("report: memory for ten times the samples", many[1] / few[1], 1.5, "x")
-    yield Figure("report: time for ten times the vCPUs and samples", wide[0] / few[0], 11, "x")
+    yield Figure("time for a million samples", many[0], "s", TIME)
+    yield Figure("memory for a million samples", many[1], "MiB", SIZE)
+    yield Figure("time for ten times the samples", many[0] / few[0], "x", RATIO, 11)
+    yield Figure("memory for ten times the samples", many[1] / few[1], "x", SIZE, 1.5)
+    yield Figure("time for ten times the samples and vCPUs", wide[0] / few[0], "x", RATIO, 11)
 
 
 MEASURES = [measure]
