@@ -175,11 +175,11 @@ bool counters_add_topdown(struct counters *counters, GError **error)
 	       fail(error, "cannot count for --topdown: %s", failure->message);
 }
 
-bool counters_pin(const struct counters *counters, bool is_attached, GError **error)
+bool counters_pin(const struct counters *counters, bool may_pin, GError **error)
 {
 	for (unsigned vcpu = 0; vcpu < counters->vcpus->count; vcpu++)
-		if (!(is_attached ? pinning_check : pinning_apply)(
-			    &counters->pinning, counters->vcpus->tids[vcpu], error))
+		if (!(may_pin ? pinning_apply : pinning_check)(&counters->pinning,
+							       counters->vcpus->tids[vcpu], error))
 			return false;
 	pinning_note(&counters->pinning, counters->counts->notes);
 	return true;

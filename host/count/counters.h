@@ -16,7 +16,7 @@ bool counters_add(struct counters *counters, const char *name, bool required, GE
 bool counters_add_topdown(struct counters *counters, GError **error);
 
 /* After the last row: on a hybrid CPU, sees that the vCPUs stay where all rows can be counted. */
-bool counters_pin(const struct counters *counters, bool is_attached, GError **error);
+bool counters_pin(const struct counters *counters, bool may_pin, GError **error);
 
 void counters_enable(const struct counters *counters, bool enable);
 

@@ -19,20 +19,19 @@ struct meter {
 	bool lost_thread;
 };
 
-static void add_exits_row(struct meter *meter, bool explain)
+static void add_exits_row(struct meter *meter, const char *missing, bool explain)
 {
 	const struct target_vcpus *vcpus = meter->vcpus;
 
-	meter->last_exits = vcpus->read_exits ? vcpus->read_exits(vcpus->context) : NULL;
+	meter->last_exits = missing ? NULL : vcpus->read_exits(vcpus->context);
 	if (!meter->last_exits && !explain)
 		return;
 	meter->exits = counts_add_row(meter->counts, "kvm-exits", "events");
 	if (!meter->last_exits)
 		meter->exits->unsupported =
-			g_strdup(vcpus->read_exits ?
-					 "KVM does not give its statistics\nThey need Linux 5.14 "
-					 "on the host, and for a domain QEMU 7.1." :
-					 EVENT_NO_EMULATED_COUNTERS);
+			g_strdup(missing ?:
+					   "KVM does not give its statistics\nThey need Linux 5.14 "
+					   "on the host, and for a domain QEMU 7.1.");
 }
 
 static void open_threads(struct meter *meter)
@@ -55,7 +54,7 @@ static void open_threads(struct meter *meter)
 }
 
 struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
-			const struct guest_clock *clock, bool explain)
+			const struct guest_clock *clock, const char *missing_exits, bool explain)
 {
 	struct meter *meter = g_new0(struct meter, 1);
 
@@ -68,7 +67,7 @@ struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
 	meter->last_times = g_new0(struct thread_times, vcpus->count);
 	if (!meter_is_simulated(meter))
 		open_threads(meter);
-	add_exits_row(meter, explain);
+	add_exits_row(meter, missing_exits, explain);
 	return meter;
 }
 

@@ -7,11 +7,11 @@
 struct meter;
 
 /*
- * Adds its rows. With @explain, also one for exits that this target cannot count. If @clock is
- * simulated, all times are by that.
+ * Adds its rows. @missing_exits says why KVM's exits cannot be counted, or is NULL; with @explain
+ * they then get a row that says so. If @clock is simulated, all times are by that.
  */
 struct meter *meter_new(struct counts *counts, const struct target_vcpus *vcpus,
-			const struct guest_clock *clock, bool explain);
+			const struct guest_clock *clock, const char *missing_exits, bool explain);
 void meter_free(struct meter *meter);
 
 /* Whether times go by the guest's clock. Then perf's clocks would measure the emulator. */

@@ -92,9 +92,9 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 	totals->options = options;
 	totals->run = run;
 	totals->counts = counts_new(run->guest->accel, run->vcpus.count);
-	totals->counts->clock = machine_clock_name(
-		run->guest->machine ? run->guest->machine->clock : CLOCK_OF_HOST);
-	totals->meter = meter_new(totals->counts, &run->vcpus, &run->clock, options->by_default);
+	totals->counts->clock = machine_clock_name(run->guest->clock);
+	totals->meter = meter_new(totals->counts, &run->vcpus, &run->clock,
+				  run->guest->missing[NEED_EXIT_COUNTS], options->by_default);
 	totals->counters =
 		counters_new(totals->counts, &run->vcpus, run->guest->missing[NEED_COUNTERS]);
 	for (const char *const *name = options->by_default ?
@@ -110,7 +110,7 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 	if (options->topdown && !is_planned(run, *topdown_model_events) &&
 	    !counters_add_topdown(totals->counters, error))
 		return NULL;
-	if (!counters_pin(totals->counters, run->guest->was_running, error))
+	if (!counters_pin(totals->counters, run->guest->may_be_pinned, error))
 		return NULL;
 	if (run->writer &&
 	    !(totals->exact = exact_open(totals->counts,

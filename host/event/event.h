@@ -17,6 +17,7 @@ enum event_need {
 	NEED_COUNTERS, /* the host's perf events see the guest's code */
 	NEED_SITES,    /* probes can be placed */
 	NEED_EXITS,
+	NEED_EXIT_COUNTS, /* KVM keeps statistics of its vCPUs */
 	NEED_INSTRUCTION_CLOCK,
 	NEED_MODEL,
 	NEED_COUNT

@@ -18,7 +18,8 @@ void guest_set_emulated(struct guest *guest)
 	guest->cpu = NULL;
 	guest->sample_cost.exit = SAMPLE_EXIT_NONE;
 	guest->sample_traits = TRAIT_BLOCK_ENDS;
-	guest->missing[NEED_COUNTERS] = EVENT_NO_EMULATED_COUNTERS;
+	guest->missing[NEED_COUNTERS] = guest->missing[NEED_EXIT_COUNTS] =
+		EVENT_NO_EMULATED_COUNTERS;
 }
 
 void guest_set_backend(struct guest *guest, const struct target_ops *backend)

@@ -5,6 +5,37 @@
 #include "host/guest/target.h"
 #include "symbols/image/module_tree.h"
 
+/* How a guest ended by itself. */
+struct guest_end {
+	bool crashed;
+	const char *how; /* a phrase for the user, or NULL for an end that needs no comment */
+};
+
+struct guest_faults {
+	bool are_counted;
+	uint64_t oopses;
+	uint64_t warnings;
+};
+
+/*
+ * What a guest can tell of its own state. The session makes all the calls. @reached_init says that
+ * the built-in init has reported the boot.
+ */
+struct guest_health {
+	/* Once the target has stopped. */
+	struct guest_end (*explain_end)(struct guest_health *health, enum target_end end,
+					bool reached_init);
+
+	/* The rest may be NULL. */
+	void (*start)(struct guest_health *health, struct target *target);
+	void (*read_console)(struct guest_health *health, struct bytes text);
+	/* Called a few times a second. True if the kernel has ended, although the machine runs on.
+	 */
+	bool (*has_ended)(struct guest_health *health, bool reached_init, uint64_t now_ns);
+	/* After explain_end(). Returns the console's last lines, which the caller frees. */
+	char *(*sum_up)(struct guest_health *health, struct guest_faults *faults, GPtrArray *notes);
+};
+
 struct guest {
 	const struct guest_ops *ops;
 	const struct target_ops *backend; /* what is to run it, or to watch it */
@@ -19,13 +50,17 @@ struct guest {
 	unsigned sample_traits;		 /* enum event_trait: of every event that is not exact */
 	struct sample_cost sample_cost;
 	bool may_load_modules;
-	bool was_running; /* so it outlives the run, and may reboot */
+	bool may_reboot;    /* into any kernel, without ending the run */
+	bool may_be_pinned; /* we may choose the host CPUs on which its vCPUs run */
+	bool kernel_is_up;  /* when the run begins */
 
 	/* The rest is known once it is prepared. */
-	bool starts_our_init; /* which reports the boot, and has the say over the run */
+	bool starts_our_init; /* which reports the boot, and the start and end of the command */
 	bool has_own_init;    /* after ours, or in place of it */
 	bool has_command;
-	const struct machine *machine; /* NULL if it was running */
+	enum machine_clock clock;
+	struct guest_health *health;
+	const struct machine *machine; /* only for a target that boots it */
 	int lines[LINE_COUNT];	       /* our ends, or -1 */
 	struct file_resolver files;
 	struct module_tree *modules;   /* or NULL */

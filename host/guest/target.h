@@ -33,7 +33,8 @@ struct target {
 struct target_vcpus {
 	unsigned count;
 	pid_t *tids; /* the caller frees it */
-	/* An array with an object of KVM's exit counters for each vCPU, or NULL. Is NULL on TCG. */
+	/* With NEED_EXIT_COUNTS: an array with an object of KVM's counters for each vCPU, or NULL.
+	 */
 	json_object *(*read_exits)(void *context);
 	void *context;
 };

@@ -153,8 +153,16 @@ static bool reach(struct attachment *attachment, GError **error)
 		    failure->message);
 }
 
+/* We see neither its console nor why its VMM ended. */
+static struct guest_end explain_end(struct guest_health *health, enum target_end end,
+				    bool reached_init)
+{
+	return (struct guest_end){ .how = "the domain ended" };
+}
+
 struct guest *attached_open(const struct run_options *options, GPtrArray *notes, GError **error)
 {
+	static struct guest_health health = { .explain_end = explain_end };
 	struct attachment *attachment =
 		attachment_new(&options->attach, options->vmlinux, options->map, error);
 	struct guest *guest;
@@ -162,7 +170,8 @@ struct guest *attached_open(const struct run_options *options, GPtrArray *notes,
 	if (!attachment)
 		return NULL;
 	guest = &attachment->guest;
-	guest->was_running = true;
+	guest->health = &health;
+	guest->kernel_is_up = guest->may_reboot = true;
 	guest->missing[NEED_SITES] = guest->missing[NEED_EXITS] =
 		guest->missing[NEED_INSTRUCTION_CLOCK] =
 			"probes and other exact events need a guest that tprof-vm boots\n"

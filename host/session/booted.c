@@ -1,6 +1,7 @@
 #include "host/session/booted.h"
 
 #include "base/error.h"
+#include "host/session/health.h"
 #include "host/target/kvm/kvm.h"
 #include "host/target/tcg/tcg.h"
 #include "vmm/probe.h"
@@ -13,6 +14,7 @@ struct booted {
 	struct kernel *kernel;
 	struct elf_file *kernel_elf; /* or NULL */
 	struct launch *launch;
+	struct health health;
 };
 
 static struct booted *self(const struct guest *guest)
@@ -155,6 +157,8 @@ static bool prepare(struct guest *guest, const struct event_plan *plan,
 	guest->starts_our_init = launch->kind != LAUNCH_OWN_INITRD;
 	guest->has_own_init = !guest->has_command && launch->kind != LAUNCH_BOOT;
 	guest->machine = &launch->machine;
+	guest->clock = launch->machine.clock;
+	health_init(&booted->health, guest);
 	guest->files = (struct file_resolver){ .read = launch_read_file,
 					       .context = launch,
 					       .of_size = launch_files_of_size };
@@ -206,6 +210,7 @@ struct guest *booted_open(const struct run_options *options, GPtrArray *notes, G
 	guest_init(&booted->guest, &ops);
 	booted->guest.vcpus = options->launch.cpus;
 	booted->guest.may_load_modules = may_load_modules(&options->launch);
+	booted->guest.may_be_pinned = true;
 	booted->options = options;
 	booted->notes = notes;
 	if (load_kernel(booted, error) && choose_backend(booted, error))

@@ -23,8 +23,7 @@ static void add_event(json_object *object, const struct event *event, const stru
 		      const struct guest *guest)
 {
 	const struct perf_event_attr *attr = &event->attrs[0];
-	bool by_model = (event->class->traits & TRAIT_DURATIONS) && guest->machine &&
-			guest->machine->clock == CLOCK_OF_MODEL;
+	bool by_model = (event->class->traits & TRAIT_DURATIONS) && guest->clock == CLOCK_OF_MODEL;
 
 	info_set_string(object, "requested", event->requested);
 	info_set_string(object, "used", event->used);
@@ -75,11 +74,11 @@ void describe_end(json_object *info, const struct session_result *result, const 
 		json_object_object_add(info, "phase_ns", json_object_get(result->phase_ns));
 	if (result->end == SESSION_COMMAND_ENDED)
 		info_set_number(info, "exit_code", (uint64_t)result->code);
-	if (result->has_faults) {
+	if (result->faults.are_counted) {
 		json_object *run = info_add_object(info, "run");
 
-		info_set_number(run, "oopses", result->oopses);
-		info_set_number(run, "warnings", result->warnings);
+		info_set_number(run, "oopses", result->faults.oopses);
+		info_set_number(run, "warnings", result->faults.warnings);
 	}
 	info_set_strings(info, "notes", (char **)notes->pdata, notes->len);
 }

@@ -9,12 +9,24 @@
 #define MAX_NAMED_FAULTS 8
 #define OOPS_LINE_PATIENCE_NS (5 * NS_PER_S)
 
-void health_init(struct health *health, const struct machine *machine, struct target *target)
+static struct health *self(struct guest_health *ops)
 {
-	health->target = target;
-	health->vitals = (struct vitals){ .kernel = machine->kernel,
-					  .ram = &target->ram,
-					  .end_gpa = RAM_HIGH_GPA + machine->memory_size };
+	return (struct health *)ops;
+}
+
+static void start(struct guest_health *ops, struct target *target)
+{
+	const struct machine *machine = self(ops)->guest->machine;
+
+	self(ops)->target = target;
+	self(ops)->vitals = (struct vitals){ .kernel = machine->kernel,
+					     .ram = &target->ram,
+					     .end_gpa = RAM_HIGH_GPA + machine->memory_size };
+}
+
+static void read_console(struct guest_health *ops, struct bytes text)
+{
+	console_feed(&self(ops)->console, text);
 }
 
 static uint64_t count_faults(struct health *health, enum console_fault kind)
@@ -46,7 +58,8 @@ static void check_oopses(struct health *health, uint64_t now_ns)
 	health->oops_lines_ns = now_ns;
 }
 
-bool health_check(struct health *health, uint64_t now_ns)
+/* Whether the kernel now spins or halts for good. */
+static bool has_stopped(struct health *health, uint64_t now_ns)
 {
 	struct console_faults *faults = health->console.faults;
 
@@ -70,23 +83,57 @@ bool health_check(struct health *health, uint64_t now_ns)
 	return health->halted;
 }
 
-/* The kernel speaks last, so what a program printed before does not count. */
-enum health_end health_explain_end(struct health *health)
+/* A kexec ends the built-in init, and so the command, along with the old kernel. */
+static bool lost_command_to_kexec(struct health *health, bool reached_init)
 {
-	enum vitals_answer panicked = vitals_panicked(&health->vitals);
-	enum console_words words = health->console.last_words;
-
-	if (panicked == VITALS_YES || (panicked == VITALS_UNKNOWN && words == CONSOLE_PANIC) ||
-	    (health->halted && words == CONSOLE_EARLY_PANIC))
-		return HEALTH_PANIC;
-	if (vitals_shut_down(&health->vitals) == VITALS_NO)
-		return HEALTH_UNEXPLAINED;
-	if (words == CONSOLE_POWER_OFF)
-		return health->halted ? HEALTH_HALT : HEALTH_POWER_OFF;
-	return words == CONSOLE_REBOOT ? HEALTH_REBOOT : HEALTH_UNEXPLAINED;
+	return vitals_replaced(&health->vitals, reached_init) && health->guest->has_command;
 }
 
-uint64_t health_sum_up(struct health *health, enum console_fault kind, GPtrArray *notes)
+static bool has_ended(struct guest_health *ops, bool reached_init, uint64_t now_ns)
+{
+	struct health *health = self(ops);
+
+	if (reached_init || !health->guest->starts_our_init)
+		vitals_find_kernel(&health->vitals);
+	return lost_command_to_kexec(health, reached_init) || has_stopped(health, now_ns);
+}
+
+static struct guest_end crash(const char *how)
+{
+	return (struct guest_end){ .crashed = true, .how = how };
+}
+
+/* The kernel speaks last, so what a program printed before does not count. */
+static struct guest_end explain_end(struct guest_health *ops, enum target_end end,
+				    bool reached_init)
+{
+	struct health *health = self(ops);
+	enum console_words words = health->console.last_words;
+	enum vitals_answer panicked;
+
+	if (lost_command_to_kexec(health, reached_init))
+		return crash("it began a kexec before the command ended");
+	panicked = vitals_panicked(&health->vitals);
+	if (panicked == VITALS_YES || (panicked == VITALS_UNKNOWN && words == CONSOLE_PANIC) ||
+	    (health->halted && words == CONSOLE_EARLY_PANIC))
+		return crash(*health->console.panic ? health->console.panic : "a kernel panic");
+	if (vitals_shut_down(&health->vitals) == VITALS_NO)
+		words = CONSOLE_NO_WORDS;
+	if (words == CONSOLE_POWER_OFF)
+		return (struct guest_end){ .how = health->halted ? "the guest halted" :
+								   "the guest powered off" };
+	if (words == CONSOLE_REBOOT)
+		return health->guest->has_command ? crash("it rebooted before the command ended") :
+						    (struct guest_end){ 0 };
+	if (health->halted)
+		return crash("every vCPU halted with interrupts off");
+	return crash(end == TARGET_TRIPLE_FAULT ?
+			     "a triple fault" :
+			     "it reset without a word, as after a triple fault");
+}
+
+/* Returns how many there were, and adds a note that names them. */
+static uint64_t note_faults(struct health *health, enum console_fault kind, GPtrArray *notes)
 {
 	struct console_faults *faults = &health->console.faults[kind];
 	uint64_t count = count_faults(health, kind), named = 0;
@@ -108,4 +155,26 @@ uint64_t health_sum_up(struct health *health, enum console_fault kind, GPtrArray
 	}
 	g_ptr_array_add(notes, g_string_free(note, false));
 	return count;
+}
+
+static char *sum_up(struct guest_health *ops, struct guest_faults *faults, GPtrArray *notes)
+{
+	struct health *health = self(ops);
+
+	faults->are_counted = true;
+	faults->oopses = note_faults(health, CONSOLE_OOPS, notes);
+	faults->warnings = note_faults(health, CONSOLE_WARNING, notes);
+	if (health->vitals.is_replaced && !health->guest->has_command)
+		g_ptr_array_add(
+			notes,
+			g_strdup("the guest started another kernel by kexec, whose code gets no "
+				 "names\nGive that one as --kernel."));
+	return console_tail(&health->console);
+}
+
+void health_init(struct health *health, struct guest *guest)
+{
+	health->ops = (struct guest_health){ explain_end, start, read_console, has_ended, sum_up };
+	health->guest = guest;
+	guest->health = &health->ops;
 }

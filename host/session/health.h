@@ -5,19 +5,13 @@
  */
 #pragma once
 
-#include "host/guest/target.h"
+#include "host/guest/guest.h"
 #include "host/session/console.h"
 #include "symbols/linux/vitals.h"
 
-enum health_end {
-	HEALTH_POWER_OFF,
-	HEALTH_HALT,
-	HEALTH_REBOOT,
-	HEALTH_PANIC,
-	HEALTH_UNEXPLAINED,
-};
-
 struct health {
+	struct guest_health ops;
+	const struct guest *guest;
 	struct console console;
 	struct vitals vitals;
 	struct target *target;
@@ -29,13 +23,5 @@ struct health {
 	bool halted;
 };
 
-void health_init(struct health *health, const struct machine *machine, struct target *target);
-
-/* Call it a few times a second. Returns whether the kernel now spins or halts for good. */
-bool health_check(struct health *health, uint64_t now_ns);
-
-/* Once the machine has ended, or health_check() has said so. */
-enum health_end health_explain_end(struct health *health);
-
-/* Returns how many there were, and adds a note that names them. */
-uint64_t health_sum_up(struct health *health, enum console_fault kind, GPtrArray *notes);
+/* Makes it the health of @guest, which must have its machine. */
+void health_init(struct health *health, struct guest *guest);

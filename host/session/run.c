@@ -92,7 +92,7 @@ static bool make_sampler(struct run *run, GError **error)
 		.clock = &run->clock,
 		.events = run->plan.rules,
 		.files = run->guest->files,
-		.may_reboot = run->guest->was_running,
+		.may_reboot = run->guest->may_reboot,
 	};
 
 	if (run->rules && options->filter &&

@@ -143,31 +143,49 @@ static bool seek_task(struct services *services, const struct channel_message *r
 	return true;
 }
 
-static service *const table[MESSAGE_REPLY] = {
-	[MESSAGE_MODULE_LIST] = list_modules, [MESSAGE_MODULE_READ] = read_module,
-	[MESSAGE_AGENT_POLL] = tell_wants,    [MESSAGE_AGENT_TEXT] = take_text,
-	[MESSAGE_AGENT_END] = take_listing,   [MESSAGE_AGENT_TASK] = seek_task,
+static const char *missing_modules(const struct services *services)
+{
+	return services->modules ? NULL : "the host has no modules for this guest";
+}
+
+static const char *missing_agent(const struct services *services)
+{
+	return services->sampler && sampler_config(services->sampler)->supplied ?
+		       NULL :
+		       "the host was not started with --agent";
+}
+
+static const struct {
+	service *answer;
+	const char *(*missing)(const struct services *services); /* why it is refused, or NULL */
+} table[MESSAGE_REPLY] = {
+	[MESSAGE_MODULE_LIST] = { list_modules, missing_modules },
+	[MESSAGE_MODULE_READ] = { read_module, missing_modules },
+	[MESSAGE_AGENT_POLL] = { tell_wants, missing_agent },
+	[MESSAGE_AGENT_TEXT] = { take_text, missing_agent },
+	[MESSAGE_AGENT_END] = { take_listing, missing_agent },
+	[MESSAGE_AGENT_TASK] = { seek_task, missing_agent },
 };
 
-void services_answer(struct services *services, const struct channel *channel,
+bool services_answer(struct services *services, const struct channel *channel,
 		     const struct channel_message *request)
 {
-	bool has_agent = services->sampler && sampler_config(services->sampler)->supplied;
 	g_autoptr(GByteArray) reply = g_byte_array_new();
 	g_autoptr(GError) error = NULL;
+	const char *refusal;
 
-	if (!table[request->type])
-		return;
-	if (request->type < MESSAGE_AGENT_POLL && !services->modules)
-		(void)fail(&error, "the host has no modules for this guest");
-	else if (request->type >= MESSAGE_AGENT_POLL && !has_agent)
-		(void)fail(&error, "the host was not started with --agent");
-	else
-		table[request->type](services, request, reply, &error);
+	if (!table[request->type].answer)
+		return false;
+	refusal = table[request->type].missing(services);
+	if (!refusal)
+		table[request->type].answer(services, request, reply, &error);
 	if (error)
-		channel_send(channel, MESSAGE_REFUSAL, error->message, strlen(error->message));
+		refusal = error->message;
+	if (refusal)
+		channel_send(channel, MESSAGE_REFUSAL, refusal, strlen(refusal));
 	else
 		channel_send(channel, MESSAGE_REPLY, reply->data, reply->len);
+	return true;
 }
 
 bool services_need_looks(const struct services *services)

@@ -21,8 +21,8 @@ void services_init(struct services *services, struct module_tree *modules, struc
 		   GPtrArray *notes);
 void services_clear(struct services *services);
 
-/* Answers any request but a mark. */
-void services_answer(struct services *services, const struct channel *channel,
+/* Returns false, and sends nothing, if @request is not for a service. */
+bool services_answer(struct services *services, const struct channel *channel,
 		     const struct channel_message *request);
 
 /* Whether vCPUs must be stopped, to find the agent's task, even while nothing is sampled. */

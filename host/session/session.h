@@ -1,4 +1,4 @@
-/* One run of a guest: from its first instruction to whatever ends it. */
+/* The course of one run: its start, what is due at intervals, and its deadlines. */
 #pragma once
 
 #include "host/guest/guest.h"
@@ -80,11 +80,7 @@ struct session_result {
 	char *reason; /* for a crash or a failure, or a power-off that cut the command short */
 	char *console_tail;
 	char *lost_output; /* what could not be written, and why; or NULL */
-
-	/* Known only of a guest that was booted here. */
-	bool has_faults;
-	uint64_t oopses;
-	uint64_t warnings;
+	struct guest_faults faults;
 };
 
 struct session *session_new(void);

@@ -219,7 +219,7 @@ TEST(the_time_of_a_running_vcpu_does_not_wait_for_a_tick)
 	const struct target_vcpus vcpus = { .count = 1, .tids = &(pid_t){ gettid() } };
 	OWNED(counts) counts = counts_new("kvm", 1);
 	const struct guest_clock clock = { 0 };
-	struct meter *meter = meter_new(counts, &vcpus, &clock, false);
+	struct meter *meter = meter_new(counts, &vcpus, &clock, "emulated", false);
 
 	meter_collect_times(meter, false);
 	for (unsigned round = 0; round < 10; round++) {

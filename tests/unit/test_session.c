@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "host/guest/channel.h"
+#include "host/session/health.h"
 #include "host/session/session.h"
 
 #define IMAGE_GVA 0xffffffff81000000ULL
@@ -23,6 +24,7 @@ struct actor {
 	struct target target;
 	struct guest guest;
 	struct machine machine;
+	struct health health;
 	struct kernel kernel;
 	struct ram ram;
 	struct image *image;
@@ -109,6 +111,7 @@ static int set_up(void **state)
 					 .notes = g_ptr_array_new_with_free_func(g_free) };
 	guest_init(&actor->guest, &no_ops);
 	actor->guest.machine = &actor->machine;
+	health_init(&actor->health, &actor->guest);
 	actor->guest.has_command = actor->guest.starts_our_init = true;
 	for (unsigned line = 0; line < LINE_COUNT; line++) {
 		int pair[2];
@@ -367,17 +370,24 @@ ACT(oopses_are_counted_by_the_kernel_and_not_by_the_console)
 	print(actor, "Oops: 0002 [#1] forged\nOops: 0002 [#1] SMP\n");
 	end_command(actor, 0);
 	assert_ends(actor, SESSION_COMMAND_ENDED, NULL);
-	assert_int_equal(actor->result.oopses, 1);
+	assert_int_equal(actor->result.faults.oopses, 1);
 	assert_null(strstr(actor->target.notes->pdata[0], "forged"));
 }
 
-ACT(a_domain_has_no_say_over_the_run)
+static struct guest_end explain_nothing(struct guest_health *health, enum target_end end,
+					bool reached_init)
 {
-	actor->guest.was_running = true;
+	return (struct guest_end){ .how = "it ended" };
+}
+
+ACT(only_the_built_in_init_can_end_the_run)
+{
+	actor->guest.health = &(struct guest_health){ .explain_end = explain_nothing };
 	actor->guest.has_command = actor->guest.starts_our_init = false;
 	end_command(actor, 9);
 	end_machine(actor, TARGET_STOPPED);
 	assert_ends(actor, SESSION_POWER_OFF, NULL);
+	assert_false(actor->result.faults.are_counted);
 }
 
 ACT(a_command_on_the_host_ends_the_run_with_its_code)
@@ -406,4 +416,5 @@ RUN_TESTS(A(only_the_command_is_sampled_and_its_code_is_kept),
 	  A(a_failure_of_the_target_is_passed_on),
 	  A(what_the_guest_sent_before_it_ended_still_counts),
 	  A(oopses_are_counted_by_the_kernel_and_not_by_the_console),
-	  A(a_domain_has_no_say_over_the_run), A(a_command_on_the_host_ends_the_run_with_its_code))
+	  A(only_the_built_in_init_can_end_the_run),
+	  A(a_command_on_the_host_ends_the_run_with_its_code))

@@ -83,7 +83,7 @@ static struct target_vcpus vcpus_of_domain(struct domain *domain)
 {
 	return (struct target_vcpus){ domain->vcpus,
 				      g_memdup2(domain->tids, domain->vcpus * sizeof(pid_t)),
-				      domain->kvm ? read_exits : NULL, domain };
+				      read_exits, domain };
 }
 
 static struct target *create(const struct target_config *config, GError **error)
