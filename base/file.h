@@ -1,4 +1,4 @@
-/* Input files, and the per-user cache of what was worked out from them. */
+/* Reading files, walking folders, and temporary files that have no name. */
 #pragma once
 
 #include "base/bytes.h"
@@ -35,22 +35,5 @@ GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name));
 /* Removes a folder of our own making, with all that is in it. */
 void file_remove_tree(const char *path);
 
-/* The cache only saves time: an entry that is missing or damaged is NULL, and a store may fail. */
-char *cache_path(const char *kind, struct bytes key);
-GBytes *cache_load(const char *path);
-void cache_store(const char *path, struct bytes contents);
-
-/*
- * The folder that @fill made, now or earlier, from the file @source as it is today. @key tells
- * apart the folders of one file, and may be NULL.
- */
-char *cache_folder(const char *source, const char *key,
-		   bool (*fill)(const char *source, const char *key, const char *folder,
-				GError **error),
-		   GError **error);
-
-/* Marks @path as just used, and removes the least used of its kind beyond @keep. */
-void cache_trim(const char *path, unsigned keep);
-
-/* The same, and also beyond @size bytes on the disk. */
-void cache_trim_to_size(const char *path, unsigned keep, uint64_t size);
+/* The room that the file or folder at @path takes, in bytes. */
+uint64_t file_size_on_disk(const char *path);

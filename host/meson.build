@@ -1,3 +1,4 @@
+subdir('output')
 subdir('model')
 subdir('profile')
 subdir('event')

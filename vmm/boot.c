@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <sys/ioctl.h>
 
+#include "base/elf_file.h"
 #include "base/error.h"
 #include "vmm/acpi.h"
 #include "vmm/cpuid.h"
 #include "vmm/vcpu.h"
 #include "x86/bzimage.h"
-#include "x86/elf.h"
 
 /* Low memory, which Linux reuses once it has read these. */
 #define GDT_GPA 0x1000

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "x86/elf.h"
+#include "base/elf_file.h"
 #include "x86/regs.h"
 
 /* Of a file's .eh_frame, and of one function's entry in it. */

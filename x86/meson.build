@@ -3,7 +3,6 @@ sources += files(
   'cfi.c',
   'cfi_program.c',
   'disasm.c',
-  'elf.c',
   'insn.c',
   'orc.c',
   'paging.c',

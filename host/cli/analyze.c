@@ -1,10 +1,10 @@
 #include "base/error.h"
 #include "base/file.h"
-#include "base/files.h"
 #include "base/text.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/analysis.h"
+#include "host/output/file_rule.h"
 #include "host/report/report.h"
 
 #define MAX_FILE_SIZE (2 * GIB)
@@ -62,7 +62,7 @@ static bool analyze(struct analyze_arguments *given, struct view *view, char **p
 	OWNED(analysis) analysis = analysis_new(&given->options);
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autofree char *name = text_escape(path);
-	bool is_recording = files_is_recording(path);
+	bool is_recording = file_is_recording(path);
 	uint64_t pid = 0;
 
 	if (g_strv_length(paths) > 1)

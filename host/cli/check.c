@@ -88,11 +88,11 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 static bool check_files(const struct check_arguments *given, const struct view *view,
 			GError **error)
 {
-	OWNED(files) files = view_files(view);
+	OWNED(file_rule) files = view_files(view);
 
-	files_add_input(files, FILE_READ, "--budgets", given->budgets);
-	return files_add_output(files, FILE_WRITTEN, "standard output", "-", error) &&
-	       files_add_output(files, FILE_WRITTEN, "--junit", given->junit, error);
+	file_rule_add_input(files, FILE_READ, "--budgets", given->budgets);
+	return file_rule_add_output(files, FILE_WRITTEN, "standard output", "-", error) &&
+	       file_rule_add_output(files, FILE_WRITTEN, "--junit", given->junit, error);
 }
 
 static bool check(const struct check_arguments *given, struct view *view, char **paths,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/cli/cli.h"
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 
 struct classic_symbols {
 	struct kernel *kernel;

@@ -5,10 +5,10 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/destination.h"
 #include "base/error.h"
 #include "base/number.h"
 #include "base/text.h"
+#include "host/output/destination.h"
 #include "host/report/report.h"
 
 static void drop_argument(char **arguments, guint index)

@@ -154,17 +154,17 @@ static bool write_all(const struct compare_options *options, const struct runs *
 
 static bool check_outputs(const struct compare_options *options, GError **error)
 {
-	OWNED(files) files = files_new();
+	OWNED(file_rule) files = file_rule_new();
 
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
-		files_add_inputs(files, FILE_READ, "a recording", options->recordings[side]);
+		file_rule_add_inputs(files, FILE_READ, "a recording", options->recordings[side]);
 		if (options->record[side])
 			record_options_add_inputs(files, options->record[side]);
 	}
-	return files_add_output(files, FILE_WRITTEN, "standard output", "-", error) &&
-	       files_add_output(files, FILE_WRITTEN, "--markdown", options->markdown, error) &&
-	       files_add_output(files, FILE_WRITTEN, "--junit", options->junit, error) &&
-	       files_add_output(files, FILE_WRITTEN, "--html", options->html, error);
+	return file_rule_add_output(files, FILE_WRITTEN, "standard output", "-", error) &&
+	       file_rule_add_output(files, FILE_WRITTEN, "--markdown", options->markdown, error) &&
+	       file_rule_add_output(files, FILE_WRITTEN, "--junit", options->junit, error) &&
+	       file_rule_add_output(files, FILE_WRITTEN, "--html", options->html, error);
 }
 
 static int compare(const struct compare_options *options, GError **error)

@@ -1,11 +1,11 @@
 #include <errno.h>
 
-#include "base/destination.h"
 #include "base/error.h"
 #include "host/cli/summary.h"
 #include "host/cli/terminal.h"
 #include "host/count/document.h"
 #include "host/count/totals.h"
+#include "host/output/destination.h"
 
 struct count {
 	struct record_options *options;

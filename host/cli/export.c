@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "base/destination.h"
 #include "base/error.h"
 #include "host/cli/page.h"
+#include "host/output/destination.h"
 #include "host/report/report.h"
 
 struct export_arguments {
@@ -15,7 +15,7 @@ struct export_arguments {
 static bool check_arguments(const struct view *view, const struct export_format *format,
 			    const struct export_arguments *given, GError **error)
 {
-	OWNED(files) files = view_files(view);
+	OWNED(file_rule) files = view_files(view);
 
 	if (given->map && format->write != export_readprofile && format->write != export_gmon)
 		return fail(error, "--map-out goes with --format readprofile or gmon");
@@ -30,9 +30,9 @@ static bool check_arguments(const struct view *view, const struct export_format 
 	if (format->binary && !given->output && isatty(STDOUT_FILENO))
 		return fail(error, "the format '%s' is not text\nName a file with -o.",
 			    format->name);
-	return files_add_output(files, FILE_WRITTEN, given->output ? "-o" : "standard output",
-				given->output ?: "-", error) &&
-	       files_add_output(files, FILE_WRITTEN, "--map-out", given->map, error);
+	return file_rule_add_output(files, FILE_WRITTEN, given->output ? "-o" : "standard output",
+				    given->output ?: "-", error) &&
+	       file_rule_add_output(files, FILE_WRITTEN, "--map-out", given->map, error);
 }
 
 static bool drain(const struct export_job *job, GError **error)

@@ -10,10 +10,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/files.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/ticks.h"
+#include "host/output/file_rule.h"
 #include "host/report/report.h"
 #include "host/session/control.h"
 #include "symbols/image/image.h"
@@ -315,7 +315,7 @@ static int run(const struct cli_command *command, char ***arguments)
 	    check_request(&r, *arguments, &error)) {
 		if (r.version)
 			cli_write(version, NULL, &error);
-		else if (files_is_recording(r.path))
+		else if (file_is_recording(r.path))
 			read_recording(&r, view, &error);
 		else
 			read_counters(&r, view, &error);

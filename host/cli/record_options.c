@@ -367,47 +367,47 @@ static void fill_in(struct record_options *options, const struct cli_command *ca
 		launch->command = g_strdupv((char *[]){ "sh", "-i", NULL });
 }
 
-static void add_kernel(struct files *files, const char *path)
+static void add_kernel(struct file_rule *files, const char *path)
 {
 	struct kernel_files found = { 0 };
 
 	if (path && g_file_test(path, G_FILE_TEST_IS_DIR))
 		locate_kernel(&found, path, NULL, NULL);
-	files_add_input(files, FILE_READ, "--kernel", found.shipped);
-	files_add_input(files, FILE_READ, "--kernel", path);
+	file_rule_add_input(files, FILE_READ, "--kernel", found.shipped);
+	file_rule_add_input(files, FILE_READ, "--kernel", path);
 	kernel_files_clear(&found);
 }
 
-static void add_command(struct files *files, char *const *command)
+static void add_command(struct file_rule *files, char *const *command)
 {
 	g_autofree char *found = command && *command ? g_find_program_in_path(*command) : NULL;
 
 	if (command && *command)
-		files_add_input(files, FILE_READ, "the command",
-				strchr(*command, '/') ? *command : found);
+		file_rule_add_input(files, FILE_READ, "the command",
+				    strchr(*command, '/') ? *command : found);
 }
 
-static void add_inputs(struct files *files, const struct record_options *options)
+static void add_inputs(struct file_rule *files, const struct record_options *options)
 {
 	const struct launch_options *launch = &options->run.launch;
 	g_auto(GStrv) backing = launch_backing_files(launch);
 
 	add_kernel(files, options->run.kernel);
-	files_add_inputs(files, FILE_READ, "a backing file", backing);
+	file_rule_add_inputs(files, FILE_READ, "a backing file", backing);
 	add_command(files, launch->command ?: options->run.host_command);
-	files_add_input(files, FILE_READ, "--vmlinux", options->run.vmlinux);
-	files_add_inputs(files, FILE_READ, "--debug", options->run.debug);
-	files_add_input(files, FILE_READ, "--map", options->run.map);
-	files_add_input(files, FILE_READ, "--initrd", launch->initrd);
-	files_add_input(files, FILE_READ, "standard input", "/dev/stdin");
-	files_add_inputs(files, FILE_READ, "--modules", launch->modules);
-	files_add_inputs(files, FILE_READ, "--share", launch->shares);
-	files_add_inputs(files, FILE_COPIED, "--copy", launch->copies);
-	files_add_inputs(files, FILE_READ, "--disk",
-			 launch->keep_disk_changes ? NULL : launch->disks);
+	file_rule_add_input(files, FILE_READ, "--vmlinux", options->run.vmlinux);
+	file_rule_add_inputs(files, FILE_READ, "--debug", options->run.debug);
+	file_rule_add_input(files, FILE_READ, "--map", options->run.map);
+	file_rule_add_input(files, FILE_READ, "--initrd", launch->initrd);
+	file_rule_add_input(files, FILE_READ, "standard input", "/dev/stdin");
+	file_rule_add_inputs(files, FILE_READ, "--modules", launch->modules);
+	file_rule_add_inputs(files, FILE_READ, "--share", launch->shares);
+	file_rule_add_inputs(files, FILE_COPIED, "--copy", launch->copies);
+	file_rule_add_inputs(files, FILE_READ, "--disk",
+			     launch->keep_disk_changes ? NULL : launch->disks);
 }
 
-void record_options_add_inputs(struct files *files, char *const *words)
+void record_options_add_inputs(struct file_rule *files, char *const *words)
 {
 	OWNED(record_options) options = g_new0(struct record_options, 1);
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
@@ -426,20 +426,19 @@ static bool check_files(struct record_options *options, const struct cli_command
 			GError **error)
 {
 	const struct launch_options *launch = &options->run.launch;
-	struct files *files = options->files = files_new();
+	struct file_rule *files = options->files = file_rule_new();
 
 	add_inputs(files, options);
 	for (char **disk = launch->disks; launch->keep_disk_changes && *disk; disk++)
-		if (!files_add_output(files, FILE_CHANGED, "--disk", *disk, error))
+		if (!file_rule_add_output(files, FILE_CHANGED, "--disk", *disk, error))
 			return false;
-	if (!files_add_output(files, FILE_WRITTEN, "standard output", "-", error) ||
-	    !files_add_output(files, FILE_WRITTEN, "--console", options->run.console, error) ||
-	    !files_add_output(files, FILE_WRITTEN, "-o", options->counts_output, error))
+	if (!file_rule_add_output(files, FILE_WRITTEN, "standard output", "-", error) ||
+	    !file_rule_add_output(files, FILE_WRITTEN, "--console", options->run.console, error) ||
+	    !file_rule_add_output(files, FILE_WRITTEN, "-o", options->counts_output, error))
 		return false;
 	if (options->run.no_profile)
 		return true;
-	if (options->run.switch_ns &&
-	    (called == &cli_top || files_descriptor(options->output) >= 0))
+	if (options->run.switch_ns && (called == &cli_top || file_descriptor(options->output) >= 0))
 		return fail(error, "--switch-output renames files as a recording goes on\nUse it "
 				   "with record, and -o FILE.");
 	options->keeps_recording =
@@ -447,7 +446,7 @@ static bool check_files(struct record_options *options, const struct cli_command
 	options->run.recording =
 		recording_file_new(options->keeps_recording ? options->output : NULL);
 	return !options->keeps_recording ||
-	       files_add_output(files, FILE_RECORDED, "-o", options->output, error);
+	       file_rule_add_output(files, FILE_RECORDED, "-o", options->output, error);
 }
 
 /* The first of the options called @names that was given, or NULL. */
@@ -593,7 +592,7 @@ bool record_options_parse_interval(const char *text, uint64_t *ns, GError **erro
 void record_options_free(struct record_options *options)
 {
 	g_clear_pointer(&options->run.recording, recording_file_free);
-	g_clear_pointer(&options->files, files_free);
+	g_clear_pointer(&options->files, file_rule_free);
 	g_free(options->counts_output);
 	cli_free_options(options->entries);
 	g_strfreev(options->run.launch.command);

@@ -1,8 +1,8 @@
 /* The options of record, parsed and checked against each other. */
 #pragma once
 
-#include "base/files.h"
 #include "host/cli/cli.h"
+#include "host/output/file_rule.h"
 #include "host/session/options.h"
 
 #define RECORD_MAX_OPTIONS 64
@@ -11,8 +11,8 @@ struct record_options {
 	struct run_options run;
 	char *output;
 	gboolean quiet;
-	struct files *files;  /* that the run reads and writes */
-	bool keeps_recording; /* at @output; else it is nameless */
+	struct file_rule *files; /* that the run reads and writes */
+	bool keeps_recording;	 /* at @output; else it is nameless */
 	char *counts_output;
 
 	/* As they were given. */
@@ -31,7 +31,7 @@ struct record_options *record_options_parse(const struct cli_command *command,
 					    GError **error);
 
 /* Adds what record would read, were it given @words. */
-void record_options_add_inputs(struct files *files, char *const *words);
+void record_options_add_inputs(struct file_rule *files, char *const *words);
 
 /* Of count and top. @text is what was given, or NULL. */
 bool record_options_parse_interval(const char *text, uint64_t *ns, GError **error);

@@ -137,15 +137,15 @@ bool view_open(struct view *view, char **paths, GError **error)
 	return open_each(view, (char *[]){ DEFAULT_RECORDING, NULL }, error);
 }
 
-struct files *view_files(const struct view *view)
+struct file_rule *view_files(const struct view *view)
 {
-	struct files *files = files_new();
+	struct file_rule *files = file_rule_new();
 
 	for (guint i = 0; i < view->recordings->len; i++)
-		files_add_input(files, FILE_READ, "the recording",
-				((const struct recording *)view->recordings->pdata[i])->path);
-	files_add_input(files, FILE_READ, "--vmlinux", view->vmlinux);
-	files_add_inputs(files, FILE_READ, "--debug", view->debug);
+		file_rule_add_input(files, FILE_READ, "the recording",
+				    ((const struct recording *)view->recordings->pdata[i])->path);
+	file_rule_add_input(files, FILE_READ, "--vmlinux", view->vmlinux);
+	file_rule_add_inputs(files, FILE_READ, "--debug", view->debug);
 	return files;
 }
 

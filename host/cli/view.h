@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "base/files.h"
 #include "host/cli/cli.h"
+#include "host/output/file_rule.h"
 #include "host/profile/profile.h"
 
 #define VIEW_MAX_OPTIONS 20
@@ -31,4 +31,4 @@ bool view_open(struct view *view, char **paths, GError **error);
 struct profile *view_profile(struct view *view, GError **error);
 
 /* What an open view reads, for a command to check its outputs against. */
-struct files *view_files(const struct view *view);
+struct file_rule *view_files(const struct view *view);

@@ -7,9 +7,9 @@
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "host/compare/fitness.h"
 #include "host/event/names.h"
+#include "host/output/file_rule.h"
 
 /*
  * Fewer runs cannot name a function, unless the counts repeat. Looks grow by half, as each one
@@ -278,7 +278,7 @@ struct verdict *series_run(const struct series *series, struct runs *runs, enum 
 	OWNED(verdict) verdict = NULL;
 	bool spent = false;
 
-	if (!files_lock(lock, series->folder, error))
+	if (!file_lock(lock, series->folder, error))
 		return NULL;
 	for (unsigned number = 1; !spent && !(verdict && verdict->is_settled); number++) {
 		uint64_t pair_start_ns = clock_now_ns();

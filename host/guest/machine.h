@@ -1,8 +1,8 @@
 /* A machine to boot, in terms that every target understands. Its maker owns all of it. */
 #pragma once
 
+#include "base/elf_file.h"
 #include "symbols/image/kernel.h"
-#include "x86/elf.h"
 
 #define MACHINE_MAX_COMMAND_LINE 2047
 

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/files.h"
 #include "host/launch/drivers.h"
 #include "host/launch/rootfs.h"
 #include "host/launch/virtiofsd.h"
+#include "host/output/file_rule.h"
 #include "symbols/debug/program_file.h"
 
 #define DEFAULT_MEMORY (512 * MIB)
@@ -146,7 +146,7 @@ static bool add_raw(struct launch *launch, const char *path, const struct launch
 	if (disk.fd < 0)
 		return false;
 	g_array_append_val(launch->machine.disks, disk);
-	if (keep_changes && !files_lock(disk.fd, path, error))
+	if (keep_changes && !file_lock(disk.fd, path, error))
 		return false;
 	if (!options->images.format && pread(disk.fd, magic, sizeof(magic), 0) == sizeof(magic) &&
 	    memcmp(magic, "QFI\xfb", 4) == 0)

@@ -4,9 +4,9 @@
 
 #include "base/advice.h"
 #include "base/child.h"
+#include "base/elf_file.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "x86/elf.h"
 
 #define BUSYBOX "/bin/busybox"
 #define SYSTEM_LOADER "/lib64/ld-linux-x86-64.so.2"

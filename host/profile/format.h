@@ -1,7 +1,7 @@
 /* The recording, as docs/recording-format.md specifies it. A released format opens for ever. */
 #pragma once
 
-#include "base/magic.h"
+#include "host/output/magic.h"
 #include "symbols/linux/task.h"
 #include "x86/unwind.h"
 

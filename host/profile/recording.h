@@ -4,7 +4,7 @@
 #include "base/info.h"
 #include "base/value.h"
 #include "host/profile/format.h"
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 
 #define RECORDING_MAX_FRAMES (32U << 20)
 #define RECORDING_MAX_TASKS (16U << 20)

@@ -1,7 +1,7 @@
 /* The host's own kernel, as code that the frames of --host-stacks lie in. */
 #pragma once
 
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 
 /* The frame that stands between the guest's stack and the host's. */
 #define HOST_CODE_VMM_ADDRESS 16

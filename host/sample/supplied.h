@@ -5,7 +5,7 @@
 #pragma once
 
 #include "guest-agent/protocol.h"
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 #include "symbols/linux/mapping.h"
 
 struct supplied;

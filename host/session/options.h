@@ -1,9 +1,9 @@
 /* What is asked of one run. */
 #pragma once
 
-#include "base/recording_file.h"
 #include "host/attach/attachment.h"
 #include "host/launch/launch.h"
+#include "host/output/recording_file.h"
 
 enum accel {
 	ACCEL_AUTO,

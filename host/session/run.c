@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 
-#include "base/destination.h"
 #include "base/error.h"
 #include "base/relay.h"
 #include "host/event/counter.h"
 #include "host/event/names.h"
+#include "host/output/destination.h"
 #include "host/probe/probes.h"
 #include "host/sample/host_code.h"
 #include "host/sample/output.h"

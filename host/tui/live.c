@@ -88,9 +88,9 @@ bool live_save(const struct live *live, const char *path, GError **error)
 	OWNED(recording) recording = NULL;
 
 	/* The file of -o has all of it already. */
-	if (files_are_same(path, live_path(live)))
+	if (file_is_same(path, live_path(live)))
 		return true;
-	return files_check_output(live->files, FILE_RECORDED, "the copy", path, error) &&
+	return file_rule_check_output(live->files, FILE_RECORDED, "the copy", path, error) &&
 	       (recording = recording_open(live_path(live), error)) &&
 	       copy_recording(recording, path, error);
 }

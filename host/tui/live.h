@@ -1,7 +1,7 @@
 /* A run on a thread of its own, whose recording is shown as it grows. */
 #pragma once
 
-#include "base/files.h"
+#include "host/output/file_rule.h"
 #include "host/session/run.h"
 
 enum live_state {
@@ -12,8 +12,8 @@ enum live_state {
 
 struct live {
 	uint64_t interval_ns;
-	const char *save_path;	   /* unless the user names another */
-	const struct files *files; /* that a copy must not replace */
+	const char *save_path;	       /* unless the user names another */
+	const struct file_rule *files; /* that a copy must not replace */
 
 	struct run *run;
 	GThread *thread;

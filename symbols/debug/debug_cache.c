@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "base/cache.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "symbols/debug/program_file.h"

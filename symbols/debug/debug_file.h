@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "symbols/linux/code.h"
-#include "x86/elf.h"
+#include "base/elf_file.h"
+#include "symbols/debug/code.h"
 
 #define DEBUG_ROOT "/usr/lib/debug"
 

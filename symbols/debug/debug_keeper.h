@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/cancel.h"
-#include "symbols/linux/code.h"
+#include "symbols/debug/code.h"
 
 struct debug_keeper;
 

@@ -1,7 +1,7 @@
 /* Finding a user's program, and the symbols that were stripped from it, among the host's files. */
 #pragma once
 
-#include "x86/elf.h"
+#include "base/elf_file.h"
 
 struct debug_program {
 	const char *build_id;

@@ -1,8 +1,8 @@
 /* The names in a Go program's .gopclntab, which its runtime needs and so no stripping removes. */
 #pragma once
 
+#include "base/elf_file.h"
 #include "symbols/image/symtab.h"
-#include "x86/elf.h"
 
 #define GO_SECTIONS 3
 

@@ -1,4 +1,5 @@
 sources += files(
+  'code.c',
   'debug_cache.c',
   'debug_file.c',
   'debug_keeper.c',
@@ -10,6 +11,7 @@ sources += files(
   'perf_map.c',
   'plt.c',
   'program_file.c',
+  'program_symbols.c',
   'prototypes_btf.c',
   'prototypes_dwarf.c',
   'source.c',

@@ -1,7 +1,7 @@
 /* Reading a user's program, library or debug file while a vCPU waits. */
 #pragma once
 
-#include "x86/elf.h"
+#include "base/elf_file.h"
 
 /*
  * The file with only its headers, symbols and unwind rules; the rest reads as zeros. Unlike a

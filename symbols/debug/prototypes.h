@@ -42,9 +42,8 @@ struct prototypes {
 
 /* Each is NULL if there are no such types. */
 struct prototypes *prototypes_from_btf(struct bytes btf);
-/* The BTF that the guest holds for @module. It adds to @kernel, a result of the last. */
-struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, const struct code *module,
-					      struct guest_memory *memory);
+/* A module's BTF builds on the kernel's, so @kernel is a result of prototypes_from_btf(). */
+struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, struct bytes btf);
 struct prototypes *prototypes_from_dwarf(const struct code *code,
 					 const struct debug_search *search);
 

@@ -5,8 +5,6 @@
 
 #include "base/file.h"
 
-#define MAX_MODULE_BTF_SIZE (64 * MIB)
-
 struct btf_prototypes {
 	struct prototypes prototypes;
 	struct btf *btf;
@@ -130,38 +128,12 @@ struct prototypes *prototypes_from_btf(struct bytes btf)
 	return index_functions(btf__new(btf.data, (uint32_t)btf.size), 1);
 }
 
-/* The address of the module's struct btf, or 0. */
-static uint64_t find_module_btf(const struct code *module, struct guest_memory *memory)
+struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, struct bytes btf)
 {
-	const uint64_t *fields = memory->layout->fields;
-	struct guest_list list = guest_list_start(memory, VARIABLE_BTF_MODULES);
-
-	while (layout_has(memory->layout, FIELD_BTF_MODULE_LIST, FIELD_BTF_SIZE) &&
-	       guest_list_next(memory, &list)) {
-		uint64_t entry_gva = list.link_gva - fields[FIELD_BTF_MODULE_LIST];
-
-		if (guest_field(memory, entry_gva, FIELD_BTF_MODULE_MODULE) ==
-		    module->link_gva - fields[FIELD_MODULE_LIST])
-			return guest_field(memory, entry_gva, FIELD_BTF_MODULE_BTF);
-	}
-	return 0;
-}
-
-struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, const struct code *module,
-					      struct guest_memory *memory)
-{
-	uint64_t btf_gva = find_module_btf(module, memory);
-	uint32_t size = (uint32_t)guest_field(memory, btf_gva, FIELD_BTF_SIZE);
-	g_autofree uint8_t *data = size <= MAX_MODULE_BTF_SIZE ? g_malloc(size) : NULL;
-	g_autofree char *path = NULL;
-	OWNED_FD fd = -1;
-
-	if (!data ||
-	    !paging_read(&memory->paging, guest_field(memory, btf_gva, FIELD_BTF_DATA), data, size))
-		return NULL;
 	/* libbpf before 1.4 declares btf__new_split(), but does not export it. */
-	fd = file_in_memory("btf", (struct bytes){ data, size }, NULL);
-	path = g_strdup_printf("/proc/self/fd/%d", fd);
+	OWNED_FD fd = file_in_memory("btf", btf, NULL);
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+
 	return index_functions(btf__parse_raw_split(path, self(kernel)->btf),
 			       btf__type_cnt(self(kernel)->btf));
 }

@@ -1,9 +1,9 @@
 #include "symbols/image/image.h"
 
+#include "base/cache.h"
 #include "base/decompress.h"
 #include "base/encode.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "symbols/image/elf_symbols.h"
 #include "symbols/image/kallsyms.h"
 #include "x86/bzimage.h"

@@ -1,8 +1,8 @@
 /* Taking a kernel's tables out of its image, or out of the cache if it has been seen before. */
 #pragma once
 
+#include "base/elf_file.h"
 #include "symbols/image/kernel.h"
-#include "x86/elf.h"
 
 /* Rename it whenever an entry's layout, or what goes into one, changes. */
 #define IMAGE_CACHE_KIND "kernels-2"

@@ -1,8 +1,8 @@
 /* What is known about a kernel before it runs. Every address here is a link-time one. */
 #pragma once
 
+#include "base/elf_file.h"
 #include "symbols/image/symtab.h"
-#include "x86/elf.h"
 #include "x86/orc.h"
 
 #define KERNEL_MAX_UNPACKED_SIZE GIB

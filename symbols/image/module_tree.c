@@ -2,10 +2,11 @@
 
 #include <fnmatch.h>
 
+#include "base/cache.h"
 #include "base/decompress.h"
+#include "base/elf_file.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "x86/elf.h"
 
 #define MAX_DEPTH 64
 #define MAX_INDEX_SIZE (64 * MIB)

@@ -4,11 +4,12 @@
 #include <archive_entry.h>
 #include <fcntl.h>
 
+#include "base/cache.h"
 #include "base/decompress.h"
+#include "base/elf_file.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/owned.h"
-#include "x86/elf.h"
 
 #define MAX_UNPACKED_SIZE (8 * GIB)
 #define MAX_FILES 100000

@@ -3,11 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/cache.h"
 #include "base/decompress.h"
+#include "base/elf_file.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "x86/bzimage.h"
-#include "x86/elf.h"
 
 #define MAX_LAYERS 3
 #define MAX_PLAIN_SIZE (4 * GIB) /* a vmlinux with DWARF can pass 1 GiB */

@@ -1,5 +1,5 @@
 /* Code that the kernel writes as it runs: BPF programs, ftrace trampolines and thunks. */
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 
 /* The shorter of the two sizes that KSYM_NAME_LEN has had. BPF names are cut to fit it. */
 #define BPF_NAME_SIZE 128

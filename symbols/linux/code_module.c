@@ -1,7 +1,7 @@
 /* Loaded modules, read from the guest's own list: text, symbols, ORC table and build id. */
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 
-#include "x86/elf.h"
+#include "base/elf_file.h"
 
 #define MODULE_NAME_SIZE 56
 #define MAX_MODULE_SYMBOLS (256 * 1024)

@@ -3,7 +3,7 @@
 #include "symbols/debug/debug_program.h"
 #include "symbols/debug/perf_map.h"
 #include "symbols/debug/program_file.h"
-#include "symbols/image/elf_symbols.h"
+#include "symbols/debug/program_symbols.h"
 
 /* Of the files that have the size of the one that is sought. */
 #define MAX_CANDIDATES 64
@@ -60,7 +60,7 @@ static struct code *code_of(const struct elf_file *headers, const struct debug_p
 	OWNED(elf_file) debug = elf_file_section(headers, ".symtab").bytes.size ?
 					NULL :
 					debug_program_find_symbols(program);
-	struct code *code = code_new(CODE_USER, name, elf_symbols_of_program(headers, debug));
+	struct code *code = code_new(CODE_USER, name, program_symbols_read(headers, debug));
 
 	code->path = g_strdup(program->host_path);
 	code->build_id = g_strdup(program->build_id);
@@ -102,7 +102,7 @@ void code_name_jit(struct code *code, struct bytes perf_map)
 struct code *code_with_debug_file(const struct code *code, const char *path)
 {
 	OWNED(elf_file) debug = program_file_open(path);
-	struct symtab *symtab = debug ? elf_symbols_extend(code->symtab, debug) : NULL;
+	struct symtab *symtab = debug ? program_symbols_extend(code->symtab, debug) : NULL;
 	struct code *named = symtab ? code_new(CODE_USER, code->name, symtab) : NULL;
 
 	if (!named)

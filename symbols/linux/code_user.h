@@ -1,7 +1,7 @@
 /* A program or library that a guest process has mapped. */
 #pragma once
 
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 #include "symbols/linux/mapping.h"
 
 /* The generated code of one process. Its addresses are the process's own. */

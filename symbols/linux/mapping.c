@@ -1,7 +1,7 @@
 #include "symbols/linux/mapping.h"
 
+#include "base/elf_file.h"
 #include "symbols/linux/guest_file.h"
-#include "x86/elf.h"
 
 #define VM_EXEC 0x4
 #define MAX_TREE_HEIGHT 64

@@ -1,6 +1,6 @@
 sources += files(
-  'code.c',
   'code_generated.c',
+  'code_loaded.c',
   'code_module.c',
   'code_user.c',
   'guest_file.c',

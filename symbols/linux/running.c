@@ -4,8 +4,8 @@
  */
 #include "symbols/linux/running.h"
 
+#include "base/cache.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "symbols/image/image.h"
 #include "symbols/image/kallsyms.h"
 #include "symbols/image/map.h"

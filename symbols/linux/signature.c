@@ -3,6 +3,8 @@
 #include "symbols/debug/demangle.h"
 #include "symbols/linux/task.h"
 
+#define MAX_MODULE_BTF_SIZE (64 * MIB)
+
 static const struct {
 	const char *name;
 	enum gpr gpr;
@@ -44,6 +46,36 @@ void signatures_free(struct signatures *signatures)
 	g_free(signatures);
 }
 
+/* The address of the module's struct btf, or 0. */
+static uint64_t find_module_btf(const struct code *module, struct guest_memory *memory)
+{
+	const uint64_t *fields = memory->layout->fields;
+	struct guest_list list = guest_list_start(memory, VARIABLE_BTF_MODULES);
+
+	while (layout_has(memory->layout, FIELD_BTF_MODULE_LIST, FIELD_BTF_SIZE) &&
+	       guest_list_next(memory, &list)) {
+		uint64_t entry_gva = list.link_gva - fields[FIELD_BTF_MODULE_LIST];
+
+		if (guest_field(memory, entry_gva, FIELD_BTF_MODULE_MODULE) ==
+		    module->link_gva - fields[FIELD_MODULE_LIST])
+			return guest_field(memory, entry_gva, FIELD_BTF_MODULE_BTF);
+	}
+	return 0;
+}
+
+static struct prototypes *read_module_btf(struct prototypes *kernel, const struct code *module,
+					  struct guest_memory *memory)
+{
+	uint64_t btf_gva = find_module_btf(module, memory);
+	uint32_t size = (uint32_t)guest_field(memory, btf_gva, FIELD_BTF_SIZE);
+	g_autofree uint8_t *data = size <= MAX_MODULE_BTF_SIZE ? g_malloc(size) : NULL;
+
+	if (!data ||
+	    !paging_read(&memory->paging, guest_field(memory, btf_gva, FIELD_BTF_DATA), data, size))
+		return NULL;
+	return prototypes_from_module_btf(kernel, (struct bytes){ data, size });
+}
+
 static void turn_to(struct signatures *signatures, const struct code *code,
 		    struct guest_memory *memory)
 {
@@ -55,7 +87,7 @@ static void turn_to(struct signatures *signatures, const struct code *code,
 	signatures->has_read_btf = true;
 	btf = signatures->btf;
 	if (btf && code->kind != CODE_KERNEL)
-		btf = prototypes_from_module_btf(btf, code, memory);
+		btf = read_module_btf(btf, code, memory);
 	signatures->code = code;
 	signatures->of_code = btf ?: prototypes_from_dwarf(code, signatures->search);
 }

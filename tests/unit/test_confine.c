@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/files.h"
-#include "base/recording_file.h"
+#include "host/output/file_rule.h"
+#include "host/output/recording_file.h"
 #include "host/target/kvm/confine.h"
 #include "tests/unit/unit.h"
 
@@ -75,13 +75,13 @@ TEST(threads_from_before_and_after_are_confined_too)
 
 static bool records_once(const char *path)
 {
-	OWNED(files) files = files_new();
+	OWNED(file_rule) files = file_rule_new();
 	OWNED(recording_file) file = recording_file_new(path);
-	bool started = files_check_output(files, FILE_RECORDED, "-o", path, NULL) &&
+	bool started = file_rule_check_output(files, FILE_RECORDED, "-o", path, NULL) &&
 		       recording_file_start(file, NULL) >= 0;
 
 	recording_file_settle(file, true);
-	return started && !files_check_output(files, FILE_RECORDED, "-o", path, NULL);
+	return started && !file_rule_check_output(files, FILE_RECORDED, "-o", path, NULL);
 }
 
 static bool records_twice(void)

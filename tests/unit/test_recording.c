@@ -1,6 +1,7 @@
 /* From samples through a file to each view. */
 #include <utime.h>
 
+#include "base/cache.h"
 #include "base/file.h"
 #include "host/export/export.h"
 #include "host/report/report.h"

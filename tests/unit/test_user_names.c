@@ -1,6 +1,6 @@
 /* Names that are in no ELF symbol table: Go's own, and those of generated code. */
 #include "symbols/debug/perf_map.h"
-#include "symbols/image/elf_symbols.h"
+#include "symbols/debug/program_symbols.h"
 #include "tests/unit/fake_go.h"
 #include "tests/unit/unit.h"
 
@@ -16,7 +16,7 @@ static void assert_go_is_named(const struct fake_go *go)
 	const uint64_t second = FAKE_GO_TEXT + FAKE_GO_FUNCTION_SIZE;
 	g_autoptr(GBytes) contents = fake_go_make(go);
 	OWNED(elf_file) file = elf_file_open_program(contents);
-	OWNED(symtab) symtab = elf_symbols_of_program(file, NULL);
+	OWNED(symtab) symtab = program_symbols_read(file, NULL);
 
 	assert_string_equal(name_at(symtab, FAKE_GO_TEXT - 1), "");
 	assert_string_equal(name_at(symtab, FAKE_GO_TEXT), "main.f");

@@ -1,4 +1,4 @@
-#include "base/files.h"
+#include "host/output/file_rule.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "base/magic.h"
+#include "host/output/magic.h"
 
 #define MAX_LINKS 40 /* as in Linux */
 #define OWN_DESCRIPTORS "/proc/self/fd"
@@ -21,12 +21,12 @@ struct file {
 	bool appended; /* what it holds stays */
 };
 
-struct files {
+struct file_rule {
 	GPtrArray *list;
 };
 
 /* Stops at one of our descriptors, as what lies behind that link is not ours to open again. */
-char *files_resolve(const char *path)
+char *file_resolve(const char *path)
 {
 	g_autofree char *descriptors = realpath(OWN_DESCRIPTORS, NULL);
 	g_autofree char *next = g_strdup(path);
@@ -49,10 +49,10 @@ char *files_resolve(const char *path)
 	return NULL;
 }
 
-int files_descriptor(const char *path)
+int file_descriptor(const char *path)
 {
 	g_autofree char *descriptors = realpath(OWN_DESCRIPTORS, NULL);
-	g_autofree char *real = files_resolve(path);
+	g_autofree char *real = file_resolve(path);
 	g_autofree char *folder = real ? g_path_get_dirname(real) : NULL;
 	guint64 number;
 
@@ -71,7 +71,7 @@ static bool is_same_inode(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-bool files_are_same(const char *a, const char *b)
+bool file_is_same(const char *a, const char *b)
 {
 	struct stat first, second;
 
@@ -92,14 +92,14 @@ static bool starts_with(const char *path, const char *magic)
 	return fd >= 0 && read(fd, start, sizeof(start) - 1) > 0 && g_str_has_prefix(start, magic);
 }
 
-bool files_is_recording(const char *path)
+bool file_is_recording(const char *path)
 {
 	return starts_with(path, FORMAT_MAGIC);
 }
 
-bool files_is_appended(const char *path)
+bool file_is_appended(const char *path)
 {
-	return files_are_same(path, g_getenv("GITHUB_STEP_SUMMARY") ?: "");
+	return file_is_same(path, g_getenv("GITHUB_STEP_SUMMARY") ?: "");
 }
 
 /* A file system without locks is no reason to refuse a run. */
@@ -110,7 +110,7 @@ static bool take_lock(int fd, int kind, const char *path, GError **error)
 		    path);
 }
 
-bool files_lock(int fd, const char *path, GError **error)
+bool file_lock(int fd, const char *path, GError **error)
 {
 	return take_lock(fd, LOCK_EX, path, error);
 }
@@ -131,9 +131,9 @@ static struct file *file_new(enum file_use use, const char *role, const char *pa
 	file->use = use;
 	file->role = g_strdup(role);
 	file->path = g_strdup(is_output && strcmp(path, "-") == 0 ? "/dev/stdout" : path);
-	file->real = files_resolve(file->path);
-	file->descriptor = is_output ? files_descriptor(path) : -1;
-	file->appended = use == FILE_WRITTEN && (file->descriptor >= 0 || files_is_appended(path));
+	file->real = file_resolve(file->path);
+	file->descriptor = is_output ? file_descriptor(path) : -1;
+	file->appended = use == FILE_WRITTEN && (file->descriptor >= 0 || file_is_appended(path));
 	if (file->descriptor >= 0)
 		fstat(file->descriptor, &file->status);
 	else
@@ -141,36 +141,38 @@ static struct file *file_new(enum file_use use, const char *role, const char *pa
 	return file;
 }
 
-struct files *files_new(void)
+struct file_rule *file_rule_new(void)
 {
-	struct files *files = g_new(struct files, 1);
+	struct file_rule *files = g_new(struct file_rule, 1);
 
 	files->list = g_ptr_array_new_with_free_func((GDestroyNotify)file_free);
 	return files;
 }
 
-void files_free(struct files *files)
+void file_rule_free(struct file_rule *files)
 {
 	g_ptr_array_unref(files->list);
 	g_free(files);
 }
 
-void files_add_input(struct files *files, enum file_use use, const char *role, const char *path)
+void file_rule_add_input(struct file_rule *files, enum file_use use, const char *role,
+			 const char *path)
 {
 	if (path)
 		g_ptr_array_add(files->list, file_new(use, role, path));
 }
 
-void files_add_inputs(struct files *files, enum file_use use, const char *role, char *const *paths)
+void file_rule_add_inputs(struct file_rule *files, enum file_use use, const char *role,
+			  char *const *paths)
 {
 	for (; paths && *paths; paths++)
-		files_add_input(files, use, role, *paths);
+		file_rule_add_input(files, use, role, *paths);
 }
 
 /* Why it cannot be written, or NULL. */
 static const char *find_unsupported_reason(const struct file *file)
 {
-	g_autofree char *real = files_resolve(file->path);
+	g_autofree char *real = file_resolve(file->path);
 	g_autofree char *folder = real ? g_path_get_dirname(real) : NULL;
 	mode_t mode = file->status.st_mode;
 	int fd = file->descriptor;
@@ -216,7 +218,7 @@ static bool is_taken_from(const struct file *folder, const struct file *output)
 	if (!S_ISREG(output->status.st_mode) || !is_below(output->real ?: "", folder->real ?: "?"))
 		return false;
 	if (folder->use == FILE_COPIED && !is_below(here ?: "", folder->real ?: "?"))
-		return !files_is_recording(output->path);
+		return !file_is_recording(output->path);
 	return starts_with(output->path, "\177ELF") || starts_with(output->path, "#!");
 }
 
@@ -233,7 +235,7 @@ static bool clash(const struct file *other, const struct file *output)
 	       is_same_inode(&output->status, &other->status);
 }
 
-static bool check_file(const struct files *files, const struct file *output, GError **error)
+static bool check_file(const struct file_rule *files, const struct file *output, GError **error)
 {
 	OWNED_FD fd = output->appended ? -1 : open_regular(output->path);
 
@@ -251,14 +253,14 @@ static bool check_file(const struct files *files, const struct file *output, GEr
 			    output->path, output->role,
 			    S_ISDIR(other->status.st_mode) ? "a file of " : "", other->role);
 	}
-	if (output->use != FILE_RECORDED && files_is_recording(output->path))
+	if (output->use != FILE_RECORDED && file_is_recording(output->path))
 		return fail(error, "%s would overwrite a recording, '%s'\nName another file.",
 			    output->role, output->path);
 	return fd < 0 || take_lock(fd, LOCK_SH, output->path, error);
 }
 
 /* Puts the output in @written, and for a recording the files beside it that a run may replace. */
-static bool check_output(const struct files *files, enum file_use use, const char *role,
+static bool check_output(const struct file_rule *files, enum file_use use, const char *role,
 			 const char *path, GPtrArray *written, GError **error)
 {
 	static const char *const suffixes[] = { FILES_OLD, FILES_OLDER, FILES_FAILED };
@@ -283,16 +285,16 @@ static bool check_output(const struct files *files, enum file_use use, const cha
 	return true;
 }
 
-bool files_check_output(const struct files *files, enum file_use use, const char *role,
-			const char *path, GError **error)
+bool file_rule_check_output(const struct file_rule *files, enum file_use use, const char *role,
+			    const char *path, GError **error)
 {
 	g_autoptr(GPtrArray) written = g_ptr_array_new_with_free_func((GDestroyNotify)file_free);
 
 	return check_output(files, use, role, path, written, error);
 }
 
-bool files_add_output(struct files *files, enum file_use use, const char *role, const char *path,
-		      GError **error)
+bool file_rule_add_output(struct file_rule *files, enum file_use use, const char *role,
+			  const char *path, GError **error)
 {
 	g_autoptr(GPtrArray) written = g_ptr_array_new_with_free_func((GDestroyNotify)file_free);
 

@@ -1,4 +1,4 @@
-#include "x86/elf.h"
+#include "base/elf_file.h"
 
 #include "base/error.h"
 

@@ -1,26 +1,6 @@
-#include "symbols/linux/code.h"
+#include "symbols/linux/code_loaded.h"
 
-#include "base/file.h"
 #include "symbols/linux/hooks.h"
-
-static struct code *code_alloc(enum code_kind kind, const char *name, const struct symtab *symtab)
-{
-	struct code *code = g_atomic_rc_box_new0(struct code);
-
-	code->kind = kind;
-	code->name = g_strdup(name);
-	code->symtab = symtab;
-	code->captured = g_new0(atomic_bool, symtab->functions->len + 1);
-	return code;
-}
-
-struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab)
-{
-	struct code *code = code_alloc(kind, name, symtab);
-
-	code->owned_symtab = symtab;
-	return code;
-}
 
 static bool is_thunk(const char *name)
 {
@@ -50,7 +30,7 @@ static void find_thunks(struct code *code)
 
 struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
 {
-	struct code *code = code_alloc(CODE_KERNEL, "vmlinux", kernel->symtab);
+	struct code *code = code_new_borrowing(CODE_KERNEL, "vmlinux", kernel->symtab);
 
 	code->path = g_strdup(kernel->debug_path);
 	code->build_id = g_strdup(kernel->build_id);
@@ -65,44 +45,6 @@ struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
 	hooks_find_trampolines(kernel->symtab, slide, code->traits.trampolines);
 	code->traits.no_unwinder = kernel->no_unwinder;
 	return code;
-}
-
-struct code *code_ref(struct code *code)
-{
-	return g_atomic_rc_box_acquire(code);
-}
-
-static void code_clear(void *box)
-{
-	struct code *code = box;
-
-	g_free(code->name);
-	g_free(code->path);
-	g_free(code->build_id);
-	g_free(code->file_version);
-	g_free(code->captured);
-	symtab_free(code->owned_symtab);
-	orc_table_free(code->owned_orc);
-	cfi_table_free(code->owned_cfi);
-}
-
-void code_unref(struct code *code)
-{
-	if (code)
-		g_atomic_rc_box_release_full(code, code_clear);
-}
-
-void code_note_file(struct code *code)
-{
-	if (code->path && !code->file_version && !(code->build_id && *code->build_id))
-		code->file_version = file_version(code->path);
-}
-
-void code_place(struct code *code, uint64_t gva, uint64_t size)
-{
-	code->region.start_gva = gva;
-	code->region.end_gva = gva + size;
-	code->region.bias = gva;
 }
 
 void code_add_fingerprint(struct code *code, struct guest_memory *memory, uint64_t gva, size_t size)

@@ -1,4 +1,4 @@
-#include "base/recording_file.h"
+#include "host/output/recording_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/files.h"
+#include "host/output/file_rule.h"
 
 enum {
 	CURRENT,
@@ -31,7 +31,7 @@ struct recording_file *recording_file_new(const char *path)
 	static const char *const suffixes[] = { "", FILES_OLD, FILES_OLDER, FILES_FAILED };
 	struct recording_file *file = g_new0(struct recording_file, 1);
 	g_autofree char *real =
-		path && g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? files_resolve(path) : NULL;
+		path && g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? file_resolve(path) : NULL;
 
 	file->name = g_strdup(path ?: "a temporary file in TMPDIR");
 	for (unsigned i = 0; path && i < PATH_COUNT; i++)
@@ -58,8 +58,8 @@ static bool lock_earlier(struct recording_file *file, unsigned index, GError **e
 	int fd = file->locks[index] = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	g_autofree char *locked = g_strdup_printf("/proc/self/fd/%d", fd);
 
-	return fd < 0 || (files_lock(fd, path, error) &&
-			  (files_are_same(path, locked) || fail_overtaken(file, error)));
+	return fd < 0 || (file_lock(fd, path, error) &&
+			  (file_is_same(path, locked) || fail_overtaken(file, error)));
 }
 
 /* Not every file system can refuse to replace a file. */
@@ -102,7 +102,7 @@ static bool create(struct recording_file *file, GError **error)
 	if (file->fd < 0)
 		return cannot_write(file, error);
 	file->unsettled =
-		files_lock(file->fd, file->name, error) && make_way(file, error) &&
+		file_lock(file->fd, file->name, error) && make_way(file, error) &&
 		(rename_to_free_name(temporary, file->paths[CURRENT]) ||
 		 (errno == EEXIST ? fail_overtaken(file, error) : cannot_write(file, error)));
 	if (!file->unsettled) {
@@ -115,12 +115,12 @@ static bool create(struct recording_file *file, GError **error)
 static bool adopt(struct recording_file *file, int descriptor, GError **error)
 {
 	file->fd = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-	return file->fd >= 0 ? files_lock(file->fd, file->name, error) : cannot_write(file, error);
+	return file->fd >= 0 ? file_lock(file->fd, file->name, error) : cannot_write(file, error);
 }
 
 int recording_file_start(struct recording_file *file, GError **error)
 {
-	int descriptor = files_descriptor(file->name);
+	int descriptor = file_descriptor(file->name);
 
 	if (file->fd >= 0) {
 		fd_close(&file->fd);
@@ -140,7 +140,7 @@ int recording_file_start(struct recording_file *file, GError **error)
 /* Someone may have moved it, and put another file there. */
 static bool is_in_place(const struct recording_file *file)
 {
-	return files_are_same(file->paths[CURRENT], file->handle);
+	return file_is_same(file->paths[CURRENT], file->handle);
 }
 
 void recording_file_settle(struct recording_file *file, bool useful)

@@ -1,4 +1,4 @@
-#include "base/destination.h"
+#include "host/output/destination.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/files.h"
+#include "host/output/file_rule.h"
 
 struct destination {
 	const char *path; /* NULL for standard output */
@@ -47,18 +47,18 @@ static char *temporary_name(const struct destination *destination)
 
 static bool is_written_as_is(const char *path)
 {
-	return files_descriptor(path) >= 0 || files_is_appended(path) ||
+	return file_descriptor(path) >= 0 || file_is_appended(path) ||
 	       (g_file_test(path, G_FILE_TEST_EXISTS) &&
 		!g_file_test(path, G_FILE_TEST_IS_REGULAR));
 }
 
 static int open_as_is(const char *path)
 {
-	int descriptor = files_descriptor(path);
+	int descriptor = file_descriptor(path);
 
 	if (descriptor >= 0)
 		return fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	return open(path, O_WRONLY | O_CLOEXEC | (files_is_appended(path) ? O_APPEND : 0));
+	return open(path, O_WRONLY | O_CLOEXEC | (file_is_appended(path) ? O_APPEND : 0));
 }
 
 static int open_beside(struct destination *destination, mode_t mode)
@@ -92,7 +92,7 @@ static int open_file(struct destination *destination)
 
 	if (is_written_as_is(destination->path))
 		return open_as_is(destination->path);
-	destination->target = files_resolve(destination->path);
+	destination->target = file_resolve(destination->path);
 	if (!destination->target)
 		return -1;
 	replaces = stat(destination->target, &old) == 0;
@@ -112,7 +112,7 @@ int destination_open_live(const char *path, GError **error)
 	bool as_is = is_written_as_is(path);
 	OWNED_FD fd = as_is ? open_as_is(path) : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
 
-	if (fd < 0 ? cannot_write(path, error) : as_is || files_lock(fd, path, error))
+	if (fd < 0 ? cannot_write(path, error) : as_is || file_lock(fd, path, error))
 		return fd_steal(&fd);
 	return -1;
 }

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "symbols/linux/guest_memory.h"
+#include "symbols/image/kernel.h"
 #include "x86/unwind.h"
 
 /* Stored in recordings: only append. */
@@ -53,9 +53,10 @@ struct code {
 	struct cfi_table *owned_cfi;
 };
 
-/* @symtab is taken over. */
+/* The first takes over @symtab. With the second it stays the caller's, and must outlive the code.
+ */
 struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab);
-struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide);
+struct code *code_new_borrowing(enum code_kind kind, const char *name, const struct symtab *symtab);
 struct code *code_ref(struct code *code);
 void code_unref(struct code *code);
 DEFINE_OWNED_WITH(code, code_unref);
@@ -66,36 +67,7 @@ void code_note_file(struct code *code);
 /* Places @code at @gva, where its addresses count from. */
 void code_place(struct code *code, uint64_t gva, uint64_t size);
 
-/* Remembers what the guest has at @gva now. */
-void code_add_fingerprint(struct code *code, struct guest_memory *memory, uint64_t gva,
-			  size_t size);
-
-/* False once the guest has unloaded it. Safe on the sample path. */
-bool code_is_loaded(const struct code *code, struct guest_memory *memory);
-
 static inline bool code_covers(const struct code *code, uint64_t gva)
 {
 	return unwind_region_covers(&code->region, gva);
 }
-
-/* Each searches one of the guest's lists for the code at @gva, and copies out what it needs. */
-struct code *code_find_module(struct guest_memory *memory, uint64_t gva);
-struct code *code_find_bpf(struct guest_memory *memory, uint64_t gva);
-struct code *code_find_trampoline(struct guest_memory *memory, uint64_t gva);
-
-/* These are on no list, and are known by their looks. */
-struct code *code_find_thunks(struct guest_memory *memory, uint64_t gva);
-
-/* Of uint64_t: where the text, and any init text, of each loaded module starts. */
-GArray *code_list_modules(struct guest_memory *memory);
-
-/* Writes the name of the module's variable that holds @gva. Slow: it reads all their symbols. */
-bool code_name_module_data(struct guest_memory *memory, uint64_t gva, char *name, size_t size);
-
-/* Gives a module the ORC table that the guest holds for it. */
-void code_load_orc(struct code *code, struct guest_memory *memory, uint64_t ips_gva,
-		   uint64_t entries_gva, uint64_t count);
-
-/* Looks for a module's build id in the guest's @size bytes at @gva, and makes it a fingerprint. */
-void code_load_build_id(struct code *code, struct guest_memory *memory, uint64_t gva,
-			uint64_t size);

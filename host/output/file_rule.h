@@ -20,33 +20,35 @@ enum file_use {
 	FILE_RECORDED,
 };
 
-struct files;
+struct file_rule;
 
-struct files *files_new(void);
-void files_free(struct files *files);
-DEFINE_OWNED(files);
+struct file_rule *file_rule_new(void);
+void file_rule_free(struct file_rule *files);
+DEFINE_OWNED(file_rule);
 
 /* Messages name a file by its @role, such as "--kernel". A @path or @paths of NULL is none. */
-void files_add_input(struct files *files, enum file_use use, const char *role, const char *path);
-void files_add_inputs(struct files *files, enum file_use use, const char *role, char *const *paths);
-bool files_add_output(struct files *files, enum file_use use, const char *role, const char *path,
-		      GError **error);
+void file_rule_add_input(struct file_rule *files, enum file_use use, const char *role,
+			 const char *path);
+void file_rule_add_inputs(struct file_rule *files, enum file_use use, const char *role,
+			  char *const *paths);
+bool file_rule_add_output(struct file_rule *files, enum file_use use, const char *role,
+			  const char *path, GError **error);
 
 /* The same check, without adding the output to the list. */
-bool files_check_output(const struct files *files, enum file_use use, const char *role,
-			const char *path, GError **error);
+bool file_rule_check_output(const struct file_rule *files, enum file_use use, const char *role,
+			    const char *path, GError **error);
 
 /* Where the links of @path lead, even if no file is there yet. NULL, with errno, if nowhere. */
-char *files_resolve(const char *path);
+char *file_resolve(const char *path);
 
 /* The descriptor that @path stands for, as "-", /dev/stdout and /dev/fd/3 do; or -1. */
-int files_descriptor(const char *path);
+int file_descriptor(const char *path);
 
-bool files_are_same(const char *a, const char *b);
-bool files_is_recording(const char *path);
+bool file_is_same(const char *a, const char *b);
+bool file_is_recording(const char *path);
 
 /* Whether @path is the job summary of GitHub Actions, to which every step adds. */
-bool files_is_appended(const char *path);
+bool file_is_appended(const char *path);
 
 /* Keeps other runs from the file until @fd is closed. Fails if one of them has it. */
-bool files_lock(int fd, const char *path, GError **error);
+bool file_lock(int fd, const char *path, GError **error);

@@ -1,0 +1,5 @@
+sources += files(
+  'destination.c',
+  'file_rule.c',
+  'recording_file.c',
+)

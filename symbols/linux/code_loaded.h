@@ -1,0 +1,36 @@
+/* Finding the code that a running kernel has loaded, and checking that it is still there. */
+#pragma once
+
+#include "symbols/debug/code.h"
+#include "symbols/linux/guest_memory.h"
+
+struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide);
+
+/* Remembers what the guest has at @gva now. */
+void code_add_fingerprint(struct code *code, struct guest_memory *memory, uint64_t gva,
+			  size_t size);
+
+/* False once the guest has unloaded it. Safe on the sample path. */
+bool code_is_loaded(const struct code *code, struct guest_memory *memory);
+
+/* Each searches one of the guest's lists for the code at @gva, and copies out what it needs. */
+struct code *code_find_module(struct guest_memory *memory, uint64_t gva);
+struct code *code_find_bpf(struct guest_memory *memory, uint64_t gva);
+struct code *code_find_trampoline(struct guest_memory *memory, uint64_t gva);
+
+/* These are on no list, and are known by their looks. */
+struct code *code_find_thunks(struct guest_memory *memory, uint64_t gva);
+
+/* Of uint64_t: where the text, and any init text, of each loaded module starts. */
+GArray *code_list_modules(struct guest_memory *memory);
+
+/* Writes the name of the module's variable that holds @gva. Slow: it reads all their symbols. */
+bool code_name_module_data(struct guest_memory *memory, uint64_t gva, char *name, size_t size);
+
+/* Gives a module the ORC table that the guest holds for it. */
+void code_load_orc(struct code *code, struct guest_memory *memory, uint64_t ips_gva,
+		   uint64_t entries_gva, uint64_t count);
+
+/* Looks for a module's build id in the guest's @size bytes at @gva, and makes it a fingerprint. */
+void code_load_build_id(struct code *code, struct guest_memory *memory, uint64_t gva,
+			uint64_t size);
