@@ -20,6 +20,7 @@ foreach name : [
   'guest',
   'hooks',
   'inlined',
+  'insn',
   'kallsyms',
   'model',
   'numbers',

@@ -68,7 +68,9 @@ GArray *disasm(struct bytes code, uint64_t address, bool is_32bit, GError **erro
 		if (!describe_newer(code, &out) &&
 		    cs_disasm_iter(handle, &rest.data, &rest.size, &next, insn))
 			describe(handle, insn, &out);
-		if (!*out.text)
+		out.is_known = *out.text;
+		out.kind = insn_decode(code.data, out.size).kind;
+		if (!out.is_known)
 			g_snprintf(out.text, sizeof(out.text), ".byte   0x%02x", code.data[0]);
 		g_array_append_val(listing, out);
 		code = bytes_slice(code, out.size, code.size - out.size);

@@ -6,5 +6,7 @@ sources += files(
   'insn.c',
   'orc.c',
   'paging.c',
+  'prologue.c',
+  'rewind.c',
   'unwind.c',
 )

@@ -46,7 +46,10 @@ struct regs {
 	uint64_t gs_base;
 	uint64_t kernel_gs_base; /* 0 where the target does not have it at hand */
 	bool user;
-	/* Set only by insn_rewind(): @ip returns to user mode here, and the rest are the user's. */
+	/*
+	 * Set only by rewind_insn(), if the instruction at @ip has returned to user mode: the
+	 * address that it went to. The general registers are then the user's.
+	 */
 	uint64_t user_return_ip;
 };
 

@@ -1,46 +1,23 @@
 #include "x86/unwind.h"
 
 #include "x86/insn.h"
-
-/* Linux's struct pt_regs, in words. Its last five are the frame that the CPU pushes. */
-enum {
-	PT_R15,
-	PT_R14,
-	PT_R13,
-	PT_R12,
-	PT_BP,
-	PT_BX,
-	PT_R11,
-	PT_R10,
-	PT_R9,
-	PT_R8,
-	PT_AX,
-	PT_CX,
-	PT_DX,
-	PT_SI,
-	PT_DI,
-	PT_IP = 16,
-	PT_CS,
-	PT_FLAGS,
-	PT_SP,
-	PT_SS,
-	PT_WORDS,
-};
+#include "x86/prologue.h"
+#include "x86/pt_regs.h"
 
 #define WORD ((uint64_t)8)
-#define KERNEL_CS 0x10
-#define USER_CS 0x33
-#define USER32_CS 0x23
 
-/* Task, softirq, hardirq, entry and five exception stacks: a true stack switches less often. */
+/*
+ * The stack pointer only rises in a walk, unless it moves to another stack. A CPU has nine: task,
+ * softirq, hardirq, entry, and five for exceptions. More moves than this mean a loop.
+ */
 #define MAX_STACK_SWITCHES 12
 
-/* Linux stuffs the return predictor with 16, and may have come there through two more thunks. */
+/* Linux fills the return predictor with 16 calls, and may have come through two more thunks. */
 #define MAX_THUNK_CALLS 18
 
 #define MAX_FRAME_SIZE 2048
 
-/* Of generated code that sets up no frame: a stub, or a small leaf. */
+/* The most that generated code without a frame, a stub or a small leaf, is taken to span. */
 #define MAX_BARE_JIT_SIZE 4096
 
 #define BIT(gpr) (1U << (gpr))
@@ -60,9 +37,9 @@ struct walk {
 	const struct regs *live;
 	uint64_t saved_gva;
 
-	/* In user mode. @sp and @bp above stand for theirs in @gpr. */
-	uint64_t *gpr; /* CFI_REGISTERS of them */
-	uint32_t known;
+	/* Only for user mode. @sp and @bp above are newer than their copies in @gpr. */
+	uint64_t *gpr;	/* CFI_REGISTERS of them */
+	uint32_t known; /* a bit for each of those whose value is known */
 	bool is_32bit;
 	bool in_jit;
 	bool chained; /* @bp was read from a frame, and so is a frame pointer */
@@ -87,14 +64,14 @@ const char *unwind_stop_name(enum unwind_stop stop)
 	return stop < UNWIND_STOP_COUNT ? names[stop] : "other";
 }
 
-static bool read_scratch(struct walk *walk, enum gpr gpr, unsigned saved_word, uint64_t *value)
+static bool read_scratch(struct walk *walk, enum gpr gpr, uint64_t *value)
 {
 	if (walk->live) {
 		*value = walk->live->gpr[gpr];
 		return true;
 	}
 	return walk->saved_gva &&
-	       paging_read_u64(walk->paging, walk->saved_gva + saved_word * WORD, value);
+	       paging_read_u64(walk->paging, walk->saved_gva + pt_regs_word(gpr) * WORD, value);
 }
 
 /* The stack pointer of the caller, or the address of saved registers. */
@@ -117,15 +94,15 @@ static bool frame_address(struct walk *walk, const struct orc_rule *rule, uint64
 	case ORC_REG_BP_INDIRECT:
 		return paging_read_u64(walk->paging, walk->bp + offset, address);
 	case ORC_REG_AX:
-		return read_scratch(walk, GPR_AX, PT_AX, address);
+		return read_scratch(walk, GPR_AX, address);
 	case ORC_REG_DX:
-		return read_scratch(walk, GPR_DX, PT_DX, address);
+		return read_scratch(walk, GPR_DX, address);
 	case ORC_REG_DI:
-		return read_scratch(walk, GPR_DI, PT_DI, address);
+		return read_scratch(walk, GPR_DI, address);
 	case ORC_REG_R10:
-		return read_scratch(walk, GPR_R10, PT_R10, address);
+		return read_scratch(walk, GPR_R10, address);
 	case ORC_REG_R13:
-		return read_scratch(walk, GPR_R13, PT_R13, address);
+		return read_scratch(walk, GPR_R13, address);
 	default:
 		return false;
 	}
@@ -143,7 +120,7 @@ static inline int64_t find_trampoline(const struct walk *walk, uint64_t gva, enu
 				return (int64_t)(gva - kernel[*hook].gva);
 		return -1;
 	}
-	/* It starts a page, which spares most frames the question. */
+	/* The trampoline starts a page, so most addresses need no look at the process. */
 	if (gva % GUEST_PAGE_SIZE >= UNWIND_USER_TRAMPOLINE_SIZE)
 		return -1;
 	*hook = UNWIND_HOOK_URETPROBE;
@@ -234,9 +211,10 @@ static bool is_code_selector(uint64_t cs)
 }
 
 /*
- * error_entry() pushes registers below its own return address, and then jumps to sync_regs() or to
- * a return thunk. Seen from there, its caller has all of them, although the rule at the call knows
- * only the CPU's frame, and expects it at @frame_gva. So does the "mov %rax,%rsp" after the call.
+ * Whether a whole pt_regs lies at the stack pointer, although the ORC rule expects only the CPU's
+ * frame, at @frame_gva. That happens to the caller of error_entry(), which pushes the registers
+ * and moves its own return address below them. The caller's rule is out of date from then until
+ * the "mov %rax, %rsp" after the call has run.
  */
 static bool has_all_regs_above(struct walk *walk, uint64_t frame_gva)
 {
@@ -323,29 +301,31 @@ static enum unwind_stop step_thunk(struct walk *walk)
 }
 
 /*
- * A trampoline that runs stands where the traced function stood, and returns to its caller. Its
- * rules are missing, or say that the stack ends, so its instructions tell how deep it is.
+ * A traced function has returned into a tracer's trampoline, which will go on to the true caller.
+ * The trampoline's rules are missing, or say that the stack ends. So its instructions, of which
+ * @offset bytes have run, have to tell how much it has pushed.
  */
 static enum unwind_stop step_trampoline(struct walk *walk, enum unwind_hook hook, uint64_t offset)
 {
 	struct unwind_hooked hooked = { hook, walk->sp - WORD, !walk->nested };
 	uint64_t depth, gva = 0;
 
-	/* The system call of a uretprobe undoes the pushes for a while. */
+	/* During its system call, a uretprobe's trampoline has its stack pointer back at the start.
+	 */
 	if (walk->user)
 		gva = walk->code->saved_return(walk->code->context, &hooked);
 	if (gva)
 		return step_to_caller(walk, hooked.slot_gva, gva);
-	if (!insn_stack_depth(walk->paging, walk->ip - offset, walk->ip, &depth))
+	if (!prologue_stack_depth(walk->paging, walk->ip - offset, walk->ip, &depth))
 		return UNWIND_TRAMPOLINE;
 	hooked.slot_gva += depth;
-	/* With frame pointers, it points to the registers that it has saved, plus one. */
+	/* With frame pointers, the trampoline sets RBP to the address of its pt_regs, plus one. */
 	if (!walk->user && walk->bp == walk->sp + 1)
 		walk->bp = paging_u64(walk->paging, walk->sp + PT_BP * WORD);
 	gva = walk->code->saved_return(walk->code->context, &hooked);
 	if (gva)
 		return step_to_caller(walk, hooked.slot_gva, gva);
-	/* These put the address back before they return. */
+	/* Kretprobes and uretprobes put the true address back on the stack before they return. */
 	if (hook != UNWIND_HOOK_GRAPH && holds_return_address(walk, hooked.slot_gva))
 		return step_return(walk, hooked.slot_gva);
 	return UNWIND_TRAMPOLINE;
@@ -364,9 +344,10 @@ static enum unwind_stop step_last_frame(struct walk *walk)
 }
 
 /*
- * A JIT does not clear the slots of a frame, so the top of the stack is often what an earlier call
- * has left there. A direct call tells whether it led here. Of the others, only a call from compiled
- * code is believed, as that may keep no frame pointer to go on by.
+ * Whether @slot_gva holds the return address of generated code that has no frame. A JIT does not
+ * clear its frames, so the word may be left over from an earlier call. After a direct call, the
+ * target shows whether it led here. An indirect call is believed only if it comes from compiled
+ * code, because that may keep no frame pointer, and then there is no other way on.
  */
 static bool has_called_bare_jit(struct walk *walk, uint64_t slot_gva)
 {
@@ -377,7 +358,7 @@ static bool has_called_bare_jit(struct walk *walk, uint64_t slot_gva)
 		return false;
 	if (target)
 		return walk->ip - target < MAX_BARE_JIT_SIZE &&
-		       !insn_builds_frame(walk->paging, target, walk->ip);
+		       !prologue_starts_before(walk->paging, target, walk->ip);
 	caller = walk->code->region(walk->code->context, gva - 1);
 	return !caller || !caller->is_jit;
 }
@@ -385,16 +366,16 @@ static bool has_called_bare_jit(struct walk *walk, uint64_t slot_gva)
 /* Interrupted code may be without its frame, and following the pointer would skip its caller. */
 static bool find_bare_return(struct walk *walk, uint64_t *slot_gva)
 {
-	enum insn_frame state =
-		insn_frame_state(walk->paging, function_of(walk, walk->ip), walk->ip);
+	enum prologue_state state =
+		prologue_state_at(walk->paging, function_of(walk, walk->ip), walk->ip);
 
-	/* While the kernel handles a uprobe on the push, that is yet to happen. */
+	/* With a uprobe on the push, the IP is past it before it has run. So check the stack. */
 	*slot_gva = walk->sp;
-	if (state == INSN_FRAME_PUSHED && word_at(walk, walk->sp) == walk->bp)
+	if (state == PROLOGUE_PUSHED && word_at(walk, walk->sp) == walk->bp)
 		*slot_gva += word_size(walk);
 	if (walk->in_jit)
-		return state != INSN_FRAME_UNKNOWN || has_called_bare_jit(walk, *slot_gva);
-	return state != INSN_FRAME_BUILT && holds_return_address(walk, *slot_gva);
+		return state != PROLOGUE_UNKNOWN || has_called_bare_jit(walk, *slot_gva);
+	return state != PROLOGUE_BUILT && holds_return_address(walk, *slot_gva);
 }
 
 static enum unwind_stop step_frame_pointer(struct walk *walk)
@@ -419,32 +400,50 @@ static enum unwind_stop step_frame_pointer(struct walk *walk)
 }
 
 /*
- * That loop is one of several alternatives for the same bytes, and the rules there are a mix of
- * all. So this drops what the loop has pushed, and returns the address of the MOV before it.
+ * Linux fills the CPU's return predictor with a loop of calls that never return. That loop is one
+ * of several alternatives for the same bytes, and the ORC rules there are a mix of all of them. If
+ * @gva lies in it, this drops what the loop has pushed, and returns the address of the MOV before
+ * it, whose rule is sound. Otherwise it returns @gva.
  */
 static uint64_t leave_stuffing_loop(struct walk *walk, uint64_t gva)
 {
-	const uint64_t mov_size = 7, slot_size = 6;
-	uint64_t loop = insn_stuffing_loop(walk->paging, gva);
+	/* Two calls, each over an INT3, and "add $16, %rsp". A DEC and a JNZ close the loop. */
+	static const char body[] = "\xe8\1\0\0\0\xcc\xe8\1\0\0\0\xcc\x48\x83\xc4\x10";
+	enum {
+		MOV_SIZE = 7,
+		SLOT_SIZE = INSN_CALL_SIZE + 1,
+		BODY_SIZE = sizeof(body) - 1,
+		LOOP_SIZE = BODY_SIZE + 5
+	};
+	uint8_t code[LOOP_SIZE + BODY_SIZE];
 
-	if (!loop)
+	if (!paging_read(walk->paging, gva - LOOP_SIZE, code, sizeof(code)))
 		return gva;
-	if (gva - loop <= 2 * slot_size)
-		walk->sp += (gva - loop) / slot_size * WORD;
-	return loop - mov_size;
+	/* Every sample comes here, and memmem() takes longer to set up than this does to finish. */
+	for (const uint8_t *at = code;
+	     (at = memchr(at, OPCODE_CALL, (size_t)(code + LOOP_SIZE + 1 - at))); at++) {
+		uint64_t offset = (uint64_t)(code + LOOP_SIZE - at);
+
+		if (memcmp(at, body, BODY_SIZE) != 0)
+			continue;
+		if (offset <= (uint64_t)2 * SLOT_SIZE)
+			walk->sp += offset / SLOT_SIZE * WORD;
+		return gva - offset - MOV_SIZE;
+	}
+	return gva;
 }
 
-/* Such as the preamble before a function, or clear_bhb_loop(), which keeps a frame pointer. */
+/* For code that ORC leaves out, such as the padding before a function, or clear_bhb_loop(). */
 static enum unwind_stop step_without_rule(struct walk *walk, uint64_t gva)
 {
-	enum insn_frame state = insn_frame_state(walk->paging, function_of(walk, gva), gva);
+	enum prologue_state state = prologue_state_at(walk->paging, function_of(walk, gva), gva);
 	uint64_t slot;
 
-	if (state == INSN_FRAME_UNKNOWN)
+	if (state == PROLOGUE_UNKNOWN)
 		return UNWIND_NO_RULE;
 	if (walk->interrupted && find_bare_return(walk, &slot))
 		return step_return(walk, slot);
-	if (state != INSN_FRAME_BUILT || walk->bp - walk->sp > MAX_FRAME_SIZE ||
+	if (state != PROLOGUE_BUILT || walk->bp - walk->sp > MAX_FRAME_SIZE ||
 	    !holds_return_address(walk, walk->bp + WORD))
 		return UNWIND_NO_RULE;
 	return step_frame_pointer(walk);
@@ -509,8 +508,7 @@ static const struct cfi_rule *find_cfi(struct walk *walk, const struct unwind_re
 
 	/* A system call that never returns, such as sigreturn, can be the end of its function. */
 	if (rule->kind == CFI_ABSENT && walk->interrupted &&
-	    (paging_holds(walk->paging, gva - 2, "\x0f\x05", 2) ||
-	     paging_holds(walk->paging, gva - 2, "\xcd\x80", 2)))
+	    insn_follows_system_call(walk->paging, gva))
 		return cfi_cache_find(cache, region->cfi, gva - 1 - region->bias);
 	return rule;
 }
@@ -518,9 +516,7 @@ static const struct cfi_rule *find_cfi(struct walk *walk, const struct unwind_re
 /* Code for i386 may ask for its own address before it sets up its frame. */
 static bool follows_first_call(struct walk *walk)
 {
-	const uint64_t call_size = 5;
-
-	return walk->is_32bit && function_of(walk, walk->ip) == walk->ip - call_size &&
+	return walk->is_32bit && function_of(walk, walk->ip) == walk->ip - INSN_CALL_SIZE &&
 	       insn_follows_call(walk->paging, walk->ip) && holds_return_address(walk, walk->sp);
 }
 
@@ -576,8 +572,9 @@ static bool starts_thread(struct walk *walk, const struct unwind_region *region)
 
 /*
  * Generated code may be entered by a push of the return address and a jump, as Java's interpreter
- * does it. Such an address looks like any word that a register which is no frame pointer leads to.
- * So its frame is in doubt until the chain goes on to the return address of a call.
+ * does it. No call precedes such an address, so it cannot be told from the garbage that we find
+ * when RBP is not a frame pointer. Its frame is kept only if the walk goes on to a return address
+ * that does follow a call.
  */
 static bool is_in_doubt(struct walk *walk, const struct unwind_region *region)
 {
@@ -646,7 +643,7 @@ static enum unwind_stop walk_frames(struct walk *walk, struct unwind_stack *stac
 	return stop;
 }
 
-/* A chain that fills the whole stack is no accident. */
+/* Drops the frames that are still in doubt, unless they fill the stack, as garbage would not. */
 static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack)
 {
 	unsigned doubts = 0;
@@ -658,12 +655,9 @@ static enum unwind_stop walk_stack(struct walk *walk, struct unwind_stack *stack
 	return UNWIND_BAD_FRAME;
 }
 
-/* Where only the CPU's frame was saved, the other registers are known only if nothing has run. */
+/* They are still in the vCPU, or in a pt_regs. Failing both, only IP, SP and BP are known. */
 static void find_user_registers(const struct walk *walk, struct unwind_user *user)
 {
-	static const uint8_t words[GPR_COUNT] = { PT_AX,  PT_CX,  PT_DX,  PT_BX, PT_SP,	 PT_BP,
-						  PT_SI,  PT_DI,  PT_R8,  PT_R9, PT_R10, PT_R11,
-						  PT_R12, PT_R13, PT_R14, PT_R15 };
 	uint64_t saved[PT_WORDS];
 
 	*user = (struct unwind_user){ .known = FRAME_REGISTERS, .saved_gva = walk->saved_gva };
@@ -672,7 +666,7 @@ static void find_user_registers(const struct walk *walk, struct unwind_user *use
 	} else if (walk->saved_gva &&
 		   paging_read(walk->paging, walk->saved_gva, saved, sizeof(saved))) {
 		for (unsigned gpr = 0; gpr < GPR_COUNT; gpr++)
-			user->gpr[gpr] = saved[words[gpr]];
+			user->gpr[gpr] = saved[pt_regs_word(gpr)];
 		user->known = BIT(GPR_COUNT) - 1;
 	}
 	user->ip = walk->ip;

@@ -4,8 +4,6 @@
 
 #define MAX_FUNCTION_SIZE (256 * KIB)
 
-#define ENDBR "\xf3\x0f\x1e\xfa"
-
 GArray *instructions_list(struct guest_memory *memory, const struct code *code,
 			  const struct function *function)
 {
@@ -36,13 +34,9 @@ const char *instructions_check_offset(struct guest_memory *memory, const struct 
 
 bool instructions_are_traceable(struct guest_memory *memory, uint64_t gva)
 {
-	struct paging *paging = &memory->paging;
+	struct insn insn = insn_read(&memory->paging, gva);
 
-	if (paging_holds(paging, gva, ENDBR, strlen(ENDBR)) ||
-	    paging_holds(paging, gva, "\x66\x0f\x1f\x00", strlen(ENDBR)) ||
-	    paging_holds(paging, gva, "\x0f\x1f\x40\xd6", strlen(ENDBR)))
-		gva += strlen(ENDBR); /* the kernel turns one that nothing needs into a NOP */
-	return paging_holds(paging, gva, "\x0f\x1f\x44\x00\x00", PATCH_SIZE) ||
-	       paging_holds(paging, gva, "\x66\x66\x66\x66\x90", PATCH_SIZE) ||
-	       paging_holds(paging, gva, "\xe8", 1);
+	if (insn_is_endbr(&insn))
+		insn = insn_read(&memory->paging, gva + insn.size);
+	return insn_is_ftrace_nop(&insn) || insn.bytes[0] == OPCODE_CALL;
 }

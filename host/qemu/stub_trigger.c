@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "host/guest/dispatch.h"
 #include "x86/insn.h"
+#include "x86/rewind.h"
 
 /* How long a change of mode waits for a stub that does not answer. */
 #define MODE_CHANGE_TIMEOUT_US (20 * G_USEC_PER_SEC)
@@ -117,7 +118,7 @@ static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, unsigned wa
 	stop.started = !index || !stop.halted || regs_long_mode(&stop.regs);
 	if (regs_long_mode(&stop.regs) && !stop.halted) {
 		paging_enter(&paging, sampler_ram(trigger->dispatch.sampler), &stop.regs);
-		insn_undo_interrupt(&paging, &stop.regs);
+		rewind_interrupt(&paging, &stop.regs);
 		stop.halted = insn_ends_idle(&paging, &stop.regs);
 	}
 	tick = vcpu_clock_take(&trigger->clocks[index], trigger->due_ns);

@@ -1,69 +1,63 @@
 #include "host/sample/initcall.h"
 
-#include "x86/disasm.h"
+#include "x86/insn.h"
+#include "x86/pt_regs.h"
 
 #define WORD ((uint64_t)8)
 #define PROLOGUE_SIZE 512 /* a function may return early, before it pushes anything */
-#define CALL_SIZE 5
-#define CALL_OPCODE 0xe8
 
-/* Of Linux's struct pt_regs, in words. */
-#define PT_IP 16
-#define PT_WORDS 21
+static bool is_preserved(enum gpr gpr)
+{
+	return gpr == GPR_BX || gpr == GPR_BP || gpr >= GPR_R12;
+}
 
-static const struct kept_register {
-	const char *name;
-	enum gpr gpr;
-	unsigned word; /* in pt_regs */
-} kept_registers[] = {
-	{ "%r15", GPR_R15, 0 }, { "%r14", GPR_R14, 1 }, { "%r13", GPR_R13, 2 },
-	{ "%r12", GPR_R12, 3 }, { "%rbp", GPR_BP, 4 },	{ "%rbx", GPR_BX, 5 },
+/* Goes through the first instructions of a function. */
+struct reader {
+	struct paging *paging;
+	uint64_t next_gva, end_gva;
+	struct insn insn;
 };
 
-/* The register in which @insn ends, if it is one of those and @insn starts with @start. */
-static const struct kept_register *operand_of(const struct disasm_insn *insn, const char *start)
+static struct reader reader_of(struct paging *paging, const struct function *function,
+			       uint64_t bias)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(kept_registers); i++)
-		if (g_str_has_prefix(insn->text, start) &&
-		    strcmp(insn->text + strlen(start), kept_registers[i].name) == 0)
-			return &kept_registers[i];
-	return NULL;
+	return (struct reader){
+		.paging = paging,
+		.next_gva = function->address + bias,
+		.end_gva = MIN(function->end, function->address + PROLOGUE_SIZE) + bias,
+	};
 }
 
-static GArray *read_prologue(struct paging *paging, const struct function *function, uint64_t bias)
+static bool read_next(struct reader *reader)
 {
-	uint8_t code[PROLOGUE_SIZE];
-	size_t size = MIN(sizeof(code), function->end - function->address);
-
-	return paging_read(paging, function->address + bias, code, size) ?
-		       disasm((struct bytes){ code, size }, function->address, false, NULL) :
-		       NULL;
+	reader->insn = insn_read(reader->paging, reader->next_gva);
+	reader->next_gva += reader->insn.size;
+	return reader->insn.size && reader->next_gva <= reader->end_gva;
 }
 
-static const struct kept_register *find_holder(const struct initcall_cache *cache,
-					       struct paging *paging)
+/* The preserved register to which the dispatcher moves its argument, or 0. */
+static enum gpr find_holder(const struct initcall_cache *cache, struct paging *paging)
 {
-	g_autoptr(GArray) insns =
-		read_prologue(paging, cache->dispatcher, cache->core->region.bias);
-	const struct kept_register *holder = NULL;
+	struct reader reader = reader_of(paging, cache->dispatcher, cache->core->region.bias);
+	const struct insn *insn = &reader.insn;
 
-	for (guint i = 0; insns && !holder && i < insns->len; i++)
-		holder = operand_of(&g_array_index(insns, struct disasm_insn, i), "movq    %rdi, ");
-	return holder;
+	while (read_next(&reader))
+		if (insn->opcode == OPCODE_STORE && insn->is_wide && insn->reg == GPR_DI &&
+		    insn->operand == INSN_REGISTER && is_preserved(insn->rm))
+			return insn->rm;
+	return 0;
 }
 
-static uint32_t find_push(const GArray *insns, const struct kept_register *holder)
+static uint32_t find_push(struct reader reader, enum gpr holder)
 {
+	const struct insn *insn = &reader.insn;
 	uint32_t pushes = 0;
 
-	for (guint i = 0; insns && i < insns->len; i++) {
-		const struct disasm_insn *insn = &g_array_index(insns, struct disasm_insn, i);
-		const struct kept_register *pushed = operand_of(insn, "pushq   ");
-
-		if (pushed == holder)
+	while (read_next(&reader)) {
+		if (insn->kind == INSN_PUSH && insn->rm == holder)
 			return pushes + 1;
-		pushes += pushed != NULL;
-		if (pushes && g_str_has_prefix(insn->text, "call"))
+		pushes += insn->kind == INSN_PUSH && is_preserved(insn->rm);
+		if (pushes && (insn->kind == INSN_CALL || insn->kind == INSN_CALL_INDIRECT))
 			break;
 	}
 	return 0;
@@ -94,28 +88,31 @@ static uint32_t position_of_holder(struct initcall_cache *cache, struct codemap_
 	known = &cache->prologues[symtab_function_index(code->symtab, function) %
 				  INITCALL_PROLOGUES];
 	if (known->function != function || known->object != region->object) {
-		g_autoptr(GArray) insns =
-			read_prologue(&view->memory->paging, whole_function(code->symtab, function),
-				      region->bias);
+		struct reader reader =
+			reader_of(&view->memory->paging, whole_function(code->symtab, function),
+				  region->bias);
 
 		*known = (struct initcall_prologue){ function, region->object,
-						     find_push(insns, cache->holder) };
+						     find_push(reader, cache->holder) };
 	}
 	return known->position;
 }
 
 /* The CPU aligns the stack for an interrupt, and the entry code saves all registers there. */
 static uint64_t read_interrupted(struct paging *paging, const struct unwind_place *place,
-				 const struct kept_register *holder)
+				 enum gpr holder)
 {
 	uint64_t regs_gva = align_down(place->sp, 2 * WORD) - PT_WORDS * WORD;
 
 	return paging_u64(paging, regs_gva + PT_IP * WORD) == place->ip ?
-		       paging_u64(paging, regs_gva + holder->word * WORD) :
+		       paging_u64(paging, regs_gva + pt_regs_word(holder) * WORD) :
 		       0;
 }
 
-/* Its value in the frame @outer is with the first callee that has saved it, or is still there. */
+/*
+ * What the holder had in the frame @outer. The nearest callee that uses the register has saved it
+ * on its stack. If none has, the vCPU still has the value.
+ */
 static uint64_t read_holder(struct initcall_cache *cache, struct codemap_view *view,
 			    const struct regs *regs, const struct unwind_stack *stack,
 			    unsigned outer)
@@ -133,18 +130,17 @@ static uint64_t read_holder(struct initcall_cache *cache, struct codemap_view *v
 		if (i && !has_called)
 			return read_interrupted(paging, place, cache->holder);
 	}
-	return regs->gpr[cache->holder->gpr];
+	return regs->gpr[cache->holder];
 }
 
 /* The dispatcher also calls helpers, but only the initcall through a pointer. */
 static bool follows_direct_call(const struct code *core, struct paging *paging, uint64_t gva)
 {
-	uint64_t call = paging_u64(paging, gva - CALL_SIZE);
-	uint64_t target = gva + (uint64_t)(int32_t)(call >> 8) - core->region.bias;
-	const struct function *callee = symtab_function_at(core->symtab, target);
+	uint64_t target = insn_call_target(paging, gva);
+	const struct function *callee =
+		target ? symtab_function_at(core->symtab, target - core->region.bias) : NULL;
 
-	return (uint8_t)call == CALL_OPCODE && callee &&
-	       !strstr(symtab_function_name(core->symtab, callee), "_indirect_");
+	return callee && !strstr(symtab_function_name(core->symtab, callee), "_indirect_");
 }
 
 /* Under Clang's LTO the kernel calls a stub, which jumps to the initcall unless that is inlined. */
@@ -152,14 +148,14 @@ static const struct function *behind_stub(const struct code *code, struct paging
 					  const struct function *stub)
 {
 	const char *name = symtab_function_name(code->symtab, stub);
-	g_autoptr(GArray) insns = g_str_has_prefix(name, "__initstub__") ?
-					  read_prologue(paging, stub, code->region.bias) :
-					  NULL;
+	struct reader reader = reader_of(paging, stub, code->region.bias);
 
-	for (guint i = 0; insns && i < insns->len; i++) {
-		const struct disasm_insn *insn = &g_array_index(insns, struct disasm_insn, i);
+	while (g_str_has_prefix(name, "__initstub__") && read_next(&reader)) {
+		uint64_t address =
+			reader.next_gva + (uint64_t)reader.insn.immediate - code->region.bias;
+		bool jumps = reader.insn.kind == INSN_JUMP || reader.insn.kind == INSN_BRANCH;
 		const struct function *target =
-			insn->is_jump ? symtab_function_at(code->symtab, insn->target) : NULL;
+			jumps ? symtab_function_at(code->symtab, address) : NULL;
 
 		if (target && target != stub &&
 		    strstr(name, symtab_function_name(code->symtab, target)))

@@ -11,8 +11,8 @@
 /* What one vCPU has learnt of the kernel's code. It starts zeroed. */
 struct initcall_cache {
 	const struct code *core;
-	const struct function *dispatcher;  /* or NULL */
-	const struct kept_register *holder; /* NULL until the dispatcher is seen on a stack */
+	const struct function *dispatcher; /* do_one_initcall(), or NULL */
+	enum gpr holder; /* that register; 0 until the dispatcher is seen on a stack */
 	struct initcall_prologue {
 		const struct function *function;
 		uint32_t object;

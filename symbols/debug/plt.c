@@ -1,5 +1,7 @@
 #include "symbols/debug/plt.h"
 
+#include "x86/insn.h"
+
 #define STUB_SIZE 16
 #define MAX_STUBS 65536
 
@@ -31,16 +33,19 @@ static void index_slots(const struct elf_file *file, GHashTable *names)
 static uint64_t slot_of(const struct elf_file *file, struct bytes stub, uint64_t address,
 			uint64_t got_address)
 {
-	const size_t endbr_size = 4, jump_size = 6;
-	size_t at = bytes_match(stub, 0, "\xf3\x0f\x1e", 3) ? endbr_size : 0;
-	uint64_t operand;
+	struct insn jump = insn_decode(stub.data, stub.size);
+	size_t at = insn_is_endbr(&jump) ? jump.size : 0;
 
-	at += bytes_match(stub, at, "\xf2", 1); /* BND */
-	operand = (uint64_t)(int32_t)bytes_uint(stub, at + 2, 4);
-	if (bytes_match(stub, at, "\xff\x25", 2))
-		return elf_file_is_32bit(file) ? (uint32_t)operand :
-						 address + at + jump_size + operand;
-	return bytes_match(stub, at, "\xff\xa3", 2) ? got_address + operand : 0;
+	if (at)
+		jump = insn_decode(stub.data + at, stub.size - at);
+	if (jump.kind != INSN_JUMP_INDIRECT)
+		return 0;
+	if (jump.operand == INSN_BASED && jump.rm == GPR_BX)
+		return got_address + (uint64_t)jump.displacement;
+	if (jump.operand != INSN_IP_RELATIVE)
+		return 0;
+	return elf_file_is_32bit(file) ? (uint32_t)jump.displacement :
+					 address + at + jump.size + (uint64_t)jump.displacement;
 }
 
 void plt_add_symbols(const struct elf_file *file, struct symtab *symtab)

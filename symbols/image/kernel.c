@@ -8,7 +8,7 @@
 #include "symbols/image/elf_symbols.h"
 #include "symbols/image/image.h"
 #include "symbols/image/map.h"
-#include "x86/insn.h"
+#include "x86/prologue.h"
 
 static void notice(struct kernel *kernel, char *text)
 {
@@ -221,8 +221,7 @@ static bool load_orc(struct kernel *kernel, GError **error)
 void kernel_check_unwinder(struct kernel *kernel, struct bytes text)
 {
 	text.size = MIN(text.size, KERNEL_TEXT_SAMPLE_SIZE);
-	kernel->no_unwinder =
-		!bytes_of(kernel->orc_entries).size && !insn_keeps_frame_pointers(text);
+	kernel->no_unwinder = !bytes_of(kernel->orc_entries).size && !prologue_is_usual(text);
 }
 
 const char *kernel_unwinder_name(const struct kernel *kernel)

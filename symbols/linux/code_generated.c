@@ -1,6 +1,8 @@
 /* Code that the kernel writes as it runs: BPF programs, ftrace trampolines and thunks. */
 #include "symbols/linux/code_loaded.h"
 
+#include "x86/insn.h"
+
 /* The shorter of the two sizes that KSYM_NAME_LEN has had. BPF names are cut to fit it. */
 #define BPF_NAME_SIZE 128
 #define FTRACE_OPS_SAVE_REGS (1 << 2)
@@ -87,17 +89,16 @@ struct code *code_find_trampoline(struct guest_memory *memory, uint64_t gva)
 struct code *code_find_thunks(struct guest_memory *memory, uint64_t gva)
 {
 	const uint64_t page_gva = align_down(gva, GUEST_PAGE_SIZE);
-	uint8_t lower_half[32], jump[3];
+	uint8_t lower_half[32];
 	struct code *code;
-	size_t at;
+	struct insn jump;
 
-	memset(lower_half, 0xcc, sizeof(lower_half));
-	if (!paging_holds(&memory->paging, page_gva, lower_half, sizeof(lower_half)) ||
-	    !paging_read(&memory->paging, gva, jump, sizeof(jump)))
+	memset(lower_half, OPCODE_INT3, sizeof(lower_half));
+	if (!paging_holds(&memory->paging, page_gva, lower_half, sizeof(lower_half)))
 		return NULL;
-	at = jump[0] == 0x41; /* for R8 and up */
-	if (jump[at] != 0xff || (jump[at + 1] & 0xf8) != 0xe0 ||
-	    !paging_holds(&memory->paging, gva + at + 2, lower_half, 1))
+	jump = insn_read(&memory->paging, gva);
+	if (insn_jump_register(&jump) == GPR_COUNT ||
+	    !paging_holds(&memory->paging, gva + jump.size, lower_half, 1))
 		return NULL;
 	code = single_function(CODE_TRAMPOLINE, "its", "__x86_indirect_its_thunk", page_gva,
 			       GUEST_PAGE_SIZE);

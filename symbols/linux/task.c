@@ -1,5 +1,7 @@
 #include "symbols/linux/task.h"
 
+#include "x86/insn.h"
+
 /*
  * From Linux 7.3, preempt_count has a count of local_interrupt_disable() below those of interrupts.
  * Bit 31 may be a flag.
@@ -133,21 +135,20 @@ static uint64_t decode_current(struct guest_memory *memory)
 	const struct symtab *symtab = memory->kernel->symtab;
 	uint64_t getpid =
 		symtab_address(symtab, "__x64_sys_getpid") ?: symtab_address(symtab, "sys_getpid");
-	uint8_t buffer[64];
-	struct bytes code = { buffer, sizeof(buffer) };
+	uint8_t code[64];
 
-	if (!getpid ||
-	    !paging_read(&memory->paging, getpid + memory->slide, buffer, sizeof(buffer)))
+	if (!getpid || !paging_read(&memory->paging, getpid + memory->slide, code, sizeof(code)))
 		return LAYOUT_UNKNOWN;
-	for (size_t at = 0; at + 9 <= code.size; at++) {
-		uint64_t address;
+	for (size_t at = 0; at < sizeof(code); at++) {
+		struct insn insn = insn_decode(code + at, sizeof(code) - at);
+		uint64_t address =
+			getpid + memory->slide + at + insn.size + (uint64_t)insn.displacement;
 
-		if (!bytes_match(code, at, "\x65\x48\x8b", 3))
+		if (!insn.size || insn.opcode != OPCODE_LOAD || insn.prefixes != INSN_GS ||
+		    !insn.is_wide)
 			continue;
-		if ((buffer[at + 3] & 0xc7) == 0x04)
-			return bytes_uint(code, at + 5, 4);
-		address = getpid + memory->slide + at + 8 +
-			  (uint64_t)(int32_t)bytes_uint(code, at + 4, 4);
+		if (insn.operand == INSN_ABSOLUTE)
+			return (uint32_t)insn.displacement;
 		return gva_is_kernel(address) ? address - memory->slide : address;
 	}
 	return LAYOUT_UNKNOWN;

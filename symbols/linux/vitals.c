@@ -1,9 +1,9 @@
 #include "symbols/linux/vitals.h"
 
+#include "x86/insn.h"
+
 #define KERNEL_ALIGN (2 * MIB) /* the least CONFIG_PHYSICAL_ALIGN */
 #define ACCESSOR_BYTES 64
-#define MODRM_RIP_MASK 0xc7
-#define MODRM_RIP 0x05
 
 /* From include/linux/panic.h. */
 #define PANIC_CPU_INVALID UINT32_MAX
@@ -13,16 +13,15 @@
 
 /*
  * Without CONFIG_KALLSYMS_ALL only functions have symbols. The two variables that matter most are
- * then found as the operand of @opcode in a short function: CMPXCHG, whose LOCK prefix is patched
- * away on one CPU, and MOV.
+ * then found as the operand of @opcode in a short function.
  */
 static const struct {
 	const char *name;
 	const char *accessors[2];
-	const char *opcode;
+	enum opcode opcode;
 } variables[VITAL_COUNT] = {
-	[VITAL_PANIC_CPU] = { "panic_cpu", { "panic_try_start", "nmi_panic" }, "\x0f\xb1" },
-	[VITAL_TAINTS] = { "tainted_mask", { "get_taint" }, "\x48\x8b" },
+	[VITAL_PANIC_CPU] = { "panic_cpu", { "panic_try_start", "nmi_panic" }, OPCODE_CMPXCHG },
+	[VITAL_TAINTS] = { "tainted_mask", { "get_taint" }, OPCODE_LOAD },
 	[VITAL_OOPSES] = { .name = "die_counter" },
 	[VITAL_WARNINGS] = { .name = "warn_count" },
 	[VITAL_SYSTEM_STATE] = { .name = "system_state" },
@@ -38,20 +37,19 @@ static uint64_t symbol_gpa(const struct kernel *kernel, uint64_t image_gpa, cons
 		       0;
 }
 
-static uint64_t operand_gpa(const struct guest_ram *ram, uint64_t code_gpa, const char *opcode)
+static uint64_t operand_gpa(const struct guest_ram *ram, uint64_t code_gpa, enum opcode opcode)
 {
-	size_t size = strlen(opcode);
 	uint8_t code[ACCESSOR_BYTES];
-	int32_t distance;
 
 	if (!guest_ram_read(ram, code_gpa, code, sizeof(code)))
 		return 0;
-	for (size_t at = 0, end; (end = at + size + 1 + sizeof(distance)) <= sizeof(code); at++) {
-		if (memcmp(code + at, opcode, size) == 0 &&
-		    (code[at + size] & MODRM_RIP_MASK) == MODRM_RIP) {
-			memcpy(&distance, code + end - sizeof(distance), sizeof(distance));
-			return code_gpa + end + (uint64_t)(int64_t)distance;
-		}
+	for (size_t at = 0; at < sizeof(code); at++) {
+		struct insn insn = insn_decode(code + at, sizeof(code) - at);
+
+		/* The mask is a long, and the CPU's number an int. */
+		if (insn.size && insn.opcode == opcode && insn.operand == INSN_IP_RELATIVE &&
+		    insn.is_wide == (opcode == OPCODE_LOAD))
+			return code_gpa + at + insn.size + (uint64_t)insn.displacement;
 	}
 	return 0;
 }

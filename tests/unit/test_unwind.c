@@ -3,7 +3,7 @@
 #include "host/sample/sampler.h"
 #include "tests/unit/fake_guest.h"
 #include "tests/unit/unit.h"
-#include "x86/insn.h"
+#include "x86/rewind.h"
 
 #define BODY 0x20
 #define AFTER_CALL 0x45
@@ -190,7 +190,7 @@ static bool rewind_to(struct fake_guest *fake, uint64_t gva, unsigned size)
 {
 	struct guest_memory memory = fake_enter(fake);
 
-	return insn_rewind(&memory.paging, gva, size, &fake->regs);
+	return rewind_insn(&memory.paging, gva, size, &fake->regs);
 }
 
 TEST(rewinding_a_return_brings_the_leaf_back_and_a_call_takes_it_away)

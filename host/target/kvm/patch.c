@@ -11,14 +11,8 @@
 
 #define MAX_PAGES 8192
 #define MAX_RECORDS (1U << 20)
-#define ENDBR_SIZE 4
-#define CALL_OPCODE "\xe8"
 
 #define TAKEN_OVER "the guest's own tracing took its entry"
-
-/* Before 5.13 Linux takes the second on an old AMD CPU, as which a virtual one may pose. */
-static const uint8_t nops[][PATCH_SIZE] = { { 0x0f, 0x1f, 0x44, 0x00, 0x00 },
-					    { 0x66, 0x66, 0x66, 0x66, 0x90 } };
 
 struct patcher *patcher_new(struct vm *vm, struct sites *sites)
 {
@@ -86,7 +80,7 @@ static const char *locate(void *context, struct site *site, struct guest_memory 
 	if (!patcher->ftrace_sites)
 		patcher->ftrace_sites = list_ftrace_sites(memory, patcher->ftrace_pages);
 	if (!g_hash_table_contains(patcher->ftrace_sites, GSIZE_TO_POINTER(site->gva)))
-		site->gva += ENDBR_SIZE;
+		site->gva += INSN_ENDBR_SIZE;
 	if (g_hash_table_contains(patcher->ftrace_sites, GSIZE_TO_POINTER(site->gva)))
 		return NULL;
 	return patcher->ftrace_pages ? "it has no ftrace site, as it is notrace or noinstr; "
@@ -143,6 +137,7 @@ static bool replace(const struct patcher *patcher, const struct site *site,
 static void place(void *context, struct site *site, struct guest_memory *memory)
 {
 	struct patcher *patcher = context;
+	struct insn entry;
 
 	if (site->kind == SITE_INSTRUCTION) {
 		site->unsupported = breakpoints_claim(&patcher->breakpoints, site, memory);
@@ -160,15 +155,15 @@ static void place(void *context, struct site *site, struct guest_memory *memory)
 						       PATCH_BYTES(size_of(site)));
 		return;
 	}
-	for (size_t i = 0; !patcher->unguarded && i < G_N_ELEMENTS(nops); i++) {
-		if (replace(patcher, site, memory, nops[i], PATCH_BYTES(PATCH_SIZE))) {
-			g_free(site->own);
-			site->own = g_memdup2(nops[i], PATCH_SIZE);
-			site->placed = true;
-			return;
-		}
+	entry = insn_read(&memory->paging, site->gva);
+	if (!patcher->unguarded && insn_is_ftrace_nop(&entry) &&
+	    replace(patcher, site, memory, entry.bytes, PATCH_BYTES(PATCH_SIZE))) {
+		g_free(site->own);
+		site->own = g_memdup2(entry.bytes, PATCH_SIZE);
+		site->placed = true;
+		return;
 	}
-	if (patcher->unguarded || paging_holds(&memory->paging, site->gva, CALL_OPCODE, 1))
+	if (patcher->unguarded || entry.kind == INSN_CALL)
 		site->unsupported = TAKEN_OVER;
 	/* Otherwise it is text that is being freed. */
 	else if (!site->own)

@@ -63,12 +63,13 @@ static const char *add_function(struct search *search, struct return_site place)
 static const char *add_site(struct search *search, struct return_site site,
 			    const struct disasm_insn *insn)
 {
-	bool is_ret = !insn->is_jump;
+	bool is_ret = insn->kind == INSN_RETURN;
 
 	site.gva = insn->address;
 	site.thunk_gva = insn->target;
 	site.size = is_ret ? PATCH_SIZE : insn->size;
-	if (site.size > PATCH_MAX_SIZE || !g_str_has_prefix(insn->text, is_ret ? "ret" : "jmp"))
+	if (site.size > PATCH_MAX_SIZE ||
+	    (!is_ret && insn->kind != INSN_JUMP && insn->kind != INSN_JUMP_INDIRECT))
 		return "it has a conditional return or jump that cannot be patched" ON_EMULATOR;
 	if (!paging_read(&search->vcpu->memory.paging, site.gva, site.bytes, site.size))
 		return INSTRUCTIONS_UNREADABLE;
@@ -80,19 +81,7 @@ static const char *add_site(struct search *search, struct return_site site,
 	return NULL;
 }
 
-/* Of a "jmp *%reg" at @gva; else GPR_COUNT. */
-static enum gpr register_of_jump(struct paging *paging, uint64_t gva)
-{
-	bool is_high = paging_holds(paging, gva, "\x41", 1);
-	uint8_t code[2];
-
-	if (!paging_read(paging, gva + is_high, code, sizeof(code)) || code[0] != 0xff ||
-	    (code[1] & 0xf8) != 0xe0)
-		return GPR_COUNT;
-	return (is_high ? GPR_R8 : GPR_AX) + (code[1] & 7);
-}
-
-/* A retpoline has it at the end of its name. */
+/* The name of a retpoline ends with the register that it jumps through. */
 static enum gpr register_of_thunk(const char *name)
 {
 	static const char *const names[GPR_COUNT] = { "rax", "rcx", "rdx", "rbx", "rsp", "rbp",
@@ -116,14 +105,15 @@ static const char *follow_jump(struct search *search, struct return_site from,
 		insn->target ? function_at(search, insn->target) : (struct return_site){ 0 };
 	const char *name = to.function ? symtab_function_name(to.code->symtab, to.function) : "";
 	bool to_thunk = !to.function || strstr(name, "x86_indirect_");
+	struct insn jump;
 
 	if (strstr(name, "return_thunk") || strstr(name, "x86_return_"))
 		return add_site(search, from, insn);
 	if (!to_thunk)
 		return g_str_has_prefix(name, "__SCT__") ? COMPUTED : add_function(search, to);
 	from.is_jump = true;
-	from.through =
-		register_of_jump(&search->vcpu->memory.paging, insn->target ?: insn->address);
+	jump = insn_read(&search->vcpu->memory.paging, insn->target ?: insn->address);
+	from.through = insn_jump_register(&jump);
 	if (from.through == GPR_COUNT)
 		from.through = register_of_thunk(name);
 	return from.through == GPR_COUNT ? COMPUTED : add_site(search, from, insn);
@@ -138,11 +128,10 @@ static const char *search_function(struct search *search, struct return_site pla
 	for (guint i = 0; !unsupported && i < listing->len; i++) {
 		const struct disasm_insn *insn = &g_array_index(listing, struct disasm_insn, i);
 
-		/* What follows an unknown instruction could be misread, and a patch there is fatal.
-		 */
-		if (g_str_has_prefix(insn->text, ".byte"))
+		/* What follows it could be misread, and a patch there would be fatal. */
+		if (!insn->is_known)
 			unsupported = "it has an instruction that is not known" ON_EMULATOR;
-		else if (g_str_has_prefix(insn->text, "ret"))
+		else if (insn->kind == INSN_RETURN)
 			unsupported = add_site(search, place, insn);
 		else if (insn->is_jump)
 			unsupported = follow_jump(search, place, insn);

@@ -4,7 +4,7 @@
 #include "host/model/random.h"
 #include "host/target/tcg/count.h"
 #include "host/target/tcg/keys.h"
-#include "x86/insn.h"
+#include "x86/rewind.h"
 
 #define FIRST_WITNESS_SHARE 64 /* of the period, up to which no second one is taken */
 
@@ -153,7 +153,7 @@ static struct packed_sample *capture(struct ledger *ledger, unsigned vcpu, struc
 
 	if (hold->last_size && hold->paged) {
 		paging_enter(&paging, sampler_ram(ledger->sampler), &stop.regs);
-		insn_rewind(&paging, hold->last_gva, hold->last_size, &stop.regs);
+		rewind_insn(&paging, hold->last_gva, hold->last_size, &stop.regs);
 	}
 	sample_init(&sample, SAMPLE_KERNEL);
 	if (ledger->shared->meters[hold->meter].count >= MODEL_FIRST_DATA_COUNT)

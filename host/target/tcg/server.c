@@ -8,6 +8,7 @@
 #include "host/target/tcg/command.h"
 #include "host/target/tcg/ledger.h"
 #include "x86/insn.h"
+#include "x86/rewind.h"
 
 struct seat {
 	struct tcg_server *server;
@@ -93,9 +94,9 @@ static void serve_kick(struct seat *seat, struct tcg_hold *hold)
 	stop.another_waits = hold->another_waits;
 	if (paged && hold->reason == TCG_HOLD_AFTER_BLOCK) {
 		paging_enter(&paging, sampler_ram(dispatch->sampler), &stop.regs);
-		insn_undo_interrupt(&paging, &stop.regs);
+		rewind_interrupt(&paging, &stop.regs);
 		stop.halted = insn_ends_idle(&paging, &stop.regs);
-		insn_rewind(&paging, hold->last_gva, hold->last_size, &stop.regs);
+		rewind_insn(&paging, hold->last_gva, hold->last_size, &stop.regs);
 	}
 	hold->order = dispatch_serve(dispatch, &seat->mode, &stop, hold->tick);
 }
