@@ -115,6 +115,7 @@ static bool open_each(struct view *view, char **paths, GError **error)
 		if (!recording)
 			return false;
 		g_ptr_array_add(view->recordings, recording);
+		recording->mangled = view->mangled;
 		if ((view->vmlinux && !check_vmlinux(view->vmlinux, recording, error)) ||
 		    !fields_check(&view->options, recording, error))
 			return false;
@@ -126,7 +127,6 @@ static bool open_each(struct view *view, char **paths, GError **error)
 bool view_open(struct view *view, char **paths, GError **error)
 {
 	view->options.inlined = view->inlined;
-	view->options.mangled = view->mangled;
 	if (!selection_check(&view->options.selection, error) || !collect_places(view, error))
 		return false;
 	if (*paths || view->inputs)

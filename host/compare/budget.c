@@ -250,7 +250,7 @@ static bool measure_duration(struct budget *budget, const struct durations *dura
 		const struct duration_row *row = durations->rows->pdata[i];
 		uint64_t ns;
 
-		if (!demangle_is_named(row->name, name))
+		if (!demangle_is_named(row->symbol, name))
 			continue;
 		ns = duration_percentile(row, budget->percentile);
 		budget->value = MAX(budget->value, (double)ns);

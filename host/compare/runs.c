@@ -259,8 +259,8 @@ static bool weigh_by_percentile(struct runs *runs, struct profile *profile,
 	calltree_init(&profile->tree);
 	for (guint i = 0; i < profile->functions->len; i++) {
 		struct profile_function *function = profile->functions->pdata[i];
-		const struct duration_row *row =
-			durations_find(durations, function->module, function->name);
+		const struct duration_row *row = durations_find(durations, function->module,
+								function->symbol ?: function->name);
 		uint32_t node = calltree_child(&profile->tree, 0, function);
 
 		function->self.weight = row ? duration_percentile(row, runs->percentile) : 0;

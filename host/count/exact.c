@@ -45,17 +45,6 @@ void exact_free(struct exact *exact)
 	g_free(exact);
 }
 
-static void add_call(const struct exact *exact, const struct sample_row *sample)
-{
-	struct place place = recording_place(exact->recording, sample->stack);
-
-	count_row_add_part(exact->calls,
-			   place.function ?
-				   symtab_function_name(place.code->symtab, place.function) :
-				   "[unknown]",
-			   sample->period);
-}
-
 static void add_exit(const struct exact *exact, const struct sample_row *sample)
 {
 	struct cursor fields = recording_fields(exact->recording, sample);
@@ -75,7 +64,8 @@ static void add_sample(void *context, const struct sample_row *sample)
 		return;
 	count_row_add(row, sample->vcpu, (struct counter_reading){ .value = sample->period });
 	if (row == exact->calls)
-		add_call(exact, sample);
+		count_row_add_part(row, recording_frame_name(exact->recording, sample->stack),
+				   sample->period);
 	else if (row == exact->exits)
 		add_exit(exact, sample);
 }

@@ -28,6 +28,7 @@ static void free_row(void *pointer)
 	for (unsigned i = 0; i < DURATION_OCTAVES; i++)
 		g_free(row->octaves[i]);
 	g_free(row->name);
+	g_free(row->symbol);
 	g_free(row->module);
 	g_free(row);
 }
@@ -59,14 +60,6 @@ const char *durations_event(const struct recording *recording, unsigned traits)
 	return NULL;
 }
 
-const char *duration_frame_name(const struct recording *recording, uint32_t frame)
-{
-	struct place place = recording_place(recording, frame);
-
-	return place.function ? symtab_function_name(place.code->symtab, place.function) :
-				sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL);
-}
-
 uint64_t duration_field(const struct recording *recording, const struct sample_row *sample,
 			const char *name)
 {
@@ -88,18 +81,19 @@ struct reading {
 static struct duration_row *find_row(const struct reading *reading, const struct sample_row *sample)
 {
 	struct durations *durations = reading->durations;
-	const char *symbol = duration_frame_name(reading->recording, sample->stack);
+	const char *symbol = recording_frame_symbol(reading->recording, sample->stack);
 	const char *module = sample_module(reading->recording, SAMPLE_KERNEL, sample->stack);
-	g_autofree char *name = g_strndup(
+	g_autofree char *stem = g_strndup(
 		symbol, durations->fold_copies ? demangle_stem_length(symbol) : strlen(symbol));
-	g_autofree char *safe_name = text_escape(name), *safe_module = text_escape(module);
-	g_autofree char *key = g_strconcat(safe_module, "\n", safe_name, NULL);
+	g_autofree char *safe_symbol = text_escape(stem), *safe_module = text_escape(module);
+	g_autofree char *key = g_strconcat(safe_module, "\n", safe_symbol, NULL);
 	struct duration_row *row = g_hash_table_lookup(durations->index, key);
 
 	if (row)
 		return row;
 	row = g_new0(struct duration_row, 1);
-	row->name = g_steal_pointer(&safe_name);
+	row->name = text_escape(recording_name(reading->recording, stem));
+	row->symbol = g_steal_pointer(&safe_symbol);
 	row->module = g_steal_pointer(&safe_module);
 	g_ptr_array_add(durations->rows, row);
 	g_hash_table_insert(durations->index, g_steal_pointer(&key), row);
@@ -183,9 +177,9 @@ bool durations_add(struct durations *durations, const struct recording *recordin
 }
 
 const struct duration_row *durations_find(const struct durations *durations, const char *module,
-					  const char *name)
+					  const char *symbol)
 {
-	g_autofree char *key = g_strconcat(module, "\n", name, NULL);
+	g_autofree char *key = g_strconcat(module, "\n", symbol, NULL);
 
 	return g_hash_table_lookup(durations->index, key);
 }

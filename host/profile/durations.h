@@ -11,7 +11,8 @@ struct slow_call {
 };
 
 struct duration_row {
-	char *name; /* both are escaped */
+	char *name;   /* all three are escaped */
+	char *symbol; /* the same as @name, unless that is demangled */
 	char *module;
 	uint64_t calls;	     /* that returned */
 	uint64_t unfinished; /* each is in all figures below, with the time that it has had */
@@ -39,9 +40,9 @@ const char *durations_event(const struct recording *recording, unsigned traits);
 bool durations_add(struct durations *durations, const struct recording *recording,
 		   const struct selection *selection, GError **error);
 
-/* By its escaped names; NULL if there is none. */
+/* Both are escaped. Returns NULL if there is none. */
 const struct duration_row *durations_find(const struct durations *durations, const char *module,
-					  const char *name);
+					  const char *symbol);
 
 /* By nearest rank. It is the duration of a call, and under 1% above the true one. */
 uint64_t duration_percentile(const struct duration_row *row, double percent);
@@ -71,6 +72,3 @@ struct duration_text duration_bound_text(uint64_t ns, bool is_lower_bound);
 /* The number in a field of @sample, or 0. */
 uint64_t duration_field(const struct recording *recording, const struct sample_row *sample,
 			const char *name);
-
-/* Of the function of a frame. It is not escaped. */
-const char *duration_frame_name(const struct recording *recording, uint32_t frame);

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "symbols/debug/demangle.h"
 
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample_row *sample)
 {
@@ -56,11 +55,10 @@ static char *describe_comm(const struct grouping_input *input, const struct samp
 	return g_strdup(task ? task->name : bucket_without_task(sample));
 }
 
-static char *function_name(const struct grouping_input *input, const struct place *place)
+static const char *function_name(const struct grouping_input *input, const struct place *place)
 {
-	const char *symbol = symtab_function_name(place->code->symtab, place->function);
-
-	return input->mangled ? g_strdup(symbol) : demangle(symbol);
+	return recording_name(input->recording,
+			      symtab_function_name(place->code->symtab, place->function));
 }
 
 static char *describe_function(const struct grouping_input *input, const struct sample_row *sample,
@@ -165,7 +163,7 @@ static char *describe_line(const struct grouping_input *input, const struct samp
 	struct place place = recording_place(input->recording, sample->stack);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	g_autofree char *location = NULL;
-	g_autofree char *function = NULL;
+	const char *function;
 	unsigned count;
 
 	if (!place.function || sample->state == SAMPLE_HALTED)
@@ -188,7 +186,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 	g_autofree char *address = g_strdup_printf("0x%" PRIx64, place.address);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	g_autofree char *place_name = NULL;
-	g_autofree char *function = NULL;
+	const char *function;
 
 	if (!sample->stack || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));

@@ -7,7 +7,6 @@
 struct grouping_input {
 	const struct recording *recording;
 	struct sources *sources; /* NULL unless lines or inlined frames are wanted */
-	bool mangled;
 	const char *field;
 	const struct profile_function *function; /* in which the sample is counted */
 };

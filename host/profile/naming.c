@@ -123,7 +123,8 @@ static struct profile_function *named_function(struct naming *naming, const stru
 	struct profile_function *found = g_hash_table_lookup(naming->functions, place->function);
 	const struct symtab *symtab = place->code->symtab;
 	const char *name = symtab_function_name(symtab, place->function);
-	g_autofree char *key = NULL, *folded = NULL, *shown = NULL;
+	g_autofree char *key = NULL, *folded = NULL;
+	const char *shown;
 
 	if (found)
 		return found;
@@ -135,7 +136,7 @@ static struct profile_function *named_function(struct naming *naming, const stru
 		"%u %s\n%s",
 		GPOINTER_TO_UINT(g_hash_table_lookup(naming->namesakes, place->function)),
 		place->code->name, name);
-	shown = naming->profile->mangled ? g_strdup(name) : demangle(name);
+	shown = recording_name(naming->recording, name);
 	found = function_in(naming, place->code, key, shown);
 	if (!found->symbol && strcmp(shown, name) != 0)
 		found->symbol = text_escape(name);

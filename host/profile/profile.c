@@ -194,8 +194,8 @@ static struct profile_group *find_group(const struct pass *pass, struct sources 
 	struct profile *profile = pass->profile;
 	const struct profile_function *function =
 		bins_find(&pass->stacks, grouping_stack_key(pass->recording, sample))->counted_in;
-	const struct grouping_input input = { pass->recording, sources, profile->mangled,
-					      pass->grouping->field, function };
+	const struct grouping_input input = { pass->recording, sources, pass->grouping->field,
+					      function };
 	g_autoptr(json_object) details = json_object_new_object();
 	g_auto(GStrv) names = grouping_describe(pass->grouping, &input, sample, details);
 	g_autofree char *lines = g_strjoinv("\n", names);
@@ -359,7 +359,6 @@ bool profile_add(struct profile *profile, const struct recording *recording,
 	bool added;
 
 	profile->fold_copies = options->fold_copies;
-	profile->mangled = options->mangled;
 	profile->unnamed = options->unnamed;
 	profile->weight = options->selection.weight;
 	added = selection_find_event(&options->selection, recording, &event, error) &&

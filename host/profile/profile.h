@@ -55,7 +55,6 @@ struct profile_options {
 	const struct grouping *grouping; /* or NULL */
 	bool inlined;			 /* show inlined functions as frames */
 	bool fold_copies; /* f.isra.0, f.cold and other functions called f count as one */
-	bool mangled;	  /* leave the names of C++ and Rust as they are */
 	char **debug_places;
 	GHashTable *unnamed; /* the modules and programs that are to go without names, or NULL */
 };
@@ -87,7 +86,6 @@ struct profile {
 	struct calltree tree;
 
 	bool fold_copies;
-	bool mangled;
 	GHashTable *unnamed;
 	GHashTable *function_index;
 	GHashTable *group_index;

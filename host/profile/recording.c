@@ -8,6 +8,8 @@
 #include "base/file.h"
 #include "base/sorted.h"
 #include "host/profile/migrate.h"
+#include "host/profile/selection.h"
+#include "symbols/debug/demangle.h"
 #include "symbols/debug/perf_map.h"
 #include "symbols/linux/code_user.h"
 
@@ -384,6 +386,7 @@ struct recording *recording_open(const char *path, GError **error)
 	recording->sample_chunks = g_array_new(false, false, sizeof(size_t));
 	recording->fields = g_array_new(false, true, sizeof(struct bytes));
 	recording->perf_maps = g_hash_table_new_full(NULL, NULL, NULL, free_perf_map);
+	recording->demangled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	recording->texts = g_string_chunk_new(64 * KIB);
 	g_array_set_size(recording->fields, 1);
 	g_array_set_clear_func(recording->phases, clear_phase);
@@ -424,6 +427,7 @@ void recording_free(struct recording *recording)
 	g_array_unref(recording->fields);
 	g_string_chunk_free(recording->texts);
 	g_hash_table_unref(recording->perf_maps);
+	g_hash_table_unref(recording->demangled);
 	g_ptr_array_unref(recording->functions);
 	g_array_unref(recording->phases);
 	g_array_unref(recording->sample_chunks);
@@ -509,6 +513,25 @@ struct place recording_place(const struct recording *recording, uint32_t frame)
 	if (place.code)
 		place.function = symtab_function_at(place.code->symtab, place.address);
 	return place;
+}
+
+const char *recording_name(const struct recording *recording, const char *symbol)
+{
+	const char *name =
+		recording->mangled ? symbol : g_hash_table_lookup(recording->demangled, symbol);
+
+	if (!name)
+		g_hash_table_insert(recording->demangled, g_strdup(symbol),
+				    (char *)(name = demangle(symbol)));
+	return name;
+}
+
+const char *recording_frame_symbol(const struct recording *recording, uint32_t frame)
+{
+	struct place place = recording_place(recording, frame);
+
+	return place.function ? symtab_function_name(place.code->symtab, place.function) :
+				sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL);
 }
 
 static bool phase_starts_by(const GArray *phases, size_t index, uint64_t time_ns)

@@ -53,10 +53,12 @@ struct recording {
 	bool has_late_names;  /* user code has got names that it lacked during the run */
 	uint64_t reset_ns;
 	uint64_t origin_ns; /* when the profile starts */
+	bool mangled;	    /* set by its user: show the names of C++ and Rust as their symbols */
 
 	const char *excess; /* the limit at which reading stopped */
 	GStringChunk *texts;
 	size_t texts_size;
+	GHashTable *demangled; /* the result for each symbol so far */
 	GHashTable *perf_maps; /* by object */
 	size_t perf_maps_size;
 	GBytes *file;
@@ -118,6 +120,17 @@ struct place {
 };
 
 struct place recording_place(const struct recording *recording, uint32_t frame);
+
+/* How views show @symbol: demangled, unless @mangled is set. It is not escaped. */
+const char *recording_name(const struct recording *recording, const char *symbol);
+
+/* Of the function of @frame; "[user]" or "[unknown]" if it has none. */
+const char *recording_frame_symbol(const struct recording *recording, uint32_t frame);
+
+static inline const char *recording_frame_name(const struct recording *recording, uint32_t frame)
+{
+	return recording_name(recording, recording_frame_symbol(recording, frame));
+}
 
 /* The phase that @time_ns lies in, or NULL before the first. */
 const struct phase *recording_phase(const struct recording *recording, uint64_t time_ns);

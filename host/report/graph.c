@@ -148,7 +148,7 @@ static void append_call(GString *out, const struct graph *graph, uint32_t index)
 {
 	const struct node *node = node_at(graph, index);
 	g_autofree char *name =
-		text_escape(duration_frame_name(graph->recording, node->sample.stack));
+		text_escape(recording_frame_name(graph->recording, node->sample.stack));
 
 	begin_line(out, node, !node->first_child);
 	g_string_append_printf(out, "%s()%s\n", name, node->first_child ? " {" : ";");
@@ -189,7 +189,7 @@ static void add_call(json_object *object, const struct graph *graph, uint32_t in
 	const struct task *task = recording_task(graph->recording, node->sample.task);
 	json_object *children;
 
-	info_set_string(object, "name", duration_frame_name(graph->recording, node->sample.stack));
+	info_set_string(object, "name", recording_frame_name(graph->recording, node->sample.stack));
 	info_set_number(object, "duration_ns", node->sample.period);
 	if (node->sample.flags & SAMPLE_UNFINISHED)
 		json_object_object_add(object, "unfinished", json_object_new_boolean(true));

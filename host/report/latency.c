@@ -128,7 +128,7 @@ static void append_slow_call(GString *out, const struct slow_call *call)
 	}
 	g_string_append_printf(out, "\n%10s%s", "", is_unfinished(call) ? " unfinished" : "");
 	for (unsigned i = 0; frame && i < CALLERS_IN_TEXT; i++) {
-		g_autofree char *name = text_escape(duration_frame_name(recording, frame));
+		g_autofree char *name = text_escape(recording_frame_name(recording, frame));
 
 		g_string_append_printf(out, " ← %s", name);
 		frame = recording_frame(recording, frame)->caller;
@@ -177,7 +177,7 @@ static void add_slow_call(json_object *object, const struct slow_call *call)
 	}
 	for (uint32_t frame = call->sample.stack; frame;
 	     frame = recording_frame(recording, frame)->caller)
-		info_append_string(stack, duration_frame_name(recording, frame));
+		info_append_string(stack, recording_frame_name(recording, frame));
 }
 
 static void add_durations(json_object *object, const struct duration_row *row)
@@ -207,6 +207,7 @@ static void add_row(json_object *object, const struct duration_row *row)
 	json_object *histogram, *slowest;
 
 	info_set_string(object, "name", row->name);
+	info_set_string(object, "symbol", strcmp(row->symbol, row->name) != 0 ? row->symbol : NULL);
 	info_set_string(object, "module", row->module);
 	info_set_number(object, "calls", row->calls);
 	info_set_number(object, "unfinished", row->unfinished);

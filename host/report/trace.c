@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/sorted.h"
 #include "base/text.h"
-#include "symbols/debug/demangle.h"
 
 #define MAX_HITS (8U << 20)
 #define MAX_INDENT 40
@@ -128,16 +127,6 @@ static unsigned kernel_depth(const struct recording *recording, uint32_t frame)
 	return depth;
 }
 
-static char *name_of(const struct recording *recording, uint32_t frame)
-{
-	struct place place = recording_place(recording, frame);
-	g_autofree char *name =
-		demangle(place.function ? symtab_function_name(place.code->symtab, place.function) :
-					  sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL));
-
-	return text_escape(name);
-}
-
 static uint64_t time_of(const struct trace *trace, const struct sample_row *hit)
 {
 	return hit->time_ns - MIN(hit->time_ns, trace->recording->origin_ns);
@@ -160,14 +149,16 @@ static void append_hit(GString *out, const struct trace *trace, const struct sam
 	const char *event = info_string(recording_event(trace->recording, hit->event), "/used");
 	bool is_call = recording->traits[hit->event] & TRAIT_ENTRIES;
 	g_autofree char *name = NULL;
-	g_autofree char *caller = name_of(recording, caller_of(recording, hit));
+	g_autofree char *caller =
+		text_escape(recording_frame_name(recording, caller_of(recording, hit)));
 	g_autofree char *comm = text_escape(task ? task->name : "?");
 	struct cursor fields = recording_fields(recording, hit);
 	struct value value;
 
 	if (value_find(fields.bytes, VALUE_TRACEPOINT, &value) && value_next(&fields, &value))
 		event = value.text;
-	name = is_call ? name_of(recording, hit->stack) : text_escape(event);
+	name = is_call ? text_escape(recording_frame_name(recording, hit->stack)) :
+			 text_escape(event);
 	g_string_append_printf(out, "%12.6f %4u %16s/%-6u %*s%s(",
 			       (double)time_of(trace, hit) / (double)NS_PER_S, hit->vcpu, comm,
 			       task ? task->tid : 0, (int)MIN(indent, MAX_INDENT) * 2, "", name);
@@ -228,9 +219,9 @@ void trace_json(json_object *list, const struct trace *trace)
 	for (guint i = 0; i < trace->hits->len; i++) {
 		const struct sample_row *hit = &g_array_index(trace->hits, struct sample_row, i);
 		const struct task *task = recording_task(recording, hit->task);
-		g_autofree char *name = name_of(recording, hit->stack);
-		g_autofree char *caller =
-			name_of(recording, recording_frame(recording, hit->stack)->caller);
+		g_autofree char *name = text_escape(recording_frame_name(recording, hit->stack));
+		g_autofree char *caller = text_escape(recording_frame_name(
+			recording, recording_frame(recording, hit->stack)->caller));
 		struct cursor fields = recording_fields(recording, hit);
 		struct value value;
 		json_object *row = info_append_object(list),

@@ -221,6 +221,36 @@ def test_an_unfinished_call_counts_with_the_time_that_it_has_had(tmp_path):
     assert "p50 1.00 ms · p99 ≥50.0 ms" in recording.view("export", "--format", "html")
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        "report --latency",
+        "report --trace",
+        "export --format html",
+        "export --format svg",
+        "export --format speedscope",
+        "export --format perfetto",
+    ],
+)
+def test_names_are_demangled_in_every_view_unless_the_user_says_no(tmp_path, view):
+    calls = [Sample(["_ZN3app4mainE", "_ZN3app4syncE"], MS, count=3)]
+    traits = HITS if "trace" in view else HITS | RETURNS | DURATIONS
+    recording = synthetic(tmp_path / "data", calls, ["latency"], traits=traits)
+    text = recording.view(*view.split())
+    assert "app::main" in text and "_ZN3app" not in text
+    text = recording.view(*view.split(), "--no-demangle")
+    assert "_ZN3app4mainE" in text and "app::" not in text
+
+
+def test_a_timed_function_goes_by_its_name_and_by_its_symbol(tmp_path):
+    calls = [Sample(["_ZN3app4syncE"], 2 * MS)]
+    recording = synthetic(tmp_path / "data", calls, ["latency"], traits=HITS | RETURNS | DURATIONS)
+    (row,) = recording.report("--latency")["latency"]
+    assert (row["name"], row["symbol"]) == ("app::sync", "_ZN3app4syncE")
+    for name in row["name"], row["symbol"]:
+        assert "p100 2.00 ms, over" in check(recording, f"{name} max 1ms").expect(1).stdout
+
+
 def test_a_call_that_never_returns_breaks_its_budget(tmp_path):
     recording = timed(tmp_path / "data", 50)
     assert "f: p100 ≥50.0 ms, over" in check(recording, "f max 1ms").expect(1).stdout

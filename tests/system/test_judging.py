@@ -258,6 +258,16 @@ def test_a_module_that_only_the_new_side_runs_keeps_its_names(tmp_path):
     assert [(row["module"], row["name"]) for row in answer["regressions"]] == [("audit", "check")]
 
 
+def test_the_durations_of_a_function_with_a_mangled_name_are_compared(tmp_path):
+    def side(name, ms):
+        calls = [Sample(["_ZN3app4syncE"], ms * MS, count=9), Sample(["other"], MS)]
+        info = {"events": ["latency"], "traits": HITS | RETURNS | DURATIONS}
+        return [synthetic(tmp_path / f"{name}{n}", calls, started=n, **info).path for n in range(6)]
+
+    text = compare(tmp_path, side("base", 1), side("new", 2), "--percentile", 50).expect(1).stdout
+    assert "regression: app::sync costs +100.0%" in text
+
+
 def test_a_call_that_never_returns_is_a_regression_of_the_longest_call(tmp_path):
     def side(name, *more):
         calls = [Sample(["sync"], MS, count=9), *more]

@@ -121,14 +121,6 @@ static struct thread thread_of(struct writer *writer, const struct sample_row *s
 	return thread;
 }
 
-static const char *name_of_frame(const struct recording *recording, uint32_t frame)
-{
-	struct place place = recording_place(recording, frame);
-
-	return place.function ? symtab_function_name(place.code->symtab, place.function) :
-				sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL);
-}
-
 static void add_field(json_object *args, const struct value *value)
 {
 	g_autofree char *name = text_escape(value->name);
@@ -157,7 +149,7 @@ static void add_details(json_object *record, const struct recording *recording,
 	for (uint32_t frame = sample->stack; frame;
 	     frame = recording_frame(recording, frame)->caller)
 		g_string_append_printf(stack, "%s%s", stack->len ? " < " : "",
-				       name_of_frame(recording, frame));
+				       recording_frame_name(recording, frame));
 	set_text(args, "stack", stack->str);
 	info_set_number(args, "vcpu", sample->vcpu);
 	info_set_number(args, "weight", sample->period);
@@ -281,7 +273,7 @@ static void add_sample(void *context, const struct sample_row *sample)
 	if (traits & TRAIT_WAITS)
 		return add_span(writer, sample, "wait", name, time_ns);
 	if ((traits & (TRAIT_ENTRIES | TRAIT_DURATIONS)) || !(traits & TRAIT_HITS))
-		name = sample->stack ? name_of_frame(recording, sample->stack) :
+		name = sample->stack ? recording_frame_name(recording, sample->stack) :
 				       sample_bucket(sample->state);
 	if (traits & TRAIT_GRAPH)
 		return add_nested(writer, sample, name, time_ns);
