@@ -3,7 +3,6 @@
 
 #include "guest-agent/protocol.h"
 #include "host/helpers/plugin/clock.h"
-#include "host/helpers/plugin/opcodes.h"
 #include "host/helpers/plugin/running.h"
 
 static void on_call(unsigned given, void *gva)
@@ -31,7 +30,7 @@ void calls_instrument(struct qemu_plugin_tb *block)
 		uint8_t code[INSN_ROOM];
 		size_t size = qemu_insn_code(insn, code);
 
-		if (size == 1 && *code == OP_OUT_BYTE)
+		if (size == 1 && *code == OPCODE_OUT_BYTE)
 			qemu_before_insn(insn, on_port_write, NULL);
 		if (size == sizeof(call) && memcmp(code, call, size) == 0)
 			qemu_before_insn(insn, on_call,

@@ -1,7 +1,5 @@
 #include "host/helpers/plugin/count.h"
 
-#include "host/helpers/plugin/opcodes.h"
-
 struct vcpu *count_running;
 
 /* QEMU takes such an instruction back out of its block, but still lists it there. */
@@ -15,10 +13,9 @@ static bool may_leave_page(uint64_t gva)
 /* Whether the instruction at @index begins whenever the one before it does. */
 static bool is_certain(const struct qemu_plugin_tb *translated, size_t index)
 {
-	uint8_t code[INSN_ROOM];
-	size_t size = qemu_insn_code(qemu_plugin_tb_get_insn(translated, index - 1), code);
+	struct insn before = qemu_decode(qemu_plugin_tb_get_insn(translated, index - 1));
 
-	return opcode_cannot_fault(code, size) &&
+	return insn_cannot_fault(&before) &&
 	       !may_leave_page(qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(translated, index)));
 }
 

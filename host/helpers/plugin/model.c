@@ -9,7 +9,6 @@
 
 #include "host/helpers/plugin/clock.h"
 #include "host/helpers/plugin/count.h"
-#include "host/helpers/plugin/opcodes.h"
 #include "host/helpers/plugin/operand.h"
 #include "host/helpers/plugin/running.h"
 #include "host/helpers/plugin/segments.h"
@@ -430,13 +429,12 @@ static void on_halt(unsigned given, void *size)
 
 static enum ending ending_of(const struct qemu_plugin_insn *insn)
 {
-	uint8_t code[INSN_ROOM];
-	size_t size = qemu_insn_code(insn, code);
+	enum insn_kind kind = qemu_decode(insn).kind;
 
-	return opcode_is_halt(code, size)    ? ENDS_IN_HALT :
-	       opcode_reads_time(code, size) ? ENDS_IN_RDTSC :
-	       opcode_sets_root(code, size)  ? ENDS_IN_NEW_ROOT :
-					       ENDS_PLAINLY;
+	return kind == INSN_HALT      ? ENDS_IN_HALT :
+	       kind == INSN_READ_TIME ? ENDS_IN_RDTSC :
+	       kind == INSN_SET_CR3   ? ENDS_IN_NEW_ROOT :
+					ENDS_PLAINLY;
 }
 
 static void decode_values(struct block *block, struct qemu_plugin_tb *translated)
@@ -453,9 +451,11 @@ static void decode_values(struct block *block, struct qemu_plugin_tb *translated
 /* Counting needs to know little, and a disassembler is slow. */
 static struct op decode_for_counting(const uint8_t *code, size_t size)
 {
-	return (struct op){ .kind = opcode_is_rep(code, size)	 ? OP_REPEAT_OTHER :
-				    size == 1 && *code == OP_CLI ? OP_MASK_INTERRUPTS :
-								   OP_PLAIN };
+	struct insn insn = insn_decode(code, size);
+
+	return (struct op){ .kind = insn.kind == INSN_REPEAT  ? OP_REPEAT_OTHER :
+				    insn.opcode == OPCODE_CLI ? OP_MASK_INTERRUPTS :
+								OP_PLAIN };
 }
 
 static void decode(struct block *block, struct qemu_plugin_tb *translated)
@@ -499,13 +499,11 @@ static size_t length_of(const struct qemu_plugin_tb *block)
 static qemu_callback *handler_of(const struct block *block, const struct qemu_plugin_insn *last,
 				 bool is_counted)
 {
-	uint8_t code[INSN_ROOM];
-
 	if (shared->counts_each_instruction)
 		return is_counted ? on_counted_block : on_plain_block;
 	if (is_counted)
 		return op_repeats(block->ops) ? on_repeat : on_block;
-	return opcode_is_pause(code, qemu_insn_code(last, code)) ? on_plain_pause : on_plain_block;
+	return qemu_decode(last).kind == INSN_PAUSE ? on_plain_pause : on_plain_block;
 }
 
 void model_instrument(struct qemu_plugin_tb *translated)

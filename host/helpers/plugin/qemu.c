@@ -160,6 +160,13 @@ size_t qemu_insn_code(const struct qemu_plugin_insn *insn, uint8_t code[INSN_ROO
 	return size;
 }
 
+struct insn qemu_decode(const struct qemu_plugin_insn *insn)
+{
+	uint8_t code[INSN_ROOM];
+
+	return insn_decode(code, qemu_insn_code(insn, code));
+}
+
 bool qemu_has_registers(void)
 {
 	return qemu_plugin_get_registers;

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "x86/insn.h"
+
 #define TCG_PAGE_SIZE 4096
 #define INSN_ROOM 16
 
@@ -42,6 +44,7 @@ void qemu_tally_before_insn(struct qemu_plugin_insn *insn, uint64_t amount);
 
 /* Copies the bytes of @insn, and returns how many there are. */
 size_t qemu_insn_code(const struct qemu_plugin_insn *insn, uint8_t code[INSN_ROOM]);
+struct insn qemu_decode(const struct qemu_plugin_insn *insn);
 
 static inline struct qemu_plugin_insn *qemu_last_insn(const struct qemu_plugin_tb *block)
 {

@@ -3,8 +3,6 @@
 #include "host/helpers/plugin/clock.h"
 #include "host/helpers/plugin/running.h"
 
-#define OPCODE_CALL 0xe8
-
 static struct regs block_regs[TCG_MAX_VCPUS];
 
 static void check_code(unsigned vcpu, void *unused)
@@ -76,9 +74,7 @@ void returns_instrument(struct qemu_plugin_tb *block)
 /* Every way into the kernel leads through a call, so only blocks that end in one need to check. */
 void sites_instrument(struct qemu_plugin_tb *block)
 {
-	uint8_t last[INSN_ROOM];
-
-	if (qemu_insn_code(qemu_last_insn(block), last) && *last == OPCODE_CALL)
+	if (qemu_decode(qemu_last_insn(block)).bytes[0] == OPCODE_CALL)
 		qemu_before_block(block, check_code, NULL);
 	for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++) {
 		struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(block, i);

@@ -7,7 +7,6 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "host/helpers/plugin/opcodes.h"
 #include "host/helpers/plugin/plugin.h"
 
 /*
@@ -170,10 +169,9 @@ void timer_instrument(struct qemu_plugin_tb *block)
 {
 	struct qemu_plugin_insn *last = qemu_last_insn(block);
 	uint64_t last_gva = qemu_plugin_insn_vaddr(last);
-	uint8_t code[INSN_ROOM];
-	size_t size = qemu_insn_code(last, code);
+	size_t size = MIN(qemu_plugin_insn_size(last), INSN_ROOM);
 
 	qemu_before_block(block, on_block, block_pack(qemu_block_gva(block), last_gva, size));
-	if (opcode_is_halt(code, size))
+	if (qemu_decode(last).kind == INSN_HALT)
 		qemu_before_insn(last, on_halt, (void *)(uintptr_t)(last_gva + size));
 }
