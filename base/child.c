@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -24,8 +25,18 @@ void child_init(struct child *child, const char *program)
 		.log_fd = -1,
 		.arguments = g_ptr_array_new_with_free_func(g_free),
 		.passed_fds = g_array_new(false, false, sizeof(int)),
+		.own_fds = g_array_new(false, false, sizeof(int)),
 	};
+	g_array_set_clear_func(child->own_fds, (GDestroyNotify)fd_close);
 	child_add(child, "%s", program);
+}
+
+void child_init_helper(struct child *child, enum child_kind kind, const char *name,
+		       struct bytes program)
+{
+	child_init(child, name);
+	child->kind = kind;
+	child->embedded = program;
 }
 
 void child_add(struct child *child, const char *format, ...)
@@ -43,6 +54,57 @@ int child_pass(struct child *child, int fd)
 {
 	g_array_append_val(child->passed_fds, fd);
 	return FIRST_PASSED_FD + (int)child->passed_fds->len - 1;
+}
+
+static GError **first_failure(struct child *child)
+{
+	return child->failure ? NULL : &child->failure;
+}
+
+static int pass_own(struct child *child, int fd)
+{
+	g_array_append_val(child->own_fds, fd);
+	return child_pass(child, fd);
+}
+
+int child_pass_file(struct child *child, const char *name, struct bytes contents)
+{
+	return pass_own(child, file_in_memory(name, contents, first_failure(child)));
+}
+
+static bool make_pair(int type, int *ours, int *theirs, GError **error)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail(error, "cannot make a socket: %s", g_strerror(errno));
+	if (type == SOCK_STREAM)
+		child_limit_wait(ends[0]);
+	*ours = ends[0];
+	*theirs = ends[1];
+	return true;
+}
+
+int child_pass_socket(struct child *child, int type)
+{
+	int ours = -1, theirs = -1;
+
+	make_pair(type, &ours, &theirs, first_failure(child));
+	pass_own(child, theirs);
+	return ours;
+}
+
+void *child_pass_memory(struct child *child, const char *name, size_t size)
+{
+	g_autofree uint8_t *zeroes = g_malloc0(size);
+	int fd = file_in_memory(name, (struct bytes){ zeroes, size }, first_failure(child));
+	void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	pass_own(child, fd);
+	if (mapping != MAP_FAILED)
+		return mapping;
+	return fail_null(first_failure(child), "cannot share memory with the %s: %s",
+			 (char *)child->arguments->pdata[0], g_strerror(errno));
 }
 
 struct setup {
@@ -88,11 +150,9 @@ static int output_fd(const struct child *child, int stream)
 	return fd == stream ? -1 : fd < 0 ? child->log_fd : fd;
 }
 
-bool child_spawn(struct child *child, const char *(*prepare)(const void *context),
-		 const void *context, GError **error)
+static bool spawn(struct child *child, struct setup *setup, GError **error)
 {
 	g_autofree int *numbers = g_new(int, child->passed_fds->len + 1);
-	struct setup setup = { child->kind, getpid(), prepare, context };
 	int input_fd = child->stream_fds[STDIN_FILENO];
 
 	for (guint i = 0; i < child->passed_fds->len; i++)
@@ -104,10 +164,31 @@ bool child_spawn(struct child *child, const char *(*prepare)(const void *context
 		       NULL, (const char *const *)child->arguments->pdata, NULL,
 		       G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CLOEXEC_PIPES | G_SPAWN_SEARCH_PATH |
 			       (input_fd == STDIN_FILENO ? G_SPAWN_CHILD_INHERITS_STDIN : 0),
-		       set_up, &setup, input_fd == STDIN_FILENO ? -1 : input_fd,
+		       set_up, setup, input_fd == STDIN_FILENO ? -1 : input_fd,
 		       output_fd(child, STDOUT_FILENO), output_fd(child, STDERR_FILENO),
 		       (const int *)child->passed_fds->data, numbers, child->passed_fds->len,
 		       &child->pid, NULL, NULL, NULL, error);
+}
+
+bool child_spawn(struct child *child, const char *(*prepare)(const void *context),
+		 const void *context, GError **error)
+{
+	bool spawned;
+
+	/* A helper's own file is passed last, so that the others have the numbers that it expects.
+	 */
+	if (child->embedded.size) {
+		g_autofree char *name = child->arguments->pdata[0];
+
+		child->arguments->pdata[0] = g_strdup_printf(
+			"/proc/self/fd/%d", child_pass_file(child, name, child->embedded));
+	}
+	spawned = child->failure ?
+			  fail(error, "%s", child->failure->message) :
+			  spawn(child, &(struct setup){ child->kind, getpid(), prepare, context },
+				error);
+	g_array_set_size(child->own_fds, 0);
+	return spawned;
 }
 
 int child_wait(struct child *child)
@@ -156,14 +237,7 @@ void child_limit_wait(int fd)
 
 bool child_connect(int *ours, int *theirs, GError **error)
 {
-	int ends[2];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return fail(error, "cannot make a socket: %s", g_strerror(errno));
-	child_limit_wait(ends[0]);
-	*ours = ends[0];
-	*theirs = ends[1];
-	return true;
+	return make_pair(SOCK_STREAM, ours, theirs, error);
 }
 
 bool child_listen(int *listener, int *connection, GError **error)
@@ -270,4 +344,6 @@ void child_clear(struct child *child)
 	fd_close(&child->log_fd);
 	g_clear_pointer(&child->arguments, g_ptr_array_unref);
 	g_clear_pointer(&child->passed_fds, g_array_unref);
+	g_clear_pointer(&child->own_fds, g_array_unref);
+	g_clear_error(&child->failure);
 }

@@ -1,4 +1,4 @@
-/* Another program that we run. */
+/* Another program that we run: one that is installed, or a helper that tprof-vm carries inside. */
 #pragma once
 
 #include "base/bytes.h"
@@ -17,18 +17,38 @@ struct child {
 	int killer; /* once it is reaped: the signal that ended it, unless that was ours; or 0 */
 	GPtrArray *arguments;
 	GArray *passed_fds;
+	GArray *own_fds;       /* those of them that were made for it; closed once it has started */
+	struct bytes embedded; /* the helper's executable; empty for an installed program */
+	GError *failure;       /* the first thing that could not be made for it */
 };
 
 void child_init(struct child *child, const char *program);
+
+/* For a helper, which runs from a memory file called @name that holds @program. */
+void child_init_helper(struct child *child, enum child_kind kind, const char *name,
+		       struct bytes program);
+
 G_GNUC_PRINTF(2, 3) void child_add(struct child *child, const char *format, ...);
 void child_add_all(struct child *child, char *const *words);
 
-/* Lets the child inherit @fd, which stays the caller's. Returns its number there. */
+/* Lets the child inherit @fd, which stays the caller's. Returns its number there, from 3 up. */
 int child_pass(struct child *child, int fd);
 
 /*
- * The child dies with the thread that made it. @prepare, if given,
- * runs in the child before the exec, and returns what it failed to do, or NULL.
+ * Each of these three makes something and passes it as the next descriptor. If one fails,
+ * child_spawn() gives the error, and until then its result must not be used.
+ */
+int child_pass_file(struct child *child, const char *name, struct bytes contents);
+
+/* One of a pair of sockets of @type. Returns the other; for a stream, see child_limit_wait(). */
+int child_pass_socket(struct child *child, int type);
+
+/* Zeroed memory to share. Returns our mapping of it. */
+void *child_pass_memory(struct child *child, const char *name, size_t size);
+
+/*
+ * The child dies with the thread that made it, unless it is a guardian. @prepare, if given, runs in
+ * the child before the exec, and returns what it failed to do, or NULL.
  */
 bool child_spawn(struct child *child, const char *(*prepare)(const void *context),
 		 const void *context, GError **error);
@@ -45,7 +65,7 @@ char *child_output(const char *program, const char *first, const char *second, G
 /* Has reads of the socket @fd give up after a minute. */
 void child_limit_wait(int fd);
 
-/* A pair of sockets, of which ours is so limited. */
+/* A pair of stream sockets. Reads of ours give up after a minute. */
 bool child_connect(int *ours, int *theirs, GError **error);
 
 /*

@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/text.h"
 #include "host/embedded.h"
 #include "host/helpers/guardian/guardian.h"
@@ -48,49 +47,23 @@ bool domain_is_migrating(struct domain *domain)
 	return !g_strv_contains(over, info_string(reply, "/return/status"));
 }
 
-static bool share_pauses(struct domain *domain, int *fd, GError **error)
-{
-	static const struct pauses none;
-	void *mapping;
-
-	*fd = file_in_memory("pauses", (struct bytes){ (const uint8_t *)&none, sizeof(none) },
-			     error);
-	if (*fd < 0)
-		return false;
-	mapping = mmap(NULL, sizeof(none), PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
-	if (mapping == MAP_FAILED)
-		return fail(error, "cannot share memory with the guardian: %s", g_strerror(errno));
-	domain->pauses = mapping;
-	return true;
-}
-
 static bool spawn_guardian(struct domain *domain, const char *name, const char *uri, GError **error)
 {
-	OWNED_FD program = file_in_memory("guardian", embedded_guardian(), error);
-	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", GUARDIAN_FD_PAUSES + 1);
 	struct child *guardian = &domain->guardian;
-	OWNED_FD client = -1;
-	OWNED_FD stub = -1;
-	OWNED_FD pauses = -1;
 
-	if (program < 0 || !child_connect(&domain->qmp.fd, &client, error) ||
-	    !child_connect(&domain->gdb_fd, &stub, error) || !share_pauses(domain, &pauses, error))
-		return false;
 	domain->spare_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (domain->spare_fd < 0)
 		return fail(error, "cannot make a socket: %s", g_strerror(errno));
-	child_init(guardian, path);
-	guardian->kind = CHILD_GUARDIAN;
+	child_init_helper(guardian, CHILD_GUARDIAN, "guardian", embedded_guardian());
 	child_add(guardian, "%s", name);
 	if (uri)
 		child_add(guardian, "%s", uri);
 	/* In the order of enum guardian_fd. */
-	child_pass(guardian, client);
+	domain->qmp.fd = child_pass_socket(guardian, SOCK_STREAM);
+	domain->gdb_fd = child_pass_socket(guardian, SOCK_STREAM);
 	child_pass(guardian, domain->gdb_fd);
-	child_pass(guardian, stub);
 	child_pass(guardian, domain->spare_fd);
-	child_pass(guardian, pauses);
-	child_pass(guardian, program);
+	domain->pauses = child_pass_memory(guardian, "pauses", sizeof(*domain->pauses));
 	return child_spawn(guardian, NULL, NULL, error);
 }
 

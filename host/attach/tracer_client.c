@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "host/embedded.h"
 
 #define RETRY_MS 2
@@ -20,43 +19,16 @@
 
 _Static_assert(PROCESS_MAX_VCPUS <= TRACER_MAX_VCPUS, "the tracer has room for every vCPU");
 
-static bool connect_tracer(struct tracer_client *client, int *theirs, int *shared, GError **error)
-{
-	static const struct tracer_shared empty;
-	void *mapping;
-	int ends[2];
-
-	*shared = file_in_memory("holds", (struct bytes){ (const uint8_t *)&empty, sizeof(empty) },
-				 error);
-	if (*shared < 0)
-		return false;
-	mapping = mmap(NULL, sizeof(empty), PROT_READ | PROT_WRITE, MAP_SHARED, *shared, 0);
-	client->shared = mapping == MAP_FAILED ? NULL : mapping;
-	if (!client->shared || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-		return fail(error, "cannot connect to the tracer: %s", g_strerror(errno));
-	client->fd = ends[0];
-	*theirs = ends[1];
-	return true;
-}
-
 static bool spawn_tracer(struct tracer_client *client, GError **error)
 {
-	OWNED_FD program = file_in_memory("tracer", embedded_tracer(), error);
-	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", TRACER_FD_PROCESS + 1);
 	struct child *tracer = &client->tracer;
-	OWNED_FD their_end = -1;
-	OWNED_FD shared = -1;
 
-	if (program < 0 || !connect_tracer(client, &their_end, &shared, error))
-		return false;
-	child_init(tracer, path);
-	tracer->kind = CHILD_GUARDIAN;
+	child_init_helper(tracer, CHILD_GUARDIAN, "tracer", embedded_tracer());
 	child_add(tracer, "%d", client->process->pid);
 	/* In the order of enum tracer_fd. */
-	child_pass(tracer, their_end);
-	child_pass(tracer, shared);
+	client->fd = child_pass_socket(tracer, SOCK_SEQPACKET);
+	client->shared = child_pass_memory(tracer, "stops", sizeof(*client->shared));
 	child_pass(tracer, client->process->pidfd);
-	child_pass(tracer, program);
 	return child_spawn(tracer, NULL, NULL, error);
 }
 

@@ -5,8 +5,8 @@
 
 #include "base/advice.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/number.h"
+#include "base/owned.h"
 #include "host/embedded.h"
 #include "host/helpers/network/router.h"
 
@@ -48,18 +48,6 @@ bool network_check(const struct network_options *options, GError **error)
 	return parse(options, &(struct router_setup){ 0 }, error);
 }
 
-static bool spawn(struct child *router, int wire, int control, GError **error)
-{
-	OWNED_FD program = file_in_memory("vm-router", embedded_router(), error);
-	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", ROUTER_CONTROL_FD + 1);
-
-	child_init(router, path);
-	child_pass(router, wire);
-	child_pass(router, control);
-	child_pass(router, program);
-	return program >= 0 && child_spawn(router, NULL, NULL, error);
-}
-
 static bool set_up(struct child *router, int control, const struct router_setup *setup,
 		   GError **error)
 {
@@ -81,20 +69,16 @@ static bool set_up(struct child *router, int control, const struct router_setup 
 int network_start(struct child *router, const struct network_options *options, GError **error)
 {
 	struct router_setup setup = { 0 };
-	OWNED_FD ours = -1;
-	OWNED_FD theirs = -1;
 	OWNED_FD wire = -1;
-	bool spawned;
-	int ends[2];
+	OWNED_FD control = -1;
 
-	if (!parse(options, &setup, error) || !child_connect(&ours, &theirs, error))
+	if (!parse(options, &setup, error))
 		return -1;
-	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return fail_fd(error, "cannot make a socket for the network: %s",
-			       g_strerror(errno));
-	wire = ends[0];
-	spawned = spawn(router, ends[1], theirs, error);
-	fd_close(&ends[1]);
-	fd_close(&theirs);
-	return spawned && set_up(router, ours, &setup, error) ? fd_steal(&wire) : -1;
+	child_init_helper(router, CHILD_HELPER, "vm-router", embedded_router());
+	/* In the order of ROUTER_WIRE_FD and ROUTER_CONTROL_FD. */
+	wire = child_pass_socket(router, SOCK_DGRAM);
+	control = child_pass_socket(router, SOCK_STREAM);
+	if (!child_spawn(router, NULL, NULL, error) || !set_up(router, control, &setup, error))
+		return -1;
+	return fd_steal(&wire);
 }

@@ -9,8 +9,8 @@
 
 enum guardian_fd {
 	GUARDIAN_FD_CLIENT = 3,
-	GUARDIAN_FD_STUB,	/* the client's end of the connection to the gdb stub */
-	GUARDIAN_FD_STUB_PEER,	/* the end for QEMU */
+	GUARDIAN_FD_STUB_PEER,	/* QEMU's end of the connection to the gdb stub */
+	GUARDIAN_FD_STUB,	/* the client's end */
 	GUARDIAN_FD_STUB_SPARE, /* the client's socket if QEMU takes no descriptor; unconnected */
 	GUARDIAN_FD_PAUSES,	/* a struct pauses */
 };

@@ -1,5 +1,6 @@
 #include "host/target/tcg/command.h"
 
+#include "host/embedded.h"
 #include "host/helpers/plugin/shared.h"
 #include "vmm/ram.h"
 
@@ -41,11 +42,12 @@ static void add_basics(struct child *qemu, const struct machine *machine,
 	child_add(qemu, "-no-reboot");
 	option(qemu, "-display", "none");
 	add_clock(qemu, machine);
-	if (fds->plugin >= 0) {
+	if (fds->shared >= 0) {
 		int shared = child_pass(qemu, fds->shared), ram = child_pass(qemu, fds->ram);
 
 		option(qemu, "-plugin", "/proc/self/fd/%d,shared=%d,ram=%d,version=%d",
-		       child_pass(qemu, fds->plugin), shared, ram, plugin_version);
+		       child_pass_file(qemu, "tcg-plugin", embedded_tcg_plugin()), shared, ram,
+		       plugin_version);
 	}
 }
 

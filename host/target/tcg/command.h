@@ -10,8 +10,7 @@ struct qemu_fds {
 	int ram;
 	int gdb;
 	int qmp;
-	int plugin; /* -1 for none */
-	int shared;
+	int shared; /* with the plugin; -1 to run without one */
 	int spare_qmp;
 	int kernel; /* to boot in place of the machine's, or -1 */
 };

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "host/embedded.h"
 #include "host/launch/unpacked.h"
 #include "host/qemu/qmp.h"
 #include "host/qemu/stub_trigger.h"
@@ -88,7 +87,6 @@ static bool fail_with_last_words(struct qemu_target *qemu, const char *what, GEr
 static bool spawn(struct qemu_target *qemu, const struct machine *machine, GError **error)
 {
 	const struct qemu_trial *trial = qemu_trial(error);
-	OWNED_FD plugin = -1;
 	OWNED_FD gdb = -1;
 	OWNED_FD qmp = -1;
 	OWNED_FD spare = -1;
@@ -105,15 +103,12 @@ static bool spawn(struct qemu_target *qemu, const struct machine *machine, GErro
 	    !child_connect(&qemu->qmp_fd, &qmp, error) ||
 	    !child_connect(&qemu->spare_fd, &spare, error))
 		return false;
-	if (qemu->server &&
-	    (plugin = file_in_memory("tcg-plugin", embedded_tcg_plugin(), error)) < 0)
-		return false;
 	child_init(&qemu->child, trial->program);
-	shared_of(qemu)->console_fd =
-		qemu_command_build(&qemu->child, machine,
-				   &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, plugin,
-						       qemu->shared.fd, spare, kernel },
-				   trial->plugin_version);
+	shared_of(qemu)->console_fd = qemu_command_build(
+		&qemu->child, machine,
+		&(struct qemu_fds){ qemu->ram.fd, gdb, qmp, qemu->server ? qemu->shared.fd : -1,
+				    spare, kernel },
+		trial->plugin_version);
 	if (!child_spawn(&qemu->child, NULL, NULL, error))
 		return false;
 	fd_close(&gdb);

@@ -3,8 +3,6 @@
 #include "base/advice.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/file.h"
-#include "host/embedded.h"
 #include "host/target/tcg/command.h"
 #include "vmm/ram.h"
 
@@ -14,16 +12,14 @@
 /* Returns QEMU's last words. */
 static char *try_version(struct qemu_trial *trial, const struct ram *memory, GError **error)
 {
-	OWNED_FD plugin = file_in_memory("tcg-plugin", embedded_tcg_plugin(), error);
 	uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
 	OWNED_CHILD qemu;
 
 	child_init(&qemu, trial->program);
-	qemu_command_build_trial(
-		&qemu,
-		&(struct qemu_fds){ .ram = memory->fd, .plugin = plugin, .shared = memory->fd },
-		trial->plugin_version);
-	if (plugin < 0 || !child_spawn(&qemu, NULL, NULL, error))
+	qemu_command_build_trial(&qemu,
+				 &(struct qemu_fds){ .ram = memory->fd, .shared = memory->fd },
+				 trial->plugin_version);
+	if (!child_spawn(&qemu, NULL, NULL, error))
 		return NULL;
 	while (!child_has_ended(&qemu) && clock_now_ns() < deadline_ns)
 		g_usleep(1000);
