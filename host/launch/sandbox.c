@@ -1,77 +1,95 @@
 #include "host/launch/sandbox.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <glib.h>
-#include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
-#include <stdint.h>
+#include <seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "base/owned.h"
+#include "base/file.h"
 
 #define ACCESS_REFER (1ULL << 13)    /* from Landlock's version 2 */
 #define ACCESS_TRUNCATE (1ULL << 14) /* from 3 */
 
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
-#define REFUSE(call) \
-	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 1), RETURN(SECCOMP_RET_ERRNO | EROFS)
-#define REFUSE_TO_WRITE(call, flags)                                                       \
-	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 4), LOAD(flags),                \
-		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_ACCMODE | O_CREAT | O_TRUNC, 0, 1), \
-		RETURN(SECCOMP_RET_ERRNO | EROFS), RETURN(SECCOMP_RET_ALLOW)
+static const int changing_calls[] = {
+	SYS_creat,	  SYS_truncate,	   SYS_open_by_handle_at,
+	SYS_mkdir,	  SYS_mkdirat,	   SYS_mknod,
+	SYS_mknodat,	  SYS_link,	   SYS_linkat,
+	SYS_symlink,	  SYS_symlinkat,   SYS_unlink,
+	SYS_unlinkat,	  SYS_rmdir,	   SYS_rename,
+	SYS_renameat,	  SYS_renameat2,   SYS_chmod,
+	SYS_fchmod,	  SYS_fchmodat,	   SYS_chown,
+	SYS_fchown,	  SYS_lchown,	   SYS_fchownat,
+	SYS_utime,	  SYS_utimes,	   SYS_futimesat,
+	SYS_utimensat,	  SYS_setxattr,	   SYS_lsetxattr,
+	SYS_fsetxattr,	  SYS_removexattr, SYS_lremovexattr,
+	SYS_fremovexattr,
+};
+
+/* Like libseccomp, the functions that add rules return a negative errno. */
+static int allow_only_reading(scmp_filter_ctx rules, int call, unsigned argument)
+{
+	static const uint64_t flags[] = { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC };
+	int status = seccomp_rule_add(
+		rules, SCMP_ACT_ALLOW, call, 1,
+		SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, O_ACCMODE | O_CREAT | O_TRUNC, 0));
+
+	for (size_t i = 0; !status && i < G_N_ELEMENTS(flags); i++)
+		status = seccomp_rule_add(
+			rules, SCMP_ACT_ERRNO(EROFS), call, 1,
+			SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, flags[i], flags[i]));
+	return status;
+}
+
+static int allow_unless_changing(scmp_filter_ctx rules, int call)
+{
+	if (call == SYS_open || call == SYS_openat)
+		return allow_only_reading(rules, call, call == SYS_open ? 1 : 2);
+	for (size_t i = 0; i < G_N_ELEMENTS(changing_calls); i++)
+		if (call == changing_calls[i])
+			return seccomp_rule_add(rules, SCMP_ACT_ERRNO(EROFS), call, 0);
+	return seccomp_rule_add(rules, SCMP_ACT_ALLOW, call, 0);
+}
+
+/* Takes @rules over. i386 and x32 number their calls differently, so no rule would cover those. */
+static void compile(struct sandbox_filter *filter, scmp_filter_ctx rules, int status)
+{
+	OWNED_FD fd = file_in_memory("filter", (struct bytes){ 0 }, NULL);
+	ssize_t size = 0;
+
+	seccomp_attr_set(rules, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+	if (!status && seccomp_export_bpf(rules, fd) == 0)
+		size = pread(fd, filter->code, sizeof(filter->code), 0);
+	filter->length = (unsigned short)((size_t)MAX(size, 0) / sizeof(*filter->code));
+	seccomp_release(rules);
+}
 
 /* A filter cannot read the flags of openat2(), nor know later calls; the daemon does without. */
-bool sandbox_forbid_changes(void)
+void sandbox_compile_read_only(struct sandbox_filter *filter)
 {
-	struct sock_filter filter[] = {
-		LOAD(nr),
-		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, SYS_openat2, 0, 1),
-		RETURN(SECCOMP_RET_ERRNO | ENOSYS),
-		REFUSE_TO_WRITE(open, args[1]),
-		REFUSE_TO_WRITE(openat, args[2]),
-		REFUSE(creat),
-		REFUSE(truncate),
-		REFUSE(open_by_handle_at),
-		REFUSE(mkdir),
-		REFUSE(mkdirat),
-		REFUSE(mknod),
-		REFUSE(mknodat),
-		REFUSE(link),
-		REFUSE(linkat),
-		REFUSE(symlink),
-		REFUSE(symlinkat),
-		REFUSE(unlink),
-		REFUSE(unlinkat),
-		REFUSE(rmdir),
-		REFUSE(rename),
-		REFUSE(renameat),
-		REFUSE(renameat2),
-		REFUSE(chmod),
-		REFUSE(fchmod),
-		REFUSE(fchmodat),
-		REFUSE(chown),
-		REFUSE(fchown),
-		REFUSE(lchown),
-		REFUSE(fchownat),
-		REFUSE(utime),
-		REFUSE(utimes),
-		REFUSE(futimesat),
-		REFUSE(utimensat),
-		REFUSE(setxattr),
-		REFUSE(lsetxattr),
-		REFUSE(fsetxattr),
-		REFUSE(removexattr),
-		REFUSE(lremovexattr),
-		REFUSE(fremovexattr),
-		RETURN(SECCOMP_RET_ALLOW),
-	};
+	scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+	int status = 0;
+
+	for (int call = 0; !status && call < SYS_openat2; call++)
+		status = allow_unless_changing(rules, call);
+	compile(filter, rules, status);
+}
+
+void sandbox_compile_kept_groups(struct sandbox_filter *filter)
+{
+	scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ALLOW);
+
+	compile(filter, rules, seccomp_rule_add(rules, SCMP_ACT_ERRNO(0), SYS_setgroups, 0));
+}
+
+bool sandbox_load(const struct sandbox_filter *filter)
+{
+	struct sock_fprog program = { filter->length, (struct sock_filter *)filter->code };
 
 	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-	       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-		     &(struct sock_fprog){ G_N_ELEMENTS(filter), filter }) == 0;
+	       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
 static uint64_t kinds_of_write(long version)

@@ -2,15 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/advice.h"
@@ -35,6 +31,7 @@ struct confinement {
 	bool read_only;
 	char uid_map[32];
 	char gid_map[32];
+	struct sandbox_filter filter;
 };
 
 static char *find_daemon(GError **error)
@@ -65,24 +62,12 @@ static bool write_file(const char *path, const char *text)
  * The daemon gives up if it cannot drop its groups, which a user namespace forbids. They are the
  * user's own, so it may as well keep them: the call is made to do nothing.
  */
-static bool keep_groups(void)
-{
-	struct sock_filter filter[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setgroups, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-		     &(struct sock_fprog){ G_N_ELEMENTS(filter), filter }) == 0;
-}
-
 static bool become_root_of_namespace(const struct confinement *confinement)
 {
 	return unshare(CLONE_NEWUSER) == 0 && write_file("/proc/self/setgroups", "deny") &&
 	       write_file("/proc/self/uid_map", confinement->uid_map) &&
-	       write_file("/proc/self/gid_map", confinement->gid_map) && keep_groups();
+	       write_file("/proc/self/gid_map", confinement->gid_map) &&
+	       sandbox_load(&confinement->filter);
 }
 
 static bool make_read_only_view(const char *directory)
@@ -113,8 +98,9 @@ static const char *confine_in_place(const void *context)
 	const struct confinement *confinement = context;
 
 	if (confinement->read_only)
-		return sandbox_forbid_changes() ? NULL :
-						  "without user namespaces it needs seccomp: ";
+		return sandbox_load(&confinement->filter) ?
+			       NULL :
+			       "without user namespaces it needs seccomp: ";
 	return sandbox_allow_writes_below(confinement->directory) ?
 		       NULL :
 		       "without user namespaces it needs Landlock: ";
@@ -135,6 +121,7 @@ static struct confinement confinement_of(const char *directory, bool read_only)
 
 	g_snprintf(confinement.uid_map, sizeof(confinement.uid_map), "0 %u 1", geteuid());
 	g_snprintf(confinement.gid_map, sizeof(confinement.gid_map), "0 %u 1", getegid());
+	sandbox_compile_kept_groups(&confinement.filter);
 	return confinement;
 }
 
@@ -175,6 +162,8 @@ int virtiofsd_start(struct child *child, const char *directory, bool read_only, 
 
 	if (!program || !child_listen(&listener, &connection, error))
 		return -1;
+	if (!apart && read_only)
+		sandbox_compile_read_only(&confinement.filter);
 	child_init(child, program);
 	child_add(child, "--fd=%d", child_pass(child, listener));
 	child_add(child, "--rlimit-nofile=%lu", file_limit());
