@@ -173,7 +173,7 @@ static double sample_us(struct sampler *sampler, unsigned depth)
 			struct sampler_vcpu *vcpu = sampler_enter(sampler, &capture.stop);
 
 			sample_init(&sample, SAMPLE_KERNEL);
-			real_capture(&sample, vcpu, &(struct capture){ CAPTURE_STACK });
+			real_capture(&sample, vcpu, &(struct capture){ .extent = CAPTURE_STACK });
 			sample_emit(&sample, vcpu, NULL, 1, 1);
 		}
 		times[batch] = clock_now_ns() - start_ns;

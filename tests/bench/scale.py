@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import RATIO, SIZE, TIME, Figure, best_cost
+from figures import SIZE, TIME, Figure, best_cost
 from harness import PROGRAM
 from synthetic import crowded
 
@@ -14,9 +14,9 @@ def measure(folder: Path) -> Iterator[Figure]:
     wide = best_cost(PROGRAM, "report", crowded(folder / "wide", 1000000, vcpus=40).path)
     yield Figure("time for a million samples", many[0], "s", TIME)
     yield Figure("memory for a million samples", many[1], "MiB", SIZE)
-    yield Figure("time for ten times the samples", many[0] / few[0], "x", RATIO, 11)
+    yield Figure("time for ten times the samples", many[0] / few[0], "x", TIME, 11)
     yield Figure("memory for ten times the samples", many[1] / few[1], "x", SIZE, 1.5)
-    yield Figure("time for ten times the samples and vCPUs", wide[0] / few[0], "x", RATIO, 11)
+    yield Figure("time for ten times the samples and vCPUs", wide[0] / few[0], "x", TIME, 11)
 
 
 MEASURES = [measure]
