@@ -34,6 +34,7 @@ foreach name : [
   'session',
   'student',
   'symtab',
+  'timer',
   'unwind',
   'user_names',
   'verify',

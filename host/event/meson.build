@@ -10,6 +10,7 @@ sources += files(
   'names.c',
   'off_cpu.c',
   'page_faults.c',
+  'pause_limit.c',
   'pinning.c',
   'pmu.c',
   'probe.c',

@@ -10,9 +10,12 @@
 
 #include "base/clock.h"
 
-/* A vCPU that has not been robbed of this much for this long is not worth a system call. */
-#define LEAST_THEFT_NS (25 * NS_PER_US)
-#define THEFT_MEMORY_NS NS_PER_S
+/*
+ * Asking whether a vCPU waits for a host CPU takes system calls. They are made only for one that
+ * has had this much steal at once within this time.
+ */
+#define LEAST_STEAL_NS (25 * NS_PER_US)
+#define STEAL_MEMORY_NS NS_PER_S
 
 bool ticker_open(struct ticker *ticker, uint64_t mean_ns, int signal)
 {
@@ -20,10 +23,10 @@ bool ticker_open(struct ticker *ticker, uint64_t mean_ns, int signal)
 
 	kick._sigev_un._tid = ticker->tid = gettid();
 	pthread_getcpuclockid(pthread_self(), &ticker->cpu_clock);
-	if (timer_create(CLOCK_MONOTONIC, &kick, &ticker->timer) < 0)
+	if (timer_create(CLOCK_MONOTONIC, &kick, &ticker->alarm) < 0)
 		return false;
 	vcpu_clock_open(&ticker->clock, gettid());
-	jitter_init(&ticker->jitter, mean_ns);
+	vcpu_timer_init(&ticker->timer, &ticker->clock, 1, mean_ns, true);
 	ticker->state = TICKER_OFF;
 	return true;
 }
@@ -33,41 +36,35 @@ void ticker_close(struct ticker *ticker)
 	if (ticker->state == TICKER_CLOSED)
 		return;
 	ticker->suspect_until_ns = 0;
-	timer_delete(ticker->timer);
+	timer_delete(ticker->alarm);
 	vcpu_clock_close(&ticker->clock);
 	ticker->state = TICKER_CLOSED;
 }
 
 struct tick ticker_read(struct ticker *ticker, bool is_halted, uint64_t halted_ns)
 {
+	const struct vcpu_clock *clock = &ticker->clock;
+	struct vcpu_timer *timer = &ticker->timer;
 	uint64_t now_ns = clock_now_ns();
-	struct vcpu_clock *clock = &ticker->clock;
 	struct tick tick;
 
-	if (ticker->state != TICKER_ARMED || now_ns < ticker->deadline_ns)
+	if (ticker->state != TICKER_ARMED || now_ns < timer->deadline_ns)
 		return (struct tick){ 0 };
 	ticker->state = TICKER_FIRED;
 	ticker->fired_ns = now_ns;
-	ticker->was_retry = clock->ran_ns && clock->ran_ns + LEAST_THEFT_NS > ticker->due_ns;
-	ticker->absent_ns = vcpu_clock_account(
-		clock, (struct vcpu_interval){ now_ns, is_halted ? now_ns - ticker->deadline_ns : 0,
-					       halted_ns });
-	if (ticker->absent_ns >= LEAST_THEFT_NS)
-		ticker->suspect_until_ns = now_ns + THEFT_MEMORY_NS;
+	ticker->was_retry = clock->ran_ns && clock->ran_ns + LEAST_STEAL_NS > timer->due_ns;
+	vcpu_timer_account(timer, now_ns, is_halted, halted_ns);
+	if (clock->absent_ns >= LEAST_STEAL_NS)
+		ticker->suspect_until_ns = now_ns + STEAL_MEMORY_NS;
 	/*
 	 * A signal that waited for the thread finds it where the host took its CPU away, which is
-	 * no random place. Periods have no memory, so it is fair to go on, or to draw another.
+	 * no random place.
 	 */
 	if (!is_halted &&
-	    (clock->ran_ns < ticker->due_ns ||
-	     ticker->absent_ns > MAX(ticker->due_ns / VCPU_CLOCK_SLACK, LEAST_THEFT_NS))) {
-		if (clock->ran_ns >= ticker->due_ns)
-			ticker->due_ns = clock->ran_ns + jitter_next(&ticker->jitter);
-		return vcpu_clock_take(clock, UINT64_MAX);
-	}
-	tick = vcpu_clock_take(clock, ticker->due_ns);
-	if (tick.weight_ns)
-		ticker->due_ns = jitter_next(&ticker->jitter);
+	    (clock->ran_ns < timer->due_ns ||
+	     clock->absent_ns > MAX(timer->due_ns / VCPU_CLOCK_SLACK, LEAST_STEAL_NS)))
+		vcpu_timer_postpone(timer);
+	vcpu_timer_take(timer, &tick);
 	return tick;
 }
 
@@ -96,8 +93,8 @@ static bool was_just_preempted(const struct ticker *ticker)
 	uint64_t used_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - ticker->clock.resumed.cpu_ns;
 
 	return ticker->state == TICKER_FIRED &&
-	       (ticker->was_retry ||
-		clock_now_ns() - ticker->fired_ns + ticker->absent_ns > used_ns + LEAST_THEFT_NS);
+	       (ticker->was_retry || clock_now_ns() - ticker->fired_ns + ticker->clock.absent_ns >
+					     used_ns + LEAST_STEAL_NS);
 }
 
 bool ticker_finds_waiting(const struct ticker *own, const struct ticker *other, bool is_awake)
@@ -114,32 +111,20 @@ bool ticker_finds_waiting(const struct ticker *own, const struct ticker *other, 
 	return was_just_preempted(own);
 }
 
-static void set_deadline(struct ticker *ticker, uint64_t deadline_ns)
-{
-	ticker->deadline_ns = deadline_ns;
-	ticker->state = deadline_ns ? TICKER_ARMED : TICKER_OFF;
-	timer_settime(ticker->timer, TIMER_ABSTIME,
-		      &(struct itimerspec){ .it_value = clock_timespec(deadline_ns) }, NULL);
-}
-
 void ticker_obey(struct ticker *ticker, enum timer_order order)
 {
-	struct vcpu_clock *clock = &ticker->clock;
+	enum ticker_state state = order == TIMER_STOP ? TICKER_OFF : TICKER_ARMED;
+	struct itimerspec expiry = { 0 };
 
-	if (order == TIMER_STOP) {
-		if (ticker->state != TICKER_OFF)
-			set_deadline(ticker, 0);
-		ticker->suspect_until_ns = UINT64_MAX;
+	if (order == TIMER_STOP)
+		ticker->suspect_until_ns = NEVER;
+	else if (order == TIMER_RESTART || ticker->state == TICKER_OFF)
+		ticker->suspect_until_ns = clock_now_ns() + STEAL_MEMORY_NS;
+	if (state == ticker->state && order != TIMER_RESTART)
 		return;
-	}
-	if (order == TIMER_RESTART || ticker->state == TICKER_OFF) {
-		vcpu_clock_reset(clock);
-		ticker->suspect_until_ns = clock_now_ns() + THEFT_MEMORY_NS;
-		ticker->due_ns = jitter_first(&ticker->jitter);
-	} else if (ticker->state == TICKER_ARMED) {
-		return;
-	}
-	vcpu_clock_resume(clock);
-	set_deadline(ticker,
-		     clock->resumed_ns + ticker->due_ns - MIN(clock->ran_ns, ticker->due_ns));
+	ticker->state = state;
+	vcpu_timer_set(&ticker->timer, order);
+	if (state == TICKER_ARMED)
+		expiry.it_value = clock_timespec(ticker->timer.deadline_ns);
+	timer_settime(ticker->alarm, TIMER_ABSTIME, &expiry, NULL);
 }

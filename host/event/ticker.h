@@ -1,4 +1,7 @@
-/* The timer of a vCPU that samples itself: it signals the vCPU's thread, which makes every call. */
+/*
+ * For a vCPU that samples itself: a POSIX timer that signals its thread at the deadline of its
+ * vcpu_timer. That thread makes every call.
+ */
 #pragma once
 
 #include <time.h>
@@ -14,14 +17,11 @@ enum ticker_state {
 
 struct ticker {
 	enum ticker_state state;
-	timer_t timer;
-	struct jitter jitter;
+	timer_t alarm;
+	struct vcpu_timer timer;
 	struct vcpu_clock clock;
-	uint64_t due_ns;      /* the period drawn, in the vCPU's own time */
-	uint64_t deadline_ns; /* when the host's timer fires */
 	uint64_t fired_ns;
-	uint64_t absent_ns; /* of the time up to then, what was not its own */
-	bool was_retry;	    /* it had fired a moment too early, after a wait */
+	bool was_retry; /* it had fired a moment too early, after a wait */
 
 	/* For the other vCPUs. */
 	pid_t tid;

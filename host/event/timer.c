@@ -29,13 +29,6 @@ uint64_t jitter_next(struct jitter *jitter)
 	return (uint64_t)((double)jitter->mean_ns * MIN(periods, MAX_PERIODS)) + 1;
 }
 
-uint64_t jitter_first(struct jitter *jitter)
-{
-	uint64_t period = jitter_next(jitter);
-
-	return MIN(period, FIRST_PERIOD_NS);
-}
-
 void vcpu_clock_open(struct vcpu_clock *clock, pid_t tid)
 {
 	char path[64];
@@ -66,14 +59,14 @@ struct thread_times vcpu_clock_read(const struct vcpu_clock *clock)
 	return times;
 }
 
-void vcpu_clock_reset(struct vcpu_clock *clock)
+static void reset_clock(struct vcpu_clock *clock)
 {
 	clock->resumed = vcpu_clock_read(clock);
 	clock->ran_ns = clock->stolen_ns = clock->samples = 0;
 	clock->owed_ns = 0;
 }
 
-void vcpu_clock_resume(struct vcpu_clock *clock)
+static void resume_clock(struct vcpu_clock *clock)
 {
 	if (clock->own_thread)
 		clock->resumed.cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
@@ -100,21 +93,23 @@ static struct thread_times measure(struct vcpu_clock *clock, uint64_t wall_ns)
 	return (struct thread_times){ now->cpu_ns - before.cpu_ns, now->wait_ns - before.wait_ns };
 }
 
-uint64_t vcpu_clock_account(struct vcpu_clock *clock, struct vcpu_interval interval)
+static void account(struct vcpu_clock *clock, uint64_t stopped_ns, uint64_t late_ns,
+		    uint64_t halted_ns)
 {
-	uint64_t wall_ns = interval.end_ns - clock->resumed_ns;
+	uint64_t wall_ns = stopped_ns - MIN(clock->resumed_ns, stopped_ns);
 	struct thread_times used = measure(clock, wall_ns);
 	uint64_t absent_ns = wall_ns - MIN(used.cpu_ns, wall_ns);
-	uint64_t stolen_ns = MIN(used.wait_ns - MIN(used.wait_ns, interval.late_ns), absent_ns);
+	uint64_t stolen_ns = MIN(used.wait_ns - MIN(used.wait_ns, late_ns), absent_ns);
 	/*
 	 * The sample stands for the halts too, whatever it finds: the share of samples that find
 	 * the vCPU halted is then the share of time that it was.
 	 */
-	uint64_t own_ns = MIN(wall_ns - stolen_ns, used.cpu_ns + interval.halted_ns);
+	uint64_t own_ns = MIN(wall_ns - stolen_ns, used.cpu_ns + halted_ns);
 
 	clock->stolen_ns += stolen_ns;
 	clock->ran_ns += own_ns;
-	return wall_ns - own_ns;
+	clock->absent_ns = wall_ns - own_ns;
+	clock->was_waiting = clock->absent_ns > wall_ns / VCPU_CLOCK_SLACK;
 }
 
 static uint64_t weigh_sample(struct vcpu_clock *clock)
@@ -146,4 +141,87 @@ struct tick vcpu_clock_take(struct vcpu_clock *clock, uint64_t due_ns)
 	if (clock->ran_ns >= due_ns - due_ns / VCPU_CLOCK_SLACK)
 		tick.weight_ns = weigh_sample(clock);
 	return tick;
+}
+
+void vcpu_timer_init(struct vcpu_timer *timer, struct vcpu_clock *clocks, unsigned count,
+		     uint64_t mean_ns, bool starts_soon)
+{
+	*timer = (struct vcpu_timer){ clocks, count, starts_soon, .deadline_ns = NEVER };
+	jitter_init(&timer->jitter, mean_ns);
+}
+
+static uint64_t longest_run_ns(const struct vcpu_timer *timer)
+{
+	uint64_t ran_ns = 0;
+
+	for (unsigned i = 0; i < timer->count; i++)
+		ran_ns = MAX(ran_ns, timer->clocks[i].ran_ns);
+	return ran_ns;
+}
+
+static void draw_period(struct vcpu_timer *timer, uint64_t start_ns)
+{
+	timer->due_ns = start_ns + jitter_next(&timer->jitter);
+}
+
+void vcpu_timer_set(struct vcpu_timer *timer, enum timer_order order)
+{
+	if (order == TIMER_STOP) {
+		timer->deadline_ns = NEVER;
+		return;
+	}
+	if (order == TIMER_RESTART || timer->deadline_ns == NEVER) {
+		for (unsigned i = 0; i < timer->count; i++)
+			reset_clock(&timer->clocks[i]);
+		draw_period(timer, 0);
+		if (timer->starts_soon)
+			timer->due_ns = MIN(timer->due_ns, FIRST_PERIOD_NS);
+	}
+	for (unsigned i = 0; i < timer->count; i++)
+		resume_clock(&timer->clocks[i]);
+	timer->deadline_ns = timer->clocks->resumed_ns + timer->due_ns -
+			     MIN(longest_run_ns(timer), timer->due_ns);
+}
+
+void vcpu_timer_account(struct vcpu_timer *timer, uint64_t stopped_ns, bool is_halted,
+			uint64_t halted_ns)
+{
+	timer->has_expired = stopped_ns >= timer->deadline_ns;
+	timer->waiting = 0;
+	for (unsigned i = 0; i < timer->count; i++) {
+		account(&timer->clocks[i], stopped_ns,
+			is_halted && timer->has_expired ? stopped_ns - timer->deadline_ns : 0,
+			halted_ns);
+		timer->waiting += timer->clocks[i].was_waiting;
+	}
+}
+
+void vcpu_timer_take(struct vcpu_timer *timer, struct tick *ticks)
+{
+	bool sampled = false;
+
+	for (unsigned i = 0; i < timer->count; i++) {
+		ticks[i] = vcpu_clock_take(&timer->clocks[i],
+					   timer->has_expired ? timer->due_ns : NEVER);
+		sampled |= ticks[i].weight_ns != 0;
+	}
+	if (sampled)
+		draw_period(timer, 0);
+}
+
+void vcpu_timer_postpone(struct vcpu_timer *timer)
+{
+	timer->has_expired = false;
+	if (longest_run_ns(timer) >= timer->due_ns)
+		draw_period(timer, longest_run_ns(timer));
+}
+
+void vcpu_timer_skip(struct vcpu_timer *timer)
+{
+	if (timer->deadline_ns == NEVER)
+		return;
+	for (unsigned i = 0; i < timer->count; i++)
+		timer->clocks[i].resumed = vcpu_clock_read(&timer->clocks[i]);
+	draw_period(timer, longest_run_ns(timer));
+	vcpu_timer_set(timer, TIMER_CONTINUE);
 }

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "host/event/pause_limit.h"
 #include "host/guest/dispatch.h"
 #include "x86/insn.h"
 #include "x86/rewind.h"
@@ -17,6 +18,9 @@
 #define PAUSED_POLL_NS (100 * NS_PER_MS)
 #define MAX_MEAN_PERIOD_NS NS_PER_S
 
+/* Pauses vary much in length, so the rate aims at this share of the limit. */
+#define PAUSE_LIMIT_MARGIN 0.85
+
 struct stub_trigger {
 	struct dispatch dispatch;
 	struct gdb *gdb;
@@ -25,17 +29,13 @@ struct stub_trigger {
 	int lost_fd;
 
 	/* The thread's own. */
-	struct jitter jitter;
-	uint64_t due_ns;
+	struct vcpu_timer timer;
 	uint64_t least_mean_ns;
-	uint64_t pause_ns;   /* the recent mean */
-	uint64_t counted_ns; /* of the pauses' total, what is in that mean */
+	struct pause_limit limit;
 	uint64_t watched_until_ns;
 	uint64_t paused_poll_ns; /* not 0 while someone else has the guest paused */
-	unsigned vcpu_count;
-	struct vcpu_clock *clocks;
 	struct regs *regs;
-	bool *waited; /* for a host CPU, for much of the time before this stop */
+	struct tick *ticks;
 
 	GMutex lock; /* guards all below */
 	GCond changed;
@@ -65,13 +65,16 @@ struct stub_trigger *stub_trigger_new(const struct target_config *config,
 	trigger->gdb = guest->gdb;
 	trigger->owner = guest->owner;
 	trigger->least_mean_ns = config->events->timer_period_ns;
-	trigger->vcpu_count = guest->vcpus;
-	trigger->clocks = g_new0(struct vcpu_clock, trigger->vcpu_count);
-	trigger->regs = g_new0(struct regs, trigger->vcpu_count);
-	trigger->waited = g_new0(bool, trigger->vcpu_count);
-	jitter_init(&trigger->jitter, config->events->timer_period_ns);
-	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_open(&trigger->clocks[i], guest->tids[i]);
+	if (guest->owner)
+		trigger->limit = (struct pause_limit){
+			guest->owner->pauses, .share = PAUSE_LIMIT_MARGIN * guest->owner->max_pause
+		};
+	trigger->regs = g_new0(struct regs, guest->vcpus);
+	trigger->ticks = g_new0(struct tick, guest->vcpus);
+	vcpu_timer_init(&trigger->timer, g_new0(struct vcpu_clock, guest->vcpus), guest->vcpus,
+			trigger->least_mean_ns, !guest->owner);
+	for (unsigned i = 0; i < guest->vcpus; i++)
+		vcpu_clock_open(&trigger->timer.clocks[i], guest->tids[i]);
 	return trigger;
 }
 
@@ -80,39 +83,22 @@ void stub_trigger_free(struct stub_trigger *trigger)
 	if (!trigger)
 		return;
 	stub_trigger_join(trigger);
-	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_close(&trigger->clocks[i]);
-	g_free(trigger->clocks);
+	for (unsigned i = 0; i < trigger->timer.count; i++)
+		vcpu_clock_close(&trigger->timer.clocks[i]);
+	g_free(trigger->timer.clocks);
 	g_free(trigger->regs);
-	g_free(trigger->waited);
+	g_free(trigger->ticks);
 	g_free(trigger);
 }
 
-/* Returns how many vCPUs were kept waiting. */
-static unsigned account(struct stub_trigger *trigger, uint64_t stopped_ns)
-{
-	const struct vcpu_interval interval = { stopped_ns, 0, VCPU_HALTS_UNKNOWN };
-	unsigned count = 0;
-
-	for (unsigned i = 0; i < trigger->vcpu_count; i++) {
-		struct vcpu_clock *clock = &trigger->clocks[i];
-
-		trigger->waited[i] = vcpu_clock_account(clock, interval) >
-				     (stopped_ns - clock->resumed_ns) / VCPU_CLOCK_SLACK;
-		count += trigger->waited[i];
-	}
-	return count;
-}
-
-/* Returns whether the vCPU had run for its period. */
-static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, unsigned waiting)
+static void visit_vcpu(struct stub_trigger *trigger, unsigned index)
 {
 	struct vcpu_stop stop = { .vcpu = index,
 				  .regs = trigger->regs[index],
 				  .halted = gdb_is_halted(trigger->gdb, index),
-				  .another_waits = waiting > trigger->waited[index] };
+				  .another_waits =
+					  vcpu_timer_another_waits(&trigger->timer, index) };
 	struct paging paging;
-	struct tick tick;
 
 	/* The firmware parks the other CPUs until the kernel starts them. */
 	stop.started = !index || !stop.halted || regs_long_mode(&stop.regs);
@@ -121,42 +107,22 @@ static bool visit_vcpu(struct stub_trigger *trigger, unsigned index, unsigned wa
 		rewind_interrupt(&paging, &stop.regs);
 		stop.halted = insn_ends_idle(&paging, &stop.regs);
 	}
-	tick = vcpu_clock_take(&trigger->clocks[index], trigger->due_ns);
-	dispatch_take_tick(&trigger->dispatch, trigger->mode, &stop, tick);
-	return tick.weight_ns;
+	dispatch_take_tick(&trigger->dispatch, trigger->mode, &stop, trigger->ticks[index]);
 }
 
-static void resume_clocks(struct stub_trigger *trigger)
-{
-	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_resume(&trigger->clocks[i]);
-}
-
-static void restart_clocks(struct stub_trigger *trigger)
-{
-	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		vcpu_clock_reset(&trigger->clocks[i]);
-	trigger->due_ns =
-		trigger->owner ? jitter_next(&trigger->jitter) : jitter_first(&trigger->jitter);
-}
-
-/* Aims a little below the limit, and the further below, the more the run so far is over that. */
+/* Each period ends in one pause, so the mean period is the gap between pauses. */
 static void limit_rate(struct stub_trigger *trigger)
 {
-	struct pauses *pauses = trigger->owner->pauses;
-	uint64_t now_ns = clock_now_ns(), last_ns = pauses->total_ns - trigger->counted_ns;
-	double aim = 0.85 * trigger->owner->max_pause, excess, mean_ns;
+	uint64_t now_ns = clock_now_ns();
+	double gap_ns;
 
-	pauses->watched_ns += now_ns - trigger->watched_until_ns;
+	trigger->owner->pauses->watched_ns += now_ns - trigger->watched_until_ns;
 	trigger->watched_until_ns = now_ns;
-	trigger->counted_ns += last_ns;
-	trigger->pause_ns = trigger->pause_ns ? (7 * trigger->pause_ns + last_ns) / 8 : last_ns;
-	if (aim <= 0)
+	if (trigger->limit.share <= 0)
 		return;
-	excess = MAX((double)pauses->total_ns - aim * (double)pauses->watched_ns, 0);
-	mean_ns = ((double)trigger->pause_ns + excess / 4) / aim - (double)trigger->pause_ns;
-	trigger->jitter.mean_ns =
-		MAX((uint64_t)MIN(mean_ns, MAX_MEAN_PERIOD_NS), trigger->least_mean_ns);
+	gap_ns = pause_limit_update(&trigger->limit).wanted_ns;
+	trigger->timer.jitter.mean_ns =
+		MAX((uint64_t)MIN(gap_ns, MAX_MEAN_PERIOD_NS), trigger->least_mean_ns);
 }
 
 static bool resume(struct stub_trigger *trigger)
@@ -165,13 +131,11 @@ static bool resume(struct stub_trigger *trigger)
 
 	if (!gdb_continue(trigger->gdb))
 		return false;
-	resume_clocks(trigger);
+	vcpu_timer_set(&trigger->timer, TIMER_CONTINUE);
 	if (!owner)
 		return true;
-	if (owner->resumed(owner->context)) {
-		restart_clocks(trigger);
-		resume_clocks(trigger);
-	}
+	if (owner->resumed(owner->context))
+		vcpu_timer_set(&trigger->timer, TIMER_RESTART);
 	limit_rate(trigger);
 	return true;
 }
@@ -187,33 +151,17 @@ static enum gdb_stop stop_guest(struct stub_trigger *trigger)
 	return stop;
 }
 
-/* All vCPUs stop together, so they share one period, which ends when the first has used it up. */
-static uint64_t next_stop_ns(const struct stub_trigger *trigger)
-{
-	uint64_t ran_ns = 0;
-
-	if (trigger->paused_poll_ns)
-		return trigger->paused_poll_ns;
-
-	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		ran_ns = MAX(ran_ns, trigger->clocks[i].ran_ns);
-	return trigger->clocks[0].resumed_ns + trigger->due_ns - MIN(ran_ns, trigger->due_ns);
-}
-
 static bool tick(struct stub_trigger *trigger)
 {
 	uint64_t stopped_ns = clock_now_ns();
 	enum gdb_stop stop = stop_guest(trigger);
-	bool sampled = false;
-	unsigned waiting;
 
 	if (stop != GDB_STOPPED)
 		return stop != GDB_LOST;
-	waiting = account(trigger, stopped_ns);
-	for (unsigned i = 0; i < trigger->vcpu_count; i++)
-		sampled |= visit_vcpu(trigger, i, waiting);
-	if (sampled)
-		trigger->due_ns = jitter_next(&trigger->jitter);
+	vcpu_timer_account(&trigger->timer, stopped_ns, false, VCPU_HALTS_UNKNOWN);
+	vcpu_timer_take(&trigger->timer, trigger->ticks);
+	for (unsigned i = 0; i < trigger->timer.count; i++)
+		visit_vcpu(trigger, i);
 	return resume(trigger);
 }
 
@@ -231,7 +179,7 @@ static bool begin_stops(struct stub_trigger *trigger)
 	stop = stop_guest(trigger);
 	if (stop != GDB_STOPPED)
 		return stop != GDB_LOST;
-	restart_clocks(trigger);
+	vcpu_timer_set(&trigger->timer, TIMER_RESTART);
 	return resume(trigger);
 }
 
@@ -243,6 +191,7 @@ static bool needs_stops(const struct stub_trigger *trigger, enum target_mode mod
 /* Waits for the next thing to do and does it, without the lock while it talks to QEMU. */
 static bool step(struct stub_trigger *trigger)
 {
+	uint64_t next_stop_ns = trigger->paused_poll_ns ?: trigger->timer.deadline_ns;
 	enum target_mode wanted = trigger->wanted_mode;
 	bool alive = true;
 
@@ -250,9 +199,8 @@ static bool step(struct stub_trigger *trigger)
 		g_cond_wait(&trigger->changed, &trigger->lock);
 		return true;
 	}
-	if (wanted == trigger->mode &&
-	    g_cond_wait_until(&trigger->changed, &trigger->lock,
-			      (gint64)(next_stop_ns(trigger) / NS_PER_US)))
+	if (wanted == trigger->mode && g_cond_wait_until(&trigger->changed, &trigger->lock,
+							 (gint64)(next_stop_ns / NS_PER_US) + 1))
 		return true;
 	g_mutex_unlock(&trigger->lock);
 	if (wanted == trigger->mode && !trigger->paused_poll_ns)
@@ -276,7 +224,7 @@ static void *run(void *argument)
 	prctl(PR_SET_TIMERSLACK, 1);
 	if (!trigger->owner) {
 		trigger->mode = trigger->wanted_mode;
-		restart_clocks(trigger);
+		vcpu_timer_set(&trigger->timer, TIMER_RESTART);
 		alive = resume(trigger);
 	}
 	while (alive && !trigger->ending)

@@ -4,7 +4,6 @@
 #include "host/event/names.h"
 #include "host/event/pmu.h"
 #include "host/event/rate.h"
-#include "host/event/timer.h"
 #include "tests/unit/unit.h"
 
 TEST(names_encode_as_perf_event_open_documents)
@@ -308,44 +307,7 @@ TEST(an_overflow_weighs_what_was_counted_since_the_last)
 	assert_int_equal(counter.last_period, 900);
 }
 
-TEST(the_timer_meets_every_phase_of_a_tick_of_its_own_period)
-{
-	struct jitter jitter = { .mean_ns = 4000000, .state = { 1, 2, 3 } };
-	unsigned phases[10] = { 0 };
-	uint64_t now_ns = 0;
-
-	for (unsigned i = 0; i < 20000; i++) {
-		now_ns += jitter_next(&jitter);
-		phases[now_ns % jitter.mean_ns * 10 / jitter.mean_ns]++;
-	}
-	assert_in_range(now_ns / 20000, 3900000, 4100000);
-	for (size_t i = 0; i < G_N_ELEMENTS(phases); i++)
-		assert_in_range(phases[i], 1800, 2200);
-}
-
-/* The worst case: the guest starts the same work anew at each sample. */
-TEST(what_follows_a_sample_gets_its_share_and_the_weights_add_up)
-{
-	struct jitter jitter = { .mean_ns = 1000000, .state = { 4, 5, 6 } };
-	uint64_t time_ns = 0, weight = 0, early_time_ns = 0, early_weight = 0;
-	const uint64_t early_ns = 400000;
-	struct vcpu_clock clock = { 0 };
-
-	for (unsigned i = 0; i < 50000; i++) {
-		uint64_t due_ns = clock.ran_ns = jitter_next(&jitter);
-		uint64_t sample = vcpu_clock_take(&clock, due_ns).weight_ns;
-
-		time_ns += due_ns;
-		weight += sample;
-		early_time_ns += MIN(due_ns, early_ns);
-		early_weight += due_ns < early_ns ? sample : 0;
-	}
-	assert_in_range(weight, time_ns - time_ns / 1000, time_ns + time_ns / 1000);
-	assert_in_range(early_weight, early_time_ns * 95 / 100, early_time_ns * 105 / 100);
-}
-
-RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
-	  T(names_encode_as_perf_event_open_documents),
+RUN_TESTS(T(names_encode_as_perf_event_open_documents),
 	  T(events_that_take_every_hit_claim_no_period),
 	  T(what_a_guest_lacks_brings_the_next_stand_in_or_a_refusal),
 	  T(on_a_hybrid_cpu_an_event_is_on_each_pmu_that_has_it),
@@ -353,5 +315,4 @@ RUN_TESTS(T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
 	  T(our_own_vcpu_is_pinned_and_an_attached_one_must_be),
 	  T(the_default_rate_is_lower_where_a_sample_flushes_the_branch_predictor),
 	  T(a_perf_ring_gives_overflows_losses_and_throttles_across_its_wrap),
-	  T(an_overflow_weighs_what_was_counted_since_the_last),
-	  T(the_timer_meets_every_phase_of_a_tick_of_its_own_period))
+	  T(an_overflow_weighs_what_was_counted_since_the_last))

@@ -9,23 +9,26 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "host/attach/attachment.h"
+#include "host/event/pause_limit.h"
 #include "host/guest/dispatch.h"
 #include "x86/insn.h"
 
 #define SURVEY_INTERVAL_NS (50 * NS_PER_MS)
 
-/* A vCPU that has not been in the guest for this long is paused, and its time is nobody's. */
+/* A vCPU that has not been in the guest for this long is paused, and gives no samples. */
 #define PAUSED_NS (100 * NS_PER_MS)
 
-/* After so long away, as by Ctrl-Z, the next samples must not stand for the time between. */
+/* If we have not run for this long, as after Ctrl-Z, no sample may stand for that time. */
 #define ABSENCE_NS (500 * NS_PER_MS)
 
 /* A vCPU that takes longer to stop has no host CPU, and the others do not wait for it. */
 #define ANSWER_NS (200 * NS_PER_US)
 
-/* The rate falls if the vCPUs are held for more than this share of the time. */
-#define DEFAULT_MOST_HELD 0.25
-#define HOLDS_PER_PACE 16
+/* The rate falls if the vCPUs are stopped for more than this share of the time. */
+#define DEFAULT_MAX_PAUSE 0.25
+
+/* The pace is set anew after this many stops, or after this time for each vCPU. */
+#define STOPS_PER_PACE 16
 #define LONGEST_PACE_NS (500 * NS_PER_MS)
 
 struct traced_vcpu {
@@ -33,13 +36,11 @@ struct traced_vcpu {
 	enum target_mode mode;
 	struct counter_set counters;
 	struct vcpu_clock clock;
-	struct jitter jitter;
-	uint64_t due_ns;      /* the period drawn, in the vCPU's own time */
-	uint64_t deadline_ns; /* or NEVER */
-	uint64_t asked_ns;    /* not 0 while the tracer owes the timer a stop */
+	struct vcpu_timer timer;
+	uint64_t asked_ns; /* not 0 while the tracer owes the timer a stop */
 	double counter_pace;
 	bool takes_signal;
-	bool returning; /* to the guest, from a hold */
+	bool returning; /* to the guest, after we stopped it */
 
 	uint64_t exits; /* when it was last seen to have been in the guest */
 	uint64_t exits_ns;
@@ -63,9 +64,7 @@ struct traced_target {
 	double pace; /* the share of the rate that is taken */
 	bool was_slowed;
 	struct counter_times times;
-	struct {
-		uint64_t count, total_ns, watched_ns;
-	} paced;       /* the holds when the pace was last set */
+	struct pause_limit limit;
 	unsigned room; /* for vCPUs */
 	struct traced_vcpu vcpus[];
 };
@@ -88,37 +87,10 @@ static uint64_t fact(const struct traced_target *traced, unsigned vcpu, enum vcp
 static void set_timer(struct traced_vcpu *own, enum timer_order order)
 {
 	own->asked_ns = 0;
-	if (order == TIMER_STOP) {
-		own->deadline_ns = NEVER;
-		return;
-	}
-	if (order == TIMER_RESTART || own->deadline_ns == NEVER) {
-		vcpu_clock_reset(&own->clock);
-		own->due_ns = jitter_next(&own->jitter);
-	}
-	vcpu_clock_resume(&own->clock);
-	own->deadline_ns =
-		own->clock.resumed_ns + own->due_ns - MIN(own->clock.ran_ns, own->due_ns);
+	vcpu_timer_set(&own->timer, order);
 }
 
-static struct tick read_timer(struct traced_vcpu *own, const struct vcpu_stop *stop,
-			      uint64_t stopped_ns)
-{
-	uint64_t late_ns = stopped_ns - MIN(own->deadline_ns, stopped_ns);
-	struct tick tick;
-
-	if (own->deadline_ns == NEVER)
-		return (struct tick){ 0 };
-	vcpu_clock_account(&own->clock, (struct vcpu_interval){
-						MAX(stopped_ns, own->clock.resumed_ns),
-						stop->halted ? late_ns : 0, VCPU_HALTS_UNKNOWN });
-	/* A counter's stop is no moment of the timer's. */
-	tick = vcpu_clock_take(&own->clock, stopped_ns < own->deadline_ns ? NEVER : own->due_ns);
-	if (tick.weight_ns)
-		own->due_ns = jitter_next(&own->jitter);
-	return tick;
-}
-
+/* KVM knows which of its vCPUs the host has preempted. */
 static bool another_waits(const struct traced_target *traced, unsigned vcpu)
 {
 	for (unsigned other = 0; other < vcpu_count(traced); other++)
@@ -155,11 +127,15 @@ static enum timer_order serve(struct traced_target *traced, const struct vcpu_st
 {
 	struct traced_vcpu *own = &traced->vcpus[stop->vcpu];
 	enum target_mode before = own->mode;
+	struct tick tick = { 0 };
 	enum timer_order order;
 
 	dispatch_take_overflows(&traced->dispatch, stop, &own->counters);
-	order = dispatch_serve(&traced->dispatch, &own->mode, stop,
-			       read_timer(own, stop, stopped_ns));
+	if (own->timer.deadline_ns != NEVER) {
+		vcpu_timer_account(&own->timer, stopped_ns, stop->halted, VCPU_HALTS_UNKNOWN);
+		vcpu_timer_take(&own->timer, &tick);
+	}
+	order = dispatch_serve(&traced->dispatch, &own->mode, stop, tick);
 	if (own->mode != before)
 		counter_set_enable(&own->counters, own->mode == TARGET_SAMPLE);
 	return order;
@@ -176,17 +152,7 @@ static struct vcpu_stop stop_in_vmm(const struct traced_target *traced, unsigned
 					   traced->vcpus[vcpu].last.has_nested_guests };
 }
 
-/* The way back into the guest after a hold is our own cost, which is nobody's time. */
-static void skip_time(struct traced_vcpu *own)
-{
-	if (own->deadline_ns == NEVER)
-		return;
-	own->clock.resumed = vcpu_clock_read(&own->clock);
-	own->due_ns = own->clock.ran_ns + jitter_next(&own->jitter);
-	set_timer(own, TIMER_CONTINUE);
-}
-
-/* So are the overflows of an event that counts in the host too. */
+/* Drops the overflows of an event that counts in the host too. */
 static void skip_overflows(struct traced_vcpu *own)
 {
 	struct counter_record record;
@@ -211,10 +177,11 @@ static void on_stop(struct traced_target *traced, const struct tracer_news *news
 		own->takes_signal = true;
 	}
 	own->returning = own->returning && exits == own->exits;
+	/* The way back into the guest after a stop is our own cost, and is not sampled. */
 	if (own->returning)
 		skip_overflows(own);
 	if (own->returning && !stop.halted)
-		skip_time(own);
+		vcpu_timer_skip(&own->timer);
 	own->returning |= news->kind == TRACER_IN_GUEST;
 	own->exits = exits;
 	own->exits_ns = news->stopped_ns;
@@ -227,7 +194,7 @@ static void on_stop(struct traced_target *traced, const struct tracer_news *news
 	set_timer(own, order);
 }
 
-/* Only a vCPU that may have moved is held. One that is in the VMM, or sleeps on, is left alone. */
+/* Only a vCPU that may have moved is stopped: not one that is in the VMM, or is still halted. */
 static void on_deadline(struct traced_target *traced, unsigned vcpu, uint64_t now_ns)
 {
 	struct traced_vcpu *own = &traced->vcpus[vcpu];
@@ -244,7 +211,7 @@ static void on_deadline(struct traced_target *traced, unsigned vcpu, uint64_t no
 	}
 	own->returning = own->returning && !in_kvm && exits == own->exits;
 	if (own->returning)
-		skip_time(own);
+		vcpu_timer_skip(&own->timer);
 	else
 		own->last = stop;
 	own->exits = exits;
@@ -264,30 +231,31 @@ static void apply_pace(const struct traced_target *traced, struct traced_vcpu *o
 	double wanted =
 		counter_set_is_cramped(&own->counters, traced->plan) ? before / 4 : before * 2;
 
-	own->jitter.mean_ns = (uint64_t)((double)traced->plan->timer_period_ns / traced->pace);
+	own->timer.jitter.mean_ns =
+		(uint64_t)((double)traced->plan->timer_period_ns / traced->pace);
 	own->counter_pace = MIN(MAX(wanted, least), traced->pace);
 	if (own->counter_pace != before)
 		counter_set_pace(&own->counters, traced->plan, own->counter_pace);
 }
 
+/*
+ * Counters stop a vCPU too, and a halted one is not stopped at all. So the gap between stops is not
+ * the timer's period, and the pace is scaled by how far the gap is from the wanted one.
+ */
 static void set_pace(struct traced_target *traced)
 {
-	const struct attach_options *options = traced->attachment->options;
-	const struct pauses *holds = &traced->tracer->shared->pauses;
-	double most = options->max_pause_given ? options->max_pause : DEFAULT_MOST_HELD;
 	double least = (double)traced->plan->timer_period_ns / (double)NS_PER_S;
-	uint64_t watched_ns = holds->watched_ns - traced->paced.watched_ns;
-	uint64_t held_ns = holds->total_ns - traced->paced.total_ns;
-	double room = most * (double)watched_ns / (double)MAX(held_ns, 1);
+	struct pause_limit *limit = &traced->limit;
+	struct pause_gaps gaps;
+	double factor;
 
-	if (holds->count < traced->paced.count + HOLDS_PER_PACE &&
-	    watched_ns < LONGEST_PACE_NS * vcpu_count(traced))
+	if (limit->pauses->count < limit->count + STOPS_PER_PACE &&
+	    limit->pauses->watched_ns < limit->watched_ns + LONGEST_PACE_NS * vcpu_count(traced))
 		return;
-	traced->pace = MIN(MAX(traced->pace * CLAMP(room, 0.25, 1.5), least), 1);
+	gaps = pause_limit_update(limit);
+	factor = CLAMP(gaps.seen_ns / MAX(gaps.wanted_ns, 1), 0.25, 1.5);
+	traced->pace = MIN(MAX(traced->pace * factor, least), 1);
 	traced->was_slowed |= traced->pace < 0.25;
-	traced->paced.count = holds->count;
-	traced->paced.total_ns += held_ns;
-	traced->paced.watched_ns += watched_ns;
 	for (unsigned i = 0; i < vcpu_count(traced); i++)
 		if (traced->vcpus[i].tid)
 			apply_pace(traced, &traced->vcpus[i]);
@@ -301,7 +269,7 @@ static void close_vcpu(struct traced_target *traced, unsigned vcpu)
 		vcpu_clock_close(&own->clock);
 	counter_set_add_times(&own->counters, &traced->times);
 	counter_set_close(&own->counters);
-	*own = (struct traced_vcpu){ .deadline_ns = NEVER };
+	*own = (struct traced_vcpu){ .timer.deadline_ns = NEVER };
 }
 
 static bool open_vcpu(struct traced_target *traced, unsigned vcpu, GError **error)
@@ -310,7 +278,7 @@ static bool open_vcpu(struct traced_target *traced, unsigned vcpu, GError **erro
 
 	own->tid = traced->tracer->tids[vcpu];
 	vcpu_clock_open(&own->clock, own->tid);
-	jitter_init(&own->jitter, traced->plan->timer_period_ns);
+	vcpu_timer_init(&own->timer, &own->clock, 1, traced->plan->timer_period_ns, false);
 	if (!counter_set_open(&own->counters, traced->plan, own->tid, TRACER_SIGNAL, false, error))
 		return false;
 	own->counter_pace = 1;
@@ -352,7 +320,7 @@ static bool survey(struct traced_target *traced, GError **error)
 static void restart_timers(struct traced_target *traced)
 {
 	for (unsigned i = 0; i < vcpu_count(traced); i++)
-		if (traced->vcpus[i].deadline_ns != NEVER)
+		if (traced->vcpus[i].timer.deadline_ns != NEVER)
 			set_timer(&traced->vcpus[i], TIMER_RESTART);
 }
 
@@ -363,10 +331,10 @@ static uint64_t next_turn_ns(const struct traced_target *traced, const struct tr
 		return NEVER;
 	if (own->asked_ns)
 		return own->asked_ns + ABSENCE_NS;
-	return own->mode == traced->dispatch.mode ? own->deadline_ns : 0;
+	return own->mode == traced->dispatch.mode ? own->timer.deadline_ns : 0;
 }
 
-/* Asks for one stop at a time, so that no vCPU is held while another one is sampled. */
+/* Asks for one stop at a time, so that no vCPU is kept stopped while another is sampled. */
 static uint64_t serve_timers(struct traced_target *traced)
 {
 	uint64_t now_ns = clock_now_ns(), first_ns = NEVER, patience_ns = 0;
@@ -464,6 +432,7 @@ static void destroy(struct target *target)
 static struct target *create(const struct target_config *config, GError **error)
 {
 	struct attachment *attachment = attachment_of(config->guest);
+	const struct attach_options *options = attachment->options;
 	unsigned room = sampler_config(config->sampler)->vcpus;
 	struct traced_target *traced = g_malloc0(sizeof(*traced) + room * sizeof(traced->vcpus[0]));
 
@@ -476,12 +445,15 @@ static struct target *create(const struct target_config *config, GError **error)
 		.plan = config->events,
 		.wake_fd = eventfd(0, EFD_CLOEXEC),
 		.pace = 1,
+		.limit = { attachment->pauses, .share = options->max_pause_given ?
+								options->max_pause :
+								DEFAULT_MAX_PAUSE },
 		.room = room,
 	};
 	for (unsigned i = 0; i < room; i++)
 		close_vcpu(traced, i);
 	dispatch_init(&traced->dispatch, config, attachment->process->pid);
-	traced->target.pauses = &attachment->tracer->shared->pauses;
+	traced->target.pauses = attachment->pauses;
 	for (unsigned i = 0; i < vcpu_count(traced); i++) {
 		pid_t tid = traced->tracer->tids[i];
 
