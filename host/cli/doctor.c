@@ -74,10 +74,10 @@ static const char *check_qemu(GString *out)
 	if (!add_row(out, "plugin", !trial->unsupported,
 		     trial->unsupported ?: "loads, and reads registers"))
 		return "the timer";
-	if (!add_row(out, "model", trial->found.budget,
-		     !trial->found.budget ? "the plugin does not know this QEMU's clock" :
-		     trial->found.turns	  ? "runs, and keeps the guest's clock" :
-					    "runs, on one vCPU"))
+	if (!add_row(out, "model", trial->found.icount,
+		     !trial->found.icount   ? "the plugin does not know this QEMU's clock" :
+		     trial->found.can_yield ? "runs, and keeps the guest's clock" :
+					      "runs, on one vCPU"))
 		return "the timer";
 	return "the model's cycles";
 }

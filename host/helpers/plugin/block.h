@@ -21,8 +21,8 @@ struct segment {
 	uint16_t first, end; /* indexes of ops */
 	uint16_t size;
 	bool follows_cli;
-	uint32_t function; /* the host's number for it; 0 until the block has been named */
-	uint32_t counter;  /* that of its first instruction, or 0 */
+	uint32_t function;     /* the host's number for it; 0 until the block has been named */
+	uint32_t insn_counter; /* that of its first instruction, or 0 */
 
 	/*
 	 * If not 0, where the model's caches take it to be: each of the kernel's functions starts a
@@ -32,7 +32,7 @@ struct segment {
 
 	/* When it last ran. */
 	uint64_t owner;
-	struct tcg_cell *cell;
+	struct tcg_counter *counter;
 };
 
 struct block {

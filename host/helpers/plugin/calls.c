@@ -10,14 +10,14 @@ static void on_call(unsigned given, void *gva)
 	unsigned vcpu = running_vcpu(given);
 
 	clock_publish();
-	hold_wait(hold_fill(vcpu, TCG_HOLD_CALL, (uintptr_t)gva));
+	plugin_stop(plugin_prepare_stop(vcpu, TCG_STOP_CALL, (uintptr_t)gva));
 }
 
 /* A full socket would make the UART busy, for as long as the host happens to take. */
 static void on_port_write(unsigned vcpu, void *unused)
 {
 	while (poll(&(struct pollfd){ shared->console_fd, POLLOUT, 0 }, 1, TCG_PATIENCE_MS) <= 0 &&
-	       shared->holds[0].turn != TCG_TURN_END)
+	       shared->stops[0].turn != TCG_TURN_END)
 		;
 }
 

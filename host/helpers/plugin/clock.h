@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/helpers/plugin/budget.h"
+#include "host/helpers/plugin/icount.h"
 #include "host/helpers/plugin/plugin.h"
 #include "host/model/op.h"
 #include "host/model/parameters.h"
@@ -13,7 +13,7 @@
 #define TICKS_PER_UNIT ((int64_t)TICKS_PER_NS << TCG_MODEL_SHIFT) /* of the budget */
 #define CLOCK_TURN_TICKS (1000 * TICKS_PER_NS)
 
-struct guest_clock {
+struct model_clock {
 	uint64_t ticks;
 	int64_t owed_ticks; /* by which QEMU's clock is behind */
 	uint64_t lead_ns;   /* over the guest's counter, as a block that faults is charged whole */
@@ -22,28 +22,28 @@ struct guest_clock {
 	uint64_t busy_ticks[TCG_MAX_VCPUS];
 };
 
-extern __attribute__((visibility("hidden"))) struct guest_clock guest_clock;
+extern __attribute__((visibility("hidden"))) struct model_clock model_clock;
 
 /* A vCPU has worked for @ticks, and QEMU has taken @instructions from its budget for that. */
-static inline void clock_advance(struct budget budget, uint64_t ticks, int64_t instructions)
+static inline void clock_advance(struct icount icount, uint64_t ticks, int64_t instructions)
 {
-	struct guest_clock *clock = &guest_clock;
+	struct model_clock *clock = &model_clock;
 
 	/* The others have the same time for their turns. */
 	ticks = clock->awake > 1 ? ticks / clock->awake : ticks;
 	clock->ticks += ticks;
 	clock->owed_ticks += (int64_t)ticks - instructions * TICKS_PER_UNIT;
 	clock->owed_ticks -=
-		budget_take(budget, clock->owed_ticks / TICKS_PER_UNIT) * TICKS_PER_UNIT;
+		icount_take(icount, clock->owed_ticks / TICKS_PER_UNIT) * TICKS_PER_UNIT;
 }
 
 /* Lets the host see the time. */
 static inline void clock_publish(void)
 {
-	atomic_store_explicit(&shared->clock_ns, guest_clock.ticks / TICKS_PER_NS,
+	atomic_store_explicit(&shared->clock_ns, model_clock.ticks / TICKS_PER_NS,
 			      memory_order_relaxed);
 	for (unsigned i = 0; i < shared->vcpu_count; i++)
-		atomic_store_explicit(&shared->busy_ns[i], guest_clock.busy_ticks[i] / TICKS_PER_NS,
+		atomic_store_explicit(&shared->busy_ns[i], model_clock.busy_ticks[i] / TICKS_PER_NS,
 				      memory_order_relaxed);
 }
 
@@ -52,4 +52,4 @@ void clock_wake(unsigned vcpu);
 
 /* These come after an RDTSC, which tells how far an idle guest has skipped. */
 uint64_t clock_counter_ns(const struct cpu *cpu);
-void clock_follow(unsigned vcpu, const struct cpu *cpu, struct budget budget);
+void clock_follow(unsigned vcpu, const struct cpu *cpu, struct icount icount);

@@ -55,9 +55,9 @@ void count_in_parts(struct vcpu *vcpu, uint64_t next_gva)
 	     segment = segment->next) {
 		uint64_t end = MIN(begun, segment->end);
 
-		cells_of(vcpu, segment)->instructions +=
+		counters_of(vcpu, segment)->instructions +=
 			(segment->next ? end : begun) - segment->first;
-		for (uint64_t i = 0; segment->counter && i < end - segment->first; i++)
-			shared->counters[segment->counter + i].count++;
+		for (uint64_t i = 0; segment->insn_counter && i < end - segment->first; i++)
+			shared->insn_counters[segment->insn_counter + i].count++;
 	}
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "host/helpers/plugin/cells.h"
+#include "host/helpers/plugin/counters.h"
 
 /* Has the block add to qemu_tally as it gets past each instruction that can fault. */
 void count_instrument(struct qemu_plugin_tb *translated, struct block *block);
@@ -23,11 +23,12 @@ static inline void count_leave(struct vcpu *vcpu, uint64_t next_gva)
 	(count_running ?: vcpu)->begun += qemu_tally;
 	qemu_tally = 0;
 	count_running = vcpu;
-	if (!block || !vcpu->cell)
+	if (!block || !vcpu->counter)
 		return;
-	if (__builtin_expect(block->head.next || block->head.counter || op_repeats(vcpu->end - 1),
+	if (__builtin_expect(block->head.next || block->head.insn_counter ||
+				     op_repeats(vcpu->end - 1),
 			     false))
 		count_in_parts(vcpu, next_gva);
 	else
-		vcpu->cell->instructions += vcpu->begun;
+		vcpu->counter->instructions += vcpu->begun;
 }

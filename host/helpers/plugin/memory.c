@@ -5,7 +5,7 @@
 #include "host/helpers/plugin/plugin.h"
 #include "vmm/ram.h"
 
-#define ERA (1ULL << 52) /* above the number of any page */
+#define TLB_GENERATION (1ULL << 52) /* above the number of any page */
 
 static struct ram ram;
 static struct guest_ram reader;
@@ -23,12 +23,12 @@ uint64_t memory_open(void)
 void memory_forget(struct memory *memory, bool all)
 {
 	memory->has_root = false;
-	memory->eras[0] += ERA;
-	memory->eras[1] += all ? ERA : 0;
-	if (memory->eras[0])
+	memory->tlb_generations[0] += TLB_GENERATION;
+	memory->tlb_generations[1] += all ? TLB_GENERATION : 0;
+	if (memory->tlb_generations[0])
 		return;
 	memset(memory->slots, 0, sizeof(memory->slots));
-	memory->eras[0] = memory->eras[1] = ERA;
+	memory->tlb_generations[0] = memory->tlb_generations[1] = TLB_GENERATION;
 }
 
 const struct regs *memory_registers(struct memory *memory)

@@ -13,7 +13,8 @@ struct memory {
 	struct paging paging;
 	struct regs regs; /* as of the last change of the root */
 	bool has_root, paged;
-	uint64_t eras[2]; /* of the user's half and the kernel's: an older entry is void */
+	uint64_t tlb_generations[2]; /* of the user's half and the kernel's: an older entry is void
+				      */
 	struct translation {
 		uint64_t tag;
 		uint64_t gpa, page;
@@ -40,7 +41,7 @@ struct location memory_walk(struct memory *memory, uint64_t gva);
 
 static inline uint64_t memory_tag(const struct memory *memory, uint64_t gva)
 {
-	return gva / TCG_PAGE_SIZE ^ memory->eras[gva_is_kernel(gva)];
+	return gva / TCG_PAGE_SIZE ^ memory->tlb_generations[gva_is_kernel(gva)];
 }
 
 static inline struct location memory_locate(struct memory *memory, uint64_t gva)

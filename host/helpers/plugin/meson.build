@@ -2,12 +2,12 @@
 own_capstone = dependency('capstone', static: true, include_type: 'system')
 
 tcg_plugin = shared_module('tcg-plugin',
-  'budget.c',
   'calls.c',
-  'cells.c',
   'clock.c',
   'count.c',
+  'counters.c',
   'cpu.c',
+  'icount.c',
   'memory.c',
   'model.c',
   'operand.c',

@@ -13,7 +13,7 @@
 #include "host/helpers/plugin/running.h"
 #include "host/helpers/plugin/segments.h"
 
-#define BLOCKS_PER_LOOK 20000
+#define BLOCKS_PER_STOP 20000
 #define ELEMENTS_PER_BLOCK 4 /* of a rep, which take as long to emulate */
 #define PLAIN_TURN_TICKS (20 * CLOCK_TURN_TICKS)
 
@@ -22,13 +22,13 @@ static struct block *newest;
 static struct last_level *last_level;
 static struct op_decoder *decoder;
 
-static void look(struct vcpu *vcpu, uint64_t gva, enum tcg_hold_reason reason)
+static void stop_for_host(struct vcpu *vcpu, uint64_t gva, enum tcg_stop_reason reason)
 {
-	struct tcg_hold *hold = hold_fill(vcpu->index, reason, gva);
+	struct tcg_stop *stop = plugin_prepare_stop(vcpu->index, reason, gva);
 
-	hold->wanted = false;
+	stop->wanted = false;
 	clock_publish();
-	vcpu->blocks_to_look = hold_wait(hold) && hold->order != TIMER_STOP ? BLOCKS_PER_LOOK : 0;
+	vcpu->blocks_to_stop = plugin_stop(stop) && stop->order != TIMER_STOP ? BLOCKS_PER_STOP : 0;
 }
 
 __attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *cpu,
@@ -41,12 +41,12 @@ __attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *
 	vcpu->core = core_new(last_level, index, shared->seed);
 	vcpu->cpu = cpu;
 	vcpu->memory.cpu = cpu;
-	vcpu->budget = budget_of(cpu);
+	vcpu->icount = icount_of(cpu);
 	vcpu->index = index;
-	cells_adopt(vcpu);
+	counters_adopt(vcpu);
 	memory_forget(&vcpu->memory, true);
 	clock_wake(index);
-	look(vcpu, block->gva, TCG_HOLD_FIRST);
+	stop_for_host(vcpu, block->gva, TCG_STOP_FIRST);
 	return vcpu;
 }
 
@@ -56,7 +56,7 @@ static void load_root(struct vcpu *vcpu, bool has_ended)
 	const struct regs *regs = memory_registers(&vcpu->memory);
 
 	if (gva_is_kernel(regs->gs_base))
-		shared->holds[vcpu->index].kernel_gs_base = regs->gs_base;
+		shared->stops[vcpu->index].kernel_gs_base = regs->gs_base;
 	if (has_ended)
 		tlb_load_root(&vcpu->core->caches.tlb, align_down(regs->cr3, TCG_PAGE_SIZE));
 	vcpu->cr4 = regs->cr4;
@@ -87,12 +87,12 @@ __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t 
 		/* After a fault earlier in the block, the registers hold something else. */
 		if (gva != vcpu->after_ending_gva)
 			break;
-		if (guest_clock.was_idle)
-			cells_before_sleep(vcpu, clock_counter_ns(vcpu->cpu));
-		clock_follow(vcpu->index, vcpu->cpu, vcpu->budget);
+		if (model_clock.was_idle)
+			counters_before_sleep(vcpu, clock_counter_ns(vcpu->cpu));
+		clock_follow(vcpu->index, vcpu->cpu, vcpu->icount);
 		break;
 	case ENDS_IN_HALT:
-		if (shared->holds[vcpu->index].halted)
+		if (shared->stops[vcpu->index].halted)
 			clock_wake(vcpu->index);
 		break;
 	default:
@@ -102,24 +102,24 @@ __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t 
 }
 
 /* What every block does, with the model or without. */
-static inline void keep_house(struct vcpu *vcpu, const struct block *block, uint64_t gva)
+static inline void begin_block(struct vcpu *vcpu, const struct block *block, uint64_t gva)
 {
 	if (vcpu->ending)
 		follow_ending(vcpu, gva);
 	vcpu->ending = block->ending;
 	vcpu->after_ending_gva = gva + block->size;
-	if (atomic_load_explicit(&shared->holds[vcpu->index].wanted, memory_order_relaxed) ||
-	    (vcpu->blocks_to_look && !--vcpu->blocks_to_look))
-		look(vcpu, gva, TCG_HOLD_LOOK);
+	if (atomic_load_explicit(&shared->stops[vcpu->index].wanted, memory_order_relaxed) ||
+	    (vcpu->blocks_to_stop && !--vcpu->blocks_to_stop))
+		stop_for_host(vcpu, gva, TCG_STOP_REQUESTED);
 	plugin_check_code();
 }
 
 static inline void take_turn(struct vcpu *vcpu, uint64_t ticks, uint64_t turn_ticks)
 {
-	guest_clock.busy_ticks[vcpu->index] += ticks;
+	model_clock.busy_ticks[vcpu->index] += ticks;
 	if (shared->vcpu_count > 1 && (vcpu->turn_ticks += ticks) >= turn_ticks) {
 		vcpu->turn_ticks = 0;
-		budget_yield();
+		running_yield();
 	}
 }
 
@@ -128,7 +128,7 @@ static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block)
 {
 	uint64_t ticks = (block->count * TICKS_PER_NS) << shared->shift;
 
-	guest_clock.ticks += ticks;
+	model_clock.ticks += ticks;
 	take_turn(vcpu, ticks, PLAIN_TURN_TICKS);
 }
 
@@ -139,7 +139,7 @@ static void on_plain_block(unsigned given, void *data)
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
 
 	vcpu->gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
-	keep_house(vcpu, block, vcpu->gva);
+	begin_block(vcpu, block, vcpu->gva);
 	keep_plain_time(vcpu, block);
 }
 
@@ -149,7 +149,7 @@ static void on_plain_pause(unsigned given, void *data)
 	unsigned index = running_vcpu(given);
 
 	on_plain_block(index, data);
-	clock_advance(vcpus[index]->budget, CLOCK_TURN_TICKS, 0);
+	clock_advance(vcpus[index]->icount, CLOCK_TURN_TICKS, 0);
 }
 
 static inline bool goes_on_repeating(const struct vcpu *vcpu, uint64_t gva)
@@ -166,7 +166,7 @@ __attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
 	__builtin_prefetch((const char *)block->successor + LINE_SIZE);
 	__builtin_prefetch((const char *)block->successor + 2 * (size_t)LINE_SIZE);
 	(vcpu->block ?: block)->successor = block;
-	keep_house(vcpu, block, gva);
+	begin_block(vcpu, block, gva);
 	vcpu->block = block;
 	vcpu->gva = gva;
 	vcpu->begun = block->certain;
@@ -174,7 +174,7 @@ __attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
 	vcpu->end = block->ops + block->count;
 	if (__builtin_expect(!block->head.function, false))
 		segments_find(vcpu, block);
-	cells_enter(vcpu, takes_interrupts);
+	counters_enter(vcpu, takes_interrupts);
 }
 
 /* For instructions alone. The core's count only says when to take a stack. */
@@ -188,7 +188,7 @@ static void on_counted_block(unsigned given, void *data)
 
 	/* A rep takes the time of one instruction, as it counts as one. */
 	if (repeats)
-		clock_advance(vcpu->budget, 0, 1);
+		clock_advance(vcpu->icount, 0, 1);
 	if (repeats && vcpu->block == block)
 		return;
 	count_leave(vcpu, gva);
@@ -199,10 +199,10 @@ static void on_counted_block(unsigned given, void *data)
 	while (vcpu->next < vcpu->end) {
 		const struct op *first = vcpu->next;
 
-		cells_seek(vcpu, first);
+		counters_seek(vcpu, first);
 		vcpu->next = block->ops + vcpu->segment->end;
 		vcpu->core->counts[MODEL_INSTRUCTIONS] += (uint64_t)(vcpu->next - first);
-		cells_account(vcpu, &(struct step){ first, gva, 0, 0 });
+		counters_add(vcpu, &(struct step){ first, gva, 0, 0 });
 	}
 }
 
@@ -256,20 +256,20 @@ __attribute__((noinline)) static void run_on(struct vcpu *vcpu, const struct ste
 	       (vcpu->next < vcpu->end && !(vcpu->next->flags & OP_ACCESSES))) {
 		const struct op *op = vcpu->next;
 
-		cells_seek(vcpu, op);
+		counters_seek(vcpu, op);
 		if (op->flags & OP_BOUNDARY)
 			fetch(vcpu, op);
 		if ((op->flags & OP_PREFETCHES) && !vcpu->late_prefetch &&
 		    !prefetch(vcpu, op, last->first, last->data_gva))
 			vcpu->late_prefetch = op;
 		run(vcpu, op, 0);
-		cells_account(vcpu, &(struct step){ op, last->gva, last->data_gva, 0 });
+		counters_add(vcpu, &(struct step){ op, last->gva, last->data_gva, 0 });
 	}
 }
 
 static inline void end_step(struct vcpu *vcpu, const struct step *step)
 {
-	cells_account(vcpu, step);
+	counters_add(vcpu, step);
 	if (__builtin_expect(vcpu->next < vcpu->end && !(vcpu->next->flags & OP_ACCESSES), false))
 		run_on(vcpu, step, NULL);
 }
@@ -289,8 +289,8 @@ static inline bool leave_block(struct vcpu *vcpu, uint64_t gva, bool interrupted
 	if (!op_is_branch(last) || !core_branch(vcpu->core, &block->branch, last->kind,
 						vcpu->gva + block->size, interrupted ? 0 : gva))
 		return false;
-	cells_seek(vcpu, last);
-	cells_account(vcpu, &(struct step){ last, gva, 0, block->size - last->offset });
+	counters_seek(vcpu, last);
+	counters_add(vcpu, &(struct step){ last, gva, 0, block->size - last->offset });
 	return true;
 }
 
@@ -299,7 +299,7 @@ static void stream(struct vcpu *vcpu, const struct op *op, struct location start
 {
 	core_stream(vcpu->core,
 		    (struct location){ start.gva + offset, start.gpa + offset, start.page }, store);
-	cells_account(vcpu, &(struct step){ op, vcpu->gva, start.gva + offset, 0 });
+	counters_add(vcpu, &(struct step){ op, vcpu->gva, start.gva + offset, 0 });
 }
 
 /* QEMU runs a block for each element. The model takes up to a page's worth at the first. */
@@ -327,7 +327,7 @@ __attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op 
 		stream(vcpu, op, target, done, true);
 	}
 	vcpu->repeats_left = MAX(size / op->element_size, 1) - 1;
-	cells_work_left -= vcpu->cell ? (int64_t)vcpu->repeats_left / ELEMENTS_PER_BLOCK : 0;
+	counters_work_left -= vcpu->counter ? (int64_t)vcpu->repeats_left / ELEMENTS_PER_BLOCK : 0;
 }
 
 static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
@@ -335,7 +335,7 @@ static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
 	uint64_t ticks = vcpu->core->retired - vcpu->clocked;
 
 	vcpu->clocked = vcpu->core->retired;
-	clock_advance(vcpu->budget, ticks, instructions);
+	clock_advance(vcpu->icount, ticks, instructions);
 	take_turn(vcpu, ticks, CLOCK_TURN_TICKS);
 }
 
@@ -367,7 +367,7 @@ static void on_block(unsigned given, void *data)
 	if (op_repeats(block->ops))
 		repeat(vcpu, block->ops);
 	/* QEMU ends the turn at a PAUSE, and the others have yet to use this time. */
-	if (vcpu->end[-1].kind == OP_PAUSE && guest_clock.awake > 1)
+	if (vcpu->end[-1].kind == OP_PAUSE && model_clock.awake > 1)
 		core_stall(vcpu->core, CLOCK_TURN_TICKS - MIN(vcpu->turn_ticks, CLOCK_TURN_TICKS));
 	if (shared->sums_stalls)
 		core_sum_stalls(vcpu->core);
@@ -382,7 +382,7 @@ static void on_repeat(unsigned given, void *data)
 
 	if (vcpu && vcpu->block == data && vcpu->repeats_left) {
 		vcpu->repeats_left--;
-		clock_advance(vcpu->budget, 0, 1);
+		clock_advance(vcpu->icount, 0, 1);
 	} else if (vcpu) {
 		on_block(index, data);
 	}
@@ -408,7 +408,7 @@ static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 		run_on(vcpu, &step, op);
 	if (__builtin_expect(is_first && vcpu->late_prefetch, false))
 		prefetch_late(vcpu);
-	cells_seek(vcpu, op);
+	counters_seek(vcpu, op);
 	if (__builtin_expect(is_first && (op->flags & OP_BOUNDARY), false))
 		fetch(vcpu, op);
 	loaded = at.page ? core_access(vcpu->core, op, at, store) : 0;
@@ -538,7 +538,7 @@ static void forget_block(struct vcpu *vcpu)
 	if (vcpu->block)
 		count_leave(vcpu, vcpu->gva + vcpu->block->size);
 	vcpu->block = NULL;
-	vcpu->cell = NULL;
+	vcpu->counter = NULL;
 	vcpu->next = vcpu->end = vcpu->accessing = NULL;
 	memory_forget(&vcpu->memory, true);
 }

@@ -29,8 +29,8 @@ void owner_init(struct owner *owner, unsigned vcpu)
 
 static void ask_host(struct owner *owner, uint64_t gva)
 {
-	struct tcg_hold *hold = hold_fill(owner->key.vcpu, TCG_HOLD_TASK, gva);
-	const struct tcg_task answer = hold_wait(hold) ? hold->task : (struct tcg_task){ 0 };
+	struct tcg_stop *stop = plugin_prepare_stop(owner->key.vcpu, TCG_STOP_NEW_TASK, gva);
+	const struct tcg_task answer = plugin_stop(stop) ? stop->task : (struct tcg_task){ 0 };
 	struct known_task *task = &owner->task;
 
 	owner->current = place_at(answer.current_gpa, sizeof(*owner->current));

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "host/helpers/plugin/budget.h"
+#include "host/helpers/plugin/icount.h"
 #include "host/helpers/plugin/running.h"
 
 struct tcg_shared *shared;
@@ -22,39 +22,39 @@ static void (*const instruments[TCG_INSTRUMENT_COUNT])(struct qemu_plugin_tb *bl
 void plugin_adopt(unsigned vcpu, struct cpu *cpu, size_t instructions)
 {
 	cpus[vcpu] = cpu;
-	shared->holds[vcpu].tid = gettid();
+	shared->stops[vcpu].tid = gettid();
 	if (vcpu)
 		return;
 	shared->found.registers = cpu_check(cpu);
-	shared->found.budget = shared->uses[TCG_MODEL] && budget_find(cpu, instructions);
-	shared->found.turns = budget_can_yield() && running_is_known();
+	shared->found.icount = shared->uses[TCG_MODEL] && icount_find(cpu, instructions);
+	shared->found.can_yield = running_can_yield() && running_is_known();
 	if (shared->is_trial)
 		_exit(0);
 }
 
-struct tcg_hold *hold_fill(unsigned vcpu, enum tcg_hold_reason reason, uint64_t gva)
+struct tcg_stop *plugin_prepare_stop(unsigned vcpu, enum tcg_stop_reason reason, uint64_t gva)
 {
-	struct tcg_hold *hold = &shared->holds[vcpu % TCG_MAX_VCPUS];
+	struct tcg_stop *stop = &shared->stops[vcpu % TCG_MAX_VCPUS];
 
-	hold->reason = reason;
-	hold->paged = cpu_read(cpus[vcpu % TCG_MAX_VCPUS], gva, &hold->regs);
-	hold->regs.kernel_gs_base = hold->kernel_gs_base;
-	return hold;
+	stop->reason = reason;
+	stop->paged = cpu_read(cpus[vcpu % TCG_MAX_VCPUS], gva, &stop->regs);
+	stop->regs.kernel_gs_base = stop->kernel_gs_base;
+	return stop;
 }
 
-void hold_note_halt(unsigned vcpu, uint64_t next_gva)
+void plugin_note_halt(unsigned vcpu, uint64_t next_gva)
 {
-	struct tcg_hold *hold = &shared->holds[vcpu];
+	struct tcg_stop *stop = &shared->stops[vcpu];
 
-	hold->halt_paged = cpu_read(cpus[vcpu], next_gva, &hold->halt_regs);
+	stop->halt_paged = cpu_read(cpus[vcpu], next_gva, &stop->halt_regs);
 }
 
-bool hold_wait(struct tcg_hold *hold)
+bool plugin_stop(struct tcg_stop *stop)
 {
-	tcg_turn_pass(&hold->turn, TCG_TURN_HOST);
-	while (tcg_turn_await(&hold->turn, TCG_TURN_HOST) == TCG_TURN_HOST)
+	tcg_turn_pass(&stop->turn, TCG_TURN_HOST);
+	while (tcg_turn_await(&stop->turn, TCG_TURN_HOST) == TCG_TURN_HOST)
 		;
-	return hold->turn != TCG_TURN_END;
+	return stop->turn != TCG_TURN_END;
 }
 
 static void on_translation(struct qemu_plugin_tb *block)

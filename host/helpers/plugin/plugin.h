@@ -12,13 +12,13 @@ extern __attribute__((visibility("hidden"))) int plugin_ram_fd;
 /* At the first block of each vCPU, which has @instructions. */
 void plugin_adopt(unsigned vcpu, struct cpu *cpu, size_t instructions);
 
-struct tcg_hold *hold_fill(unsigned vcpu, enum tcg_hold_reason reason, uint64_t gva);
+struct tcg_stop *plugin_prepare_stop(unsigned vcpu, enum tcg_stop_reason reason, uint64_t gva);
 
 /* Holds the vCPU until the host has served it. Returns false once the host has let go for good. */
-bool hold_wait(struct tcg_hold *hold);
+bool plugin_stop(struct tcg_stop *stop);
 
 /* At a HLT: keeps the registers, for a sample while the vCPU runs no callback. */
-void hold_note_halt(unsigned vcpu, uint64_t next_gva);
+void plugin_note_halt(unsigned vcpu, uint64_t next_gva);
 
 static inline void plugin_check_code(void)
 {

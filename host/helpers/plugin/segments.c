@@ -9,65 +9,67 @@
 #define ABOVE_RAM (1ULL << 62)
 
 /* The kernel's own functions stay where they are, so each needs only one hold. */
-static GArray *lasting; /* of struct tcg_function */
-static uint32_t lasting_at[GRANULES];
+static GArray *permanent; /* of struct tcg_function */
+static uint32_t permanent_at[GRANULES];
 
 static void keep(const struct tcg_function *function, uint64_t gva)
 {
 	uint64_t last = MIN((function->end_gva - 1) / GRANULE, gva / GRANULE + MAX_GRANULES_FILLED);
 	uint64_t first = MAX(function->start_gva / GRANULE, gva / GRANULE - MAX_GRANULES_FILLED);
 
-	g_array_append_vals(lasting, function, 1);
+	g_array_append_vals(permanent, function, 1);
 	for (uint64_t granule = first; granule <= last; granule++)
-		lasting_at[granule % GRANULES] = lasting->len - 1;
+		permanent_at[granule % GRANULES] = permanent->len - 1;
 }
 
 /* A kernel that kexec starts comes by way of such code, and may take the old one's addresses. */
 static void forget_at_boot_code(const struct regs *regs)
 {
-	if (regs->user || gva_is_kernel(regs->ip) || lasting->len == 1)
+	if (regs->user || gva_is_kernel(regs->ip) || permanent->len == 1)
 		return;
-	g_array_set_size(lasting, 1);
-	memset(lasting_at, 0, sizeof(lasting_at));
+	g_array_set_size(permanent, 1);
+	memset(permanent_at, 0, sizeof(permanent_at));
 }
 
 static struct tcg_function function_at(unsigned vcpu, uint64_t gva)
 {
 	const struct tcg_function *known;
-	struct tcg_hold *hold;
+	struct tcg_stop *stop;
 
-	if (!lasting)
-		lasting = g_array_set_size(g_array_new(false, true, sizeof(*known)), 1);
-	known = &g_array_index(lasting, struct tcg_function, lasting_at[gva / GRANULE % GRANULES]);
+	if (!permanent)
+		permanent = g_array_set_size(g_array_new(false, true, sizeof(*known)), 1);
+	known = &g_array_index(permanent, struct tcg_function,
+			       permanent_at[gva / GRANULE % GRANULES]);
 	if (gva >= known->start_gva && gva < known->end_gva)
 		return *known;
-	hold = hold_fill(vcpu, TCG_HOLD_UNNAMED, gva);
-	forget_at_boot_code(&hold->regs);
-	if (!hold_wait(hold))
+	stop = plugin_prepare_stop(vcpu, TCG_STOP_NEW_CODE, gva);
+	forget_at_boot_code(&stop->regs);
+	if (!plugin_stop(stop))
 		return (struct tcg_function){ .number = TCG_UNKNOWN_FUNCTION,
 					      .end_gva = UINT64_MAX };
-	if (hold->function.lasts && lasting->len < GRANULES)
-		keep(&hold->function, gva);
-	return hold->function;
+	if (stop->function.is_permanent && permanent->len < GRANULES)
+		keep(&stop->function, gva);
+	return stop->function;
 }
 
 /* @gva is that of the block. */
-static void add_counters(struct segment *segment, const struct block *block, uint64_t gva,
-			 const struct tcg_function *function)
+static void add_insn_counters(struct segment *segment, const struct block *block, uint64_t gva,
+			      const struct tcg_function *function)
 {
-	uint32_t first = MAX(shared->used, 1), count = (uint32_t)(segment->end - segment->first);
+	uint32_t first = MAX(shared->insn_counter_count, 1),
+		 count = (uint32_t)(segment->end - segment->first);
 
-	if (first + count > TCG_MAX_COUNTERS) {
-		shared->is_out_of_counters = true;
+	if (first + count > TCG_MAX_INSN_COUNTERS) {
+		shared->is_out_of_insn_counters = true;
 		return;
 	}
 	for (uint32_t i = 0; i < count; i++)
-		shared->counters[first + i] = (struct tcg_counter){
+		shared->insn_counters[first + i] = (struct tcg_insn_counter){
 			.address = gva + block->ops[segment->first + i].offset - function->bias,
 			.function = function->number,
 		};
-	segment->counter = first;
-	shared->used = first + count;
+	segment->insn_counter = first;
+	shared->insn_counter_count = first + count;
 }
 
 static void fill(struct segment *segment, struct block *block, const struct vcpu *vcpu)
@@ -89,7 +91,7 @@ static void fill(struct segment *segment, struct block *block, const struct vcpu
 		segment->cached_at = ABOVE_RAM | (uint64_t)function.number << 32 |
 				     (uint32_t)(gva - function.start_gva);
 	if (shared->counts_each_instruction)
-		add_counters(segment, block, vcpu->gva, &function);
+		add_insn_counters(segment, block, vcpu->gva, &function);
 }
 
 void segments_find(const struct vcpu *vcpu, struct block *block)

@@ -20,10 +20,10 @@
 #define TCG_MAX_VCPUS 256
 #define TCG_KICK_SIGNAL SIGPROF /* which QEMU has no use for */
 #define TCG_PATIENCE_MS 250
-#define TCG_MAX_COUNTERS (1U << 24)
+#define TCG_MAX_INSN_COUNTERS (1U << 24)
 #define TCG_AWAITED_SLOTS (1U << 16)
-#define TCG_MAX_METERS 16
-#define TCG_MAX_CELLS (1U << 18)
+#define TCG_MAX_EVENTS 16
+#define TCG_MAX_COUNTERS (1U << 18)
 #define TCG_MAX_FUNCTIONS (1U << 24)
 #define TCG_UNKNOWN_FUNCTION (TCG_MAX_FUNCTIONS - 1)
 #define TCG_MAX_TASKS (1U << 22)
@@ -54,32 +54,32 @@ enum tcg_turn {
 	TCG_TURN_SLEEPER = 4, /* added by the side that waits in the kernel */
 };
 
-enum tcg_hold_reason {
-	TCG_HOLD_AT_SITE, /* which is at last_gva */
-	TCG_HOLD_RETURN,
-	TCG_HOLD_CALL,	  /* the guest is at LINK_CALL_INSTRUCTION */
-	TCG_HOLD_UNNAMED, /* the plugin asks which function an instruction is in */
-	TCG_HOLD_TASK,	  /* or which task is running */
-	TCG_HOLD_OVERFLOW,
-	TCG_HOLD_WITNESS, /* a cell has grown, and has had no overflow; see ledger.h */
-	TCG_HOLD_RESTART, /* the plugin is about to drop its cells */
+enum tcg_stop_reason {
+	TCG_STOP_AT_SITE, /* which is at last_gva */
+	TCG_STOP_RETURN,
+	TCG_STOP_CALL,	   /* the guest is at LINK_CALL_INSTRUCTION */
+	TCG_STOP_NEW_CODE, /* the plugin asks which function an instruction is in */
+	TCG_STOP_NEW_TASK, /* or which task is running */
+	TCG_STOP_OVERFLOW,
+	TCG_STOP_FALLBACK_STACK, /* a cell has grown, and has had no overflow; see ledger.h */
+	TCG_STOP_RESTART,	 /* the plugin is about to drop its cells */
 	/* The others are kicks. */
-	TCG_HOLD_LOOK,
-	TCG_HOLD_FIRST,
-	TCG_HOLD_HALTED,
-	TCG_HOLD_AFTER_SITE,
-	TCG_HOLD_AFTER_BLOCK,
+	TCG_STOP_REQUESTED,
+	TCG_STOP_FIRST,
+	TCG_STOP_HALTED,
+	TCG_STOP_AFTER_SITE,
+	TCG_STOP_AFTER_BLOCK,
 };
 
-/* The answer to TCG_HOLD_UNNAMED. Code in no function starts at 0, and never ends. */
+/* The answer to TCG_STOP_NEW_CODE. Code in no function starts at 0, and never ends. */
 struct tcg_function {
-	uint32_t number; /* never 0 */
-	bool lasts;	 /* no other code will be at its address */
+	uint32_t number;   /* never 0 */
+	bool is_permanent; /* no other code will be at its address */
 	uint64_t start_gva, end_gva;
 	uint64_t bias; /* of its addresses in the guest, over those in a recording */
 };
 
-/* The answer to TCG_HOLD_TASK. What the host cannot find is 0. */
+/* The answer to TCG_STOP_NEW_TASK. What the host cannot find is 0. */
 struct tcg_task {
 	uint32_t number, name_number;
 	uint64_t tid_gpa, name_gpa;
@@ -88,10 +88,10 @@ struct tcg_task {
 };
 
 /* One for each vCPU. The side whose turn it is owns the rest. */
-struct tcg_hold {
+struct tcg_stop {
 	_Alignas(64) _Atomic uint32_t turn;
 	_Atomic pid_t tid;
-	enum tcg_hold_reason reason;
+	enum tcg_stop_reason reason;
 	enum timer_order order; /* the answer to a kick */
 	struct tick tick;
 	bool another_waits;
@@ -109,7 +109,7 @@ struct tcg_hold {
 
 	struct tcg_function function;
 	struct tcg_task task;
-	uint32_t cell, meter;
+	uint32_t counter, event;
 	uint64_t data_gva;	 /* or 0 */
 	uint64_t kernel_gs_base; /* as last seen, or 0 */
 
@@ -124,7 +124,7 @@ struct tcg_hold {
  * One for each instruction of each block that has run. QEMU translates again whenever code is
  * rewritten, so a counter belongs to one piece of code for ever.
  */
-struct tcg_counter {
+struct tcg_insn_counter {
 	uint64_t count; /* only grows */
 	uint64_t address;
 	uint32_t function;
@@ -139,19 +139,20 @@ union tcg_key {
 };
 
 /* What has been counted for one key. The counts only grow. */
-struct tcg_cell {
+struct tcg_counter {
 	union tcg_key key;
 	uint64_t time_ns; /* when it was made */
 	uint64_t instructions;
 	struct tcg_sum {
 		uint64_t count;
-		uint64_t witnessed; /* the host wants to see the vCPU once @count is above this */
-	} sums[];		    /* by meter */
+		uint64_t
+			fallback_due; /* the host wants to see the vCPU once @count is above this */
+	} sums[];		      /* by meter */
 };
 
 /* What the plugin has found in this QEMU. */
 struct tcg_findings {
-	bool registers, budget, turns;
+	bool registers, icount, can_yield;
 };
 
 struct tcg_shared {
@@ -165,15 +166,15 @@ struct tcg_shared {
 	bool sums_stalls;
 	bool counts_each_instruction; /* in place of the model */
 	uint64_t seed;
-	unsigned meter_count;
+	unsigned event_count;
 	struct {
 		enum model_count count;
 		uint64_t period;
-	} meters[TCG_MAX_METERS];
+	} events[TCG_MAX_EVENTS];
 
 	pid_t pid; /* QEMU's */
 	struct tcg_findings found;
-	struct tcg_hold holds[TCG_MAX_VCPUS];
+	struct tcg_stop stops[TCG_MAX_VCPUS];
 
 	atomic_bool probing;
 	atomic_bool stale_code; /* a site is new since QEMU translated, or the model is */
@@ -189,35 +190,38 @@ struct tcg_shared {
 	_Atomic uint8_t site_kinds[SITE_SLOTS];
 	_Atomic uint32_t awaited[TCG_AWAITED_SLOTS]; /* returns; several may share a slot */
 
-	bool is_out_of_counters;
-	_Atomic uint32_t used;
-	struct tcg_counter counters[TCG_MAX_COUNTERS]; /* from 1 */
+	bool is_out_of_insn_counters;
+	_Atomic uint32_t insn_counter_count;
+	struct tcg_insn_counter insn_counters[TCG_MAX_INSN_COUNTERS]; /* from 1 */
 
-	_Atomic uint32_t cell_count;
-	_Alignas(64) uint8_t cells[TCG_MAX_CELLS * (sizeof(struct tcg_cell) +
-						    TCG_MAX_METERS * sizeof(struct tcg_sum))];
+	_Atomic uint32_t counter_count;
+	_Alignas(64) uint8_t counters[TCG_MAX_COUNTERS * (sizeof(struct tcg_counter) +
+							  TCG_MAX_EVENTS * sizeof(struct tcg_sum))];
 };
 
-static inline size_t tcg_cell_size(const struct tcg_shared *shared)
+static inline size_t tcg_counter_size(const struct tcg_shared *shared)
 {
-	return sizeof(struct tcg_cell) + shared->meter_count * sizeof(struct tcg_sum);
+	return sizeof(struct tcg_counter) + shared->event_count * sizeof(struct tcg_sum);
 }
 
-static inline struct tcg_cell *tcg_cell(struct tcg_shared *shared, uint32_t number)
+static inline struct tcg_counter *tcg_counter(struct tcg_shared *shared, uint32_t number)
 {
-	return (struct tcg_cell *)&shared->cells[number % TCG_MAX_CELLS * tcg_cell_size(shared)];
+	return (struct tcg_counter *)&shared
+		->counters[number % TCG_MAX_COUNTERS * tcg_counter_size(shared)];
 }
 
-static inline uint32_t tcg_cell_number(const struct tcg_shared *shared, const struct tcg_cell *cell)
+static inline uint32_t tcg_counter_number(const struct tcg_shared *shared,
+					  const struct tcg_counter *counter)
 {
-	return (uint32_t)((size_t)((const uint8_t *)cell - shared->cells) / tcg_cell_size(shared));
+	return (uint32_t)((size_t)((const uint8_t *)counter - shared->counters) /
+			  tcg_counter_size(shared));
 }
 
 /* Cells that have the same one can borrow each other's stacks. */
-static inline uint64_t tcg_stack_key(union tcg_key key, uint32_t name_number, unsigned meter)
+static inline uint64_t tcg_stack_key(union tcg_key key, uint32_t name_number, unsigned event)
 {
 	key.task = name_number;
-	key.vcpu = meter;
+	key.vcpu = event;
 	return key.word;
 }
 

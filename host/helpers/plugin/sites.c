@@ -10,23 +10,23 @@ static void check_code(unsigned vcpu, void *unused)
 	plugin_check_code();
 }
 
-static void hold_at(unsigned vcpu, enum tcg_hold_reason reason, uint64_t gva,
+static void stop_at(unsigned vcpu, enum tcg_stop_reason reason, uint64_t gva,
 		    const struct regs *regs)
 {
 	uint64_t start_ns = clock_now_ns(), waited_ns;
-	struct tcg_hold *hold;
+	struct tcg_stop *stop;
 
 	timer_enter_site(vcpu);
-	hold = hold_fill(vcpu, reason, gva);
-	hold->last_gva = gva;
-	hold->site_ns = start_ns;
+	stop = plugin_prepare_stop(vcpu, reason, gva);
+	stop->last_gva = gva;
+	stop->site_ns = start_ns;
 	if (regs)
-		hold->regs = *regs;
+		stop->regs = *regs;
 	if (shared->uses[TCG_MODEL])
 		clock_publish();
-	hold_wait(hold);
+	plugin_stop(stop);
 	waited_ns = clock_now_ns() - start_ns;
-	hold->waited_at_sites_ns += waited_ns;
+	stop->waited_at_sites_ns += waited_ns;
 	timer_leave_site(vcpu, waited_ns);
 }
 
@@ -35,8 +35,8 @@ static void on_site(unsigned given, void *slot)
 	unsigned vcpu = running_vcpu(given);
 
 	if (shared->probing && (shared->site_kinds[(uintptr_t)slot] != TCG_SITE_GATED ||
-				shared->holds[vcpu % TCG_MAX_VCPUS].gate_open))
-		hold_at(vcpu, TCG_HOLD_AT_SITE, shared->sites[(uintptr_t)slot], NULL);
+				shared->stops[vcpu % TCG_MAX_VCPUS].gate_open))
+		stop_at(vcpu, TCG_STOP_AT_SITE, shared->sites[(uintptr_t)slot], NULL);
 }
 
 static void keep_registers(unsigned given, void *gva)
@@ -51,7 +51,7 @@ static void on_inner_site(unsigned given, void *gva)
 	unsigned vcpu = running_vcpu(given);
 
 	if (shared->probing)
-		hold_at(vcpu, TCG_HOLD_AT_SITE, (uintptr_t)gva, &block_regs[vcpu % TCG_MAX_VCPUS]);
+		stop_at(vcpu, TCG_STOP_AT_SITE, (uintptr_t)gva, &block_regs[vcpu % TCG_MAX_VCPUS]);
 }
 
 static void check_return(unsigned given, void *gva)
@@ -61,7 +61,7 @@ static void check_return(unsigned given, void *gva)
 	if (atomic_load_explicit(
 		    tcg_awaited(shared, (uintptr_t)gva, cpu_register(CPU_OF_CALLER(), GPR_SP)),
 		    memory_order_relaxed))
-		hold_at(vcpu, TCG_HOLD_RETURN, (uintptr_t)gva, NULL);
+		stop_at(vcpu, TCG_STOP_RETURN, (uintptr_t)gva, NULL);
 }
 
 /* A return always starts a block, by whatever thunk or tracer it comes. */

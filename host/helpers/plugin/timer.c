@@ -55,16 +55,16 @@ static bool another_waits(const struct vcpu *vcpu)
 	return false;
 }
 
-static void serve_kick(struct vcpu *vcpu, struct tcg_hold *hold)
+static void serve_kick(struct vcpu *vcpu, struct tcg_stop *stop)
 {
-	bool halted = hold->reason == TCG_HOLD_HALTED, is_armed;
+	bool halted = stop->reason == TCG_STOP_HALTED, is_armed;
 
 	vcpu->may_run = true;
-	hold->tick =
+	stop->tick =
 		ticker_read(&vcpu->ticker, halted, halted ? VCPU_HALTS_UNKNOWN : vcpu->halted_ns);
-	hold->another_waits = hold->tick.weight_ns && !halted && another_waits(vcpu);
+	stop->another_waits = stop->tick.weight_ns && !halted && another_waits(vcpu);
 	is_armed = vcpu->ticker.state == TICKER_ARMED;
-	ticker_obey(&vcpu->ticker, hold_wait(hold) ? hold->order : TIMER_STOP);
+	ticker_obey(&vcpu->ticker, plugin_stop(stop) ? stop->order : TIMER_STOP);
 	if (is_armed)
 		return;
 	vcpu->halted_ns = 0;
@@ -75,7 +75,7 @@ static void serve_kick(struct vcpu *vcpu, struct tcg_hold *hold)
 static void on_signal(int signal)
 {
 	struct vcpu *vcpu = own_vcpu;
-	struct tcg_hold *hold;
+	struct tcg_stop *stop;
 	int saved_errno = errno;
 
 	if (!vcpu)
@@ -83,9 +83,9 @@ static void on_signal(int signal)
 	vcpu->may_run = false;
 	if (vcpu->last != LAST_HALT)
 		return;
-	hold = &shared->holds[vcpu - vcpus];
-	hold->reason = TCG_HOLD_HALTED;
-	serve_kick(vcpu, hold);
+	stop = &shared->stops[vcpu - vcpus];
+	stop->reason = TCG_STOP_HALTED;
+	serve_kick(vcpu, stop);
 	errno = saved_errno;
 }
 
@@ -107,11 +107,11 @@ static void adopt_thread(struct vcpu *vcpu, struct cpu *cpu)
 	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
 }
 
-__attribute__((noinline)) static void hold_before(struct vcpu *vcpu, uint64_t block,
+__attribute__((noinline)) static void stop_before(struct vcpu *vcpu, uint64_t block,
 						  struct cpu *cpu)
 {
 	uint64_t last = vcpu->last;
-	struct tcg_hold *hold;
+	struct tcg_stop *stop;
 
 	if (last == LAST_NOTHING)
 		adopt_thread(vcpu, cpu);
@@ -122,14 +122,14 @@ __attribute__((noinline)) static void hold_before(struct vcpu *vcpu, uint64_t bl
 		if (vcpu->may_run)
 			return;
 	}
-	hold = hold_fill((unsigned)(vcpu - vcpus),
-			 last == LAST_NOTHING ? TCG_HOLD_FIRST :
-			 last == LAST_SITE    ? TCG_HOLD_AFTER_SITE :
-						TCG_HOLD_AFTER_BLOCK,
-			 block_gva(block, cpu_ip(vcpu->cpu)));
-	hold->last_gva = block_gva(last, vcpu->last_ip) + (last >> SIZE_BITS) % (1 << OFFSET_BITS);
-	hold->last_size = last % (1 << SIZE_BITS);
-	serve_kick(vcpu, hold);
+	stop = plugin_prepare_stop((unsigned)(vcpu - vcpus),
+				   last == LAST_NOTHING ? TCG_STOP_FIRST :
+				   last == LAST_SITE	? TCG_STOP_AFTER_SITE :
+							  TCG_STOP_AFTER_BLOCK,
+				   block_gva(block, cpu_ip(vcpu->cpu)));
+	stop->last_gva = block_gva(last, vcpu->last_ip) + (last >> SIZE_BITS) % (1 << OFFSET_BITS);
+	stop->last_size = last % (1 << SIZE_BITS);
+	serve_kick(vcpu, stop);
 }
 
 static void on_block(unsigned index, void *block)
@@ -137,7 +137,7 @@ static void on_block(unsigned index, void *block)
 	struct vcpu *vcpu = &vcpus[index % TCG_MAX_VCPUS];
 
 	if (__builtin_expect(!vcpu->may_run || vcpu->last == LAST_HALT, false))
-		hold_before(vcpu, (uintptr_t)block, CPU_OF_CALLER());
+		stop_before(vcpu, (uintptr_t)block, CPU_OF_CALLER());
 	vcpu->last = (uintptr_t)block;
 	vcpu->last_ip = cpu_ip(vcpu->cpu);
 }
@@ -146,7 +146,7 @@ static void on_halt(unsigned index, void *next_gva)
 {
 	struct vcpu *vcpu = &vcpus[index % TCG_MAX_VCPUS];
 
-	hold_note_halt(index % TCG_MAX_VCPUS, (uintptr_t)next_gva);
+	plugin_note_halt(index % TCG_MAX_VCPUS, (uintptr_t)next_gva);
 	vcpu->halt_start_ns = clock_now_ns();
 	atomic_signal_fence(memory_order_seq_cst);
 	vcpu->last = LAST_HALT;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/helpers/plugin/block.h"
-#include "host/helpers/plugin/budget.h"
+#include "host/helpers/plugin/icount.h"
 #include "host/helpers/plugin/memory.h"
 #include "host/helpers/plugin/owner.h"
 #include "host/model/core.h"
@@ -10,7 +10,7 @@
 struct vcpu {
 	struct cpu *cpu;
 	struct core *core;
-	struct budget budget;
+	struct icount icount;
 	unsigned index;
 
 	struct block *block; /* the one that is running, or NULL */
@@ -27,16 +27,16 @@ struct vcpu {
 
 	uint64_t clocked; /* the core's time, as far as the clock has it */
 	uint64_t turn_ticks;
-	uint32_t blocks_to_look;
+	uint32_t blocks_to_stop;
 
 	struct owner owner;
 	struct segment *segment;
-	struct tcg_cell *cell; /* of those two; NULL while nothing is sampled */
-	struct meter {
+	struct tcg_counter *counter; /* of those two; NULL while nothing is sampled */
+	struct event_counter {
 		const uint64_t *count;
 		uint64_t seen, due;
-	} meters[TCG_MAX_METERS];
-	unsigned meter_count;
+	} events[TCG_MAX_EVENTS];
+	unsigned event_count;
 	uint64_t random;
 	struct memory memory;
 };

@@ -42,13 +42,14 @@ static void set_first(struct qemu_count *count, uint32_t function, uint32_t coun
 
 void qemu_count_read(struct qemu_count *count)
 {
-	g_array_set_size(count->counted, CLAMP(count->shared->used, 1, TCG_MAX_COUNTERS));
+	g_array_set_size(count->counted,
+			 CLAMP(count->shared->insn_counter_count, 1, TCG_MAX_INSN_COUNTERS));
 	g_hash_table_remove_all(count->firsts);
 	for (uint32_t i = count->counted->len - 1; i; i--) {
 		struct counted *counted = &g_array_index(count->counted, struct counted, i);
-		uint32_t function = count->shared->counters[i].function;
+		uint32_t function = count->shared->insn_counters[i].function;
 
-		if (count->shared->counters[i].count == counted->taken)
+		if (count->shared->insn_counters[i].count == counted->taken)
 			continue;
 		counted->next = first_of(count, function);
 		set_first(count, function, i);
@@ -60,13 +61,13 @@ uint64_t qemu_count_take(struct qemu_count *count, uint32_t function, uint64_t m
 {
 	uint32_t first = first_of(count, function);
 	struct counted *counted = &g_array_index(count->counted, struct counted, first);
-	uint64_t left = count->shared->counters[first].count - counted->taken;
+	uint64_t left = count->shared->insn_counters[first].count - counted->taken;
 
 	if (!first || !left)
 		return most;
 	if (left <= most)
 		set_first(count, function, counted->next);
-	*address = count->shared->counters[first].address;
+	*address = count->shared->insn_counters[first].address;
 	counted->taken += MIN(left, most);
 	return MIN(left, most);
 }

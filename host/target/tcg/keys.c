@@ -72,24 +72,24 @@ static uint32_t number_of(struct keys *keys, GHashTable *numbers, const void *ke
 	return number;
 }
 
-void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_hold *hold)
+void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_stop *stop)
 {
-	const struct vcpu_stop stop = { vcpu, .regs = hold->regs };
-	const struct sample_place place = sample_locate(sampler_enter(keys->sampler, &stop));
+	const struct vcpu_stop seen = { vcpu, .regs = stop->regs };
+	const struct sample_place place = sample_locate(sampler_enter(keys->sampler, &seen));
 	/* The functions of generated code are known only later, so each block is counted apart. */
 	const uint64_t key[] = { place.is_jit ? place.frame.address : place.function.address,
 				 place.frame.object, place.state };
 	const struct code *core = sampler_codemap(keys->sampler)->core;
-	uint64_t bias = hold->regs.ip - place.frame.address;
+	uint64_t bias = stop->regs.ip - place.frame.address;
 	bool is_named = place.function.end;
 	uint32_t number =
 		number_of(keys, keys->function_numbers, key, sizeof(key), TCG_UNKNOWN_FUNCTION);
 
 	if (number == keys->places->len)
 		g_array_append_val(keys->places, place);
-	hold->function = (struct tcg_function){
+	stop->function = (struct tcg_function){
 		.number = number ?: TCG_UNKNOWN_FUNCTION,
-		.lasts = is_named && core && code_covers(core, hold->regs.ip),
+		.is_permanent = is_named && core && code_covers(core, stop->regs.ip),
 		.start_gva = is_named ? place.function.low + bias : 0,
 		.end_gva = is_named ? place.function.end + bias : UINT64_MAX,
 		.bias = bias,
@@ -130,21 +130,21 @@ static void number_task(struct keys *keys, struct guest_memory *memory, uint64_t
 		g_array_append_val(keys->tasks, numbered);
 }
 
-void keys_name_task(struct keys *keys, unsigned index, struct tcg_hold *hold)
+void keys_name_task(struct keys *keys, unsigned index, struct tcg_stop *stop)
 {
-	const struct vcpu_stop stop = { index, .regs = hold->regs };
-	struct sampler_vcpu *vcpu = sampler_enter(keys->sampler, &stop);
+	const struct vcpu_stop seen = { index, .regs = stop->regs };
+	struct sampler_vcpu *vcpu = sampler_enter(keys->sampler, &seen);
 
-	hold->task = (struct tcg_task){ 0 };
+	stop->task = (struct tcg_task){ 0 };
 	keys->told[index] = vcpu->has_kernel ? vcpu->percpu : (struct percpu){ 0 };
 	if (!vcpu->has_kernel)
 		return;
 	keys->shared->context_shift = task_context_shift(&vcpu->memory);
-	hold->task.preempt_count_gpa = percpu_gpa(vcpu, VARIABLE_PREEMPT_COUNT);
+	stop->task.preempt_count_gpa = percpu_gpa(vcpu, VARIABLE_PREEMPT_COUNT);
 	if (!sampler_knows_tasks(keys->sampler))
 		return;
-	hold->task.current_gpa = percpu_gpa(vcpu, VARIABLE_CURRENT);
-	number_task(keys, &vcpu->memory, sampler_current_task(vcpu), &hold->task);
+	stop->task.current_gpa = percpu_gpa(vcpu, VARIABLE_CURRENT);
+	number_task(keys, &vcpu->memory, sampler_current_task(vcpu), &stop->task);
 }
 
 bool keys_task_has_moved(const struct keys *keys, unsigned vcpu)
@@ -172,7 +172,7 @@ const struct task *keys_task(const struct keys *keys, union tcg_key key)
 	return task_of(keys, key)->name_number ? &task_of(keys, key)->task : NULL;
 }
 
-uint64_t keys_stack_key(const struct keys *keys, union tcg_key key, unsigned meter)
+uint64_t keys_stack_key(const struct keys *keys, union tcg_key key, unsigned event)
 {
-	return tcg_stack_key(key, task_of(keys, key)->name_number, meter);
+	return tcg_stack_key(key, task_of(keys, key)->name_number, event);
 }

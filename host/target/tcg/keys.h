@@ -10,9 +10,9 @@ struct keys;
 struct keys *keys_new(const struct target_config *config, struct tcg_shared *shared);
 void keys_free(struct keys *keys);
 
-/* They answer TCG_HOLD_UNNAMED and TCG_HOLD_TASK. */
-void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_hold *hold);
-void keys_name_task(struct keys *keys, unsigned vcpu, struct tcg_hold *hold);
+/* They answer TCG_STOP_NEW_CODE and TCG_STOP_NEW_TASK. */
+void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_stop *stop);
+void keys_name_task(struct keys *keys, unsigned vcpu, struct tcg_stop *stop);
 
 /* After the sampler has seen the vCPU: whether its per-CPU data is not where it was last told. */
 bool keys_task_has_moved(const struct keys *keys, unsigned vcpu);
@@ -20,4 +20,4 @@ bool keys_task_has_moved(const struct keys *keys, unsigned vcpu);
 /* The plugin could give any number. These take one that they do not know for the unknown one. */
 const struct sample_place *keys_place(const struct keys *keys, uint32_t function);
 const struct task *keys_task(const struct keys *keys, union tcg_key key); /* or NULL */
-uint64_t keys_stack_key(const struct keys *keys, union tcg_key key, unsigned meter);
+uint64_t keys_stack_key(const struct keys *keys, union tcg_key key, unsigned event);

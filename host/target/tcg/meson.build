@@ -1,9 +1,9 @@
 sources += files(
+  'attribution.c',
   'calls.c',
   'command.c',
   'count.c',
   'keys.c',
-  'ledger.c',
   'loader.c',
   'news.c',
   'server.c',

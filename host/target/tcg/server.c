@@ -4,9 +4,9 @@
 
 #include "host/guest/dispatch.h"
 #include "host/probe/probes.h"
+#include "host/target/tcg/attribution.h"
 #include "host/target/tcg/calls.h"
 #include "host/target/tcg/command.h"
-#include "host/target/tcg/ledger.h"
 #include "x86/insn.h"
 #include "x86/rewind.h"
 
@@ -21,33 +21,33 @@ struct seat {
 struct tcg_server {
 	struct dispatch dispatch;
 	struct tcg_shared *shared;
-	struct ledger *ledger;	  /* NULL unless the guest's clock follows what it runs */
-	GMutex lock;		  /* with a ledger: guards it, and the sampler */
-	struct qemu_calls *calls; /* or NULL */
+	struct attribution *attribution; /* NULL unless the guest's clock follows what it runs */
+	GMutex lock;			 /* with a ledger: guards it, and the sampler */
+	struct qemu_calls *calls;	 /* or NULL */
 	bool paces_sleep, settles;
 	unsigned vcpu_count;
 	unsigned started; /* seats */
 	struct seat seats[];
 };
 
-static void serve_site(const struct dispatch *dispatch, unsigned vcpu, const struct tcg_hold *hold)
+static void serve_site(const struct dispatch *dispatch, unsigned vcpu, const struct tcg_stop *stop)
 {
 	const struct guest_clock *clock = sampler_config(dispatch->sampler)->clock;
 	/* A simulated clock stands still while the vCPU is stopped. */
-	const struct hit_time time = { guest_clock_at(clock, hold->site_ns),
-				       clock->simulated_ns ? 0 : hold->waited_at_sites_ns };
+	const struct hit_time time = { guest_clock_at(clock, stop->site_ns),
+				       clock->simulated_ns ? 0 : stop->waited_at_sites_ns };
 	const struct sites *sites = probes_sites(dispatch->probes);
-	const struct vcpu_stop stop = { vcpu, .regs = hold->regs };
+	const struct vcpu_stop seen = { vcpu, .regs = stop->regs };
 	const struct site *site;
 
-	if (!hold->paged || hold->regs.user || !gva_is_kernel(hold->regs.gpr[GPR_SP]))
+	if (!stop->paged || stop->regs.user || !gva_is_kernel(stop->regs.gpr[GPR_SP]))
 		sampler_count_loss(sampler_vcpu(dispatch->sampler, vcpu), LOSS_PROBE,
-				   hold->reason == TCG_HOLD_AT_SITE);
-	else if (hold->reason == TCG_HOLD_RETURN)
-		probes_return(dispatch->probes, sampler_enter(dispatch->sampler, &stop), time);
-	else if ((site = sites_find(sites, hold->last_gva) ?:
-				 sites_find_instruction(sites, hold->last_gva)))
-		probes_hit(dispatch->probes, sampler_enter(dispatch->sampler, &stop), site, time);
+				   stop->reason == TCG_STOP_AT_SITE);
+	else if (stop->reason == TCG_STOP_RETURN)
+		probes_return(dispatch->probes, sampler_enter(dispatch->sampler, &seen), time);
+	else if ((site = sites_find(sites, stop->last_gva) ?:
+				 sites_find_instruction(sites, stop->last_gva)))
+		probes_hit(dispatch->probes, sampler_enter(dispatch->sampler, &seen), site, time);
 }
 
 /* The session may kick this vCPU before it answers, and so must find the lock free. */
@@ -72,66 +72,66 @@ static void serve_call(struct seat *seat, const struct regs *regs)
 static enum timer_order look(struct seat *seat, const struct regs *regs, bool paged, bool halted)
 {
 	const struct dispatch *dispatch = &seat->server->dispatch;
-	const struct vcpu_stop stop = { seat->vcpu, *regs, .started = !seat->vcpu || paged,
+	const struct vcpu_stop seen = { seat->vcpu, *regs, .started = !seat->vcpu || paged,
 					.halted = halted };
 
 	seat->mode = dispatch->mode;
-	return dispatch_serve(dispatch, &seat->mode, &stop, (struct tick){ .weight_ns = 1 });
+	return dispatch_serve(dispatch, &seat->mode, &seen, (struct tick){ .weight_ns = 1 });
 }
 
-static void serve_kick(struct seat *seat, struct tcg_hold *hold)
+static void serve_kick(struct seat *seat, struct tcg_stop *stop)
 {
 	const struct dispatch *dispatch = &seat->server->dispatch;
-	bool halted = hold->reason == TCG_HOLD_HALTED,
-	     paged = halted ? hold->halt_paged : hold->paged;
-	struct vcpu_stop stop = { seat->vcpu, halted ? hold->halt_regs : hold->regs,
+	bool halted = stop->reason == TCG_STOP_HALTED,
+	     paged = halted ? stop->halt_paged : stop->paged;
+	struct vcpu_stop seen = { seat->vcpu, halted ? stop->halt_regs : stop->regs,
 				  .halted = halted };
 	struct paging paging;
 
 	/* The firmware runs the other CPUs for a moment, long before Linux starts them. */
-	stop.started = !stop.vcpu || paged;
-	stop.in_probe = hold->reason == TCG_HOLD_AFTER_SITE;
-	stop.another_waits = hold->another_waits;
-	if (paged && hold->reason == TCG_HOLD_AFTER_BLOCK) {
-		paging_enter(&paging, sampler_ram(dispatch->sampler), &stop.regs);
-		rewind_interrupt(&paging, &stop.regs);
-		stop.halted = insn_ends_idle(&paging, &stop.regs);
-		rewind_insn(&paging, hold->last_gva, hold->last_size, &stop.regs);
+	seen.started = !seen.vcpu || paged;
+	seen.in_probe = stop->reason == TCG_STOP_AFTER_SITE;
+	seen.another_waits = stop->another_waits;
+	if (paged && stop->reason == TCG_STOP_AFTER_BLOCK) {
+		paging_enter(&paging, sampler_ram(dispatch->sampler), &seen.regs);
+		rewind_interrupt(&paging, &seen.regs);
+		seen.halted = insn_ends_idle(&paging, &seen.regs);
+		rewind_insn(&paging, stop->last_gva, stop->last_size, &seen.regs);
 	}
-	hold->order = dispatch_serve(dispatch, &seat->mode, &stop, hold->tick);
+	stop->order = dispatch_serve(dispatch, &seat->mode, &seen, stop->tick);
 }
 
-static void serve_with_ledger(struct seat *seat, struct tcg_hold *hold)
+static void serve_with_ledger(struct seat *seat, struct tcg_stop *stop)
 {
 	struct tcg_server *server = seat->server;
 	LOCKED(&server->lock);
 
-	if (hold->reason <= TCG_HOLD_RETURN)
-		serve_site(&server->dispatch, seat->vcpu, hold);
-	else if (hold->reason >= TCG_HOLD_LOOK)
-		hold->order = look(seat, &hold->regs, hold->paged, false);
-	else if (hold->reason != TCG_HOLD_CALL)
-		ledger_serve(server->ledger, seat->vcpu, hold);
-	else if (hold->paged)
-		serve_call(seat, &hold->regs);
+	if (stop->reason <= TCG_STOP_RETURN)
+		serve_site(&server->dispatch, seat->vcpu, stop);
+	else if (stop->reason >= TCG_STOP_REQUESTED)
+		stop->order = look(seat, &stop->regs, stop->paged, false);
+	else if (stop->reason != TCG_STOP_CALL)
+		attribution_serve(server->attribution, seat->vcpu, stop);
+	else if (stop->paged)
+		serve_call(seat, &stop->regs);
 }
 
 static void *serve(void *argument)
 {
 	struct seat *seat = argument;
-	struct tcg_hold *hold = &seat->server->shared->holds[seat->vcpu];
+	struct tcg_stop *stop = &seat->server->shared->stops[seat->vcpu];
 	enum tcg_turn turn;
 
-	while ((turn = tcg_turn_await(&hold->turn, TCG_TURN_GUEST)) != TCG_TURN_END) {
+	while ((turn = tcg_turn_await(&stop->turn, TCG_TURN_GUEST)) != TCG_TURN_END) {
 		if (turn != TCG_TURN_HOST)
 			continue;
-		if (seat->server->ledger)
-			serve_with_ledger(seat, hold);
-		else if (hold->reason <= TCG_HOLD_RETURN)
-			serve_site(&seat->server->dispatch, seat->vcpu, hold);
+		if (seat->server->attribution)
+			serve_with_ledger(seat, stop);
+		else if (stop->reason <= TCG_STOP_RETURN)
+			serve_site(&seat->server->dispatch, seat->vcpu, stop);
 		else
-			serve_kick(seat, hold);
-		tcg_turn_pass(&hold->turn, TCG_TURN_GUEST);
+			serve_kick(seat, stop);
+		tcg_turn_pass(&stop->turn, TCG_TURN_GUEST);
 	}
 	return NULL;
 }
@@ -162,7 +162,7 @@ static void await(void *shared, uint64_t gva, uint64_t sp_gva, int change)
 
 static void open_gate(void *shared, struct sampler_vcpu *vcpu, bool open)
 {
-	((struct tcg_shared *)shared)->holds[vcpu->index].gate_open = open;
+	((struct tcg_shared *)shared)->stops[vcpu->index].gate_open = open;
 }
 
 static const struct site_ops plugin_sites = { .locate = site_locate_anywhere,
@@ -182,7 +182,7 @@ static void set_up_model(struct tcg_server *server, const struct target_config *
 	shared->paces_sleep = server->paces_sleep =
 		machine->clock == CLOCK_OF_MODEL && machine->repeatable;
 	server->settles = machine->quick_start;
-	server->ledger = ledger_new(config, shared);
+	server->attribution = attribution_new(config, shared);
 	sampler_config(config->sampler)->clock->simulated_ns = &shared->clock_ns;
 	sampler_config(config->sampler)->clock->busy_ns = shared->busy_ns;
 	if (machine->disks->len || machine->shares->len)
@@ -222,7 +222,7 @@ struct tcg_server *tcg_server_new(const struct target_config *config, const stru
 
 bool tcg_server_connect(struct tcg_server *server, const struct target_config *config, int end_fd)
 {
-	struct tcg_hold *first = &server->shared->holds[0];
+	struct tcg_stop *first = &server->shared->stops[0];
 
 	while (tcg_turn_await(&first->turn, TCG_TURN_GUEST) != TCG_TURN_HOST)
 		if (poll(&(struct pollfd){ end_fd, POLLIN, 0 }, 1, 0) > 0)
@@ -249,7 +249,7 @@ static bool kick_all(void *context)
 	bool running = false;
 
 	for (unsigned i = 0; i < server->started; i++)
-		running |= tgkill(shared->pid, shared->holds[i].tid, TCG_KICK_SIGNAL) == 0;
+		running |= tgkill(shared->pid, shared->stops[i].tid, TCG_KICK_SIGNAL) == 0;
 	return running;
 }
 
@@ -260,13 +260,13 @@ static bool ask_all(void *context)
 	LOCKED(&server->lock);
 
 	for (struct seat *seat = server->seats; seat < server->seats + server->started; seat++) {
-		struct tcg_hold *hold = &server->shared->holds[seat->vcpu];
+		struct tcg_stop *stop = &server->shared->stops[seat->vcpu];
 
-		hold->wanted = true;
+		stop->wanted = true;
 		if (seat->in_call)
-			look(seat, &hold->regs, true, false);
-		else if (hold->halted)
-			look(seat, &hold->halt_regs, hold->halt_paged, true);
+			look(seat, &stop->regs, true, false);
+		else if (stop->halted)
+			look(seat, &stop->halt_regs, stop->halt_paged, true);
 	}
 	return server->started && kill(server->shared->pid, 0) == 0;
 }
@@ -279,7 +279,7 @@ static void switch_model(struct tcg_server *server, bool on)
 
 	if (on == shared->sampling)
 		return;
-	ledger_flush(server->ledger);
+	attribution_flush(server->attribution);
 	if (on && !atomic_exchange(&shared->wants_model, true))
 		shared->stale_code = true;
 	shared->sampling = on;
@@ -287,17 +287,18 @@ static void switch_model(struct tcg_server *server, bool on)
 
 void tcg_server_set_mode(struct tcg_server *server, enum target_mode mode)
 {
-	if (server->ledger)
+	if (server->attribution)
 		switch_model(server, mode == TARGET_SAMPLE);
-	dispatch_set_mode(&server->dispatch, mode, server->ledger ? ask_all : kick_all, server);
+	dispatch_set_mode(&server->dispatch, mode, server->attribution ? ask_all : kick_all,
+			  server);
 }
 
 void tcg_server_flush(struct tcg_server *server)
 {
 	LOCKED(&server->lock);
 
-	if (server->ledger && server->shared->sampling)
-		ledger_flush(server->ledger);
+	if (server->attribution && server->shared->sampling)
+		attribution_flush(server->attribution);
 }
 
 void tcg_server_free(struct tcg_server *server)
@@ -305,16 +306,16 @@ void tcg_server_free(struct tcg_server *server)
 	if (!server)
 		return;
 	for (unsigned i = 0; i < server->vcpu_count; i++)
-		tcg_turn_pass(&server->shared->holds[i].turn, TCG_TURN_END);
+		tcg_turn_pass(&server->shared->stops[i].turn, TCG_TURN_END);
 	if (server->calls)
 		qemu_calls_stop(server->calls);
 	for (unsigned i = 0; i < server->started; i++) {
 		g_thread_join(server->seats[i].thread);
 		if (server->dispatch.probes)
 			probes_add_cost(server->dispatch.probes, i,
-					server->shared->holds[i].waited_at_sites_ns);
+					server->shared->stops[i].waited_at_sites_ns);
 	}
 	g_clear_pointer(&server->calls, qemu_calls_free);
-	g_clear_pointer(&server->ledger, ledger_free);
+	g_clear_pointer(&server->attribution, attribution_free);
 	g_free(server);
 }

@@ -52,11 +52,11 @@ bool target_qemu_offer(struct guest *guest, GError **error)
 		trial->unsupported;
 	if (trial->unsupported)
 		return true;
-	if (!trial->found.budget)
+	if (!trial->found.icount)
 		missing[NEED_MODEL] = missing[NEED_INSTRUCTION_CLOCK] =
 			"this QEMU keeps its clock in a way that our plugin does not "
 			"know\nUse one from 7.2 to 11.1.";
-	else if (guest->vcpus > 1 && !trial->found.turns)
+	else if (guest->vcpus > 1 && !trial->found.can_yield)
 		missing[NEED_MODEL] = "this QEMU does not let the model run several vCPUs\n"
 				      "Leave --cpus out, or use one that is built with modules.";
 	return true;

@@ -57,7 +57,7 @@ static bool run_trial(struct qemu_trial *trial, GError **error)
 		trial->unsupported = g_strdup_printf(
 			"this QEMU does not work with our plugin: %s\n"
 			"Use one from 7.2 to 11.1 that is built with plugins.",
-			shared->holds[0].tid ? "it keeps its registers in a new way" : words);
+			shared->stops[0].tid ? "it keeps its registers in a new way" : words);
 	ram_destroy(&memory);
 	return words;
 }

@@ -1,4 +1,4 @@
-#include "host/helpers/plugin/budget.h"
+#include "host/helpers/plugin/icount.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -21,7 +21,7 @@ static bool is_mapped(uintptr_t address)
 }
 
 /* The low part starts out full. The whole budget stands just before the rest. */
-bool budget_find(const struct cpu *cpu, size_t instructions)
+bool icount_find(const struct cpu *cpu, size_t instructions)
 {
 	const size_t word = sizeof(uint64_t);
 
@@ -40,9 +40,9 @@ bool budget_find(const struct cpu *cpu, size_t instructions)
 	return false;
 }
 
-struct budget budget_of(struct cpu *cpu)
+struct icount icount_of(struct cpu *cpu)
 {
-	return (struct budget){ (uint16_t *)((uint8_t *)cpu - low_offset),
+	return (struct icount){ (uint16_t *)((uint8_t *)cpu - low_offset),
 				(int64_t *)((uint8_t *)cpu - rest_offset) };
 }
 
@@ -50,14 +50,14 @@ struct budget budget_of(struct cpu *cpu)
 static void (*cpu_exit)(void *cpu);
 static void **current_cpu;
 
-bool budget_can_yield(void)
+bool running_can_yield(void)
 {
 	cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
 	current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
 	return cpu_exit && current_cpu;
 }
 
-void budget_yield(void)
+void running_yield(void)
 {
 	cpu_exit(*current_cpu);
 }

@@ -14,14 +14,14 @@
 #include "host/guest/target.h"
 #include "host/helpers/plugin/shared.h"
 
-struct ledger;
+struct attribution;
 
 /* Sets up the plugin's meters for the events of @config. */
-struct ledger *ledger_new(const struct target_config *config, struct tcg_shared *shared);
-void ledger_free(struct ledger *ledger);
+struct attribution *attribution_new(const struct target_config *config, struct tcg_shared *shared);
+void attribution_free(struct attribution *attribution);
 
-/* Serves the holds from TCG_HOLD_UNNAMED to TCG_HOLD_RESTART. */
-void ledger_serve(struct ledger *ledger, unsigned vcpu, struct tcg_hold *hold);
+/* Serves the holds from TCG_STOP_NEW_CODE to TCG_STOP_RESTART. */
+void attribution_serve(struct attribution *attribution, unsigned vcpu, struct tcg_stop *stop);
 
 /* Makes samples of what has been counted since the last flush. The guest may be running. */
-void ledger_flush(struct ledger *ledger);
+void attribution_flush(struct attribution *attribution);

@@ -9,36 +9,36 @@
 
 #include "host/helpers/plugin/cpu.h"
 
-struct budget {
+struct icount {
 	volatile uint16_t *low; /* and then a flag: something has kicked the vCPU */
 	int64_t *rest;
 };
 
 /* At the very first block, which has @instructions. Returns whether the two were found. */
-bool budget_find(const struct cpu *cpu, size_t instructions);
-struct budget budget_of(struct cpu *cpu);
+bool icount_find(const struct cpu *cpu, size_t instructions);
+struct icount icount_of(struct cpu *cpu);
 
 /* Takes @units more, or gives them back if that is negative. Returns how many it could. */
-static inline int64_t budget_take(struct budget budget, int64_t units)
+static inline int64_t icount_take(struct icount icount, int64_t units)
 {
-	int64_t low = *budget.low, rest = *budget.rest;
+	int64_t low = *icount.low, rest = *icount.rest;
 
 	/* At a timer, giving back would only make QEMU translate ever shorter blocks. */
 	if (units <= rest && (low | rest)) {
-		*budget.rest = rest - units;
+		*icount.rest = rest - units;
 		return units;
 	}
 	units = MAX(MIN(units, low + rest), 0);
-	*budget.low = (uint16_t)(low + rest - units);
-	*budget.rest = 0;
+	*icount.low = (uint16_t)(low + rest - units);
+	*icount.rest = 0;
 	return units;
 }
 
-static inline bool budget_is_kicked(struct budget budget)
+static inline bool icount_is_kicked(struct icount icount)
 {
-	return budget.low[1];
+	return icount.low[1];
 }
 
 /* One thread runs all vCPUs in turn. QEMU would let one go on for milliseconds. */
-bool budget_can_yield(void);
-void budget_yield(void);
+bool running_can_yield(void);
+void running_yield(void);

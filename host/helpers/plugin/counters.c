@@ -1,0 +1,174 @@
+#include "host/helpers/plugin/counters.h"
+
+#include <glib.h>
+
+#include "host/helpers/plugin/clock.h"
+#include "host/model/random.h"
+
+#define INDEX_SLOTS (2 * TCG_MAX_COUNTERS)
+
+/* Until the next block restarts them, each vCPU may need one for each instruction that it has. */
+#define SPARE_COUNTERS 16384
+
+/* A cell that has borrowed its stack wants one of its own at this part of a period. */
+#define BORROWING_SHARE 4
+
+/*
+ * A restart writes out what has been counted, which must not wait long in case the run is killed.
+ * So that runs repeat, it goes by the work that the guest has made for us, and not by the host's
+ * clock. The most work takes about a second, and the first restarts come sooner.
+ */
+#define FIRST_WORK 500000
+#define MOST_WORK 16000000
+#define STOP_WORK 100
+#define LONGEST_SLEEP_NS 500000000
+
+int64_t counters_work_left = FIRST_WORK;
+
+static int64_t work = FIRST_WORK;
+static uint64_t restarted_ns;
+static struct vcpu *vcpus[TCG_MAX_VCPUS];
+static uint32_t generation = 1;		    /* grows at each restart, and is never 0 */
+static uint32_t index_of_keys[INDEX_SLOTS]; /* a cell's number, plus one */
+static GHashTable *keys_with_stack;	    /* as from tcg_stack_key() */
+
+/* From half the period to one and a half, so that no loop stays in step with it. */
+static uint64_t draw_period(struct vcpu *vcpu, unsigned event)
+{
+	uint64_t period = shared->events[event].period;
+
+	return period - period / 2 + random_next(&vcpu->random) % (period | 1);
+}
+
+void counters_adopt(struct vcpu *vcpu)
+{
+	keys_with_stack = keys_with_stack ?: g_hash_table_new(NULL, NULL);
+	vcpus[vcpu->index] = vcpu;
+	owner_init(&vcpu->owner, vcpu->index);
+	vcpu->owner.key.function = generation;
+	vcpu->random = shared->seed * TCG_MAX_VCPUS + vcpu->index;
+	vcpu->event_count = shared->event_count;
+	for (unsigned i = 0; i < vcpu->event_count; i++)
+		vcpu->events[i] =
+			(struct event_counter){ &vcpu->core->counts[shared->events[i].count], 0,
+						draw_period(vcpu, i) };
+}
+
+static uint32_t add_counter(union tcg_key key)
+{
+	uint32_t number = shared->counter_count;
+	struct tcg_counter *counter = tcg_counter(shared, number);
+
+	memset(counter, 0, tcg_counter_size(shared));
+	counter->key = key;
+	counter->time_ns = model_clock.ticks / TICKS_PER_NS;
+	shared->counter_count = number + 1;
+	if (number + SPARE_COUNTERS >= TCG_MAX_COUNTERS)
+		shared->wants_restart = true;
+	return number;
+}
+
+struct tcg_counter *counters_find(struct vcpu *vcpu, struct segment *segment)
+{
+	union tcg_key key = vcpu->owner.key;
+	size_t slot;
+
+	key.function = segment->function;
+	key.irqs_off |= segment->follows_cli;
+	slot = (key.word * 0x9e3779b97f4a7c15 >> 32) % INDEX_SLOTS;
+	while (index_of_keys[slot] &&
+	       tcg_counter(shared, index_of_keys[slot] - 1)->key.word != key.word)
+		slot = (slot + 1) % INDEX_SLOTS;
+	if (!index_of_keys[slot])
+		index_of_keys[slot] = add_counter(key) + 1;
+	segment->owner = vcpu->owner.key.word;
+	return segment->counter = tcg_counter(shared, index_of_keys[slot] - 1);
+}
+
+void counters_restart(const struct vcpu *vcpu)
+{
+	clock_publish();
+	plugin_stop(plugin_prepare_stop(vcpu->index, TCG_STOP_RESTART, vcpu->gva));
+	shared->wants_restart = false;
+	counters_work_left = work;
+	work = MIN(2 * work, MOST_WORK);
+	restarted_ns = shared->clock_ns;
+	shared->counter_count = 0;
+	memset(index_of_keys, 0, sizeof(index_of_keys));
+	g_hash_table_remove_all(keys_with_stack);
+	generation = generation % (TCG_MAX_FUNCTIONS - 1) + 1;
+	for (unsigned i = 0; i < shared->vcpu_count; i++) {
+		struct vcpu *each = vcpus[i];
+
+		if (each)
+			each->owner.key.function = generation;
+		if (each && each->counter)
+			each->counter = counters_find(each, each->segment);
+	}
+}
+
+void counters_before_sleep(const struct vcpu *vcpu, uint64_t until_ns)
+{
+	if (vcpu->counter && until_ns >= restarted_ns + LONGEST_SLEEP_NS)
+		counters_restart(vcpu);
+}
+
+void counters_resume(struct vcpu *vcpu)
+{
+	for (struct event_counter *event = vcpu->events; event < vcpu->events + vcpu->event_count;
+	     event++) {
+		event->due += *event->count - event->seen;
+		event->seen = *event->count;
+	}
+}
+
+static const struct op *precise_ip(const struct vcpu *vcpu, const struct op *op, unsigned event,
+				   uint64_t due)
+{
+	const struct core *core = vcpu->core;
+	uint64_t number = core->counts[MODEL_INSTRUCTIONS] - (uint64_t)(vcpu->next - op);
+	enum model_count kind = shared->events[event].count;
+	const struct op *end = MIN(vcpu->next, vcpu->block->ops + vcpu->segment->end);
+
+	for (; op + 1 < end; op++, number++)
+		if (kind == MODEL_CYCLES       ? core->window[number % WINDOW_SIZE] >= TICKS(due) :
+		    kind == MODEL_INSTRUCTIONS ? number + 1 >= due :
+						 kind != MODEL_BRANCHES)
+			break;
+	return op;
+}
+
+void counters_take_stack(struct vcpu *vcpu, unsigned event_index, const struct step *step)
+{
+	struct event_counter *event = &vcpu->events[event_index];
+	struct tcg_sum *sum = &vcpu->counter->sums[event_index];
+	bool overflows = event->seen >= event->due;
+	bool is_first = g_hash_table_add(
+		keys_with_stack,
+		GSIZE_TO_POINTER(tcg_stack_key(vcpu->counter->key, vcpu->owner.task.name_number,
+					       event_index)));
+	struct tcg_stop *stop;
+
+	if (!overflows && !is_first && !sum->fallback_due) {
+		sum->fallback_due =
+			sum->count + shared->events[event_index].period / BORROWING_SHARE;
+		return;
+	}
+	stop = plugin_prepare_stop(
+		vcpu->index, overflows ? TCG_STOP_OVERFLOW : TCG_STOP_FALLBACK_STACK, step->gva);
+	stop->last_gva =
+		vcpu->gva +
+		precise_ip(vcpu, step->first, event_index, overflows ? event->due : 0)->offset;
+	if (overflows)
+		event->due = MAX(event->due + draw_period(vcpu, event_index), event->seen + 1);
+	counters_work_left -= STOP_WORK;
+	stop->counter = tcg_counter_number(shared, vcpu->counter);
+	stop->event = event_index;
+	stop->last_size = step->branch_size;
+	stop->data_gva = step->data_gva;
+	clock_publish();
+	if (!plugin_stop(stop))
+		sum->fallback_due = UINT64_MAX;
+	else if (stop->task.has_moved)
+		vcpu->owner.knows_places = false;
+}
