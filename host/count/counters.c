@@ -6,7 +6,7 @@
 #include "host/event/names.h"
 
 /* One event on one vCPU, with a descriptor for each kind of core. */
-struct cell {
+struct vcpu_counter {
 	struct count_row *row;
 	unsigned vcpu;
 	unsigned count;
@@ -21,20 +21,20 @@ struct counters {
 	const char *no_counters; /* why the guest lacks them, or NULL */
 	struct pmu_list pmus;
 	struct pinning pinning;
-	GArray *cells;
+	GArray *list; /* of struct vcpu_counter */
 };
 
-static void close_cell(void *pointer)
+static void close_counter(void *pointer)
 {
-	struct cell *cell = pointer;
+	struct vcpu_counter *counter = pointer;
 
-	for (unsigned i = 0; i < cell->count; i++)
-		fd_close(&cell->fds[i]);
+	for (unsigned i = 0; i < counter->count; i++)
+		fd_close(&counter->fds[i]);
 }
 
-static struct cell *cell_at(const struct counters *counters, guint index)
+static struct vcpu_counter *counter_at(const struct counters *counters, guint index)
 {
-	return &g_array_index(counters->cells, struct cell, index);
+	return &g_array_index(counters->list, struct vcpu_counter, index);
 }
 
 struct counters *counters_new(struct counts *counts, const struct target_vcpus *vcpus,
@@ -45,47 +45,49 @@ struct counters *counters_new(struct counts *counts, const struct target_vcpus *
 	counters->counts = counts;
 	counters->vcpus = vcpus;
 	counters->no_counters = no_counters;
-	counters->cells = g_array_new(false, true, sizeof(struct cell));
-	g_array_set_clear_func(counters->cells, close_cell);
+	counters->list = g_array_new(false, true, sizeof(struct vcpu_counter));
+	g_array_set_clear_func(counters->list, close_counter);
 	pmu_list_read(&counters->pmus, PMU_SYSFS);
 	return counters;
 }
 
 void counters_free(struct counters *counters)
 {
-	g_array_unref(counters->cells);
+	g_array_unref(counters->list);
 	g_free(counters);
 }
 
 #define NO_LEADER G_MAXUINT
 
-/* @leader is the index of the first vCPU's cell. Returns why it cannot be counted, or NULL. */
-static char *open_cells(struct counters *counters, struct count_row *row, const struct event *event,
-			guint leader)
+/* @leader is the index of the first vCPU's counter. Returns why it cannot be counted, or NULL. */
+static char *open_on_vcpus(struct counters *counters, struct count_row *row,
+			   const struct event *event, guint leader)
 {
-	guint first = counters->cells->len;
+	guint first = counters->list->len;
 
 	for (unsigned vcpu = 0; vcpu < counters->vcpus->count; vcpu++) {
-		struct cell cell = { .row = row, .vcpu = vcpu, .follows = leader != NO_LEADER };
-		int group_fd = cell.follows ? cell_at(counters, leader + vcpu)->fds[0] : -1;
+		struct vcpu_counter counter = { .row = row,
+						.vcpu = vcpu,
+						.follows = leader != NO_LEADER };
+		int group_fd = counter.follows ? counter_at(counters, leader + vcpu)->fds[0] : -1;
 
 		if (target_vcpu_shares_thread(counters->vcpus, vcpu))
 			continue;
-		for (; cell.count < event->attr_count; cell.count++) {
-			struct perf_event_attr attr = event->attrs[cell.count];
+		for (; counter.count < event->attr_count; counter.count++) {
+			struct perf_event_attr attr = event->attrs[counter.count];
 			char *unsupported;
 
-			attr.disabled = !cell.follows;
-			cell.fds[cell.count] =
+			attr.disabled = !counter.follows;
+			counter.fds[counter.count] =
 				counter_open(&attr, counters->vcpus->tids[vcpu], group_fd);
-			if (cell.fds[cell.count] >= 0)
+			if (counter.fds[counter.count] >= 0)
 				continue;
 			unsupported = event_explain_errno(errno, &attr);
-			close_cell(&cell);
-			g_array_set_size(counters->cells, first);
+			close_counter(&counter);
+			g_array_set_size(counters->list, first);
 			return unsupported;
 		}
-		g_array_append_val(counters->cells, cell);
+		g_array_append_val(counters->list, counter);
 	}
 	return NULL;
 }
@@ -115,7 +117,7 @@ static char *open_event(struct counters *counters, struct count_row *row, struct
 	if (!pinning_add(&pinning, &counters->pmus,
 			 pmu_spread(&counters->pmus, &name->attr, &event)))
 		return g_strdup(PINNING_CONFLICT);
-	unsupported = open_cells(counters, row, &event, leader);
+	unsupported = open_on_vcpus(counters, row, &event, leader);
 	if (!unsupported)
 		counters->pinning = pinning;
 	return unsupported;
@@ -140,7 +142,7 @@ static bool open_topdown(struct counters *counters, GError **error)
 {
 	struct counts *counts = counters->counts;
 	struct topdown *topdown = &counts->topdown;
-	guint first = counters->cells->len;
+	guint first = counters->list->len;
 
 	if (counters->no_counters)
 		return fail(error, "%s", counters->no_counters);
@@ -187,11 +189,11 @@ bool counters_pin(const struct counters *counters, bool may_pin, GError **error)
 
 void counters_enable(const struct counters *counters, bool enable)
 {
-	for (guint i = 0; i < counters->cells->len; i++) {
-		const struct cell *cell = cell_at(counters, i);
+	for (guint i = 0; i < counters->list->len; i++) {
+		const struct vcpu_counter *counter = counter_at(counters, i);
 
-		for (unsigned j = 0; j < cell->count && !cell->follows; j++)
-			counter_enable(cell->fds[j], enable);
+		for (unsigned j = 0; j < counter->count && !counter->follows; j++)
+			counter_enable(counter->fds[j], enable);
 	}
 }
 
@@ -205,16 +207,16 @@ static uint64_t advance(uint64_t *last, uint64_t now)
 
 void counters_collect(struct counters *counters)
 {
-	for (guint i = 0; i < counters->cells->len; i++) {
-		struct cell *cell = cell_at(counters, i);
+	for (guint i = 0; i < counters->list->len; i++) {
+		struct vcpu_counter *counter = counter_at(counters, i);
 		struct counter_reading now = { 0 };
 
-		for (unsigned j = 0; j < cell->count; j++)
-			counter_reading_join(&now, counter_read(cell->fds[j]));
-		count_row_add(cell->row, cell->vcpu,
+		for (unsigned j = 0; j < counter->count; j++)
+			counter_reading_join(&now, counter_read(counter->fds[j]));
+		count_row_add(counter->row, counter->vcpu,
 			      (struct counter_reading){
-				      advance(&cell->last.value, now.value),
-				      advance(&cell->last.enabled_ns, now.enabled_ns),
-				      advance(&cell->last.running_ns, now.running_ns) });
+				      advance(&counter->last.value, now.value),
+				      advance(&counter->last.enabled_ns, now.enabled_ns),
+				      advance(&counter->last.running_ns, now.running_ns) });
 	}
 }

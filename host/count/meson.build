@@ -3,8 +3,8 @@ sources += files(
   'counts.c',
   'document.c',
   'exact.c',
-  'meter.c',
   'table.c',
   'topdown.c',
   'totals.c',
+  'vcpu_stats.c',
 )

@@ -4,7 +4,7 @@
 #include "host/count/counters.h"
 #include "host/count/document.h"
 #include "host/count/exact.h"
-#include "host/count/meter.h"
+#include "host/count/vcpu_stats.h"
 #include "host/event/names.h"
 
 static const char *const default_events[] = { "cycles", "instructions", "branches", "branch-misses",
@@ -93,16 +93,16 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 	totals->run = run;
 	totals->counts = counts_new(run->guest->accel, run->vcpus.count);
 	totals->counts->clock = machine_clock_name(run->guest->clock);
-	totals->meter = meter_new(totals->counts, &run->vcpus, &run->clock,
-				  run->guest->missing[NEED_EXIT_COUNTS], options->by_default);
+	totals->stats = vcpu_stats_new(totals->counts, &run->vcpus, &run->clock,
+				       run->guest->missing[NEED_EXIT_COUNTS], options->by_default);
 	totals->counters =
 		counters_new(totals->counts, &run->vcpus, run->guest->missing[NEED_COUNTERS]);
 	for (const char *const *name = options->by_default ?
 					       default_events :
 					       (const char *const *)options->perf_events;
 	     *name; name++)
-		if (meter_is_simulated(totals->meter) && is_clock(*name))
-			meter_add_clock(totals->meter, *name);
+		if (vcpu_stats_is_simulated(totals->stats) && is_clock(*name))
+			vcpu_stats_add_clock(totals->stats, *name);
 		else if (!is_planned(run, *name) &&
 			 !counters_add(totals->counters, *name,
 				       !options->by_default || run->options->strict, error))
@@ -125,7 +125,7 @@ void totals_free(struct totals *totals)
 {
 	g_clear_pointer(&totals->exact, exact_free);
 	counters_free(totals->counters);
-	meter_free(totals->meter);
+	vcpu_stats_free(totals->stats);
 	counts_free(totals->counts);
 	g_clear_error(&totals->error);
 	g_free(totals);
@@ -134,8 +134,8 @@ void totals_free(struct totals *totals)
 static void collect_from_host(struct totals *totals)
 {
 	counters_collect(totals->counters);
-	meter_collect_times(totals->meter, totals->is_open);
-	meter_collect_exits(totals->meter, totals->is_open);
+	vcpu_stats_collect_times(totals->stats, totals->is_open);
+	vcpu_stats_collect_exits(totals->stats, totals->is_open);
 }
 
 static void collect_exact(struct totals *totals)
@@ -187,7 +187,7 @@ static bool on_tick(void *context, bool ends_interval)
 	struct totals *totals = context;
 
 	/* A thread's times go with it, so they are read often. */
-	meter_collect_times(totals->meter, totals->is_open);
+	vcpu_stats_collect_times(totals->stats, totals->is_open);
 	if (ends_interval && totals->counts->elapsed_ns[SPAN_INTERVAL]) {
 		collect_from_host(totals);
 		collect_exact(totals);

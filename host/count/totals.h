@@ -19,7 +19,7 @@ struct totals {
 	const struct totals_options *options;
 	struct run *run;
 	struct counts *counts;
-	struct meter *meter;
+	struct vcpu_stats *stats;
 	struct counters *counters;
 	struct exact *exact; /* or NULL */
 	bool is_open;

@@ -21,7 +21,7 @@ static void on_control(void *context, const char *word)
 	if (strcmp(word, "end") == 0)
 		ending_set(session, SESSION_CONTROL, NULL);
 	else if (strcmp(word, "start") == 0 || strcmp(word, "stop") == 0)
-		window_hold(&session->window, strcmp(word, "stop") == 0);
+		window_set_stopped(&session->window, strcmp(word, "stop") == 0);
 	else
 		window_mark(&session->window, word);
 }

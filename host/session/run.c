@@ -402,7 +402,7 @@ static void run_guest(struct run *run, const struct session_display *display,
 					    live ? null : STDERR_FILENO },
 			    .signal_fd = relay_fd(run->signals),
 			    .control_fd = run->control_fd,
-			    .held = options->stopped,
+			    .stopped = options->stopped,
 			    .host_command = options->host_command,
 		    },
 		    result);

@@ -159,7 +159,7 @@ static void take_last_look(struct session *session)
 	sampler_begin_last_look(session->config->sampler);
 	if (!session->window.is_open)
 		window_mark(&session->window, "after-timeout");
-	window_hold(&session->window, false);
+	window_set_stopped(&session->window, false);
 	window_open(&session->window);
 	target->ops->set_mode(target, TARGET_SAMPLE);
 	while (clock_now_ns() < deadline_ns && !session->target_ended && !session->interrupted)
@@ -182,7 +182,7 @@ void session_run(struct session *session, const struct session_config *config,
 					   .sampler = config->sampler,
 					   .writer = config->writer,
 					   .probes = config->probes,
-					   .held = config->held,
+					   .stopped = config->stopped,
 					   .phase_ns = json_object_new_object() };
 	session->channels[0].fd = guest->lines[LINE_SERIAL];
 	session->channels[1].fd = guest->lines[LINE_VIRTIO];

@@ -63,7 +63,7 @@ struct session_config {
 	bool sample_boot;
 	uint64_t duration_ns; /* 0 for none */
 	uint64_t timeout_ns;
-	bool held; /* sample nothing until the host says "start" */
+	bool stopped; /* sample nothing until the host says "start" */
 	int stream_fds[3];
 	int console_fd; /* gets a copy of the console; -1 for none, 1 for the second stream */
 	int control_fd;

@@ -38,7 +38,7 @@ static void book_time(struct window *window)
 
 static void update(struct window *window)
 {
-	bool open = window->wanted && !window->held && !window->finished;
+	bool open = window->wanted && !window->stopped && !window->finished;
 
 	if (open == window->is_open)
 		return;
@@ -68,9 +68,9 @@ void window_close(struct window *window)
 	update(window);
 }
 
-void window_hold(struct window *window, bool held)
+void window_set_stopped(struct window *window, bool stopped)
 {
-	window->held = held;
+	window->stopped = stopped;
 	update(window);
 }
 

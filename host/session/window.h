@@ -22,7 +22,7 @@ struct window {
 	struct writer *writer;
 	struct probes *probes; /* or NULL */
 	bool wanted;	       /* by the run and the guest */
-	bool held;	       /* by the host, which has the last word */
+	bool stopped;	       /* by the host, which has the last word */
 	bool is_open;
 	bool looking;
 	bool marked; /* the guest has started or stopped it */
@@ -39,7 +39,7 @@ void window_open(struct window *window);
 void window_close(struct window *window);
 
 /* Keeps it closed, whatever the guest asks for, or lets it follow the guest again. */
-void window_hold(struct window *window, bool held);
+void window_set_stopped(struct window *window, bool stopped);
 
 /* Closes it for good. */
 void window_finish(struct window *window);

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "host/count/document.h"
-#include "host/count/meter.h"
+#include "host/count/vcpu_stats.h"
 
 #define assert_figure(document, pointer, expected)                                                \
 	do {                                                                                      \
@@ -219,19 +219,19 @@ TEST(the_time_of_a_running_vcpu_does_not_wait_for_a_tick)
 	const struct target_vcpus vcpus = { .count = 1, .tids = &(pid_t){ gettid() } };
 	OWNED(counts) counts = counts_new("kvm", 1);
 	const struct guest_clock clock = { 0 };
-	struct meter *meter = meter_new(counts, &vcpus, &clock, "emulated", false);
+	struct vcpu_stats *stats = vcpu_stats_new(counts, &vcpus, &clock, "emulated", false);
 
-	meter_collect_times(meter, false);
+	vcpu_stats_collect_times(stats, false);
 	for (unsigned round = 0; round < 10; round++) {
 		uint64_t end_ns = clock_now_ns() + 20 * NS_PER_US;
 
 		counts_clear(counts, SPAN_INTERVAL);
 		while (clock_now_ns() < end_ns)
 			continue;
-		meter_collect_times(meter, true);
+		vcpu_stats_collect_times(stats, true);
 		assert_true(counts_reading(counts, counts->rows->pdata[0], SPAN_INTERVAL, 0).value);
 	}
-	meter_free(meter);
+	vcpu_stats_free(stats);
 }
 
 RUN_TESTS(T(the_time_of_a_running_vcpu_does_not_wait_for_a_tick),

@@ -236,9 +236,9 @@ ACT(only_the_first_start_forgets_what_came_before)
 	assert_string_equal(actor->calls->str, "s0rsr0");
 }
 
-ACT(the_guest_cannot_open_a_window_that_the_host_holds)
+ACT(the_guest_cannot_open_a_window_that_the_host_stopped)
 {
-	actor->config.held = true;
+	actor->config.stopped = true;
 	begin_command(actor);
 	say(actor, MESSAGE_MARK, "start");
 	end_command(actor, 0);
@@ -402,7 +402,7 @@ ACT(a_command_on_the_host_ends_the_run_with_its_code)
 RUN_TESTS(A(only_the_command_is_sampled_and_its_code_is_kept),
 	  A(a_boot_without_a_command_ends_at_init),
 	  A(only_the_first_start_forgets_what_came_before),
-	  A(the_guest_cannot_open_a_window_that_the_host_holds),
+	  A(the_guest_cannot_open_a_window_that_the_host_stopped),
 	  A(a_duration_counts_from_the_start_of_sampling), A(a_boot_that_says_nothing_times_out),
 	  A(a_run_that_is_watched_asks_for_the_samples_that_its_target_keeps_back),
 	  A(a_signal_ends_the_run_with_its_number),
