@@ -55,7 +55,7 @@ static struct verdict *judge_recordings(const struct compare_options *options, s
 	return verdict;
 }
 
-/* Fails if it cannot be known that a later run would get the same. */
+/* A checksum of all that a run depends on. Fails if some of that cannot be checksummed. */
 static char *sum_inputs(char **record, GError **error)
 {
 	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);

@@ -78,8 +78,8 @@ static const struct cli_command *find_command(const char *name)
 }
 
 /*
- * A closed one would be given to the next file that we open, such as the recording. What stands in
- * for it refuses output, as it would have.
+ * If a standard stream is closed, the next file that we open, such as the recording, would get its
+ * number. So a read-only /dev/null takes its place, to which writes still fail.
  */
 static void fill_standard_streams(void)
 {

@@ -1,5 +1,4 @@
-/* What the HTML page takes from the views: the headers of its other events, and listings of code.
- */
+/* What the HTML page takes from the views: other events' headers, and listings of code. */
 #pragma once
 
 #include "host/cli/view.h"

@@ -241,9 +241,7 @@ static bool apply_mode(struct record_options *options, GError **error)
 		options->run.events = options->run.events ?: g_new0(char *, 1);
 	else if (!options->run.events || strcmp(mode->event, modes->event) != 0)
 		add_event(options, mode->event);
-	/*
-	 * Every function, as kernprof counts them, would leave a guest no time between two ticks.
-	 */
+	/* kernprof counts every function, but so many probes would leave the guest no time. */
 	if (mode->counts_calls && !options->run.probes)
 		options->run.probes = g_strdupv((char *[]){ "__x64_sys_*", NULL });
 	if (options->run.probes)

@@ -139,7 +139,7 @@ static bool watch(struct top *top, GError **error)
 	return shown;
 }
 
-/* COMMAND's exit code is told, but is not top's. */
+/* COMMAND's exit code is printed, but top does not exit with it. */
 static int explain_end(const struct top *top)
 {
 	const struct session_result *result = &top->live.result;

@@ -1,6 +1,4 @@
-/*
- * What the commands that read recordings share: the options that select samples, and the loading.
- */
+/* Shared by the commands that read recordings: the options that select samples, and loading. */
 #pragma once
 
 #include "host/cli/cli.h"

@@ -1,17 +1,15 @@
 /*
- * By how much the model's counts, and those of instructions, can differ between two builds that do
- * the same work, beyond what runs in several layouts show. './dev bench gate' measures how often
- * these hold.
+ * Two builds that do the same work can still differ in their counts, by more than runs in several
+ * layouts show. An allowance is that margin. './dev bench gate' measures how often it holds.
  */
 #pragma once
 
 #include "host/compare/runs.h"
 
-/* All are shares. */
+/* All are fractions. A function is allowed @own of its cost plus @own_of_total of the total. */
 struct allowance {
 	double total; /* also for the elapsed time */
-	double own,
-		own_of_total; /* a function has the first of itself, and the second of the total */
+	double own, own_of_total;
 };
 
 /* For the event of @runs, and for the instructions that ran beside it. */

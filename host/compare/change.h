@@ -35,9 +35,9 @@ const struct run_costs *change_test_run(const struct change_test *test, unsigned
 struct cost change_test_cost(const struct change_test *test, unsigned index, uint32_t id);
 
 /*
- * Of the values, which the calls below are then about. @least_whole is the least that a relative
- * change is of. Exact counts can differ between builds in a way that no run shows: by
- * @allowance's share of the base's value, and by @more.
+ * Measures the change in @test->values, to which change_bounds() then refers. The interval is
+ * widened by @allowance times the base's value, plus @more. A relative change is divided by at
+ * least @least_whole.
  */
 struct change change_measure(struct change_test *test, double least_whole, double allowance,
 			     double more);

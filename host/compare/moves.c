@@ -11,8 +11,7 @@ struct costs {
 	double inclusive[SIDE_COUNT];
 };
 
-/* A key of two function ids, with 0 for the caller of outermost frames, and what is summed by it.
- */
+/* Costs that are summed by two function ids. The id 0 is the caller of outermost frames. */
 struct pair {
 	uint32_t first, second;
 	struct costs costs;
@@ -106,8 +105,9 @@ static void sum_costs(struct finder *finder)
 }
 
 /*
- * A loss may have gone to the callers that took the function in, and a gain may have come from
- * those that gave it out: as far up as the calls are mostly on @side.
+ * Cost that a function lost may have gone to the callers that inlined it, and cost that it gained
+ * may have come from callers that no longer do. Follows the calls up while they are mostly on
+ * @side.
  */
 static void add_routes_along_edges(struct finder *finder, uint32_t node, enum side side)
 {

@@ -1,7 +1,4 @@
-/*
- * The runs of two kernels by turns, each a process of its own, kept in a folder that a later call
- * resumes.
- */
+/* Runs two kernels by turns, and keeps the recordings in a folder that a later call resumes. */
 #pragma once
 
 #include "host/compare/verdict.h"

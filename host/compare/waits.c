@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 
-/* Of the added time, what a function's waits must gain to be its cause. */
+/* A function is the cause only if its waits gain this part of the added time. */
 #define LEAST_EXPLAINED 0.2
 
-/* The ways to wait, which say nothing of who wanted to. */
+/* Functions that implement waiting. The cause of a wait is the first caller outside them. */
 static const char *const primitives[] = {
 	"finish_task_switch",
 	"*schedule*",
@@ -79,8 +79,8 @@ static void add_path(struct waiter *waiters, const struct runs *waits, uint32_t 
 }
 
 /*
- * Every task that waits for the slow one gains as much as that does. But such a wait spans the slow
- * one's work too, so the cause is the wait of which the gain is the largest part.
+ * A task that waits for the slow task gains as much time as that does, but its wait also covers the
+ * slow task's work. So the cause is the wait that grew by the largest part of itself.
  */
 void waits_explain(const struct runs *waits, double added_ns, struct longer_wait *found)
 {

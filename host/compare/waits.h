@@ -10,6 +10,5 @@ struct longer_wait {
 	double base_ns, added_ns; /* of all its waits, in one run */
 };
 
-/* @added_ns is what the elapsed time has gained. @found has no function if no wait explains that.
- */
+/* @added_ns is the gain in elapsed time. If no wait explains it, @found has no function. */
 void waits_explain(const struct runs *waits, double added_ns, struct longer_wait *found);

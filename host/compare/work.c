@@ -7,7 +7,10 @@
 
 #define ALPHA_SETTLED 0.002
 
-/* Shares of all work: for a function to be a gauge of it, and the most that one counts for. */
+/*
+ * A gauge is a function whose cost shows how much work was done. These are the share of all work
+ * that it must have, and the most weight that one may carry.
+ */
 #define LEAST_GAUGE 0.002
 #define HEAVIEST_GAUGE 0.05
 #define LEAST_GAUGE_SAMPLES 5
@@ -19,8 +22,8 @@
 #define LEAST_FOLLOWERS 0.2
 
 /*
- * With fixed work the elapsed time follows the cost, at least by this much. A set time is not kept
- * exactly, as the last operation runs over.
+ * If the work is fixed, the elapsed time changes by at least this part of the change in cost. A run
+ * of a set time may last a little longer, as its last operation runs over.
  */
 #define FOLLOWING 0.25
 #define LONGEST_OVERRUN 1 /* as a part of the work that is missing */

@@ -10,7 +10,7 @@
 static const char *const default_events[] = { "cycles", "instructions", "branches", "branch-misses",
 					      NULL };
 
-/* As cpu-clock is. */
+/* Whether it is a software clock for both modes, such as cpu-clock. */
 static bool is_clock(const char *text)
 {
 	struct event_name name;
@@ -19,7 +19,9 @@ static bool is_clock(const char *text)
 	       !name.class->hardware && name.user && name.kernel;
 }
 
-/* Under the emulator a clock is the model's, which runs only for an event. */
+/*
+ * Under the emulator the clocks come from the model, which runs only if it has an event to count.
+ */
 static bool has_only_clocks(const struct totals_options *options, const struct run_options *run)
 {
 	char **name = options->perf_events;
@@ -186,7 +188,7 @@ static bool on_tick(void *context, bool ends_interval)
 {
 	struct totals *totals = context;
 
-	/* A thread's times go with it, so they are read often. */
+	/* A thread's times cannot be read once it has ended, so they are read often. */
 	vcpu_stats_collect_times(totals->stats, totals->is_open);
 	if (ends_interval && totals->counts->elapsed_ns[SPAN_INTERVAL]) {
 		collect_from_host(totals);

@@ -1,4 +1,4 @@
-/* The files of the built-in initramfs. Of two with one path, the first stands. */
+/* The files of the built-in initramfs. If a path is added twice, the first one is kept. */
 #pragma once
 
 #include "base/bytes.h"

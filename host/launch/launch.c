@@ -260,9 +260,7 @@ static bool require_drivers(struct launch *launch, const struct launch_options *
 	return true;
 }
 
-/*
- * A plain run loads no module: the comforts come only with devices or modules that were asked for.
- */
+/* Optional drivers. Their modules are loaded only if the user asked for devices or modules. */
 static void offer_drivers(struct launch *launch, const struct launch_options *options,
 			  GPtrArray *modules)
 {
@@ -301,10 +299,7 @@ static bool make_initrd(struct launch *launch, const struct launch_options *opti
 	return rootfs_build(launch, options, modules, error);
 }
 
-/*
- * The kernel at 16 MiB, the archive and its unpacked copy in a tmpfs of half the RAM, and room to
- * run.
- */
+/* Room for the kernel at 16 MiB, the initramfs packed and in a tmpfs of half the RAM, and more. */
 static bool size_memory(struct machine *machine, uint64_t asked, GError **error)
 {
 	uint64_t initrd = (uint64_t)lseek(machine->initrd_fd, 0, SEEK_END);
@@ -430,7 +425,7 @@ bool launch_check_daemons(const struct launch *launch, GError **error)
 		g_autofree char *words =
 			child_has_ended(&daemon->child) ? child_last_words(&daemon->child) : NULL;
 
-		/* A daemon has nothing to say of such an end. */
+		/* A daemon that is told to end exits with 0, and prints no reason. */
 		if (child_has_succeeded(&daemon->child))
 			return fail(error,
 				    "%s ended: it was asked to, by a signal such as SIGTERM\n%s",

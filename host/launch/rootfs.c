@@ -80,9 +80,7 @@ static bool add_drivers(struct launch *launch, const GPtrArray *drivers, GError 
 	return true;
 }
 
-/*
- * The host's own, so that relative paths and $ORIGIN mean the same; unless a mount would hide it.
- */
+/* The host's, so that relative paths and $ORIGIN still work, unless a mount would hide it. */
 static char *working_directory(void)
 {
 	g_autofree char *here = realpath(".", NULL);

@@ -15,13 +15,10 @@
 #include "base/owned.h"
 #include "host/launch/sandbox.h"
 
-/*
- * Where the daemon sees a read-only folder, in a mount namespace of its own. Any folder would do.
- */
+/* Where a read-only share is mounted in the daemon's own namespace. Any folder would do. */
 #define READ_ONLY_VIEW "/sys"
 
-/* Newer daemons show each of the host's mounts as one, and the guest's overlay cannot enter those.
- */
+/* Newer daemons announce the host's submounts, which the guest's overlay cannot enter. */
 #define ONE_MOUNT "--no-announce-submounts"
 
 #define ANSWER_TIMEOUT_MS 60000

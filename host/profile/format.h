@@ -86,8 +86,7 @@ enum mark_kind {
 	MARK_START, /* sampling began for the first time */
 };
 
-/* A chunk of samples holds each of these for all its samples, and then the next. Some may be
- * missing at the end. */
+/* A chunk stores its samples column by column, in this order. The last ones may be missing. */
 enum sample_column {
 	COLUMN_TIME,
 	COLUMN_PERIOD,

@@ -4,9 +4,8 @@
 #include "host/profile/naming.h"
 
 enum paths_kind {
-	PATHS_ASLEEP,	   /* by task; the longest is one absence */
-	PATHS_IRQS_OFF,	   /* the longest is a run of samples with no other path and no interrupts
-			      between */
+	PATHS_ASLEEP,	   /* by task; the longest is one off-CPU interval */
+	PATHS_IRQS_OFF,	   /* the longest is an unbroken run of samples on the path */
 	PATHS_PREEMPT_OFF, /* a stretch goes to the path that all its samples share */
 };
 

@@ -16,7 +16,7 @@ struct selection {
 	const char *weight; /* a field to multiply each period by; a hit without it is dropped */
 	/* Steal is the host's doing and in no share. This makes it a sample like any other. */
 	bool counts_steal;
-	/* A timed call weighs its duration, not only what the timed calls in it leave of that. */
+	/* A timed call weighs its whole duration, including that of the timed calls inside it. */
 	bool whole_calls;
 };
 

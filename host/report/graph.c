@@ -59,7 +59,7 @@ static void *thread_of(const struct graph *graph, const struct sample_row *sampl
 	return GSIZE_TO_POINTER(task && task->tid ? task->tid : (1ULL << 32) + sample->vcpu);
 }
 
-/* Calls come in the order of their returns, so each takes the deeper ones before it. */
+/* A call is recorded when it returns, so its children are the deeper calls just before it. */
 static void link_nodes(struct graph *graph)
 {
 	g_autoptr(GHashTable) latest = g_hash_table_new(NULL, NULL);

@@ -3,11 +3,11 @@
 
 #define MAX_VCPUS_SHOWN 256
 
-/* Each vCPU's last samples. The most frequent stack of them is not that of a passing interrupt. */
+/* How many of a vCPU's last samples are kept. The most frequent stack among them is shown. */
 #define RECENT 32
 
 struct history {
-	bool looked; /* these are of the last look, and so say more than any before */
+	bool looked; /* these were taken at the timeout, and replace all earlier ones */
 	uint64_t count;
 	struct sample_row samples[RECENT];
 };

@@ -44,7 +44,7 @@ static const struct page_line *current_line(const struct browser *browser)
 	return page_line(browser->page, (guint)keys_visit(browser)->cursor);
 }
 
-/* At the top it follows nothing, so that a table that is left alone shows its hottest rows. */
+/* The cursor follows its row as rows move, except on the first line, where the hottest row is. */
 static void move_to(struct browser *browser, int line)
 {
 	struct visit *visit = keys_visit(browser);

@@ -43,7 +43,9 @@ bool live_wait(const struct live *live, uint64_t timeout_ns)
 	return ppoll(&(struct pollfd){ live->ended_fd, POLLIN, 0 }, 1, &timeout, NULL) > 0;
 }
 
-/* What the guest ends stays to be looked at. What the user or an error ends does not. */
+/*
+ * If the guest ended the run, the picture stays. If the user or an error did, the browser closes.
+ */
 enum live_state live_state(const struct live *live)
 {
 	enum session_end end;

@@ -53,8 +53,6 @@ void screen_erase(void);
 void screen_put(const struct screen *screen, int row, const char *text, unsigned skip,
 		enum screen_style style);
 
-/*
- * Breaks the lines of @text at spaces, and uses at most @limit rows from the top. Returns how many.
- */
+/* Wraps @text at spaces into at most @limit rows from the top. Returns how many it used. */
 int screen_put_wrapped(const struct screen *screen, const char *text, int limit);
 void screen_show(void);

@@ -7,9 +7,7 @@
 #include "base/text.h"
 #include "host/profile/calls.h"
 
-/*
- * util-linux reads a map in lines of 127 bytes, and takes the rest of a longer one for a bad line.
- */
+/* util-linux reads lines of up to 127 bytes from a map, and refuses longer ones. */
 #define MAX_MAP_NAME 106
 
 struct hits *hits_new(const struct code *kernel)

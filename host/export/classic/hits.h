@@ -28,9 +28,7 @@ struct hits *hits_new(const struct code *kernel);
 void hits_free(struct hits *hits);
 DEFINE_OWNED(hits);
 
-/*
- * The kernel is the first recording's. Samples of another build go to the function of their name.
- */
+/* Uses the first recording's kernel. Samples of another build are matched by function name. */
 struct hits *hits_collect(const struct export_job *job, struct resampler *resampler,
 			  GError **error);
 

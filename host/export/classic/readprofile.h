@@ -1,6 +1,4 @@
-/*
- * /proc/profile: a step, and then a counter for each step from _stext to _etext. All are 32 bits.
- */
+/* /proc/profile, in 32-bit words: a step, then a counter for each step from _stext to _etext. */
 #pragma once
 
 #include "host/export/classic/hits.h"

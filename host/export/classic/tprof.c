@@ -42,9 +42,7 @@ bool tprof_read_recordings(const struct export_job *job, tprof_visitor *visit, v
 		const struct recording *recording = job->recordings->pdata[i];
 		g_autofree uint64_t *biases = g_new0(uint64_t, recording->objects->len);
 
-		/*
-		 * Other code counts from its own start. The copy of a function says where that was.
-		 */
+		/* Outside the kernel an address is an offset. Recorded code has the base. */
 		for (guint j = 0; j < recording->functions->len; j++) {
 			const struct function_bytes *bytes = recording->functions->pdata[j];
 

@@ -11,7 +11,7 @@
 /* Each set of text labels is a series. It allows 5,000 in all, for every upload of ten minutes. */
 #define MAX_SERIES 2500
 
-/* The first is given up last. */
+/* The details that a profile can do without, the most valuable first. */
 static const struct {
 	unsigned detail, needs;
 	unsigned growth; /* of the rows, allowed where stacks must lose frames anyway */
@@ -243,7 +243,10 @@ static struct pprof_samples *omit_frames(struct pprof_samples *samples, const st
 	}
 }
 
-/* Adds to @bare each detail with which it still fits; if it does not fit, the cheap labels. */
+/*
+ * Adds to @bare each detail with which it still fits. If it is too large already, adds the cheap
+ * ones.
+ */
 static struct pprof_samples *add_details(const struct pprof_samples *all,
 					 struct pprof_samples *bare, const struct scale *scale)
 {

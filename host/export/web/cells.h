@@ -1,6 +1,7 @@
 /*
- * Samples summed by slice of time, lane, stack, interrupt state and instruction. No weight is ever
- * rounded or dropped: where there would be too many cells, the slices get longer.
+ * The page's data, a table with five dimensions: slice of time, lane, stack, interrupt state and
+ * instruction. A cell sums the samples of one combination. If there are too many, the slices get
+ * longer, so no weight is ever dropped.
  */
 #pragma once
 
