@@ -138,8 +138,11 @@ struct calibration_task {
 	atomic_bool found;
 };
 
-/* A second thread, so that its two ids differ. It stays in user mode until it is found. */
-static void *shine(void *argument)
+/*
+ * The calibration task. It is a second thread, so that its TID and PID differ, and it spins in user
+ * mode until the host has found it.
+ */
+static void *spin_until_found(void *argument)
 {
 	struct calibration_task *calibration_task = argument;
 
@@ -168,7 +171,7 @@ static void show_task(void)
 	struct agent_wants wants = { .flags = AGENT_WANT_TASK };
 	pthread_t thread;
 
-	if (pthread_create(&thread, NULL, shine, &calibration_task) != 0)
+	if (pthread_create(&thread, NULL, spin_until_found, &calibration_task) != 0)
 		return;
 	while (!calibration_task.lit)
 		usleep(1000);

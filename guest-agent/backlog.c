@@ -91,7 +91,10 @@ static void peek(struct stream *stream)
 		keep(stream, data, (size_t)size);
 }
 
-/* Takes and returns the time up to which the intervals have been used. */
+/*
+ * A token bucket: each copy uses up one interval, and at most BURST are saved up. @used_ns is the
+ * time up to which they are used. Sleeps if that is in the future, and returns its new value.
+ */
 static long pace(long used_ns)
 {
 	long ns = now_ns(CLOCK_MONOTONIC);
@@ -147,7 +150,7 @@ static void watch_pipes(void)
 		start_thread();
 }
 
-/* Shared memory, since after a fork a write would move a private page. */
+/* The pages are shared, since after a fork a write would copy a private page to a new address. */
 static struct backlog_page *make_pages(uint64_t gpas[BACKLOG_PAGES])
 {
 	const size_t entries_size = BACKLOG_PAGES * sizeof(*gpas);

@@ -90,7 +90,9 @@ static void accept_input(struct relay *relay, const struct message *message)
 	relay->watch[WATCH_STDIN].events = POLLOUT;
 }
 
-/* An asker that was killed leaves its reply unwanted, and the FIFO forgets it on closing. */
+/*
+ * If a process was killed while it waited, its reply is dropped: here, or when the FIFO is closed.
+ */
 static void pass_reply(struct relay *relay, const struct message *reply)
 {
 	int fd;
@@ -241,7 +243,10 @@ static _Noreturn void exec_command(const struct relay *relay, const struct job *
 			dup2(streams[fd], fd);
 	}
 	environ = job_list(job, JOB_ENVIRONMENT);
-	/* If init asked before the fork, the profile would depend on which of the two ran first. */
+	/*
+	 * The child asks for the start. If init did so before the fork, the profile would depend on
+	 * which of the two ran first.
+	 */
 	settle(job);
 	if (link_request(MESSAGE_START, &relay->backlog, sizeof(relay->backlog), &reply))
 		execvp(arguments[0], arguments);

@@ -28,7 +28,10 @@ bool link_receive(int fd, struct message *message);
 /* Sends it to the second serial port without the kernel's driver, and can get no answer. */
 bool link_send_by_port(enum message_type type, const void *payload, size_t size);
 
-/* False if the host takes no calls, and then the line must be used. @answer may hold @payload. */
+/*
+ * Sends it by LINK_CALL_INSTRUCTION. False if the host does not listen for that, and then the line
+ * must be used. @payload may lie in @answer.
+ */
 bool link_call(enum message_type type, const void *payload, size_t size, struct message *answer);
 
 /* Asks the host, through init if it holds the line. False, with the reason in @reply, if not. */
@@ -58,7 +61,7 @@ const char *setup_files(const struct job *job);
 /* Hands over to the init of a root disk, and returns only if it cannot. */
 const char *setup_root_disk(const struct job *job);
 
-/* tracepoint.c: the same. */
+/* tracepoint.c: returns NULL, or a text that says what went wrong. */
 const char *tracepoints_enable(const struct job *job, int link);
 
 /* settle.c: waits for the moment that the job names, if it does. */
@@ -67,7 +70,7 @@ void settle(const struct job *job);
 /* backlog.c: keeps what the command writes to @fds. What the kernel lacks for that is left out. */
 void backlog_open(const int fds[BACKLOG_STREAMS], struct backlog_places *places);
 
-/* As read(), which nothing else may call on these. Forget one before it is closed. */
+/* As read(), which must not be used on these pipes. Call backlog_forget() before closing one. */
 ssize_t backlog_read(unsigned index, int fd, char *data, size_t room);
 void backlog_forget(unsigned index);
 

@@ -20,7 +20,7 @@ static int open_link(const struct job *job)
 	return link_open(LINK_SERIAL);
 }
 
-/* Without a console the kernel opens none of the three, and pipes would get their numbers. */
+/* Without a console the kernel leaves descriptors 0 to 2 closed, and our pipes would get them. */
 static void open_standard_streams(void)
 {
 	int fd;

@@ -73,7 +73,7 @@ bool link_send_by_port(enum message_type type, const void *payload, size_t size)
 			;
 		outb(((const uint8_t *)&message)[i], port + UART_TX);
 	}
-	/* As the driver ends a burst. */
+	/* The host's UART flushes its output at this write, with which Linux ends each burst. */
 	outb(0, port + UART_IER);
 	return true;
 }
@@ -112,7 +112,10 @@ bool link_receive(int fd, struct message *message)
 	return true;
 }
 
-/* What is sent while no host listens is lost, and the agent may have started before tprof-vm. */
+/*
+ * A poll is sent again until it is answered: the agent may have started before tprof-vm, and what
+ * is sent while no host listens is lost.
+ */
 static bool exchange_on_line(int line, enum message_type type, const void *payload, size_t size,
 			     struct message *reply)
 {
@@ -125,7 +128,7 @@ static bool exchange_on_line(int line, enum message_type type, const void *paylo
 	return link_receive(line, reply);
 }
 
-/* The lock makes askers take turns, and goes with the descriptor. */
+/* Processes take turns by a lock on @requests, which closing it releases. */
 static bool exchange(int requests, enum message_type type, const void *payload, size_t size,
 		     struct message *reply)
 {

@@ -27,7 +27,7 @@ static bool open_on(struct listener *listener, int cpu)
 
 	if (fd < 0)
 		return false;
-	/* Only now, as the tracepoint would be switched off with its last event. */
+	/* The old event is closed last, as a tracepoint with no event is switched off. */
 	if (listener->fds[cpu] >= 0)
 		close(listener->fds[cpu]);
 	listener->fds[cpu] = fd;

@@ -6,7 +6,10 @@
 
 #include <stdbool.h>
 
-/* Both take a tracepoint's id, and set errno if they fail. The hits of the second wake us. */
+/*
+ * Both take a tracepoint's id, and set errno if they fail. The second is for the tracepoint of CPU
+ * hotplug, whose hits wake listeners_keep().
+ */
 bool listeners_add(unsigned long id);
 bool listeners_add_hotplug(unsigned long id);
 

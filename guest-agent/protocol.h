@@ -20,12 +20,11 @@ struct message_header {
 };
 
 enum message_type {
-	/* From init, and the second from its child. */
+	/* From init; MESSAGE_START is from its child, which then becomes the command. */
 	MESSAGE_HELLO = 1, /* the kernel has booted; answered once the host is ready */
-	MESSAGE_START,	/* struct backlog_places: the command is next; answered once sampling is on
-			 */
-	MESSAGE_STOP,	/* the command has ended, with output yet to come; answered as taken */
-	MESSAGE_STDOUT, /* these two are answered by MESSAGE_OUTPUT_DONE */
+	MESSAGE_START,	   /* struct backlog_places; answered once sampling is on */
+	MESSAGE_STOP,	   /* the command has ended, but more output may follow */
+	MESSAGE_STDOUT,	   /* these two are answered by MESSAGE_OUTPUT_DONE */
 	MESSAGE_STDERR,
 	MESSAGE_WANT_STDIN, /* answered by one MESSAGE_STDIN, whenever there is input */
 	MESSAGE_EXIT,	    /* struct message_exit */
@@ -40,7 +39,7 @@ enum message_type {
 	MESSAGE_AGENT_END,   /* struct agent_listing: what the parts so far were */
 	MESSAGE_AGENT_TASK,  /* struct agent_task: a thread that is spinning, to be found */
 
-	/* From init, and answered like those: a name, a NUL and a format. Empty after the last. */
+	/* From init, with a reply or a refusal: a name, a NUL and a format. Empty at the end. */
 	MESSAGE_TRACEPOINT,
 
 	/* From the host. */
@@ -52,9 +51,10 @@ enum message_type {
 };
 
 /*
- * While instructions are counted, a guest must not see how long the host takes. So it makes a call:
- * it runs this NOP at the start of a block, with RDI at a message and RSI at room for another, and
- * is held until the answer is in that room. Where nobody listens, the room stays as it was.
+ * While instructions are counted, a guest must not see how long the host takes to answer. So in
+ * place of the line it makes a call: it runs this NOP at the start of a block, with RDI pointing to
+ * a message and RSI to a buffer. The plugin stops the vCPU until the answer is in the buffer. Where
+ * no plugin listens, the buffer stays as it was.
  */
 #define LINK_CALL_INSTRUCTION 0x0f, 0x1f, 0x84, 0x00, 0x74, 0x70, 0x76, 0x6d
 
@@ -80,7 +80,7 @@ struct message_exit {
 #define BACKLOG_THREAD "tprof-output"
 
 struct backlog_page {
-	uint64_t magic; /* the guest's kernel may move the page, and use its place otherwise */
+	uint64_t magic; /* gone if the guest's kernel has moved the page and reused its place */
 	uint64_t end;	/* the offset in the stream after the page's last byte */
 	uint8_t data[BACKLOG_PAGE_DATA];
 };
@@ -116,7 +116,7 @@ struct agent_listing {
 	uint32_t pid;
 };
 
-/* After this many polls both sides give up the search for it. */
+/* After this many polls, both sides give up the search for the calibration task. */
 #define AGENT_CALIBRATION_POLLS 100
 
 struct agent_task {

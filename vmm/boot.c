@@ -10,7 +10,7 @@
 #include "vmm/vcpu.h"
 #include "x86/bzimage.h"
 
-/* Low memory, which Linux reuses once it has read these. */
+/* What we put in low memory. Linux reuses the space once it has read it. */
 #define GDT_GPA 0x1000
 #define PARAMS_GPA 0x7000
 #define STACK_TOP_GPA 0x9000

@@ -3,7 +3,7 @@
 
 #include "vmm/vm.h"
 
-/* A bzImage's kernel proper that is in RAM already, as its decompressor would leave it. */
+/* The kernel inside a bzImage, already unpacked into RAM as its decompressor would leave it. */
 struct boot_placed {
 	uint64_t entry_gpa, end_gpa;
 	uint8_t load_flags; /* to add */
@@ -11,8 +11,8 @@ struct boot_placed {
 };
 
 /*
- * @kernel is a vmlinux or a bzImage. Without @placed, the decompressor of the latter runs and picks
- * the slide.
+ * @kernel is a vmlinux or a bzImage. If @placed is NULL, a bzImage's own decompressor runs, and
+ * chooses the KASLR offset.
  */
 bool boot_linux(struct vm *vm, GBytes *kernel, const struct boot_placed *placed,
 		struct bytes initrd, const char *command_line, GError **error);

@@ -7,7 +7,7 @@
 #define PIC_PINS 8
 #define IO_APIC_PINS 24
 
-/* A table replaces all of KVM's, so it starts with the wiring that KVM makes by itself. */
+/* Our routing table replaces KVM's whole, so it has to repeat KVM's default routes. */
 static void add_wires(GArray *routes)
 {
 	for (uint32_t pin = 0; pin < IO_APIC_PINS; pin++) {

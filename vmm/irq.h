@@ -1,4 +1,4 @@
-/* The two ways in which KVM passes events between the guest and an eventfd without our help. */
+/* Interrupts (irqfd) and doorbells (ioeventfd), which KVM serves by an eventfd with no exit. */
 #pragma once
 
 #include "vmm/vm.h"
@@ -15,7 +15,9 @@ unsigned irq_add_route(struct vm *vm);
 /* These two end the machine if KVM refuses. A route must have a message before it is bound. */
 void irq_set_route(struct vm *vm, unsigned route, struct irq_message message);
 
-/* While @fd is bound, a write to it sends the route's message; so does one from before. */
+/*
+ * While @fd is bound, a write to it sends the route's message. An earlier write is sent on binding.
+ */
 void irq_bind_route(struct vm *vm, unsigned route, int fd, bool bound);
 
 /*

@@ -26,7 +26,7 @@ static struct irq_message message_of(const struct msix *msix, uint16_t vector)
 				     (uint32_t)entry_field(msix, vector, PCI_MSIX_ENTRY_DATA, 4) };
 }
 
-/* Whatever the guest writes, a source keeps its one route, and costs at most two calls of KVM. */
+/* A source keeps its one route, so no write by the guest costs it more than two ioctls. */
 static void update_sources(struct msix *msix)
 {
 	for (unsigned i = 0; i < msix->count; i++) {

@@ -44,7 +44,7 @@ void msix_serve(struct msix *msix, uint64_t offset, const struct io *io);
 /* A vector that the table lacks becomes MSIX_NO_VECTOR. */
 void msix_set_vector(struct msix *msix, unsigned source, uint16_t vector);
 
-/* If not, the device reads the eventfds itself, and uses its pin. */
+/* While MSI-X is off, the device reads the eventfds itself and raises its INTx pin. */
 static inline bool msix_is_enabled(const struct msix *msix)
 {
 	return msix->control & PCI_MSIX_FLAGS_ENABLE;

@@ -3,9 +3,11 @@
 
 #include <stdbool.h>
 
-/* Such a PMU is the guest's alone while it runs, and perf then refuses to count any guest's code.
+/*
+ * A mediated PMU belongs to the guest alone while that runs, and the host's perf then refuses to
+ * count any guest's code.
  */
 bool pmu_is_mediated(void);
 
-/* Before the machine has a vCPU. */
+/* Leaves the guest without a PMU. It works only before the machine has a vCPU. */
 bool pmu_take_away(int vm_fd);

@@ -54,7 +54,7 @@ __asm__(".pushsection .rodata\n"
 	".popsection\n");
 /* clang-format on */
 
-/* Each exit asks how often to run through the jumps before the next. */
+/* The guest reads from a port how often to run through the jumps, does so, and asks again. */
 extern const uint8_t jumps_code[], jumps_code_end[];
 /* clang-format off */
 __asm__(".pushsection .rodata\n"
@@ -142,7 +142,7 @@ bool probe_kvm(struct probe_result *result, GError **error)
 	return true;
 }
 
-/* Each leads to the next, over bytes that trap. */
+/* Writes a chain of jumps, each to the next, with INT3 in the gaps. */
 static void write_jumps(struct vm *vm)
 {
 	static const uint8_t jump[] = { 0xeb, JUMP_STRIDE - 2 }, ret = 0xc3, int3 = 0xcc;

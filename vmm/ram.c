@@ -74,7 +74,7 @@ void *ram_at(const struct ram *ram, uint64_t gpa, uint64_t size)
 	return gpa < high && size <= high - gpa ? ram->host + low + gpa : NULL;
 }
 
-/* A write that changes nothing. */
+/* Makes the host allocate a page at every @step, by a write that changes nothing. */
 static void touch(const struct ram *ram, uint64_t step)
 {
 	for (uint64_t offset = 0; offset < ram->size; offset += step)
@@ -85,7 +85,9 @@ static void *populate(void *argument)
 {
 	const struct ram *ram = argument;
 
-	/* Most hosts give a memory file huge pages only on request, and only where it has a page.
+	/*
+	 * Most hosts give a memory file huge pages only on MADV_COLLAPSE, which skips ranges that
+	 * have no page yet.
 	 */
 	touch(ram, HUGE_PAGE_SIZE);
 	madvise(ram->host, ram->size, MADV_COLLAPSE);

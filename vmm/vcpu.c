@@ -34,8 +34,9 @@ static bool access_msr(int fd, unsigned long request, uint32_t index, uint64_t *
 }
 
 /*
- * What firmware would do. Without the first, Linux on Intel avoids REP MOVSB. One that sees no
- * hypervisor believes the revision of the microcode, and gives up mitigations for an old one.
+ * Sets the MSRs that firmware would. Without fast strings, Linux on Intel avoids REP MOVSB. A
+ * kernel that sees no hypervisor checks the microcode's revision, and drops some mitigations if
+ * that is old.
  */
 static void set_firmware_msrs(const struct vcpu *vcpu)
 {
@@ -127,7 +128,10 @@ static void serve_exit(struct vcpu *vcpu)
 	}
 }
 
-/* Either vm_pause() sees that we are in the guest, or we see that it is pausing. */
+/*
+ * This sets @in_guest and then reads @pausing, and vm_pause() does the reverse. So at least one of
+ * the two sees the other, and no vCPU enters a paused guest.
+ */
 static int enter_guest(struct vcpu *vcpu)
 {
 	int result;
@@ -248,7 +252,9 @@ void vcpu_get_regs(const struct vcpu *vcpu, struct regs *regs)
 	*regs = run_regs_read(vcpu->run);
 }
 
-/* After a write to a port, KVM steps over the instruction only if the vCPU is still at it. */
+/*
+ * After an exit for a port, KVM skips the instruction only if the IP is unchanged, so a jump holds.
+ */
 void vcpu_jump(struct vcpu *vcpu, uint64_t ip, uint64_t sp)
 {
 	vcpu->run->s.regs.regs.rip = ip;

@@ -110,7 +110,7 @@ static void bind_doorbells(const struct virtio_device *device, bool bound)
 				  device->kick_fds[index], bound);
 }
 
-/* Each change is slow, so the BAR is followed only while a driver uses it. */
+/* Moving an ioeventfd is slow, so the doorbells follow the BAR only while a driver is active. */
 static void place_doorbells(struct virtio_device *device)
 {
 	uint64_t bar = device->status & VIRTIO_CONFIG_S_DRIVER_OK ? pci_bar_gpa(&device->pci) : 0;

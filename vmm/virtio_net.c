@@ -84,7 +84,7 @@ bool virtio_net_attach(struct pci_bus *bus, int fd, GError **error)
 {
 	struct card *card = g_new0(struct card, 1);
 
-	/* QEMU's, so that a disk's settings hold on both targets. */
+	/* QEMU's default address, so that a disk's network settings work on KVM and on QEMU. */
 	memcpy(card->address, "\x52\x54\x00\x12\x34\x56", ETH_ALEN);
 	card->virtio.ops = &ops;
 	card->virtio.config = (struct bytes){ card->address, sizeof(card->address) };

@@ -228,7 +228,7 @@ void vm_stop(struct vm *vm)
 		g_thread_join(g_steal_pointer(&vm->io_thread));
 }
 
-/* From Linux 6.11. Before that, each huge page of the guest's costs one exit at its first use. */
+/* Needs Linux 6.11. On an older host, each huge page costs one exit at its first use. */
 static void map_in_advance(const struct vm *vm, uint64_t gpa, uint64_t size)
 {
 	struct pre_fault {

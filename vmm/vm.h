@@ -61,7 +61,7 @@ struct vm {
 	struct vcpu_hooks hooks;
 	struct kvm_cpuid2 *cpuid; /* as KVM reports it */
 	bool has_pmu;
-	bool pmu_was_busy; /* so it has none, unlike other machines on this host */
+	bool pmu_was_busy; /* KVM refused the guest a PMU, as the host was using it */
 	bool hides_hypervisor;
 
 	/* Fixed once the machine runs. */
@@ -90,7 +90,7 @@ struct vm_shape {
 	unsigned cpus;
 	uint64_t memory_size;
 	bool shared_memory;
-	bool counted; /* by the host's hardware counters, which its own PMU must not shut out */
+	bool counted; /* the host will count the guest's events, so a mediated PMU must be off */
 	bool hides_hypervisor; /* so that Linux takes the machine for a real one */
 };
 
@@ -102,7 +102,7 @@ DEFINE_OWNED(vm);
 bool vm_prepare(struct vm *vm, const struct vcpu_hooks *hooks, GError **error);
 void vm_start(struct vm *vm);
 
-/* The first reason stands. @failure is taken over. Any thread may call this. */
+/* Only the first call sets the reason. @failure is taken over. Any thread may call this. */
 void vm_end(struct vm *vm, enum vm_end end, char *failure);
 
 /* Returns once no vCPU is in the guest; none enters until vm_resume(). A hook may call it. */
@@ -112,8 +112,10 @@ void vm_resume(struct vm *vm);
 /* Ends the machine and waits for its threads. */
 void vm_stop(struct vm *vm);
 
-/* After ram_start_populating(): maps every page, so that the host's faults are no work of the
- * guest's. */
+/*
+ * Waits for ram_start_populating() and maps every page, so that the host's page faults do not count
+ * as the guest's work.
+ */
 void vm_finish_prefault(struct vm *vm);
 
 /* For devices. Handlers run on any vCPU thread, and watchers on the I/O thread. */

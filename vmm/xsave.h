@@ -3,7 +3,7 @@
 
 #include <linux/kvm.h>
 
-/* Asks the host for those that it gives only on request. That must precede the first vCPU. */
+/* Asks the host for the sets that it gives only on request. Call it before the first vCPU. */
 void xsave_request_components(void);
 
 /* Takes each set that XSETBV would refuse out of @cpuid, with the features that need it. */

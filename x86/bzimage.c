@@ -40,7 +40,7 @@ bool bzimage_parse(struct bytes file, struct bzimage *image, GError **error)
 	if (image->payload.size < 8)
 		return fail(error, "its header points outside the file\nCopy or build it again.");
 
-	/* The size follows the stream, except with gzip, whose own last field it is. */
+	/* The payload ends with its unpacked size. Linux appends it; gzip has it there anyway. */
 	image->unpacked_size = (uint32_t)bytes_uint(image->payload, image->payload.size - 4, 4);
 	if (!bytes_match(image->payload, 0, "\x1f\x8b", 2))
 		image->payload.size -= 4;

@@ -14,7 +14,7 @@
 /* The code at a program's entry point is a few instructions. */
 #define MAX_ENTRY_CODE 128
 
-/* A row of the sorted table in .eh_frame_hdr. Both count from one base. */
+/* A row of the sorted table in .eh_frame_hdr. Both fields are offsets from one base. */
 struct index_row {
 	int32_t function;
 	int32_t entry;
@@ -31,7 +31,7 @@ struct cfi_table {
 	uint64_t index_base;
 };
 
-/* A function's entry, and the entry with what it has in common with others. */
+/* A function's entry (its FDE), and the entry that it shares with others (its CIE). */
 struct description {
 	Dwarf_CFI_Entry common;
 	struct cfi_program program;
@@ -150,7 +150,7 @@ static void build_index(struct cfi_table *table)
 	g_array_sort(table->index, compare_rows);
 }
 
-/* Takes the place of .eh_frame from .eh_frame_hdr, and its index if that has the usual form. */
+/* Reads from .eh_frame_hdr where .eh_frame is, and the index if that has the usual form. */
 static void read_header(struct cfi_table *table, struct bytes bytes, uint64_t address)
 {
 	struct cursor header = { .bytes = bytes };
@@ -169,7 +169,7 @@ static void read_header(struct cfi_table *table, struct bytes bytes, uint64_t ad
 	g_array_append_vals(table->index, rows.data, (guint)count);
 }
 
-/* Older linkers give a library the start of its text, where nothing ever starts. */
+/* 0 for a library without an entry point. Older linkers put the start of its text there. */
 static uint64_t entry_point_of(const struct elf_file *file)
 {
 	for (guint i = 0; i < file->segments->len; i++)
@@ -206,7 +206,7 @@ struct cfi_table *cfi_table_load(const struct elf_file *file)
 		frames = elf_file_at(file, table->frames_address);
 	if (!frames.size)
 		return NULL;
-	/* The file may be written over while the run lasts. */
+	/* It is copied, as the file may be overwritten during the run. */
 	frames.size = MIN(frames.size, CFI_MAX_SIZE);
 	table->frames =
 		(struct bytes){ memcpy(g_malloc0(frames.size + PADDING), frames.data, frames.size),

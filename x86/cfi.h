@@ -10,11 +10,11 @@
 #include "base/elf_file.h"
 #include "x86/regs.h"
 
-/* Of a file's .eh_frame, and of one function's entry in it. */
+/* The largest .eh_frame that is read, and the largest entry for one function. */
 #define CFI_MAX_SIZE (128 * MIB)
 #define CFI_MAX_ENTRY_SIZE (128 * KIB)
 
-/* These go on from enum gpr. */
+/* Further registers, whose numbers follow those of enum gpr. */
 enum cfi_register {
 	CFI_IP = GPR_COUNT,
 	CFI_CFA,
@@ -23,7 +23,7 @@ enum cfi_register {
 
 enum cfi_kind {
 	CFI_ABSENT,   /* the file says nothing of this address */
-	CFI_UNUSABLE, /* what it says is damaged, or beyond a rule */
+	CFI_UNUSABLE, /* what it says is damaged, or too complex for a rule */
 	CFI_OUTERMOST,
 	CFI_CALL,
 	CFI_SIGNAL, /* the next frame was interrupted: its address is not a return address */

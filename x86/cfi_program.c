@@ -89,7 +89,10 @@ static struct value combine(unsigned op, struct value left, struct value right)
 		       lost;
 }
 
-/* A PLT's rule depends on the low bits of the instruction pointer, which loading leaves alone. */
+/*
+ * A PLT's rule is an expression of the low bits of the instruction pointer. Those are the same
+ * wherever the file is loaded, so the link address serves as a constant.
+ */
 static struct value operand(const struct machine *machine, unsigned op, struct cursor *code)
 {
 	uint64_t offset;
@@ -145,7 +148,10 @@ static uint64_t read_offset(struct machine *machine, bool is_signed)
 				     cursor_varint(&machine->code));
 }
 
-/* An expression that is beyond us is not the "undefined" that marks the outermost frame. */
+/*
+ * An expression that we cannot evaluate must not look like DWARF's "undefined", because an
+ * undefined return address marks the outermost frame.
+ */
 static struct value or_unusable(struct value value)
 {
 	return value.how == CFI_LOST ? sum(NO_REGISTER, 0) : value;
@@ -298,7 +304,7 @@ void cfi_program_run(const struct cfi_program *program, uint64_t link_address,
 	const uint8_t *first = program->common->initial_instructions;
 	struct machine machine;
 
-	/* The remembered rows are most of it, and are written before they are read. */
+	/* The remembered rows are most of the struct, and need no clearing. */
 	memset(&machine, 0, offsetof(struct machine, remembered));
 	machine.program = program;
 	machine.location = program->start;

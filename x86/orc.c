@@ -6,7 +6,7 @@
 
 #define RECENT_SLOTS 2048
 
-/* Rules are sorted by address. An index of equal blocks leaves a few to search. */
+/* Rules are sorted by address. An index by blocks of equal size narrows each search to a few. */
 struct orc_table {
 	uint64_t base;
 	uint32_t count;
@@ -16,8 +16,8 @@ struct orc_table {
 	uint32_t block_count;
 	uint32_t *blocks; /* the last rule at or before each block's start; one extra at the end */
 	/*
-	 * The same few return addresses come again and again. Each word is an offset, and above it
-	 * the index of its rule; all threads share them.
+	 * A cache for all threads, since the same few return addresses come again and again. Each
+	 * word has an offset in its low half, and the index of its rule in the high half.
 	 */
 	_Atomic uint64_t *recent;
 };
@@ -66,7 +66,10 @@ static struct orc_rule decode_kind(unsigned kind, enum orc_layout layout)
 	return rule;
 }
 
-/* Most functions start with "SP + 8, call", so the layout that reads most entries so wins. */
+/*
+ * The rule at the start of most functions is "a call frame, at SP + 8". So the right layout is the
+ * one under which the most entries have that meaning.
+ */
 bool orc_layout_detect(struct bytes entries, enum orc_layout *layout, GError **error)
 {
 	size_t count = entries.size / ORC_ENTRY_SIZE;
@@ -87,7 +90,7 @@ bool orc_layout_detect(struct bytes entries, enum orc_layout *layout, GError **e
 				votes[candidate] += starts[kind];
 		}
 	}
-	/* The first two layouts tie. Only the later one has a fourth flag. */
+	/* The first two layouts get the same votes, but only the later uses a fourth flag. */
 	*layout = fourth_flag ? ORC_LAYOUT_6_3 : ORC_LAYOUT_4_14;
 	for (unsigned candidate = ORC_LAYOUT_6_4; candidate < G_N_ELEMENTS(votes); candidate++)
 		if (votes[candidate] > votes[*layout])
@@ -98,7 +101,7 @@ bool orc_layout_detect(struct bytes entries, enum orc_layout *layout, GError **e
 	return true;
 }
 
-/* Each is relative to its own place in the table. */
+/* The table stores each address relative to the place of its own entry. */
 static int64_t ip_offset(struct bytes ips, size_t index)
 {
 	return (int32_t)bytes_uint(ips, index * ORC_IP_SIZE, ORC_IP_SIZE) +
@@ -110,7 +113,10 @@ struct sortable {
 	struct orc_rule rule;
 };
 
-/* An object file's closing "undefined" rule yields to the next one's first, at one address. */
+/*
+ * The rules of each object file end with an "undefined" one, which can have the same address as the
+ * first rule of the next file. It sorts first, so that a search finds the other.
+ */
 static int compare_sortable(const void *left, const void *right)
 {
 	const struct sortable *a = left, *b = right;
@@ -205,7 +211,8 @@ struct orc_table *orc_table_load(struct bytes ips, struct bytes entries, uint64_
 	build_index(table);
 	table->recent = g_new(_Atomic uint64_t, RECENT_SLOTS);
 	for (size_t slot = 0; slot < RECENT_SLOTS; slot++)
-		atomic_init(&table->recent[slot], slot + 1); /* an offset of another slot */
+		atomic_init(&table->recent[slot],
+			    slot + 1); /* an offset that can never match here */
 	return table;
 }
 

@@ -72,7 +72,10 @@ bool paging_reach_kernel(struct paging *paging, uint64_t kernel_gva)
 {
 	uint64_t gpa;
 
-	/* Without isolation any table can be an odd page, so the table as it stands goes first. */
+	/*
+	 * A user table is at an odd page, but without isolation any table can be. So try the
+	 * present one first.
+	 */
 	if (paging_translate(paging, kernel_gva, &gpa))
 		return true;
 	if (!paging_try_sibling(paging))
@@ -183,7 +186,7 @@ __attribute__((noinline)) static const uint8_t *fill_slot(struct paging *paging,
 		return NULL;
 	paging->cache[slot] = (struct paging_slot){ page_gva, page, at.entry_at, at.entry };
 	paging->cached |= 1ULL << slot;
-	/* Other RAM than flat gives copies of its pages. */
+	/* RAM that is not flat gives copies of its pages, which are good for one stop only. */
 	paging->lasting &= ~(1ULL << slot);
 	paging->lasting |= (uint64_t)(paging->ram->flat.size && gva_is_kernel(gva)) << slot;
 	return page + gva % GUEST_PAGE_SIZE;

@@ -28,10 +28,11 @@ struct paging_slot {
 };
 
 /*
- * One address space, for the length of one stop. The guest frees and reuses stack pages and page
- * tables without telling us. But the kernel's half is the same in every address space, and Linux
- * clears an entry there before it frees the table. So such a translation holds for as long as the
- * entry at the end of its walk is unchanged.
+ * One address space, with a cache of translations. Most are dropped when the vCPU runs again,
+ * because the guest frees and reuses pages and page tables without telling us. Those of the
+ * kernel's half can be kept: that half is the same in every address space, and Linux clears an
+ * entry there before it frees the table. So they hold while the last entry of their walk is
+ * unchanged.
  */
 struct paging {
 	const struct guest_ram *ram;
@@ -41,14 +42,14 @@ struct paging {
 	/* A bit for each slot that is in use. */
 	uint64_t cached;
 	uint64_t cached_directories;
-	uint64_t lasting; /* good again after a look at the entry */
+	uint64_t lasting; /* slots from earlier stops, good if their entry is unchanged */
 	struct paging_slot cache[PAGING_CACHE_SLOTS];
 	struct paging_slot directories[PAGING_DIRECTORY_SLOTS]; /* the table for one GiB */
 };
 
 void paging_enter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs);
 
-/* The same for a later stop of the same guest. */
+/* As paging_enter(), for a later stop of the same guest. It keeps what it can of the cache. */
 void paging_reenter(struct paging *paging, const struct guest_ram *ram, const struct regs *regs);
 
 /* Moves to another process's table, within one stop. */

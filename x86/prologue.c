@@ -9,12 +9,15 @@
 #define MAX_TRAMPOLINE_SIZE 256
 
 /*
- * Bytes of code for each prologue that sets up a frame. With frame pointers that is near the size
- * of a function, some hundreds. In Debian's kernels, which have none, it is over 6,000.
+ * A kernel with frame pointers has a prologue that sets one up in every few hundred bytes of code.
+ * Debian's kernels, which have none, have one in over 6,000.
  */
 #define MAX_BYTES_PER_PROLOGUE 2500
 
-/* A BPF trampoline that has called the traced function itself returns to that one's caller. */
+/*
+ * A BPF trampoline that has called the traced function itself ends with "leave; add $8, %rsp", and
+ * so returns straight to that function's caller.
+ */
 static bool skips_frame(struct paging *paging, uint64_t gva)
 {
 	static const uint8_t leave_and_add[] = { OPCODE_LEAVE, 0x48, 0x83, 0xc4, 8 };

@@ -94,7 +94,10 @@ bool rewind_insn(struct paging *paging, uint64_t gva, unsigned size, struct regs
 		regs->flags ^= X86_FLAGS_IF;
 		break;
 	default:
-		/* The stack may have moved in ways that we do not model, so the address stays. */
+		/*
+		 * The instruction may have moved the stack in a way that we do not follow, so the
+		 * IP is left as it is.
+		 */
 		if (regs->ip == next && insn.opcode == OPCODE_STI)
 			regs->flags &= ~X86_FLAGS_IF;
 		return regs->ip == next || regs->ip == gva;
