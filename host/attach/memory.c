@@ -10,7 +10,8 @@
 #define MAX_RANGES 512
 
 /*
- * Room for the pages of one stop: a new module's tables can take many. The host backs those used.
+ * Room for the pages that are copied during one stop; a new module's tables can take many. Only the
+ * slots that are used take memory.
  */
 #define MAX_PAGES 16384
 #define SLOTS (2 * MAX_PAGES)

@@ -236,7 +236,8 @@ static bool fail_untraceable(const char *name, GError **error)
 		    name);
 }
 
-/* The right is checked before the descriptor is looked for. */
+/* The kernel checks the right to trace before it looks for the descriptor, so any number will do.
+ */
 static bool may_trace(int pidfd)
 {
 	return syscall(SYS_pidfd_getfd, pidfd, -1, 0) < 0 && errno != EPERM;

@@ -23,8 +23,7 @@
 
 struct stub_trigger {
 	struct dispatch dispatch;
-	struct gdb *gdb;
-	const struct stub_owner *owner;
+	struct stub_guest guest;
 	GThread *thread;
 	int lost_fd;
 
@@ -62,17 +61,14 @@ struct stub_trigger *stub_trigger_new(const struct target_config *config,
 	struct stub_trigger *trigger = g_new0(struct stub_trigger, 1);
 
 	dispatch_init(&trigger->dispatch, config, guest->tids[0]);
-	trigger->gdb = guest->gdb;
-	trigger->owner = guest->owner;
+	trigger->guest = *guest;
 	trigger->least_mean_ns = config->events->timer_period_ns;
-	if (guest->owner)
-		trigger->limit = (struct pause_limit){
-			guest->owner->pauses, .share = PAUSE_LIMIT_MARGIN * guest->owner->max_pause
-		};
+	trigger->limit = (struct pause_limit){ guest->pauses,
+					       .share = PAUSE_LIMIT_MARGIN * guest->max_pause };
 	trigger->regs = g_new0(struct regs, guest->vcpus);
 	trigger->ticks = g_new0(struct tick, guest->vcpus);
 	vcpu_timer_init(&trigger->timer, g_new0(struct vcpu_clock, guest->vcpus), guest->vcpus,
-			trigger->least_mean_ns, !guest->owner);
+			trigger->least_mean_ns, guest->starts_stopped);
 	for (unsigned i = 0; i < guest->vcpus; i++)
 		vcpu_clock_open(&trigger->timer.clocks[i], guest->tids[i]);
 	return trigger;
@@ -95,7 +91,7 @@ static void visit_vcpu(struct stub_trigger *trigger, unsigned index)
 {
 	struct vcpu_stop stop = { .vcpu = index,
 				  .regs = trigger->regs[index],
-				  .halted = gdb_is_halted(trigger->gdb, index),
+				  .halted = gdb_is_halted(trigger->guest.gdb, index),
 				  .another_waits =
 					  vcpu_timer_another_waits(&trigger->timer, index) };
 	struct paging paging;
@@ -116,7 +112,7 @@ static void limit_rate(struct stub_trigger *trigger)
 	uint64_t now_ns = clock_now_ns();
 	double gap_ns;
 
-	trigger->owner->pauses->watched_ns += now_ns - trigger->watched_until_ns;
+	trigger->guest.pauses->watched_ns += now_ns - trigger->watched_until_ns;
 	trigger->watched_until_ns = now_ns;
 	if (trigger->limit.share <= 0)
 		return;
@@ -127,27 +123,27 @@ static void limit_rate(struct stub_trigger *trigger)
 
 static bool resume(struct stub_trigger *trigger)
 {
-	const struct stub_owner *owner = trigger->owner;
+	const struct stub_guest *guest = &trigger->guest;
 
-	if (!gdb_continue(trigger->gdb))
+	if (!gdb_continue(trigger->guest.gdb))
 		return false;
 	vcpu_timer_set(&trigger->timer, TIMER_CONTINUE);
-	if (!owner)
-		return true;
-	if (owner->resumed(owner->context))
+	if (guest->resumed && guest->resumed(guest->context))
 		vcpu_timer_set(&trigger->timer, TIMER_RESTART);
-	limit_rate(trigger);
+	if (guest->pauses)
+		limit_rate(trigger);
 	return true;
 }
 
 static enum gdb_stop stop_guest(struct stub_trigger *trigger)
 {
-	enum gdb_stop stop = gdb_stop(trigger->gdb, trigger->regs);
+	enum gdb_stop stop = gdb_stop(trigger->guest.gdb, trigger->regs);
 
-	if (!trigger->owner)
-		return stop == GDB_LOST ? stop : GDB_STOPPED;
+	if (stop == GDB_WAS_PAUSED && !trigger->guest.is_running)
+		stop = GDB_STOPPED;
 	trigger->paused_poll_ns = stop == GDB_WAS_PAUSED ? clock_now_ns() + PAUSED_POLL_NS : 0;
-	trigger->owner->stopped(trigger->owner->context);
+	if (trigger->guest.stopped)
+		trigger->guest.stopped(trigger->guest.context);
 	return stop;
 }
 
@@ -171,7 +167,7 @@ static bool begin_stops(struct stub_trigger *trigger)
 	enum gdb_stop stop;
 
 	/* Asking the stub would, for a moment, make someone else's pause look like ours. */
-	if (trigger->paused_poll_ns && !trigger->owner->is_running(trigger->owner->context)) {
+	if (trigger->paused_poll_ns && !trigger->guest.is_running(trigger->guest.context)) {
 		trigger->paused_poll_ns = clock_now_ns() + PAUSED_POLL_NS;
 		return true;
 	}
@@ -222,7 +218,7 @@ static void *run(void *argument)
 
 	/* Slack would let the host serve our timer together with QEMU's for the guest's tick. */
 	prctl(PR_SET_TIMERSLACK, 1);
-	if (!trigger->owner) {
+	if (trigger->guest.starts_stopped) {
 		trigger->mode = trigger->wanted_mode;
 		vcpu_timer_set(&trigger->timer, TIMER_RESTART);
 		alive = resume(trigger);

@@ -6,22 +6,21 @@
 
 struct stub_trigger;
 
-/* What is different about a guest that is not ours. The calls come on the trigger's thread. */
-struct stub_owner {
-	void (*stopped)(void *context);
-	/* Returns whether it took so long that the time must not be charged to the guest. */
-	bool (*resumed)(void *context);
-	bool (*is_running)(void *context);
-	void *context;
-	struct pauses *pauses;
-	double max_pause; /* a share of the time; 0 for no limit */
-};
-
 struct stub_guest {
 	struct gdb *gdb;
 	unsigned vcpus;
 	const pid_t *tids;
-	const struct stub_owner *owner; /* NULL for our own, which starts out stopped */
+	bool starts_stopped; /* before its first instruction, and we are to let it run */
+
+	/* The rest may be left out. The calls come on the trigger's thread. */
+	struct pauses *pauses;
+	double max_pause; /* of @pauses, as a share of the time; 0 for no limit */
+	void (*stopped)(void *context);
+	/* Returns whether it took so long that the time must not be charged to the guest. */
+	bool (*resumed)(void *context);
+	/* For a guest that others can pause too. Such a pause is waited out, and never ended. */
+	bool (*is_running)(void *context);
+	void *context;
 };
 
 /* Makes @end_fd, which is readable once the stub hangs up or the eventfd @lost_fd is signalled. */

@@ -77,7 +77,8 @@ void streams_send_input(struct streams *streams)
 }
 
 /*
- * The descriptors are not ours to make non-blocking, but one that is ready takes PIPE_BUF at once.
+ * Other processes share these descriptors, so we must not make them non-blocking. But one that is
+ * ready takes PIPE_BUF bytes without blocking.
  */
 void streams_write_output(struct streams *streams)
 {

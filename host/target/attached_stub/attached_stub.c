@@ -15,7 +15,6 @@ struct attached_target {
 	struct target target;
 	struct attachment *attachment;
 	struct sampler *sampler;
-	struct stub_owner owner;
 	struct stub_trigger *trigger;
 	int lost_fd;
 	bool waited_for_monitor;
@@ -86,15 +85,17 @@ static struct target *create(const struct target_config *config, GError **error)
 	attached->ending = g_async_queue_new();
 	attached->attachment = attachment;
 	attached->sampler = config->sampler;
-	attached->owner =
-		(struct stub_owner){ on_stopped, on_resumed,	 is_running,
-				     attached,	 domain->pauses, attachment->options->max_pause };
 	attached->target.pauses = domain->pauses;
 	attached->trigger = stub_trigger_new(config, &(struct stub_guest){
 							     .gdb = domain->gdb,
 							     .vcpus = domain->vcpus,
 							     .tids = domain->tids,
-							     .owner = &attached->owner,
+							     .pauses = domain->pauses,
+							     .max_pause = attachment->max_pause,
+							     .stopped = on_stopped,
+							     .resumed = on_resumed,
+							     .is_running = is_running,
+							     .context = attached,
 						     });
 	if (stub_watch_end(domain->gdb_fd, &attached->target.end_fd, &attached->lost_fd, error))
 		return &attached->target;

@@ -166,7 +166,8 @@ static bool launch_best(struct qemu_target *qemu, const struct target_config *co
 				    "since ",
 				    unsupported, NULL));
 	qemu->stub_trigger = stub_trigger_new(
-		config, &(struct stub_guest){ qemu->gdb, qemu->vcpus, config->vcpus->tids, NULL });
+		config, &(struct stub_guest){ qemu->gdb, qemu->vcpus, config->vcpus->tids,
+					      .starts_stopped = true });
 	return true;
 }
 
