@@ -28,7 +28,7 @@ size_t info_length(json_object *info, const char *pointer)
 	return json_object_is_type(value, json_type_array) ? json_object_array_length(value) : 0;
 }
 
-static json_object *new_string(const char *value)
+json_object *info_new_string(const char *value)
 {
 	g_autofree char *valid = g_utf8_validate(value, -1, NULL) ? NULL : text_escape(value);
 
@@ -38,7 +38,7 @@ static json_object *new_string(const char *value)
 void info_set_string(json_object *object, const char *key, const char *value)
 {
 	if (value)
-		json_object_object_add(object, key, new_string(value));
+		json_object_object_add(object, key, info_new_string(value));
 }
 
 void info_set_number(json_object *object, const char *key, uint64_t value)
@@ -48,7 +48,7 @@ void info_set_number(json_object *object, const char *key, uint64_t value)
 
 void info_append_string(json_object *array, const char *value)
 {
-	json_object_array_add(array, new_string(value));
+	json_object_array_add(array, info_new_string(value));
 }
 
 json_object *info_add_object(json_object *object, const char *key)
@@ -81,15 +81,6 @@ void info_print(GString *out, json_object *object)
 			json_object_to_json_string_ext(
 				object, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
 	g_string_append_c(out, '\n');
-}
-
-bool info_ended_badly(json_object *info)
-{
-	static const char *const bad[] = { "timeout", "crash", "failure", NULL };
-	const char *end = info_string(info, "/end");
-
-	return g_strv_contains(bad, end) ||
-	       (strcmp(end, "power-off") == 0 && info_get(info, "/command"));
 }
 
 void info_set_strings(json_object *object, const char *key, char *const *strings, size_t count)

@@ -1,4 +1,4 @@
-/* The facts of a run, kept as JSON. The keys are listed in docs/recording-format.md. */
+/* Short ways to read and to build JSON with json-c. */
 #pragma once
 
 #include <json-c/json.h>
@@ -16,10 +16,8 @@ const char *info_string(json_object *info, const char *pointer);
 uint64_t info_number(json_object *info, const char *pointer);
 size_t info_length(json_object *info, const char *pointer);
 
-/* In a timeout, a crash or a failure of ours. */
-bool info_ended_badly(json_object *info);
-
 /* Text that is not valid UTF-8 is escaped. NULL sets nothing. */
+json_object *info_new_string(const char *value);
 void info_set_string(json_object *object, const char *key, const char *value);
 void info_set_strings(json_object *object, const char *key, char *const *strings, size_t count);
 void info_set_number(json_object *object, const char *key, uint64_t value);

@@ -15,6 +15,7 @@ foreach name : [
   'demangle',
   'dispatch',
   'events',
+  'facts',
   'fields',
   'gdb',
   'guest',

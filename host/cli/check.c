@@ -75,10 +75,11 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 	g_string_append(text, notes->str);
 	junit_end(&junit, xml);
 	info_set_string(root, "verdict", results[*worst].verdict);
-	info_set_string(root, "accel", info_string(profile->info, "/accel"));
+	info_set_string(root, "accel", profile->facts->accel);
 	info_set_number(root, "lost", profile_lost(profile));
-	json_object_object_add(root, "event", json_object_get(profile->event));
-	json_object_object_add(root, "notes", json_object_get(info_get(profile->info, "/notes")));
+	json_object_object_add(root, "event", facts_event_json(profile->event));
+	json_object_object_add(root, "notes",
+			       json_object_get(info_get(profile->facts->json, "/notes")));
 	if (given->json)
 		info_print(g_string_truncate(text, 0), root);
 	return (!given->junit || cli_write(xml, given->junit, error)) &&

@@ -16,7 +16,7 @@ static json_object *list_code(const struct html_extras *html, guint index,
 }
 
 /* One that not all of the recordings have is left out. */
-static void add_event(struct page_extras *extras, json_object *event)
+static void add_event(struct page_extras *extras, const struct event_facts *event)
 {
 	const GPtrArray *recordings = extras->view->recordings;
 	struct profile_options options = { .selection = extras->view->options.selection };
@@ -24,7 +24,7 @@ static void add_event(struct page_extras *extras, json_object *event)
 	struct html_event added = { .event = event };
 	GString *header;
 
-	options.selection.event = info_string(event, "/requested");
+	options.selection.event = event->requested;
 	for (guint i = 0; i < recordings->len; i++)
 		if (!profile_add(profile, recordings->pdata[i], &options, NULL))
 			return;
@@ -57,8 +57,7 @@ struct page_extras *page_extras_new(const struct view *view, bool with_source,
 		g_ptr_array_add(extras->sources,
 				sources_new(view->recordings->pdata[i], view->options.debug_places,
 					    extras->misses));
-	for (unsigned i = 1;
-	     !view->options.selection.event && i < info_length(first->info, "/events"); i++)
+	for (unsigned i = 1; !view->options.selection.event && i < first->facts->event_count; i++)
 		add_event(extras, recording_event(first, i));
 	return extras;
 }

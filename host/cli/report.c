@@ -121,14 +121,12 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 		say_header(profile);
 	if (options->boot)
 		explain_boot(profile);
-	if (given->irqsoff &&
-	    (info_get(profile->event, "/exact") ||
-	     strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0))
+	if (given->irqsoff && (profile->event->exact || profile->facts->lacks_guest_state))
 		return fail(error,
 			    "--irqsoff needs samples by time or counter, with "
 			    "stacks\nChoose such an event with --event, or record with -e cycles.");
 	if (given->preemptoff &&
-	    (!(profile->traits & TRAIT_TIMER) || !info_get(profile->info, "/sees_preemption")))
+	    (!(profile->traits & TRAIT_TIMER) || !profile->facts->sees_preemption))
 		return fail(
 			error,
 			"--preemptoff needs samples by the timer, of a kernel with "
@@ -175,8 +173,7 @@ static bool append_trace(GString *out, struct view *view, const struct report_op
 static bool append_events(GString *out, struct view *view, const struct report_options *options,
 			  const struct report_arguments *given, GError **error)
 {
-	json_object *events =
-		info_get(((struct recording *)view->recordings->pdata[0])->info, "/events");
+	const struct recording *first = view->recordings->pdata[0];
 	struct selection *selection = &view->options.selection;
 	bool appended = true;
 
@@ -186,10 +183,9 @@ static bool append_events(GString *out, struct view *view, const struct report_o
 		return append_trace(out, view, options, given, error);
 	if (given->json || given->csv || wants_stretches(given) || selection->event)
 		return append_event(out, view, options, given, error);
-	for (size_t i = 0; appended && i < json_object_array_length(events); i++) {
+	for (unsigned i = 0; appended && i < first->facts->event_count; i++) {
 		/* Recordings that asked for different events can still have used the same one. */
-		selection->event =
-			i ? info_string(json_object_array_get_idx(events, i), "/requested") : NULL;
+		selection->event = i ? recording_event(first, i)->requested : NULL;
 		g_string_append(out, i ? "\n" : "");
 		appended = append_event(out, view, options, given, error);
 	}

@@ -49,12 +49,9 @@ static bool append_table(GString *out, const struct recording *recording,
 static bool append_events(GString *out, const struct recording *recording, bool quiet,
 			  uint64_t *samples, GError **error)
 {
-	json_object *events = info_get(recording->info, "/events");
-
-	for (size_t i = 0; i < json_object_array_length(events); i++) {
+	for (unsigned i = 0; i < recording->facts->event_count; i++) {
 		struct profile_options options = {
-			.selection.event =
-				info_string(json_object_array_get_idx(events, i), "/requested"),
+			.selection.event = recording_event(recording, i)->requested,
 		};
 		OWNED(profile) profile = profile_new();
 
@@ -62,8 +59,7 @@ static bool append_events(GString *out, const struct recording *recording, bool 
 			return false;
 		profile_finish(profile);
 		/* Of an exact event, none is an answer. */
-		*samples += profile->all.samples +
-			    (info_get(profile->event, "/exact") && profile->sampled_ns);
+		*samples += profile->all.samples + (profile->event->exact && profile->sampled_ns);
 		g_string_append(out, quiet ? "" : "\n");
 		report_header(out, profile);
 		if (!quiet && profile->all.samples &&

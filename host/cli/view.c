@@ -56,7 +56,7 @@ void view_free(struct view *view)
 /* A vmlinux that is named must be the right one; other places are only searched. */
 static bool check_vmlinux(const char *vmlinux, const struct recording *recording, GError **error)
 {
-	const char *build_id = info_string(recording->info, "/kernel/build_id");
+	const char *build_id = recording->facts->kernel.build_id;
 	g_autofree char *path = locate_vmlinux(vmlinux, error);
 	OWNED(elf_file) elf = path ? elf_symbols_open_vmlinux(path, build_id, error) : NULL;
 
@@ -156,7 +156,7 @@ static void explain_emptiness(const struct view *view, struct profile *profile)
 
 	if (!profile->passed_over)
 		text = g_strdup("the recording has no samples of this event");
-	else if (selection->tasks && !info_get(profile->info, "/task_source"))
+	else if (selection->tasks && !*profile->facts->task_source)
 		text = g_strdup("the recording has no tasks: the kernel has no BTF\nRecord with "
 				"--vmlinux or --agent.");
 	else

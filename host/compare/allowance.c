@@ -12,9 +12,9 @@ static const struct allowance for_first_model = { 0.025, 0.05, 0.01 };
 
 static struct allowance scale(struct allowance allowance, const struct runs *runs)
 {
-	double factor = runs->layouts_vary				  ? 1 :
-			info_number(runs->infos[SIDE_BASE], "/vcpus") > 1 ? ONE_LAYOUT_AND_VCPUS :
-									    ONE_LAYOUT;
+	double factor = runs->layouts_vary		  ? 1 :
+			runs->facts[SIDE_BASE]->vcpus > 1 ? ONE_LAYOUT_AND_VCPUS :
+							    ONE_LAYOUT;
 
 	return (struct allowance){ factor * allowance.total, factor * allowance.own,
 				   factor * allowance.own_of_total };

@@ -158,18 +158,19 @@ static char *folded_name(const struct budget *budget)
 }
 
 /* A count of part of the run would keep any budget. */
-static bool check_probed_throughout(const struct budget *budget, json_object *info, GError **error)
+static bool check_probed_throughout(const struct budget *budget, const struct run_facts *facts,
+				    GError **error)
 {
-	size_t count = budget->measure >= BUDGET_CALLS ? info_length(info, "/probes/skipped") : 0;
-	json_object *skipped = info_get(info, "/probes/skipped");
+	const GArray *skipped = facts->probes.skipped;
 	g_autofree char *name = folded_name(budget);
 
-	for (size_t i = 0; i < count; i++) {
-		json_object *site = json_object_array_get_idx(skipped, i);
+	for (guint i = 0; budget->measure >= BUDGET_CALLS && i < skipped->len; i++) {
+		const struct skipped_function *site =
+			&g_array_index(skipped, struct skipped_function, i);
 
-		if (demangle_is_named(info_string(site, "/name"), name))
+		if (demangle_is_named(site->name, name))
 			return fail(error, "not all calls of '%s' were counted: %s",
-				    budget->function, info_string(site, "/reason"));
+				    budget->function, site->reason);
 	}
 	return true;
 }
@@ -190,8 +191,7 @@ static bool check_is_cost(const struct budget *budget, GError **error)
 static void bound_share(struct budget *budget, const struct profile *profile, uint64_t weight,
 			uint64_t self, struct tally busy)
 {
-	bool counts_every_hit =
-		info_get(profile->event, "/exact") && info_number(profile->event, "/period") <= 1;
+	bool counts_every_hit = profile->event->exact && profile->event->period <= 1;
 
 	if (estimate_is(profile,
 			budget->measure == BUDGET_SELF ? ESTIMATE_SELF : ESTIMATE_STACKS)) {
@@ -278,7 +278,7 @@ bool budgets_measure(GArray *budgets, const struct profile *profile,
 		    !durations_add(durations, recording, selection, error))
 			return false;
 		if (!check_is_cost(budget, error) || !check_exists(budget, recording, error) ||
-		    !check_probed_throughout(budget, recording->info, error) ||
+		    !check_probed_throughout(budget, recording->facts, error) ||
 		    !(is_timed ? measure_duration(budget, durations, error) :
 				 measure(budget, profile, error)))
 			return false;

@@ -9,65 +9,35 @@
  * Each line of the note after its first is the first line of one fault. A recording that has no
  * count of its faults still has the note of an oops.
  */
-static char *describe_faults(json_object *info, const char *count_pointer, const char *what)
+static char *describe_faults(const struct run_facts *facts, uint64_t count, const char *what)
 {
-	json_object *notes = info_get(info, "/notes");
+	for (char **note = facts->notes; *note; note++) {
+		g_auto(GStrv) lines = g_strsplit(*note, "\n", -1);
 
-	for (size_t i = 0; i < info_length(info, "/notes"); i++) {
-		const char *note = info_string(json_object_array_get_idx(notes, i), "");
-		g_auto(GStrv) lines = g_strsplit(note, "\n", -1);
-
-		if (!g_str_has_prefix(note, what))
+		if (!g_str_has_prefix(*note, what))
 			continue;
 		lines[0][strcspn(lines[0], ";")] = '\0';
 		return g_strjoinv("; ", lines);
 	}
-	return info_number(info, count_pointer) ? g_strdup(what) : NULL;
+	return count ? g_strdup(what) : NULL;
 }
 
-char *fitness_kernel_warning(json_object *info)
+char *fitness_kernel_warning(const struct run_facts *facts)
 {
-	return describe_faults(info, "/run/warnings", "the guest kernel warned");
+	return describe_faults(facts, facts->run.warnings, "the guest kernel warned");
 }
 
-static bool ended_by(json_object *info, const char *end)
+bool fitness_repeats(const struct run_facts *facts, unsigned traits)
 {
-	return strcmp(info_string(info, "/end"), end) == 0;
-}
-
-bool fitness_lasted_a_set_time(json_object *info)
-{
-	return ended_by(info, "duration") || ended_by(info, "control") ||
-	       ended_by(info, "signal") || info_get(info, "/attach");
-}
-
-bool fitness_repeats(json_object *info, unsigned traits)
-{
-	return (traits & TRAIT_REPEATABLE) && !info_get(info, "/unrepeatable") &&
-	       !fitness_lasted_a_set_time(info);
-}
-
-bool fitness_ran_to_its_end(json_object *info)
-{
-	if (fitness_lasted_a_set_time(info))
-		return false;
-	return info_get(info, "/command") ? ended_by(info, "command") :
-					    ended_by(info, "booted") || ended_by(info, "power-off");
-}
-
-static bool ended_as_asked(json_object *info)
-{
-	if (info_get(info, "/command"))
-		return ended_by(info, "command") || ended_by(info, "duration") ||
-		       ended_by(info, "control");
-	return !info_ended_badly(info);
+	return (traits & TRAIT_REPEATABLE) && !*facts->unrepeatable && !facts->lasted_a_set_time;
 }
 
 bool fitness_check(const struct recording *recording, GError **error)
 {
-	json_object *info = recording->info;
-	g_autofree char *oops = describe_faults(info, "/run/oopses", "the guest kernel oopsed");
-	uint64_t code = info_number(info, "/exit_code");
+	const struct run_facts *facts = recording->facts;
+	g_autofree char *oops =
+		describe_faults(facts, facts->run.oopses, "the guest kernel oopsed");
+	uint64_t code = facts->exit_code;
 
 	if (recording->damage)
 		return fail(error, "%s\nPart of a run cannot be judged: record it again.",
@@ -80,11 +50,11 @@ bool fitness_check(const struct recording *recording, GError **error)
 			    "the command of '%s' exited with code %" PRIu64
 			    "\nA run that failed cannot be judged.",
 			    recording->path, code);
-	if (!ended_as_asked(info))
+	if (!facts->ended_as_asked)
 		return fail(error,
 			    "the run of '%s' did not finish: it ended by %s\nA run that failed "
 			    "cannot be judged.",
-			    recording->path, info_string(info, "/end"));
+			    recording->path, facts->end);
 	return true;
 }
 

@@ -9,14 +9,8 @@ bool fitness_check(const struct recording *recording, GError **error);
 /* Refuses two files with the same contents. One that cannot be read is left for its reader. */
 bool fitness_check_distinct(char *const *base, char *const *new, GError **error);
 
-/* The run ended when a clock or a person said so, and not when its work was done. */
-bool fitness_lasted_a_set_time(json_object *info);
-
 /* Whether another run would count just the same. @traits are those of its event. */
-bool fitness_repeats(json_object *info, unsigned traits);
-
-/* Whether it ended when its command or its boot did, so that its length is a result. */
-bool fitness_ran_to_its_end(json_object *info);
+bool fitness_repeats(const struct run_facts *facts, unsigned traits);
 
 /* What the run says of its kernel's WARN_ONs, as one line; or NULL if there were none. */
-char *fitness_kernel_warning(json_object *info);
+char *fitness_kernel_warning(const struct run_facts *facts);

@@ -84,7 +84,7 @@ static void add_side(json_object *object, const struct runs *runs, enum side sid
 		info_append_string(files, runs->paths[side]->pdata[i]);
 	info_set_number(object, "runs", runs_count(runs, side));
 	json_object_object_add(object, "kernel",
-			       json_object_get(info_get(runs->infos[side], "/kernel")));
+			       json_object_get(info_get(runs->facts[side]->json, "/kernel")));
 }
 
 static void add_runs(json_object *root, const struct runs *runs)
@@ -93,10 +93,10 @@ static void add_runs(json_object *root, const struct runs *runs)
 
 	for (guint i = 0; i < runs->warnings->len; i++)
 		info_append_string(warnings, runs->warnings->pdata[i]);
-	info_set_string(root, "accel", info_string(runs->infos[SIDE_BASE], "/accel"));
+	info_set_string(root, "accel", runs->facts[SIDE_BASE]->accel);
 	if (runs->percentile)
 		set_real(root, "percentile", runs->percentile);
-	json_object_object_add(root, "event", json_object_get(runs->event));
+	json_object_object_add(root, "event", facts_event_json(runs->event));
 	add_side(info_add_object(root, "base"), runs, SIDE_BASE);
 	add_side(info_add_object(root, "new"), runs, SIDE_NEW);
 	estimate_list(root, runs->estimates);

@@ -50,7 +50,7 @@ void runs_free(struct runs *runs)
 		g_ptr_array_unref(runs->paths[side]);
 		g_array_unref(runs->costs[side]);
 		g_array_unref(runs->path_costs[side]);
-		json_object_put(runs->infos[side]);
+		run_facts_free(runs->facts[side]);
 		names_free(runs->code_names[side]);
 	}
 	g_ptr_array_unref(runs->warnings);
@@ -85,21 +85,21 @@ static bool check_alike(struct runs *runs, const char *what, const char *first, 
 
 static void check_repeats(struct runs *runs, const struct profile *profile)
 {
-	const char *cause = info_string(profile->info, "/unrepeatable");
+	const char *cause = profile->facts->unrepeatable;
 
 	if (*cause)
 		runs_warn(runs,
 			  g_strdup_printf(
 				  "the counts do not repeat exactly, and so need more runs: %s",
 				  cause));
-	runs->repeat &= fitness_repeats(profile->info, profile->traits);
+	runs->repeat &= fitness_repeats(profile->facts, profile->traits);
 }
 
 /* A warning that returns in each run of a side, with another time or pid, is passed on once. */
 static void check_kernel_warning(struct runs *runs, enum side side, const struct profile *profile,
 				 const char *path)
 {
-	g_autofree char *warning = fitness_kernel_warning(profile->info);
+	g_autofree char *warning = fitness_kernel_warning(profile->facts);
 	char *key = warning ? g_strconcat(runs_side_name(side), warning, NULL) : NULL;
 
 	if (key && g_hash_table_add(runs->kernel_warnings, g_strdelimit(key, G_CSET_DIGITS, '0')))
@@ -109,7 +109,7 @@ static void check_kernel_warning(struct runs *runs, enum side side, const struct
 
 static void describe_event(struct runs *runs, const struct profile *profile)
 {
-	const char *used = info_string(profile->event, "/used");
+	const char *used = profile->event->used;
 
 	runs->event = profile->event;
 	runs->traits = profile->traits;
@@ -131,8 +131,8 @@ static const char *model_of(unsigned traits)
 static bool check_run(struct runs *runs, enum side side, const struct profile *profile,
 		      const char *path, GError **error)
 {
-	json_object *first = runs->infos[SIDE_BASE] ?: runs->infos[SIDE_NEW] ?: profile->info;
-	json_object *own = runs->infos[side] ?: profile->info;
+	const struct run_facts *own = runs->facts[side] ?: profile->facts;
+	const struct run_facts *first = runs->facts[SIDE_BASE] ?: (runs->facts[SIDE_NEW] ?: own);
 
 	/* A boot need not wait at all. */
 	if (!profile->all.samples && !(profile->traits & TRAIT_WAITS))
@@ -145,33 +145,29 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 			    path);
 	check_kernel_warning(runs, side, profile, path);
 	check_repeats(runs, profile);
-	runs->lasted_a_set_time |= fitness_lasted_a_set_time(profile->info);
-	if (fitness_lasted_a_set_time(profile->info))
+	runs->lasted_a_set_time |= profile->facts->lasted_a_set_time;
+	if (profile->facts->lasted_a_set_time)
 		runs_warn(runs,
 			  g_strdup("some runs lasted a set time, so their costs compare only if "
 				   "they did the same work in it"));
 	if (!runs->event)
 		describe_event(runs, profile);
-	runs->infos[side] = runs->infos[side] ?: json_object_get(profile->info);
-	if (strcmp(info_string(own, "/kernel/build_id"),
-		   info_string(profile->info, "/kernel/build_id")) != 0)
+	runs->facts[side] = runs->facts[side] ?: run_facts_ref(profile->facts);
+	if (strcmp(own->kernel.build_id, profile->facts->kernel.build_id) != 0)
 		runs_warn(runs, g_strdup_printf("the %s runs are not all of one kernel build",
 						runs_side_name(side)));
-	if (!json_object_equal(info_get(first, "/command"), info_get(profile->info, "/command")))
+	if (!g_strv_equal((const char **)first->command, (const char **)profile->facts->command))
 		runs_warn(runs, g_strdup("the runs are not all of one command"));
-	if (info_number(first, "/vcpus") != info_number(profile->info, "/vcpus"))
+	if (first->vcpus != profile->facts->vcpus)
 		runs_warn(runs, g_strdup("the runs differ in their number of vCPUs"));
-	return check_alike(runs, "event", info_string(runs->event, "/used"),
-			   info_string(profile->event, "/used"), path, error) &&
+	return check_alike(runs, "event", runs->event->used, profile->event->used, path, error) &&
 	       check_alike(runs, "model", model_of(runs->traits), model_of(profile->traits), path,
 			   error) &&
-	       check_alike(runs, "accelerator", info_string(first, "/accel"),
-			   info_string(profile->info, "/accel"), path, error) &&
-	       check_alike(runs, "emulated CPU", info_string(first, "/kernel/cpu"),
-			   info_string(profile->info, "/kernel/cpu"), path, error) &&
+	       check_alike(runs, "accelerator", first->accel, profile->facts->accel, path, error) &&
+	       check_alike(runs, "emulated CPU", first->kernel.cpu, profile->facts->kernel.cpu,
+			   path, error) &&
 	       ((profile->traits & TRAIT_REPEATABLE) ||
-		check_alike(runs, "CPU", info_string(first, "/host/cpu"),
-			    info_string(profile->info, "/host/cpu"), path, error));
+		check_alike(runs, "CPU", first->host.cpu, profile->facts->host.cpu, path, error));
 }
 
 static struct profile_function *shared(struct runs *runs, const struct profile_function *function)
@@ -275,10 +271,10 @@ static bool weigh_by_percentile(struct runs *runs, struct profile *profile,
 static bool find_elapsed(const struct runs *runs, const struct profile *profile, double *ns)
 {
 	const struct selection *selection = &runs->options.selection;
-	json_object *phases = info_get(profile->info, "/phase_ns");
+	json_object *phases = profile->facts->phase_ns;
 
-	if ((profile->traits & TRAIT_HITS) || !fitness_ran_to_its_end(profile->info) ||
-	    (selection->phases && !json_object_is_type(phases, json_type_object)))
+	if ((profile->traits & TRAIT_HITS) || !profile->facts->ran_to_its_end ||
+	    (selection->phases && !phases))
 		return false;
 	*ns = selection->phases ? 0 : (double)profile->sampled_ns;
 	if (selection->phases) {
@@ -286,8 +282,7 @@ static bool find_elapsed(const struct runs *runs, const struct profile *profile,
 			selection_has_phase(selection, name) ? json_object_get_double(phase_ns) : 0;
 	}
 	/* What a busy host took from the vCPUs is none of the kernel's time. */
-	*ns -= MIN(*ns, (double)profile->steal.weight /
-				(double)MAX(info_number(profile->info, "/vcpus"), 1));
+	*ns -= MIN(*ns, (double)profile->steal.weight / (double)MAX(profile->facts->vcpus, 1));
 	return *ns > 0;
 }
 
@@ -315,7 +310,7 @@ static bool add_run(struct runs *runs, enum side side, const char *path, GError 
 	if (runs->percentile && !weigh_by_percentile(runs, profile, recording, error))
 		return false;
 	costs = function_costs(runs, profile);
-	costs.layout = info_number(profile->info, "/layout");
+	costs.layout = profile->facts->layout;
 	runs->has_elapsed &= find_elapsed(runs, profile, &costs.elapsed_ns);
 	g_array_append_val(runs->costs[side], costs);
 	runs->layouts_vary =

@@ -28,9 +28,9 @@ struct runs {
 	bool force; /* recordings of another event, accelerator or CPU are taken, with a warning */
 
 	GPtrArray *paths[SIDE_COUNT];
-	GArray *costs[SIDE_COUNT];	/* of struct run_costs */
-	json_object *infos[SIDE_COUNT]; /* of the first run */
-	json_object *event;
+	GArray *costs[SIDE_COUNT];		   /* of struct run_costs */
+	const struct run_facts *facts[SIDE_COUNT]; /* of the first run */
+	const struct event_facts *event;
 	unsigned traits, estimates; /* of the event, as in a profile */
 	double weight_per_second;
 	bool repeat;	      /* equal runs give equal counts */

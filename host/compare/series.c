@@ -71,7 +71,7 @@ static bool is_reusable(const char *path)
 	OWNED(recording) recording = recording_open(path, NULL);
 
 	return recording && !recording->damage &&
-	       fitness_repeats(recording->info, recording->traits[0]);
+	       fitness_repeats(recording->facts, recording_event(recording, 0)->traits);
 }
 
 static bool link_file(const char *from_stem, const char *to_stem, const char *suffix)

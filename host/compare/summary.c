@@ -30,7 +30,7 @@ static void format_cost(char *out, size_t size, const struct runs *runs, double 
 {
 	if (runs->percentile)
 		g_strlcpy(out, duration_text(MAX(cost, 0)).text, size);
-	else if (strcmp(info_string(runs->event, "/unit"), "ns") == 0)
+	else if (runs->event->weighs_time)
 		g_snprintf(out, size, "%.1f ms", MAX(cost, 0) / (double)NS_PER_MS);
 	else
 		g_strlcpy(out, text_count((uint64_t)llround(MAX(cost, 0))).text, size);
@@ -164,21 +164,20 @@ static void append_escaped(GString *out, char *line)
 void summary_runs(GString *out, const struct runs *runs)
 {
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
-		json_object *info = runs->infos[side];
-		const char *line = info_string(info, "/kernel/command_line"),
-			   *other = info_string(runs->infos[!side], "/kernel/command_line");
+		const struct run_facts *facts = runs->facts[side];
+		const char *line = facts->kernel.command_line,
+			   *other = runs->facts[!side]->kernel.command_line;
 		size_t common = 0;
 
 		/* Only where the two command lines part. */
 		for (size_t i = 0; i == 0 || (line[i - 1] && line[i - 1] == other[i - 1]); i++)
 			if ((!line[i] || line[i] == ' ') && (!other[i] || other[i] == ' '))
 				common = i;
-		append_escaped(
-			out, g_strdup_printf(
-				     "%-4s %s%s · %s · %s · %u run%s", runs_side_name(side),
-				     info_string(info, "/kernel/release"), line + common,
-				     info_string(info, "/accel"), info_string(runs->event, "/used"),
-				     runs_count(runs, side), text_plural(runs_count(runs, side))));
+		append_escaped(out, g_strdup_printf("%-4s %s%s · %s · %s · %u run%s",
+						    runs_side_name(side), facts->kernel.release,
+						    line + common, facts->accel, runs->event->used,
+						    runs_count(runs, side),
+						    text_plural(runs_count(runs, side))));
 	}
 	g_string_append_printf(out, "%s samples · %s lost · %s stacks truncated · %s unresolved\n",
 			       text_count(runs->samples).text,

@@ -20,8 +20,7 @@ static bool is_code(const struct profile_function *function, bool user)
 /* Without a task, no program is named, and mostly no module. */
 static bool is_blind(const struct runs *runs, enum side side)
 {
-	return !info_get(runs->infos[side], "/task_source") &&
-	       info_get(runs->infos[!side], "/task_source");
+	return !*runs->facts[side]->task_source && *runs->facts[!side]->task_source;
 }
 
 /* Code that only @side has named may also be code that only @side has run. */

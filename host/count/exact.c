@@ -23,17 +23,17 @@ struct exact *exact_open(struct counts *counts, const char *path, GError **error
 	exact = g_new0(struct exact, 1);
 	exact->counts = counts;
 	exact->recording = recording;
-	for (unsigned i = 0; i < info_length(recording->info, "/events"); i++) {
-		json_object *event = recording_event(recording, i);
+	for (unsigned i = 0; i < recording->facts->event_count; i++) {
+		const struct event_facts *event = recording_event(recording, i);
 
-		exact->rows[i] = counts_add_row(counts, info_string(event, "/requested"),
-						g_intern_string(info_string(event, "/unit")));
-		exact->rows[i]->from_perf = recording->traits[i] & TRAIT_MODELLED;
-		if (info_get(event, "/fallback"))
-			exact->rows[i]->used = g_intern_string(info_string(event, "/used"));
-		if (recording->traits[i] & TRAIT_CALLS)
+		exact->rows[i] =
+			counts_add_row(counts, event->requested, g_intern_string(event->unit));
+		exact->rows[i]->from_perf = event->traits & TRAIT_MODELLED;
+		if (*event->fallback)
+			exact->rows[i]->used = g_intern_string(event->used);
+		if (event->traits & TRAIT_CALLS)
 			exact->calls = exact->rows[i];
-		else if (recording->traits[i] & TRAIT_EXITS)
+		else if (event->traits & TRAIT_EXITS)
 			exact->exits = exact->rows[i];
 	}
 	return exact;
@@ -82,9 +82,9 @@ bool exact_collect(struct exact *exact, GError **error)
 
 void exact_finish(const struct exact *exact)
 {
-	json_object *info = exact->recording->info;
-	uint64_t lost = info_number(info, "/losses/ring_full") + info_number(info, "/losses/probe");
-	uint64_t hits = info_number(info, "/probes/hits");
+	const struct run_facts *facts = exact->recording->facts;
+	uint64_t lost = facts->losses[LOSS_RING_FULL] + facts->losses[LOSS_PROBE];
+	uint64_t hits = facts->probes.hits;
 
 	if (lost)
 		text_add(exact->counts->notes, "%s exact events were lost, and are in no count",
@@ -93,6 +93,5 @@ void exact_finish(const struct exact *exact)
 		text_add(exact->counts->notes,
 			 "%s probe hits cost the guest about %.1f ms, and so raise its times and "
 			 "counters",
-			 text_count(hits).text,
-			 (double)info_number(info, "/probes/cost_ns") / (double)NS_PER_MS);
+			 text_count(hits).text, (double)facts->probes.cost_ns / (double)NS_PER_MS);
 }

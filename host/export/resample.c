@@ -40,8 +40,7 @@ struct resampler *resampler_new(const struct export_job *job)
 		text_add(job->notices,
 			 "this format has no weights, so the samples are resampled to one period "
 			 "of %s %s",
-			 text_count(resampler->period).text,
-			 info_string(job->profile->event, "/unit"));
+			 text_count(resampler->period).text, job->profile->event->unit);
 	return resampler;
 }
 

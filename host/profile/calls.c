@@ -8,8 +8,8 @@ bool calls_select(const struct recording *recording, const struct profile_option
 {
 	*selection = options->selection;
 	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++) {
-		if (recording->traits[i] & TRAIT_CALLS) {
-			selection->event = info_string(recording_event(recording, i), "/requested");
+		if (recording_event(recording, i)->traits & TRAIT_CALLS) {
+			selection->event = recording_event(recording, i)->requested;
 			return true;
 		}
 	}
@@ -60,26 +60,23 @@ static void count(void *by_frame, const struct sample_row *sample)
 	((uint64_t *)by_frame)[sample->stack] += sample->period;
 }
 
-/* @object and @address point into @row. */
-static struct place place_of(const struct recording *recording, json_object *row,
-			     const char *object, const char *address)
+static struct place place_of(const struct recording *recording, uint64_t index, uint64_t address)
 {
-	uint64_t index = info_number(row, object);
 	struct place place = { .code = index < recording->objects->len ?
 					       recording->objects->pdata[index] :
 					       NULL };
 
 	if (place.code)
-		place.function = symtab_function_at(place.code->symtab, info_number(row, address));
+		place.function = symtab_function_at(place.code->symtab, address);
 	return place;
 }
 
-static void add_copies(struct profile_function *function, json_object *names)
+static void add_copies(struct profile_function *function, char **names)
 {
-	for (size_t i = 0; function->callers && i < info_length(names, ""); i++) {
+	for (; function->callers && *names; names++) {
 		struct caller *caller = g_new0(struct caller, 1);
 
-		caller->name = text_escape(info_string(json_object_array_get_idx(names, i), ""));
+		caller->name = text_escape(*names);
 		caller->module = g_strdup(function->module);
 		caller->has_copy = true;
 		g_hash_table_insert(function->callers, g_strconcat("copy in ", caller->name, NULL),
@@ -89,21 +86,22 @@ static void add_copies(struct profile_function *function, json_object *names)
 
 static void add_inlined(struct naming *naming, const struct recording *recording)
 {
-	json_object *inlined = info_get(recording->info, "/probes/inlined");
+	const GArray *inlined = recording->facts->probes.inlined;
 
-	for (size_t i = 0; i < info_length(recording->info, "/probes/inlined"); i++) {
-		json_object *row = json_object_array_get_idx(inlined, i);
-		struct place place = place_of(recording, row, "/object", "/address");
+	for (guint i = 0; i < inlined->len; i++) {
+		const struct inlined_function *row =
+			&g_array_index(inlined, struct inlined_function, i);
+		struct place place = place_of(recording, row->object, row->address);
 
 		if (place.function)
-			add_copies(naming_function(naming, &place), info_get(row, "/in"));
+			add_copies(naming_function(naming, &place), row->in);
 	}
 }
 
 bool calls_add(struct profile *profile, const struct recording *recording,
 	       const struct profile_options *options, GError **error)
 {
-	json_object *counted = info_get(recording->info, "/probes/counted");
+	const GArray *counted = recording->facts->probes.counted;
 	g_autofree uint64_t *by_frame = NULL;
 	OWNED(naming) naming = NULL;
 	struct selection selection;
@@ -119,9 +117,10 @@ bool calls_add(struct profile *profile, const struct recording *recording,
 	for (guint frame = 1; frame < recording->frames->len; frame++)
 		if (by_frame[frame])
 			add_calls(naming, recording, frame, by_frame[frame]);
-	for (size_t i = 0; i < info_length(recording->info, "/probes/counted"); i++) {
-		struct place place =
-			place_of(recording, json_object_array_get_idx(counted, i), "/0", "/1");
+	for (guint i = 0; i < counted->len; i++) {
+		const struct counted_function *row =
+			&g_array_index(counted, struct counted_function, i);
+		struct place place = place_of(recording, row->object, row->address);
 
 		if (place.function)
 			probed(naming, &place);

@@ -55,8 +55,9 @@ void durations_free(struct durations *durations)
 const char *durations_event(const struct recording *recording, unsigned traits)
 {
 	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++)
-		if ((recording->traits[i] & (TRAIT_DURATIONS | TRAIT_GRAPH)) == traits)
-			return info_string(recording_event(recording, i), "/requested");
+		if ((recording_event(recording, i)->traits & (TRAIT_DURATIONS | TRAIT_GRAPH)) ==
+		    traits)
+			return recording_event(recording, i)->requested;
 	return NULL;
 }
 

@@ -98,15 +98,13 @@ char estimate_mark(const struct profile *profile, unsigned figures)
 	return estimate_is(profile, figures) ? '~' : ' ';
 }
 
-uint64_t estimate_stack_period(json_object *event)
+uint64_t estimate_stack_period(const struct event_facts *event)
 {
-	uint64_t period = info_number(event, "/stack_period");
-
-	if (period)
-		return period;
-	if (strcmp(info_string(event, "/used"), "tcg-instructions") == 0)
+	if (event->stack_period)
+		return event->stack_period;
+	if (strcmp(event->used, "tcg-instructions") == 0)
 		return FIRST_INSTRUCTIONS_PER_STACK;
-	return info_number(event, "/period") ?: 1;
+	return event->period ?: 1;
 }
 
 /*
@@ -120,7 +118,7 @@ static double error_of(double weight, uint64_t stack_period)
 	return Z_95 * sqrt(MAX(weight, period) * period);
 }
 
-double estimate_error(double weight, json_object *event)
+double estimate_error(double weight, const struct event_facts *event)
 {
 	return error_of(weight, estimate_stack_period(event));
 }

@@ -63,7 +63,7 @@ static bool choose_event(const struct census *census, struct selection *selectio
 			 const char *sorted, GError **error)
 {
 	uint32_t events = census->hit;
-	json_object *chosen;
+	const struct event_facts *chosen;
 	unsigned event;
 
 	if (!selection_find_event(selection, census->recording, &event, error))
@@ -79,9 +79,9 @@ static bool choose_event(const struct census *census, struct selection *selectio
 	    !narrow(census->all, "--sort", sorted, &events, error))
 		return false;
 	chosen = recording_event(census->recording, (unsigned)__builtin_ctz(events));
-	if (selection->weight && strcmp(info_string(chosen, "/unit"), "ns") == 0)
+	if (selection->weight && chosen->weighs_time)
 		return fail(error, "this event is weighed by time\nLeave --weight out.");
-	selection->event = selection->event ?: g_strdup(info_string(chosen, "/requested"));
+	selection->event = selection->event ?: g_strdup(chosen->requested);
 	return true;
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-unsigned migrate_traits(json_object *info, json_object *event)
+unsigned migrate_traits(const struct run_facts *facts, const struct event_facts *event)
 {
 	static const struct {
 		const char *glob;
@@ -14,15 +14,15 @@ unsigned migrate_traits(json_object *info, json_object *event)
 		{ "vm-exits", TRAIT_HITS | TRAIT_EXITS },
 		{ "tcg-instructions", TRAIT_REPEATABLE },
 	};
-	const char *used = info_string(event, "/used");
+	const char *used = event->used;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
 		if (g_pattern_match_simple(names[i].glob, used))
 			return names[i].traits;
-	if (info_get(event, "/exact"))
+	if (event->exact)
 		return TRAIT_HITS;
 	return (g_str_has_prefix(used, "timer") ? TRAIT_TIMER : 0) |
-	       (strcmp(info_string(info, "/accel"), "tcg") == 0 ? TRAIT_BLOCK_ENDS : 0);
+	       (facts->cpu_is_emulated ? TRAIT_BLOCK_ENDS : 0);
 }
 
 struct bytes migrate_fields(const char *text, struct values *values)
@@ -50,11 +50,10 @@ static void find_last(void *last_ns, const struct sample_row *sample)
 
 void migrate_sampled_time(struct recording *recording)
 {
-	json_object *info = recording->info;
-	uint64_t sampled_ns = info_number(info, "/sampled_ns"), last_ns = recording->origin_ns;
+	struct run_facts *facts = recording->facts;
+	uint64_t sampled_ns = facts->sampled_ns, last_ns = recording->origin_ns;
 	/* A later file starts at least one interval into the run, and lasts no longer than one. */
-	bool may_have_uptime = strcmp(info_string(info, "/end"), "switch") == 0 &&
-			       !info_get(info, "/switch_ns") &&
+	bool may_have_uptime = strcmp(facts->end, "switch") == 0 && !facts->switch_ns &&
 			       sampled_ns > recording->origin_ns + NS_PER_S;
 
 	if (!may_have_uptime && sampled_ns <= INT64_MAX)
@@ -63,6 +62,6 @@ void migrate_sampled_time(struct recording *recording)
 	/* The gdb stub takes at least a sample a second. */
 	if (sampled_ns <= last_ns - recording->origin_ns + NS_PER_S)
 		return;
-	info_set_number(info, "sampled_ns", last_ns - recording->origin_ns);
-	json_object_object_del(info, "phase_ns");
+	facts->sampled_ns = last_ns - recording->origin_ns;
+	facts->phase_ns = NULL;
 }

@@ -3,8 +3,8 @@
 
 #include "host/profile/recording.h"
 
-/* They went by the name of @event. Returns enum event_trait. */
-unsigned migrate_traits(json_object *info, json_object *event);
+/* The enum event_trait of an event that has none recorded, going by its name. */
+unsigned migrate_traits(const struct run_facts *facts, const struct event_facts *event);
 
 /* Packs "NAME=VALUE\t..." into @values. */
 struct bytes migrate_fields(const char *text, struct values *values);

@@ -34,7 +34,7 @@ struct naming *naming_new(struct profile *profile, const struct recording *recor
 		g_hash_table_new(NULL, NULL),
 		g_hash_table_new(NULL, NULL),
 		g_new0(bool, recording->objects->len),
-		strcmp(info_string(recording->info, "/kernel/symbols"), "none") == 0 &&
+		recording->facts->lacks_symbols &&
 			!(profile->unnamed && g_hash_table_size(profile->unnamed)),
 	};
 	for (guint i = 1; profile->unnamed && i < recording->objects->len; i++) {

@@ -170,8 +170,7 @@ static bool add_recording(struct collector *collector, const struct profile_opti
 
 	if (!selection_find_event(&options->selection, recording, &event, error))
 		return false;
-	collector->weighs_time =
-		strcmp(info_string(recording_event(recording, event), "/unit"), "ns") == 0;
+	collector->weighs_time = recording_event(recording, event)->weighs_time;
 	collector->naming = naming;
 	collector->stretches = stretches;
 	if (!selection_read(&options->selection, recording, add_sample, collector, &passed_over,

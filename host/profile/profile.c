@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
-#include "host/profile/facts.h"
 #include "symbols/debug/demangle.h"
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
@@ -72,8 +71,7 @@ struct profile *profile_new(void)
 
 void profile_free(struct profile *profile)
 {
-	json_object_put(profile->info);
-	json_object_put(profile->event);
+	run_facts_free(profile->facts);
 	g_ptr_array_unref(profile->warnings);
 	g_hash_table_unref(profile->function_index);
 	g_hash_table_unref(profile->group_index);
@@ -227,15 +225,14 @@ static void add_groups(const struct pass *pass, struct sources *sources)
 	}
 }
 
-static bool check_same(json_object *first, json_object *next, const char *pointer, const char *path,
-		       GError **error)
+static bool check_same(const char *first, const char *next, const char *path, GError **error)
 {
-	if (strcmp(info_string(first, pointer), info_string(next, pointer)) == 0)
+	if (strcmp(first, next) == 0)
 		return true;
 	return fail(error,
 		    "cannot add '%s' to the others: it was made with '%s', and they with '%s'\n"
 		    "Report them one at a time.",
-		    path, info_string(next, pointer), info_string(first, pointer));
+		    path, next, first);
 }
 
 /* Notes that differ only in a figure count as one. */
@@ -252,87 +249,74 @@ static bool is_new_note(struct profile *profile, const char *note)
 /* Outputs show the first recording's facts. What another says besides becomes a warning. */
 static void add_caveats(struct profile *profile, const struct recording *recording)
 {
-	json_object *notes = info_get(recording->info, "/notes");
 	bool is_first = !profile->recordings;
 
-	for (size_t i = 0; i < info_length(recording->info, "/notes"); i++) {
-		const char *note = info_string(json_object_array_get_idx(notes, i), "");
-
-		if (is_new_note(profile, note) && !is_first)
-			text_add(profile->warnings, "in '%s', %s", recording->path, note);
-	}
-	if (info_ended_badly(recording->info) && !is_first)
+	for (char **note = recording->facts->notes; *note; note++)
+		if (is_new_note(profile, *note) && !is_first)
+			text_add(profile->warnings, "in '%s', %s", recording->path, *note);
+	if (recording->facts->ended_badly && !is_first)
 		text_add(profile->warnings, "the run of '%s' ended in a %s", recording->path,
-			 info_string(recording->info, "/end"));
-	if (strcmp(info_string(profile->info, "/kernel/build_id"),
-		   info_string(recording->info, "/kernel/build_id")) != 0)
+			 recording->facts->end);
+	if (strcmp(profile->facts->kernel.build_id, recording->facts->kernel.build_id) != 0)
 		text_add(profile->warnings, "'%s' is of another kernel build, %s", recording->path,
-			 info_string(recording->info, "/kernel/release"));
+			 recording->facts->kernel.release);
 	if (recording->damage)
 		g_ptr_array_add(profile->warnings, g_strdup(recording->damage));
 }
 
-static bool differs(json_object *first, json_object *next, const char *pointer)
-{
-	return !json_object_equal(info_get(first, pointer), info_get(next, pointer));
-}
-
-static void warn_of_other(struct profile *profile, const struct recording *recording,
-			  const char *setting)
-{
-	text_add(profile->warnings, "'%s' was recorded with another %s than the first",
-		 recording->path, setting);
-}
-
 static void add_facts(struct profile *profile, const struct recording *recording,
-		      json_object *event)
+		      const struct event_facts *event)
 {
-	static const struct {
-		const char *pointer, *name;
-	} settings[] = { { "/filter", "filter" },
-			 { "/kernel/cpu", "CPU" },
-			 { "/clock", "clock" },
-			 { "/attach/domain", "domain" },
-			 { "/attach/mode", "way to attach" } };
-	g_autoptr(json_object) earlier = profile->info;
+	const struct run_facts *first = profile->facts, *next = recording->facts;
+	const struct {
+		const char *name;
+		bool differs;
+	} settings[] = {
+		{ "rate",
+		  profile->event->hz != event->hz || profile->event->period != event->period },
+		{ "filter", strcmp(first->filter, next->filter) != 0 },
+		{ "CPU", strcmp(first->kernel.cpu, next->kernel.cpu) != 0 },
+		{ "clock", strcmp(first->clock, next->clock) != 0 },
+		{ "domain", strcmp(first->attach.domain, next->attach.domain) != 0 },
+		{ "way to attach", strcmp(first->attach.mode, next->attach.mode) != 0 },
+	};
 
-	if (differs(profile->event, event, "/hz") || differs(profile->event, event, "/period"))
-		warn_of_other(profile, recording, "rate");
 	for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
-		if (differs(earlier, recording->info, settings[i].pointer))
-			warn_of_other(profile, recording, settings[i].name);
-	profile->info = facts_sum(earlier, recording->info);
+		if (settings[i].differs)
+			text_add(profile->warnings,
+				 "'%s' was recorded with another %s than the first",
+				 recording->path, settings[i].name);
+	profile->facts = facts_sum(first, next);
+	profile->event = &profile->facts->events[profile->event - first->events];
+	run_facts_free(first);
 }
 
 static bool add_run(struct profile *profile, const struct recording *recording,
 		    const struct profile_options *options, unsigned event_index, GError **error)
 {
-	json_object *event = recording_event(recording, event_index);
+	const struct event_facts *event = recording_event(recording, event_index);
 
-	if (!profile->info) {
-		profile->info = json_object_get(recording->info);
-		profile->event = json_object_get(event);
-		profile->traits = recording->traits[event_index];
+	if (!profile->facts) {
+		profile->facts = run_facts_ref(recording->facts);
+		profile->event = event;
+		profile->traits = event->traits;
 	}
-	if (!check_same(profile->event, event, "/used", recording->path, error) ||
-	    !check_same(profile->info, recording->info, "/accel", recording->path, error))
+	if (!check_same(profile->event->used, event->used, recording->path, error) ||
+	    !check_same(profile->facts->accel, recording->facts->accel, recording->path, error))
 		return false;
 	add_caveats(profile, recording);
 	if (profile->recordings)
 		add_facts(profile, recording, event);
-	if (!(recording->traits[event_index] & TRAIT_EXACT_SELF))
+	if (!(event->traits & TRAIT_EXACT_SELF))
 		profile->traits &= ~(unsigned)TRAIT_EXACT_SELF;
-	profile->estimates |= estimate_figures(recording->traits[event_index], options);
+	profile->estimates |= estimate_figures(event->traits, options);
 	if (profile->estimates && recording->has_late_names)
 		profile->estimates |= ESTIMATE_LATE_NAMES;
 	profile->stack_period = MAX(profile->stack_period, estimate_stack_period(event));
 	profile->recordings++;
-	profile->sampled_ns += info_number(recording->info, "/sampled_ns");
-	for (enum loss loss = 0; loss < LOSS_COUNT; loss++) {
-		g_autofree char *pointer = g_strconcat("/losses/", loss_name(loss), NULL);
-
-		profile->losses[loss] += info_number(recording->info, pointer);
-	}
+	profile->sampled_ns += recording->facts->sampled_ns;
+	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+		profile->losses[loss] += recording->facts->losses[loss];
 	return true;
 }
 
@@ -483,9 +467,7 @@ bool profile_check_function(const struct profile *profile, const char *name, GEr
 
 double profile_weight_per_second(const struct profile *profile)
 {
-	return strcmp(info_string(profile->event, "/unit"), "ns") == 0 ?
-		       1e9 :
-		       (double)info_number(profile->event, "/per_second");
+	return profile->event->weighs_time ? 1e9 : (double)profile->event->per_second;
 }
 
 uint64_t profile_lost(const struct profile *profile)

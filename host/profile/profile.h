@@ -60,12 +60,12 @@ struct profile_options {
 };
 
 struct profile {
-	json_object *info; /* of the first recording, but with the counts of all */
-	json_object *event;
-	unsigned traits;       /* of the event */
-	const char *weight;    /* the field that hits are weighed by, or NULL */
-	unsigned estimates;    /* of enum estimate_figure */
-	uint64_t stack_period; /* of those: the longest that any recording has */
+	const struct run_facts *facts;	 /* of the first recording, but with the counts of all */
+	const struct event_facts *event; /* one of those of @facts */
+	unsigned traits;		 /* of the event */
+	const char *weight;		 /* the field that hits are weighed by, or NULL */
+	unsigned estimates;		 /* of enum estimate_figure */
+	uint64_t stack_period;		 /* of those: the longest that any recording has */
 	unsigned recordings;
 	uint64_t sampled_ns;
 	uint64_t losses[LOSS_COUNT];

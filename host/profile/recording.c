@@ -85,8 +85,10 @@ static bool read_info(struct recording *recording, struct cursor *cursor)
 
 	if (!json_object_is_type(update, json_type_object))
 		return false;
+	recording->new_facts = recording->new_facts ?: json_object_new_object();
 	json_object_object_foreachC (update, member)
-		json_object_object_add(recording->info, member.key, json_object_get(member.val));
+		json_object_object_add(recording->new_facts, member.key,
+				       json_object_get(member.val));
 	return true;
 }
 
@@ -304,40 +306,23 @@ static bool read_chunks(struct recording *recording, struct cursor *cursor, GErr
 	}
 }
 
-/* The traits leave the info, whose events are printed as they are. */
-static void take_traits(struct recording *recording, unsigned index)
+/* Takes in what the chunks that were just read say about the whole recording. */
+static void finish_reading(struct recording *recording)
 {
-	json_object *event = recording_event(recording, index);
+	g_autoptr(json_object) update = g_steal_pointer(&recording->new_facts);
+	struct run_facts *earlier = recording->facts;
 
-	recording->traits[index] = (unsigned)info_number(event, "/traits");
-	if (info_get(event, "/traits"))
-		json_object_object_del(event, "traits");
-	else
-		recording->traits[index] = migrate_traits(recording->info, event);
-}
-
-/* Only the end of a run tells whether an event lacks the calls that are inlined. */
-static void mark_inlined_calls(struct recording *recording, unsigned index)
-{
-	g_autofree char *pointer = g_strdup_printf("/probes/inlined_calls/%u", index);
-	bool is_untold = (recording->traits[index] & (TRAIT_ENTRIES | TRAIT_RETURNS)) &&
-			 !info_get(recording->info, pointer);
-	uint64_t calls = is_untold ? INLINED_CALLS_UNKNOWN : info_number(recording->info, pointer);
-	json_object *event = recording_event(recording, index);
-
-	if (calls == INLINED_CALLS_NONE || !info_get(event, "/exact"))
+	g_hash_table_foreach(recording->perf_maps, name_jit_code, recording);
+	if (earlier && !update)
 		return;
-	info_set_string(event, "inlined_calls",
-			calls == INLINED_CALLS_MISSING ? "missing" : "unknown");
-	json_object_object_add(event, "exact",
-			       json_object_new_boolean(calls != INLINED_CALLS_MISSING));
+	recording->facts = facts_read(earlier, update);
+	run_facts_free(earlier);
 }
 
 static bool read_file(struct recording *recording, GError **error)
 {
 	struct cursor cursor = { .bytes = bytes_of(recording->file) };
 	uint64_t version;
-	size_t events;
 
 	if (!bytes_match(cursor_bytes(&cursor, FORMAT_MAGIC_SIZE), 0, FORMAT_MAGIC,
 			 FORMAT_MAGIC_SIZE))
@@ -353,16 +338,11 @@ static bool read_file(struct recording *recording, GError **error)
 			    recording->path, (unsigned)version, FORMAT_VERSION);
 	if (!read_chunks(recording, &cursor, error))
 		return false;
-	g_hash_table_foreach(recording->perf_maps, name_jit_code, recording);
-	events = info_length(recording->info, "/events");
-	if (!events || events > FORMAT_MAX_EVENTS)
+	finish_reading(recording);
+	if (!recording->facts->event_count)
 		return fail(error,
 			    "'%s' is cut off or damaged before its first sample\nRecord it again.",
 			    recording->path);
-	for (unsigned i = 0; i < events; i++) {
-		take_traits(recording, i);
-		mark_inlined_calls(recording, i);
-	}
 	migrate_sampled_time(recording);
 	return true;
 }
@@ -377,7 +357,6 @@ struct recording *recording_open(const char *path, GError **error)
 	OWNED(recording) recording = g_new0(struct recording, 1);
 
 	recording->path = g_strdup(path);
-	recording->info = json_object_new_object();
 	recording->objects = g_ptr_array_new_with_free_func((GDestroyNotify)code_unref);
 	recording->frames = g_array_new(false, true, sizeof(struct stack_node));
 	recording->tasks = g_array_new(false, true, sizeof(struct task));
@@ -411,7 +390,7 @@ bool recording_follow(struct recording *recording, GError **error)
 	recording->file = g_steal_pointer(&file);
 	g_clear_pointer(&recording->damage, g_free);
 	read = read_chunks(recording, &cursor, error);
-	g_hash_table_foreach(recording->perf_maps, name_jit_code, recording);
+	finish_reading(recording);
 	g_clear_pointer(&recording->damage, g_free);
 	return read;
 }
@@ -419,7 +398,8 @@ bool recording_follow(struct recording *recording, GError **error)
 void recording_free(struct recording *recording)
 {
 	g_free(recording->path);
-	json_object_put(recording->info);
+	run_facts_free(recording->facts);
+	json_object_put(recording->new_facts);
 	g_free(recording->damage);
 	g_ptr_array_unref(recording->objects);
 	g_array_unref(recording->frames);

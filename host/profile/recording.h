@@ -1,9 +1,8 @@
 /* Reading a recording: its tables at once, and its samples as a stream. */
 #pragma once
 
-#include "base/info.h"
 #include "base/value.h"
-#include "host/profile/format.h"
+#include "host/profile/facts.h"
 #include "symbols/linux/code_loaded.h"
 
 #define RECORDING_MAX_FRAMES (32U << 20)
@@ -37,10 +36,8 @@ struct phase {
 
 struct recording {
 	char *path;
-	json_object *info;
+	struct run_facts *facts; /* replaced when recording_follow() finds more */
 	char *damage; /* what is wrong with the file past the part that is read, or NULL */
-
-	unsigned traits[FORMAT_MAX_EVENTS]; /* of each event: enum event_trait */
 
 	/* Index 0 of each of these four stands for none. */
 	GArray *fields;	    /* of struct bytes: packed values */
@@ -55,7 +52,8 @@ struct recording {
 	uint64_t origin_ns; /* when the profile starts */
 	bool mangled;	    /* set by its user: show the names of C++ and Rust as their symbols */
 
-	const char *excess; /* the limit at which reading stopped */
+	const char *excess;	/* the limit at which reading stopped */
+	json_object *new_facts; /* the keys of the info chunks that @facts lacks, or NULL */
 	GStringChunk *texts;
 	size_t texts_size;
 	GHashTable *demangled; /* the result for each symbol so far */
@@ -87,9 +85,10 @@ bool recording_read_samples_from(const struct recording *recording, guint first_
 				 void (*visit)(void *context, const struct sample_row *sample),
 				 void *context, GError **error);
 
-static inline json_object *recording_event(const struct recording *recording, unsigned index)
+static inline const struct event_facts *recording_event(const struct recording *recording,
+							unsigned index)
 {
-	return json_object_array_get_idx(info_get(recording->info, "/events"), index);
+	return &recording->facts->events[index];
 }
 
 static inline const struct stack_node *recording_frame(const struct recording *recording,

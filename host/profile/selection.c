@@ -174,21 +174,19 @@ void selection_describe(const struct selection *selection, GString *out)
 bool selection_find_event(const struct selection *selection, const struct recording *recording,
 			  unsigned *event, GError **error)
 {
-	static const char *const keys[] = { "/requested", "/used" };
-	json_object *events = info_get(recording->info, "/events");
+	const struct run_facts *facts = recording->facts;
 	g_autoptr(GString) known = g_string_new(NULL);
 
-	for (size_t key = 0; key < G_N_ELEMENTS(keys); key++) {
-		for (*event = 0; *event < json_object_array_length(events); ++*event) {
-			const char *name =
-				info_string(json_object_array_get_idx(events, *event), keys[key]);
+	for (*event = 0; *event < facts->event_count; ++*event) {
+		const char *name = facts->events[*event].requested;
 
-			if (!selection->event || strcmp(selection->event, name) == 0)
-				return true;
-			if (key == 0)
-				g_string_append_printf(known, "%s%s", *event ? ", " : "", name);
-		}
+		if (!selection->event || strcmp(selection->event, name) == 0)
+			return true;
+		g_string_append_printf(known, "%s%s", *event ? ", " : "", name);
 	}
+	for (*event = 0; *event < facts->event_count; ++*event)
+		if (strcmp(selection->event, facts->events[*event].used) == 0)
+			return true;
 	return fail(error, "'%s' has no event '%s'\nIt has: %s.", recording->path, selection->event,
 		    known->str);
 }

@@ -5,6 +5,7 @@
 #include "symbols/linux/code_user.h"
 
 struct sources {
+	const struct run_facts *facts; /* which @search points into */
 	GPtrArray *places;
 	struct debug_search search;
 	GHashTable *opened;  /* struct code to its struct source, or to NULL */
@@ -12,13 +13,10 @@ struct sources {
 	GPtrArray *warnings;
 };
 
-static void add_recorded(GPtrArray *places, const struct recording *recording, const char *key)
+static void add_places(GPtrArray *all, char *const *places)
 {
-	json_object *recorded = info_get(recording->info, key);
-
-	for (size_t i = 0; i < info_length(recording->info, key); i++)
-		g_ptr_array_add(places,
-				g_strdup(info_string(json_object_array_get_idx(recorded, i), "")));
+	for (; places && *places; places++)
+		g_ptr_array_add(all, g_strdup(*places));
 }
 
 struct sources *sources_new(const struct recording *recording, char *const *places,
@@ -27,14 +25,13 @@ struct sources *sources_new(const struct recording *recording, char *const *plac
 	struct sources *sources = g_new0(struct sources, 1);
 
 	sources->places = g_ptr_array_new_with_free_func(g_free);
-	for (; places && *places; places++)
-		g_ptr_array_add(sources->places, g_strdup(*places));
-	add_recorded(sources->places, recording, "/debug");
-	add_recorded(sources->places, recording, "/debug_places");
+	sources->facts = run_facts_ref(recording->facts);
+	add_places(sources->places, places);
+	add_places(sources->places, recording->facts->debug);
+	add_places(sources->places, recording->facts->debug_places);
 	g_ptr_array_add(sources->places, NULL);
-	sources->search =
-		(struct debug_search){ .places = (char **)sources->places->pdata,
-				       .release = info_string(recording->info, "/kernel/release") };
+	sources->search = (struct debug_search){ .places = (char **)sources->places->pdata,
+						 .release = recording->facts->kernel.release };
 	sources->opened = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)source_free);
 	sources->lacking = g_hash_table_new(NULL, NULL);
 	sources->warnings = warnings;
@@ -46,6 +43,7 @@ void sources_free(struct sources *sources)
 	g_hash_table_unref(sources->opened);
 	g_hash_table_unref(sources->lacking);
 	g_ptr_array_unref(sources->places);
+	run_facts_free(sources->facts);
 	g_free(sources);
 }
 
@@ -69,8 +67,7 @@ void sources_name_user_code(struct recording *recording, char *const *places)
 	g_autofree bool *sought = NULL;
 
 	/* All else was searched as the recording was made. */
-	if (!places && !info_length(recording->info, "/debug") &&
-	    !*(g_getenv("DEBUGINFOD_URLS") ?: ""))
+	if (!places && !*recording->facts->debug && !*(g_getenv("DEBUGINFOD_URLS") ?: ""))
 		return;
 	sources = sources_new(recording, places, NULL);
 	sought = g_new0(bool, recording->objects->len);

@@ -109,7 +109,7 @@ static void append_branch(struct listing *listing, const struct disasm_insn *ins
 		const struct code *code = recording->objects->pdata[i];
 
 		if (code->kind == CODE_KERNEL &&
-		    append_symbol(listing->out, code, gva - info_number(recording->info, "/slide")))
+		    append_symbol(listing->out, code, gva - recording->facts->slide))
 			return;
 	}
 	g_string_append_printf(listing->out, "0x%" PRIx64, gva);

@@ -91,7 +91,7 @@ const char *boot_unsupported_reason(const struct profile *profile)
 		if (strcmp(g_array_index(rows, struct initcall, i).function->module, "vmlinux") ==
 		    0)
 			return NULL;
-	if (strcmp(info_string(profile->info, "/kernel/symbols"), "none") == 0)
+	if (profile->facts->lacks_symbols)
 		return "cannot tell the initcalls: the recording has no symbols\n"
 		       "Record with --vmlinux or --map.";
 	if (profile->passed_over)

@@ -39,10 +39,10 @@ static void append_tally(GString *out, struct tally tally, const struct profile 
 
 static void end_row(GString *out, const struct profile *profile)
 {
-	append_text(out, info_string(profile->event, "/used"));
-	append_text(out, info_string(profile->event, "/unit"));
-	append_text(out, info_string(profile->info, "/accel"));
-	append_text(out, info_string(profile->info, "/kernel/release"));
+	append_text(out, profile->event->used);
+	append_text(out, profile->event->unit);
+	append_text(out, profile->facts->accel);
+	append_text(out, profile->facts->kernel.release);
 	g_string_truncate(out, out->len - 1);
 	g_string_append(out, "\r\n");
 }

@@ -67,10 +67,10 @@ void exact_calls_table(GString *out, const struct profile *profile, unsigned lim
 
 void exact_exits_table(GString *out, const struct profile *profile)
 {
-	json_object *counts = info_get(profile->info, "/vm_exits");
+	json_object *counts = profile->facts->vm_exits;
 	struct json_object_iter member;
 
-	if (!json_object_is_type(counts, json_type_object) || !json_object_object_length(counts))
+	if (!counts || !json_object_object_length(counts))
 		return;
 	g_string_append_printf(out,
 			       "\n        count  KVM's own counters%s, with the exits that never "

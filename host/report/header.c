@@ -19,36 +19,29 @@ void report_paragraph(GString *out, const char *prefix, const char *text)
 
 static const char *describe_exactness(const struct profile *profile)
 {
-	const char *inlined_calls = info_string(profile->event, "/inlined_calls");
-
-	if (strcmp(inlined_calls, "missing") == 0)
+	if (profile->event->inlined_calls == INLINED_CALLS_MISSING)
 		return "(a lower bound)";
-	if (*inlined_calls)
+	if (profile->event->inlined_calls != INLINED_CALLS_NONE)
 		return "(all calls that are not inlined)";
 	return profile->estimates ? "(counted)" : "(exact)";
 }
 
 static void describe_run(GString *out, const struct profile *profile)
 {
-	const char *requested = info_string(profile->event, "/requested");
-	uint64_t vcpus = info_number(profile->info, "/vcpus"),
-		 hz = info_number(profile->event, "/hz");
+	const char *requested = profile->event->requested;
+	uint64_t vcpus = profile->facts->vcpus, hz = profile->event->hz;
 	g_autoptr(GString) line = g_string_new(NULL);
 
-	g_string_printf(line, "%s · %s · %" PRIu64 " vCPU%s · %s ",
-			info_string(profile->info, "/kernel/release"),
-			info_string(profile->info, "/accel"), vcpus, text_plural(vcpus),
-			info_string(profile->event, "/used"));
+	g_string_printf(line, "%s · %s · %" PRIu64 " vCPU%s · %s ", profile->facts->kernel.release,
+			profile->facts->accel, vcpus, text_plural(vcpus), profile->event->used);
 	if (hz)
 		g_string_append_printf(line, "at %s%" PRIu64 " Hz",
-				       info_get(profile->info, "/attach/max_pause") ? "up to " : "",
-				       hz);
-	else if (info_get(profile->event, "/exact") && info_number(profile->event, "/period") <= 1)
+				       profile->facts->attach.max_pause > 0 ? "up to " : "", hz);
+	else if (profile->event->exact && profile->event->period <= 1)
 		g_string_append(line, describe_exactness(profile));
 	else
-		g_string_append_printf(line, "every %s",
-				       text_count(info_number(profile->event, "/period")).text);
-	if (info_get(profile->event, "/fallback"))
+		g_string_append_printf(line, "every %s", text_count(profile->event->period).text);
+	if (*profile->event->fallback)
 		g_string_append_printf(line, " (in place of '%s')", requested);
 	if (profile->recordings > 1)
 		g_string_append_printf(line, " · %u recordings", profile->recordings);
@@ -61,58 +54,45 @@ static double percent_below(uint64_t part, uint64_t whole)
 	return (double)(uint64_t)(text_percent(part, whole) * 10) / 10;
 }
 
-static bool lacks_stacks(const struct profile *profile)
-{
-	return strcmp(info_string(profile->info, "/attach/mode"), "no-stacks") == 0;
-}
-
-static bool has_model_clock(const struct profile *profile)
-{
-	return strcmp(info_string(profile->info, "/clock"), "model") == 0;
-}
-
 static void describe_probes(GString *out, const struct profile *profile)
 {
-	uint64_t functions = info_number(profile->info, "/probes/functions");
-	uint64_t hits = info_number(profile->info, "/probes/hits");
+	uint64_t functions = profile->facts->probes.functions;
+	uint64_t hits = profile->facts->probes.hits;
 
 	g_string_append_printf(out, "%s function%s probed · %s hit%s ", text_count(functions).text,
 			       text_plural(functions), text_count(hits).text, text_plural(hits));
-	if (has_model_clock(profile))
+	if (profile->facts->times_are_modelled)
 		g_string_append(out, "took none of the guest's time\n");
 	else
 		g_string_append_printf(out, "held the guest for %.1f ms\n",
-				       (double)info_number(profile->info, "/probes/cost_ns") /
-					       (double)NS_PER_MS);
+				       (double)profile->facts->probes.cost_ns / (double)NS_PER_MS);
 }
 
 static void describe_attachment(GString *out, const struct profile *profile)
 {
-	g_autofree char *domain = text_escape(info_string(profile->info, "/attach/domain"));
-	uint64_t watched_ns = info_number(profile->info, "/pauses/watched_ns");
+	g_autofree char *domain = text_escape(profile->facts->attach.domain);
+	uint64_t watched_ns = profile->facts->pauses.watched_ns;
 
-	if (lacks_stacks(profile)) {
+	if (profile->facts->sample_pause == ATTACH_PAUSES_NOTHING) {
 		g_string_append_printf(out,
 				       "%s without stacks, by perf events · never paused · "
 				       "no tasks, idle time or interrupt state\n",
 				       domain);
 		return;
 	}
-	if (strcmp(info_string(profile->info, "/attach/mode"), "traced") == 0) {
+	if (profile->facts->sample_pause == ATTACH_PAUSES_VCPU) {
 		g_string_append_printf(
 			out, "%s with stacks, by ptrace · never paused · each vCPU held %.1f%%\n",
-			domain,
-			text_percent(info_number(profile->info, "/pauses/total_ns"), watched_ns));
+			domain, text_percent(profile->facts->pauses.total_ns, watched_ns));
 		return;
 	}
-	g_string_append_printf(
-		out, "%s with stacks, by gdb stub · paused %.1f%%", domain,
-		text_percent(info_number(profile->info, "/pauses/total_ns"), watched_ns));
+	g_string_append_printf(out, "%s with stacks, by gdb stub · paused %.1f%%", domain,
+			       text_percent(profile->facts->pauses.total_ns, watched_ns));
 	if (watched_ns)
 		g_string_append_printf(out, " · %.0f stops/s, longest %.1f ms",
-				       (double)info_number(profile->info, "/pauses/count") *
-					       (double)NS_PER_S / (double)watched_ns,
-				       (double)info_number(profile->info, "/pauses/longest_ns") /
+				       (double)profile->facts->pauses.count * (double)NS_PER_S /
+					       (double)watched_ns,
+				       (double)profile->facts->pauses.longest_ns /
 					       (double)NS_PER_MS);
 	g_string_append_c(out, '\n');
 }
@@ -171,8 +151,8 @@ static void describe_samples(GString *out, const struct profile *profile)
 	if (profile->unknown.samples)
 		g_string_append_printf(out, " · %s unresolved",
 				       text_count(profile->unknown.samples).text);
-	if (profile_running_weight(profile) && !lacks_stacks(profile) &&
-	    !info_get(profile->event, "/exact"))
+	if (profile_running_weight(profile) && !profile->facts->lacks_guest_state &&
+	    !profile->event->exact)
 		g_string_append_printf(
 			out, " · interrupts off %s%.1f%%",
 			estimate_is(profile, ESTIMATE_CONTEXTS) ? "~" : "",
@@ -182,19 +162,19 @@ static void describe_samples(GString *out, const struct profile *profile)
 
 static void describe_cpu(GString *out, const struct profile *profile)
 {
-	g_autofree char *cpu = text_escape(info_string(profile->info, "/kernel/cpu"));
+	g_autofree char *cpu = text_escape(profile->facts->kernel.cpu);
 
-	if (*cpu && strcmp(info_string(profile->info, "/accel"), "tcg") == 0)
-		g_string_append_printf(out, "Emulated CPU: %s%s\n", cpu,
-				       profile->traits & TRAIT_MODELLED ?
-					       " · costs and times are a model's" :
-				       has_model_clock(profile) ? " · times are a model's" :
-								  "");
+	if (*cpu && profile->facts->cpu_is_emulated)
+		g_string_append_printf(
+			out, "Emulated CPU: %s%s\n", cpu,
+			profile->traits & TRAIT_MODELLED   ? " · costs and times are a model's" :
+			profile->facts->times_are_modelled ? " · times are a model's" :
+							     "");
 }
 
 static void describe_fields(GString *out, const struct profile *profile)
 {
-	g_autofree char *filter = text_escape(info_string(profile->info, "/filter"));
+	g_autofree char *filter = text_escape(profile->facts->filter);
 	g_autofree char *weight = text_escape(profile->weight ?: "");
 
 	if (*filter)
@@ -212,9 +192,9 @@ void report_header(GString *out, const struct profile *profile)
 	describe_steal(out, profile);
 	describe_cpu(out, profile);
 	estimate_describe(out, profile);
-	if (info_get(profile->info, "/attach"))
+	if (profile->facts->has_attach)
 		describe_attachment(out, profile);
-	if (info_get(profile->info, "/probes"))
+	if (profile->facts->has_probes)
 		describe_probes(out, profile);
 	if (profile->losses[LOSS_LATE])
 		g_string_append_printf(
@@ -225,10 +205,10 @@ void report_header(GString *out, const struct profile *profile)
 				       "The host throttled the event %s times, which leaves gaps: "
 				       "lower the rate\n",
 				       text_count(profile->losses[LOSS_THROTTLED]).text);
-	if (info_ended_badly(profile->info))
+	if (profile->facts->ended_badly)
 		g_string_append_printf(out, "The %srun ended in a %s\n",
 				       profile->recordings > 1 ? "first " : "",
-				       info_string(profile->info, "/end"));
+				       profile->facts->end);
 }
 
 const char *report_stand_in(const char *used, unsigned traits)
@@ -238,16 +218,12 @@ const char *report_stand_in(const char *used, unsigned traits)
 
 void report_notes(GString *out, const struct profile *profile)
 {
-	json_object *notes = info_get(profile->info, "/notes");
 	g_autofree char *fallback = g_strdup_printf(
-		"%s stands in for '%s': %s",
-		report_stand_in(info_string(profile->event, "/used"), profile->traits),
-		info_string(profile->event, "/requested"),
-		info_string(profile->event, "/fallback"));
+		"%s stands in for '%s': %s", report_stand_in(profile->event->used, profile->traits),
+		profile->event->requested, profile->event->fallback);
 
-	if (info_get(profile->event, "/fallback"))
+	if (*profile->event->fallback)
 		report_paragraph(out, "Note: ", fallback);
-	for (size_t i = 0; i < info_length(profile->info, "/notes"); i++)
-		report_paragraph(out,
-				 "Note: ", info_string(json_object_array_get_idx(notes, i), ""));
+	for (char **note = profile->facts->notes; *note; note++)
+		report_paragraph(out, "Note: ", *note);
 }

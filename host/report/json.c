@@ -72,17 +72,21 @@ static void add_probes(json_object *root, json_object *probes)
 
 static void add_run(json_object *root, const struct profile *profile)
 {
-	static const char *const copied[] = { "/accel",	    "/events",	    "/kernel",	"/slide",
-					      "/vcpus",	    "/host",	    "/command", "/end",
-					      "/exit_code", "/task_source", "/notes",	"/attach",
-					      "/pauses",    "/vm_exits",    "/run",	"/clock" };
-	json_object *losses, *warnings;
+	static const char *const copied[] = { "/kernel",  "/slide",  "/vcpus",	   "/host",
+					      "/command", "/end",    "/exit_code", "/task_source",
+					      "/notes",	  "/attach", "/pauses",	   "/vm_exits",
+					      "/run",	  "/clock" };
+	json_object *events, *losses, *warnings;
 
 	info_set_number(root, "schema", SCHEMA);
-	json_object_object_add(root, "event", json_object_get(profile->event));
+	json_object_object_add(root, "event", facts_event_json(profile->event));
+	copy(root, profile->facts->json, "/accel");
+	events = info_add_array(root, "events");
+	for (unsigned i = 0; i < profile->facts->event_count; i++)
+		json_object_array_add(events, facts_event_json(&profile->facts->events[i]));
 	for (size_t i = 0; i < G_N_ELEMENTS(copied); i++)
-		copy(root, profile->info, copied[i]);
-	add_probes(root, info_get(profile->info, "/probes"));
+		copy(root, profile->facts->json, copied[i]);
+	add_probes(root, info_get(profile->facts->json, "/probes"));
 	warnings = info_add_array(root, "warnings");
 	for (guint i = 0; i < profile->warnings->len; i++)
 		info_append_string(warnings, profile->warnings->pdata[i]);

@@ -142,14 +142,9 @@ static void append_neighbours(GString *out, const struct profile *profile, struc
 /* The run gave the reasons for its fallbacks, and the header names what it used. */
 static void append_caveats(GString *out, const struct profile *profile)
 {
-	json_object *notes = info_get(profile->info, "/notes");
-
-	for (size_t i = 0; i < info_length(profile->info, "/notes"); i++) {
-		const char *note = info_string(json_object_array_get_idx(notes, i), "");
-
-		if (!g_str_has_prefix(note, INFO_EMULATOR_NOTE))
-			report_paragraph(out, "Note: ", note);
-	}
+	for (char **note = profile->facts->notes; *note; note++)
+		if (!g_str_has_prefix(*note, FACTS_EMULATOR_NOTE))
+			report_paragraph(out, "Note: ", *note);
 }
 
 void report_text(GString *out, const struct profile *profile, const struct report_options *options)

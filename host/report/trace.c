@@ -32,7 +32,7 @@ static uint32_t default_events(const struct trace *trace)
 	uint32_t with_stacks = 0, calls = 0;
 
 	for (unsigned i = 0; i < FORMAT_MAX_EVENTS; i++) {
-		unsigned traits = trace->recording->traits[i];
+		unsigned traits = recording_event(trace->recording, i)->traits;
 
 		if (traits & TRAIT_CALLS)
 			calls = 1U << i;
@@ -73,7 +73,7 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 	trace->hits = g_array_new(false, false, sizeof(struct sample_row));
 	if (!selection_find_event(selection, recording, &event, error))
 		return NULL;
-	if (selection->event && !(recording->traits[event] & TRAIT_HITS))
+	if (selection->event && !(recording_event(recording, event)->traits & TRAIT_HITS))
 		return fail_null(error,
 				 "--trace lists the hits of probes, and '%s' is not one\nFor its "
 				 "samples in order of time, use 'export --format perf-script'.",
@@ -115,7 +115,7 @@ static unsigned first_event(const struct trace *trace)
 
 const char *trace_event(const struct trace *trace)
 {
-	return info_string(recording_event(trace->recording, first_event(trace)), "/requested");
+	return recording_event(trace->recording, first_event(trace))->requested;
 }
 
 static unsigned kernel_depth(const struct recording *recording, uint32_t frame)
@@ -135,7 +135,7 @@ static uint64_t time_of(const struct trace *trace, const struct sample_row *hit)
 /* A tracepoint's stack ends in the function that has it. */
 static uint32_t caller_of(const struct recording *recording, const struct sample_row *hit)
 {
-	if (hit->fields && !(recording->traits[hit->event] & TRAIT_ENTRIES) &&
+	if (hit->fields && !(recording_event(recording, hit->event)->traits & TRAIT_ENTRIES) &&
 	    (recording_frame(recording, hit->stack)->flags & FRAME_RETURN))
 		return hit->stack;
 	return recording_frame(recording, hit->stack)->caller;
@@ -146,8 +146,8 @@ static void append_hit(GString *out, const struct trace *trace, const struct sam
 {
 	const struct recording *recording = trace->recording;
 	const struct task *task = recording_task(recording, hit->task);
-	const char *event = info_string(recording_event(trace->recording, hit->event), "/used");
-	bool is_call = recording->traits[hit->event] & TRAIT_ENTRIES;
+	const char *event = recording_event(trace->recording, hit->event)->used;
+	bool is_call = recording_event(recording, hit->event)->traits & TRAIT_ENTRIES;
 	g_autofree char *name = NULL;
 	g_autofree char *caller =
 		text_escape(recording_frame_name(recording, caller_of(recording, hit)));
@@ -182,8 +182,8 @@ void trace_other_events(GString *out, const struct trace *trace)
 
 		if (!hits->count)
 			continue;
-		name = text_escape(info_string(recording_event(trace->recording, i), "/used"));
-		period = info_number(recording_event(trace->recording, i), "/period");
+		name = text_escape(recording_event(trace->recording, i)->used);
+		period = recording_event(trace->recording, i)->period;
 		g_string_append_printf(out, "And %s sample%s of %s", text_count(hits->count).text,
 				       text_plural(hits->count), name);
 		if (period > 1)
@@ -229,9 +229,7 @@ void trace_json(json_object *list, const struct trace *trace)
 
 		info_set_number(row, "time_ns", time_of(trace, hit));
 		info_set_number(row, "vcpu", hit->vcpu);
-		info_set_string(
-			row, "event",
-			info_string(recording_event(trace->recording, hit->event), "/used"));
+		info_set_string(row, "event", recording_event(trace->recording, hit->event)->used);
 		info_set_string(row, "function", name);
 		info_set_string(row, "caller", caller);
 		info_set_number(row, "depth", kernel_depth(recording, hit->stack));

@@ -16,7 +16,7 @@
 static char *describe_state(const struct browser *browser)
 {
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-	g_autofree char *end = text_escape(info_string(browser->picture->recording->info, "/end"));
+	g_autofree char *end = text_escape(browser->picture->recording->facts->end);
 	g_autofree char *ended = g_strdup_printf("ended (%s)", end);
 	const char *search = keys_visit(browser)->search;
 	g_autofree char *searching = g_strdup_printf("search '%s'", search ?: "");

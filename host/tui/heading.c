@@ -29,8 +29,7 @@ static void append_counter(GString *out, const struct picture *picture, unsigned
 	g_autoptr(GArray) sums = digest_sums(picture->digest, event, DIGEST_INTERVAL);
 	g_autofree uint64_t *counts = g_new0(uint64_t, picture->vcpu_count);
 	g_autofree char *name = picture_event_name(picture, event);
-	bool is_time =
-		strcmp(info_string(picture->events[event].profile->event, "/unit"), "ns") == 0;
+	bool is_time = picture->events[event].profile->event->weighs_time;
 	uint64_t all = 0;
 
 	for (guint i = 0; i < sums->len; i++) {

@@ -23,7 +23,7 @@ void listing_page(struct page *page, const struct page_request *request)
 	g_autoptr(GError) error = NULL;
 
 	g_string_printf(page->title, "  instructions of %s", request->name);
-	if (picture->recording->traits[picture->settings.event] & TRAIT_BLOCK_ENDS)
+	if (recording_event(picture->recording, picture->settings.event)->traits & TRAIT_BLOCK_ENDS)
 		g_string_append(page->title, " (tcg samples the ends of blocks)");
 	if (!annotate_sums(text, picture->recording, picture_chosen(picture)->sums, &what,
 			   picture->sources, &error))

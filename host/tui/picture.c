@@ -20,7 +20,6 @@ void picture_free(struct picture *picture)
 	digest_free(picture->digest);
 	sources_free(picture->sources);
 	g_ptr_array_unref(picture->source_warnings);
-	json_object_put(picture->kernel_info);
 	g_free(picture);
 }
 
@@ -28,17 +27,16 @@ struct picture *picture_new(struct recording *recording, const struct profile_op
 			    const struct picture_settings *settings, GError **error)
 {
 	OWNED(picture) picture = g_new0(struct picture, 1);
-	uint64_t vcpus = info_number(recording->info, "/vcpus");
+	uint64_t vcpus = recording->facts->vcpus;
 
 	picture->recording = recording;
 	picture->options = options;
 	picture->settings = *settings;
 	picture->digest = digest_new(recording, &options->selection);
-	picture->event_count = (unsigned)info_length(recording->info, "/events");
+	picture->event_count = recording->facts->event_count;
 	picture->vcpu_count = (unsigned)CLAMP(vcpus, 1, MAX_VCPUS);
 	picture->source_warnings = g_ptr_array_new_with_free_func(g_free);
 	picture->sources = sources_new(recording, options->debug_places, picture->source_warnings);
-	picture->kernel_info = json_object_get(info_get(recording->info, "/kernel"));
 	if (!selection_find_event(&options->selection, recording, &picture->settings.event,
 				  error) ||
 	    !digest_update(picture->digest, error) || !picture_compose(picture, error))
@@ -144,5 +142,5 @@ bool picture_compose(struct picture *picture, GError **error)
 
 char *picture_event_name(const struct picture *picture, unsigned event)
 {
-	return text_escape(info_string(picture->events[event].profile->event, "/used"));
+	return text_escape(picture->events[event].profile->event->used);
 }

@@ -41,7 +41,6 @@ struct picture {
 	/* Debug data is slow to open, so it is kept from one listing to the next. */
 	struct sources *sources;
 	GPtrArray *source_warnings;
-	json_object *kernel_info; /* which @sources points into, and a later chunk may replace */
 };
 
 /* @recording and @options must outlive it. The selection in @options chooses the first event. */

@@ -136,7 +136,7 @@ static void check_counter(const struct evidence *evidence)
 {
 	double percent = text_percent(evidence->work.weight, evidence->guest_cycles);
 
-	if (strcmp(info_string(evidence->profile->event, "/used"), "cycles") != 0)
+	if (strcmp(evidence->profile->event->used, "cycles") != 0)
 		say(evidence, "guest's counter", CHECK_NOT_JUDGED, "needs hardware events");
 	else if (!evidence->guest_cycles)
 		say(evidence, "guest's counter", CHECK_NOT_JUDGED, "the guest has no virtual PMU");
@@ -156,7 +156,7 @@ bool verify_profile(const struct profile *profile, const char *output, bool is_s
 	sum_parts(&evidence);
 	report_header(header, profile);
 	say(&evidence, "run", CHECK_NOT_JUDGED, "%son %s, with Linux %s", header->str,
-	    info_string(profile->info, "/host/cpu"), info_string(profile->info, "/host/release"));
+	    profile->facts->host.cpu, profile->facts->host.release);
 	check_split(&evidence);
 	check_stacks(&evidence);
 	check_counter(&evidence);

@@ -24,10 +24,11 @@ static void assert_wrong(struct run run, const char *guest)
 	static const char *const names[] = { "ksys_read", "__x64_sys_pread64", "do_readv" };
 	g_autoptr(GString) output = g_string_new(NULL);
 	g_autoptr(GString) wrong = g_string_new(NULL);
+	g_autoptr(json_object) facts = json_tokener_parse("{\"events\": [{\"used\": \"cycles\"}]}");
 	OWNED(profile) profile = profile_new();
 
-	profile->info = json_tokener_parse("{\"events\": [{\"used\": \"cycles\"}]}");
-	profile->event = json_object_get(info_get(profile->info, "/events/0"));
+	profile->facts = facts_read(NULL, facts);
+	profile->event = &profile->facts->events[0];
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
 		struct profile_function *function =
 			profile_function(profile, names[i], "vmlinux", names[i]);

@@ -186,7 +186,7 @@ bool export_perf_script(const struct export_job *job, GError **error)
 				job->profile->functions->len,
 		.stacks = stacks,
 		.resampler = resampler,
-		.is_time = strcmp(info_string(job->profile->event, "/unit"), "ns") == 0,
+		.is_time = job->profile->event->weighs_time,
 		.frames = frames,
 		.paths = paths,
 		.threads = threads,
@@ -194,7 +194,7 @@ bool export_perf_script(const struct export_job *job, GError **error)
 	};
 
 	g_string_printf(ending, " %" PRIu64 " ", resampler_period(writer.resampler));
-	append_name(ending, info_string(job->profile->event, "/used"));
+	append_name(ending, job->profile->event->used);
 	writer.ending = g_string_append(ending, ":\n")->str;
 	append_header(job);
 	if (!stacks_read(stacks, job, job->options->inlined, add_sample, &writer, error)) {

@@ -254,9 +254,9 @@ static void add_sample(void *context, const struct sample_row *sample)
 {
 	struct writer *writer = context;
 	const struct recording *recording = writer->recording;
-	const char *name = info_string(recording_event(recording, sample->event), "/used");
+	const char *name = recording_event(recording, sample->event)->used;
 	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, recording->origin_ns);
-	unsigned traits = recording->traits[sample->event];
+	unsigned traits = recording_event(recording, sample->event)->traits;
 	const char *category = traits & TRAIT_ENTRIES ? "call" :
 			       traits & TRAIT_HITS    ? "hit" :
 							"sample";
@@ -283,7 +283,7 @@ static void add_sample(void *context, const struct sample_row *sample)
 	info_set_string(record, "s", "t");
 	add_details(record, recording, sample);
 	set_text(info_get(record, "/args"), "event",
-		 info_string(recording_event(recording, sample->event), "/used"));
+		 recording_event(recording, sample->event)->used);
 	emit(writer, record);
 }
 
@@ -293,16 +293,16 @@ static int find_switches(const struct recording *recording, const struct selecti
 	int found = -1;
 
 	if (selection->tasks || selection->modules || selection->contexts || selection->filter ||
-	    selection->weight || selection->phases || info_get(recording->info, "/filter"))
+	    selection->weight || selection->phases || *recording->facts->filter)
 		return -1;
-	for (unsigned i = 0; i < info_length(recording->info, "/events"); i++) {
-		json_object *event = recording_event(recording, i);
+	for (unsigned i = 0; i < recording->facts->event_count; i++) {
+		const struct event_facts *event = recording_event(recording, i);
 
-		if (info_number(event, "/period") > 1)
+		if (event->period > 1)
 			continue;
-		if (g_pattern_match_simple(info_string(event, "/used"), SWITCH))
+		if (g_pattern_match_simple(event->used, SWITCH))
 			return (int)i;
-		if (strcmp(info_string(event, "/used"), "context-switches") == 0)
+		if (strcmp(event->used, "context-switches") == 0)
 			found = (int)i;
 	}
 	return found;

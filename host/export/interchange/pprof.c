@@ -239,20 +239,20 @@ static void describe(struct writer *writer, Pprof__Profile *message)
 {
 	const struct export_job *job = writer->document->job;
 	const struct profile *profile = job->profile;
-	bool is_time = strcmp(info_string(profile->event, "/unit"), "ns") == 0;
+	bool is_time = profile->event->weighs_time;
 	g_autofree char *text =
 		g_strconcat(job->header, job->notes, writer->document->notice, NULL);
 	g_auto(GStrv) lines = g_strsplit(g_strchomp(text), "\n", -1);
 
-	message->period_type = value_type(writer, info_string(profile->event, "/used"),
-					  is_time ? "nanoseconds" : "count");
+	message->period_type =
+		value_type(writer, profile->event->used, is_time ? "nanoseconds" : "count");
 	message->period = (int64_t)(profile->all.weight / MAX(profile->all.samples, 1));
 	/* Readers show the last type unless they are told otherwise. */
 	message->n_sample_type = 2;
 	message->sample_type = allocate(writer, message->n_sample_type, sizeof(void *));
 	message->sample_type[0] = value_type(writer, "samples", "count");
 	message->sample_type[1] = message->period_type;
-	message->time_nanos = (int64_t)(info_number(profile->info, "/started") * NS_PER_S);
+	message->time_nanos = (int64_t)(profile->facts->started * NS_PER_S);
 	message->duration_nanos = (int64_t)profile->sampled_ns;
 	message->comment = allocate(writer, g_strv_length(lines), sizeof(int64_t));
 	for (char **line = lines; *line; line++)

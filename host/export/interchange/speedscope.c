@@ -89,7 +89,7 @@ static const char *path_of(struct writer *writer, uint32_t site)
 /* By hand, as a tree of JSON objects for a million samples would take gigabytes. */
 static void append_profile(struct writer *writer, const char *name, const GArray *runs)
 {
-	bool is_time = strcmp(info_string(writer->job->profile->event, "/unit"), "ns") == 0;
+	bool is_time = writer->job->profile->event->weighs_time;
 	g_autoptr(GString) weights = g_string_new(NULL);
 	GString *out = writer->job->out;
 	uint64_t total = 0;

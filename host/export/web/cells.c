@@ -180,10 +180,9 @@ static bool collect_recording(struct collector *collector, const struct export_j
 	collector->leaves = leaves;
 	for (guint event = 0; event <= more_events; event++) {
 		if (event)
-			selection.event = info_string(
+			selection.event =
 				g_array_index(job->extras->events, struct html_event, event - 1)
-					.event,
-				"/requested");
+					.event->requested;
 		lanes_begin(collector->cells->lanes, recording, event);
 		if (!selection_read(&selection, recording, collect, collector, &passed_over, error))
 			return false;

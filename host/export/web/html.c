@@ -94,13 +94,13 @@ static void describe_cells(json_object *data, const struct cells *cells)
 	set_bytes(data, "cells", bytes);
 }
 
-static void describe_event(json_object *list, json_object *event, unsigned traits,
+static void describe_event(json_object *list, const struct event_facts *event, unsigned traits,
 			   unsigned estimates, const char *header)
 {
 	json_object *row = info_append_object(list);
 
-	info_set_string(row, "name", info_string(event, "/used"));
-	info_set_string(row, "unit", info_string(event, "/unit"));
+	info_set_string(row, "name", event->used);
+	info_set_string(row, "unit", event->unit);
 	info_set_string(row, "header", header);
 	estimate_list(row, estimates);
 	json_object_object_add(row, "blockEnds",

@@ -4,7 +4,7 @@
 #include "host/export/export.h"
 
 struct html_event {
-	json_object *event; /* as a recording describes it */
+	const struct event_facts *event; /* as a recording describes it */
 	unsigned traits;
 	unsigned estimates; /* of enum estimate_figure */
 	char *header;	    /* as the job's */
