@@ -4,13 +4,15 @@
 #include <errno.h>
 
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
 #include <bpf/libbpf.h>
 
 #include "base/error.h"
+#include "symbols/debug/types.h"
 
 #define BTF_FOLDER "/sys/kernel/btf/"
 #define CPUID_SVM (1U << 2)
+
+_Static_assert(HOST_KERNEL_ABSENT == TYPES_NO_OFFSET, "the result of types_offset() is passed on");
 
 enum {
 	TYPES_KERNEL,
@@ -21,7 +23,7 @@ enum {
 
 struct host_kernel {
 	int program_fd;
-	struct btf *types[TYPES_COUNT]; /* a module that is built in has none of its own */
+	struct types *types[TYPES_COUNT]; /* a module that is built in has none of its own */
 };
 
 /* What the program is given, and gives back. */
@@ -84,12 +86,13 @@ bool host_kernel_is_amd(void)
 
 static bool load_types(struct host_kernel *host)
 {
-	struct btf *kernel = host->types[TYPES_KERNEL] = btf__parse_raw(BTF_FOLDER "vmlinux");
+	struct types *kernel = host->types[TYPES_KERNEL] =
+		types_from_btf_file(BTF_FOLDER "vmlinux", NULL);
 
 	if (!kernel)
 		return false;
-	host->types[TYPES_KVM] = btf__parse_raw_split(BTF_FOLDER "kvm", kernel);
-	host->types[TYPES_VENDOR] = btf__parse_raw_split(
+	host->types[TYPES_KVM] = types_from_btf_file(BTF_FOLDER "kvm", kernel);
+	host->types[TYPES_VENDOR] = types_from_btf_file(
 		host_kernel_is_amd() ? BTF_FOLDER "kvm_amd" : BTF_FOLDER "kvm_intel", kernel);
 	return true;
 }
@@ -115,7 +118,9 @@ struct host_kernel *host_kernel_open(GError **error)
 void host_kernel_drop_types(struct host_kernel *host)
 {
 	for (unsigned i = TYPES_COUNT; i-- > 0;)
-		g_clear_pointer(&host->types[i], btf__free);
+		if (host->types[i])
+			host->types[i]->free(host->types[i]);
+	memset(host->types, 0, sizeof(host->types));
 }
 
 void host_kernel_free(struct host_kernel *host)
@@ -125,63 +130,29 @@ void host_kernel_free(struct host_kernel *host)
 	g_free(host);
 }
 
-static const struct btf_type *find_struct(const struct host_kernel *host, const char *name,
-					  const struct btf **types)
+static uint64_t find_struct(const struct host_kernel *host, const char *name, struct types **types)
 {
-	for (unsigned i = 0; i < TYPES_COUNT; i++) {
-		int id = host->types[i] ?
-				 btf__find_by_name_kind(host->types[i], name, BTF_KIND_STRUCT) :
-				 -1;
+	uint64_t type = 0;
 
-		*types = host->types[i];
-		if (id > 0)
-			return btf__type_by_id(*types, (uint32_t)id);
-	}
-	return NULL;
-}
-
-/* Returns the member's type, or NULL. A struct or union with no name lends its members. */
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the kernel's own types
-static const struct btf_type *find_member(const struct btf *types, const struct btf_type *outer,
-					  const char *name, uint64_t *offset)
-{
-	for (unsigned i = 0; btf_is_composite(outer) && i < btf_vlen(outer); i++) {
-		const struct btf_member *member = btf_members(outer) + i;
-		const char *own = btf__name_by_offset(types, member->name_off);
-		const struct btf_type *type =
-			btf__type_by_id(types, (uint32_t)btf__resolve_type(types, member->type));
-
-		if (!type || btf_member_bitfield_size(outer, i))
-			continue;
-		if (*own ? strcmp(own, name) == 0 :
-			   (type = find_member(types, type, name, offset)) != NULL) {
-			*offset += btf_member_bit_offset(outer, i) / 8;
-			return type;
-		}
-	}
-	return NULL;
+	for (unsigned i = 0; !type && i < TYPES_COUNT; i++)
+		if ((*types = host->types[i]))
+			type = (*types)->find_struct(*types, name);
+	return type;
 }
 
 uint64_t host_kernel_offset(const struct host_kernel *host, const char *path)
 {
-	g_auto(GStrv) names = g_strsplit(path, ".", -1);
-	const struct btf *types;
-	const struct btf_type *type = find_struct(host, *names, &types);
-	uint64_t offset = 0;
+	g_auto(GStrv) names = g_strsplit(path, ".", 2);
+	struct types *types;
+	uint64_t type = find_struct(host, names[0], &types);
 
-	for (char **name = names + 1; type && *name; name++)
-		type = find_member(types, type, *name, &offset);
-	return type ? offset : HOST_KERNEL_ABSENT;
+	return types_offset(types, type, names[1]);
 }
 
 GStrv host_kernel_members(const struct host_kernel *host, const char *name)
 {
-	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
-	const struct btf *types;
-	const struct btf_type *type = find_struct(host, name, &types);
+	struct types *types;
+	uint64_t type = find_struct(host, name, &types);
 
-	for (unsigned i = 0; type && i < btf_vlen(type); i++)
-		g_strv_builder_add(names,
-				   btf__name_by_offset(types, btf_members(type)[i].name_off));
-	return g_strv_builder_end(names);
+	return types_btf_members(types, type);
 }

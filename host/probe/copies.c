@@ -71,7 +71,7 @@ static void survey_code(struct survey *survey, const struct code *code, guint fi
 {
 	g_autoptr(GHashTable) callers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
 							      (GDestroyNotify)g_hash_table_unref);
-	g_autofree char *path = debug_file_find(code, search);
+	OWNED(units) units = debug_file_open(code, search, NULL);
 	g_autoptr(GPtrArray) own = g_ptr_array_new();
 	bool is_known;
 
@@ -85,7 +85,7 @@ static void survey_code(struct survey *survey, const struct code *code, guint fi
 				    stem_of(symtab_function_name(code->symtab, site->function)),
 				    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
 	}
-	is_known = inlined_find_callers(path, callers);
+	is_known = inlined_find_callers(units, callers);
 	if (!is_known)
 		find_split(code->symtab, callers);
 	for (guint i = 0; i < own->len; i++) {

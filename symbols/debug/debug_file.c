@@ -183,3 +183,19 @@ char *debug_file_find(const struct code *code, const struct debug_search *search
 		return found;
 	return debug_cache_find(code) ?: debug_file_accept(code, ask_debuginfod(code->build_id));
 }
+
+/* A build may remove or replace its .dwo files, and leave the program. The cache has them still. */
+struct units *debug_file_open(const struct code *code, const struct debug_search *search,
+			      char **path)
+{
+	g_autofree char *found = debug_file_find(code, search);
+	OWNED(units) units = units_open(found);
+	size_t lacking = units ? units_count_lacking(units) : 0;
+	g_autofree char *copy = lacking ? debug_cache_find(code) : NULL;
+	OWNED(units) copied = units_open(copy);
+	bool prefers_copy = copied && units_count_lacking(copied) < lacking;
+
+	if (path)
+		*path = g_strdup(prefers_copy ? copy : found);
+	return prefers_copy ? g_steal_pointer(&copied) : g_steal_pointer(&units);
+}

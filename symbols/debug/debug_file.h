@@ -6,6 +6,7 @@
 
 #include "base/elf_file.h"
 #include "symbols/debug/code.h"
+#include "symbols/debug/units.h"
 
 #define DEBUG_ROOT "/usr/lib/debug"
 
@@ -26,3 +27,7 @@ char *debug_file_find(const struct code *code, const struct debug_search *search
 
 /* The same for a user's file, of which only the symbols are wanted. */
 char *debug_file_find_symbols(const struct code *code, const struct debug_search *search);
+
+/* Finds the DWARF of @code and opens it; or NULL. Puts the file's name in @path, unless NULL. */
+struct units *debug_file_open(const struct code *code, const struct debug_search *search,
+			      char **path);

@@ -2,7 +2,6 @@
 
 #include <dwarf.h>
 
-#include "symbols/debug/units.h"
 #include "symbols/image/elf_symbols.h"
 
 #define MAX_DEPTH 128
@@ -76,11 +75,9 @@ static bool refers_to_other_units(Dwarf_Die *unit)
 /* GCC may inline f.part.N into f again, and gives that call the line on which f is defined. */
 static bool is_own_part(Dwarf_Die *copy, Dwarf_Die *parent)
 {
-	Dwarf_Attribute attribute;
-	Dwarf_Word call_line = 0;
+	Dwarf_Word call_line = unit_number(copy, DW_AT_call_line);
 	int line = 0;
 
-	dwarf_formudata(dwarf_attr(copy, DW_AT_call_line, &attribute), &call_line);
 	dwarf_decl_line(copy, &line);
 	return strcmp(symbol_of(copy), symbol_of(parent)) == 0 &&
 	       (!call_line || call_line == (Dwarf_Word)line);
@@ -116,10 +113,8 @@ static void find_copies(Dwarf_Die *scope, struct place_in_tree place, GHashTable
 	}
 }
 
-bool inlined_find_callers(const char *path, GHashTable *callers)
+bool inlined_find_callers(const struct units *units, GHashTable *callers)
 {
-	OWNED(units) units = units_open(path);
-
 	for (Dwarf_Die unit = { 0 }; units && units_next(units, &unit);) {
 		Dwarf_Die contents = unit_contents(&unit);
 

@@ -1,4 +1,5 @@
 sources += files(
+  'btf.c',
   'code.c',
   'debug_cache.c',
   'debug_file.c',
@@ -12,11 +13,10 @@ sources += files(
   'plt.c',
   'program_file.c',
   'program_symbols.c',
-  'prototypes_btf.c',
   'prototypes_dwarf.c',
   'source.c',
   'source_text.c',
-  'types_btf.c',
+  'types.c',
   'types_dwarf.c',
   'unit_files.c',
   'units.c',

@@ -23,15 +23,6 @@ static bool type_of(Dwarf_Die *die, Dwarf_Die *type)
 	return dwarf_formref_die(dwarf_attr_integrate(die, DW_AT_type, &attribute), type);
 }
 
-static Dwarf_Word number_of(Dwarf_Die *die, unsigned name)
-{
-	Dwarf_Attribute attribute;
-	Dwarf_Word number = 0;
-
-	dwarf_formudata(dwarf_attr(die, name, &attribute), &number);
-	return number;
-}
-
 static bool is_composite(Dwarf_Die *type)
 {
 	return dwarf_tag(type) == DW_TAG_structure_type || dwarf_tag(type) == DW_TAG_union_type;
@@ -48,14 +39,14 @@ static bool has_unaligned_member(Dwarf_Die *composite)
 		    !is_composite(&type) && dwarf_tag(&type) != DW_TAG_array_type &&
 		    !dwarf_hasattr(&member, DW_AT_bit_size) &&
 		    dwarf_aggregate_size(&type, &size) == 0 && size &&
-		    number_of(&member, DW_AT_data_member_location) % size)
+		    unit_number(&member, DW_AT_data_member_location) % size)
 			return true;
 	return false;
 }
 
 static enum parameter_kind kind_of(Dwarf_Die *type)
 {
-	Dwarf_Word encoding = number_of(type, DW_AT_encoding);
+	Dwarf_Word encoding = unit_number(type, DW_AT_encoding);
 
 	if (is_composite(type))
 		return PARAMETER_STRUCT;
@@ -105,7 +96,7 @@ static bool find(struct prototypes *prototypes, const char *function, struct pro
 		if (dwarf_tag(&child) == DW_TAG_formal_parameter)
 			prototype->parameters[prototype->count++] = describe(&child);
 	/* clang says so where it has dropped an argument or the result. */
-	return number_of(die, DW_AT_calling_convention) != DW_CC_nocall;
+	return unit_number(die, DW_AT_calling_convention) != DW_CC_nocall;
 }
 
 static void free_prototypes(struct prototypes *prototypes)
@@ -150,8 +141,7 @@ static void index_unit(struct dwarf_prototypes *prototypes, Dwarf_Die *unit)
 
 struct prototypes *prototypes_from_dwarf(const struct code *code, const struct debug_search *search)
 {
-	g_autofree char *path = debug_file_find(code, search);
-	struct units *units = units_open(path);
+	struct units *units = debug_file_open(code, search, NULL);
 	struct dwarf_prototypes *prototypes;
 
 	if (!units)

@@ -44,25 +44,10 @@ static void index_functions(struct source *source)
 	}
 }
 
-/* A build may remove or replace the .dwo files, and leave the program. */
-static void prefer_whole_copy(struct source *source)
-{
-	size_t lacking = units_count_lacking(source->units);
-	g_autofree char *path = lacking ? debug_cache_find(source->code) : NULL;
-	OWNED(units) units = units_open(path);
-
-	if (!units || units_count_lacking(units) >= lacking)
-		return;
-	units_free(source->units);
-	g_free(source->path);
-	source->units = g_steal_pointer(&units);
-	source->path = g_steal_pointer(&path);
-}
-
 struct source *source_open(const struct code *code, const struct debug_search *search)
 {
-	g_autofree char *path = debug_file_find(code, search);
-	struct units *units = units_open(path);
+	g_autofree char *path = NULL;
+	struct units *units = debug_file_open(code, search, &path);
 	struct source *source;
 
 	if (!units)
@@ -71,7 +56,6 @@ struct source *source_open(const struct code *code, const struct debug_search *s
 	source->code = code;
 	source->path = g_steal_pointer(&path);
 	source->units = units;
-	prefer_whole_copy(source);
 	source->functions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
 	source->children = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
@@ -152,24 +136,15 @@ static bool find_child(struct source *source, Dwarf_Die *scope, Dwarf_Addr pc, D
 	return false;
 }
 
-static Dwarf_Word number_attribute(Dwarf_Die *die, unsigned name)
-{
-	Dwarf_Attribute attribute;
-	Dwarf_Word value = 0;
-
-	dwarf_formudata(dwarf_attr(die, name, &attribute), &value);
-	return value;
-}
-
 static void set_call_site(struct source_frame *frame, Dwarf_Die *unit, Dwarf_Die *inlined)
 {
 	Dwarf_Files *files;
 
-	frame->line = (int)number_attribute(inlined, DW_AT_call_line);
-	frame->file = dwarf_getsrcfiles(unit, &files, NULL) == 0 ?
-			      dwarf_filesrc(files, number_attribute(inlined, DW_AT_call_file), NULL,
-					    NULL) :
-			      NULL;
+	frame->line = (int)unit_number(inlined, DW_AT_call_line);
+	frame->file =
+		dwarf_getsrcfiles(unit, &files, NULL) == 0 ?
+			dwarf_filesrc(files, unit_number(inlined, DW_AT_call_file), NULL, NULL) :
+			NULL;
 }
 
 unsigned source_lookup(struct source *source, uint64_t address,

@@ -14,9 +14,21 @@ struct types {
 	void (*free)(struct types *types);
 };
 
-/* Anonymous members nest no deeper than this in a true kernel. */
-#define TYPES_MAX_NESTING 6
+/* Bounds on the search for one member, which no true kernel reaches. */
+#define TYPES_MAX_NESTING 6 /* of anonymous members */
+#define TYPES_MAX_MEMBERS 100000
+
+#define TYPES_NO_OFFSET UINT64_MAX
 
 /* Each is NULL if its input has no types. */
 struct types *types_from_btf(struct bytes btf);
 struct types *types_from_dwarf(const char *vmlinux_path);
+
+/* A file of raw BTF. A module's builds on @kernel, an earlier result that must outlive it. */
+struct types *types_from_btf_file(const char *path, struct types *kernel);
+
+/* The offset in @type of @path, such as "mem.0.base", where a number is an array's index. */
+uint64_t types_offset(struct types *types, uint64_t type, const char *path);
+
+/* The names of the members of the struct @type, which is from BTF. None if it is 0. */
+GStrv types_btf_members(struct types *types, uint64_t type);

@@ -54,8 +54,6 @@ static uint64_t search(struct types *types, uint64_t handle, const char *name, u
 	do {
 		const char *member_name = dwarf_diename(&member);
 		uint64_t found = g_strcmp0(member_name, name) == 0 ? type_of(&member) : 0;
-		Dwarf_Attribute attribute;
-		Dwarf_Word location = 0;
 
 		if (!*budget)
 			break;
@@ -63,9 +61,7 @@ static uint64_t search(struct types *types, uint64_t handle, const char *name, u
 		if (!member_name && dwarf_tag(&member) == DW_TAG_member)
 			found = search(types, type_of(&member), name, offset, depth + 1, budget);
 		if (found) {
-			dwarf_formudata(dwarf_attr(&member, DW_AT_data_member_location, &attribute),
-					&location);
-			*offset += location;
+			*offset += unit_number(&member, DW_AT_data_member_location);
 			return found;
 		}
 	} while (dwarf_siblingof(&member, &member) == 0);
@@ -74,7 +70,7 @@ static uint64_t search(struct types *types, uint64_t handle, const char *name, u
 
 static uint64_t find_member(struct types *types, uint64_t type, const char *name, uint64_t *offset)
 {
-	unsigned budget = 100000;
+	unsigned budget = TYPES_MAX_MEMBERS;
 
 	return search(types, type, name, offset, 0, &budget);
 }

@@ -131,3 +131,12 @@ const char *unit_string(Dwarf_Die *unit, unsigned attribute)
 
 	return dwarf_formstring(dwarf_attr(unit, attribute, &found));
 }
+
+Dwarf_Word unit_number(Dwarf_Die *die, unsigned attribute)
+{
+	Dwarf_Attribute found;
+	Dwarf_Word number = 0;
+
+	dwarf_formudata(dwarf_attr(die, attribute, &found), &number);
+	return number;
+}

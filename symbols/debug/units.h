@@ -35,8 +35,9 @@ const char *unit_split_name(Dwarf_Die *unit);
 /* Whether it is split, and its .dwo file is gone or of another build. */
 bool unit_lacks_contents(Dwarf_Die *unit);
 
-/* How many units lack them. */
+/* How many units are split and have lost their .dwo file. */
 size_t units_count_lacking(const struct units *units);
 
-/* NULL if it lacks that attribute. */
+/* An attribute of a unit, or of an entry in one. NULL or 0 if it has none. */
 const char *unit_string(Dwarf_Die *unit, unsigned attribute);
+Dwarf_Word unit_number(Dwarf_Die *die, unsigned attribute);

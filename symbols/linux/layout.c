@@ -153,22 +153,8 @@ static const char *const variable_names[VARIABLE_COUNT] = {
 	[VARIABLE_COUNTED_ENABLE] = "_local_interrupt_enable",
 };
 
-static uint64_t follow_path(struct types *types, uint64_t type, const char *path)
-{
-	g_auto(GStrv) steps = g_strsplit(path, ".", -1);
-	uint64_t offset = 0;
-
-	for (char **step = steps; *step && type; step++) {
-		uint64_t size = 0;
-
-		if (g_ascii_isdigit(**step))
-			type = types->array_element(types, type, &size);
-		else
-			type = types->find_member(types, type, *step, &offset);
-		offset += size * g_ascii_strtoull(*step, NULL, 10);
-	}
-	return type ? offset : LAYOUT_UNKNOWN;
-}
+_Static_assert(LAYOUT_UNKNOWN == TYPES_NO_OFFSET,
+	       "the result of types_offset() is stored as it is");
 
 static void load_fields(struct layout *layout, struct types *types)
 {
@@ -177,9 +163,9 @@ static void load_fields(struct layout *layout, struct types *types)
 	for (size_t i = 0; i < FIELD_COUNT; i++) {
 		if (i == 0 || strcmp(fields[i].type, fields[i - 1].type) != 0)
 			type = types->find_struct(types, fields[i].type);
-		layout->fields[i] = follow_path(types, type, fields[i].paths[0]);
+		layout->fields[i] = types_offset(types, type, fields[i].paths[0]);
 		if (layout->fields[i] == LAYOUT_UNKNOWN && fields[i].paths[1])
-			layout->fields[i] = follow_path(types, type, fields[i].paths[1]);
+			layout->fields[i] = types_offset(types, type, fields[i].paths[1]);
 	}
 }
 

@@ -1,0 +1,257 @@
+/* BTF, through libbpf: the source of both the types of types.h and the prototypes of prototypes.h.
+ */
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+
+#include "base/file.h"
+#include "symbols/debug/prototypes.h"
+#include "symbols/debug/types.h"
+
+struct btf_reader {
+	union {
+		struct types types;
+		struct prototypes prototypes;
+	};
+	struct btf *btf;
+	GHashTable *index; /* for prototypes: a function's name to its type */
+};
+
+static struct btf_reader *self(void *source)
+{
+	return source;
+}
+
+static struct btf *parse(struct bytes btf)
+{
+	libbpf_set_print(NULL);
+	return btf.size && btf.size <= UINT32_MAX ? btf__new(btf.data, (uint32_t)btf.size) : NULL;
+}
+
+/* Looks through typedefs and qualifiers. */
+static const struct btf_type *resolve(const struct btf *btf, uint64_t type)
+{
+	int id = btf__resolve_type(btf, (uint32_t)type);
+
+	return id > 0 ? btf__type_by_id(btf, (uint32_t)id) : NULL;
+}
+
+static uint64_t find_struct(struct types *types, const char *name)
+{
+	int id = btf__find_by_name_kind(self(types)->btf, name, BTF_KIND_STRUCT);
+
+	return id > 0 ? (uint64_t)id : 0;
+}
+
+static uint64_t search(const struct btf *btf, uint64_t id, const char *name, uint64_t *offset,
+		       unsigned depth, unsigned *budget)
+{
+	const struct btf_type *type = resolve(btf, id);
+
+	if (!type || !btf_is_composite(type) || depth > TYPES_MAX_NESTING)
+		return 0;
+	for (uint32_t i = 0; i < btf_vlen(type) && *budget; i++) {
+		const struct btf_member *member = btf_members(type) + i;
+		const char *member_name = btf__name_by_offset(btf, member->name_off) ?: "";
+		uint64_t found = strcmp(member_name, name) == 0 ? member->type : 0;
+
+		--*budget;
+		if (!*member_name)
+			found = search(btf, member->type, name, offset, depth + 1, budget);
+		/* A bit field has no offset in bytes. */
+		if (found && !btf_member_bitfield_size(type, i)) {
+			*offset += btf_member_bit_offset(type, i) / 8;
+			return found;
+		}
+	}
+	return 0;
+}
+
+static uint64_t find_member(struct types *types, uint64_t type, const char *name, uint64_t *offset)
+{
+	unsigned budget = TYPES_MAX_MEMBERS;
+
+	return search(self(types)->btf, type, name, offset, 0, &budget);
+}
+
+static uint64_t array_element(struct types *types, uint64_t id, uint64_t *element_size)
+{
+	const struct btf_type *type = resolve(self(types)->btf, id);
+	int64_t size;
+
+	if (!type || !btf_is_array(type))
+		return 0;
+	size = btf__resolve_size(self(types)->btf, btf_array(type)->type);
+	*element_size = (uint64_t)size;
+	return size > 0 ? btf_array(type)->type : 0;
+}
+
+static bool find_percpu(struct types *types, const char *name, uint64_t *address)
+{
+	const struct btf *btf = self(types)->btf;
+	int id = btf__find_by_name_kind(btf, ".data..percpu", BTF_KIND_DATASEC);
+	const struct btf_type *section = id > 0 ? btf__type_by_id(btf, (uint32_t)id) : NULL;
+
+	for (uint32_t i = 0; section && i < btf_vlen(section); i++) {
+		const struct btf_var_secinfo *place = btf_var_secinfos(section) + i;
+		const struct btf_type *variable = btf__type_by_id(btf, place->type);
+
+		if (variable &&
+		    g_strcmp0(btf__name_by_offset(btf, variable->name_off), name) == 0) {
+			*address = place->offset;
+			return true;
+		}
+	}
+	return false;
+}
+
+static void free_types(struct types *types)
+{
+	btf__free(self(types)->btf);
+	g_free(types);
+}
+
+/* Takes @btf over, which may be NULL. */
+static struct types *types_of(struct btf *btf)
+{
+	struct btf_reader reader = {
+		.types = { find_struct, find_member, array_element, find_percpu, free_types },
+		.btf = btf,
+	};
+
+	return btf ? g_memdup2(&reader, sizeof(reader)) : NULL;
+}
+
+struct types *types_from_btf(struct bytes btf)
+{
+	return types_of(parse(btf));
+}
+
+struct types *types_from_btf_file(const char *path, struct types *kernel)
+{
+	libbpf_set_print(NULL);
+	return types_of(btf__parse_raw_split(path, kernel ? self(kernel)->btf : NULL));
+}
+
+GStrv types_btf_members(struct types *types, uint64_t type)
+{
+	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+	const struct btf *btf = type ? self(types)->btf : NULL;
+	const struct btf_type *found = btf ? resolve(btf, type) : NULL;
+
+	for (uint32_t i = 0; found && i < btf_vlen(found); i++)
+		g_strv_builder_add(names, btf__name_by_offset(btf, btf_members(found)[i].name_off));
+	return g_strv_builder_end(names);
+}
+
+static bool has_unaligned_member(const struct btf *btf, const struct btf_type *composite)
+{
+	for (uint32_t i = 0; i < btf_vlen(composite); i++) {
+		const struct btf_type *member = resolve(btf, btf_members(composite)[i].type);
+		int64_t size = btf__resolve_size(btf, btf_members(composite)[i].type);
+
+		if (member && !btf_is_composite(member) && !btf_is_array(member) && size > 0 &&
+		    !btf_member_bitfield_size(composite, i) &&
+		    btf_member_bit_offset(composite, i) / 8 % size)
+			return true;
+	}
+	return false;
+}
+
+static struct parameter describe_pointer(const struct btf *btf, const struct btf_type *pointer)
+{
+	const struct btf_type *qualified = btf__type_by_id(btf, pointer->type),
+			      *target = resolve(btf, pointer->type);
+
+	/* clang keeps "__user" as a tag, which comes before the qualifier. */
+	if (qualified && btf_is_type_tag(qualified))
+		qualified = btf__type_by_id(btf, qualified->type);
+	return (struct parameter){
+		.kind = PARAMETER_POINTER,
+		.size = sizeof(uint64_t),
+		.target = target ? btf__name_by_offset(btf, target->name_off) : NULL,
+		.target_is_const = qualified && btf_is_const(qualified),
+	};
+}
+
+static struct parameter describe(const struct btf *btf, uint32_t id)
+{
+	const struct btf_type *type = resolve(btf, id);
+	struct parameter parameter = { .size = type ? type->size : 0 };
+
+	if (!type)
+		parameter.kind = id ? PARAMETER_UNKNOWN : PARAMETER_VOID;
+	else if (btf_is_ptr(type))
+		return describe_pointer(btf, type);
+	else if (btf_is_composite(type))
+		parameter.kind = PARAMETER_STRUCT;
+	else if (btf_is_int(type) && !(btf_int_encoding(type) & BTF_INT_SIGNED))
+		parameter.kind = PARAMETER_UNSIGNED;
+	else if (btf_is_int(type) || btf_is_any_enum(type))
+		parameter.kind = PARAMETER_SIGNED;
+	parameter.is_unaligned =
+		parameter.kind == PARAMETER_STRUCT && has_unaligned_member(btf, type);
+	return parameter;
+}
+
+static bool find_prototype(struct prototypes *prototypes, const char *function,
+			   struct prototype *prototype)
+{
+	const struct btf *btf = self(prototypes)->btf;
+	uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(self(prototypes)->index, function));
+	const struct btf_type *type = id ? btf__type_by_id(btf, id) : NULL;
+
+	if (!type || !btf_is_func_proto(type))
+		return false;
+	prototype->result = describe(btf, type->type);
+	prototype->count = MIN(btf_vlen(type), PROTOTYPE_MAX_PARAMETERS);
+	for (unsigned i = 0; i < prototype->count; i++) {
+		prototype->parameters[i] = describe(btf, btf_params(type)[i].type);
+		prototype->parameters[i].name =
+			btf__name_by_offset(btf, btf_params(type)[i].name_off);
+	}
+	return true;
+}
+
+static void free_prototypes(struct prototypes *prototypes)
+{
+	g_hash_table_unref(self(prototypes)->index);
+	btf__free(self(prototypes)->btf);
+	g_free(prototypes);
+}
+
+/* Takes @btf over, which may be NULL. */
+static struct prototypes *index_functions(struct btf *btf, uint32_t first_id)
+{
+	struct btf_reader *reader;
+
+	if (!btf)
+		return NULL;
+	reader = g_new(struct btf_reader, 1);
+	*reader = (struct btf_reader){ .prototypes = { find_prototype, free_prototypes },
+				       .btf = btf,
+				       .index = g_hash_table_new(g_str_hash, g_str_equal) };
+	for (uint32_t id = first_id; id < btf__type_cnt(btf); id++) {
+		const struct btf_type *type = btf__type_by_id(btf, id);
+		const char *name =
+			btf_is_func(type) ? btf__name_by_offset(btf, type->name_off) : NULL;
+
+		if (name)
+			prototypes_index(reader->index, name, type->type);
+	}
+	return &reader->prototypes;
+}
+
+struct prototypes *prototypes_from_btf(struct bytes btf)
+{
+	return index_functions(parse(btf), 1);
+}
+
+struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, struct bytes btf)
+{
+	/* libbpf before 1.4 declares btf__new_split(), but does not export it. */
+	OWNED_FD fd = file_in_memory("btf", btf, NULL);
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+
+	return index_functions(btf__parse_raw_split(path, self(kernel)->btf),
+			       btf__type_cnt(self(kernel)->btf));
+}
