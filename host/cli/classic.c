@@ -3,21 +3,13 @@
 #include "base/error.h"
 #include "symbols/image/elf_symbols.h"
 #include "symbols/image/foreign.h"
-#include "symbols/image/locate.h"
 
 static struct kernel *load_image(const char *image, const char *map, GError **error)
 {
 	g_autoptr(GError) not_linux = NULL;
-	struct kernel_files files = { 0 };
-	struct kernel *kernel = NULL;
+	struct kernel *kernel = cli_load_kernel(image, NULL, map, &not_linux);
 	OWNED(elf_file) elf = NULL;
 
-	if (locate_kernel(&files, image, NULL, &not_linux))
-		kernel = kernel_load(&(struct kernel_sources){ .image = files.image,
-							       .vmlinux = files.vmlinux,
-							       .map = map },
-				     &not_linux);
-	kernel_files_clear(&files);
 	if (kernel)
 		return kernel;
 	elf = map ? NULL : elf_symbols_open(image);

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "host/output/destination.h"
 #include "host/report/report.h"
+#include "symbols/image/locate.h"
 
 static void drop_argument(char **arguments, guint index)
 {
@@ -133,6 +134,19 @@ bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GErro
 			    text);
 	*bytes = align_up((uint64_t)size, MIB);
 	return true;
+}
+
+struct kernel *cli_load_kernel(const char *path, const char *vmlinux, const char *map,
+			       GError **error)
+{
+	struct kernel_files files;
+	struct kernel *kernel = NULL;
+
+	if (locate_kernel(&files, path, vmlinux, error))
+		kernel = kernel_load(
+			&(struct kernel_sources){ files.image, files.vmlinux, .map = map }, error);
+	kernel_files_clear(&files);
+	return kernel;
 }
 
 void cli_say(const char *format, ...)

@@ -70,6 +70,10 @@ bool cli_parse_share(const char *option, const char *text, double most_percent, 
 		     GError **error);
 bool cli_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error);
 
+/* Loads a kernel from an image, a build tree or a package. @vmlinux and @map may be NULL. */
+struct kernel *cli_load_kernel(const char *path, const char *vmlinux, const char *map,
+			       GError **error);
+
 /* Prints a message to standard error, escaped. */
 G_GNUC_PRINTF(1, 2) void cli_say(const char *format, ...);
 void cli_say_all(const GPtrArray *messages);

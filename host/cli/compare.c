@@ -39,8 +39,8 @@ static void explain_wait(struct runs *runs, struct verdict *verdict,
 	if (add_recordings(options, waits, &failed, NULL))
 		verdict_explain_wait(verdict, g_steal_pointer(&waits));
 	else
-		runs_warn(runs, g_strdup("to name the longer wait, add off-cpu to the events that "
-					 "are recorded"));
+		runs_warn(runs,
+			  "to name the longer wait, add off-cpu to the events that are recorded");
 }
 
 static struct verdict *judge_recordings(const struct compare_options *options, struct runs *runs,
@@ -59,18 +59,14 @@ static struct verdict *judge_recordings(const struct compare_options *options, s
 static char *sum_inputs(char **record, GError **error)
 {
 	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
-	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_autofree char *qemu = g_find_program_in_path(QEMU_PROGRAM);
 	OWNED(record_options) options = NULL;
-	g_auto(GStrv) words = NULL;
+	g_auto(GStrv) words = g_strdupv(record);
 
 	for (char **word = record; *word; word++)
 		g_checksum_update(sum, (const guchar *)*word, (gssize)strlen(*word) + 1);
 	fingerprint_add_file(sum, "/proc/self/exe");
 	fingerprint_add_file(sum, qemu);
-	g_strv_builder_add(builder, cli_record.name);
-	g_strv_builder_addv(builder, (const char **)record);
-	words = g_strv_builder_end(builder);
 	options = record_options_parse(&cli_record, NULL, &words, error);
 	return options && fingerprint_add_boot(sum, options->run.kernel, &options->run.launch,
 					       error) ?

@@ -142,6 +142,7 @@ static char **record_arguments(const struct compare_options *options, enum side 
 	char **kernels = options->given.kernels, **append = options->given.append;
 	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
 
+	g_strv_builder_add(words, cli_record.name);
 	add_values(words, "kernel", (char *[]){ kernels[side] ?: kernels[SIDE_BASE], NULL });
 	if (append && (append[1] || !append_is_bases || side == SIDE_BASE))
 		add_values(words, "append", (char *[]){ append[side] ?: append[SIDE_BASE], NULL });

@@ -12,7 +12,7 @@
 
 struct compare_options {
 	char **recordings[SIDE_COUNT]; /* or: */
-	char **record[SIDE_COUNT];     /* the arguments of record for a run of that side */
+	char **record[SIDE_COUNT];     /* "record" and its arguments, for a run of that side */
 	char *folder;
 	uint64_t max_runs, max_time_ns;
 

@@ -12,18 +12,18 @@
 #include "vmm/probe.h"
 
 /* @text is what was found, or the cause and then the fix. */
-static void add_lines(GString *out, const char *word, const char *subject, const char *text)
+static void add_lines(GString *out, const char *word, const char *topic, const char *text)
 {
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 
-	g_string_append_printf(out, "%-4s %-16s %s\n", word, subject, lines[0]);
+	g_string_append_printf(out, "%-4s %-16s %s\n", word, topic, lines[0]);
 	for (char **line = lines + 1; *line; line++)
 		g_string_append_printf(out, "%21s %s\n", "", *line);
 }
 
-static bool add_row(GString *out, const char *subject, bool good, const char *text)
+static bool add_row(GString *out, const char *topic, bool good, const char *text)
 {
-	add_lines(out, good ? "ok" : "no", subject, text);
+	add_lines(out, good ? "ok" : "no", topic, text);
 	return good;
 }
 
@@ -55,12 +55,12 @@ static bool check_kvm(GString *out)
 	return true;
 }
 
-static bool check_program(GString *out, const char *subject, char *(*find)(GError **error))
+static bool check_program(GString *out, const char *topic, char *(*find)(GError **error))
 {
 	g_autoptr(GError) error = NULL;
 	g_autofree char *path = find(&error);
 
-	return add_row(out, subject, path, path ?: error->message);
+	return add_row(out, topic, path, path ?: error->message);
 }
 
 /* Returns how a profile under the emulator is made, or NULL. */
@@ -82,11 +82,11 @@ static const char *check_qemu(GString *out)
 	return "the model's cycles";
 }
 
-static bool check_event(GString *out, const char *subject, const char *name, bool kvm)
+static bool check_event(GString *out, const char *topic, const char *name, bool kvm)
 {
 	g_autofree char *unsupported = event_unsupported_reason(name);
 
-	return add_row(out, subject, kvm && !unsupported,
+	return add_row(out, topic, kvm && !unsupported,
 		       unsupported ?:
 			       kvm ? "can be counted" :
 				     "needs KVM");
@@ -97,7 +97,7 @@ struct findings {
 	unsigned wrong;
 };
 
-static void add_finding(void *context, const char *subject, enum check_outcome outcome,
+static void add_finding(void *context, const char *topic, enum check_outcome outcome,
 			const char *text)
 {
 	static const char *const words[] = {
@@ -106,7 +106,7 @@ static void add_finding(void *context, const char *subject, enum check_outcome o
 	struct findings *findings = context;
 
 	findings->wrong += outcome == CHECK_WRONG;
-	add_lines(findings->out, words[outcome], subject, text);
+	add_lines(findings->out, words[outcome], topic, text);
 }
 
 static int verify(const char *kernel)

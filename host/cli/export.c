@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "host/cli/page.h"
-#include "host/output/destination.h"
 #include "host/report/report.h"
 
 struct export_arguments {
@@ -35,14 +34,6 @@ static bool check_arguments(const struct view *view, const struct export_format 
 	       file_rule_add_output(files, FILE_WRITTEN, "--map-out", given->map, error);
 }
 
-static bool drain(const struct export_job *job, GError **error)
-{
-	bool written = destination_write(job->destination, job->out, error);
-
-	g_string_truncate(job->out, 0);
-	return written;
-}
-
 static bool write_export(struct view *view, const struct export_format *format,
 			 const struct export_arguments *given, GError **error)
 {
@@ -66,7 +57,7 @@ static bool write_export(struct view *view, const struct export_format *format,
 	/* Not every format has room to say what made it. */
 	fputs(header->str, stderr);
 	if (!format->write(&(struct export_job){ profile, view->recordings, &view->options,
-						 header->str, notes->str, out, map, notices, drain,
+						 header->str, notes->str, out, map, notices,
 						 destination, extras ? &extras->html : NULL,
 						 given->full },
 			   error))

@@ -2,7 +2,6 @@
 #include "base/text.h"
 #include "host/cli/cli.h"
 #include "host/event/names.h"
-#include "symbols/image/locate.h"
 #include "symbols/image/tracepoints.h"
 #include "vmm/probe.h"
 
@@ -55,16 +54,9 @@ static void add_tracepoint(struct listing *listing, const char *name)
 
 static bool add_tracepoints(struct listing *listing, const char *image, GError **error)
 {
-	struct kernel_files files = { 0 };
-	OWNED(kernel) kernel =
-		locate_kernel(&files, image, NULL, error) ?
-			kernel_load(&(struct kernel_sources){ .image = files.image,
-							      .vmlinux = files.vmlinux },
-				    error) :
-			NULL;
+	OWNED(kernel) kernel = cli_load_kernel(image, NULL, NULL, error);
 	g_autoptr(GPtrArray) names = kernel ? tracepoints_list(kernel, error) : NULL;
 
-	kernel_files_clear(&files);
 	for (guint i = 0; names && i < names->len; i++)
 		add_tracepoint(listing, names->pdata[i]);
 	return names;

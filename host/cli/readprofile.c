@@ -48,15 +48,9 @@ static bool print_hits(const struct hits *hits, const struct request *request, c
 static struct bytes recorded_code(const void *context, const struct code *code,
 				  const struct function *function)
 {
-	const struct recording *recording = context;
+	const struct function_bytes *bytes = recording_bytes(context, code, function->address);
 
-	for (guint i = 0; i < recording->functions->len; i++) {
-		const struct function_bytes *bytes = recording->functions->pdata[i];
-
-		if (bytes->object == code->region.object && bytes->address == function->address)
-			return (struct bytes){ bytes->data, bytes->size };
-	}
-	return (struct bytes){ 0 };
+	return bytes ? (struct bytes){ bytes->data, bytes->size } : (struct bytes){ 0 };
 }
 
 static void find_last_time(void *last_ns, const struct sample_row *sample)
@@ -75,7 +69,7 @@ static bool print_slices(const struct export_job *job, struct resampler *resampl
 
 	if (options.selection.time)
 		return fail(error, "--interval and --time both choose the times\nLeave one out.");
-	if (!recording_read_samples(recording, find_last_time, &last_ns, error))
+	if (!recording_read_samples(recording, 0, find_last_time, &last_ns, error))
 		return false;
 	slice.options = &options;
 	for (uint64_t i = 0; i < MIN(request->reports, MAX_SLICES) &&
@@ -101,7 +95,6 @@ static bool read_recording(struct request *request, struct view *view, GError **
 	struct export_job job = { .recordings = view->recordings,
 				  .options = &view->options,
 				  .notices = notices };
-	g_autoptr(GString) header = g_string_new(NULL);
 	OWNED(resampler) resampler = NULL;
 	OWNED(profile) profile = NULL;
 	OWNED(hits) hits = NULL;
@@ -116,8 +109,7 @@ static bool read_recording(struct request *request, struct view *view, GError **
 		return false;
 	if (request->info)
 		return print_step(READPROFILE_STEP, error);
-	report_header(header, profile);
-	fputs(header->str, stderr);
+	view_say_header(profile);
 	if (request->map || request->image)
 		cli_say("a recording has its own symbols, so -m and --kernel are not used");
 	request->ticks.step = READPROFILE_STEP;
@@ -254,16 +246,13 @@ static bool read_counters(struct request *request, const struct view *view, GErr
 static bool check_request(struct request *request, char **paths, GError **error)
 {
 	static const char *const orders[] = { "address", "ticks", "load", "name" };
+	const char *usual = g_file_test(DEFAULT_RECORDING, G_FILE_TEST_EXISTS) ? DEFAULT_RECORDING :
+										 PROC_PROFILE;
 	struct ticks_options *ticks = &request->ticks;
 
 	if (g_strv_length(paths) + !!request->path > 1)
 		return fail(error, "readprofile takes one profile");
-	request->path =
-		request->path ?:
-				g_strdup(*paths ?:
-						 g_file_test(DEFAULT_RECORDING, G_FILE_TEST_EXISTS) ?
-						 DEFAULT_RECORDING :
-						 PROC_PROFILE);
+	request->path = request->path ?: g_strdup(*paths ?: usual);
 	while (g_ascii_strcasecmp(request->sort ?: "address", orders[ticks->order]) != 0)
 		if (++ticks->order == G_N_ELEMENTS(orders))
 			return fail(error, "cannot sort by '%s'\nUse address, ticks, load or name.",

@@ -408,13 +408,9 @@ static void add_inputs(struct file_rule *files, const struct record_options *opt
 void record_options_add_inputs(struct file_rule *files, char *const *words)
 {
 	OWNED(record_options) options = g_new0(struct record_options, 1);
-	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-	g_auto(GStrv) arguments = NULL;
+	g_auto(GStrv) arguments = g_strdupv((char **)words);
 
 	describe(options, 0);
-	g_strv_builder_add(builder, cli_record.name);
-	g_strv_builder_addv(builder, (const char **)words);
-	arguments = g_strv_builder_end(builder);
 	if (cli_parse(&cli_record, options->entries, NULL, &arguments, NULL))
 		fill_in(options, &cli_record, arguments);
 	add_inputs(files, options);

@@ -30,7 +30,7 @@ struct record_options *record_options_parse(const struct cli_command *command,
 					    const GOptionEntry *more, char ***arguments,
 					    GError **error);
 
-/* Adds what record would read, were it given @words. */
+/* Adds the files that record would read. @words are its name and its arguments. */
 void record_options_add_inputs(struct file_rule *files, char *const *words);
 
 /* Of count and top. @text is what was given, or NULL. */

@@ -52,11 +52,12 @@ static bool check_views(const struct report_arguments *given, GError **error)
 }
 
 static bool choose_options(const struct report_arguments *given, struct grouping_list *list,
-			   struct report_options *options, GError **error)
+			   struct report_options *options, struct view *view, GError **error)
 {
 	bool chosen = given->flat || given->tree || given->sort || given->callers ||
 		      given->callees || given->boot || given->csv || given->trace ||
 		      wants_stretches(given);
+	const char *sort = given->sort ?: "function";
 	/* A table that was asked for is whole; the default view leaves room for the tree. */
 	uint64_t limit = (chosen && !wants_stretches(given)) || timed_is_asked(&given->timed) ?
 				 0 :
@@ -76,9 +77,11 @@ static bool choose_options(const struct report_arguments *given, struct grouping
 			       error))
 		return false;
 	options->limit = (unsigned)limit;
-	if (given->tui)
-		return grouping_find(given->sort ?: "function", &options->grouping, error);
-	return grouping_find_list(given->sort ?: "function", list, &options->grouping, error);
+	if (given->tui ? !grouping_find(sort, &options->grouping, error) :
+			 !grouping_find_list(sort, list, &options->grouping, error))
+		return false;
+	view->options.grouping = options->grouping;
+	return true;
 }
 
 static void explain_boot(struct profile *profile)
@@ -89,15 +92,6 @@ static void explain_boot(struct profile *profile)
 		return;
 	cli_say("%s", unsupported);
 	g_ptr_array_add(profile->warnings, g_strdup(unsupported));
-}
-
-/* What was lost has no place in the table. */
-static void say_header(const struct profile *profile)
-{
-	g_autoptr(GString) header = g_string_new(NULL);
-
-	report_header(header, profile);
-	fputs(header->str, stderr);
 }
 
 static bool append_event(GString *out, struct view *view, const struct report_options *options,
@@ -118,7 +112,7 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 			&(struct timed_arguments){ .graph = !!(profile->traits & TRAIT_GRAPH) },
 			options->limit, given->json, error);
 	if (given->csv)
-		say_header(profile);
+		view_say_header(profile);
 	if (options->boot)
 		explain_boot(profile);
 	if (given->irqsoff && (profile->event->exact || profile->facts->lacks_guest_state))
@@ -216,13 +210,6 @@ static bool browse(struct view *view, const struct report_arguments *given, GErr
 	return picture && browser_run(picture, NULL, error);
 }
 
-static bool open_view(struct view *view, const struct report_options *options, char **paths,
-		      GError **error)
-{
-	view->options.grouping = options->grouping;
-	return view_open(view, paths, error);
-}
-
 static int run(const struct cli_command *command, char ***arguments)
 {
 	struct report_arguments given = { 0 };
@@ -261,8 +248,8 @@ static int run(const struct cli_command *command, char ***arguments)
 	struct grouping_list list;
 
 	if (cli_parse(command, entries, view->entries, arguments, &error) &&
-	    choose_options(&given, &list, &options, &error) &&
-	    open_view(view, &options, *arguments, &error)) {
+	    choose_options(&given, &list, &options, view, &error) &&
+	    view_open(view, *arguments, &error)) {
 		view->options.selection.counts_steal = given.json;
 		if (given.tui)
 			browse(view, &given, &error);

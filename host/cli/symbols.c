@@ -4,14 +4,10 @@
 #include "base/text.h"
 #include "host/cli/cli.h"
 #include "symbols/image/kernel.h"
-#include "symbols/image/locate.h"
 
-static bool print_symbols(const struct kernel_files *files, const char *map, GError **error)
+static bool print_symbols(const char *path, const char *vmlinux, const char *map, GError **error)
 {
-	OWNED(kernel) kernel = kernel_load(&(struct kernel_sources){ .image = files->image,
-								     .vmlinux = files->vmlinux,
-								     .map = map },
-					   error);
+	OWNED(kernel) kernel = cli_load_kernel(path, vmlinux, map, error);
 	g_autoptr(GString) out = g_string_new(NULL);
 
 	if (!kernel)
@@ -37,17 +33,15 @@ static int run(const struct cli_command *command, char ***arguments)
 			    "Take them from this vmlinux of the same build"),
 		G_OPTION_ENTRY_NULL,
 	};
-	struct kernel_files files = { 0 };
 	g_autoptr(GError) error = NULL;
 
 	if (cli_parse(command, entries, NULL, arguments, &error)) {
 		if (g_strv_length(*arguments) != 1)
 			(void)fail(&error, "symbols takes one kernel image\nFor example: tprof-vm "
 					   "symbols bzImage");
-		else if (locate_kernel(&files, (*arguments)[0], vmlinux, &error))
-			print_symbols(&files, map, &error);
+		else
+			print_symbols((*arguments)[0], vmlinux, map, &error);
 	}
-	kernel_files_clear(&files);
 	cli_free_options(entries);
 	return cli_finish(error);
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "host/profile/fields.h"
 #include "host/profile/sources.h"
+#include "host/report/report.h"
 #include "symbols/image/elf_symbols.h"
 #include "symbols/image/locate.h"
 
@@ -180,4 +181,12 @@ struct profile *view_profile(struct view *view, GError **error)
 	warn_of_other_builds(view, profile);
 	cli_say_all(profile->warnings);
 	return g_steal_pointer(&profile);
+}
+
+void view_say_header(const struct profile *profile)
+{
+	g_autoptr(GString) header = g_string_new(NULL);
+
+	report_header(header, profile);
+	fputs(header->str, stderr);
 }

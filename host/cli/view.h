@@ -28,5 +28,8 @@ bool view_open(struct view *view, char **paths, GError **error);
 /* Sums the open recordings, and prints their warnings. */
 struct profile *view_profile(struct view *view, GError **error);
 
+/* Prints what made @profile to standard error, for an output that has no room for it. */
+void view_say_header(const struct profile *profile);
+
 /* What an open view reads, for a command to check its outputs against. */
 struct file_rule *view_files(const struct view *view);

@@ -26,6 +26,7 @@ const char *budget_measure_name(enum budget_measure measure)
 static void clear_budget(void *budget)
 {
 	g_free(((struct budget *)budget)->function);
+	g_free(((struct budget *)budget)->stem);
 }
 
 static bool parse_measure(const char *text, struct budget *budget)
@@ -69,6 +70,7 @@ static bool parse_line(const char *line, struct budget *budget)
 	if (!parse_measure(parts[2], budget) || !parse_limit(limit, budget))
 		return false;
 	budget->function = g_strdup(parts[1]);
+	budget->stem = g_strndup(parts[1], demangle_stem_length(parts[1]));
 	return true;
 }
 
@@ -151,24 +153,17 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 		    nearest.name, nearest.name[0] ? "'?" : "It may have been inlined or renamed.");
 }
 
-/* The copies of a function are one here, so the name of one stands for all. */
-static char *folded_name(const struct budget *budget)
-{
-	return g_strndup(budget->function, demangle_stem_length(budget->function));
-}
-
 /* A count of part of the run would keep any budget. */
 static bool check_probed_throughout(const struct budget *budget, const struct run_facts *facts,
 				    GError **error)
 {
 	const GArray *skipped = facts->probes.skipped;
-	g_autofree char *name = folded_name(budget);
 
 	for (guint i = 0; budget->measure >= BUDGET_CALLS && i < skipped->len; i++) {
 		const struct skipped_function *site =
 			&g_array_index(skipped, struct skipped_function, i);
 
-		if (demangle_is_named(site->name, name))
+		if (demangle_is_named(site->name, budget->stem))
 			return fail(error, "not all calls of '%s' were counted: %s",
 				    budget->function, site->reason);
 	}
@@ -207,14 +202,13 @@ static void bound_share(struct budget *budget, const struct profile *profile, ui
 static bool measure(struct budget *budget, const struct profile *profile, GError **error)
 {
 	struct tally busy = runs_busy(profile);
-	g_autofree char *name = folded_name(budget);
 	uint64_t sum = 0, self = 0;
 	bool counted = false;
 
 	for (guint i = 0; i < profile->functions->len; i++) {
 		const struct profile_function *function = profile->functions->pdata[i];
 
-		if (!profile_function_is(function, name))
+		if (!profile_function_is(function, budget->stem))
 			continue;
 		sum += budget->measure == BUDGET_CALLS ? function->calls :
 		       budget->measure == BUDGET_SELF  ? function->self.weight :
@@ -243,14 +237,13 @@ static bool measure(struct budget *budget, const struct profile *profile, GError
 static bool measure_duration(struct budget *budget, const struct durations *durations,
 			     GError **error)
 {
-	g_autofree char *name = folded_name(budget);
 	bool timed = false;
 
 	for (guint i = 0; i < durations->rows->len; i++) {
 		const struct duration_row *row = durations->rows->pdata[i];
 		uint64_t ns;
 
-		if (!demangle_is_named(row->symbol, name))
+		if (!demangle_is_named(row->symbol, budget->stem))
 			continue;
 		ns = duration_percentile(row, budget->percentile);
 		budget->value = MAX(budget->value, (double)ns);

@@ -27,6 +27,7 @@ enum budget_basis {
 
 struct budget {
 	char *function;
+	char *stem; /* @function without a suffix such as ".isra.0": all its copies count as one */
 	enum budget_measure measure;
 	double limit;	   /* in percent, calls or nanoseconds */
 	double percentile; /* of a duration */

@@ -43,25 +43,14 @@ struct cost change_test_cost(const struct change_test *test, unsigned index, uin
 	return runs_cost(change_test_run(test, index), id);
 }
 
-double change_low(const struct change_test *test, double alpha)
+struct change_bounds change_bounds(const struct change_test *test, double alpha)
 {
-	double low = test->rank ? rank_test_low(test->rank, alpha) :
-				  test->student.shift - student_test_margin(&test->student, alpha);
+	double margin = test->rank ? INFINITY : student_test_margin(&test->student, alpha);
+	double low = test->rank ? rank_test_low(test->rank, alpha) : test->student.shift - margin;
+	double high = test->rank ? rank_test_high(test->rank, alpha) : test->student.shift + margin;
 
-	return low - test->allowance;
-}
-
-double change_high(const struct change_test *test, double alpha)
-{
-	double high = test->rank ? rank_test_high(test->rank, alpha) :
-				   test->student.shift + student_test_margin(&test->student, alpha);
-
-	return high + test->allowance;
-}
-
-bool change_is_settled(const struct change_test *test, double alpha)
-{
-	return !test->rank && student_test_margin(&test->student, alpha) <= test->allowance / 2;
+	return (struct change_bounds){ low - test->allowance, high + test->allowance,
+				       margin <= test->allowance / 2 };
 }
 
 struct change change_measure(struct change_test *test, double least_whole, double allowance,
@@ -69,6 +58,7 @@ struct change change_measure(struct change_test *test, double least_whole, doubl
 {
 	const double *new = test->values + test->base_count;
 	struct change change = { .base = median_of(test->values, test->base_count) };
+	struct change_bounds bounds;
 
 	if (test->rank)
 		rank_test_load(test->rank, test->values, new);
@@ -79,12 +69,11 @@ struct change change_measure(struct change_test *test, double least_whole, doubl
 						test->count - test->base_count);
 	test->allowance = allowance * change.base + more;
 	change.whole = MAX(change.base, least_whole);
-	change.low = change_low(test, ALPHA_INTERVAL);
-	/* Two runs can differ by more than the median run costs, but no cost falls below nothing.
-	 */
+	bounds = change_bounds(test, ALPHA_INTERVAL);
+	/* Two runs can differ by more than the median run costs, but a cost is never negative. */
 	change.added =
 		MAX(test->rank ? rank_test_shift(test->rank) : test->student.shift, -change.whole);
-	change.low = isfinite(change.low) ? MAX(change.low, -change.whole) : change.low;
-	change.high = MAX(change_high(test, ALPHA_INTERVAL), -change.whole);
+	change.low = isfinite(bounds.low) ? MAX(bounds.low, -change.whole) : bounds.low;
+	change.high = MAX(bounds.high, -change.whole);
 	return change;
 }

@@ -42,12 +42,13 @@ struct cost change_test_cost(const struct change_test *test, unsigned index, uin
 struct change change_measure(struct change_test *test, double least_whole, double allowance,
 			     double more);
 
-/* Bounds that the true change passes with a chance of at most @alpha each. */
-double change_low(const struct change_test *test, double alpha);
-double change_high(const struct change_test *test, double alpha);
+struct change_bounds {
+	double low, high;
+	bool is_settled; /* more runs would hardly narrow them */
+};
 
-/* Whether more runs would hardly narrow those. */
-bool change_is_settled(const struct change_test *test, double alpha);
+/* The true change lies beyond each with a chance of at most @alpha. */
+struct change_bounds change_bounds(const struct change_test *test, double alpha);
 
 static inline double change_relative(const struct change *change)
 {

@@ -18,14 +18,6 @@ static void add_change(json_object *object, const struct change *change)
 	set_real(object, "added", change->added);
 }
 
-static void add_path(json_object *list, const struct calltree *tree, uint32_t index)
-{
-	if (!index)
-		return;
-	add_path(list, tree, calltree_node(tree, index)->parent);
-	info_append_string(list, calltree_node(tree, index)->function->name);
-}
-
 static void add_function(json_object *list, const struct runs *runs,
 			 const struct function_change *row)
 {
@@ -42,7 +34,7 @@ static void add_function(json_object *list, const struct runs *runs,
 		json_object_object_add(inclusive, "estimate", json_object_new_boolean(true));
 	info_set_string(object, "finding", findings[row->finding]);
 	if (row->path)
-		add_path(info_add_array(object, "path"), &runs->names->tree, row->path);
+		profile_list_path(info_add_array(object, "path"), &runs->names->tree, row->path);
 }
 
 static void add_wait(json_object *object, const struct longer_wait *wait)
@@ -51,7 +43,7 @@ static void add_wait(json_object *object, const struct longer_wait *wait)
 	info_set_string(object, "module", wait->function->module);
 	set_real(object, "base_ns", wait->base_ns);
 	set_real(object, "added_ns", wait->added_ns);
-	add_path(info_add_array(object, "path"), wait->tree, wait->path);
+	profile_list_path(info_add_array(object, "path"), wait->tree, wait->path);
 }
 
 static void add_sum(json_object *list, const char *name, const struct sum_change *sum)

@@ -4,32 +4,19 @@
 #include "symbols/debug/demangle.h"
 #include "symbols/linux/code_user.h"
 
-struct names {
-	GHashTable *objects; /* by name, the set of each one's functions; all are escaped */
-};
-
-struct names *names_new(void)
+GHashTable *names_new(void)
 {
-	struct names *names = g_new(struct names, 1);
-
-	names->objects = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-					       (GDestroyNotify)g_hash_table_unref);
-	return names;
+	return g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+				     (GDestroyNotify)g_hash_table_unref);
 }
 
-void names_free(struct names *names)
+static void add_functions(GHashTable *names, const char *module, const struct symtab *symtab)
 {
-	g_hash_table_unref(names->objects);
-	g_free(names);
-}
-
-static void add_functions(struct names *names, const char *module, const struct symtab *symtab)
-{
-	GHashTable *functions = g_hash_table_lookup(names->objects, module);
+	GHashTable *functions = g_hash_table_lookup(names, module);
 
 	if (!functions) {
 		functions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-		g_hash_table_insert(names->objects, g_strdup(module), functions);
+		g_hash_table_insert(names, g_strdup(module), functions);
 	}
 	for (guint i = 0; i < symtab->functions->len; i++) {
 		const char *name = symtab_function_name(symtab, symtab_function(symtab, i));
@@ -39,7 +26,7 @@ static void add_functions(struct names *names, const char *module, const struct 
 	}
 }
 
-void names_add(struct names *names, const struct recording *recording)
+void names_add(GHashTable *names, const struct recording *recording)
 {
 	for (guint i = 1; i < recording->objects->len; i++) {
 		const struct code *code = recording->objects->pdata[i];
@@ -52,14 +39,14 @@ void names_add(struct names *names, const struct recording *recording)
 	}
 }
 
-bool names_cover(const struct names *names, const char *module)
+bool names_cover(GHashTable *names, const char *module)
 {
-	return g_hash_table_contains(names->objects, module);
+	return g_hash_table_contains(names, module);
 }
 
-bool names_have(const struct names *names, const struct profile_function *function)
+bool names_have(GHashTable *names, const struct profile_function *function)
 {
-	GHashTable *functions = g_hash_table_lookup(names->objects, function->module);
+	GHashTable *functions = g_hash_table_lookup(names, function->module);
 
 	for (enum sample_state state = 0; state < SAMPLE_STATE_COUNT; state++)
 		if (strcmp(function->name, sample_bucket(state)) == 0)

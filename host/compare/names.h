@@ -3,15 +3,13 @@
 
 #include "host/profile/profile.h"
 
-struct names;
+/* A table from each escaped module name to the set of its escaped function names. */
+GHashTable *names_new(void);
 
-struct names *names_new(void);
-void names_free(struct names *names);
-
-void names_add(struct names *names, const struct recording *recording);
+void names_add(GHashTable *names, const struct recording *recording);
 
 /* Whether there are names for the functions of @module, which is as in a profile. */
-bool names_cover(const struct names *names, const char *module);
+bool names_cover(GHashTable *names, const char *module);
 
 /* @function is of a profile that folds copies. Every side has the buckets, such as [user]. */
-bool names_have(const struct names *names, const struct profile_function *function);
+bool names_have(GHashTable *names, const struct profile_function *function);

@@ -1,6 +1,7 @@
 #include "host/compare/runs.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "host/compare/fitness.h"
 #include "host/compare/rank.h"
 #include "host/compare/unnamed.h"
@@ -51,7 +52,7 @@ void runs_free(struct runs *runs)
 		g_array_unref(runs->costs[side]);
 		g_array_unref(runs->path_costs[side]);
 		run_facts_free(runs->facts[side]);
-		names_free(runs->code_names[side]);
+		g_hash_table_unref(runs->code_names[side]);
 	}
 	g_ptr_array_unref(runs->warnings);
 	g_hash_table_unref(runs->kernel_warnings);
@@ -60,8 +61,10 @@ void runs_free(struct runs *runs)
 	g_free(runs);
 }
 
-void runs_warn(struct runs *runs, char *text)
+void runs_warn(struct runs *runs, const char *format, ...)
 {
+	char *text = TEXT_OF_ARGUMENTS(format);
+
 	if (g_ptr_array_find_with_equal_func(runs->warnings, text, g_str_equal, NULL))
 		g_free(text);
 	else
@@ -78,8 +81,7 @@ static bool check_alike(struct runs *runs, const char *what, const char *first, 
 			    "'%s' was made with the %s '%s', and the others with '%s'\n"
 			    "Their costs do not compare. --force compares them all the same.",
 			    path, what, next, first);
-	runs_warn(runs,
-		  g_strdup_printf("forced: the runs mix the %s '%s' with '%s'", what, first, next));
+	runs_warn(runs, "forced: the runs mix the %s '%s' with '%s'", what, first, next);
 	return true;
 }
 
@@ -88,10 +90,8 @@ static void check_repeats(struct runs *runs, const struct profile *profile)
 	const char *cause = profile->facts->unrepeatable;
 
 	if (*cause)
-		runs_warn(runs,
-			  g_strdup_printf(
-				  "the counts do not repeat exactly, and so need more runs: %s",
-				  cause));
+		runs_warn(runs, "the counts do not repeat exactly, and so need more runs: %s",
+			  cause);
 	runs->repeat &= fitness_repeats(profile->facts, profile->traits);
 }
 
@@ -103,8 +103,7 @@ static void check_kernel_warning(struct runs *runs, enum side side, const struct
 	char *key = warning ? g_strconcat(runs_side_name(side), warning, NULL) : NULL;
 
 	if (key && g_hash_table_add(runs->kernel_warnings, g_strdelimit(key, G_CSET_DIGITS, '0')))
-		runs_warn(runs, g_strdup_printf("in the %s run '%s', %s", runs_side_name(side),
-						path, warning));
+		runs_warn(runs, "in the %s run '%s', %s", runs_side_name(side), path, warning);
 }
 
 static void describe_event(struct runs *runs, const struct profile *profile)
@@ -147,19 +146,18 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 	check_repeats(runs, profile);
 	runs->lasted_a_set_time |= profile->facts->lasted_a_set_time;
 	if (profile->facts->lasted_a_set_time)
-		runs_warn(runs,
-			  g_strdup("some runs lasted a set time, so their costs compare only if "
-				   "they did the same work in it"));
+		runs_warn(runs, "some runs lasted a set time, so their costs compare only if they "
+				"did the same work in it");
 	if (!runs->event)
 		describe_event(runs, profile);
 	runs->facts[side] = runs->facts[side] ?: run_facts_ref(profile->facts);
 	if (strcmp(own->kernel.build_id, profile->facts->kernel.build_id) != 0)
-		runs_warn(runs, g_strdup_printf("the %s runs are not all of one kernel build",
-						runs_side_name(side)));
+		runs_warn(runs, "the %s runs are not all of one kernel build",
+			  runs_side_name(side));
 	if (!g_strv_equal((const char **)first->command, (const char **)profile->facts->command))
-		runs_warn(runs, g_strdup("the runs are not all of one command"));
+		runs_warn(runs, "the runs are not all of one command");
 	if (first->vcpus != profile->facts->vcpus)
-		runs_warn(runs, g_strdup("the runs differ in their number of vCPUs"));
+		runs_warn(runs, "the runs differ in their number of vCPUs");
 	return check_alike(runs, "event", runs->event->used, profile->event->used, path, error) &&
 	       check_alike(runs, "model", model_of(runs->traits), model_of(profile->traits), path,
 			   error) &&
@@ -232,14 +230,6 @@ struct tally runs_busy(const struct profile *profile)
 			tally_add(&busy, function->self);
 	}
 	return busy;
-}
-
-static bool add_file(struct profile *profile, const struct runs *runs, const char *path,
-		     GError **error)
-{
-	OWNED(recording) recording = recording_open(path, error);
-
-	return recording && profile_add(profile, recording, &runs->options, error);
 }
 
 /* Each timed function becomes a path of its own, with the percentile as its cost. */
@@ -333,8 +323,8 @@ static bool add_all_again(struct runs *runs, GError **error)
 	profile_free(runs->names);
 	runs->names = profile_new();
 	runs->samples = runs->lost = runs->truncated = runs->unresolved = 0;
-	runs_warn(runs, g_strdup("one side has no names for some code, so that is compared as "
-				 "[user] or [unknown] on both"));
+	runs_warn(runs, "one side has no names for some code, so that is compared as [user] or "
+			"[unknown] on both");
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
 		g_array_set_size(runs->costs[side], 0);
 		g_array_set_size(runs->path_costs[side], 0);
@@ -391,9 +381,12 @@ struct profile *runs_profile(const struct runs *runs, enum side side, GError **e
 {
 	OWNED(profile) profile = profile_new();
 
-	for (guint i = 0; i < runs->paths[side]->len; i++)
-		if (!add_file(profile, runs, runs->paths[side]->pdata[i], error))
+	for (guint i = 0; i < runs->paths[side]->len; i++) {
+		OWNED(recording) recording = recording_open(runs->paths[side]->pdata[i], error);
+
+		if (!recording || !profile_add(profile, recording, &runs->options, error))
 			return NULL;
+	}
 	profile_finish(profile);
 	return g_steal_pointer(&profile);
 }

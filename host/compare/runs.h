@@ -48,7 +48,7 @@ struct runs {
 	struct profile *names;
 	GArray *path_costs[SIDE_COUNT]; /* of double, by node: own cost, summed over the runs */
 	bool has_stacks;
-	struct names *code_names[SIDE_COUNT];
+	GHashTable *code_names[SIDE_COUNT]; /* see names.h */
 };
 
 struct runs *runs_new(const struct profile_options *options, bool force);
@@ -87,8 +87,8 @@ static inline struct cost runs_cost(const struct run_costs *run, uint32_t id)
 struct cost runs_mean_cost(const struct runs *runs, enum side side, uint32_t id);
 double runs_base_work(const struct runs *runs);
 
-/* @text is taken over, and is said once. */
-void runs_warn(struct runs *runs, char *text);
+/* Adds a warning, unless it is there already. */
+G_GNUC_PRINTF(2, 3) void runs_warn(struct runs *runs, const char *format, ...);
 
 /* The samples that are cost: all but [idle], [steal] and [probe]. */
 struct tally runs_busy(const struct profile *profile);

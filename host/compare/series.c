@@ -140,7 +140,7 @@ static bool start_record(struct attempt *attempt, struct order order, char *cons
 	child_init(record, "/proc/self/exe");
 	record->kind = CHILD_COMMAND;
 	record->stream_fds[STDOUT_FILENO] = record->stream_fds[STDERR_FILENO] = log;
-	child_add(record, "record");
+	child_add(record, "%s", *arguments++);
 	child_add(record, "--quiet");
 	child_add(record, "--output=%s", attempt->partial);
 	child_add(record, "--console=%s.console", attempt->stem);
@@ -264,8 +264,8 @@ static void explain_wait(const struct series *series, struct runs *runs, struct 
 	if (add_pair(series, order, runs->repeat, waits, &failed, &error))
 		verdict_explain_wait(verdict, g_steal_pointer(&waits));
 	else
-		runs_warn(runs, g_strconcat("the longer wait is not named: ",
-					    g_strdelimit(error->message, "\n", ' '), NULL));
+		runs_warn(runs, "the longer wait is not named: %s",
+			  g_strdelimit(error->message, "\n", ' '));
 }
 
 struct verdict *series_run(const struct series *series, struct runs *runs, enum side *failed,

@@ -4,7 +4,7 @@
 #include "host/compare/verdict.h"
 
 struct series {
-	char **const *record; /* for each side, the arguments of record */
+	char **const *record; /* for each side, the command "record" and its arguments */
 	/* Of all that each side's runs depend on. NULL if that is not known. */
 	const char *checksums[SIDE_COUNT];
 	const char *parent; /* of the folders of all comparisons */

@@ -279,11 +279,12 @@ void summary_answer(GString *out, const struct runs *runs, const struct verdict 
 	append_power(out, runs, verdict);
 }
 
-static void append_text_row(GString *out, const char *const cells[COLUMNS], const char *name)
+static void append_text_row(GString *out, struct cells cells, const char *name)
 {
-	g_string_append_printf(out, "%13s %13s %9s %20s %10s  %s%s%s\n", cells[0], cells[1],
-			       cells[2], cells[3], cells[4], name ?: "function",
-			       *cells[COLUMN_REMARK] ? "  " : "", cells[COLUMN_REMARK]);
+	g_string_append_printf(out, "%13s %13s %9s %20s %10s  %s%s%s\n", cells.text[0],
+			       cells.text[1], cells.text[2], cells.text[3], cells.text[4],
+			       name ?: "function", *cells.text[COLUMN_REMARK] ? "  " : "",
+			       cells.text[COLUMN_REMARK]);
 }
 
 /* In a code span nothing but a backquote and, in a table, a bar has a meaning. */
@@ -296,7 +297,7 @@ static void append_code(GString *out, const char *text)
 	g_string_append_printf(out, "`%s`", safe->str);
 }
 
-static void append_markdown_row(GString *out, const char *const cells[COLUMNS], const char *name)
+static void append_markdown_row(GString *out, struct cells cells, const char *name)
 {
 	g_string_append(out, "| ");
 	if (name)
@@ -304,45 +305,30 @@ static void append_markdown_row(GString *out, const char *const cells[COLUMNS], 
 	else
 		g_string_append(out, "function");
 	for (enum column column = 0; column < COLUMNS; column++)
-		g_string_append_printf(out, " | %s", cells[column]);
+		g_string_append_printf(out, " | %s", cells.text[column]);
 	g_string_append(out, name ? " |\n" : " |\n|---|--:|--:|--:|--:|--:|---|\n");
 }
 
 /* @name is NULL for the titles. */
-typedef void row_writer(GString *out, const char *const cells[COLUMNS], const char *name);
-
-static void append_cells(GString *out, struct cells cells, const char *name, row_writer *append_row)
-{
-	const char *texts[COLUMNS];
-
-	for (enum column column = 0; column < COLUMNS; column++)
-		texts[column] = cells.text[column];
-	append_row(out, texts, name);
-}
+typedef void row_writer(GString *out, struct cells cells, const char *name);
 
 static void append_table(GString *out, const struct runs *runs, const struct verdict *verdict,
 			 row_writer *append_row)
 {
-	const char *const titles[COLUMNS] = {
-		"base",
-		"new",
-		"own cost",
-		"95% interval",
-		runs->estimates ? "~inclusive" : "inclusive",
-		"",
-	};
+	struct cells titles = { { "base", "new", "own cost", "95% interval", "inclusive" } };
 	g_autoptr(GPtrArray) rows = choose_rows(verdict, MAX_ROWS);
 
+	if (runs->estimates)
+		g_strlcpy(titles.text[COLUMN_INCLUSIVE], "~inclusive", sizeof(*titles.text));
 	append_row(out, titles, NULL);
 	if (runs_judge_elapsed(runs))
-		append_cells(out, elapsed_cells(runs, &verdict->elapsed.change), "[elapsed]",
-			     append_row);
-	append_cells(out, cells_of(runs, &verdict->total.change, NULL), "[total]", append_row);
+		append_row(out, elapsed_cells(runs, &verdict->elapsed.change), "[elapsed]");
+	append_row(out, cells_of(runs, &verdict->total.change, NULL), "[total]");
 	for (guint i = 0; i < rows->len; i++) {
 		const struct function_change *row = rows->pdata[i];
 		g_autofree char *name = name_of(row->function);
 
-		append_cells(out, row_cells(runs, row), name, append_row);
+		append_row(out, row_cells(runs, row), name);
 	}
 }
 

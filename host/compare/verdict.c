@@ -144,9 +144,9 @@ static enum finding judge_change(const struct judge *judge, const struct change 
 		return FINDING_IMPROVEMENT;
 	if (own->added < least)
 		return FINDING_NONE;
-	if (change_low(judge->test, alpha) > 0)
+	if (change_bounds(judge->test, alpha).low > 0)
 		return FINDING_REGRESSION;
-	return change_low(judge->test, ALPHA_SUSPECT) > 0 &&
+	return change_bounds(judge->test, ALPHA_SUSPECT).low > 0 &&
 			       (judge->runs->repeat || is_large(judge, own)) ?
 		       FINDING_SUSPECT :
 		       FINDING_NONE;
@@ -257,7 +257,7 @@ static bool is_missing_on(const struct judge *judge, enum side side,
 			  const struct profile_function *function)
 {
 	const struct runs *runs = judge->runs;
-	const struct names *names = runs->code_names[side];
+	GHashTable *names = runs->code_names[side];
 
 	GATHER(judge, function->id, inclusive);
 	if (count_runs_with(judge->test, side))
@@ -311,70 +311,59 @@ static struct sum_change judge_sum(const struct judge *judge, size_t offset, dou
 				   double alpha)
 {
 	struct change_test *test = judge->test;
-	struct sum_change sum;
+	struct sum_change sum = { .wild = 0 };
+	struct change_bounds pass;
 	double least, low;
 
 	for (unsigned i = 0; i < test->count; i++)
 		test->values[i] = G_STRUCT_MEMBER(const double, change_test_run(test, i), offset);
 	sum.change = change_measure(test, least_whole, judge->allowance.total, 0);
 	least = judge->verdict->threshold * sum.change.whole;
-	low = change_low(test, alpha / judge->looks);
+	low = change_bounds(test, alpha / judge->looks).low;
 	sum.detectable = (sum.change.added - low) / sum.change.whole;
 	sum.regressed = low > 0 && sum.change.added >= least;
-	sum.is_under = isfinite(low) && change_high(test, judge->pass_alpha) < least;
-	sum.is_settled = sum.is_under || change_is_settled(test, judge->pass_alpha);
-	sum.wild = 0;
+	pass = change_bounds(test, judge->pass_alpha);
+	sum.is_under = isfinite(low) && pass.high < least;
+	sum.is_settled = sum.is_under || pass.is_settled;
 	for (unsigned i = test->base_count; judge->runs->repeat && i < test->count; i++)
 		sum.wild += test->values[i] > sum.change.base + sum.change.added + WILD * least;
 	return sum;
 }
 
-static void judge_elapsed(const struct judge *judge)
+/* Whether the elapsed time has grown by more than the added CPU time explains. */
+static bool waits_longer(const struct verdict *verdict, double per_second)
 {
-	struct verdict *verdict = judge->verdict;
 	const struct change *total = &verdict->total.change, *elapsed = &verdict->elapsed.change;
-	double per_second = judge->runs->weight_per_second;
+	double cpu_ns = per_second > 0 ? total->added / per_second * 1e9 :
+					 change_relative(total) * elapsed->base;
 
-	verdict->elapsed = (struct sum_change){ .is_under = true, .is_settled = true };
-	if (!runs_judge_elapsed(judge->runs))
-		return;
-	verdict->elapsed =
-		judge_sum(judge, offsetof(struct run_costs, elapsed_ns), 1, ALPHA_ELAPSED);
-	verdict->elapsed.regressed &= !verdict->work.is_unequal;
-	verdict->waits_longer =
-		elapsed->low > 0 && change_relative(elapsed) >= verdict->threshold &&
-		elapsed->added > CPU_EXPLAINS * (per_second > 0 ?
-							 total->added / per_second * 1e9 :
-							 change_relative(total) * elapsed->base);
-}
-
-/* Some events, such as cache misses, are no measure of work. */
-static void judge_work(const struct judge *judge)
-{
-	const struct runs *runs = judge->runs;
-	struct verdict *verdict = judge->verdict;
-	struct change elapsed;
-
-	if ((!runs->has_elapsed && !runs->lasted_a_set_time) ||
-	    (!runs->counts_all_code && !(runs->traits & TRAIT_EXACT_SELF)))
-		return;
-	elapsed = judge_sum(judge, offsetof(struct run_costs, elapsed_ns), 1, ALPHA_ELAPSED).change;
-	verdict->work = work_judge(judge->test, runs->has_elapsed ? change_relative(&elapsed) : 0,
-				   verdict->threshold);
-	verdict->total.regressed &= !verdict->work.is_unequal;
+	return elapsed->low > 0 && change_relative(elapsed) >= verdict->threshold &&
+	       elapsed->added > CPU_EXPLAINS * cpu_ns;
 }
 
 static void judge_sums(struct judge *judge)
 {
 	const struct runs *runs = judge->runs;
 	struct verdict *verdict = judge->verdict;
+	struct sum_change elapsed;
 
 	for (unsigned i = 0; i < judge->test->count; i++)
 		judge->pooled_total += change_test_run(judge->test, i)->total;
 	verdict->total = judge_sum(judge, offsetof(struct run_costs, total), runs->sample_weight,
 				   ALPHA_TOTAL);
-	judge_work(judge);
-	judge_elapsed(judge);
+	elapsed = judge_sum(judge, offsetof(struct run_costs, elapsed_ns), 1, ALPHA_ELAPSED);
+	/* Some events, such as cache misses, are no measure of work. */
+	if ((runs->has_elapsed || runs->lasted_a_set_time) &&
+	    (runs->counts_all_code || (runs->traits & TRAIT_EXACT_SELF)))
+		verdict->work = work_judge(judge->test,
+					   runs->has_elapsed ? change_relative(&elapsed.change) : 0,
+					   verdict->threshold);
+	verdict->total.regressed &= !verdict->work.is_unequal;
+	elapsed.regressed &= !verdict->work.is_unequal;
+	verdict->elapsed = runs_judge_elapsed(runs) ?
+				   elapsed :
+				   (struct sum_change){ .is_under = true, .is_settled = true };
+	verdict->waits_longer = waits_longer(verdict, runs->weight_per_second);
 }
 
 static int compare_added(const void *left, const void *right)
@@ -430,15 +419,13 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 	OWNED(change_test) test = change_test_new(runs);
 	g_autoptr(GArray) moves = moves_find(runs);
 	struct verdict *verdict = g_new0(struct verdict, 1);
-	struct judge judge = {
-		runs,	       verdict, looks, .test = test, .allowance = allowance_for_cost(runs),
-		.moves = moves
-	};
+	struct judge judge = { runs, verdict, looks, .test = test, .moves = moves };
 	g_autofree double *slowness = NULL;
 
 	/* With half for the last look, that passes whatever the printed interval has under the
 	 * threshold. */
 	judge.pass_alpha = looks == 1 ? ALPHA_PASS : ALPHA_PASS / 2 / (is_last ? 1 : looks - 1);
+	judge.allowance = allowance_for_cost(runs);
 	verdict->threshold = threshold;
 	verdict->functions = g_array_new(false, false, sizeof(struct function_change));
 	judge_sums(&judge);

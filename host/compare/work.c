@@ -99,6 +99,7 @@ struct work work_judge(struct change_test *test, double elapsed, double threshol
 	double all = runs_base_work(test->runs), allowance = allowance_for_work(test->runs).total;
 	g_autoptr(GArray) gauges = find_gauges(test, all);
 	struct change user, usual;
+	struct change_bounds sure;
 	struct work work = { 0 };
 	double part = 0.5;
 
@@ -117,7 +118,7 @@ struct work work_judge(struct change_test *test, double elapsed, double threshol
 	work.change = change_relative(&usual);
 	work.is_unequal = differs(&usual, threshold) && elapsed / work.change < FOLLOWING &&
 			  elapsed / work.change > -LONGEST_OVERRUN;
-	work.is_settled = work.is_unequal && (change_low(test, ALPHA_SETTLED) > 0 ||
-					      change_high(test, ALPHA_SETTLED) < 0);
+	sure = change_bounds(test, ALPHA_SETTLED);
+	work.is_settled = work.is_unequal && (sure.low > 0 || sure.high < 0);
 	return work;
 }

@@ -73,8 +73,7 @@ static void add_sample(void *context, const struct sample_row *sample)
 bool exact_collect(struct exact *exact, GError **error)
 {
 	if (!recording_follow(exact->recording, error) ||
-	    !recording_read_samples_from(exact->recording, exact->chunks_read, add_sample, exact,
-					 error))
+	    !recording_read_samples(exact->recording, exact->chunks_read, add_sample, exact, error))
 		return false;
 	exact->chunks_read = exact->recording->sample_chunks->len;
 	return true;

@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 
+/* Small enough to stay in the cache. */
+#define PIECE_SIZE (256 * KIB)
+
 static const struct export_format formats[] = {
 	{ "folded", "one line for each stack, for flame graph tools", export_folded, false },
 	{ "html", "one page with flame graphs, a table and a timeline", export_html, false },
@@ -29,4 +32,11 @@ const struct export_format *export_find(const char *name, GError **error)
 	if (!name)
 		return fail_null(error, "export needs a format%s", known->str);
 	return fail_null(error, "unknown format '%s'%s", name, known->str);
+}
+
+void export_drain(const struct export_job *job, GError **failure)
+{
+	if (job->out->len >= PIECE_SIZE && !*failure &&
+	    destination_write(job->destination, job->out, failure))
+		g_string_truncate(job->out, 0);
 }

@@ -1,6 +1,7 @@
 /* The formats that other tools read. Adding one is a new file, and a row in export.c. */
 #pragma once
 
+#include "host/output/destination.h"
 #include "host/profile/profile.h"
 
 struct html_extras;
@@ -17,9 +18,7 @@ struct export_job {
 	GString *map; /* for a format that needs one beside it; NULL unless the user asked for it */
 	GPtrArray *notices; /* of char *: what the user should hear of the conversion */
 
-	/* Passes on what @out holds and empties it, for a format that is too large to keep. */
-	bool (*drain)(const struct export_job *job, GError **error);
-	void *destination;
+	struct destination *destination; /* for export_drain() */
 
 	const struct html_extras *extras; /* or NULL */
 	bool full; /* keep every detail, even if some readers then refuse the file */
@@ -35,6 +34,9 @@ struct export_format {
 };
 
 const struct export_format *export_find(const char *name, GError **error);
+
+/* For a format too large to keep: writes out a full @job->out, unless @failure is already set. */
+void export_drain(const struct export_job *job, GError **failure);
 
 export_writer export_folded, export_html, export_svg, export_pprof, export_speedscope,
 	export_perf_script, export_perfetto, export_gmon, export_readprofile, export_tprof;

@@ -5,11 +5,6 @@
 /* A period that divides all others is exact, and is taken unless it makes this many more ticks. */
 #define MAX_GROWTH 4
 
-struct resampler {
-	uint64_t period;
-	GHashTable *remainders; /* by key */
-};
-
 static void find_divisor(void *context, const struct sample_row *sample)
 {
 	uint64_t *divisor = context;
@@ -26,12 +21,12 @@ struct resampler *resampler_new(const struct export_job *job)
 {
 	struct resampler *resampler = g_new(struct resampler, 1);
 	struct tally all = job->profile->all;
-	uint64_t divisor = 0, passed_over = 0;
+	uint64_t divisor = 0;
 
 	/* The profile was summed from the same samples, so they can be read. */
 	for (guint i = 0; i < job->recordings->len; i++)
 		selection_read(&job->options->selection, job->recordings->pdata[i], find_divisor,
-			       &divisor, &passed_over, NULL);
+			       &divisor, NULL);
 	resampler->period = MAX(divisor, 1);
 	if (all.weight / resampler->period / MAX_GROWTH > all.samples)
 		resampler->period = all.weight / all.samples;
@@ -48,11 +43,6 @@ void resampler_free(struct resampler *resampler)
 {
 	g_hash_table_unref(resampler->remainders);
 	g_free(resampler);
-}
-
-uint64_t resampler_period(const struct resampler *resampler)
-{
-	return resampler->period;
 }
 
 uint64_t resampler_ticks(struct resampler *resampler, uint64_t key, uint64_t weight)

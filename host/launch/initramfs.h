@@ -10,7 +10,6 @@ struct initramfs;
 
 struct initramfs *initramfs_new(void);
 void initramfs_free(struct initramfs *initramfs);
-DEFINE_OWNED(initramfs);
 
 /* Every @path is absolute. Its parent folders are made as needed. */
 void initramfs_add_data(struct initramfs *initramfs, const char *path, GBytes *data, unsigned mode);

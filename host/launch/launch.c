@@ -110,13 +110,10 @@ static int open_image(const char *option, const char *path, bool writable, GErro
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0)
-		(void)fail(error, "cannot open %s '%s': %s", option, path, g_strerror(errno));
-	else if ((!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode)) ||
-		 lseek(fd, 0, SEEK_END) <= 0)
-		(void)fail(error, "%s '%s' is empty, or is not a file", option, path);
-	else
-		return fd_steal(&fd);
-	return -1;
+		return fail_fd(error, "cannot open %s '%s': %s", option, path, g_strerror(errno));
+	if ((!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode)) || lseek(fd, 0, SEEK_END) <= 0)
+		return fail_fd(error, "%s '%s' is empty, or is not a file", option, path);
+	return fd_steal(&fd);
 }
 
 static bool add_qcow2(struct launch *launch, const char *path, const struct launch_options *options,
@@ -233,6 +230,7 @@ static bool require_drivers(struct launch *launch, const struct launch_options *
 	const char *files = options->host_root ? "--host-root" : options->shares ? "--share" : NULL;
 	const char *disk = options->disks ? "--disk" : NULL, *init = "the built-in initramfs";
 	const char *network = options->network.mode ? "--net" : NULL;
+	const char *device = files ?: disk ?: network;
 	const struct {
 		enum driver driver;
 		const char *user;
@@ -240,12 +238,8 @@ static bool require_drivers(struct launch *launch, const struct launch_options *
 		{ DRIVER_INITRAMFS, init },
 		{ DRIVER_ELF, init },
 		{ DRIVER_SERIAL, init },
-		{ DRIVER_ACPI, files	    ?:
-				       disk ?:
-					      network },
-		{ DRIVER_VIRTIO_PCI, files	  ?:
-					     disk ?:
-						    network },
+		{ DRIVER_ACPI, device },
+		{ DRIVER_VIRTIO_PCI, device },
 		{ DRIVER_VIRTIO_BLK, disk },
 		{ DRIVER_VIRTIO_FS, files },
 		{ DRIVER_VIRTIO_NET, network },

@@ -105,14 +105,13 @@ bool calls_add(struct profile *profile, const struct recording *recording,
 	g_autofree uint64_t *by_frame = NULL;
 	OWNED(naming) naming = NULL;
 	struct selection selection;
-	uint64_t passed_over = 0;
 
 	if (!calls_select(recording, options, &selection))
 		return true;
 	selection.weight = NULL;
 	by_frame = g_new0(uint64_t, recording->frames->len);
 	naming = naming_new(profile, recording, NULL);
-	if (!selection_read(&selection, recording, count, by_frame, &passed_over, error))
+	if (!selection_read(&selection, recording, count, by_frame, error))
 		return false;
 	for (guint frame = 1; frame < recording->frames->len; frame++)
 		if (by_frame[frame])

@@ -75,8 +75,7 @@ bool calltree_is_recursive(const struct calltree *tree, uint32_t index)
 }
 
 /* As f.part.0 is inside f, whose total has its samples already. */
-static bool is_inside_wanted(const struct calltree *tree, uint32_t index,
-			     bool (*wanted)(const struct profile_function *, const void *),
+static bool is_inside_wanted(const struct calltree *tree, uint32_t index, calltree_filter *wanted,
 			     const void *context)
 {
 	while ((index = calltree_node(tree, index)->parent))
@@ -85,9 +84,8 @@ static bool is_inside_wanted(const struct calltree *tree, uint32_t index,
 	return false;
 }
 
-void calltree_invert(const struct calltree *tree,
-		     bool (*wanted)(const struct profile_function *, const void *),
-		     const void *context, struct calltree *callers)
+void calltree_invert(const struct calltree *tree, calltree_filter *wanted, const void *context,
+		     struct calltree *callers)
 {
 	calltree_init(callers);
 	for (uint32_t index = 1; index < tree->nodes->len; index++) {
@@ -105,9 +103,8 @@ void calltree_invert(const struct calltree *tree,
 	calltree_finish(callers);
 }
 
-void calltree_descend(const struct calltree *tree,
-		      bool (*wanted)(const struct profile_function *, const void *),
-		      const void *context, struct calltree *callees)
+void calltree_descend(const struct calltree *tree, calltree_filter *wanted, const void *context,
+		      struct calltree *callees)
 {
 	g_autofree uint32_t *copies = g_new0(uint32_t, tree->nodes->len);
 

@@ -50,12 +50,12 @@ static inline struct call_node *calltree_node(const struct calltree *tree, uint3
 /* Whether the function of @index is further out on its path too. */
 bool calltree_is_recursive(const struct calltree *tree, uint32_t index);
 
+typedef bool calltree_filter(const struct profile_function *function, const void *context);
+
 /* Builds, in @callers, the paths that lead to the functions that @wanted accepts, inside out. */
-void calltree_invert(const struct calltree *tree,
-		     bool (*wanted)(const struct profile_function *, const void *),
-		     const void *context, struct calltree *callers);
+void calltree_invert(const struct calltree *tree, calltree_filter *wanted, const void *context,
+		     struct calltree *callers);
 
 /* Builds, in @callees, all that those functions call, wherever they were called from. */
-void calltree_descend(const struct calltree *tree,
-		      bool (*wanted)(const struct profile_function *, const void *),
-		      const void *context, struct calltree *callees);
+void calltree_descend(const struct calltree *tree, calltree_filter *wanted, const void *context,
+		      struct calltree *callees);

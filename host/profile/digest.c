@@ -69,12 +69,10 @@ void digest_free(struct digest *digest)
 static void add_sample(void *context, const struct sample_row *sample)
 {
 	struct digest *digest = context;
-	const struct phase *first = (const struct phase *)digest->recording->phases->data;
-	const struct phase *phase = recording_phase(digest->recording, sample->time_ns);
 	const struct key key = {
 		.stack = sample->stack,
 		.task = sample->task,
-		.phase = phase ? (uint32_t)(phase - first) + 1 : 0,
+		.phase = recording_phase_number(digest->recording, sample->time_ns),
 		.fields = sample->fields,
 		.vcpu = sample->vcpu,
 		.event = sample->event,

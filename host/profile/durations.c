@@ -11,11 +11,8 @@
 #define STEP_BITS 7
 #define STEPS (1U << STEP_BITS)
 
-struct duration_octave {
-	uint64_t calls;
-	struct {
-		uint64_t calls, max_ns;
-	} steps[STEPS];
+struct duration_step {
+	uint64_t calls, max_ns;
 };
 
 static const struct number_unit units[] = { { "ns", 1 },  { "us", 1e3 }, { "ms", 1e6 },
@@ -64,13 +61,10 @@ const char *durations_event(const struct recording *recording, unsigned traits)
 uint64_t duration_field(const struct recording *recording, const struct sample_row *sample,
 			const char *name)
 {
-	struct cursor fields = recording_fields(recording, sample);
 	struct value value;
 
-	while (sample->fields && value_next(&fields, &value))
-		if (strcmp(value.name, name) == 0)
-			return value.number;
-	return 0;
+	return value_find(recording_fields(recording, sample).bytes, name, &value) ? value.number :
+										     0;
 }
 
 struct reading {
@@ -116,14 +110,14 @@ static void keep_if_slow(struct duration_row *row, const struct recording *recor
 
 static void add_to_histogram(struct duration_row *row, uint64_t ns)
 {
-	unsigned zeros = (unsigned)__builtin_clzll(ns);
-	unsigned step = (ns << zeros >> (63 - STEP_BITS)) % STEPS;
-	struct duration_octave **octave = &row->octaves[63 - zeros];
+	unsigned zeros = (unsigned)__builtin_clzll(ns), octave = 63 - zeros;
+	struct duration_step *step;
 
-	*octave = *octave ?: g_new0(struct duration_octave, 1);
-	(*octave)->calls++;
-	(*octave)->steps[step].calls++;
-	(*octave)->steps[step].max_ns = MAX((*octave)->steps[step].max_ns, ns);
+	row->octaves[octave] = row->octaves[octave] ?: g_new0(struct duration_step, STEPS);
+	step = &row->octaves[octave][(ns << zeros >> (63 - STEP_BITS)) % STEPS];
+	*step = (struct duration_step){ step->calls + 1, MAX(step->max_ns, ns) };
+	row->octave_calls[octave]++;
+	row->most_octave_calls = MAX(row->most_octave_calls, row->octave_calls[octave]);
 }
 
 static void add_call(void *context, const struct sample_row *sample)
@@ -161,7 +155,6 @@ bool durations_add(struct durations *durations, const struct recording *recordin
 	g_autofree struct duration_row **rows =
 		g_new0(struct duration_row *, recording->frames->len);
 	struct selection own = *selection;
-	uint64_t passed_over = 0;
 
 	own.whole_calls = true;
 	if (!own.event ||
@@ -171,7 +164,7 @@ bool durations_add(struct durations *durations, const struct recording *recordin
 		return fail(error, "'%s' has no durations\nRecord with --latency GLOB.",
 			    recording->path);
 	if (!selection_read(&own, recording, add_call,
-			    &(struct reading){ durations, recording, rows }, &passed_over, error))
+			    &(struct reading){ durations, recording, rows }, error))
 		return false;
 	g_ptr_array_sort(durations->rows, compare_totals);
 	return true;
@@ -193,9 +186,9 @@ uint64_t duration_percentile(const struct duration_row *row, double percent)
 
 	for (unsigned i = 0; i < DURATION_OCTAVES; i++) {
 		for (unsigned step = 0; row->octaves[i] && step < STEPS; step++) {
-			seen += row->octaves[i]->steps[step].calls;
+			seen += row->octaves[i][step].calls;
 			if (seen && (double)seen >= rank)
-				return row->octaves[i]->steps[step].max_ns;
+				return row->octaves[i][step].max_ns;
 		}
 	}
 	return 0;
@@ -204,11 +197,6 @@ uint64_t duration_percentile(const struct duration_row *row, double percent)
 bool duration_is_lower_bound(const struct duration_row *row, uint64_t ns)
 {
 	return row->unfinished && row->least_unfinished_ns <= ns;
-}
-
-uint64_t duration_octave_calls(const struct duration_row *row, unsigned octave)
-{
-	return row->octaves[octave] ? row->octaves[octave]->calls : 0;
 }
 
 bool duration_parse_percentile(const char *text, double *percent)

@@ -20,7 +20,9 @@ struct duration_row {
 	uint64_t min_ns, max_ns, total_ns, off_cpu_ns;
 	unsigned slow_count;
 	struct slow_call slowest[DURATION_SLOWEST]; /* the slowest first */
-	struct duration_octave *octaves[DURATION_OCTAVES];
+	/* The histogram. Octave N has the calls that took from 2^N ns to less than twice that. */
+	uint64_t octave_calls[DURATION_OCTAVES], most_octave_calls;
+	struct duration_step *octaves[DURATION_OCTAVES]; /* finer steps, for percentiles */
 };
 
 struct durations {
@@ -49,9 +51,6 @@ uint64_t duration_percentile(const struct duration_row *row, double percent);
 
 /* Whether the least, the greatest or a percentile, of @ns, could rise if all calls had returned. */
 bool duration_is_lower_bound(const struct duration_row *row, uint64_t ns);
-
-/* The calls that took from 2^@octave nanoseconds to less than twice that. */
-uint64_t duration_octave_calls(const struct duration_row *row, unsigned octave);
 
 /* "p99" or "p99.9"; "max" is 100. */
 bool duration_parse_percentile(const char *text, double *percent);

@@ -56,36 +56,9 @@ unsigned estimate_figures(unsigned traits, const struct profile_options *options
 	return estimate_narrow(estimates, filters);
 }
 
-static unsigned figure_of_key(const char *name)
-{
-	static const struct {
-		const char *name;
-		enum estimate_figure figure;
-	} keys[] = {
-		{ "function", ESTIMATE_MODULES }, /* as a key, it is never an inlined one */
-		{ "module", ESTIMATE_MODULES },	  { "phase", ESTIMATE_MODULES },
-		{ "task", ESTIMATE_CONTEXTS },	  { "comm", ESTIMATE_CONTEXTS },
-		{ "vcpu", ESTIMATE_CONTEXTS },	  { "context", ESTIMATE_CONTEXTS },
-		{ "line", ESTIMATE_LINES },	  { "address", ESTIMATE_INSTRUCTIONS },
-	};
-
-	for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-		if (strcmp(name, keys[i].name) == 0)
-			return keys[i].figure;
-	return ESTIMATE_FIELDS;
-}
-
 unsigned estimate_grouping(const struct grouping *grouping)
 {
-	unsigned figures = 0;
-
-	if (!grouping)
-		return ESTIMATE_SELF;
-	if (!grouping->parts)
-		return figure_of_key(grouping->name);
-	for (const struct grouping *const *part = grouping->parts; *part; part++)
-		figures |= figure_of_key((*part)->name);
-	return figures;
+	return grouping ? grouping->figures : ESTIMATE_SELF;
 }
 
 bool estimate_is(const struct profile *profile, unsigned figures)

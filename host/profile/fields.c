@@ -103,7 +103,7 @@ bool fields_check(struct profile_options *options, const struct recording *recor
 		return false;
 	census.filter = filter;
 	census.filtered = selection->event ? 1U << event : UINT32_MAX;
-	if (!recording_read_samples(recording, count, &census, error) ||
+	if (!recording_read_samples(recording, 0, count, &census, error) ||
 	    (filter && census.hit && !filter_check(filter, all, error)))
 		return false;
 	return (!selection->weight && !sorted) || choose_event(&census, selection, sorted, error);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "host/profile/estimate.h"
 
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample_row *sample)
 {
@@ -96,9 +97,7 @@ static char *describe_context(const struct grouping_input *input, const struct s
 
 static uint32_t phase_key(const struct recording *recording, const struct sample_row *sample)
 {
-	const struct phase *phase = recording_phase(recording, sample->time_ns);
-
-	return phase ? (uint32_t)(phase - (const struct phase *)recording->phases->data) + 1 : 0;
+	return recording_phase_number(recording, sample->time_ns);
 }
 
 static char *describe_phase(const struct grouping_input *input, const struct sample_row *sample,
@@ -208,17 +207,19 @@ static char *describe_address(const struct grouping_input *input, const struct s
 			       place.address - MIN(place.address, place.function->address));
 }
 
+/* As a key, a function is never an inlined one, so its cost is known as well as a module's. */
 static const struct grouping groupings[] = {
-	{ "function", grouping_stack_key, describe_function, false, NULL, NULL },
-	{ "module", grouping_stack_key, describe_module, false, NULL, NULL },
-	{ "task", task_key, describe_task, false, NULL, NULL },
-	{ "comm", task_key, describe_comm, false, NULL, NULL },
-	{ "vcpu", vcpu_key, describe_vcpu, false, NULL, NULL },
-	{ "line", grouping_stack_key, describe_line, true, NULL, NULL },
-	{ "context", context_key, describe_context, false, NULL, NULL },
-	{ "phase", phase_key, describe_phase, false, NULL, NULL },
-	{ "address", grouping_stack_key, describe_address, false, NULL, NULL },
-	{ "fields", fields_key, describe_fields, false, NULL, NULL },
+	{ "function", grouping_stack_key, describe_function, .figures = ESTIMATE_MODULES },
+	{ "module", grouping_stack_key, describe_module, .figures = ESTIMATE_MODULES },
+	{ "task", task_key, describe_task, .figures = ESTIMATE_CONTEXTS },
+	{ "comm", task_key, describe_comm, .figures = ESTIMATE_CONTEXTS },
+	{ "vcpu", vcpu_key, describe_vcpu, .figures = ESTIMATE_CONTEXTS },
+	{ "line", grouping_stack_key, describe_line, .figures = ESTIMATE_LINES,
+	  .needs_sources = true },
+	{ "context", context_key, describe_context, .figures = ESTIMATE_CONTEXTS },
+	{ "phase", phase_key, describe_phase, .figures = ESTIMATE_MODULES },
+	{ "address", grouping_stack_key, describe_address, .figures = ESTIMATE_INSTRUCTIONS },
+	{ "fields", fields_key, describe_fields, .figures = ESTIMATE_FIELDS },
 };
 
 /* Like the rows above, it lasts as long as the program. */
@@ -228,9 +229,8 @@ static const struct grouping *by_field(const char *name)
 	struct grouping *grouping = g_new(struct grouping, 1);
 
 	name = g_intern_string(name);
-	*grouping =
-		(struct grouping){ name, fields_key, describe_field, false, strchr(name, ':') + 1,
-				   NULL };
+	*grouping = (struct grouping){ name, fields_key, describe_field, ESTIMATE_FIELDS,
+				       .field = strchr(name, ':') + 1 };
 	made = g_slist_prepend(made, grouping);
 	return grouping;
 }
@@ -286,6 +286,7 @@ bool grouping_find_list(const char *names, struct grouping_list *list,
 			return fail(error,
 				    "cannot sort by two fields\nUse 'fields', which has all.");
 		list->whole.field = list->whole.field ?: list->parts[i]->field;
+		list->whole.figures |= list->parts[i]->figures;
 		list->whole.needs_sources |= list->parts[i]->needs_sources;
 		g_strlcat(list->name, i ? "," : "", sizeof(list->name));
 		g_strlcat(list->name, list->parts[i]->name, sizeof(list->name));

@@ -18,6 +18,7 @@ struct grouping {
 	/* The name of @sample's group. May add fields to @details. */
 	char *(*describe)(const struct grouping_input *input, const struct sample_row *sample,
 			  json_object *details);
+	unsigned figures; /* what its groups are told apart by: enum estimate_figure */
 	bool needs_sources;
 	const char *field; /* of "field:NAME", else NULL */
 	/* Of a list of keys, which has no @key and @describe of its own; ends with NULL. */

@@ -58,7 +58,7 @@ void migrate_sampled_time(struct recording *recording)
 
 	if (!may_have_uptime && sampled_ns <= INT64_MAX)
 		return;
-	recording_read_samples(recording, find_last, &last_ns, NULL);
+	recording_read_samples(recording, 0, find_last, &last_ns, NULL);
 	/* The gdb stub takes at least a sample a second. */
 	if (sampled_ns <= last_ns - recording->origin_ns + NS_PER_S)
 		return;

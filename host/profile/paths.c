@@ -165,7 +165,6 @@ static bool add_recording(struct collector *collector, const struct profile_opti
 	const struct recording *recording = collector->recording;
 	g_autoptr(GArray) stretches = g_array_new(false, true, sizeof(struct stretch));
 	OWNED(naming) naming = naming_new(collector->paths->names, recording, NULL);
-	uint64_t passed_over = 0;
 	unsigned event;
 
 	if (!selection_find_event(&options->selection, recording, &event, error))
@@ -173,8 +172,7 @@ static bool add_recording(struct collector *collector, const struct profile_opti
 	collector->weighs_time = recording_event(recording, event)->weighs_time;
 	collector->naming = naming;
 	collector->stretches = stretches;
-	if (!selection_read(&options->selection, recording, add_sample, collector, &passed_over,
-			    error))
+	if (!selection_read(&options->selection, recording, add_sample, collector, error))
 		return false;
 	for (guint i = 0; collector->paths->kind == PATHS_PREEMPT_OFF && i < stretches->len; i++)
 		end_stretch(collector, &g_array_index(stretches, struct stretch, i));

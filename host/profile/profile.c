@@ -436,6 +436,14 @@ void profile_finish(struct profile *profile)
 	g_ptr_array_sort(profile->groups, compare_groups);
 }
 
+void profile_list_path(json_object *list, const struct calltree *tree, uint32_t index)
+{
+	if (!index)
+		return;
+	profile_list_path(list, tree, calltree_node(tree, index)->parent);
+	info_append_string(list, calltree_node(tree, index)->function->name);
+}
+
 bool profile_function_is(const struct profile_function *function, const void *name)
 {
 	for (char **alias = function->aliases; alias && *alias; alias++)

@@ -110,6 +110,9 @@ void profile_finish(struct profile *profile);
 struct profile_function *profile_function(struct profile *profile, const char *key,
 					  const char *module, const char *name);
 
+/* Appends to @list the names of the functions on the path to the node @index, outermost first. */
+void profile_list_path(json_object *list, const struct calltree *tree, uint32_t index);
+
 bool profile_function_is(const struct profile_function *function, const void *name);
 
 /* Fails, with the nearest name, unless a sampled function is called @name. */

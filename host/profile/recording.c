@@ -448,16 +448,8 @@ static bool decode_sample(const struct recording *recording, struct cursor *colu
 	       sample->fields < recording->fields->len;
 }
 
-bool recording_read_samples(const struct recording *recording,
-			    void (*visit)(void *context, const struct sample_row *sample),
-			    void *context, GError **error)
-{
-	return recording_read_samples_from(recording, 0, visit, context, error);
-}
-
-bool recording_read_samples_from(const struct recording *recording, guint first_chunk,
-				 void (*visit)(void *context, const struct sample_row *sample),
-				 void *context, GError **error)
+bool recording_read_samples(const struct recording *recording, guint first_chunk,
+			    sample_visitor *visit, void *context, GError **error)
 {
 	g_autoptr(GByteArray) buffer = g_byte_array_new();
 
@@ -514,14 +506,31 @@ const char *recording_frame_symbol(const struct recording *recording, uint32_t f
 				sample_bucket(place.user ? SAMPLE_USER : SAMPLE_KERNEL);
 }
 
+const struct function_bytes *recording_bytes(const struct recording *recording,
+					     const struct code *code, uint64_t address)
+{
+	for (guint i = 0; i < recording->functions->len; i++) {
+		const struct function_bytes *bytes = recording->functions->pdata[i];
+
+		if (recording->objects->pdata[bytes->object] == code && bytes->address == address)
+			return bytes;
+	}
+	return NULL;
+}
+
 static bool phase_starts_by(const GArray *phases, size_t index, uint64_t time_ns)
 {
 	return g_array_index(phases, struct phase, index).start_ns <= time_ns;
 }
 
+uint32_t recording_phase_number(const struct recording *recording, uint64_t time_ns)
+{
+	return (uint32_t)sorted_count(recording->phases, time_ns, phase_starts_by);
+}
+
 const struct phase *recording_phase(const struct recording *recording, uint64_t time_ns)
 {
-	size_t count = sorted_count(recording->phases, time_ns, phase_starts_by);
+	uint32_t count = recording_phase_number(recording, time_ns);
 
 	return count ? &g_array_index(recording->phases, struct phase, count - 1) : NULL;
 }

@@ -75,15 +75,18 @@ DEFINE_OWNED(recording);
  */
 bool recording_follow(struct recording *recording, GError **error);
 
-/* Every index in a sample that @visit gets is valid. */
-bool recording_read_samples(const struct recording *recording,
-			    void (*visit)(void *context, const struct sample_row *sample),
-			    void *context, GError **error);
+/* Every index in @sample is valid. */
+typedef void sample_visitor(void *context, const struct sample_row *sample);
 
-/* The same, from the index @first_chunk of @sample_chunks on. */
-bool recording_read_samples_from(const struct recording *recording, guint first_chunk,
-				 void (*visit)(void *context, const struct sample_row *sample),
-				 void *context, GError **error);
+/* @first_chunk is an index into @sample_chunks: 0 to read all of them. */
+bool recording_read_samples(const struct recording *recording, guint first_chunk,
+			    sample_visitor *visit, void *context, GError **error);
+
+/* @time_ns, counted from the start of the profile. */
+static inline uint64_t recording_time(const struct recording *recording, uint64_t time_ns)
+{
+	return time_ns - MIN(time_ns, recording->origin_ns);
+}
 
 static inline const struct event_facts *recording_event(const struct recording *recording,
 							unsigned index)
@@ -130,6 +133,13 @@ static inline const char *recording_frame_name(const struct recording *recording
 {
 	return recording_name(recording, recording_frame_symbol(recording, frame));
 }
+
+/* The first copy that was made of the function at @address, or NULL. */
+const struct function_bytes *recording_bytes(const struct recording *recording,
+					     const struct code *code, uint64_t address);
+
+/* How many phases have begun by @time_ns. */
+uint32_t recording_phase_number(const struct recording *recording, uint64_t time_ns);
 
 /* The phase that @time_ns lies in, or NULL before the first. */
 const struct phase *recording_phase(const struct recording *recording, uint64_t time_ns);

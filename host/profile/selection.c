@@ -25,6 +25,8 @@ static const char *const context_names[] = { "[unknown]", "task",     "softirq",
 struct reader {
 	const struct selection *selection;
 	const struct recording *recording;
+	sample_visitor *visit;
+	void *context;
 	unsigned event; /* or ALL_EVENTS */
 	bool sets_steal_aside;
 	unsigned contexts;
@@ -33,8 +35,6 @@ struct reader {
 	bool *tasks; /* by index; NULL without that filter */
 	bool *vcpus;
 	struct filter *filter;
-	void (*visit)(void *context, const struct sample_row *sample);
-	void *context;
 	uint64_t passed_over[FORMAT_MAX_EVENTS];
 };
 
@@ -224,7 +224,7 @@ static bool passes(const struct reader *reader, const struct sample_row *sample)
 {
 	const struct selection *selection = reader->selection;
 	const struct recording *recording = reader->recording;
-	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, recording->origin_ns);
+	uint64_t time_ns = recording_time(recording, sample->time_ns);
 	const struct phase *phase =
 		selection->phases ? recording_phase(recording, sample->time_ns) : NULL;
 
@@ -296,62 +296,45 @@ static bool read_from(struct reader *reader, guint first_chunk, GError **error)
 						       reader->recording) :
 					   NULL;
 	read = parse(selection, reader, error) &&
-	       recording_read_samples_from(reader->recording, first_chunk, offer, reader, error);
+	       recording_read_samples(reader->recording, first_chunk, offer, reader, error);
 	g_free(reader->tasks);
 	g_free(reader->vcpus);
 	filter_free(reader->filter);
 	return read;
 }
 
-static bool read_event(struct reader *reader, uint64_t *passed_over, GError **error)
-{
-	if (!selection_find_event(reader->selection, reader->recording, &reader->event, error) ||
-	    !read_from(reader, 0, error))
-		return false;
-	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++)
-		*passed_over += reader->passed_over[event];
-	return true;
-}
-
 bool selection_read(const struct selection *selection, const struct recording *recording,
-		    void (*visit)(void *context, const struct sample_row *sample), void *context,
-		    uint64_t *passed_over, GError **error)
+		    sample_visitor *visit, void *context, GError **error)
 {
-	struct reader reader = {
-		.selection = selection, .recording = recording, .visit = visit, .context = context
-	};
+	struct reader reader = { selection, recording, visit, context, .sets_steal_aside = false };
 
-	return read_event(&reader, passed_over, error);
+	return selection_find_event(selection, recording, &reader.event, error) &&
+	       read_from(&reader, 0, error);
 }
 
 bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
-			       void (*visit)(void *context, const struct sample_row *sample),
-			       void *context, uint64_t *passed_over, GError **error)
+			       sample_visitor *visit, void *context, uint64_t *passed_over,
+			       GError **error)
 {
-	struct reader reader = { .selection = selection,
-				 .recording = recording,
-				 .sets_steal_aside = true,
-				 .visit = visit,
-				 .context = context };
+	struct reader reader = { selection, recording, visit, context, .sets_steal_aside = true };
 
-	return read_event(&reader, passed_over, error);
+	if (!selection_find_event(selection, recording, &reader.event, error) ||
+	    !read_from(&reader, 0, error))
+		return false;
+	*passed_over += reader.passed_over[reader.event];
+	return true;
 }
 
 bool selection_read_all(const struct selection *selection, const struct recording *recording,
-			guint first_chunk,
-			void (*visit)(void *context, const struct sample_row *sample),
-			void *context, uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error)
+			guint first_chunk, sample_visitor *visit, void *context,
+			uint64_t *passed_over, GError **error)
 {
-	struct reader reader = { .selection = selection,
-				 .recording = recording,
-				 .event = ALL_EVENTS,
-				 .sets_steal_aside = true,
-				 .visit = visit,
-				 .context = context };
+	struct reader reader = { selection, recording,	visit,
+				 context,   ALL_EVENTS, .sets_steal_aside = true };
 
 	if (!read_from(&reader, first_chunk, error))
 		return false;
-	for (unsigned event = 0; event < FORMAT_MAX_EVENTS; event++)
+	for (unsigned event = 0; passed_over && event < FORMAT_MAX_EVENTS; event++)
 		passed_over[event] += reader.passed_over[event];
 	return true;
 }

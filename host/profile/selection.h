@@ -33,21 +33,21 @@ void selection_describe(const struct selection *selection, GString *out);
 bool selection_find_event(const struct selection *selection, const struct recording *recording,
 			  unsigned *event, GError **error);
 
-/* Streams the selected samples. Adds to @passed_over those of the event that a filter dropped. */
 bool selection_read(const struct selection *selection, const struct recording *recording,
-		    void (*visit)(void *context, const struct sample_row *sample), void *context,
-		    uint64_t *passed_over, GError **error);
+		    sample_visitor *visit, void *context, GError **error);
 
-/* The same, and also the steal of the selected vCPUs and times, for a reader that sets it aside. */
+/*
+ * Also visits the steal of the selected vCPUs and times, for a reader that shows it apart. Adds to
+ * @passed_over how many samples the filters have dropped.
+ */
 bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
-			       void (*visit)(void *context, const struct sample_row *sample),
-			       void *context, uint64_t *passed_over, GError **error);
+			       sample_visitor *visit, void *context, uint64_t *passed_over,
+			       GError **error);
 
-/* Like the last, for all events at once, from a chunk on. @passed_over is by event. */
+/* The same for all events at once, from a chunk on. @passed_over is by event, or NULL. */
 bool selection_read_all(const struct selection *selection, const struct recording *recording,
-			guint first_chunk,
-			void (*visit)(void *context, const struct sample_row *sample),
-			void *context, uint64_t passed_over[FORMAT_MAX_EVENTS], GError **error);
+			guint first_chunk, sample_visitor *visit, void *context,
+			uint64_t *passed_over, GError **error);
 
 /* The names that filters and sorting both go by. */
 const char *sample_bucket(enum sample_state state);

@@ -236,35 +236,20 @@ static bool append_function(struct listing *listing, GError **error)
 	return true;
 }
 
-static bool was_listed(const struct recording *recording, guint index)
-{
-	const struct function_bytes *bytes = recording->functions->pdata[index];
-
-	for (guint i = 0; i < index; i++) {
-		const struct function_bytes *earlier = recording->functions->pdata[i];
-
-		if (earlier->object == bytes->object && earlier->address == bytes->address)
-			return true;
-	}
-	return false;
-}
-
 static bool append_functions(GString *out, const struct recording *recording,
 			     const struct tally *frames, const struct annotate_options *what,
 			     struct sources *sources, GError **error)
 {
-	struct listing listing = { .out = out,
-				   .recording = recording,
-				   .what = what,
-				   .sources = sources,
-				   .frames = frames };
+	struct listing listing = { out, recording, what, sources, .frames = frames };
 	size_t length = out->len;
 
 	for (guint i = 0; i < recording->functions->len; i++) {
 		listing.bytes = recording->functions->pdata[i];
 		listing.code = recording->objects->pdata[listing.bytes->object];
 		if (has_name(listing.code, listing.bytes->address, what->function) &&
-		    !was_listed(recording, i) && !append_function(&listing, error))
+		    recording_bytes(recording, listing.code, listing.bytes->address) ==
+			    listing.bytes &&
+		    !append_function(&listing, error))
 			return false;
 	}
 	return out->len > length ||
@@ -281,10 +266,8 @@ bool annotate(GString *out, const struct recording *recording,
 {
 	g_autofree struct tally *frames = g_new0(struct tally, recording->frames->len);
 	OWNED(sources) sources = sources_new(recording, options->debug_places, warnings);
-	uint64_t passed_over = 0;
 
-	return selection_read(&options->selection, recording, count_sample, frames, &passed_over,
-			      error) &&
+	return selection_read(&options->selection, recording, count_sample, frames, error) &&
 	       append_functions(out, recording, frames, what, sources, error);
 }
 
@@ -360,35 +343,18 @@ static json_object *describe_insns(struct listing *listing, const GArray *insns)
 	return root;
 }
 
-static const struct function_bytes *find_bytes(const struct recording *recording,
-					       const struct place *place)
-{
-	for (guint i = 0; i < recording->functions->len; i++) {
-		const struct function_bytes *bytes = recording->functions->pdata[i];
-
-		if (recording->objects->pdata[bytes->object] == place->code &&
-		    bytes->address == place->function->address)
-			return bytes;
-	}
-	return NULL;
-}
-
 json_object *annotate_json(const struct recording *recording, const struct place *place,
 			   const struct annotate_options *what, struct sources *sources,
 			   bool with_text)
 {
-	const struct function_bytes *bytes = find_bytes(recording, place);
+	const struct function_bytes *bytes =
+		recording_bytes(recording, place->code, place->function->address);
 	g_autoptr(GArray) insns = bytes ? disasm((struct bytes){ bytes->data, bytes->size },
 						 bytes->gva, place->code->region.is_32bit, NULL) :
 					  NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
-	struct listing listing = { .out = text,
-				   .recording = recording,
-				   .what = what,
-				   .sources = sources,
-				   .with_text = with_text,
-				   .code = place->code,
-				   .bytes = bytes };
+	struct listing listing = { text,      recording,	   what,	  sources,
+				   with_text, .code = place->code, .bytes = bytes };
 
 	return insns ? describe_insns(&listing, insns) : NULL;
 }

@@ -36,14 +36,6 @@ static void append_callers(GString *out, const struct profile_function *function
 	}
 }
 
-static void append_calls(GString *out, const struct profile_function *function)
-{
-	g_autofree char *calls = g_strdup(text_count(function->calls).text);
-
-	g_string_append_printf(out, "%*s%s%s  ", (int)(12 - MIN(strlen(calls), 12)), "",
-			       calls_are_lower_bound(function) ? "≥" : " ", calls);
-}
-
 void exact_calls_table(GString *out, const struct profile *profile, unsigned limit)
 {
 	g_autoptr(GPtrArray) rows = g_ptr_array_new();
@@ -55,8 +47,10 @@ void exact_calls_table(GString *out, const struct profile *profile, unsigned lim
 	g_string_append(out, "        calls  function, then its callers\n");
 	for (guint i = 0; i < rows->len && (!limit || i < limit); i++) {
 		const struct profile_function *function = rows->pdata[i];
+		struct text_count calls = text_count(function->calls);
 
-		append_calls(out, function);
+		g_string_append_printf(out, "%*s%s%s  ", (int)(12 - MIN(strlen(calls.text), 12)),
+				       "", calls_are_lower_bound(function) ? "≥" : " ", calls.text);
 		report_function(out, function);
 		append_callers(out, function, !limit);
 	}
@@ -154,14 +148,6 @@ void exact_paths_table(GString *out, const struct profile *profile, const struct
 		g_string_append_printf(out, "No sample was taken with %s off.\n", off);
 }
 
-static void add_frames(json_object *list, const struct calltree *tree, uint32_t index)
-{
-	if (!index)
-		return;
-	add_frames(list, tree, calltree_node(tree, index)->parent);
-	info_append_string(list, calltree_node(tree, index)->function->name);
-}
-
 void exact_paths_json(json_object *list, const struct profile *profile, const struct paths *paths)
 {
 	for (guint i = 0; i < paths->paths->len; i++) {
@@ -170,7 +156,7 @@ void exact_paths_json(json_object *list, const struct profile *profile, const st
 
 		info_set_string(row, "task", *path->task ? path->task : NULL);
 		info_set_string(row, "kind", *path->kind ? path->kind : NULL);
-		add_frames(info_add_array(row, "frames"), &paths->names->tree, path->node);
+		profile_list_path(info_add_array(row, "frames"), &paths->names->tree, path->node);
 		info_set_number(row, "samples", path->all.samples);
 		info_set_number(row, "weight", path->all.weight);
 		info_set_number(row, "longest", path->longest.samples);

@@ -91,7 +91,6 @@ struct graph *graph_collect(const struct recording *recording, const struct sele
 {
 	OWNED(graph) graph = g_new(struct graph, 1);
 	struct selection own = *selection;
-	uint64_t passed_over = 0;
 
 	*graph = (struct graph){ .recording = recording,
 				 .limits = limits,
@@ -103,7 +102,7 @@ struct graph *graph_collect(const struct recording *recording, const struct sele
 	if (!own.event)
 		return fail_null(error, "'%s' has no graph\nRecord with --graph FUNCTION.",
 				 recording->path);
-	if (!selection_read(&own, recording, keep, graph, &passed_over, error))
+	if (!selection_read(&own, recording, keep, graph, error))
 		return NULL;
 	if (graph->too_many)
 		return fail_null(error,

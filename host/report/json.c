@@ -1,6 +1,7 @@
 /* The keys are documented in docs/reports.md. Programs rely on them: only ever add. */
 #include <math.h>
 
+#include "base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
 #include "host/report/boot.h"
@@ -27,6 +28,21 @@ void report_add_error(json_object *object, const char *name, const struct profil
 	double error = estimate_profile_error(profile, weight, counted);
 
 	info_set_number(object, key, (uint64_t)MIN(round(error), (double)INT64_MAX));
+}
+
+void report_add_fields(json_object *object, const struct recording *recording,
+		       const struct sample_row *sample)
+{
+	struct cursor fields = recording_fields(recording, sample);
+	json_object *values = info_add_object(object, "fields");
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	for (struct value value; value_next(&fields, &value);) {
+		g_autofree char *name = text_escape(value.name);
+
+		value_format(g_string_truncate(text, 0), &value);
+		info_set_string(values, name, text->str);
+	}
 }
 
 /* With its error, if @figures make it an estimate. */

@@ -50,7 +50,7 @@ bool report_last_stacks(GString *out, const struct recording *recording, GError 
 	OWNED(profile) profile = profile_new();
 	OWNED(naming) naming = naming_new(profile, recording, NULL);
 
-	if (!recording_read_samples(recording, remember, histories, error))
+	if (!recording_read_samples(recording, 0, remember, histories, error))
 		return false;
 	for (unsigned vcpu = 0; vcpu < MAX_VCPUS_SHOWN; vcpu++) {
 		uint32_t index = usual_node(naming, &histories[vcpu]);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "host/report/report.h"
 
 #define BAR_WIDTH 40
 #define CALLERS_IN_TEXT 6
@@ -66,19 +67,12 @@ void latency_table(GString *out, const struct durations *durations, unsigned lim
 				     "time that it has had.\n");
 }
 
-static unsigned octave_of(uint64_t ns)
-{
-	return 63 - (unsigned)__builtin_clzll(MAX(ns, 1));
-}
-
 static void append_histogram(GString *out, const struct duration_row *row)
 {
-	uint64_t most = 1;
+	uint64_t most = row->most_octave_calls;
 
-	for (unsigned i = 0; i < DURATION_OCTAVES; i++)
-		most = MAX(most, duration_octave_calls(row, i));
-	for (unsigned i = octave_of(row->min_ns); i <= octave_of(row->max_ns); i++) {
-		uint64_t calls = duration_octave_calls(row, i);
+	for (unsigned i = g_bit_storage(row->min_ns) - 1; i < g_bit_storage(row->max_ns); i++) {
+		uint64_t calls = row->octave_calls[i];
 
 		g_string_append_printf(out, "  %8s - %8s %11s%s",
 				       duration_text((double)(1ULL << i)).text,
@@ -155,12 +149,10 @@ static void add_slow_call(json_object *object, const struct slow_call *call)
 {
 	const struct recording *recording = call->recording;
 	const struct task *task = recording_task(recording, call->sample.task);
-	struct cursor fields = recording_fields(recording, &call->sample);
-	json_object *values = info_add_object(object, "fields"),
-		    *stack = info_add_array(object, "stack");
-	g_autoptr(GString) text = g_string_new(NULL);
-	struct value value;
+	json_object *stack;
 
+	report_add_fields(object, recording, &call->sample);
+	stack = info_add_array(object, "stack");
 	info_set_number(object, "duration_ns", call->sample.period);
 	info_set_number(object, "time_ns", start_of(call));
 	if (is_unfinished(call))
@@ -168,12 +160,6 @@ static void add_slow_call(json_object *object, const struct slow_call *call)
 	if (task) {
 		info_set_string(object, "comm", task->name);
 		info_set_number(object, "tid", task->tid);
-	}
-	while (value_next(&fields, &value)) {
-		g_autofree char *name = text_escape(value.name);
-
-		value_format(g_string_truncate(text, 0), &value);
-		info_set_string(values, name, text->str);
 	}
 	for (uint32_t frame = call->sample.stack; frame;
 	     frame = recording_frame(recording, frame)->caller)
@@ -215,12 +201,12 @@ static void add_row(json_object *object, const struct duration_row *row)
 	info_set_number(object, "off_cpu_ns", row->off_cpu_ns);
 	histogram = info_add_array(object, "histogram");
 	slowest = info_add_array(object, "slowest");
-	for (unsigned i = octave_of(row->min_ns); i <= octave_of(row->max_ns); i++) {
+	for (unsigned i = g_bit_storage(row->min_ns) - 1; i < g_bit_storage(row->max_ns); i++) {
 		json_object *bucket = info_append_object(histogram);
 
 		info_set_number(bucket, "from_ns", 1ULL << i);
 		info_set_number(bucket, "to_ns", (2ULL << i) - 1);
-		info_set_number(bucket, "calls", duration_octave_calls(row, i));
+		info_set_number(bucket, "calls", row->octave_calls[i]);
 	}
 	for (unsigned i = 0; i < row->slow_count; i++)
 		add_slow_call(info_append_object(slowest), &row->slowest[i]);

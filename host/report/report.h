@@ -45,6 +45,10 @@ void report_csv(GString *out, const struct profile *profile, const struct report
 void report_add_error(json_object *object, const char *name, const struct profile *profile,
 		      uint64_t weight, uint64_t counted);
 
+/* Sets "fields" in @object to those of @sample, each as text. */
+void report_add_fields(json_object *object, const struct recording *recording,
+		       const struct sample_row *sample);
+
 /* Where each vCPU was at the end: after a timeout, the path that hangs. */
 bool report_last_stacks(GString *out, const struct recording *recording, GError **error);
 

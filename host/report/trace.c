@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/sorted.h"
 #include "base/text.h"
+#include "host/report/report.h"
 
 #define MAX_HITS (8U << 20)
 #define MAX_INDENT 40
@@ -65,7 +66,6 @@ static int compare_times(const void *left, const void *right)
 struct trace *trace_collect(const struct recording *recording, const struct selection *selection,
 			    unsigned limit, GError **error)
 {
-	uint64_t passed_over[FORMAT_MAX_EVENTS] = { 0 };
 	OWNED(trace) trace = g_new0(struct trace, 1);
 	unsigned event;
 
@@ -84,7 +84,7 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 			error,
 			"'%s' has no hits of probes\nRecord with -e probe:GLOB, or a tracepoint.",
 			recording->path);
-	if (!selection_read_all(selection, recording, 0, keep, trace, passed_over, error))
+	if (!selection_read_all(selection, recording, 0, keep, trace, NULL, error))
 		return NULL;
 	if (trace->too_many)
 		return fail_null(
@@ -127,11 +127,6 @@ static unsigned kernel_depth(const struct recording *recording, uint32_t frame)
 	return depth;
 }
 
-static uint64_t time_of(const struct trace *trace, const struct sample_row *hit)
-{
-	return hit->time_ns - MIN(hit->time_ns, trace->recording->origin_ns);
-}
-
 /* A tracepoint's stack ends in the function that has it. */
 static uint32_t caller_of(const struct recording *recording, const struct sample_row *hit)
 {
@@ -160,8 +155,9 @@ static void append_hit(GString *out, const struct trace *trace, const struct sam
 	name = is_call ? text_escape(recording_frame_name(recording, hit->stack)) :
 			 text_escape(event);
 	g_string_append_printf(out, "%12.6f %4u %16s/%-6u %*s%s(",
-			       (double)time_of(trace, hit) / (double)NS_PER_S, hit->vcpu, comm,
-			       task ? task->tid : 0, (int)MIN(indent, MAX_INDENT) * 2, "", name);
+			       (double)recording_time(recording, hit->time_ns) / (double)NS_PER_S,
+			       hit->vcpu, comm, task ? task->tid : 0,
+			       (int)MIN(indent, MAX_INDENT) * 2, "", name);
 	/* The registers come last, and say nothing new after the named arguments. */
 	for (guint i = 0; value_next(&fields, &value) && !(i && strcmp(value.name, "rdi") == 0);
 	     i++) {
@@ -214,7 +210,6 @@ void trace_text(GString *out, const struct trace *trace)
 void trace_json(json_object *list, const struct trace *trace)
 {
 	const struct recording *recording = trace->recording;
-	g_autoptr(GString) text = g_string_new(NULL);
 
 	for (guint i = 0; i < trace->hits->len; i++) {
 		const struct sample_row *hit = &g_array_index(trace->hits, struct sample_row, i);
@@ -222,12 +217,10 @@ void trace_json(json_object *list, const struct trace *trace)
 		g_autofree char *name = text_escape(recording_frame_name(recording, hit->stack));
 		g_autofree char *caller = text_escape(recording_frame_name(
 			recording, recording_frame(recording, hit->stack)->caller));
-		struct cursor fields = recording_fields(recording, hit);
-		struct value value;
-		json_object *row = info_append_object(list),
-			    *values = info_add_object(row, "fields");
+		json_object *row = info_append_object(list);
 
-		info_set_number(row, "time_ns", time_of(trace, hit));
+		report_add_fields(row, recording, hit);
+		info_set_number(row, "time_ns", recording_time(recording, hit->time_ns));
 		info_set_number(row, "vcpu", hit->vcpu);
 		info_set_string(row, "event", recording_event(trace->recording, hit->event)->used);
 		info_set_string(row, "function", name);
@@ -239,12 +232,6 @@ void trace_json(json_object *list, const struct trace *trace)
 			info_set_string(row, "comm", task->name);
 			info_set_number(row, "pid", task->pid);
 			info_set_number(row, "tid", task->tid);
-		}
-		while (value_next(&fields, &value)) {
-			g_autofree char *field = text_escape(value.name);
-
-			value_format(g_string_truncate(text, 0), &value);
-			info_set_string(values, field, text->str);
 		}
 	}
 }

@@ -1,6 +1,7 @@
 #include "host/tui/keys.h"
 
 #include "host/report/report.h"
+#include "host/session/control.h"
 #include "host/tui/screen.h"
 
 #define MAX_TYPED 4096
@@ -265,7 +266,7 @@ static bool control(struct browser *browser, const char *word)
 
 	if (browser->ended)
 		say(browser, "", "The run has ended.");
-	else if (!live_control(browser->live, word, &error))
+	else if (!control_send(live_path(browser->live), word, &error))
 		say(browser, "Error: ", error->message);
 	return !browser->ended && !error;
 }

@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "host/profile/recording.h"
 #include "host/sample/output.h"
-#include "host/session/control.h"
 
 static void *execute(void *context)
 {
@@ -62,11 +61,6 @@ enum live_state live_state(const struct live *live)
 const char *live_path(const struct live *live)
 {
 	return recording_file_handle(live->run->options->recording);
-}
-
-bool live_control(const struct live *live, const char *word, GError **error)
-{
-	return control_send(live_path(live), word, error);
 }
 
 /* Copies the whole chunks, and ends them, as the writer may be in the middle of the next. */

@@ -34,6 +34,4 @@ enum live_state live_state(const struct live *live);
 /* A path that opens the recording. */
 const char *live_path(const struct live *live);
 
-/* "start", "stop" or "reset". */
-bool live_control(const struct live *live, const char *word, GError **error);
 bool live_save(const struct live *live, const char *path, GError **error);

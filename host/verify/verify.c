@@ -42,12 +42,12 @@ struct evidence {
 };
 
 G_GNUC_PRINTF(4, 5)
-static void say(const struct evidence *evidence, const char *guest, enum check_outcome verdict,
+static void say(const struct evidence *evidence, const char *topic, enum check_outcome verdict,
 		const char *format, ...)
 {
 	g_autofree char *text = TEXT_OF_ARGUMENTS(format);
 
-	evidence->verification->found(evidence->verification->context, guest, verdict, text);
+	evidence->verification->found(evidence->verification->context, topic, verdict, text);
 }
 
 static enum check_outcome judge(bool right)

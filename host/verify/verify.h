@@ -10,7 +10,7 @@ enum check_outcome {
 };
 
 struct verification {
-	void (*found)(void *context, const char *guest, enum check_outcome verdict,
+	void (*found)(void *context, const char *topic, enum check_outcome verdict,
 		      const char *text);
 	void *context;
 };

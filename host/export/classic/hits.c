@@ -155,7 +155,7 @@ static void resample(struct hits *hits, struct resampler *resampler)
 	struct arc *arc = (struct arc *)hits->arcs->data;
 	guint kept = 0;
 
-	hits->period = resampler_period(resampler);
+	hits->period = resampler->period;
 	g_array_sort(hits->hits, compare_hits);
 	for (guint i = 0; i < hits->hits->len; i++) {
 		hit[i].ticks =
@@ -197,16 +197,15 @@ static bool add_recording(struct hits *hits, const struct recording *recording,
 {
 	g_autofree uint64_t *weights = g_new0(uint64_t, recording->frames->len);
 	struct collector collector = { hits, recording, by_name, weights };
-	uint64_t passed_over = 0;
 	struct selection calls;
 
-	if (!selection_read(&options->selection, recording, weigh, weights, &passed_over, error))
+	if (!selection_read(&options->selection, recording, weigh, weights, error))
 		return false;
 	add_hits(&collector);
 	if (hits->counted) {
 		memset(weights, 0, recording->frames->len * sizeof(*weights));
 		if (calls_select(recording, options, &calls) &&
-		    !selection_read(&calls, recording, weigh, weights, &passed_over, error))
+		    !selection_read(&calls, recording, weigh, weights, error))
 			return false;
 	}
 	add_arcs(&collector);

@@ -36,7 +36,6 @@ static void convert(void *context, const struct sample_row *sample)
 bool tprof_read_recordings(const struct export_job *job, tprof_visitor *visit, void *context,
 			   GError **error)
 {
-	uint64_t passed_over = 0;
 
 	for (guint i = 0; i < job->recordings->len; i++) {
 		const struct recording *recording = job->recordings->pdata[i];
@@ -51,8 +50,7 @@ bool tprof_read_recordings(const struct export_job *job, tprof_visitor *visit, v
 				biases[bytes->object] = bytes->gva - bytes->address;
 		}
 		if (!selection_read(&job->options->selection, recording, convert,
-				    &(struct reader){ recording, biases, visit, context },
-				    &passed_over, error))
+				    &(struct reader){ recording, biases, visit, context }, error))
 			return false;
 	}
 	return true;
@@ -111,7 +109,7 @@ bool export_tprof(const struct export_job *job, GError **error)
 				   error))
 		return false;
 	hits_note_missing(
-		job, resampler_period(resampler), job->out->len / sizeof(struct tprof_record),
+		job, resampler->period, job->out->len / sizeof(struct tprof_record),
 		"tprof.out has no place for idle and other time outside the guest's code");
 	return true;
 }

@@ -13,9 +13,6 @@
 /* Readers tell threads by id, so each bucket gets one from above Linux's PID_MAX_LIMIT. */
 #define BUCKET_TID (5U * 1000 * 1000)
 
-/* Small enough to stay in the cache. */
-#define PIECE_SIZE (256 * KIB)
-
 struct writer {
 	const struct export_job *job;
 	GError *failure;
@@ -128,8 +125,7 @@ static void append_record(struct writer *writer, const struct sample_row *sample
 	if (!writer->records_left--)
 		(void)fail(&writer->failure, "the periods of the samples add up to more than 64 "
 					     "bits\nThe recording is damaged: make it again.");
-	else if (writer->job->out->len >= PIECE_SIZE)
-		writer->job->drain(writer->job, &writer->failure);
+	export_drain(writer->job, &writer->failure);
 }
 
 static void add_sample(void *context, const struct sample_row *sample, uint32_t site)
@@ -138,7 +134,7 @@ static void add_sample(void *context, const struct sample_row *sample, uint32_t 
 	const struct stacks *stacks = writer->stacks;
 	uint64_t ticks = resampler_ticks(writer->resampler, stacks_site(stacks, site)->function->id,
 					 sample->period);
-	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, stacks->recording->origin_ns);
+	uint64_t time_ns = recording_time(stacks->recording, sample->time_ns);
 	uint64_t *last_ns, span_ns;
 
 	if (writer->recording_index != stacks->recording_index) {
@@ -182,8 +178,8 @@ bool export_perf_script(const struct export_job *job, GError **error)
 	OWNED(resampler) resampler = resampler_new(job);
 	struct writer writer = {
 		.job = job,
-		.records_left = job->profile->all.weight / resampler_period(resampler) +
-				job->profile->functions->len,
+		.records_left =
+			job->profile->all.weight / resampler->period + job->profile->functions->len,
 		.stacks = stacks,
 		.resampler = resampler,
 		.is_time = job->profile->event->weighs_time,
@@ -192,16 +188,14 @@ bool export_perf_script(const struct export_job *job, GError **error)
 		.threads = threads,
 		.last_ns = last_ns,
 	};
+	g_autoptr(GError) failure = NULL;
+	bool read;
 
-	g_string_printf(ending, " %" PRIu64 " ", resampler_period(writer.resampler));
+	g_string_printf(ending, " %" PRIu64 " ", resampler->period);
 	append_name(ending, job->profile->event->used);
 	writer.ending = g_string_append(ending, ":\n")->str;
 	append_header(job);
-	if (!stacks_read(stacks, job, job->options->inlined, add_sample, &writer, error)) {
-		g_clear_error(&writer.failure);
-		return false;
-	}
-	if (writer.failure)
-		g_propagate_error(error, writer.failure);
-	return !writer.failure;
+	read = stacks_read(stacks, job, job->options->inlined, add_sample, &writer, error);
+	failure = writer.failure;
+	return read && (!failure || fail(error, "%s", failure->message));
 }

@@ -12,7 +12,6 @@
 
 /* Above Linux's PID_MAX_LIMIT. */
 #define VCPUS_PID (5U * 1000 * 1000)
-#define PIECE_SIZE (256 * KIB)
 #define MAX_DEPTH 256
 #define SWITCH "sched:sched_switch"
 
@@ -50,8 +49,7 @@ static void emit(struct writer *writer, json_object *record)
 	g_string_append(out, writer->records++ ? ",\n" : "\n");
 	g_string_append(out, json_object_to_json_string_ext(record, JSON_C_TO_STRING_PLAIN));
 	json_object_put(record);
-	if (out->len >= PIECE_SIZE && !writer->failure)
-		writer->job->drain(writer->job, &writer->failure);
+	export_drain(writer->job, &writer->failure);
 }
 
 static void set_text(json_object *object, const char *key, const char *text)
@@ -255,7 +253,7 @@ static void add_sample(void *context, const struct sample_row *sample)
 	struct writer *writer = context;
 	const struct recording *recording = writer->recording;
 	const char *name = recording_event(recording, sample->event)->used;
-	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, recording->origin_ns);
+	uint64_t time_ns = recording_time(recording, sample->time_ns);
 	unsigned traits = recording_event(recording, sample->event)->traits;
 	const char *category = traits & TRAIT_ENTRIES ? "call" :
 			       traits & TRAIT_HITS    ? "hit" :
@@ -311,13 +309,11 @@ static int find_switches(const struct recording *recording, const struct selecti
 static bool add_samples(struct writer *writer, GError **error)
 {
 	struct selection selection = writer->job->options->selection;
-	uint64_t passed_over[FORMAT_MAX_EVENTS] = { 0 };
 
 	selection.whole_calls = true;
 	if (selection.event)
-		return selection_read(&selection, writer->recording, add_sample, writer,
-				      passed_over, error);
-	return selection_read_all(&selection, writer->recording, 0, add_sample, writer, passed_over,
+		return selection_read(&selection, writer->recording, add_sample, writer, error);
+	return selection_read_all(&selection, writer->recording, 0, add_sample, writer, NULL,
 				  error);
 }
 
@@ -328,6 +324,7 @@ bool export_perfetto(const struct export_job *job, GError **error)
 	g_autoptr(GArray) vcpus = g_array_new(false, true, sizeof(struct vcpu));
 	struct writer writer = { job, job->recordings->pdata[0], .named = named, .nests = nests,
 				 .vcpus = vcpus };
+	g_autoptr(GError) failure = NULL;
 	bool read;
 
 	if (job->recordings->len > 1)
@@ -342,10 +339,6 @@ bool export_perfetto(const struct export_job *job, GError **error)
 	if (!vcpus->len)
 		text_add(job->notices, "the timeline does not show which task each vCPU ran\nThat "
 				       "needs every hit of -e " SWITCH ", with no filter.");
-	if (read && writer.failure)
-		g_propagate_error(error, g_steal_pointer(&writer.failure));
-	else if (read)
-		return true;
-	g_clear_error(&writer.failure);
-	return false;
+	failure = writer.failure;
+	return read && (!failure || fail(error, "%s", failure->message));
 }

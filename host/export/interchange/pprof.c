@@ -12,12 +12,6 @@
 #define GZIP_WINDOW (MAX_WBITS + 16)
 #define GZIP_MEMORY_LEVEL 8
 
-/* Messages, each of which is found again by a key. Ids count from 1. */
-struct table {
-	GPtrArray *rows;
-	GHashTable *index;
-};
-
 struct document {
 	const struct export_job *job;
 	GHashTable *names;  /* of the functions that would otherwise have the same one */
@@ -30,8 +24,8 @@ struct writer {
 	GPtrArray *memory;
 	GPtrArray *strings;
 	GHashTable *string_index;
-	struct table mappings, functions;
-	GPtrArray *locations;
+	GPtrArray *mappings, *functions, *locations; /* a message's id is its index plus 1 */
+	GHashTable *index;			     /* of the mappings and the functions */
 	uint64_t *location_ids; /* by their index in @store; 0 until one is used */
 	Pprof__Profile message;
 };
@@ -42,26 +36,6 @@ static void *allocate(struct writer *writer, size_t count, size_t size)
 
 	g_ptr_array_add(writer->memory, memory);
 	return memory;
-}
-
-static struct table table_new(void)
-{
-	return (struct table){ g_ptr_array_new_with_free_func(g_free),
-			       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL) };
-}
-
-static void table_clear(struct table *table)
-{
-	g_ptr_array_unref(table->rows);
-	g_hash_table_unref(table->index);
-}
-
-/* Takes over @key and @row. */
-static uint64_t table_add(struct table *table, void *key, void *row)
-{
-	g_ptr_array_add(table->rows, row);
-	g_hash_table_insert(table->index, key, row);
-	return table->rows->len;
 }
 
 static int64_t add_string(struct writer *writer, const char *text)
@@ -81,15 +55,18 @@ static int64_t add_string(struct writer *writer, const char *text)
 /* Its addresses are the object's own, so that they are the same in every run. */
 static Pprof__Mapping *add_mapping(struct writer *writer, const struct code *code)
 {
-	g_autofree char *key = g_strdup_printf("%d %s\n%s", code->kind, code->build_id, code->name);
-	Pprof__Mapping *mapping = g_hash_table_lookup(writer->mappings.index, key);
+	g_autofree char *key =
+		g_strdup_printf("m%d %s\n%s", code->kind, code->build_id, code->name);
+	Pprof__Mapping *mapping = g_hash_table_lookup(writer->index, key);
 	const GArray *text = code->symtab->text;
 
 	if (mapping)
 		return mapping;
-	mapping = g_new(Pprof__Mapping, 1);
+	mapping = allocate(writer, 1, sizeof(*mapping));
 	pprof__mapping__init(mapping);
-	mapping->id = table_add(&writer->mappings, g_steal_pointer(&key), mapping);
+	g_hash_table_insert(writer->index, g_steal_pointer(&key), mapping);
+	g_ptr_array_add(writer->mappings, mapping);
+	mapping->id = writer->mappings->len;
 	mapping->filename = add_string(writer, code->name);
 	mapping->build_id = add_string(writer, code->build_id);
 	mapping->has_functions = true;
@@ -108,15 +85,17 @@ static uint64_t add_function(struct writer *writer, uint32_t namesake, const cha
 			     const char *file)
 {
 	g_autofree char *key = g_strdup_printf("%u %zu %s%s", namesake, strlen(name), name, file);
-	Pprof__Function *function = g_hash_table_lookup(writer->functions.index, key);
+	Pprof__Function *function = g_hash_table_lookup(writer->index, key);
 
 	if (function)
 		return function->id;
-	function = g_new(Pprof__Function, 1);
+	function = allocate(writer, 1, sizeof(*function));
 	pprof__function__init(function);
 	function->name = add_string(writer, name);
 	function->filename = add_string(writer, file);
-	return function->id = table_add(&writer->functions, g_steal_pointer(&key), function);
+	g_hash_table_insert(writer->index, g_steal_pointer(&key), function);
+	g_ptr_array_add(writer->functions, function);
+	return function->id = writer->functions->len;
 }
 
 static void add_lines(struct writer *writer, Pprof__Location *location,
@@ -304,12 +283,12 @@ static void fill(struct writer *writer, const GPtrArray *samples)
 	for (guint i = 0; i < samples->len; i++)
 		message->sample[message->n_sample++] = new_sample(writer, samples->pdata[i]);
 	describe(writer, message);
-	message->n_mapping = writer->mappings.rows->len;
-	message->mapping = (Pprof__Mapping **)writer->mappings.rows->pdata;
+	message->n_mapping = writer->mappings->len;
+	message->mapping = (Pprof__Mapping **)writer->mappings->pdata;
 	message->n_location = writer->locations->len;
 	message->location = (Pprof__Location **)writer->locations->pdata;
-	message->n_function = writer->functions.rows->len;
-	message->function = (Pprof__Function **)writer->functions.rows->pdata;
+	message->n_function = writer->functions->len;
+	message->function = (Pprof__Function **)writer->functions->pdata;
 	message->n_string_table = writer->strings->len;
 	message->string_table = (char **)writer->strings->pdata;
 }
@@ -325,8 +304,9 @@ static struct writer *writer_new(const struct document *document,
 		.memory = g_ptr_array_new_with_free_func(g_free),
 		.strings = g_ptr_array_new_with_free_func(g_free),
 		.string_index = g_hash_table_new(g_str_hash, g_str_equal),
-		.mappings = table_new(),
-		.functions = table_new(),
+		.index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+		.mappings = g_ptr_array_new(),
+		.functions = g_ptr_array_new(),
 		.locations = g_ptr_array_new(),
 		.location_ids = g_new0(uint64_t, samples->store->locations->len),
 		.message = PPROF__PROFILE__INIT,
@@ -337,8 +317,9 @@ static struct writer *writer_new(const struct document *document,
 
 static void writer_free(struct writer *writer)
 {
-	table_clear(&writer->mappings);
-	table_clear(&writer->functions);
+	g_hash_table_unref(writer->index);
+	g_ptr_array_unref(writer->mappings);
+	g_ptr_array_unref(writer->functions);
 	g_ptr_array_unref(writer->locations);
 	g_free(writer->location_ids);
 	g_hash_table_unref(writer->string_index);
@@ -403,7 +384,8 @@ static bool write_samples(const struct export_job *job, const struct pprof_sampl
 {
 	g_autoptr(GHashTable) names = name_namesakes(all->store->source->names->functions);
 	struct document document = { job, names, NULL };
-	OWNED(pprof_samples) fitted = job->full ? NULL : pprof_fit(all, measure, &document);
+	const struct pprof_scale scale = { measure, &document };
+	OWNED(pprof_samples) fitted = job->full ? NULL : pprof_fit(all, &scale);
 	char *notice = fitted ? pprof_fit_describe(fitted) : NULL;
 	OWNED(writer) writer = NULL;
 
@@ -418,7 +400,7 @@ bool export_pprof(const struct export_job *job, GError **error)
 {
 	OWNED(pprof_store) store = pprof_store_new();
 	OWNED(pprof_samples) all = pprof_samples_read(store, job, error);
-	const GPtrArray *warnings = store->source->warnings;
+	const GPtrArray *warnings = store->source->names->warnings;
 	char **places = job->options->debug_places;
 
 	/* Lines are missed only by one who named debug data, and --inline has said so already. */

@@ -26,11 +26,6 @@ static const struct {
 	{ PPROF_ADDRESSES, PPROF_INLINED, 0, "addresses, lines" },
 };
 
-struct scale {
-	pprof_measure *measure;
-	const void *context;
-};
-
 static bool has_few_series(const struct pprof_samples *samples)
 {
 	OWNED(pprof_samples) series = pprof_samples_new(samples->store, 0);
@@ -46,7 +41,7 @@ static bool has_few_series(const struct pprof_samples *samples)
 	return series->rows->len <= MAX_SERIES;
 }
 
-static bool fits(const struct pprof_samples *samples, const struct scale *scale)
+static bool fits(const struct pprof_samples *samples, const struct pprof_scale *scale)
 {
 	return samples && samples->rows->len <= MAX_SAMPLES && has_few_series(samples) &&
 	       scale->measure(samples, scale->context) <= MAX_SIZE;
@@ -228,7 +223,8 @@ static struct pprof_samples *keep_heaviest(struct pprof_samples *samples, guint 
 	return kept;
 }
 
-static struct pprof_samples *omit_frames(struct pprof_samples *samples, const struct scale *scale)
+static struct pprof_samples *omit_frames(struct pprof_samples *samples,
+					 const struct pprof_scale *scale)
 {
 	g_autoptr(GArray) seams = NULL;
 
@@ -248,7 +244,8 @@ static struct pprof_samples *omit_frames(struct pprof_samples *samples, const st
  * ones.
  */
 static struct pprof_samples *add_details(const struct pprof_samples *all,
-					 struct pprof_samples *bare, const struct scale *scale)
+					 struct pprof_samples *bare,
+					 const struct pprof_scale *scale)
 {
 	bool bare_fits = fits(bare, scale);
 	size_t bare_rows = bare->rows->len;
@@ -268,17 +265,15 @@ static struct pprof_samples *add_details(const struct pprof_samples *all,
 	return best;
 }
 
-struct pprof_samples *pprof_fit(const struct pprof_samples *all, pprof_measure *measure,
-				const void *context)
+struct pprof_samples *pprof_fit(const struct pprof_samples *all, const struct pprof_scale *scale)
 {
-	const struct scale scale = { measure, context };
 	OWNED(pprof_samples) shallow = limit_depth(all);
 	OWNED(pprof_samples) fewer = NULL;
 
-	if (fits(shallow, &scale))
+	if (fits(shallow, scale))
 		return g_steal_pointer(&shallow);
-	fewer = add_details(shallow, pprof_samples_keep(shallow, 0, SIZE_MAX), &scale);
-	return fits(fewer, &scale) ? g_steal_pointer(&fewer) : omit_frames(fewer, &scale);
+	fewer = add_details(shallow, pprof_samples_keep(shallow, 0, SIZE_MAX), scale);
+	return fits(fewer, scale) ? g_steal_pointer(&fewer) : omit_frames(fewer, scale);
 }
 
 static bool has_omitted(const struct pprof_sample *row)
@@ -292,7 +287,7 @@ static bool has_omitted(const struct pprof_sample *row)
 	return false;
 }
 
-static void describe_omitted(GString *lacks, const struct pprof_samples *fitted)
+static void describe_omitted(GString *missing, const struct pprof_samples *fitted)
 {
 	struct tally all = { 0 }, omitted = { 0 };
 
@@ -305,24 +300,24 @@ static void describe_omitted(GString *lacks, const struct pprof_samples *fitted)
 	}
 	if (omitted.samples)
 		g_string_append_printf(
-			lacks,
+			missing,
 			"%sthe frames marked " PPROF_OMITTED_NAME ", in %.3g%% of its weight",
-			lacks->len ? ", " : "", text_percent(omitted.weight, all.weight));
+			missing->len ? ", " : "", text_percent(omitted.weight, all.weight));
 }
 
 char *pprof_fit_describe(const struct pprof_samples *fitted)
 {
-	g_autoptr(GString) lacks = g_string_new(NULL);
+	g_autoptr(GString) missing = g_string_new(NULL);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
 		if (details[i].detail & fitted->store->details & ~fitted->details)
-			g_string_append_printf(lacks, "%s%s", lacks->len ? ", " : "",
+			g_string_append_printf(missing, "%s%s", missing->len ? ", " : "",
 					       details[i].name);
-	describe_omitted(lacks, fitted);
-	if (!lacks->len)
+	describe_omitted(missing, fitted);
+	if (!missing->len)
 		return NULL;
 	return g_strdup_printf(
 		"to fit Pyroscope's limits, the profile leaves out: %s\n"
 		"Give --full to keep all of it, or select less, as with --time or --task.",
-		lacks->str);
+		missing->str);
 }

@@ -16,7 +16,6 @@ struct stacks *stacks_new(void)
 	struct stacks *stacks = g_new0(struct stacks, 1);
 
 	stacks->names = profile_new();
-	stacks->warnings = stacks->names->warnings;
 	stacks->sites = g_array_new(false, true, sizeof(struct site));
 	g_array_set_size(stacks->sites, 1);
 	return stacks;
@@ -81,7 +80,7 @@ bool stacks_read(struct stacks *stacks, const struct export_job *job, bool inlin
 	for (guint i = 0; i < job->recordings->len; i++) {
 		const struct recording *recording = job->recordings->pdata[i];
 		OWNED(sources) sources =
-			sources_new(recording, job->options->debug_places, stacks->warnings);
+			sources_new(recording, job->options->debug_places, stacks->names->warnings);
 		OWNED(naming) naming =
 			naming_new(stacks->names, recording, inlined ? sources : NULL);
 		g_autofree uint32_t *frame_sites = g_new(uint32_t, recording->frames->len);
@@ -89,7 +88,6 @@ bool stacks_read(struct stacks *stacks, const struct export_job *job, bool inlin
 		struct reading reading = {
 			stacks, naming, frame_sites, sample_sites, visit, context
 		};
-		uint64_t passed_over = 0;
 
 		memset(frame_sites, 0xff, recording->frames->len * sizeof(uint32_t));
 		frame_sites[0] = 0;
@@ -97,7 +95,7 @@ bool stacks_read(struct stacks *stacks, const struct export_job *job, bool inlin
 		stacks->recording_index = i;
 		stacks->sources = sources;
 		if (!selection_read(&job->options->selection, recording, read_sample, &reading,
-				    &passed_over, error))
+				    error))
 			return false;
 	}
 	return true;

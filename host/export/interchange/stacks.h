@@ -14,7 +14,6 @@ struct site {
 struct stacks {
 	struct profile *names; /* its functions are shared by all recordings, and have no sums */
 	GArray *sites;	       /* index 0 stands for none */
-	GPtrArray *warnings;   /* of missing debug data */
 
 	/* The recording that is being read. */
 	const struct recording *recording;

@@ -140,7 +140,7 @@ static void collect(void *context, const struct sample_row *sample)
 {
 	struct collector *collector = context;
 	struct cells *cells = collector->cells;
-	uint64_t time_ns = sample->time_ns - MIN(sample->time_ns, collector->recording->origin_ns);
+	uint64_t time_ns = recording_time(collector->recording, sample->time_ns);
 	struct cell cell = {
 		.lane = lanes_find(cells->lanes, sample),
 		.stack = 2 * naming_node(collector->naming, sample) +
@@ -173,7 +173,6 @@ static bool collect_recording(struct collector *collector, const struct export_j
 		job->extras ? g_new0(struct leaf, recording->frames->len) : NULL;
 	struct selection selection = job->options->selection;
 	guint more_events = job->extras ? job->extras->events->len : 0;
-	uint64_t passed_over = 0;
 
 	collector->recording = recording;
 	collector->naming = naming;
@@ -184,7 +183,7 @@ static bool collect_recording(struct collector *collector, const struct export_j
 				g_array_index(job->extras->events, struct html_event, event - 1)
 					.event->requested;
 		lanes_begin(collector->cells->lanes, recording, event);
-		if (!selection_read(&selection, recording, collect, collector, &passed_over, error))
+		if (!selection_read(&selection, recording, collect, collector, error))
 			return false;
 	}
 	return true;

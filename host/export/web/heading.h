@@ -3,11 +3,8 @@
 
 #include "host/export/export.h"
 
-/* Adds the lines of @text, which may be NULL, that are not empty. */
-void heading_add(GPtrArray *lines, const char *text);
-
-/* What made the profile and what was lost; then its warnings, which say why an empty one is. */
-GPtrArray *heading_lines(const struct export_job *job);
+/* The lines of @text that are not empty. @text may be NULL. */
+GPtrArray *heading_lines(const char *text);
 
 /* As g_string_append_printf(), with the arguments escaped for HTML and XML. */
 void markup_append(GString *out, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -12,20 +12,15 @@
 
 static void append_bars(GString *out, const struct duration_row *row)
 {
-	uint64_t most = 0;
-
-	for (unsigned i = 0; i < DURATION_OCTAVES; i++)
-		most = MAX(most, duration_octave_calls(row, i));
 	g_string_append(out, "<div class=\"histogram\">\n");
-	for (unsigned i = g_bit_storage(row->min_ns) - 1; most && i < g_bit_storage(row->max_ns);
-	     i++)
+	for (unsigned i = g_bit_storage(row->min_ns) - 1; i < g_bit_storage(row->max_ns); i++)
 		markup_append(out,
 			      "<label><span>%s – %s</span><span>%s</span><meter value=\"%" PRIu64
 			      "\" max=\"%" PRIu64 "\"></meter></label>\n",
 			      duration_text((double)(1ULL << i)).text,
 			      duration_text(2 * (double)(1ULL << i)).text,
-			      text_count(duration_octave_calls(row, i)).text,
-			      duration_octave_calls(row, i), most);
+			      text_count(row->octave_calls[i]).text, row->octave_calls[i],
+			      row->most_octave_calls);
 	g_string_append(out, "</div>\n");
 }
 

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/encode.h"
 #include "base/error.h"
 #include "base/sorted.h"
 #include "base/text.h"
@@ -17,17 +18,6 @@
 
 /* The build makes these from the files beside this one. */
 extern const unsigned char page_body[], page_style[], page_script[];
-
-/* LEB128. */
-static void put_number(GByteArray *bytes, uint64_t number)
-{
-	do {
-		uint8_t byte = (number & 0x7f) | (number > 0x7f ? 0x80 : 0);
-
-		g_byte_array_append(bytes, &byte, 1);
-		number >>= 7;
-	} while (number);
-}
 
 static void set_bytes(json_object *data, const char *key, const GByteArray *bytes)
 {
@@ -59,8 +49,8 @@ static void describe_names(json_object *data, const struct profile *names)
 	for (uint32_t index = 1; index < names->tree.nodes->len; index++) {
 		const struct call_node *node = calltree_node(&names->tree, index);
 
-		put_number(bytes, index - node->parent);
-		put_number(bytes, node->function->id);
+		encode_varint(bytes, index - node->parent);
+		encode_varint(bytes, node->function->id);
 	}
 	info_set_number(data, "nodeCount", names->tree.nodes->len);
 	set_bytes(data, "nodes", bytes);
@@ -78,16 +68,16 @@ static void describe_cells(json_object *data, const struct cells *cells)
 		const struct cell *cell = cells_at(cells, i), *last = i ? cell - 1 : NULL;
 
 		if (last && last->slice == cell->slice && last->lane == cell->lane) {
-			put_number(bytes, 1 + cell->stack - last->stack);
+			encode_varint(bytes, 1 + cell->stack - last->stack);
 		} else {
-			put_number(bytes, 0);
-			put_number(bytes, cell->slice);
-			put_number(bytes, cell->lane);
-			put_number(bytes, cell->stack);
+			encode_varint(bytes, 0);
+			encode_varint(bytes, cell->slice);
+			encode_varint(bytes, cell->lane);
+			encode_varint(bytes, cell->stack);
 		}
-		put_number(bytes, cell->spot);
-		put_number(bytes, cell->tally.samples);
-		put_number(bytes, cell->tally.weight);
+		encode_varint(bytes, cell->spot);
+		encode_varint(bytes, cell->tally.samples);
+		encode_varint(bytes, cell->tally.weight);
 	}
 	info_set_number(data, "sliceNs", cells->slice_ns);
 	info_set_number(data, "cellCount", cells->list->len);
@@ -135,8 +125,7 @@ static void describe_marks(json_object *data, const GPtrArray *recordings)
 		json_object *mark = info_append_object(list);
 
 		info_set_string(mark, "name", name);
-		info_set_number(mark, "ns",
-				phase->start_ns - MIN(phase->start_ns, recording->origin_ns));
+		info_set_number(mark, "ns", recording_time(recording, phase->start_ns));
 	}
 }
 
@@ -245,9 +234,8 @@ static void append_head(GString *out, const char *title)
 /* The first is the page's heading, if @leads. */
 static void append_lines(GString *out, const char *text, const char *style, bool leads)
 {
-	g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) lines = heading_lines(text);
 
-	heading_add(lines, text);
 	for (guint i = 0; i < lines->len; i++) {
 		if (leads && !i)
 			markup_append(out, "<h1>%s</h1>\n", (char *)lines->pdata[i]);
@@ -261,9 +249,8 @@ static void append_lines(GString *out, const char *text, const char *style, bool
 static void append_heading(GString *out, const struct export_job *job,
 			   const struct html_comparison *comparison)
 {
-	g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) lines = heading_lines(comparison ? comparison->summary : job->header);
 
-	heading_add(lines, comparison ? comparison->summary : job->header);
 	append_head(out, lines->len ? lines->pdata[0] : "Profile");
 	g_string_append(out, "<header>\n");
 	if (comparison) {

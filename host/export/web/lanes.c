@@ -103,8 +103,8 @@ static uint32_t task_index(struct lanes *lanes, const struct sample_row *sample)
 static uint32_t phase_index(struct lanes *lanes, const struct sample_row *sample)
 {
 	const struct phase *phase = recording_phase(lanes->recording, sample->time_ns);
-	const struct phase *first = (const struct phase *)lanes->recording->phases->data;
-	uint32_t *number = &lanes->phase_numbers[phase ? phase - first + 1 : 0];
+	uint32_t *number =
+		&lanes->phase_numbers[recording_phase_number(lanes->recording, sample->time_ns)];
 
 	*number = *number ?: names_find(&lanes->phases, phase ? phase->name : "[none]");
 	return *number - 1;

@@ -104,10 +104,13 @@ static double append_frame(struct picture *picture, uint32_t index, double x, in
 static int append_heading(GString *out, const struct export_job *job)
 {
 	const long room = (long)((WIDTH - 2 * MARGIN) / CHARACTER_WIDTH);
-	g_autoptr(GPtrArray) lines = heading_lines(job);
+	g_autoptr(GPtrArray) lines = heading_lines(job->header);
 	int y = MARGIN, x = MARGIN;
 
-	heading_add(lines, job->notes);
+	for (guint i = 0; i < job->profile->warnings->len; i++)
+		g_ptr_array_extend_and_steal(lines,
+					     heading_lines(job->profile->warnings->pdata[i]));
+	g_ptr_array_extend_and_steal(lines, heading_lines(job->notes));
 	for (guint i = 0; i < lines->len; i++) {
 		const char *rest = lines->pdata[i];
 
@@ -143,9 +146,8 @@ bool export_svg(const struct export_job *job, GError **error)
 	if (!cells)
 		return false;
 	irqs_off = g_new0(uint64_t, cells->names->tree.nodes->len);
-	picture = (struct picture){ frames,   &cells->names->tree,
-				    irqs_off, 0,
-				    0,	      estimate_is(job->profile, ESTIMATE_STACKS) };
+	picture = (struct picture){ frames, &cells->names->tree, irqs_off,
+				    .estimated = estimate_is(job->profile, ESTIMATE_STACKS) };
 	sum_cells(&picture, cells);
 	append_frame(&picture, 0, MARGIN, 0);
 	bottom = append_heading(heading, job) + picture.rows * ROW;
