@@ -10,5 +10,5 @@ enum package {
 	PACKAGE_COUNT,
 };
 
-/* A sentence. */
+/* A whole sentence, which says how to install the package. */
 const char *advice_install(enum package package);

@@ -1,4 +1,4 @@
-/* How long work learns that it is no longer wanted. Once it is not, it never is again. */
+/* How slow work finds out that it has been cancelled. Once is_asked() is true, it stays true. */
 #pragma once
 
 #include <stdbool.h>

@@ -130,7 +130,7 @@ static void set_up(void *argument)
 	}
 	if (setup->kind != CHILD_COMMAND)
 		setsid();
-	/* We ignore these, and block others. */
+	/* tprof-vm ignores these signals and blocks others, and the child would inherit both. */
 	(void)signal(SIGPIPE, SIG_DFL);
 	(void)signal(SIGXFSZ, SIG_DFL);
 	(void)signal(SIGTTIN, SIG_DFL);
@@ -142,7 +142,7 @@ static void set_up(void *argument)
 		_exit(1);
 }
 
-/* GLib would close a stream that is given as itself. It leaves one alone that is given as -1. */
+/* GLib would close a stream that is redirected to itself, so that case is given as -1. */
 static int output_fd(const struct child *child, int stream)
 {
 	int fd = child->stream_fds[stream];
@@ -256,7 +256,7 @@ bool child_listen(int *listener, int *connection, GError **error)
 	       fail(error, "cannot make a socket: %s", g_strerror(errno));
 }
 
-/* Leaves it to be reaped. All is zero while it runs. */
+/* The child's exit status, without reaping it. All zero while it runs. */
 static siginfo_t peek(const struct child *child)
 {
 	siginfo_t status = { 0 };
@@ -307,7 +307,7 @@ char *child_last_words(const struct child *child)
 
 	if (!killer)
 		return g_steal_pointer(&line);
-	/* Only a program that aborts has just said why. */
+	/* After any other signal, its last line has nothing to do with its end. */
 	if (killer == SIGABRT)
 		return g_strconcat("it was killed by SIGABRT: ", line, NULL);
 	if (!sigabbrev_np(killer))
@@ -325,10 +325,12 @@ int child_stop(struct child *child)
 	kill(child->pid, SIGTERM);
 	for (int waited = 0; waited < GRACE_MS && !child_has_ended(child); waited++)
 		g_usleep(1000);
-	/* It closes its sockets a moment before it has ended. */
+	/*
+	 * It may have been dying of another signal already: its sockets close before it has ended.
+	 */
 	if (find_killer(child) != SIGTERM)
 		child->killer = find_killer(child);
-	/* It leads a process group, and is not reaped yet, so the number is still its own. */
+	/* Its own children too. It is not reaped yet, so no other group can have its id. */
 	if (child->kind == CHILD_HELPER)
 		kill(-child->pid, SIGKILL);
 	TEMP_FAILURE_RETRY(waitpid(child->pid, &status, child->kind == CHILD_HELPER ? 0 : WNOHANG));

@@ -41,7 +41,10 @@ const char *decompress_format(struct bytes data)
 	return format ? format->name : NULL;
 }
 
-/* A stream that is larger is only measured at first, so that one past the limit costs little. */
+/*
+ * A first pass keeps at most this much, and only measures the rest. A larger stream is unpacked
+ * again once it is known to fit the limit, so one that does not fit costs little memory.
+ */
 #define KEPT_UNSEEN (128 * MIB)
 
 struct sink {

@@ -58,7 +58,7 @@ static struct elf_file *open_checked(GBytes *contents, bool whole)
 	file->bytes = bytes_of(contents);
 	file->segments = g_array_new(false, false, sizeof(GElf_Phdr));
 	elf_version(EV_CURRENT);
-	/* libelf only reads an image in the host's own byte order. */
+	/* The cast is safe: libelf does not write to an image that has the host's byte order. */
 	file->elf = elf_memory((char *)file->bytes.data, file->bytes.size);
 	if (!file->elf || !gelf_getehdr(file->elf, &file->header) || !read_segments(file, whole))
 		return NULL;

@@ -13,13 +13,15 @@ GBytes *file_read(const char *path, size_t limit, GError **error);
 /* The same as text, which is UTF-8. It may be compressed, or behind a byte-order mark. */
 char *file_read_text(const char *path, size_t limit, GError **error);
 
-/* Cuts the first line off @rest, whichever way it ends. */
+/* Cuts the first line off @rest and returns it. A line ends with LF, CR or CRLF. */
 char *file_take_line(char **rest);
 
 /* A text that changes whenever the file does, without reading it. */
 char *file_stamp(const char *path);
 
-/* The same for its contents alone: "SIZE MTIME", which mv and cp -p keep. NULL if it is missing. */
+/*
+ * "SIZE MTIME", which also changes with the file, but survives mv and cp -p. NULL if it is missing.
+ */
 char *file_version(const char *path);
 
 /* A nameless file that holds @contents, or -1. Nothing is left of it once it is closed. */

@@ -1,10 +1,10 @@
-/* The median of no values is 0. */
+/* Medians. That of no values is 0. */
 #pragma once
 
 #include <stddef.h>
 
 double median_of(const double *values, size_t count);
 
-/* The two steps of that. */
+/* median_of() in two steps, for a caller that wants the sorted values too. */
 void median_sort(double *values, size_t count);
 double median_of_sorted(const double *sorted, size_t count);

@@ -26,7 +26,7 @@ static void *pass_on(void *argument)
 	while (sigwait(&relay->signals, &number) == 0) {
 		if (number == WAKE_SIGNAL && relay->ending)
 			break;
-		/* Only a full pipe refuses it, and that has enough to wake its reader. */
+		/* A full pipe is no error: what is in it will wake the reader anyway. */
 		if (number != WAKE_SIGNAL &&
 		    write(relay->pipe[1], &(uint8_t){ (uint8_t)number }, 1) < 0 && errno != EAGAIN)
 			break;

@@ -1,4 +1,4 @@
-/* Ordering for sorts, and the search that GLib lacks: for a key that no element need have. */
+/* Comparisons for sorts, and a binary search for a key that may lie between the elements. */
 #pragma once
 
 #include <stdbool.h>

@@ -35,7 +35,10 @@ struct values {
 /* From the low @size bytes of @raw, of which there are 1 to 8. */
 struct value value_of_number(const char *name, enum value_type type, uint64_t raw, size_t size);
 
-/* Its text may be NULL, and is cut if that leaves room for others. Safe on the sample path. */
+/*
+ * Appends a field. Its text may be NULL; a long one is cut, to leave room for later fields. Safe on
+ * the sample path.
+ */
 void values_add(struct values *values, struct value value);
 
 /* The strings of @value point into @packed. */

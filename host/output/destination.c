@@ -75,7 +75,10 @@ static int open_beside(struct destination *destination, mode_t mode)
 	return open(destination->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
 }
 
-/* Only root can give a file away. A group that cannot be kept does not hand its rights on. */
+/*
+ * Only root can keep another user as the owner. If the group cannot be kept either, the new group
+ * does not get the old one's permissions.
+ */
 static void copy_rights(int fd, const struct stat *old)
 {
 	bool same_group = fchown(fd, old->st_uid, old->st_gid) == 0 ||

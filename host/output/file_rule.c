@@ -208,8 +208,8 @@ static bool is_below(const char *path, const char *folder)
 }
 
 /*
- * The working directory holds the outputs of earlier runs, as a build tree may. There, only a
- * program is known to be an input.
+ * Whether @output would overwrite an input in @folder. A build tree or the working directory also
+ * holds the outputs of earlier runs, so there only a program counts as an input.
  */
 static bool is_taken_from(const struct file *folder, const struct file *output)
 {

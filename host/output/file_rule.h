@@ -7,7 +7,10 @@
 #include "base/bytes.h"
 #include "base/owned.h"
 
-/* Beside a recording: the one before it, the one before that while a run lasts, and a failure. */
+/*
+ * The suffixes of the files beside a recording: the previous recording, the one before that (only
+ * while a run lasts), and the recording of a failed run.
+ */
 #define FILES_OLD ".old"
 #define FILES_OLDER ".older"
 #define FILES_FAILED ".failed"

@@ -97,7 +97,7 @@ static bool create(struct recording_file *file, GError **error)
 {
 	g_autofree char *temporary = g_strconcat(file->paths[CURRENT], ".XXXXXX", NULL);
 
-	/* It holds guest memory. */
+	/* Only the user may read it, since it holds guest memory. */
 	file->fd = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, 0600);
 	if (file->fd < 0)
 		return cannot_write(file, error);

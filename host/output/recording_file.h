@@ -9,7 +9,7 @@
 
 struct recording_file;
 
-/* Touches nothing. @path has passed the rule of files.h, or is NULL for a nameless file. */
+/* Touches nothing. @path has passed file_rule.h, or is NULL for a nameless file. */
 struct recording_file *recording_file_new(const char *path);
 
 /* A file that was started and never settled is removed, and the earlier ones move back. */
@@ -19,7 +19,10 @@ DEFINE_OWNED(recording_file);
 /* Returns the descriptor of the empty file, which stays @file's; or -1. */
 int recording_file_start(struct recording_file *file, GError **error);
 
-/* One that is not @useful takes the place of no earlier file: it becomes PATH.failed. */
+/*
+ * Keeps the file. If it is not @useful and displaced an earlier one, that moves back, and this
+ * becomes PATH.failed.
+ */
 void recording_file_settle(struct recording_file *file, bool useful);
 
 /*

@@ -53,7 +53,8 @@ struct code {
 	struct cfi_table *owned_cfi;
 };
 
-/* The first takes over @symtab. With the second it stays the caller's, and must outlive the code.
+/*
+ * code_new() takes over @symtab. code_new_borrowing() does not, so @symtab must outlive the code.
  */
 struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab);
 struct code *code_new_borrowing(enum code_kind kind, const char *name, const struct symtab *symtab);

@@ -51,7 +51,10 @@ char *debug_cache_find(const struct code *code)
 	return g_steal_pointer(&path);
 }
 
-/* Code, relocations and the places of variables are half of a vmlinux, and lines need none. */
+/*
+ * Code, relocations and the locations of variables are half of a vmlinux, and source lines need
+ * none of them.
+ */
 static bool is_needed(const struct elf_file *file, const struct elf_section *section)
 {
 	if (file->header.e_type == ET_REL)
@@ -132,7 +135,10 @@ static bool copy_parts(int from, int to, const struct elf_file *file, const stru
 			  (uint64_t)header->e_shnum * header->e_shentsize, cancel);
 }
 
-/* The copy keeps the time, which dates its sources. Only a limit sets @error. */
+/*
+ * The copy keeps the file's time, by which a source file is judged to have changed since the build.
+ * Only a limit that was reached sets @error.
+ */
 static bool copy_file(struct copying *copying, const char *path, const char *target, GError **error)
 {
 	OWNED(elf_file) file = program_file_open(path);

@@ -26,8 +26,9 @@ static const char *module_in(struct debug_keeper *keeper, const char *place, con
 }
 
 /*
- * Every run with a stock kernel searches in vain, so this is briefer than debug_file_find(). It
- * unpacks nothing, and ends at the module that the guest loaded, with debug data or without.
+ * A shorter search than debug_file_find(), because with a distribution's kernel it finds nothing in
+ * every run. It unpacks no package, and stops at the first file of the right build, whether or not
+ * that has debug data.
  */
 static char *find_in_places(struct debug_keeper *keeper, const struct code *code)
 {

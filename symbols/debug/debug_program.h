@@ -11,10 +11,13 @@ struct debug_program {
 	char *const *places;	     /* files and folders; or NULL */
 };
 
-/* Where it, or its debug data, may be. Whoever opens one has to check its build id. */
+/* The paths where the program or its debug data may be. The caller has to check the build id. */
 GPtrArray *debug_program_paths(const struct debug_program *program);
 
-/* Whether @file, at @path, has its build id, or without one the sum in its .gnu_debuglink. */
+/*
+ * Whether @file, at @path, has the program's build id, or without one the checksum that the
+ * program's .gnu_debuglink gives.
+ */
 bool debug_program_matches(const struct debug_program *program, const struct elf_file *file,
 			   const char *path);
 

@@ -158,7 +158,7 @@ bool demangle_is_named(const char *symbol, const char *name)
 	if (strncmp(symbol, name, length) == 0 && length >= stem_length &&
 	    (!symbol[length] || symbol[length] == '.'))
 		return true;
-	/* To demangle is slow, and gives no name of C. */
+	/* Demangling is slow, so it is skipped if @name is a plain name of C. */
 	if (!is_mangled(symbol) || !strpbrk(name, ":(<@ "))
 		return false;
 	return demangles_to(symbol, strlen(symbol), name) ||

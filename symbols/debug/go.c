@@ -124,7 +124,10 @@ static bool open_table(struct bytes bytes, size_t word_size, struct table *table
 		       index_field(table, 0);
 }
 
-/* It is past the start of .text if C is linked in. From Go 1.26 the header no longer has it. */
+/*
+ * Where Go's code starts, which is past the start of .text if C is linked in. From Go 1.26 only the
+ * module data has that address, and the header does not.
+ */
 static uint64_t find_text(const struct elf_section *sections, struct bytes bytes, size_t word_size)
 {
 	g_autoptr(GBytes) module =

@@ -38,7 +38,10 @@ bool inlined_in(const char *vmlinux_path, const char *function)
 	g_autoptr(GHashTable) functions = g_hash_table_new(g_str_hash, g_str_equal);
 	OWNED(units) units = NULL;
 
-	/* Reading every unit takes seconds, which a misspelt name need not cost. */
+	/*
+	 * Reading every unit takes seconds, so first see whether the name is among the strings at
+	 * all.
+	 */
 	if (!strings.bytes.size ||
 	    (!(strings.header.sh_flags & SHF_COMPRESSED) &&
 	     !memmem(strings.bytes.data, strings.bytes.size, function, strlen(function) + 1)))

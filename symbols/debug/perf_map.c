@@ -65,7 +65,10 @@ static void lay_over(GTree *pieces, struct piece new)
 	insert(pieces, new);
 }
 
-/* Each piece has a copy of its name, so short lines that cut up a long one must not add up. */
+/*
+ * Each piece gets a copy of its name, and short lines can cut one with a long name into many
+ * pieces. So the names are limited to @room bytes in all.
+ */
 static struct symtab *symtab_of(GTree *pieces, size_t room)
 {
 	struct symtab *symtab = symtab_new();

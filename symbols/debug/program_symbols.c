@@ -26,7 +26,10 @@ static struct symtab *symtab_of_segments(const GArray *segments)
 	return symtab;
 }
 
-/* Assembly may give no size. The next symbol ends it then, which only a full table can tell. */
+/*
+ * A function in assembly may have no size. It then reaches to the next symbol, but only a full
+ * table is sure to have that one.
+ */
 static uint64_t size_of(const struct symbol_reader *reader, bool full_table)
 {
 	const GElf_Sym *symbol = &reader->symbol;

@@ -47,7 +47,10 @@ struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, struct 
 struct prototypes *prototypes_from_dwarf(const struct code *code,
 					 const struct debug_search *search);
 
-/* For those: adds @function to @index, where a name with several handles has none. */
+/*
+ * Adds @function to a source's @index. A name that comes with different handles is ambiguous, and
+ * gets 0.
+ */
 static inline void prototypes_index(GHashTable *index, const char *function, size_t handle)
 {
 	void *earlier;

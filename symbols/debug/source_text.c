@@ -134,7 +134,7 @@ static int64_t compiled_ns(const struct source_texts *texts, Dwarf_Die *unit)
 	name = g_strdup_printf("%.*s.o", (int)(suffix - source), source);
 	tree = full_path(unit, ".", texts->folder);
 	object = g_canonicalize_filename(name, tree);
-	/* With 'make O=' or 'cc -c src/a.c' it is not beside its source. */
+	/* After 'make O=' or 'cc -c src/a.c' the object file is not beside its source. */
 	if (!g_file_test(object, G_FILE_TEST_EXISTS)) {
 		g_free(object);
 		object = find_below(tree, name);
@@ -239,7 +239,7 @@ static bool is_compiled(const struct text *text, const uint8_t *md5, bool is_in_
 	return text->lines && (md5 ? memcmp(text->md5, md5, sizeof(text->md5)) == 0 : is_in_time);
 }
 
-/* Unpacking or moving a tree changes its files, but leaves the times of their modification. */
+/* Unpacking or moving a tree gives its files a new ctime, so for such a tree the mtime counts. */
 static bool is_older(const struct text *text, int64_t limit_ns, bool is_unpacked)
 {
 	return is_unpacked ? text->modified_ns <= limit_ns : text->changed_ns < limit_ns;
@@ -415,7 +415,10 @@ bool source_texts_archive(struct source_texts *texts, int fd, const struct cance
 	g_autoptr(GString) spelling = g_string_new(NULL);
 	struct survey survey = { by_name, by_spelling, spelling, 0 };
 
-	/* Only all the units together tell whether a header is good for each. */
+	/*
+	 * Many units include the same header, so all are surveyed before any file is judged
+	 * unchanged.
+	 */
 	for (Dwarf_Die unit = { 0 }; units_next(texts->units, &unit);) {
 		if (cancel_is_asked(cancel))
 			return false;

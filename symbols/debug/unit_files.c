@@ -14,7 +14,7 @@ struct header {
 	GArray *directories; /* of struct unit_file, with only a name */
 };
 
-/* libdw has unpacked it in place. */
+/* If the section was compressed, libdw has already unpacked it in place. */
 static struct bytes find_section(const struct units *units, const char *suffix)
 {
 	Elf *elf = dwarf_getelf(units->dwarf);

@@ -8,15 +8,15 @@
 
 #define UNIT_FILE_MD5_SIZE 16
 
-/* It points into the DWARF. */
+/* Its members point into the DWARF data. */
 struct unit_file {
 	const char *directory; /* that a relative @name is in; it may be relative to the unit's */
 	const char *name;
 	const uint8_t *md5; /* or NULL */
 };
 
-/* Of struct unit_file. */
+/* An array of struct unit_file. */
 GArray *unit_files(const struct units *units, Dwarf_Die *unit);
 
-/* As dwarf_linesrc() gives it. */
+/* The file's path, spelt as dwarf_linesrc() gives it. */
 char *unit_file_path(const struct unit_file *file);

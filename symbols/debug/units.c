@@ -46,7 +46,7 @@ bool units_next(const struct units *units, Dwarf_Die *unit)
 {
 	Dwarf_CU *next;
 
-	/* One of an unknown version is cleared, so nothing could lead on from it. */
+	/* libdw clears @unit if its version is unknown, and the walk cannot go on from there. */
 	return dwarf_get_units(units->dwarf, unit->cu, &next, NULL, NULL, unit, NULL) == 0 &&
 	       unit->cu;
 }
@@ -82,7 +82,10 @@ static bool range_starts_by(const GArray *ranges, size_t index, uint64_t address
 	return g_array_index(ranges, struct unit_range, index).start <= address;
 }
 
-/* A linker puts the code that it drops at zero, so that the real code there starts later. */
+/*
+ * The ranges of code that the linker dropped start at zero, and may overlap real code. So the range
+ * that starts last is taken.
+ */
 bool units_find(struct units *units, Dwarf_Addr address, Dwarf_Die *unit)
 {
 	const struct unit_range *range;

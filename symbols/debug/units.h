@@ -19,10 +19,10 @@ struct units *units_open(const char *path);
 void units_free(struct units *units);
 DEFINE_OWNED(units);
 
-/* Steps through them. Start with a zeroed @unit. */
+/* Steps through the units. Start with a zeroed @unit. */
 bool units_next(const struct units *units, Dwarf_Die *unit);
 
-/* The one with code at @address, which is one of @dwarf's. */
+/* Finds the unit with code at @address, which is in the terms of @dwarf, without @bias. */
 bool units_find(struct units *units, Dwarf_Addr address, Dwarf_Die *unit);
 
 /* Where the functions and types of @unit are: in its .dwo file, if it is split and that is found.

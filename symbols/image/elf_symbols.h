@@ -25,7 +25,7 @@ struct elf_file *elf_symbols_open(const char *path);
 /* Adds the executable sections of a kernel image as the table's text. */
 void elf_symbols_add_text(const struct elf_file *file, struct symtab *symtab);
 
-/* What nm would list of a vmlinux, unfinished; NULL if it is stripped. */
+/* What nm would list of a vmlinux, before symtab_finish(). NULL if it is stripped. */
 struct symtab *elf_symbols_of_kernel(const struct elf_file *file);
 
 /* The vmlinux at @path, unless it has another build id than @build_id, which may be empty. */

@@ -85,7 +85,7 @@ bool foreign_kernel_check(struct kernel *kernel, struct paging *paging, GError *
 		seen++;
 		equal += bytes_match(elf_file_at(elf, address), 0, code, sizeof(code));
 	}
-	/* A kernel may patch some of its own code. */
+	/* A kernel may patch some of its own code, so it is enough that half is equal. */
 	if (2 * equal < seen)
 		return fail(error,
 			    "'%s' is not the kernel that the guest runs: their code differs\n"

@@ -4,7 +4,7 @@
 #include "base/elf_file.h"
 #include "symbols/image/kernel.h"
 
-/* Rename it whenever an entry's layout, or what goes into one, changes. */
+/* The cache's folder. Rename it whenever the layout or the contents of an entry change. */
 #define IMAGE_CACHE_KIND "kernels-2"
 
 /* Fills in all that kernel->file says, except the converted ORC table. See struct kernel_sources.
@@ -17,6 +17,6 @@ struct elf_file *image_open_elf(GBytes *file, GError **error);
 /* Sets the banner from read-only data that lies at @address. */
 bool image_find_banner(struct kernel *kernel, struct bytes rodata, uint64_t address);
 
-/* All that was worked out, to and from the cache entry at @path. */
+/* Store and load what image_extract() found, in the cache entry at @path. */
 void image_store(const struct kernel *kernel, const char *path);
 bool image_restore(struct kernel *kernel, const char *path);

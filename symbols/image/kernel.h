@@ -56,7 +56,7 @@ struct kernel_sources {
 /* Refuses optional sources of another build, and a kernel for which nothing gives symbols. */
 struct kernel *kernel_load(const struct kernel_sources *sources, GError **error);
 
-/* For other ways to find a kernel: an empty one, and the last step, once its tables are set. */
+/* For code that finds a kernel by other means: make an empty one, set its tables, and finish it. */
 struct kernel *kernel_new(void);
 bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, GError **error);
 

@@ -15,7 +15,7 @@
 
 static bool parse_hex(const char *word, uint64_t *value)
 {
-	/* A single letter is a type. */
+	/* A single letter, such as "b" or "d", is a symbol's type and not a number. */
 	return word && word[1] && number_parse_whole(word, 16, 0, UINT64_MAX, value);
 }
 
@@ -48,7 +48,9 @@ static bool is_ignorable(const char *line)
 	return !*line || *line == '#' || (strchr("Uwv", *line) && line[1] == ' ');
 }
 
-/* Whatever is wrong with such a line, it is no title. */
+/*
+ * A line that starts with an address and a type is a damaged symbol, and must not pass as a title.
+ */
 static bool starts_as_symbol(const char *line)
 {
 	return g_regex_match_simple(
@@ -119,7 +121,9 @@ struct symtab *map_parse(char *text, const char *path, GError **error)
 	return g_steal_pointer(&symtab);
 }
 
-/* Linux puts these around its sections. */
+/*
+ * Linux has a symbol at each end of these sections, so a start without its end means a cut-off map.
+ */
 static bool check_whole(const struct symtab *map, const char *path, GError **error)
 {
 	static const char *const bounds[][2] = { { "_stext", "_etext" },

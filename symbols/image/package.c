@@ -129,7 +129,7 @@ static bool save_file(struct archive *archive, const char *directory, const char
 	return fd >= 0 && archive_read_data_into_fd(archive, fd) == ARCHIVE_OK;
 }
 
-/* Beside a vmlinux lie files such as vmlinux.h and vmlinux.lds. */
+/* A pattern for a vmlinux also matches vmlinux.h and vmlinux.lds, so the contents are checked. */
 static bool has_extracted_code(const char *directory)
 {
 	g_autofree char *path = g_build_filename(directory, EXTRACTED_NAME, NULL);

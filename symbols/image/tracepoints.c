@@ -14,7 +14,7 @@
 #define OLD_FIELD_SIZE 32
 #define FIELD_SIZE 40
 
-/* Each tracepoint has a function of this name and its own. */
+/* Each tracepoint has a function whose name is this, followed by the tracepoint's. */
 #define TRACEPOINT_ITERATOR "__traceiter_"
 
 #define MAX_TRACEPOINTS 65536
@@ -35,7 +35,10 @@ static char *describe(const struct elf_file *elf, uint64_t call, const char *sys
 		      const char *name)
 {
 	uint64_t field = word_at(elf, word_at(elf, call + CALL_CLASS) + CLASS_FIELDS);
-	/* The second field's type is there, or else the length that the first has gained. */
+	/*
+	 * In the old layout, this word is the second field's pointer to its type. In the new one it
+	 * is the first field's length, which is no kernel address.
+	 */
 	size_t size =
 		gva_is_kernel(word_at(elf, field + OLD_FIELD_SIZE)) ? OLD_FIELD_SIZE : FIELD_SIZE;
 	GString *text = g_string_new(NULL);

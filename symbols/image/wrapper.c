@@ -42,7 +42,7 @@ struct bytes wrapper_linux_section(struct bytes file)
 {
 	struct bytes header = linux_section_header(file);
 
-	/* In the file it is padded, and in memory it may have room to spare. */
+	/* Either size may be rounded up, so the smaller one is that of the contents. */
 	return header.data ? bytes_slice(file, bytes_uint(header, SECTION_FILE_OFFSET, 4),
 					 MIN(bytes_uint(header, SECTION_VIRTUAL_SIZE, 4),
 					     bytes_uint(header, SECTION_FILE_SIZE, 4))) :

@@ -10,7 +10,7 @@ static bool is_thunk(const char *name)
 		 g_str_has_suffix(name, "_untrain_ret")));
 }
 
-/* The linker keeps them together, in a few runs. */
+/* The linker keeps the thunks together, so a few ranges cover them all. */
 static void find_thunks(struct code *code)
 {
 	struct unwind_span *span = code->traits.thunks, *end = span + UNWIND_THUNK_SPANS;

@@ -18,10 +18,10 @@ struct code *code_find_module(struct guest_memory *memory, uint64_t gva);
 struct code *code_find_bpf(struct guest_memory *memory, uint64_t gva);
 struct code *code_find_trampoline(struct guest_memory *memory, uint64_t gva);
 
-/* These are on no list, and are known by their looks. */
+/* The thunks that the kernel allocates are on no list, and are recognized by their bytes. */
 struct code *code_find_thunks(struct guest_memory *memory, uint64_t gva);
 
-/* Of uint64_t: where the text, and any init text, of each loaded module starts. */
+/* An array of uint64_t: where the text, and any init text, of each loaded module starts. */
 GArray *code_list_modules(struct guest_memory *memory);
 
 /* Writes the name of the module's variable that holds @gva. Slow: it reads all their symbols. */

@@ -26,7 +26,7 @@ static uint8_t *copy_out(struct guest_memory *memory, uint64_t gva, size_t size)
 	return paging_read(&memory->paging, gva, copy, size) ? g_steal_pointer(&copy) : NULL;
 }
 
-/* Marked as local, these lose to the function's own name. */
+/* These aliases are marked as local, so that the function's own name is preferred. */
 static bool is_entry_alias(const char *name)
 {
 	return strcmp(name, "init_module") == 0 || strcmp(name, "cleanup_module") == 0;
@@ -79,8 +79,8 @@ void code_load_orc(struct code *code, struct guest_memory *memory, uint64_t ips_
 						 (struct bytes){ entries, count * ORC_ENTRY_SIZE },
 						 ips_gva, memory->kernel->orc_layout, NULL);
 	/*
-	 * In such a kernel BP is no frame pointer, and following it would invent callers.
-	 * Failing its own table, the module gets one that has no rule for it.
+	 * In a kernel with ORC, BP is no frame pointer, and following it would invent callers. So a
+	 * module without a table gets the kernel's, which has no rule for it and ends the stack.
 	 */
 	code->region.orc = code->owned_orc ?: memory->kernel->orc;
 	code->region.orc_bias = code->owned_orc ? 0 : code->region.start_gva;

@@ -5,7 +5,7 @@
 #include "symbols/debug/program_file.h"
 #include "symbols/debug/program_symbols.h"
 
-/* Of the files that have the size of the one that is sought. */
+/* The most files that are opened, among those that have the size of the one that is sought. */
 #define MAX_CANDIDATES 64
 
 /* The guest may have put another file at that path. The first page has the build id. */

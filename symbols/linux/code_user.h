@@ -12,7 +12,7 @@ static inline bool code_is_jit(const struct code *code)
 	return code->kind == CODE_USER && strcmp(code->name, CODE_JIT_NAME) == 0;
 }
 
-/* Gives it the names in @perf_map. No other thread may have it. */
+/* Gives the code the names in @perf_map. It must not be shared with another thread yet. */
 void code_name_jit(struct code *code, struct bytes perf_map);
 
 /* The host's copies of the guest's files. Any member may be NULL. */

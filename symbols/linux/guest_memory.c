@@ -37,7 +37,9 @@ bool guest_is_running(struct guest_memory *memory)
 	bool mapped = paging_reach_kernel(&memory->paging, kernel->data_address + memory->slide) &&
 		      paging_translate(&memory->paging, gva, &gpa);
 
-	/* A kernel that gives way to another leaves its tables as they were. */
+	/*
+	 * After a kexec the old page tables are unchanged, so cached translations look valid.
+	 */
 	if (gpa != memory->banner_gpa)
 		memory->paging.lasting = 0;
 	memory->banner_gpa = gpa;

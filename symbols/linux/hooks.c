@@ -1,6 +1,7 @@
 /*
- * After a tail call a place has several records, and only the oldest holds the caller. Taking the
- * oldest also passes over one that is half made, and so still has the place of an earlier call.
+ * After a tail call, one stack slot has several records, and only the oldest holds the real caller.
+ * Taking the oldest also skips a record that is still being written, and so names the slot of an
+ * earlier call.
  */
 #include "symbols/linux/hooks.h"
 
@@ -65,7 +66,10 @@ static bool offer(struct search *search, uint64_t record_gva)
 	return ++search->records < MAX_RECORDS;
 }
 
-/* Until Linux 6.10: an array, and the index of its last record, whose last field is the place. */
+/*
+ * Until Linux 6.10 the records are an array, and @top is the index of the last. Each ends with its
+ * slot.
+ */
 static void search_graph_array(struct search *search, uint64_t stack_gva, int top, bool leaving)
 {
 	uint64_t size = search->memory->layout->fields[FIELD_GRAPH_SLOT] + WORD;
@@ -76,7 +80,10 @@ static void search_graph_array(struct search *search, uint64_t stack_gva, int to
 		offer(search, stack_gva + (uint64_t)i * size);
 }
 
-/* Since then: @top words, in which each record and its data end with the distance to its start. */
+/*
+ * Since Linux 6.11 the stack has @top words. A word after each record and its data gives the
+ * distance back to the record's start.
+ */
 static void search_graph_words(struct search *search, uint64_t stack_gva, int top, bool leaving)
 {
 	if (top < 0 || top >= GRAPH_MAX_WORDS)
@@ -139,7 +146,10 @@ static void search_kretprobes(struct search *search, uint64_t task_gva)
 			    FIELD_KRETPROBE_LINK);
 }
 
-/* Here each record holds the caller, and the newest counts: a longjmp() leaves old ones behind. */
+/*
+ * For uretprobes each record holds the real caller. The newest counts, since a longjmp() leaves old
+ * ones behind.
+ */
 static void search_uretprobes(struct search *search, uint64_t task_gva)
 {
 	struct guest_memory *memory = search->memory;

@@ -1,6 +1,7 @@
 /*
- * The return addresses that tracers have taken off a task's stack. Each tracer saves one with the
- * place that it came from, and that is what it is found by. Safe on the sample path.
+ * Tracers replace a return address on the stack with that of their trampoline. They save the real
+ * one in a record, with the address of its stack slot, by which it is found here. Safe on the
+ * sample path.
  */
 #pragma once
 
@@ -13,6 +14,6 @@ void hooks_find_trampolines(const struct symtab *symtab, uint64_t slide,
 
 struct unwind_span hooks_user_trampoline(struct guest_memory *memory, uint64_t task_gva);
 
-/* 0 if it is not found. It can be the trampoline of another tracer. */
+/* The saved return address, or 0. It may itself be the trampoline of another tracer. */
 uint64_t hooks_saved_return(struct guest_memory *memory, uint64_t task_gva,
 			    const struct unwind_hooked *hooked);

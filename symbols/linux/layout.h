@@ -19,7 +19,10 @@ enum field {
 	FIELD_SIGNAL_THREADS,
 	FIELD_MM_PAGE_TABLE,
 
-	/* In each record of a hooked return, the order of link, address and slot matters. */
+	/*
+	 * hooks.c relies on the order of each record's fields here: link, return address, stack
+	 * slot.
+	 */
 	FIELD_TASK_GRAPH_STACK,
 	FIELD_TASK_GRAPH_TOP,
 	FIELD_GRAPH_RETURN,

@@ -165,7 +165,9 @@ GBytes *mapping_read_head(struct guest_memory *memory, const struct mapping *map
 	g_autofree uint8_t *data = g_malloc(size);
 	struct bytes head = { data, size };
 
-	/* A process has only the pages that it has touched since it was forked. The cache has all.
+	/*
+	 * The page cache is tried first, as a process maps only the pages that it has touched since
+	 * its fork.
 	 */
 	if ((guest_file_read_page(memory, cache_gva, 0, data) && elf_file_has_magic(head)) ||
 	    (paging_read(&memory->paging, vdso_gva ?: mapping->start_gva - mapping->file_offset,

@@ -55,7 +55,10 @@ static bool measure_image(const struct paging *paging, struct running_image *ima
 	return image->data_offset;
 }
 
-/* A user's table maps some of the kernel's text, but nothing of it that is writable. */
+/*
+ * With page table isolation, the user's table maps only some of the kernel's text, and none of its
+ * data. The kernel's table, which lies beside it, is then tried.
+ */
 bool running_image_find(struct paging *paging, struct running_image *image)
 {
 	return measure_image(paging, image) ||
@@ -122,7 +125,10 @@ static void add_text(struct symtab *symtab, const struct symtab *marks, const ch
 		symtab_add_text(symtab, symtab_address(marks, start), symtab_address(marks, end));
 }
 
-/* With @own, the symbols are the kernel's. Others only locate its tables, and are checked later. */
+/*
+ * @own says that the symbols came from the kernel itself. Symbols from a file only serve to locate
+ * its tables here, and are checked later.
+ */
 static bool extract(struct kernel *kernel, struct extraction *from, bool own, GError **error)
 {
 	const struct running_image *image = from->image;

@@ -116,11 +116,14 @@ static bool goes_in_memory(const struct parameter *parameter)
 	return parameter->size > PROTOTYPE_MAX_IN_REGISTERS || parameter->is_unaligned;
 }
 
-/* What does not fit into the registers that are left goes on the stack, and leaves them free. */
+/*
+ * By the System V ABI, an argument that does not fit into the remaining registers goes on the
+ * stack, and later arguments may still take those registers.
+ */
 static void place_arguments(struct signature *signature, const struct prototype *prototype)
 {
 	const unsigned register_count = G_N_ELEMENTS(registers);
-	/* The first then says where the result is to go. */
+	/* If the result is returned in memory, the first register holds its address. */
 	unsigned in_registers = goes_in_memory(&prototype->result), on_stack = 0;
 
 	for (unsigned i = 0; i < prototype->count; i++) {
@@ -184,7 +187,7 @@ uint64_t signature_argument(unsigned slot, struct guest_memory *memory, const st
 {
 	if (slot < G_N_ELEMENTS(registers))
 		return regs->gpr[registers[slot].gpr];
-	/* The rest lie above the return address. */
+	/* Arguments after the sixth lie on the stack, above the return address. */
 	return paging_u64(&memory->paging,
 			  regs->gpr[GPR_SP] + 8 * (slot + 1 - G_N_ELEMENTS(registers)));
 }

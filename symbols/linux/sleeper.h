@@ -1,10 +1,15 @@
-/* Tasks that have no CPU, found on the kernel's lists, and where each will go on. */
+/*
+ * Tasks that are not running, found on the kernel's lists, and the registers to unwind each from.
+ */
 #pragma once
 
 #include "symbols/linux/guest_memory.h"
 
 struct sleeper {
-	/* As at the entry of a function that is called where the task left. It has no ip. */
+	/*
+	 * As if the task had just called a function: the return address is on top of the stack.
+	 * There is no ip.
+	 */
 	struct regs regs;
 	unsigned cpu; /* the last that it ran on */
 	bool idle;    /* a kernel thread that only waits for work */
@@ -12,7 +17,10 @@ struct sleeper {
 
 bool sleeper_is_supported(const struct layout *layout);
 
-/* Registers that map the kernel for as long as it runs. @regs are those of the stopped vCPU. */
+/*
+ * Fills @lasting with registers whose page table stays valid for as long as the kernel runs. @regs
+ * are those of the stopped vCPU.
+ */
 bool sleeper_find_kernel(struct guest_memory *memory, const struct regs *regs,
 			 struct regs *lasting);
 

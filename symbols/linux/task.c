@@ -172,7 +172,10 @@ bool task_calibrate(struct guest_memory *memory, const struct percpu *percpu,
 	struct guest_memory trial = *memory;
 	uint64_t task_gva;
 
-	/* Its name proves nothing: a search from the task before it in the slab finds that too. */
+	/*
+	 * The task is recognized by its GS base. Its name would not do: a search that starts at the
+	 * task before it in the slab finds that name too.
+	 */
 	if (!regs->user || regs->gs_base != calibration_task->gs_base)
 		return false;
 	*layout = *memory->layout;

@@ -107,7 +107,7 @@ static bool read_vital(struct vitals *vitals, enum vital which, uint32_t *value)
 	       guest_ram_read(vitals->ram, vitals->gpas[which], value, sizeof(*value));
 }
 
-/* SYSTEM_FREEING_INITMEM was put before SYSTEM_RUNNING. */
+/* The value of SYSTEM_RUNNING. Linux 5.16 put SYSTEM_FREEING_INITMEM before it. */
 static uint32_t running_state(const struct kernel *kernel)
 {
 	return strverscmp(kernel->release, "5.16") >= 0 ? 3 : 2;
@@ -117,7 +117,7 @@ bool vitals_replaced(struct vitals *vitals, bool booted)
 {
 	uint32_t state, kexec;
 
-	/* Until then, the image may move, and its variables may hold anything. */
+	/* Until the kernel has booted, its image may move, and its variables may hold anything. */
 	if (!vitals->has_booted && vitals->found)
 		vitals->has_booted = (read_vital(vitals, VITAL_SYSTEM_STATE, &state) &&
 				      state == running_state(vitals->kernel)) ||

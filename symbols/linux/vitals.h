@@ -35,14 +35,15 @@ enum vitals_answer {
 };
 
 /*
- * The others do this too. Call it early all the same: later there may be copies of the kernel in
- * memory, such as that of a nested guest.
+ * Finds the kernel's image in RAM. The functions below do so on demand, but call it early: later
+ * RAM may hold copies of the kernel, such as a nested guest's.
  */
 void vitals_find_kernel(struct vitals *vitals);
 
 /*
- * Whether it has given way to another kernel, or is about to. Nothing is known of that one. Call it
- * a few times a second, with @booted if the kernel is known to have started init.
+ * Whether another kernel has replaced this one, or is about to, as with kexec. Nothing is known of
+ * the new one. Call it a few times a second, with @booted if the kernel is known to have started
+ * init.
  */
 bool vitals_replaced(struct vitals *vitals, bool booted);
 
@@ -51,5 +52,8 @@ enum vitals_answer vitals_panicked(struct vitals *vitals);
 /* Whether it has begun to halt, power off or reboot. */
 enum vitals_answer vitals_shut_down(struct vitals *vitals);
 
-/* Of VITAL_OOPSES or VITAL_WARNINGS. @logged stands in as far as the kernel keeps no count. */
+/*
+ * The count of VITAL_OOPSES or VITAL_WARNINGS. @logged stands in as far as the kernel keeps no
+ * count.
+ */
 uint64_t vitals_count(struct vitals *vitals, enum vital which, uint64_t logged);
