@@ -52,7 +52,7 @@ void cache_store(const char *path, struct bytes contents)
 	nameless = g_strdup_printf("/proc/self/fd/%d", fd);
 	unlink(path);
 	if (linkat(AT_FDCWD, nameless, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0)
-		cache_trim(path, CACHE_ENTRIES);
+		cache_trim(path, CACHE_ENTRIES, UINT64_MAX);
 }
 
 static int64_t last_use(const char *path)
@@ -69,12 +69,7 @@ static int compare_newest_first(const void *left, const void *right)
 	return (a < b) - (a > b);
 }
 
-void cache_trim(const char *path, unsigned keep)
-{
-	cache_trim_to_size(path, keep, UINT64_MAX);
-}
-
-void cache_trim_to_size(const char *path, unsigned keep, uint64_t size)
+void cache_trim(const char *path, unsigned keep, uint64_t size)
 {
 	g_autofree char *directory = g_path_get_dirname(path);
 	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
@@ -118,6 +113,6 @@ char *cache_folder(const char *source, const char *key,
 		if (!filled)
 			return NULL;
 	}
-	cache_trim(folder, CACHE_FOLDERS);
+	cache_trim(folder, CACHE_FOLDERS, UINT64_MAX);
 	return g_steal_pointer(&folder);
 }

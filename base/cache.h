@@ -17,8 +17,6 @@ char *cache_folder(const char *source, const char *key,
 				GError **error),
 		   GError **error);
 
-/* Marks @path as just used, and removes the least used of its kind beyond @keep. */
-void cache_trim(const char *path, unsigned keep);
-
-/* The same, and also beyond @size bytes on the disk. */
-void cache_trim_to_size(const char *path, unsigned keep, uint64_t size);
+/* Marks @path as just used. Removes the least used of its kind beyond @keep, or beyond @size bytes.
+ */
+void cache_trim(const char *path, unsigned keep, uint64_t size);

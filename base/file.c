@@ -10,8 +10,16 @@
 #include "base/decompress.h"
 #include "base/error.h"
 #include "base/owned.h"
+#include "base/sorted.h"
 
 #define MAX_WALKED_FILES 1000000
+
+int file_open_regular(const char *path)
+{
+	if (!g_file_test(path, G_FILE_TEST_IS_REGULAR))
+		return -1;
+	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
 
 GBytes *file_map(const char *path, GError **error)
 {
@@ -133,11 +141,6 @@ static FTS *walk_open(const char *directory, int options)
 	return fts_open((char *[]){ root, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | options, NULL);
 }
 
-static int compare_paths(const void *left, const void *right)
-{
-	return strcmp(*(char *const *)left, *(char *const *)right);
-}
-
 GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name))
 {
 	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
@@ -150,7 +153,7 @@ GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name))
 		if (wanted(entry->fts_name) && g_file_test(entry->fts_path, G_FILE_TEST_IS_REGULAR))
 			g_ptr_array_add(paths, g_strdup(entry->fts_path));
 	fts_close(walk);
-	g_ptr_array_sort(paths, compare_paths);
+	g_ptr_array_sort(paths, sorted_compare_strings);
 	return paths;
 }
 

@@ -4,6 +4,9 @@
 #include "base/bytes.h"
 #include "base/owned.h"
 
+/* For reading; or -1. Anything else is left alone, as to open a pipe or a device can change it. */
+int file_open_regular(const char *path);
+
 /* The contents of a regular file, mapped. */
 GBytes *file_map(const char *path, GError **error);
 

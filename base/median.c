@@ -2,12 +2,11 @@
 
 #include <stdlib.h>
 
-#include <glib.h>
+#include "base/sorted.h"
 
 static int compare(const void *a, const void *b)
 {
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
+	return COMPARE(*(const double *)a, *(const double *)b);
 }
 
 void median_sort(double *values, size_t count)

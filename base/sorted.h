@@ -10,6 +10,12 @@
 /* Negative, zero or positive, as a comparison function returns. Each is evaluated twice. */
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
+/* For an array of strings. */
+static inline int sorted_compare_strings(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
 /* How many elements start at or before @key, as @starts_by tells of each. They come first. */
 static inline size_t sorted_count(const GArray *array, uint64_t key,
 				  bool (*starts_by)(const GArray *array, size_t index,

@@ -7,12 +7,9 @@
 #include <bpf/libbpf.h>
 
 #include "base/error.h"
-#include "symbols/debug/types.h"
 
 #define BTF_FOLDER "/sys/kernel/btf/"
 #define CPUID_SVM (1U << 2)
-
-_Static_assert(HOST_KERNEL_ABSENT == TYPES_NO_OFFSET, "the result of types_offset() is passed on");
 
 enum {
 	TYPES_KERNEL,

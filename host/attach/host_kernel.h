@@ -1,10 +1,8 @@
 /* Reading the host kernel's own data: words by a BPF program, and their places by its BTF. */
 #pragma once
 
-#include "base/bytes.h"
 #include "base/owned.h"
-
-#define HOST_KERNEL_ABSENT UINT64_MAX
+#include "symbols/debug/types.h"
 
 struct host_kernel;
 
@@ -21,7 +19,7 @@ uint64_t host_kernel_current(const struct host_kernel *host);
 /* Whether KVM runs on AMD-V, and not on VT-x. */
 bool host_kernel_is_amd(void);
 
-/* The offset of "STRUCT.MEMBER.MEMBER..." in the kernel or in KVM, or HOST_KERNEL_ABSENT. */
+/* The offset of "STRUCT.MEMBER.MEMBER..." in the kernel or in KVM, or TYPES_NO_OFFSET. */
 uint64_t host_kernel_offset(const struct host_kernel *host, const char *path);
 
 /* The names of the members of a struct. */

@@ -113,7 +113,7 @@ struct kvm_view {
 /* What cannot be read is 0. */
 static uint64_t get(const struct kvm_view *kvm, uint64_t address, enum member member)
 {
-	if (!address || kvm->offsets[member] == HOST_KERNEL_ABSENT)
+	if (!address || kvm->offsets[member] == TYPES_NO_OFFSET)
 		return 0;
 	return host_kernel_word(kvm->host, address + kvm->offsets[member]) &
 	       (UINT64_MAX >> (64 - 8 * members[member].size));
@@ -136,9 +136,9 @@ static bool find_members(struct kvm_view *kvm, GError **error)
 {
 	for (enum member i = 0; i < MEMBER_COUNT; i++) {
 		kvm->offsets[i] = host_kernel_offset(kvm->host, members[i].path);
-		if (kvm->offsets[i] == HOST_KERNEL_ABSENT && i == CPU_OWNER)
+		if (kvm->offsets[i] == TYPES_NO_OFFSET && i == CPU_OWNER)
 			kvm->offsets[i] = host_kernel_offset(kvm->host, OWNER_ON_PREEMPT_RT);
-		if (kvm->offsets[i] == HOST_KERNEL_ABSENT && i < FIRST_OPTIONAL)
+		if (kvm->offsets[i] == TYPES_NO_OFFSET && i < FIRST_OPTIONAL)
 			return fail(error,
 				    "the host's BTF has no %s\nUse Linux 5.17 or later, with "
 				    "CONFIG_DEBUG_INFO_BTF_MODULES.",

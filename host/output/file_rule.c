@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "host/output/magic.h"
 
 #define MAX_LINKS 40 /* as in Linux */
@@ -78,15 +79,9 @@ bool file_is_same(const char *a, const char *b)
 	return stat(a, &first) == 0 && stat(b, &second) == 0 && is_same_inode(&first, &second);
 }
 
-/* To open a pipe or a device could already change it. */
-static int open_regular(const char *path)
-{
-	return g_file_test(path, G_FILE_TEST_IS_REGULAR) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-}
-
 static bool starts_with(const char *path, const char *magic)
 {
-	OWNED_FD fd = open_regular(path);
+	OWNED_FD fd = file_open_regular(path);
 	char start[FORMAT_MAGIC_SIZE + 1] = "";
 
 	return fd >= 0 && read(fd, start, sizeof(start) - 1) > 0 && g_str_has_prefix(start, magic);
@@ -237,7 +232,7 @@ static bool clash(const struct file *other, const struct file *output)
 
 static bool check_file(const struct file_rule *files, const struct file *output, GError **error)
 {
-	OWNED_FD fd = output->appended ? -1 : open_regular(output->path);
+	OWNED_FD fd = output->appended ? -1 : file_open_regular(output->path);
 
 	for (guint i = 0; i < files->list->len; i++) {
 		const struct file *other = files->list->pdata[i];

@@ -142,7 +142,7 @@ static bool copy_parts(int from, int to, const struct elf_file *file, const stru
 static bool copy_file(struct copying *copying, const char *path, const char *target, GError **error)
 {
 	OWNED(elf_file) file = program_file_open(path);
-	OWNED_FD from = file ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+	OWNED_FD from = file_open_regular(path);
 	OWNED_FD to = -1;
 	struct stat status;
 
@@ -217,7 +217,7 @@ void debug_cache_store(const struct code *code, const char *path, const struct c
 		store_refusal(code, error		    ? error->message :
 				    cancel_is_asked(cancel) ? "it was interrupted" :
 							      "copying failed");
-	cache_trim_to_size(folder, MAX_COPIES, MAX_CACHE_SIZE);
+	cache_trim(folder, MAX_COPIES, MAX_CACHE_SIZE);
 }
 
 char *debug_cache_refusal(const struct code *code)

@@ -1,9 +1,9 @@
 #include "symbols/debug/program_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "symbols/debug/go.h"
 
 #define MAX_FILE_SIZE (64 * GIB)
@@ -93,16 +93,12 @@ static bool fill_all(struct sparse *sparse, GBytes *contents)
 
 GBytes *program_file_read(const char *path)
 {
-	OWNED_FD fd = -1;
+	OWNED_FD fd = file_open_regular(path);
 	g_autoptr(GBytes) contents = NULL;
 	struct sparse *sparse;
 	struct stat status;
 	void *data;
 
-	/* To open a device can have effects. */
-	if (!g_file_test(path, G_FILE_TEST_IS_REGULAR))
-		return NULL;
-	fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	if (fd < 0 || fstat(fd, &status) < 0 || (uint64_t)status.st_size > MAX_FILE_SIZE)
 		return NULL;
 	data = mmap(NULL, (size_t)status.st_size, PROT_READ | PROT_WRITE,

@@ -46,17 +46,15 @@ static uint64_t find_struct(struct types *types, const char *name)
 static uint64_t search(struct types *types, uint64_t handle, const char *name, uint64_t *offset,
 		       unsigned depth, unsigned *budget)
 {
-	Dwarf_Die member;
+	Dwarf_Die type, member;
 
-	if (depth > TYPES_MAX_NESTING || !resolve(types, handle, &member) ||
-	    dwarf_child(&member, &member) != 0)
+	if (depth > TYPES_MAX_NESTING || !resolve(types, handle, &type))
 		return 0;
-	do {
+	for (int end = dwarf_child(&type, &member); !end && *budget;
+	     end = dwarf_siblingof(&member, &member)) {
 		const char *member_name = dwarf_diename(&member);
 		uint64_t found = g_strcmp0(member_name, name) == 0 ? type_of(&member) : 0;
 
-		if (!*budget)
-			break;
 		--*budget;
 		if (!member_name && dwarf_tag(&member) == DW_TAG_member)
 			found = search(types, type_of(&member), name, offset, depth + 1, budget);
@@ -64,7 +62,7 @@ static uint64_t search(struct types *types, uint64_t handle, const char *name, u
 			*offset += unit_number(&member, DW_AT_data_member_location);
 			return found;
 		}
-	} while (dwarf_siblingof(&member, &member) == 0);
+	}
 	return 0;
 }
 
@@ -107,13 +105,10 @@ static void index_unit(struct dwarf_types *types, Dwarf_Die *unit)
 {
 	Dwarf_Die die;
 
-	if (dwarf_child(unit, &die) != 0)
-		return;
-	do {
+	for (int end = dwarf_child(unit, &die); !end; end = dwarf_siblingof(&die, &die))
 		if (dwarf_tag(&die) == DW_TAG_structure_type && dwarf_diename(&die) &&
 		    !dwarf_hasattr(&die, DW_AT_declaration))
 			g_hash_table_insert(types->structs, (char *)dwarf_diename(&die), die.addr);
-	} while (dwarf_siblingof(&die, &die) == 0);
 }
 
 struct types *types_from_dwarf(const char *vmlinux_path)

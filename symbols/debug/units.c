@@ -55,7 +55,7 @@ static int compare_ranges(const void *left, const void *right)
 {
 	const struct unit_range *a = left, *b = right;
 
-	return (a->start > b->start) - (a->start < b->start);
+	return COMPARE(a->start, b->start);
 }
 
 /* libdw would go by .debug_aranges, which has no entry for what clang has compiled. */

@@ -1,6 +1,7 @@
 #include "symbols/image/tracepoints.h"
 
 #include "base/error.h"
+#include "base/sorted.h"
 #include "symbols/image/image.h"
 #include "x86/paging.h"
 
@@ -54,11 +55,6 @@ static char *describe(const struct elf_file *elf, uint64_t call, const char *sys
 	return g_string_free(text, false);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 GPtrArray *tracepoints_list(const struct kernel *kernel, GError **error)
 {
 	const struct symtab *symtab = kernel->symtab;
@@ -89,6 +85,6 @@ GPtrArray *tracepoints_list(const struct kernel *kernel, GError **error)
 		if (*system && g_hash_table_contains(iterated, name))
 			g_ptr_array_add(names, describe(elf, call, system, name));
 	}
-	g_ptr_array_sort(names, compare_names);
+	g_ptr_array_sort(names, sorted_compare_strings);
 	return names;
 }

@@ -265,7 +265,7 @@ TEST(copies_of_debug_data_are_dropped_from_the_oldest_until_the_rest_fit)
 						     G_FILE_SET_CONTENTS_DURABLE, 0600, NULL));
 		assert_int_equal(utime(folders[i], &(struct utimbuf){ i, i }), 0);
 	}
-	cache_trim_to_size(folders[0], G_N_ELEMENTS(folders), 5 * MIB / 2);
+	cache_trim(folders[0], G_N_ELEMENTS(folders), 5 * MIB / 2);
 	for (unsigned i = 0; i < G_N_ELEMENTS(folders); i++)
 		assert_int_equal(g_file_test(folders[i], G_FILE_TEST_IS_DIR), i == 0 || i == 3);
 	file_remove_tree(cache);
