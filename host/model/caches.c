@@ -27,6 +27,14 @@ static const struct level second_level = { L2_CYCLES, L2_LINE_CYCLES },
 			  other_core = { OTHER_CORE_CYCLES, MEMORY_LINE_CYCLES },
 			  memory = { MEMORY_CYCLES, MEMORY_LINE_CYCLES };
 
+static const struct {
+	enum model_count tlb, first_level;
+} misses[] = {
+	[ACCESS_LOAD] = { MODEL_TLB_LOAD_MISSES, MODEL_L1_LOAD_MISSES },
+	[ACCESS_STORE] = { MODEL_TLB_STORE_MISSES, MODEL_L1_STORE_MISSES },
+	[ACCESS_FETCH] = { MODEL_FETCH_TLB_MISSES, MODEL_FETCH_MISSES },
+};
+
 struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, uint64_t seed)
 {
 	struct last_level *last = g_malloc0(sizeof(*last) + cores * sizeof(struct caches *));
@@ -102,8 +110,7 @@ static uint32_t translate(struct caches *caches, struct location at, enum access
 		return 0;
 	if (table_touch(&tlb->second, key))
 		return TLB2_CYCLES;
-	caches->counts[kind == ACCESS_FETCH ? MODEL_FETCH_TLB_MISSES :
-					      MODEL_TLB_LOAD_MISSES + kind]++;
+	caches->counts[misses[kind].tlb]++;
 	return PAGE_WALK_CYCLES;
 }
 
@@ -117,9 +124,10 @@ static const struct level *search_last_level(struct caches *caches, uint64_t lin
 
 	if (kind != ACCESS_FETCH) {
 		caches->counts[MODEL_LLC_ACCESSES]++;
-		caches->counts[MODEL_LLC_LOADS + kind]++;
+		caches->counts[kind == ACCESS_STORE ? MODEL_LLC_STORES : MODEL_LLC_LOADS]++;
 		caches->counts[MODEL_LLC_MISSES] += !hit;
-		caches->counts[MODEL_LLC_LOAD_MISSES + kind] += !hit;
+		caches->counts[kind == ACCESS_STORE ? MODEL_LLC_STORE_MISSES :
+						      MODEL_LLC_LOAD_MISSES] += !hit;
 	}
 	return hit ? &last_level : &memory;
 }
@@ -152,12 +160,12 @@ struct delay caches_search(struct caches *caches, struct location at, enum acces
 	uint64_t line = caches_line(at.gpa);
 	uint32_t walk = translate(caches, at, kind);
 	bool fetch = kind == ACCESS_FETCH;
-	bool contended = caches->has_rivals && !fetch && claim(caches, line, kind);
+	bool contended = caches->has_rivals && !fetch && claim(caches, line, kind == ACCESS_STORE);
 	const struct level *level = &second_level;
 
 	if (table_touch(fetch ? &caches->code : &caches->data, line) && !contended)
 		return (struct delay){ L1_CYCLES + walk, 0 };
-	caches->counts[fetch ? MODEL_FETCH_MISSES : MODEL_L1_LOAD_MISSES + kind]++;
+	caches->counts[misses[kind].first_level]++;
 	if (!table_touch(&caches->second, line) || contended)
 		level = search_last_level(caches, line, kind);
 	if (contended)

@@ -27,7 +27,7 @@ enum access_kind {
 struct caches {
 	struct last_level *last;
 	unsigned core;
-	bool has_rivals;
+	bool has_rivals; /* there are other cores, so stores must claim their lines */
 	uint64_t *counts;
 
 	uint64_t last_fetch; /* a line */
@@ -40,7 +40,7 @@ struct caches {
 	} streams[PREFETCH_STREAMS + 1]; /* by slot */
 };
 
-/* No RAM lies at or above @end_gpa. @seed sets the chance by which tables replace their keys. */
+/* No RAM lies at or above @end_gpa. @seed decides which keys the tables evict. */
 struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, uint64_t seed);
 void last_level_free(struct last_level *last);
 
@@ -48,6 +48,7 @@ void last_level_free(struct last_level *last);
 void caches_init(struct caches *caches, struct last_level *last, unsigned core, uint64_t *counts);
 void caches_clear(struct caches *caches);
 
+/* The slow path of the calls below, for all but a hit in the first level. */
 struct delay caches_search(struct caches *caches, struct location at, enum access_kind kind);
 
 static inline uint64_t caches_line(uint64_t address)
@@ -63,11 +64,11 @@ static inline bool caches_translate_at_once(struct caches *caches, struct locati
 
 static inline struct delay caches_access(struct caches *caches, struct location at, bool store)
 {
-	caches->counts[MODEL_LOADS + store]++;
+	caches->counts[store ? MODEL_STORES : MODEL_LOADS]++;
 	if (!(store && caches->has_rivals) && table_find(&caches->data, caches_line(at.gpa)) &&
 	    caches_translate_at_once(caches, at, TLB_DATA))
 		return (struct delay){ L1_CYCLES, 0 };
-	return caches_search(caches, at, store);
+	return caches_search(caches, at, store ? ACCESS_STORE : ACCESS_LOAD);
 }
 
 /* Returns for how many cycles no instruction arrives. @at may lie above all RAM. */

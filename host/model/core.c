@@ -49,7 +49,8 @@ uint64_t core_search_stores(const struct core *core, uint64_t word, uint32_t num
 
 void core_prefetch(struct core *core, const struct op *op, struct location at)
 {
-	struct delay delay = caches_search(&core->caches, at, op->kind == OP_PREFETCH_TO_WRITE);
+	struct delay delay = caches_search(
+		&core->caches, at, op->kind == OP_PREFETCH_TO_WRITE ? ACCESS_STORE : ACCESS_LOAD);
 	uint64_t arrival;
 
 	core->dispatched += TICKS(delay.busy);

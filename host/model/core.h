@@ -1,7 +1,7 @@
 /*
- * One core, out of order. An instruction starts once the window has room for it and its operands
- * are there. Instructions retire in order, and a cycle is counted for the one that is waited for,
- * as a PMU does. Times are in ticks. It knows nothing of the emulator that feeds it.
+ * One out-of-order core. An instruction starts once the window (the reorder buffer) has room for it
+ * and its operands are ready. Instructions retire in order, and each cycle is counted for the one
+ * that retirement waits for, as a PMU does. Times are in ticks. It knows nothing of the emulator.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct core {
 	uint64_t ready[OP_REG_COUNT];
 	uint64_t window[WINDOW_SIZE]; /* when each retired, by its number */
 
-	/* Stores are numbered. A bucket has the last of those whose word falls in it. */
+	/* The store queue. A bucket has the number of the last store whose word hashes to it. */
 	uint32_t store_count;
 	struct queued_store {
 		uint64_t word, ready;
@@ -59,6 +59,7 @@ uint64_t core_arrival(const struct core *core, uint64_t gpa);
 /* Brings MODEL_BACKEND_STALLS up to date. */
 void core_sum_stalls(struct core *core);
 
+/* No instruction arrives before @until. Cycles with an empty window count as @reason. */
 static inline void core_starve(struct core *core, uint64_t until, enum model_count reason)
 {
 	core->dispatched = MAX(core->dispatched, until);
@@ -129,7 +130,7 @@ static inline uint64_t core_stored(const struct core *core, uint64_t gpa)
 	uint64_t word = gpa / sizeof(word);
 	uint32_t number = core->store_buckets[word % CORE_STORE_BUCKETS];
 	const struct queued_store *last = &core->stores[number % STORE_QUEUE_SIZE];
-	/* The host cannot predict this, so it is no branch. */
+	/* A mask in place of a branch, which the host's CPU would often mispredict. */
 	uint64_t is_queued = -(uint64_t)(core->store_count - number <= STORE_QUEUE_SIZE);
 
 	if (__builtin_expect(((last->word ^ word) & is_queued) != 0, false))
@@ -179,8 +180,7 @@ static inline bool core_branch(struct core *core, struct branch *branch, enum op
 	return true;
 }
 
-/* After a misprediction. The cycles are counted for the right target, which is what is waited for.
- */
+/* After a misprediction. The lost cycles are counted for the correct target. */
 static inline void core_recover(struct core *core)
 {
 	core_starve(core, core->finished + TICKS(MISPREDICTION_CYCLES), MODEL_SPECULATION_STALLS);

@@ -1,14 +1,15 @@
 /* What the model counts. */
 #pragma once
 
+#include <stdbool.h>
+
 enum model_count {
 	MODEL_CYCLES,
 	MODEL_INSTRUCTIONS,
 	MODEL_BRANCHES,
 	MODEL_BRANCH_MISSES,
 
-	/* Cycles in which the window was empty, for two reasons, and those in which it stood still.
-	 */
+	/* Cycles lost to fetching code, to a misprediction, and to waiting for a result. */
 	MODEL_FRONTEND_STALLS,
 	MODEL_SPECULATION_STALLS,
 	MODEL_BACKEND_STALLS,
@@ -17,7 +18,6 @@ enum model_count {
 	MODEL_FETCH_MISSES,
 	MODEL_FETCH_TLB_MISSES,
 
-	/* The rest have a data address. Each of loads is followed by the same of stores. */
 	MODEL_LOADS,
 	MODEL_STORES,
 	MODEL_L1_LOAD_MISSES,
@@ -34,4 +34,16 @@ enum model_count {
 	MODEL_COUNT_KINDS,
 };
 
-#define MODEL_FIRST_DATA_COUNT MODEL_LOADS
+static inline bool model_count_has_data_address(enum model_count count)
+{
+	static const bool has_one[MODEL_COUNT_KINDS] = {
+		[MODEL_LOADS] = true,		[MODEL_STORES] = true,
+		[MODEL_L1_LOAD_MISSES] = true,	[MODEL_L1_STORE_MISSES] = true,
+		[MODEL_LLC_LOADS] = true,	[MODEL_LLC_STORES] = true,
+		[MODEL_LLC_LOAD_MISSES] = true, [MODEL_LLC_STORE_MISSES] = true,
+		[MODEL_TLB_LOAD_MISSES] = true, [MODEL_TLB_STORE_MISSES] = true,
+		[MODEL_LLC_ACCESSES] = true,	[MODEL_LLC_MISSES] = true,
+	};
+
+	return has_one[count];
+}

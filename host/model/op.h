@@ -8,8 +8,7 @@
 #define TICKS_PER_CYCLE 64
 #define TICKS(cycles) ((uint64_t)(cycles)*TICKS_PER_CYCLE)
 
-/* In the order of their encoding. The stack pointer never occurs: the CPU keeps track of it apart.
- */
+/* Numbered as x86 encodes them. RSP never occurs, since a CPU's stack engine tracks it for free. */
 enum op_register {
 	OP_REG_NONE,
 	OP_REG_GENERAL,
@@ -43,9 +42,9 @@ enum op_flags {
 	OP_SERIAL = 1 << 2, /* it waits for all before it, and all after it wait */
 	OP_MASKS = 1 << 3,  /* it may turn interrupts off */
 	OP_REMAPS = 1 << 4, /* it may change the translation of addresses */
-	OP_NO_ALU = 1 << 5, /* it takes none of those ports */
+	OP_NO_ALU = 1 << 5, /* it uses no ALU port */
 	OP_PREFETCHES = 1 << 6,
-	OP_BOUNDARY = 1 << 7, /* set by the core's user, who wants the counts before it apart */
+	OP_BOUNDARY = 1 << 7, /* set by the caller, to read the counts before this op */
 	OP_ACCESSES = OP_LOADS | OP_STORES,
 	OP_STOPS = OP_ACCESSES | OP_PREFETCHES | OP_BOUNDARY,
 };
@@ -77,8 +76,8 @@ enum op_operation {
 };
 
 /*
- * For finding an address that no access shows: what an instruction puts in its first result, or for
- * a prefetch or a flush the address itself. That is the operation on @left and a right operand.
+ * How to compute an instruction's first result, or the address of a prefetch or a flush, for which
+ * the emulator reports no access. The value is @operation on @left and a right operand.
  */
 struct op_value {
 	enum op_operation operation;
@@ -96,12 +95,15 @@ struct op_value {
 
 static inline bool op_is_branch(const struct op *op)
 {
-	return op->kind >= OP_CONDITIONAL && op->kind <= OP_RETURN;
+	return op->kind == OP_CONDITIONAL || op->kind == OP_JUMP || op->kind == OP_CALL ||
+	       op->kind == OP_INDIRECT_JUMP || op->kind == OP_INDIRECT_CALL ||
+	       op->kind == OP_RETURN;
 }
 
 static inline bool op_repeats(const struct op *op)
 {
-	return op->kind >= OP_REPEAT_COPY;
+	return op->kind == OP_REPEAT_COPY || op->kind == OP_REPEAT_FILL ||
+	       op->kind == OP_REPEAT_OTHER;
 }
 
 struct op_decoder;
@@ -120,5 +122,5 @@ struct op_value op_decode_value(struct op_decoder *decoder, const uint8_t *code,
 /* Whether @code is exactly one instruction of 64-bit code. */
 bool op_is_whole(struct op_decoder *decoder, const uint8_t *code, size_t size);
 
-/* Spreads the time that a straight run of instructions needs of its busiest port over them. */
+/* Sets the issue times of a straight run of instructions, from the load on its busiest port. */
 void op_schedule(struct op *ops, size_t count);

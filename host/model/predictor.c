@@ -22,7 +22,7 @@ void predictor_clear(struct predictor *predictor)
 	table_clear(&predictor->ordinal_keys);
 }
 
-/* With all 64 bits, two pairs as good as never have one key. */
+/* A key has 64 bits, so that two pairs of address and history practically never collide. */
 static uint64_t key_of(uint64_t gva, uint64_t history, unsigned length)
 {
 	uint64_t mixed = gva * 0xff51afd7ed558ccd;
@@ -56,7 +56,9 @@ bool predictor_learn_direction(struct predictor *predictor, struct branch *branc
 	unsigned above = PREDICTOR_TABLES;
 	bool missed;
 
-	/* One that has never been taken is predicted so, and one that always was likewise. */
+	/*
+	 * A branch is predicted to go as it always has. Only one that changes back uses the tables.
+	 */
 	if (!branch->varies) {
 		branch->varies = branch->target;
 		branch->target = taken;
@@ -87,7 +89,10 @@ bool predictor_learn_direction(struct predictor *predictor, struct branch *branc
 	return missed;
 }
 
-/* A real CPU puts some bits of the target's address in the history, which two may share by luck. */
+/*
+ * A real CPU puts some bits of the target's address in the history, so two targets may collide by
+ * luck of the link. We number each branch's targets instead.
+ */
 static uint8_t ordinal_of(struct predictor *predictor, struct branch *branch, uint64_t next_gva)
 {
 	uint64_t key = key_of(next_gva, branch->target, 64);

@@ -13,10 +13,10 @@ struct branch {
 	uint64_t target; /* the last one; of a conditional branch, whether it was taken */
 	int8_t bias;
 	uint8_t targets_seen;
-	bool varies; /* only then does it need the history, or add to it */
+	bool varies; /* it has gone more than one way, and so uses the history */
 };
 
-/* Each array is by the slot of the table before it. */
+/* Each array is indexed by the slots of the table that is declared before it. */
 struct predictor {
 	uint64_t history;
 	struct table pattern_keys[PREDICTOR_TABLES];

@@ -1,4 +1,4 @@
-/* Knuth's linear congruence, for chance that repeats and costs next to nothing. */
+/* Knuth's linear congruential generator (MMIX): random numbers that repeat and cost very little. */
 #pragma once
 
 #include <stdint.h>

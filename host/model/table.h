@@ -9,7 +9,8 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "base/hash.h"
 
 struct table {
 	uint32_t *buckets; /* by a key's hash, the first slot of a chain */
@@ -37,7 +38,7 @@ void table_drop(struct table *table, uint64_t key);
 /* Neighbouring keys have neighbouring buckets, which suits the host's own caches. */
 static inline uint32_t *table_bucket(const struct table *table, uint64_t key)
 {
-	return &table->buckets[((key >> 4) * 0x9e3779b97f4a7c15 >> table->hash_shift) ^ key % 16];
+	return &table->buckets[((key >> 4) * HASH_MULTIPLIER >> table->hash_shift) ^ key % 16];
 }
 
 /* Returns the slot of @key, which then counts as used, or 0. */

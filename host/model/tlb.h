@@ -1,8 +1,8 @@
 /*
- * One core's TLBs. The emulator has no PCID, so its guest writes CR3 at every switch as if to
- * flush. The modelled CPU has, and there Linux keeps the entries of the last few address spaces. So
- * only a write of the root that is already loaded is taken for a flush. The kernel's half is
- * global.
+ * One core's TLBs. The emulator has no PCID, so its guest writes CR3 at every task switch, which
+ * would flush them. The modelled CPU has PCID, with which Linux keeps the entries of the last few
+ * address spaces. So only a write of the root that is already loaded counts as a flush. The
+ * kernel's entries are global.
  */
 #pragma once
 

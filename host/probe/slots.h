@@ -2,11 +2,12 @@
 #pragma once
 
 #include <stddef.h>
-#include <stdint.h>
+
+#include "base/hash.h"
 
 #define SITE_SLOTS (1U << 18) /* of which at most half are used */
 
 static inline size_t site_slot(uint64_t gva)
 {
-	return (gva * 0x9e3779b97f4a7c15ULL >> 32) % SITE_SLOTS;
+	return hash_word(gva) % SITE_SLOTS;
 }

@@ -4,12 +4,13 @@
 #include "host/helpers/plugin/shared.h"
 #include "host/model/predictor.h"
 
+/* What a block's last instruction leaves for us to do at the start of the next block. */
 enum ending {
 	ENDS_PLAINLY,
 	ENDS_IN_HALT,
 	ENDS_IN_RDTSC,
-	ENDS_IN_NEW_ROOT,
-	ENDS_IN_FLUSH,
+	ENDS_IN_NEW_ROOT, /* a write of CR3 */
+	ENDS_IN_FLUSH,	  /* it may have flushed the TLB */
 };
 
 /*
@@ -21,31 +22,32 @@ struct segment {
 	uint16_t first, end; /* indexes of ops */
 	uint16_t size;
 	bool follows_cli;
-	uint32_t function;     /* the host's number for it; 0 until the block has been named */
+	uint32_t function;     /* the host's number for it; 0 until the block first runs */
 	uint32_t insn_counter; /* that of its first instruction, or 0 */
 
 	/*
-	 * If not 0, where the model's caches take it to be: each of the kernel's functions starts a
-	 * line of its own there, as it is the linker's choice how code falls across lines.
+	 * If not 0, the address that the model's caches use in place of the real one. There each
+	 * kernel function starts a cache line, so that results do not depend on where the linker
+	 * put it.
 	 */
 	uint64_t cached_at;
 
-	/* When it last ran. */
+	/* The owner's key and the function counter of its last run, to save a search. */
 	uint64_t owner;
 	struct tcg_counter *counter;
 };
 
 struct block {
-	struct block *successor; /* when it last ran */
+	struct block *successor; /* the block that followed it last time, to prefetch */
 	uint64_t gva;		 /* where it was translated */
 	uint16_t size;
-	uint16_t count;
-	uint16_t certain; /* so many instructions begin whenever the block does */
+	uint16_t count;	  /* of its instructions */
+	uint16_t certain; /* how many of them begin even if one faults */
 	uint8_t ending;
 	bool masks; /* it may turn interrupts off */
 	struct branch branch;
 	struct op_value *values; /* for each op; NULL unless it prefetches or flushes a page */
-	struct block *older;
+	struct block *older;	 /* all blocks are on one list, to free them */
 	struct segment head;
 	struct op ops[];
 };

@@ -1,4 +1,7 @@
-/* Keeps the host's pace from a repeatable guest: at its calls, and at its console. */
+/*
+ * Hides the host's speed from a repeatable guest. Its vCPU, and so its clock, stands still while
+ * the host answers a call of the agent, and while the console's socket is full.
+ */
 #include <poll.h>
 
 #include "guest-agent/protocol.h"

@@ -20,7 +20,10 @@ void clock_wake(unsigned vcpu)
 	model_clock.awake++;
 }
 
-/* To the host the guest is still idle meanwhile. Input that it waits for ends the sleep. */
+/*
+ * Lets @ns of idle time, which QEMU has skipped, pass on the host. The host sees the vCPU as halted
+ * meanwhile. Input for the guest or a kick ends the sleep early.
+ */
 static void sleep_for(struct tcg_stop *stop, struct icount icount, uint64_t ns)
 {
 	uint64_t end_ns = clock_now_ns() + ns, inputs = shared->late_inputs;
@@ -35,7 +38,7 @@ static void sleep_for(struct tcg_stop *stop, struct icount icount, uint64_t ns)
 	stop->halted = false;
 }
 
-/* Under -icount the counter runs at 1 GHz, from 0. */
+/* Under -icount the TSC runs at 1 GHz, from 0. */
 uint64_t clock_counter_ns(const struct cpu *cpu)
 {
 	return cpu_register(cpu, GPR_DX) << 32 | (uint32_t)cpu_register(cpu, GPR_AX);

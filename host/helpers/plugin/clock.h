@@ -1,6 +1,7 @@
 /*
- * The guest's clock, where it follows what the guest runs. One thread then runs all vCPUs, in
- * turns that are short enough for their locks and caches to meet as on a real machine.
+ * The guest's clock in the model's mode, where it advances by what the guest runs. One thread runs
+ * all vCPUs, in turns that are short enough for them to contend for locks and cache lines as on a
+ * real machine.
  */
 #pragma once
 
@@ -10,26 +11,28 @@
 #include "host/model/parameters.h"
 
 #define TICKS_PER_NS (TICKS(MODEL_HZ) / 1000000000)
-#define TICKS_PER_UNIT ((int64_t)TICKS_PER_NS << TCG_MODEL_SHIFT) /* of the budget */
+#define TICKS_PER_UNIT ((int64_t)TICKS_PER_NS << TCG_MODEL_SHIFT) /* of icount */
 #define CLOCK_TURN_TICKS (1000 * TICKS_PER_NS)
 
 struct model_clock {
 	uint64_t ticks;
 	int64_t owed_ticks; /* by which QEMU's clock is behind */
-	uint64_t lead_ns;   /* over the guest's counter, as a block that faults is charged whole */
-	unsigned awake;
-	bool was_idle; /* and may have skipped ahead since */
+	uint64_t lead_ns;   /* ours over the TSC: we charge all of a block that faults */
+	unsigned awake;	    /* how many vCPUs are not halted */
+	bool was_idle;	    /* all were, so QEMU's clock may have skipped to the next timer */
 	uint64_t busy_ticks[TCG_MAX_VCPUS];
 };
 
 extern __attribute__((visibility("hidden"))) struct model_clock model_clock;
 
-/* A vCPU has worked for @ticks, and QEMU has taken @instructions from its budget for that. */
+/* A vCPU has worked for @ticks, for which QEMU has counted @instructions. Corrects its icount. */
 static inline void clock_advance(struct icount icount, uint64_t ticks, int64_t instructions)
 {
 	struct model_clock *clock = &model_clock;
 
-	/* The others have the same time for their turns. */
+	/*
+	 * The vCPUs that are awake run one after the other here, but at once in the guest's time.
+	 */
 	ticks = clock->awake > 1 ? ticks / clock->awake : ticks;
 	clock->ticks += ticks;
 	clock->owed_ticks += (int64_t)ticks - instructions * TICKS_PER_UNIT;
@@ -50,6 +53,9 @@ static inline void clock_publish(void)
 void clock_halt(unsigned vcpu, uint64_t next_gva);
 void clock_wake(unsigned vcpu);
 
-/* These come after an RDTSC, which tells how far an idle guest has skipped. */
+/*
+ * Only just after an RDTSC. Its result is QEMU's clock, and shows how far an idle guest has
+ * skipped. The first returns it, and the second moves our clock up to it.
+ */
 uint64_t clock_counter_ns(const struct cpu *cpu);
 void clock_follow(unsigned vcpu, const struct cpu *cpu, struct icount icount);

@@ -2,7 +2,7 @@
 
 struct vcpu *count_running;
 
-/* QEMU takes such an instruction back out of its block, but still lists it there. */
+/* QEMU drops an instruction that crosses a page from its block, but still lists it to plugins. */
 static bool may_leave_page(uint64_t gva)
 {
 	const unsigned longest = 15;
@@ -32,7 +32,10 @@ void count_instrument(struct qemu_plugin_tb *translated, struct block *block)
 	block->certain = (uint16_t)end;
 }
 
-/* An interrupt may come just after it, and then leaves that address on top of the stack. */
+/*
+ * Whether the rep that ends the block has finished, so that the vCPU goes on after it. If an
+ * interrupt came just then, the address after the rep is on top of the stack.
+ */
 static bool has_ended_repeat(struct vcpu *vcpu, uint64_t next_gva)
 {
 	uint64_t after_gva = vcpu->gva + vcpu->block->size;

@@ -2,21 +2,22 @@
 
 #include <glib.h>
 
+#include "base/hash.h"
 #include "host/helpers/plugin/clock.h"
 #include "host/model/random.h"
 
 #define INDEX_SLOTS (2 * TCG_MAX_COUNTERS)
 
-/* Until the next block restarts them, each vCPU may need one for each instruction that it has. */
+/* A restart waits for the next block. Until then, each instruction may need a new counter. */
 #define SPARE_COUNTERS 16384
 
-/* A cell that has borrowed its stack wants one of its own at this part of a period. */
+/* A counter that can borrow a stack takes its own once it has counted a period divided by this. */
 #define BORROWING_SHARE 4
 
 /*
- * A restart writes out what has been counted, which must not wait long in case the run is killed.
- * So that runs repeat, it goes by the work that the guest has made for us, and not by the host's
- * clock. The most work takes about a second, and the first restarts come sooner.
+ * A restart writes out what has been counted, so one must come regularly in case the run is killed.
+ * The host's clock would make runs differ, so the interval is measured in the work that the guest
+ * has caused. It doubles from FIRST_WORK up to MOST_WORK, which takes about a second.
  */
 #define FIRST_WORK 500000
 #define MOST_WORK 16000000
@@ -29,7 +30,7 @@ static int64_t work = FIRST_WORK;
 static uint64_t restarted_ns;
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
 static uint32_t generation = 1;		    /* grows at each restart, and is never 0 */
-static uint32_t index_of_keys[INDEX_SLOTS]; /* a cell's number, plus one */
+static uint32_t index_of_keys[INDEX_SLOTS]; /* a counter's number, plus one */
 static GHashTable *keys_with_stack;	    /* as from tcg_stack_key() */
 
 /* From half the period to one and a half, so that no loop stays in step with it. */
@@ -61,7 +62,7 @@ static uint32_t add_counter(union tcg_key key)
 
 	memset(counter, 0, tcg_counter_size(shared));
 	counter->key = key;
-	counter->time_ns = model_clock.ticks / TICKS_PER_NS;
+	counter->created.ns = model_clock.ticks / TICKS_PER_NS;
 	shared->counter_count = number + 1;
 	if (number + SPARE_COUNTERS >= TCG_MAX_COUNTERS)
 		shared->wants_restart = true;
@@ -75,7 +76,7 @@ struct tcg_counter *counters_find(struct vcpu *vcpu, struct segment *segment)
 
 	key.function = segment->function;
 	key.irqs_off |= segment->follows_cli;
-	slot = (key.word * 0x9e3779b97f4a7c15 >> 32) % INDEX_SLOTS;
+	slot = hash_word(key.word) % INDEX_SLOTS;
 	while (index_of_keys[slot] &&
 	       tcg_counter(shared, index_of_keys[slot] - 1)->key.word != key.word)
 		slot = (slot + 1) % INDEX_SLOTS;
@@ -122,6 +123,10 @@ void counters_resume(struct vcpu *vcpu)
 	}
 }
 
+/*
+ * Which instruction of the step that begins at @op took the count of @event to @due. A branch is
+ * the last of its step, and an access or a fetch the first.
+ */
 static const struct op *precise_ip(const struct vcpu *vcpu, const struct op *op, unsigned event,
 				   uint64_t due)
 {

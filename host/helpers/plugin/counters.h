@@ -1,36 +1,42 @@
 /*
- * Adds a vCPU's counts to the cell of the function, task and context that they came about in, and
- * holds the vCPU when the host wants its stack; see ledger.h.
+ * Adds a vCPU's events to the function counter for the function, task and context in which they
+ * happened, and stops the vCPU when a stack is needed. attribution.h says what the host does then.
  */
 #pragma once
 
 #include "host/helpers/plugin/vcpu.h"
 
-/* Where the counts of a step came about. */
+/* A step is a run of instructions that the model has taken at once. This says where it was. */
 struct step {
-	const struct op *first; /* of those that were run */
-	uint64_t gva;		/* at which the registers stand */
+	const struct op *first; /* its first instruction */
+	uint64_t gva;		/* the address that the vCPU's registers are valid for */
 	uint64_t data_gva;
-	unsigned branch_size; /* if they stand after @first, a branch */
+	unsigned branch_size; /* if that is just after @first, a branch: its size; else 0 */
 };
 
-/* Until the next restart. The unit is the host's work for one block under the model. */
+/* The work until the next restart. The unit is the host's time to model one block. */
 extern __attribute__((visibility("hidden"))) int64_t counters_work_left;
 
 void counters_adopt(struct vcpu *vcpu);
 
-/* For the owner that the vCPU has now. */
+/* Finds or makes the function counter for @segment and the vCPU's present owner. */
 struct tcg_counter *counters_find(struct vcpu *vcpu, struct segment *segment);
 
-/* Holds the vCPU, at the start of a block, while the host empties all cells. */
+/*
+ * At the start of a block: stops the vCPU while the host makes samples of all function counters,
+ * and then starts again with none.
+ */
 void counters_restart(const struct vcpu *vcpu);
 
-/* Restarts them if the idle guest would otherwise keep its counts back for long. */
+/*
+ * Restarts if the guest is about to sleep so long that its counts would reach the recording late.
+ */
 void counters_before_sleep(const struct vcpu *vcpu, uint64_t until_ns);
 
-/* What was counted while nothing was sampled goes to no cell. */
+/* Skips what the core has counted while nothing was sampled. */
 void counters_resume(struct vcpu *vcpu);
 
+/* @event has overflowed, or its sum has passed fallback_due. Stops the vCPU if it needs a stack. */
 void counters_take_stack(struct vcpu *vcpu, unsigned event, const struct step *step);
 
 static inline struct tcg_counter *counters_of(struct vcpu *vcpu, struct segment *segment)
@@ -39,7 +45,7 @@ static inline struct tcg_counter *counters_of(struct vcpu *vcpu, struct segment 
 							counters_find(vcpu, segment);
 }
 
-/* At the start of a block that has been named. */
+/* At the start of a block whose segments are known. */
 static inline void counters_enter(struct vcpu *vcpu, bool takes_interrupts)
 {
 	if (__builtin_expect(atomic_load_explicit(&shared->wants_restart, memory_order_relaxed) ||
@@ -71,6 +77,7 @@ static inline void counters_seek(struct vcpu *vcpu, const struct op *op)
 	vcpu->counter = vcpu->counter ? counters_of(vcpu, segment) : NULL;
 }
 
+/* Adds what the core has counted in @step to the vCPU's function counter. */
 static inline void counters_add(struct vcpu *vcpu, const struct step *step)
 {
 	for (unsigned i = 0; vcpu->counter && i < vcpu->event_count; i++) {

@@ -1,7 +1,8 @@
 /*
- * A vCPU's state inside QEMU. The translated code, which calls a callback directly, keeps its
- * address in RBP. It is up to date at the start of a block, and at an access to memory. Its layout
- * is private, so each part is first found or checked, in a CPU that has just been reset.
+ * A vCPU's registers, read from QEMU's own CPUX86State. Translated code keeps the address of that
+ * in RBP, and calls our callbacks directly. The registers are up to date at the start of a block,
+ * and at an access to memory. The layout is private to QEMU, so each field is first found or
+ * checked by the value that it has after a reset.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 #include "host/helpers/plugin/qemu.h"
 #include "x86/regs.h"
 
-/* Only in the callback itself. */
+/* The caller's RBP. Valid only in a function that translated code calls directly. */
 #define CPU_OF_CALLER() (*(struct cpu **)__builtin_frame_address(0))
 
 struct cpu;
@@ -23,7 +24,7 @@ bool cpu_check(const struct cpu *cpu);
 /* Returns whether it is in long mode, with paging. */
 bool cpu_read(const struct cpu *cpu, uint64_t gva, struct regs *regs);
 
-/* These three are quick. */
+/* These read single fields, and are quick enough for every block. */
 static inline uint64_t cpu_word(const struct cpu *cpu, size_t offset)
 {
 	uint64_t value;
@@ -48,8 +49,9 @@ static inline uint64_t cpu_ip(const struct cpu *cpu)
 }
 
 /*
- * Where a block is now, from the cpu_ip() at its start. A QEMU that shares a block among all
- * mappings of its page, as among two runs of a program, keeps that up to date. Others may not.
+ * The address at which a block runs, given cpu_ip() at its start. Some QEMUs reuse a block for all
+ * mappings of its page, as for two runs of a program, and those keep the IP up to date. In others
+ * the IP may be stale, and the block runs only where it was translated.
  */
 static inline uint64_t cpu_block_gva(uint64_t translated_gva, uint64_t ip)
 {

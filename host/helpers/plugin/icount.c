@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
-/* Both lie in the same object as the registers, before them. */
+/* Both fields are in the same object as the registers, at most so many bytes before them. */
 #define LOW_REACH 32
 #define REST_REACH (128 << 10)
 
@@ -20,7 +20,10 @@ static bool is_mapped(uintptr_t address)
 	       msync((void *)(address - address % TCG_PAGE_SIZE), 1, MS_ASYNC) == 0;
 }
 
-/* The low part starts out full. The whole budget stands just before the rest. */
+/*
+ * @low starts at UINT16_MAX, and the first block has subtracted its instructions. @rest is known by
+ * the field before it, icount_budget, which is @rest plus UINT16_MAX.
+ */
 bool icount_find(const struct cpu *cpu, size_t instructions)
 {
 	const size_t word = sizeof(uint64_t);

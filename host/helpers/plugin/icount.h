@@ -1,7 +1,7 @@
 /*
- * Under -icount, QEMU's clock is the number of instructions that have run. It gives a vCPU a budget
- * of them, up to the next timer, and takes each block's from that. By changing what is left of the
- * budget, we say how long a block takes. No public call does that.
+ * Under -icount, QEMU's clock is the number of instructions that have run. A vCPU is allowed as
+ * many as reach to the next timer, and each block subtracts its own. By changing how many are left,
+ * we decide how long a block takes. QEMU has no call for that, so we find its private fields.
  */
 #pragma once
 
@@ -10,20 +10,22 @@
 #include "host/helpers/plugin/cpu.h"
 
 struct icount {
-	volatile uint16_t *low; /* and then a flag: something has kicked the vCPU */
-	int64_t *rest;
+	volatile uint16_t *low; /* icount_decr.u16.low; the next 16 bits are set by a kick */
+	int64_t *rest;		/* icount_extra: what does not fit into @low */
 };
 
 /* At the very first block, which has @instructions. Returns whether the two were found. */
 bool icount_find(const struct cpu *cpu, size_t instructions);
 struct icount icount_of(struct cpu *cpu);
 
-/* Takes @units more, or gives them back if that is negative. Returns how many it could. */
+/* Advances QEMU's clock by @units, which may be negative. Returns how many it could. */
 static inline int64_t icount_take(struct icount icount, int64_t units)
 {
 	int64_t low = *icount.low, rest = *icount.rest;
 
-	/* At a timer, giving back would only make QEMU translate ever shorter blocks. */
+	/*
+	 * With none left a timer is due, and giving some back would only delay it by tiny blocks.
+	 */
 	if (units <= rest && (low | rest)) {
 		*icount.rest = rest - units;
 		return units;

@@ -5,7 +5,7 @@
 #include "host/helpers/plugin/plugin.h"
 #include "vmm/ram.h"
 
-#define TLB_GENERATION (1ULL << 52) /* above the number of any page */
+#define TLB_GENERATION (1ULL << 52) /* one step; its bits are above any page number */
 
 static struct ram ram;
 static struct guest_ram reader;

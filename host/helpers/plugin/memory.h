@@ -1,4 +1,6 @@
-/* From the addresses that a vCPU uses to those of the model's caches, by the guest's page tables.
+/*
+ * Translates a vCPU's addresses for the model's caches, by the guest's page tables. A software TLB
+ * saves most walks. It is only for our own speed; host/model/tlb.h is the one that is modelled.
  */
 #pragma once
 
@@ -11,10 +13,9 @@
 struct memory {
 	const struct cpu *cpu;
 	struct paging paging;
-	struct regs regs; /* as of the last change of the root */
+	struct regs regs; /* read once after each memory_forget() */
 	bool has_root, paged;
-	uint64_t tlb_generations[2]; /* of the user's half and the kernel's: an older entry is void
-				      */
+	uint64_t tlb_generations[2]; /* for user and kernel; part of each tag */
 	struct translation {
 		uint64_t tag;
 		uint64_t gpa, page;
@@ -24,7 +25,7 @@ struct memory {
 /* Returns the address at which RAM ends, or 0 if it cannot be mapped. */
 uint64_t memory_open(void);
 
-/* After a change of the page tables, or with @all of anything in the kernel's half. */
+/* Flushes the translations of user addresses, and with @all those of the kernel too. */
 void memory_forget(struct memory *memory, bool all);
 
 /* The registers that say how addresses are translated. */
@@ -36,7 +37,7 @@ const void *memory_at(uint64_t gpa, size_t size);
 /* A number of up to 8 bytes in one page, or 0. */
 uint64_t memory_read(struct memory *memory, uint64_t gva, size_t size);
 
-/* Its page is 0 unless RAM is mapped there. */
+/* The slow path of memory_locate(). In both, the result's page is 0 unless RAM is mapped there. */
 struct location memory_walk(struct memory *memory, uint64_t gva);
 
 static inline uint64_t memory_tag(const struct memory *memory, uint64_t gva)

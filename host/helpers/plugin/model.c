@@ -1,8 +1,11 @@
 /*
- * Feeds the model with what a vCPU runs. The registers are known only at the start of a block and
- * at an access to memory. So at each of those, all instructions up to the next are run in advance.
+ * The model's mode: feeds host/model with what each vCPU runs. The registers are known only at the
+ * start of a block and at an access to memory. So at each of those points, the model runs ahead
+ * through all instructions up to the next one.
  *
- * Until the host asks for the model, as during a boot, blocks only keep the clock.
+ * Each block gets one of three kinds of callback. A plain block only advances the clock, as during
+ * a boot, before the host asks for the model. A counted block also counts its instructions, for
+ * 'tcg-instructions'. Any other goes through the model.
  */
 #include <err.h>
 #include <glib.h>
@@ -13,8 +16,8 @@
 #include "host/helpers/plugin/running.h"
 #include "host/helpers/plugin/segments.h"
 
-#define BLOCKS_PER_STOP 20000
-#define ELEMENTS_PER_BLOCK 4 /* of a rep, which take as long to emulate */
+#define BLOCKS_PER_STOP 20000 /* while the host wants to go on seeing the vCPU */
+#define ELEMENTS_PER_BLOCK 4  /* so many elements of a rep cost the host one block */
 #define PLAIN_TURN_TICKS (20 * CLOCK_TURN_TICKS)
 
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
@@ -31,6 +34,7 @@ static void stop_for_host(struct vcpu *vcpu, uint64_t gva, enum tcg_stop_reason 
 	vcpu->blocks_to_stop = plugin_stop(stop) && stop->order != TIMER_STOP ? BLOCKS_PER_STOP : 0;
 }
 
+/* At a vCPU's first block. */
 __attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *cpu,
 						    const struct block *block)
 {
@@ -78,6 +82,7 @@ static void flush(struct vcpu *vcpu, bool has_ended)
 		tlb_flush_all(tlb);
 }
 
+/* Does what the last block's ending has left to do, now that the vCPU is at @gva. */
 __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t gva)
 {
 	bool has_ended = vcpu->block && vcpu->begun == vcpu->block->count;
@@ -143,7 +148,10 @@ static void on_plain_block(unsigned given, void *data)
 	keep_plain_time(vcpu, block);
 }
 
-/* A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. */
+/*
+ * A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. Making a PAUSE
+ * take long in the guest's time gets through the wait with fewer.
+ */
 static void on_plain_pause(unsigned given, void *data)
 {
 	unsigned index = running_vcpu(given);
@@ -177,7 +185,7 @@ __attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
 	counters_enter(vcpu, takes_interrupts);
 }
 
-/* For instructions alone. The core's count only says when to take a stack. */
+/* The core does not run here. Its count of instructions only decides when a stack is taken. */
 static void on_counted_block(unsigned given, void *data)
 {
 	unsigned index = running_vcpu(given);
@@ -206,7 +214,7 @@ static void on_counted_block(unsigned given, void *data)
 	}
 }
 
-/* Of the segment that begins at @op. */
+/* Fetches the cache lines of the segment that begins at @op. */
 __attribute__((always_inline)) static inline void fetch(struct vcpu *vcpu, const struct op *op)
 {
 	struct location at = memory_locate(&vcpu->memory, vcpu->gva + op->offset);
@@ -217,7 +225,7 @@ __attribute__((always_inline)) static inline void fetch(struct vcpu *vcpu, const
 		core_fetch(vcpu->core, at);
 }
 
-/* As operand_find(). */
+/* Models the prefetch @op. The arguments and the result are those of operand_find(). */
 static bool prefetch(struct vcpu *vcpu, const struct op *op, const struct op *now,
 		     uint64_t loaded_gva)
 {
@@ -232,7 +240,7 @@ static bool prefetch(struct vcpu *vcpu, const struct op *op, const struct op *no
 	return true;
 }
 
-/* The registers have caught up with the model. */
+/* Models the prefetches whose addresses were unknown, now that the vCPU has run past them. */
 __attribute__((noinline)) static void prefetch_late(struct vcpu *vcpu)
 {
 	for (const struct op *op = vcpu->late_prefetch; op < vcpu->next; op++)
@@ -248,7 +256,9 @@ static inline void run(struct vcpu *vcpu, const struct op *op, uint64_t loaded)
 		vcpu->core->counts[MODEL_BRANCHES] += op_is_branch(vcpu->end - 1);
 }
 
-/* Runs the ops up to the next access, or at least to @until. The registers are as for @last. */
+/*
+ * Runs the model up to the next access, and at least to @until. The registers are those of @last.
+ */
 __attribute__((noinline)) static void run_on(struct vcpu *vcpu, const struct step *last,
 					     const struct op *until)
 {
@@ -302,7 +312,7 @@ static void stream(struct vcpu *vcpu, const struct op *op, struct location start
 	counters_add(vcpu, &(struct step){ op, vcpu->gva, start.gva + offset, 0 });
 }
 
-/* QEMU runs a block for each element. The model takes up to a page's worth at the first. */
+/* QEMU runs a rep's block once for each element. The model takes up to a page at the first. */
 __attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op *op)
 {
 	uint64_t from = cpu_register(vcpu->cpu, GPR_SI), to = cpu_register(vcpu->cpu, GPR_DI);
@@ -348,7 +358,7 @@ static void on_block(unsigned given, void *data)
 	bool takes_interrupts = cpu_takes_interrupts(vcpu->cpu);
 	bool interrupted = vcpu->took_interrupts && !takes_interrupts;
 	bool repeats = goes_on_repeating(vcpu, gva);
-	int64_t given_back = vcpu->end - vcpu->next; /* by QEMU, since they did not run */
+	int64_t given_back = vcpu->end - vcpu->next; /* to icount, since they did not run */
 	bool mispredicted = leave_block(vcpu, gva, interrupted);
 
 	enter_block(vcpu, block, gva, takes_interrupts);
@@ -366,7 +376,7 @@ static void on_block(unsigned given, void *data)
 		run(vcpu, block->ops, 0);
 	if (op_repeats(block->ops))
 		repeat(vcpu, block->ops);
-	/* QEMU ends the turn at a PAUSE, and the others have yet to use this time. */
+	/* QEMU ends a vCPU's turn at a PAUSE, so it spins for the rest of that turn. */
 	if (vcpu->end[-1].kind == OP_PAUSE && model_clock.awake > 1)
 		core_stall(vcpu->core, CLOCK_TURN_TICKS - MIN(vcpu->turn_ticks, CLOCK_TURN_TICKS));
 	if (shared->sums_stalls)

@@ -7,8 +7,8 @@
 #include "host/helpers/plugin/vcpu.h"
 
 /*
- * The registers stand before the op @now of the vCPU's block, or after the last if that is its end.
- * If @now is a load, it is from @loaded_gva. Returns whether they tell the address of @op.
+ * Works out the address of @op, and returns whether it could. The vCPU's registers are those before
+ * the op @now, which may be the block's end. If @now is a load, it is from @loaded_gva.
  */
 bool operand_find(struct vcpu *vcpu, const struct op *op, const struct op *now, uint64_t loaded_gva,
 		  uint64_t *gva);

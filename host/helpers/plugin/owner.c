@@ -1,10 +1,11 @@
 #include "host/helpers/plugin/owner.h"
 
+#include "base/hash.h"
 #include "host/helpers/plugin/memory.h"
 
 #define KNOWN_TASKS 1024
 
-/* The kernel copies a name piece by piece, and no half of one must be taken for a task's. */
+/* The kernel copies a new name piece by piece, so we wait this long before we read it. */
 #define BLOCKS_TO_RENAME 64
 
 /* Stands in for what the host cannot find. */
@@ -14,7 +15,7 @@ static struct known_task known_tasks[KNOWN_TASKS];
 
 static struct known_task *known_at(uint64_t task_gva)
 {
-	return &known_tasks[(task_gva * 0x9e3779b97f4a7c15 >> 32) % KNOWN_TASKS];
+	return &known_tasks[hash_word(task_gva) % KNOWN_TASKS];
 }
 
 static const void *place_at(uint64_t gpa, size_t size)
@@ -51,7 +52,7 @@ static void ask_host(struct owner *owner, uint64_t gva)
 	*known_at(task->gva) = *task;
 }
 
-/* The kernel gives the memory of a task that has ended to the next. */
+/* Whether @task is still at @task_gva. The kernel reuses the memory of a task that has ended. */
 static bool is_still(const struct known_task *task, uint64_t task_gva)
 {
 	return task->gva == task_gva && task->number &&

@@ -1,14 +1,14 @@
 /*
- * The task and the context that a vCPU runs for. They are read from the guest's memory at the start
- * of each block, at places that the host has named.
+ * The owner of a vCPU's counts: the task and the context that it is running. They are read from the
+ * guest's memory at the start of each block, at addresses that the host has looked up.
  */
 #pragma once
 
 #include "host/helpers/plugin/plugin.h"
 
 struct owner {
-	union tcg_key key; /* with the generation of the cells in place of a function */
-	bool knows_places;
+	union tcg_key key; /* its function is the number of the counters' restart */
+	bool knows_places; /* the host has given the addresses below */
 
 	const uint64_t *current;
 	const uint32_t *preempt_count; /* or NULL */
@@ -16,7 +16,7 @@ struct owner {
 		uint64_t gva;
 		uint32_t number, name_number;
 		uint32_t tid;
-		const uint32_t *tid_now;
+		const uint32_t *tid_now; /* in the guest's RAM, like @name_now */
 		uint64_t name[2];
 		const void *name_now;
 	} task;
@@ -25,7 +25,7 @@ struct owner {
 
 void owner_init(struct owner *owner, unsigned vcpu);
 
-/* Holds the vCPU, which stands at @gva, unless it has switched to a task that is known. */
+/* The task or its name has changed. Unless it is known, stops the vCPU at @gva to ask the host. */
 void owner_change(struct owner *owner, uint64_t gva);
 
 static inline void owner_follow(struct owner *owner, uint64_t gva, bool takes_interrupts)

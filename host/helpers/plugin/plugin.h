@@ -12,14 +12,16 @@ extern __attribute__((visibility("hidden"))) int plugin_ram_fd;
 /* At the first block of each vCPU, which has @instructions. */
 void plugin_adopt(unsigned vcpu, struct cpu *cpu, size_t instructions);
 
+/* Fills in the reason and the registers, with @gva as the IP. The caller may add more. */
 struct tcg_stop *plugin_prepare_stop(unsigned vcpu, enum tcg_stop_reason reason, uint64_t gva);
 
-/* Holds the vCPU until the host has served it. Returns false once the host has let go for good. */
+/* Stops the vCPU until the host has served it. Returns false if the host has gone. */
 bool plugin_stop(struct tcg_stop *stop);
 
 /* At a HLT: keeps the registers, for a sample while the vCPU runs no callback. */
 void plugin_note_halt(unsigned vcpu, uint64_t next_gva);
 
+/* Has QEMU translate all code again if the host has asked for that. */
 static inline void plugin_check_code(void)
 {
 	if (atomic_load_explicit(&shared->stale_code, memory_order_relaxed) &&

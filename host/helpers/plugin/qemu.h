@@ -1,4 +1,7 @@
-/* QEMU's interface for plugins, which not all distributions ship, as one for versions 1 to 7. */
+/*
+ * QEMU's interface for plugins, made the same for its versions 1 to 7. We declare it ourselves,
+ * since not all distributions ship the header.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -27,7 +30,10 @@ typedef void qemu_access_callback(unsigned vcpu, uint32_t access, uint64_t gva, 
 void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qemu_plugin_tb *),
 		    void (*forgotten)(void));
 
-/* See running.h. Where it may, @made is called for each vCPU on its thread, before it runs. */
+/*
+ * Whether callbacks may be given the wrong vCPU; see running.h. In such a QEMU, @made is called for
+ * each vCPU on its thread, before it runs.
+ */
 bool qemu_may_mistake_vcpus(void);
 void qemu_at_new_vcpu(void (*made)(unsigned vcpu));
 
@@ -38,7 +44,10 @@ void qemu_before_block(struct qemu_plugin_tb *block, qemu_callback *callback, vo
 void qemu_before_insn(struct qemu_plugin_insn *insn, qemu_callback *callback, void *data);
 void qemu_after_access(struct qemu_plugin_insn *insn, qemu_access_callback *callback, void *data);
 
-/* An older QEMU adds to it without a call. All vCPUs must run on one thread. */
+/*
+ * Adds @amount to qemu_tally whenever @insn begins, which an older QEMU does without a call. All
+ * vCPUs must run on one thread.
+ */
 extern __attribute__((visibility("hidden"))) uint64_t qemu_tally;
 void qemu_tally_before_insn(struct qemu_plugin_insn *insn, uint64_t amount);
 

@@ -8,9 +8,9 @@
 
 #define ABOVE_RAM (1ULL << 62)
 
-/* The kernel's own functions stay where they are, so each needs only one hold. */
-static GArray *permanent; /* of struct tcg_function */
-static uint32_t permanent_at[GRANULES];
+/* The kernel's own functions never move, so the host is asked only once about each. */
+static GArray *permanent;		/* of struct tcg_function */
+static uint32_t permanent_at[GRANULES]; /* by granule: an index into that, or 0 */
 
 static void keep(const struct tcg_function *function, uint64_t gva)
 {
@@ -22,7 +22,10 @@ static void keep(const struct tcg_function *function, uint64_t gva)
 		permanent_at[granule % GRANULES] = permanent->len - 1;
 }
 
-/* A kernel that kexec starts comes by way of such code, and may take the old one's addresses. */
+/*
+ * Privileged code at a low address is boot code, as after a kexec. The new kernel may then take the
+ * old one's addresses.
+ */
 static void forget_at_boot_code(const struct regs *regs)
 {
 	if (regs->user || gva_is_kernel(regs->ip) || permanent->len == 1)
@@ -52,7 +55,7 @@ static struct tcg_function function_at(unsigned vcpu, uint64_t gva)
 	return stop->function;
 }
 
-/* @gva is that of the block. */
+/* @gva is the address of the block. */
 static void add_insn_counters(struct segment *segment, const struct block *block, uint64_t gva,
 			      const struct tcg_function *function)
 {

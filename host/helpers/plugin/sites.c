@@ -1,8 +1,9 @@
-/* Holds at probed sites, and at the returns that the host waits for. */
+/* Stops a vCPU at the sites of probes, and at the returns that the host waits for. */
 #include "base/clock.h"
 #include "host/helpers/plugin/clock.h"
 #include "host/helpers/plugin/running.h"
 
+/* For a TCG_SITE_INSIDE: the registers at the start of its block. */
 static struct regs block_regs[TCG_MAX_VCPUS];
 
 static void check_code(unsigned vcpu, void *unused)
@@ -71,7 +72,10 @@ void returns_instrument(struct qemu_plugin_tb *block)
 		qemu_before_block(block, check_return, (void *)(uintptr_t)qemu_block_gva(block));
 }
 
-/* Every way into the kernel leads through a call, so only blocks that end in one need to check. */
+/*
+ * Stale code must be noticed soon, but cheaply. Every way into the kernel leads through a call, so
+ * only the blocks that end in one check for it.
+ */
 void sites_instrument(struct qemu_plugin_tb *block)
 {
 	if (qemu_decode(qemu_last_insn(block)).bytes[0] == OPCODE_CALL)

@@ -1,7 +1,7 @@
 /*
- * Holds for the timer, which signals the vCPU's own thread. A stop through
- * the gdb stub has to wake two other threads first, and how long that takes depends on what the
- * guest is doing, which skews the profile.
+ * The timer's mode: a timer signals the vCPU's own thread, which stops before its next block. A
+ * stop through the gdb stub has to wake two other threads first, and how long that takes depends on
+ * what the guest is doing, which skews the profile.
  */
 #include <err.h>
 #include <errno.h>
@@ -10,13 +10,13 @@
 #include "host/helpers/plugin/plugin.h"
 
 /*
- * A callback gets one word. That of a block has the size of its last instruction, the offset of
- * that in the block, and the low 48 bits of the block's address.
+ * A callback gets one word of data. For a block, we pack into it the size of its last instruction,
+ * that instruction's offset in the block, and the low 48 bits of the block's address.
  */
 #define SIZE_BITS 4
 #define OFFSET_BITS 12
 
-/* In place of a block. No instruction has the size 0. */
+/* Values of vcpu.last that are no block. They cannot be mistaken, as no instruction has size 0. */
 #define LAST_NOTHING 0
 #define LAST_HALT (1 << SIZE_BITS)
 #define LAST_SITE (2 << SIZE_BITS)
@@ -71,7 +71,10 @@ static void serve_kick(struct vcpu *vcpu, struct tcg_stop *stop)
 	vcpu->halt_start_ns = vcpu->ticker.clock.resumed_ns;
 }
 
-/* In the middle of a block the registers are not to be had, so it waits for the next. */
+/*
+ * The registers cannot be read in the middle of a block, so a running vCPU stops at the start of
+ * the next. A halted one stops here.
+ */
 static void on_signal(int signal)
 {
 	struct vcpu *vcpu = own_vcpu;
@@ -150,7 +153,7 @@ static void on_halt(unsigned index, void *next_gva)
 	vcpu->halt_start_ns = clock_now_ns();
 	atomic_signal_fence(memory_order_seq_cst);
 	vcpu->last = LAST_HALT;
-	/* The next block may never come. */
+	/* A kick is pending, and the next block may never come. */
 	if (!vcpu->may_run)
 		(void)raise(TCG_KICK_SIGNAL);
 }

@@ -1,4 +1,7 @@
-/* A vCPU whose clock follows what it runs. One thread runs them all, in turns. */
+/*
+ * The state of a vCPU in the model's mode. One thread runs all vCPUs in turns, so nothing is
+ * locked.
+ */
 #pragma once
 
 #include "host/helpers/plugin/block.h"
@@ -15,26 +18,26 @@ struct vcpu {
 
 	struct block *block; /* the one that is running, or NULL */
 	uint64_t gva;
-	uint64_t begun;		     /* of its instructions, as far as is known */
-	const struct op *next, *end; /* what the model has yet to run of it */
-	const struct op *accessing;
-	const struct op *late_prefetch; /* the first whose address was not to be had in advance */
+	uint64_t begun;			/* how many of its instructions are known to have begun */
+	const struct op *next, *end;	/* what the model has yet to run of it */
+	const struct op *accessing;	/* the last one that went to memory */
+	const struct op *late_prefetch; /* the first whose address was not known in advance */
 	enum ending ending;
 	uint64_t after_ending_gva;
 	uint64_t cr4;
-	bool took_interrupts;
-	uint64_t repeats_left; /* that the model has run in advance */
+	bool took_interrupts;  /* they should still be on, unless one has come */
+	uint64_t repeats_left; /* elements of a rep that the model has already run */
 
-	uint64_t clocked; /* the core's time, as far as the clock has it */
-	uint64_t turn_ticks;
-	uint32_t blocks_to_stop;
+	uint64_t clocked;	 /* how much of the core's time the clock has been given */
+	uint64_t turn_ticks;	 /* used of its present turn */
+	uint32_t blocks_to_stop; /* until the host is to see it again; or 0 */
 
 	struct owner owner;
 	struct segment *segment;
-	struct tcg_counter *counter; /* of those two; NULL while nothing is sampled */
+	struct tcg_counter *counter; /* for those two; NULL while nothing is sampled */
 	struct event_counter {
-		const uint64_t *count;
-		uint64_t seen, due;
+		const uint64_t *count; /* in the core */
+		uint64_t seen, due;    /* @count when it was last read, and at its next overflow */
 	} events[TCG_MAX_EVENTS];
 	unsigned event_count;
 	uint64_t random;

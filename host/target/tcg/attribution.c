@@ -6,26 +6,26 @@
 #include "host/target/tcg/keys.h"
 #include "x86/rewind.h"
 
-#define FIRST_FALLBACK_SHARE 64 /* of the period, up to which no second one is taken */
+#define FIRST_FALLBACK_SHARE 64 /* a fallback stack is kept up to a period divided by this */
 
-/* A mark follows its flush within this, and the samples of the next flush must come after it. */
+/* A mark is stamped within this time of its flush. The next flush's samples must be later. */
 #define MARK_ROOM_NS 100
 
-/* Our side of one meter's sum in a cell. */
+/* The host's state for one struct tcg_sum. */
 struct sum_state {
-	uint64_t flushed, flushed_instructions;
-	uint64_t count, instructions; /* that this flush has yet to give out */
-	uint32_t overflows;	      /* that are to share them */
+	uint64_t flushed, flushed_instructions; /* the totals at the last flush */
+	uint64_t count, instructions;		/* what this flush has yet to put in samples */
+	uint32_t overflows;			/* how many samples are to share that */
 };
 
-/* The stacks that cells can borrow; see tcg_stack_key(). */
+/* The stacks that function counters can borrow; see tcg_stack_key(). */
 struct stacks {
 	struct packed_sample *fallback;
 	GPtrArray *overflows;
-	guint lent;
+	guint lent; /* how often, so that the overflows take turns */
 };
 
-/* What is to become a sample. */
+/* One part of a sum, which becomes a sample at the next flush. */
 struct share {
 	struct guest_time time;
 	uint32_t counter, event;
@@ -37,8 +37,8 @@ struct attribution {
 	struct tcg_shared *shared;
 	GPtrArray *notes;
 	struct keys *keys;
-	struct qemu_count *count; /* or NULL */
-	uint32_t event_masks[TCG_MAX_EVENTS];
+	struct qemu_count *count;	      /* or NULL */
+	uint32_t event_masks[TCG_MAX_EVENTS]; /* the plan's events that each one counts */
 	GArray *sums;
 	GHashTable *stacks;
 	GArray *shares; /* between flushes, those of the overflows */
@@ -160,7 +160,7 @@ static struct packed_sample *capture(struct attribution *attribution, unsigned v
 		rewind_insn(&paging, stop->last_gva, stop->last_size, &seen.regs);
 	}
 	sample_init(&sample, SAMPLE_KERNEL);
-	if (attribution->shared->events[stop->event].count >= MODEL_FIRST_DATA_COUNT)
+	if (model_count_has_data_address(attribution->shared->events[stop->event].count))
 		add_data_address(attribution->sampler, stop->data_gva, &sample.fields);
 	sample_capture(&sample, sampler_enter(attribution->sampler, &seen),
 		       &(struct capture){ CAPTURE_STACK, .gva = stop->last_gva });
@@ -168,8 +168,8 @@ static struct packed_sample *capture(struct attribution *attribution, unsigned v
 }
 
 /*
- * Reservoir sampling: if the next witness replaces this one at @count divided by a uniform
- * number, the last one is as likely to be of one part of the cell's count as of any other.
+ * Reservoir sampling: the next fallback stack replaces this one at @count divided by a uniform
+ * random number. The one that remains is then equally likely to be from any part of the count.
  */
 static uint64_t draw_next_fallback(struct attribution *attribution, uint64_t count)
 {
@@ -202,7 +202,7 @@ static void take_stack(struct attribution *attribution, unsigned vcpu, struct tc
 	stop->task.has_moved = keys_task_has_moved(attribution->keys, vcpu);
 }
 
-/* The plugin then drops its cells, and takes new witnesses. */
+/* The plugin then drops its function counters, and takes new fallback stacks. */
 static void restart(struct attribution *attribution)
 {
 	attribution_flush(attribution);
@@ -231,7 +231,9 @@ static const struct packed_sample *borrow(struct stacks *stacks)
 				stacks->fallback;
 }
 
-/* Gives it a share of its own if it has counted something and has no overflow. */
+/*
+ * Reads what is new in a sum. If it has had no overflow, it gets one share with a borrowed stack.
+ */
 static void read_sum(struct attribution *attribution, uint32_t number, unsigned event,
 		     struct guest_time now)
 {
@@ -254,7 +256,7 @@ static void read_sum(struct attribution *attribution, uint32_t number, unsigned 
 	g_array_append_vals(
 		attribution->shares,
 		&(struct share){
-			{ MIN(MAX(counter->time_ns, attribution->flushed.ns + MARK_ROOM_NS),
+			{ MIN(MAX(counter->created.ns, attribution->flushed.ns + MARK_ROOM_NS),
 			      now.ns) },
 			number,
 			event,
@@ -271,7 +273,7 @@ static bool is_in(const struct sample_place *place, struct frame frame)
 		(frame.address >= function->low && frame.address < function->end));
 }
 
-/* The callers are those of the share's stack. All that @key says is known for certain. */
+/* The callers come from the share's stack. The function, task and context are exact, from @key. */
 static void make_sample(const struct attribution *attribution, const struct share *share,
 			union tcg_key key, struct sample *sample)
 {
@@ -333,7 +335,7 @@ static int compare_times(const void *left, const void *right)
 	return (a->time.ns > b->time.ns) - (a->time.ns < b->time.ns);
 }
 
-/* What the vCPUs count from here to the restart borrows the stacks that there are. */
+/* Until the plugin restarts, what it counts goes on borrowing the stacks that we have. */
 void attribution_flush(struct attribution *attribution)
 {
 	uint32_t used_count = MIN(attribution->shared->counter_count, TCG_MAX_COUNTERS);

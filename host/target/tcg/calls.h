@@ -1,6 +1,7 @@
 /*
- * The calls of a repeatable guest; see LINK_CALL_INSTRUCTION. They reach the session as messages on
- * the line that a virtio console would have, and its answers go straight into the guest's memory.
+ * In a repeatable guest the agent talks to the host by LINK_CALL_INSTRUCTION, at which the vCPU
+ * stops until it has its answer. Each call reaches the session as a message on the line that a
+ * virtio console would have, and the answer is written straight into the guest's memory.
  */
 #pragma once
 
@@ -14,7 +15,7 @@ struct qemu_calls *qemu_calls_start(const struct target_config *config, const st
 
 void qemu_note_unrepeatable(const struct target_config *config, const char *cause, const char *fix);
 
-/* The type of the call that a vCPU is held at, or 0 if it is none. */
+/* The type of the call that a vCPU has stopped at, or 0 if it is no valid call. */
 enum message_type qemu_calls_read(struct qemu_calls *calls, const struct regs *regs);
 
 /* Passes that call on, and returns once the guest has its answer. */

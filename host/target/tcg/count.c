@@ -2,10 +2,10 @@
 
 #include <glib.h>
 
-/* Our side of a counter. */
+/* The host's state for one struct tcg_insn_counter. */
 struct counted {
 	uint64_t taken;
-	uint32_t next; /* of its function, among those that have some left */
+	uint32_t next; /* the function's next counter that has some left */
 };
 
 struct qemu_count {

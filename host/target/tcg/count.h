@@ -1,6 +1,6 @@
 /*
- * With a counter for each instruction, spreads a function's count over its instructions. Its user
- * has the ledger's lock.
+ * For 'tcg-instructions', where the plugin also has a counter for each instruction: divides a
+ * function's count among its instructions. Calls need the model's lock.
  */
 #pragma once
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-/* Number 0 of each stands for none, and for those that find no room. */
+/* In each table, number 0 stands for 'unknown', and for all that found no room. */
 struct keys {
 	struct sampler *sampler;
 	struct tcg_shared *shared;
@@ -11,7 +11,7 @@ struct keys {
 	GArray *places; /* by function */
 	GArray *tasks;	/* of struct numbered_task */
 	bool is_full;
-	struct percpu told[]; /* by vCPU */
+	struct percpu told[]; /* what the plugin was last told of each vCPU */
 };
 
 struct numbered_task {
@@ -55,7 +55,7 @@ void keys_free(struct keys *keys)
 	g_free(keys);
 }
 
-/* From 1 to below @limit, in the order in which they come. */
+/* Numbers keys from 1 in the order in which they first come. Returns 0 from @limit on. */
 static uint32_t number_of(struct keys *keys, GHashTable *numbers, const void *key, size_t size,
 			  uint32_t limit)
 {

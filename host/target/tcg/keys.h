@@ -1,4 +1,4 @@
-/* The numbers by which the plugin knows functions and tasks. Its user has the ledger's lock. */
+/* The numbers by which the plugin knows functions and tasks. Calls need the model's lock. */
 #pragma once
 
 #include "host/guest/target.h"
@@ -14,10 +14,10 @@ void keys_free(struct keys *keys);
 void keys_name_function(struct keys *keys, unsigned vcpu, struct tcg_stop *stop);
 void keys_name_task(struct keys *keys, unsigned vcpu, struct tcg_stop *stop);
 
-/* After the sampler has seen the vCPU: whether its per-CPU data is not where it was last told. */
+/* After sampler_enter(): whether the vCPU's per-CPU data has moved since we told the plugin. */
 bool keys_task_has_moved(const struct keys *keys, unsigned vcpu);
 
-/* The plugin could give any number. These take one that they do not know for the unknown one. */
+/* A number from the plugin is not trusted: one that is out of range reads as 'unknown'. */
 const struct sample_place *keys_place(const struct keys *keys, uint32_t function);
 const struct task *keys_task(const struct keys *keys, union tcg_key key); /* or NULL */
 uint64_t keys_stack_key(const struct keys *keys, union tcg_key key, unsigned event);
