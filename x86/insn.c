@@ -194,7 +194,8 @@ struct insn insn_read(struct paging *paging, uint64_t gva)
 		return insn_decode(code, sizeof(code));
 	/* The next page is not mapped, but the instruction may end before it. */
 	in_page = paging_map(paging, gva);
-	return insn_decode(in_page, in_page ? GUEST_PAGE_SIZE - gva % GUEST_PAGE_SIZE : 0);
+	return in_page ? insn_decode(in_page, GUEST_PAGE_SIZE - gva % GUEST_PAGE_SIZE) :
+			 (struct insn){ 0 };
 }
 
 bool insn_is_endbr(const struct insn *insn)

@@ -12,7 +12,8 @@
 /* Capstone 4 misreads some prefixes that no compiler emits, so there is at most one, and a REX. */
 static void make_insn(GRand *random, uint8_t code[INSN_MAX_SIZE])
 {
-	static const uint8_t prefixes[] = { 0x2e, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3 };
+	static const uint8_t prefixes[] = { 0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65,
+					    0x66, 0x67, 0xf0, 0xf2, 0xf3 };
 	unsigned at = 0;
 
 	for (unsigned i = 0; i < INSN_MAX_SIZE; i++)
@@ -23,8 +24,7 @@ static void make_insn(GRand *random, uint8_t code[INSN_MAX_SIZE])
 		code[at++] = (uint8_t)(0x40 + below(random, 16));
 	if (!below(random, 3))
 		code[at] = 0x0f;
-	while (code[at] >> 4 == 4 || memchr("\x26\x36\x3e\x64", code[at], 4) ||
-	       memchr(prefixes, code[at], sizeof(prefixes)))
+	while (code[at] >> 4 == 4 || memchr(prefixes, code[at], sizeof(prefixes)))
 		code[at] = (uint8_t)below(random, 256);
 }
 
