@@ -7,9 +7,6 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
 
-/* How the note begins that says why KVM was not used. */
-#define INFO_EMULATOR_NOTE "using QEMU's emulator (tcg)"
-
 /* @pointer is a JSON pointer such as "/kernel/release". What is missing is NULL, "" or 0. */
 json_object *info_get(json_object *info, const char *pointer);
 const char *info_string(json_object *info, const char *pointer);

@@ -207,25 +207,23 @@ void attachment_take_notes(struct attachment *attachment, GPtrArray *notes)
 	attachment->notes = g_ptr_array_new_with_free_func(g_free);
 }
 
-static void describe(const struct guest *guest, json_object *info)
+static void describe(const struct guest *guest, struct run_facts *facts)
 {
 	struct attachment *attachment = attachment_of(guest);
 	LOCKED(&attachment->lock);
-	json_object *attach = info_add_object(info, "attach");
 
-	guest_describe(guest, attachment_kernel(attachment), attachment->memory_size, info);
-	info_set_string(attach, "domain", attachment->name);
-	info_set_string(attach, "mode", attachment->mode);
-	info_set_string(attach, "memory",
-			memory_unsupported_reason(attachment->memory) ? "stub" : "direct");
-	info_set_number(attach, "setup_pause_ns", attachment->setup_pause_ns);
-	if (attachment->max_pause > 0)
-		json_object_object_add(attach, "max_pause",
-				       json_object_new_double(attachment->max_pause));
+	guest_describe(guest, attachment_kernel(attachment), attachment->memory_size, facts);
+	facts->attach = (struct attach_facts){
+		.domain = attachment->name,
+		.mode = attachment->mode,
+		.memory = memory_unsupported_reason(attachment->memory) ? "stub" : "direct",
+		.setup_pause_ns = attachment->setup_pause_ns,
+		.max_pause = attachment->max_pause,
+	};
 }
 
 /* It may have booted another kernel. */
-static void finish(struct guest *guest, json_object *facts, GPtrArray *notes)
+static void finish(struct guest *guest, struct run_facts *facts, GPtrArray *notes)
 {
 	attachment_take_notes(attachment_of(guest), notes);
 	if (guest->kernel)

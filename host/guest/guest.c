@@ -34,21 +34,20 @@ bool guest_check(const struct guest *guest, GError **error)
 	return !guest->ops->check || guest->ops->check(guest, error);
 }
 
-json_object *guest_describe(const struct guest *guest, const struct kernel *kernel,
-			    uint64_t memory_size, json_object *info)
+/* An attached guest may get another kernel at any time, so that one's texts are copied. */
+void guest_describe(const struct guest *guest, const struct kernel *kernel, uint64_t memory_size,
+		    struct run_facts *facts)
 {
-	json_object *object;
+	bool named_by_agent = !kernel->symtab->functions->len && kernel->banner;
 
-	info_set_number(info, "vcpus", guest->vcpus);
-	info_set_number(info, "memory", memory_size);
-	object = info_add_object(info, "kernel");
-	info_set_string(object, "release", kernel->release);
-	info_set_string(object, "build_id", kernel->build_id);
-	info_set_string(object, "cpu", guest->cpu);
-	info_set_string(object, "image", kernel->path);
-	info_set_string(object, "symbols",
-			kernel->symtab->functions->len || !kernel->banner ? kernel->symbol_source :
-									    "agent");
-	info_set_string(object, "unwinder", kernel_unwinder_name(kernel));
-	return object;
+	facts->vcpus = guest->vcpus;
+	facts->memory = memory_size;
+	facts->kernel = (struct kernel_facts){
+		.release = facts_copy_text(facts, kernel->release),
+		.build_id = facts_copy_text(facts, kernel->build_id),
+		.cpu = guest->cpu,
+		.image = facts_copy_text(facts, kernel->path),
+		.symbols = named_by_agent ? "agent" : facts_copy_text(facts, kernel->symbol_source),
+		.unwinder = kernel_unwinder_name(kernel),
+	};
 }

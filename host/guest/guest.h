@@ -68,8 +68,8 @@ struct guest {
 };
 
 struct guest_ops {
-	/* Adds to @info the guest and its kernel. */
-	void (*describe)(const struct guest *guest, json_object *info);
+	/* Adds to @facts the guest and its kernel. */
+	void (*describe)(const struct guest *guest, struct run_facts *facts);
 	void (*free)(struct guest *guest);
 
 	/* The rest may be NULL. So may @tracepoints, which the guest is to switch on. */
@@ -78,7 +78,7 @@ struct guest_ops {
 	/* Fails if a program that serves the guest has ended. */
 	bool (*check)(const struct guest *guest, GError **error);
 	/* Once the target has stopped: adds what has changed since describe(). */
-	void (*finish)(struct guest *guest, json_object *facts, GPtrArray *notes);
+	void (*finish)(struct guest *guest, struct run_facts *facts, GPtrArray *notes);
 };
 
 /* Leaves it on KVM, with no lines. */
@@ -88,6 +88,6 @@ void guest_set_backend(struct guest *guest, const struct target_ops *backend);
 
 bool guest_check(const struct guest *guest, GError **error);
 
-/* For describe(). Returns the object of @kernel. */
-json_object *guest_describe(const struct guest *guest, const struct kernel *kernel,
-			    uint64_t memory_size, json_object *info);
+/* For describe(). Fills in what every guest has. */
+void guest_describe(const struct guest *guest, const struct kernel *kernel, uint64_t memory_size,
+		    struct run_facts *facts);

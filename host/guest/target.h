@@ -1,9 +1,9 @@
 /* Something that runs a guest, and stops its vCPUs to give their registers to the sampler. */
 #pragma once
 
-#include "base/info.h"
 #include "host/event/event.h"
 #include "host/guest/machine.h"
+#include "host/profile/facts.h"
 #include "host/sample/pauses.h"
 #include "host/sample/sampler.h"
 #include "vmm/ram.h"
@@ -62,7 +62,7 @@ struct target_config {
 	struct sampler *sampler; /* NULL if nothing will be sampled */
 	GPtrArray *notes;
 	struct probes *probes;	    /* or NULL */
-	json_object *facts;	    /* for what the target adds to the recording as it stops */
+	struct run_facts *facts;    /* for what the target adds to the recording as it stops */
 	struct target_vcpus *vcpus; /* for the target to fill in */
 };
 

@@ -11,7 +11,7 @@ struct survey {
 	const GPtrArray *sites;
 	uint32_t events;	   /* that stand for the calls of functions */
 	uint32_t missing, unknown; /* those that lack calls, and those that may */
-	json_object *functions;	   /* the list of those with copies */
+	struct run_facts *facts;
 	GString *note;
 };
 
@@ -42,27 +42,28 @@ static void add_function(struct survey *survey, const struct site *site, GHashTa
 {
 	g_autoptr(GList) names = g_list_sort(g_hash_table_get_keys(callers), (GCompareFunc)strcmp);
 	g_autofree char *name = demangle(symtab_function_name(site->code->symtab, site->function));
-	bool is_noted = json_object_array_length(survey->functions) < MAX_NAMES_IN_NOTE;
-	json_object *row = info_append_object(survey->functions), *list;
+	bool is_noted = survey->facts->probes.inlined->len < MAX_NAMES_IN_NOTE;
+	g_autoptr(GPtrArray) in = g_ptr_array_new_with_free_func(g_free);
+	struct inlined_function row = { .name = facts_copy_text(survey->facts, name),
+					.object = site->code->region.object,
+					.address = site->function->address };
 	unsigned count = 0;
 
 	survey->missing |= site->events & survey->events;
-	info_set_string(row, "name", name);
-	info_set_number(row, "object", site->code->region.object);
-	info_set_number(row, "address", site->function->address);
-	list = info_add_array(row, "in");
 	if (is_noted)
 		g_string_append_printf(survey->note, "\n%s is inlined in", name);
 	for (const GList *item = names; item && count < MAX_CALLERS_IN_INFO;
 	     item = item->next, count++) {
-		g_autofree char *caller = demangle(item->data);
+		char *caller = demangle(item->data);
 
-		info_append_string(list, caller);
+		g_ptr_array_add(in, caller);
 		if (is_noted && count < MAX_NAMES_IN_NOTE)
 			g_string_append_printf(survey->note, "%s %s", count ? "," : "", caller);
 	}
 	if (is_noted)
 		g_string_append(survey->note, count > MAX_NAMES_IN_NOTE ? " and others." : ".");
+	row.in = facts_copy_texts(survey->facts, in);
+	g_array_append_val(survey->facts->probes.inlined, row);
 }
 
 /* The sites of @code begin at @first. */
@@ -101,7 +102,7 @@ static void survey_code(struct survey *survey, const struct code *code, guint fi
 	}
 }
 
-void copies_describe(const GPtrArray *sites, const struct rules *rules, json_object *object,
+void copies_describe(const GPtrArray *sites, const struct rules *rules, struct run_facts *facts,
 		     GPtrArray *notes)
 {
 	g_autoptr(GHashTable) surveyed = g_hash_table_new(NULL, NULL);
@@ -109,12 +110,13 @@ void copies_describe(const GPtrArray *sites, const struct rules *rules, json_obj
 	struct survey survey = {
 		.sites = sites,
 		.events = rules_events_with(rules, TRAIT_ENTRIES | TRAIT_RETURNS),
-		.functions = info_add_array(object, "inlined"),
+		.facts = facts,
 		.note = note,
 	};
-	json_object *events = info_add_array(object, "inlined_calls");
 	size_t count;
 
+	facts->probes.inlined = facts_new_list(facts, sizeof(struct inlined_function));
+	facts->probes.inlined_calls = facts_new_list(facts, sizeof(unsigned));
 	for (guint i = 0; i < sites->len; i++) {
 		const struct site *site = sites->pdata[i];
 
@@ -123,13 +125,14 @@ void copies_describe(const GPtrArray *sites, const struct rules *rules, json_obj
 		    g_hash_table_add(surveyed, GUINT_TO_POINTER(site->code->region.object)))
 			survey_code(&survey, site->code, i, &rules->search);
 	}
-	for (unsigned i = 0; i < rules->event_count; i++)
-		json_object_array_add(events, json_object_new_int(survey.missing >> i & 1 ?
-									  INLINED_CALLS_MISSING :
-								  survey.unknown >> i & 1 ?
-									  INLINED_CALLS_UNKNOWN :
-									  INLINED_CALLS_NONE));
-	count = json_object_array_length(survey.functions);
+	for (unsigned i = 0; i < rules->event_count; i++) {
+		unsigned calls = survey.missing >> i & 1 ? INLINED_CALLS_MISSING :
+				 survey.unknown >> i & 1 ? INLINED_CALLS_UNKNOWN :
+							   INLINED_CALLS_NONE;
+
+		g_array_append_val(facts->probes.inlined_calls, calls);
+	}
+	count = facts->probes.inlined->len;
 	if (count > MAX_NAMES_IN_NOTE)
 		g_string_append_printf(note, "\nSo are %s more.",
 				       text_count(count - MAX_NAMES_IN_NOTE).text);

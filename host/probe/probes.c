@@ -224,55 +224,48 @@ static void note_unsupported_reasons(const GPtrArray *all, GPtrArray *notes)
 	}
 }
 
-static void describe_sites(const struct probes *probes, json_object *object)
+static void describe_sites(const struct probes *probes, struct run_facts *facts)
 {
 	const GPtrArray *all = sites_all(probes->sites);
-	json_object *counted = info_add_array(object, "counted"),
-		    *skipped = info_add_array(object, "skipped");
+	struct probe_facts *probed = &facts->probes;
 	uint32_t calls = rules_events_with(probes->rules, TRAIT_CALLS);
-	uint64_t placed = 0;
 
+	probed->counted = facts_new_list(facts, sizeof(struct counted_function));
+	probed->skipped = facts_new_list(facts, sizeof(struct skipped_function));
 	for (guint i = 0; i < all->len; i++) {
 		const struct site *site = all->pdata[i];
-		json_object *row = NULL;
 
-		placed += site->events && !site->unsupported;
+		probed->functions += site->events && !site->unsupported;
 		if (i >= MAX_NAMES_IN_INFO)
 			continue;
-		if (site->events && site->unsupported) {
-			row = info_append_object(skipped);
-			info_set_string(row, "name", name_of(site));
-			info_set_string(row, "reason", site->unsupported);
-		} else if (site->events & calls) {
-			row = json_object_new_array();
-			json_object_array_add(row,
-					      json_object_new_uint64(site->code->region.object));
-			json_object_array_add(row, json_object_new_uint64(site->function->address));
-			json_object_array_add(counted, row);
-		}
+		if (site->events && site->unsupported)
+			g_array_append_vals(
+				probed->skipped,
+				&(struct skipped_function){ name_of(site), site->unsupported }, 1);
+		else if (site->events & calls)
+			g_array_append_vals(probed->counted,
+					    &(struct counted_function){ site->code->region.object,
+									site->function->address },
+					    1);
 	}
-	info_set_number(object, "functions", placed);
 }
 
-bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *notes,
+bool probes_describe(const struct probes *probes, struct run_facts *facts, GPtrArray *notes,
 		     GError **error)
 {
-	json_object *object = info_add_object(info, "probes");
 	const struct filter *filter = probes->config->filter;
-	uint64_t hits = 0, cost_ns = 0;
 
+	facts->has_probes = true;
 	for (unsigned i = 0; i < probes->config->vcpus; i++) {
-		hits += probes->vcpus[i].hits;
-		cost_ns += probes->vcpus[i].cost_ns;
+		facts->probes.hits += probes->vcpus[i].hits;
+		facts->probes.cost_ns += probes->vcpus[i].cost_ns;
 	}
 	if (probes->timing)
 		timing_finish(probes->timing);
-	info_set_number(object, "hits", hits);
-	info_set_number(object, "cost_ns", cost_ns);
-	describe_sites(probes, object);
+	describe_sites(probes, facts);
 	note_unsupported_reasons(sites_all(probes->sites), notes);
 	traces_add_notes(probes->traces, notes);
-	copies_describe(sites_all(probes->sites), probes->rules, object, notes);
+	copies_describe(sites_all(probes->sites), probes->rules, facts, notes);
 	if (filter && filter_unread_string(filter))
 		text_add(notes,
 			 "in some hits the string at '%s' was not in the guest's memory, and so "

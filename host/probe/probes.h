@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/info.h"
 #include "host/probe/timing.h"
+#include "host/profile/facts.h"
 
 struct probes;
 
@@ -39,6 +39,6 @@ void probes_return(struct probes *probes, struct sampler_vcpu *vcpu, struct hit_
 /* What the guest has waited for hits. Each vCPU's is added by its own thread. */
 void probes_add_cost(struct probes *probes, unsigned vcpu, uint64_t ns);
 
-/* Once no vCPU runs: adds to @info and @notes what was probed. Fails if a rule found nothing. */
-bool probes_describe(const struct probes *probes, json_object *info, GPtrArray *notes,
+/* Once no vCPU runs: adds to @facts and @notes what was probed. Fails if a rule found nothing. */
+bool probes_describe(const struct probes *probes, struct run_facts *facts, GPtrArray *notes,
 		     GError **error);

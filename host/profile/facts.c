@@ -146,18 +146,23 @@ void run_facts_free(const struct run_facts *facts)
 		g_atomic_rc_box_release_full((void *)facts, clear);
 }
 
-void *facts_keep(struct run_facts *facts, void *block)
+static void *keep(struct run_facts *facts, void *block)
 {
 	g_ptr_array_add(facts->blocks, block);
 	return block;
 }
 
+const char *facts_copy_text(struct run_facts *facts, const char *text)
+{
+	return keep(facts, g_strdup(text));
+}
+
 char **facts_copy_texts(struct run_facts *facts, const GPtrArray *texts)
 {
-	char **copy = facts_keep(facts, g_new0(char *, texts->len + 1));
+	char **copy = keep(facts, g_new0(char *, texts->len + 1));
 
 	for (guint i = 0; i < texts->len; i++)
-		copy[i] = facts_keep(facts, g_strdup(texts->pdata[i]));
+		copy[i] = keep(facts, g_strdup(texts->pdata[i]));
 	return copy;
 }
 
@@ -201,7 +206,7 @@ static void read_value(struct run_facts *facts, const struct key *key, json_obje
 		*(const char **)at = info_string(json, "");
 		break;
 	case FACT_TEXTS:
-		*(char ***)at = facts_keep(facts, g_new0(char *, length + 1));
+		*(char ***)at = keep(facts, g_new0(char *, length + 1));
 		for (size_t i = 0; i < length; i++)
 			(*(const char ***)at)[i] = info_string(item_of(json, i), "");
 		break;

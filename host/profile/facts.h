@@ -131,7 +131,10 @@ struct run_facts *facts_sum(const struct run_facts *earlier, const struct run_fa
 /* An event that was read, as outputs in JSON show it. The caller owns it. */
 json_object *facts_event_json(const struct event_facts *event);
 
-/* Members only borrow what they point to. What these three return lasts as long as @facts. */
-void *facts_keep(struct run_facts *facts, void *block);
+/*
+ * Members only borrow what they point to. What these three return lasts as long as @facts.
+ * @text may be NULL.
+ */
+const char *facts_copy_text(struct run_facts *facts, const char *text);
 char **facts_copy_texts(struct run_facts *facts, const GPtrArray *texts);
 GArray *facts_new_list(struct run_facts *facts, size_t item_size);

@@ -23,7 +23,7 @@ struct writer {
 	GCond wake;
 	bool stopping;
 	struct encoder *encoder;
-	char *last_status;
+	json_object *last_status;
 	GPtrArray *objects; /* all so far, since each file needs them; NULL if there is one file */
 	char *phase;
 	struct {
@@ -38,40 +38,44 @@ struct writer {
 	} record;
 };
 
-static void add_pauses(json_object *object, const struct pauses *pauses,
-		       const struct pauses *earlier)
+static void write_facts(struct writer *writer, const struct run_facts *facts)
 {
-	info_set_number(object, "count", pauses->count - earlier->count);
-	info_set_number(object, "total_ns", pauses->total_ns - earlier->total_ns);
-	info_set_number(object, "longest_ns", pauses->longest_ns);
-	info_set_number(object, "watched_ns", pauses->watched_ns - earlier->watched_ns);
+	g_autoptr(json_object) json = facts_write(facts);
+
+	encoder_write_info(writer->encoder, json);
 }
 
 /* What changes as the run goes on, so that a file that is cut off still tells its losses. */
 static void write_status(struct writer *writer)
 {
-	g_autoptr(json_object) status = json_object_new_object();
-	json_object *losses = info_add_object(status, "losses");
+	const struct pauses *pauses = writer->pauses, *earlier = &writer->earlier.pauses;
 	const struct code *core = writer->sampler->codemap.core;
-	const char *text;
+	struct run_facts status = {
+		.slide = core ? core->region.bias : 0,
+		.has_slide = core,
+		.has_losses = true,
+		.has_pauses = pauses,
+	};
+	g_autoptr(json_object) json = NULL;
 
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-		info_set_number(losses, loss_name(loss),
-				sampler_losses(writer->sampler, loss) -
-					writer->earlier.losses[loss]);
-	if (writer->pauses)
-		add_pauses(info_add_object(status, "pauses"), writer->pauses,
-			   &writer->earlier.pauses);
-	if (core)
-		info_set_number(status, "slide", core->region.bias);
+		status.losses[loss] =
+			sampler_losses(writer->sampler, loss) - writer->earlier.losses[loss];
+	if (pauses)
+		status.pauses =
+			(struct pause_facts){ .count = pauses->count - earlier->count,
+					      .total_ns = pauses->total_ns - earlier->total_ns,
+					      .longest_ns = pauses->longest_ns,
+					      .watched_ns =
+						      pauses->watched_ns - earlier->watched_ns };
 	if (sampler_knows_tasks(writer->sampler))
-		info_set_string(status, "task_source", writer->sampler->layout->source);
-	text = json_object_to_json_string(status);
-	if (g_strcmp0(text, writer->last_status) == 0)
+		status.task_source = writer->sampler->layout->source;
+	json = facts_write(&status);
+	if (json_object_equal(json, writer->last_status))
 		return;
-	g_free(writer->last_status);
-	writer->last_status = g_strdup(text);
-	encoder_write_info(writer->encoder, status);
+	json_object_put(writer->last_status);
+	writer->last_status = json_object_get(json);
+	encoder_write_info(writer->encoder, json);
 }
 
 /* Code is announced before any sample names it, so by now all that the samples name is queued. */
@@ -171,7 +175,7 @@ static bool close_writer(struct writer *writer, GError **error)
 			   writer->path, g_strerror(failure));
 	encoder_free(writer->encoder);
 	fd_close(&writer->fd);
-	g_free(writer->last_status);
+	json_object_put(writer->last_status);
 	g_clear_pointer(&writer->objects, g_ptr_array_unref);
 	g_free(writer->phase);
 	g_free(writer->path);
@@ -180,8 +184,8 @@ static bool close_writer(struct writer *writer, GError **error)
 }
 
 struct writer *writer_start(int fd, const char *path, struct sampler *sampler,
-			    const struct pauses *pauses, json_object *info, bool switches,
-			    GError **error)
+			    const struct pauses *pauses, const struct run_facts *facts,
+			    bool switches, GError **error)
 {
 	struct writer *writer = g_new0(struct writer, 1);
 
@@ -192,7 +196,7 @@ struct writer *writer_start(int fd, const char *path, struct sampler *sampler,
 	writer->objects =
 		switches ? g_ptr_array_new_with_free_func((GDestroyNotify)code_unref) : NULL;
 	writer->encoder = encoder_new(fd);
-	encoder_write_info(writer->encoder, info);
+	write_facts(writer, facts);
 	flush(writer);
 	if (writer->failed) {
 		close_writer(writer, error);
@@ -202,16 +206,17 @@ struct writer *writer_start(int fd, const char *path, struct sampler *sampler,
 	return writer;
 }
 
-static void end_file(struct writer *writer, json_object *info)
+static void end_file(struct writer *writer, const struct run_facts *facts)
 {
 	drain(writer);
 	write_pending(writer, true);
-	encoder_write_info(writer->encoder, info);
+	write_facts(writer, facts);
 	encoder_write_end(writer->encoder);
 }
 
 /* A file says nothing of those before it, and needs nothing from them. */
-static void begin_next_file(struct writer *writer, json_object *info, struct guest_time time)
+static void begin_next_file(struct writer *writer, const struct run_facts *facts,
+			    struct guest_time time)
 {
 	struct sampler *sampler = writer->sampler;
 	const struct pauses *pauses = writer->pauses;
@@ -222,11 +227,11 @@ static void begin_next_file(struct writer *writer, json_object *info, struct gue
 		writer->earlier.pauses = (struct pauses){ .count = pauses->count,
 							  .total_ns = pauses->total_ns,
 							  .watched_ns = pauses->watched_ns };
-	g_clear_pointer(&writer->last_status, g_free);
+	g_clear_pointer(&writer->last_status, json_object_put);
 	codemap_forget_captured(&sampler->codemap);
 	jit_rewind(sampler->codemap.jit);
 	sampler->file_number++;
-	encoder_write_info(writer->encoder, info);
+	write_facts(writer, facts);
 	for (guint i = 0; i < writer->objects->len; i++)
 		encoder_write_object(writer->encoder, writer->objects->pdata[i]);
 	encoder_write_mark(writer->encoder, time, MARK_START, NULL);
@@ -236,13 +241,13 @@ static void begin_next_file(struct writer *writer, json_object *info, struct gue
 	flush(writer);
 }
 
-void writer_switch(struct writer *writer, json_object *end_info, json_object *info,
-		   int (*next_file)(void *context), void *context)
+void writer_switch(struct writer *writer, const struct run_facts *end,
+		   const struct run_facts *facts, int (*next_file)(void *context), void *context)
 {
 	LOCKED(&writer->lock);
 	struct guest_time time = sampler_now(writer->sampler);
 
-	end_file(writer, end_info);
+	end_file(writer, end);
 	writer->failed = encoder_errno(writer->encoder);
 	if (encoder_errno(writer->encoder))
 		return;
@@ -250,10 +255,10 @@ void writer_switch(struct writer *writer, json_object *end_info, json_object *in
 	fd_close(&writer->fd);
 	writer->fd = next_file(context);
 	writer->encoder = encoder_new(writer->fd);
-	begin_next_file(writer, info, time);
+	begin_next_file(writer, facts, time);
 }
 
-bool writer_finish(struct writer *writer, json_object *info, GError **error)
+bool writer_finish(struct writer *writer, const struct run_facts *facts, GError **error)
 {
 	g_mutex_lock(&writer->lock);
 	writer->stopping = true;
@@ -261,7 +266,7 @@ bool writer_finish(struct writer *writer, json_object *info, GError **error)
 	g_mutex_unlock(&writer->lock);
 	g_thread_join(writer->thread);
 
-	end_file(writer, info);
+	end_file(writer, facts);
 	return close_writer(writer, error);
 }
 

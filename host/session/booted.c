@@ -96,7 +96,7 @@ static bool choose_backend(struct booted *booted, GError **error)
 			    no_kvm ? "\nKVM is no way out: " : "", no_kvm ? no_kvm->message : "");
 	if (no_kvm)
 		g_ptr_array_add(booted->notes,
-				g_strconcat(INFO_EMULATOR_NOTE ": ", no_kvm->message, NULL));
+				g_strconcat(FACTS_EMULATOR_NOTE ": ", no_kvm->message, NULL));
 	if (options->launch.agent)
 		booted->guest.missing[NEED_MODEL] =
 			"the model names code as it first runs, before the agent can\n"
@@ -177,19 +177,16 @@ static bool check(const struct guest *guest, GError **error)
 	return launch_check_daemons(self(guest)->launch, error);
 }
 
-static void describe(const struct guest *guest, json_object *info)
+static void describe(const struct guest *guest, struct run_facts *facts)
 {
 	const struct machine *machine = guest->machine;
-	char **command = self(guest)->options->launch.command;
-	const GPtrArray *places = self(guest)->launch->debug_places;
 
-	info_set_string(guest_describe(guest, guest->kernel, machine->memory_size, info),
-			"command_line", machine->command_line);
-	info_set_string(info, "clock", machine_clock_name(machine->clock));
-	info_set_number(info, "layout", machine->layout + 1);
-	if (command)
-		info_set_strings(info, "command", command, g_strv_length(command));
-	info_set_strings(info, "debug_places", (char **)places->pdata, places->len);
+	guest_describe(guest, guest->kernel, machine->memory_size, facts);
+	facts->kernel.command_line = machine->command_line;
+	facts->clock = machine_clock_name(machine->clock);
+	facts->layout = machine->layout + 1;
+	facts->command = self(guest)->options->launch.command;
+	facts->debug_places = facts_copy_texts(facts, self(guest)->launch->debug_places);
 }
 
 static void destroy(struct guest *guest)

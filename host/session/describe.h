@@ -1,8 +1,11 @@
 /* The facts that a recording keeps about its run. */
 #pragma once
 
-#include "host/session/session.h"
+#include "host/session/run.h"
 
-json_object *describe_start(const struct guest *guest, const struct event_plan *plan,
-			    const GPtrArray *notes);
-void describe_end(json_object *info, const struct session_result *result, const GPtrArray *notes);
+/* What each file of @run begins with. */
+struct run_facts *describe_start(const struct run *run);
+
+/* @facts borrows from @result. */
+void describe_end(struct run_facts *facts, const struct session_result *result,
+		  const GPtrArray *notes);

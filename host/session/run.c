@@ -189,20 +189,16 @@ static int start_file(struct run *run, GError **error)
 
 static bool start_writer(struct run *run, GError **error)
 {
-	g_autoptr(json_object) info = NULL;
+	OWNED(run_facts) facts = NULL;
 	int fd = start_file(run, error);
 
 	if (fd < 0)
 		return false;
-	info = describe_start(run->guest, &run->plan, run->notes);
-	if (task_sees_preemption(sampler_layout(run->sampler), run->guest->kernel))
-		info_set_number(info, "sees_preemption", 1);
-	info_set_string(info, "filter", run->options->filter);
-	if (run->options->debug)
-		info_set_strings(info, "debug", run->options->debug,
-				 g_strv_length(run->options->debug));
+	run->sees_preemption =
+		task_sees_preemption(sampler_layout(run->sampler), run->guest->kernel);
+	facts = describe_start(run);
 	run->writer = writer_start(fd, recording_file_name(run->options->recording), run->sampler,
-				   run->target->pauses, info, run->options->switch_ns, error);
+				   run->target->pauses, facts, run->options->switch_ns, error);
 	return run->writer;
 }
 
@@ -219,13 +215,13 @@ static int start_next_file(void *context)
 static int switch_output(void *context, const struct session_result *ended)
 {
 	struct run *run = context;
-	g_autoptr(json_object) info = describe_start(run->guest, &run->plan, run->notes);
-	g_autoptr(json_object) end = json_object_new_object();
+	OWNED(run_facts) start = describe_start(run);
+	OWNED(run_facts) end = run_facts_new();
 
 	run->guest->ops->describe(run->guest, end);
 	describe_end(end, ended, run->notes);
-	info_set_number(end, "switch_ns", run->options->switch_ns);
-	writer_switch(run->writer, end, info, start_next_file, run);
+	end->switch_ns = run->options->switch_ns;
+	writer_switch(run->writer, end, start, start_next_file, run);
 	return run->control_fd;
 }
 
@@ -316,7 +312,7 @@ struct run *run_prepare(const struct run_options *options, GError **error)
 
 	run->options = options;
 	run->notes = g_ptr_array_new_with_free_func(g_free);
-	run->facts = json_object_new_object();
+	run->facts = run_facts_new();
 	run->console_fd = run->control_fd = -1;
 	run->session = session_new();
 	return prepare(run, error) ? g_steal_pointer(&run) : NULL;
@@ -338,7 +334,7 @@ void run_free(struct run *run)
 	probes_free(run->probes);
 	rules_free(run->rules);
 	filter_free(run->filter);
-	json_object_put(run->facts);
+	run_facts_free(run->facts);
 	sampler_free(run->sampler);
 	supplied_free(run->supplied);
 	event_plan_clear(&run->plan);

@@ -8,13 +8,14 @@
 struct run {
 	const struct run_options *options;
 	GPtrArray *notes;
-	json_object *facts; /* for the end of the recording */
+	struct run_facts *facts; /* for the end of the recording */
 	struct guest *guest;
 	struct event_plan plan;
 	struct rules *rules; /* NULL without probes, as is @filter */
 	struct filter *filter;
 	struct guest_clock clock;
 	struct sampler *sampler;
+	bool sees_preemption; /* a sample tells whether preemption was off */
 	struct supplied *supplied;
 	struct probes *probes;
 	struct relay *signals;

@@ -197,10 +197,10 @@ static void measure_memory(struct sampler *sampler)
 {
 	g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
 	g_autofree char *path = g_build_filename(directory, "long.data", NULL);
-	g_autoptr(json_object) info = json_object_new_object();
+	const struct run_facts facts = { 0 };
 	OWNED_FD file = creat(path, 0600);
 	struct writer *writer = writer_start(output_adopt(file, path, NULL), path, sampler, NULL,
-					     info, false, NULL);
+					     &facts, false, NULL);
 	struct packed_sample record = { RECORD_SAMPLE, .depth = 4, .has_task = true };
 	struct frame frames[4] = { 0 };
 	const struct bytes parts[RING_PARTS] = { { (const uint8_t *)&record, sizeof(record) },
@@ -217,7 +217,7 @@ static void measure_memory(struct sampler *sampler)
 			g_usleep(10000);
 		}
 	}
-	writer_finish(writer, info, NULL);
+	writer_finish(writer, &facts, NULL);
 	file_remove_tree(directory);
 	show("memory", most);
 }

@@ -264,7 +264,7 @@ struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct
 		triggers->vcpus[i].exit_ns = config->guest->sample_cost.exit_ns;
 	triggers->exit_events = event_plan_events(config->events, NEED_EXITS);
 	if (triggers->exit_events)
-		triggers->exit_counts = info_add_object(config->facts, "vm_exits");
+		config->facts->vm_exits = triggers->exit_counts = json_object_new_object();
 	if (config->probes)
 		triggers->patcher = patcher_new(vm, probes_sites(config->probes));
 	*hooks = (struct vcpu_hooks){ on_start, on_kick, on_exit_to_vmm, on_finish, triggers };
@@ -273,8 +273,11 @@ struct kvm_triggers *kvm_triggers_new(const struct target_config *config, struct
 
 void kvm_triggers_free(struct kvm_triggers *triggers)
 {
-	if (triggers && triggers->patcher)
+	if (!triggers)
+		return;
+	if (triggers->patcher)
 		patcher_free(triggers->patcher);
+	json_object_put(triggers->exit_counts);
 	g_free(triggers);
 }
 

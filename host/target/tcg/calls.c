@@ -107,7 +107,7 @@ static void *read_answers(void *argument)
 
 void qemu_note_unrepeatable(const struct target_config *config, const char *cause, const char *fix)
 {
-	info_set_string(config->facts, "unrepeatable", cause);
+	config->facts->unrepeatable = facts_copy_text(config->facts, cause);
 	/* Whoever asks for instructions wants them exact. Of the model, only compare needs that. */
 	if (config->machine->clock != CLOCK_OF_MODEL)
 		text_add(config->notes, "the counts will not repeat exactly: %s\n%s", cause, fix);
