@@ -1,6 +1,5 @@
 #include <stdio.h>
 
-#include "base/error.h"
 #include "host/cli/compare_options.h"
 #include "host/cli/record_options.h"
 #include "host/compare/fitness.h"

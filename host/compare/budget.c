@@ -229,7 +229,7 @@ static bool measure(struct budget *budget, const struct profile *profile, GError
 			    "the recording has no samples from which to take the share of '%s'",
 			    budget->function);
 	bound_share(budget, profile, sum, self, busy);
-	return budget->measure == BUDGET_SELF || profile_complete_stacks(profile) ||
+	return budget->measure == BUDGET_SELF || profile_count_stacks(profile->stops).complete ||
 	       fail(error, "the recording has no stacks, so the total of '%s' is not known",
 		    budget->function);
 }

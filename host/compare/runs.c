@@ -310,7 +310,7 @@ static bool add_run(struct runs *runs, enum side side, const char *path, GError 
 	busy = runs_busy(profile);
 	runs->samples += profile->all.samples;
 	runs->lost += profile_lost(profile);
-	runs->truncated += profile_truncated_stacks(profile);
+	runs->truncated += profile_count_stacks(profile->stops).truncated;
 	runs->unresolved += profile->unknown.samples;
 	runs->sample_weight = (profile->traits & TRAIT_REPEATABLE) || runs->percentile ?
 				      1 :

@@ -153,12 +153,11 @@ static char *path_of(const struct calltree *tree, uint32_t index)
 	return g_string_free(path, false);
 }
 
-static void append_escaped(GString *out, char *line)
+G_GNUC_PRINTF(2, 3) static void append_escaped(GString *out, const char *format, ...)
 {
-	g_autofree char *safe = text_escape(line);
+	g_autofree char *line = TEXT_OF_ARGUMENTS(format), *safe = text_escape(line);
 
 	g_string_append_printf(out, "%s\n", safe);
-	g_free(line);
 }
 
 void summary_runs(GString *out, const struct runs *runs)
@@ -173,11 +172,10 @@ void summary_runs(GString *out, const struct runs *runs)
 		for (size_t i = 0; i == 0 || (line[i - 1] && line[i - 1] == other[i - 1]); i++)
 			if ((!line[i] || line[i] == ' ') && (!other[i] || other[i] == ' '))
 				common = i;
-		append_escaped(out, g_strdup_printf("%-4s %s%s · %s · %s · %u run%s",
-						    runs_side_name(side), facts->kernel.release,
-						    line + common, facts->accel, runs->event->used,
-						    runs_count(runs, side),
-						    text_plural(runs_count(runs, side))));
+		append_escaped(out, "%-4s %s%s · %s · %s · %u run%s", runs_side_name(side),
+			       facts->kernel.release, line + common, facts->accel,
+			       runs->event->used, runs_count(runs, side),
+			       text_plural(runs_count(runs, side)));
 	}
 	g_string_append_printf(out, "%s samples · %s lost · %s stacks truncated · %s unresolved\n",
 			       text_count(runs->samples).text,
@@ -201,7 +199,7 @@ void summary_runs(GString *out, const struct runs *runs)
 				"The runs of a side have one layout, which widens the intervals: "
 				"record each with another --layout.\n");
 	for (guint i = 0; i < runs->warnings->len; i++)
-		append_escaped(out, g_strconcat("Warning: ", runs->warnings->pdata[i], NULL));
+		append_escaped(out, "Warning: %s", (const char *)runs->warnings->pdata[i]);
 }
 
 static char *describe_wait(const struct longer_wait *wait)

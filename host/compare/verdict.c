@@ -273,12 +273,12 @@ static bool is_missing_on(const struct judge *judge, enum side side,
 static struct change measure_inclusive(const struct judge *judge, uint32_t id)
 {
 	const struct runs *runs = judge->runs;
-	double callees = -GATHER(judge, id, own);
+	double callees = -GATHER(judge, id, own), error;
 
 	callees += GATHER(judge, id, inclusive);
-	return measure(judge, runs->estimates ? estimate_error(2 * callees / judge->test->count,
-							       runs->event) :
-						0);
+	error = estimate_error(2 * callees / judge->test->count,
+			       estimate_stack_period(runs->event));
+	return measure(judge, runs->estimates ? error : 0);
 }
 
 static void add_function(const struct judge *judge, const struct profile_function *function)

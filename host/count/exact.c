@@ -45,20 +45,13 @@ void exact_free(struct exact *exact)
 	g_free(exact);
 }
 
-static void add_exit(const struct exact *exact, const struct sample_row *sample)
-{
-	struct cursor fields = recording_fields(exact->recording, sample);
-	struct value reason;
-
-	count_row_add_part(exact->exits, value_next(&fields, &reason) ? reason.text : "[unknown]",
-			   sample->period);
-}
-
 static void add_sample(void *context, const struct sample_row *sample)
 {
 	const struct exact *exact = context;
 	struct count_row *row =
 		sample->event < FORMAT_MAX_EVENTS ? exact->rows[sample->event] : NULL;
+	struct cursor fields = recording_fields(exact->recording, sample);
+	struct value reason;
 
 	if (!row || sample->vcpu >= exact->counts->vcpus)
 		return;
@@ -67,7 +60,8 @@ static void add_sample(void *context, const struct sample_row *sample)
 		count_row_add_part(row, recording_frame_name(exact->recording, sample->stack),
 				   sample->period);
 	else if (row == exact->exits)
-		add_exit(exact, sample);
+		count_row_add_part(row, value_next(&fields, &reason) ? reason.text : "[unknown]",
+				   sample->period);
 }
 
 bool exact_collect(struct exact *exact, GError **error)

@@ -1,6 +1,5 @@
 #include "host/count/vcpu_stats.h"
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "host/event/timer.h"
 

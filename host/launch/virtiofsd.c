@@ -11,7 +11,6 @@
 
 #include "base/advice.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/owned.h"
 #include "host/launch/sandbox.h"
 

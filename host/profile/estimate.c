@@ -84,21 +84,16 @@ uint64_t estimate_stack_period(const struct event_facts *event)
  * The stacks in a weight are as many as a Poisson variable. The samples are more, since every
  * function gets one, so their number says nothing.
  */
-static double error_of(double weight, uint64_t stack_period)
+double estimate_error(double weight, uint64_t stack_period)
 {
 	double period = (double)stack_period;
 
 	return Z_95 * sqrt(MAX(weight, period) * period);
 }
 
-double estimate_error(double weight, const struct event_facts *event)
-{
-	return error_of(weight, estimate_stack_period(event));
-}
-
 double estimate_profile_error(const struct profile *profile, uint64_t weight, uint64_t counted)
 {
-	return error_of((double)(weight - MIN(weight, counted)), profile->stack_period);
+	return estimate_error((double)(weight - MIN(weight, counted)), profile->stack_period);
 }
 
 uint64_t estimate_counted(const struct profile *profile, uint64_t self)

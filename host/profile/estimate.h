@@ -39,7 +39,7 @@ char estimate_mark(const struct profile *profile, unsigned figures);
 uint64_t estimate_stack_period(const struct event_facts *event);
 
 /* Half the width of the 95% interval of an estimated @weight. It is never 0. */
-double estimate_error(double weight, const struct event_facts *event);
+double estimate_error(double weight, uint64_t stack_period);
 
 /* The same for a sum of recordings. Only the part of @weight beyond @counted has an error. */
 double estimate_profile_error(const struct profile *profile, uint64_t weight, uint64_t counted);

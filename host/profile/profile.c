@@ -485,15 +485,13 @@ uint64_t profile_lost(const struct profile *profile)
 	       profile->losses[LOSS_LET_GO];
 }
 
-uint64_t profile_complete_stacks(const struct profile *profile)
+struct stack_counts profile_count_stacks(const uint64_t stops[UNWIND_STOP_COUNT])
 {
-	return profile->stops[UNWIND_USER_ENTRY] + profile->stops[UNWIND_END_OF_STACK];
-}
+	struct stack_counts counts = { 0 };
 
-uint64_t profile_truncated_stacks(const struct profile *profile)
-{
-	return profile->all.samples - profile->stops[UNWIND_NONE] -
-	       profile_complete_stacks(profile);
+	for (enum unwind_stop stop = UNWIND_NONE + 1; stop < UNWIND_STOP_COUNT; stop++)
+		*(unwind_is_complete(stop) ? &counts.complete : &counts.truncated) += stops[stop];
+	return counts;
 }
 
 uint64_t profile_running_weight(const struct profile *profile)

@@ -122,8 +122,13 @@ bool profile_check_function(const struct profile *profile, const char *name, GEr
 double profile_weight_per_second(const struct profile *profile);
 
 uint64_t profile_lost(const struct profile *profile);
-uint64_t profile_complete_stacks(const struct profile *profile);
-uint64_t profile_truncated_stacks(const struct profile *profile);
+
+struct stack_counts {
+	uint64_t complete, truncated;
+};
+
+/* Of a profile's @stops or @user_stops. */
+struct stack_counts profile_count_stacks(const uint64_t stops[UNWIND_STOP_COUNT]);
 
 /* What the vCPUs spent in the guest's own code: the whole of which @irqs_off is a part. */
 uint64_t profile_running_weight(const struct profile *profile);

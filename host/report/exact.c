@@ -1,6 +1,5 @@
 #include "host/report/exact.h"
 
-#include "base/clock.h"
 #include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/calls.h"

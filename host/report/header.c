@@ -48,10 +48,12 @@ static void describe_run(GString *out, const struct profile *profile)
 	report_paragraph(out, "", g_strdelimit(line->str, "\n", ' '));
 }
 
-/* Never rounds up to a whole that was not reached. */
-static double percent_below(uint64_t part, uint64_t whole)
+/* Rounded down, so that 100% means all. */
+static double percent_complete(struct stack_counts stacks)
 {
-	return (double)(uint64_t)(text_percent(part, whole) * 10) / 10;
+	double percent = text_percent(stacks.complete, stacks.complete + stacks.truncated);
+
+	return (double)(uint64_t)(percent * 10) / 10;
 }
 
 static void describe_probes(GString *out, const struct profile *profile)
@@ -99,25 +101,16 @@ static void describe_attachment(GString *out, const struct profile *profile)
 
 static void describe_stacks(GString *out, const struct profile *profile)
 {
-	const struct {
-		const char *name;
-		const uint64_t *stops;
-	} sides[] = { { "kernel", profile->stops }, { "user", profile->user_stops } };
+	struct stack_counts kernel = profile_count_stacks(profile->stops),
+			    user = profile_count_stacks(profile->user_stops);
 	const char *lead = " · stacks complete:";
 
-	for (size_t i = 0; i < G_N_ELEMENTS(sides); i++) {
-		uint64_t complete = 0, stacks = 0;
-
-		for (enum unwind_stop stop = UNWIND_NONE + 1; stop < UNWIND_STOP_COUNT; stop++) {
-			stacks += sides[i].stops[stop];
-			complete += unwind_is_complete(stop) ? sides[i].stops[stop] : 0;
-		}
-		if (!stacks)
-			continue;
-		g_string_append_printf(out, "%s %s %.1f%%", lead, sides[i].name,
-				       percent_below(complete, stacks));
+	if (kernel.complete || kernel.truncated) {
+		g_string_append_printf(out, "%s kernel %.1f%%", lead, percent_complete(kernel));
 		lead = ",";
 	}
+	if (user.complete || user.truncated)
+		g_string_append_printf(out, "%s user %.1f%%", lead, percent_complete(user));
 }
 
 static void describe_steal(GString *out, const struct profile *profile)

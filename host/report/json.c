@@ -64,17 +64,14 @@ static void copy(json_object *to, json_object *from, const char *pointer)
 
 static void add_stops(json_object *stacks, const uint64_t stops[UNWIND_STOP_COUNT])
 {
-	uint64_t counts[2] = { 0 };
-	json_object *reasons = json_object_new_object();
+	json_object *reasons;
 
-	for (enum unwind_stop stop = UNWIND_NONE + 1; stop < UNWIND_STOP_COUNT; stop++) {
-		counts[unwind_is_complete(stop)] += stops[stop];
+	info_set_number(stacks, "complete", profile_count_stacks(stops).complete);
+	info_set_number(stacks, "truncated", profile_count_stacks(stops).truncated);
+	reasons = info_add_object(stacks, "reasons");
+	for (enum unwind_stop stop = UNWIND_NONE + 1; stop < UNWIND_STOP_COUNT; stop++)
 		if (stops[stop] && !unwind_is_complete(stop))
 			info_set_number(reasons, unwind_stop_name(stop), stops[stop]);
-	}
-	info_set_number(stacks, "complete", counts[true]);
-	info_set_number(stacks, "truncated", counts[false]);
-	json_object_object_add(stacks, "reasons", reasons);
 }
 
 static void add_probes(json_object *root, json_object *probes)

@@ -5,11 +5,6 @@
 #include "host/report/report.h"
 #include "host/report/trace.h"
 
-static void append_share(GString *out, int width, uint64_t weight, const struct profile *profile)
-{
-	text_append_share(out, width, weight, profile->all.weight);
-}
-
 void report_function(GString *out, const struct profile_function *function)
 {
 	g_string_append(out, function->name);
@@ -25,9 +20,9 @@ void report_function(GString *out, const struct profile_function *function)
 static void append_function_row(GString *out, const struct profile *profile,
 				const struct profile_function *function)
 {
-	append_share(out, 7, function->self.weight, profile);
-	append_share(out, 8, function->total.weight, profile);
-	append_share(out, 10, function->irqs_off.weight, profile);
+	text_append_share(out, 7, function->self.weight, profile->all.weight);
+	text_append_share(out, 8, function->total.weight, profile->all.weight);
+	text_append_share(out, 10, function->irqs_off.weight, profile->all.weight);
 	g_string_append(out, "  ");
 	report_function(out, function);
 }
@@ -35,9 +30,9 @@ static void append_function_row(GString *out, const struct profile *profile,
 static void append_group_row(GString *out, const struct profile *profile,
 			     const struct profile_group *group)
 {
-	append_share(out, 7, group->self.weight, profile);
+	text_append_share(out, 7, group->self.weight, profile->all.weight);
 	g_string_append_printf(out, "%10s", text_count(group->self.samples).text);
-	append_share(out, 10, group->irqs_off.weight, profile);
+	text_append_share(out, 10, group->irqs_off.weight, profile->all.weight);
 	g_string_append_printf(out, "  %s\n", group->name);
 }
 
@@ -87,9 +82,9 @@ static uint32_t if_shown(const struct tree_view *view, uint32_t index)
 static void append_node(const struct tree_view *view, const struct call_node *node,
 			const char *branch)
 {
-	append_share(view->out, 7, node->total.weight, view->profile);
+	text_append_share(view->out, 7, node->total.weight, view->profile->all.weight);
 	if (!view->inverted)
-		append_share(view->out, 8, node->self.weight, view->profile);
+		text_append_share(view->out, 8, node->self.weight, view->profile->all.weight);
 	g_string_append_printf(view->out, "  %s%s", view->indent->str, branch);
 	report_function(view->out, node->function);
 }

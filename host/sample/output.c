@@ -7,7 +7,6 @@
 #include <zstd.h>
 
 #include "base/error.h"
-#include "base/file.h"
 
 #define COMPRESSION_LEVEL 7
 #define QUICK_LEVEL 3 /* the guest waits to start until its kernel's symbols are written */

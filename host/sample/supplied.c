@@ -1,7 +1,6 @@
 #include "host/sample/supplied.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "symbols/image/map.h"
 
 #define MAX_PROCESSES 1024

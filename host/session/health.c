@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 #define FIRST_PAUSE_NS (100 * NS_PER_MS)
 #define MAX_PAUSE_NS (4 * NS_PER_S)
@@ -165,10 +166,8 @@ static char *sum_up(struct guest_health *ops, struct guest_faults *faults, GPtrA
 	faults->oopses = note_faults(health, CONSOLE_OOPS, notes);
 	faults->warnings = note_faults(health, CONSOLE_WARNING, notes);
 	if (health->vitals.is_replaced && !health->guest->has_command)
-		g_ptr_array_add(
-			notes,
-			g_strdup("the guest started another kernel by kexec, whose code gets no "
-				 "names\nGive that one as --kernel."));
+		text_add(notes, "the guest started another kernel by kexec, whose code gets no "
+				"names\nGive that one as --kernel.");
 	return console_tail(&health->console);
 }
 

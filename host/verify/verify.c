@@ -121,8 +121,9 @@ static void check_split(const struct evidence *evidence)
 static void check_stacks(const struct evidence *evidence)
 {
 	const struct profile *profile = evidence->profile;
-	uint64_t complete = profile_complete_stacks(profile);
-	uint64_t truncated = profile_truncated_stacks(profile) - profile->stops[UNWIND_LATE];
+	struct stack_counts stacks = profile_count_stacks(profile->stops);
+	uint64_t complete = stacks.complete,
+		 truncated = stacks.truncated - profile->stops[UNWIND_LATE];
 	double percent = text_percent(truncated, complete + truncated);
 	double late = text_percent(profile->losses[LOSS_LATE], profile->all.samples);
 

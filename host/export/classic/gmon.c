@@ -1,5 +1,4 @@
 /* gmon.out, as binutils' gprof reads it: histograms and arcs, at link-time addresses. */
-#include "base/clock.h"
 #include "base/text.h"
 #include "host/export/classic/hits.h"
 

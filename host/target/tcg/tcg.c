@@ -4,7 +4,6 @@
 #include <sys/epoll.h>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "host/launch/unpacked.h"
 #include "host/qemu/qmp.h"
 #include "host/qemu/stub_trigger.h"

@@ -6,7 +6,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "host/attach/attachment.h"
 #include "host/event/pause_limit.h"
