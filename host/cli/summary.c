@@ -58,7 +58,7 @@ static bool append_events(GString *out, const struct recording *recording, bool 
 		if (!profile_add(profile, recording, &options, error))
 			return false;
 		profile_finish(profile);
-		/* Of an exact event, none is an answer. */
+		/* For an exact event, a count of zero is a valid result. */
 		*samples += profile->all.samples + (profile->event->exact && profile->sampled_ns);
 		g_string_append(out, quiet ? "" : "\n");
 		report_header(out, profile);

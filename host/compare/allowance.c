@@ -6,7 +6,10 @@ static const struct allowance for_instructions = { 0.0005, 0.001, 0.0001 },
 /* Recordings without TRAIT_EXACT_SELF are of a model whose caches had sets by address. */
 static const struct allowance for_first_model = { 0.025, 0.05, 0.01 };
 
-/* Runs of one layout show nothing of the chance in how tasks meet, which several vCPUs add to. */
+/*
+ * Runs that share a layout do not show how much the order in which tasks run varies by chance, so
+ * their allowance is multiplied: the more so with several vCPUs.
+ */
 #define ONE_LAYOUT 2
 #define ONE_LAYOUT_AND_VCPUS 8
 

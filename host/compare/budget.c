@@ -75,8 +75,8 @@ static bool parse_line(const char *line, struct budget *budget)
 }
 
 /*
- * Column heads, or a title, which begins with a capitalized word as no function does. So that a
- * budget with a mistake is not taken for one, it has nothing like a measure or a limit.
+ * Whether @line is a row of column heads or a title, which starts with a capitalized word. A line
+ * with anything like a measure or a limit is not, so that a mistyped budget is reported.
  */
 static bool is_heading(const char *line)
 {
@@ -153,7 +153,7 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 		    nearest.name, nearest.name[0] ? "'?" : "It may have been inlined or renamed.");
 }
 
-/* A count of part of the run would keep any budget. */
+/* If a probe was missing for part of the run, its count is too low and could pass any budget. */
 static bool check_probed_throughout(const struct budget *budget, const struct run_facts *facts,
 				    GError **error)
 {

@@ -6,8 +6,8 @@
 #include "base/file.h"
 
 /*
- * Each line of the note after its first is the first line of one fault. A recording that has no
- * count of its faults still has the note of an oops.
+ * The note on faults has a heading and then one line for each fault. Older recordings have the note
+ * but no count of the faults.
  */
 static char *describe_faults(const struct run_facts *facts, uint64_t count, const char *what)
 {

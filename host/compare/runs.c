@@ -133,7 +133,7 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 	const struct run_facts *own = runs->facts[side] ?: profile->facts;
 	const struct run_facts *first = runs->facts[SIDE_BASE] ?: (runs->facts[SIDE_NEW] ?: own);
 
-	/* A boot need not wait at all. */
+	/* No samples is a valid result for waits, since a boot may have none. */
 	if (!profile->all.samples && !(profile->traits & TRAIT_WAITS))
 		return fail(error, "'%s' has no samples%s", path,
 			    profile->passed_over ? " that pass the filters" : "");

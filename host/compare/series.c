@@ -12,13 +12,13 @@
 #include "host/output/file_rule.h"
 
 /*
- * Fewer runs cannot name a function, unless the counts repeat. Looks grow by half, as each one
- * costs some of the error budget.
+ * A look is a test of the runs so far. The first comes once there are enough to name a function.
+ * Each look adds to the chance of a false alarm, so the next waits for half as many runs again.
  */
 #define FIRST_LOOK 6
 #define FIRST_LOOK_AT_COUNTS 2
 
-/* It holds the threshold of the last answer. */
+/* Marks a folder whose runs gave a verdict, and holds the threshold that it was for. */
 #define FINISHED_FILE "finished"
 
 #define CHECKSUM_DIGITS 10
@@ -35,7 +35,7 @@ static char *describe_answer(const struct series *series)
 	return g_strdup_printf("%g%%\n", 100 * series->threshold);
 }
 
-/* Who asks the same again of runs that vary wants other runs. */
+/* If runs that vary have answered this very question, the user who asks again wants new runs. */
 static bool has_answered(const struct series *series, const char *folder)
 {
 	g_autofree char *path = g_build_filename(folder, FINISHED_FILE, NULL), *text = NULL;

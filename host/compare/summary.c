@@ -168,7 +168,7 @@ void summary_runs(GString *out, const struct runs *runs)
 			   *other = runs->facts[!side]->kernel.command_line;
 		size_t common = 0;
 
-		/* Only where the two command lines part. */
+		/* Show the command line only from the first word in which the sides differ. */
 		for (size_t i = 0; i == 0 || (line[i - 1] && line[i - 1] == other[i - 1]); i++)
 			if ((!line[i] || line[i] == ' ') && (!other[i] || other[i] == ' '))
 				common = i;

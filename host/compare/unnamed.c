@@ -1,6 +1,6 @@
 #include "host/compare/unnamed.h"
 
-/* Of what only one side names, how much the other must have more of without names. */
+/* A side lacks names if its extra unnamed cost is this much of what only the other side names. */
 #define LEAST_EXCESS 0.25
 
 static bool is_only_on(const struct runs *runs, enum side side,
@@ -17,7 +17,7 @@ static bool is_code(const struct profile_function *function, bool user)
 		       (function->kind == FUNCTION_USER) == user;
 }
 
-/* Without a task, no program is named, and mostly no module. */
+/* A side that could not read the guest's tasks has no names for programs, and few for modules. */
 static bool is_blind(const struct runs *runs, enum side side)
 {
 	return !*runs->facts[side]->task_source && *runs->facts[!side]->task_source;

@@ -8,10 +8,7 @@
 #include "host/compare/moves.h"
 #include "host/profile/estimate.h"
 
-/*
- * The chance of a false alarm, 5% in all, and that of a pass although the total is over the
- * threshold.
- */
+/* The first three share a 5% chance of a false alarm. The last is that of a false pass. */
 #define ALPHA_TOTAL 0.014
 #define ALPHA_ELAPSED 0.006
 #define ALPHA_FUNCTIONS 0.03
@@ -22,9 +19,7 @@
 /* Where counts repeat, few functions vary by enough to be tested at all. This is for each. */
 #define ALPHA_COUNTED_FUNCTION 0.002
 
-/*
- * In thresholds of the total: what a function must add to be a regression, and to hold up a pass.
- */
+/* What a function must add to regress, and to prevent a pass, as parts of the total's threshold. */
 #define LEAST_ADDED 0.1
 #define LEAST_SUSPECT 0.5
 
@@ -36,7 +31,7 @@
 /* Added CPU time explains up to so many times as much elapsed time. */
 #define CPU_EXPLAINS 1.5
 
-/* In thresholds: a run of counts that lies so far above the rest of its side is worth a word. */
+/* A run that lies this many thresholds above the rest of its side is reported as an outlier. */
 #define WILD 10
 
 struct judge {
@@ -89,7 +84,7 @@ static double gather_with_moves(const struct judge *judge, uint32_t id)
 	return moved;
 }
 
-/* Of a function's gathered costs. @error is what they have beyond that of an own cost. */
+/* Measures the change in the gathered costs. @error widens its interval. */
 static struct change measure(const struct judge *judge, double error)
 {
 	return change_measure(judge->test, judge->runs->sample_weight, judge->allowance.own,
@@ -122,7 +117,7 @@ static double *gauge_slowness(const struct judge *judge)
 	return g_steal_pointer(&slowness);
 }
 
-/* What a function must add, if @own is its change. */
+/* The least added cost that is a finding, for a function whose change is @own. */
 static double least_added(const struct judge *judge, const struct change *own)
 {
 	return judge->verdict->threshold *
@@ -135,7 +130,7 @@ static bool is_large(const struct judge *judge, const struct change *own)
 	       LEAST_SUSPECT * judge->verdict->threshold * judge->verdict->total.change.base;
 }
 
-/* Of the change that measure() gave last. @alpha is what this one test may spend. */
+/* @own is what measure() returned last. @alpha is this test's chance of a false alarm. */
 static enum finding judge_change(const struct judge *judge, const struct change *own, double alpha)
 {
 	double least = least_added(judge, own);
@@ -422,8 +417,7 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 	struct judge judge = { runs, verdict, looks, .test = test, .moves = moves };
 	g_autofree double *slowness = NULL;
 
-	/* With half for the last look, that passes whatever the printed interval has under the
-	 * threshold. */
+	/* The last look gets half of the chance, so its test agrees with the printed interval. */
 	judge.pass_alpha = looks == 1 ? ALPHA_PASS : ALPHA_PASS / 2 / (is_last ? 1 : looks - 1);
 	judge.allowance = allowance_for_cost(runs);
 	verdict->threshold = threshold;

@@ -81,8 +81,8 @@ uint64_t estimate_stack_period(const struct event_facts *event)
 }
 
 /*
- * The stacks in a weight are as many as a Poisson variable. The samples are more, since every
- * function gets one, so their number says nothing.
+ * The number of sampled stacks in a weight follows a Poisson distribution. The number of samples is
+ * no guide to it, since every function gets a sample whether it has a stack or not.
  */
 double estimate_error(double weight, uint64_t stack_period)
 {

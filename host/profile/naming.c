@@ -193,9 +193,7 @@ uint32_t naming_frame_node(struct naming *naming, uint32_t frame)
 	if (naming->unnamed[recording_frame(naming->recording, frame)->object])
 		place = (struct place){ .address = place.address, .user = place.user };
 	function = naming_function(naming, &place);
-	/*
-	 * User frames without names tell nothing: they are left out at the root, and merged inside.
-	 */
+	/* Unnamed user frames are left out at the root, and elsewhere a run of them is one. */
 	if (!place.user || place.function ||
 	    (node && calltree_node(tree, node)->function != function))
 		node = calltree_child(tree, node, function);

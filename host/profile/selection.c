@@ -271,7 +271,7 @@ static void offer(void *context, const struct sample_row *sample)
 	    (reader->event != ALL_EVENTS && sample->event != reader->event))
 		return;
 	if (sample->state == SAMPLE_STEAL && !reader->selection->counts_steal) {
-		/* Beside a part of the code, it would be no share of the vCPUs' time. */
+		/* Steal belongs to a whole vCPU, so it is not shown beside a part of its code. */
 		if (reader->sets_steal_aside && !reader->tasks && !reader->contexts &&
 		    !reader->selection->modules && passes(reader, sample))
 			reader->visit(reader->context, sample);

@@ -66,7 +66,7 @@ void sources_name_user_code(struct recording *recording, char *const *places)
 	OWNED(sources) sources = NULL;
 	g_autofree bool *sought = NULL;
 
-	/* All else was searched as the recording was made. */
+	/* Every other place was searched already, when the recording was made. */
 	if (!places && !*recording->facts->debug && !*(g_getenv("DEBUGINFOD_URLS") ?: ""))
 		return;
 	sources = sources_new(recording, places, NULL);

@@ -177,7 +177,7 @@ static void count_function(struct listing *listing, const struct function *funct
 	}
 }
 
-/* What fills the room up to the next function. */
+/* Drops the nop and int3 instructions that pad the function up to the next one. */
 static void trim_padding(GArray *insns, const struct listing *listing)
 {
 	while (insns->len > 1) {

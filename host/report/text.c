@@ -117,7 +117,7 @@ static void append_tree(GString *out, const struct profile *profile, const struc
 			0);
 }
 
-/* Its least branch is a share of the function's own total. Clears @tree. */
+/* Here --min-percent is relative to the function's own total. Clears @tree. */
 static void append_neighbours(GString *out, const struct profile *profile, struct calltree *tree,
 			      const struct report_options *options, bool inverted)
 {
@@ -134,7 +134,9 @@ static void append_neighbours(GString *out, const struct profile *profile, struc
 	calltree_clear(tree);
 }
 
-/* The run gave the reasons for its fallbacks, and the header names what it used. */
+/*
+ * Leaves out the note on the emulator: record has printed it, and the header names the accelerator.
+ */
 static void append_caveats(GString *out, const struct profile *profile)
 {
 	for (char **note = profile->facts->notes; *note; note++)

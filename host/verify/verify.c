@@ -189,7 +189,7 @@ static void tell_flush(const struct verification *verification, struct sample_co
 	    rate_is_flushed(cost) ? "flushes it against VMSCAPE" : "reports no flush");
 }
 
-/* Before the run, whose seccomp filter lets us make no other machine. */
+/* This must come before the run, whose seccomp filter forbids creating another VM. */
 static bool measure_costs(const struct guest *guest, struct costs *costs, GError **error)
 {
 	costs->sample = guest->sample_cost;

@@ -167,7 +167,9 @@ static void end_turn(struct writer *writer, unsigned index, uint64_t time_ns)
 	emit(writer, record);
 }
 
-/* A tracepoint's hit names the next task. One of context-switches is in that task. */
+/*
+ * A hit of sched_switch names the next task in its fields. A context-switches hit is taken in it.
+ */
 static void add_switch(struct writer *writer, const struct sample_row *sample, const char *name,
 		       uint64_t time_ns)
 {
@@ -192,7 +194,7 @@ static void add_switch(struct writer *writer, const struct sample_row *sample, c
 	g_array_index(writer->vcpus, struct vcpu, sample->vcpu) = next;
 }
 
-/* Those of several events overlap in one task, which only the asynchronous kind of record may. */
+/* Spans of several events can overlap in one task, which the format allows only if asynchronous. */
 static void add_span(struct writer *writer, const struct sample_row *sample, const char *category,
 		     const char *name, uint64_t time_ns)
 {

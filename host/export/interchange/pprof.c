@@ -403,7 +403,9 @@ bool export_pprof(const struct export_job *job, GError **error)
 	const GPtrArray *warnings = store->source->names->warnings;
 	char **places = job->options->debug_places;
 
-	/* Lines are missed only by one who named debug data, and --inline has said so already. */
+	/*
+	 * Warn of missing lines only if debug data was named, and --inline has not warned already.
+	 */
 	if (places && *places && !job->options->inlined)
 		for (guint i = 0; i < warnings->len; i++)
 			g_ptr_array_add(job->notices, g_strdup(warnings->pdata[i]));

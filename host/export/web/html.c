@@ -56,10 +56,7 @@ static void describe_names(json_object *data, const struct profile *names)
 	set_bytes(data, "nodes", bytes);
 }
 
-/*
- * A cell starts with 1 plus the step from the last one's stack, or with 0, its slice, lane and
- * stack.
- */
+/* A cell starts with 0, slice, lane and stack; or, if only the stack is new, with its step + 1. */
 static void describe_cells(json_object *data, const struct cells *cells)
 {
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
@@ -111,7 +108,7 @@ static void describe_events(json_object *data, const struct export_job *job)
 	}
 }
 
-/* Those of several recordings would lie over each other. */
+/* Phases are marked only for a single recording, as those of several would overlap. */
 static void describe_marks(json_object *data, const GPtrArray *recordings)
 {
 	const struct recording *recording = recordings->len == 1 ? recordings->pdata[0] : NULL;
