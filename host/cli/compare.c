@@ -7,7 +7,7 @@
 #include "host/compare/summary.h"
 #include "host/export/web/html.h"
 #include "host/launch/fingerprint.h"
-#include "host/target/tcg/trial.h"
+#include "host/qemu/trial.h"
 
 /* For 'git bisect run'. */
 #define BISECT_SKIP 125

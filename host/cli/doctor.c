@@ -7,7 +7,7 @@
 #include "host/event/rate.h"
 #include "host/launch/program.h"
 #include "host/launch/virtiofsd.h"
-#include "host/target/tcg/trial.h"
+#include "host/qemu/trial.h"
 #include "host/verify/verify.h"
 #include "vmm/probe.h"
 

@@ -73,7 +73,7 @@ struct machine {
 	enum machine_clock clock;
 	/*
 	 * Its randomness is fixed, and it cannot see how long the host takes. It has no virtio
-	 * console: that line carries the guest's calls; see calls.h.
+	 * console: that line carries the guest's calls; see agent_calls.h.
 	 */
 	bool repeatable;
 	unsigned layout;     /* from 0: which of the runs that repeat it is to make */

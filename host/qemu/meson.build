@@ -1,5 +1,12 @@
 sources += files(
+  'command.c',
+  'emulator.c',
   'gdb.c',
+  'loader.c',
+  'monitor.c',
+  'plugin_server.c',
+  'plugin_sites.c',
   'qmp.c',
   'stub_trigger.c',
+  'trial.c',
 )

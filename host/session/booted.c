@@ -1,9 +1,14 @@
 #include "host/session/booted.h"
 
 #include "base/error.h"
+#include "host/qemu/emulator.h"
+#include "host/qemu/trial.h"
 #include "host/session/health.h"
 #include "host/target/kvm/kvm.h"
-#include "host/target/tcg/tcg.h"
+#include "host/target/tcg_model/tcg_model.h"
+#include "host/target/tcg_plain/tcg_plain.h"
+#include "host/target/tcg_stub/tcg_stub.h"
+#include "host/target/tcg_timer/tcg_timer.h"
 #include "vmm/probe.h"
 
 struct booted {
@@ -15,6 +20,7 @@ struct booted {
 	struct elf_file *kernel_elf; /* or NULL */
 	struct launch *launch;
 	struct health health;
+	bool is_emulated; /* its backend is then chosen once the events are known */
 };
 
 static struct booted *self(const struct guest *guest)
@@ -91,9 +97,10 @@ static bool choose_backend(struct booted *booted, GError **error)
 	if (no_kvm && (options->accel == ACCEL_KVM || options->strict))
 		return fail(error, "cannot use KVM: %s\nOr give --accel tcg, for QEMU's emulator.",
 			    no_kvm->message);
-	if (!target_qemu_offer(&booted->guest, &no_qemu))
+	if (!emulator_offer(&booted->guest, &no_qemu))
 		return fail(error, "%s%s%s", no_qemu->message,
 			    no_kvm ? "\nKVM is no way out: " : "", no_kvm ? no_kvm->message : "");
+	booted->is_emulated = true;
 	if (no_kvm)
 		g_ptr_array_add(booted->notes,
 				g_strconcat(FACTS_EMULATOR_NOTE ": ", no_kvm->message, NULL));
@@ -136,6 +143,16 @@ static void choose_clock(struct launch_options *options, const struct guest *gue
 			      (options->clock == CLOCK_OF_MODEL && !waits_for_host);
 }
 
+static const struct target_ops *choose_emulator(const struct event_plan *plan,
+						enum machine_clock clock)
+{
+	if (!plan->count)
+		return &target_tcg_plain;
+	if (qemu_trial(NULL)->unsupported)
+		return &target_tcg_stub;
+	return clock == CLOCK_OF_HOST ? &target_tcg_timer : &target_tcg_model;
+}
+
 static bool prepare(struct guest *guest, const struct event_plan *plan,
 		    const GPtrArray *tracepoints, GError **error)
 {
@@ -150,6 +167,8 @@ static bool prepare(struct guest *guest, const struct event_plan *plan,
 	options.tracepoints = tracepoints;
 	options.quick_start = starts_quickly(booted->options);
 	choose_clock(&options, guest, plan);
+	if (booted->is_emulated)
+		guest_set_backend(guest, choose_emulator(plan, options.clock));
 	launch = booted->launch = launch_prepare(&options, booted->kernel, &booted->files, error);
 	if (!launch)
 		return false;
@@ -168,7 +187,9 @@ static bool prepare(struct guest *guest, const struct event_plan *plan,
 	guest->cpu = guest->cpu ?: launch->machine.cpu_model;
 	launch->machine.kernel_elf = &booted->kernel_elf;
 	launch->machine.counted = booted->options->counting || event_plan_has_hardware(plan);
-	launch->machine.prefault = !booted->options->no_profile && guest->has_command;
+	/* Only the host's clock sees the host's page faults. */
+	launch->machine.prefault = !booted->options->no_profile && guest->has_command &&
+				   options.clock == CLOCK_OF_HOST;
 	return true;
 }
 

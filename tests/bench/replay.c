@@ -16,7 +16,7 @@
 #include "host/launch/launch.h"
 #include "host/sample/output.h"
 #include "host/sample/writer.h"
-#include "host/target/tcg/tcg.h"
+#include "host/target/tcg_timer/tcg_timer.h"
 
 #define DEPTH 20
 #define BATCH 2000
@@ -130,13 +130,13 @@ static void capture_sample(struct launch *launch, struct sampler *sampler)
 	struct event_plan plan = { .timer_events = 1, .timer_period_ns = NS_PER_MS };
 	g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
 	g_autoptr(GError) error = NULL;
-	struct target *target =
-		target_qemu.create(&(struct target_config){ .machine = &launch->machine,
-							    .vcpus = &(struct target_vcpus){ 0 },
-							    .events = &plan,
-							    .sampler = sampler,
-							    .notes = notes },
-				   &error);
+	struct target *target = target_tcg_timer.create(
+		&(struct target_config){ .machine = &launch->machine,
+					 .vcpus = &(struct target_vcpus){ 0 },
+					 .events = &plan,
+					 .sampler = sampler,
+					 .notes = notes },
+		&error);
 
 	check(target, error);
 	capture.live = target->ram.context;

@@ -1,6 +1,5 @@
 #include "host/helpers/plugin/icount.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 
 /* Both fields are in the same object as the registers, at most so many bytes before them. */
@@ -47,20 +46,4 @@ struct icount icount_of(struct cpu *cpu)
 {
 	return (struct icount){ (uint16_t *)((uint8_t *)cpu - low_offset),
 				(int64_t *)((uint8_t *)cpu - rest_offset) };
-}
-
-/* A QEMU that is built for loadable modules, as those of distributions are, exports these. */
-static void (*cpu_exit)(void *cpu);
-static void **current_cpu;
-
-bool running_can_yield(void)
-{
-	cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
-	current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
-	return cpu_exit && current_cpu;
-}
-
-void running_yield(void)
-{
-	cpu_exit(*current_cpu);
 }

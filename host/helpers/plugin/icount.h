@@ -40,7 +40,3 @@ static inline bool icount_is_kicked(struct icount icount)
 {
 	return icount.low[1];
 }
-
-/* One thread runs all vCPUs in turn. QEMU would let one go on for milliseconds. */
-bool running_can_yield(void);
-void running_yield(void);

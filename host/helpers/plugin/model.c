@@ -40,7 +40,11 @@ __attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *
 {
 	struct vcpu *vcpu = vcpus[index] = g_new0(struct vcpu, 1);
 
-	plugin_adopt(index, cpu, block->count);
+	if (!index) {
+		shared->found.icount = icount_find(cpu, block->count);
+		shared->found.can_yield = running_can_yield();
+	}
+	plugin_adopt(index, cpu);
 	last_level = last_level ?: last_level_new(shared->vcpu_count, memory_open(), shared->seed);
 	vcpu->core = core_new(last_level, index, shared->seed);
 	vcpu->cpu = cpu;
@@ -516,7 +520,7 @@ static qemu_callback *handler_of(const struct block *block, const struct qemu_pl
 	return qemu_decode(last).kind == INSN_PAUSE ? on_plain_pause : on_plain_block;
 }
 
-void model_instrument(struct qemu_plugin_tb *translated)
+static void instrument(struct qemu_plugin_tb *translated)
 {
 	bool is_counted = shared->wants_model;
 	struct qemu_plugin_insn *last;
@@ -553,7 +557,7 @@ static void forget_block(struct vcpu *vcpu)
 	memory_forget(&vcpu->memory, true);
 }
 
-void model_forget_code(void)
+static void forget_code(void)
 {
 	for (unsigned i = 0; i < TCG_MAX_VCPUS; i++)
 		if (vcpus[i])
@@ -565,3 +569,21 @@ void model_forget_code(void)
 		g_free(newest);
 	}
 }
+
+static void install(void)
+{
+	if (shared->is_trial || shared->vcpu_count > 1)
+		running_follow();
+}
+
+static void enter_site(unsigned vcpu)
+{
+	clock_publish();
+}
+
+/* The guest's clock has stood still during the stop. */
+static void leave_site(unsigned vcpu, uint64_t waited_ns)
+{
+}
+
+const struct plugin_mode model_mode = { install, instrument, forget_code, enter_site, leave_site };

@@ -4,30 +4,31 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "host/helpers/plugin/icount.h"
-#include "host/helpers/plugin/running.h"
-
+const struct plugin_mode *plugin_mode;
 struct tcg_shared *shared;
 int plugin_ram_fd;
 
 static struct cpu *cpus[TCG_MAX_VCPUS];
 
+static const struct plugin_mode *const modes[] = {
+	[TCG_MODE_TIMER] = &timer_mode,
+	[TCG_MODE_MODEL] = &model_mode,
+};
+
 static void (*const instruments[TCG_INSTRUMENT_COUNT])(struct qemu_plugin_tb *block) = {
-	[TCG_TIMER] = timer_instrument,	    [TCG_MODEL] = model_instrument,
-	[TCG_SITES] = sites_instrument,	    [TCG_CALLS] = calls_instrument,
 	[TCG_RETURNS] = returns_instrument,
+	[TCG_SITES] = sites_instrument,
+	[TCG_CALLS] = calls_instrument,
 };
 
 /* The first vCPU runs before all others. */
-void plugin_adopt(unsigned vcpu, struct cpu *cpu, size_t instructions)
+void plugin_adopt(unsigned vcpu, struct cpu *cpu)
 {
 	cpus[vcpu] = cpu;
 	shared->stops[vcpu].tid = gettid();
 	if (vcpu)
 		return;
 	shared->found.registers = cpu_check(cpu);
-	shared->found.icount = shared->uses[TCG_MODEL] && icount_find(cpu, instructions);
-	shared->found.can_yield = running_can_yield() && running_is_known();
 	if (shared->is_trial)
 		_exit(0);
 }
@@ -59,6 +60,7 @@ bool plugin_stop(struct tcg_stop *stop)
 
 static void on_translation(struct qemu_plugin_tb *block)
 {
+	plugin_mode->instrument(block);
 	for (size_t i = 0; i < TCG_INSTRUMENT_COUNT; i++)
 		if (shared->uses[i])
 			instruments[i](block);
@@ -81,8 +83,8 @@ int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 		return 1;
 	plugin_ram_fd = number_in(argv[1]);
 	shared->pid = getpid();
-	qemu_subscribe(id, info, on_translation, model_forget_code);
-	if (shared->is_trial || (shared->uses[TCG_MODEL] && shared->vcpu_count > 1))
-		running_follow();
+	plugin_mode = modes[shared->mode];
+	qemu_subscribe(id, info, on_translation, plugin_mode->forget_code);
+	plugin_mode->install();
 	return 0;
 }

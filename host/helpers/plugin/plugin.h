@@ -4,13 +4,27 @@
 #include "host/helpers/plugin/cpu.h"
 #include "host/helpers/plugin/shared.h"
 
+/* How the plugin measures the guest: by a timer, or by the model. */
+struct plugin_mode {
+	void (*install)(void); /* before QEMU makes its vCPUs */
+	void (*instrument)(struct qemu_plugin_tb *block);
+	void (*forget_code)(void); /* QEMU has dropped every translated block */
+
+	/* Before and after a stop at a probe's site, whose length is none of the guest's time. */
+	void (*enter_site)(unsigned vcpu);
+	void (*leave_site)(unsigned vcpu, uint64_t waited_ns);
+};
+
+extern const struct plugin_mode timer_mode, model_mode;
+extern const struct plugin_mode *plugin_mode;
+
 extern __attribute__((visibility("hidden"))) struct tcg_shared *shared;
 
 /* The host's memory file with the guest's RAM. */
 extern __attribute__((visibility("hidden"))) int plugin_ram_fd;
 
-/* At the first block of each vCPU, which has @instructions. */
-void plugin_adopt(unsigned vcpu, struct cpu *cpu, size_t instructions);
+/* At the first block of each vCPU. A trial ends here. */
+void plugin_adopt(unsigned vcpu, struct cpu *cpu);
 
 /* Fills in the reason and the registers, with @gva as the IP. The caller may add more. */
 struct tcg_stop *plugin_prepare_stop(unsigned vcpu, enum tcg_stop_reason reason, uint64_t gva);
@@ -30,14 +44,6 @@ static inline void plugin_check_code(void)
 }
 
 /* One for each enum tcg_instrument: it adds its callbacks to a block that QEMU translates. */
-void timer_instrument(struct qemu_plugin_tb *block);
-void model_instrument(struct qemu_plugin_tb *block);
 void returns_instrument(struct qemu_plugin_tb *block);
 void sites_instrument(struct qemu_plugin_tb *block);
 void calls_instrument(struct qemu_plugin_tb *block);
-
-void model_forget_code(void);
-
-/* A wait at a site is none of the guest's time. */
-void timer_enter_site(unsigned vcpu);
-void timer_leave_site(unsigned vcpu, uint64_t waited_ns);

@@ -6,10 +6,23 @@
 
 struct running running;
 
+static void (*cpu_exit)(void *cpu);
+
+/*
+ * A QEMU that is built for loadable modules, as those of distributions are, exports its symbols.
+ * current_cpu is local to each thread, so this must run on the vCPUs' thread.
+ */
+static bool find_symbols(void)
+{
+	cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
+	running.current = dlsym(RTLD_DEFAULT, "current_cpu");
+	return running.current;
+}
+
 static void on_new_vcpu(unsigned vcpu)
 {
-	running.current = dlsym(RTLD_DEFAULT, "current_cpu");
-	if (running.current)
+	running.is_followed = find_symbols();
+	if (running.is_followed)
 		running.states[vcpu % TCG_MAX_VCPUS] = *running.current;
 }
 
@@ -19,10 +32,16 @@ void running_follow(void)
 		qemu_at_new_vcpu(on_new_vcpu);
 }
 
-bool running_is_known(void)
+bool running_can_yield(void)
 {
-	return !qemu_may_mistake_vcpus() ||
-	       (running.current && *running.current && *running.current == running.states[0]);
+	return find_symbols() && cpu_exit &&
+	       (!qemu_may_mistake_vcpus() ||
+		(*running.current && *running.current == running.states[0]));
+}
+
+void running_yield(void)
+{
+	cpu_exit(*running.current);
 }
 
 unsigned running_search(void)

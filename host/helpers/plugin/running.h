@@ -1,14 +1,16 @@
 /*
- * Which vCPU a callback is for. From QEMU 10 on, where one thread runs them all, a callback is
- * given the one that translated its block. So we go by the thread's own record of its vCPU.
+ * The vCPU that is running, where one thread of QEMU's runs them all in turns. From QEMU 10 on, a
+ * callback is given the vCPU that translated its block, which may be another. So we read QEMU's own
+ * variable, current_cpu.
  */
 #pragma once
 
 #include "host/helpers/plugin/shared.h"
 
 struct running {
-	void **current; /* QEMU's current_cpu; NULL if callbacks are given the right vCPU */
-	void *states[TCG_MAX_VCPUS];
+	bool is_followed;	     /* false if callbacks are given the right vCPU */
+	void **current;		     /* QEMU's current_cpu */
+	void *states[TCG_MAX_VCPUS]; /* its value for each vCPU */
 	unsigned last;
 };
 
@@ -17,14 +19,17 @@ extern __attribute__((visibility("hidden"))) struct running running;
 /* For several vCPUs on one thread. It must come before QEMU makes them. */
 void running_follow(void);
 
-/* Whether vCPUs can be told apart, as the first one sees it. */
-bool running_is_known(void);
+/* At the first vCPU's first block: whether we can tell vCPUs apart, and end their turns. */
+bool running_can_yield(void);
+
+/* Ends the turn of the running vCPU, which QEMU would let go on for milliseconds. */
+void running_yield(void);
 
 unsigned running_search(void);
 
 static inline unsigned running_vcpu(unsigned given)
 {
-	if (!running.current)
+	if (!running.is_followed)
 		return given;
 	return *running.current == running.states[running.last] ? running.last : running_search();
 }

@@ -35,10 +35,14 @@
 /* Until the model runs, an instruction takes 8 ns, which is about what the emulator needs. */
 #define TCG_MODEL_SHIFT 3
 
-/* What the plugin can add to the guest's code. */
+/* One for each backend that uses the plugin; see struct plugin_mode. */
+enum tcg_mode {
+	TCG_MODE_TIMER,
+	TCG_MODE_MODEL,
+};
+
+/* What else the plugin can add to the guest's code, in either mode. */
 enum tcg_instrument {
-	TCG_TIMER,
-	TCG_MODEL,
 	TCG_RETURNS, /* a check for the returns that the host awaits */
 	TCG_SITES,   /* stops at the sites of probes */
 	TCG_CALLS,   /* stops at the agent's calls to the host */
@@ -166,6 +170,7 @@ struct tcg_findings {
 
 struct tcg_shared {
 	/* The host sets these before the guest runs. */
+	enum tcg_mode mode;
 	bool uses[TCG_INSTRUMENT_COUNT];
 	uint64_t period_ns; /* the timer's mean */
 	int console_fd;	    /* as QEMU numbers it */

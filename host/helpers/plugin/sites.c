@@ -1,6 +1,6 @@
 /* Stops a vCPU at the sites of probes, and at the returns that the host waits for. */
 #include "base/clock.h"
-#include "host/helpers/plugin/clock.h"
+#include "host/helpers/plugin/plugin.h"
 #include "host/helpers/plugin/running.h"
 
 /* For a TCG_SITE_INSIDE: the registers at the start of its block. */
@@ -17,18 +17,16 @@ static void stop_at(unsigned vcpu, enum tcg_stop_reason reason, uint64_t gva,
 	uint64_t start_ns = clock_now_ns(), waited_ns;
 	struct tcg_stop *stop;
 
-	timer_enter_site(vcpu);
+	plugin_mode->enter_site(vcpu);
 	stop = plugin_prepare_stop(vcpu, reason, gva);
 	stop->last_gva = gva;
 	stop->site_ns = start_ns;
 	if (regs)
 		stop->regs = *regs;
-	if (shared->uses[TCG_MODEL])
-		clock_publish();
 	plugin_stop(stop);
 	waited_ns = clock_now_ns() - start_ns;
 	stop->waited_at_sites_ns += waited_ns;
-	timer_leave_site(vcpu, waited_ns);
+	plugin_mode->leave_site(vcpu, waited_ns);
 }
 
 static void on_site(unsigned given, void *slot)

@@ -98,7 +98,7 @@ static void adopt_thread(struct vcpu *vcpu, struct cpu *cpu)
 
 	if (!ticker_open(&vcpu->ticker, shared->period_ns, TCG_KICK_SIGNAL))
 		err(1, "cannot create a timer");
-	plugin_adopt((unsigned)(vcpu - vcpus), cpu, 0);
+	plugin_adopt((unsigned)(vcpu - vcpus), cpu);
 	vcpu->cpu = cpu;
 	own_vcpu = vcpu;
 	for (unsigned count = vcpu_count; count <= vcpu - vcpus;)
@@ -158,17 +158,17 @@ static void on_halt(unsigned index, void *next_gva)
 		(void)raise(TCG_KICK_SIGNAL);
 }
 
-void timer_enter_site(unsigned vcpu)
+static void enter_site(unsigned vcpu)
 {
 	vcpus[vcpu % TCG_MAX_VCPUS].last = LAST_SITE;
 }
 
-void timer_leave_site(unsigned vcpu, uint64_t waited_ns)
+static void leave_site(unsigned vcpu, uint64_t waited_ns)
 {
 	vcpus[vcpu % TCG_MAX_VCPUS].halted_ns += waited_ns;
 }
 
-void timer_instrument(struct qemu_plugin_tb *block)
+static void instrument(struct qemu_plugin_tb *block)
 {
 	struct qemu_plugin_insn *last = qemu_last_insn(block);
 	uint64_t last_gva = qemu_plugin_insn_vaddr(last);
@@ -178,3 +178,10 @@ void timer_instrument(struct qemu_plugin_tb *block)
 	if (qemu_decode(last).kind == INSN_HALT)
 		qemu_before_insn(last, on_halt, (void *)(uintptr_t)(last_gva + size));
 }
+
+static void do_nothing(void)
+{
+}
+
+const struct plugin_mode timer_mode = { do_nothing, instrument, do_nothing, enter_site,
+					leave_site };

@@ -1,9 +1,9 @@
-#include "host/target/tcg/trial.h"
+#include "host/qemu/trial.h"
 
 #include "base/advice.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "host/target/tcg/command.h"
+#include "host/qemu/command.h"
 #include "vmm/ram.h"
 
 #define NEWEST_VERSION 7
@@ -16,9 +16,8 @@ static char *try_version(struct qemu_trial *trial, const struct ram *memory, GEr
 	OWNED_CHILD qemu;
 
 	child_init(&qemu, trial->program);
-	qemu_command_build_trial(&qemu,
-				 &(struct qemu_fds){ .ram = memory->fd, .shared = memory->fd },
-				 trial->plugin_version);
+	qemu_command_build_trial(&qemu);
+	qemu_command_add_plugin(&qemu, memory->fd, memory->fd, trial->plugin_version);
 	if (!child_spawn(&qemu, NULL, NULL, error))
 		return NULL;
 	while (!child_has_ended(&qemu) && clock_now_ns() < deadline_ns)
@@ -45,7 +44,8 @@ static bool run_trial(struct qemu_trial *trial, GError **error)
 	if (!ram_create(&memory, align_up(sizeof(*shared), GUEST_PAGE_SIZE), true, error))
 		return false;
 	shared = (struct tcg_shared *)memory.host;
-	shared->is_trial = shared->uses[TCG_MODEL] = true;
+	shared->is_trial = true;
+	shared->mode = TCG_MODE_MODEL;
 	for (int version = 1; version > trial->plugin_version && version <= NEWEST_VERSION;
 	     version = version_wanted(words)) {
 		trial->plugin_version = version;

@@ -8,19 +8,20 @@
 #include "guest-agent/protocol.h"
 #include "host/guest/target.h"
 
-struct qemu_calls;
+struct agent_calls;
 
-struct qemu_calls *qemu_calls_start(const struct target_config *config, const struct ram *ram,
-				    _Atomic uint64_t *late_inputs);
+struct agent_calls *agent_calls_start(const struct target_config *config, const struct ram *ram,
+				      _Atomic uint64_t *late_inputs);
 
-void qemu_note_unrepeatable(const struct target_config *config, const char *cause, const char *fix);
+void agent_calls_note_unrepeatable(const struct target_config *config, const char *cause,
+				   const char *fix);
 
 /* The type of the call that a vCPU has stopped at, or 0 if it is no valid call. */
-enum message_type qemu_calls_read(struct qemu_calls *calls, const struct regs *regs);
+enum message_type agent_calls_read(struct agent_calls *calls, const struct regs *regs);
 
 /* Passes that call on, and returns once the guest has its answer. */
-void qemu_calls_answer(struct qemu_calls *calls);
+void agent_calls_answer(struct agent_calls *calls);
 
 /* Ends any wait for an answer. */
-void qemu_calls_stop(struct qemu_calls *calls);
-void qemu_calls_free(struct qemu_calls *calls);
+void agent_calls_stop(struct agent_calls *calls);
+void agent_calls_free(struct agent_calls *calls);

@@ -1,11 +1,11 @@
-#include "host/target/tcg/news.h"
+#include "host/qemu/monitor.h"
 
 #include "base/error.h"
 #include "base/file.h"
-#include "host/target/tcg/command.h"
+#include "host/qemu/command.h"
 #include "x86/bzimage.h"
 
-/* QEMU takes /tmp to be memory, and so too small. */
+/* Where QEMU keeps a disk's discarded changes. It avoids /tmp, which may be in memory. */
 static const char *folder_of_changes(void)
 {
 	return strcmp(file_disk_folder(), "/tmp") == 0 ? "/var/tmp" : file_disk_folder();
@@ -43,7 +43,7 @@ static bool fail_stopped(struct qmp *qmp, GError **error)
 		    info_string(reply, "/return/status"));
 }
 
-/* After a suspend to RAM, QEMU waits for a key that nobody can press. The reply is no event. */
+/* After a suspend to RAM, QEMU waits for a key that nobody can press. The reply is ignored. */
 static bool wake(const struct qmp *qmp, const struct machine *machine, GError **error)
 {
 	g_autoptr(json_object) request = qmp_request("system_wakeup", NULL);
@@ -56,22 +56,47 @@ static bool wake(const struct qmp *qmp, const struct machine *machine, GError **
 	return true;
 }
 
-bool qemu_news_check(struct qmp *qmp, const struct child *qemu, const struct machine *machine,
-		     bool we_stop_it, GError **error)
+bool monitor_check(struct target *target, GError **error)
 {
+	struct emulator *qemu = (struct emulator *)target;
+
 	for (;;) {
-		g_autoptr(json_object) event = qmp_receive(qmp, false);
+		g_autoptr(json_object) event = qmp_receive(&qemu->qmp, false);
 		const char *name = info_string(event, "/event");
 
 		if (!event)
 			return true;
-		if (strcmp(name, "BLOCK_IO_ERROR") == 0 && !check_disks(event, machine, error))
+		if (strcmp(name, "BLOCK_IO_ERROR") == 0 &&
+		    !check_disks(event, qemu->machine, error))
 			return false;
-		if (strcmp(name, "SHUTDOWN") == 0 && !check_shutdown(event, qemu, error))
+		if (strcmp(name, "SHUTDOWN") == 0 && !check_shutdown(event, &qemu->child, error))
 			return false;
-		if (strcmp(name, "SUSPEND") == 0 && !wake(qmp, machine, error))
+		if (strcmp(name, "SUSPEND") == 0 && !wake(&qemu->qmp, qemu->machine, error))
 			return false;
-		if (strcmp(name, "STOP") == 0 && !we_stop_it)
-			return fail_stopped(qmp, error);
+		if (strcmp(name, "STOP") == 0 && !qemu->expects_stops)
+			return fail_stopped(&qemu->qmp, error);
 	}
+}
+
+/* Unlike the gdb stub, the monitor does not wait for a vCPU that the plugin has stopped. */
+bool monitor_finds_halted(struct target *target)
+{
+	struct emulator *qemu = (struct emulator *)target;
+	g_autoptr(json_object) reply = NULL;
+	unsigned halted = 0;
+
+	if (!qemu->spare.input) {
+		qmp_init(&qemu->spare, qemu->spare_fd);
+		qmp_greet(&qemu->spare);
+	}
+	reply = qmp_call(
+		&qemu->spare,
+		qmp_request("human-monitor-command", "command-line", "info registers -a", NULL), -1,
+		NULL);
+	/* Each vCPU has a line like "RIP=... RFL=00000046 [---Z-P-] CPL=0 II=0 A20=1 SMM=0 HLT=1".
+	 */
+	for (const char *at = info_string(reply, "/return"); (at = strstr(at, "FL=")); at++)
+		halted += !(g_ascii_strtoull(at + strlen("FL="), NULL, 16) & X86_FLAGS_IF) &&
+			  g_strstr_len(at, (gssize)strcspn(at, "\n"), "HLT=1");
+	return halted == qemu->machine->cpus;
 }

@@ -1,4 +1,4 @@
-#include "host/target/tcg/keys.h"
+#include "host/target/tcg_model/keys.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "host/target/tcg/command.h"
+#include "host/qemu/command.h"
 
 #include "host/embedded.h"
 #include "host/helpers/plugin/shared.h"
@@ -34,27 +34,26 @@ static void add_clock(struct child *qemu, const struct machine *machine)
 	}
 }
 
-static void add_basics(struct child *qemu, const struct machine *machine,
-		       const struct qemu_fds *fds, int plugin_version)
+static void add_basics(struct child *qemu, const struct machine *machine)
 {
 	child_add(qemu, "-nodefaults");
 	child_add(qemu, "-no-user-config");
 	child_add(qemu, "-no-reboot");
 	option(qemu, "-display", "none");
 	add_clock(qemu, machine);
-	if (fds->shared >= 0) {
-		int shared = child_pass(qemu, fds->shared), ram = child_pass(qemu, fds->ram);
-
-		option(qemu, "-plugin", "/proc/self/fd/%d,shared=%d,ram=%d,version=%d",
-		       child_pass_file(qemu, "tcg-plugin", embedded_tcg_plugin()), shared, ram,
-		       plugin_version);
-	}
 }
 
-void qemu_command_build_trial(struct child *qemu, const struct qemu_fds *fds, int plugin_version)
+void qemu_command_add_plugin(struct child *qemu, int shared_fd, int ram_fd, int version)
 {
-	add_basics(qemu, &(struct machine){ .clock = CLOCK_OF_MODEL, .repeatable = true }, fds,
-		   plugin_version);
+	int shared = child_pass(qemu, shared_fd), ram = child_pass(qemu, ram_fd);
+
+	option(qemu, "-plugin", "/proc/self/fd/%d,shared=%d,ram=%d,version=%d",
+	       child_pass_file(qemu, "tcg-plugin", embedded_tcg_plugin()), shared, ram, version);
+}
+
+void qemu_command_build_trial(struct child *qemu)
+{
+	add_basics(qemu, &(struct machine){ .clock = CLOCK_OF_MODEL, .repeatable = true });
 	option(qemu, "-machine", "q35,sata=off,smbus=off,smm=off");
 	option(qemu, "-m", "16");
 }
@@ -118,11 +117,11 @@ static void add_cpu(struct child *qemu, const struct machine *machine)
 }
 
 int qemu_command_build(struct child *qemu, const struct machine *machine,
-		       const struct qemu_fds *fds, int plugin_version)
+		       const struct qemu_fds *fds)
 {
 	size_t megabytes = machine->memory_size / MIB;
 
-	add_basics(qemu, machine, fds, plugin_version);
+	add_basics(qemu, machine);
 	child_add(qemu, "-S");
 	add_cpu(qemu, machine);
 	option(qemu, "-smp", "%u", machine->cpus);

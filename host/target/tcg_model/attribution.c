@@ -1,9 +1,9 @@
-#include "host/target/tcg/attribution.h"
+#include "host/target/tcg_model/attribution.h"
 
 #include "base/text.h"
 #include "host/model/random.h"
-#include "host/target/tcg/count.h"
-#include "host/target/tcg/keys.h"
+#include "host/target/tcg_model/insn_counts.h"
+#include "host/target/tcg_model/keys.h"
 #include "x86/rewind.h"
 
 #define FIRST_FALLBACK_SHARE 64 /* a fallback stack is kept up to a period divided by this */
@@ -37,7 +37,7 @@ struct attribution {
 	struct tcg_shared *shared;
 	GPtrArray *notes;
 	struct keys *keys;
-	struct qemu_count *count;	      /* or NULL */
+	struct insn_counts *insn_counts;      /* or NULL */
 	uint32_t event_masks[TCG_MAX_EVENTS]; /* the plan's events that each one counts */
 	GArray *sums;
 	GHashTable *stacks;
@@ -79,7 +79,7 @@ struct attribution *attribution_new(const struct target_config *config, struct t
 	attribution->notes = config->notes;
 	attribution->random = shared->seed;
 	attribution->keys = keys_new(config, shared);
-	attribution->count = shared->counts_each_instruction ? qemu_count_new(shared) : NULL;
+	attribution->insn_counts = shared->counts_each_instruction ? insn_counts_new(shared) : NULL;
 	attribution->sums = g_array_new(false, true, sizeof(struct sum_state));
 	attribution->stacks = g_hash_table_new_full(NULL, NULL, NULL, free_stacks);
 	attribution->shares = g_array_new(false, false, sizeof(struct share));
@@ -100,7 +100,7 @@ void attribution_free(struct attribution *attribution)
 			 "so in the last of it only whole functions are exact\n"
 			 "Profile a shorter run.");
 	keys_free(attribution->keys);
-	g_clear_pointer(&attribution->count, qemu_count_free);
+	g_clear_pointer(&attribution->insn_counts, insn_counts_free);
 	g_array_unref(attribution->sums);
 	g_hash_table_unref(attribution->stacks);
 	g_array_unref(attribution->shares);
@@ -306,10 +306,10 @@ static void give(struct attribution *attribution, const struct share *share, uin
 
 	make_sample(attribution, share, key, &sample);
 	for (uint64_t weight = count; count; count -= weight) {
-		if (attribution->count)
+		if (attribution->insn_counts)
 			instructions = weight =
-				qemu_count_take(attribution->count, key.function, count,
-						&sample.stack.frames[0].address);
+				insn_counts_take(attribution->insn_counts, key.function, count,
+						 &sample.stack.frames[0].address);
 		sample.row.instructions = instructions;
 		sample_emit(&sample, sampler_vcpu(attribution->sampler, vcpu), NULL,
 			    attribution->event_masks[share->event], weight);
@@ -344,8 +344,8 @@ void attribution_flush(struct attribution *attribution)
 	for (uint32_t counter = 0; counter < used_count; counter++)
 		for (unsigned event = 0; event < attribution->shared->event_count; event++)
 			read_sum(attribution, counter, event, now);
-	if (attribution->count)
-		qemu_count_read(attribution->count);
+	if (attribution->insn_counts)
+		insn_counts_read(attribution->insn_counts);
 	g_array_sort(attribution->shares, compare_times);
 	for (guint i = 0; i < attribution->shares->len; i++)
 		give_share(attribution, &g_array_index(attribution->shares, struct share, i));

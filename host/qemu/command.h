@@ -10,17 +10,19 @@ struct qemu_fds {
 	int ram;
 	int gdb;
 	int qmp;
-	int shared; /* with the plugin; -1 to run without one */
 	int spare_qmp;
 	int kernel; /* to boot in place of the machine's, or -1 */
 };
 
 /* Returns the number that the console's descriptor has in QEMU. */
 int qemu_command_build(struct child *qemu, const struct machine *machine,
-		       const struct qemu_fds *fds, int plugin_version);
+		       const struct qemu_fds *fds);
 
 /* A machine with nothing to boot. */
-void qemu_command_build_trial(struct child *qemu, const struct qemu_fds *fds, int plugin_version);
+void qemu_command_build_trial(struct child *qemu);
+
+/* @shared_fd has a struct tcg_shared. @version is that of QEMU's interface for plugins. */
+void qemu_command_add_plugin(struct child *qemu, int shared_fd, int ram_fd, int version);
 
 /* An instruction takes 2 to the power of this, in nanoseconds, unless the model says otherwise. */
 unsigned qemu_clock_shift(const struct machine *machine);

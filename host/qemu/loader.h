@@ -1,4 +1,7 @@
-/* QEMU boots only a whole image, so a kernel that is in RAM already gets a small one. */
+/*
+ * QEMU can only boot from an image. For a kernel that we have already unpacked into RAM, we give it
+ * a small image that just jumps there.
+ */
 #pragma once
 
 #include "vmm/boot.h"

@@ -1,4 +1,4 @@
-#include "host/target/tcg/calls.h"
+#include "host/target/tcg_model/agent_calls.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -11,20 +11,20 @@ struct call {
 	uint8_t payload[MESSAGE_MAX_PAYLOAD];
 };
 
-struct qemu_calls {
+struct agent_calls {
 	struct target_config config;
 	const struct ram *ram;
 	int fd;
 	GThread *reader;
 	GAsyncQueue *answered;
-	_Atomic uint8_t awaited;       /* the type of the message that the vCPU is held for, or 0 */
-	_Atomic uint64_t *late_inputs; /* which the guest got at a moment of the host's choosing */
+	_Atomic uint8_t awaited;       /* the type of the call that a vCPU waits in, or 0 */
+	_Atomic uint64_t *late_inputs; /* as in struct tcg_shared */
 	struct paging paging;
 	uint64_t answer_gva;
 	struct call call;
 };
 
-enum message_type qemu_calls_read(struct qemu_calls *calls, const struct regs *regs)
+enum message_type agent_calls_read(struct agent_calls *calls, const struct regs *regs)
 {
 	struct message_header *header = &calls->call.header;
 	uint64_t gva = regs->gpr[GPR_DI];
@@ -45,7 +45,7 @@ static void send_call(int fd, const struct call *call)
 	send(fd, call, sizeof(call->header) + call->header.size, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void answer(struct qemu_calls *calls, const struct message_header *message)
+static void answer(struct agent_calls *calls, const struct message_header *message)
 {
 	size_t size = sizeof(*message) + message->size, part;
 
@@ -64,12 +64,14 @@ static void answer(struct qemu_calls *calls, const struct message_header *messag
 
 static bool is_answered_soon(enum message_type type)
 {
-	/* A file, or a pipe whose writer is ahead or has gone. Other input may never come. */
+	/*
+	 * Input is ready in a file, or a pipe that is filled or closed. Any other may never come.
+	 */
 	return type != MESSAGE_WANT_STDIN ||
 	       poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 0) > 0;
 }
 
-void qemu_calls_answer(struct qemu_calls *calls)
+void agent_calls_answer(struct agent_calls *calls)
 {
 	bool waits = is_answered_soon(calls->call.header.type);
 
@@ -83,7 +85,7 @@ void qemu_calls_answer(struct qemu_calls *calls)
 
 static void *read_answers(void *argument)
 {
-	struct qemu_calls *calls = argument;
+	struct agent_calls *calls = argument;
 	struct call call;
 	struct message_header *header = &call.header;
 
@@ -105,18 +107,22 @@ static void *read_answers(void *argument)
 	return NULL;
 }
 
-void qemu_note_unrepeatable(const struct target_config *config, const char *cause, const char *fix)
+void agent_calls_note_unrepeatable(const struct target_config *config, const char *cause,
+				   const char *fix)
 {
 	config->facts->unrepeatable = facts_copy_text(config->facts, cause);
-	/* Whoever asks for instructions wants them exact. Of the model, only compare needs that. */
+	/*
+	 * 'tcg-instructions' promises exact counts. With the model, only compare needs them to
+	 * repeat.
+	 */
 	if (config->machine->clock != CLOCK_OF_MODEL)
 		text_add(config->notes, "the counts will not repeat exactly: %s\n%s", cause, fix);
 }
 
-struct qemu_calls *qemu_calls_start(const struct target_config *config, const struct ram *ram,
-				    _Atomic uint64_t *late_inputs)
+struct agent_calls *agent_calls_start(const struct target_config *config, const struct ram *ram,
+				      _Atomic uint64_t *late_inputs)
 {
-	struct qemu_calls *calls = g_new0(struct qemu_calls, 1);
+	struct agent_calls *calls = g_new0(struct agent_calls, 1);
 
 	calls->late_inputs = late_inputs;
 	calls->config = *config;
@@ -127,16 +133,17 @@ struct qemu_calls *qemu_calls_start(const struct target_config *config, const st
 	return calls;
 }
 
-void qemu_calls_stop(struct qemu_calls *calls)
+void agent_calls_stop(struct agent_calls *calls)
 {
 	shutdown(calls->fd, SHUT_RD);
 	g_thread_join(calls->reader);
 	if (*calls->late_inputs)
-		qemu_note_unrepeatable(&calls->config, "input arrived while the guest ran",
-				       "Take standard input from a file, or from /dev/null.");
+		agent_calls_note_unrepeatable(
+			&calls->config, "input arrived while the guest ran",
+			"Take standard input from a file, or from /dev/null.");
 }
 
-void qemu_calls_free(struct qemu_calls *calls)
+void agent_calls_free(struct agent_calls *calls)
 {
 	g_async_queue_unref(calls->answered);
 	g_free(calls);

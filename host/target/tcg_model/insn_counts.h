@@ -6,17 +6,17 @@
 
 #include "host/helpers/plugin/shared.h"
 
-struct qemu_count;
+struct insn_counts;
 
-struct qemu_count *qemu_count_new(const struct tcg_shared *shared);
-void qemu_count_free(struct qemu_count *count);
+struct insn_counts *insn_counts_new(const struct tcg_shared *shared);
+void insn_counts_free(struct insn_counts *counts);
 
 /* Takes in what has run since the last call. */
-void qemu_count_read(struct qemu_count *count);
+void insn_counts_read(struct insn_counts *counts);
 
 /*
  * Takes up to @most from the next instruction of @function that has any left. Returns how many,
  * and sets @address; or returns @most and leaves it, if there is none.
  */
-uint64_t qemu_count_take(struct qemu_count *count, uint32_t function, uint64_t most,
-			 uint64_t *address);
+uint64_t insn_counts_take(struct insn_counts *counts, uint32_t function, uint64_t most,
+			  uint64_t *address);

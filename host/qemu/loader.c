@@ -1,4 +1,4 @@
-#include "host/target/tcg/loader.h"
+#include "host/qemu/loader.h"
 
 #include "base/file.h"
 #include "x86/bzimage.h"

@@ -1,0 +1,45 @@
+/*
+ * An emulator that runs our plugin, and the host's side of the plugin's protocol (see
+ * host/helpers/plugin/shared.h): a thread for each vCPU waits for its stops and serves them.
+ */
+#pragma once
+
+#include "host/guest/dispatch.h"
+#include "host/helpers/plugin/shared.h"
+#include "host/qemu/emulator.h"
+
+struct plugin_server;
+
+/* Runs on the thread for @vcpu, which goes on once this returns. */
+typedef void plugin_serve(struct plugin_server *server, unsigned vcpu, struct tcg_stop *stop);
+
+/* The first member of a backend's own struct. */
+struct plugin_server {
+	struct emulator emulator;
+	struct ram shared_memory;
+	struct tcg_shared *shared;
+	struct dispatch dispatch;
+	plugin_serve *serve;
+	unsigned thread_count; /* that are running */
+	struct vcpu_thread {
+		struct plugin_server *server;
+		GThread *thread;
+	} threads[TCG_MAX_VCPUS];
+};
+
+/* As emulator_init(). The backend then tells the plugin what to do, in @shared. */
+bool plugin_server_init(struct plugin_server *server, const struct target_ops *ops,
+			const struct target_config *config, GError **error);
+
+/* Leaves the first vCPU stopped before its first instruction. A failure destroys the target. */
+struct target *plugin_server_launch(struct plugin_server *server,
+				    const struct target_config *config, plugin_serve *serve,
+				    GError **error);
+
+/* For target_ops. The second calls the backend's stop(), which must bear being called twice. */
+void plugin_server_start(struct target *target);
+void plugin_server_destroy(struct target *target);
+
+/* As emulator_stop(). A thread may still be serving a stop, until plugin_server_join(). */
+enum target_end plugin_server_end(struct plugin_server *server, GError **error);
+void plugin_server_join(struct plugin_server *server);
