@@ -5,7 +5,7 @@ sources += files(
   'decompress.c',
   'elf_file.c',
   'file.c',
-  'info.c',
+  'json.c',
   'median.c',
   'number.c',
   'relay.c',

@@ -19,8 +19,8 @@ static const char *string_at(json_object *list, size_t index)
 /* Each is an address, and the bytes in base 64. */
 static void add_code(struct encoder *encoder, json_object *object, uint32_t id)
 {
-	for (size_t i = 0; i < info_length(object, "/code"); i++) {
-		json_object *row = json_object_array_get_idx(info_get(object, "/code"), i);
+	for (size_t i = 0; i < json_get_length(object, "/code"); i++) {
+		json_object *row = json_object_array_get_idx(json_get(object, "/code"), i);
 		const struct code_record record = { .object = id,
 						    .address = number_at(row, 0),
 						    .gva = number_at(row, 0) };
@@ -49,24 +49,24 @@ static void keep(struct code *code, int64_t steps)
 static void write_object(struct encoder *encoder, json_object *object, uint32_t id,
 			 int64_t keeper_steps)
 {
-	json_object *symbols = info_get(object, "/symbols");
+	json_object *symbols = json_get(object, "/symbols");
 	struct symtab *symtab = symtab_new();
 	OWNED(code) code = NULL;
 
-	symtab_add_text(symtab, info_number(object, "/start"), info_number(object, "/end"));
+	symtab_add_text(symtab, json_get_number(object, "/start"), json_get_number(object, "/end"));
 	for (size_t i = 0; i < json_object_array_length(symbols); i++) {
 		json_object *row = json_object_array_get_idx(symbols, i);
 
 		symtab_add(symtab, number_at(row, 0), 0, string_at(row, 1)[0], string_at(row, 2));
 	}
 	symtab_finish(symtab);
-	code = code_new((enum code_kind)info_number(object, "/kind"), info_string(object, "/name"),
-			symtab);
+	code = code_new((enum code_kind)json_get_number(object, "/kind"),
+			json_get_string(object, "/name"), symtab);
 	code->region.object = id;
-	if (info_get(object, "/path")) {
+	if (json_get(object, "/path")) {
 		g_free(code->build_id);
-		code->build_id = g_strdup(info_string(object, "/build_id"));
-		code->path = g_strdup(info_string(object, "/path"));
+		code->build_id = g_strdup(json_get_string(object, "/build_id"));
+		code->path = g_strdup(json_get_string(object, "/path"));
 		code_note_file(code);
 		keep(code, keeper_steps);
 	}
@@ -84,27 +84,27 @@ struct drawn {
 
 static struct drawn parse_sample(json_object *object)
 {
-	json_object *frames = info_get(object, "/frames");
+	json_object *frames = json_get(object, "/frames");
 	struct drawn drawn = {
 		.depth = json_object_array_length(frames),
-		.has_task = info_get(object, "/task"),
-		.task = { (uint32_t)info_number(object, "/pid"), (uint32_t)info_number(object, "/tid"), "" },
+		.has_task = json_get(object, "/task"),
+		.task = { (uint32_t)json_get_number(object, "/pid"), (uint32_t)json_get_number(object, "/tid"), "" },
 		.row = {
-			.period = info_number(object, "/period"),
-			.instructions = info_number(object, "/instructions"),
-			.vcpu = (uint16_t)info_number(object, "/vcpu"),
-			.event = (uint8_t)info_number(object, "/event"),
-			.state = (uint8_t)info_number(object, "/state"),
-			.flags = (uint8_t)info_number(object, "/flags"),
+			.period = json_get_number(object, "/period"),
+			.instructions = json_get_number(object, "/instructions"),
+			.vcpu = (uint16_t)json_get_number(object, "/vcpu"),
+			.event = (uint8_t)json_get_number(object, "/event"),
+			.state = (uint8_t)json_get_number(object, "/state"),
+			.flags = (uint8_t)json_get_number(object, "/flags"),
 			.context = CONTEXT_TASK,
-			.user_stop = (uint8_t)info_number(object, "/user_stop"),
+			.user_stop = (uint8_t)json_get_number(object, "/user_stop"),
 			.stop = json_object_array_length(frames) ? UNWIND_END_OF_STACK : UNWIND_NONE,
 		},
 	};
 
-	if (info_number(object, "/truncated"))
+	if (json_get_number(object, "/truncated"))
 		drawn.row.stop = UNWIND_NO_RULE;
-	g_strlcpy(drawn.task.name, info_string(object, "/task"), TASK_NAME_SIZE);
+	g_strlcpy(drawn.task.name, json_get_string(object, "/task"), TASK_NAME_SIZE);
 	drawn.frames = g_new(struct frame, drawn.depth);
 	for (size_t i = 0; i < drawn.depth; i++) {
 		json_object *row = json_object_array_get_idx(frames, i);
@@ -117,13 +117,14 @@ static struct drawn parse_sample(json_object *object)
 
 static void write_samples(struct encoder *encoder, json_object *root)
 {
-	size_t count = info_length(root, "/samples"), total = info_length(root, "/order");
+	size_t count = json_get_length(root, "/samples"), total = json_get_length(root, "/order");
 	g_autofree struct drawn *samples = g_new0(struct drawn, count);
-	json_object *order = info_get(root, "/order");
-	uint64_t step_ns = info_number(root, "/step_ns"), start_ns = info_number(root, "/start_ns");
+	json_object *order = json_get(root, "/order");
+	uint64_t step_ns = json_get_number(root, "/step_ns"),
+		 start_ns = json_get_number(root, "/start_ns");
 
 	for (size_t i = 0; i < count; i++)
-		samples[i] = parse_sample(json_object_array_get_idx(info_get(root, "/samples"), i));
+		samples[i] = parse_sample(json_object_array_get_idx(json_get(root, "/samples"), i));
 	for (size_t i = 0; count && i < total; i++) {
 		struct drawn *drawn = &samples[number_at(order, i) % count];
 
@@ -149,20 +150,21 @@ int main(int argc, char **argv)
 		fputs("usage: synthesize RECORDING <DESCRIPTION\n", stderr);
 		return 2;
 	}
-	encoder_write_info(encoder, info_get(root, "/info"));
-	for (size_t i = 0; i < info_length(root, "/objects"); i++)
-		write_object(encoder, json_object_array_get_idx(info_get(root, "/objects"), i),
-			     (uint32_t)i + 1, (int64_t)info_number(root, "/keeper_steps"));
-	if (info_number(root, "/start_ns"))
-		encoder_write_mark(encoder, (struct guest_time){ info_number(root, "/start_ns") },
+	encoder_write_info(encoder, json_get(root, "/info"));
+	for (size_t i = 0; i < json_get_length(root, "/objects"); i++)
+		write_object(encoder, json_object_array_get_idx(json_get(root, "/objects"), i),
+			     (uint32_t)i + 1, (int64_t)json_get_number(root, "/keeper_steps"));
+	if (json_get_number(root, "/start_ns"))
+		encoder_write_mark(encoder,
+				   (struct guest_time){ json_get_number(root, "/start_ns") },
 				   MARK_START, NULL);
-	for (size_t i = 0; i < info_length(root, "/phases"); i++) {
-		json_object *phase = json_object_array_get_idx(info_get(root, "/phases"), i);
+	for (size_t i = 0; i < json_get_length(root, "/phases"); i++) {
+		json_object *phase = json_object_array_get_idx(json_get(root, "/phases"), i);
 
-		encoder_write_mark(
-			encoder,
-			(struct guest_time){ number_at(phase, 0) * info_number(root, "/step_ns") },
-			MARK_PHASE, string_at(phase, 1));
+		encoder_write_mark(encoder,
+				   (struct guest_time){ number_at(phase, 0) *
+							json_get_number(root, "/step_ns") },
+				   MARK_PHASE, string_at(phase, 1));
 	}
 	write_samples(encoder, root);
 	encoder_write_end(encoder);

@@ -29,14 +29,14 @@ char *domain_ask(struct domain *domain, GError **error, const char *format, ...)
 
 	reply = domain_call(
 		domain, qmp_request("human-monitor-command", "command-line", line, NULL), error);
-	return reply ? g_strdup(info_string(reply, "/return")) : NULL;
+	return reply ? g_strdup(json_get_string(reply, "/return")) : NULL;
 }
 
 bool domain_is(struct domain *domain, const char *state)
 {
 	g_autoptr(json_object) reply = query(domain, "query-status", NULL);
 
-	return strcmp(info_string(reply, "/return/status"), state) == 0;
+	return strcmp(json_get_string(reply, "/return/status"), state) == 0;
 }
 
 bool domain_is_migrating(struct domain *domain)
@@ -44,7 +44,7 @@ bool domain_is_migrating(struct domain *domain)
 	static const char *const over[] = { "", "none", "completed", "failed", "cancelled", NULL };
 	g_autoptr(json_object) reply = query(domain, "query-migrate", NULL);
 
-	return !g_strv_contains(over, info_string(reply, "/return/status"));
+	return !g_strv_contains(over, json_get_string(reply, "/return/status"));
 }
 
 static bool spawn_guardian(struct domain *domain, const char *name, const char *uri, GError **error)
@@ -74,9 +74,9 @@ static bool find_domain(struct domain *domain, GError **error)
 	g_autofree char *words = NULL;
 
 	if (reply) {
-		domain->name = g_strdup(info_string(reply, "/return/name"));
-		domain->uuid = g_strdup(info_string(reply, "/return/uuid"));
-		domain->kvm = info_number(reply, "/return/kvm");
+		domain->name = g_strdup(json_get_string(reply, "/return/name"));
+		domain->uuid = g_strdup(json_get_string(reply, "/return/uuid"));
+		domain->kvm = json_get_number(reply, "/return/kvm");
 		return true;
 	}
 	if (lseek(domain->guardian.log_fd, 0, SEEK_END) <= 0 ||
@@ -102,7 +102,7 @@ static char *find_cpu_model(struct domain *domain, const char *qom_path)
 {
 	g_autoptr(json_object) reply = domain_call(
 		domain, qmp_request("qom-get", "path", qom_path, "property", "type", NULL), NULL);
-	const char *type = info_string(reply, "/return"), *end = strstr(type, "-x86_64-cpu");
+	const char *type = json_get_string(reply, "/return"), *end = strstr(type, "-x86_64-cpu");
 
 	return end ? g_strndup(type, (size_t)(end - type)) : g_strdup("unknown");
 }
@@ -110,23 +110,23 @@ static char *find_cpu_model(struct domain *domain, const char *qom_path)
 static bool list_vcpus(struct domain *domain, GError **error)
 {
 	g_autoptr(json_object) reply = query(domain, "query-cpus-fast", error);
-	size_t count = info_length(reply, "/return");
+	size_t count = json_get_length(reply, "/return");
 	bool visible = true;
 
 	if (!reply)
 		return false;
 	if (!count || count > DOMAIN_MAX_VCPUS ||
-	    strcmp(info_string(reply, "/return/0/target"), "x86_64") != 0)
+	    strcmp(json_get_string(reply, "/return/0/target"), "x86_64") != 0)
 		return fail(error, "'%s' is not an x86-64 machine", domain->name);
 	domain->vcpus = (unsigned)count;
-	domain->cpu_model = find_cpu_model(domain, info_string(reply, "/return/0/qom-path"));
+	domain->cpu_model = find_cpu_model(domain, json_get_string(reply, "/return/0/qom-path"));
 	domain->cpu_indexes = g_new(unsigned, count);
 	domain->tids = g_new(pid_t, count);
 	for (size_t i = 0; i < count; i++) {
-		json_object *vcpu = json_object_array_get_idx(info_get(reply, "/return"), i);
+		json_object *vcpu = json_object_array_get_idx(json_get(reply, "/return"), i);
 
-		domain->cpu_indexes[i] = (unsigned)info_number(vcpu, "/cpu-index");
-		domain->tids[i] = (pid_t)info_number(vcpu, "/thread-id");
+		domain->cpu_indexes[i] = (unsigned)json_get_number(vcpu, "/cpu-index");
+		domain->tids[i] = (pid_t)json_get_number(vcpu, "/thread-id");
 		visible = visible && is_qemu_thread(domain->tids[i]);
 	}
 	if (!visible)
@@ -146,11 +146,11 @@ static bool describe(struct domain *domain, GError **error)
 
 	if (!kvm)
 		return false;
-	if (*info_string(security, "/return"))
+	if (*json_get_string(security, "/return"))
 		return fail(error, MONITOR_ENCRYPTED, domain->name);
-	domain->kvm = json_object_get_boolean(info_get(kvm, "/return/enabled"));
-	domain->memory_size = info_number(memory, "/return/base-memory") +
-			      info_number(memory, "/return/plugged-memory");
+	domain->kvm = json_object_get_boolean(json_get(kvm, "/return/enabled"));
+	domain->memory_size = json_get_number(memory, "/return/base-memory") +
+			      json_get_number(memory, "/return/plugged-memory");
 	return list_vcpus(domain, error);
 }
 
@@ -175,7 +175,7 @@ bool domain_open_stub(struct domain *domain, GError **error)
 	reply = query(domain, GUARDIAN_OPEN_STUB, error);
 	if (!reply)
 		return false;
-	if (info_number(reply, "/return/spare")) {
+	if (json_get_number(reply, "/return/spare")) {
 		fd_close(&domain->gdb_fd);
 		domain->gdb_fd = fd_steal(&domain->spare_fd);
 		child_limit_wait(domain->gdb_fd);

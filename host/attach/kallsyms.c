@@ -14,7 +14,7 @@ static json_object *call_agent(struct domain *domain, json_object *request, GErr
 {
 	json_object *wrapper = qmp_request(GUARDIAN_AGENT, NULL);
 
-	json_object_object_add(info_get(wrapper, "/arguments"), "request", request);
+	json_object_object_add(json_get(wrapper, "/arguments"), "request", request);
 	return domain_call(domain, wrapper, error);
 }
 
@@ -22,9 +22,9 @@ static json_object *file_request(const char *command, uint64_t handle, uint64_t 
 {
 	json_object *request = qmp_request(command, NULL);
 
-	info_set_number(info_get(request, "/arguments"), "handle", handle);
+	json_set_number(json_get(request, "/arguments"), "handle", handle);
 	if (count)
-		info_set_number(info_get(request, "/arguments"), "count", count);
+		json_set_number(json_get(request, "/arguments"), "count", count);
 	return request;
 }
 
@@ -38,9 +38,9 @@ static bool read_file(struct domain *domain, uint64_t handle, GString *text, GEr
 
 		if (!reply)
 			return false;
-		piece = g_base64_decode(info_string(reply, "/return/buf-b64"), &size);
+		piece = g_base64_decode(json_get_string(reply, "/return/buf-b64"), &size);
 		g_string_append_len(text, (const char *)piece, (gssize)size);
-		if (!size || json_object_get_boolean(info_get(reply, "/return/eof")))
+		if (!size || json_object_get_boolean(json_get(reply, "/return/eof")))
 			return true;
 	}
 	return fail(error, "it is too long");
@@ -54,9 +54,10 @@ char *kallsyms_from_qemu_agent(struct domain *domain, GError **error)
 	g_autoptr(GString) text = g_string_new(NULL);
 
 	if (opened) {
-		read_file(domain, info_number(opened, "/return"), text, &failure);
+		read_file(domain, json_get_number(opened, "/return"), text, &failure);
 		json_object_put(call_agent(
-			domain, file_request("guest-file-close", info_number(opened, "/return"), 0),
+			domain,
+			file_request("guest-file-close", json_get_number(opened, "/return"), 0),
 			NULL));
 	}
 	if (failure)

@@ -424,7 +424,7 @@ json_object *process_vcpu_exits(const struct process *process, unsigned vcpu)
 
 	g_hash_table_iter_init(&counters, process->kvm->exit_offsets);
 	while (g_hash_table_iter_next(&counters, &name, &offset))
-		info_set_number(
+		json_set_number(
 			exits, name,
 			host_kernel_word(process->kvm->host,
 					 process->vcpus[vcpu].address + GPOINTER_TO_SIZE(offset)));

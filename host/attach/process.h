@@ -1,7 +1,7 @@
 /* The process of any VMM that runs a KVM guest, as KVM itself knows it. Nothing here changes it. */
 #pragma once
 
-#include "base/info.h"
+#include "base/json.h"
 #include "host/attach/memory.h"
 
 #define PROCESS_PREFIX "pid:"

@@ -23,18 +23,18 @@ static const struct {
 
 static void add_json_row(json_object *list, const struct budget *budget)
 {
-	json_object *row = info_append_object(list);
+	json_object *row = json_append_object(list);
 	enum budget_result result = budget_judge(budget);
 
-	info_set_string(row, "name", budget->function);
-	info_set_string(row, "measure", budget_measure_name(budget->measure));
+	json_set_string(row, "name", budget->function);
+	json_set_string(row, "measure", budget_measure_name(budget->measure));
 	if (budget->measure == BUDGET_DURATION)
 		json_object_object_add(row, "percentile",
 				       json_object_new_double(budget->percentile));
 	json_object_object_add(row, "value", json_object_new_double(budget->value));
 	json_object_object_add(row, "limit", json_object_new_double(budget->limit));
 	json_object_object_add(row, "kept", json_object_new_boolean(result == BUDGET_KEPT));
-	info_set_string(row, "result", results[result].name);
+	json_set_string(row, "result", results[result].name);
 	if (budget->basis == BUDGET_LOWER_BOUND)
 		json_object_object_add(row, "lower_bound", json_object_new_boolean(true));
 	if (!budget_has_interval(budget))
@@ -50,7 +50,7 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 	g_autoptr(GString) text = g_string_new(NULL), xml = g_string_new(NULL),
 			   notes = g_string_new(NULL);
 	g_autoptr(json_object) root = json_object_new_object();
-	json_object *rows = info_add_array(root, "budgets");
+	json_object *rows = json_add_array(root, "budgets");
 	const char *advice = "";
 	struct junit junit;
 
@@ -74,14 +74,14 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 	g_string_append(text, advice);
 	g_string_append(text, notes->str);
 	junit_end(&junit, xml);
-	info_set_string(root, "verdict", results[*worst].verdict);
-	info_set_string(root, "accel", profile->facts->accel);
-	info_set_number(root, "lost", profile_lost(profile));
+	json_set_string(root, "verdict", results[*worst].verdict);
+	json_set_string(root, "accel", profile->facts->accel);
+	json_set_number(root, "lost", profile_lost(profile));
 	json_object_object_add(root, "event", facts_event_json(profile->event));
 	json_object_object_add(root, "notes",
-			       json_object_get(info_get(profile->facts->json, "/notes")));
+			       json_object_get(json_get(profile->facts->json, "/notes")));
 	if (given->json)
-		info_print(g_string_truncate(text, 0), root);
+		json_print(g_string_truncate(text, 0), root);
 	return (!given->junit || cli_write(xml, given->junit, error)) &&
 	       cli_write(text, NULL, error);
 }

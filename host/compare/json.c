@@ -23,79 +23,79 @@ static void add_function(json_object *list, const struct runs *runs,
 {
 	static const char *const findings[] = { "none", "regression", "unsure", "moved",
 						"improvement" };
-	json_object *object = info_append_object(list), *inclusive;
+	json_object *object = json_append_object(list), *inclusive;
 
-	info_set_string(object, "name", row->function->name);
-	info_set_string(object, "module", row->function->module);
+	json_set_string(object, "name", row->function->name);
+	json_set_string(object, "module", row->function->module);
 	add_change(object, &row->own);
-	inclusive = info_add_object(object, "inclusive");
+	inclusive = json_add_object(object, "inclusive");
 	add_change(inclusive, &row->inclusive);
 	if (runs->estimates)
 		json_object_object_add(inclusive, "estimate", json_object_new_boolean(true));
-	info_set_string(object, "finding", findings[row->finding]);
+	json_set_string(object, "finding", findings[row->finding]);
 	if (row->path)
-		profile_list_path(info_add_array(object, "path"), &runs->names->tree, row->path);
+		profile_list_path(json_add_array(object, "path"), &runs->names->tree, row->path);
 }
 
 static void add_wait(json_object *object, const struct longer_wait *wait)
 {
-	info_set_string(object, "name", wait->function->name);
-	info_set_string(object, "module", wait->function->module);
+	json_set_string(object, "name", wait->function->name);
+	json_set_string(object, "module", wait->function->module);
 	set_real(object, "base_ns", wait->base_ns);
 	set_real(object, "added_ns", wait->added_ns);
-	profile_list_path(info_add_array(object, "path"), wait->tree, wait->path);
+	profile_list_path(json_add_array(object, "path"), wait->tree, wait->path);
 }
 
 static void add_sum(json_object *list, const char *name, const struct sum_change *sum)
 {
-	json_object *object = info_append_object(list);
+	json_object *object = json_append_object(list);
 
-	info_set_string(object, "name", name);
+	json_set_string(object, "name", name);
 	add_change(object, &sum->change);
 }
 
 /* A wait that is a regression comes first, with the change of the elapsed time. */
 static void add_elapsed(json_object *root, json_object *regressions, const struct verdict *verdict)
 {
-	json_object *elapsed = info_add_object(root, "elapsed");
+	json_object *elapsed = json_add_object(root, "elapsed");
 
 	add_change(elapsed, &verdict->elapsed.change);
 	if (verdict->waits_longer)
 		add_sum(regressions, "[elapsed]", &verdict->elapsed);
 	if (!verdict->wait.function)
 		return;
-	add_wait(info_add_object(elapsed, "wait"), &verdict->wait);
+	add_wait(json_add_object(elapsed, "wait"), &verdict->wait);
 	add_wait(json_object_array_get_idx(regressions, 0), &verdict->wait);
 }
 
 static void add_side(json_object *object, const struct runs *runs, enum side side)
 {
-	json_object *files = info_add_array(object, "recordings");
+	json_object *files = json_add_array(object, "recordings");
 
 	for (guint i = 0; i < runs->paths[side]->len; i++)
-		info_append_string(files, runs->paths[side]->pdata[i]);
-	info_set_number(object, "runs", runs_count(runs, side));
+		json_append_string(files, runs->paths[side]->pdata[i]);
+	json_set_number(object, "runs", runs_count(runs, side));
 	json_object_object_add(object, "kernel",
-			       json_object_get(info_get(runs->facts[side]->json, "/kernel")));
+			       json_object_get(json_get(runs->facts[side]->json, "/kernel")));
 }
 
 static void add_runs(json_object *root, const struct runs *runs)
 {
-	json_object *warnings = info_add_array(root, "warnings");
+	json_object *warnings = json_add_array(root, "warnings");
 
 	for (guint i = 0; i < runs->warnings->len; i++)
-		info_append_string(warnings, runs->warnings->pdata[i]);
-	info_set_string(root, "accel", runs->facts[SIDE_BASE]->accel);
+		json_append_string(warnings, runs->warnings->pdata[i]);
+	json_set_string(root, "accel", runs->facts[SIDE_BASE]->accel);
 	if (runs->percentile)
 		set_real(root, "percentile", runs->percentile);
 	json_object_object_add(root, "event", facts_event_json(runs->event));
-	add_side(info_add_object(root, "base"), runs, SIDE_BASE);
-	add_side(info_add_object(root, "new"), runs, SIDE_NEW);
+	add_side(json_add_object(root, "base"), runs, SIDE_BASE);
+	add_side(json_add_object(root, "new"), runs, SIDE_NEW);
 	estimate_list(root, runs->estimates);
-	info_set_number(root, "samples", runs->samples);
-	info_set_number(root, "lost", runs->lost);
-	info_set_number(root, "truncated", runs->truncated);
-	info_set_number(root, "unresolved", runs->unresolved);
+	json_set_number(root, "samples", runs->samples);
+	json_set_number(root, "lost", runs->lost);
+	json_set_number(root, "truncated", runs->truncated);
+	json_set_number(root, "unresolved", runs->unresolved);
 }
 
 void summary_json(GString *out, const struct runs *runs, const struct verdict *verdict)
@@ -103,21 +103,21 @@ void summary_json(GString *out, const struct runs *runs, const struct verdict *v
 	g_autoptr(json_object) root = json_object_new_object();
 	json_object *regressions, *functions, *appeared, *vanished;
 
-	info_set_number(root, "schema", 1);
-	info_set_string(root, "verdict", verdict_name(verdict->kind));
-	regressions = info_add_array(root, "regressions");
+	json_set_number(root, "schema", 1);
+	json_set_string(root, "verdict", verdict_name(verdict->kind));
+	regressions = json_add_array(root, "regressions");
 	set_real(root, "threshold", verdict->threshold);
 	set_real(root, "detectable", verdict->total.detectable);
-	add_change(info_add_object(root, "total"), &verdict->total.change);
+	add_change(json_add_object(root, "total"), &verdict->total.change);
 	if (runs_judge_elapsed(runs))
 		add_elapsed(root, regressions, verdict);
-	info_set_number(root, "wild_runs", MAX(verdict->total.wild, verdict->elapsed.wild));
+	json_set_number(root, "wild_runs", MAX(verdict->total.wild, verdict->elapsed.wild));
 	if (verdict->work.is_unequal)
 		set_real(root, "unequal_work", verdict->work.change);
 	add_runs(root, runs);
-	appeared = info_add_array(root, "appeared");
-	vanished = info_add_array(root, "vanished");
-	functions = info_add_array(root, "functions");
+	appeared = json_add_array(root, "appeared");
+	vanished = json_add_array(root, "vanished");
+	functions = json_add_array(root, "functions");
 	for (guint i = 0; i < verdict->functions->len; i++) {
 		const struct function_change *row = verdict_function(verdict, i);
 
@@ -125,12 +125,12 @@ void summary_json(GString *out, const struct runs *runs, const struct verdict *v
 		if (row->finding == FINDING_REGRESSION)
 			add_function(regressions, runs, row);
 		if (row->appeared || row->vanished)
-			info_append_string(row->appeared ? appeared : vanished,
+			json_append_string(row->appeared ? appeared : vanished,
 					   row->function->name);
 	}
 	if (verdict->total.regressed && !json_object_array_length(regressions))
 		add_sum(regressions, "[total]", &verdict->total);
 	if (verdict->elapsed.regressed && !json_object_array_length(regressions))
 		add_sum(regressions, "[elapsed]", &verdict->elapsed);
-	info_print(out, root);
+	json_print(out, root);
 }

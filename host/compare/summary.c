@@ -103,14 +103,14 @@ json_object *summary_findings(const struct runs *runs, const struct verdict *ver
 
 	for (guint i = 0; i < verdict->functions->len; i++) {
 		const struct function_change *row = verdict_function(verdict, i);
-		json_object *object = info_add_object(findings, row->function->key);
+		json_object *object = json_add_object(findings, row->function->key);
 		struct cells cells = row_cells(runs, row);
 
-		info_set_string(object, "finding", cells.text[COLUMN_REMARK]);
-		info_set_number(object, "rank", (uint64_t)rank_of(row));
+		json_set_string(object, "finding", cells.text[COLUMN_REMARK]);
+		json_set_number(object, "rank", (uint64_t)rank_of(row));
 		json_object_object_add(object, "base", json_object_new_double(row->own.base));
 		json_object_object_add(object, "added", json_object_new_double(row->own.added));
-		info_set_string(object, "interval", cells.text[COLUMN_INTERVAL]);
+		json_set_string(object, "interval", cells.text[COLUMN_INTERVAL]);
 	}
 	return findings;
 }

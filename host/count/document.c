@@ -49,9 +49,9 @@ static void add_parts(json_object *list, const struct source *source, const stru
 
 		if (!values[source->span])
 			break;
-		part = info_append_object(list);
-		info_set_string(part, "name", name->data);
-		info_set_number(part, "value", values[source->span]);
+		part = json_append_object(list);
+		json_set_string(part, "name", name->data);
+		json_set_number(part, "value", values[source->span]);
 	}
 }
 
@@ -62,27 +62,27 @@ static void add_event(json_object *event, const struct source *source, const str
 	json_object *vcpus;
 	uint64_t value;
 
-	info_set_string(event, "name", row->name);
-	info_set_string(event, "used", row->used);
-	info_set_string(event, "unit", row->unit);
+	json_set_string(event, "name", row->name);
+	json_set_string(event, "used", row->used);
+	json_set_string(event, "unit", row->unit);
 	if (!estimate(source, row, COUNTS_ALL_VCPUS, &value)) {
 		json_object_object_add(event, "value", NULL);
-		info_set_string(event, "not_counted", row->unsupported ?: DOCUMENT_NEVER_SCHEDULED);
+		json_set_string(event, "not_counted", row->unsupported ?: DOCUMENT_NEVER_SCHEDULED);
 		return;
 	}
-	info_set_number(event, "value", value);
-	vcpus = info_add_array(event, "per_vcpu");
+	json_set_number(event, "value", value);
+	vcpus = json_add_array(event, "per_vcpu");
 	for (unsigned i = 0; i < source->counts->vcpus; i++)
 		json_object_array_add(vcpus, estimate(source, row, i, &value) ?
 						     json_object_new_uint64(value) :
 						     NULL);
 	if (sum.enabled_ns) {
-		info_set_number(event, "raw", sum.value);
-		info_set_number(event, "enabled_ns", sum.enabled_ns);
-		info_set_number(event, "running_ns", sum.running_ns);
+		json_set_number(event, "raw", sum.value);
+		json_set_number(event, "enabled_ns", sum.enabled_ns);
+		json_set_number(event, "running_ns", sum.running_ns);
 	}
 	if (g_hash_table_size(row->parts))
-		add_parts(info_add_array(event, "parts"), source, row);
+		add_parts(json_add_array(event, "parts"), source, row);
 }
 
 /* By meaning, since an event has several names. */
@@ -108,12 +108,12 @@ static void set_metric(json_object *metrics, const struct source *source, const 
 	json_object *metric = json_object_object_get(metrics, name);
 
 	if (vcpu == COUNTS_ALL_VCPUS) {
-		metric = info_add_object(metrics, name);
+		metric = json_add_object(metrics, name);
 		json_object_object_add(metric, "value", json_object_new_double(value));
-		json_object_array_put_idx(info_add_array(metric, "per_vcpu"),
+		json_object_array_put_idx(json_add_array(metric, "per_vcpu"),
 					  source->counts->vcpus - 1, NULL);
 	} else if (metric) {
-		json_object_array_put_idx(info_get(metric, "/per_vcpu"), vcpu,
+		json_object_array_put_idx(json_get(metric, "/per_vcpu"), vcpu,
 					  json_object_new_double(value));
 	}
 }
@@ -163,17 +163,17 @@ json_object *document_make(const struct counts *counts, enum span span)
 	const struct source source = { counts, span };
 	json_object *document = json_object_new_object(), *events, *metrics;
 
-	info_set_number(document, "schema", 1);
-	info_set_string(document, "span", span == SPAN_TOTAL ? "total" : "interval");
-	info_set_string(document, "accel", counts->accel);
-	info_set_string(document, "clock", counts->clock);
-	info_set_number(document, "vcpus", counts->vcpus);
-	info_set_number(document, "elapsed_ns", counts->elapsed_ns[span]);
-	info_set_number(document, "until_ns", counts->elapsed_ns[SPAN_TOTAL]);
-	events = info_add_array(document, "events");
+	json_set_number(document, "schema", 1);
+	json_set_string(document, "span", span == SPAN_TOTAL ? "total" : "interval");
+	json_set_string(document, "accel", counts->accel);
+	json_set_string(document, "clock", counts->clock);
+	json_set_number(document, "vcpus", counts->vcpus);
+	json_set_number(document, "elapsed_ns", counts->elapsed_ns[span]);
+	json_set_number(document, "until_ns", counts->elapsed_ns[SPAN_TOTAL]);
+	events = json_add_array(document, "events");
 	for (guint i = 0; i < counts->rows->len; i++)
-		add_event(info_append_object(events), &source, counts->rows->pdata[i]);
-	metrics = info_add_object(document, "metrics");
+		add_event(json_append_object(events), &source, counts->rows->pdata[i]);
+	metrics = json_add_object(document, "metrics");
 	for (unsigned i = 0; i <= counts->vcpus; i++) {
 		add_ratios(metrics, &source, i ? i - 1 : COUNTS_ALL_VCPUS);
 		add_topdown(metrics, &source, i ? i - 1 : COUNTS_ALL_VCPUS);

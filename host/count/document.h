@@ -1,7 +1,7 @@
 /* Counts as the JSON that docs/count.md describes, and that JSON as a table for people. */
 #pragma once
 
-#include "base/info.h"
+#include "base/json.h"
 #include "host/count/counts.h"
 
 #define DOCUMENT_NEVER_SCHEDULED                                                               \

@@ -34,10 +34,10 @@ static void append_row(GString *out, json_object *row, size_t columns, enum styl
 		       const char *indent, const char *name)
 {
 	g_autofree char *escaped = text_escape(name);
-	json_object *vcpus = info_get(row, "/per_vcpu");
+	json_object *vcpus = json_get(row, "/per_vcpu");
 
-	if (info_get(row, "/value"))
-		append_cell(out, info_get(row, "/value"), style);
+	if (json_get(row, "/value"))
+		append_cell(out, json_get(row, "/value"), style);
 	else
 		g_string_append_printf(out, "%*s", WIDTH, "not counted");
 	for (size_t i = 0; i < columns; i++)
@@ -50,28 +50,29 @@ static void append_row(GString *out, json_object *row, size_t columns, enum styl
 
 static void append_event(GString *out, json_object *event, size_t columns)
 {
-	const char *unsupported = info_string(event, "/not_counted");
-	uint64_t enabled_ns = info_number(event, "/enabled_ns");
-	uint64_t running_ns = info_number(event, "/running_ns");
-	size_t parts = info_length(event, "/parts");
+	const char *unsupported = json_get_string(event, "/not_counted");
+	uint64_t enabled_ns = json_get_number(event, "/enabled_ns");
+	uint64_t running_ns = json_get_number(event, "/running_ns");
+	size_t parts = json_get_length(event, "/parts");
 
 	append_row(out, event, columns,
-		   strcmp(info_string(event, "/unit"), "ns") == 0 ? STYLE_TIME : STYLE_COUNT, "",
-		   info_string(event, info_get(event, "/used") ? "/used" : "/name"));
+		   strcmp(json_get_string(event, "/unit"), "ns") == 0 ? STYLE_TIME : STYLE_COUNT,
+		   "", json_get_string(event, json_get(event, "/used") ? "/used" : "/name"));
 	if (*unsupported)
 		g_string_append_printf(out, " (%.*s)", (int)strcspn(unsupported, "\n"),
 				       unsupported);
 	if (running_ns < enabled_ns - enabled_ns / 1000)
 		g_string_append_printf(out, " (%s %.1f%% of the time)",
-				       info_number(event, "/raw") == info_number(event, "/value") ?
+				       json_get_number(event, "/raw") ==
+						       json_get_number(event, "/value") ?
 					       "counted" :
 					       "scaled up from",
 				       text_percent(running_ns, enabled_ns));
 	g_string_append_c(out, '\n');
 	for (size_t i = 0; i < MIN(parts, MAX_PARTS_SHOWN); i++) {
-		json_object *part = json_object_array_get_idx(info_get(event, "/parts"), i);
+		json_object *part = json_object_array_get_idx(json_get(event, "/parts"), i);
 
-		append_row(out, part, columns, STYLE_COUNT, "  ", info_string(part, "/name"));
+		append_row(out, part, columns, STYLE_COUNT, "  ", json_get_string(part, "/name"));
 		g_string_append_c(out, '\n');
 	}
 	if (parts > MAX_PARTS_SHOWN)
@@ -81,14 +82,14 @@ static void append_event(GString *out, json_object *event, size_t columns)
 
 static void append_heading(GString *out, json_object *document, size_t columns)
 {
-	uint64_t vcpus = info_number(document, "/vcpus");
-	const char *clock = info_string(document, "/clock");
-	double seconds = (double)info_number(document, "/elapsed_ns") / (double)NS_PER_S;
-	double until = (double)info_number(document, "/until_ns") / (double)NS_PER_S;
+	uint64_t vcpus = json_get_number(document, "/vcpus");
+	const char *clock = json_get_string(document, "/clock");
+	double seconds = (double)json_get_number(document, "/elapsed_ns") / (double)NS_PER_S;
+	double until = (double)json_get_number(document, "/until_ns") / (double)NS_PER_S;
 
-	g_string_append_printf(out, "\n%s · %s vCPU%s · ", info_string(document, "/accel"),
+	g_string_append_printf(out, "\n%s · %s vCPU%s · ", json_get_string(document, "/accel"),
 			       text_count(vcpus).text, text_plural(vcpus));
-	if (strcmp(info_string(document, "/span"), "total") == 0)
+	if (strcmp(json_get_string(document, "/span"), "total") == 0)
 		g_string_append_printf(out, "counted for %.3f s", seconds);
 	else
 		g_string_append_printf(out, "from %.3f to %.3f s", until - seconds, until);
@@ -106,13 +107,13 @@ static void append_heading(GString *out, json_object *document, size_t columns)
 
 void table_append(GString *out, json_object *document)
 {
-	size_t vcpus = info_number(document, "/vcpus"), columns = vcpus > 1 ? vcpus : 0;
-	json_object *events = info_get(document, "/events");
+	size_t vcpus = json_get_number(document, "/vcpus"), columns = vcpus > 1 ? vcpus : 0;
+	json_object *events = json_get(document, "/events");
 
 	append_heading(out, document, columns);
 	for (size_t i = 0; i < json_object_array_length(events); i++)
 		append_event(out, json_object_array_get_idx(events, i), columns);
-	json_object_object_foreach(info_get(document, "/metrics"), key, metric)
+	json_object_object_foreach(json_get(document, "/metrics"), key, metric)
 	{
 		g_autofree char *name = g_strdelimit(g_strdup(key), "_", ' ');
 

@@ -209,10 +209,10 @@ static void give_total(struct totals *totals, const struct session_result *resul
 	if (totals->options->interval_ns)
 		give_interval(totals);
 	document = document_make(totals->counts, SPAN_TOTAL);
-	info_set_string(document, "end", session_end_name(result->end));
+	json_set_string(document, "end", session_end_name(result->end));
 	for (guint i = 0; i < more->len; i++)
 		g_ptr_array_add(totals->run->notes, g_strdup(more->pdata[i]));
-	info_set_strings(document, "notes", (char **)notes->pdata, notes->len);
+	json_set_strings(document, "notes", (char **)notes->pdata, notes->len);
 	give(totals, document);
 }
 

@@ -6,7 +6,7 @@
 #include "base/advice.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/info.h"
+#include "base/json.h"
 #include "base/text.h"
 
 #define INSPECTOR "qemu-img"
@@ -75,12 +75,12 @@ static json_object *inspect(const char *path, GError **error)
 
 static bool check_layer(json_object *info, GError **error)
 {
-	if (json_object_get_boolean(info_get(info, "/encrypted")))
+	if (json_object_get_boolean(json_get(info, "/encrypted")))
 		return fail(error, "it is encrypted\nMake a plain copy with 'qemu-img convert'.");
-	if (info_get(info, "/format-specific/data/data-file"))
+	if (json_get(info, "/format-specific/data/data-file"))
 		return fail(error, "it keeps its data in another file\n"
 				   "Make one file of them with 'qemu-img convert'.");
-	if (json_object_get_boolean(info_get(info, "/format-specific/data/corrupt")))
+	if (json_object_get_boolean(json_get(info, "/format-specific/data/corrupt")))
 		return fail(error,
 			    "it is marked as damaged\nMend it with 'qemu-img check -r all'.");
 	return true;
@@ -96,8 +96,8 @@ static bool lies_in(const char *path, const char *folder)
 static bool add_backing(struct chain *chain, json_object *info, const struct image_options *options,
 			GError **error)
 {
-	const char *name = info_string(info, "/backing-filename");
-	const char *format = info_string(info, "/backing-filename-format");
+	const char *name = json_get_string(info, "/backing-filename");
+	const char *format = json_get_string(info, "/backing-filename-format");
 	g_autofree char *home = g_path_get_dirname(chain->paths->pdata[0]);
 	g_autofree char *beside = g_path_get_dirname(chain->paths->pdata[chain->paths->len - 1]);
 	g_autofree char *joined = g_build_filename(*name == '/' ? "/" : beside, name, NULL);
@@ -148,7 +148,7 @@ static bool follow(struct chain *chain, const char *path, const struct image_opt
 
 		if (!info || !check_layer(info, error))
 			return false;
-		if (!*info_string(info, "/backing-filename"))
+		if (!*json_get_string(info, "/backing-filename"))
 			break;
 		if (!add_backing(chain, info, options, error))
 			return false;

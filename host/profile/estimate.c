@@ -159,9 +159,9 @@ void estimate_list(json_object *object, unsigned estimates)
 	static const char *const names[] = { "self",   "modules", "contexts",
 					     "stacks", "lines",	  "instructions",
 					     "fields", "times",	  "late_names" };
-	json_object *list = estimates ? info_add_array(object, "estimates") : NULL;
+	json_object *list = estimates ? json_add_array(object, "estimates") : NULL;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
 		if (estimates >> i & 1)
-			info_append_string(list, names[i]);
+			json_append_string(list, names[i]);
 }

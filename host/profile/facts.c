@@ -182,7 +182,7 @@ static json_object *member_of(json_object *json, const char *name)
 
 static json_object *item_of(json_object *json, size_t index)
 {
-	return index < info_length(json, "") ? json_object_array_get_idx(json, index) : NULL;
+	return index < json_get_length(json, "") ? json_object_array_get_idx(json, index) : NULL;
 }
 
 /* Returns @to, which shares the values of @from if that is an object. */
@@ -199,16 +199,16 @@ static json_object *copy_members(json_object *to, json_object *from)
 /* @json is untrusted, and may be NULL. The table bounds the depth, and the JSON each length. */
 static void read_value(struct run_facts *facts, const struct key *key, json_object *json, void *at)
 {
-	size_t length = info_length(json, "");
+	size_t length = json_get_length(json, "");
 
 	switch (key->type) {
 	case FACT_TEXT:
-		*(const char **)at = info_string(json, "");
+		*(const char **)at = json_get_string(json, "");
 		break;
 	case FACT_TEXTS:
 		*(char ***)at = keep(facts, g_new0(char *, length + 1));
 		for (size_t i = 0; i < length; i++)
-			(*(const char ***)at)[i] = info_string(item_of(json, i), "");
+			(*(const char ***)at)[i] = json_get_string(item_of(json, i), "");
 		break;
 	case FACT_NUMBER:
 		*(uint64_t *)at = json_object_get_uint64(json);
@@ -275,11 +275,11 @@ static json_object *write_value(const struct run_facts *facts, const struct key 
 
 	switch (key->type) {
 	case FACT_TEXT:
-		return info_new_string(*(const char *const *)at);
+		return json_new_string(*(const char *const *)at);
 	case FACT_TEXTS:
 		json = json_object_new_array();
 		for (char **text = *(char **const *)at; text && *text; text++)
-			info_append_string(json, *text);
+			json_append_string(json, *text);
 		break;
 	case FACT_NUMBER:
 		return json_object_new_uint64(*(const uint64_t *)at);
@@ -294,7 +294,7 @@ static json_object *write_value(const struct run_facts *facts, const struct key 
 	case FACT_LOSSES:
 		json = json_object_new_object();
 		for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-			info_set_number(json, loss_name(loss), facts->losses[loss]);
+			json_set_number(json, loss_name(loss), facts->losses[loss]);
 		break;
 	case FACT_OBJECT:
 		json = json_object_new_object();
@@ -401,7 +401,7 @@ json_object *facts_event_json(const struct event_facts *event)
 
 	json_object_object_del(json, "traits");
 	if (event->inlined_calls != INLINED_CALLS_NONE) {
-		info_set_string(json, "inlined_calls", is_missing ? "missing" : "unknown");
+		json_set_string(json, "inlined_calls", is_missing ? "missing" : "unknown");
 		json_object_object_add(json, "exact", json_object_new_boolean(!is_missing));
 	}
 	return json;
@@ -417,7 +417,7 @@ static void add_counts(json_object *sum, json_object *counts)
 		uint64_t b = json_object_get_uint64(member.val);
 
 		if (json_object_is_type(member.val, json_type_int))
-			info_set_number(sum, member.key,
+			json_set_number(sum, member.key,
 					IS_ONE_OF(member.key, "functions", "longest_ns") ?
 						MAX(a, b) :
 						a + MIN(b, UINT64_MAX - a));
@@ -448,11 +448,11 @@ struct run_facts *facts_sum(const struct run_facts *earlier, const struct run_fa
 
 	for (size_t i = 0; i < G_N_ELEMENTS(counts); i++)
 		if (json_object_is_type(member_of(next->json, counts[i]), json_type_object))
-			add_counts(copy_members(info_add_object(sums, counts[i]),
+			add_counts(copy_members(json_add_object(sums, counts[i]),
 						member_of(earlier->json, counts[i])),
 				   member_of(next->json, counts[i]));
 	if (next->probes.skipped->len) {
-		json_object *skipped = info_add_array(member_of(sums, "probes"), "skipped");
+		json_object *skipped = json_add_array(member_of(sums, "probes"), "skipped");
 
 		add_skipped(skipped, names, earlier);
 		add_skipped(skipped, names, next);

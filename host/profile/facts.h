@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/info.h"
+#include "base/json.h"
 #include "base/owned.h"
 #include "host/profile/format.h"
 

@@ -18,7 +18,7 @@ static char *describe_module(const struct grouping_input *input, const struct sa
 {
 	const char *module = sample_module(input->recording, sample->state, sample->stack);
 
-	info_set_string(details, "module", module);
+	json_set_string(details, "module", module);
 	return g_strdup(module);
 }
 
@@ -41,9 +41,9 @@ static char *describe_task(const struct grouping_input *input, const struct samp
 
 	if (!task)
 		return g_strdup(bucket_without_task(sample));
-	info_set_string(details, "comm", task->name);
-	info_set_number(details, "pid", task->pid);
-	info_set_number(details, "tid", task->tid);
+	json_set_string(details, "comm", task->name);
+	json_set_number(details, "pid", task->pid);
+	json_set_number(details, "tid", task->tid);
 	return g_strdup_printf("%s %u/%u", task->name, task->pid, task->tid);
 }
 
@@ -52,7 +52,7 @@ static char *describe_comm(const struct grouping_input *input, const struct samp
 {
 	const struct task *task = recording_task(input->recording, sample->task);
 
-	info_set_string(details, "comm", task ? task->name : NULL);
+	json_set_string(details, "comm", task ? task->name : NULL);
 	return g_strdup(task ? task->name : bucket_without_task(sample));
 }
 
@@ -65,9 +65,9 @@ static const char *function_name(const struct grouping_input *input, const struc
 static char *describe_function(const struct grouping_input *input, const struct sample_row *sample,
 			       json_object *details)
 {
-	info_set_string(details, "function", input->function->name);
-	if (!info_get(details, "/module"))
-		info_set_string(details, "module", input->function->module);
+	json_set_string(details, "function", input->function->name);
+	if (!json_get(details, "/module"))
+		json_set_string(details, "module", input->function->module);
 	return g_strdup(input->function->name);
 }
 
@@ -79,7 +79,7 @@ static uint32_t vcpu_key(const struct recording *recording, const struct sample_
 static char *describe_vcpu(const struct grouping_input *input, const struct sample_row *sample,
 			   json_object *details)
 {
-	info_set_number(details, "vcpu", sample->vcpu);
+	json_set_number(details, "vcpu", sample->vcpu);
 	return g_strdup_printf("%u", sample->vcpu);
 }
 
@@ -142,16 +142,16 @@ static unsigned add_source(const struct grouping_input *input, const struct plac
 			   struct source_frame frames[SOURCE_MAX_INLINED], json_object *details)
 {
 	unsigned count = sources_lookup(input->sources, place, frames);
-	json_object *list = count ? info_add_array(details, "source") : NULL;
+	json_object *list = count ? json_add_array(details, "source") : NULL;
 
 	for (unsigned i = 0; i < count; i++) {
-		json_object *frame = info_append_object(list);
+		json_object *frame = json_append_object(list);
 
-		info_set_string(frame, "function",
+		json_set_string(frame, "function",
 				frames[i].function ?:
 					symtab_function_name(place->code->symtab, place->function));
-		info_set_string(frame, "file", frames[i].file);
-		info_set_number(frame, "line", (uint64_t)frames[i].line);
+		json_set_string(frame, "file", frames[i].file);
+		json_set_number(frame, "line", (uint64_t)frames[i].line);
 	}
 	return count;
 }
@@ -168,8 +168,8 @@ static char *describe_line(const struct grouping_input *input, const struct samp
 	if (!place.function || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));
 	function = function_name(input, &place);
-	info_set_string(details, "function", function);
-	info_set_string(details, "module", place.code->name);
+	json_set_string(details, "function", function);
+	json_set_string(details, "module", place.code->name);
 	count = add_source(input, &place, frames, details);
 	location = count ? sources_location(&frames[0]) : g_strdup("[no line]");
 	if (count > 1)
@@ -189,8 +189,8 @@ static char *describe_address(const struct grouping_input *input, const struct s
 
 	if (!sample->stack || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));
-	info_set_string(details, "address", address);
-	info_set_string(details, "module",
+	json_set_string(details, "address", address);
+	json_set_string(details, "module",
 			sample_module(input->recording, sample->state, sample->stack));
 	if (!place.code)
 		return g_steal_pointer(&address);
@@ -200,7 +200,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 	if (!place.function)
 		return g_steal_pointer(&place_name);
 	function = function_name(input, &place);
-	info_set_string(details, "function", function);
+	json_set_string(details, "function", function);
 	if (input->sources)
 		add_source(input, &place, frames, details);
 	return g_strdup_printf("%s  %s+0x%" PRIx64, place_name, function,

@@ -204,7 +204,7 @@ static struct profile_group *find_group(const struct pass *pass, struct sources 
 	if (group)
 		return group;
 	group = g_new0(struct profile_group, 1);
-	info_set_strings(details, "names", names, g_strv_length(names));
+	json_set_strings(details, "names", names, g_strv_length(names));
 	group->name = g_strjoinv(" · ", names);
 	group->names = g_steal_pointer(&names);
 	group->details = g_steal_pointer(&details);
@@ -441,7 +441,7 @@ void profile_list_path(json_object *list, const struct calltree *tree, uint32_t 
 	if (!index)
 		return;
 	profile_list_path(list, tree, calltree_node(tree, index)->parent);
-	info_append_string(list, calltree_node(tree, index)->function->name);
+	json_append_string(list, calltree_node(tree, index)->function->name);
 }
 
 bool profile_function_is(const struct profile_function *function, const void *name)

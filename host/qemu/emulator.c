@@ -88,11 +88,11 @@ static bool list_vcpus(struct emulator *qemu, const struct target_config *config
 
 	g_free(config->vcpus->tids);
 	*config->vcpus = (struct target_vcpus){ .count = config->machine->cpus, .tids = tids };
-	if (info_length(reply, "/return") != config->machine->cpus)
+	if (json_get_length(reply, "/return") != config->machine->cpus)
 		return emulator_fail(qemu, "does not list its vCPUs", error);
 	for (unsigned i = 0; i < config->machine->cpus; i++)
-		tids[i] = (pid_t)info_number(
-			json_object_array_get_idx(info_get(reply, "/return"), i), "/thread-id");
+		tids[i] = (pid_t)json_get_number(
+			json_object_array_get_idx(json_get(reply, "/return"), i), "/thread-id");
 	return true;
 }
 

@@ -16,12 +16,12 @@ static bool check_disks(json_object *event, const struct machine *machine, GErro
 	for (guint i = 0; i < machine->disks->len; i++) {
 		g_autofree char *id = g_strdup_printf(QEMU_DISK_ID, i);
 
-		if (strcmp(info_string(event, "/data/device"), id) == 0)
+		if (strcmp(json_get_string(event, "/data/device"), id) == 0)
 			return machine_disk_fail(
 				&g_array_index(machine->disks, struct machine_disk, i),
 				folder_of_changes(),
-				strcmp(info_string(event, "/data/operation"), "write") == 0,
-				info_string(event, "/data/reason"), error);
+				strcmp(json_get_string(event, "/data/operation"), "write") == 0,
+				json_get_string(event, "/data/reason"), error);
 	}
 	return true;
 }
@@ -31,7 +31,7 @@ static bool check_shutdown(json_object *event, const struct child *qemu, GError 
 {
 	g_autofree char *words = child_last_words(qemu);
 
-	return g_str_has_prefix(info_string(event, "/data/reason"), "guest-") ||
+	return g_str_has_prefix(json_get_string(event, "/data/reason"), "guest-") ||
 	       fail(error, "QEMU ended: %s", words);
 }
 
@@ -40,7 +40,7 @@ static bool fail_stopped(struct qmp *qmp, GError **error)
 	g_autoptr(json_object) reply = qmp_call(qmp, qmp_request("query-status", NULL), -1, NULL);
 
 	return fail(error, "QEMU has stopped the guest: its state is '%s'\nPlease report this.",
-		    info_string(reply, "/return/status"));
+		    json_get_string(reply, "/return/status"));
 }
 
 /* After a suspend to RAM, QEMU waits for a key that nobody can press. The reply is ignored. */
@@ -62,7 +62,7 @@ bool monitor_check(struct target *target, GError **error)
 
 	for (;;) {
 		g_autoptr(json_object) event = qmp_receive(&qemu->qmp, false);
-		const char *name = info_string(event, "/event");
+		const char *name = json_get_string(event, "/event");
 
 		if (!event)
 			return true;
@@ -95,7 +95,7 @@ bool monitor_finds_halted(struct target *target)
 		NULL);
 	/* Each vCPU has a line like "RIP=... RFL=00000046 [---Z-P-] CPL=0 II=0 A20=1 SMM=0 HLT=1".
 	 */
-	for (const char *at = info_string(reply, "/return"); (at = strstr(at, "FL=")); at++)
+	for (const char *at = json_get_string(reply, "/return"); (at = strstr(at, "FL=")); at++)
 		halted += !(g_ascii_strtoull(at + strlen("FL="), NULL, 16) & X86_FLAGS_IF) &&
 			  g_strstr_len(at, (gssize)strcspn(at, "\n"), "HLT=1");
 	return halted == qemu->machine->cpus;

@@ -66,11 +66,11 @@ json_object *qmp_request(const char *command, ...)
 	json_object *request = json_object_new_object(), *arguments;
 	va_list pairs;
 
-	info_set_string(request, "execute", command);
-	arguments = info_add_object(request, "arguments");
+	json_set_string(request, "execute", command);
+	arguments = json_add_object(request, "arguments");
 	va_start(pairs, command);
 	for (const char *key; (key = va_arg(pairs, const char *));)
-		info_set_string(arguments, key, va_arg(pairs, const char *));
+		json_set_string(arguments, key, va_arg(pairs, const char *));
 	va_end(pairs);
 	return request;
 }
@@ -81,8 +81,8 @@ json_object *qmp_check_reply(json_object *reply, GError **error)
 
 	if (!reply)
 		return fail_null(error, QMP_SILENCE);
-	if (info_get(reply, "/error"))
-		return fail_null(error, "%s", info_string(reply, "/error/desc"));
+	if (json_get(reply, "/error"))
+		return fail_null(error, "%s", json_get_string(reply, "/error/desc"));
 	return g_steal_pointer(&owned);
 }
 
@@ -93,7 +93,7 @@ json_object *qmp_call(struct qmp *qmp, json_object *request, int passed_fd, GErr
 	bool sent = qmp_send(qmp, owned, passed_fd);
 
 	while (sent && (message = qmp_receive(qmp, true)) &&
-	       (info_get(message, "/event") || info_get(message, "/QMP")))
+	       (json_get(message, "/event") || json_get(message, "/QMP")))
 		json_object_put(message);
 	return qmp_check_reply(message, error);
 }
@@ -102,7 +102,7 @@ bool qmp_greet(struct qmp *qmp)
 {
 	g_autoptr(json_object) greeting = qmp_receive(qmp, true);
 	g_autoptr(json_object) reply =
-		info_get(greeting, "/QMP") ?
+		json_get(greeting, "/QMP") ?
 			qmp_call(qmp, qmp_request("qmp_capabilities", NULL), -1, NULL) :
 			NULL;
 

@@ -1,7 +1,7 @@
 /* One end of QEMU's machine protocol: a JSON object on each line. */
 #pragma once
 
-#include "base/info.h"
+#include "base/json.h"
 
 #define QMP_SILENCE "QEMU's monitor does not answer"
 

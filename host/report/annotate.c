@@ -288,7 +288,7 @@ static void set_escaped(json_object *object, const char *key, const char *text)
 {
 	g_autofree char *safe = text_escape(text);
 
-	info_set_string(object, key, safe);
+	json_set_string(object, key, safe);
 }
 
 /* Returns the index in @lines of that at @address, or -1. @indexes has them by location, from 1. */
@@ -305,7 +305,7 @@ static int find_line(struct listing *listing, uint64_t address, json_object *lin
 
 	if (!count || number)
 		return number - 1;
-	line = info_append_object(lines);
+	line = json_append_object(lines);
 	set_escaped(line, "location", location);
 	if (count > 1)
 		set_escaped(line, "inlined", frames[0].function ?: "[inlined]");
@@ -324,9 +324,9 @@ static json_object *describe_insns(struct listing *listing, const GArray *insns)
 	g_autoptr(GHashTable) indexes =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	json_object *root = json_object_new_object();
-	json_object *rows = info_add_array(root, "rows"), *lines = info_add_array(root, "lines");
+	json_object *rows = json_add_array(root, "rows"), *lines = json_add_array(root, "lines");
 
-	info_set_number(root, "size", listing->bytes->size);
+	json_set_number(root, "size", listing->bytes->size);
 	for (guint i = 0; i < insns->len; i++) {
 		const struct disasm_insn *insn = &g_array_index(insns, struct disasm_insn, i);
 		uint64_t offset = insn->address - listing->bytes->gva;
@@ -336,7 +336,7 @@ static json_object *describe_insns(struct listing *listing, const GArray *insns)
 		g_string_truncate(listing->out, 0);
 		append_insn_text(listing, insn);
 		json_object_array_add(row, json_object_new_uint64(offset));
-		info_append_string(row, listing->out->str);
+		json_append_string(row, listing->out->str);
 		json_object_array_add(row, json_object_new_int(line));
 		json_object_array_add(rows, row);
 	}

@@ -151,15 +151,15 @@ void exact_paths_json(json_object *list, const struct profile *profile, const st
 {
 	for (guint i = 0; i < paths->paths->len; i++) {
 		const struct path *path = paths->paths->pdata[i];
-		json_object *row = info_append_object(list);
+		json_object *row = json_append_object(list);
 
-		info_set_string(row, "task", *path->task ? path->task : NULL);
-		info_set_string(row, "kind", *path->kind ? path->kind : NULL);
-		profile_list_path(info_add_array(row, "frames"), &paths->names->tree, path->node);
-		info_set_number(row, "samples", path->all.samples);
-		info_set_number(row, "weight", path->all.weight);
-		info_set_number(row, "longest", path->longest.samples);
-		info_set_number(row, "longest_weight", path->longest.weight);
+		json_set_string(row, "task", *path->task ? path->task : NULL);
+		json_set_string(row, "kind", *path->kind ? path->kind : NULL);
+		profile_list_path(json_add_array(row, "frames"), &paths->names->tree, path->node);
+		json_set_number(row, "samples", path->all.samples);
+		json_set_number(row, "weight", path->all.weight);
+		json_set_number(row, "longest", path->longest.samples);
+		json_set_number(row, "longest_weight", path->longest.weight);
 		if (!estimate_is(profile, ESTIMATE_STACKS))
 			continue;
 		report_add_error(row, "weight", profile, path->all.weight, 0);

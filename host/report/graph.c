@@ -188,21 +188,21 @@ static void add_call(json_object *object, const struct graph *graph, uint32_t in
 	const struct task *task = recording_task(graph->recording, node->sample.task);
 	json_object *children;
 
-	info_set_string(object, "name", recording_frame_name(graph->recording, node->sample.stack));
-	info_set_number(object, "duration_ns", node->sample.period);
+	json_set_string(object, "name", recording_frame_name(graph->recording, node->sample.stack));
+	json_set_number(object, "duration_ns", node->sample.period);
 	if (node->sample.flags & SAMPLE_UNFINISHED)
 		json_object_object_add(object, "unfinished", json_object_new_boolean(true));
 	if (task && node->depth == 1) {
-		info_set_string(object, "comm", task->name);
-		info_set_number(object, "tid", task->tid);
+		json_set_string(object, "comm", task->name);
+		json_set_number(object, "tid", task->tid);
 	}
-	children = info_add_array(object, "children");
+	children = json_add_array(object, "children");
 	for (uint32_t child = node->first_child; child; child = node_at(graph, child)->next_sibling)
-		add_call(info_append_object(children), graph, child);
+		add_call(json_append_object(children), graph, child);
 }
 
 void graph_json(json_object *list, const struct graph *graph)
 {
 	for (guint i = 0; i < graph->roots->len; i++)
-		add_call(info_append_object(list), graph, g_array_index(graph->roots, uint32_t, i));
+		add_call(json_append_object(list), graph, g_array_index(graph->roots, uint32_t, i));
 }

@@ -17,8 +17,8 @@ static void add_tally(json_object *object, const char *name, struct tally tally)
 {
 	g_autofree char *weight = g_strconcat(name, "_weight", NULL);
 
-	info_set_number(object, name, tally.samples);
-	info_set_number(object, weight, tally.weight);
+	json_set_number(object, name, tally.samples);
+	json_set_number(object, weight, tally.weight);
 }
 
 void report_add_error(json_object *object, const char *name, const struct profile *profile,
@@ -27,21 +27,21 @@ void report_add_error(json_object *object, const char *name, const struct profil
 	g_autofree char *key = g_strconcat(name, "_error", NULL);
 	double error = estimate_profile_error(profile, weight, counted);
 
-	info_set_number(object, key, (uint64_t)MIN(round(error), (double)INT64_MAX));
+	json_set_number(object, key, (uint64_t)MIN(round(error), (double)INT64_MAX));
 }
 
 void report_add_fields(json_object *object, const struct recording *recording,
 		       const struct sample_row *sample)
 {
 	struct cursor fields = recording_fields(recording, sample);
-	json_object *values = info_add_object(object, "fields");
+	json_object *values = json_add_object(object, "fields");
 	g_autoptr(GString) text = g_string_new(NULL);
 
 	for (struct value value; value_next(&fields, &value);) {
 		g_autofree char *name = text_escape(value.name);
 
 		value_format(g_string_truncate(text, 0), &value);
-		info_set_string(values, name, text->str);
+		json_set_string(values, name, text->str);
 	}
 }
 
@@ -56,7 +56,7 @@ static void add_figure(json_object *object, const char *name, struct tally tally
 
 static void copy(json_object *to, json_object *from, const char *pointer)
 {
-	json_object *value = info_get(from, pointer);
+	json_object *value = json_get(from, pointer);
 
 	if (value)
 		json_object_object_add(to, pointer + 1, json_object_get(value));
@@ -66,18 +66,18 @@ static void add_stops(json_object *stacks, const uint64_t stops[UNWIND_STOP_COUN
 {
 	json_object *reasons;
 
-	info_set_number(stacks, "complete", profile_count_stacks(stops).complete);
-	info_set_number(stacks, "truncated", profile_count_stacks(stops).truncated);
-	reasons = info_add_object(stacks, "reasons");
+	json_set_number(stacks, "complete", profile_count_stacks(stops).complete);
+	json_set_number(stacks, "truncated", profile_count_stacks(stops).truncated);
+	reasons = json_add_object(stacks, "reasons");
 	for (enum unwind_stop stop = UNWIND_NONE + 1; stop < UNWIND_STOP_COUNT; stop++)
 		if (stops[stop] && !unwind_is_complete(stop))
-			info_set_number(reasons, unwind_stop_name(stop), stops[stop]);
+			json_set_number(reasons, unwind_stop_name(stop), stops[stop]);
 }
 
 static void add_probes(json_object *root, json_object *probes)
 {
 	static const char *const copied[] = { "/functions", "/hits", "/cost_ns", "/skipped" };
-	json_object *object = probes ? info_add_object(root, "probes") : NULL;
+	json_object *object = probes ? json_add_object(root, "probes") : NULL;
 
 	for (size_t i = 0; probes && i < G_N_ELEMENTS(copied); i++)
 		copy(object, probes, copied[i]);
@@ -91,47 +91,47 @@ static void add_run(json_object *root, const struct profile *profile)
 					      "/run",	  "/clock" };
 	json_object *events, *losses, *warnings;
 
-	info_set_number(root, "schema", SCHEMA);
+	json_set_number(root, "schema", SCHEMA);
 	json_object_object_add(root, "event", facts_event_json(profile->event));
 	copy(root, profile->facts->json, "/accel");
-	events = info_add_array(root, "events");
+	events = json_add_array(root, "events");
 	for (unsigned i = 0; i < profile->facts->event_count; i++)
 		json_object_array_add(events, facts_event_json(&profile->facts->events[i]));
 	for (size_t i = 0; i < G_N_ELEMENTS(copied); i++)
 		copy(root, profile->facts->json, copied[i]);
-	add_probes(root, info_get(profile->facts->json, "/probes"));
-	warnings = info_add_array(root, "warnings");
+	add_probes(root, json_get(profile->facts->json, "/probes"));
+	warnings = json_add_array(root, "warnings");
 	for (guint i = 0; i < profile->warnings->len; i++)
-		info_append_string(warnings, profile->warnings->pdata[i]);
-	info_set_number(root, "recordings", profile->recordings);
-	info_set_number(root, "sampled_ns", profile->sampled_ns);
-	info_set_number(root, "samples", profile->all.samples);
-	info_set_number(root, "weight", profile->all.weight);
+		json_append_string(warnings, profile->warnings->pdata[i]);
+	json_set_number(root, "recordings", profile->recordings);
+	json_set_number(root, "sampled_ns", profile->sampled_ns);
+	json_set_number(root, "samples", profile->all.samples);
+	json_set_number(root, "weight", profile->all.weight);
 	if (estimate_is(profile, ESTIMATE_MODULES))
 		report_add_error(root, "weight", profile, profile->all.weight, 0);
 	estimate_list(root, profile->estimates);
 	add_tally(root, "steal", profile->steal);
-	info_set_number(root, "filtered_out", profile->passed_over);
-	info_set_number(root, "lost", profile_lost(profile));
-	losses = info_add_object(root, "losses");
+	json_set_number(root, "filtered_out", profile->passed_over);
+	json_set_number(root, "lost", profile_lost(profile));
+	losses = json_add_object(root, "losses");
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-		info_set_number(losses, loss_name(loss), profile->losses[loss]);
-	add_stops(info_add_object(root, "stacks"), profile->stops);
-	add_stops(info_add_object(root, "user_stacks"), profile->user_stops);
-	info_set_number(root, "kernel_samples", profile->states[SAMPLE_KERNEL].samples);
-	info_set_number(root, "unresolved", profile->unknown.samples);
+		json_set_number(losses, loss_name(loss), profile->losses[loss]);
+	add_stops(json_add_object(root, "stacks"), profile->stops);
+	add_stops(json_add_object(root, "user_stacks"), profile->user_stops);
+	json_set_number(root, "kernel_samples", profile->states[SAMPLE_KERNEL].samples);
+	json_set_number(root, "unresolved", profile->unknown.samples);
 	add_figure(root, "irqs_off", profile->irqs_off, profile, ESTIMATE_CONTEXTS);
-	info_set_number(root, "running_weight", profile_running_weight(profile));
+	json_set_number(root, "running_weight", profile_running_weight(profile));
 }
 
 static json_object *add_function(json_object *list, const struct profile_function *function)
 {
-	json_object *object = info_append_object(list);
+	json_object *object = json_append_object(list);
 
-	info_set_string(object, "name", function->name);
+	json_set_string(object, "name", function->name);
 	if (function->symbol)
-		info_set_string(object, "symbol", function->symbol);
-	info_set_string(object, "module", function->module);
+		json_set_string(object, "symbol", function->symbol);
+	json_set_string(object, "module", function->module);
 	if (function->inlined)
 		json_object_object_add(object, "inlined", json_object_new_boolean(true));
 	return object;
@@ -140,23 +140,23 @@ static json_object *add_function(json_object *list, const struct profile_functio
 static void add_calls(json_object *object, const struct profile_function *function)
 {
 	g_autoptr(GList) callers = calls_callers(function);
-	json_object *list = info_add_array(object, "called_by");
+	json_object *list = json_add_array(object, "called_by");
 
-	info_set_number(object, "calls", function->calls);
+	json_set_number(object, "calls", function->calls);
 	for (const GList *item = callers; item; item = item->next) {
 		const struct caller *caller = item->data;
 		json_object *row;
 
 		if (caller->has_copy) {
-			info_append_string(info_get(object, "/inlined_in") ?:
-						   info_add_array(object, "inlined_in"),
+			json_append_string(json_get(object, "/inlined_in") ?:
+						   json_add_array(object, "inlined_in"),
 					   caller->name);
 			continue;
 		}
-		row = info_append_object(list);
-		info_set_string(row, "name", caller->name);
-		info_set_string(row, "module", caller->module);
-		info_set_number(row, "calls", caller->calls);
+		row = json_append_object(list);
+		json_set_string(row, "name", caller->name);
+		json_set_string(row, "module", caller->module);
+		json_set_number(row, "calls", caller->calls);
 	}
 }
 
@@ -167,7 +167,7 @@ static void add_functions(json_object *list, const struct profile *profile)
 		json_object *object = add_function(list, function), *aliases = NULL;
 
 		for (char **alias = function->aliases; alias && *alias; alias++)
-			info_append_string(aliases = aliases ?: info_add_array(object, "aliases"),
+			json_append_string(aliases = aliases ?: json_add_array(object, "aliases"),
 					   *alias);
 		add_figure(object, "self", function->self, profile, ESTIMATE_SELF);
 		add_tally(object, "total", function->total);
@@ -186,7 +186,7 @@ static void add_groups(json_object *list, const struct profile *profile, unsigne
 	for (guint i = 0; i < profile->groups->len; i++) {
 		const struct profile_group *group = profile->groups->pdata[i];
 
-		info_set_string(group->details, "name", group->name);
+		json_set_string(group->details, "name", group->name);
 		add_figure(group->details, "self", group->self, profile, figures);
 		add_figure(group->details, "irqs_off", group->irqs_off, profile,
 			   figures | ESTIMATE_CONTEXTS);
@@ -217,7 +217,7 @@ static void add_children(json_object *list, const struct profile *profile,
 		if (!inverted)
 			add_figure(object, "self", node->self, profile, ESTIMATE_STACKS);
 		add_figure(object, "total", node->total, profile, ESTIMATE_STACKS);
-		add_children(info_add_array(object, inverted ? "callers" : "children"), profile,
+		add_children(json_add_array(object, inverted ? "callers" : "children"), profile,
 			     tree, index, inverted);
 	}
 }
@@ -228,33 +228,33 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 	struct calltree callers, callees;
 
 	add_run(root, profile);
-	add_functions(info_add_array(root, "functions"), profile);
+	add_functions(json_add_array(root, "functions"), profile);
 	if (options->grouping) {
-		info_set_string(root, "sort", options->grouping->name);
-		add_groups(info_add_array(root, "groups"), profile,
+		json_set_string(root, "sort", options->grouping->name);
+		add_groups(json_add_array(root, "groups"), profile,
 			   estimate_grouping(options->grouping));
 	}
 	if (options->boot)
-		add_initcalls(info_add_array(root, "initcalls"), profile);
+		add_initcalls(json_add_array(root, "initcalls"), profile);
 	if (options->paths)
-		exact_paths_json(info_add_array(root, "paths"), profile, options->paths);
+		exact_paths_json(json_add_array(root, "paths"), profile, options->paths);
 	if (options->trace)
-		trace_json(info_add_array(root, "trace"), options->trace);
+		trace_json(json_add_array(root, "trace"), options->trace);
 	if (options->durations)
-		latency_json(info_add_array(root, "latency"), options->durations);
+		latency_json(json_add_array(root, "latency"), options->durations);
 	if (options->graph)
-		graph_json(info_add_array(root, "graph"), options->graph);
+		graph_json(json_add_array(root, "graph"), options->graph);
 	if (options->tree)
-		add_children(info_add_array(root, "tree"), profile, &profile->tree, 0, false);
+		add_children(json_add_array(root, "tree"), profile, &profile->tree, 0, false);
 	if (options->callers) {
 		calltree_invert(&profile->tree, profile_function_is, options->callers, &callers);
-		add_children(info_add_array(root, "callers"), profile, &callers, 0, true);
+		add_children(json_add_array(root, "callers"), profile, &callers, 0, true);
 		calltree_clear(&callers);
 	}
 	if (options->callees) {
 		calltree_descend(&profile->tree, profile_function_is, options->callees, &callees);
-		add_children(info_add_array(root, "callees"), profile, &callees, 0, false);
+		add_children(json_add_array(root, "callees"), profile, &callees, 0, false);
 		calltree_clear(&callees);
 	}
-	info_print(out, root);
+	json_print(out, root);
 }

@@ -152,18 +152,18 @@ static void add_slow_call(json_object *object, const struct slow_call *call)
 	json_object *stack;
 
 	report_add_fields(object, recording, &call->sample);
-	stack = info_add_array(object, "stack");
-	info_set_number(object, "duration_ns", call->sample.period);
-	info_set_number(object, "time_ns", start_of(call));
+	stack = json_add_array(object, "stack");
+	json_set_number(object, "duration_ns", call->sample.period);
+	json_set_number(object, "time_ns", start_of(call));
 	if (is_unfinished(call))
 		json_object_object_add(object, "unfinished", json_object_new_boolean(true));
 	if (task) {
-		info_set_string(object, "comm", task->name);
-		info_set_number(object, "tid", task->tid);
+		json_set_string(object, "comm", task->name);
+		json_set_number(object, "tid", task->tid);
 	}
 	for (uint32_t frame = call->sample.stack; frame;
 	     frame = recording_frame(recording, frame)->caller)
-		info_append_string(stack, recording_frame_name(recording, frame));
+		json_append_string(stack, recording_frame_name(recording, frame));
 }
 
 static void add_durations(json_object *object, const struct duration_row *row)
@@ -179,12 +179,12 @@ static void add_durations(json_object *object, const struct duration_row *row)
 		{ "max_ns", row->max_ns },
 		{ "total_ns", row->total_ns },
 	};
-	json_object *bounds = info_add_array(object, "lower_bounds");
+	json_object *bounds = json_add_array(object, "lower_bounds");
 
 	for (size_t i = 0; i < G_N_ELEMENTS(figures); i++) {
-		info_set_number(object, figures[i].key, figures[i].ns);
+		json_set_number(object, figures[i].key, figures[i].ns);
 		if (duration_is_lower_bound(row, figures[i].ns))
-			info_append_string(bounds, figures[i].key);
+			json_append_string(bounds, figures[i].key);
 	}
 }
 
@@ -192,28 +192,28 @@ static void add_row(json_object *object, const struct duration_row *row)
 {
 	json_object *histogram, *slowest;
 
-	info_set_string(object, "name", row->name);
-	info_set_string(object, "symbol", strcmp(row->symbol, row->name) != 0 ? row->symbol : NULL);
-	info_set_string(object, "module", row->module);
-	info_set_number(object, "calls", row->calls);
-	info_set_number(object, "unfinished", row->unfinished);
+	json_set_string(object, "name", row->name);
+	json_set_string(object, "symbol", strcmp(row->symbol, row->name) != 0 ? row->symbol : NULL);
+	json_set_string(object, "module", row->module);
+	json_set_number(object, "calls", row->calls);
+	json_set_number(object, "unfinished", row->unfinished);
 	add_durations(object, row);
-	info_set_number(object, "off_cpu_ns", row->off_cpu_ns);
-	histogram = info_add_array(object, "histogram");
-	slowest = info_add_array(object, "slowest");
+	json_set_number(object, "off_cpu_ns", row->off_cpu_ns);
+	histogram = json_add_array(object, "histogram");
+	slowest = json_add_array(object, "slowest");
 	for (unsigned i = g_bit_storage(row->min_ns) - 1; i < g_bit_storage(row->max_ns); i++) {
-		json_object *bucket = info_append_object(histogram);
+		json_object *bucket = json_append_object(histogram);
 
-		info_set_number(bucket, "from_ns", 1ULL << i);
-		info_set_number(bucket, "to_ns", (2ULL << i) - 1);
-		info_set_number(bucket, "calls", row->octave_calls[i]);
+		json_set_number(bucket, "from_ns", 1ULL << i);
+		json_set_number(bucket, "to_ns", (2ULL << i) - 1);
+		json_set_number(bucket, "calls", row->octave_calls[i]);
 	}
 	for (unsigned i = 0; i < row->slow_count; i++)
-		add_slow_call(info_append_object(slowest), &row->slowest[i]);
+		add_slow_call(json_append_object(slowest), &row->slowest[i]);
 }
 
 void latency_json(json_object *list, const struct durations *durations)
 {
 	for (guint i = 0; i < durations->rows->len; i++)
-		add_row(info_append_object(list), durations->rows->pdata[i]);
+		add_row(json_append_object(list), durations->rows->pdata[i]);
 }

@@ -217,21 +217,21 @@ void trace_json(json_object *list, const struct trace *trace)
 		g_autofree char *name = text_escape(recording_frame_name(recording, hit->stack));
 		g_autofree char *caller = text_escape(recording_frame_name(
 			recording, recording_frame(recording, hit->stack)->caller));
-		json_object *row = info_append_object(list);
+		json_object *row = json_append_object(list);
 
 		report_add_fields(row, recording, hit);
-		info_set_number(row, "time_ns", recording_time(recording, hit->time_ns));
-		info_set_number(row, "vcpu", hit->vcpu);
-		info_set_string(row, "event", recording_event(trace->recording, hit->event)->used);
-		info_set_string(row, "function", name);
-		info_set_string(row, "caller", caller);
-		info_set_number(row, "depth", kernel_depth(recording, hit->stack));
+		json_set_number(row, "time_ns", recording_time(recording, hit->time_ns));
+		json_set_number(row, "vcpu", hit->vcpu);
+		json_set_string(row, "event", recording_event(trace->recording, hit->event)->used);
+		json_set_string(row, "function", name);
+		json_set_string(row, "caller", caller);
+		json_set_number(row, "depth", kernel_depth(recording, hit->stack));
 		if (is_truncated(hit))
 			json_object_object_add(row, "truncated", json_object_new_boolean(true));
 		if (task) {
-			info_set_string(row, "comm", task->name);
-			info_set_number(row, "pid", task->pid);
-			info_set_number(row, "tid", task->tid);
+			json_set_string(row, "comm", task->name);
+			json_set_number(row, "pid", task->pid);
+			json_set_number(row, "tid", task->tid);
 		}
 	}
 }

@@ -1,7 +1,7 @@
 /* Turns samples into chunks, storing each task and each stack frame once. */
 #pragma once
 
-#include "base/info.h"
+#include "base/json.h"
 #include "host/sample/sample.h"
 
 struct encoder;

@@ -33,7 +33,7 @@ static void book_time(struct window *window)
 		return;
 	if (json_object_object_get_ex(window->phase_ns, window->phase, &sum) ||
 	    json_object_object_length(window->phase_ns) < MAX_TIMED_PHASES)
-		info_set_number(window->phase_ns, window->phase, json_object_get_uint64(sum) + ns);
+		json_set_number(window->phase_ns, window->phase, json_object_get_uint64(sum) + ns);
 }
 
 static void update(struct window *window)

@@ -9,8 +9,8 @@
 
 #define assert_figure(document, pointer, expected)                                                \
 	do {                                                                                      \
-		assert_non_null(info_get(document, pointer));                                     \
-		assert_float_equal(json_object_get_double(info_get(document, pointer)), expected, \
+		assert_non_null(json_get(document, pointer));                                     \
+		assert_float_equal(json_object_get_double(json_get(document, pointer)), expected, \
 				   1e-6);                                                         \
 	} while (0)
 
@@ -94,7 +94,7 @@ TEST(intel_before_ice_lake_has_four_slots_a_cycle)
 	assert_int_equal(counts->topdown.events[4].config, 0x100030d);
 	document = topdown_of(counts, (uint64_t[]){ 1000, 1800, 1600, 800, 50 });
 	assert_shares(document, (double[]){ 0.4, 0.1, 0.2, 0.3 });
-	assert_null(info_get(document, "/metrics/smt_contention"));
+	assert_null(json_get(document, "/metrics/smt_contention"));
 }
 
 TEST(slots_of_a_whole_core_are_refused)
@@ -120,7 +120,7 @@ TEST(ice_lake_divides_by_the_sum_of_its_metrics)
 	document = topdown_of(counts, (uint64_t[]){ 1010, 250, 50, 100, 600 });
 	assert_shares(document, (double[]){ 0.25, 0.05, 0.1, 0.6 });
 	assert_figure(document, "/metrics/retiring/per_vcpu/0", 0.25);
-	assert_null(info_get(document, "/metrics/retiring/per_vcpu/1"));
+	assert_null(json_get(document, "/metrics/retiring/per_vcpu/1"));
 }
 
 TEST(zen_4_has_six_slots_and_zen_5_eight)
@@ -163,12 +163,12 @@ TEST(each_vcpu_is_scaled_by_its_own_times)
 	add(counts, "instructions", READING(1000, 100, 50), READING(4000, 100, 100));
 	add(counts, "instructions:k", READING(1, 100, 100), READING(0, 0, 0));
 	document = document_make(counts, SPAN_TOTAL);
-	assert_int_equal(info_number(document, "/events/0/value"), 5000);
-	assert_int_equal(info_number(document, "/events/0/raw"), 2000);
+	assert_int_equal(json_get_number(document, "/events/0/value"), 5000);
+	assert_int_equal(json_get_number(document, "/events/0/raw"), 2000);
 	assert_figure(document, "/events/2/per_vcpu/1", 0);
 	assert_figure(document, "/metrics/instructions_per_cycle/value", 1.2);
 	assert_figure(document, "/metrics/instructions_per_cycle/per_vcpu/0", 0.5);
-	assert_null(info_get(document, "/metrics/instructions_per_cycle:k"));
+	assert_null(json_get(document, "/metrics/instructions_per_cycle:k"));
 	table_append(table, document);
 	assert_contains(table->str, "1,000  cpu-cycles (scaled up from 62.5% of the time)");
 	assert_contains(table->str, "4.00  instructions per cycle");
@@ -182,11 +182,11 @@ TEST(a_counter_that_never_ran_is_not_zero)
 	add(counts, "cycles", READING(0, 100, 0), READING(0, 100, 0));
 	add(counts, "instructions", READING(0, 100, 0), READING(7, 100, 100));
 	document = document_make(counts, SPAN_TOTAL);
-	assert_null(info_get(document, "/events/0/value"));
-	assert_contains(info_string(document, "/events/0/not_counted"), "never had");
-	assert_null(info_get(document, "/events/1/per_vcpu/0"));
-	assert_int_equal(info_number(document, "/events/1/value"), 14);
-	assert_null(info_get(document, "/metrics/instructions_per_cycle"));
+	assert_null(json_get(document, "/events/0/value"));
+	assert_contains(json_get_string(document, "/events/0/not_counted"), "never had");
+	assert_null(json_get(document, "/events/1/per_vcpu/0"));
+	assert_int_equal(json_get_number(document, "/events/1/value"), 14);
+	assert_null(json_get(document, "/metrics/instructions_per_cycle"));
 }
 
 TEST(hybrid_cores_add_up)
@@ -198,7 +198,7 @@ TEST(hybrid_cores_add_up)
 	counter_reading_join(&both, READING(150, 100, 30));
 	add(counts, "cycles", both, READING(0));
 	document = document_make(counts, SPAN_TOTAL);
-	assert_int_equal(info_number(document, "/events/0/value"), 850);
+	assert_int_equal(json_get_number(document, "/events/0/value"), 850);
 }
 
 TEST(an_interval_is_scaled_alone_and_large_counts_do_not_overflow)

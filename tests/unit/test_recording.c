@@ -41,7 +41,7 @@ static struct file start_file(const char *event)
 	symtab_finish(symtab);
 	code = code_new(CODE_KERNEL, "vmlinux", symtab);
 	code->region.object = 1;
-	info_set_string(info_append_object(info_add_array(info, "events")), "used", event);
+	json_set_string(json_append_object(json_add_array(info, "events")), "used", event);
 	file.encoder = encoder_new(file.fd);
 	encoder_write_info(file.encoder, info);
 	encoder_write_object(file.encoder, code);

@@ -56,7 +56,7 @@ static void set_text(json_object *object, const char *key, const char *text)
 {
 	g_autofree char *safe = text_escape(text);
 
-	info_set_string(object, key, safe);
+	json_set_string(object, key, safe);
 }
 
 static void set_time(json_object *record, const char *key, uint64_t ns)
@@ -72,11 +72,11 @@ static json_object *record_new(const char *phase, const char *category, const ch
 {
 	json_object *record = json_object_new_object();
 
-	info_set_string(record, "ph", phase);
-	info_set_string(record, "cat", category);
+	json_set_string(record, "ph", phase);
+	json_set_string(record, "cat", category);
 	set_text(record, "name", name);
-	info_set_number(record, "pid", thread.pid);
-	info_set_number(record, "tid", thread.tid);
+	json_set_number(record, "pid", thread.pid);
+	json_set_number(record, "tid", thread.tid);
 	set_time(record, "ts", time_ns);
 	return record;
 }
@@ -86,7 +86,7 @@ static void emit_name(struct writer *writer, const char *kind, struct thread thr
 {
 	json_object *record = record_new("M", "__metadata", kind, thread, 0);
 
-	set_text(info_add_object(record, "args"), "name", name);
+	set_text(json_add_object(record, "args"), "name", name);
 	emit(writer, record);
 }
 
@@ -131,15 +131,15 @@ static void add_field(json_object *args, const struct value *value)
 		    value->type == VALUE_UNSIGNED && value->number < 1ULL << 53)
 		json_object_object_add(args, name, json_object_new_int64((int64_t)value->number));
 	else
-		info_set_string(args, name, text->str);
+		json_set_string(args, name, text->str);
 }
 
 static void add_details(json_object *record, const struct recording *recording,
 			const struct sample_row *sample)
 {
 	struct cursor fields = recording_fields(recording, sample);
-	json_object *args = info_add_object(record, "args");
-	json_object *values = sample->fields ? info_add_object(args, "fields") : NULL;
+	json_object *args = json_add_object(record, "args");
+	json_object *values = sample->fields ? json_add_object(args, "fields") : NULL;
 	g_autoptr(GString) stack = g_string_new(NULL);
 
 	for (struct value value; value_next(&fields, &value);)
@@ -149,8 +149,8 @@ static void add_details(json_object *record, const struct recording *recording,
 		g_string_append_printf(stack, "%s%s", stack->len ? " < " : "",
 				       recording_frame_name(recording, frame));
 	set_text(args, "stack", stack->str);
-	info_set_number(args, "vcpu", sample->vcpu);
-	info_set_number(args, "weight", sample->period);
+	json_set_number(args, "vcpu", sample->vcpu);
+	json_set_number(args, "weight", sample->period);
 }
 
 static void end_turn(struct writer *writer, unsigned index, uint64_t time_ns)
@@ -163,7 +163,7 @@ static void end_turn(struct writer *writer, unsigned index, uint64_t time_ns)
 	record = record_new("X", "switch", vcpu->task.name, thread_of_vcpu(writer, index),
 			    vcpu->since_ns);
 	set_time(record, "dur", time_ns - vcpu->since_ns);
-	info_set_number(info_add_object(record, "args"), "tid", vcpu->task.tid);
+	json_set_number(json_add_object(record, "args"), "tid", vcpu->task.tid);
 	emit(writer, record);
 }
 
@@ -208,7 +208,7 @@ static void add_span(struct writer *writer, const struct sample_row *sample, con
 	g_snprintf(id, sizeof(id), "0x%" PRIx64, ++writer->spans);
 	add_details(ends[0], writer->recording, sample);
 	for (size_t i = 0; i < G_N_ELEMENTS(ends); i++) {
-		info_set_string(info_add_object(ends[i], "id2"), "local", id);
+		json_set_string(json_add_object(ends[i], "id2"), "local", id);
 		emit(writer, ends[i]);
 	}
 }
@@ -280,9 +280,9 @@ static void add_sample(void *context, const struct sample_row *sample)
 	if (traits & TRAIT_DURATIONS)
 		return add_span(writer, sample, "call", name, time_ns);
 	record = record_new("I", category, name, thread_of(writer, sample), time_ns);
-	info_set_string(record, "s", "t");
+	json_set_string(record, "s", "t");
 	add_details(record, recording, sample);
-	set_text(info_get(record, "/args"), "event",
+	set_text(json_get(record, "/args"), "event",
 		 recording_event(recording, sample->event)->used);
 	emit(writer, record);
 }

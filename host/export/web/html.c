@@ -23,7 +23,7 @@ static void set_bytes(json_object *data, const char *key, const GByteArray *byte
 {
 	g_autofree char *text = g_base64_encode(bytes->data, bytes->len);
 
-	info_set_string(data, key, text);
+	json_set_string(data, key, text);
 }
 
 static void describe_names(json_object *data, const struct profile *names)
@@ -33,16 +33,16 @@ static void describe_names(json_object *data, const struct profile *names)
 		[FUNCTION_MODULE] = "module",	[FUNCTION_USER] = "user",
 		[FUNCTION_WAITING] = "waiting",
 	};
-	json_object *functions = info_add_array(data, "functions");
+	json_object *functions = json_add_array(data, "functions");
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 
 	for (guint i = 0; i < names->functions->len; i++) {
 		const struct profile_function *function = names->functions->pdata[i];
 		json_object *row = json_object_new_array();
 
-		info_append_string(row, function->name);
-		info_append_string(row, function->module);
-		info_append_string(row, kinds[function->kind]);
+		json_append_string(row, function->name);
+		json_append_string(row, function->module);
+		json_append_string(row, kinds[function->kind]);
 		json_object_array_add(row, json_object_new_boolean(function->inlined));
 		json_object_array_add(functions, row);
 	}
@@ -52,7 +52,7 @@ static void describe_names(json_object *data, const struct profile *names)
 		encode_varint(bytes, index - node->parent);
 		encode_varint(bytes, node->function->id);
 	}
-	info_set_number(data, "nodeCount", names->tree.nodes->len);
+	json_set_number(data, "nodeCount", names->tree.nodes->len);
 	set_bytes(data, "nodes", bytes);
 }
 
@@ -76,19 +76,19 @@ static void describe_cells(json_object *data, const struct cells *cells)
 		encode_varint(bytes, cell->tally.samples);
 		encode_varint(bytes, cell->tally.weight);
 	}
-	info_set_number(data, "sliceNs", cells->slice_ns);
-	info_set_number(data, "cellCount", cells->list->len);
+	json_set_number(data, "sliceNs", cells->slice_ns);
+	json_set_number(data, "cellCount", cells->list->len);
 	set_bytes(data, "cells", bytes);
 }
 
 static void describe_event(json_object *list, const struct event_facts *event, unsigned traits,
 			   unsigned estimates, const char *header)
 {
-	json_object *row = info_append_object(list);
+	json_object *row = json_append_object(list);
 
-	info_set_string(row, "name", event->used);
-	info_set_string(row, "unit", event->unit);
-	info_set_string(row, "header", header);
+	json_set_string(row, "name", event->used);
+	json_set_string(row, "unit", event->unit);
+	json_set_string(row, "header", header);
 	estimate_list(row, estimates);
 	json_object_object_add(row, "blockEnds",
 			       json_object_new_boolean(!!(traits & TRAIT_BLOCK_ENDS)));
@@ -96,7 +96,7 @@ static void describe_event(json_object *list, const struct event_facts *event, u
 
 static void describe_events(json_object *data, const struct export_job *job)
 {
-	json_object *list = info_add_array(data, "events");
+	json_object *list = json_add_array(data, "events");
 
 	describe_event(list, job->profile->event, job->profile->traits, job->profile->estimates,
 		       job->header);
@@ -112,17 +112,17 @@ static void describe_events(json_object *data, const struct export_job *job)
 static void describe_marks(json_object *data, const GPtrArray *recordings)
 {
 	const struct recording *recording = recordings->len == 1 ? recordings->pdata[0] : NULL;
-	json_object *list = info_add_array(data, "marks");
+	json_object *list = json_add_array(data, "marks");
 
 	if (!recording || recording->phases->len > MAX_MARKS)
 		return;
 	for (guint i = 0; i < recording->phases->len; i++) {
 		const struct phase *phase = &g_array_index(recording->phases, struct phase, i);
 		g_autofree char *name = text_escape(phase->name);
-		json_object *mark = info_append_object(list);
+		json_object *mark = json_append_object(list);
 
-		info_set_string(mark, "name", name);
-		info_set_number(mark, "ns", recording_time(recording, phase->start_ns));
+		json_set_string(mark, "name", name);
+		json_set_number(mark, "ns", recording_time(recording, phase->start_ns));
 	}
 }
 
@@ -138,7 +138,7 @@ static void describe_code(json_object *data, const struct cells *cells,
 {
 	g_autoptr(GList) origins =
 		g_list_sort(g_hash_table_get_values(cells->origins), compare_origins);
-	json_object *list = info_add_array(data, "code");
+	json_object *list = json_add_array(data, "code");
 	size_t tried = 0;
 
 	for (GList *item = origins; item && tried < MAX_LISTED_FUNCTIONS;
@@ -149,7 +149,7 @@ static void describe_code(json_object *data, const struct cells *cells,
 		if (!listing)
 			continue;
 		listing_shorten(listing, origin);
-		info_set_number(listing, "function", origin->function);
+		json_set_number(listing, "function", origin->function);
 		json_object_array_add(list, listing);
 	}
 }
@@ -157,9 +157,9 @@ static void describe_code(json_object *data, const struct cells *cells,
 static void describe_comparison(json_object *data, const struct profile *names,
 				const struct html_comparison *comparison)
 {
-	json_object *object = info_add_object(data, "comparison");
-	json_object *scales = info_add_array(object, "scales");
-	json_object *findings = info_add_array(object, "findings");
+	json_object *object = json_add_object(data, "comparison");
+	json_object *scales = json_add_array(object, "scales");
+	json_object *findings = json_add_array(object, "findings");
 
 	json_object_array_add(scales, json_object_new_double(comparison->base_scale));
 	json_object_array_add(scales, json_object_new_double(comparison->scale));
@@ -178,7 +178,7 @@ static void append_data(GString *out, const struct export_job *job, const struct
 	g_autoptr(json_object) data = json_object_new_object();
 	const char *text;
 
-	info_set_number(data, "recordings", job->profile->recordings);
+	json_set_number(data, "recordings", job->profile->recordings);
 	describe_events(data, job);
 	describe_names(data, cells->names);
 	describe_cells(data, cells);

@@ -53,7 +53,7 @@ static uint32_t names_find(struct names *names, const char *name)
 
 	if (number)
 		return number;
-	info_append_string(names->list, safe);
+	json_append_string(names->list, safe);
 	number = g_hash_table_size(names->numbers) + 1;
 	g_hash_table_insert(names->numbers, g_steal_pointer(&safe), GUINT_TO_POINTER(number));
 	return number;
@@ -127,7 +127,7 @@ uint32_t lanes_find(struct lanes *lanes, const struct sample_row *sample)
 
 void lanes_describe(const struct lanes *lanes, json_object *data)
 {
-	json_object *list = info_add_array(data, "lanes");
+	json_object *list = json_add_array(data, "lanes");
 
 	for (guint i = 0; i < lanes->list->len; i++) {
 		const struct lane *lane = lanes->list->pdata[i];

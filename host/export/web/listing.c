@@ -53,20 +53,20 @@ static json_object *gap_row(uint64_t offset, size_t length)
 	json_object *row = json_object_new_array();
 
 	json_object_array_add(row, json_object_new_uint64(offset));
-	info_append_string(row, text);
+	json_append_string(row, text);
 	json_object_array_add(row, json_object_new_int(-1));
 	return row;
 }
 
 void listing_shorten(json_object *listing, const struct origin *origin)
 {
-	g_autoptr(json_object) rows = json_object_get(info_get(listing, "/rows"));
-	g_autofree bool *sampled = find_sampled(rows, info_number(listing, "/size"), origin);
-	json_object *kept = info_add_array(listing, "rows");
+	g_autoptr(json_object) rows = json_object_get(json_get(listing, "/rows"));
+	g_autofree bool *sampled = find_sampled(rows, json_get_number(listing, "/size"), origin);
+	json_object *kept = json_add_array(listing, "rows");
 	size_t count = json_object_array_length(rows);
 
 	for (; count > 1 && !sampled[count - 1] && is_padding(rows, count - 1); count--)
-		info_set_number(listing, "size", row_offset(rows, count - 1));
+		json_set_number(listing, "size", row_offset(rows, count - 1));
 	for (size_t i = 0, length; i < count; i += MAX(length, 1)) {
 		length = 0;
 		while (count > MAX_WHOLE_ROWS && i + length < count &&

@@ -4,22 +4,22 @@
 
 static json_object *item(json_object *list, size_t index)
 {
-	return json_object_array_get_idx(info_get(list, "/return"), index);
+	return json_object_array_get_idx(json_get(list, "/return"), index);
 }
 
 const char *chardevs_find(json_object *list, const char *label)
 {
-	for (size_t i = 0; i < info_length(list, "/return"); i++)
-		if (strcmp(info_string(item(list, i), "/label"), label) == 0)
-			return info_string(item(list, i), "/filename");
+	for (size_t i = 0; i < json_get_length(list, "/return"); i++)
+		if (strcmp(json_get_string(item(list, i), "/label"), label) == 0)
+			return json_get_string(item(list, i), "/filename");
 	return NULL;
 }
 
 /* The first stub leaves a chardev of this kind for good. */
 static bool has_had_stub(json_object *list)
 {
-	for (size_t i = 0; i < info_length(list, "/return"); i++)
-		if (strcmp(info_string(item(list, i), "/filename"), "gdb") == 0)
+	for (size_t i = 0; i < json_get_length(list, "/return"); i++)
+		if (strcmp(json_get_string(item(list, i), "/filename"), "gdb") == 0)
 			return true;
 	return false;
 }
@@ -32,15 +32,15 @@ static char *list_users(struct monitor *monitor)
 		-1, NULL);
 	g_autoptr(json_object) vcpus =
 		monitor->call(monitor, qmp_request("query-cpus-fast", NULL), -1, NULL);
-	g_autofree char *path =
-		g_strdup_printf("/proc/%d/cmdline", (int)info_number(vcpus, "/return/0/thread-id"));
+	g_autofree char *path = g_strdup_printf("/proc/%d/cmdline",
+						(int)json_get_number(vcpus, "/return/0/thread-id"));
 	g_autofree char *words = NULL;
 	size_t size = 0;
 
 	g_file_get_contents(path, &words, &size, NULL);
 	for (size_t i = 0; i < size; i++)
 		words[i] = (char)(words[i] ?: ' ');
-	return g_strconcat(info_string(devices, "/return"), words, NULL);
+	return g_strconcat(json_get_string(devices, "/return"), words, NULL);
 }
 
 static bool mentions(const char *users, const char *before, const char *label)
@@ -81,10 +81,10 @@ bool chardevs_check_no_stub(struct monitor *monitor, json_object *list, GError *
 {
 	g_autofree char *users = has_had_stub(list) ? list_users(monitor) : NULL;
 
-	for (size_t i = 0; users && i < info_length(list, "/return"); i++) {
-		const char *label = info_string(item(list, i), "/label");
+	for (size_t i = 0; users && i < json_get_length(list, "/return"); i++) {
+		const char *label = json_get_string(item(list, i), "/label");
 
-		if (json_object_get_boolean(info_get(item(list, i), "/frontend-open")) &&
+		if (json_object_get_boolean(json_get(item(list, i), "/frontend-open")) &&
 		    !is_explained(list, label, users))
 			return fail(error,
 				    "'%s' seems to have a gdb stub already, on the chardev '%s'\n"
@@ -101,10 +101,10 @@ char *chardevs_monitor_folder(struct monitor *monitor)
 	g_autoptr(json_object) list =
 		monitor->call(monitor, qmp_request("query-chardev", NULL), -1, NULL);
 
-	for (size_t i = 0; i < info_length(list, "/return"); i++) {
-		const char *path = strstr(info_string(item(list, i), "/filename"), "unix:/");
+	for (size_t i = 0; i < json_get_length(list, "/return"); i++) {
+		const char *path = strstr(json_get_string(item(list, i), "/filename"), "unix:/");
 
-		if (path && strstr(info_string(item(list, i), "/label"), "mon"))
+		if (path && strstr(json_get_string(item(list, i), "/label"), "mon"))
 			return g_path_get_dirname(path + strlen("unix:"));
 	}
 	return NULL;

@@ -23,7 +23,7 @@ static json_object *empty_reply(void)
 {
 	json_object *reply = json_object_new_object();
 
-	info_add_object(reply, "return");
+	json_add_object(reply, "return");
 	return reply;
 }
 
@@ -39,9 +39,9 @@ static json_object *open_domain(struct guardian *guardian, GError **error)
 	if (!monitor)
 		return NULL;
 	reply = empty_reply();
-	info_set_string(info_get(reply, "/return"), "name", monitor->name);
-	info_set_string(info_get(reply, "/return"), "uuid", monitor->uuid);
-	info_set_number(info_get(reply, "/return"), "kvm", monitor->kvm);
+	json_set_string(json_get(reply, "/return"), "name", monitor->name);
+	json_set_string(json_get(reply, "/return"), "uuid", monitor->uuid);
+	json_set_number(json_get(reply, "/return"), "kvm", monitor->kvm);
 	return reply;
 }
 
@@ -53,13 +53,13 @@ static json_object *open_stub(struct stub *stub, GError **error)
 	if (!stub_open(stub, peer, GUARDIAN_FD_STUB_SPARE, error))
 		return NULL;
 	reply = empty_reply();
-	info_set_number(info_get(reply, "/return"), "spare", stub->fd == GUARDIAN_FD_STUB_SPARE);
+	json_set_number(json_get(reply, "/return"), "spare", stub->fd == GUARDIAN_FD_STUB_SPARE);
 	return reply;
 }
 
 static json_object *execute(struct guardian *guardian, json_object *request, GError **error)
 {
-	const char *command = info_string(request, "/execute");
+	const char *command = json_get_string(request, "/execute");
 	struct monitor *monitor = guardian->monitor;
 
 	if (!monitor)
@@ -75,7 +75,7 @@ static json_object *execute(struct guardian *guardian, json_object *request, GEr
 	if (!monitor->call_agent)
 		return fail_null(error, "only libvirt knows where the agent's channel is");
 	return monitor->call_agent(monitor,
-				   json_object_get(info_get(request, "/arguments/request")), error);
+				   json_object_get(json_get(request, "/arguments/request")), error);
 }
 
 /* Returns false once the client has gone. */
@@ -90,7 +90,7 @@ static bool serve_request(struct guardian *guardian, struct qmp *client)
 	reply = execute(guardian, request, &error);
 	if (!reply && error) {
 		reply = json_object_new_object();
-		info_set_string(info_add_object(reply, "error"), "desc", error->message);
+		json_set_string(json_add_object(reply, "error"), "desc", error->message);
 	}
 	return qmp_send(client, reply, -1);
 }

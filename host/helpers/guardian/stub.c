@@ -34,7 +34,7 @@ static char *set_server(const struct stub *stub, const char *device, GError **er
 		stub->monitor, qmp_request("human-monitor-command", "command-line", line, NULL), -1,
 		error);
 
-	return reply ? g_strdup(info_string(reply, "/return")) : NULL;
+	return reply ? g_strdup(json_get_string(reply, "/return")) : NULL;
 }
 
 /*
@@ -89,7 +89,7 @@ static bool check_running(const struct stub *stub, GError **error)
 {
 	g_autoptr(json_object) reply =
 		stub->monitor->call(stub->monitor, qmp_request("query-status", NULL), -1, error);
-	const char *status = info_string(reply, "/return/status");
+	const char *status = json_get_string(reply, "/return/status");
 
 	if (!reply || strcmp(status, "running") == 0)
 		return reply;
@@ -121,7 +121,7 @@ static json_object *listener_request(const char *path)
 		"'backend': {'type': 'socket', 'data': {'server': true, 'wait': false, "
 		"'addr': {'type': 'unix', 'data': {}}}}}}");
 
-	info_set_string(info_get(request, "/arguments/backend/data/addr/data"), "path", path);
+	json_set_string(json_get(request, "/arguments/backend/data/addr/data"), "path", path);
 	return request;
 }
 

@@ -7,7 +7,7 @@
 
 static json_object *item(json_object *object, const char *pointer, size_t index)
 {
-	return json_object_array_get_idx(info_get(object, pointer), index);
+	return json_object_array_get_idx(json_get(object, pointer), index);
 }
 
 /* QEMU lists the statistics in an order of its own. */
@@ -15,17 +15,17 @@ static json_object *exits_of(json_object *statistics, const char *qom_path)
 {
 	json_object *exits = json_object_new_object();
 
-	for (size_t i = 0; i < info_length(statistics, "/return"); i++) {
+	for (size_t i = 0; i < json_get_length(statistics, "/return"); i++) {
 		json_object *vcpu = item(statistics, "/return", i);
 
-		if (strcmp(info_string(vcpu, "/qom-path"), qom_path) != 0)
+		if (strcmp(json_get_string(vcpu, "/qom-path"), qom_path) != 0)
 			continue;
-		for (size_t j = 0; j < info_length(vcpu, "/stats"); j++) {
-			const char *name = info_string(item(vcpu, "/stats", j), "/name");
+		for (size_t j = 0; j < json_get_length(vcpu, "/stats"); j++) {
+			const char *name = json_get_string(item(vcpu, "/stats", j), "/name");
 
 			if (target_is_exit_counter(name))
-				info_set_number(exits, name,
-						info_number(item(vcpu, "/stats", j), "/value"));
+				json_set_number(exits, name,
+						json_get_number(item(vcpu, "/stats", j), "/value"));
 		}
 	}
 	return exits;
@@ -40,11 +40,11 @@ static json_object *read_exits(void *context)
 		domain_call(domain, qmp_request("query-stats", "target", "vcpu", NULL), NULL);
 	g_autoptr(json_object) all = json_object_new_array();
 
-	if (info_length(vcpus, "/return") < domain->vcpus)
+	if (json_get_length(vcpus, "/return") < domain->vcpus)
 		return NULL;
 	for (unsigned i = 0; i < domain->vcpus; i++) {
-		json_object *exits =
-			exits_of(statistics, info_string(item(vcpus, "/return", i), "/qom-path"));
+		json_object *exits = exits_of(
+			statistics, json_get_string(item(vcpus, "/return", i), "/qom-path"));
 
 		json_object_array_add(all, exits);
 		if (!json_object_object_length(exits))

@@ -1,7 +1,7 @@
 /* Exits from the guest: those that reach the VMM one by one, and KVM's own counts of them all. */
 #pragma once
 
-#include "base/info.h"
+#include "base/json.h"
 #include "vmm/vcpu.h"
 
 /* Such as "io write 0x3f8". */

@@ -99,7 +99,7 @@ static json_object *read_exits(void *context)
 
 	vm_pause(vm);
 	for (guint i = 0; read && i < vm->vcpus->len; i++)
-		read = kvm_exits_add(vm->vcpus->pdata[i], info_append_object(all), 1);
+		read = kvm_exits_add(vm->vcpus->pdata[i], json_append_object(all), 1);
 	vm_resume(vm);
 	return read ? g_steal_pointer(&all) : NULL;
 }
