@@ -9,7 +9,7 @@ static bool add_rules(const struct probe_event *event, struct rules *rules, GErr
 
 static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const struct site *site)
 {
-	probe_event_count(event, vcpu, (struct capture){ CAPTURE_STACK });
+	probe_event_count(event, vcpu, (struct capture){ .extent = CAPTURE_STACK });
 }
 
 const struct event_class context_switches_class = { "context-switches", "cs",

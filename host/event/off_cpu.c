@@ -334,7 +334,7 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 {
 	const struct off_cpu *off_cpu = event->state;
 	bool knows_tasks = sampler_knows_tasks(event->sampler);
-	const struct capture stack = { CAPTURE_STACK };
+	const struct capture stack = { .extent = CAPTURE_STACK };
 	struct interval interval;
 	struct sample sample;
 

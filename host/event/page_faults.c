@@ -75,7 +75,7 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 	if (demangle_is_named(name, "handle_mm_fault") ?
 		    is_called_by_handler(vcpu, site) && is_first_try(event->state, vcpu->regs) :
 		    is_users(vcpu))
-		probe_event_count(event, vcpu, (struct capture){ CAPTURE_STACK });
+		probe_event_count(event, vcpu, (struct capture){ .extent = CAPTURE_STACK });
 }
 
 const struct event_class page_faults_class = {

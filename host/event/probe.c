@@ -79,7 +79,7 @@ static void hit_entry(struct probe_event *event, struct sampler_vcpu *vcpu, cons
 	sample_init(&sample, SAMPLE_KERNEL);
 	signature_read(site->signature, &vcpu->memory, vcpu->regs, &sample.fields);
 	signature_read_registers(vcpu->regs, &sample.fields);
-	probe_event_emit(event, vcpu, &sample, (struct capture){ CAPTURE_STACK });
+	probe_event_emit(event, vcpu, &sample, (struct capture){ .extent = CAPTURE_STACK });
 }
 
 static void hit_instruction(struct probe_event *event, struct sampler_vcpu *vcpu,

@@ -49,7 +49,7 @@ static bool capture_stop(const struct dispatch *dispatch, const struct vcpu_stop
 	vcpu = sampler_enter(dispatch->sampler, stop);
 	sample_init(sample, SAMPLE_STEAL);
 	if (!spin_is_in_vain(vcpu))
-		sample_capture(sample, vcpu, &(struct capture){ CAPTURE_STACK });
+		sample_capture(sample, vcpu, &(struct capture){ .extent = CAPTURE_STACK });
 	return !spin_is_offline(vcpu, sample);
 }
 

@@ -335,7 +335,7 @@ bool timing_return(struct timing *timing, struct sampler_vcpu *vcpu, struct hit_
 	while (!ends_at(innermost(thread), vcpu->regs))
 		give_up(timing, thread, vcpu);
 	sample_init(&sample, SAMPLE_KERNEL);
-	sample_capture(&sample, vcpu, &(struct capture){ CAPTURE_STACK });
+	sample_capture(&sample, vcpu, &(struct capture){ .extent = CAPTURE_STACK });
 	/* The stack is the caller's by now, so the function that has returned is added to it. */
 	sample.stack.frames[0].flags |= FRAME_RETURN;
 	sample_add_leaves(&sample, 1);

@@ -112,7 +112,8 @@ void fake_capture(struct fake_guest *fake, struct sampler *sampler, struct sampl
 	const struct vcpu_stop stop = { .regs = fake->regs };
 
 	sample_init(sample, SAMPLE_KERNEL);
-	sample_capture(sample, sampler_enter(sampler, &stop), &(struct capture){ CAPTURE_STACK });
+	sample_capture(sample, sampler_enter(sampler, &stop),
+		       &(struct capture){ .extent = CAPTURE_STACK });
 }
 
 bool fake_next_sample(struct sampler *sampler, struct sample *sample)

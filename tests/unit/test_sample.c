@@ -13,8 +13,8 @@ static void emit_hit(struct fake_guest *fake, struct sampler *sampler, uint64_t 
 	stop.regs.ip = fake_function(1);
 	sample_init(sample, SAMPLE_KERNEL);
 	values_add(&sample->fields, (struct value){ "size", VALUE_UNSIGNED, size, NULL });
-	sample_emit(sample, sampler_enter(sampler, &stop), &(struct capture){ CAPTURE_STACK },
-		    events, 1);
+	sample_emit(sample, sampler_enter(sampler, &stop),
+		    &(struct capture){ .extent = CAPTURE_STACK }, events, 1);
 }
 
 TEST(the_period_counts_the_hits_that_pass_the_filter)

@@ -232,7 +232,8 @@ static void take_exit(struct kvm_triggers *triggers, struct vcpu *vcpu)
 	sample_init(&sample, SAMPLE_KERNEL);
 	if (entered->has_kernel)
 		values_add(&sample.fields, (struct value){ "exit", VALUE_TEXT, 0, reason });
-	sample_emit(&sample, entered, &(struct capture){ CAPTURE_STACK }, triggers->exit_events, 1);
+	sample_emit(&sample, entered, &(struct capture){ .extent = CAPTURE_STACK },
+		    triggers->exit_events, 1);
 }
 
 static bool on_exit_to_vmm(void *context, struct vcpu *vcpu)
