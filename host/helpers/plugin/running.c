@@ -7,6 +7,7 @@
 struct running running;
 
 static void (*cpu_exit)(void *cpu);
+static void **current_cpu;
 
 /*
  * A QEMU that is built for loadable modules, as those of distributions are, exports its symbols.
@@ -15,15 +16,16 @@ static void (*cpu_exit)(void *cpu);
 static bool find_symbols(void)
 {
 	cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
-	running.current = dlsym(RTLD_DEFAULT, "current_cpu");
-	return running.current;
+	current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
+	return current_cpu;
 }
 
 static void on_new_vcpu(unsigned vcpu)
 {
-	running.is_followed = find_symbols();
-	if (running.is_followed)
-		running.states[vcpu % TCG_MAX_VCPUS] = *running.current;
+	if (!find_symbols())
+		return;
+	running.current = current_cpu;
+	running.states[vcpu % TCG_MAX_VCPUS] = *current_cpu;
 }
 
 void running_follow(void)
@@ -35,13 +37,12 @@ void running_follow(void)
 bool running_can_yield(void)
 {
 	return find_symbols() && cpu_exit &&
-	       (!qemu_may_mistake_vcpus() ||
-		(*running.current && *running.current == running.states[0]));
+	       (!qemu_may_mistake_vcpus() || (*current_cpu && *current_cpu == running.states[0]));
 }
 
 void running_yield(void)
 {
-	cpu_exit(*running.current);
+	cpu_exit(*current_cpu);
 }
 
 unsigned running_search(void)

@@ -8,8 +8,7 @@
 #include "host/helpers/plugin/shared.h"
 
 struct running {
-	bool is_followed;	     /* false if callbacks are given the right vCPU */
-	void **current;		     /* QEMU's current_cpu */
+	void **current; /* QEMU's current_cpu; NULL if callbacks are given the right vCPU */
 	void *states[TCG_MAX_VCPUS]; /* its value for each vCPU */
 	unsigned last;
 };
@@ -29,7 +28,7 @@ unsigned running_search(void);
 
 static inline unsigned running_vcpu(unsigned given)
 {
-	if (!running.is_followed)
+	if (!running.current)
 		return given;
 	return *running.current == running.states[running.last] ? running.last : running_search();
 }
