@@ -8,8 +8,8 @@ from harness import WORKLOAD, spinner_modules
 
 TICK_ENTRY = "asm_sysvec_apic_timer_interrupt"
 
+PIPE = "tprof-mark pipe; ./workload pipe 6000"
 SCRIPT = """
-tprof-mark pipe; ./workload pipe 6000
 tprof-mark stop; modprobe spinner_a; tprof-mark start
 tprof-mark all-wait; echo all-wait 1 >/proc/spinner_a
 tprof-mark stop; echo 0 >/sys/devices/system/cpu/cpu1/online; echo user >&2; tprof-mark start
@@ -27,9 +27,10 @@ CROWDED = """set -o pipefail; "$@" 2>&1 | {
 @pytest.fixture(scope="module", params=["tcg", pytest.param("kvm", marks=pytest.mark.thorough)])
 def recording(request, tmp_path_factory):
     machine = request.getfixturevalue(request.param)
+    script = PIPE + SCRIPT if request.config.getoption("--all") else SCRIPT
     command = machine.command(
         *("--cpus", 2, "-e", "timer", "--modules", spinner_modules(machine.flavour)),
-        *("--copy", WORKLOAD, "--", "sh", "-ec", SCRIPT),
+        *("--copy", WORKLOAD, "--", "sh", "-ec", script),
     )
     cpu = min(os.sched_getaffinity(0)) if machine.accel == "tcg" else 0
     crowded = "taskset", "-c", cpu, "bash", "-c", CROWDED, "bash", *command
@@ -48,7 +49,9 @@ def test_a_tick_that_waited_for_the_host_is_not_charged_to_its_entry(recording):
     assert share_of_work(phase, TICK_ENTRY) <= 0.03
 
 
+@pytest.mark.thorough
 def test_spinning_for_a_vcpu_without_a_host_cpu_is_steal(recording):
+    """This needs a quiet host. tests/unit/test_dispatch.c has the rule itself."""
     phase = recording.phase("pipe")
     assert phase.share_with_path("pipe_write", "vfs_write") > 0.9
     assert sum(share_of_work(phase, name) for name in phase.functions if "slowpath" in name) <= 0.03

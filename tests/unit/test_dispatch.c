@@ -5,6 +5,7 @@
 #include "tests/unit/fake_guest.h"
 
 #define KVM_WAIT (fake_function(15) + 0x80)
+#define DELAY_TSC (fake_function(14) + 0x80)
 
 struct scene {
 	struct fake_guest *fake;
@@ -20,6 +21,7 @@ static int set_up(void **state)
 
 	scene->fake = fake_guest_new(4);
 	symtab_add(scene->fake->kernel.symtab, KVM_WAIT, 0, 't', "kvm_wait");
+	symtab_add(scene->fake->kernel.symtab, DELAY_TSC, 0, 't', "delay_tsc");
 	symtab_finish(scene->fake->kernel.symtab);
 	scene->dispatch.sampler = fake_sampler(scene->fake, (struct sampler_config){ 0 });
 	scene->dispatch.timer_events = 1;
@@ -113,6 +115,35 @@ TEST(a_halt_for_a_spinlock_is_not_idle)
 	assert_int_equal(state_of_tick(scene, tick), SAMPLE_STEAL);
 }
 
+/* The vCPU stops just after a `pause` in the function at @start_gva. */
+static enum sample_state state_of_spin(struct scene *scene, uint64_t start_gva)
+{
+	fake_write(scene->fake, start_gva + 0x40, "\xf3\x90", 2);
+	scene->stop.regs.ip = start_gva + 0x42;
+	scene->stop.regs.gpr[GPR_SP] = FAKE_STACK;
+	return state_of_tick(scene, (struct tick){ .weight_ns = 5 });
+}
+
+TEST(a_spin_is_steal_only_while_another_vcpu_waits_for_a_host_cpu)
+{
+	struct scene *scene = *state;
+
+	assert_int_equal(state_of_spin(scene, fake_function(3)), SAMPLE_KERNEL);
+	scene->stop.another_waits = true;
+	assert_int_equal(state_of_spin(scene, fake_function(3)), SAMPLE_STEAL);
+	scene->stop.another_waits = false;
+	assert_int_equal(state_of_spin(scene, fake_function(3)), SAMPLE_KERNEL);
+}
+
+TEST(work_and_delays_are_the_guests_own_while_another_vcpu_waits)
+{
+	struct scene *scene = *state;
+
+	scene->stop.another_waits = true;
+	assert_int_equal(state_of_tick(scene, (struct tick){ .weight_ns = 5 }), SAMPLE_KERNEL);
+	assert_int_equal(state_of_spin(scene, DELAY_TSC), SAMPLE_KERNEL);
+}
+
 TEST(a_vcpu_that_has_not_started_gives_no_sample)
 {
 	struct scene *scene = *state;
@@ -156,6 +187,8 @@ TEST(another_kernel_at_the_same_address_gets_no_names)
 RUN_TESTS(S(a_tick_belongs_to_the_mode_before_its_stop),
 	  S(a_look_finds_the_kernel_and_takes_no_sample),
 	  S(time_that_is_not_the_guests_goes_to_no_function), S(a_halt_for_a_spinlock_is_not_idle),
+	  S(a_spin_is_steal_only_while_another_vcpu_waits_for_a_host_cpu),
+	  S(work_and_delays_are_the_guests_own_while_another_vcpu_waits),
 	  S(a_vcpu_that_ran_on_while_it_was_read_gives_a_loss),
 	  S(another_kernel_at_the_same_address_gets_no_names),
 	  S(a_vcpu_that_has_not_started_gives_no_sample))
