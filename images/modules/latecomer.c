@@ -16,6 +16,11 @@ static unsigned long waited_ns;
 module_param(waited_ns, ulong, 0444);
 MODULE_PARM_DESC(waited_ns, "The time in mutex_lock so far, by the guest's clock");
 
+static u64 woken_at_ns;
+static unsigned long late_ns;
+module_param(late_ns, ulong, 0444);
+MODULE_PARM_DESC(late_ns, "The time so far from a wakeup until the thread ran, by that clock");
+
 static atomic_long_t spun_ns;
 static atomic_t spinners;
 
@@ -25,6 +30,7 @@ static KEPT int latecomer(void *unused)
 
 	wait_for_completion(&go);
 	start = ktime_get_ns();
+	late_ns += start - woken_at_ns;
 	mutex_lock(&contended_mutex);
 	waited_ns += ktime_get_ns() - start;
 	mutex_unlock(&contended_mutex);
@@ -40,6 +46,7 @@ static __always_inline void spend(u64 ns)
 static KEPT void keep_cpu(void)
 {
 	preempt_disable();
+	woken_at_ns = ktime_get_ns();
 	complete(&go);
 	spend(5 * NSEC_PER_MSEC);
 	preempt_enable();

@@ -8,7 +8,7 @@ import kinds
 from figures import RATIO, Figure, Tolerance
 from harness import WORKLOAD, Host, Machine, output
 
-MACHINE = Machine("tcg", "6.1-cloud", Host(), modelled=True)
+MACHINE = Machine("tcg", "6.1-cloud", Host())
 EACH_MS = 8
 RUNS = 3
 # The model repeats, but the true shares are timed on the host in each run.

@@ -3,7 +3,7 @@
 import pytest
 
 from cpu_time import CpuTime
-from harness import FLAVOURS, Host, Machine, Rig, doctor
+from harness import FLAVOURS, SMALL, Host, Machine, Rig, doctor
 
 pytest.register_assert_rewrite("truth")
 
@@ -18,7 +18,7 @@ MACHINES = {
     "short_list_machine": (ALL, QUICK),
     "quick_machine": (QUICK, QUICK),
 }
-CHEAP_FIXTURES = {*MACHINES, "kvm", "tcg"}
+CHEAP_FIXTURES = {*MACHINES, "kvm", "tcg", "small"}
 
 LEFT_OUT = {
     "other_kernel": "the same test on another kernel",
@@ -113,8 +113,7 @@ def pmu_host(request):
 
 def make_machine(request, kvm_host):
     accel, flavour = request.param
-    modelled = getattr(request.module, "MODELLED", False)
-    return Machine(accel, flavour, kvm_host if accel == "kvm" else Host(), modelled=modelled)
+    return Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
 
 
 @pytest.fixture(scope="module")
@@ -140,5 +139,11 @@ def kvm(kvm_host):
 
 
 @pytest.fixture(scope="module")
-def tcg(request):
-    return Machine("tcg", "6.1-cloud", Host(), modelled=getattr(request.module, "MODELLED", False))
+def tcg():
+    return Machine("tcg", "6.1-cloud", Host())
+
+
+@pytest.fixture(scope="module")
+def small():
+    """It boots in a third of the time, but has no devices, tracing, or names of tasks and modules."""
+    return Machine("tcg", SMALL, Host())

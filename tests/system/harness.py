@@ -5,14 +5,16 @@ import fcntl
 import functools
 import json
 import os
-import re
 import select
 import shlex
 import signal
 import subprocess
+import threading
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import rebuilt
 
 ROOT = Path(__file__).resolve().parents[2]
 # The variable names one build for all tests, such as that for coverage.
@@ -22,7 +24,7 @@ WORKLOAD = ROOT / "build/images/workload"
 FLAVOURS = ["6.1", "6.1-cloud", "6.12", "6.12-cloud"]
 SYSCALL_ENTRY = "entry_SYSCALL_64_after_hwframe"
 QUICK_BOOT = "cryptomgr.notests"  # they are a fifth of an emulated boot
-CHOICE_OF_EVENT = r"(-e|--event(=.*)?|--no-profile)$"
+SMALL = "small"  # as a flavour: the unchanged kernel of rebuilt.py
 
 # No test asks a server that it has not started.
 os.environ.pop("DEBUGINFOD_URLS", None)
@@ -69,6 +71,12 @@ def read_line(process):
 def stock(flavour, *parts):
     """The folder of one of Debian's kernels; see images/fetch-kernel."""
     return Path(output(ROOT / "images/fetch-kernel", flavour, *parts).strip())
+
+
+@functools.cache
+def newest_qemu():
+    """A folder for PATH."""
+    return Path(output(ROOT / "images/fetch-qemu", "trixie-backports").strip())
 
 
 def build_modules(headers, name):
@@ -186,26 +194,24 @@ class Machine:
     flavour: str
     host: Host
     program: tuple = (PROGRAM,)
-    modelled: bool = False  # else the emulator uses the timer, as work for a set time needs
 
     def sanitized(self):
         # The search for leaks needs ptrace, which the VMM's seccomp filter forbids.
         return replace(self, program=sanitized(leaks=self.accel != "kvm"))
 
+    def on_newest_qemu(self):
+        return replace(self, program=("env", f"PATH={newest_qemu()}:{os.environ['PATH']}", PROGRAM))
+
     @property
     def kernel(self):
-        return stock(self.flavour) / "vmlinuz"
+        return rebuilt.kernel("base") if self.flavour == SMALL else stock(self.flavour) / "vmlinuz"
 
     def command(self, *arguments, kernel=None):
         boot = "--kernel", kernel or self.kernel, "--append", QUICK_BOOT
-        chooses = self.modelled or any(re.match(CHOICE_OF_EVENT, str(word)) for word in arguments)
-        event = ("-e", "timer") if self.accel == "tcg" and not chooses else ()
-        return [*self.program, "--accel", self.accel, *boot, *event, *arguments]
+        return [*self.program, "--accel", self.accel, *boot, *arguments]
 
     def subcommand(self, name, *arguments):
-        """The timer takes only samples, so count keeps its own events."""
-        command = replace(self, modelled=self.modelled or name == "count").command(*arguments)
-        return [*self.program, name, *command[len(self.program) :]]
+        return [*self.program, name, *self.command(*arguments)[len(self.program) :]]
 
     def record(self, folder, *arguments, kernel=None, **options):
         return self.host.run(self.command(*arguments, kernel=kernel), folder, **options)
@@ -229,6 +235,36 @@ def busy_host():
         for spinner in spinners:
             spinner.kill()
             spinner.wait()
+
+
+def children_of(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+@contextlib.contextmanager
+def stalling(folder):
+    """Stops the QEMU of a run in `folder` again and again, as a busy host does, but at no cost."""
+    ended = threading.Event()
+
+    def stall():
+        runs = [pid for pid in children_of(os.getpid()) if folder.samefile(f"/proc/{pid}/cwd")]
+        for helper in (int(pid) for run in runs for pid in children_of(run)):
+            os.kill(helper, signal.SIGSTOP)
+            time.sleep(0.02)
+            os.kill(helper, signal.SIGCONT)
+
+    def keep_stalling():
+        while not ended.wait(0.1):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                stall()
+
+    thread = threading.Thread(target=keep_stalling)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def as_ordinary_user(*command):

@@ -140,7 +140,7 @@ def test_the_agent_gives_the_right_tasks_in_every_boot(runner, tmp_path, timer):
 
 
 def test_a_kernel_that_guesses_its_stacks_is_told_apart(tcg, tmp_path):
-    result = tcg.record(tmp_path, "--", WORKLOAD, "pipe", 500, kernel=tree("guess")).expect()
+    result = tcg.record(tmp_path, "--", WORKLOAD, "pipe", "x2000", kernel=tree("guess")).expect()
     assert "CONFIG_UNWINDER_ORC" in result.stderr
     assert result.recording.report()["kernel"]["unwinder"] == "none"
 

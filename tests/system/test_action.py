@@ -41,11 +41,10 @@ def run_compare_step(folder, **inputs):
     return Host().run(["env", *settings, "bash", "-ec", step["run"]], folder)
 
 
-@pytest.mark.thorough
-def test_the_action_fails_on_a_regression_and_writes_the_summary(tcg, tmp_path):
+def test_the_action_fails_on_a_regression_and_writes_the_summary(small, tmp_path):
     command = "dd if=/dev/zero of=/dev/null bs=1 count=5000 $(grep -o 'count=.*' /proc/cmdline)"
     options = "-e tcg-instructions\n--new-append count=20000"
-    kernels = {"base": tcg.kernel, "new": tcg.kernel}
+    kernels = {"base": small.kernel, "new": small.kernel}
     run_compare_step(tmp_path, **kernels, command=command, options=options).expect(1)
     assert (tmp_path / "outputs").read_text() == "verdict=regression\n"
     summary = (tmp_path / "summary").read_text()

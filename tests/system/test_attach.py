@@ -6,6 +6,7 @@ import os
 import random
 import re
 import select
+import shutil
 import signal
 import socket
 import threading
@@ -13,6 +14,7 @@ import time
 
 import pytest
 
+import rebuilt
 from domains import Domain, Libvirt, Run, make_initrd, plain_qemu, sample
 from harness import PATIENCE, PROGRAM, ROOT, SYSCALL_ENTRY, Host, output, sanitized
 from harness import WORKLOAD, Recording, stock, tprof, wait_for
@@ -392,13 +394,13 @@ def disguise_kallsyms(ram):
             memory[found.end() - 1] = ord("$")
 
 
-@pytest.mark.thorough
 def test_the_agent_gives_the_symbols_where_kallsyms_is_not_found(tmp_path, monkeypatch):
     init = f"""#!/bin/busybox sh
         /bin/busybox --install -s /bin; mkdir /proc
         mount -t proc proc /proc; mount -t devtmpfs dev /dev
         tprof-agent & echo @up; {DD}"""
     make_initrd(tmp_path, "6.1-cloud", init)
+    shutil.copy(rebuilt.kernel("base"), tmp_path / "vmlinuz")  # fewer symbols to send
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     console = tmp_path / "console"
     machine = ["-kernel", "vmlinuz", "-initrd", "initrd", "-append", "console=ttyS0 quiet"]
@@ -495,7 +497,6 @@ def test_the_stub_is_reached_where_qemu_gets_no_descriptor(tmp_path):
         assert sample(tmp_path, "--attach", target, "-F", 200, count=10).functions
 
 
-@pytest.mark.thorough
 def test_generated_code_has_the_names_in_the_domain_s_perf_map(large, tmp_path):
     large.shell("mkdir -p /tmp")
     with Run(tmp_path, *large.options, "-F", 1000) as run:

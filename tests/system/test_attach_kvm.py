@@ -65,7 +65,6 @@ def test_a_guest_is_sampled_with_stacks_while_its_clock_keeps_time(qemu, tmp_pat
     assert_true_profile(qemu, tmp_path, attach, event, ROUGH_SPLIT)
 
 
-@pytest.mark.thorough
 def test_a_long_run_leaves_whole_recordings_and_a_pause_is_nobodys_time(qemu, tmp_path):
     def finished():
         return [Recording(path) for path in sorted(tmp_path.glob("tprof.data.2*"))]
@@ -110,7 +109,6 @@ def assert_exits_have_both_stacks(recording):
     )
 
 
-@pytest.mark.thorough
 def test_host_stacks_lie_under_the_guests(qemu, tmp_path):
     arguments = *qemu.options, "--host-stacks", "-e", "cpu-clock", "-F", 100
     with qemu.running(SPIN), KvmRun(qemu, tmp_path, *arguments) as run:
@@ -160,8 +158,7 @@ def test_the_guest_runs_on_after_each_kill(qemu, tmp_path, victim, rounds):
             print(".", end="", flush=True)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("rounds", [1, 20])
+@pytest.mark.parametrize("rounds", [1, pytest.param(20, marks=pytest.mark.thorough)])
 def test_the_guest_runs_on_while_tprof_vm_is_stopped(qemu, tmp_path, rounds):
     """SIGSTOP does what Ctrl-Z does, also where there is no terminal."""
     moments = random.Random(5)
@@ -239,7 +236,6 @@ def test_a_guest_that_is_traced_or_paused_is_refused(qemu, tmp_path):
     assert_untouched(qemu)
 
 
-@pytest.mark.thorough
 def test_count_and_top_reach_a_process(qemu, tmp_path):
     with qemu.running(SPIN):
         counts = qemu.tprof(tmp_path, "count", *qemu.options, "--duration", 1).expect()
@@ -248,7 +244,6 @@ def test_count_and_top_reach_a_process(qemu, tmp_path):
     assert "spin_50" in top.expect().stdout
 
 
-@pytest.mark.thorough
 def test_pause_vm_takes_the_stub(qemu, tmp_path):
     arguments = "--attach", f"qmp:{qemu.home}/qmp", "--pause-vm", "-F", 20
     with qemu.running(SPIN), KvmRun(qemu, tmp_path, *arguments) as run:
@@ -256,7 +251,6 @@ def test_pause_vm_takes_the_stub(qemu, tmp_path):
         assert "with stacks, by gdb stub" in run.end()
 
 
-@pytest.mark.thorough
 def test_without_stacks_no_vcpu_is_held(qemu, tmp_path):
     arguments = "--attach", f"qmp:{qemu.home}/qmp", "--no-stacks", "-F", 200
     with qemu.running(SPIN), KvmRun(qemu, tmp_path, *arguments) as run:

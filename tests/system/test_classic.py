@@ -45,7 +45,6 @@ def real(tcg, tmp_path_factory):
     return result.recording
 
 
-@pytest.mark.thorough
 def test_the_counters_of_a_running_kernel_can_be_reset(tcg, tmp_path):
     total = f"{PROGRAM} readprofile -p /proc/profile -m /proc/kallsyms | grep -w total"
     script = f"""timeout 3 dd if=/dev/urandom of=/dev/null bs=64k || true

@@ -2,11 +2,12 @@
 
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
 from domains import plain_qemu
-from harness import PROGRAM, ROOT, Rig, doctor, tprof
+from harness import PROGRAM, ROOT, SMALL, Rig, doctor, tprof
 
 READS = "dd if=/dev/zero of=/dev/null bs=1 count={} 2>/dev/null"
 SCRIPT = f"""{READS.format(99)}; tprof-mark start; {READS.format(1234)}; sleep 0.5
@@ -134,9 +135,8 @@ def test_on_kvm_the_clock_and_the_exits_agree_with_their_other_sources(kvm, tmp_
     assert sum(parts(found["vm-exits"]).values()) == found["vm-exits"]["value"] > 0
 
 
-@pytest.mark.thorough
 def test_on_kvm_the_default_set_needs_no_sampler(kvm, tmp_path):
-    count(kvm, tmp_path, "--cpus", 2, "-i", 0.5, "sleep", 1).expect()
+    count(replace(kvm, flavour=SMALL), tmp_path, "--cpus", 2, "-i", 0.5, "sleep", 1).expect()
     *intervals, total = documents((tmp_path / "counts").read_text())
     exits = events(total)["kvm-exits"]
     assert min(exits["per_vcpu"]) > 0 and parts(exits)["halt_exits"] > 0

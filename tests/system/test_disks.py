@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
@@ -39,7 +38,8 @@ def test_fio_runs_on_ext4_in_a_qcow2_image_which_stays_as_it_was(quick_machine, 
     script = """mount -t ext4 /dev/vda /mnt; cat /mnt/witness >&2
         ./fio --name job --directory /mnt --size 2M --rw randwrite --direct 1 --verify crc32c \
             --output-format json; umount /mnt"""
-    options = "--disk", layers, "--copy", shutil.which("fio")
+    # The model would take far longer over fio.
+    options = "--disk", layers, "--copy", shutil.which("fio"), "-e", "timer"
     result = quick_machine.script(tmp_path, script, *options).expect()
     [job] = json.loads(result.stdout)["jobs"]
     assert (job["error"], job["write"]["io_bytes"], job["read"]["io_bytes"]) == (
@@ -67,7 +67,9 @@ def test_a_root_is_found_on_a_partition_and_changes_are_kept_in_the_top_layer(
     image = make_qcow2(tmp_path / "top/cloud.img", "../base/packed")
     before = checksums(tmp_path / "base")
     options = "--disk", image, "--disk-format", "qcow2", "--backing-dir", "base"
-    result = quick_machine.record(tmp_path, *options, "--keep-disk-changes", "-F", 100).expect()
+    result = quick_machine.record(
+        tmp_path, *options, "--keep-disk-changes", "--no-profile"
+    ).expect()
     assert "own init" in result.stdout and checksums(tmp_path / "base") == before
     output("qemu-img", "check", image)
     output("qemu-img", "convert", "-O", "raw", image, tmp_path / "after")
@@ -94,7 +96,7 @@ def test_a_full_disk_of_the_hosts_is_125_whatever_the_command_makes_of_it(
         qemu-img create -q -f {image} small/disk.{image} 64M; exec "$@" """
     script = "dd if=/dev/zero of=/dev/vda bs=1M count=2 oflag=direct || :"
     options = "--disk", f"small/disk.{image}", *["--keep-disk-changes"] * keep
-    command = replace(quick_machine, modelled=True).command(*options, "--", "sh", "-c", script)
+    command = quick_machine.command(*options, "--", "sh", "-c", script)
     private = "unshare", "--mount", "--map-root-user", "sh", "-ec", fill, "sh"
     result = quick_machine.host.run([*private, *command], tmp_path).expect(125)
     place = "" if keep else f" in '{tmp_path}/small'"

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, SYSCALL_ENTRY, Recording, Rig, output, spinner_modules, wait_for
-
-MODELLED = True
+from harness import PATIENCE, SYSCALL_ENTRY, Recording, Rig, children_of, output
+from harness import spinner_modules, wait_for
 
 
 def spin(machine, folder, mode, *arguments, event="timer", lines=1):
@@ -144,17 +143,12 @@ def test_a_boot_that_hangs_is_named_although_the_command_never_began(tcg, tmp_pa
     assert result.recording.report()["samples"] > 0
 
 
-@pytest.mark.thorough
-def test_a_signal_in_the_command_is_128_plus_its_number(tcg, tmp_path):
-    tcg.script(tmp_path, "kill -SEGV $$").expect(128 + signal.SIGSEGV)
+def test_a_signal_in_the_command_is_128_plus_its_number(small, tmp_path):
+    small.script(tmp_path, "kill -SEGV $$").expect(128 + signal.SIGSEGV)
 
 
-def test_the_summary_says_when_an_exit_code_like_ours_is_the_commands(tcg, tmp_path):
-    assert "the command's own" in tcg.script(tmp_path, "exit 124").expect(124).stderr
-
-
-def children_of(pid):
-    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+def test_the_summary_says_when_an_exit_code_like_ours_is_the_commands(small, tmp_path):
+    assert "the command's own" in small.script(tmp_path, "exit 124").expect(124).stderr
 
 
 def is_alive(pid):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import PROGRAM, Rig, spinner_modules, stock
+from harness import PROGRAM, spinner_modules, stock
 
 KERNEL_WORDS = [
     "reboot: Power down",
@@ -29,7 +29,7 @@ def redirected(machine, folder, redirection, *arguments):
 def halted(quick_machine, tmp_path_factory):
     """Prints all that a dying kernel would, goes on, has real faults, and halts for real."""
     module = spinner_modules(quick_machine.flavour) / "spinner_a.ko"
-    script = f"""{PRETEND} sleep 2; echo alive; insmod spinner_a.ko
+    script = f"""{PRETEND} sleep 2; echo alive; cat /sys/kernel/warn_count; insmod spinner_a.ko
         for mode in warn oops warn; do sh -c "echo $mode 0 >/proc/spinner_a" || :; done
         cat /sys/kernel/oops_count /sys/kernel/warn_count; sleep 1; halt -f; exit 7"""
     arguments = "--copy", module, "--cpus", 2, "-e", "timer", "-F", 100
@@ -48,9 +48,10 @@ def test_a_halt_before_the_command_ends_is_123_and_the_recording_says_so(halted)
     assert "the guest halted before the command ended" in halted.recording.view("report")
 
 
-def test_oopses_and_warnings_are_counted_as_the_kernel_does_and_named(quick_machine, halted):
-    oopses, warnings = map(int, halted.stdout.split()[1:])
-    assert oopses == 1 and (warnings == 2 or isinstance(quick_machine.host, Rig))
+def test_oopses_and_warnings_are_counted_as_the_kernel_does_and_named(halted):
+    """In the rig the kernel has already warned as it booted."""
+    earlier, oopses, warnings = map(int, halted.stdout.split()[1:])
+    assert (oopses, warnings - earlier) == (1, 2)
     report = halted.recording.report()
     assert report["run"] == {"oopses": oopses, "warnings": warnings}
     lines = "\n".join(report["notes"]).splitlines()
@@ -102,14 +103,14 @@ def test_a_kernel_with_symbols_only_for_its_code_is_not_fooled_either(tcg, tmp_p
         pytest.param("", ["--console", "/dev/full"], marks=pytest.mark.thorough),
     ],
 )
-def test_lost_output_is_125(tcg, tmp_path, redirection, options):
-    result = redirected(tcg, tmp_path, redirection, *options, "--", "echo", "result").expect(125)
+def test_lost_output_is_125(small, tmp_path, redirection, options):
+    result = redirected(small, tmp_path, redirection, *options, "--", "echo", "result").expect(125)
     assert redirection == ">&-" or result.recording.report()["exit_code"] == 0
 
 
 @pytest.mark.thorough
-def test_a_reader_that_has_seen_enough_gives_the_command_its_sigpipe(tcg, tmp_path):
-    assert redirected(tcg, tmp_path, "2>&1 | head -1", "--", "yes").code == 141
+def test_a_reader_that_has_seen_enough_gives_the_command_its_sigpipe(small, tmp_path):
+    assert redirected(small, tmp_path, "2>&1 | head -1", "--", "yes").code == 141
 
 
 @pytest.mark.parametrize("words", ["--version >/dev/full", "--help >&-", "list >&-"])

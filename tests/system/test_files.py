@@ -175,14 +175,14 @@ def earlier(tmp_path):
     return contents(tmp_path)
 
 
-def test_a_second_run_is_refused_and_the_first_reports_its_own_data(tcg, tmp_path, earlier):
-    command = tcg.command("--timeout", "300", "--", "sh", "-c", "echo up; while :; do :; done")
+def test_a_second_run_is_refused_and_the_first_reports_its_own_data(small, tmp_path, earlier):
+    command = small.command("--timeout", "300", "--", "sh", "-c", "echo up; while :; do :; done")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.DEVNULL, **pipes) as first:
         try:
             assert first.stdout.readline() == "up\n"
             for name in "tprof.data", "tprof.data.old":
-                second = tcg.record(tmp_path, "-o", name).expect(125)
+                second = small.record(tmp_path, "-o", name).expect(125)
                 assert "another run is writing" in second.stderr
             while first.poll() is None and not Recording(tmp_path / "tprof.data").stacks:
                 time.sleep(0.2)
@@ -197,18 +197,18 @@ def test_a_second_run_is_refused_and_the_first_reports_its_own_data(tcg, tmp_pat
     assert (tmp_path / "tprof.data.old").read_bytes() == SAMPLE.read_bytes()
 
 
-def test_boots_that_fail_before_init_push_nothing_out(tcg, tmp_path, earlier):
+def test_boots_that_fail_before_init_push_nothing_out(small, tmp_path, earlier):
     failed = tmp_path / "tprof.data.failed"
     for code, options in (124, ["--timeout", "0.1"]), (123, ["--append", "rdinit=/absent"]):
-        assert failed.name in tcg.record(tmp_path, *options).expect(code).stderr
+        assert failed.name in small.record(tmp_path, *options).expect(code).stderr
         assert contents(tmp_path) == {**earlier, failed: failed.read_bytes()}
     assert "do_one_initcall" in Recording(failed).functions
 
 
-def test_a_count_that_gives_nothing_leaves_the_earlier_counts(tcg, tmp_path):
+def test_a_count_that_gives_nothing_leaves_the_earlier_counts(small, tmp_path):
     (tmp_path / "counts").write_text("earlier")
     options = "--timeout", "0.1", "-o", "counts", "--", "true"
-    tcg.host.run(tcg.subcommand("count", *options), tmp_path).expect(124)
+    small.host.run(small.subcommand("count", *options), tmp_path).expect(124)
     assert (tmp_path / "counts").read_text() == "earlier"
 
 

@@ -12,7 +12,6 @@ import pytest
 from harness import PROGRAM, ROOT, WORKLOAD, Host, as_ordinary_user, make_ext4, output, stock, tprof
 from terminal import Terminal
 
-MODELLED = True
 
 BUSYBOX = shutil.which("busybox")
 
@@ -27,9 +26,9 @@ def test_the_standard_streams_are_the_callers_byte_for_byte(quick_machine, tmp_p
     assert "to stderr: two words $HOME\n" in result.stderr
 
 
-def test_a_reader_that_leaves_ends_the_command_as_a_pipe_would(tcg, tmp_path):
+def test_a_reader_that_leaves_ends_the_command_as_a_pipe_would(small, tmp_path):
     command = ["bash", "-c", '"$@" | head -n 2; exit ${PIPESTATUS[0]}', "bash"]
-    result = tcg.host.run([*command, *tcg.command("--", "yes")], tmp_path)
+    result = small.host.run([*command, *small.command("--", "yes")], tmp_path)
     assert (result.code, result.stdout) == (141, "y\ny\n")
 
 
@@ -60,14 +59,18 @@ def test_marks_set_the_window(tcg, tmp_path):
 
 
 def test_a_test_machine_with_everything_under_the_sanitizers(quick_machine, tmp_path):
-    """Two disks, a share, the host's root and a probe, on two vCPUs with memory above 4 GiB."""
+    """Two disks, a network, a share, the host's root and a probe, on two vCPUs above 4 GiB."""
     (tmp_path / "seed").mkdir()
     (tmp_path / "seed/greeting").write_text("from the disk\n")
     disks = [make_ext4(tmp_path / name, 16, tmp_path / "seed") for name in ("one", "two,too")]
+    output("qemu-img", "convert", "-O", "qcow2", disks[0], tmp_path / "one.qcow2")
+    disks[0] = tmp_path / "one.qcow2"
     digests = [hashlib.sha256(disk.read_bytes()).digest() for disk in disks]
     (tmp_path / "shared").mkdir()
     script = f"""nproc; grep -c '^100000000-.* System RAM' /proc/iomem
         cat /sys/class/misc/hw_random/rng_current
+        busybox udhcpc -n -q -s /bin/true 2>&1 | grep -o 'lease of [0-9.]*'
+        mount /dev/vda /mnt; cat /mnt/greeting; umount /mnt
         mount /dev/vdb /mnt; cat /mnt/greeting; head -c 300000 /dev/urandom >/mnt/new
         cp /mnt/new shared/; umount /mnt; mount /dev/vdb /mnt; cmp /mnt/new shared/new
         echo changed >seed/greeting; cat seed/greeting
@@ -77,10 +80,11 @@ def test_a_test_machine_with_everything_under_the_sanitizers(quick_machine, tmp_
     arguments = "--cpus", 2, "--memory", "2200M", "--host-root", "--share", "shared", "-F", 100
     for disk in disks:
         arguments += "--disk", disk
-    arguments += "--probe", "do_symlinkat"
+    arguments += "--probe", "do_symlinkat", "--net", "user"
     result = quick_machine.sanitized().script(tmp_path, script, *arguments).expect()
     assert result.stdout.split("\n") == [
-        *("2", "1", "virtio_rng.0", "from the disk", "changed", "refused", "")
+        *("2", "1", "virtio_rng.0", "lease of 10.0.2.15"),
+        *("from the disk", "from the disk", "changed", "refused", ""),
     ]
     assert (tmp_path / "shared/new").stat().st_size == 300000
     assert (tmp_path / "seed/greeting").read_text() == "from the disk\n"
@@ -153,8 +157,8 @@ def test_a_kernel_that_kexec_starts_gets_none_of_the_old_ones_names(tcg, tmp_pat
     assert after["unresolved"] == after["kernel_samples"] > 0
 
 
-@pytest.mark.thorough
 def test_a_kexec_ends_a_command_and_a_suspend_to_ram_does_not(tcg, tmp_path):
+    """By the timer, as the model is slow to run the whole of the second boot."""
     pack(make_system(tmp_path / "system"), "next")
     script = "echo mem >/sys/power/state; echo woken; ./workload kexec x1 vmlinuz"
     copies = "--copy", WORKLOAD, "--copy", tcg.kernel, "--copy", "next"
@@ -195,8 +199,8 @@ def test_a_package_brings_its_compressed_modules(tcg, tmp_path):
     assert "no module 'nope'" in result.stderr
 
 
-def test_auto_takes_what_works_and_says_which(tcg, tmp_path):
-    result = tprof(tmp_path, "--kernel", tcg.kernel, "--", "true").expect()
+def test_auto_takes_what_works_and_says_which(small, tmp_path):
+    result = tprof(tmp_path, "--kernel", small.kernel, "--", "true").expect()
     accel = result.recording.report()["accel"]
     assert accel == ("kvm" if "ok   KVM" in tprof(tmp_path, "doctor").stdout else "tcg")
     assert ("using QEMU's emulator" in result.stderr) == (accel == "tcg")
@@ -209,16 +213,16 @@ def terminal(tmp_path):
         yield opened
 
 
-def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_recording(tcg, terminal):
-    terminal.start(tcg.command("--", "sh", "-c", "echo hello; sleep inf"))
+def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_recording(small, terminal):
+    terminal.start(small.command("--", "sh", "-c", "echo hello; sleep inf"))
     terminal.wait_for(r"^hello\nrunning · .* [1-9][\d,]* samples")
     terminal.type("C-c")
     screen = terminal.wait_for("^exit=0")
     assert "Wrote tprof.data" in screen and "running ·" not in screen
 
 
-def test_a_shell_has_a_terminal_of_the_same_size_with_job_control(tcg, terminal):
-    terminal.start(tcg.command("--shell"))
+def test_a_shell_has_a_terminal_of_the_same_size_with_job_control(small, terminal):
+    terminal.start(small.command("--shell"))
     terminal.wait_for("#$")
     terminal.type("stty size; cat", "Enter")
     terminal.wait_for("^40 100$")

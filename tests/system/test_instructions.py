@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import WORKLOAD, Recording, busy_host, output, spinner_modules
+from harness import WORKLOAD, Recording, output, spinner_modules, stalling
 
 # Calibrating the APIC timer is much of the boot.
 EVENT = "-e", "tcg-instructions", "--append", "noapictimer"
@@ -103,7 +103,7 @@ def test_input_and_output_pass(first):
 def test_runs_agree_to_the_instruction_with_the_host_idle_or_busy(tcg, first, request):
     expected = counts(first.recording)
     for run in range(9 if request.config.getoption("--all") else 1):
-        with contextlib.nullcontext() if run % 2 else busy_host():
+        with contextlib.nullcontext() if run % 2 else stalling(first.folder):
             again = count(tcg, first.folder, "-o", f"{run}.data")
         assert counts(Recording(first.folder / f"{run}.data")) == expected
         assert again.stdout == first.stdout, "the random bytes or the date differ"

@@ -4,7 +4,6 @@ import json
 import re
 import statistics
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -65,7 +64,7 @@ def offset_of(flavour, mnemonic):
 @pytest.fixture(scope="module", params=RUNS, ids=lambda row: "-".join(map(str, row)))
 def run(request, kvm_host, tmp_path_factory):
     accel, flavour, cpus = request.param
-    machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host(), modelled=True)
+    machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
     inner = f"probe:waiter:long_instruction+{offset_of(flavour, 'nop'):#x}"
     options = ["--latency=do_exit", "--latency=do_mkdirat", "--cpus", cpus, waiter(flavour)]
     options += [f"--latency=waiter:{name}" for name in TIMED]
@@ -204,11 +203,10 @@ def test_check_takes_a_percentile(run):
 
 @pytest.mark.thorough
 def test_compare_takes_a_percentile(tcg, tmp_path):
-    machine = Machine("tcg", tcg.flavour, Host(), modelled=True)
     for name, slower in ("a", 0), ("b", 0), ("c", 30), ("d", 30):
         script = f"insmod waiter.ko slower={slower}; echo waits 20 >/proc/waiter"
         options = "--latency=waiter:wait_for", waiter(tcg.flavour), "-o", name
-        machine.script(tmp_path, script, *options).expect()
+        tcg.script(tmp_path, script, *options).expect()
     first, second = (latency_of(tmp_path, name)["wait_for"] for name in "ab")
     assert first == second
     compare = "compare --json --base a b --new c d --percentile".split()
@@ -223,9 +221,11 @@ def latency_of(folder, name):
     return {row["name"]: row for row in rows["latency"]}
 
 
+# The tenth wait is the endless one. It has begun once the task has had 30 ms of CPU time.
 UNFINISHED = {
     "sleeps": "sleep 1000 & sleep 0.3",
-    "spins": "insmod waiter.ko slower=100000000; echo waits 10 >/proc/waiter & sleep 0.3",
+    "spins": """insmod waiter.ko slower=100000000; echo waits 10 >/proc/waiter &
+        until [ $(cut -d' ' -f15 /proc/$!/stat) -gt 3 ]; do sleep 0.02; done; sleep 0.21""",
 }
 
 
@@ -295,8 +295,9 @@ def usual(trees):
 
 @pytest.fixture(scope="module")
 def graph(quick_machine, tmp_path_factory):
-    machine = replace(quick_machine, modelled=True)
-    return machine.script(tmp_path_factory.mktemp("graph"), READS, "--graph", "vfs_read").expect()
+    return quick_machine.script(
+        tmp_path_factory.mktemp("graph"), READS, "--graph", "vfs_read"
+    ).expect()
 
 
 @pytest.fixture(scope="module")
@@ -305,12 +306,14 @@ def traced_graph(tcg, tmp_path_factory):
     return usual(parse_graph(result.stdout))
 
 
+@pytest.mark.thorough_on_kvm
 def test_a_graph_is_that_of_the_guests_own_ftrace(graph, traced_graph):
     ours = usual(parse_graph(graph.recording.only("--task", "dd").view("report", "--graph")))
     assert ours == traced_graph and "read_zero" in str(ours)
     assert "not probed" not in graph.stderr
 
 
+@pytest.mark.thorough_on_kvm
 def test_the_timeline_nests_calls_as_the_graph_does(graph):
     calls = timeline(graph.recording.only("--task", "dd"), "X")
     spans = [
@@ -325,12 +328,14 @@ def test_the_timeline_nests_calls_as_the_graph_does(graph):
     assert [call["name"] for call in calls].count("read_zero") == 40
 
 
+@pytest.mark.thorough_on_kvm
 def test_the_stacks_of_a_graph_weigh_as_much_as_its_roots(graph):
     roots = graph.recording.report("--graph", "-n", 0)["graph"]
     stacks = graph.recording.only("--event", "graph").stacks
     assert sum(weight for _, weight in stacks) == sum(root["duration_ns"] for root in roots)
 
 
+@pytest.mark.thorough_on_kvm
 def test_a_graph_has_a_depth_limit_and_a_least_duration(graph):
     def calls(nodes, depth=1):
         for node in nodes:
@@ -355,6 +360,7 @@ def test_a_graph_has_a_depth_limit_and_a_least_duration(graph):
         ("--graph --tree", "no other view"),
     ],
 )
+@pytest.mark.thorough_on_kvm
 def test_a_view_that_cannot_be_had_says_why(graph, options, message):
     assert message in tprof(graph.folder, "report", *options.split()).expect(2).stderr
 

@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-import rebuilt
-from harness import Host, Machine
+from harness import SMALL, Host, Machine
 from test_tracepoints import MS, TRACED_MACHINES, latecomer
 
 SCRIPT = """
@@ -20,11 +19,15 @@ tprof-mark stuck; echo 1 >deadlock; sleep 0.1; tprof-mark still; sleep 0.2
 """
 
 
-@pytest.fixture(scope="module", params=TRACED_MACHINES, ids="-".join)
+@pytest.fixture(
+    scope="module", params=[*TRACED_MACHINES, ("tcg", "6.1-cloud", "newest-qemu")], ids="-".join
+)
 def run(request, kvm_host, tmp_path_factory):
     """With no event that asks for the model."""
-    accel, flavour = request.param
+    accel, flavour, *newest = request.param
     machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
+    if newest:
+        machine = machine.on_newest_qemu()
     options = "--cpus", 4, "--copy", latecomer(flavour)
     events = "-e", "lock-contention,wakeup-latency,syscalls:sys_enter_read"
     result = machine.script(tmp_path_factory.mktemp("locks"), SCRIPT, *options, *events).expect()
@@ -94,6 +97,6 @@ def test_a_kernel_without_nopvspin_sees_no_hypervisor_and_keeps_its_clock(kvm, t
     """Like defconfig, it has PARAVIRT and not PARAVIRT_SPINLOCKS."""
     script = "cat /proc/cpuinfo /sys/devices/system/clocksource/*/current_clocksource"
     options = "--cpus", 2, "--no-profile"
-    words = kvm.script(tmp_path, script, *options, kernel=rebuilt.kernel("base")).expect().stdout
+    words = Machine("kvm", SMALL, kvm.host).script(tmp_path, script, *options).expect().stdout
     assert words.split().count("processor") == 2 and "hypervisor" not in words
     assert words.split()[-1] in ("tsc", "tsc-early")

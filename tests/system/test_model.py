@@ -15,15 +15,14 @@ from harness import (
     SYSCALL_ENTRY,
     WORKLOAD,
     Recording,
-    busy_host,
+    children_of,
     read_line,
     spinner_modules,
+    stalling,
     tprof,
     wait_for,
 )
-from test_endings import children_of
 
-MODELLED = True
 
 ROUNDS = 40
 EVENTS = "cycles,instructions,L1-dcache-load-misses,branch-misses:u,L1-dcache-stores:k"
@@ -159,7 +158,7 @@ def test_the_guests_clock_follows_the_model(first):
 
 def test_runs_repeat_with_the_host_idle_or_busy(tcg, first, request):
     for run in range(9 if request.config.getoption("--all") else 1):
-        with contextlib.nullcontext() if run % 2 else busy_host():
+        with contextlib.nullcontext() if run % 2 else stalling(first.folder):
             again = record(tcg, first.folder, SCRIPT, "-e", EVENTS, "-o", f"{run}.data")
         assert again.stdout == first.stdout, "the random bytes or the date differ"
         for event in EVENTS.split(","):
@@ -167,10 +166,12 @@ def test_runs_repeat_with_the_host_idle_or_busy(tcg, first, request):
             assert both[0].only("-e", event).stacks == both[1].only("-e", event).stacks
 
 
-@pytest.mark.thorough
-def test_two_vcpus_repeat_too(tcg, tmp_path):
-    script = "./workload fork x10 & ./workload pipe x1000; wait"
-    runs = [record(tcg, tmp_path, script, "--cpus", 2).recording.stacks for _ in range(2)]
+def test_two_vcpus_repeat_too(small, tmp_path):
+    script, options = "./workload fork x10 & ./workload pipe x1000; wait", ("--copy", WORKLOAD)
+    runs = [
+        small.script(tmp_path, script, "--cpus", 2, *options).expect().recording.stacks
+        for _ in range(2)
+    ]
     assert runs[0] == runs[1]
     assert set(Recording(tmp_path / "tprof.data").groups("vcpu")) == {"0", "1"}
 
@@ -208,6 +209,7 @@ def sides(tcg, tmp_path_factory):
 
 
 @pytest.mark.parametrize("phase", ["same", *CHANGES])
+@pytest.mark.thorough
 def test_two_runs_a_side_find_a_change_at_a_threshold_of_one_percent(sides, phase):
     runs = "--base", "old-1", "old-2", "--new", "new-1", "new-2"
     result = tprof(sides, "compare", "--json", "--threshold", 1, "--phase", phase, *runs)
@@ -246,9 +248,9 @@ def test_a_timeout_names_a_hang(tcg, tmp_path):
     assert "    stuck_halted\n    repeat\n    spinner_write\n" in result.stderr
 
 
-def test_strict_takes_the_model_only_by_its_name(tcg, tmp_path):
-    assert "cannot count 'cycles'" in tcg.script(tmp_path, "true", "--strict").expect(125).stderr
-    result = tcg.sanitized().script(
+def test_strict_takes_the_model_only_by_its_name(small, tmp_path):
+    assert "cannot count 'cycles'" in small.script(tmp_path, "true", "--strict").expect(125).stderr
+    result = small.sanitized().script(
         tmp_path, "true", "--strict", "-e", "model-cycles,model-LLC-loads"
     )
     assert "stands in" not in result.expect().stderr

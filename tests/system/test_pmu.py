@@ -88,7 +88,14 @@ def test_multiplexed_counts_are_scaled_to_within_two_percent(counts):
     # Each round has 5,000 loops of 16 divisions with two moves each, and of two more instructions.
     for name in "instructions", "instructions:k", "instructions:uk":
         assert events[name]["value"] == pytest.approx(MORE * ROUNDS * 5000 * (16 * 3 + 2), rel=0.02)
-    assert 0.05 < counts["metrics"]["instructions_per_cycle"]["value"] < 8
+
+
+def test_instructions_per_cycle_are_the_quotient_of_the_two_counts(counts, pmu_host):
+    values = {event["name"]: event["value"] for event in counts["events"]}
+    ratio = counts["metrics"]["instructions_per_cycle"]["value"]
+    assert ratio == pytest.approx(values["instructions"] / values["cycles"], rel=0.001)
+    if isinstance(pmu_host, Rig):  # whose cycles are the instructions and the branches
+        assert ratio == pytest.approx(50 / 51, rel=0.04)
 
 
 @pytest.mark.parametrize("event", ["cycles", "instructions:k"], ids=["period", "frequency"])
@@ -165,6 +172,7 @@ def test_doctor_verifies_this_host_with_known_work(pmu_host, tmp_path):
     assert re.search(r"^- +branch predictor +2,048 jumps take [\d.]+ µs", result.stdout, re.M)
 
 
+@pytest.mark.thorough
 def test_perf_in_the_guest_has_the_same_ten_functions_on_its_virtual_pmu(pmu_host, tmp_path):
     machine = Machine("kvm", "6.1-cloud", pmu_host)
     work, data = "sh -c 'echo ten 8000 >/proc/spinner_a'", "/dev/shm/perf.data"

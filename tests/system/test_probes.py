@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -293,17 +292,20 @@ def test_a_glob_that_no_module_matched_is_explained_at_the_end(tcg, tmp_path, gl
     assert message in result.expect(125).stderr
 
 
-def test_modules_that_the_host_cannot_find_are_not_left_out_in_silence(tcg, tmp_path):
+@pytest.mark.parametrize(
+    "glob", ["spinner_a:spin_50", pytest.param("spin_50", marks=pytest.mark.thorough), "spin_*"]
+)
+def test_modules_that_the_host_cannot_find_are_not_left_out_in_silence(tcg, tmp_path, glob):
     """Like a kernel without CONFIG_KALLSYMS_ALL, this one has no symbol for their list."""
     lines = (stock(tcg.flavour, "debug") / "System.map").read_text().splitlines()
     (tmp_path / "map").write_text("\n".join(line for line in lines if line.split()[2] != "modules"))
     module = spinner_modules(tcg.flavour) / "spinner_a.ko"
     options = "--map", "map", "--copy", module, "--agent", "--probe"
-    for glob in "spinner_a:spin_50", "spin_50":
-        result = tcg.script(tmp_path, "insmod spinner_a.ko", *options, glob).expect(125)
-        assert "modules cannot be probed" in result.stderr
-    result = tcg.script(tmp_path, "insmod spinner_a.ko", *options, "spin_*").expect()
-    assert any("modules cannot be probed" in note for note in result.recording.report()["notes"])
+    result = tcg.script(tmp_path, "insmod spinner_a.ko", *options, glob)
+    if glob == "spin_*":  # which matches functions of the kernel too
+        assert "modules cannot be probed" in str(result.expect().recording.report()["notes"])
+    else:
+        assert "modules cannot be probed" in result.expect(125).stderr
 
 
 def test_an_inlined_function_is_called_that(tcg, tmp_path):
@@ -330,7 +332,7 @@ def test_list_has_the_tracepoints_of_a_kernel(tcg, tmp_path):
 )
 def test_each_mode_of_kernprof_records_what_it_did(tcg, tmp_path, mode, events, stacks):
     script = "dd if=/dev/zero of=/dev/null count=3000; sleep 0.1"
-    run = replace(tcg, modelled=True).script(tmp_path, script, "--mode", mode)
+    run = tcg.script(tmp_path, script, "--mode", mode)
     recording = run.expect().recording
     assert [event["requested"] for event in recording.report()["events"]] == events
     assert (recording.report()["stacks"]["complete"] > 0) == stacks

@@ -7,7 +7,6 @@ import pytest
 from guests import Work, booted
 from harness import ROOT, output
 
-MODELLED = True
 JIT = ROOT / "build/images/jit"
 MODES = ["plain", "shared", "forked", "contained"]
 

@@ -32,9 +32,9 @@ def vmlinux():
 @pytest.fixture(scope="module")
 def recording(tcg, tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    return (
-        tcg.record(folder, "--boot", "-F", 3000, "--", WORKLOAD, "user", "x2000").expect().recording
-    )
+    # A boot takes the model several times as long, and lines do not depend on the event.
+    options = "--boot", "-e", "timer", "-F", 3000
+    return tcg.record(folder, *options, "--", WORKLOAD, "user", "x2000").expect().recording
 
 
 def comparable(frames):

@@ -93,7 +93,8 @@ def traced(request, tmp_path_factory):
     )
     machine = Machine("tcg", request.param, Host())
     folder = tmp_path_factory.mktemp("traced")
-    result = machine.script(folder, settings + TRACERS, "--copy", WORKLOAD).expect()
+    # Switching the tracers on and off takes the model twice as long.
+    result = machine.script(folder, settings + TRACERS, "-e", "timer", "--copy", WORKLOAD).expect()
     return result.recording.only("--task", "workload")
 
 
@@ -142,7 +143,7 @@ def test_a_kernel_with_no_unwinder_gets_a_notice_and_no_false_frame(tcg, tmp_pat
     kernel = tmp_path / "vmlinux"
     hide = "--rename-section=.orc_unwind=.hidden", "--rename-section=.orc_unwind_ip=.hidden_ip"
     output("objcopy", "--strip-debug", *hide, stock("6.1-cloud", "debug") / "vmlinux", kernel)
-    result = tcg.record(tmp_path, "--", WORKLOAD, "zeros", 500, kernel=kernel).expect()
+    result = tcg.record(tmp_path, "--", WORKLOAD, "zeros", "x2000", kernel=kernel).expect()
     report = result.recording.report()
     assert "CONFIG_UNWINDER_ORC" in result.stderr and report["kernel"]["unwinder"] == "none"
     assert report["stacks"]["reasons"]["no-unwinder"] > 0.9 * report["kernel_samples"]

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import rebuilt
 from harness import FLAVOURS, PROGRAM, output, stock, text_symbols, tprof
 from synthetic import image_around, split_image
 
@@ -49,13 +50,21 @@ def pipe(command, data):
 
 
 @pytest.fixture(scope="module")
-def unpacked(cloud):
-    header, payload = split_image((cloud / "vmlinuz").read_bytes())
-    return header, pipe("lz4 -d", payload[:-4])
+def unpacked():
+    """A small kernel, which is quick to compress."""
+    header, payload = split_image(rebuilt.kernel("base").read_bytes())
+    return header, pipe("gzip -d", payload)
+
+
+@pytest.fixture(scope="module")
+def small_symbols():
+    symbols = text_symbols(output(PROGRAM, "symbols", rebuilt.kernel("base")))
+    assert "vfs_read" in {name for *_, name in symbols}
+    return symbols
 
 
 @pytest.mark.parametrize("compression", COMPRESSORS)
-def test_every_payload_compression_is_read(compression, unpacked, real_symbols, tmp_path):
+def test_every_payload_compression_is_read(compression, unpacked, small_symbols, tmp_path):
     header, vmlinux = unpacked
     payload = pipe(COMPRESSORS[compression], vmlinux)
     size = b"" if compression == "gzip" else struct.pack("<I", len(vmlinux))
@@ -63,7 +72,7 @@ def test_every_payload_compression_is_read(compression, unpacked, real_symbols, 
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     assert (
         text_symbols(output(PROGRAM, "symbols", "image", cwd=tmp_path, env=environment))
-        == real_symbols
+        == small_symbols
     )
 
     cut = payload[: len(payload) // 2] + struct.pack("<I", len(vmlinux))
@@ -73,13 +82,13 @@ def test_every_payload_compression_is_read(compression, unpacked, real_symbols, 
     )
 
 
-def test_a_payload_that_is_measured_before_it_is_kept_is_whole(unpacked, real_symbols, tmp_path):
+def test_a_payload_that_is_measured_before_it_is_kept_is_whole(unpacked, small_symbols, tmp_path):
     header, vmlinux = unpacked
     payload = pipe("zstd -1", vmlinux.ljust(130 << 20, b"\0")) + struct.pack("<I", 130 << 20)
     (tmp_path / "image").write_bytes(image_around(header, payload))
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     listing = output(PROGRAM, "symbols", "image", cwd=tmp_path, env=environment)
-    assert text_symbols(listing) == real_symbols
+    assert text_symbols(listing) == small_symbols
 
 
 def test_a_payload_past_the_limit_is_refused(unpacked, tmp_path):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import PROGRAM, ROOT, Recording, tprof
+from harness import PIPES, PROGRAM, ROOT, Recording, read_line, tprof
 from terminal import Terminal
 
 V1 = ROOT / "tests/recordings/v1.data"
@@ -148,7 +148,7 @@ def live(running):
 
 
 def test_top_says_what_made_the_profile_and_keeps_counting(live):
-    first = sample_count(live.wait_for("tcg · 2 vCPUs · timer at", "lost", "stacks complete"))
+    first = sample_count(live.wait_for("tcg · 2 vCPUs", "model-cycles", "lost", "stacks complete"))
     live.wait_until(lambda screen: sample_count(screen) > first, "a greater count")
 
 
@@ -204,9 +204,9 @@ def test_quitting_ends_the_run_and_writes_nothing(live):
     assert not (live.folder / "tprof.data").exists()
 
 
-def test_without_a_terminal_top_prints_a_table_for_each_interval(tcg, tmp_path):
+def test_without_a_terminal_top_prints_a_table_for_each_interval(small, tmp_path):
     options = ["-e", "cycles,timer", "--counters", "-i", 0.1, "--duration", 2, "-o", "out", *BUSY]
-    text = tcg.host.run(tcg.subcommand("top", *options), tmp_path).expect().stdout
+    text = small.host.run(small.subcommand("top", *options), tmp_path).expect().stdout
     tables = text.strip().split("\n\n")
     assert len(tables) >= 2 and "\x1b" not in text
     assert all("· tcg ·" in table and " lost" in table for table in tables)
@@ -215,14 +215,25 @@ def test_without_a_terminal_top_prints_a_table_for_each_interval(tcg, tmp_path):
     assert re.search(r"% .*(read_zero|clear_user)", text)
     report = Recording(tmp_path / "out").report()
     assert sample_count(tables[-1]) == report["samples"] - report["steal"]
-    # The recording is written twice a second, which alone would leave four tables in five empty.
-    counts = [count for count in map(sample_count, tables) if count > 0]
-    assert len(set(counts[:-1])) >= len(counts[:-1]) // 2
 
 
-def test_a_signal_ends_top_after_its_guest_has_ended(tcg, terminal):
+def test_each_table_has_the_samples_of_its_own_interval(small, tmp_path):
+    """The recording is written twice a second, which alone would change one table in five."""
+    command = small.subcommand("top", "-e", "timer", "-i", 0.1, *BUSY)
+    with subprocess.Popen(map(str, command), cwd=tmp_path, **PIPES) as top:
+        try:
+            counts = [0]
+            while len(set(counts[-4:])) < 4:
+                assert len(counts) < 300, counts
+                if (count := sample_count(read_line(top).decode())) > 0:
+                    counts.append(count)
+        finally:
+            top.terminate()
+
+
+def test_a_signal_ends_top_after_its_guest_has_ended(small, terminal):
     terminal.start(
-        ["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *tcg.subcommand("top", "--", "true")]
+        ["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *small.subcommand("top", "--", "true")]
     )
     terminal.wait_for("^ended")
     subprocess.run(["sh", "-c", "kill $(cat pid)"], cwd=terminal.folder, check=True)

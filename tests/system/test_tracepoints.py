@@ -20,6 +20,7 @@ for size in 4k 4k 16k 64k; do dd if=/dev/vda of=/dev/null bs=$size count=3 iflag
 tprof-mark late; echo 0 >tracing_on; cat trace
 for i in 1 2 3 4 5; do echo 1 >/sys/module/latecomer/parameters/run; done
 echo waited $(cat /sys/module/latecomer/parameters/waited_ns)
+echo late $(cat /sys/module/latecomer/parameters/late_ns)
 tprof-mark module; brctl addbr br0; ip link set br0 address 02:00:00:00:00:07
 ip link set br0 up; ip link del br0
 """
@@ -52,7 +53,7 @@ def latecomer(flavour):
 @pytest.fixture(scope="module", params=TRACED_MACHINES, ids="-".join)
 def run(request, kvm_host, tmp_path_factory):
     accel, flavour = request.param
-    machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host(), modelled=True)
+    machine = Machine(accel, flavour, kvm_host if accel == "kvm" else Host())
     folder = tmp_path_factory.mktemp("tracepoints")
     # In the nested machine, a hit at each tick would leave the guest little time.
     glob, rate = ("sched:*", ()) if accel == "tcg" else ("sched:*_switch", ("-F", 20))
@@ -128,8 +129,9 @@ def late_path(run, event, function, kind):
 
 
 def check_waits(run, path, milliseconds):
-    """Only the model's clock is free of the host's load."""
-    assert path["samples"] == 5 and path["weight"] > 5 * 0.97 * milliseconds * MS
+    """The host's load stretches the guest's own measure as it does ours, but not the model's."""
+    late = int(re.search(r"^late (\d+)", run.stdout, re.M)[1])
+    assert path["samples"] == 5 and 5 * 0.97 * milliseconds * MS < path["weight"] < 1.02 * late
     assert not run.modelled or path["weight"] < 5 * 1.1 * milliseconds * MS
 
 

@@ -27,8 +27,8 @@ def test_every_thread_of_the_vmm_is_under_the_filter(kvm, tmp_path):
     assert result.recording.report()["samples"] > 0
 
 
-def test_a_full_disk_ends_the_run_and_keeps_what_was_written(tcg, tmp_path):
-    command = tcg.command("--", "sh", "-c", "echo up; while :; do :; done")
+def test_a_full_disk_ends_the_run_and_keeps_what_was_written(small, tmp_path):
+    command = small.command("--", "sh", "-c", "echo up; while :; do :; done")
     recording = tmp_path / "tprof.data"
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(map(str, command), cwd=tmp_path, text=True, **pipes) as process:
