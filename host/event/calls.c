@@ -12,10 +12,7 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 	probe_event_count(event, vcpu, (struct capture){ .extent = CAPTURE_CALLER });
 }
 
-const struct event_class calls_class = { EVENT_CALLS,
-					 NULL,
-					 "calls of the functions of --probe",
-					 "events",
-					 .every_hit = true,
-					 PROBED(TRAIT_ENTRIES | TRAIT_CALLS, add_rules,
-						.hit = hit) };
+const struct event_class calls_class = {
+	EVENT_CALLS, "calls of the functions of --probe", "events", .every_hit = true,
+	PROBED(TRAIT_ENTRIES | TRAIT_CALLS, .add_rules = add_rules, .hit = hit)
+};

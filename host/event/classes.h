@@ -18,6 +18,9 @@
 		__VA_ARGS__                                                      \
 	}
 
+/* A list that ends with NULL. */
+#define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
 /* A task enters it as it gets a CPU, with the task that has just left as the argument. */
 #define SWITCH_SITE "vmlinux:finish_task_switch"
 

@@ -32,27 +32,19 @@ struct spin {
 
 struct contention {
 	struct waits waits;
-	/* By vCPU, the newest first. One whose return was missed stays until newer ones push it
-	 * out. */
+	/* By vCPU, newest first. One whose return was missed stays until it is pushed out. */
 	struct spin spins[][MAX_NESTING];
 };
 
 static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
 {
-	static const char *const tracepoints[] = { CONTENTION_BEGIN, CONTENTION_END, NULL };
 	struct rule *spin;
 
-	if (!traces_add_rules(event, tracepoints, rules, error))
+	if (!traces_add_rules(event, NAMES(CONTENTION_BEGIN, CONTENTION_END), rules, error))
 		return false;
 	spin = rules_add(rules, event, event->name, "vmlinux:*queued_spin_lock_slowpath");
 	spin->is_optional = spin->awaits_returns = true;
 	return true;
-}
-
-static void open_event(struct probe_event *event)
-{
-	waits_open(event, sizeof(struct contention) + sampler_config(event->sampler)->vcpus *
-							      sizeof(struct spin[MAX_NESTING]));
 }
 
 static const char *type_of(uint64_t flags)
@@ -174,13 +166,10 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 }
 
 const struct event_class contention_class = {
-	"lock-contention",
-	NULL,
-	"time that tasks wait for locks",
-	"ns",
-	.every_hit = true,
-	PROBED(TRAIT_WAITS, add_rules, .needs_tasks = true, .open = open_event,
+	"lock-contention", "time that tasks wait for locks", "ns", .every_hit = true,
+	PROBED(TRAIT_WAITS, .add_rules = add_rules, .needs_tasks = true,
+	       .state_size = sizeof(struct contention),
+	       .state_size_per_vcpu = sizeof(struct spin[MAX_NESTING]), .open = waits_open,
 	       .close = waits_close, .start = waits_start, .hit = hit, .returned = end_spin,
-	       .cut = waits_cut, .reset = waits_reset,
-	       .fields = (const char *const[]){ "lock", "type", NULL })
+	       .cut = waits_cut, .reset = waits_reset, .fields = NAMES("lock", "type"))
 };

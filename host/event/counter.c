@@ -1,13 +1,11 @@
 #include "host/event/counter.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "base/error.h"
-#include "base/owned.h"
 #include "base/text.h"
 
 /* A page of header, and room for 340 overflows; the ring is emptied often. */
@@ -196,30 +194,6 @@ static uint64_t ring_word(const struct perf_event_mmap_page *ring, uint64_t posi
 	return bytes_uint(data, position % data.size, sizeof(uint64_t));
 }
 
-static bool decode(const struct perf_event_header *header, const uint64_t body[2],
-		   struct counter_record *record)
-{
-	unsigned mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
-	bool guest = mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
-
-	switch (header->type) {
-	case PERF_RECORD_SAMPLE:
-		record->kind = guest ? COUNTER_GUEST_OVERFLOW : COUNTER_HOST_OVERFLOW;
-		record->ip = body[0];
-		record->count = body[1];
-		record->host_depth = 0;
-		return true;
-	case PERF_RECORD_LOST:
-		*record = (struct counter_record){ .kind = COUNTER_LOST, .count = body[1] };
-		return true;
-	case PERF_RECORD_THROTTLE:
-		*record = (struct counter_record){ .kind = COUNTER_THROTTLED, .count = 1 };
-		return true;
-	default:
-		return false;
-	}
-}
-
 /* A count, and then addresses, among which are marks of whose they are. */
 static void read_host_stack(const struct perf_event_mmap_page *ring, uint64_t position,
 			    struct counter_record *record)
@@ -243,15 +217,23 @@ static uint64_t weigh(struct counter *counter, uint64_t value)
 	return MAX(weight, 1);
 }
 
-/* What follows the period, from @position. */
-static void read_overflow(struct counter *counter, uint64_t position, struct counter_record *record)
+/* A word of header, the address, the period, and then what the counter's attr has asked for. */
+static void read_overflow(struct counter *counter, uint64_t position, unsigned misc,
+			  struct counter_record *record)
 {
-	counter->last_period = record->count;
+	unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	bool guest = mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
+
+	record->kind = guest ? COUNTER_GUEST_OVERFLOW : COUNTER_HOST_OVERFLOW;
+	record->ip = ring_word(counter->ring, position + 8);
+	record->count = counter->last_period = ring_word(counter->ring, position + 16);
+	record->host_depth = 0;
+	position += 24;
 	if (counter->has_readings) {
 		record->count = weigh(counter, ring_word(counter->ring, position));
 		position += sizeof(struct counter_reading);
 	}
-	if (record->kind == COUNTER_HOST_OVERFLOW && counter->has_host_stacks)
+	if (!guest && counter->has_host_stacks)
 		read_host_stack(counter->ring, position, record);
 }
 
@@ -259,23 +241,27 @@ bool counter_next(struct counter *counter, struct counter_record *record)
 {
 	struct perf_event_mmap_page *ring = counter->ring;
 	uint64_t head = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE);
+	bool found = false;
 
-	for (uint64_t tail = ring->data_tail; tail < head;) {
-		const uint64_t words[] = { ring_word(ring, tail), ring_word(ring, tail + 8),
-					   ring_word(ring, tail + 16) };
+	for (uint64_t tail = ring->data_tail; !found && tail < head;) {
+		uint64_t word = ring_word(ring, tail);
 		struct perf_event_header header;
-		bool known;
 
-		memcpy(&header, words, sizeof(header));
-		known = decode(&header, words + 1, record);
-		if (known && record->kind <= COUNTER_HOST_OVERFLOW)
-			read_overflow(counter, tail + sizeof(words), record);
-		else if (known && record->kind == COUNTER_LOST)
+		memcpy(&header, &word, sizeof(header));
+		found = true;
+		if (header.type == PERF_RECORD_SAMPLE) {
+			read_overflow(counter, tail, header.misc, record);
+		} else if (header.type == PERF_RECORD_LOST) {
+			*record = (struct counter_record){ COUNTER_LOST,
+							   .count = ring_word(ring, tail + 16) };
 			counter->lost += record->count;
+		} else if (header.type == PERF_RECORD_THROTTLE) {
+			*record = (struct counter_record){ .kind = COUNTER_THROTTLED, .count = 1 };
+		} else {
+			found = false;
+		}
 		tail += MAX(header.size, sizeof(header));
 		__atomic_store_n(&ring->data_tail, tail, __ATOMIC_RELEASE);
-		if (known)
-			return true;
 	}
-	return false;
+	return found;
 }

@@ -69,8 +69,7 @@ bool counter_set_open(struct counter_set *set, const struct event_plan *plan, pi
 void counter_set_close(struct counter_set *set);
 void counter_set_enable(struct counter_set *set, bool enable);
 
-/* Sets each hardware event that has a rate to @share of the plan's. One with a period keeps that.
- */
+/* Sets each hardware event that has a rate to @share of the plan's. A fixed period stays. */
 void counter_set_pace(const struct counter_set *set, const struct event_plan *plan, double share);
 
 /* Whether perf, to keep a rate, has made a period so short that the guest would hardly run. */

@@ -1,9 +1,7 @@
 #include "host/event/event.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "host/event/counter.h"
 #include "host/event/names.h"
@@ -366,11 +364,8 @@ char *event_unsupported_reason(const char *name)
 	g_autoptr(GError) error = NULL;
 	struct event_plan plan = { 0 };
 	struct event_name parsed;
-	char *unsupported;
 
 	if (!event_name_parse(name, &parsed, &error))
 		return g_strdup(error->message);
-	unsupported = try_name(&plan.events[0], &parsed, &request, &plan);
-	event_plan_clear(&plan);
-	return unsupported;
+	return try_name(&plan.events[0], &parsed, &request, &plan);
 }

@@ -26,11 +26,11 @@ enum event_need {
 /* A kind of event. names.c lists them. */
 struct event_class {
 	const char *name; /* NULL if it has many, as tracepoints do */
-	const char *alias;
 	const char *description;
 	const char *unit; /* "events" or "ns" */
 	enum event_need need;
 	unsigned traits; /* enum event_trait */
+	const char *alias;
 	bool exact;
 	bool every_hit; /* it ignores a period: its sums would be wrong with hits left out */
 	bool alone;	/* it refuses a rate, and any other event in its run */

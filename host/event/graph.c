@@ -15,11 +15,8 @@ static uint64_t end_call(struct probe_event *event, const struct timed_call *cal
 	return call->ns;
 }
 
-const struct event_class graph_class = { EVENT_GRAPH,
-					 NULL,
-					 "the timed calls below the function of --graph",
-					 "ns",
-					 .every_hit = true,
-					 PROBED(TRAIT_RETURNS | TRAIT_DURATIONS | TRAIT_GRAPH,
-						add_rules, .needs_tasks = true,
-						.end_call = end_call) };
+const struct event_class graph_class = {
+	EVENT_GRAPH, "the timed calls below the function of --graph", "ns", .every_hit = true,
+	PROBED(TRAIT_RETURNS | TRAIT_DURATIONS | TRAIT_GRAPH, .add_rules = add_rules,
+	       .needs_tasks = true, .end_call = end_call)
+};

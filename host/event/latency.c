@@ -25,7 +25,7 @@ static void open_event(struct probe_event *event)
 
 static void close_event(struct probe_event *event)
 {
-	g_hash_table_unref(event->state);
+	g_hash_table_unref(g_steal_pointer(&event->state));
 }
 
 /* Each phase has its own slowest calls. */
@@ -109,12 +109,8 @@ static uint64_t end_call(struct probe_event *event, const struct timed_call *cal
 }
 
 const struct event_class latency_class = {
-	EVENT_LATENCY,
-	NULL,
-	"durations of the functions of --latency",
-	"ns",
-	.every_hit = true,
-	PROBED(TRAIT_RETURNS | TRAIT_DURATIONS, add_rules, .needs_tasks = true,
+	EVENT_LATENCY, "durations of the functions of --latency", "ns", .every_hit = true,
+	PROBED(TRAIT_RETURNS | TRAIT_DURATIONS, .add_rules = add_rules, .needs_tasks = true,
 	       .needs_signatures = true, .open = open_event, .close = close_event,
 	       .start = forget_slowest, .cut = forget_slowest, .reset = forget_slowest,
 	       .begin_call = begin_call, .end_call = end_call, .list_fields = probe_list_arguments)

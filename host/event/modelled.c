@@ -11,7 +11,7 @@ const struct event_class modelled_class = {
 	.traits = TRAIT_MODELLED | TRAIT_REPEATABLE | TRAIT_EXACT_SELF,
 };
 
-static const struct modelled_event events[] = {
+const struct modelled_event modelled_events[] = {
 	{ "cycles", MODEL_CYCLES, OFTEN },
 	{ "ref-cycles", MODEL_CYCLES, OFTEN },
 	{ "instructions", MODEL_INSTRUCTIONS, OFTEN },
@@ -40,17 +40,13 @@ static const struct modelled_event events[] = {
 	{ "iTLB-load-misses", MODEL_FETCH_TLB_MISSES, SELDOM },
 	{ "branch-loads", MODEL_BRANCHES, AT_TIMES },
 	{ "branch-load-misses", MODEL_BRANCH_MISSES, SELDOM },
+	{ 0 },
 };
-
-const struct modelled_event *modelled_at(size_t index)
-{
-	return index < G_N_ELEMENTS(events) ? &events[index] : NULL;
-}
 
 const struct modelled_event *modelled_find(const char *name)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(events); i++)
-		if (g_ascii_strcasecmp(name, events[i].name) == 0)
-			return &events[i];
+	for (const struct modelled_event *event = modelled_events; event->name; event++)
+		if (g_ascii_strcasecmp(name, event->name) == 0)
+			return event;
 	return NULL;
 }

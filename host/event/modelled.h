@@ -12,7 +12,7 @@ struct modelled_event {
 };
 
 extern const struct event_class modelled_class;
+extern const struct modelled_event modelled_events[]; /* the last has no name */
 
-/* By its name without the prefix, or in order. NULL if there is none. */
+/* By its name without the prefix. NULL if there is none. */
 const struct modelled_event *modelled_find(const char *name);
-const struct modelled_event *modelled_at(size_t index);

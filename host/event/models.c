@@ -1,4 +1,4 @@
-#include "host/event/models.h"
+#include "host/event/names.h"
 
 #include <perfmon/pfmlib.h>
 
@@ -12,9 +12,7 @@ struct pfm_perf_argument {
 
 const char event_models_absence[] = "";
 
-/*
- * libpfm4 also knows the host's own software events and tracepoints, which say nothing of a guest.
- */
+/* libpfm4 also knows the host's software events and tracepoints, which say nothing of a guest. */
 bool event_models_parse(const char *name, struct perf_event_attr *attr)
 {
 	struct pfm_perf_argument argument = { .attr = attr, .size = sizeof(argument) };

@@ -1,4 +1,4 @@
-#include "host/event/models.h"
+#include "host/event/names.h"
 
 const char event_models_absence[] =
 	"\nThis tprof-vm was built without libpfm4, so it knows no events of a CPU model.";

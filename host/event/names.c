@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/number.h"
 #include "base/text.h"
-#include "host/event/models.h"
 
 static const char *const by_time[] = { "timer", "cpu-clock", NULL };
 
@@ -14,22 +13,24 @@ static const char *const by_time[] = { "timer", "cpu-clock", NULL };
 #define FREQUENT(id) GENERIC(id), .least_period = 1000
 
 static const struct event_class sampled_classes[] = {
-	{ "timer", NULL, "time, by a jittered timer; works everywhere", "ns", NEED_TIMER,
-	  TRAIT_TIMER, .stand_ins = by_time },
-	{ "cpu-clock", NULL, "time, by the host's perf clock", CLOCK(CPU_CLOCK) },
-	{ "task-clock", NULL, "the same, by the thread's clock", CLOCK(TASK_CLOCK) },
-	{ "cycles", "cpu-cycles", "CPU cycles", FREQUENT(CPU_CYCLES), .stand_ins = by_time },
-	{ "ref-cycles", NULL, "cycles at the base frequency", FREQUENT(REF_CPU_CYCLES),
+	{ "timer", "time, by a jittered timer; works everywhere", "ns", NEED_TIMER, TRAIT_TIMER,
 	  .stand_ins = by_time },
-	{ "bus-cycles", NULL, "bus cycles", FREQUENT(BUS_CYCLES) },
-	{ "instructions", NULL, "retired instructions", FREQUENT(INSTRUCTIONS) },
-	{ "branches", "branch-instructions", "retired branches", FREQUENT(BRANCH_INSTRUCTIONS) },
-	{ "branch-misses", NULL, "mispredicted branches", GENERIC(BRANCH_MISSES) },
-	{ "cache-references", NULL, "last-level cache accesses", GENERIC(CACHE_REFERENCES) },
-	{ "cache-misses", NULL, "last-level cache misses", GENERIC(CACHE_MISSES) },
-	{ "stalled-cycles-frontend", "idle-cycles-frontend", "cycles with nothing to issue",
-	  FREQUENT(STALLED_CYCLES_FRONTEND) },
-	{ "stalled-cycles-backend", "idle-cycles-backend", "cycles with nothing retired",
+	{ "cpu-clock", "time, by the host's perf clock", CLOCK(CPU_CLOCK) },
+	{ "task-clock", "the same, by the thread's clock", CLOCK(TASK_CLOCK) },
+	{ "cycles", "CPU cycles", .alias = "cpu-cycles", FREQUENT(CPU_CYCLES),
+	  .stand_ins = by_time },
+	{ "ref-cycles", "cycles at the base frequency", FREQUENT(REF_CPU_CYCLES),
+	  .stand_ins = by_time },
+	{ "bus-cycles", "bus cycles", FREQUENT(BUS_CYCLES) },
+	{ "instructions", "retired instructions", FREQUENT(INSTRUCTIONS) },
+	{ "branches", "retired branches", .alias = "branch-instructions",
+	  FREQUENT(BRANCH_INSTRUCTIONS) },
+	{ "branch-misses", "mispredicted branches", GENERIC(BRANCH_MISSES) },
+	{ "cache-references", "last-level cache accesses", GENERIC(CACHE_REFERENCES) },
+	{ "cache-misses", "last-level cache misses", GENERIC(CACHE_MISSES) },
+	{ "stalled-cycles-frontend", "cycles with nothing to issue",
+	  .alias = "idle-cycles-frontend", FREQUENT(STALLED_CYCLES_FRONTEND) },
+	{ "stalled-cycles-backend", "cycles with nothing retired", .alias = "idle-cycles-backend",
 	  FREQUENT(STALLED_CYCLES_BACKEND) },
 };
 
@@ -42,9 +43,9 @@ static const struct event_class *const exact_classes[] = {
 	&calls_class,
 	&latency_class,
 	&graph_class,
-	&(const struct event_class){ "vm-exits", NULL, "exits from the guest; needs KVM", "events",
+	&(const struct event_class){ "vm-exits", "exits from the guest; needs KVM", "events",
 				     NEED_EXITS, TRAIT_HITS | TRAIT_EXITS, .exact = true },
-	&(const struct event_class){ "tcg-instructions", NULL,
+	&(const struct event_class){ "tcg-instructions",
 				     "every instruction, counted by QEMU's emulator", "events",
 				     NEED_INSTRUCTION_CLOCK, TRAIT_REPEATABLE | TRAIT_EXACT_SELF,
 				     .exact = true, .alone = true },
@@ -219,8 +220,8 @@ void event_names_each(bool models, event_name_visitor *visit, void *context)
 
 		visit(context, "cache", name, "");
 	}
-	for (size_t i = 0; modelled_at(i); i++) {
-		g_autofree char *name = g_strconcat(MODELLED_PREFIX, modelled_at(i)->name, NULL);
+	for (const struct modelled_event *event = modelled_events; event->name; event++) {
+		g_autofree char *name = g_strconcat(MODELLED_PREFIX, event->name, NULL);
 
 		visit(context, "model", name, "");
 	}

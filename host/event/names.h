@@ -27,3 +27,10 @@ typedef void event_name_visitor(void *context, const char *group, const char *na
 
 /* With @models, also the events of this CPU's model. */
 void event_names_each(bool models, event_name_visitor *visit, void *context);
+
+/* Those events, by libpfm4: models.c has them, and models_absent.c stands in for it. */
+bool event_models_parse(const char *name, struct perf_event_attr *attr);
+void event_models_each(event_name_visitor *visit, void *context);
+
+/* What to tell a user who looks for one in a build that has none; else the empty string. */
+extern const char event_models_absence[];

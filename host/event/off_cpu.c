@@ -34,8 +34,8 @@ struct off_cpu {
 	uint64_t frame_size;			     /* from SP to BP, at the last switch */
 	struct regs kernel_regs; /* they map the kernel for as long as it runs */
 	bool has_kernel_regs;
-	struct {
-		uint64_t task_gva;  /* as of its last switch */
+	struct last_switch {
+		uint64_t task_gva;  /* that got the CPU */
 		uint64_t stack_gva; /* the bottom of that task's stack, or 0 */
 	} vcpus[];
 };
@@ -50,13 +50,6 @@ struct interval {
 	uint64_t ns[PART_COUNT];
 };
 
-static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
-{
-	rules_add(rules, event, event->name, SWITCH_SITE);
-	rules_add(rules, event, event->name, "vmlinux:try_to_wake_up");
-	return true;
-}
-
 static const struct function *find_function(const struct kernel *kernel, const char *name)
 {
 	return symtab_function_at(kernel->symtab, symtab_address(kernel->symtab, name));
@@ -65,8 +58,7 @@ static const struct function *find_function(const struct kernel *kernel, const c
 static void open_event(struct probe_event *event)
 {
 	const struct sampler_config *config = sampler_config(event->sampler);
-	struct off_cpu *off_cpu = event->state =
-		g_malloc0(sizeof(*off_cpu) + config->vcpus * sizeof(off_cpu->vcpus[0]));
+	struct off_cpu *off_cpu = event->state;
 
 	off_cpu->first_switch = find_function(config->kernel, "schedule_tail");
 	off_cpu->wakeup = find_function(config->kernel, "try_to_wake_up");
@@ -82,7 +74,6 @@ static void close_event(struct probe_event *event)
 
 	g_hash_table_unref(off_cpu->away);
 	g_hash_table_unref(off_cpu->owners);
-	g_free(off_cpu);
 }
 
 /* Tasks that are away count as having left now. */
@@ -108,7 +99,7 @@ static uint64_t task_on(struct sampler_vcpu *reader, unsigned index)
 
 static void placed(struct probe_event *event, struct sampler_vcpu *vcpu)
 {
-	const GPtrArray *sites = sites_all(event->sites);
+	const GPtrArray *sites = event->sites->all;
 	struct off_cpu *off_cpu = event->state;
 	LOCKED(&event->lock);
 
@@ -362,12 +353,10 @@ static void describe(const struct probe_event *event, GPtrArray *notes)
 }
 
 const struct event_class off_cpu_class = {
-	EVENT_OFF_CPU,
-	NULL,
-	"time that tasks spend without a CPU",
-	"ns",
-	.every_hit = true,
-	PROBED(TRAIT_WAITS, add_rules, .open = open_event, .close = close_event, .start = reset,
-	       .placed = placed, .hit = hit, .cut = cut, .reset = reset,
-	       .fields = (const char *const[]){ STATE_FIELD, NULL }, .describe = describe)
+	EVENT_OFF_CPU, "time that tasks spend without a CPU", "ns", .every_hit = true,
+	PROBED(TRAIT_WAITS, .functions = NAMES(SWITCH_SITE, "vmlinux:try_to_wake_up"),
+	       .state_size = sizeof(struct off_cpu),
+	       .state_size_per_vcpu = sizeof(struct last_switch), .open = open_event,
+	       .close = close_event, .start = reset, .placed = placed, .hit = hit, .cut = cut,
+	       .reset = reset, .fields = NAMES(STATE_FIELD), .describe = describe)
 };

@@ -14,19 +14,8 @@
 
 static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
 {
-	rules_add(rules, event, event->name, "vmlinux:handle_mm_fault");
 	rules_add(rules, event, event->name, "vmlinux:__bad_area_nosemaphore")->is_optional = true;
 	return true;
-}
-
-static void open_event(struct probe_event *event)
-{
-	event->state = g_new0(uint64_t, FAULT_SLOTS);
-}
-
-static void close_event(struct probe_event *event)
-{
-	g_free(event->state);
 }
 
 /* Other callers only ask for a page. The handler may be inlined, and was once __do_page_fault(). */
@@ -70,7 +59,7 @@ static bool is_users(struct sampler_vcpu *vcpu)
 
 static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const struct site *site)
 {
-	const char *name = symtab_function_name(site->code->symtab, site->function);
+	const char *name = site_name(site);
 
 	if (demangle_is_named(name, "handle_mm_fault") ?
 		    is_called_by_handler(vcpu, site) && is_first_try(event->state, vcpu->regs) :
@@ -79,6 +68,7 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 }
 
 const struct event_class page_faults_class = {
-	"page-faults", "faults", "faults on user addresses", "events",
-	PROBED(0, add_rules, .open = open_event, .close = close_event, .hit = hit)
+	"page-faults", "faults on user addresses", "events", .alias = "faults",
+	PROBED(0, .functions = NAMES("vmlinux:handle_mm_fault"), .add_rules = add_rules,
+	       .state_size = FAULT_SLOTS * sizeof(uint64_t), .hit = hit)
 };

@@ -1,8 +1,5 @@
 #include "host/event/pmu.h"
 
-#include <errno.h>
-
-#include "base/owned.h"
 #include "host/event/counter.h"
 
 char *pmu_read_attribute(const char *sysfs, const char *pmu, const char *attribute)

@@ -100,7 +100,7 @@ static uint64_t end_call(struct probe_event *event, const struct timed_call *cal
 /* The signature of the site at @index, if that is one of the event's. */
 static const struct signature *signature_at(const struct probe_event *event, guint index)
 {
-	const struct site *site = sites_all(event->sites)->pdata[index];
+	const struct site *site = event->sites->all->pdata[index];
 
 	return site->events >> event->number & 1 ? site->signature : NULL;
 }
@@ -114,7 +114,7 @@ void probe_list_arguments(const struct probe_event *event, GHashTable *names)
 	cursor = (struct cursor){ .bytes = values_bytes(&registers) };
 	for (struct value value; value_next(&cursor, &value);)
 		g_hash_table_add(names, g_strdup(value.name));
-	for (guint i = 0; i < sites_all(event->sites)->len; i++) {
+	for (guint i = 0; i < event->sites->all->len; i++) {
 		const struct signature *signature = signature_at(event, i);
 
 		for (unsigned j = 0; signature && j < signature->count; j++)
@@ -124,24 +124,24 @@ void probe_list_arguments(const struct probe_event *event, GHashTable *names)
 
 static void list_result(const struct probe_event *event, GHashTable *names)
 {
-	for (guint i = 0; i < sites_all(event->sites)->len; i++)
+	for (guint i = 0; i < event->sites->all->len; i++)
 		if (signature_at(event, i) && signature_at(event, i)->result.size)
 			g_hash_table_add(names, g_strdup(SIGNATURE_RESULT));
 }
 
 static const struct event_class entry_class = { .unit = "events",
-						PROBED(TRAIT_ENTRIES, add_rules,
+						PROBED(TRAIT_ENTRIES, .add_rules = add_rules,
 						       .needs_signatures = true, .hit = hit_entry,
 						       .list_fields = probe_list_arguments) };
 
 static const struct event_class return_class = {
 	.unit = "events",
-	PROBED(TRAIT_RETURNS, add_rules, .needs_tasks = true, .needs_signatures = true,
+	PROBED(TRAIT_RETURNS, .add_rules = add_rules, .needs_tasks = true, .needs_signatures = true,
 	       .end_call = end_call, .list_fields = list_result)
 };
 
 static const struct event_class instruction_class = {
-	.unit = "events", PROBED(0, add_rules, .hit = hit_instruction)
+	.unit = "events", PROBED(0, .add_rules = add_rules, .hit = hit_instruction)
 };
 
 bool probe_check_pattern(const char *pattern, GError **error)

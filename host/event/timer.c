@@ -80,9 +80,7 @@ static struct thread_times measure(struct vcpu_clock *clock, uint64_t wall_ns)
 
 	if (clock->own_thread) {
 		now->cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-		/*
-		 * A thread that had its CPU throughout did not wait, so most samples skip the file.
-		 */
+		/* A thread that kept its CPU did not wait, so most samples skip the file. */
 		if (now->cpu_ns - before.cpu_ns < wall_ns - wall_ns / 64)
 			now->wait_ns = vcpu_clock_read(clock).wait_ns;
 	} else {

@@ -16,6 +16,6 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 		probe_event_emit(event, vcpu, &sample, traces_capture);
 }
 
-const struct event_class tracepoint_class = {
-	.unit = "events", PROBED(0, add_rules, .hit = hit, .list_fields = traces_list_fields)
-};
+const struct event_class tracepoint_class = { .unit = "events",
+					      PROBED(0, .add_rules = add_rules, .hit = hit,
+						     .list_fields = traces_list_fields) };

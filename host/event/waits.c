@@ -9,7 +9,7 @@ static GHashTable *table_of(const struct probe_event *event)
 
 static unsigned doubts_of(const struct probe_event *event)
 {
-	return ((struct waits *)event->state)->doubts + traces_hotplugs(event->traces);
+	return ((struct waits *)event->state)->doubts + event->traces->hotplugs;
 }
 
 static void free_wait(void *wait)
@@ -18,17 +18,14 @@ static void free_wait(void *wait)
 	g_free(wait);
 }
 
-void waits_open(struct probe_event *event, size_t size)
+void waits_open(struct probe_event *event)
 {
-	struct waits *waits = event->state = g_malloc0(size);
-
-	waits->table = g_hash_table_new_full(NULL, NULL, NULL, free_wait);
+	((struct waits *)event->state)->table = g_hash_table_new_full(NULL, NULL, NULL, free_wait);
 }
 
 void waits_close(struct probe_event *event)
 {
 	g_hash_table_unref(table_of(event));
-	g_free(event->state);
 }
 
 /* The ends of those that were under way may not have been seen. */

@@ -19,10 +19,8 @@ struct wait {
 	unsigned doubts; /* as of its start */
 };
 
-/* For open(). The state has @size bytes. */
-void waits_open(struct probe_event *event, size_t size);
-
 /* These are operations. */
+void waits_open(struct probe_event *event);
 void waits_close(struct probe_event *event);
 void waits_start(struct probe_event *event);
 void waits_cut(struct probe_event *event);

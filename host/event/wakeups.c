@@ -14,14 +14,7 @@
 
 static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
 {
-	static const char *const tracepoints[] = { WAKING, WAKEUP, WAKEUP_NEW, SWITCH, NULL };
-
-	return traces_add_rules(event, tracepoints, rules, error);
-}
-
-static void open_event(struct probe_event *event)
-{
-	waits_open(event, sizeof(struct waits));
+	return traces_add_rules(event, NAMES(WAKING, WAKEUP, WAKEUP_NEW, SWITCH), rules, error);
 }
 
 static uint32_t tid_in(const struct values *record, const char *field)
@@ -77,8 +70,7 @@ static void see_switch(struct probe_event *event, struct sampler_vcpu *vcpu,
 	uint32_t previous = tid_in(record, "prev_pid"), next = tid_in(record, "next_pid");
 	struct wait *wait = waits_find(event, previous);
 
-	/* That thread of ours runs only after a hotplug, and the new CPU has dropped hits until
-	 * now. */
+	/* That thread of ours runs only after a hotplug, during which hits were dropped. */
 	if (strcmp(values_get(record, "prev_comm").text, TRACEPOINT_TASK_NAME) == 0)
 		((struct waits *)event->state)->doubts++;
 	/* It was woken before it slept, and so never waited. */
@@ -127,13 +119,9 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 }
 
 const struct event_class wakeups_class = {
-	"wakeup-latency",
-	NULL,
-	"time from a wakeup until the task runs",
-	"ns",
-	.every_hit = true,
-	PROBED(TRAIT_WAITS, add_rules, .needs_tasks = true, .open = open_event,
-	       .close = waits_close, .start = waits_start, .hit = hit, .cut = waits_cut,
-	       .reset = waits_reset,
-	       .fields = (const char *const[]){ "waker", "waker_pid", "comm", "pid", "prio", NULL })
+	"wakeup-latency", "time from a wakeup until the task runs", "ns", .every_hit = true,
+	PROBED(TRAIT_WAITS, .add_rules = add_rules, .needs_tasks = true,
+	       .state_size = sizeof(struct waits), .open = waits_open, .close = waits_close,
+	       .start = waits_start, .hit = hit, .cut = waits_cut, .reset = waits_reset,
+	       .fields = NAMES("waker", "waker_pid", "comm", "pid", "prio"))
 };

@@ -1,6 +1,5 @@
 #include "host/guest/dispatch.h"
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "host/probe/probes.h"
 #include "host/sample/spin.h"

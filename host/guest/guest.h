@@ -29,8 +29,7 @@ struct guest_health {
 	/* The rest may be NULL. */
 	void (*start)(struct guest_health *health, struct target *target);
 	void (*read_console)(struct guest_health *health, struct bytes text);
-	/* Called a few times a second. True if the kernel has ended, although the machine runs on.
-	 */
+	/* Called a few times a second. True if the kernel has ended but the machine has not. */
 	bool (*has_ended)(struct guest_health *health, bool reached_init, uint64_t now_ns);
 	/* After explain_end(). Returns the console's last lines, which the caller frees. */
 	char *(*sum_up)(struct guest_health *health, struct guest_faults *faults, GPtrArray *notes);

@@ -33,8 +33,7 @@ struct target {
 struct target_vcpus {
 	unsigned count;
 	pid_t *tids; /* the caller frees it */
-	/* With NEED_EXIT_COUNTS: an array with an object of KVM's counters for each vCPU, or NULL.
-	 */
+	/* With NEED_EXIT_COUNTS: an array of KVM's counters, an object per vCPU; or NULL. */
 	json_object *(*read_exits)(void *context);
 	void *context;
 };

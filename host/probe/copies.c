@@ -41,7 +41,7 @@ static void find_split(const struct symtab *symtab, GHashTable *callers)
 static void add_function(struct survey *survey, const struct site *site, GHashTable *callers)
 {
 	g_autoptr(GList) names = g_list_sort(g_hash_table_get_keys(callers), (GCompareFunc)strcmp);
-	g_autofree char *name = demangle(symtab_function_name(site->code->symtab, site->function));
+	g_autofree char *name = demangle(site_name(site));
 	bool is_noted = survey->facts->probes.inlined->len < MAX_NAMES_IN_NOTE;
 	g_autoptr(GPtrArray) in = g_ptr_array_new_with_free_func(g_free);
 	struct inlined_function row = { .name = facts_copy_text(survey->facts, name),
@@ -82,8 +82,7 @@ static void survey_code(struct survey *survey, const struct code *code, guint fi
 		if (site->code != code || !counts_calls(survey, site))
 			continue;
 		g_ptr_array_add(own, site);
-		g_hash_table_insert(callers,
-				    stem_of(symtab_function_name(code->symtab, site->function)),
+		g_hash_table_insert(callers, stem_of(site_name(site)),
 				    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL));
 	}
 	is_known = inlined_find_callers(units, callers);
@@ -91,7 +90,7 @@ static void survey_code(struct survey *survey, const struct code *code, guint fi
 		find_split(code->symtab, callers);
 	for (guint i = 0; i < own->len; i++) {
 		const struct site *site = own->pdata[i];
-		const char *symbol = symtab_function_name(code->symtab, site->function);
+		const char *symbol = site_name(site);
 		g_autofree char *stem = stem_of(symbol);
 		GHashTable *set = g_hash_table_lookup(callers, stem);
 

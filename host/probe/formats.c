@@ -13,13 +13,6 @@
 /* Below it lie the direct map and vmalloc, in which there are no symbols. */
 #define START_KERNEL_MAP 0xffffffff80000000
 
-struct format_field {
-	char *name;
-	size_t offset, size;
-	unsigned long flags; /* enum tep_format_flags */
-	enum string_use string;
-};
-
 /*
  * The record of a system call has each argument as its whole register, without a sign. These are
  * the types in SYSCALL_DEFINE for which that is not the value.
@@ -57,31 +50,33 @@ static enum string_use string_use_of(const struct tep_format_field *field)
 		       STRING_NEVER;
 }
 
-static void clear_field(void *field)
+static struct format *format_new(const char *name, const struct tep_event *event,
+				 const struct filter *filter)
 {
-	g_free(((struct format_field *)field)->name);
-}
+	size_t room = (size_t)CLAMP(event->format.nr_fields, 0, MAX_FIELDS);
+	struct format *format = g_malloc0(sizeof(*format) + room * sizeof(format->fields[0]));
 
-static void take_fields(struct format *format, const struct tep_event *event)
-{
-	format->fields = g_array_new(false, false, sizeof(struct format_field));
-	g_array_set_clear_func(format->fields, clear_field);
+	format->name = g_strdup(name);
+	format->id = (uint16_t)event->id;
 	for (const struct tep_format_field *field = event->format.fields;
-	     field && format->fields->len < MAX_FIELDS; field = field->next) {
-		struct format_field own = { g_strdup(field->name), (unsigned)field->offset,
-					    (unsigned)field->size, field->flags,
-					    string_use_of(field) };
+	     field && format->count < room; field = field->next) {
+		struct format_field *own = &format->fields[format->count++];
 
+		*own = (struct format_field){
+			g_strdup(field->name), (unsigned)field->offset, (unsigned)field->size,
+			field->flags, filter_string_use(filter, field->name, string_use_of(field))
+		};
 		/* The library takes every array of bytes for a string, a network address too. */
 		if (!strstr(field->type, "char") || strstr(field->type, "unsigned"))
-			own.flags &= ~(unsigned long)TEP_FIELD_IS_STRING;
-		if (g_str_has_prefix(format->name, "syscalls:") && own.size == sizeof(uint64_t))
-			narrow_argument(&own, field->type);
-		g_array_append_val(format->fields, own);
+			own->flags &= ~(unsigned long)TEP_FIELD_IS_STRING;
+		if (g_str_has_prefix(name, "syscalls:") && own->size == sizeof(uint64_t))
+			narrow_argument(own, field->type);
 	}
+	return format;
 }
 
-struct format *format_parse(const char *name, const char *text, GError **error)
+struct format *format_parse(const char *name, const char *text, const struct filter *filter,
+			    GError **error)
 {
 	g_autofree char *whole = g_strconcat(text, "print fmt: \"\"\n", NULL);
 	struct tep_handle *tep = tep_alloc();
@@ -91,38 +86,18 @@ struct format *format_parse(const char *name, const char *text, GError **error)
 	tep_set_loglevel(TEP_LOG_NONE);
 	tep_set_long_size(tep, sizeof(uint64_t));
 	if (tep && !strstr(text, "print fmt") &&
-	    tep_parse_format(tep, &event, whole, strlen(whole), "guest") == 0 && event) {
-		format = g_new0(struct format, 1);
-		format->name = g_strdup(name);
-		format->id = (uint16_t)event->id;
-		take_fields(format, event);
-	}
+	    tep_parse_format(tep, &event, whole, strlen(whole), "guest") == 0 && event)
+		format = format_new(name, event, filter);
 	tep_free(tep);
 	return format ?: fail_null(error, "the format of the tracepoint %s makes no sense", name);
 }
 
 void format_free(struct format *format)
 {
-	g_array_unref(format->fields);
+	for (size_t i = 0; i < format->count; i++)
+		g_free(format->fields[i].name);
 	g_free(format->name);
 	g_free(format);
-}
-
-void format_read_buffers_for(struct format *format, const struct filter *filter)
-{
-	for (guint i = 0; i < format->fields->len; i++) {
-		struct format_field *field = &g_array_index(format->fields, struct format_field, i);
-
-		field->string = filter_string_use(filter, field->name, field->string);
-	}
-}
-
-void format_list_fields(const struct format *format, GHashTable *names)
-{
-	for (guint i = 0; i < format->fields->len; i++)
-		g_hash_table_add(
-			names,
-			g_strdup(g_array_index(format->fields, struct format_field, i).name));
 }
 
 static void print_symbol(char *name, size_t size, const char *symbol, uint64_t offset)
@@ -167,9 +142,7 @@ static struct bytes locate(const struct format_field *field, struct bytes record
 		if (field->flags & TEP_FIELD_IS_RELATIVE)
 			offset += field->offset + field->size;
 	}
-	if (offset > record.size || size > record.size - offset)
-		return (struct bytes){ record.data, 0 };
-	return (struct bytes){ record.data + offset, size };
+	return bytes_slice(record, offset, size);
 }
 
 static void add_array(struct values *out, const struct format_field *field, struct bytes data)
@@ -177,7 +150,7 @@ static void add_array(struct values *out, const struct format_field *field, stru
 	bool is_string = field->flags & TEP_FIELD_IS_STRING;
 	char text[VALUE_MAX_TEXT] = "";
 
-	if (is_string)
+	if (is_string && data.size)
 		memcpy(text, data.data, MIN(data.size, sizeof(text) - 1));
 	for (size_t i = 0; !is_string && i < MIN(data.size, MAX_BYTES_SHOWN); i++)
 		g_snprintf(text + 2 * i, 3, "%02x", data.data[i]);
@@ -214,9 +187,8 @@ bool format_read(const struct format *format, struct sampler_vcpu *vcpu, struct 
 
 	if (size > sizeof(record) || !paging_read(&vcpu->memory.paging, gva, record, size))
 		return false;
-	for (guint i = 0; i < format->fields->len; i++) {
-		const struct format_field *field =
-			&g_array_index(format->fields, struct format_field, i);
+	for (size_t i = 0; i < format->count; i++) {
+		const struct format_field *field = &format->fields[i];
 		struct bytes data = locate(field, (struct bytes){ record, size });
 
 		if ((field->flags & TEP_FIELD_IS_ARRAY) || !data.size ||

@@ -16,7 +16,7 @@ struct probe_event {
 	struct sampler *sampler;
 	struct sites *sites;
 	struct traces *traces;
-	void *state; /* the class's own */
+	void *state; /* the class's own; zeroed, and freed after close() */
 	GMutex lock; /* for the class to guard that with */
 };
 
@@ -32,12 +32,14 @@ struct timed_call {
 /* The most that begin_call() can keep. */
 #define TIMED_CALL_MAX_KEPT 512
 
-/* All but the first may be NULL. Those with a vCPU come on its thread, and it has been entered. */
+/* Each may be left out. Those with a vCPU come on its thread, and it has been entered. */
 struct probe_ops {
-	/* Says which functions and tracepoints to probe. Refuses what the kernel cannot have. */
+	const char *const *functions; /* to probe, as for rules_add() */
+	/* Adds any other functions, and tracepoints. Refuses what the kernel cannot have. */
 	bool (*add_rules)(const struct probe_event *event, struct rules *rules, GError **error);
 	bool needs_tasks;
 	bool needs_signatures;
+	size_t state_size, state_size_per_vcpu;
 
 	void (*open)(struct probe_event *event);
 	void (*close)(struct probe_event *event);

@@ -52,10 +52,14 @@ struct probes *probes_new(struct rules *rules, struct sampler *sampler)
 	/* The other returns are those of spinlocks, for which a single vCPU never waits. */
 	probes->sees_returns =
 		probes->timing || (rules_awaiting_events(rules) && probes->config->vcpus > 1);
-	for (unsigned i = 0; i < rules->event_count; i++) {
-		rules->events[i].sampler = sampler;
-		rules->events[i].sites = probes->sites;
-		rules->events[i].traces = probes->traces;
+	for (uint32_t rest = rules->all_events; rest; rest &= rest - 1) {
+		struct probe_event *event = &rules->events[__builtin_ctz(rest)];
+
+		event->sampler = sampler;
+		event->sites = probes->sites;
+		event->traces = probes->traces;
+		event->state = g_malloc0(event->ops->state_size +
+					 probes->config->vcpus * event->ops->state_size_per_vcpu);
 	}
 	CALL_ALL(probes, open);
 	return probes;
@@ -66,6 +70,8 @@ void probes_free(struct probes *probes)
 	if (!probes)
 		return;
 	CALL_ALL(probes, close);
+	for (unsigned i = 0; i < probes->rules->event_count; i++)
+		g_free(probes->rules->events[i].state);
 	g_aligned_free(probes->vcpus);
 	traces_free(probes->traces);
 	timing_free(probes->timing);
@@ -132,9 +138,11 @@ bool probes_are_settled(const struct probes *probes)
 void probes_settle(struct probes *probes, struct sampler_vcpu *vcpu)
 {
 	LOCKED(&probes->lock);
+	const struct site_ops *ops = probes->sites->ops;
 	bool wanted = probes->wanted;
 
-	if (!vcpu->has_kernel || wanted == probes->placed || !sites_can_place(probes->sites, vcpu))
+	if (!vcpu->has_kernel || wanted == probes->placed ||
+	    (ops->is_ready && !ops->is_ready(probes->sites->context, &vcpu->memory)))
 		return;
 	sites_switch(probes->sites, vcpu, wanted);
 	if (wanted)
@@ -169,8 +177,11 @@ static void do_duties(struct probes *probes, struct sampler_vcpu *vcpu, const st
 
 	if ((site->duties & SITE_SEES_MODULES) && probes->placed)
 		sites_switch(probes->sites, vcpu, true);
-	if (site->duties & SITE_GUARDS)
-		sites_guard(probes->sites, vcpu);
+	if (site->duties & SITE_GUARDS) {
+		g_mutex_lock(&probes->sites->lock);
+		probes->sites->ops->guard(probes->sites->context, vcpu);
+		g_mutex_unlock(&probes->sites->lock);
+	}
 }
 
 void probes_hit(struct probes *probes, struct sampler_vcpu *vcpu, const struct site *site,
@@ -187,11 +198,6 @@ void probes_hit(struct probes *probes, struct sampler_vcpu *vcpu, const struct s
 	CALL_EVENTS(probes, probes->wanted ? site->events : 0, hit, vcpu, site);
 	if (site->duties & (SITE_SEES_MODULES | SITE_GUARDS))
 		do_duties(probes, vcpu, site);
-}
-
-static const char *name_of(const struct site *site)
-{
-	return symtab_function_name(site->code->symtab, site->function);
 }
 
 /* One note for each reason. Equal reasons are the same string. */
@@ -214,7 +220,7 @@ static void note_unsupported_reasons(const GPtrArray *all, GPtrArray *notes)
 			if (site->events && site->unsupported == first->unsupported &&
 			    count++ < MAX_NAMES_IN_NOTE)
 				g_string_append_printf(names, "%s%s", j > i ? ", " : "",
-						       name_of(site));
+						       site_name(site));
 		}
 		if (count > MAX_NAMES_IN_NOTE)
 			g_string_append_printf(names, " and %s more",
@@ -226,7 +232,7 @@ static void note_unsupported_reasons(const GPtrArray *all, GPtrArray *notes)
 
 static void describe_sites(const struct probes *probes, struct run_facts *facts)
 {
-	const GPtrArray *all = sites_all(probes->sites);
+	const GPtrArray *all = probes->sites->all;
 	struct probe_facts *probed = &facts->probes;
 	uint32_t calls = rules_events_with(probes->rules, TRAIT_CALLS);
 
@@ -234,19 +240,17 @@ static void describe_sites(const struct probes *probes, struct run_facts *facts)
 	probed->skipped = facts_new_list(facts, sizeof(struct skipped_function));
 	for (guint i = 0; i < all->len; i++) {
 		const struct site *site = all->pdata[i];
+		struct skipped_function skipped = { site_name(site), site->unsupported };
+		struct counted_function counted = { site->code->region.object,
+						    site->function->address };
 
 		probed->functions += site->events && !site->unsupported;
 		if (i >= MAX_NAMES_IN_INFO)
 			continue;
 		if (site->events && site->unsupported)
-			g_array_append_vals(
-				probed->skipped,
-				&(struct skipped_function){ name_of(site), site->unsupported }, 1);
+			g_array_append_val(probed->skipped, skipped);
 		else if (site->events & calls)
-			g_array_append_vals(probed->counted,
-					    &(struct counted_function){ site->code->region.object,
-									site->function->address },
-					    1);
+			g_array_append_val(probed->counted, counted);
 	}
 }
 
@@ -263,9 +267,9 @@ bool probes_describe(const struct probes *probes, struct run_facts *facts, GPtrA
 	if (probes->timing)
 		timing_finish(probes->timing);
 	describe_sites(probes, facts);
-	note_unsupported_reasons(sites_all(probes->sites), notes);
+	note_unsupported_reasons(probes->sites->all, notes);
 	traces_add_notes(probes->traces, notes);
-	copies_describe(sites_all(probes->sites), probes->rules, facts, notes);
+	copies_describe(probes->sites->all, probes->rules, facts, notes);
 	if (filter && filter_unread_string(filter))
 		text_add(notes,
 			 "in some hits the string at '%s' was not in the guest's memory, and so "
@@ -276,7 +280,7 @@ bool probes_describe(const struct probes *probes, struct run_facts *facts, GPtrA
 		text_add(notes,
 			 "there was room to probe only the first %s functions\nNarrow the glob: a "
 			 "module counts anew at each load.",
-			 text_count(sites_all(probes->sites)->len).text);
+			 text_count(probes->sites->all->len).text);
 	CALL_ALL(probes, describe, notes);
 	if (!probes->ever_placed)
 		return fail(error, "the run ended before the probes could be placed");

@@ -154,7 +154,9 @@ bool rules_add_event(struct rules *rules, const struct probe_event *event, GErro
 	rules->all_events |= 1U << event->number;
 	rules->typed_events |= (uint32_t)event->ops->needs_signatures << event->number;
 	rules->needs_tasks |= event->ops->needs_tasks;
-	return event->ops->add_rules(event, rules, error);
+	for (const char *const *name = event->ops->functions; name && *name; name++)
+		rules_add(rules, event, event->name, *name);
+	return !event->ops->add_rules || event->ops->add_rules(event, rules, error);
 }
 
 uint32_t rules_events_with(const struct rules *rules, unsigned traits)

@@ -1,22 +1,6 @@
 #include "host/probe/sites.h"
 
 #include "host/probe/instructions.h"
-#include "host/probe/slots.h"
-
-struct sites {
-	struct rules *rules;
-	struct signatures *signatures;
-	const struct site_ops *ops;
-	void *context;
-	const struct filter *filter;
-	bool times_calls, has_graph, has_ftrace;
-
-	GMutex lock; /* guards all below, and the rules; @table can be read without it */
-	GPtrArray *all;
-	GHashTable *scanned; /* of struct code */
-	bool *gates;	     /* each is written only by its vCPU's thread */
-	_Atomic(struct site *) table[SITE_SLOTS];
-};
 
 static void free_site(void *pointer)
 {
@@ -46,8 +30,6 @@ struct sites *sites_new(struct rules *rules, const struct sampler_config *config
 
 void sites_free(struct sites *sites)
 {
-	if (!sites)
-		return;
 	signatures_free(sites->signatures);
 	g_ptr_array_unref(sites->all);
 	g_hash_table_unref(sites->scanned);
@@ -55,30 +37,9 @@ void sites_free(struct sites *sites)
 	g_free(sites);
 }
 
-void sites_set_ops(struct sites *sites, const struct site_ops *ops, void *context)
-{
-	sites->ops = ops;
-	sites->context = context;
-}
-
-const GPtrArray *sites_all(const struct sites *sites)
-{
-	return sites->all;
-}
-
 guint sites_room(const struct sites *sites)
 {
 	return SITE_SLOTS / 2 - MIN(sites->all->len, SITE_SLOTS / 2);
-}
-
-GMutex *sites_lock(struct sites *sites)
-{
-	return &sites->lock;
-}
-
-const struct rules *sites_rules(const struct sites *sites)
-{
-	return sites->rules;
 }
 
 static size_t slot_of(const struct sites *sites, enum site_kind kind, uint64_t gva)
@@ -105,11 +66,6 @@ struct site *sites_find(const struct sites *sites, uint64_t gva)
 struct site *sites_find_instruction(const struct sites *sites, uint64_t gva)
 {
 	return sites->table[slot_of(sites, SITE_INSTRUCTION, gva)];
-}
-
-bool sites_can_place(const struct sites *sites, struct sampler_vcpu *vcpu)
-{
-	return !sites->ops->is_ready || sites->ops->is_ready(sites->context, &vcpu->memory);
 }
 
 static unsigned duties_of(const struct sites *sites, const struct code *code, const char *name)
@@ -148,35 +104,26 @@ static void note_match(struct rule *rule, const struct site *site)
 	rule->unsupported = site && !rule->unsupported ? site->unsupported : rule->unsupported;
 }
 
-/* Of the function's entry. @site is NULL until it is made. */
-static uint32_t events_of(struct sites *sites, const struct code *code, const struct symbol *symbol,
-			  const struct site *site)
-{
-	uint32_t events = 0;
+struct match {
+	uint32_t events, awaiting_events;
+};
 
-	for (guint i = 0; i < sites->rules->rules->len; i++) {
+/* The events of a function's entry, whose rules it marks. @site is NULL until it is made. */
+static struct match match_rules(struct sites *sites, const struct code *code,
+				const struct symbol *symbol, const struct site *site)
+{
+	struct match match = { 0 };
+
+	for (guint i = 0; symbol_is_text(symbol) && i < sites->rules->rules->len; i++) {
 		struct rule *rule = rules_at(sites->rules, i);
 
 		if (rule->offset || !is_meant(rule, code, symbol))
 			continue;
-		events |= 1U << rule->event;
+		match.events |= 1U << rule->event;
+		match.awaiting_events |= (uint32_t)rule->awaits_returns << rule->event;
 		note_match(rule, site);
 	}
-	return events;
-}
-
-static uint32_t awaiting_events_of(const struct sites *sites, const struct code *code,
-				   const struct symbol *symbol)
-{
-	uint32_t events = 0;
-
-	for (guint i = 0; i < sites->rules->rules->len; i++) {
-		const struct rule *rule = rules_at(sites->rules, i);
-
-		if (rule->awaits_returns && is_meant(rule, code, symbol))
-			events |= 1U << rule->event;
-	}
-	return events;
+	return match;
 }
 
 const char *site_locate_anywhere(void *context, struct site *site, struct guest_memory *memory)
@@ -263,24 +210,13 @@ static void add_returns(struct sites *sites, struct site *site, const struct sym
 	    !(unsupported = sites->ops->see_returns(sites->context, site->gva, vcpu)))
 		return;
 	site->events &= ~events;
-	events_of(sites, site->code, symbol, sites_refuse(sites, site, events, unsupported));
-}
-
-static struct site *new_site(struct sites *sites, struct code *code,
-			     const struct function *function, struct guest_memory *memory)
-{
-	struct site *site =
-		add_site(sites, SITE_ENTRY, code, function, function->address + code->region.bias);
-
-	site->unsupported = sites->ops->locate(sites->context, site, memory);
-	return site;
+	match_rules(sites, site->code, symbol, sites_refuse(sites, site, events, unsupported));
 }
 
 static void add_signature(struct sites *sites, struct site *site, struct guest_memory *memory)
 {
 	struct signature *signature = site->signature =
-		signatures_find(sites->signatures, site->code,
-				symtab_function_name(site->code->symtab, site->function), memory);
+		signatures_find(sites->signatures, site->code, site_name(site), memory);
 
 	for (unsigned i = 0; i <= signature->count; i++) {
 		struct argument *argument =
@@ -304,23 +240,26 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 	for (guint i = 0; i < symtab->symbols->len && sites_room(sites); i++) {
 		const struct symbol *symbol = symtab_symbol(symtab, i);
 		const char *name = symtab_name(symtab, symbol);
-		uint32_t events = symbol_is_text(symbol) ? events_of(sites, code, symbol, NULL) : 0;
+		struct match match = match_rules(sites, code, symbol, NULL);
 		unsigned duties = duties_of(sites, code, name) |
 				  (is_in_graph(sites, code, symbol, memory) ? SITE_IN_GRAPH : 0);
 		const struct function *function =
-			events || duties ? symtab_function_at(symtab, symbol->address) : NULL;
+			match.events || duties ? symtab_function_at(symtab, symbol->address) : NULL;
 
 		if (!function || function->address != symbol->address)
 			continue;
-		if (!site || site->function != function)
-			site = new_site(sites, code, function, memory);
-		site->events |= events;
-		site->awaiting_events |= awaiting_events_of(sites, code, symbol);
+		if (!site || site->function != function) {
+			site = add_site(sites, SITE_ENTRY, code, function,
+					function->address + code->region.bias);
+			site->unsupported = sites->ops->locate(sites->context, site, memory);
+		}
+		site->events |= match.events;
+		site->awaiting_events |= match.awaiting_events;
 		site->duties |= duties;
-		if ((events & sites->rules->typed_events) && !site->signature)
+		if ((match.events & sites->rules->typed_events) && !site->signature)
 			add_signature(sites, site, memory);
 		add_returns(sites, site, symbol, vcpu);
-		events_of(sites, code, symbol, site);
+		match_rules(sites, code, symbol, site);
 	}
 	for (; first < sites->all->len; first++) {
 		site = sites->all->pdata[first];
@@ -390,11 +329,4 @@ void sites_await(const struct sites *sites, uint64_t gva, uint64_t sp_gva, int c
 {
 	if (sites->ops->await)
 		sites->ops->await(sites->context, gva, sp_gva, change);
-}
-
-void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu)
-{
-	LOCKED(&sites->lock);
-
-	sites->ops->guard(sites->context, vcpu);
 }

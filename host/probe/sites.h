@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/probe/rules.h"
+#include "host/probe/slots.h"
 #include "symbols/linux/signature.h"
 
 /* What a site is for besides events. */
@@ -32,8 +33,6 @@ struct site {
 	const char *unsupported; /* why it has not been probed throughout, or NULL */
 };
 
-struct sites;
-
 /*
  * How a backend learns that a site is hit. It leaves out the operations for which it has nothing to
  * do. All but @is_ready and @await are called with the lock held.
@@ -41,8 +40,7 @@ struct sites;
 struct site_ops {
 	/* Whether the kernel has come far enough to be probed. */
 	bool (*is_ready)(void *context, struct guest_memory *memory);
-	/* May move a new site from its function's address. Returns why it is unsupported, or NULL.
-	 */
+	/* May move a new site from its function's address. Returns why it is refused, or NULL. */
 	const char *(*locate)(void *context, struct site *site, struct guest_memory *memory);
 
 	/* All sites are placed or removed together, between the first of these and the last. */
@@ -56,8 +54,7 @@ struct site_ops {
 	const char *(*see_returns)(void *context, uint64_t gva, struct sampler_vcpu *vcpu);
 	/* Adds @change to the number of calls that will return to @gva with that stack. */
 	void (*await)(void *context, uint64_t gva, uint64_t sp_gva, int change);
-	/* Whether the task on @vcpu is in a graph, and so needs the sites that are SITE_IN_GRAPH.
-	 */
+	/* Whether the task on @vcpu is in a graph, and so needs the SITE_IN_GRAPH sites. */
 	void (*open_gate)(void *context, struct sampler_vcpu *vcpu, bool open);
 
 	/* Kernel functions whose calls the backend itself must see. */
@@ -65,32 +62,44 @@ struct site_ops {
 	void (*guard)(void *context, struct sampler_vcpu *vcpu);
 };
 
+static inline const char *site_name(const struct site *site)
+{
+	return symtab_function_name(site->code->symtab, site->function);
+}
+
 /* The @locate of a backend that can stop at any instruction. */
 const char *site_locate_anywhere(void *context, struct site *site, struct guest_memory *memory);
 
+struct sites {
+	struct rules *rules;
+	struct signatures *signatures;
+	const struct site_ops *ops; /* the backend sets these two */
+	void *context;
+	const struct filter *filter;
+	bool times_calls, has_graph, has_ftrace;
+
+	GMutex lock;	     /* guards all below, and the rules; @table can be read without it */
+	GPtrArray *all;	     /* of struct site, with those that could not be placed */
+	GHashTable *scanned; /* of struct code */
+	bool *gates;	     /* each is written only by its vCPU's thread */
+	_Atomic(struct site *) table[SITE_SLOTS];
+};
+
 struct sites *sites_new(struct rules *rules, const struct sampler_config *config);
 void sites_free(struct sites *sites);
-void sites_set_ops(struct sites *sites, const struct site_ops *ops, void *context);
 
 /* An entry or a return. */
 struct site *sites_find(const struct sites *sites, uint64_t gva);
 /* It may be at the same address as one of those. */
 struct site *sites_find_instruction(const struct sites *sites, uint64_t gva);
 
-/* These take a vCPU that has been entered. All but the second call the operation of that name. */
-bool sites_can_place(const struct sites *sites, struct sampler_vcpu *vcpu);
-/* Places them all, with those of code that is new, or removes them all. */
+/* Places them all, with those of code that is new, or removes them all. @vcpu has been entered. */
 void sites_switch(struct sites *sites, struct sampler_vcpu *vcpu, bool on);
-void sites_guard(struct sites *sites, struct sampler_vcpu *vcpu);
+/* These call the operations of the same names. */
 void sites_open_gate(struct sites *sites, struct sampler_vcpu *vcpu, bool open);
 void sites_await(const struct sites *sites, uint64_t gva, uint64_t sp_gva, int change);
 
-/* For a backend that changes sites between two switches. The rest of this file needs it held. */
-GMutex *sites_lock(struct sites *sites);
-const struct rules *sites_rules(const struct sites *sites);
-
-/* Of struct site, with those that could not be placed. Once no vCPU runs, it needs no lock. */
-const GPtrArray *sites_all(const struct sites *sites);
+/* The rest is for a backend, and needs the lock while any vCPU runs. */
 guint sites_room(const struct sites *sites); /* for more */
 
 /* The site of this @kind and @code at @gva. It is added if there is none. */

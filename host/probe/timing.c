@@ -20,7 +20,6 @@ struct call {
 };
 
 struct thread {
-	uint64_t task_gva;
 	struct task task;
 	uint64_t clock_ns; /* it stands still while a hit stops the vCPU */
 	uint64_t off_ns;
@@ -246,7 +245,6 @@ static struct thread *add_thread(struct timing *timing, uint64_t task_gva)
 	if (!task_gva || g_hash_table_size(timing->threads) == MAX_THREADS)
 		return NULL;
 	thread = g_new0(struct thread, 1);
-	thread->task_gva = task_gva;
 	thread->calls = g_array_new(false, false, sizeof(struct call));
 	g_hash_table_insert(timing->threads, GSIZE_TO_POINTER(task_gva), thread);
 	return thread;
@@ -286,7 +284,7 @@ static void push(struct timing *timing, struct thread *thread, struct sampler_vc
 	};
 
 	if (!innermost(thread))
-		task_read(&vcpu->memory, thread->task_gva, &thread->task);
+		task_read(&vcpu->memory, timing->vcpus[vcpu->index].task_gva, &thread->task);
 	if (!(call.events = begin_call(timing, vcpu, &call, events)))
 		return;
 	g_array_append_val(thread->calls, call);

@@ -7,15 +7,6 @@
 
 #define MAX_FORMATS 8192
 
-struct traces {
-	const struct rules *rules;
-	const struct filter *filter;
-	GPtrArray *formats;
-	_Atomic(const struct format *) by_id[UINT16_MAX + 1];
-	_Atomic(const struct format *) hotplug; /* or NULL */
-	atomic_uint hotplugs;
-};
-
 const struct capture traces_capture = {
 	.skipped = (const char *const[]){ "perf_tp_event", "perf_trace_", "do_perf_trace_",
 					  "perf_syscall_", "__traceiter_", NULL },
@@ -105,12 +96,11 @@ bool traces_add_format(struct traces *traces, struct bytes message, GError **err
 	if (traces->formats->len == MAX_FORMATS)
 		return fail(error, "there are more than %d tracepoints\nNarrow the glob.",
 			    MAX_FORMATS);
-	if (!(format = format_parse(name, text, error)))
+	if (!(format = format_parse(name, text, traces->filter, error)))
 		return false;
 	for (guint i = 0; i < traces->rules->tracepoints->len; i++)
 		if (g_pattern_match_simple(pattern_of(traces->rules->tracepoints->pdata[i]), name))
 			format->events |= 1U << traces->rules->tracepoint_events->data[i];
-	format_read_buffers_for(format, traces->filter);
 	g_ptr_array_add(traces->formats, format);
 	traces->by_id[format->id] = format;
 	if (strcmp(name, TRACEPOINT_OF_HOTPLUG) == 0)
@@ -133,8 +123,8 @@ void traces_list_fields(const struct probe_event *event, GHashTable *names)
 	for (guint i = 0; i < formats->len; i++) {
 		const struct format *format = formats->pdata[i];
 
-		if (format->events >> event->number & 1)
-			format_list_fields(format, names);
+		for (size_t j = 0; (format->events >> event->number & 1) && j < format->count; j++)
+			g_hash_table_add(names, g_strdup(format->fields[j].name));
 	}
 }
 
@@ -169,11 +159,6 @@ const char *traces_read(const struct probe_event *event, struct sampler_vcpu *vc
 		return format->name;
 	sampler_count_loss(vcpu, LOSS_PROBE, 1);
 	return NULL;
-}
-
-unsigned traces_hotplugs(const struct traces *traces)
-{
-	return traces->hotplugs;
 }
 
 void traces_add_notes(const struct traces *traces, GPtrArray *notes)

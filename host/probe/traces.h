@@ -11,7 +11,14 @@
 bool traces_add_rules(const struct probe_event *event, const char *const *names,
 		      struct rules *rules, GError **error);
 
-struct traces;
+struct traces {
+	const struct rules *rules;
+	const struct filter *filter;
+	GPtrArray *formats;
+	_Atomic(const struct format *) by_id[UINT16_MAX + 1];
+	_Atomic(const struct format *) hotplug; /* or NULL */
+	atomic_uint hotplugs; /* it grows as a CPU goes offline or online, and drops hits */
+};
 
 /* @filter may be NULL. */
 struct traces *traces_new(const struct rules *rules, const struct filter *filter);
@@ -32,9 +39,6 @@ const char *traces_read(const struct probe_event *event, struct sampler_vcpu *vc
 
 /* For the stack of a hit, which then ends in the function that has the tracepoint. */
 extern const struct capture traces_capture;
-
-/* It grows whenever a CPU goes offline or comes online. The kernel drops hits meanwhile. */
-unsigned traces_hotplugs(const struct traces *traces);
 
 /* Adds what a reader of the profile should know. */
 void traces_add_notes(const struct traces *traces, GPtrArray *notes);

@@ -41,7 +41,8 @@ void plugin_sites_init(struct probes *probes, struct tcg_shared *shared)
 {
 	shared->uses[TCG_SITES] = true;
 	shared->uses[TCG_RETURNS] = probes_see_returns(probes);
-	sites_set_ops(probes_sites(probes), &plugin_sites, shared);
+	probes_sites(probes)->ops = &plugin_sites;
+	probes_sites(probes)->context = shared;
 }
 
 void plugin_sites_serve(const struct dispatch *dispatch, unsigned vcpu, const struct tcg_stop *stop,

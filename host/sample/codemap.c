@@ -150,24 +150,6 @@ void codemap_forget_captured(struct codemap *map)
 	g_list_foreach(files, forget_captured, NULL);
 }
 
-static struct code *discover(struct codemap *map, struct guest_memory *memory, uint64_t gva)
-{
-	static struct code *(*const finders[])(struct guest_memory *, uint64_t) = {
-		code_find_module,
-		code_find_bpf,
-		code_find_trampoline,
-		code_find_thunks,
-	};
-
-	for (size_t i = 0; i < G_N_ELEMENTS(finders); i++) {
-		struct code *code = finders[i](memory, gva);
-
-		if (code)
-			return code;
-	}
-	return map->supplied ? supplied_module(map->supplied, memory, gva) : NULL;
-}
-
 /* Returns a reference, or NULL. */
 static struct code *find_shared(struct codemap *map, struct guest_memory *memory, uint64_t gva)
 {
@@ -182,7 +164,10 @@ static struct code *find_shared(struct codemap *map, struct guest_memory *memory
 		else if (code_covers(code, gva))
 			return code_ref(code);
 	}
-	found = discover(map, memory, gva);
+	found = code_find_module(memory, gva) ?: code_find_bpf(memory, gva);
+	found = found ?: code_find_trampoline(memory, gva) ?: code_find_thunks(memory, gva);
+	if (!found && map->supplied)
+		found = supplied_module(map->supplied, memory, gva);
 	if (!found || !announce(map, found))
 		return NULL;
 	if (map->loaded->len == MAX_LOADED)

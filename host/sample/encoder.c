@@ -1,6 +1,5 @@
 #include "host/sample/encoder.h"
 
-#include <errno.h>
 #include <xxhash.h>
 
 #include "base/encode.h"
@@ -28,19 +27,16 @@ struct numbering {
 	uint8_t *keys;
 	guint capacity;
 	uint32_t count;
+	GByteArray *pending; /* the entries that are new since the last flush */
 };
 
 struct encoder {
 	int fd;
 	int failure;
-	struct numbering frame_numbers;
-	struct numbering task_numbers;
-	struct numbering fields_numbers;
-
+	struct numbering frames;
+	struct numbering tasks;
+	struct numbering fields;
 	GByteArray *code;
-	GByteArray *tasks;
-	GByteArray *fields;
-	GByteArray *frames;
 	GByteArray *columns[COLUMN_COUNT];
 	size_t pending_samples;
 	uint64_t last_address;
@@ -67,6 +63,7 @@ static struct numbering numbering_new(guint capacity)
 		.table = g_hash_table_new(hash_key, keys_equal),
 		.keys = g_malloc_n(capacity, KEY_SIZE),
 		.capacity = capacity,
+		.pending = g_byte_array_new(),
 	};
 }
 
@@ -74,6 +71,7 @@ static void numbering_clear(struct numbering *numbering)
 {
 	g_hash_table_unref(numbering->table);
 	g_free(numbering->keys);
+	g_byte_array_unref(numbering->pending);
 }
 
 /* Returns whether @key is new. */
@@ -98,13 +96,10 @@ struct encoder *encoder_new(int fd)
 	struct encoder *encoder = g_new0(struct encoder, 1);
 
 	encoder->fd = fd;
-	encoder->frame_numbers = numbering_new(MAX_REMEMBERED_FRAMES);
-	encoder->task_numbers = numbering_new(MAX_REMEMBERED_TASKS);
-	encoder->fields_numbers = numbering_new(MAX_REMEMBERED_FIELDS);
-	encoder->fields = g_byte_array_new();
+	encoder->frames = numbering_new(MAX_REMEMBERED_FRAMES);
+	encoder->tasks = numbering_new(MAX_REMEMBERED_TASKS);
+	encoder->fields = numbering_new(MAX_REMEMBERED_FIELDS);
 	encoder->code = g_byte_array_new();
-	encoder->tasks = g_byte_array_new();
-	encoder->frames = g_byte_array_new();
 	for (unsigned column = 0; column < COLUMN_COUNT; column++)
 		encoder->columns[column] = g_byte_array_new();
 	return encoder;
@@ -114,13 +109,10 @@ void encoder_free(struct encoder *encoder)
 {
 	if (!encoder)
 		return;
-	numbering_clear(&encoder->frame_numbers);
-	numbering_clear(&encoder->task_numbers);
-	numbering_clear(&encoder->fields_numbers);
-	g_byte_array_unref(encoder->fields);
+	numbering_clear(&encoder->frames);
+	numbering_clear(&encoder->tasks);
+	numbering_clear(&encoder->fields);
 	g_byte_array_unref(encoder->code);
-	g_byte_array_unref(encoder->tasks);
-	g_byte_array_unref(encoder->frames);
 	for (unsigned column = 0; column < COLUMN_COUNT; column++)
 		g_byte_array_unref(encoder->columns[column]);
 	g_free(encoder);
@@ -133,12 +125,13 @@ static uint32_t add_stack(struct encoder *encoder, const struct frame *frames, s
 	while (depth--) {
 		struct frame_key key = { frames[depth], index };
 
-		if (!number(&encoder->frame_numbers, &key, &index))
+		if (!number(&encoder->frames, &key, &index))
 			continue;
-		encode_varint(encoder->frames, key.caller ? index - key.caller : 0);
-		encode_varint(encoder->frames, key.frame.object);
-		encode_varint(encoder->frames, key.frame.flags);
-		encode_difference(encoder->frames, key.frame.address, encoder->last_address);
+		encode_varint(encoder->frames.pending, key.caller ? index - key.caller : 0);
+		encode_varint(encoder->frames.pending, key.frame.object);
+		encode_varint(encoder->frames.pending, key.frame.flags);
+		encode_difference(encoder->frames.pending, key.frame.address,
+				  encoder->last_address);
 		encoder->last_address = key.frame.address;
 	}
 	return index;
@@ -148,10 +141,10 @@ static uint32_t add_task(struct encoder *encoder, const struct task *task)
 {
 	uint32_t index;
 
-	if (number(&encoder->task_numbers, task, &index)) {
-		encode_varint(encoder->tasks, task->pid);
-		encode_varint(encoder->tasks, task->tid);
-		encode_string(encoder->tasks, task->name);
+	if (number(&encoder->tasks, task, &index)) {
+		encode_varint(encoder->tasks.pending, task->pid);
+		encode_varint(encoder->tasks.pending, task->tid);
+		encode_string(encoder->tasks.pending, task->name);
 	}
 	return index;
 }
@@ -162,8 +155,8 @@ uint32_t encoder_add_fields(struct encoder *encoder, struct bytes packed)
 	const uint64_t key[KEY_SIZE / sizeof(uint64_t)] = { hash.low64, hash.high64 };
 	uint32_t index;
 
-	if (number(&encoder->fields_numbers, key, &index))
-		encode_blob(encoder->fields, packed);
+	if (number(&encoder->fields, key, &index))
+		encode_blob(encoder->fields.pending, packed);
 	return index;
 }
 
@@ -205,16 +198,22 @@ void encoder_add_code(struct encoder *encoder, const struct code_record *record,
 bool encoder_is_full(const struct encoder *encoder)
 {
 	return encoder->pending_samples >= MAX_PENDING_SAMPLES ||
-	       encoder->code->len + encoder->frames->len + encoder->fields->len >=
+	       encoder->code->len + encoder->frames.pending->len + encoder->fields.pending->len >=
 		       MAX_PENDING_BYTES;
+}
+
+static void write_parts(struct encoder *encoder, enum chunk_type type, const struct bytes *parts,
+			size_t count)
+{
+	if (!encoder->failure && !output_write_parts(encoder->fd, type, parts, count))
+		encoder->failure = errno;
 }
 
 /* Writes @contents, unless it is empty, and empties it. */
 static void write_chunk(struct encoder *encoder, enum chunk_type type, GByteArray *contents)
 {
-	if (!encoder->failure && (contents->len || type == CHUNK_END) &&
-	    !output_write_chunk(encoder->fd, type, bytes_of_array(contents)))
-		encoder->failure = errno;
+	if (contents->len)
+		write_parts(encoder, type, &(struct bytes){ contents->data, contents->len }, 1);
 	g_byte_array_set_size(contents, 0);
 }
 
@@ -234,16 +233,14 @@ static void write_samples(struct encoder *encoder)
 	next = samples->data;
 	for (unsigned column = 0; column < COLUMN_COUNT; next += parts[column++].size)
 		parts[column].data = next;
-	if (!encoder->failure &&
-	    !output_write_parts(encoder->fd, CHUNK_SAMPLES, parts, COLUMN_COUNT))
-		encoder->failure = errno;
+	write_parts(encoder, CHUNK_SAMPLES, parts, COLUMN_COUNT);
 }
 
 void encoder_flush(struct encoder *encoder)
 {
-	write_chunk(encoder, CHUNK_TASKS, encoder->tasks);
-	write_chunk(encoder, CHUNK_FIELDS, encoder->fields);
-	write_chunk(encoder, CHUNK_FRAMES, encoder->frames);
+	write_chunk(encoder, CHUNK_TASKS, encoder->tasks.pending);
+	write_chunk(encoder, CHUNK_FIELDS, encoder->fields.pending);
+	write_chunk(encoder, CHUNK_FRAMES, encoder->frames.pending);
 	if (encoder->pending_samples)
 		write_samples(encoder);
 	write_chunk(encoder, CHUNK_CODE, encoder->code);
@@ -296,9 +293,7 @@ void encoder_write_mark(struct encoder *encoder, struct guest_time time, enum ma
 
 void encoder_write_end(struct encoder *encoder)
 {
-	g_autoptr(GByteArray) nothing = g_byte_array_new();
-
-	write_chunk(encoder, CHUNK_END, nothing);
+	write_parts(encoder, CHUNK_END, &(struct bytes){ 0 }, 1);
 }
 
 int encoder_errno(const struct encoder *encoder)

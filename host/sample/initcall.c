@@ -173,13 +173,6 @@ static bool lies_in(const struct frame *frame, const struct code *code,
 	       frame->object == code->region.object;
 }
 
-static void insert_before(struct unwind_stack *stack, unsigned index, struct frame frame)
-{
-	memmove(&stack->frames[index + 1], &stack->frames[index],
-		(stack->depth++ - index) * sizeof(frame));
-	stack->frames[index] = frame;
-}
-
 static void restore_below(struct initcall_cache *cache, struct codemap_view *view,
 			  const struct regs *regs, struct unwind_stack *stack, unsigned index)
 {
@@ -201,15 +194,16 @@ static void restore_below(struct initcall_cache *cache, struct codemap_view *vie
 	initcall = behind_stub(code, paging, initcall);
 	if (lies_in(callee, code, initcall))
 		return;
-	insert_before(stack, index,
-		      (struct frame){ initcall->address + 1, region->object, FRAME_RETURN });
+	memmove(&stack->frames[index + 1], &stack->frames[index],
+		(stack->depth++ - index) * sizeof(struct frame));
+	stack->frames[index] =
+		(struct frame){ initcall->address + 1, region->object, FRAME_RETURN };
 }
 
 void initcall_restore(struct initcall_cache *cache, struct codemap_view *view,
 		      const struct regs *regs, struct unwind_stack *stack)
 {
 	const struct code *core = atomic_load_explicit(&view->map->core, memory_order_acquire);
-	const struct function *dispatcher;
 
 	if (core && core != cache->core)
 		*cache = (struct initcall_cache){
@@ -217,12 +211,12 @@ void initcall_restore(struct initcall_cache *cache, struct codemap_view *view,
 			.dispatcher = symtab_function_at(
 				core->symtab, symtab_address(core->symtab, "do_one_initcall")),
 		};
-	dispatcher = core ? cache->dispatcher : NULL;
-	for (unsigned i = 1; dispatcher && i < stack->depth && stack->depth < UNWIND_MAX_FRAMES;
-	     i++) {
+	if (!core || !cache->dispatcher)
+		return;
+	for (unsigned i = 1; i < stack->depth && stack->depth < UNWIND_MAX_FRAMES; i++) {
 		const struct frame *frame = &stack->frames[i];
 
-		if (lies_in(frame, core, dispatcher) && (frame->flags & FRAME_RETURN))
+		if (lies_in(frame, core, cache->dispatcher) && (frame->flags & FRAME_RETURN))
 			return restore_below(cache, view, regs, stack, i);
 	}
 }

@@ -1,6 +1,5 @@
 #include "host/sample/output.h"
 
-#include <errno.h>
 #include <fcntl.h>
 
 #include <xxhash.h>
@@ -16,19 +15,13 @@
 #define MIN_BLOCK_SIZE 200
 #define MAX_BLOCK_OVERHEAD 16
 
-static bool write_header(int fd)
-{
-	const uint32_t version = FORMAT_VERSION;
-
-	return fd_write_all(fd, FORMAT_MAGIC, FORMAT_MAGIC_SIZE) &&
-	       fd_write_all(fd, &version, sizeof(version));
-}
-
 int output_adopt(int fd, const char *name, GError **error)
 {
 	OWNED_FD own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	const uint32_t version = FORMAT_VERSION;
 
-	if (own >= 0 && write_header(own))
+	if (own >= 0 && fd_write_all(own, FORMAT_MAGIC, FORMAT_MAGIC_SIZE) &&
+	    fd_write_all(own, &version, sizeof(version)))
 		return fd_steal(&own);
 	return fail_fd(error, "cannot write the recording to '%s': %s\nMake room on that disk.",
 		       name, g_strerror(errno));

@@ -234,8 +234,7 @@ struct sampler_vcpu *sampler_enter(struct sampler *sampler, const struct vcpu_st
 	vcpu->has_kernel = false;
 	if (stop->in_nested_guest)
 		return vcpu;
-	/* Linux drops the page tables of its early boot without clearing them, and so does a
-	 * reboot. */
+	/* Early boot and a reboot drop page tables without clearing them, so none is cached. */
 	(sampler->codemap.core && !may_reboot ? paging_reenter : paging_enter)(&memory->paging,
 									       &sampler->ram, regs);
 	codemap_view_enter(&vcpu->view, 0, 0);

@@ -168,9 +168,7 @@ struct code *supplied_module(struct supplied *supplied, struct guest_memory *mem
 			continue;
 		code = make_module(memory, name, listing, text);
 		if (is_still_there(code, memory, listing)) {
-			/*
-			 * Each listing serves once: a module that comes back may be another build.
-			 */
+			/* A listing serves once, as the next load may be of another build. */
 			g_hash_table_iter_remove(&modules);
 			return g_steal_pointer(&code);
 		}

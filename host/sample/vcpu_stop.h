@@ -17,7 +17,6 @@ struct vcpu_stop {
 	bool another_waits; /* another vCPU has work, but no host CPU */
 	bool runs_on;	    /* it is not stopped after all, and @regs only map the kernel */
 
-	/* If not NULL, the vCPU may be resumed early. Once this is true, all that was read is void.
-	 */
+	/* If not NULL, it is set when the vCPU is resumed early, which voids what was read. */
 	const atomic_bool *let_go;
 };

@@ -1,6 +1,5 @@
 #include "host/sample/writer.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "host/sample/encoder.h"
 #include "host/sample/sampler_private.h"
@@ -62,12 +61,12 @@ static void write_status(struct writer *writer)
 		status.losses[loss] =
 			sampler_losses(writer->sampler, loss) - writer->earlier.losses[loss];
 	if (pauses)
-		status.pauses =
-			(struct pause_facts){ .count = pauses->count - earlier->count,
-					      .total_ns = pauses->total_ns - earlier->total_ns,
-					      .longest_ns = pauses->longest_ns,
-					      .watched_ns =
-						      pauses->watched_ns - earlier->watched_ns };
+		status.pauses = (struct pause_facts){
+			.count = pauses->count - earlier->count,
+			.total_ns = pauses->total_ns - earlier->total_ns,
+			.longest_ns = pauses->longest_ns,
+			.watched_ns = pauses->watched_ns - earlier->watched_ns,
+		};
 	if (sampler_knows_tasks(writer->sampler))
 		status.task_source = writer->sampler->layout->source;
 	json = facts_write(&status);
@@ -95,11 +94,6 @@ static void write_pending(struct writer *writer, bool is_last)
 	write_status(writer);
 	encoder_flush(writer->encoder);
 	writer->failed = encoder_errno(writer->encoder);
-}
-
-static void flush(struct writer *writer)
-{
-	write_pending(writer, false);
 }
 
 static void take_record(struct writer *writer, size_t size)
@@ -139,7 +133,7 @@ static bool drain(struct writer *writer)
 		     done += size) {
 			take_record(writer, size);
 			if (encoder_is_full(writer->encoder))
-				flush(writer);
+				write_pending(writer, false);
 		}
 		is_busy |= done >= ring->size / 16;
 	}
@@ -157,7 +151,7 @@ static void *run(void *argument)
 		g_cond_wait_until(&writer->wake, &writer->lock, g_get_monotonic_time() + pause_us);
 		pause_us = drain(writer) ? BUSY_DRAIN_INTERVAL_US : DRAIN_INTERVAL_US;
 		if (clock_now_ns() - flushed_ns >= FLUSH_INTERVAL_NS) {
-			flush(writer);
+			write_pending(writer, false);
 			flushed_ns = clock_now_ns();
 		}
 	}
@@ -197,7 +191,7 @@ struct writer *writer_start(int fd, const char *path, struct sampler *sampler,
 		switches ? g_ptr_array_new_with_free_func((GDestroyNotify)code_unref) : NULL;
 	writer->encoder = encoder_new(fd);
 	write_facts(writer, facts);
-	flush(writer);
+	write_pending(writer, false);
 	if (writer->failed) {
 		close_writer(writer, error);
 		return NULL;
@@ -214,13 +208,23 @@ static void end_file(struct writer *writer, const struct run_facts *facts)
 	encoder_write_end(writer->encoder);
 }
 
-/* A file says nothing of those before it, and needs nothing from them. */
-static void begin_next_file(struct writer *writer, const struct run_facts *facts,
-			    struct guest_time time)
+void writer_switch(struct writer *writer, const struct run_facts *end,
+		   const struct run_facts *facts, int (*next_file)(void *context), void *context)
 {
+	LOCKED(&writer->lock);
 	struct sampler *sampler = writer->sampler;
 	const struct pauses *pauses = writer->pauses;
+	struct guest_time time = sampler_now(sampler);
 
+	end_file(writer, end);
+	if ((writer->failed = encoder_errno(writer->encoder)))
+		return;
+	encoder_free(writer->encoder);
+	fd_close(&writer->fd);
+	writer->fd = next_file(context);
+	writer->encoder = encoder_new(writer->fd);
+
+	/* A file says nothing of those before it, and needs nothing from them. */
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
 		writer->earlier.losses[loss] = sampler_losses(sampler, loss);
 	if (pauses)
@@ -238,24 +242,7 @@ static void begin_next_file(struct writer *writer, const struct run_facts *facts
 	if (writer->phase)
 		encoder_write_mark(writer->encoder, (struct guest_time){ 0 }, MARK_PHASE,
 				   writer->phase);
-	flush(writer);
-}
-
-void writer_switch(struct writer *writer, const struct run_facts *end,
-		   const struct run_facts *facts, int (*next_file)(void *context), void *context)
-{
-	LOCKED(&writer->lock);
-	struct guest_time time = sampler_now(writer->sampler);
-
-	end_file(writer, end);
-	writer->failed = encoder_errno(writer->encoder);
-	if (encoder_errno(writer->encoder))
-		return;
-	encoder_free(writer->encoder);
-	fd_close(&writer->fd);
-	writer->fd = next_file(context);
-	writer->encoder = encoder_new(writer->fd);
-	begin_next_file(writer, facts, time);
+	write_pending(writer, false);
 }
 
 bool writer_finish(struct writer *writer, const struct run_facts *facts, GError **error)
@@ -286,7 +273,7 @@ void writer_flush(struct writer *writer)
 	LOCKED(&writer->lock);
 
 	drain(writer);
-	flush(writer);
+	write_pending(writer, false);
 }
 
 uint64_t writer_samples(const struct writer *writer)

@@ -197,9 +197,9 @@ TEST(a_damaged_format_is_parsed_or_refused)
 
 		for (unsigned left = i % 4; left; left--)
 			text[below(random, sizeof(text) - 1)] = FORMAT[below(random, sizeof(text))];
-		format = format_parse("a:x", text, &error);
+		format = format_parse("a:x", text, NULL, &error);
 		assert_true(!format != !error);
-		assert_true(i % 4 || (format && format->id == 7 && format->fields->len == 3));
+		assert_true(i % 4 || (format && format->id == 7 && format->count == 3));
 		if (format)
 			format_free(format);
 	}

@@ -1,6 +1,5 @@
 #include "host/target/kvm/breakpoints.h"
 
-#include <errno.h>
 #include <sys/ioctl.h>
 
 #define DR6_BREAKPOINTS 0xfULL

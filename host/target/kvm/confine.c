@@ -48,9 +48,7 @@ static const struct narrow_call {
 	{ SCMP_SYS(prctl), 0, WHOLE, PR_SET_NAME },
 	{ SCMP_SYS(ioctl), 1, IOCTL_TYPE(KVMIO) },
 	{ SCMP_SYS(ioctl), 1, IOCTL_TYPE(_IOC_TYPE(PERF_EVENT_IOC_ENABLE)) },
-	/*
-	 * The terminal's modes and size, but not TIOCSTI, which would type into the user's shell.
-	 */
+	/* The terminal's modes and size, but not TIOCSTI, which types into the user's shell. */
 	{ SCMP_SYS(ioctl), 1, WHOLE, TCGETS },
 	{ SCMP_SYS(ioctl), 1, WHOLE, TCSETS },
 	{ SCMP_SYS(ioctl), 1, WHOLE, TCSETSW },

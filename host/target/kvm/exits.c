@@ -27,30 +27,27 @@ bool kvm_exits_add(const struct vcpu *vcpu, json_object *totals, int sign)
 	ssize_t size = fd < 0 ? -1 : pread(fd, buffer, MAX_STATS_SIZE, 0);
 	struct kvm_stats_header header;
 	struct kvm_stats_desc entry;
+	size_t stride;
 
 	if (size < (ssize_t)sizeof(header))
 		return false;
 	memcpy(&header, buffer, sizeof(header));
+	stride = sizeof(entry) + header.name_size;
 	for (size_t i = 0; i < header.num_desc; i++) {
 		const struct bytes file = { buffer, (size_t)size };
-		struct cursor cursor = {
-			.bytes = bytes_slice(
-				file, header.desc_offset + i * (sizeof(entry) + header.name_size),
-				sizeof(entry) + header.name_size)
-		};
+		struct cursor cursor = { .bytes = bytes_slice(file, header.desc_offset + i * stride,
+							      stride) };
 		struct bytes fixed = cursor_bytes(&cursor, sizeof(entry));
 		const char *name = cursor_string(&cursor);
+		int64_t total;
 
 		if (cursor.failed || !target_is_exit_counter(name))
 			continue;
 		memcpy(&entry, fixed.data, sizeof(entry));
-		json_object_object_add(
-			totals, name,
-			json_object_new_int64(
-				json_object_get_int64(json_object_object_get(totals, name)) +
-				sign * (int64_t)bytes_uint(
-					       file, (uint64_t)header.data_offset + entry.offset,
-					       8)));
+		total = json_object_get_int64(json_object_object_get(totals, name));
+		total += sign *
+			 (int64_t)bytes_uint(file, (uint64_t)header.data_offset + entry.offset, 8);
+		json_object_object_add(totals, name, json_object_new_int64(total));
 	}
 	return true;
 }

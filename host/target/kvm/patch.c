@@ -16,7 +16,7 @@
 
 struct patcher *patcher_new(struct vm *vm, struct sites *sites)
 {
-	const struct rules *rules = sites_rules(sites);
+	const struct rules *rules = sites->rules;
 	struct patcher *patcher = g_new(struct patcher, 1);
 
 	*patcher = (struct patcher){
@@ -30,7 +30,8 @@ struct patcher *patcher_new(struct vm *vm, struct sites *sites)
 		.followed = g_hash_table_new(NULL, NULL),
 		.disarmed = g_hash_table_new(NULL, NULL),
 	};
-	sites_set_ops(sites, &patch_ops, patcher);
+	sites->ops = &patch_ops;
+	sites->context = patcher;
 	return patcher;
 }
 
@@ -213,7 +214,7 @@ static void unpatch_for_guest(void *context, struct sampler_vcpu *vcpu)
 	struct patcher *patcher = context;
 	struct guest_memory *memory = &vcpu->memory;
 	const struct site *read = sites_find(patcher->sites, vcpu->regs->gpr[GPR_SI]);
-	const GPtrArray *all = sites_all(patcher->sites);
+	const GPtrArray *all = patcher->sites->all;
 
 	/* A reader of /proc/kcore comes here too, but wants more than one instruction. */
 	if (vcpu->regs->gpr[GPR_DX] > INSN_MAX_SIZE || !read || !is_patched(read, memory))

@@ -1,8 +1,7 @@
 /*
  * Probes on the own VMM. The NOP that ftrace keeps at a function's entry becomes a write to a port.
  * Each is one instruction of five bytes, so no vCPU and no sleeping task is ever in the middle of
- * it. The same goes for a return site; see returns.h. Other instructions get
- * breakpoints.
+ * it. The same goes for a return site; see returns.h. Other instructions get breakpoints.
  */
 #pragma once
 

@@ -43,7 +43,7 @@ void returns_open_gate(void *context, struct sampler_vcpu *vcpu, bool open)
 static bool place_returns(struct patcher *patcher, struct sampler_vcpu *vcpu, uint64_t gva,
 			  const struct site *blamed, uint32_t events)
 {
-	const GPtrArray *all = sites_all(patcher->sites);
+	const GPtrArray *all = patcher->sites->all;
 	guint next = all->len;
 	const char *unsupported = returns_add(patcher, gva, vcpu);
 
@@ -66,7 +66,7 @@ static bool is_only_for_graph(const struct patcher *patcher, const struct site *
 
 static void serve_graph(struct patcher *patcher, struct sampler_vcpu *vcpu, struct site *site)
 {
-	LOCKED(sites_lock(patcher->sites));
+	LOCKED(&patcher->sites->lock);
 
 	if (patcher->on && !patcher->open_gates && is_only_for_graph(patcher, site)) {
 		vm_pause(patcher->vm);
@@ -83,12 +83,12 @@ static void serve_graph(struct patcher *patcher, struct sampler_vcpu *vcpu, stru
 /* A call that leaves by a jump ends at a return of the function that it has jumped to. */
 static void follow_jump(struct patcher *patcher, struct sampler_vcpu *vcpu, const struct site *jump)
 {
-	LOCKED(sites_lock(patcher->sites));
+	LOCKED(&patcher->sites->lock);
 
 	if (patcher->on && sites_room(patcher->sites) &&
 	    g_hash_table_add(patcher->followed, GSIZE_TO_POINTER(vcpu->regs->ip)))
 		place_returns(patcher, vcpu, vcpu->regs->ip, jump,
-			      rules_events_with(sites_rules(patcher->sites), TRAIT_RETURNS));
+			      rules_events_with(patcher->sites->rules, TRAIT_RETURNS));
 }
 
 void returns_see_hit(struct patcher *patcher, struct sampler_vcpu *vcpu, struct site *site)

@@ -1,8 +1,5 @@
 #include "host/target/kvm/trigger.h"
 
-#include <errno.h>
-
-#include "base/clock.h"
 #include "base/error.h"
 #include "host/guest/dispatch.h"
 #include "host/guest/guest.h"

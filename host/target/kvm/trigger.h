@@ -1,7 +1,6 @@
 /*
  * Triggers on the own VMM. A counter's overflow or the timer signals a vCPU's thread, KVM_RUN
- * returns, and the thread samples its own vCPU. No other thread takes part, and no other vCPU
- * stops.
+ * returns, and the thread samples its own vCPU. No other thread or vCPU takes part.
  */
 #pragma once
 
