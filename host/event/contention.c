@@ -38,13 +38,12 @@ struct contention {
 
 static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
 {
-	struct rule *spin;
+	bool added = traces_add_rules(event, rules, error);
+	struct rule *spin =
+		rules_add(rules, event, event->name, "vmlinux:*queued_spin_lock_slowpath");
 
-	if (!traces_add_rules(event, NAMES(CONTENTION_BEGIN, CONTENTION_END), rules, error))
-		return false;
-	spin = rules_add(rules, event, event->name, "vmlinux:*queued_spin_lock_slowpath");
 	spin->is_optional = spin->awaits_returns = true;
-	return true;
+	return added;
 }
 
 static const char *type_of(uint64_t flags)
@@ -167,7 +166,8 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 
 const struct event_class contention_class = {
 	"lock-contention", "time that tasks wait for locks", "ns", .every_hit = true,
-	PROBED(TRAIT_WAITS, .add_rules = add_rules, .needs_tasks = true,
+	PROBED(TRAIT_WAITS, .add_rules = add_rules,
+	       .tracepoints = NAMES(CONTENTION_BEGIN, CONTENTION_END), .needs_tasks = true,
 	       .state_size = sizeof(struct contention),
 	       .state_size_per_vcpu = sizeof(struct spin[MAX_NESTING]), .open = waits_open,
 	       .close = waits_close, .start = waits_start, .hit = hit, .returned = end_spin,

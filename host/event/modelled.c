@@ -1,4 +1,5 @@
-#include "host/event/modelled.h"
+/* The events that the model gives, under the emulator. */
+#include "host/event/names.h"
 
 /* Each gives a sample about as often as the first. */
 #define OFTEN 50000

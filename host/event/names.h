@@ -1,8 +1,22 @@
-/* The names of events: perf's generic ones, raw codes, and those of libpfm4 for this CPU. */
+/* The names of events: perf's generic ones, raw codes, the model's, and libpfm4's for this CPU. */
 #pragma once
 
 #include "host/event/classes.h"
-#include "host/event/modelled.h"
+
+/* The events that the model gives (modelled.c) have perf's names, after this prefix. */
+#define MODELLED_PREFIX "model-"
+
+struct modelled_event {
+	const char *name; /* without the prefix */
+	enum model_count count;
+	uint64_t period; /* by default */
+};
+
+extern const struct event_class modelled_class;
+extern const struct modelled_event modelled_events[]; /* the last has no name */
+
+/* By its name without the prefix. NULL if there is none. */
+const struct modelled_event *modelled_find(const char *name);
 
 /* The class of any hardware event that has no row of its own. */
 extern const struct event_class event_class_counter;

@@ -2,11 +2,6 @@
 #include "host/event/classes.h"
 #include "host/probe/traces.h"
 
-static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
-{
-	return traces_add_rules(event, NULL, rules, error);
-}
-
 static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const struct site *site)
 {
 	struct sample sample;
@@ -17,5 +12,5 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 }
 
 const struct event_class tracepoint_class = { .unit = "events",
-					      PROBED(0, .add_rules = add_rules, .hit = hit,
+					      PROBED(0, .add_rules = traces_add_rules, .hit = hit,
 						     .list_fields = traces_list_fields) };

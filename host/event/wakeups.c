@@ -12,11 +12,6 @@
 
 #define TASK_ARGUMENT 7 /* of perf_tp_event(): the task that the hit is about */
 
-static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
-{
-	return traces_add_rules(event, NAMES(WAKING, WAKEUP, WAKEUP_NEW, SWITCH), rules, error);
-}
-
 static uint32_t tid_in(const struct values *record, const char *field)
 {
 	return (uint32_t)values_get(record, field).number;
@@ -120,7 +115,8 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 
 const struct event_class wakeups_class = {
 	"wakeup-latency", "time from a wakeup until the task runs", "ns", .every_hit = true,
-	PROBED(TRAIT_WAITS, .add_rules = add_rules, .needs_tasks = true,
+	PROBED(TRAIT_WAITS, .add_rules = traces_add_rules,
+	       .tracepoints = NAMES(WAKING, WAKEUP, WAKEUP_NEW, SWITCH), .needs_tasks = true,
 	       .state_size = sizeof(struct waits), .open = waits_open, .close = waits_close,
 	       .start = waits_start, .hit = hit, .cut = waits_cut, .reset = waits_reset,
 	       .fields = NAMES("waker", "waker_pid", "comm", "pid", "prio"))

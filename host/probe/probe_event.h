@@ -34,8 +34,9 @@ struct timed_call {
 
 /* Each may be left out. Those with a vCPU come on its thread, and it has been entered. */
 struct probe_ops {
-	const char *const *functions; /* to probe, as for rules_add() */
-	/* Adds any other functions, and tracepoints. Refuses what the kernel cannot have. */
+	const char *const *functions;	/* to probe, as for rules_add() */
+	const char *const *tracepoints; /* for traces_add_rules() */
+	/* Adds any other functions, and the tracepoints. Refuses what the kernel cannot have. */
 	bool (*add_rules)(const struct probe_event *event, struct rules *rules, GError **error);
 	bool needs_tasks;
 	bool needs_signatures;

@@ -90,17 +90,6 @@ bool rule_fail_unmatched(const struct rule *rule, const struct kernel *kernel, G
 			    "It may have been inlined: with --vmlinux this can be told.");
 }
 
-void rules_note_code(struct rules *rules, const char *module, const struct symtab *symtab)
-{
-	for (guint i = 0; i < rules->rules->len; i++) {
-		struct rule *rule = rules_at(rules, i);
-
-		if (!rule->module_symbols && rule->module &&
-		    g_pattern_match_simple(rule->module, module))
-			rule->module_symbols = symtab;
-	}
-}
-
 static void clear_rule(void *pointer)
 {
 	struct rule *rule = pointer;

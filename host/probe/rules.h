@@ -76,8 +76,5 @@ static inline struct rule *rules_at(const struct rules *rules, guint index)
  */
 bool rule_matches(const struct rule *rule, const char *module, const char *symbol);
 
-/* The guest has loaded @module. Its @symtab must outlive any call of the next. */
-void rules_note_code(struct rules *rules, const char *module, const struct symtab *symtab);
-
 /* Fails with what may have been meant. */
 bool rule_fail_unmatched(const struct rule *rule, const struct kernel *kernel, GError **error);

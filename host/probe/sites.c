@@ -236,7 +236,6 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 	struct site *site = NULL;
 
 	g_hash_table_add(sites->scanned, code_ref(code));
-	rules_note_code(sites->rules, code->name, symtab);
 	for (guint i = 0; i < symtab->symbols->len && sites_room(sites); i++) {
 		const struct symbol *symbol = symtab_symbol(symtab, i);
 		const char *name = symtab_name(symtab, symbol);
@@ -266,9 +265,15 @@ static void scan(struct sites *sites, struct code *code, struct sampler_vcpu *vc
 		if (!site->unsupported)
 			publish(sites, site);
 	}
-	for (guint i = 0; i < sites->rules->rules->len; i++)
-		if (rules_at(sites->rules, i)->offset)
-			scan_instructions(sites, rules_at(sites->rules, i), code, memory);
+	for (guint i = 0; i < sites->rules->rules->len; i++) {
+		struct rule *rule = rules_at(sites->rules, i);
+
+		if (!rule->module_symbols && rule->module &&
+		    g_pattern_match_simple(rule->module, code->name))
+			rule->module_symbols = symtab;
+		if (rule->offset)
+			scan_instructions(sites, rule, code, memory);
+	}
 }
 
 static void scan_new_code(struct sites *sites, struct sampler_vcpu *vcpu)

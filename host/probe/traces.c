@@ -46,10 +46,10 @@ static void listen_to(const struct probe_event *event, const char *name, struct 
 	g_byte_array_append(rules->tracepoint_events, &(uint8_t){ (uint8_t)event->number }, 1);
 }
 
-bool traces_add_rules(const struct probe_event *event, const char *const *names,
-		      struct rules *rules, GError **error)
+bool traces_add_rules(const struct probe_event *event, struct rules *rules, GError **error)
 {
 	g_autoptr(GPtrArray) known = tracepoints_list(rules->kernel, error);
+	const char *const *names = event->ops->tracepoints;
 
 	if (!known)
 		return false;

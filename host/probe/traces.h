@@ -7,9 +7,8 @@
 #include "host/probe/formats.h"
 #include "host/probe/rules.h"
 
-/* Has @event listen to the tracepoints @names, or without those to what its own name matches. */
-bool traces_add_rules(const struct probe_event *event, const char *const *names,
-		      struct rules *rules, GError **error);
+/* Has @event listen to the tracepoints of its class, or else to those that its name matches. */
+bool traces_add_rules(const struct probe_event *event, struct rules *rules, GError **error);
 
 struct traces {
 	const struct rules *rules;

@@ -104,14 +104,6 @@ static json_object *read_exits(void *context)
 	return read ? g_steal_pointer(&all) : NULL;
 }
 
-static void list_vcpus(struct vm *vm, struct target_vcpus *vcpus)
-{
-	*vcpus = (struct target_vcpus){ vm->vcpus->len, g_new(pid_t, vm->vcpus->len), read_exits,
-					vm };
-	for (guint i = 0; i < vm->vcpus->len; i++)
-		vcpus->tids[i] = ((const struct vcpu *)vm->vcpus->pdata[i])->tid;
-}
-
 static void free_disk(void *disk)
 {
 	fd_close(&((struct kvm_disk *)disk)->overlay_fd);
@@ -144,7 +136,10 @@ static struct target *create(const struct target_config *config, GError **error)
 		destroy(&kvm->target);
 		return NULL;
 	}
-	list_vcpus(kvm->vm, config->vcpus);
+	*config->vcpus = (struct target_vcpus){ machine->cpus, g_new(pid_t, machine->cpus),
+						read_exits, kvm->vm };
+	for (unsigned i = 0; i < machine->cpus; i++)
+		config->vcpus->tids[i] = ((const struct vcpu *)kvm->vm->vcpus->pdata[i])->tid;
 	if (machine->prefault)
 		ram_start_populating(&kvm->vm->ram);
 	kvm->target = (struct target){ &target_kvm, ram_reader(&kvm->vm->ram), kvm->vm->end_fd,
