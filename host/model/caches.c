@@ -1,7 +1,5 @@
 #include "host/model/caches.h"
 
-#include <glib.h>
-
 #define LINES_PER_PAGE 64
 #define NEAR_LINES 2
 
@@ -13,7 +11,7 @@ struct last_level {
 	struct table lines;
 	uint16_t *holders; /* by line; NULL for one core */
 	size_t line_count;
-	uint64_t seed;
+	struct pool *pool;
 	unsigned core_count;
 	struct caches *cores[];
 };
@@ -35,23 +33,16 @@ static const struct {
 	[ACCESS_FETCH] = { MODEL_FETCH_TLB_MISSES, MODEL_FETCH_MISSES },
 };
 
-struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, uint64_t seed)
+struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, struct pool *pool)
 {
-	struct last_level *last = g_malloc0(sizeof(*last) + cores * sizeof(struct caches *));
+	struct last_level *last = pool_alloc(pool, sizeof(*last) + cores * sizeof(struct caches *));
 
-	table_init(&last->lines, L3_LINES, L3_WAYS, seed);
+	table_init(&last->lines, L3_LINES, L3_WAYS, pool);
 	last->line_count = caches_line(end_gpa) + 1;
-	last->holders = cores > 1 ? g_new0(uint16_t, last->line_count) : NULL;
-	last->seed = seed;
+	last->holders = cores > 1 ? pool_alloc(pool, last->line_count * sizeof(uint16_t)) : NULL;
+	last->pool = pool;
 	last->core_count = cores;
 	return last;
-}
-
-void last_level_free(struct last_level *last)
-{
-	table_clear(&last->lines);
-	g_free(last->holders);
-	g_free(last);
 }
 
 void caches_init(struct caches *caches, struct last_level *last, unsigned core, uint64_t *counts)
@@ -60,21 +51,12 @@ void caches_init(struct caches *caches, struct last_level *last, unsigned core, 
 	caches->core = core;
 	caches->has_rivals = last->holders;
 	caches->counts = counts;
-	table_init(&caches->data, L1_LINES, L1_WAYS, last->seed);
-	table_init(&caches->code, L1_LINES, L1_WAYS, last->seed);
-	table_init(&caches->second, L2_LINES, L2_WAYS, last->seed);
-	table_init(&caches->stream_pages, PREFETCH_STREAMS, L1_WAYS, last->seed);
-	tlb_init(&caches->tlb, last->seed);
+	table_init(&caches->data, L1_LINES, L1_WAYS, last->pool);
+	table_init(&caches->code, L1_LINES, L1_WAYS, last->pool);
+	table_init(&caches->second, L2_LINES, L2_WAYS, last->pool);
+	table_init(&caches->stream_pages, PREFETCH_STREAMS, L1_WAYS, last->pool);
+	tlb_init(&caches->tlb, last->pool);
 	last->cores[core] = caches;
-}
-
-void caches_clear(struct caches *caches)
-{
-	table_clear(&caches->data);
-	table_clear(&caches->code);
-	table_clear(&caches->second);
-	table_clear(&caches->stream_pages);
-	tlb_clear(&caches->tlb);
 }
 
 /* Returns whether the line must come from another core, or be taken away from one. */

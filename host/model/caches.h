@@ -40,13 +40,11 @@ struct caches {
 	} streams[PREFETCH_STREAMS + 1]; /* by slot */
 };
 
-/* No RAM lies at or above @end_gpa. @seed decides which keys the tables evict. */
-struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, uint64_t seed);
-void last_level_free(struct last_level *last);
+/* No RAM lies at or above @end_gpa. */
+struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, struct pool *pool);
 
 /* @caches is zeroed, and adds to @counts. */
 void caches_init(struct caches *caches, struct last_level *last, unsigned core, uint64_t *counts);
-void caches_clear(struct caches *caches);
 
 /* The slow path of the calls below, for all but a hit in the first level. */
 struct delay caches_search(struct caches *caches, struct location at, enum access_kind kind);

@@ -1,22 +1,13 @@
 #include "host/model/core.h"
 
-#include <glib.h>
-
-struct core *core_new(struct last_level *last, unsigned index, uint64_t seed)
+struct core *core_new(struct last_level *last, unsigned index, struct pool *pool)
 {
-	struct core *core = g_new0(struct core, 1);
+	struct core *core = pool_alloc(pool, sizeof(*core));
 
 	core->store_count = STORE_QUEUE_SIZE + 1; /* so that an empty bucket has no recent store */
 	caches_init(&core->caches, last, index, core->counts);
-	predictor_init(&core->predictor, seed);
+	predictor_init(&core->predictor, pool);
 	return core;
-}
-
-void core_free(struct core *core)
-{
-	caches_clear(&core->caches);
-	predictor_clear(&core->predictor);
-	g_free(core);
 }
 
 void core_stall(struct core *core, uint64_t ticks)

@@ -5,8 +5,6 @@
  */
 #pragma once
 
-#include <sys/param.h>
-
 #include "host/model/caches.h"
 #include "host/model/predictor.h"
 
@@ -41,8 +39,7 @@ struct core {
 	struct predictor predictor;
 };
 
-struct core *core_new(struct last_level *last, unsigned index, uint64_t seed);
-void core_free(struct core *core);
+struct core *core_new(struct last_level *last, unsigned index, struct pool *pool);
 
 /* Nothing enters the window for @ticks, after all in it have retired. */
 void core_stall(struct core *core, uint64_t ticks);

@@ -18,6 +18,7 @@ enum model_count {
 	MODEL_FETCH_MISSES,
 	MODEL_FETCH_TLB_MISSES,
 
+	/* All from here on are of accesses to data. */
 	MODEL_LOADS,
 	MODEL_STORES,
 	MODEL_L1_LOAD_MISSES,
@@ -36,14 +37,5 @@ enum model_count {
 
 static inline bool model_count_has_data_address(enum model_count count)
 {
-	static const bool has_one[MODEL_COUNT_KINDS] = {
-		[MODEL_LOADS] = true,		[MODEL_STORES] = true,
-		[MODEL_L1_LOAD_MISSES] = true,	[MODEL_L1_STORE_MISSES] = true,
-		[MODEL_LLC_LOADS] = true,	[MODEL_LLC_STORES] = true,
-		[MODEL_LLC_LOAD_MISSES] = true, [MODEL_LLC_STORE_MISSES] = true,
-		[MODEL_TLB_LOAD_MISSES] = true, [MODEL_TLB_STORE_MISSES] = true,
-		[MODEL_LLC_ACCESSES] = true,	[MODEL_LLC_MISSES] = true,
-	};
-
-	return has_one[count];
+	return count >= MODEL_LOADS;
 }

@@ -11,10 +11,7 @@ struct cost {
 	uint8_t flags;
 };
 
-#define SERIAL(cycles)               \
-	{                            \
-		cycles, 0, OP_SERIAL \
-	}
+#define SERIAL(cycles) SERIAL_AND(cycles, 0)
 #define SERIAL_AND(cycles, more)              \
 	{                                     \
 		cycles, 0, OP_SERIAL | (more) \
@@ -130,8 +127,8 @@ struct op_decoder *op_decoder_new(void)
 	number_registers(decoder->registers);
 	for (size_t id = 0; id < X86_INS_ENDING; id++)
 		decoder->costs[id].latency = 1;
-	for (size_t row = 0; row < sizeof(costs) / sizeof(*costs); row++)
-		for (size_t i = 0; i < sizeof(costs->ids) / sizeof(*costs->ids); i++)
+	for (size_t row = 0; row < G_N_ELEMENTS(costs); row++)
+		for (size_t i = 0; i < G_N_ELEMENTS(costs->ids); i++)
 			decoder->costs[costs[row].ids[i]] = costs[row].cost;
 	return decoder;
 }
@@ -357,10 +354,10 @@ bool op_is_whole(struct op_decoder *decoder, const uint8_t *code, size_t size)
  */
 static const cs_insn *disassemble(struct op_decoder *decoder, const uint8_t *code, size_t size)
 {
-	return op_is_whole(decoder, code, size) ||
-			       disassemble_in(decoder, &decoder->narrow, code, size) ?
-		       decoder->insn :
-		       NULL;
+	if (op_is_whole(decoder, code, size) ||
+	    disassemble_in(decoder, &decoder->narrow, code, size))
+		return decoder->insn;
+	return NULL;
 }
 
 struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size)

@@ -95,9 +95,7 @@ struct op_value {
 
 static inline bool op_is_branch(const struct op *op)
 {
-	return op->kind == OP_CONDITIONAL || op->kind == OP_JUMP || op->kind == OP_CALL ||
-	       op->kind == OP_INDIRECT_JUMP || op->kind == OP_INDIRECT_CALL ||
-	       op->kind == OP_RETURN;
+	return op->kind >= OP_CONDITIONAL && op->kind <= OP_RETURN;
 }
 
 static inline bool op_repeats(const struct op *op)

@@ -6,20 +6,12 @@
 
 static const unsigned history_lengths[PREDICTOR_TABLES] = { 4, 12, 28, 64 };
 
-void predictor_init(struct predictor *predictor, uint64_t seed)
+void predictor_init(struct predictor *predictor, struct pool *pool)
 {
 	for (unsigned table = 0; table < PREDICTOR_TABLES; table++)
-		table_init(&predictor->pattern_keys[table], PREDICTOR_ENTRIES, WAYS, seed);
-	table_init(&predictor->target_keys, PREDICTOR_ENTRIES, WAYS, seed);
-	table_init(&predictor->ordinal_keys, PREDICTOR_ENTRIES, WAYS, seed);
-}
-
-void predictor_clear(struct predictor *predictor)
-{
-	for (unsigned table = 0; table < PREDICTOR_TABLES; table++)
-		table_clear(&predictor->pattern_keys[table]);
-	table_clear(&predictor->target_keys);
-	table_clear(&predictor->ordinal_keys);
+		table_init(&predictor->pattern_keys[table], PREDICTOR_ENTRIES, WAYS, pool);
+	table_init(&predictor->target_keys, PREDICTOR_ENTRIES, WAYS, pool);
+	table_init(&predictor->ordinal_keys, PREDICTOR_ENTRIES, WAYS, pool);
 }
 
 /* A key has 64 bits, so that two pairs of address and history practically never collide. */

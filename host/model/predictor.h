@@ -33,8 +33,7 @@ struct predictor {
 };
 
 /* @predictor is zeroed. */
-void predictor_init(struct predictor *predictor, uint64_t seed);
-void predictor_clear(struct predictor *predictor);
+void predictor_init(struct predictor *predictor, struct pool *pool);
 
 bool predictor_learn_direction(struct predictor *predictor, struct branch *branch,
 			       uint64_t next_gva, bool taken);

@@ -1,30 +1,30 @@
 #include "host/model/table.h"
 
-#include <glib.h>
-
 #include "host/model/random.h"
 
 /* So few keys share a bucket that the host's own branch predictor is mostly right. */
 #define BUCKETS_PER_SLOT 8
 
-void table_init(struct table *table, uint32_t size, uint32_t ways, uint64_t seed)
+void *pool_alloc(struct pool *pool, size_t size)
+{
+	void *memory = g_malloc0(size);
+
+	g_ptr_array_add(pool->allocations, memory);
+	return memory;
+}
+
+void table_init(struct table *table, uint32_t size, uint32_t ways, struct pool *pool)
 {
 	size_t buckets = (size_t)size * BUCKETS_PER_SLOT;
 
 	*table = (struct table){
-		.buckets = g_new0(uint32_t, buckets),
-		.slots = g_new0(struct table_slot, size + 1),
+		.buckets = pool_alloc(pool, buckets * sizeof(uint32_t)),
+		.slots = pool_alloc(pool, (size + 1) * sizeof(struct table_slot)),
 		.hash_shift = (uint32_t)__builtin_clzll(buckets - 1),
 		.size = size,
 		.ways = ways,
-		.random = seed,
+		.random = pool->seed,
 	};
-}
-
-void table_clear(struct table *table)
-{
-	g_free(table->buckets);
-	g_free(table->slots);
 }
 
 /* Returns the slot that @key had, or 0. */

@@ -10,7 +10,18 @@
 
 #include <stdbool.h>
 
+#include <glib.h>
+
 #include "base/hash.h"
+
+/* What all parts of one modelled machine are made from. None of them is freed by itself. */
+struct pool {
+	uint64_t seed;		/* decides which keys the tables evict */
+	GPtrArray *allocations; /* for the pool's owner to g_free() */
+};
+
+/* Zeroed memory. */
+void *pool_alloc(struct pool *pool, size_t size);
 
 struct table {
 	uint32_t *buckets; /* by a key's hash, the first slot of a chain */
@@ -28,8 +39,7 @@ struct table {
 };
 
 /* @size and @ways are powers of two. */
-void table_init(struct table *table, uint32_t size, uint32_t ways, uint64_t seed);
-void table_clear(struct table *table);
+void table_init(struct table *table, uint32_t size, uint32_t ways, struct pool *pool);
 
 /* @key is not there. Returns its slot. */
 uint32_t table_add(struct table *table, uint64_t key);

@@ -2,18 +2,11 @@
 
 #include <string.h>
 
-void tlb_init(struct tlb *tlb, uint64_t seed)
+void tlb_init(struct tlb *tlb, struct pool *pool)
 {
-	table_init(&tlb->first[TLB_DATA], TLB1_ENTRIES, TLB_WAYS, seed);
-	table_init(&tlb->first[TLB_CODE], TLB1_ENTRIES, TLB_WAYS, seed);
-	table_init(&tlb->second, TLB2_ENTRIES, TLB_WAYS, seed);
-}
-
-void tlb_clear(struct tlb *tlb)
-{
-	table_clear(&tlb->first[TLB_DATA]);
-	table_clear(&tlb->first[TLB_CODE]);
-	table_clear(&tlb->second);
+	table_init(&tlb->first[TLB_DATA], TLB1_ENTRIES, TLB_WAYS, pool);
+	table_init(&tlb->first[TLB_CODE], TLB1_ENTRIES, TLB_WAYS, pool);
+	table_init(&tlb->second, TLB2_ENTRIES, TLB_WAYS, pool);
 }
 
 /* A flush leaves the entries of the old tag behind, where they are the next to be replaced. */

@@ -39,8 +39,7 @@ static inline uint64_t tlb_key(const struct tlb *tlb, uint64_t gva, uint64_t pag
 	return page | tlb->tags[gva >> 63];
 }
 
-void tlb_init(struct tlb *tlb, uint64_t seed);
-void tlb_clear(struct tlb *tlb);
+void tlb_init(struct tlb *tlb, struct pool *pool);
 
 void tlb_load_root(struct tlb *tlb, uint64_t root_gpa);
 void tlb_flush_page(struct tlb *tlb, uint64_t gva);

@@ -17,6 +17,7 @@
 #define STORE_RBX_AT_RAX "\x48\x89\x18"
 
 struct chip {
+	struct pool pool;
 	struct last_level *last;
 	struct core *cores[2];
 	struct op ops[MAX_OPS];
@@ -25,9 +26,7 @@ struct chip {
 
 static void chip_free(struct chip *chip)
 {
-	core_free(chip->cores[0]);
-	core_free(chip->cores[1]);
-	last_level_free(chip->last);
+	g_ptr_array_unref(chip->pool.allocations);
 	g_free(chip);
 }
 
@@ -39,9 +38,10 @@ static struct chip *chip_new(struct bytes code, size_t size)
 	struct op_decoder *decoder = op_decoder_new();
 	struct chip *chip = g_new0(struct chip, 1);
 
-	chip->last = last_level_new(2, 1ULL << 30, 0);
+	chip->pool.allocations = g_ptr_array_new_with_free_func(g_free);
+	chip->last = last_level_new(2, 1ULL << 30, &chip->pool);
 	for (unsigned i = 0; i < 2; i++)
-		chip->cores[i] = core_new(chip->last, i, 0);
+		chip->cores[i] = core_new(chip->last, i, &chip->pool);
 	for (; chip->count < code.size / size; chip->count++)
 		chip->ops[chip->count] = op_decode(decoder, code.data + chip->count * size, size);
 	op_schedule(chip->ops, chip->count);
@@ -354,11 +354,12 @@ TEST(a_line_that_another_core_wrote_comes_from_there)
 static double miss_ratio(unsigned period)
 {
 	g_autofree struct predictor *predictor = g_new0(struct predictor, 1);
+	g_autoptr(GPtrArray) allocations = g_ptr_array_new_with_free_func(g_free);
 	struct branch branch = { 0 };
 	unsigned misses = 0;
 	SEEDED(random);
 
-	predictor_init(predictor, 0);
+	predictor_init(predictor, &(struct pool){ 0, allocations });
 	for (unsigned i = 0; i < 20 * ROUNDS; i++) {
 		bool taken = period ? i % period : g_rand_boolean(random);
 
@@ -366,7 +367,6 @@ static double miss_ratio(unsigned period)
 					   taken ? 0x800 : 0x1000) &&
 			  i >= 10 * ROUNDS;
 	}
-	predictor_clear(predictor);
 	return misses / (10.0 * ROUNDS);
 }
 

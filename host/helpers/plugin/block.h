@@ -51,3 +51,9 @@ struct block {
 	struct segment head;
 	struct op ops[];
 };
+
+struct vcpu;
+
+/* Finds the segments of a block that @vcpu is about to run for the first time. It may stop it. */
+void block_divide(struct block *block, const struct vcpu *vcpu);
+void block_free(struct block *block);

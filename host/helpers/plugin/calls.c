@@ -6,14 +6,11 @@
 
 #include "guest-agent/protocol.h"
 #include "host/helpers/plugin/clock.h"
-#include "host/helpers/plugin/running.h"
 
 static void on_call(unsigned given, void *gva)
 {
-	unsigned vcpu = running_vcpu(given);
-
 	clock_publish();
-	plugin_stop(plugin_prepare_stop(vcpu, TCG_STOP_CALL, (uintptr_t)gva));
+	plugin_stop(plugin_prepare_stop(qemu_running_vcpu(given), TCG_STOP_CALL, (uintptr_t)gva));
 }
 
 /* A full socket would make the UART busy, for as long as the host happens to take. */

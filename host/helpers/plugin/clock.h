@@ -30,9 +30,7 @@ static inline void clock_advance(struct icount icount, uint64_t ticks, int64_t i
 {
 	struct model_clock *clock = &model_clock;
 
-	/*
-	 * The vCPUs that are awake run one after the other here, but at once in the guest's time.
-	 */
+	/* The vCPUs that are awake run in turns here, but at once in the guest's time. */
 	ticks = clock->awake > 1 ? ticks / clock->awake : ticks;
 	clock->ticks += ticks;
 	clock->owed_ticks += (int64_t)ticks - instructions * TICKS_PER_UNIT;

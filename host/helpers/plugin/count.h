@@ -13,9 +13,7 @@ void count_instrument(struct qemu_plugin_tb *translated, struct block *block);
 /* The vCPU whose block has added to qemu_tally, or NULL. */
 extern __attribute__((visibility("hidden"))) struct vcpu *count_running;
 
-/*
- * The slow path of count_leave(): for several segments, a rep, or a counter for each instruction.
- */
+/* The slow path of count_leave(): for several segments, a rep, or instruction counters. */
 void count_in_parts(struct vcpu *vcpu, uint64_t next_gva);
 
 /* @vcpu has left its block, if it had one, and stands at @next_gva. */

@@ -1,7 +1,5 @@
 #include "host/helpers/plugin/counters.h"
 
-#include <glib.h>
-
 #include "base/hash.h"
 #include "host/helpers/plugin/clock.h"
 #include "host/model/random.h"

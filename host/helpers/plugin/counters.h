@@ -28,9 +28,7 @@ struct tcg_counter *counters_find(struct vcpu *vcpu, struct segment *segment);
  */
 void counters_restart(const struct vcpu *vcpu);
 
-/*
- * Restarts if the guest is about to sleep so long that its counts would reach the recording late.
- */
+/* Restarts if the guest will sleep so long that its counts would reach the recording late. */
 void counters_before_sleep(const struct vcpu *vcpu, uint64_t until_ns);
 
 /* Skips what the core has counted while nothing was sampled. */

@@ -6,10 +6,7 @@
  */
 #pragma once
 
-#include <string.h>
-
 #include "host/helpers/plugin/qemu.h"
-#include "x86/regs.h"
 
 /* The caller's RBP. Valid only in a function that translated code calls directly. */
 #define CPU_OF_CALLER() (*(struct cpu **)__builtin_frame_address(0))

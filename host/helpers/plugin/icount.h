@@ -5,8 +5,6 @@
  */
 #pragma once
 
-#include <sys/param.h>
-
 #include "host/helpers/plugin/cpu.h"
 
 struct icount {
@@ -23,9 +21,7 @@ static inline int64_t icount_take(struct icount icount, int64_t units)
 {
 	int64_t low = *icount.low, rest = *icount.rest;
 
-	/*
-	 * With none left a timer is due, and giving some back would only delay it by tiny blocks.
-	 */
+	/* With none left a timer is due, and giving some back would only delay it a little. */
 	if (units <= rest && (low | rest)) {
 		*icount.rest = rest - units;
 		return units;

@@ -2,6 +2,7 @@
 own_capstone = dependency('capstone', static: true, include_type: 'system')
 
 tcg_plugin = shared_module('tcg-plugin',
+  'block.c',
   'calls.c',
   'clock.c',
   'count.c',
@@ -14,8 +15,6 @@ tcg_plugin = shared_module('tcg-plugin',
   'owner.c',
   'plugin.c',
   'qemu.c',
-  'running.c',
-  'segments.c',
   'sites.c',
   'timer.c',
   '../../event/ticker.c',

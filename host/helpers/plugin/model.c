@@ -8,13 +8,10 @@
  * 'tcg-instructions'. Any other goes through the model.
  */
 #include <err.h>
-#include <glib.h>
 
 #include "host/helpers/plugin/clock.h"
 #include "host/helpers/plugin/count.h"
 #include "host/helpers/plugin/operand.h"
-#include "host/helpers/plugin/running.h"
-#include "host/helpers/plugin/segments.h"
 
 #define BLOCKS_PER_STOP 20000 /* while the host wants to go on seeing the vCPU */
 #define ELEMENTS_PER_BLOCK 4  /* so many elements of a rep cost the host one block */
@@ -22,6 +19,7 @@
 
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
 static struct block *newest;
+static struct pool pool;
 static struct last_level *last_level;
 static struct op_decoder *decoder;
 
@@ -42,11 +40,12 @@ __attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *
 
 	if (!index) {
 		shared->found.icount = icount_find(cpu, block->count);
-		shared->found.can_yield = running_can_yield();
+		shared->found.can_yield = qemu_can_yield();
+		pool = (struct pool){ shared->seed, g_ptr_array_new() };
 	}
 	plugin_adopt(index, cpu);
-	last_level = last_level ?: last_level_new(shared->vcpu_count, memory_open(), shared->seed);
-	vcpu->core = core_new(last_level, index, shared->seed);
+	last_level = last_level ?: last_level_new(shared->vcpu_count, memory_open(), &pool);
+	vcpu->core = core_new(last_level, index, &pool);
 	vcpu->cpu = cpu;
 	vcpu->memory.cpu = cpu;
 	vcpu->icount = icount_of(cpu);
@@ -128,7 +127,7 @@ static inline void take_turn(struct vcpu *vcpu, uint64_t ticks, uint64_t turn_ti
 	model_clock.busy_ticks[vcpu->index] += ticks;
 	if (shared->vcpu_count > 1 && (vcpu->turn_ticks += ticks) >= turn_ticks) {
 		vcpu->turn_ticks = 0;
-		running_yield();
+		qemu_yield();
 	}
 }
 
@@ -143,7 +142,7 @@ static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block)
 
 static void on_plain_block(unsigned given, void *data)
 {
-	unsigned index = running_vcpu(given);
+	unsigned index = qemu_running_vcpu(given);
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
 
@@ -158,7 +157,7 @@ static void on_plain_block(unsigned given, void *data)
  */
 static void on_plain_pause(unsigned given, void *data)
 {
-	unsigned index = running_vcpu(given);
+	unsigned index = qemu_running_vcpu(given);
 
 	on_plain_block(index, data);
 	clock_advance(vcpus[index]->icount, CLOCK_TURN_TICKS, 0);
@@ -185,14 +184,14 @@ __attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
 	vcpu->next = block->ops;
 	vcpu->end = block->ops + block->count;
 	if (__builtin_expect(!block->head.function, false))
-		segments_find(vcpu, block);
+		block_divide(block, vcpu);
 	counters_enter(vcpu, takes_interrupts);
 }
 
 /* The core does not run here. Its count of instructions only decides when a stack is taken. */
 static void on_counted_block(unsigned given, void *data)
 {
-	unsigned index = running_vcpu(given);
+	unsigned index = qemu_running_vcpu(given);
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
 	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
@@ -260,9 +259,7 @@ static inline void run(struct vcpu *vcpu, const struct op *op, uint64_t loaded)
 		vcpu->core->counts[MODEL_BRANCHES] += op_is_branch(vcpu->end - 1);
 }
 
-/*
- * Runs the model up to the next access, and at least to @until. The registers are those of @last.
- */
+/* Runs the model to the next access, and at least to @until. The registers are those of @last. */
 __attribute__((noinline)) static void run_on(struct vcpu *vcpu, const struct step *last,
 					     const struct op *until)
 {
@@ -355,7 +352,7 @@ static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
 
 static void on_block(unsigned given, void *data)
 {
-	unsigned index = running_vcpu(given);
+	unsigned index = qemu_running_vcpu(given);
 	struct block *block = data;
 	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
 	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
@@ -391,7 +388,7 @@ static void on_block(unsigned given, void *data)
 
 static void on_repeat(unsigned given, void *data)
 {
-	unsigned index = running_vcpu(given);
+	unsigned index = qemu_running_vcpu(given);
 	struct vcpu *vcpu = vcpus[index];
 
 	if (vcpu && vcpu->block == data && vcpu->repeats_left) {
@@ -404,7 +401,7 @@ static void on_repeat(unsigned given, void *data)
 
 static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 {
-	unsigned index = running_vcpu(given);
+	unsigned index = qemu_running_vcpu(given);
 	struct vcpu *vcpu = vcpus[index];
 	struct location at = memory_locate(&vcpu->memory, gva);
 	bool store = qemu_plugin_mem_is_store(access);
@@ -436,7 +433,7 @@ static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 
 static void on_halt(unsigned given, void *size)
 {
-	unsigned index = running_vcpu(given);
+	unsigned index = qemu_running_vcpu(given);
 
 	clock_halt(index, vcpus[index]->gva + (uintptr_t)size);
 }
@@ -564,16 +561,14 @@ static void forget_code(void)
 			forget_block(vcpus[i]);
 	for (struct block *older; newest; newest = older) {
 		older = newest->older;
-		segments_free(newest);
-		g_free(newest->values);
-		g_free(newest);
+		block_free(newest);
 	}
 }
 
 static void install(void)
 {
 	if (shared->is_trial || shared->vcpu_count > 1)
-		running_follow();
+		qemu_follow_vcpus();
 }
 
 static void enter_site(unsigned vcpu)

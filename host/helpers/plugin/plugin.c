@@ -1,7 +1,6 @@
 /* The library that QEMU loads for us; see shared.h. */
 #include "host/helpers/plugin/plugin.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 const struct plugin_mode *plugin_mode;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "host/helpers/plugin/cpu.h"
-#include "host/helpers/plugin/shared.h"
 
 /* How the plugin measures the guest: by a timer, or by the model. */
 struct plugin_mode {

@@ -1,9 +1,6 @@
 #include "host/helpers/plugin/qemu.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include <glib.h>
+#include <dlfcn.h>
 
 #define OPTIONAL __attribute__((weak))
 
@@ -44,8 +41,11 @@ static struct {
 	int version;
 	void (*translated)(struct qemu_plugin_tb *block);
 	void (*forgotten)(void);
-	void (*made)(unsigned vcpu);
+	void (*cpu_exit)(void *cpu);
+	void **current_cpu;
 } qemu;
+
+struct qemu_running qemu_running;
 
 /* QEMU reads the version before it gives us our arguments, but glibc gives us QEMU's. */
 __attribute__((constructor)) static void choose_version(int argc, char **argv)
@@ -87,20 +87,52 @@ void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qem
 	subscribe();
 }
 
-bool qemu_may_mistake_vcpus(void)
+/*
+ * A QEMU that is built for loadable modules, as those of distributions are, exports its symbols.
+ * current_cpu is local to each thread, so this must run on the vCPUs' thread.
+ */
+static bool find_symbols(void)
 {
-	return qemu.version >= MISTAKES_VCPUS;
+	qemu.cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
+	qemu.current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
+	return qemu.current_cpu;
 }
 
+/* Runs for each vCPU on its thread, before it starts. */
 static void on_new_vcpu(unsigned first, unsigned second)
 {
-	qemu.made(qemu.version >= PASSES_DATA ? first : second);
+	unsigned vcpu = qemu.version >= PASSES_DATA ? first : second;
+
+	if (!find_symbols())
+		return;
+	qemu_running.current = qemu.current_cpu;
+	qemu_running.states[vcpu % TCG_MAX_VCPUS] = *qemu.current_cpu;
 }
 
-void qemu_at_new_vcpu(void (*made)(unsigned vcpu))
+void qemu_follow_vcpus(void)
 {
-	qemu.made = made;
-	qemu_plugin_register_vcpu_init_cb(qemu.id, on_new_vcpu, NULL);
+	if (qemu.version >= MISTAKES_VCPUS)
+		qemu_plugin_register_vcpu_init_cb(qemu.id, on_new_vcpu, NULL);
+}
+
+unsigned qemu_search_vcpu(void)
+{
+	for (unsigned vcpu = 0; vcpu < TCG_MAX_VCPUS; vcpu++)
+		if (qemu_running.states[vcpu] == *qemu_running.current)
+			return qemu_running.last = vcpu;
+	return qemu_running.last;
+}
+
+bool qemu_can_yield(void)
+{
+	return find_symbols() && qemu.cpu_exit &&
+	       (qemu.version < MISTAKES_VCPUS ||
+		(*qemu.current_cpu && *qemu.current_cpu == qemu_running.states[0]));
+}
+
+void qemu_yield(void)
+{
+	qemu.cpu_exit(*qemu.current_cpu);
 }
 
 static void after_reset(void)

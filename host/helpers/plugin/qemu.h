@@ -4,10 +4,7 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
+#include "host/helpers/plugin/shared.h"
 #include "x86/insn.h"
 
 #define TCG_PAGE_SIZE 4096
@@ -20,7 +17,6 @@ size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb *block);
 struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *block, size_t index);
 uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *insn);
 size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *insn);
-void *qemu_plugin_insn_haddr(const struct qemu_plugin_insn *insn);
 bool qemu_plugin_mem_is_store(uint32_t access);
 
 typedef void qemu_callback(unsigned vcpu, void *data);
@@ -31,11 +27,36 @@ void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qem
 		    void (*forgotten)(void));
 
 /*
- * Whether callbacks may be given the wrong vCPU; see running.h. In such a QEMU, @made is called for
- * each vCPU on its thread, before it runs.
+ * Where one thread runs all vCPUs in turns, QEMU 10 and later give a callback the vCPU that
+ * translated its block, which may not be the running one. So we read QEMU's own current_cpu.
  */
-bool qemu_may_mistake_vcpus(void);
-void qemu_at_new_vcpu(void (*made)(unsigned vcpu));
+struct qemu_running {
+	void **current; /* QEMU's current_cpu; NULL if callbacks are given the right vCPU */
+	void *states[TCG_MAX_VCPUS]; /* its value for each vCPU */
+	unsigned last;
+};
+
+extern __attribute__((visibility("hidden"))) struct qemu_running qemu_running;
+
+/* For several vCPUs on one thread. It must come before QEMU makes them. */
+void qemu_follow_vcpus(void);
+unsigned qemu_search_vcpu(void);
+
+static inline unsigned qemu_running_vcpu(unsigned given)
+{
+	const struct qemu_running *running = &qemu_running;
+
+	if (!running->current)
+		return given;
+	return *running->current == running->states[running->last] ? running->last :
+								     qemu_search_vcpu();
+}
+
+/* At the first vCPU's first block: whether we can tell vCPUs apart, and end their turns. */
+bool qemu_can_yield(void);
+
+/* Ends the turn of the running vCPU, which QEMU would let go on for milliseconds. */
+void qemu_yield(void);
 
 /* Has QEMU translate all code anew. Only a vCPU's thread can. */
 void qemu_forget_code(void);

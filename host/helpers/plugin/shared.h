@@ -165,7 +165,7 @@ struct tcg_counter {
 struct tcg_findings {
 	bool registers; /* see cpu.h */
 	bool icount;	/* see icount.h */
-	bool can_yield; /* see running.h */
+	bool can_yield; /* see qemu_yield() */
 };
 
 struct tcg_shared {

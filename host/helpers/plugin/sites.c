@@ -1,7 +1,6 @@
 /* Stops a vCPU at the sites of probes, and at the returns that the host waits for. */
 #include "base/clock.h"
 #include "host/helpers/plugin/plugin.h"
-#include "host/helpers/plugin/running.h"
 
 /* For a TCG_SITE_INSIDE: the registers at the start of its block. */
 static struct regs block_regs[TCG_MAX_VCPUS];
@@ -31,7 +30,7 @@ static void stop_at(unsigned vcpu, enum tcg_stop_reason reason, uint64_t gva,
 
 static void on_site(unsigned given, void *slot)
 {
-	unsigned vcpu = running_vcpu(given);
+	unsigned vcpu = qemu_running_vcpu(given);
 
 	if (shared->probing && (shared->site_kinds[(uintptr_t)slot] != TCG_SITE_GATED ||
 				shared->stops[vcpu % TCG_MAX_VCPUS].gate_open))
@@ -40,14 +39,14 @@ static void on_site(unsigned given, void *slot)
 
 static void keep_registers(unsigned given, void *gva)
 {
-	unsigned vcpu = running_vcpu(given);
+	unsigned vcpu = qemu_running_vcpu(given);
 
 	cpu_read(CPU_OF_CALLER(), (uintptr_t)gva, &block_regs[vcpu % TCG_MAX_VCPUS]);
 }
 
 static void on_inner_site(unsigned given, void *gva)
 {
-	unsigned vcpu = running_vcpu(given);
+	unsigned vcpu = qemu_running_vcpu(given);
 
 	if (shared->probing)
 		stop_at(vcpu, TCG_STOP_AT_SITE, (uintptr_t)gva, &block_regs[vcpu % TCG_MAX_VCPUS]);
@@ -55,12 +54,10 @@ static void on_inner_site(unsigned given, void *gva)
 
 static void check_return(unsigned given, void *gva)
 {
-	unsigned vcpu = running_vcpu(given);
-
 	if (atomic_load_explicit(
 		    tcg_awaited(shared, (uintptr_t)gva, cpu_register(CPU_OF_CALLER(), GPR_SP)),
 		    memory_order_relaxed))
-		stop_at(vcpu, TCG_STOP_RETURN, (uintptr_t)gva, NULL);
+		stop_at(qemu_running_vcpu(given), TCG_STOP_RETURN, (uintptr_t)gva, NULL);
 }
 
 /* A return always starts a block, by whatever thunk or tracer it comes. */

@@ -33,7 +33,6 @@ struct vcpu {
 };
 
 static struct vcpu vcpus[TCG_MAX_VCPUS];
-static _Atomic unsigned vcpu_count;
 static _Thread_local struct vcpu *own_vcpu;
 
 static void *block_pack(uint64_t gva, uint64_t last_gva, uint64_t last_size)
@@ -49,7 +48,7 @@ static uint64_t block_gva(uint64_t block, uint64_t ip)
 
 static bool another_waits(const struct vcpu *vcpu)
 {
-	for (const struct vcpu *other = vcpus; other < vcpus + vcpu_count; other++)
+	for (const struct vcpu *other = vcpus; other < vcpus + shared->vcpu_count; other++)
 		if (ticker_finds_waiting(&vcpu->ticker, &other->ticker, other->last != LAST_HALT))
 			return true;
 	return false;
@@ -101,8 +100,6 @@ static void adopt_thread(struct vcpu *vcpu, struct cpu *cpu)
 	plugin_adopt((unsigned)(vcpu - vcpus), cpu);
 	vcpu->cpu = cpu;
 	own_vcpu = vcpu;
-	for (unsigned count = vcpu_count; count <= vcpu - vcpus;)
-		atomic_compare_exchange_weak(&vcpu_count, &count, (unsigned)(vcpu - vcpus) + 1);
 	sigaction(TCG_KICK_SIGNAL,
 		  &(struct sigaction){ .sa_handler = on_signal, .sa_flags = SA_RESTART }, NULL);
 	sigemptyset(&kick);

@@ -1,7 +1,4 @@
-/*
- * The state of a vCPU in the model's mode. One thread runs all vCPUs in turns, so nothing is
- * locked.
- */
+/* A vCPU in the model's mode. One thread runs all vCPUs in turns, so nothing is locked. */
 #pragma once
 
 #include "host/helpers/plugin/block.h"

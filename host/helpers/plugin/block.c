@@ -1,6 +1,4 @@
-#include "host/helpers/plugin/segments.h"
-
-#include <glib.h>
+#include "host/helpers/plugin/vcpu.h"
 
 #define GRANULE 16 /* bytes of the kernel's code; a function mostly starts at one */
 #define GRANULES (1U << 22)
@@ -97,7 +95,7 @@ static void fill(struct segment *segment, struct block *block, const struct vcpu
 		add_insn_counters(segment, block, vcpu->gva, &function);
 }
 
-void segments_find(const struct vcpu *vcpu, struct block *block)
+void block_divide(struct block *block, const struct vcpu *vcpu)
 {
 	struct segment *segment = &block->head;
 
@@ -111,10 +109,12 @@ void segments_find(const struct vcpu *vcpu, struct block *block)
 	}
 }
 
-void segments_free(struct block *block)
+void block_free(struct block *block)
 {
 	for (struct segment *segment = block->head.next, *next; segment; segment = next) {
 		next = segment->next;
 		g_free(segment);
 	}
+	g_free(block->values);
+	g_free(block);
 }
