@@ -1,8 +1,9 @@
 #include "host/qemu/command.h"
 
+#include <sys/socket.h>
+
 #include "host/embedded.h"
 #include "host/helpers/plugin/shared.h"
-#include "vmm/ram.h"
 
 #define option(qemu, name, ...) (child_add(qemu, name), child_add(qemu, __VA_ARGS__))
 
@@ -15,23 +16,18 @@ static int add_socket(struct child *qemu, const char *id, int fd)
 	return passed;
 }
 
+/* Returns our end of it. */
+static int add_new_socket(struct child *qemu, const char *id)
+{
+	int ours = child_pass_socket(qemu, SOCK_STREAM);
+
+	option(qemu, "-chardev", "socket,id=%s,fd=%u", id, STDERR_FILENO + qemu->passed_fds->len);
+	return ours;
+}
+
 unsigned qemu_clock_shift(const struct machine *machine)
 {
 	return machine->clock == CLOCK_OF_MODEL ? TCG_MODEL_SHIFT : 0;
-}
-
-/* A repeatable guest skips to its next timer when it is idle. Another waits for it. */
-static void add_clock(struct child *qemu, const struct machine *machine)
-{
-	option(qemu, "-accel", "tcg,thread=%s",
-	       machine->clock == CLOCK_OF_HOST ? "multi" : "single");
-	if (machine->clock != CLOCK_OF_HOST)
-		option(qemu, "-icount", "shift=%u,sleep=%s", qemu_clock_shift(machine),
-		       machine->repeatable ? "off" : "on");
-	if (machine->repeatable) {
-		option(qemu, "-rtc", "base=2020-01-01T00:00:00,clock=vm");
-		option(qemu, "-seed", "%u", machine->layout + 1);
-	}
 }
 
 static void add_basics(struct child *qemu, const struct machine *machine)
@@ -40,7 +36,16 @@ static void add_basics(struct child *qemu, const struct machine *machine)
 	child_add(qemu, "-no-user-config");
 	child_add(qemu, "-no-reboot");
 	option(qemu, "-display", "none");
-	add_clock(qemu, machine);
+	option(qemu, "-accel", "tcg,thread=%s",
+	       machine->clock == CLOCK_OF_HOST ? "multi" : "single");
+	/* A repeatable guest skips to its next timer when it is idle. Another waits for it. */
+	if (machine->clock != CLOCK_OF_HOST)
+		option(qemu, "-icount", "shift=%u,sleep=%s", qemu_clock_shift(machine),
+		       machine->repeatable ? "off" : "on");
+	if (machine->repeatable) {
+		option(qemu, "-rtc", "base=2020-01-01T00:00:00,clock=vm");
+		option(qemu, "-seed", "%u", machine->layout + 1);
+	}
 }
 
 void qemu_command_add_plugin(struct child *qemu, int shared_fd, int ram_fd, int version)
@@ -116,9 +121,10 @@ static void add_cpu(struct child *qemu, const struct machine *machine)
 	option(qemu, "-cpu", "%s", machine->cpu_model);
 }
 
-int qemu_command_build(struct child *qemu, const struct machine *machine,
-		       const struct qemu_fds *fds)
+void qemu_command_build(struct emulator *emulator, int kernel_fd)
 {
+	const struct machine *machine = emulator->machine;
+	struct child *qemu = &emulator->child;
 	size_t megabytes = machine->memory_size / MIB;
 
 	add_basics(qemu, machine);
@@ -127,25 +133,24 @@ int qemu_command_build(struct child *qemu, const struct machine *machine,
 	option(qemu, "-smp", "%u", machine->cpus);
 	option(qemu, "-m", "%zu", megabytes);
 	option(qemu, "-object",
-	       "memory-backend-file,id=ram,size=%zuM,share=on,align=2M,mem-path=/proc/self/fd/"
-	       "%d",
-	       megabytes, child_pass(qemu, fds->ram));
+	       "memory-backend-file,id=ram,size=%zuM,share=on,align=2M,mem-path=/proc/self/fd/%d",
+	       megabytes, child_pass(qemu, emulator->ram.fd));
 	option(qemu, "-machine",
 	       "q35,memory-backend=ram,max-ram-below-4g=%zu,sata=off,smbus=off,smm=off",
 	       (size_t)RAM_LOW_LIMIT);
-	if (fds->kernel >= 0)
-		option(qemu, "-kernel", "/proc/self/fd/%d", child_pass(qemu, fds->kernel));
+	if (kernel_fd >= 0)
+		option(qemu, "-kernel", "/proc/self/fd/%d", child_pass(qemu, kernel_fd));
 	else
 		option(qemu, "-kernel", "%s", machine->kernel->path);
 	option(qemu, "-append", "%s", machine->command_line);
 	if (machine->initrd_fd >= 0)
 		option(qemu, "-initrd", "/proc/self/fd/%d", child_pass(qemu, machine->initrd_fd));
-	add_socket(qemu, "gdb", fds->gdb);
+	emulator->gdb_fd = add_new_socket(qemu, "gdb");
 	option(qemu, "-gdb", "chardev:gdb");
-	add_socket(qemu, "qmp", fds->qmp);
+	qmp_init(&emulator->qmp, add_new_socket(qemu, "qmp"));
 	option(qemu, "-mon", "chardev=qmp,mode=control");
-	add_socket(qemu, "spare", fds->spare_qmp);
+	emulator->spare.fd = add_new_socket(qemu, "spare");
 	option(qemu, "-mon", "chardev=spare,mode=control");
 	add_devices(qemu, machine);
-	return add_socket(qemu, "console", machine->lines[LINE_CONSOLE]);
+	emulator->console_fd = add_socket(qemu, "console", machine->lines[LINE_CONSOLE]);
 }

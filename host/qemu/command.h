@@ -1,22 +1,12 @@
 /* QEMU's command line. Everything reaches it by descriptor, so no file or socket has a name. */
 #pragma once
 
-#include "base/child.h"
-#include "host/guest/machine.h"
+#include "host/qemu/emulator.h"
 
 #define QEMU_DISK_ID "disk%u"
 
-struct qemu_fds {
-	int ram;
-	int gdb;
-	int qmp;
-	int spare_qmp;
-	int kernel; /* to boot in place of the machine's, or -1 */
-};
-
-/* Returns the number that the console's descriptor has in QEMU. */
-int qemu_command_build(struct child *qemu, const struct machine *machine,
-		       const struct qemu_fds *fds);
+/* Makes the emulator's sockets too. @kernel_fd is to boot in place of the machine's, or is -1. */
+void qemu_command_build(struct emulator *emulator, int kernel_fd);
 
 /* A machine with nothing to boot. */
 void qemu_command_build_trial(struct child *qemu);

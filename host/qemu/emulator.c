@@ -2,7 +2,6 @@
 
 #include <sys/epoll.h>
 
-#include "base/error.h"
 #include "host/launch/unpacked.h"
 #include "host/qemu/command.h"
 #include "host/qemu/loader.h"
@@ -39,7 +38,7 @@ bool emulator_init(struct emulator *qemu, const struct target_ops *ops,
 	const struct qemu_trial *trial = qemu_trial(error);
 
 	qemu->target = (struct target){ ops, .end_fd = -1, .notes = config->notes };
-	qemu->gdb_fd = qemu->qmp_fd = qemu->spare_fd = qemu->lost_fd = -1;
+	qemu->gdb_fd = qemu->qmp.fd = qemu->spare.fd = qemu->lost_fd = -1;
 	qemu->machine = config->machine;
 	child_init(&qemu->child, trial ? trial->program : QEMU_PROGRAM);
 	if (!trial || !ram_create(&qemu->ram, config->machine->memory_size, true, error))
@@ -60,9 +59,6 @@ bool emulator_fail(struct emulator *qemu, const char *what, GError **error)
 static bool spawn(struct emulator *qemu, GError **error)
 {
 	const struct machine *machine = qemu->machine;
-	OWNED_FD gdb = -1;
-	OWNED_FD qmp = -1;
-	OWNED_FD spare = -1;
 	OWNED_FD kernel = -1;
 	struct boot_placed placed;
 
@@ -71,12 +67,7 @@ static bool spawn(struct emulator *qemu, GError **error)
 		return false;
 	if (machine->prefault)
 		ram_start_populating(&qemu->ram);
-	if (!child_connect(&qemu->gdb_fd, &gdb, error) ||
-	    !child_connect(&qemu->qmp_fd, &qmp, error) ||
-	    !child_connect(&qemu->spare_fd, &spare, error))
-		return false;
-	qemu->console_fd = qemu_command_build(
-		&qemu->child, machine, &(struct qemu_fds){ qemu->ram.fd, gdb, qmp, spare, kernel });
+	qemu_command_build(qemu, kernel);
 	return child_spawn(&qemu->child, NULL, NULL, error);
 }
 
@@ -100,7 +91,6 @@ bool emulator_launch(struct emulator *qemu, const struct target_config *config, 
 {
 	if (!spawn(qemu, error))
 		return false;
-	qmp_init(&qemu->qmp, qemu->qmp_fd);
 	if (!qmp_greet(&qemu->qmp))
 		return emulator_fail(qemu, "did not start", error);
 	qemu->gdb = gdb_new(qemu->gdb_fd, qemu->machine->cpus, NULL, NULL);
@@ -156,8 +146,8 @@ void emulator_destroy(struct target *target)
 	qmp_clear(&qemu->qmp);
 	qmp_clear(&qemu->spare);
 	fd_close(&qemu->gdb_fd);
-	fd_close(&qemu->qmp_fd);
-	fd_close(&qemu->spare_fd);
+	fd_close(&qemu->qmp.fd);
+	fd_close(&qemu->spare.fd);
 	ram_destroy(&qemu->ram);
 	g_free(qemu);
 }

@@ -18,7 +18,7 @@ struct emulator {
 	struct gdb *gdb;
 	struct qmp qmp;	  /* once the guest runs, only its events are read */
 	struct qmp spare; /* a second monitor, for commands; it is silent until it is greeted */
-	int gdb_fd, qmp_fd, spare_fd;
+	int gdb_fd;
 	int lost_fd;	    /* see stub_watch_end() */
 	int console_fd;	    /* as QEMU numbers it */
 	bool expects_stops; /* the backend pauses the guest, so a STOP event is no failure */

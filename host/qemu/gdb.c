@@ -1,10 +1,10 @@
 #include "host/qemu/gdb.h"
 
-#include <errno.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 
 #define MAX_PACKET 8192
 #define MAX_DESCRIPTION (256 * KIB)
@@ -55,7 +55,6 @@ struct gdb {
 	int fd;
 	unsigned vcpus;
 	GString *stop_request;
-	bool *halted;
 	struct pauses *pauses;
 	bool physical;
 
@@ -71,11 +70,13 @@ struct gdb {
 	size_t input_start, input_end;
 	char packet[MAX_PACKET + 1];
 	size_t packet_size;
+	bool halted[]; /* by vCPU */
 };
 
 /* Each packet acknowledges the reply before it: the stub ignores an interrupt until then. */
-static void append_packet(GString *out, const char *body)
+static G_GNUC_PRINTF(2, 3) void append_packet(GString *out, const char *format, ...)
 {
+	g_autofree char *body = TEXT_OF_ARGUMENTS(format);
 	unsigned sum = 0;
 
 	for (const char *c = body; *c; c++)
@@ -141,19 +142,6 @@ static bool read_ok(struct gdb *gdb)
 	return read_reply(gdb) && strcmp(gdb->packet, "OK") == 0;
 }
 
-static G_GNUC_PRINTF(2, 3) bool ask(struct gdb *gdb, const char *format, ...)
-{
-	g_autoptr(GString) request = g_string_new(STOP_SILENTLY);
-	char body[256];
-	va_list arguments;
-
-	va_start(arguments, format);
-	g_vsnprintf(body, sizeof(body), format, arguments);
-	va_end(arguments);
-	append_packet(request, body);
-	return send_text(gdb->fd, request->str) && read_reply(gdb);
-}
-
 static const char *attribute(const char **names, const char **values, const char *wanted)
 {
 	for (size_t i = 0; names[i]; i++)
@@ -187,8 +175,10 @@ static bool read_features(struct gdb *gdb, const char *file)
 	g_autoptr(GMarkupParseContext) context = g_markup_parse_context_new(&parser, 0, gdb, NULL);
 
 	for (size_t offset = 0; offset < MAX_DESCRIPTION; offset += gdb->packet_size - 1) {
-		if (!ask(gdb, "qXfer:features:read:%s:%zx,7d0", file, offset) ||
-		    !gdb->packet_size ||
+		g_autoptr(GString) request = g_string_new(STOP_SILENTLY);
+
+		append_packet(request, "qXfer:features:read:%.200s:%zx,7d0", file, offset);
+		if (!send_text(gdb->fd, request->str) || !read_reply(gdb) || !gdb->packet_size ||
 		    !g_markup_parse_context_parse(context, gdb->packet + 1,
 						  (gssize)gdb->packet_size - 1, NULL))
 			return false;
@@ -200,22 +190,19 @@ static bool read_features(struct gdb *gdb, const char *file)
 
 struct gdb *gdb_new(int fd, unsigned count, const unsigned *cpus, struct pauses *pauses)
 {
-	struct gdb *gdb = g_new0(struct gdb, 1);
+	struct gdb *gdb = g_malloc0(sizeof(*gdb) + count * sizeof(bool));
 
 	gdb->fd = fd;
 	gdb->vcpus = count;
-	gdb->halted = g_new0(bool, count);
 	gdb->pauses = pauses;
 	gdb->stop_request = g_string_new(STOP_OR_ANSWER);
 	gdb->feature_files = g_ptr_array_new_with_free_func(g_free);
 	for (unsigned vcpu = 0; vcpu < count; vcpu++) {
 		unsigned thread = (cpus ? cpus[vcpu] : vcpu) + 1;
-		g_autofree char *select = g_strdup_printf("Hg%x", thread);
-		g_autofree char *state = g_strdup_printf("qThreadExtraInfo,%x", thread);
 
-		append_packet(gdb->stop_request, select);
+		append_packet(gdb->stop_request, "Hg%x", thread);
 		append_packet(gdb->stop_request, "g");
-		append_packet(gdb->stop_request, state);
+		append_packet(gdb->stop_request, "qThreadExtraInfo,%x", thread);
 	}
 	return gdb;
 }
@@ -241,7 +228,6 @@ void gdb_free(struct gdb *gdb)
 		return;
 	g_string_free(gdb->stop_request, true);
 	g_ptr_array_unref(gdb->feature_files);
-	g_free(gdb->halted);
 	g_free(gdb);
 }
 
@@ -318,12 +304,8 @@ static bool read_batch(struct gdb *gdb, uint64_t gpa, uint8_t *out, size_t size)
 
 	g_string_append(request, entering ? PHYSICAL_MEMORY_ON : "");
 	gdb->physical = true;
-	for (size_t done = 0; done < size; done += MAX_READ) {
-		char body[48];
-
-		g_snprintf(body, sizeof(body), "m%zx,%zx", gpa + done, MIN(size - done, MAX_READ));
-		append_packet(request, body);
-	}
+	for (size_t done = 0; done < size; done += MAX_READ)
+		append_packet(request, "m%zx,%zx", gpa + done, MIN(size - done, MAX_READ));
 	if (!send_text(gdb->fd, request->str) || (entering && !read_ok(gdb)))
 		return false;
 	for (size_t done = 0; done < size; done += MAX_READ) {

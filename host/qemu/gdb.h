@@ -8,9 +8,7 @@
 
 struct gdb;
 
-/*
- * @cpus are QEMU's indexes of the vCPUs, or NULL for 0 and up. @fd and @pauses stay the caller's.
- */
+/* @cpus are QEMU's indexes of the vCPUs, or NULL for 0 and up. @fd and @pauses are borrowed. */
 struct gdb *gdb_new(int fd, unsigned count, const unsigned *cpus, struct pauses *pauses);
 void gdb_free(struct gdb *gdb);
 DEFINE_OWNED(gdb);

@@ -86,15 +86,14 @@ bool monitor_finds_halted(struct target *target)
 	unsigned halted = 0;
 
 	if (!qemu->spare.input) {
-		qmp_init(&qemu->spare, qemu->spare_fd);
+		qmp_init(&qemu->spare, qemu->spare.fd);
 		qmp_greet(&qemu->spare);
 	}
 	reply = qmp_call(
 		&qemu->spare,
 		qmp_request("human-monitor-command", "command-line", "info registers -a", NULL), -1,
 		NULL);
-	/* Each vCPU has a line like "RIP=... RFL=00000046 [---Z-P-] CPL=0 II=0 A20=1 SMM=0 HLT=1".
-	 */
+	/* Each vCPU has a line like "RIP=... RFL=00000046 [---Z-P-] CPL=0 ... HLT=1". */
 	for (const char *at = json_get_string(reply, "/return"); (at = strstr(at, "FL=")); at++)
 		halted += !(g_ascii_strtoull(at + strlen("FL="), NULL, 16) & X86_FLAGS_IF) &&
 			  g_strstr_len(at, (gssize)strcspn(at, "\n"), "HLT=1");

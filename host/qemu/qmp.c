@@ -1,10 +1,9 @@
 #include "host/qemu/qmp.h"
 
-#include <errno.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/error.h"
+#include "base/owned.h"
 
 #define MAX_LINE (16 * MIB)
 
@@ -101,10 +100,9 @@ json_object *qmp_call(struct qmp *qmp, json_object *request, int passed_fd, GErr
 bool qmp_greet(struct qmp *qmp)
 {
 	g_autoptr(json_object) greeting = qmp_receive(qmp, true);
-	g_autoptr(json_object) reply =
-		json_get(greeting, "/QMP") ?
-			qmp_call(qmp, qmp_request("qmp_capabilities", NULL), -1, NULL) :
-			NULL;
+	g_autoptr(json_object) reply = NULL;
 
+	if (json_get(greeting, "/QMP"))
+		reply = qmp_call(qmp, qmp_request("qmp_capabilities", NULL), -1, NULL);
 	return reply;
 }

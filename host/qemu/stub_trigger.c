@@ -1,6 +1,5 @@
 #include "host/qemu/stub_trigger.h"
 
-#include <errno.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>

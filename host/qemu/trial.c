@@ -2,9 +2,7 @@
 
 #include "base/advice.h"
 #include "base/clock.h"
-#include "base/error.h"
 #include "host/qemu/command.h"
-#include "vmm/ram.h"
 
 #define NEWEST_VERSION 7
 #define PATIENCE_NS (60 * NS_PER_S)

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/text.h"
 
@@ -64,9 +63,7 @@ static void answer(struct agent_calls *calls, const struct message_header *messa
 
 static bool is_answered_soon(enum message_type type)
 {
-	/*
-	 * Input is ready in a file, or a pipe that is filled or closed. Any other may never come.
-	 */
+	/* Input is ready in a file, or in a filled or closed pipe. Any other may never come. */
 	return type != MESSAGE_WANT_STDIN ||
 	       poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 0) > 0;
 }
@@ -111,10 +108,7 @@ void agent_calls_note_unrepeatable(const struct target_config *config, const cha
 				   const char *fix)
 {
 	config->facts->unrepeatable = facts_copy_text(config->facts, cause);
-	/*
-	 * 'tcg-instructions' promises exact counts. With the model, only compare needs them to
-	 * repeat.
-	 */
+	/* 'tcg-instructions' promises exact counts. The model's must repeat only for compare. */
 	if (config->machine->clock != CLOCK_OF_MODEL)
 		text_add(config->notes, "the counts will not repeat exactly: %s\n%s", cause, fix);
 }

@@ -1,5 +1,6 @@
 #include "host/target/tcg_model/attribution.h"
 
+#include "base/sorted.h"
 #include "base/text.h"
 #include "host/model/random.h"
 #include "host/target/tcg_model/insn_counts.h"
@@ -231,14 +232,13 @@ static const struct packed_sample *borrow(struct stacks *stacks)
 				stacks->fallback;
 }
 
-/*
- * Reads what is new in a sum. If it has had no overflow, it gets one share with a borrowed stack.
- */
+/* Reads what is new in a sum. Without an overflow, it gets one share with a borrowed stack. */
 static void read_sum(struct attribution *attribution, uint32_t number, unsigned event,
 		     struct guest_time now)
 {
 	const volatile struct tcg_counter *counter = tcg_counter(attribution->shared, number);
 	struct sum_state *sum_state = sum_state_of(attribution, number, event);
+	struct share share = { .counter = number, .event = event };
 	uint64_t instructions = counter->instructions;
 	uint64_t count = attribution->shared->events[event].count == MODEL_INSTRUCTIONS ?
 				 instructions :
@@ -253,15 +253,10 @@ static void read_sum(struct attribution *attribution, uint32_t number, unsigned 
 	if (sum_state->overflows)
 		return;
 	sum_state->overflows = 1;
-	g_array_append_vals(
-		attribution->shares,
-		&(struct share){
-			{ MIN(MAX(counter->created.ns, attribution->flushed.ns + MARK_ROOM_NS),
-			      now.ns) },
-			number,
-			event,
-			.stack = borrow(stacks_of(attribution, number, event)) },
-		1);
+	share.time.ns =
+		MIN(MAX(counter->created.ns, attribution->flushed.ns + MARK_ROOM_NS), now.ns);
+	share.stack = borrow(stacks_of(attribution, number, event));
+	g_array_append_val(attribution->shares, share);
 }
 
 static bool is_in(const struct sample_place *place, struct frame frame)
@@ -297,13 +292,18 @@ static void make_sample(const struct attribution *attribution, const struct shar
 	sample->row.flags |= key.irqs_off && place->state == SAMPLE_KERNEL ? SAMPLE_IRQS_OFF : 0;
 }
 
-static void give(struct attribution *attribution, const struct share *share, uint64_t count,
-		 uint64_t instructions)
+static void give_share(struct attribution *attribution, const struct share *share)
 {
+	struct sum_state *sum_state = sum_state_of(attribution, share->counter, share->event);
+	uint64_t count = sum_state->count / sum_state->overflows;
+	uint64_t instructions = count ? sum_state->instructions / sum_state->overflows : 0;
 	union tcg_key key = tcg_counter(attribution->shared, share->counter)->key;
 	unsigned vcpu = MIN(key.vcpu, sampler_config(attribution->sampler)->vcpus - 1);
 	struct sample sample;
 
+	sum_state->overflows--;
+	sum_state->count -= count;
+	sum_state->instructions -= instructions;
 	make_sample(attribution, share, key, &sample);
 	for (uint64_t weight = count; count; count -= weight) {
 		if (attribution->insn_counts)
@@ -316,23 +316,11 @@ static void give(struct attribution *attribution, const struct share *share, uin
 	}
 }
 
-static void give_share(struct attribution *attribution, const struct share *share)
-{
-	struct sum_state *sum_state = sum_state_of(attribution, share->counter, share->event);
-	uint64_t count = sum_state->count / sum_state->overflows;
-	uint64_t instructions = count ? sum_state->instructions / sum_state->overflows : 0;
-
-	sum_state->overflows--;
-	sum_state->count -= count;
-	sum_state->instructions -= instructions;
-	give(attribution, share, count, instructions);
-}
-
 static int compare_times(const void *left, const void *right)
 {
 	const struct share *a = left, *b = right;
 
-	return (a->time.ns > b->time.ns) - (a->time.ns < b->time.ns);
+	return COMPARE(a->time.ns, b->time.ns);
 }
 
 /* Until the plugin restarts, what it counts goes on borrowing the stacks that we have. */

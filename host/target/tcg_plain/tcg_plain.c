@@ -1,6 +1,5 @@
 #include "host/target/tcg_plain/tcg_plain.h"
 
-#include "host/qemu/emulator.h"
 #include "host/qemu/monitor.h"
 
 static struct target *create(const struct target_config *config, GError **error)

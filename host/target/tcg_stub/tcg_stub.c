@@ -1,7 +1,6 @@
 #include "host/target/tcg_stub/tcg_stub.h"
 
 #include "base/text.h"
-#include "host/qemu/emulator.h"
 #include "host/qemu/monitor.h"
 #include "host/qemu/stub_trigger.h"
 #include "host/qemu/trial.h"
