@@ -1,10 +1,8 @@
-#include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/analysis.h"
-#include "host/output/file_rule.h"
 #include "host/report/report.h"
 
 #define MAX_FILE_SIZE (2 * GIB)
@@ -28,29 +26,26 @@ static bool analyze_recording(GString *out, struct view *view, char *path,
 	return true;
 }
 
-static bool analyze_file(GString *out, const struct analyze_arguments *given, const char *image,
-			 const char *path, struct analysis *analysis, GError **error)
+static bool analyze_file(GString *out, const char *image, const char *map, const char *path,
+			 struct analysis *analysis, GError **error)
 {
 	g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 	g_autoptr(GBytes) file = file_read(path, MAX_FILE_SIZE, error);
-	struct classic_symbols symbols = { 0 };
-	bool read = file && (!(image || given->map) ||
-			     classic_symbols_load(&symbols, image, given->map, error));
+	OWNED_SYMBOLS symbols = { 0 };
 
-	if (read && !tprof_read_file(bytes_of(file), symbols.code, analysis_add, analysis, notices,
-				     error)) {
+	if (!file || ((image || map) && !classic_symbols_load(&symbols, image, map, error)))
+		return false;
+	if (!tprof_read_file(bytes_of(file), symbols.code, analysis_add, analysis, notices,
+			     error)) {
 		g_prefix_error(error, "cannot read '%s': ", path);
-		read = false;
+		return false;
 	}
-	if (read) {
-		if (!symbols.code)
-			cli_say("a tprof.out has no symbols\nGive the kernel with --kernel, or its "
-				"map with --map.");
-		cli_say_all(notices);
-		analysis_report(out, analysis);
-	}
-	classic_symbols_clear(&symbols);
-	return read;
+	if (!symbols.code)
+		cli_say("a tprof.out has no symbols\nGive the kernel with --kernel, or its map "
+			"with --map.");
+	cli_say_all(notices);
+	analysis_report(out, analysis);
+	return true;
 }
 
 static bool analyze(struct analyze_arguments *given, struct view *view, char **paths,
@@ -77,15 +72,15 @@ static bool analyze(struct analyze_arguments *given, struct view *view, char **p
 	given->options.pid = given->pid ? (int64_t)pid : -1;
 	g_string_append_printf(out, "File: %s\n", name);
 	return (is_recording ? analyze_recording(out, view, path, analysis, error) :
-			       analyze_file(out, given, given->image ?: view->vmlinux, path,
+			       analyze_file(out, given->image ?: view->vmlinux, given->map, path,
 					    analysis, error)) &&
 	       cli_write(out, NULL, error);
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
 	struct analyze_arguments given = { 0 };
-	const GOptionEntry entries[] = {
+	OWNED_OPTIONS entries[] = {
 		OPTION_FLAG("merge-cpus", 'C', &given.options.merge_cpus, "Do not tell CPUs apart"),
 		OPTION_FLAG("kernel-only", 'k', &given.options.kernel_only,
 			    "Only samples in the kernel"),
@@ -102,12 +97,9 @@ static int run(const struct cli_command *command, char ***arguments)
 		G_OPTION_ENTRY_NULL,
 	};
 	OWNED(view) view = view_new();
-	g_autoptr(GError) error = NULL;
 
-	if (cli_parse(command, entries, view->entries, arguments, &error))
-		analyze(&given, view, *arguments, &error);
-	cli_free_options(entries);
-	return cli_finish(error);
+	return cli_parse(call, entries, view->entries, error) &&
+	       analyze(&given, view, call->arguments, error);
 }
 
 const struct cli_command cli_analyze = { "analyze", "[FILE]",

@@ -1,6 +1,5 @@
 #include "host/report/annotate.h"
 
-#include "base/error.h"
 #include "host/cli/view.h"
 #include "host/profile/estimate.h"
 #include "host/report/report.h"
@@ -24,31 +23,24 @@ static bool print_listing(struct view *view, struct annotate_options *what, GErr
 	return cli_write(out, NULL, error);
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
-	char *source = NULL;
-	const GOptionEntry entries[] = {
-		OPTION_TEXT("source", 0, &source, "DIR",
+	struct annotate_options what = { 0 };
+	OWNED_OPTIONS entries[] = {
+		OPTION_TEXT("source", 0, &what.source_directory, "DIR",
 			    "The source tree, if it has moved since the build"),
 		G_OPTION_ENTRY_NULL,
 	};
 	OWNED(view) view = view_new();
-	g_autoptr(GError) error = NULL;
 
-	if (cli_parse(command, entries, view->entries, arguments, &error)) {
-		if (g_strv_length(*arguments) < 1 ||
-		    g_strv_length(*arguments) + (view->inputs ? g_strv_length(view->inputs) : 0) >
-			    2)
-			(void)fail(&error, "annotate takes a function, and at most one recording\n"
-					   "'tprof-vm report' lists the functions.");
-		else if (view_open(view, *arguments + 1, &error))
-			print_listing(view,
-				      &(struct annotate_options){ .function = (*arguments)[0],
-								  .source_directory = source },
-				      &error);
-	}
-	cli_free_options(entries);
-	return cli_finish(error);
+	if (!cli_parse(call, entries, view->entries, error))
+		return false;
+	what.function = call->arguments[0];
+	if (!what.function ||
+	    g_strv_length(call->arguments) + (view->inputs ? g_strv_length(view->inputs) : 0) > 2)
+		return fail(error, "annotate takes a function, and at most one recording\n"
+				   "'tprof-vm report' lists the functions.");
+	return view_open(view, call->arguments + 1, error) && print_listing(view, &what, error);
 }
 
 const struct cli_command cli_annotate = { "annotate", "FUNCTION [FILE]",

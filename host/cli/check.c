@@ -1,4 +1,3 @@
-#include "base/error.h"
 #include "base/file.h"
 #include "host/cli/view.h"
 #include "host/compare/budget.h"
@@ -45,13 +44,14 @@ static void add_json_row(json_object *list, const struct budget *budget)
 }
 
 static bool print_budgets(const struct check_arguments *given, const GArray *budgets,
-			  const struct profile *profile, enum budget_result *worst, GError **error)
+			  const struct profile *profile, int *exit_code, GError **error)
 {
 	g_autoptr(GString) text = g_string_new(NULL), xml = g_string_new(NULL),
 			   notes = g_string_new(NULL);
 	g_autoptr(json_object) root = json_object_new_object();
 	json_object *rows = json_add_array(root, "budgets");
 	const char *advice = "";
+	enum budget_result worst = BUDGET_KEPT;
 	struct junit junit;
 
 	junit_begin(&junit, "tprof-vm check");
@@ -65,7 +65,7 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 				*name = g_strndup(line, strcspn(line, ":"));
 		g_autofree char *noted = g_strconcat(line, "\n", own_advice, notes->str, NULL);
 
-		*worst = MAX(*worst, result);
+		worst = MAX(worst, result);
 		advice = *advice ? advice : own_advice;
 		g_string_append_printf(text, "%-4s %s\n", results[result].label, line);
 		junit_add(&junit, name, results[result].junit, line, noted);
@@ -74,7 +74,7 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 	g_string_append(text, advice);
 	g_string_append(text, notes->str);
 	junit_end(&junit, xml);
-	json_set_string(root, "verdict", results[*worst].verdict);
+	json_set_string(root, "verdict", results[worst].verdict);
 	json_set_string(root, "accel", profile->facts->accel);
 	json_set_number(root, "lost", profile_lost(profile));
 	json_object_object_add(root, "event", facts_event_json(profile->event));
@@ -82,8 +82,10 @@ static bool print_budgets(const struct check_arguments *given, const GArray *bud
 			       json_object_get(json_get(profile->facts->json, "/notes")));
 	if (given->json)
 		json_print(g_string_truncate(text, 0), root);
-	return (!given->junit || cli_write(xml, given->junit, error)) &&
-	       cli_write(text, NULL, error);
+	if ((given->junit && !cli_write(xml, given->junit, error)) || !cli_write(text, NULL, error))
+		return false;
+	*exit_code = results[worst].exit_code;
+	return true;
 }
 
 static bool check_files(const struct check_arguments *given, const struct view *view,
@@ -96,31 +98,10 @@ static bool check_files(const struct check_arguments *given, const struct view *
 	       file_rule_add_output(files, FILE_WRITTEN, "--junit", given->junit, error);
 }
 
-static bool check(const struct check_arguments *given, struct view *view, char **paths,
-		  enum budget_result *worst, GError **error)
-{
-	g_autoptr(GArray) budgets = NULL;
-	g_autofree char *text = NULL;
-	OWNED(profile) profile = NULL;
-
-	if (!given->budgets || g_strv_length(paths) > 1)
-		return fail(error, "check takes a file of budgets, and one recording\nFor example: "
-				   "tprof-vm check --budgets budgets.txt");
-	view->options.fold_copies = true;
-	return (text = file_read_text(given->budgets, MIB, error)) &&
-	       (budgets = budgets_parse(text, given->budgets, error)) &&
-	       view_open(view, paths, error) && check_files(given, view, error) &&
-	       fitness_check(view->recordings->pdata[0], error) &&
-	       (profile = view_profile(view, error)) &&
-	       budgets_measure(budgets, profile, view->recordings->pdata[0],
-			       &view->options.selection, error) &&
-	       print_budgets(given, budgets, profile, worst, error);
-}
-
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
 	struct check_arguments given = { 0 };
-	const GOptionEntry entries[] = {
+	OWNED_OPTIONS entries[] = {
 		OPTION_TEXT("budgets", 'b', &given.budgets, "FILE",
 			    "Lines such as 'vfs_read total 30%' or 'kmalloc calls 1000'"),
 		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
@@ -128,13 +109,24 @@ static int run(const struct cli_command *command, char ***arguments)
 		G_OPTION_ENTRY_NULL,
 	};
 	OWNED(view) view = view_new();
-	g_autoptr(GError) error = NULL;
-	enum budget_result worst = BUDGET_KEPT;
+	g_autoptr(GArray) budgets = NULL;
+	g_autofree char *text = NULL;
+	OWNED(profile) profile = NULL;
 
-	if (cli_parse(command, entries, view->entries, arguments, &error))
-		check(&given, view, *arguments, &worst, &error);
-	cli_free_options(entries);
-	return cli_finish(error) ?: results[worst].exit_code;
+	if (!cli_parse(call, entries, view->entries, error))
+		return false;
+	if (!given.budgets || g_strv_length(call->arguments) > 1)
+		return fail(error, "check takes a file of budgets, and one recording\nFor example: "
+				   "tprof-vm check --budgets budgets.txt");
+	view->options.fold_copies = true;
+	return (text = file_read_text(given.budgets, MIB, error)) &&
+	       (budgets = budgets_parse(text, given.budgets, error)) &&
+	       view_open(view, call->arguments, error) && check_files(&given, view, error) &&
+	       fitness_check(view->recordings->pdata[0], error) &&
+	       (profile = view_profile(view, error)) &&
+	       budgets_measure(budgets, profile, view->recordings->pdata[0],
+			       &view->options.selection, error) &&
+	       print_budgets(&given, budgets, profile, &call->exit_code, error);
 }
 
 const struct cli_command cli_check = { "check", "--budgets FILE [FILE]",

@@ -1,6 +1,5 @@
 #include "host/cli/classic.h"
 
-#include "base/error.h"
 #include "symbols/image/elf_symbols.h"
 #include "symbols/image/foreign.h"
 

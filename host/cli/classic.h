@@ -13,3 +13,5 @@ struct classic_symbols {
 bool classic_symbols_load(struct classic_symbols *symbols, const char *image, const char *map,
 			  GError **error);
 void classic_symbols_clear(struct classic_symbols *symbols);
+
+#define OWNED_SYMBOLS __attribute__((cleanup(classic_symbols_clear))) struct classic_symbols

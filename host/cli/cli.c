@@ -5,18 +5,16 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/number.h"
 #include "base/text.h"
 #include "host/output/destination.h"
 #include "host/report/report.h"
 #include "symbols/image/locate.h"
 
-static void drop_argument(char **arguments, guint index)
+static void drop_first(char **arguments)
 {
-	g_free(arguments[index]);
-	memmove(arguments + index, arguments + index + 1,
-		(g_strv_length(arguments + index + 1) + 1) * sizeof(char *));
+	g_free(*arguments);
+	memmove(arguments, arguments + 1, (g_strv_length(arguments + 1) + 1) * sizeof(char *));
 }
 
 /* A letter that a command has for an option of its own means only that. */
@@ -28,9 +26,10 @@ static void add_shared(GOptionContext *context, GOptionEntry entry, const GOptio
 	g_option_context_add_main_entries(context, (GOptionEntry[]){ entry, { 0 } }, NULL);
 }
 
-bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
-	       const GOptionEntry *shared, char ***arguments, GError **error)
+bool cli_parse(struct cli_call *call, const GOptionEntry *entries, const GOptionEntry *shared,
+	       GError **error)
 {
+	const struct cli_command *command = call->command;
 	g_autofree char *usage = g_strdup_printf("tprof-vm %s", command->name);
 	g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
 	g_autoptr(GError) failure = NULL;
@@ -42,13 +41,13 @@ bool cli_parse(const struct cli_command *command, const GOptionEntry *entries,
 	g_option_context_add_main_entries(context, entries, NULL);
 	for (; shared && shared->long_name; shared++)
 		add_shared(context, *shared, entries);
-	if (!g_option_context_parse_strv(context, arguments, &failure)) {
+	if (!g_option_context_parse_strv(context, &call->arguments, &failure)) {
 		failure->message[0] = g_ascii_tolower(failure->message[0]);
 		return fail(error, "%s\n'%s --help' lists the options.", failure->message, usage);
 	}
-	drop_argument(*arguments, 0);
-	if (g_strcmp0((*arguments)[0], "--") == 0)
-		drop_argument(*arguments, 0);
+	drop_first(call->arguments);
+	if (g_strcmp0(call->arguments[0], "--") == 0)
+		drop_first(call->arguments);
 	return true;
 }
 
@@ -58,9 +57,9 @@ bool cli_was_given(const GOptionEntry *entry)
 						 *(void **)entry->arg_data != NULL;
 }
 
-void cli_free_options(const GOptionEntry *entries)
+void cli_free_options(const void *table)
 {
-	for (; entries->long_name; entries++) {
+	for (const GOptionEntry *entries = table; entries->long_name; entries++) {
 		if (entries->arg == G_OPTION_ARG_FILENAME)
 			g_clear_pointer((char **)entries->arg_data, g_free);
 		else if (entries->arg == G_OPTION_ARG_FILENAME_ARRAY)
@@ -90,6 +89,15 @@ bool cli_parse_seconds(const char *option, const char *text, uint64_t *ns, GErro
 			    option, text);
 	*ns = (uint64_t)round(seconds * (double)NS_PER_S);
 	return true;
+}
+
+bool cli_parse_interval(const char *option, const char *text, uint64_t least_ms, uint64_t *ns,
+			GError **error)
+{
+	return cli_parse_seconds(option, text, ns, error) &&
+	       (!text || *ns >= least_ms * NS_PER_MS ||
+		fail(error, "%s '%s' is too short\nGive %g second%s or more.", option, text,
+		     (double)least_ms / 1000, least_ms == 1000 ? "" : "s"));
 }
 
 bool cli_parse_percent(const char *option, const char *text, double least, double most,
@@ -162,13 +170,6 @@ void cli_say_all(const GPtrArray *messages)
 {
 	for (guint i = 0; i < messages->len; i++)
 		cli_say("%s", (const char *)messages->pdata[i]);
-}
-
-int cli_finish(const GError *error)
-{
-	if (error)
-		cli_say("%s", error->message);
-	return error ? EXIT_ERROR : EXIT_SUCCESS;
 }
 
 bool cli_write(const GString *text, const char *path, GError **error)

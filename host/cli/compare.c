@@ -28,29 +28,24 @@ static bool add_recordings(const struct compare_options *options, struct runs *r
 	return true;
 }
 
-/* Recordings that were made with '-e cycles,off-cpu' have the answer in them. */
-static void explain_wait(struct runs *runs, struct verdict *verdict,
-			 const struct compare_options *options)
+static struct verdict *judge_recordings(const struct compare_options *options, struct runs *runs,
+					enum side *failed, GError **error)
 {
-	OWNED(runs) waits = runs_new_for_waits(runs);
-	enum side failed;
+	OWNED(runs) waits = NULL;
+	struct verdict *verdict;
 
-	if (add_recordings(options, waits, &failed, NULL))
+	if (!add_recordings(options, runs, failed, error))
+		return NULL;
+	verdict = verdict_reach(runs, options->threshold, 1, true);
+	if (!verdict || !verdict->waits_longer)
+		return verdict;
+	/* Recordings that were made with '-e cycles,off-cpu' show which wait it is. */
+	waits = runs_new_for_waits(runs);
+	if (add_recordings(options, waits, failed, NULL))
 		verdict_explain_wait(verdict, g_steal_pointer(&waits));
 	else
 		runs_warn(runs,
 			  "to name the longer wait, add off-cpu to the events that are recorded");
-}
-
-static struct verdict *judge_recordings(const struct compare_options *options, struct runs *runs,
-					enum side *failed, GError **error)
-{
-	struct verdict *verdict = add_recordings(options, runs, failed, error) ?
-					  verdict_reach(runs, options->threshold, 1, true) :
-					  NULL;
-
-	if (verdict && verdict->waits_longer)
-		explain_wait(runs, verdict, options);
 	return verdict;
 }
 
@@ -60,13 +55,14 @@ static char *sum_inputs(char **record, GError **error)
 	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
 	g_autofree char *qemu = g_find_program_in_path(QEMU_PROGRAM);
 	OWNED(record_options) options = NULL;
-	g_auto(GStrv) words = g_strdupv(record);
+	struct cli_call call = { .command = &cli_record, .arguments = g_strdupv(record) };
 
 	for (char **word = record; *word; word++)
 		g_checksum_update(sum, (const guchar *)*word, (gssize)strlen(*word) + 1);
 	fingerprint_add_file(sum, "/proc/self/exe");
 	fingerprint_add_file(sum, qemu);
-	options = record_options_parse(&cli_record, NULL, &words, error);
+	options = record_options_parse(&call, NULL, error);
+	g_strfreev(call.arguments);
 	return options && fingerprint_add_boot(sum, options->run.kernel, &options->run.launch,
 					       error) ?
 		       g_strdup(g_checksum_get_string(sum)) :
@@ -126,25 +122,23 @@ static bool write_page(const struct runs *runs, const struct verdict *verdict, c
 	       cli_write(out, path, error);
 }
 
-static bool write_summary(summary_writer *write, const struct runs *runs,
-			  const struct verdict *verdict, const char *path, GError **error)
-{
-	g_autoptr(GString) out = g_string_new(NULL);
-
-	write(out, runs, verdict);
-	return cli_write(out, path, error);
-}
-
 static bool write_all(const struct compare_options *options, const struct runs *runs,
 		      const struct verdict *verdict, GError **error)
 {
-	return write_summary(options->json ? summary_json : summary_text, runs, verdict, NULL,
-			     error) &&
-	       (!options->markdown ||
-		write_summary(summary_markdown, runs, verdict, options->markdown, error)) &&
-	       (!options->junit ||
-		write_summary(summary_junit, runs, verdict, options->junit, error)) &&
-	       (!options->html || write_page(runs, verdict, options->html, error));
+	summary_writer *const writers[] = { options->json ? summary_json : summary_text,
+					    summary_markdown, summary_junit };
+	const char *const paths[] = { "-", options->markdown, options->junit };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(writers); i++) {
+		g_autoptr(GString) out = g_string_new(NULL);
+
+		if (!paths[i])
+			continue;
+		writers[i](out, runs, verdict);
+		if (!cli_write(out, paths[i], error))
+			return false;
+	}
+	return !options->html || write_page(runs, verdict, options->html, error);
 }
 
 static bool check_outputs(const struct compare_options *options, GError **error)
@@ -183,18 +177,16 @@ static int compare(const struct compare_options *options, GError **error)
 	return verdict->kind == VERDICT_PASS ? EXIT_SUCCESS : EXIT_REGRESSION;
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
-	bool bisect = g_strv_contains((const char *const *)*arguments, "--bisect");
-	int code = bisect ? BISECT_ABORT : EXIT_ERROR;
+	bool bisect = g_strv_contains((const char *const *)call->arguments, "--bisect");
 	struct compare_options options = { 0 };
-	g_autoptr(GError) error = NULL;
 
-	if (compare_options_parse(&options, arguments, &error) && check_outputs(&options, &error))
-		code = compare(&options, &error);
-	cli_finish(error);
+	call->exit_code = bisect ? BISECT_ABORT : EXIT_ERROR;
+	if (compare_options_parse(&options, call, error) && check_outputs(&options, error))
+		call->exit_code = compare(&options, error);
 	compare_options_clear(&options);
-	return code;
+	return !*error;
 }
 
 const struct cli_command cli_compare = {

@@ -1,6 +1,5 @@
 #include "host/cli/compare_options.h"
 
-#include "base/error.h"
 #include "host/compare/rank.h"
 #include "host/event/names.h"
 #include "host/profile/durations.h"
@@ -77,12 +76,11 @@ static void describe(struct compare_options *o)
 	GOptionEntry *entry = mempcpy(o->entries, own, sizeof(own));
 
 	for (size_t i = 0; i < COMPARE_SHARED_VALUES; i++)
-		*entry++ = (GOptionEntry)OPTION_LIST(shared_values[i].name, shared_values[i].letter,
-						     &o->given.values[i], shared_values[i].value,
-						     "As for record");
+		*entry++ =
+			OPTION_LIST(shared_values[i].name, shared_values[i].letter,
+				    &o->given.values[i], shared_values[i].value, "As for record");
 	for (size_t i = 0; i < COMPARE_SHARED_FLAGS; i++)
-		*entry++ = (GOptionEntry)OPTION_FLAG(shared_flags[i], 0, &o->given.flags[i],
-						     "As for record");
+		*entry++ = OPTION_FLAG(shared_flags[i], 0, &o->given.flags[i], "As for record");
 }
 
 static bool is_option(const char *word, const char *name)
@@ -249,15 +247,15 @@ static bool parse_percentile(struct compare_options *options, GError **error)
 		    given);
 }
 
-bool compare_options_parse(struct compare_options *options, char ***arguments, GError **error)
+bool compare_options_parse(struct compare_options *options, struct cli_call *call, GError **error)
 {
-	bool append_is_bases = has_append_between_kernels(*arguments);
-	bool is_diff = g_strcmp0(**arguments, "diff") == 0;
+	bool append_is_bases = has_append_between_kernels(call->arguments);
+	bool is_diff = g_strcmp0(*call->arguments, "diff") == 0;
 
 	describe(options);
-	spell_out_lists(arguments);
+	spell_out_lists(&call->arguments);
 	options->threshold = DEFAULT_THRESHOLD_PERCENT / 100.0;
-	if (!cli_parse(&cli_compare, options->entries, NULL, arguments, error) ||
+	if (!cli_parse(call, options->entries, NULL, error) ||
 	    !cli_parse_share("--threshold", options->given.threshold, 1000, &options->threshold,
 			     error) ||
 	    !selection_check(&options->profile.selection, error))
@@ -265,9 +263,10 @@ bool compare_options_parse(struct compare_options *options, char ***arguments, G
 	if (options->given.event && options->given.event[1])
 		return fail(error, "compare takes one event");
 	if (is_diff)
-		take_operands(options, *arguments);
-	return (options->given.kernels ? plan_boots(options, append_is_bases, *arguments, error) :
-					 check_recordings(options, *arguments, error)) &&
+		take_operands(options, call->arguments);
+	return (options->given.kernels ?
+			plan_boots(options, append_is_bases, call->arguments, error) :
+			check_recordings(options, call->arguments, error)) &&
 	       parse_percentile(options, error);
 }
 

@@ -34,5 +34,5 @@ struct compare_options {
 };
 
 /* @options is zeroed, and needs compare_options_clear() whether this fails or not. */
-bool compare_options_parse(struct compare_options *options, char ***arguments, GError **error);
+bool compare_options_parse(struct compare_options *options, struct cli_call *call, GError **error);
 void compare_options_clear(struct compare_options *options);

@@ -1,6 +1,3 @@
-#include <errno.h>
-
-#include "base/error.h"
 #include "host/cli/summary.h"
 #include "host/cli/terminal.h"
 #include "host/count/document.h"
@@ -14,28 +11,6 @@ struct count {
 	int out_fd;
 	bool has_printed;
 };
-
-static bool parse(struct count *count, const struct cli_command *command, char ***arguments,
-		  GError **error)
-{
-	g_autofree char *interval = NULL;
-	const GOptionEntry entries[] = {
-		OPTION_TEXT("interval", 'i', &interval, "SECONDS",
-			    "Print the counts of each interval as well"),
-		OPTION_FLAG("topdown", 0, &count->totals.topdown,
-			    "Divide the CPU's pipeline slots by what limits them"),
-		OPTION_FLAG("json", 0, &count->json,
-			    "Print JSON to standard output, a line for each table"),
-		G_OPTION_ENTRY_NULL,
-	};
-
-	count->options = record_options_parse(command, entries, arguments, error);
-	if (!count->options ||
-	    !record_options_parse_interval(interval, &count->totals.interval_ns, error))
-		return false;
-	totals_take_events(&count->totals, &count->options->run);
-	return true;
-}
 
 static const char *output_path(const struct count *count)
 {
@@ -61,42 +36,53 @@ static bool print(void *context, json_object *document, GError **error)
 	       fail(error, "cannot write the counts: %s", g_strerror(errno));
 }
 
-/* Returns the exit code, unless it sets @error. */
-static int execute(struct count *count, struct session_result *result, GError **error)
+static bool execute(struct count *count, int *exit_code, GError **error)
 {
 	OWNED(run) run = run_prepare(&count->options->run, error);
 	guint said = run ? summary_say_start(run) : 0;
 	OWNED(totals) totals = run ? totals_open(&count->totals, run, error) : NULL;
+	struct session_result result = { 0 };
 	struct terminal terminal;
 	bool counted;
-	int code;
 
 	if (!totals || (count->out_fd = destination_open_live(output_path(count), error)) < 0)
-		return EXIT_RECORD_ERROR;
+		return false;
 	if (count->options->counts_output)
 		run_listen(run, count->out_fd);
 	terminal_begin(&terminal, false, run->options->launch.terminal);
-	counted = totals_execute(totals, &terminal.display, result, error);
+	counted = totals_execute(totals, &terminal.display, &result, error);
 	terminal_end(&terminal);
 	summary_say_notes(run, said);
-	code = counted ? summary_explain_end(count->options, result) : EXIT_RECORD_ERROR;
-	return code || totals_check(totals, error) ? code : EXIT_RECORD_ERROR;
+	if (counted)
+		*exit_code = summary_explain_end(count->options, &result);
+	session_result_clear(&result);
+	return counted && (*exit_code || totals_check(totals, error));
 }
 
-static int run_count(const struct cli_command *command, char ***arguments)
+static bool run_count(struct cli_call *call, GError **error)
 {
 	struct count count = { .out_fd = -1, .totals = { .take = print, .context = &count } };
-	struct session_result result = { 0 };
-	g_autoptr(GError) error = NULL;
-	int code = EXIT_RECORD_ERROR;
+	char *interval = NULL;
+	OWNED_OPTIONS entries[] = {
+		OPTION_TEXT("interval", 'i', &interval, "SECONDS",
+			    "Print the counts of each interval as well"),
+		OPTION_FLAG("topdown", 0, &count.totals.topdown,
+			    "Divide the CPU's pipeline slots by what limits them"),
+		OPTION_FLAG("json", 0, &count.json,
+			    "Print JSON to standard output, a line for each table"),
+		G_OPTION_ENTRY_NULL,
+	};
+	OWNED(record_options) options = count.options = record_options_parse(call, entries, error);
+	bool counted;
 
-	if (parse(&count, command, arguments, &error))
-		code = execute(&count, &result, &error);
-	g_clear_pointer(&count.options, record_options_free);
+	if (!options || !cli_parse_interval("--interval", interval, MIN_INTERVAL_MS,
+					    &count.totals.interval_ns, error))
+		return false;
+	totals_take_events(&count.totals, &options->run);
+	counted = execute(&count, &call->exit_code, error);
 	g_strfreev(count.totals.perf_events);
 	fd_close(&count.out_fd);
-	session_result_clear(&result);
-	return error ? summary_explain_error(error) : code;
+	return counted;
 }
 
 const struct cli_command cli_count = { "count", "--kernel IMAGE|--attach DOMAIN [COMMAND...]",

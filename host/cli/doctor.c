@@ -1,7 +1,6 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "host/cli/cli.h"
 #include "host/event/event.h"
 #include "host/event/rate.h"
@@ -109,42 +108,41 @@ static void add_finding(void *context, const char *topic, enum check_outcome out
 	add_lines(findings->out, words[outcome], topic, text);
 }
 
-static int verify(const char *kernel)
+static bool verify(const char *kernel, int *exit_code, GError **error)
 {
 	g_autoptr(GString) out = g_string_new("\n");
 	struct findings findings = { .out = out };
-	g_autoptr(GError) error = NULL;
 
-	if (!verify_host(kernel, &(struct verification){ add_finding, &findings }, &error))
-		return cli_finish(error);
+	if (!verify_host(kernel, &(struct verification){ add_finding, &findings }, error))
+		return false;
 	g_string_append(out, findings.wrong ? "\nDo not trust profiles from this host. Please "
 					      "report this, with all of the above.\n" :
 					      "\nEvery result was right.\n");
-	if (!cli_write(out, NULL, &error))
-		return cli_finish(error);
-	return findings.wrong ? EXIT_REGRESSION : EXIT_SUCCESS;
+	if (!cli_write(out, NULL, error))
+		return false;
+	*exit_code = findings.wrong ? EXIT_REGRESSION : EXIT_SUCCESS;
+	return true;
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
-	g_autofree char *kernel = NULL;
+	char *kernel = NULL;
 	gboolean verifies = false;
-	const GOptionEntry entries[] = {
+	OWNED_OPTIONS entries[] = {
 		OPTION_FLAG("verify", 0, &verifies,
 			    "Also profile known work, and say which results were right"),
 		OPTION_TEXT("kernel", 'k', &kernel, "IMAGE", "The kernel for --verify to boot"),
 		G_OPTION_ENTRY_NULL,
 	};
 	g_autoptr(GString) out = g_string_new(NULL);
-	g_autoptr(GError) error = NULL;
 	const char *qemu;
 	bool kvm, cycles;
 
-	if (cli_parse(command, entries, NULL, arguments, &error) && !verifies != !kernel)
-		(void)fail(&error, "--verify and --kernel go together\n"
+	if (!cli_parse(call, entries, NULL, error))
+		return false;
+	if (!verifies != !kernel)
+		return fail(error, "--verify and --kernel go together\n"
 				   "For example: tprof-vm doctor --verify --kernel bzImage");
-	if (error)
-		return cli_finish(error);
 	kvm = check_kvm(out);
 	cycles = check_event(out, "hardware events", "cycles", kvm);
 	check_event(out, "cpu-clock", "cpu-clock", kvm);
@@ -157,9 +155,9 @@ static int run(const struct cli_command *command, char ***arguments)
 				       !kvm   ? qemu :
 				       cycles ? "counting cycles" :
 						"the timer");
-	if (cli_write(out, NULL, &error) && !kvm && !qemu)
-		(void)fail(&error, "this host cannot run a guest: it needs KVM or QEMU");
-	return error || !verifies ? cli_finish(error) : verify(kernel);
+	return cli_write(out, NULL, error) &&
+	       (kvm || qemu || fail(error, "this host cannot run a guest: it needs KVM or QEMU")) &&
+	       (!verifies || verify(kernel, &call->exit_code, error));
 }
 
 const struct cli_command cli_doctor = { "doctor", "[--verify --kernel IMAGE]",

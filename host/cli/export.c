@@ -2,8 +2,10 @@
 
 #include <stdio.h>
 
-#include "base/error.h"
-#include "host/cli/page.h"
+#include "host/cli/view.h"
+#include "host/export/web/html.h"
+#include "host/profile/estimate.h"
+#include "host/report/annotate.h"
 #include "host/report/report.h"
 
 struct export_arguments {
@@ -18,7 +20,7 @@ static bool check_arguments(const struct view *view, const struct export_format 
 
 	if (given->map && format->write != export_readprofile && format->write != export_gmon)
 		return fail(error, "--map-out goes with --format readprofile or gmon");
-	if ((given->with_source || given->source) && format->write != export_html)
+	if (given->with_source && format->write != export_html)
 		return fail(error, "--with-source and --source go with --format html");
 	if (given->full && format->write != export_pprof)
 		return fail(error, "--full goes with --format pprof");
@@ -34,6 +36,74 @@ static bool check_arguments(const struct view *view, const struct export_format 
 	       file_rule_add_output(files, FILE_WRITTEN, "--map-out", given->map, error);
 }
 
+/* What the HTML page takes from the views: other events' headers, and listings of code. */
+struct page_extras {
+	struct html_extras html;
+	const struct view *view;
+	const struct export_arguments *given;
+	GPtrArray *sources; /* of each recording */
+};
+
+static json_object *list_code(const struct html_extras *html, guint index,
+			      const struct place *place)
+{
+	const struct page_extras *extras = (const struct page_extras *)html;
+
+	return annotate_json(
+		extras->view->recordings->pdata[index], place,
+		&(struct annotate_options){ .source_directory = extras->given->source },
+		extras->sources->pdata[index], extras->given->with_source);
+}
+
+/* One that not all of the recordings have is left out. */
+static void add_event(struct page_extras *extras, const struct event_facts *event)
+{
+	const GPtrArray *recordings = extras->view->recordings;
+	struct profile_options options = { .selection = extras->view->options.selection };
+	OWNED(profile) profile = profile_new();
+	struct html_event added = { .event = event };
+	GString *header;
+
+	options.selection.event = event->requested;
+	for (guint i = 0; i < recordings->len; i++)
+		if (!profile_add(profile, recordings->pdata[i], &options, NULL))
+			return;
+	profile_finish(profile);
+	profile->estimates |= estimate_figures(profile->traits, &extras->view->options);
+	header = g_string_new(NULL);
+	report_header(header, profile);
+	selection_describe(&options.selection, header);
+	added.traits = profile->traits;
+	added.estimates = profile->estimates;
+	added.header = g_string_free(header, false);
+	g_array_append_val(extras->html.events, added);
+}
+
+static bool write_page(struct export_job job, const struct view *view,
+		       const struct export_arguments *given, GError **error)
+{
+	const struct recording *first = view->recordings->pdata[0];
+	g_autoptr(GArray) events = g_array_new(false, false, sizeof(struct html_event));
+	g_autoptr(GPtrArray) misses = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) sources = g_ptr_array_new_with_free_func((GDestroyNotify)sources_free);
+	struct page_extras extras = { { events, list_code }, view, given, sources };
+	bool written;
+
+	for (guint i = 0; i < view->recordings->len; i++)
+		g_ptr_array_add(sources, sources_new(view->recordings->pdata[i],
+						     view->options.debug_places, misses));
+	for (unsigned i = 1; !view->options.selection.event && i < first->facts->event_count; i++)
+		add_event(&extras, recording_event(first, i));
+	job.extras = &extras.html;
+	written = export_html(&job, error);
+	for (guint i = 0; i < events->len; i++)
+		g_free(g_array_index(events, struct html_event, i).header);
+	/* The page says in place where debug data is missing. */
+	for (guint i = 0; given->with_source && i < misses->len; i++)
+		g_ptr_array_add(job.notices, g_strdup(misses->pdata[i]));
+	return written;
+}
+
 static bool write_export(struct view *view, const struct export_format *format,
 			 const struct export_arguments *given, GError **error)
 {
@@ -44,35 +114,31 @@ static bool write_export(struct view *view, const struct export_format *format,
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autoptr(GString) map = given->map ? g_string_new(NULL) : NULL;
 	OWNED(destination) destination = destination_new(given->output);
-	bool with_source = given->with_source || given->source;
-	OWNED(page_extras) extras = NULL;
+	struct export_job job;
 
 	if (!profile)
 		return false;
-	if (format->write == export_html)
-		extras = page_extras_new(view, with_source, given->source);
 	report_header(header, profile);
 	selection_describe(&view->options.selection, header);
 	report_notes(notes, profile);
 	/* Not every format has room to say what made it. */
 	fputs(header->str, stderr);
-	if (!format->write(&(struct export_job){ profile, view->recordings, &view->options,
-						 header->str, notes->str, out, map, notices,
-						 destination, extras ? &extras->html : NULL,
-						 given->full },
-			   error))
+	job = (struct export_job){ profile,	view->recordings, &view->options,
+				   header->str, notes->str,	  out,
+				   map,		notices,	  destination,
+				   NULL,	given->full };
+	if (format->write == export_html ? !write_page(job, view, given, error) :
+					   !format->write(&job, error))
 		return false;
 	cli_say_all(notices);
-	if (extras && with_source)
-		cli_say_all(extras->misses);
 	return (!map || cli_write(map, given->map, error)) &&
 	       destination_finish(destination, out, error);
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
 	struct export_arguments given = { 0 };
-	const GOptionEntry entries[] = {
+	OWNED_OPTIONS entries[] = {
 		OPTION_TEXT("format", 'f', &given.format, "NAME",
 			    "html, svg, folded, pprof, speedscope, perf-script, perfetto, gmon, "
 			    "readprofile or tprof"),
@@ -91,14 +157,14 @@ static int run(const struct cli_command *command, char ***arguments)
 	};
 	const struct export_format *format;
 	OWNED(view) view = view_new();
-	g_autoptr(GError) error = NULL;
 
-	if (cli_parse(command, entries, view->entries, arguments, &error) &&
-	    (format = export_find(given.format, &error)) && view_open(view, *arguments, &error) &&
-	    check_arguments(view, format, &given, &error))
-		write_export(view, format, &given, &error);
-	cli_free_options(entries);
-	return cli_finish(error);
+	if (!cli_parse(call, entries, view->entries, error))
+		return false;
+	given.with_source |= given.source != NULL;
+	return (format = export_find(given.format, error)) &&
+	       view_open(view, call->arguments, error) &&
+	       check_arguments(view, format, &given, error) &&
+	       write_export(view, format, &given, error);
 }
 
 const struct cli_command cli_export = { "export", "--format NAME [FILE...]",

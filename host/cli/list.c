@@ -1,4 +1,3 @@
-#include "base/error.h"
 #include "base/text.h"
 #include "host/cli/cli.h"
 #include "host/event/names.h"
@@ -45,47 +44,43 @@ static void add_event(void *context, const char *group, const char *name, const 
 	g_string_append_printf(listing->out, "%s\n", g_strchomp(line));
 }
 
-static void add_tracepoint(struct listing *listing, const char *name)
-{
-	g_autofree char *safe = text_escape(name), *fields = text_escape(tracepoint_fields(name));
-
-	add_event(listing, "tracepoint", safe, fields);
-}
-
 static bool add_tracepoints(struct listing *listing, const char *image, GError **error)
 {
 	OWNED(kernel) kernel = cli_load_kernel(image, NULL, NULL, error);
 	g_autoptr(GPtrArray) names = kernel ? tracepoints_list(kernel, error) : NULL;
 
-	for (guint i = 0; names && i < names->len; i++)
-		add_tracepoint(listing, names->pdata[i]);
+	for (guint i = 0; names && i < names->len; i++) {
+		g_autofree char *name = text_escape(names->pdata[i]);
+		g_autofree char *fields = text_escape(tracepoint_fields(names->pdata[i]));
+
+		add_event(listing, "tracepoint", name, fields);
+	}
 	return names;
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
-	g_autofree char *image = NULL;
-	const GOptionEntry entries[] = {
+	char *image = NULL;
+	OWNED_OPTIONS entries[] = {
 		OPTION_TEXT("kernel", 'k', &image, "IMAGE",
 			    "Also list the tracepoints of this kernel"),
 		G_OPTION_ENTRY_NULL,
 	};
 	g_autoptr(GString) out = g_string_new(NULL);
 	g_autofree char *unsupported = NULL;
-	g_autoptr(GError) error = NULL;
 	struct probe_result probe;
 	struct listing listing = { .out = out };
 
-	if (!cli_parse(command, entries, NULL, arguments, &error))
-		return cli_finish(error);
-	listing.pattern = (*arguments)[0];
+	if (!cli_parse(call, entries, NULL, error))
+		return false;
+	listing.pattern = call->arguments[0];
 	listing.kvm = probe_kvm(&probe, NULL);
 	unsupported = event_unsupported_reason("cycles");
 	event_names_each(listing.pattern || !unsupported, add_event, &listing);
-	if (image && !add_tracepoints(&listing, image, &error))
-		return cli_finish(error);
+	if (image && !add_tracepoints(&listing, image, error))
+		return false;
 	if (!out->len)
-		(void)fail(&error, "no event's name has '%s' in it", listing.pattern);
+		return fail(error, "no event's name has '%s' in it", listing.pattern);
 	g_string_append(out, "\nA raw event is rNNNN, in hexadecimal. Add :u or :k for user or "
 			     "kernel mode alone.\nprobe:FUNCTION is a call of any function, and "
 			     "syscalls:sys_enter_NAME one of a system call.\n");
@@ -93,9 +88,7 @@ static int run(const struct cli_command *command, char ***arguments)
 		g_string_append(
 			out,
 			"'tprof-vm doctor' says why this host cannot count hardware events.\n");
-	if (!error)
-		cli_write(out, NULL, &error);
-	return cli_finish(error);
+	return cli_write(out, NULL, error);
 }
 
 const struct cli_command cli_list = { "list", "[PART-OF-NAME]",

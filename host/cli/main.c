@@ -15,7 +15,7 @@ static const struct cli_command *const commands[] = {
 };
 
 /* perf's names for them. */
-static const struct alias {
+static const struct {
 	const char *name;
 	const struct cli_command *command;
 	const char *option; /* or NULL */
@@ -41,30 +41,17 @@ static void print_usage(FILE *out)
 	      out);
 }
 
-static const struct alias *find_alias(const char *name)
-{
-	for (size_t i = 0; i < G_N_ELEMENTS(aliases); i++)
-		if (strcmp(name, aliases[i].name) == 0)
-			return &aliases[i];
-	return NULL;
-}
-
-/* @words start with the command's name. */
-static char **expand(const struct alias *alias, char **words)
-{
-	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-
-	g_strv_builder_add(builder, words[0]);
-	if (alias && alias->option)
-		g_strv_builder_add(builder, alias->option);
-	g_strv_builder_addv(builder, (const char **)words + 1);
-	return g_strv_builder_end(builder);
-}
-
-static const struct cli_command *find_command(const char *name)
+/* Sets @option if @name is an alias that implies one. */
+static const struct cli_command *find_command(const char *name, const char **option)
 {
 	struct text_nearest nearest = { .wanted = name };
 
+	for (size_t i = 0; i < G_N_ELEMENTS(aliases); i++) {
+		if (strcmp(name, aliases[i].name) == 0) {
+			*option = aliases[i].option;
+			return aliases[i].command;
+		}
+	}
 	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
 		if (strcmp(name, commands[i]->name) == 0)
 			return commands[i];
@@ -95,26 +82,50 @@ static bool has_lost_output(FILE *stream)
 	       poll(&(struct pollfd){ fileno(stream), 0, 0 }, 1, 0) <= 0;
 }
 
+/* These pass COMMAND's exit code on, and so have high codes for their own errors. */
+static bool runs_guest(const struct cli_command *command)
+{
+	return command == &cli_record || command == &cli_monitor || command == &cli_count ||
+	       command == &cli_top;
+}
+
 /* @command may be NULL. */
 static int check_output(const struct cli_command *command, int code)
 {
-	bool runs_guest = command == &cli_record || command == &cli_monitor ||
-			  command == &cli_count || command == &cli_top;
-
 	if (has_lost_output(stdout))
 		cli_say("cannot write the output");
 	else if (!has_lost_output(stderr))
 		return code;
-	if (runs_guest)
+	if (runs_guest(command))
 		return code >= EXIT_CRASH ? code : EXIT_RECORD_ERROR;
 	return code ?: EXIT_ERROR;
 }
 
+/* Takes @arguments over, and returns the exit code. */
+static int run(const struct cli_command *command, char **arguments)
+{
+	struct cli_call call = { command, arguments, EXIT_SUCCESS };
+	g_autoptr(GError) error = NULL;
+
+	command->run(&call, &error);
+	g_strfreev(call.arguments);
+	if (error)
+		cli_say("%s", error->message);
+	if (!error || call.exit_code)
+		return call.exit_code;
+	if (!runs_guest(command))
+		return EXIT_ERROR;
+	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_FOUND))
+		return EXIT_NOT_FOUND;
+	return g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE) ? EXIT_NOT_RUNNABLE :
+									       EXIT_RECORD_ERROR;
+}
+
 int main(int argc, char **argv)
 {
-	g_auto(GStrv) arguments = NULL;
-	const struct cli_command *command;
-	const struct alias *alias;
+	g_autoptr(GStrvBuilder) arguments = g_strv_builder_new();
+	const struct cli_command *command = &cli_record;
+	const char *option = NULL;
 
 	fill_standard_streams();
 	setlocale(LC_CTYPE, "");
@@ -129,10 +140,11 @@ int main(int argc, char **argv)
 		puts("tprof-vm " TPROF_VM_VERSION);
 		return check_output(NULL, EXIT_SUCCESS);
 	}
-	alias = find_alias(argv[1]);
-	command = alias ? alias->command : argv[1][0] == '-' ? &cli_record : find_command(argv[1]);
-	if (!command)
+	if (argv[1][0] != '-' && !(command = find_command(*++argv, &option)))
 		return EXIT_ERROR;
-	arguments = expand(alias, argv[1][0] == '-' ? argv : argv + 1);
-	return check_output(command, command->run(command, &arguments));
+	g_strv_builder_add(arguments, argv[0]);
+	if (option)
+		g_strv_builder_add(arguments, option);
+	g_strv_builder_addv(arguments, (const char **)argv + 1);
+	return check_output(command, run(command, g_strv_builder_end(arguments)));
 }

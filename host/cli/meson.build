@@ -12,7 +12,6 @@ cli_sources = files(
   'export.c',
   'list.c',
   'main.c',
-  'page.c',
   'readprofile.c',
   'record.c',
   'record_options.c',
@@ -20,7 +19,6 @@ cli_sources = files(
   'summary.c',
   'symbols.c',
   'terminal.c',
-  'timed.c',
   'top.c',
   'view.c',
 )

@@ -1,6 +1,5 @@
 #include "host/export/classic/readprofile.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -8,13 +7,10 @@
 #include <sys/vfs.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/file.h"
 #include "host/cli/classic.h"
 #include "host/cli/view.h"
 #include "host/export/classic/ticks.h"
-#include "host/output/file_rule.h"
-#include "host/report/report.h"
 #include "host/session/control.h"
 #include "symbols/image/image.h"
 
@@ -202,9 +198,8 @@ static char *default_map(void)
 
 static bool name_counters(struct request *request, struct proc_profile *profile, GError **error)
 {
-	struct classic_symbols symbols = { 0 };
+	OWNED_SYMBOLS symbols = { 0 };
 	OWNED(elf_file) elf = NULL;
-	bool done;
 
 	if (request->ticks.blocks && !request->image)
 		return fail(error,
@@ -213,17 +208,16 @@ static bool name_counters(struct request *request, struct proc_profile *profile,
 		cli_say("assuming the reverse byte order; -n forces this machine's");
 	if (!request->image && !request->map)
 		request->map = default_map();
-	done = classic_symbols_load(&symbols, request->image, request->map, error) &&
-	       (!request->ticks.blocks ||
-		(symbols.kernel->file && (elf = image_open_elf(symbols.kernel->file, error))) ||
-		(!symbols.kernel->file &&
-		 fail(error, "--blocks needs the image of a Linux kernel")));
+	if (!classic_symbols_load(&symbols, request->image, request->map, error))
+		return false;
+	if (request->ticks.blocks && !symbols.kernel->file)
+		return fail(error, "--blocks needs the image of a Linux kernel");
+	if (request->ticks.blocks && !(elf = image_open_elf(symbols.kernel->file, error)))
+		return false;
 	request->ticks.step = profile->step;
 	request->ticks.read_code = image_code;
 	request->ticks.context = elf;
-	done = done && print_counters(request, profile, symbols.code, error);
-	classic_symbols_clear(&symbols);
-	return done;
+	return print_counters(request, profile, symbols.code, error);
 }
 
 static bool read_counters(struct request *request, const struct view *view, GError **error)
@@ -264,10 +258,10 @@ static bool check_request(struct request *request, char **paths, GError **error)
 				error);
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
 	struct request r = { .reports = UINT64_MAX };
-	const GOptionEntry entries[] = {
+	OWNED_OPTIONS entries[] = {
 		OPTION_TEXT("mapfile", 'm', &r.map, "FILE",
 			    "The map of a /proc/profile (default /boot/System.map)"),
 		OPTION_TEXT("kernel", 0, &r.image, "IMAGE", "Or the kernel itself"),
@@ -298,19 +292,14 @@ static int run(const struct cli_command *command, char ***arguments)
 	};
 	g_autoptr(GString) version = g_string_new("tprof-vm " TPROF_VM_VERSION "\n");
 	OWNED(view) view = view_new();
-	g_autoptr(GError) error = NULL;
 
-	if (cli_parse(command, entries, view->entries, arguments, &error) &&
-	    check_request(&r, *arguments, &error)) {
-		if (r.version)
-			cli_write(version, NULL, &error);
-		else if (file_is_recording(r.path))
-			read_recording(&r, view, &error);
-		else
-			read_counters(&r, view, &error);
-	}
-	cli_free_options(entries);
-	return cli_finish(error);
+	if (!cli_parse(call, entries, view->entries, error) ||
+	    !check_request(&r, call->arguments, error))
+		return false;
+	if (r.version)
+		return cli_write(version, NULL, error);
+	return file_is_recording(r.path) ? read_recording(&r, view, error) :
+					   read_counters(&r, view, error);
 }
 
 const struct cli_command cli_readprofile = {

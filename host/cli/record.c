@@ -19,17 +19,16 @@ static bool record(const struct record_options *options, struct session_result *
 	return recorded;
 }
 
-static int run_record(const struct cli_command *command, char ***arguments)
+static bool run_record(struct cli_call *call, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	OWNED(record_options) options = record_options_parse(command, NULL, arguments, &error);
+	OWNED(record_options) options = record_options_parse(call, NULL, error);
 	struct session_result result = { 0 };
-	int code = EXIT_RECORD_ERROR;
+	bool recorded = options && record(options, &result, error);
 
-	if (options && record(options, &result, &error))
-		code = summary_print(options, &result);
+	if (recorded)
+		call->exit_code = summary_print(options, &result);
 	session_result_clear(&result);
-	return error ? summary_explain_error(error) : code;
+	return recorded;
 }
 
 const struct cli_command cli_record = {

@@ -2,38 +2,9 @@
 
 #include <float.h>
 
-#include "base/clock.h"
-#include "base/error.h"
 #include "base/number.h"
-#include "host/event/event.h"
 #include "host/event/names.h"
-#include "symbols/image/locate.h"
 #include "vmm/vm.h"
-
-/* Returns where the next option goes. */
-static GOptionEntry *describe_attaching(struct record_options *o)
-{
-	const GOptionEntry entries[] = {
-		OPTION_TEXT("attach", 0, &o->run.attach.domain, "DOMAIN",
-			    "A running libvirt domain by name, UUID or id; qmp:PATH; or pid:PID"),
-		OPTION_TEXT("connect", 0, &o->run.attach.uri, "URI",
-			    "Where libvirt is, such as qemu:///system"),
-		OPTION_FLAG("pause-vm", 0, &o->run.attach.pause_vm,
-			    "Stop a whole KVM guest for each sample, through the gdb stub"),
-		OPTION_FLAG("no-stacks", 0, &o->run.attach.no_stacks,
-			    "Never hold a vCPU: sample addresses with perf events"),
-		OPTION_TEXT("max-pause", 0, &o->given.max_pause, "PERCENT",
-			    "Lower the rate to hold a vCPU for less of the time than this"),
-		OPTION_TEXT("switch-output", 0, &o->given.switch_output, "SECONDS",
-			    "End the recording this often, as FILE.TIME, and begin another"),
-		OPTION_FLAG("qemu-agent", 0, &o->run.attach.qemu_agent,
-			    "Read the domain's /proc/kallsyms through qemu-guest-agent"),
-		OPTION_TEXT("agent-socket", 0, &o->run.attach.agent_socket, "PATH",
-			    "The socket of the serial port on which tprof-agent talks"),
-	};
-
-	return mempcpy(o->entries, entries, sizeof(entries));
-}
 
 static void describe_machine(struct record_options *o, GOptionEntry *next)
 {
@@ -78,6 +49,22 @@ static void describe_machine(struct record_options *o, GOptionEntry *next)
 static void describe(struct record_options *o, char all_cpus_letter)
 {
 	const GOptionEntry entries[] = {
+		OPTION_TEXT("attach", 0, &o->run.attach.domain, "DOMAIN",
+			    "A running libvirt domain by name, UUID or id; qmp:PATH; or pid:PID"),
+		OPTION_TEXT("connect", 0, &o->run.attach.uri, "URI",
+			    "Where libvirt is, such as qemu:///system"),
+		OPTION_FLAG("pause-vm", 0, &o->run.attach.pause_vm,
+			    "Stop a whole KVM guest for each sample, through the gdb stub"),
+		OPTION_FLAG("no-stacks", 0, &o->run.attach.no_stacks,
+			    "Never hold a vCPU: sample addresses with perf events"),
+		OPTION_TEXT("max-pause", 0, &o->given.max_pause, "PERCENT",
+			    "Lower the rate to hold a vCPU for less of the time than this"),
+		OPTION_TEXT("switch-output", 0, &o->given.switch_output, "SECONDS",
+			    "End the recording this often, as FILE.TIME, and begin another"),
+		OPTION_FLAG("qemu-agent", 0, &o->run.attach.qemu_agent,
+			    "Read the domain's /proc/kallsyms through qemu-guest-agent"),
+		OPTION_TEXT("agent-socket", 0, &o->run.attach.agent_socket, "PATH",
+			    "The socket of the serial port on which tprof-agent talks"),
 		OPTION_TEXT("kernel", 'k', &o->run.kernel, "IMAGE",
 			    "A bzImage, a vmlinux, a unified image, a build tree or a package"),
 		OPTION_LIST("event", 'e', &o->run.events, "NAME",
@@ -127,7 +114,7 @@ static void describe(struct record_options *o, char all_cpus_letter)
 		OPTION_HABIT("all-cpus", all_cpus_letter, &o->given.as_always),
 	};
 
-	describe_machine(o, mempcpy(describe_attaching(o), entries, sizeof(entries)));
+	describe_machine(o, mempcpy(o->entries, entries, sizeof(entries)));
 }
 
 static const char *const for_sampling[] = {
@@ -162,30 +149,20 @@ static bool parse_accel(struct record_options *options, GError **error)
 }
 
 #define DEFAULT_MAX_PAUSE_PERCENT 2
-
-static bool parse_max_pause(struct record_options *options, GError **error)
-{
-	options->run.attach.max_pause = options->given.hz ? 0 : DEFAULT_MAX_PAUSE_PERCENT / 100.0;
-	options->run.attach.max_pause_given = options->given.max_pause;
-	return cli_parse_share("--max-pause", options->given.max_pause, 100,
-			       &options->run.attach.max_pause, error);
-}
-
-static bool parse_switch_output(struct record_options *options, GError **error)
-{
-	const char *text = options->given.switch_output;
-
-	return cli_parse_seconds("--switch-output", text, &options->run.switch_ns, error) &&
-	       (!text || options->run.switch_ns >= NS_PER_S ||
-		fail(error, "--switch-output '%s' is too short\nGive 1 second or more.", text));
-}
+#define MIN_SWITCH_MS 1000
 
 static bool parse_values(struct record_options *options, GError **error)
 {
+	struct attach_options *attach = &options->run.attach;
 	uint64_t cpus = 1, layout = 1;
 
-	if (!parse_accel(options, error) || !parse_max_pause(options, error) ||
-	    !parse_switch_output(options, error) ||
+	attach->max_pause = options->given.hz ? 0 : DEFAULT_MAX_PAUSE_PERCENT / 100.0;
+	attach->max_pause_given = options->given.max_pause;
+	if (!parse_accel(options, error) ||
+	    !cli_parse_share("--max-pause", options->given.max_pause, 100, &attach->max_pause,
+			     error) ||
+	    !cli_parse_interval("--switch-output", options->given.switch_output, MIN_SWITCH_MS,
+				&options->run.switch_ns, error) ||
 	    !cli_parse_number("--freq", options->given.hz, 1, EVENT_MAX_HZ, &options->run.hz,
 			      error) ||
 	    !cli_parse_number("--period", options->given.period, 1, INT64_MAX, &options->run.period,
@@ -408,11 +385,12 @@ static void add_inputs(struct file_rule *files, const struct record_options *opt
 void record_options_add_inputs(struct file_rule *files, char *const *words)
 {
 	OWNED(record_options) options = g_new0(struct record_options, 1);
-	g_auto(GStrv) arguments = g_strdupv((char **)words);
+	struct cli_call call = { .command = &cli_record, .arguments = g_strdupv((char **)words) };
 
 	describe(options, 0);
-	if (cli_parse(&cli_record, options->entries, NULL, &arguments, NULL))
-		fill_in(options, &cli_record, arguments);
+	if (cli_parse(&call, options->entries, NULL, NULL))
+		fill_in(options, &cli_record, call.arguments);
+	g_strfreev(call.arguments);
 	add_inputs(files, options);
 }
 
@@ -553,34 +531,26 @@ static bool resolve_debug_places(char **places, GError **error)
 	return true;
 }
 
-struct record_options *record_options_parse(const struct cli_command *command,
-					    const GOptionEntry *more, char ***arguments,
+struct record_options *record_options_parse(struct cli_call *call, const GOptionEntry *more,
 					    GError **error)
 {
+	const struct cli_command *command = call->command;
 	OWNED(record_options) options = g_new0(struct record_options, 1);
 
 	options->run.counting = command == &cli_count;
 	describe(options, command == &cli_top ? 0 : 'a');
 	if (options->run.counting)
 		describe_for_counting(options);
-	if (!cli_parse(command, options->entries, more, arguments, error) ||
-	    !parse_values(options, error) || !split_events(options, error) ||
-	    !apply_mode(options, error) ||
+	if (!cli_parse(call, options->entries, more, error) || !parse_values(options, error) ||
+	    !split_events(options, error) || !apply_mode(options, error) ||
 	    !apply_timed(options, EVENT_LATENCY, options->run.latency, error) ||
 	    !apply_timed(options, EVENT_GRAPH, options->run.graph, error))
 		return NULL;
-	fill_in(options, command, *arguments);
+	fill_in(options, command, call->arguments);
 	if (!resolve_debug_places(options->run.debug, error) || !check_together(options, error) ||
 	    !check_files(options, command, error))
 		return NULL;
 	return g_steal_pointer(&options);
-}
-
-bool record_options_parse_interval(const char *text, uint64_t *ns, GError **error)
-{
-	return cli_parse_seconds("--interval", text, ns, error) &&
-	       (!text || *ns >= 100 * NS_PER_MS ||
-		fail(error, "--interval '%s' is too short\nGive 0.1 seconds or more.", text));
 }
 
 void record_options_free(struct record_options *options)

@@ -6,6 +6,7 @@
 #include "host/session/options.h"
 
 #define RECORD_MAX_OPTIONS 64
+#define MIN_INTERVAL_MS 100 /* of count and top */
 
 struct record_options {
 	struct run_options run;
@@ -25,16 +26,12 @@ struct record_options {
 	GOptionEntry entries[RECORD_MAX_OPTIONS];
 };
 
-/* @more are @command's own options, or NULL. */
-struct record_options *record_options_parse(const struct cli_command *command,
-					    const GOptionEntry *more, char ***arguments,
+/* @more are the command's own options, or NULL. */
+struct record_options *record_options_parse(struct cli_call *call, const GOptionEntry *more,
 					    GError **error);
 
 /* Adds the files that record would read. @words are its name and its arguments. */
 void record_options_add_inputs(struct file_rule *files, char *const *words);
-
-/* Of count and top. @text is what was given, or NULL. */
-bool record_options_parse_interval(const char *text, uint64_t *ns, GError **error);
 
 void record_options_free(struct record_options *options);
 DEFINE_OWNED(record_options);

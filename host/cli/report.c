@@ -1,24 +1,34 @@
 #include "host/report/report.h"
+
 #include "host/cli/terminal.h"
-
-#include <stdio.h>
-
-#include "base/error.h"
-#include "host/cli/timed.h"
 #include "host/cli/view.h"
 #include "host/profile/paths.h"
 #include "host/report/boot.h"
+#include "host/report/graph.h"
+#include "host/report/latency.h"
 #include "host/report/trace.h"
 #include "host/tui/browser.h"
 
 #define DEFAULT_LIMIT 25
 #define DEFAULT_MIN_PERCENT 1.0
 
+/* The options that are about timed calls. */
+struct timed_arguments {
+	gboolean latency, graph;
+	char *depth, *min_time;
+};
+
 struct report_arguments {
 	gboolean json, csv, boot, flat, tree, tui, trace, irqsoff, preemptoff;
 	char *sort, *callers, *callees, *limit, *min_percent;
 	struct timed_arguments timed;
 };
+
+static bool wants_timed(const struct report_arguments *given)
+{
+	return given->timed.latency || given->timed.graph || given->timed.depth ||
+	       given->timed.min_time;
+}
 
 static bool wants_stretches(const struct report_arguments *given)
 {
@@ -34,7 +44,7 @@ static bool check_views(const struct report_arguments *given, GError **error)
 	if ((given->trace || wants_stretches(given)) && (given->csv || given->tui))
 		return fail(error, "--trace, --irqsoff and --preemptoff do not go with --csv or "
 				   "--tui\nUse --json.");
-	if (timed_is_asked(&given->timed) &&
+	if (wants_timed(given) &&
 	    (given->csv || given->tui || given->trace || wants_stretches(given) || given->callees ||
 	     given->boot || given->flat || given->tree || given->sort || given->callers))
 		return fail(error, "--latency and --graph go with no other view\nFor a program, "
@@ -59,9 +69,8 @@ static bool choose_options(const struct report_arguments *given, struct grouping
 		      wants_stretches(given);
 	const char *sort = given->sort ?: "function";
 	/* A table that was asked for is whole; the default view leaves room for the tree. */
-	uint64_t limit = (chosen && !wants_stretches(given)) || timed_is_asked(&given->timed) ?
-				 0 :
-				 DEFAULT_LIMIT;
+	uint64_t limit =
+		(chosen && !wants_stretches(given)) || wants_timed(given) ? 0 : DEFAULT_LIMIT;
 
 	*options = (struct report_options){
 		.callers = given->callers,
@@ -84,14 +93,76 @@ static bool choose_options(const struct report_arguments *given, struct grouping
 	return true;
 }
 
-static void explain_boot(struct profile *profile)
+static struct graph *collect_graph(const struct view *view, const struct timed_arguments *given,
+				   unsigned limit, GError **error)
 {
-	const char *unsupported = boot_unsupported_reason(profile);
+	struct graph_limits limits = { .trees = limit };
+	uint64_t depth = 0;
 
-	if (!unsupported)
-		return;
-	cli_say("%s", unsupported);
-	g_ptr_array_add(profile->warnings, g_strdup(unsupported));
+	if (given->latency)
+		return fail_null(error,
+				 "--latency does not go with --graph, --depth or --min-time\n"
+				 "Choose one of the two views.");
+	if (view->recordings->len > 1)
+		return fail_null(error, "--graph shows the calls of one recording\nName one.");
+	if (!cli_parse_number("--depth", given->depth, 1, UINT16_MAX, &depth, error))
+		return NULL;
+	if (given->min_time && !duration_parse(given->min_time, &limits.least_ns))
+		return fail_null(error,
+				 "--min-time '%s' is not a time\nWrite it as 500ns, 10us or 2ms.",
+				 given->min_time);
+	limits.depth = (unsigned)depth;
+	return graph_collect(view->recordings->pdata[0], &view->options.selection, limits, error);
+}
+
+static struct durations *collect_durations(const struct view *view, GError **error)
+{
+	OWNED(durations) durations = durations_new(false);
+
+	for (guint i = 0; i < view->recordings->len; i++)
+		if (!durations_add(durations, view->recordings->pdata[i], &view->options.selection,
+				   error))
+			return NULL;
+	return g_steal_pointer(&durations);
+}
+
+static void timed_text(GString *out, const struct profile *profile,
+		       const struct report_options *options)
+{
+	report_header(out, profile);
+	report_notes(out, profile);
+	g_string_append_c(out, '\n');
+	if (options->graph)
+		return graph_text(out, options->graph);
+	latency_table(out, options->durations, options->limit);
+	latency_details(out, options->durations, options->limit);
+}
+
+/* Appends the graph if that or one of its limits is given, and else the durations. */
+static bool append_timed(GString *out, struct view *view, const struct timed_arguments *given,
+			 unsigned limit, bool json, GError **error)
+{
+	bool is_graph = given->graph || given->depth || given->min_time;
+	OWNED(graph) graph = is_graph ? collect_graph(view, given, limit, error) : NULL;
+	OWNED(durations) durations = is_graph ? NULL : collect_durations(view, error);
+	const struct report_options options = { .durations = durations,
+						.graph = graph,
+						.limit = limit };
+	const char **event = &view->options.selection.event, *chosen = *event;
+	const struct recording *first = view->recordings->pdata[0];
+	const char *of_graph = durations_event(first, TRAIT_DURATIONS | TRAIT_GRAPH);
+	OWNED(profile) profile = NULL;
+
+	if (!graph && !durations)
+		return false;
+	*event = is_graph || (chosen && g_strcmp0(chosen, of_graph) == 0) ?
+			 of_graph :
+			 durations_event(first, TRAIT_DURATIONS);
+	profile = view_profile(view, error);
+	*event = chosen;
+	if (profile)
+		(json ? report_json : timed_text)(out, profile, &options);
+	return profile;
 }
 
 static bool append_event(GString *out, struct view *view, const struct report_options *options,
@@ -100,6 +171,7 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 	OWNED(profile) profile = view_profile(view, error);
 	struct report_options own = *options;
 	OWNED(paths) paths = NULL;
+	const char *unsupported;
 
 	if (!profile ||
 	    (options->callers && !profile_check_function(profile, options->callers, error)) ||
@@ -107,14 +179,16 @@ static bool append_event(GString *out, struct view *view, const struct report_op
 		return false;
 	/* Calls nest, so shares of their summed time would say little. */
 	if ((profile->traits & TRAIT_DURATIONS) && options->flat && !given->flat && !given->sort)
-		return timed_append(
+		return append_timed(
 			out, view,
 			&(struct timed_arguments){ .graph = !!(profile->traits & TRAIT_GRAPH) },
 			options->limit, given->json, error);
 	if (given->csv)
 		view_say_header(profile);
-	if (options->boot)
-		explain_boot(profile);
+	if (options->boot && (unsupported = boot_unsupported_reason(profile))) {
+		cli_say("%s", unsupported);
+		g_ptr_array_add(profile->warnings, g_strdup(unsupported));
+	}
 	if (given->irqsoff && (profile->event->exact || profile->facts->lacks_guest_state))
 		return fail(error,
 			    "--irqsoff needs samples by time or counter, with "
@@ -171,8 +245,8 @@ static bool append_events(GString *out, struct view *view, const struct report_o
 	struct selection *selection = &view->options.selection;
 	bool appended = true;
 
-	if (timed_is_asked(&given->timed))
-		return timed_append(out, view, &given->timed, options->limit, given->json, error);
+	if (wants_timed(given))
+		return append_timed(out, view, &given->timed, options->limit, given->json, error);
 	if (given->trace)
 		return append_trace(out, view, options, given, error);
 	if (given->json || given->csv || wants_stretches(given) || selection->event)
@@ -210,10 +284,10 @@ static bool browse(struct view *view, const struct report_arguments *given, GErr
 	return picture && browser_run(picture, NULL, error);
 }
 
-static int run(const struct cli_command *command, char ***arguments)
+static bool run(struct cli_call *call, GError **error)
 {
 	struct report_arguments given = { 0 };
-	const GOptionEntry entries[] = {
+	OWNED_OPTIONS entries[] = {
 		OPTION_FLAG("json", 0, &given.json, "Write JSON"),
 		OPTION_FLAG("csv", 0, &given.csv, "Write one table as CSV"),
 		OPTION_FLAG("boot", 0, &given.boot, "The initcalls of a boot, by time"),
@@ -243,21 +317,17 @@ static int run(const struct cli_command *command, char ***arguments)
 	};
 	g_autoptr(GString) out = g_string_new(NULL);
 	OWNED(view) view = view_new();
-	g_autoptr(GError) error = NULL;
 	struct report_options options;
 	struct grouping_list list;
 
-	if (cli_parse(command, entries, view->entries, arguments, &error) &&
-	    choose_options(&given, &list, &options, view, &error) &&
-	    view_open(view, *arguments, &error)) {
-		view->options.selection.counts_steal = given.json;
-		if (given.tui)
-			browse(view, &given, &error);
-		else if (append_events(out, view, &options, &given, &error))
-			cli_write(out, NULL, &error);
-	}
-	cli_free_options(entries);
-	return cli_finish(error);
+	if (!cli_parse(call, entries, view->entries, error) ||
+	    !choose_options(&given, &list, &options, view, error) ||
+	    !view_open(view, call->arguments, error))
+		return false;
+	view->options.selection.counts_steal = given.json;
+	if (given.tui)
+		return browse(view, &given, error);
+	return append_events(out, view, &options, &given, error) && cli_write(out, NULL, error);
 }
 
 const struct cli_command cli_report = { "report", "[FILE...]",

@@ -1,28 +1,13 @@
 #include "host/cli/summary.h"
 
-#include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/error.h"
 #include "base/text.h"
 #include "host/report/exact.h"
 #include "host/report/latency.h"
 #include "host/report/report.h"
 
 #define SUMMARY_ROWS 10
-
-static bool append_durations(GString *out, const struct recording *recording,
-			     const struct selection *selection, GError **error)
-{
-	OWNED(durations) durations = durations_new(false);
-
-	if (!durations_add(durations, recording, selection, error))
-		return false;
-	latency_table(out, durations, SUMMARY_ROWS);
-	return true;
-}
 
 static bool append_table(GString *out, const struct recording *recording,
 			 const struct profile *profile, const struct profile_options *options,
@@ -32,8 +17,14 @@ static bool append_table(GString *out, const struct recording *recording,
 	OWNED(paths) paths = NULL;
 
 	g_string_append_c(out, '\n');
-	if (profile->traits & TRAIT_DURATIONS)
-		return append_durations(out, recording, &options->selection, error);
+	if (profile->traits & TRAIT_DURATIONS) {
+		OWNED(durations) durations = durations_new(false);
+
+		if (!durations_add(durations, recording, &options->selection, error))
+			return false;
+		latency_table(out, durations, SUMMARY_ROWS);
+		return true;
+	}
 	if (!(profile->traits & TRAIT_WAITS)) {
 		report_table(out, profile, &(struct report_options){ .limit = SUMMARY_ROWS });
 		return true;
@@ -119,25 +110,19 @@ static void print_console(const struct session_result *result)
 		fprintf(stderr, "\nThe guest's console ended with:\n%s\n", result->console_tail);
 }
 
-/* A script that goes on to read the output would otherwise take an earlier run for this one. */
-static void explain_place(const struct record_options *options)
-{
-	const char *name =
-		options->keeps_recording ? recording_file_name(options->run.recording) : NULL;
-
-	if (name && strcmp(name, options->output) != 0 && !options->run.switch_ns)
-		cli_say("this run is in '%s'; '%s' is still the earlier one", name,
-			options->output);
-}
-
 static int explain_end(const struct record_options *options, const struct session_result *result)
 {
 	double timeout = options->run.timeout_ns ?
 				 (double)options->run.timeout_ns / (double)NS_PER_S :
 				 SESSION_BOOT_TIMEOUT_S;
 	const char *kept = options->keeps_recording ? "\nThe recording is kept." : "";
+	const char *name =
+		options->keeps_recording ? recording_file_name(options->run.recording) : NULL;
 
-	explain_place(options);
+	/* A script that goes on to read the output would take an earlier run for this one. */
+	if (name && strcmp(name, options->output) != 0 && !options->run.switch_ns)
+		cli_say("this run is in '%s'; '%s' is still the earlier one", name,
+			options->output);
 	switch (result->end) {
 	case SESSION_COMMAND_ENDED:
 		return explain_command(options, result);
@@ -200,23 +185,12 @@ int summary_print(const struct record_options *options, const struct session_res
 	/* The last file of many may be too short for a sample. */
 	if (code || ((samples || options->run.switch_ns) && !error))
 		return code;
-	if (!error && !result->sampled_ns && options->run.stopped)
-		cli_say("no samples were taken: 'tprof-vm control start' never came");
-	else if (!error && !result->sampled_ns)
-		cli_say("no samples were taken: the run ended before the command began");
-	else if (!error)
-		cli_say("no samples were taken\nRun for longer, raise -F or lower -c, or use "
-			"another event.");
-	return EXIT_RECORD_ERROR;
-}
-
-int summary_explain_error(const GError *error)
-{
-	cli_say("%s", error->message);
-	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_FOUND))
-		return EXIT_NOT_FOUND;
-	if (g_error_matches(error, TPROF_ERROR, TPROF_ERROR_NOT_RUNNABLE))
-		return EXIT_NOT_RUNNABLE;
+	if (!error)
+		cli_say("no samples were taken%s",
+			result->sampled_ns ?
+				"\nRun for longer, raise -F or lower -c, or use another event." :
+			options->run.stopped ? ": 'tprof-vm control start' never came" :
+					       ": the run ended before the command began");
 	return EXIT_RECORD_ERROR;
 }
 

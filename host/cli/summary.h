@@ -9,9 +9,6 @@ int summary_explain_end(const struct record_options *options, const struct sessi
 
 int summary_print(const struct record_options *options, const struct session_result *result);
 
-/* Prints why a run failed, and returns record's exit code for that. */
-int summary_explain_error(const GError *error);
-
 /* Prints the notes and the stand-ins of a prepared run. Returns how many notes that were. */
 guint summary_say_start(const struct run *run);
 void summary_say_notes(const struct run *run, guint said);

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "base/text.h"
 
 #define ERASE_LINE "\r\033[K"

@@ -1,11 +1,8 @@
 #include <poll.h>
 
-#include "base/clock.h"
-#include "base/error.h"
 #include "host/cli/summary.h"
 #include "host/cli/terminal.h"
 #include "host/tui/browser.h"
-#include "host/tui/heading.h"
 #include "host/tui/page.h"
 
 #define DEFAULT_LIMIT 20
@@ -19,13 +16,12 @@ struct top {
 	struct live live;
 };
 
-static bool parse(struct top *top, const struct cli_command *command, char ***arguments,
-		  GError **error)
+static bool parse(struct top *top, struct cli_call *call, GError **error)
 {
 	gboolean accumulate = false, user = false, counters = false, per_vcpu = false,
 		 batch = false;
-	g_autofree char *interval = NULL, *limit = NULL, *sort = NULL;
-	const GOptionEntry entries[] = {
+	char *interval = NULL, *limit = NULL, *sort = NULL;
+	OWNED_OPTIONS entries[] = {
 		OPTION_FLAG("accumulate", 'a', &accumulate,
 			    "Count all samples, not the recent ones"),
 		OPTION_TEXT("interval", 'i', &interval, "SECONDS",
@@ -44,9 +40,10 @@ static bool parse(struct top *top, const struct cli_command *command, char ***ar
 		G_OPTION_ENTRY_NULL,
 	};
 
-	top->options = record_options_parse(command, entries, arguments, error);
+	top->options = record_options_parse(call, entries, error);
 	if (!top->options ||
-	    !record_options_parse_interval(interval, &top->live.interval_ns, error) ||
+	    !cli_parse_interval("--interval", interval, MIN_INTERVAL_MS, &top->live.interval_ns,
+				error) ||
 	    !cli_parse_number("--limit", limit, 0, UINT_MAX, &top->limit, error) ||
 	    !grouping_find(sort ?: "function", &top->settings.grouping, error))
 		return false;
@@ -79,7 +76,7 @@ static bool print_table(const struct top *top, const struct picture *picture, ui
 	OWNED(page) page = page_new(table_page, &request);
 	g_autoptr(GString) out = g_string_new(NULL);
 
-	heading_append(out, picture, state);
+	page_heading(out, picture, state);
 	g_string_append_printf(out, "%s\n", page->title->str);
 	for (guint i = 0; i < page->lines->len && (!top->limit || i < top->limit); i++)
 		g_string_append_printf(out, "%s\n", page_line(page, i)->text);
@@ -87,16 +84,13 @@ static bool print_table(const struct top *top, const struct picture *picture, ui
 	return cli_write(out, NULL, error);
 }
 
-static bool has_reader(void)
-{
-	return poll(&(struct pollfd){ STDOUT_FILENO, 0, 0 }, 1, 0) <= 0;
-}
-
 static bool print_tables(const struct top *top, struct picture *picture, GError **error)
 {
+	struct pollfd reader_gone = { .fd = STDOUT_FILENO };
 	uint64_t start_ns = clock_now_ns();
 
-	for (bool ended = false, first = true; !ended && has_reader(); first = false) {
+	for (bool ended = false, first = true; !ended && poll(&reader_gone, 1, 0) <= 0;
+	     first = false) {
 		ended = live_wait(&top->live,
 				  top->live.interval_ns -
 					  (clock_now_ns() - start_ns) % top->live.interval_ns);
@@ -155,24 +149,20 @@ static int explain_end(const struct top *top)
 	return result->exec_errno || result->end == SESSION_FAILED ? EXIT_ERROR : EXIT_SUCCESS;
 }
 
-static int run_top(const struct cli_command *command, char ***arguments)
+static bool run_top(struct cli_call *call, GError **error)
 {
 	struct top top = { .live.interval_ns = NS_PER_S, .limit = DEFAULT_LIMIT };
-	g_autoptr(GError) error = NULL;
-	int code = EXIT_ERROR;
+	bool watched = parse(&top, call, error) && watch(&top, error);
 
-	if (parse(&top, command, arguments, &error) && watch(&top, &error)) {
-		code = explain_end(&top);
-		if (top.options->keeps_recording && !top.live.error)
-			cli_say("wrote %s", recording_file_name(top.options->run.recording));
-	}
+	call->exit_code = watched      ? explain_end(&top) :
+			  top.live.run ? EXIT_RECORD_ERROR :
+					 EXIT_ERROR;
+	if (watched && top.options->keeps_recording && !top.live.error)
+		cli_say("wrote %s", recording_file_name(top.options->run.recording));
 	g_clear_pointer(&top.options, record_options_free);
 	session_result_clear(&top.live.result);
 	g_clear_error(&top.live.error);
-	if (!error)
-		return code;
-	cli_say("%s", error->message);
-	return top.live.run ? EXIT_RECORD_ERROR : EXIT_ERROR;
+	return watched;
 }
 
 const struct cli_command cli_top = { "top", "--kernel IMAGE [-- COMMAND...] | --attach DOMAIN",

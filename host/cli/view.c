@@ -1,6 +1,5 @@
 #include "host/cli/view.h"
 
-#include "base/error.h"
 #include "base/text.h"
 #include "host/profile/fields.h"
 #include "host/profile/sources.h"
@@ -153,19 +152,17 @@ struct file_rule *view_files(const struct view *view)
 static void explain_emptiness(const struct view *view, struct profile *profile)
 {
 	const struct selection *selection = &view->options.selection;
-	char *text;
 
 	if (!profile->passed_over)
-		text = g_strdup("the recording has no samples of this event");
+		text_add(profile->warnings, "the recording has no samples of this event");
 	else if (selection->tasks && !*profile->facts->task_source)
-		text = g_strdup("the recording has no tasks: the kernel has no BTF\nRecord with "
-				"--vmlinux or --agent.");
+		text_add(profile->warnings, "the recording has no tasks: the kernel has no BTF\n"
+					    "Record with --vmlinux or --agent.");
 	else
-		text = g_strdup_printf(
-			"none of the %s samples passes the filters\n"
-			"--sort task, vcpu, module, context or phase shows what there is.",
-			text_count(profile->passed_over).text);
-	g_ptr_array_add(profile->warnings, text);
+		text_add(profile->warnings,
+			 "none of the %s samples passes the filters\n"
+			 "--sort task, vcpu, module, context or phase shows what there is.",
+			 text_count(profile->passed_over).text);
 }
 
 struct profile *view_profile(struct view *view, GError **error)

@@ -1,8 +1,6 @@
 #include "host/tui/browser.h"
 
-#include "base/clock.h"
 #include "base/text.h"
-#include "host/tui/heading.h"
 #include "host/tui/keys.h"
 #include "host/tui/screen.h"
 
@@ -85,7 +83,7 @@ static void draw(struct browser *browser, const struct screen *screen)
 	long overhang = browser->prompt ? g_utf8_strlen(last, -1) - screen_columns() : 0;
 	int rows = screen_rows(), used;
 
-	heading_append(heading, browser->picture, state);
+	page_heading(heading, browser->picture, state);
 	screen_erase();
 	used = screen_put_wrapped(screen, heading->str, MAX(1, rows / 2));
 	screen_put(screen, used, browser->page->title->str, browser->page->skip, STYLE_TITLE);
@@ -100,13 +98,13 @@ static void draw(struct browser *browser, const struct screen *screen)
 static bool follow(struct browser *browser, uint64_t *due_ns)
 {
 	const struct live *live = browser->live;
-	enum live_state state = live_state(live);
-	bool just_ended = state != LIVE_RUNNING && !browser->ended;
+	bool just_ended = !browser->ended && live_wait(live, 0);
 	uint64_t now_ns = clock_now_ns();
 
-	browser->ended = state != LIVE_RUNNING;
-	browser->quit |= state == LIVE_OVER;
 	if (just_ended) {
+		browser->ended = true;
+		/* If the guest ended the run, the last picture stays. */
+		browser->quit |= !live_ended_by_guest(live);
 		*due_ns = now_ns;
 		g_string_assign(
 			browser->message,
@@ -157,8 +155,7 @@ bool browser_run(struct picture *picture, const struct live *live, GError **erro
 		changed = (live && !browser.error && follow(&browser, &due_ns)) || key;
 	}
 	keys_clear(&browser);
-	if (!browser.error)
-		return true;
-	g_propagate_error(error, browser.error);
-	return false;
+	if (browser.error)
+		g_propagate_error(error, browser.error);
+	return !browser.error;
 }

@@ -1,7 +1,7 @@
-#include "host/tui/heading.h"
-
+/* The lines above every page: what made the profile, what it lacks, and what is in view. */
 #include "base/text.h"
 #include "host/report/report.h"
+#include "host/tui/page.h"
 
 static void append_view(GString *out, const struct picture *picture, const char *state)
 {
@@ -47,7 +47,7 @@ static void append_counter(GString *out, const struct picture *picture, unsigned
 	g_string_append_c(out, '\n');
 }
 
-void heading_append(GString *out, const struct picture *picture, const char *state)
+void page_heading(GString *out, const struct picture *picture, const char *state)
 {
 	const GPtrArray *warnings = picture_chosen(picture)->profile->warnings;
 

@@ -82,8 +82,6 @@ void keys_clear(struct browser *browser)
 	page_free(browser->page);
 	g_string_free(browser->input, true);
 	g_string_free(browser->message, true);
-	browser->picture->settings.zoom = NULL;
-	g_free(browser->zoom_name);
 }
 
 static void say(struct browser *browser, const char *prefix, const char *text)
@@ -92,12 +90,6 @@ static void say(struct browser *browser, const char *prefix, const char *text)
 
 	report_paragraph(browser->message, prefix, line);
 	g_string_truncate(browser->message, strcspn(browser->message->str, "\n"));
-}
-
-static void recompose(struct browser *browser)
-{
-	picture_compose(browser->picture, &browser->error);
-	keys_remake_page(browser);
 }
 
 static void on_move(struct browser *browser, gunichar key)
@@ -121,13 +113,6 @@ static void on_shift(struct browser *browser, gunichar key)
 	keys_remake_page(browser);
 }
 
-static void move_to_hottest(struct browser *browser)
-{
-	for (guint i = 0; i < browser->page->lines->len; i++)
-		if (page_line(browser->page, i)->percent > current_line(browser)->percent)
-			move_to(browser, (int)i);
-}
-
 static void on_function(struct browser *browser, gunichar key)
 {
 	const struct visit *visit = keys_visit(browser);
@@ -136,17 +121,15 @@ static void on_function(struct browser *browser, gunichar key)
 	const char *target = line->target ?: visit->target;
 	page_maker *tree = key == 'C' ? tree_callees_page : tree_callers_page;
 
-	if (!target) {
-		say(browser, "", "The cursor is not on a function.");
-		return;
-	}
-	if (key == 'a' && name[0] == '[') {
-		say(browser, "", "That is no function, so it has no instructions.");
-		return;
-	}
+	if (!target)
+		return say(browser, "", "The cursor is not on a function.");
+	if (key == 'a' && name[0] == '[')
+		return say(browser, "", "That is no function, so it has no instructions.");
 	open_page(browser, key == 'a' ? listing_page : tree, name, target);
-	if (key == 'a')
-		move_to_hottest(browser);
+	/* A listing opens at its hottest instruction. */
+	for (guint i = 0; key == 'a' && i < browser->page->lines->len; i++)
+		if (page_line(browser->page, i)->percent > current_line(browser)->percent)
+			move_to(browser, (int)i);
 }
 
 /* Starts the table afresh, as its rows are now of another kind. */
@@ -173,8 +156,8 @@ static void on_open(struct browser *browser, gunichar key)
 	} else if (line->target) {
 		on_function(browser, 'c');
 	} else {
-		g_free(browser->zoom_name);
-		settings->zoom_name = browser->zoom_name = g_strdup(line->name);
+		g_free(settings->zoom_name);
+		settings->zoom_name = g_strdup(line->name);
 		settings->zoom = settings->grouping;
 		regroup(browser, NULL);
 	}
@@ -252,7 +235,8 @@ static void on_setting(struct browser *browser, gunichar key)
 		settings->vcpu = settings->one_vcpu ? settings->vcpu + 1 : 0;
 		settings->one_vcpu = settings->vcpu < picture->vcpu_count;
 	}
-	recompose(browser);
+	picture_compose(picture, &browser->error);
+	keys_remake_page(browser);
 }
 
 static void on_pause(struct browser *browser, gunichar key)

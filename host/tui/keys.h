@@ -29,7 +29,6 @@ struct browser {
 	GPtrArray *visits; /* the last is on the screen */
 	struct page *page;
 	int page_rows;
-	char *zoom_name;
 
 	enum prompt prompt;
 	GString *input;

@@ -1,10 +1,8 @@
 #include "host/tui/live.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "host/profile/recording.h"
 #include "host/sample/output.h"
@@ -42,20 +40,12 @@ bool live_wait(const struct live *live, uint64_t timeout_ns)
 	return ppoll(&(struct pollfd){ live->ended_fd, POLLIN, 0 }, 1, &timeout, NULL) > 0;
 }
 
-/*
- * If the guest ended the run, the picture stays. If the user or an error did, the browser closes.
- */
-enum live_state live_state(const struct live *live)
+bool live_ended_by_guest(const struct live *live)
 {
-	enum session_end end;
+	enum session_end end = live->result.end;
 
-	if (!live_wait(live, 0))
-		return LIVE_RUNNING;
-	end = live->result.end;
-	if (live->error || live->result.exec_errno || end == SESSION_DURATION ||
-	    end == SESSION_SIGNAL || end == SESSION_CONTROL || end == SESSION_FAILED)
-		return LIVE_OVER;
-	return LIVE_ENDED;
+	return !live->error && !live->result.exec_errno && end != SESSION_DURATION &&
+	       end != SESSION_SIGNAL && end != SESSION_CONTROL && end != SESSION_FAILED;
 }
 
 const char *live_path(const struct live *live)

@@ -4,12 +4,6 @@
 #include "host/output/file_rule.h"
 #include "host/session/run.h"
 
-enum live_state {
-	LIVE_RUNNING,
-	LIVE_ENDED, /* the last picture stays */
-	LIVE_OVER,  /* the browser closes */
-};
-
 struct live {
 	uint64_t interval_ns;
 	const char *save_path;	       /* unless the user names another */
@@ -29,7 +23,9 @@ void live_stop(struct live *live);
 
 /* Returns whether the run has ended. The recording is then complete. */
 bool live_wait(const struct live *live, uint64_t timeout_ns);
-enum live_state live_state(const struct live *live);
+
+/* Once it has ended: false if the user or an error ended it. */
+bool live_ended_by_guest(const struct live *live);
 
 /* A path that opens the recording. */
 const char *live_path(const struct live *live);

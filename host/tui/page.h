@@ -32,6 +32,9 @@ typedef void page_maker(struct page *page, const struct page_request *request);
 
 page_maker table_page, tree_callers_page, tree_callees_page, listing_page;
 
+/* The lines above every page. @state, which may be empty, starts the one on what is in view. */
+void page_heading(GString *out, const struct picture *picture, const char *state);
+
 struct page *page_new(page_maker *make, const struct page_request *request);
 void page_free(struct page *page);
 DEFINE_OWNED(page);

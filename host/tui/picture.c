@@ -20,6 +20,7 @@ void picture_free(struct picture *picture)
 	digest_free(picture->digest);
 	sources_free(picture->sources);
 	g_ptr_array_unref(picture->source_warnings);
+	g_free(picture->settings.zoom_name);
 	g_free(picture);
 }
 

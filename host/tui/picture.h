@@ -18,7 +18,7 @@ struct picture_settings {
 
 	/* Unless it is NULL, only the samples in the group of that name count. */
 	const struct grouping *zoom;
-	const char *zoom_name;
+	char *zoom_name; /* the picture frees it */
 };
 
 struct picture_event {

@@ -170,14 +170,11 @@ void screen_erase(void)
 
 static wchar_t ascii_for(gunichar character)
 {
-	static const wchar_t likenesses[][2] = {
-		{ L'·', '|' }, { L'│', '|' }, { L'─', '-' }, { L'…', '~' },
-		{ L'µ', 'u' }, { L'→', '>' }, { L'▶', '>' }, { L'►', '>' },
-	};
+	static const wchar_t wide[] = L"·│─…µ→▶►", narrow[] = L"||-~u>>>";
+	const wchar_t *found = wcschr(wide, (wchar_t)character);
 
-	for (size_t i = 0; i < G_N_ELEMENTS(likenesses); i++)
-		if (likenesses[i][0] == (wchar_t)character)
-			return likenesses[i][1];
+	if (found)
+		return narrow[found - wide];
 	return character >= L'─' && character <= L'╿' ? '+' : '?';
 }
 
