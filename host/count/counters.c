@@ -1,7 +1,5 @@
 #include "host/count/counters.h"
 
-#include <errno.h>
-
 #include "base/error.h"
 #include "host/event/names.h"
 
@@ -138,7 +136,7 @@ bool counters_add(struct counters *counters, const char *name, bool required, GE
 	       fail(error, "cannot count '%s': %s", name, row->unsupported);
 }
 
-static bool open_topdown(struct counters *counters, GError **error)
+bool counters_add_topdown(struct counters *counters, GError **error)
 {
 	struct counts *counts = counters->counts;
 	struct topdown *topdown = &counts->topdown;
@@ -167,14 +165,6 @@ static bool open_topdown(struct counters *counters, GError **error)
 		counts->topdown_rows[i] = row;
 	}
 	return true;
-}
-
-bool counters_add_topdown(struct counters *counters, GError **error)
-{
-	g_autoptr(GError) failure = NULL;
-
-	return open_topdown(counters, &failure) ||
-	       fail(error, "cannot count for --topdown: %s", failure->message);
 }
 
 bool counters_pin(const struct counters *counters, bool may_pin, GError **error)

@@ -1,29 +1,14 @@
 #include "host/count/exact.h"
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "host/guest/machine.h"
-#include "host/profile/recording.h"
 
-struct exact {
-	struct counts *counts;
-	struct recording *recording;
-	guint chunks_read;
-	struct count_row *rows[FORMAT_MAX_EVENTS];
-	struct count_row *calls, *exits;
-};
-
-struct exact *exact_open(struct counts *counts, const char *path, GError **error)
+bool exact_open(struct exact *exact, struct counts *counts, const char *path, GError **error)
 {
 	struct recording *recording = recording_open(path, error);
-	struct exact *exact;
 
-	if (!recording)
-		return NULL;
-	exact = g_new0(struct exact, 1);
-	exact->counts = counts;
-	exact->recording = recording;
-	for (unsigned i = 0; i < recording->facts->event_count; i++) {
+	*exact = (struct exact){ .counts = counts, .recording = recording };
+	for (unsigned i = 0; recording && i < recording->facts->event_count; i++) {
 		const struct event_facts *event = recording_event(recording, i);
 
 		exact->rows[i] =
@@ -31,18 +16,8 @@ struct exact *exact_open(struct counts *counts, const char *path, GError **error
 		exact->rows[i]->from_perf = event->traits & TRAIT_MODELLED;
 		if (*event->fallback)
 			exact->rows[i]->used = g_intern_string(event->used);
-		if (event->traits & TRAIT_CALLS)
-			exact->calls = exact->rows[i];
-		else if (event->traits & TRAIT_EXITS)
-			exact->exits = exact->rows[i];
 	}
-	return exact;
-}
-
-void exact_free(struct exact *exact)
-{
-	recording_free(exact->recording);
-	g_free(exact);
+	return recording;
 }
 
 static void add_sample(void *context, const struct sample_row *sample)
@@ -52,14 +27,16 @@ static void add_sample(void *context, const struct sample_row *sample)
 		sample->event < FORMAT_MAX_EVENTS ? exact->rows[sample->event] : NULL;
 	struct cursor fields = recording_fields(exact->recording, sample);
 	struct value reason;
+	unsigned traits;
 
 	if (!row || sample->vcpu >= exact->counts->vcpus)
 		return;
 	count_row_add(row, sample->vcpu, (struct counter_reading){ .value = sample->period });
-	if (row == exact->calls)
+	traits = recording_event(exact->recording, sample->event)->traits;
+	if (traits & TRAIT_CALLS)
 		count_row_add_part(row, recording_frame_name(exact->recording, sample->stack),
 				   sample->period);
-	else if (row == exact->exits)
+	else if (traits & TRAIT_EXITS)
 		count_row_add_part(row, value_next(&fields, &reason) ? reason.text : "[unknown]",
 				   sample->period);
 }

@@ -1,4 +1,3 @@
-#include "base/clock.h"
 #include "base/text.h"
 #include "host/count/document.h"
 

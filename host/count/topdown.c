@@ -16,13 +16,6 @@ enum {
 	RECOVERY_BUBBLES
 };
 enum {
-	SLOTS,
-	METRIC_RETIRING,
-	METRIC_BAD_SPEC,
-	METRIC_FE_BOUND,
-	METRIC_BE_BOUND
-};
-enum {
 	AMD_CYCLES,
 	AMD_DISPATCHED,
 	AMD_RETIRED,
@@ -34,12 +27,12 @@ enum {
 static const char *const intel_events[] = { "topdown-total-slots",	"topdown-slots-issued",
 					    "topdown-slots-retired",	"topdown-fetch-bubbles",
 					    "topdown-recovery-bubbles", NULL };
+
+/* In these two, the events after the first are in the order of enum topdown_share. */
 static const char *const intel_metrics[] = {
 	"slots", "topdown-retiring", "topdown-bad-spec", "topdown-fe-bound", "topdown-be-bound",
 	NULL
 };
-
-/* After the first, in the order of enum topdown_share. */
 const char *const topdown_model_events[TOPDOWN_MODEL_EVENTS] = { "model-cycles",
 								 "model-stalled-cycles-speculation",
 								 "model-stalled-cycles-frontend",
@@ -154,7 +147,7 @@ unsigned topdown_shares(const struct topdown *topdown, const uint64_t *counts,
 			double shares[TOPDOWN_SHARE_COUNT])
 {
 	unsigned count = TOPDOWN_SMT_CONTENTION;
-	double slots[TOPDOWN_MAX_EVENTS] = { 0 }, whole;
+	double slots[TOPDOWN_MAX_EVENTS] = { 0 }, whole = 0;
 
 	for (unsigned i = 0; i < topdown->count; i++)
 		slots[i] = (double)counts[i] * topdown->events[i].slots;
@@ -163,13 +156,10 @@ unsigned topdown_shares(const struct topdown *topdown, const uint64_t *counts,
 		for (unsigned i = 1; i < count; i++)
 			shares[TOPDOWN_RETIRING] -= shares[i] = slots[i];
 	} else if (topdown->method == TOPDOWN_INTEL_METRICS) {
-		/* The CPU keeps each as a fraction of 255, so they only nearly add up to SLOTS. */
-		shares[TOPDOWN_RETIRING] = slots[METRIC_RETIRING];
-		shares[TOPDOWN_BAD_SPECULATION] = slots[METRIC_BAD_SPEC];
-		shares[TOPDOWN_FRONTEND_BOUND] = slots[METRIC_FE_BOUND];
-		shares[TOPDOWN_BACKEND_BOUND] = slots[METRIC_BE_BOUND];
-		whole = slots[METRIC_RETIRING] + slots[METRIC_BAD_SPEC] + slots[METRIC_FE_BOUND] +
-			slots[METRIC_BE_BOUND];
+		/* The CPU keeps each as a fraction of 255, so they only nearly add up to "slots".
+		 */
+		for (unsigned i = 0; i < count; i++)
+			whole += shares[i] = slots[i + 1];
 	} else if (topdown->method == TOPDOWN_INTEL_EVENTS) {
 		whole = slots[TOTAL_SLOTS];
 		shares[TOPDOWN_RETIRING] = slots[SLOTS_RETIRED];

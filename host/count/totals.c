@@ -3,12 +3,11 @@
 #include "base/error.h"
 #include "host/count/counters.h"
 #include "host/count/document.h"
-#include "host/count/exact.h"
 #include "host/count/vcpu_stats.h"
 #include "host/event/names.h"
 
-static const char *const default_events[] = { "cycles", "instructions", "branches", "branch-misses",
-					      NULL };
+static const char *default_events[] = { "cycles", "instructions", "branches", "branch-misses",
+					NULL };
 
 /* Whether it is a software clock for both modes, such as cpu-clock. */
 static bool is_clock(const char *text)
@@ -19,28 +18,21 @@ static bool is_clock(const char *text)
 	       !name.class->hardware && name.user && name.kernel;
 }
 
-/*
- * Under the emulator the clocks come from the model, which runs only if it has an event to count.
- */
-static bool has_only_clocks(const struct totals_options *options, const struct run_options *run)
-{
-	char **name = options->perf_events;
-
-	while (*name && is_clock(*name))
-		name++;
-	return !*name && !*run->events && !options->by_default && !options->topdown;
-}
-
 static void list_counted(const struct totals_options *options, struct run_options *run)
 {
 	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+	bool only_clocks = !*run->events && !options->topdown;
 
-	g_strv_builder_addv(names, options->by_default ? (const char **)default_events :
-							 (const char **)options->perf_events);
+	for (char **name = options->perf_events; *name; name++) {
+		g_strv_builder_add(names, *name);
+		only_clocks &= is_clock(*name);
+	}
 	for (unsigned i = 0; options->topdown && i < TOPDOWN_MODEL_EVENTS; i++)
 		if (!g_strv_contains((const char *const *)run->events, topdown_model_events[i]))
 			g_strv_builder_add(names, topdown_model_events[i]);
-	if (has_only_clocks(options, run))
+	/* The emulator's clocks come from the model, which runs only if it has an event to count.
+	 */
+	if (only_clocks)
 		g_strv_builder_add(names, "cycles");
 	run->counted = g_strv_builder_end(names);
 }
@@ -80,6 +72,8 @@ void totals_take_events(struct totals_options *options, struct run_options *run)
 				perf,
 			*event);
 	options->by_default = !*run->events && !options->topdown;
+	if (options->by_default)
+		g_strv_builder_addv(perf, default_events);
 	options->perf_events = g_strv_builder_end(perf);
 	g_strfreev(run->events);
 	run->events = g_strv_builder_end(exact);
@@ -99,24 +93,23 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 				       run->guest->missing[NEED_EXIT_COUNTS], options->by_default);
 	totals->counters =
 		counters_new(totals->counts, &run->vcpus, run->guest->missing[NEED_COUNTERS]);
-	for (const char *const *name = options->by_default ?
-					       default_events :
-					       (const char *const *)options->perf_events;
-	     *name; name++)
-		if (vcpu_stats_is_simulated(totals->stats) && is_clock(*name))
+	/* In simulated time, perf's clocks would measure the emulator. */
+	for (char **name = options->perf_events; *name; name++)
+		if (run->clock.simulated_ns && is_clock(*name))
 			vcpu_stats_add_clock(totals->stats, *name);
 		else if (!is_planned(run, *name) &&
 			 !counters_add(totals->counters, *name,
 				       !options->by_default || run->options->strict, error))
 			return NULL;
 	if (options->topdown && !is_planned(run, *topdown_model_events) &&
-	    !counters_add_topdown(totals->counters, error))
+	    !counters_add_topdown(totals->counters, error)) {
+		g_prefix_error(error, "cannot count for --topdown: ");
 		return NULL;
+	}
 	if (!counters_pin(totals->counters, run->guest->may_be_pinned, error))
 		return NULL;
-	if (run->writer &&
-	    !(totals->exact = exact_open(totals->counts,
-					 recording_file_handle(run->options->recording), error)))
+	if (run->writer && !exact_open(&totals->exact, totals->counts,
+				       recording_file_handle(run->options->recording), error))
 		return NULL;
 	if (options->topdown && !totals->counts->topdown.method)
 		take_topdown_from_model(totals->counts);
@@ -125,7 +118,7 @@ struct totals *totals_open(const struct totals_options *options, struct run *run
 
 void totals_free(struct totals *totals)
 {
-	g_clear_pointer(&totals->exact, exact_free);
+	g_clear_pointer(&totals->exact.recording, recording_free);
 	counters_free(totals->counters);
 	vcpu_stats_free(totals->stats);
 	counts_free(totals->counts);
@@ -142,24 +135,18 @@ static void collect_from_host(struct totals *totals)
 
 static void collect_exact(struct totals *totals)
 {
-	if (!totals->exact || totals->error)
+	if (!totals->exact.recording || totals->error)
 		return;
 	run_flush(totals->run);
-	exact_collect(totals->exact, &totals->error);
+	exact_collect(&totals->exact, &totals->error);
 }
 
+/* Takes @document over. */
 static void give(struct totals *totals, json_object *document)
 {
 	if (!totals->error)
 		totals->options->take(totals->options->context, document, &totals->error);
-}
-
-static void give_interval(struct totals *totals)
-{
-	g_autoptr(json_object) document = document_make(totals->counts, SPAN_INTERVAL);
-
-	give(totals, document);
-	counts_clear(totals->counts, SPAN_INTERVAL);
+	json_object_put(document);
 }
 
 static void on_change(void *context, bool open)
@@ -193,7 +180,8 @@ static bool on_tick(void *context, bool ends_interval)
 	if (ends_interval && totals->counts->elapsed_ns[SPAN_INTERVAL]) {
 		collect_from_host(totals);
 		collect_exact(totals);
-		give_interval(totals);
+		give(totals, document_make(totals->counts, SPAN_INTERVAL));
+		counts_clear(totals->counts, SPAN_INTERVAL);
 	}
 	return !totals->error;
 }
@@ -201,13 +189,13 @@ static bool on_tick(void *context, bool ends_interval)
 static void give_total(struct totals *totals, const struct session_result *result)
 {
 	const GPtrArray *notes = totals->run->notes, *more = totals->counts->notes;
-	g_autoptr(json_object) document = NULL;
+	json_object *document;
 
 	collect_exact(totals);
-	if (totals->exact)
-		exact_finish(totals->exact);
+	if (totals->exact.recording)
+		exact_finish(&totals->exact);
 	if (totals->options->interval_ns)
-		give_interval(totals);
+		give(totals, document_make(totals->counts, SPAN_INTERVAL));
 	document = document_make(totals->counts, SPAN_TOTAL);
 	json_set_string(document, "end", session_end_name(result->end));
 	for (guint i = 0; i < more->len; i++)

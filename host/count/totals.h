@@ -1,11 +1,11 @@
 /* A run that takes no samples by time or counter, and gives totals. */
 #pragma once
 
-#include "host/count/counts.h"
+#include "host/count/exact.h"
 #include "host/session/run.h"
 
 struct totals_options {
-	char **perf_events; /* those that the user named; the exact ones are the run's */
+	char **perf_events; /* those named, or the defaults; the exact ones are the run's */
 	bool by_default;    /* none was named */
 	gboolean topdown;
 	uint64_t interval_ns; /* 0 for none */
@@ -21,7 +21,7 @@ struct totals {
 	struct counts *counts;
 	struct vcpu_stats *stats;
 	struct counters *counters;
-	struct exact *exact; /* or NULL */
+	struct exact exact;
 	bool is_open;
 	GError *error; /* the first, of those during the run */
 };

@@ -65,7 +65,7 @@ struct vcpu_stats *vcpu_stats_new(struct counts *counts, const struct target_vcp
 	stats->ran_rows = g_slist_append(NULL, stats->ran);
 	stats->stolen = counts_add_row(counts, "steal", "ns");
 	stats->last_times = g_new0(struct thread_times, vcpus->count);
-	if (!vcpu_stats_is_simulated(stats))
+	if (!stats->clock->simulated_ns)
 		open_threads(stats);
 	add_exits_row(stats, missing_exits, explain);
 	return stats;
@@ -82,41 +82,24 @@ void vcpu_stats_free(struct vcpu_stats *stats)
 	g_free(stats);
 }
 
-bool vcpu_stats_is_simulated(const struct vcpu_stats *stats)
-{
-	return stats->clock->simulated_ns;
-}
-
 void vcpu_stats_add_clock(struct vcpu_stats *stats, const char *name)
 {
 	stats->ran_rows =
 		g_slist_append(stats->ran_rows, counts_add_row(stats->counts, name, "ns"));
 }
 
-static void note_lost_thread(struct vcpu_stats *stats)
-{
-	if (!stats->lost_thread)
-		text_add(stats->counts->notes, "a vCPU's thread ended, so 'vcpu-time' and 'steal' "
-					       "lack up to its last 0.25 s");
-	stats->lost_thread = true;
-}
-
-/*
- * The host adds to a running thread's time only at a tick, or when the thread's CPU clock is read.
- * It refuses that to another process. The id is Linux's MAKE_THREAD_CPUCLOCK(tid, CPUCLOCK_SCHED).
- */
-static void update_cpu_time(pid_t tid)
-{
-	(void)clock_gettime((clockid_t)(~(unsigned)tid << 3 | 6), &(struct timespec){ 0 });
-}
-
 static struct thread_times read_times(struct vcpu_stats *stats, unsigned vcpu)
 {
-	if (vcpu_stats_is_simulated(stats))
+	if (stats->clock->simulated_ns)
 		return (struct thread_times){ .cpu_ns = stats->clock->busy_ns[vcpu] };
 	if (target_vcpu_shares_thread(stats->vcpus, vcpu))
 		return (struct thread_times){ 0 };
-	update_cpu_time(stats->vcpus->tids[vcpu]);
+	/*
+	 * The host adds to a running thread's time only at a tick, or when its CPU clock is read,
+	 * which another process may not do. The id is MAKE_THREAD_CPUCLOCK(tid, CPUCLOCK_SCHED).
+	 */
+	(void)clock_gettime((clockid_t)(~(unsigned)stats->vcpus->tids[vcpu] << 3 | 6),
+			    &(struct timespec){ 0 });
 	return vcpu_clock_read(&stats->clocks[vcpu]);
 }
 
@@ -134,7 +117,11 @@ void vcpu_stats_collect_times(struct vcpu_stats *stats, bool wanted)
 		struct counter_reading stolen = { .value = now.wait_ns - last->wait_ns };
 
 		if (now.cpu_ns < last->cpu_ns || now.wait_ns < last->wait_ns) {
-			note_lost_thread(stats);
+			if (!stats->lost_thread)
+				text_add(stats->counts->notes,
+					 "a vCPU's thread ended, so 'vcpu-time' and 'steal' lack "
+					 "up to its last 0.25 s");
+			stats->lost_thread = true;
 			continue;
 		}
 		for (const GSList *row = stats->ran_rows; wanted && row; row = row->next)

@@ -15,8 +15,6 @@ struct vcpu_stats *vcpu_stats_new(struct counts *counts, const struct target_vcp
 				  bool explain);
 void vcpu_stats_free(struct vcpu_stats *stats);
 
-/* Whether times go by the guest's clock. Then perf's clocks would measure the emulator. */
-bool vcpu_stats_is_simulated(const struct vcpu_stats *stats);
 /* Adds a row that has vcpu-time by another name. */
 void vcpu_stats_add_clock(struct vcpu_stats *stats, const char *name);
 

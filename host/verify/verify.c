@@ -168,11 +168,6 @@ bool verify_profile(const struct profile *profile, const char *output, bool is_s
 	return true;
 }
 
-struct costs {
-	struct sample_cost sample;
-	struct probe_jumps jumps; /* unless the guest is emulated */
-};
-
 /* The known work has too few branches to show what a flush of their predictor costs. */
 static void tell_flush(const struct verification *verification, struct sample_cost cost,
 		       struct probe_jumps jumps)
@@ -189,14 +184,8 @@ static void tell_flush(const struct verification *verification, struct sample_co
 	    rate_is_flushed(cost) ? "flushes it against VMSCAPE" : "reports no flush");
 }
 
-/* This must come before the run, whose seccomp filter forbids creating another VM. */
-static bool measure_costs(const struct guest *guest, struct costs *costs, GError **error)
-{
-	costs->sample = guest->sample_cost;
-	return costs->sample.exit == SAMPLE_EXIT_NONE || probe_predictor(&costs->jumps, error);
-}
-
-static bool run_known_work(struct run_options *options, struct costs *costs, GError **error)
+static bool run_known_work(struct run_options *options, struct sample_cost *cost,
+			   struct probe_jumps *jumps, GError **error)
 {
 	static char *timer[] = { "timer", NULL };
 	OWNED(run) run = run_prepare(options, error);
@@ -209,7 +198,11 @@ static bool run_known_work(struct run_options *options, struct costs *costs, GEr
 		options->events = timer;
 		run = run_prepare(options, error);
 	}
-	done = run && measure_costs(run->guest, costs, error) &&
+	if (!run)
+		return false;
+	*cost = run->guest->sample_cost;
+	/* The probe comes before the run, whose seccomp filter forbids creating another VM. */
+	done = (cost->exit == SAMPLE_EXIT_NONE || probe_predictor(jumps, error)) &&
 	       run_execute(run, NULL, NULL, &result, error);
 	if (done && (result.end != SESSION_COMMAND_ENDED || result.code))
 		done = fail(error, "the known work did not finish: %s\n%s",
@@ -233,21 +226,22 @@ bool verify_host(const char *kernel, const struct verification *verification, GE
 	OWNED(profile) profile = profile_new();
 	OWNED(recording) recording = NULL;
 	char output[64 * VERIFY_ROUNDS] = "";
-	struct costs costs = { 0 };
+	struct probe_jumps jumps = { 0 };
+	struct sample_cost cost;
 	bool is_emulated;
 
-	if (output_fd < 0 || !run_known_work(&options, &costs, error) ||
+	if (output_fd < 0 || !run_known_work(&options, &cost, &jumps, error) ||
 	    !(recording = recording_open(recording_file_handle(file), error)) ||
 	    !profile_add(profile, recording, &(struct profile_options){ 0 }, error))
 		return false;
 	profile_finish(profile);
-	is_emulated = costs.sample.exit == SAMPLE_EXIT_NONE;
-	if (pread(output_fd, output, sizeof(output) - 1, 0) < 0 ||
-	    !verify_profile(profile, output,
-			    is_emulated || costs.sample.exit_ns >= RATE_SLOW_EXIT_NS, verification,
-			    error))
+	is_emulated = cost.exit == SAMPLE_EXIT_NONE;
+	if (pread(output_fd, output, sizeof(output) - 1, 0) < 0)
+		return fail(error, "cannot read the known work's output: %s", g_strerror(errno));
+	if (!verify_profile(profile, output, is_emulated || cost.exit_ns >= RATE_SLOW_EXIT_NS,
+			    verification, error))
 		return false;
 	if (!is_emulated)
-		tell_flush(verification, costs.sample, costs.jumps);
+		tell_flush(verification, cost, jumps);
 	return true;
 }
