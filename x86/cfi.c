@@ -127,7 +127,7 @@ static int compare_rows(const void *left, const void *right)
 {
 	const struct index_row *a = left, *b = right;
 
-	return (a->function > b->function) - (a->function < b->function);
+	return COMPARE(a->function, b->function);
 }
 
 /* A static program has no index of its own. */

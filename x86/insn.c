@@ -2,6 +2,7 @@
 
 #define ESCAPE 0x0f
 #define REX_B 1
+#define REX_X 2
 #define REX_R 4
 #define REX_W 8
 
@@ -86,7 +87,8 @@ static void take_operand(struct cursor *code, struct insn *insn, uint8_t rex, bo
 	insn->rm = (modrm & 7) + (rex & REX_B ? GPR_R8 : 0);
 	insn->displacement = take_signed(code, displacement_size(modrm, sib));
 	if (has_sib(modrm))
-		insn->operand = modrm < 0x40 && sib == 0x25 ? INSN_ABSOLUTE : INSN_INDEXED;
+		insn->operand = modrm < 0x40 && sib == 0x25 && !(rex & REX_X) ? INSN_ABSOLUTE :
+										INSN_INDEXED;
 	else if (modrm >= 0xc0)
 		insn->operand = INSN_REGISTER;
 	else

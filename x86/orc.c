@@ -210,9 +210,9 @@ struct orc_table *orc_table_load(struct bytes ips, struct bytes entries, uint64_
 		sort_rules(table);
 	build_index(table);
 	table->recent = g_new(_Atomic uint64_t, RECENT_SLOTS);
+	/* Each slot starts with an offset that can never match there. */
 	for (size_t slot = 0; slot < RECENT_SLOTS; slot++)
-		atomic_init(&table->recent[slot],
-			    slot + 1); /* an offset that can never match here */
+		atomic_init(&table->recent[slot], slot + 1);
 	return table;
 }
 

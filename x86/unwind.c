@@ -310,8 +310,7 @@ static enum unwind_stop step_trampoline(struct walk *walk, enum unwind_hook hook
 	struct unwind_hooked hooked = { hook, walk->sp - WORD, !walk->nested };
 	uint64_t depth, gva = 0;
 
-	/* During its system call, a uretprobe's trampoline has its stack pointer back at the start.
-	 */
+	/* In its system call, a uretprobe's trampoline has its stack pointer back at the start. */
 	if (walk->user)
 		gva = walk->code->saved_return(walk->code->context, &hooked);
 	if (gva)
