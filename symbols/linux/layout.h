@@ -3,160 +3,163 @@
 
 #include "symbols/image/kernel.h"
 
+/* A struct, and its member under each name that it has had since Linux 4.14, newest first. */
+#define LAYOUT_FIELDS(ROW)                                                                        \
+	ROW(FIELD_TASK_PID, "task_struct", "pid")                                                 \
+	ROW(FIELD_TASK_TGID, "task_struct", "tgid")                                               \
+	ROW(FIELD_TASK_COMM, "task_struct", "comm")                                               \
+	ROW(FIELD_TASK_MM, "task_struct", "mm")                                                   \
+	ROW(FIELD_TASK_CPU, "task_struct", "thread_info.cpu", "cpu")                              \
+                                                                                                  \
+	ROW(FIELD_TASK_STATE, "task_struct", "__state", "state")                                  \
+	ROW(FIELD_TASK_EXIT_STATE, "task_struct", "exit_state")                                   \
+	ROW(FIELD_TASK_SP, "task_struct", "thread.sp")                                            \
+	ROW(FIELD_TASK_LIST, "task_struct", "tasks")                                              \
+	ROW(FIELD_TASK_THREAD_LIST, "task_struct", "thread_node")                                 \
+	ROW(FIELD_TASK_SIGNAL, "task_struct", "signal")                                           \
+	ROW(FIELD_SIGNAL_THREADS, "signal_struct", "thread_head")                                 \
+	ROW(FIELD_MM_PAGE_TABLE, "mm_struct", "pgd")                                              \
+                                                                                                  \
+	/* hooks.c relies on the order in each record: link, return address, stack slot. */       \
+	ROW(FIELD_TASK_GRAPH_STACK, "task_struct", "ret_stack")                                   \
+	ROW(FIELD_TASK_GRAPH_TOP, "task_struct", "curr_ret_stack")                                \
+	ROW(FIELD_GRAPH_RETURN, "ftrace_ret_stack", "ret")                                        \
+	ROW(FIELD_GRAPH_SLOT, "ftrace_ret_stack", "retp")                                         \
+	ROW(FIELD_GRAPH_OPS_INDEX, "fgraph_ops", "idx") /* only shows the graph stack's layout */ \
+                                                                                                  \
+	ROW(FIELD_TASK_RETHOOKS, "task_struct", "rethooks")                                       \
+	ROW(FIELD_RETHOOK_LINK, "rethook_node", "llist")                                          \
+	ROW(FIELD_RETHOOK_RETURN, "rethook_node", "ret_addr")                                     \
+	ROW(FIELD_RETHOOK_SLOT, "rethook_node", "frame")                                          \
+                                                                                                  \
+	ROW(FIELD_TASK_KRETPROBES, "task_struct", "kretprobe_instances")                          \
+	ROW(FIELD_KRETPROBE_LINK, "kretprobe_instance", "llist", "hlist")                         \
+	ROW(FIELD_KRETPROBE_RETURN, "kretprobe_instance", "ret_addr")                             \
+	ROW(FIELD_KRETPROBE_SLOT, "kretprobe_instance", "fp")                                     \
+                                                                                                  \
+	ROW(FIELD_TASK_UPROBES, "task_struct", "utask")                                           \
+	ROW(FIELD_UPROBES_RETURNS, "uprobe_task", "return_instances")                             \
+	ROW(FIELD_URETPROBE_NEXT, "return_instance", "next")                                      \
+	ROW(FIELD_URETPROBE_RETURN, "return_instance", "orig_ret_vaddr")                          \
+	ROW(FIELD_URETPROBE_SLOT, "return_instance", "stack")                                     \
+	ROW(FIELD_MM_UPROBE_AREA, "mm_struct", "uprobes_state.xol_area")                          \
+	ROW(FIELD_UPROBE_AREA_START, "xol_area", "vaddr")                                         \
+                                                                                                  \
+	ROW(FIELD_HOT_CURRENT, "pcpu_hot", "current_task")                                        \
+	ROW(FIELD_HOT_PREEMPT_COUNT, "pcpu_hot", "preempt_count")                                 \
+                                                                                                  \
+	/* The indexes are MOD_TEXT, MOD_INIT_TEXT and MOD_RODATA. */                             \
+	ROW(FIELD_MODULE_LIST, "module", "list")                                                  \
+	ROW(FIELD_MODULE_NAME, "module", "name")                                                  \
+	ROW(FIELD_MODULE_TEXT, "module", "mem.0.base", "core_layout.base")                        \
+	ROW(FIELD_MODULE_TEXT_SIZE, "module", "mem.0.size", "core_layout.text_size")              \
+	ROW(FIELD_MODULE_INIT_TEXT, "module", "mem.4.base", "init_layout.base")                   \
+	ROW(FIELD_MODULE_INIT_TEXT_SIZE, "module", "mem.4.size", "init_layout.text_size")         \
+	ROW(FIELD_MODULE_RODATA, "module", "mem.2.base", "core_layout.base")                      \
+	ROW(FIELD_MODULE_RODATA_SIZE, "module", "mem.2.size", "core_layout.ro_size")              \
+	ROW(FIELD_MODULE_KALLSYMS, "module", "kallsyms")                                          \
+	ROW(FIELD_MODULE_ORC_COUNT, "module", "arch.num_orcs")                                    \
+	ROW(FIELD_MODULE_ORC_IPS, "module", "arch.orc_unwind_ip")                                 \
+	ROW(FIELD_MODULE_ORC_ENTRIES, "module", "arch.orc_unwind")                                \
+	ROW(FIELD_KALLSYMS_SYMBOLS, "mod_kallsyms", "symtab")                                     \
+	ROW(FIELD_KALLSYMS_COUNT, "mod_kallsyms", "num_symtab")                                   \
+	ROW(FIELD_KALLSYMS_STRINGS, "mod_kallsyms", "strtab")                                     \
+                                                                                                  \
+	ROW(FIELD_BPF_LIST, "bpf_ksym", "lnode")                                                  \
+	ROW(FIELD_BPF_START, "bpf_ksym", "start")                                                 \
+	ROW(FIELD_BPF_END, "bpf_ksym", "end")                                                     \
+	ROW(FIELD_BPF_NAME, "bpf_ksym", "name")                                                   \
+                                                                                                  \
+	ROW(FIELD_FTRACE_LIST, "ftrace_ops", "list")                                              \
+	ROW(FIELD_FTRACE_FLAGS, "ftrace_ops", "flags")                                            \
+	ROW(FIELD_FTRACE_TRAMPOLINE, "ftrace_ops", "trampoline")                                  \
+	ROW(FIELD_FTRACE_TRAMPOLINE_SIZE, "ftrace_ops", "trampoline_size")                        \
+                                                                                                  \
+	ROW(FIELD_MM_MAPLE_ROOT, "mm_struct", "mm_mt.ma_root")                                    \
+	ROW(FIELD_MM_RB_ROOT, "mm_struct", "mm_rb.rb_node")                                       \
+	ROW(FIELD_MM_VDSO, "mm_struct", "context.vdso")                                           \
+	ROW(FIELD_VMA_RB_NODE, "vm_area_struct", "vm_rb")                                         \
+	ROW(FIELD_VMA_START, "vm_area_struct", "vm_start")                                        \
+	ROW(FIELD_VMA_END, "vm_area_struct", "vm_end")                                            \
+	ROW(FIELD_VMA_FLAGS, "vm_area_struct", "vm_flags")                                        \
+	ROW(FIELD_VMA_PAGE_OFFSET, "vm_area_struct", "vm_pgoff")                                  \
+	ROW(FIELD_VMA_FILE, "vm_area_struct", "vm_file")                                          \
+	ROW(FIELD_FILE_MOUNT, "file", "f_path.mnt")                                               \
+	ROW(FIELD_FILE_DENTRY, "file", "f_path.dentry")                                           \
+	ROW(FIELD_FILE_INODE, "file", "f_inode")                                                  \
+	ROW(FIELD_INODE_NUMBER, "inode", "i_ino")                                                 \
+	ROW(FIELD_INODE_SIZE, "inode", "i_size")                                                  \
+	ROW(FIELD_DENTRY_PARENT, "dentry", "d_parent")                                            \
+	ROW(FIELD_DENTRY_NAME, "dentry", "d_name.name")                                           \
+	ROW(FIELD_MOUNT_VFSMOUNT, "mount", "mnt")                                                 \
+	ROW(FIELD_MOUNT_ROOT, "mount", "mnt.mnt_root")                                            \
+	ROW(FIELD_MOUNT_PARENT, "mount", "mnt_parent")                                            \
+	ROW(FIELD_MOUNT_POINT, "mount", "mnt_mountpoint")                                         \
+                                                                                                  \
+	ROW(FIELD_TASK_STACK, "task_struct", "stack")                                             \
+	ROW(FIELD_RUNQUEUE_TASK, "rq", "curr")                                                    \
+                                                                                                  \
+	ROW(FIELD_MM_VDSO_IMAGE, "mm_struct", "context.vdso_image")                               \
+	ROW(FIELD_VDSO_DATA, "vdso_image", "data")                                                \
+	ROW(FIELD_VDSO_SIZE, "vdso_image", "size")                                                \
+                                                                                                  \
+	ROW(FIELD_FILE_CACHE, "file", "f_mapping")                                                \
+	ROW(FIELD_CACHE_ROOT, "address_space", "i_pages.xa_head")                                 \
+	ROW(FIELD_XARRAY_SLOTS, "xa_node", "slots")                                               \
+	ROW(FIELD_TASK_FS, "task_struct", "fs")                                                   \
+	ROW(FIELD_FS_ROOT_MOUNT, "fs_struct", "root.mnt")                                         \
+	ROW(FIELD_FS_ROOT_DENTRY, "fs_struct", "root.dentry")                                     \
+	ROW(FIELD_MOUNT_CHILDREN, "mount", "mnt_mounts")                                          \
+	ROW(FIELD_MOUNT_SIBLING, "mount", "mnt_child")                                            \
+	ROW(FIELD_DENTRY_CHILDREN, "dentry", "d_children", "d_subdirs")                           \
+	ROW(FIELD_DENTRY_SIBLING, "dentry", "d_sib", "d_child")                                   \
+	ROW(FIELD_DENTRY_INODE, "dentry", "d_inode")                                              \
+	ROW(FIELD_INODE_CACHE, "inode", "i_mapping")                                              \
+	ROW(FIELD_INODE_PRIVATE, "inode", "i_private")                                            \
+                                                                                                  \
+	ROW(FIELD_VMA_OPERATIONS, "vm_area_struct", "vm_ops")                                     \
+	ROW(FIELD_TASK_FLAGS, "task_struct", "flags")                                             \
+	ROW(FIELD_TASK_LEADER, "task_struct", "group_leader")                                     \
+	ROW(FIELD_TASK_PARENT, "task_struct", "real_parent")                                      \
+	ROW(FIELD_TASK_PID_STRUCT, "task_struct", "thread_pid")                                   \
+	ROW(FIELD_PID_LEVEL, "pid", "level")                                                      \
+	ROW(FIELD_PID_NUMBER, "pid", "numbers.0.nr")                                              \
+                                                                                                  \
+	ROW(FIELD_TASK_FAULTS_DISABLED, "task_struct", "pagefault_disabled")                      \
+                                                                                                  \
+	ROW(FIELD_BTF_MODULE_LIST, "btf_module", "list")                                          \
+	ROW(FIELD_BTF_MODULE_MODULE, "btf_module", "module")                                      \
+	ROW(FIELD_BTF_MODULE_BTF, "btf_module", "btf")                                            \
+	ROW(FIELD_BTF_DATA, "btf", "data")                                                        \
+	ROW(FIELD_BTF_SIZE, "btf", "data_size")
+
+#define LAYOUT_VARIABLES(ROW)                                          \
+	/* Per-CPU. */                                                 \
+	ROW(VARIABLE_THIS_CPU_OFF, "this_cpu_off")                     \
+	ROW(VARIABLE_CURRENT, "current_task")                          \
+	ROW(VARIABLE_RUNQUEUES, "runqueues")                           \
+	ROW(VARIABLE_PREEMPT_COUNT, "__preempt_count")                 \
+	/* Lists and code. */                                          \
+	ROW(VARIABLE_INIT_TASK, "init_task")                           \
+	ROW(VARIABLE_PAGE_TABLE, "init_top_pgt")                       \
+	ROW(VARIABLE_MODULES, "modules")                               \
+	ROW(VARIABLE_BTF_MODULES, "btf_modules")                       \
+	ROW(VARIABLE_BPF_SYMBOLS, "bpf_kallsyms")                      \
+	ROW(VARIABLE_FTRACE_TRAMPOLINES, "ftrace_ops_trampoline_list") \
+	ROW(VARIABLE_FTRACE_CALLER, "ftrace_caller")                   \
+	ROW(VARIABLE_FTRACE_REGS_CALLER, "ftrace_regs_caller")         \
+	ROW(VARIABLE_KRETPROBE_TABLE, "kretprobe_inst_table")          \
+	ROW(VARIABLE_PAGES_BASE, "vmemmap_base")                       \
+	ROW(VARIABLE_COUNTED_ENABLE,                                   \
+	    "_local_interrupt_enable") /* only shows preempt_count's layout */
+
+#define LAYOUT_ENUMERATOR(name, ...) name,
+
 enum field {
-	FIELD_TASK_PID,
-	FIELD_TASK_TGID,
-	FIELD_TASK_COMM,
-	FIELD_TASK_MM,
-	FIELD_TASK_CPU,
-
-	FIELD_TASK_STATE,
-	FIELD_TASK_EXIT_STATE,
-	FIELD_TASK_SP,
-	FIELD_TASK_LIST,
-	FIELD_TASK_THREAD_LIST,
-	FIELD_TASK_SIGNAL,
-	FIELD_SIGNAL_THREADS,
-	FIELD_MM_PAGE_TABLE,
-
-	/*
-	 * hooks.c relies on the order of each record's fields here: link, return address, stack
-	 * slot.
-	 */
-	FIELD_TASK_GRAPH_STACK,
-	FIELD_TASK_GRAPH_TOP,
-	FIELD_GRAPH_RETURN,
-	FIELD_GRAPH_SLOT,
-	FIELD_GRAPH_OPS_INDEX, /* only shows how a task's graph stack is laid out */
-
-	FIELD_TASK_RETHOOKS,
-	FIELD_RETHOOK_LINK,
-	FIELD_RETHOOK_RETURN,
-	FIELD_RETHOOK_SLOT,
-
-	FIELD_TASK_KRETPROBES,
-	FIELD_KRETPROBE_LINK,
-	FIELD_KRETPROBE_RETURN,
-	FIELD_KRETPROBE_SLOT,
-
-	FIELD_TASK_UPROBES,
-	FIELD_UPROBES_RETURNS,
-	FIELD_URETPROBE_NEXT,
-	FIELD_URETPROBE_RETURN,
-	FIELD_URETPROBE_SLOT,
-	FIELD_MM_UPROBE_AREA,
-	FIELD_UPROBE_AREA_START,
-
-	FIELD_HOT_CURRENT,
-	FIELD_HOT_PREEMPT_COUNT,
-
-	FIELD_MODULE_LIST,
-	FIELD_MODULE_NAME,
-	FIELD_MODULE_TEXT,
-	FIELD_MODULE_TEXT_SIZE,
-	FIELD_MODULE_INIT_TEXT,
-	FIELD_MODULE_INIT_TEXT_SIZE,
-	FIELD_MODULE_RODATA,
-	FIELD_MODULE_RODATA_SIZE,
-	FIELD_MODULE_KALLSYMS,
-	FIELD_MODULE_ORC_COUNT,
-	FIELD_MODULE_ORC_IPS,
-	FIELD_MODULE_ORC_ENTRIES,
-	FIELD_KALLSYMS_SYMBOLS,
-	FIELD_KALLSYMS_COUNT,
-	FIELD_KALLSYMS_STRINGS,
-
-	FIELD_BPF_LIST,
-	FIELD_BPF_START,
-	FIELD_BPF_END,
-	FIELD_BPF_NAME,
-
-	FIELD_FTRACE_LIST,
-	FIELD_FTRACE_FLAGS,
-	FIELD_FTRACE_TRAMPOLINE,
-	FIELD_FTRACE_TRAMPOLINE_SIZE,
-
-	FIELD_MM_MAPLE_ROOT,
-	FIELD_MM_RB_ROOT,
-	FIELD_MM_VDSO,
-	FIELD_VMA_RB_NODE,
-	FIELD_VMA_START,
-	FIELD_VMA_END,
-	FIELD_VMA_FLAGS,
-	FIELD_VMA_PAGE_OFFSET,
-	FIELD_VMA_FILE,
-	FIELD_FILE_MOUNT,
-	FIELD_FILE_DENTRY,
-	FIELD_FILE_INODE,
-	FIELD_INODE_NUMBER,
-	FIELD_INODE_SIZE,
-	FIELD_DENTRY_PARENT,
-	FIELD_DENTRY_NAME,
-	FIELD_MOUNT_VFSMOUNT,
-	FIELD_MOUNT_ROOT,
-	FIELD_MOUNT_PARENT,
-	FIELD_MOUNT_POINT,
-
-	FIELD_TASK_STACK,
-	FIELD_RUNQUEUE_TASK,
-
-	FIELD_MM_VDSO_IMAGE,
-	FIELD_VDSO_DATA,
-	FIELD_VDSO_SIZE,
-
-	FIELD_FILE_CACHE,
-	FIELD_CACHE_ROOT,
-	FIELD_XARRAY_SLOTS,
-	FIELD_TASK_FS,
-	FIELD_FS_ROOT_MOUNT,
-	FIELD_FS_ROOT_DENTRY,
-	FIELD_MOUNT_CHILDREN,
-	FIELD_MOUNT_SIBLING,
-	FIELD_DENTRY_CHILDREN,
-	FIELD_DENTRY_SIBLING,
-	FIELD_DENTRY_INODE,
-	FIELD_INODE_CACHE,
-	FIELD_INODE_PRIVATE,
-
-	FIELD_VMA_OPERATIONS,
-	FIELD_TASK_FLAGS,
-	FIELD_TASK_LEADER,
-	FIELD_TASK_PARENT,
-	FIELD_TASK_PID_STRUCT,
-	FIELD_PID_LEVEL,
-	FIELD_PID_NUMBER,
-
-	FIELD_TASK_FAULTS_DISABLED,
-
-	FIELD_BTF_MODULE_LIST,
-	FIELD_BTF_MODULE_MODULE,
-	FIELD_BTF_MODULE_BTF,
-	FIELD_BTF_DATA,
-	FIELD_BTF_SIZE,
-
-	FIELD_COUNT,
+	LAYOUT_FIELDS(LAYOUT_ENUMERATOR) FIELD_COUNT
 };
-
 enum variable {
-	/* Per-CPU. */
-	VARIABLE_THIS_CPU_OFF,
-	VARIABLE_CURRENT,
-	VARIABLE_RUNQUEUES,
-	VARIABLE_PREEMPT_COUNT,
-	/* Lists and code. */
-	VARIABLE_INIT_TASK,
-	VARIABLE_PAGE_TABLE,
-	VARIABLE_MODULES,
-	VARIABLE_BTF_MODULES,
-	VARIABLE_BPF_SYMBOLS,
-	VARIABLE_FTRACE_TRAMPOLINES,
-	VARIABLE_FTRACE_CALLER,
-	VARIABLE_FTRACE_REGS_CALLER,
-	VARIABLE_KRETPROBE_TABLE,
-	VARIABLE_PAGES_BASE,
-	VARIABLE_COUNTED_ENABLE, /* only shows how preempt_count is laid out */
-
-	VARIABLE_COUNT,
+	LAYOUT_VARIABLES(LAYOUT_ENUMERATOR) VARIABLE_COUNT
 };
 
 #define LAYOUT_UNKNOWN UINT64_MAX
