@@ -67,12 +67,10 @@ static struct elf_file *open_checked(GBytes *contents, bool whole)
 
 struct elf_file *elf_file_open(GBytes *contents, GError **error)
 {
-	struct elf_file *file;
-
 	if (!check_machine(bytes_of(contents), error))
 		return NULL;
-	file = open_checked(contents, true);
-	return file ?: fail_null(error, "it is cut off or damaged\nCopy or build it again.");
+	return open_checked(contents, true) ?:
+		       fail_null(error, "it is cut off or damaged\nCopy or build it again.");
 }
 
 struct elf_file *elf_file_open_program(GBytes *contents)
@@ -102,7 +100,7 @@ bool elf_file_next_section(const struct elf_file *file, struct elf_section *sect
 	GElf_Shdr *header = &section->header;
 	size_t names;
 
-	section->handle = elf_nextscn(file->elf, section->handle);
+	section->handle = file ? elf_nextscn(file->elf, section->handle) : NULL;
 	if (!section->handle || !gelf_getshdr(section->handle, header) ||
 	    elf_getshdrstrndx(file->elf, &names) < 0)
 		return false;

@@ -50,7 +50,7 @@ static inline bool elf_segment_is_code(const GElf_Phdr *segment)
 	return segment->p_type == PT_LOAD && (segment->p_flags & PF_X);
 }
 
-/* Steps through the sections. Start with a zeroed @section. */
+/* Steps through the sections. Start with a zeroed @section. A NULL @file has none. */
 bool elf_file_next_section(const struct elf_file *file, struct elf_section *section);
 
 /* The section called @name; zeroed if there is none. */

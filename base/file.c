@@ -134,53 +134,43 @@ int file_in_memory(const char *name, struct bytes contents, GError **error)
 	return fail_fd(error, "cannot make the memory file '%s': %s", name, g_strerror(errno));
 }
 
-static FTS *walk_open(const char *directory, int options)
-{
-	g_autofree char *root = g_strdup(directory);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FTS, fts_close)
 
-	return fts_open((char *[]){ root, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | options, NULL);
+static FTS *walk_open(const char *root, int options)
+{
+	return fts_open((char *[]){ (char *)root, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | options,
+			NULL);
 }
 
 GPtrArray *file_find(const char *directory, bool (*wanted)(const char *name))
 {
 	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
-	FTS *walk = walk_open(directory, FTS_COMFOLLOW | FTS_NOSTAT);
+	g_autoptr(FTS) walk = walk_open(directory, FTS_COMFOLLOW | FTS_NOSTAT);
 	FTSENT *entry;
 
-	if (!walk)
-		return paths;
-	for (unsigned seen = 0; seen < MAX_WALKED_FILES && (entry = fts_read(walk)); seen++)
+	for (unsigned seen = 0; walk && seen < MAX_WALKED_FILES && (entry = fts_read(walk)); seen++)
 		if (wanted(entry->fts_name) && g_file_test(entry->fts_path, G_FILE_TEST_IS_REGULAR))
 			g_ptr_array_add(paths, g_strdup(entry->fts_path));
-	fts_close(walk);
 	g_ptr_array_sort(paths, sorted_compare_strings);
 	return paths;
 }
 
 void file_remove_tree(const char *path)
 {
-	FTS *walk = walk_open(path, FTS_XDEV);
-	FTSENT *entry;
+	g_autoptr(FTS) walk = walk_open(path, FTS_XDEV);
 
-	if (!walk)
-		return;
-	while ((entry = fts_read(walk)))
+	for (FTSENT *entry; walk && (entry = fts_read(walk));)
 		if (entry->fts_info != FTS_D)
 			(void)remove(entry->fts_path);
-	fts_close(walk);
 }
 
 uint64_t file_size_on_disk(const char *path)
 {
-	FTS *walk = walk_open(path, FTS_XDEV);
+	g_autoptr(FTS) walk = walk_open(path, FTS_XDEV);
 	uint64_t size = 0;
-	FTSENT *entry;
 
-	if (!walk)
-		return 0;
-	while ((entry = fts_read(walk)))
+	for (FTSENT *entry; walk && (entry = fts_read(walk));)
 		if (entry->fts_info == FTS_F)
 			size += (uint64_t)entry->fts_statp->st_blocks * S_BLKSIZE;
-	fts_close(walk);
 	return size;
 }

@@ -1,5 +1,4 @@
-/* BTF, through libbpf: the source of both the types of types.h and the prototypes of prototypes.h.
- */
+/* BTF, through libbpf, as a source of types (types.h) and of prototypes (prototypes.h). */
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 
@@ -42,35 +41,29 @@ static uint64_t find_struct(struct types *types, const char *name)
 	return id > 0 ? (uint64_t)id : 0;
 }
 
-static uint64_t search(const struct btf *btf, uint64_t id, const char *name, uint64_t *offset,
-		       unsigned depth, unsigned *budget)
+static uint64_t find_member(struct types *types, uint64_t id, struct member_search *search,
+			    unsigned depth)
 {
+	const struct btf *btf = self(types)->btf;
 	const struct btf_type *type = resolve(btf, id);
 
 	if (!type || !btf_is_composite(type) || depth > TYPES_MAX_NESTING)
 		return 0;
-	for (uint32_t i = 0; i < btf_vlen(type) && *budget; i++) {
+	for (uint32_t i = 0; i < btf_vlen(type) && search->budget; i++) {
 		const struct btf_member *member = btf_members(type) + i;
 		const char *member_name = btf__name_by_offset(btf, member->name_off) ?: "";
-		uint64_t found = strcmp(member_name, name) == 0 ? member->type : 0;
+		uint64_t found = strcmp(member_name, search->name) == 0 ? member->type : 0;
 
-		--*budget;
+		search->budget--;
 		if (!*member_name)
-			found = search(btf, member->type, name, offset, depth + 1, budget);
+			found = find_member(types, member->type, search, depth + 1);
 		/* A bit field has no offset in bytes. */
 		if (found && !btf_member_bitfield_size(type, i)) {
-			*offset += btf_member_bit_offset(type, i) / 8;
+			search->offset += btf_member_bit_offset(type, i) / 8;
 			return found;
 		}
 	}
 	return 0;
-}
-
-static uint64_t find_member(struct types *types, uint64_t type, const char *name, uint64_t *offset)
-{
-	unsigned budget = TYPES_MAX_MEMBERS;
-
-	return search(self(types)->btf, type, name, offset, 0, &budget);
 }
 
 static uint64_t array_element(struct types *types, uint64_t id, uint64_t *element_size)
@@ -104,17 +97,18 @@ static bool find_percpu(struct types *types, const char *name, uint64_t *address
 	return false;
 }
 
-static void free_types(struct types *types)
+static void free_reader(void *source)
 {
-	btf__free(self(types)->btf);
-	g_free(types);
+	g_clear_pointer(&self(source)->index, g_hash_table_unref);
+	btf__free(self(source)->btf);
+	g_free(source);
 }
 
 /* Takes @btf over, which may be NULL. */
 static struct types *types_of(struct btf *btf)
 {
 	struct btf_reader reader = {
-		.types = { find_struct, find_member, array_element, find_percpu, free_types },
+		.types = { find_struct, find_member, array_element, find_percpu, free_reader },
 		.btf = btf,
 	};
 
@@ -212,13 +206,6 @@ static bool find_prototype(struct prototypes *prototypes, const char *function,
 	return true;
 }
 
-static void free_prototypes(struct prototypes *prototypes)
-{
-	g_hash_table_unref(self(prototypes)->index);
-	btf__free(self(prototypes)->btf);
-	g_free(prototypes);
-}
-
 /* Takes @btf over, which may be NULL. */
 static struct prototypes *index_functions(struct btf *btf, uint32_t first_id)
 {
@@ -227,7 +214,7 @@ static struct prototypes *index_functions(struct btf *btf, uint32_t first_id)
 	if (!btf)
 		return NULL;
 	reader = g_new(struct btf_reader, 1);
-	*reader = (struct btf_reader){ .prototypes = { find_prototype, free_prototypes },
+	*reader = (struct btf_reader){ .prototypes = { find_prototype, free_reader },
 				       .btf = btf,
 				       .index = g_hash_table_new(g_str_hash, g_str_equal) };
 	for (uint32_t id = first_id; id < btf__type_cnt(btf); id++) {

@@ -2,22 +2,14 @@
 
 #include "base/file.h"
 
-struct code *code_new_borrowing(enum code_kind kind, const char *name, const struct symtab *symtab)
+struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab)
 {
 	struct code *code = g_atomic_rc_box_new0(struct code);
 
 	code->kind = kind;
 	code->name = g_strdup(name);
-	code->symtab = symtab;
+	code->symtab = code->owned_symtab = symtab;
 	code->captured = g_new0(atomic_bool, symtab->functions->len + 1);
-	return code;
-}
-
-struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab)
-{
-	struct code *code = code_new_borrowing(kind, name, symtab);
-
-	code->owned_symtab = symtab;
 	return code;
 }
 

@@ -53,11 +53,8 @@ struct code {
 	struct cfi_table *owned_cfi;
 };
 
-/*
- * code_new() takes over @symtab. code_new_borrowing() does not, so @symtab must outlive the code.
- */
+/* Takes over @symtab. */
 struct code *code_new(enum code_kind kind, const char *name, struct symtab *symtab);
-struct code *code_new_borrowing(enum code_kind kind, const char *name, const struct symtab *symtab);
 struct code *code_ref(struct code *code);
 void code_unref(struct code *code);
 DEFINE_OWNED_WITH(code, code_unref);

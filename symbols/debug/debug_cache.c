@@ -44,7 +44,7 @@ char *debug_cache_find(const struct code *code)
 	g_autofree char *path = debug_cache_path(code, DEBUG_CACHE_FILE);
 	OWNED(elf_file) file = elf_symbols_open(path);
 
-	if (!file || !elf_file_section(file, ".debug_info").bytes.size ||
+	if (!elf_file_section(file, ".debug_info").bytes.size ||
 	    (*code->build_id && !program_file_has_build_id(file, code->build_id)))
 		return NULL;
 	utimensat(AT_FDCWD, folder, NULL, 0);

@@ -1,21 +1,28 @@
 #include "symbols/debug/debug_file.h"
 
 #include <dlfcn.h>
+#include <zlib.h>
 
+#include "base/decompress.h"
 #include "base/file.h"
 #include "symbols/debug/debug_cache.h"
-#include "symbols/debug/debug_program.h"
 #include "symbols/debug/program_file.h"
 #include "symbols/image/locate.h"
 #include "symbols/image/module_tree.h"
 #include "symbols/image/package.h"
+
+#define MAX_MINI_DEBUG_SIZE (64 * MIB)
+
+/* Without a build id the whole file has to be read, for its checksum. */
+#define MAX_SUMMED_SIZE (512 * MIB)
 
 static bool is_hexadecimal(const char *text)
 {
 	return text && strlen(text) > 2 && !text[strspn(text, "0123456789abcdef")];
 }
 
-char *debug_file_by_build_id(const char *root, const char *build_id)
+/* Where a distribution's debug package would put it below @root. NULL without a build id. */
+static char *path_by_build_id(const char *root, const char *build_id)
 {
 	if (!is_hexadecimal(build_id))
 		return NULL;
@@ -59,9 +66,8 @@ static char *module_in(const char *place, const struct code *code, const char *r
 
 static char *search_place(const char *place, const struct code *code, const char *release)
 {
-	char *found =
-		debug_file_accept(code, g_strdup(place)) ?:
-			debug_file_accept(code, debug_file_by_build_id(place, code->build_id));
+	char *found = debug_file_accept(code, g_strdup(place)) ?:
+			      debug_file_accept(code, path_by_build_id(place, code->build_id));
 
 	if (found)
 		return found;
@@ -99,7 +105,7 @@ static char *ask_debuginfod(const char *build_id)
 static char *search_system(const struct code *code, const char *release)
 {
 	g_autofree char *modules = g_build_filename(DEBUG_ROOT "/lib/modules", release, NULL);
-	char *found = debug_file_accept(code, debug_file_by_build_id(DEBUG_ROOT, code->build_id));
+	char *found = debug_file_accept(code, path_by_build_id(DEBUG_ROOT, code->build_id));
 
 	if (!found && code->kind == CODE_KERNEL)
 		found = debug_file_accept(code,
@@ -107,11 +113,131 @@ static char *search_system(const struct code *code, const char *release)
 	return found ?: search_place(modules, code, release);
 }
 
+/* The name in .gnu_debuglink, or NULL. */
+static const char *read_link(const struct elf_file *file, uint32_t *checksum)
+{
+	struct cursor link = { .bytes = elf_file_section(file, ".gnu_debuglink").bytes };
+	const char *name = cursor_string(&link);
+
+	*checksum = (uint32_t)bytes_uint(link.bytes, align_up(link.position, 4), 4);
+	return *name && !strchr(name, '/') ? name : NULL;
+}
+
+static void add_linked(GPtrArray *paths, const char *program_path, const char *link)
+{
+	g_autofree char *folder = g_path_get_dirname(program_path);
+
+	g_ptr_array_add(paths, g_build_filename(folder, link, NULL));
+	g_ptr_array_add(paths, g_build_filename(folder, ".debug", link, NULL));
+	g_ptr_array_add(paths, g_build_filename(DEBUG_ROOT, folder, link, NULL));
+}
+
+static void add_by_build_id(GPtrArray *paths, const char *root, const char *build_id)
+{
+	char *path = path_by_build_id(root, build_id);
+
+	if (!path)
+		return;
+	g_ptr_array_add(paths, path);
+	g_ptr_array_add(paths, g_strndup(path, strlen(path) - strlen(".debug")));
+}
+
+static void add_place(GPtrArray *paths, const char *place, const struct debug_program *program,
+		      const char *link)
+{
+	/* The guest chooses its path, which must not lead out of @place. */
+	g_autofree char *guest_path = g_canonicalize_filename(program->guest_path, "/");
+	g_autofree char *name = g_path_get_basename(guest_path);
+	g_autofree char *unpacked = g_build_filename(place, DEBUG_ROOT, NULL);
+
+	g_ptr_array_add(paths, g_strdup(place));
+	add_by_build_id(paths, place, program->build_id);
+	add_by_build_id(paths, unpacked, program->build_id);
+	g_ptr_array_add(paths, g_build_filename(place, guest_path, NULL));
+	g_ptr_array_add(paths, g_build_filename(place, name, NULL));
+	g_ptr_array_add(paths, g_strconcat(place, "/", name, ".debug", NULL));
+	if (link)
+		g_ptr_array_add(paths, g_build_filename(place, link, NULL));
+}
+
+/* The paths where the program or its debug data may be. The caller has to check the build id. */
+static GPtrArray *program_paths(const struct debug_program *program)
+{
+	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+	uint32_t checksum;
+	const char *link = read_link(program->file, &checksum);
+
+	for (char *const *place = program->places; place && *place; place++)
+		add_place(paths, *place, program, link);
+	add_by_build_id(paths, DEBUG_ROOT, program->build_id);
+	if (link && program->host_path) {
+		g_autofree char *real = realpath(program->host_path, NULL);
+
+		add_linked(paths, real ?: program->host_path, link);
+	}
+	return paths;
+}
+
+struct elf_file *debug_file_with_code(const struct debug_program *program, char **path)
+{
+	g_autoptr(GPtrArray) paths = program_paths(program);
+
+	for (guint i = 0; i < paths->len; i++) {
+		OWNED(elf_file) file = program_file_open(paths->pdata[i]);
+
+		/* A debug file has only the headers of its code. */
+		if (program_file_has_build_id(file, program->build_id) &&
+		    elf_file_section(file, ".text").header.sh_type != SHT_NOBITS) {
+			*path = g_canonicalize_filename(paths->pdata[i], NULL);
+			return g_steal_pointer(&file);
+		}
+	}
+	return NULL;
+}
+
+/* Fedora and its like keep the names of local functions in the program, compressed. */
+static struct elf_file *open_mini_debug(const struct elf_file *file)
+{
+	struct bytes packed = elf_file_section(file, ".gnu_debugdata").bytes;
+	g_autoptr(GBytes) contents =
+		packed.size ? decompress(packed, MAX_MINI_DEBUG_SIZE, NULL) : NULL;
+
+	return contents ? elf_file_open_program(contents) : NULL;
+}
+
+/* By the program's build id, or without one by the checksum that its .gnu_debuglink gives. */
+static bool is_of_program(const struct debug_program *program, const struct elf_file *file,
+			  const char *path)
+{
+	g_autoptr(GBytes) contents = NULL;
+	uint32_t checksum;
+
+	if (*program->build_id)
+		return program_file_has_build_id(file, program->build_id);
+	contents =
+		read_link(program->file, &checksum) ? file_read(path, MAX_SUMMED_SIZE, NULL) : NULL;
+	return contents && crc32_z(0, bytes_of(contents).data, bytes_of(contents).size) == checksum;
+}
+
+struct elf_file *debug_file_with_symbols(const struct debug_program *program)
+{
+	g_autoptr(GPtrArray) paths = program_paths(program);
+
+	for (guint i = 0; i < paths->len; i++) {
+		OWNED(elf_file) file = program_file_open(paths->pdata[i]);
+
+		if (elf_file_section(file, ".symtab").bytes.size &&
+		    is_of_program(program, file, paths->pdata[i]))
+			return g_steal_pointer(&file);
+	}
+	return open_mini_debug(program->file);
+}
+
 /* A kernel's package takes minutes to search, and has no programs. */
 static char *program_in_package(const char *place, const struct code *code)
 {
 	g_autofree char *name = g_path_get_basename(place);
-	g_autofree char *pattern = debug_file_by_build_id("*", code->build_id);
+	g_autofree char *pattern = path_by_build_id("*", code->build_id);
 
 	if (!pattern || g_str_has_prefix(name, "linux-image-") ||
 	    g_str_has_prefix(name, "kernel-") || !package_recognize(place))
@@ -126,8 +252,7 @@ static char *accept_linked(const char *section, const struct debug_program *prog
 	OWNED(elf_file) file =
 		program->file && !*program->build_id ? program_file_open(path) : NULL;
 
-	return file && elf_file_section(file, section).bytes.size &&
-			       debug_program_matches(program, file, path) ?
+	return elf_file_section(file, section).bytes.size && is_of_program(program, file, path) ?
 		       g_strdup(path) :
 		       NULL;
 }
@@ -139,10 +264,10 @@ static char *search_program(const char *section, const struct code *code,
 	const struct debug_program program = { code->build_id, code->name, code->path,
 					       is_build_of(code, file, code->path) ? file : NULL,
 					       search->places };
-	g_autoptr(GPtrArray) paths = debug_program_paths(&program);
+	g_autoptr(GPtrArray) paths = program_paths(&program);
 	char *found = NULL;
 
-	if (program.file && elf_file_section(file, section).bytes.size)
+	if (elf_file_section(program.file, section).bytes.size)
 		return g_strdup(code->path);
 	for (guint i = 0; !found && i < paths->len; i++)
 		found = accept_with(section, code, g_strdup(paths->pdata[i])) ?:

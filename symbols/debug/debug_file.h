@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "base/elf_file.h"
 #include "symbols/debug/code.h"
 #include "symbols/debug/units.h"
 
@@ -15,9 +14,6 @@ struct debug_search {
 	const char *release;
 	bool quick; /* no package is unpacked, and neither the cache nor a server is asked */
 };
-
-/* Where a distribution's debug package would put it below @root. NULL without a build id. */
-char *debug_file_by_build_id(const char *root, const char *build_id);
 
 /* Takes over @path, which may be NULL. Returns it if it has the debug data of @code. */
 char *debug_file_accept(const struct code *code, char *path);
@@ -31,3 +27,18 @@ char *debug_file_find_symbols(const struct code *code, const struct debug_search
 /* Finds the DWARF of @code and opens it; or NULL. Puts the file's name in @path, unless NULL. */
 struct units *debug_file_open(const struct code *code, const struct debug_search *search,
 			      char **path);
+
+/* A user's program or library. */
+struct debug_program {
+	const char *build_id;
+	const char *guest_path;	     /* or only its name */
+	const char *host_path;	     /* NULL if the host has no copy */
+	const struct elf_file *file; /* that copy, or NULL */
+	char *const *places;	     /* files and folders; or NULL */
+};
+
+/* A file of the same build with its code, and in @path where that is; or NULL. */
+struct elf_file *debug_file_with_code(const struct debug_program *program, char **path);
+
+/* A file of the same build with a table of symbols, or the one in .gnu_debugdata; or NULL. */
+struct elf_file *debug_file_with_symbols(const struct debug_program *program);

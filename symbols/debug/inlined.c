@@ -18,10 +18,7 @@ static const char *symbol_of(Dwarf_Die *function)
 /* Whether one of the keys of @functions is defined in @scope, to be inlined. */
 static bool defines_inline(Dwarf_Die *scope, GHashTable *functions, unsigned depth)
 {
-	Dwarf_Die die;
-
-	for (int end = dwarf_child(scope, &die); !end && depth < MAX_DEPTH;
-	     end = dwarf_siblingof(&die, &die))
+	for (Dwarf_Die die = { 0 }; depth < MAX_DEPTH && unit_next_child(scope, &die);)
 		if (dwarf_tag(&die) == DW_TAG_namespace ?
 			    defines_inline(&die, functions, depth + 1) :
 			    dwarf_hasattr(&die, DW_AT_inline) &&
@@ -33,22 +30,18 @@ static bool defines_inline(Dwarf_Die *scope, GHashTable *functions, unsigned dep
 bool inlined_in(const char *vmlinux_path, const char *function)
 {
 	OWNED(elf_file) elf = elf_symbols_open(vmlinux_path);
-	struct elf_section strings =
-		elf ? elf_file_section(elf, ".debug_str") : (struct elf_section){ 0 };
+	struct elf_section strings = elf_file_section(elf, ".debug_str");
 	g_autoptr(GHashTable) functions = g_hash_table_new(g_str_hash, g_str_equal);
 	OWNED(units) units = NULL;
 
-	/*
-	 * Reading every unit takes seconds, so first see whether the name is among the strings at
-	 * all.
-	 */
+	/* Reading every unit takes seconds, so first look for the name among the strings. */
 	if (!strings.bytes.size ||
 	    (!(strings.header.sh_flags & SHF_COMPRESSED) &&
 	     !memmem(strings.bytes.data, strings.bytes.size, function, strlen(function) + 1)))
 		return false;
 	g_hash_table_add(functions, (char *)function);
 	units = units_open(vmlinux_path);
-	for (Dwarf_Die unit = { 0 }; units && units_next(units, &unit);) {
+	for (Dwarf_Die unit = { 0 }; units_next(units, &unit);) {
 		Dwarf_Die contents = unit_contents(&unit);
 
 		if (defines_inline(&contents, functions, 0))
@@ -94,10 +87,7 @@ struct place_in_tree {
 
 static void find_copies(Dwarf_Die *scope, struct place_in_tree place, GHashTable *callers)
 {
-	Dwarf_Die die;
-
-	for (int end = dwarf_child(scope, &die); !end && place.depth < MAX_DEPTH;
-	     end = dwarf_siblingof(&die, &die)) {
+	for (Dwarf_Die die = { 0 }; place.depth < MAX_DEPTH && unit_next_child(scope, &die);) {
 		struct place_in_tree below = { place.outer, place.inner, place.depth + 1 };
 		int tag = dwarf_tag(&die);
 
@@ -118,7 +108,7 @@ static void find_copies(Dwarf_Die *scope, struct place_in_tree place, GHashTable
 
 bool inlined_find_callers(const struct units *units, GHashTable *callers)
 {
-	for (Dwarf_Die unit = { 0 }; units && units_next(units, &unit);) {
+	for (Dwarf_Die unit = { 0 }; units_next(units, &unit);) {
 		Dwarf_Die contents = unit_contents(&unit);
 
 		if (refers_to_other_units(&contents) || defines_inline(&contents, callers, 0))

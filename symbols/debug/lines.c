@@ -21,10 +21,9 @@ static bool is_declared_in(Dwarf_Die *function, const char *file)
 /* A line's first instruction may also be the first of a function that is inlined into it. */
 static Dwarf_Off copy_at(Dwarf_Die *parent, Dwarf_Addr address, const char *file, int line)
 {
-	Dwarf_Die die;
 	int first_line;
 
-	for (int end = dwarf_child(parent, &die); !end; end = dwarf_siblingof(&die, &die)) {
+	for (Dwarf_Die die = { 0 }; unit_next_child(parent, &die);) {
 		Dwarf_Off inner;
 
 		if (dwarf_haspc(&die, address) <= 0)
@@ -88,7 +87,7 @@ GArray *lines_find(const char *vmlinux_path, const char *file, int line)
 	OWNED(units) units = units_open(vmlinux_path);
 	GArray *addresses = g_array_new(false, false, sizeof(uint64_t));
 
-	for (Dwarf_Die unit = { 0 }; units && units_next(units, &unit);)
+	for (Dwarf_Die unit = { 0 }; units_next(units, &unit);)
 		if (lists_file(units, &unit, file))
 			search_unit(&unit, file, line, addresses);
 	return addresses;

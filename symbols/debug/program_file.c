@@ -57,7 +57,7 @@ static bool fill_sections(struct sparse *sparse, GBytes *contents,
 {
 	OWNED(elf_file) file = elf_file_open_program(contents);
 
-	for (struct elf_section section = { 0 }; file && elf_file_next_section(file, &section);)
+	for (struct elf_section section = { 0 }; elf_file_next_section(file, &section);)
 		if (wanted(&section) && !fill(sparse, section.header.sh_offset, section.bytes.size))
 			return false;
 	return file;
@@ -116,11 +116,6 @@ struct elf_file *program_file_open(const char *path)
 	g_autoptr(GBytes) contents = path ? program_file_read(path) : NULL;
 
 	return contents ? elf_file_open_program(contents) : NULL;
-}
-
-bool program_file_has_code(const struct elf_file *file)
-{
-	return elf_file_section(file, ".text").header.sh_type != SHT_NOBITS;
 }
 
 bool program_file_has_build_id(const struct elf_file *file, const char *build_id)

@@ -12,7 +12,4 @@ GBytes *program_file_read(const char *path);
 /* The same, opened. @path may be NULL. */
 struct elf_file *program_file_open(const char *path);
 
-/* False for a debug file, which has only the headers of its code. */
-bool program_file_has_code(const struct elf_file *file);
-
 bool program_file_has_build_id(const struct elf_file *file, const char *build_id);

@@ -37,7 +37,7 @@ struct prototypes {
 	/* False if there is no such function, or if there are several. */
 	bool (*find)(struct prototypes *prototypes, const char *function,
 		     struct prototype *prototype);
-	void (*free)(struct prototypes *prototypes);
+	void (*free)(void *prototypes);
 };
 
 /* Each is NULL if there are no such types. */

@@ -2,6 +2,7 @@
 
 #include <dwarf.h>
 
+#include "base/sorted.h"
 #include "symbols/debug/debug_cache.h"
 
 struct source {
@@ -15,9 +16,7 @@ struct source {
 
 static int compare_addresses(const void *left, const void *right)
 {
-	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-
-	return (a > b) - (a < b);
+	return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
 static void index_functions(struct source *source)
@@ -70,7 +69,7 @@ void source_free(struct source *source)
 		return;
 	g_hash_table_unref(source->functions);
 	g_hash_table_unref(source->children);
-	source_texts_free(source->texts);
+	g_clear_pointer(&source->texts, source_texts_free);
 	units_free(source->units);
 	g_free(source->path);
 	g_free(source);
@@ -102,11 +101,8 @@ static bool file_address(const struct source *source, uint64_t address, Dwarf_Ad
 static void add_children(GArray *children, Dwarf_Die *scope, unsigned depth)
 {
 	Dwarf_Addr base, start, end;
-	Dwarf_Die die;
 
-	if (depth == SOURCE_MAX_INLINED || dwarf_child(scope, &die) != 0)
-		return;
-	do {
+	for (Dwarf_Die die = { 0 }; depth < SOURCE_MAX_INLINED && unit_next_child(scope, &die);) {
 		int tag = dwarf_tag(&die);
 
 		if ((tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine) &&
@@ -115,7 +111,7 @@ static void add_children(GArray *children, Dwarf_Die *scope, unsigned depth)
 		/* A block's own ranges need not cover all that is inlined inside it. */
 		if (tag == DW_TAG_lexical_block || tag == DW_TAG_namespace)
 			add_children(children, &die, depth + 1);
-	} while (dwarf_siblingof(&die, &die) == 0);
+	}
 }
 
 /* A kernel's unit has thousands of types for each function, so it is walked only once. */

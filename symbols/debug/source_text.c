@@ -90,8 +90,6 @@ struct source_texts *source_texts_new(const struct units *units, const char *deb
 
 void source_texts_free(struct source_texts *texts)
 {
-	if (!texts)
-		return;
 	g_hash_table_unref(texts->chosen);
 	g_hash_table_unref(texts->read);
 	g_hash_table_unref(texts->archived);
@@ -288,10 +286,10 @@ const char *source_texts_line(struct source_texts *texts, Dwarf_Die *unit, const
 }
 
 struct wanted {
-	char *path;
 	int64_t limit_ns; /* when the first unit without a sum of it was compiled */
 	unsigned sum_count;
 	const uint8_t *sums[MAX_SUMS]; /* that the other units give */
+	char path[];
 };
 
 struct survey {
@@ -301,14 +299,6 @@ struct survey {
 	size_t listed;
 };
 
-static void free_wanted(void *pointer)
-{
-	struct wanted *wanted = pointer;
-
-	g_free(wanted->path);
-	g_free(wanted);
-}
-
 static struct wanted *add_wanted(const struct source_texts *texts, struct survey *survey,
 				 Dwarf_Die *unit, const struct unit_file *file)
 {
@@ -317,9 +307,11 @@ static struct wanted *add_wanted(const struct source_texts *texts, struct survey
 	struct wanted *wanted = g_hash_table_lookup(survey->by_name, name);
 
 	if (!wanted) {
-		wanted = g_new(struct wanted, 1);
-		*wanted = (struct wanted){ .path = full_path(unit, listed, texts->folder),
-					   .limit_ns = INT64_MAX };
+		g_autofree char *path = full_path(unit, listed, texts->folder);
+
+		wanted = g_malloc0(sizeof(*wanted) + strlen(path) + 1);
+		wanted->limit_ns = INT64_MAX;
+		memcpy(wanted->path, path, strlen(path) + 1);
 		g_hash_table_insert(survey->by_name, g_steal_pointer(&name), wanted);
 	}
 	g_hash_table_insert(survey->by_spelling, g_strdup(survey->spelling->str), wanted);
@@ -409,16 +401,13 @@ static bool write_archive(const struct source_texts *texts, GHashTable *by_name,
 bool source_texts_archive(struct source_texts *texts, int fd, const struct cancel *cancel)
 {
 	g_autoptr(GHashTable) by_name =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_wanted);
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	g_autoptr(GHashTable) by_spelling =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GString) spelling = g_string_new(NULL);
 	struct survey survey = { by_name, by_spelling, spelling, 0 };
 
-	/*
-	 * Many units include the same header, so all are surveyed before any file is judged
-	 * unchanged.
-	 */
+	/* Many units include a header, so all are surveyed before any file is judged unchanged. */
 	for (Dwarf_Die unit = { 0 }; units_next(texts->units, &unit);) {
 		if (cancel_is_asked(cancel))
 			return false;

@@ -3,15 +3,21 @@
 
 #include "base/bytes.h"
 
+struct member_search {
+	const char *name;
+	uint64_t offset; /* the member's is added to it */
+	unsigned budget; /* how many more members may be looked at */
+};
+
 struct types {
 	uint64_t (*find_struct)(struct types *types, const char *name);
-	/* Looks inside anonymous members too. Adds the member's offset to @offset. */
-	uint64_t (*find_member)(struct types *types, uint64_t type, const char *name,
-				uint64_t *offset);
+	/* Returns its type. Looks inside anonymous members too, and @depth counts those. */
+	uint64_t (*find_member)(struct types *types, uint64_t type, struct member_search *search,
+				unsigned depth);
 	uint64_t (*array_element)(struct types *types, uint64_t type, uint64_t *element_size);
 	/* May be NULL: the symbol table is the other place to look. */
 	bool (*find_percpu)(struct types *types, const char *name, uint64_t *address);
-	void (*free)(struct types *types);
+	void (*free)(void *types);
 };
 
 /* Bounds on the search for one member, which no true kernel reaches. */

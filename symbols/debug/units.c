@@ -35,8 +35,6 @@ struct units *units_open(const char *path)
 
 void units_free(struct units *units)
 {
-	if (!units)
-		return;
 	g_clear_pointer(&units->ranges, g_array_unref);
 	dwfl_end(units->dwfl);
 	g_free(units);
@@ -47,8 +45,14 @@ bool units_next(const struct units *units, Dwarf_Die *unit)
 	Dwarf_CU *next;
 
 	/* libdw clears @unit if its version is unknown, and the walk cannot go on from there. */
-	return dwarf_get_units(units->dwarf, unit->cu, &next, NULL, NULL, unit, NULL) == 0 &&
+	return units &&
+	       dwarf_get_units(units->dwarf, unit->cu, &next, NULL, NULL, unit, NULL) == 0 &&
 	       unit->cu;
+}
+
+bool unit_next_child(Dwarf_Die *parent, Dwarf_Die *child)
+{
+	return (child->addr ? dwarf_siblingof(child, child) : dwarf_child(parent, child)) == 0;
 }
 
 static int compare_ranges(const void *left, const void *right)

@@ -19,8 +19,9 @@ struct units *units_open(const char *path);
 void units_free(struct units *units);
 DEFINE_OWNED(units);
 
-/* Steps through the units. Start with a zeroed @unit. */
+/* Each steps its last argument on, which starts zeroed. @units may be NULL. */
 bool units_next(const struct units *units, Dwarf_Die *unit);
+bool unit_next_child(Dwarf_Die *parent, Dwarf_Die *child);
 
 /* Finds the unit with code at @address, which is in the terms of @dwarf, without @bias. */
 bool units_find(struct units *units, Dwarf_Addr address, Dwarf_Die *unit);

@@ -6,7 +6,7 @@
 bool elf_symbols_start(struct symbol_reader *reader, const struct elf_file *file, unsigned type)
 {
 	*reader = (struct symbol_reader){ .file = file };
-	for (struct elf_section section = { 0 }; file && elf_file_next_section(file, &section);) {
+	for (struct elf_section section = { 0 }; elf_file_next_section(file, &section);) {
 		if (section.header.sh_type == type) {
 			reader->data = elf_getdata(section.handle, NULL);
 			reader->names = section.header.sh_link;

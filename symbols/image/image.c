@@ -31,22 +31,21 @@ static GBytes *unpack_bzimage(struct bytes file, GError **error)
 	return unpacked;
 }
 
-static void explain_unknown_file(struct bytes file, GError **error)
+static bool check_is_bzimage(struct bytes file, GError **error)
 {
-	const char *compression = decompress_format(file);
-
+	if (bzimage_has_magic(file))
+		return true;
 	/* An arm64 Image, and the EFI program that unpacks one. */
 	if (bytes_match(file, 0x38, "ARM\x64", 4) || bytes_match(file, 4, "zimg", 4))
-		(void)fail(error,
-			   "it is for arm64 or another architecture\nUse one built for x86-64.");
-	else if (compression)
-		(void)fail(error,
-			   "it is a %s file, as an initrd or an arm64 kernel is\n"
-			   "Use an x86-64 bzImage, such as /boot/vmlinuz-*, or a vmlinux.",
-			   compression);
-	else
-		(void)fail(error, "it is neither a bzImage nor an ELF vmlinux\n"
-				  "Use a file such as /boot/vmlinuz-* or arch/x86/boot/bzImage.");
+		return fail(error,
+			    "it is for arm64 or another architecture\nUse one built for x86-64.");
+	if (decompress_format(file))
+		return fail(error,
+			    "it is a %s file, as an initrd or an arm64 kernel is\n"
+			    "Use an x86-64 bzImage, such as /boot/vmlinuz-*, or a vmlinux.",
+			    decompress_format(file));
+	return fail(error, "it is neither a bzImage nor an ELF vmlinux\n"
+			   "Use a file such as /boot/vmlinuz-* or arch/x86/boot/bzImage.");
 }
 
 struct elf_file *image_open_elf(GBytes *file, GError **error)
@@ -55,11 +54,8 @@ struct elf_file *image_open_elf(GBytes *file, GError **error)
 
 	if (elf_file_has_magic(bytes_of(file)))
 		return elf_file_open(file, error);
-	if (!bzimage_has_magic(bytes_of(file))) {
-		explain_unknown_file(bytes_of(file), error);
-		return NULL;
-	}
-	unpacked = unpack_bzimage(bytes_of(file), error);
+	if (check_is_bzimage(bytes_of(file), error))
+		unpacked = unpack_bzimage(bytes_of(file), error);
 	return unpacked ? elf_file_open(unpacked, error) : NULL;
 }
 
@@ -222,11 +218,11 @@ bool image_extract(struct kernel *kernel, struct elf_file **unpacked, GError **e
 	g_autofree char *cached =
 		bzimage_has_magic(file) ? cache_path(IMAGE_CACHE_KIND, file) : NULL;
 
-	if (!cached || !image_restore(kernel, cached)) {
-		if (!extract(kernel, unpacked, error))
-			return false;
-		if (cached)
-			image_store(kernel, cached);
-	}
+	if (cached && image_restore(kernel, cached))
+		return true;
+	if (!extract(kernel, unpacked, error))
+		return false;
+	if (cached)
+		image_store(kernel, cached);
 	return true;
 }

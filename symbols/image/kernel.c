@@ -5,15 +5,11 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "symbols/image/elf_symbols.h"
 #include "symbols/image/image.h"
 #include "symbols/image/map.h"
 #include "x86/prologue.h"
-
-static void notice(struct kernel *kernel, char *text)
-{
-	g_ptr_array_add(kernel->notices, text);
-}
 
 static void replace_symbols(struct kernel *kernel, struct symtab *symtab, const char *source)
 {
@@ -44,8 +40,7 @@ static bool use_vmlinux(struct kernel *kernel, const char *path, GError **error)
 	if (symtab)
 		replace_symbols(kernel, symtab, "vmlinux");
 	else
-		notice(kernel,
-		       g_strdup_printf("'%s' is stripped; symbols come from the image", path));
+		text_add(kernel->notices, "'%s' is stripped; symbols come from the image", path);
 	return true;
 }
 
@@ -180,10 +175,10 @@ static bool use_map(struct kernel *kernel, const struct kernel_sources *sources,
 	if (!map)
 		return false;
 	if (!map->symbols->len) {
-		notice(kernel,
-		       g_strdup_printf("'%s' is only a placeholder for the real System.map; "
-				       "symbols come from the image",
-				       path));
+		text_add(kernel->notices,
+			 "'%s' is only a placeholder for the real System.map; "
+			 "symbols come from the image",
+			 path);
 		return true;
 	}
 	if (!symtab_find(map, "_stext"))
@@ -250,10 +245,10 @@ bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, 
 		return false;
 	}
 	if (kernel->no_unwinder)
-		notice(kernel,
-		       g_strdup("this kernel has neither ORC tables nor frame pointers, so each of "
-				"its stacks is one function\nBuild it with CONFIG_UNWINDER_ORC=y, "
-				"in place of CONFIG_UNWINDER_GUESS."));
+		text_add(kernel->notices,
+			 "this kernel has neither ORC tables nor frame pointers, so each of "
+			 "its stacks is one function\nBuild it with CONFIG_UNWINDER_ORC=y, "
+			 "in place of CONFIG_UNWINDER_GUESS.");
 	return (!sources->vmlinux || use_vmlinux(kernel, sources->vmlinux, error)) &&
 	       (!sources->map || use_map(kernel, sources, error));
 }

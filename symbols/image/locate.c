@@ -115,10 +115,7 @@ static bool search_folder(struct kernel_files *files, GError **error)
 	if (!files->shipped && !several)
 		files->shipped = g_steal_pointer(&files->vmlinux) ?:
 					 find_first(files->root, spare_vmlinux_places, &several);
-	if (!several)
-		return true;
-	g_propagate_error(error, g_steal_pointer(&several));
-	return false;
+	return !several || fail(error, "%s", several->message);
 }
 
 static bool search_root(struct kernel_files *files, const char *given, GError **error)
@@ -137,8 +134,7 @@ static bool search_root(struct kernel_files *files, const char *given, GError **
 		return fail(error,
 			    "there is no kernel in '%s': no " BUILT_IMAGE ", vmlinuz or vmlinux\n"
 			    "Build it with 'make bzImage', or name the folder of 'make O=' or the "
-			    "package "
-			    "that has its vmlinuz.",
+			    "package that has its vmlinuz.",
 			    given);
 	g_free(files->root);
 	files->root = tree;

@@ -13,8 +13,7 @@
 
 struct module_tree {
 	char *release;
-	GHashTable
-		*paths; /* by name; NULL until one is needed, as a build tree takes long to walk */
+	GHashTable *paths; /* by name; NULL until one is needed, as a build tree is slow to walk */
 	GPtrArray *directories;
 	GString *aliases; /* as modules.alias has them; NULL until one is needed */
 };
@@ -91,7 +90,7 @@ const char *module_tree_path(struct module_tree *tree, const char *name)
 	return g_hash_table_lookup(tree->paths, normal);
 }
 
-GBytes *module_file_read(const char *path, GError **error)
+static GBytes *module_file_read(const char *path, GError **error)
 {
 	g_autoptr(GBytes) file = file_map(path, error);
 	GBytes *unpacked;

@@ -27,4 +27,3 @@ bool module_tree_resolve(struct module_tree *tree, const char *name, GPtrArray *
 
 /* The module, unpacked. */
 GBytes *module_tree_read(struct module_tree *tree, const char *name, GError **error);
-GBytes *module_file_read(const char *path, GError **error);

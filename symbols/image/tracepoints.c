@@ -26,10 +26,10 @@ static uint64_t word_at(const struct elf_file *elf, uint64_t address)
 	return bytes_uint(elf_file_at(elf, address), 0, sizeof(uint64_t));
 }
 
-static const char *name_of(const struct elf_file *elf, uint64_t pointer_address)
+/* The string that the pointer at @address points to. */
+static const char *string_at(const struct elf_file *elf, uint64_t address)
 {
-	return cursor_string(&(struct cursor){
-		.bytes = elf_file_at(elf, word_at(elf, word_at(elf, pointer_address))) });
+	return cursor_string(&(struct cursor){ .bytes = elf_file_at(elf, word_at(elf, address)) });
 }
 
 static char *describe(const struct elf_file *elf, uint64_t call, const char *system,
@@ -48,10 +48,8 @@ static char *describe(const struct elf_file *elf, uint64_t call, const char *sys
 	g_string_append_c(text, '\0');
 	for (unsigned i = 0; i < MAX_FIELDS && gva_is_kernel(word_at(elf, field));
 	     i++, field += size)
-		g_string_append_printf(
-			text, "%s%.64s", i ? ", " : "",
-			cursor_string(&(struct cursor){
-				.bytes = elf_file_at(elf, word_at(elf, field + FIELD_NAME)) }));
+		g_string_append_printf(text, "%s%.64s", i ? ", " : "",
+				       string_at(elf, field + FIELD_NAME));
 	return g_string_free(text, false);
 }
 
@@ -79,8 +77,8 @@ GPtrArray *tracepoints_list(const struct kernel *kernel, GError **error)
 	names = g_ptr_array_new_with_free_func(g_free);
 	for (uint64_t i = 0; i < MIN(count, MAX_TRACEPOINTS); i++) {
 		uint64_t call = word_at(elf, start + i * sizeof(uint64_t));
-		const char *system = name_of(elf, call + CALL_CLASS),
-			   *name = name_of(elf, call + CALL_TRACEPOINT);
+		const char *system = string_at(elf, word_at(elf, call + CALL_CLASS)),
+			   *name = string_at(elf, word_at(elf, call + CALL_TRACEPOINT));
 
 		if (*system && g_hash_table_contains(iterated, name))
 			g_ptr_array_add(names, describe(elf, call, system, name));

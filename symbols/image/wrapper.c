@@ -72,36 +72,19 @@ static bool is_compressed_kernel(struct bytes file)
 	       is_unified(bytes_of(head));
 }
 
-static bool write_decompressed(struct bytes file, int fd, GError **error)
-{
-	return decompress_to_file(file, MAX_PLAIN_SIZE, fd, error);
-}
-
-static const struct wrapper {
-	bool (*matches)(struct bytes file);
-	bool (*write)(struct bytes file, int fd, GError **error);
-} wrappers[] = { { is_unified, write_linux_section },
-		 { is_compressed_kernel, write_decompressed } };
-
-static const struct wrapper *find_wrapper(GBytes *file)
-{
-	for (size_t i = 0; i < G_N_ELEMENTS(wrappers); i++)
-		if (wrappers[i].matches(bytes_of(file)))
-			return &wrappers[i];
-	return NULL;
-}
-
 static bool unwrap_into(const char *path, const char *name, const char *folder, GError **error)
 {
 	g_autofree char *plain = g_build_filename(folder, name, NULL);
-	g_autoptr(GBytes) file = file_map(path, NULL);
-	const struct wrapper *wrapper = find_wrapper(file);
+	g_autoptr(GBytes) mapped = file_map(path, NULL);
+	struct bytes file = bytes_of(mapped);
 	g_autoptr(GError) cause = NULL;
 	OWNED_FD fd = open(plain, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
 	if (fd < 0)
 		(void)fail(&cause, "%s", g_strerror(errno));
-	else if (wrapper && wrapper->write(bytes_of(file), fd, &cause))
+	else if (is_unified(file) ? write_linux_section(file, fd, &cause) :
+				    is_compressed_kernel(file) &&
+					    decompress_to_file(file, MAX_PLAIN_SIZE, fd, &cause))
 		return true;
 	return fail(error,
 		    "cannot unpack '%s': %s\nCopy it again, and check that the cache has room.",
@@ -116,7 +99,7 @@ char *wrapper_remove(const char *path, GError **error)
 		g_autoptr(GBytes) file = file_map(current, NULL);
 		g_autofree char *folder = NULL;
 
-		if (!find_wrapper(file))
+		if (!is_unified(bytes_of(file)) && !is_compressed_kernel(bytes_of(file)))
 			break;
 		folder = cache_folder(current, PLAIN_NAME, unwrap_into, error);
 		if (!folder)

@@ -23,13 +23,12 @@ static struct code *single_function(enum code_kind kind, const char *group, cons
 
 struct code *code_find_bpf(struct guest_memory *memory, uint64_t gva)
 {
-	struct guest_list list = guest_list_start(memory, VARIABLE_BPF_SYMBOLS);
+	struct guest_list list =
+		guest_list_start(memory, VARIABLE_BPF_SYMBOLS, FIELD_BPF_LIST, FIELD_BPF_NAME);
 	const uint64_t *fields = memory->layout->fields;
 
-	if (!layout_has(memory->layout, FIELD_BPF_LIST, FIELD_BPF_NAME))
-		return NULL;
 	while (guest_list_next(memory, &list)) {
-		uint64_t symbol_gva = list.link_gva - fields[FIELD_BPF_LIST];
+		uint64_t symbol_gva = list.entry_gva;
 		uint64_t start = guest_field(memory, symbol_gva, FIELD_BPF_START);
 		uint64_t end = guest_field(memory, symbol_gva, FIELD_BPF_END);
 		char name[BPF_NAME_SIZE];
@@ -52,13 +51,12 @@ struct code *code_find_bpf(struct guest_memory *memory, uint64_t gva)
 
 struct code *code_find_trampoline(struct guest_memory *memory, uint64_t gva)
 {
-	struct guest_list list = guest_list_start(memory, VARIABLE_FTRACE_TRAMPOLINES);
+	struct guest_list list = guest_list_start(memory, VARIABLE_FTRACE_TRAMPOLINES,
+						  FIELD_FTRACE_LIST, FIELD_FTRACE_TRAMPOLINE_SIZE);
 	const struct layout *layout = memory->layout;
 
-	if (!layout_has(layout, FIELD_FTRACE_LIST, FIELD_FTRACE_TRAMPOLINE_SIZE))
-		return NULL;
 	while (guest_list_next(memory, &list)) {
-		uint64_t ops_gva = list.link_gva - layout->fields[FIELD_FTRACE_LIST];
+		uint64_t ops_gva = list.entry_gva;
 		uint64_t start = guest_field(memory, ops_gva, FIELD_FTRACE_TRAMPOLINE);
 		uint64_t size = guest_field(memory, ops_gva, FIELD_FTRACE_TRAMPOLINE_SIZE);
 		bool saves_regs =

@@ -30,8 +30,9 @@ static void find_thunks(struct code *code)
 
 struct code *code_of_kernel(const struct kernel *kernel, uint64_t slide)
 {
-	struct code *code = code_new_borrowing(CODE_KERNEL, "vmlinux", kernel->symtab);
+	struct code *code = code_new(CODE_KERNEL, "vmlinux", kernel->symtab);
 
+	code->owned_symtab = NULL; /* it stays the kernel's */
 	code->path = g_strdup(kernel->debug_path);
 	code->build_id = g_strdup(kernel->build_id);
 	code->region = (struct unwind_region){

@@ -124,21 +124,22 @@ static struct code *read_module(struct guest_memory *memory, uint64_t module_gva
 	return code;
 }
 
+static struct guest_list module_list(const struct guest_memory *memory)
+{
+	return guest_list_start(memory, VARIABLE_MODULES, FIELD_MODULE_LIST,
+				FIELD_MODULE_RODATA_SIZE);
+}
+
 struct code *code_find_module(struct guest_memory *memory, uint64_t gva)
 {
-	struct guest_list list = guest_list_start(memory, VARIABLE_MODULES);
-
-	if (!layout_has(memory->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE))
-		return NULL;
-	while (guest_list_next(memory, &list)) {
-		uint64_t module_gva = list.link_gva - memory->layout->fields[FIELD_MODULE_LIST];
-
+	for (struct guest_list list = module_list(memory); guest_list_next(memory, &list);) {
 		for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
-			uint64_t base = guest_field(memory, module_gva, parts[i].base);
-			uint32_t size = (uint32_t)guest_field(memory, module_gva, parts[i].size);
+			uint64_t base = guest_field(memory, list.entry_gva, parts[i].base);
+			uint32_t size =
+				(uint32_t)guest_field(memory, list.entry_gva, parts[i].size);
 
 			if (gva >= base && gva - base < size && size <= CODE_MAX_SIZE)
-				return read_module(memory, module_gva, &parts[i], base, size);
+				return read_module(memory, list.entry_gva, &parts[i], base, size);
 		}
 	}
 	return NULL;
@@ -146,15 +147,11 @@ struct code *code_find_module(struct guest_memory *memory, uint64_t gva)
 
 GArray *code_list_modules(struct guest_memory *memory)
 {
-	struct guest_list list = guest_list_start(memory, VARIABLE_MODULES);
 	GArray *addresses = g_array_new(false, false, sizeof(uint64_t));
 
-	while (layout_has(memory->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
-	       guest_list_next(memory, &list)) {
+	for (struct guest_list list = module_list(memory); guest_list_next(memory, &list);) {
 		for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
-			uint64_t base = guest_field(
-				memory, list.link_gva - memory->layout->fields[FIELD_MODULE_LIST],
-				parts[i].base);
+			uint64_t base = guest_field(memory, list.entry_gva, parts[i].base);
 
 			if (gva_is_kernel(base))
 				g_array_append_val(addresses, base);
@@ -189,14 +186,11 @@ static bool name_data(struct guest_memory *memory, uint64_t module_gva, uint64_t
 
 bool code_name_module_data(struct guest_memory *memory, uint64_t gva, char *name, size_t size)
 {
-	struct guest_list list = guest_list_start(memory, VARIABLE_MODULES);
+	struct guest_list list = module_list(memory);
 
 	/* Modules lie above the kernel. */
-	while (gva >= memory->kernel->end + memory->slide &&
-	       layout_has(memory->layout, FIELD_MODULE_LIST, FIELD_MODULE_RODATA_SIZE) &&
-	       guest_list_next(memory, &list))
-		if (name_data(memory, list.link_gva - memory->layout->fields[FIELD_MODULE_LIST],
-			      gva, name, size))
+	while (gva >= memory->kernel->end + memory->slide && guest_list_next(memory, &list))
+		if (name_data(memory, list.entry_gva, gva, name, size))
 			return true;
 	return false;
 }

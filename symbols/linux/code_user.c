@@ -1,6 +1,6 @@
 #include "symbols/linux/code_user.h"
 
-#include "symbols/debug/debug_program.h"
+#include "symbols/debug/debug_file.h"
 #include "symbols/debug/perf_map.h"
 #include "symbols/debug/program_file.h"
 #include "symbols/debug/program_symbols.h"
@@ -50,7 +50,7 @@ static struct elf_file *find_by_build_id(const struct file_resolver *files,
 			return g_steal_pointer(&file);
 		}
 	}
-	return debug_program_find_code(program, host_path);
+	return debug_file_with_code(program, host_path);
 }
 
 /* With only the headers of a file, a report can still name its code from debug data. */
@@ -59,7 +59,7 @@ static struct code *code_of(const struct elf_file *headers, const struct debug_p
 	g_autofree char *name = g_path_get_basename(program->guest_path);
 	OWNED(elf_file) debug = elf_file_section(headers, ".symtab").bytes.size ?
 					NULL :
-					debug_program_find_symbols(program);
+					debug_file_with_symbols(program);
 	struct code *code = code_new(CODE_USER, name, program_symbols_read(headers, debug));
 
 	code->path = g_strdup(program->host_path);

@@ -30,14 +30,6 @@ struct guest_path guest_file_root(struct guest_memory *memory, uint64_t task_gva
 				    guest_field(memory, fs, FIELD_FS_ROOT_DENTRY) };
 }
 
-/* An hlist is walked as a list is: each link points back to the pointer to it. */
-static struct guest_list list_in(const struct guest_memory *memory, uint64_t gva, enum field head)
-{
-	uint64_t head_gva = gva + memory->layout->fields[head];
-
-	return (struct guest_list){ .head_gva = head_gva, .link_gva = head_gva };
-}
-
 /* A dentry without an inode stands for a file that is not there. */
 static bool is_file(struct guest_memory *memory, uint64_t dentry, const char *name)
 {
@@ -48,28 +40,26 @@ static bool is_file(struct guest_memory *memory, uint64_t dentry, const char *na
 
 static uint64_t find_child(struct guest_memory *memory, uint64_t dentry, const char *name)
 {
-	struct guest_list list = list_in(memory, dentry, FIELD_DENTRY_CHILDREN);
+	struct guest_list list = guest_list_at(
+		dentry + memory->layout->fields[FIELD_DENTRY_CHILDREN], FIELD_DENTRY_SIBLING);
 
-	while (dentry && guest_list_next(memory, &list)) {
-		uint64_t child = list.link_gva - memory->layout->fields[FIELD_DENTRY_SIBLING];
-
-		if (is_file(memory, child, name))
-			return child;
-	}
+	while (dentry && guest_list_next(memory, &list))
+		if (is_file(memory, list.entry_gva, name))
+			return list.entry_gva;
 	return 0;
 }
 
 /* Returns false if nothing is mounted there. */
 static bool enter_mount(struct guest_memory *memory, struct guest_path *path)
 {
-	struct guest_list list = list_in(memory, path->mount_gva, FIELD_MOUNT_CHILDREN);
+	struct guest_list list =
+		guest_list_at(path->mount_gva + memory->layout->fields[FIELD_MOUNT_CHILDREN],
+			      FIELD_MOUNT_SIBLING);
 
 	while (guest_list_next(memory, &list)) {
-		uint64_t mount = list.link_gva - memory->layout->fields[FIELD_MOUNT_SIBLING];
-
-		if (guest_field(memory, mount, FIELD_MOUNT_POINT) == path->dentry_gva) {
-			*path = (struct guest_path){ mount,
-						     guest_field(memory, mount, FIELD_MOUNT_ROOT) };
+		if (guest_field(memory, list.entry_gva, FIELD_MOUNT_POINT) == path->dentry_gva) {
+			path->mount_gva = list.entry_gva;
+			path->dentry_gva = guest_field(memory, list.entry_gva, FIELD_MOUNT_ROOT);
 			return true;
 		}
 	}

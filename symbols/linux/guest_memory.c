@@ -1,7 +1,5 @@
 #include "symbols/linux/guest_memory.h"
 
-/* The least CONFIG_PHYSICAL_ALIGN, which KASLR's steps are multiples of. */
-#define KERNEL_ALIGN (2 * MIB)
 #define KERNEL_IMAGE_LIMIT 0xffffffffc0000000ULL
 
 #define MAX_LIST_LENGTH 16384
@@ -37,39 +35,42 @@ bool guest_is_running(struct guest_memory *memory)
 	bool mapped = paging_reach_kernel(&memory->paging, kernel->data_address + memory->slide) &&
 		      paging_translate(&memory->paging, gva, &gpa);
 
-	/*
-	 * After a kexec the old page tables are unchanged, so cached translations look valid.
-	 */
+	/* After a kexec the old page tables are unchanged, so cached translations look valid. */
 	if (gpa != memory->banner_gpa)
 		memory->paging.lasting = 0;
 	memory->banner_gpa = gpa;
 	return mapped && paging_holds(&memory->paging, gva, kernel->banner, strlen(kernel->banner));
 }
 
-bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,
-			   uint64_t *link_address)
+bool guest_has_image(const struct guest_ram *ram, const struct kernel *kernel, uint64_t image_gpa)
 {
 	char found[64];
 	size_t size = MIN(strlen(kernel->banner), sizeof(found));
 
+	return guest_ram_read(ram, image_gpa + (kernel->banner_address - kernel->start), found,
+			      size) &&
+	       memcmp(found, kernel->banner, size) == 0;
+}
+
+bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *kernel, uint64_t gpa,
+			   uint64_t *link_address)
+{
 	for (uint64_t offset = gpa % KERNEL_ALIGN;
 	     offset <= gpa && offset < kernel->end - kernel->start; offset += KERNEL_ALIGN) {
-		uint64_t banner_gpa = gpa - offset + (kernel->banner_address - kernel->start);
-
 		*link_address = kernel->start + offset;
-		if (guest_ram_read(ram, banner_gpa, found, size) &&
-		    memcmp(found, kernel->banner, size) == 0 &&
+		if (guest_has_image(ram, kernel, gpa - offset) &&
 		    symtab_function_at(kernel->symtab, *link_address))
 			return true;
 	}
 	return false;
 }
 
-struct guest_list guest_list_start(const struct guest_memory *memory, enum variable head)
+struct guest_list guest_list_start(const struct guest_memory *memory, enum variable head,
+				   enum field link, enum field last)
 {
-	uint64_t gva = guest_has_variable(memory, head) ? guest_variable(memory, head) : 0;
+	bool is_known = guest_has_variable(memory, head) && layout_has(memory->layout, link, last);
 
-	return (struct guest_list){ .head_gva = gva, .link_gva = gva };
+	return guest_list_at(is_known ? guest_variable(memory, head) : 0, link);
 }
 
 bool guest_list_next(struct guest_memory *memory, struct guest_list *list)
@@ -79,6 +80,7 @@ bool guest_list_next(struct guest_memory *memory, struct guest_list *list)
 	if (!previous || ++list->steps > MAX_LIST_LENGTH)
 		return false;
 	list->link_gva = paging_u64(&memory->paging, previous);
+	list->entry_gva = list->link_gva - memory->layout->fields[list->link];
 	/* Checking the link back ends a cycle the first time that it closes. */
 	return list->link_gva != list->head_gva &&
 	       paging_u64(&memory->paging, list->link_gva + 8) == previous;

@@ -33,6 +33,11 @@ static inline bool guest_has_variable(const struct guest_memory *memory, enum va
 	return memory->layout->variables[variable] != LAYOUT_UNKNOWN;
 }
 
+#define KERNEL_ALIGN (2 * MIB) /* the least CONFIG_PHYSICAL_ALIGN, and so KASLR's least step */
+
+/* Whether the kernel's image starts at @image_gpa, going by its banner. */
+bool guest_has_image(const struct guest_ram *ram, const struct kernel *kernel, uint64_t image_gpa);
+
 /* Finds the KASLR slide by looking for the banner at each place that the kernel can be. */
 bool guest_find_slide(struct paging *paging, const struct kernel *kernel, uint64_t *slide);
 
@@ -47,10 +52,20 @@ bool guest_find_early_code(const struct guest_ram *ram, const struct kernel *ker
 struct guest_list {
 	uint64_t head_gva;
 	uint64_t link_gva;
+	uint64_t entry_gva; /* the struct that has that link */
+	enum field link;
 	unsigned steps;
 };
 
-struct guest_list guest_list_start(const struct guest_memory *memory, enum variable head);
+/* Its entries are chained by their field @link. An hlist also links back, so it will do. */
+static inline struct guest_list guest_list_at(uint64_t head_gva, enum field link)
+{
+	return (struct guest_list){ .head_gva = head_gva, .link_gva = head_gva, .link = link };
+}
+
+/* The list in the variable @head. It is empty unless the fields from @link to @last are known. */
+struct guest_list guest_list_start(const struct guest_memory *memory, enum variable head,
+				   enum field link, enum field last);
 bool guest_list_next(struct guest_memory *memory, struct guest_list *list);
 
 /* Whether the list_head at @link_gva is still on a list. */

@@ -49,17 +49,13 @@ void signatures_free(struct signatures *signatures)
 /* The address of the module's struct btf, or 0. */
 static uint64_t find_module_btf(const struct code *module, struct guest_memory *memory)
 {
-	const uint64_t *fields = memory->layout->fields;
-	struct guest_list list = guest_list_start(memory, VARIABLE_BTF_MODULES);
+	uint64_t module_gva = module->link_gva - memory->layout->fields[FIELD_MODULE_LIST];
+	struct guest_list list = guest_list_start(memory, VARIABLE_BTF_MODULES,
+						  FIELD_BTF_MODULE_LIST, FIELD_BTF_SIZE);
 
-	while (layout_has(memory->layout, FIELD_BTF_MODULE_LIST, FIELD_BTF_SIZE) &&
-	       guest_list_next(memory, &list)) {
-		uint64_t entry_gva = list.link_gva - fields[FIELD_BTF_MODULE_LIST];
-
-		if (guest_field(memory, entry_gva, FIELD_BTF_MODULE_MODULE) ==
-		    module->link_gva - fields[FIELD_MODULE_LIST])
-			return guest_field(memory, entry_gva, FIELD_BTF_MODULE_BTF);
-	}
+	while (guest_list_next(memory, &list))
+		if (guest_field(memory, list.entry_gva, FIELD_BTF_MODULE_MODULE) == module_gva)
+			return guest_field(memory, list.entry_gva, FIELD_BTF_MODULE_BTF);
 	return 0;
 }
 

@@ -30,27 +30,25 @@ bool sleeper_find_kernel(struct guest_memory *memory, const struct regs *regs, s
 
 static bool list_threads(struct guest_memory *memory, uint64_t leader_gva, GArray *tasks)
 {
-	const uint64_t *fields = memory->layout->fields;
-	uint64_t head_gva =
-		guest_field(memory, leader_gva, FIELD_TASK_SIGNAL) + fields[FIELD_SIGNAL_THREADS];
-	struct guest_list list = { .head_gva = head_gva, .link_gva = head_gva };
+	uint64_t head_gva = guest_field(memory, leader_gva, FIELD_TASK_SIGNAL) +
+			    memory->layout->fields[FIELD_SIGNAL_THREADS];
+	struct guest_list list = guest_list_at(head_gva, FIELD_TASK_THREAD_LIST);
 
 	while (tasks->len < MAX_TASKS && guest_list_next(memory, &list))
-		g_array_append_val(tasks,
-				   (uint64_t){ list.link_gva - fields[FIELD_TASK_THREAD_LIST] });
+		g_array_append_val(tasks, list.entry_gva);
 	return list.link_gva == head_gva && tasks->len < MAX_TASKS;
 }
 
 static bool list_processes(struct guest_memory *memory, GArray *tasks)
 {
-	uint64_t offset = memory->layout->fields[FIELD_TASK_LIST];
-	uint64_t head_gva = guest_variable(memory, VARIABLE_INIT_TASK) + offset;
-	struct guest_list list = { .head_gva = head_gva, .link_gva = head_gva };
+	uint64_t head_gva = guest_variable(memory, VARIABLE_INIT_TASK) +
+			    memory->layout->fields[FIELD_TASK_LIST];
+	struct guest_list list = guest_list_at(head_gva, FIELD_TASK_LIST);
 	bool whole = true;
 
 	g_array_set_size(tasks, 0);
 	while (guest_list_next(memory, &list))
-		whole &= list_threads(memory, list.link_gva - offset, tasks);
+		whole &= list_threads(memory, list.entry_gva, tasks);
 	return whole && list.link_gva == head_gva;
 }
 

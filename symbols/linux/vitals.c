@@ -1,8 +1,8 @@
 #include "symbols/linux/vitals.h"
 
+#include "symbols/linux/guest_memory.h"
 #include "x86/insn.h"
 
-#define KERNEL_ALIGN (2 * MIB) /* the least CONFIG_PHYSICAL_ALIGN */
 #define ACCESSOR_BYTES 64
 
 /* From include/linux/panic.h. */
@@ -68,20 +68,9 @@ static uint64_t find_variable(const struct vitals *vitals, uint64_t image_gpa, e
 	return gpa;
 }
 
-static bool has_banner(const struct vitals *vitals, uint64_t image_gpa)
-{
-	const struct kernel *kernel = vitals->kernel;
-	char banner[64];
-	size_t size = MIN(strlen(kernel->banner), sizeof(banner));
-
-	return guest_ram_read(vitals->ram, image_gpa + (kernel->banner_address - kernel->start),
-			      banner, size) &&
-	       memcmp(banner, kernel->banner, size) == 0;
-}
-
 static bool adopt_image(struct vitals *vitals, uint64_t gpa)
 {
-	if (!has_banner(vitals, gpa))
+	if (!guest_has_image(vitals->ram, vitals->kernel, gpa))
 		return false;
 	vitals->image_gpa = gpa;
 	for (enum vital which = 0; which < VITAL_COUNT; which++)
@@ -122,8 +111,9 @@ bool vitals_replaced(struct vitals *vitals, bool booted)
 		vitals->has_booted = (read_vital(vitals, VITAL_SYSTEM_STATE, &state) &&
 				      state == running_state(vitals->kernel)) ||
 				     booted;
-	if (vitals->has_booted && (!has_banner(vitals, vitals->image_gpa) ||
-				   (read_vital(vitals, VITAL_KEXEC, &kexec) && (uint8_t)kexec)))
+	if (vitals->has_booted &&
+	    (!guest_has_image(vitals->ram, vitals->kernel, vitals->image_gpa) ||
+	     (read_vital(vitals, VITAL_KEXEC, &kexec) && (uint8_t)kexec)))
 		vitals->is_replaced = true;
 	return vitals->is_replaced;
 }

@@ -92,7 +92,8 @@ TEST(a_list_with_a_cycle_ends)
 	OWNED(fake_guest) fake = make_guest();
 	uint64_t link = load_module(fake, FAKE_HEAP, "a", "in_a");
 	struct guest_memory memory = fake_enter(fake);
-	struct guest_list list = guest_list_start(&memory, VARIABLE_MODULES);
+	struct guest_list list =
+		guest_list_start(&memory, VARIABLE_MODULES, FIELD_MODULE_LIST, FIELD_MODULE_LIST);
 
 	fake_write_u64(fake, link, link);
 	assert_true(guest_list_next(&memory, &list));
