@@ -17,6 +17,5 @@ char *cache_folder(const char *source, const char *key,
 				GError **error),
 		   GError **error);
 
-/* Marks @path as just used. Removes the least used of its kind beyond @keep, or beyond @size bytes.
- */
+/* Marks @path as just used. Removes the least used of its kind beyond @keep or @size bytes. */
 void cache_trim(const char *path, unsigned keep, uint64_t size);

@@ -175,8 +175,7 @@ bool child_spawn(struct child *child, const char *(*prepare)(const void *context
 {
 	bool spawned;
 
-	/* A helper's own file is passed last, so that the others have the numbers that it expects.
-	 */
+	/* A helper's own file is passed last, so that the others get the numbers it expects. */
 	if (child->embedded.size) {
 		g_autofree char *name = child->arguments->pdata[0];
 
@@ -325,9 +324,7 @@ int child_stop(struct child *child)
 	kill(child->pid, SIGTERM);
 	for (int waited = 0; waited < GRACE_MS && !child_has_ended(child); waited++)
 		g_usleep(1000);
-	/*
-	 * It may have been dying of another signal already: its sockets close before it has ended.
-	 */
+	/* It may have been dying of another signal already: its sockets close before it ends. */
 	if (find_killer(child) != SIGTERM)
 		child->killer = find_killer(child);
 	/* Its own children too. It is not reaped yet, so no other group can have its id. */

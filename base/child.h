@@ -59,10 +59,7 @@ int child_wait(struct child *child);
 /* Runs it to its end. Returns its wait status, or -1. */
 int child_run(struct child *child, GError **error);
 
-/*
- * What @program prints, given one or two arguments. If it fails, the error is from
- * child_last_words().
- */
+/* What @program prints, given one or two arguments. If it fails, the error has its last words. */
 char *child_output(const char *program, const char *first, const char *second, GError **error);
 
 /* Has reads of the socket @fd give up after a minute. */

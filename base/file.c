@@ -1,6 +1,5 @@
 #include "base/file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
 #include <stdio.h>
@@ -9,7 +8,6 @@
 
 #include "base/decompress.h"
 #include "base/error.h"
-#include "base/owned.h"
 #include "base/sorted.h"
 
 #define MAX_WALKED_FILES 1000000

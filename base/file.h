@@ -22,9 +22,7 @@ char *file_take_line(char **rest);
 /* A text that changes whenever the file does, without reading it. */
 char *file_stamp(const char *path);
 
-/*
- * "SIZE MTIME", which also changes with the file, but survives mv and cp -p. NULL if it is missing.
- */
+/* "SIZE MTIME", which changes with the file too, but survives mv and cp -p. NULL if missing. */
 char *file_version(const char *path);
 
 /* A nameless file that holds @contents, or -1. Nothing is left of it once it is closed. */

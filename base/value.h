@@ -11,8 +11,7 @@ enum value_type {
 	VALUE_TASK,    /* a tid and a name */
 	VALUE_STRING,  /* an address, and the string there */
 	VALUE_TEXT,
-	VALUE_UNTYPED, /* a register, of which any low part may be the value, with a sign or without
-			*/
+	VALUE_UNTYPED, /* a register, of which any low part may be the value, signed or not */
 };
 
 #define VALUE_MAX_TEXT 1024 /* with its NUL; as much as ftrace's filters read of a string */

@@ -51,10 +51,7 @@ char *debug_cache_find(const struct code *code)
 	return g_steal_pointer(&path);
 }
 
-/*
- * Code, relocations and the locations of variables are half of a vmlinux, and source lines need
- * none of them.
- */
+/* Source lines need no code, relocations or locations of variables, which are half a vmlinux. */
 static bool is_needed(const struct elf_file *file, const struct elf_section *section)
 {
 	if (file->header.e_type == ET_REL)

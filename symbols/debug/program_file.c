@@ -76,9 +76,7 @@ static bool fill_go(struct sparse *sparse, GBytes *contents)
 	return true;
 }
 
-/*
- * Reads the headers, then the table of sections, then the sections: each says where the next lies.
- */
+/* Reads the headers, the table of sections, and the sections: each says where the next lies. */
 static bool fill_all(struct sparse *sparse, GBytes *contents)
 {
 	OWNED(elf_file) head = fill(sparse, 0, HEAD_SIZE) ? elf_file_open_program(contents) : NULL;

@@ -1,5 +1,4 @@
-/* A source of the types of functions, as far as it takes to find their arguments and to show them.
- */
+/* A source of the types of functions, as far as it takes to find and show their arguments. */
 #pragma once
 
 #include "symbols/debug/debug_file.h"
@@ -47,10 +46,7 @@ struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, struct 
 struct prototypes *prototypes_from_dwarf(const struct code *code,
 					 const struct debug_search *search);
 
-/*
- * Adds @function to a source's @index. A name that comes with different handles is ambiguous, and
- * gets 0.
- */
+/* Adds @function to a source's @index. A name with different handles is ambiguous, and gets 0. */
 static inline void prototypes_index(GHashTable *index, const char *function, size_t handle)
 {
 	void *earlier;

@@ -26,8 +26,7 @@ bool unit_next_child(Dwarf_Die *parent, Dwarf_Die *child);
 /* Finds the unit with code at @address, which is in the terms of @dwarf, without @bias. */
 bool units_find(struct units *units, Dwarf_Addr address, Dwarf_Die *unit);
 
-/* Where the functions and types of @unit are: in its .dwo file, if it is split and that is found.
- */
+/* Where the functions and types of @unit are: in its .dwo file, if it has one that is found. */
 Dwarf_Die unit_contents(Dwarf_Die *unit);
 
 /* The name of its .dwo file, or NULL if it is not split. */

@@ -7,8 +7,7 @@
 /* The cache's folder. Rename it whenever the layout or the contents of an entry change. */
 #define IMAGE_CACHE_KIND "kernels-2"
 
-/* Fills in all that kernel->file says, except the converted ORC table. See struct kernel_sources.
- */
+/* Fills in all that kernel->file says but the converted ORC table. See struct kernel_sources. */
 bool image_extract(struct kernel *kernel, struct elf_file **unpacked, GError **error);
 
 /* The vmlinux that @file is, or that it holds compressed. */

@@ -1,6 +1,5 @@
 #include "symbols/image/kernel.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 #include "base/error.h"

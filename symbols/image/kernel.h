@@ -20,10 +20,7 @@ struct kernel {
 	uint64_t stext;
 	uint64_t data_address;
 
-	/*
-	 * "Linux version ...", by which the kernel is known again in guest memory. NULL if it is
-	 * not Linux.
-	 */
+	/* "Linux version ...", by which it is recognized in guest memory. NULL unless Linux. */
 	char *banner;
 	uint64_t banner_address;
 
@@ -44,13 +41,12 @@ struct kernel {
 };
 
 struct kernel_sources {
-	const char *image;    /* a bzImage or a vmlinux */
-	const char *vmlinux;  /* optional */
-	const char *map;      /* optional */
-	bool agent;	      /* the guest can still supply the symbols */
-	const char *map_text; /* if not NULL, the map itself, and @map is what to call it */
-	struct elf_file *
-		*unpacked; /* optional: gets the kernel proper, unless the cache spared that */
+	const char *image;	    /* a bzImage or a vmlinux */
+	const char *vmlinux;	    /* optional */
+	const char *map;	    /* optional */
+	bool agent;		    /* the guest can still supply the symbols */
+	const char *map_text;	    /* if not NULL, the map itself, and @map is what to call it */
+	struct elf_file **unpacked; /* optional: gets the kernel proper, unless it was cached */
 };
 
 /* Refuses optional sources of another build, and a kernel for which nothing gives symbols. */
@@ -60,10 +56,7 @@ struct kernel *kernel_load(const struct kernel_sources *sources, GError **error)
 struct kernel *kernel_new(void);
 bool kernel_finish(struct kernel *kernel, const struct kernel_sources *sources, GError **error);
 
-/*
- * The symbols of the vmlinux, or else of the map, unchecked; NULL without an error if neither is
- * given.
- */
+/* The symbols of the vmlinux, or else of the map, unchecked. With neither, NULL and no error. */
 struct symtab *kernel_read_symbols(const struct kernel_sources *sources, GError **error);
 
 /* Sets @no_unwinder, for a kernel whose ORC sections are known. @text is where its code starts. */

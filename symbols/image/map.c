@@ -48,9 +48,7 @@ static bool is_ignorable(const char *line)
 	return !*line || *line == '#' || (strchr("Uwv", *line) && line[1] == ' ');
 }
 
-/*
- * A line that starts with an address and a type is a damaged symbol, and must not pass as a title.
- */
+/* A line that starts with an address and a type is a damaged symbol, and never a title. */
 static bool starts_as_symbol(const char *line)
 {
 	return g_regex_match_simple(
@@ -121,9 +119,7 @@ struct symtab *map_parse(char *text, const char *path, GError **error)
 	return g_steal_pointer(&symtab);
 }
 
-/*
- * Linux has a symbol at each end of these sections, so a start without its end means a cut-off map.
- */
+/* Linux has a symbol at each end of these sections, so a map with only the start is cut off. */
 static bool check_whole(const struct symtab *map, const char *path, GError **error)
 {
 	static const char *const bounds[][2] = { { "_stext", "_etext" },

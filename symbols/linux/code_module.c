@@ -1,8 +1,6 @@
 /* Loaded modules, read from the guest's own list: text, symbols, ORC table and build id. */
 #include "symbols/linux/code_loaded.h"
 
-#include "base/elf_file.h"
-
 #define MODULE_NAME_SIZE 56
 #define MAX_MODULE_SYMBOLS (256 * 1024)
 #define MAX_MODULE_NAME_BYTES (16 * MIB)

@@ -7,8 +7,7 @@
 
 #define WORD ((uint64_t)8)
 
-/* From kernel/trace/fgraph.c: FTRACE_RETFUNC_DEPTH, SHADOW_STACK_OFFSET, FGRAPH_FRAME_OFFSET_MASK.
- */
+/* Linux's FTRACE_RETFUNC_DEPTH, SHADOW_STACK_OFFSET and FGRAPH_FRAME_OFFSET_MASK. */
 #define GRAPH_MAX_RECORDS 50
 #define GRAPH_MAX_WORDS 512
 #define GRAPH_DISTANCE_MASK 0x3ff
@@ -66,10 +65,7 @@ static bool offer(struct search *search, uint64_t record_gva)
 	return ++search->records < MAX_RECORDS;
 }
 
-/*
- * Until Linux 6.10 the records are an array, and @top is the index of the last. Each ends with its
- * slot.
- */
+/* Until Linux 6.10 the records are an array, and each ends with its slot. @top indexes the last. */
 static void search_graph_array(struct search *search, uint64_t stack_gva, int top, bool leaving)
 {
 	uint64_t size = search->memory->layout->fields[FIELD_GRAPH_SLOT] + WORD;
@@ -146,10 +142,7 @@ static void search_kretprobes(struct search *search, uint64_t task_gva)
 			    FIELD_KRETPROBE_LINK);
 }
 
-/*
- * For uretprobes each record holds the real caller. The newest counts, since a longjmp() leaves old
- * ones behind.
- */
+/* Here each record holds the real caller. The newest counts, as a longjmp() leaves old ones. */
 static void search_uretprobes(struct search *search, uint64_t task_gva)
 {
 	struct guest_memory *memory = search->memory;

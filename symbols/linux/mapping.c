@@ -1,6 +1,5 @@
 #include "symbols/linux/mapping.h"
 
-#include "base/elf_file.h"
 #include "symbols/linux/guest_file.h"
 
 #define VM_EXEC 0x4
@@ -42,9 +41,7 @@ static uint64_t search_maple_tree(struct guest_memory *memory, uint64_t entry, u
 		    !paging_read(&memory->paging, align_down(entry, MAPLE_NODE_ALIGN), node,
 				 sizeof(node)))
 			return 0;
-		/*
-		 * A pivot is the last index of its slot; a zero one stands for the node's own last.
-		 */
+		/* A pivot is the last index of its slot; zero stands for the node's own last. */
 		while (slot < slots - 1 && pivots[slot] < gva && (pivots[slot] || !slot))
 			slot++;
 		entry = node[slots + slot];
@@ -165,10 +162,7 @@ GBytes *mapping_read_head(struct guest_memory *memory, const struct mapping *map
 	g_autofree uint8_t *data = g_malloc(size);
 	struct bytes head = { data, size };
 
-	/*
-	 * The page cache is tried first, as a process maps only the pages that it has touched since
-	 * its fork.
-	 */
+	/* The page cache comes first: a process maps only what it has touched since its fork. */
 	if ((guest_file_read_page(memory, cache_gva, 0, data) && elf_file_has_magic(head)) ||
 	    (paging_read(&memory->paging, vdso_gva ?: mapping->start_gva - mapping->file_offset,
 			 data, size) &&

@@ -28,10 +28,8 @@ bool mapping_find(struct guest_memory *memory, uint64_t task_gva, uint64_t gva,
 /* Of a process, for code that has no file to tell. */
 bool mapping_is_32bit(struct guest_memory *memory, uint64_t task_gva);
 
-/* The file's path in the guest, or NULL. Shared memory and a memfd have a name without a '/' first.
- */
+/* The file's path in the guest, or NULL. That of shared memory or a memfd has no leading '/'. */
 char *mapping_path(struct guest_memory *memory, const struct mapping *mapping);
 
-/* The file's first page, or all of a vDSO. NULL unless the guest has it in memory, and it is ELF.
- */
+/* The file's first page, or all of a vDSO. NULL unless it is in the guest's memory, and is ELF. */
 GBytes *mapping_read_head(struct guest_memory *memory, const struct mapping *mapping);

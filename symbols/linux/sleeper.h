@@ -1,6 +1,4 @@
-/*
- * Tasks that are not running, found on the kernel's lists, and the registers to unwind each from.
- */
+/* Tasks that are not running, from the kernel's lists, and the registers to unwind each from. */
 #pragma once
 
 #include "symbols/linux/guest_memory.h"

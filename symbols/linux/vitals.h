@@ -52,8 +52,5 @@ enum vitals_answer vitals_panicked(struct vitals *vitals);
 /* Whether it has begun to halt, power off or reboot. */
 enum vitals_answer vitals_shut_down(struct vitals *vitals);
 
-/*
- * The count of VITAL_OOPSES or VITAL_WARNINGS. @logged stands in as far as the kernel keeps no
- * count.
- */
+/* The count of VITAL_OOPSES or VITAL_WARNINGS. @logged stands in if the kernel keeps none. */
 uint64_t vitals_count(struct vitals *vitals, enum vital which, uint64_t logged);
