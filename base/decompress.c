@@ -48,8 +48,8 @@ const char *decompress_format(struct bytes data)
 #define KEPT_UNSEEN (128 * MIB)
 
 struct sink {
-	GByteArray *kept;
-	size_t room; /* in @kept */
+	GByteArray *kept; /* or NULL */
+	size_t room;	  /* in @kept */
 	size_t size;
 	size_t limit;
 	int fd;		  /* gets all of it, unless it is -1 */
@@ -66,7 +66,7 @@ static bool sink_add(struct sink *sink, const void *data, size_t size, GError **
 	if (size > sink->limit - sink->size)
 		return fail(error, "it unpacks to more than %zu bytes", sink->limit);
 	sink->size += size;
-	if (sink->size <= sink->room)
+	if (sink->kept && sink->size <= sink->room)
 		g_byte_array_append(sink->kept, data, (guint)size);
 	return sink->fd < 0 || fd_write_all(sink->fd, data, size) ||
 	       fail(error, "cannot write what it unpacks to: %s", g_strerror(errno));
@@ -189,7 +189,5 @@ GBytes *decompress_head(struct bytes data, size_t size)
 
 bool decompress_to_file(struct bytes data, size_t limit, int fd, GError **error)
 {
-	g_autoptr(GByteArray) nothing = g_byte_array_new();
-
-	return run(data, &(struct sink){ .kept = nothing, .limit = limit, .fd = fd }, error);
+	return run(data, &(struct sink){ .limit = limit, .fd = fd }, error);
 }

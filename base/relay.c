@@ -34,12 +34,6 @@ static void *pass_on(void *argument)
 	return NULL;
 }
 
-static void close_pipe(struct relay *relay)
-{
-	fd_close(&relay->pipe[0]);
-	fd_close(&relay->pipe[1]);
-}
-
 struct relay *relay_new(const sigset_t *signals, GError **error)
 {
 	g_autofree struct relay *relay = g_new(struct relay, 1);
@@ -53,7 +47,8 @@ struct relay *relay_new(const sigset_t *signals, GError **error)
 			  pthread_create(&relay->thread, NULL, pass_on, relay);
 	if (!failure)
 		return g_steal_pointer(&relay);
-	close_pipe(relay);
+	fd_close(&relay->pipe[0]);
+	fd_close(&relay->pipe[1]);
 	return fail_null(error, "cannot catch signals: %s", g_strerror(failure));
 }
 
@@ -68,7 +63,8 @@ void relay_free(struct relay *relay)
 	pthread_join(relay->thread, NULL);
 	while (read(relay->pipe[0], &unread, 1) == 1)
 		kill(getpid(), unread);
-	close_pipe(relay);
+	fd_close(&relay->pipe[0]);
+	fd_close(&relay->pipe[1]);
 	g_free(relay);
 }
 

@@ -209,23 +209,20 @@ static bool find_prototype(struct prototypes *prototypes, const char *function,
 /* Takes @btf over, which may be NULL. */
 static struct prototypes *index_functions(struct btf *btf, uint32_t first_id)
 {
-	struct btf_reader *reader;
+	struct btf_reader reader = { .prototypes = { find_prototype, free_reader }, .btf = btf };
 
 	if (!btf)
 		return NULL;
-	reader = g_new(struct btf_reader, 1);
-	*reader = (struct btf_reader){ .prototypes = { find_prototype, free_reader },
-				       .btf = btf,
-				       .index = g_hash_table_new(g_str_hash, g_str_equal) };
+	reader.index = g_hash_table_new(g_str_hash, g_str_equal);
 	for (uint32_t id = first_id; id < btf__type_cnt(btf); id++) {
 		const struct btf_type *type = btf__type_by_id(btf, id);
 		const char *name =
 			btf_is_func(type) ? btf__name_by_offset(btf, type->name_off) : NULL;
 
 		if (name)
-			prototypes_index(reader->index, name, type->type);
+			prototypes_index(reader.index, name, type->type);
 	}
-	return &reader->prototypes;
+	return g_memdup2(&reader, sizeof(reader));
 }
 
 struct prototypes *prototypes_from_btf(struct bytes btf)

@@ -184,13 +184,6 @@ static bool fill(struct copying *copying, const char *path, GError **error)
 	return source_texts_archive(texts, fd, copying->cancel);
 }
 
-static void store_refusal(const struct code *code, const char *cause)
-{
-	g_autofree char *path = debug_cache_path(code, DEBUG_CACHE_REFUSAL);
-
-	cache_store(path, (struct bytes){ (const uint8_t *)cause, strlen(cause) });
-}
-
 /* A hard link would be quicker, but cp and some linkers rewrite a file in place. */
 void debug_cache_store(const struct code *code, const char *path, const struct cancel *cancel)
 {
@@ -210,10 +203,14 @@ void debug_cache_store(const struct code *code, const char *path, const struct c
 		rename(partial, folder);
 	}
 	file_remove_tree(partial);
-	if (!is_whole)
-		store_refusal(code, error		    ? error->message :
+	if (!is_whole) {
+		g_autofree char *refusal = debug_cache_path(code, DEBUG_CACHE_REFUSAL);
+		const char *cause = error		    ? error->message :
 				    cancel_is_asked(cancel) ? "it was interrupted" :
-							      "copying failed");
+							      "copying failed";
+
+		cache_store(refusal, (struct bytes){ (const uint8_t *)cause, strlen(cause) });
+	}
 	cache_trim(folder, MAX_COPIES, MAX_CACHE_SIZE);
 }
 

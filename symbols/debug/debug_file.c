@@ -102,17 +102,6 @@ static char *ask_debuginfod(const char *build_id)
 	return path;
 }
 
-static char *search_system(const struct code *code, const char *release)
-{
-	g_autofree char *modules = g_build_filename(DEBUG_ROOT "/lib/modules", release, NULL);
-	char *found = debug_file_accept(code, path_by_build_id(DEBUG_ROOT, code->build_id));
-
-	if (!found && code->kind == CODE_KERNEL)
-		found = debug_file_accept(code,
-					  g_strconcat(DEBUG_ROOT "/boot/vmlinux-", release, NULL));
-	return found ?: search_place(modules, code, release);
-}
-
 /* The name in .gnu_debuglink, or NULL. */
 static const char *read_link(const struct elf_file *file, uint32_t *checksum)
 {
@@ -121,15 +110,6 @@ static const char *read_link(const struct elf_file *file, uint32_t *checksum)
 
 	*checksum = (uint32_t)bytes_uint(link.bytes, align_up(link.position, 4), 4);
 	return *name && !strchr(name, '/') ? name : NULL;
-}
-
-static void add_linked(GPtrArray *paths, const char *program_path, const char *link)
-{
-	g_autofree char *folder = g_path_get_dirname(program_path);
-
-	g_ptr_array_add(paths, g_build_filename(folder, link, NULL));
-	g_ptr_array_add(paths, g_build_filename(folder, ".debug", link, NULL));
-	g_ptr_array_add(paths, g_build_filename(DEBUG_ROOT, folder, link, NULL));
 }
 
 static void add_by_build_id(GPtrArray *paths, const char *root, const char *build_id)
@@ -172,8 +152,11 @@ static GPtrArray *program_paths(const struct debug_program *program)
 	add_by_build_id(paths, DEBUG_ROOT, program->build_id);
 	if (link && program->host_path) {
 		g_autofree char *real = realpath(program->host_path, NULL);
+		g_autofree char *folder = g_path_get_dirname(real ?: program->host_path);
 
-		add_linked(paths, real ?: program->host_path, link);
+		g_ptr_array_add(paths, g_build_filename(folder, link, NULL));
+		g_ptr_array_add(paths, g_build_filename(folder, ".debug", link, NULL));
+		g_ptr_array_add(paths, g_build_filename(DEBUG_ROOT, folder, link, NULL));
 	}
 	return paths;
 }
@@ -288,12 +271,19 @@ char *debug_file_find_symbols(const struct code *code, const struct debug_search
 
 static char *search_kernel(const struct code *code, const struct debug_search *search)
 {
+	g_autofree char *modules =
+		g_build_filename(DEBUG_ROOT "/lib/modules", search->release, NULL);
 	char *found = debug_file_accept(code, g_strdup(code->path));
 
 	for (char *const *place = search->places; !found && place && *place; place++)
 		if (!search->quick || !package_recognize(*place))
 			found = search_place(*place, code, search->release);
-	return found ?: search_system(code, search->release);
+	if (!found)
+		found = debug_file_accept(code, path_by_build_id(DEBUG_ROOT, code->build_id));
+	if (!found && code->kind == CODE_KERNEL)
+		found = debug_file_accept(
+			code, g_strconcat(DEBUG_ROOT "/boot/vmlinux-", search->release, NULL));
+	return found ?: search_place(modules, code, search->release);
 }
 
 char *debug_file_find(const struct code *code, const struct debug_search *search)

@@ -11,13 +11,6 @@ static bool path_ends_in(const char *path, const char *file)
 	return rest != SIZE_MAX && (!rest || path[rest - 1] == '/');
 }
 
-static bool is_declared_in(Dwarf_Die *function, const char *file)
-{
-	const char *path = dwarf_decl_file(function);
-
-	return !path || path_ends_in(path, file);
-}
-
 /* A line's first instruction may also be the first of a function that is inlined into it. */
 static Dwarf_Off copy_at(Dwarf_Die *parent, Dwarf_Addr address, const char *file, int line)
 {
@@ -30,7 +23,7 @@ static Dwarf_Off copy_at(Dwarf_Die *parent, Dwarf_Addr address, const char *file
 			continue;
 		inner = copy_at(&die, address, file, line);
 		if (inner || dwarf_tag(&die) == DW_TAG_lexical_block ||
-		    !is_declared_in(&die, file) ||
+		    !path_ends_in(dwarf_decl_file(&die) ?: file, file) ||
 		    (dwarf_decl_line(&die, &first_line) == 0 && first_line > line))
 			return inner;
 		return dwarf_dieoffset(&die);

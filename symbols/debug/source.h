@@ -23,7 +23,6 @@ struct source;
 /* NULL if no debug data is found for @code, which must outlive the result. */
 struct source *source_open(const struct code *code, const struct debug_search *search);
 void source_free(struct source *source);
-DEFINE_OWNED(source);
 
 /* The text of @frame's line, or NULL; see source_texts_line(). */
 const char *source_text(struct source *source, const struct source_frame *frame, const char *tree,

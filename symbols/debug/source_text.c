@@ -50,20 +50,6 @@ static void free_text(void *pointer)
 	g_free(text);
 }
 
-static void index_archive(struct source_texts *texts)
-{
-	struct cursor cursor = { .bytes = bytes_of(texts->archive) };
-
-	while (cursor_left(&cursor)) {
-		const char *name = cursor_string(&cursor);
-
-		g_hash_table_insert(texts->archived, (char *)name,
-				    GSIZE_TO_POINTER(cursor.position));
-		decode_blob(&cursor);
-		cursor_uint(&cursor, sizeof(XXH64_hash_t));
-	}
-}
-
 struct source_texts *source_texts_new(const struct units *units, const char *debug_path,
 				      enum source_origin origin, const char *archive_path)
 {
@@ -84,7 +70,14 @@ struct source_texts *source_texts_new(const struct units *units, const char *deb
 		.chosen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
 	};
 	strrchr(texts->folder, '/')[1] = '\0';
-	index_archive(texts);
+	for (struct cursor cursor = { .bytes = bytes_of(texts->archive) }; cursor_left(&cursor);) {
+		const char *name = cursor_string(&cursor);
+
+		g_hash_table_insert(texts->archived, (char *)name,
+				    GSIZE_TO_POINTER(cursor.position));
+		decode_blob(&cursor);
+		cursor_uint(&cursor, sizeof(XXH64_hash_t));
+	}
 	return texts;
 }
 

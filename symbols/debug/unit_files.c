@@ -152,10 +152,10 @@ GArray *unit_files(const struct units *units, Dwarf_Die *unit)
 	skip_to_directories(&header);
 	if (header.version < 5) {
 		read_old_tables(&header, unit_string(unit, DW_AT_comp_dir), files);
-		return files;
+	} else {
+		read_table(&header, directories);
+		read_table(&header, files);
 	}
-	read_table(&header, directories);
-	read_table(&header, files);
 	return files;
 }
 

@@ -13,8 +13,8 @@
 
 static GBytes *unpack_bzimage(struct bytes file, GError **error)
 {
+	g_autoptr(GBytes) unpacked = NULL;
 	struct bzimage image;
-	GBytes *unpacked;
 
 	if (!bzimage_parse(file, &image, error))
 		return NULL;
@@ -23,12 +23,9 @@ static GBytes *unpack_bzimage(struct bytes file, GError **error)
 				 (unsigned)(image.unpacked_size / MIB),
 				 (unsigned)(KERNEL_MAX_UNPACKED_SIZE / MIB));
 	unpacked = decompress(image.payload, image.unpacked_size, error);
-	if (unpacked && g_bytes_get_size(unpacked) != image.unpacked_size) {
-		g_bytes_unref(unpacked);
-		return fail_null(error,
-				 "its payload is shorter than it claims\nCopy or build it again.");
-	}
-	return unpacked;
+	if (!unpacked || g_bytes_get_size(unpacked) == image.unpacked_size)
+		return g_steal_pointer(&unpacked);
+	return fail_null(error, "its payload is shorter than it claims\nCopy or build it again.");
 }
 
 static bool check_is_bzimage(struct bytes file, GError **error)

@@ -15,7 +15,7 @@ struct module_tree {
 	char *release;
 	GHashTable *paths; /* by name; NULL until one is needed, as a build tree is slow to walk */
 	GPtrArray *directories;
-	GString *aliases; /* as modules.alias has them; NULL until one is needed */
+	GString *aliases; /* as modules.alias has them; empty until one is needed */
 };
 
 static bool is_module_file(const char *name)
@@ -42,7 +42,7 @@ struct module_tree *module_tree_new(const char *release)
 	struct module_tree *tree = g_new0(struct module_tree, 1);
 
 	tree->release = g_strdup(release);
-
+	tree->aliases = g_string_new(NULL);
 	tree->directories = g_ptr_array_new_with_free_func(g_free);
 	return tree;
 }
@@ -54,8 +54,7 @@ void module_tree_free(struct module_tree *tree)
 	g_free(tree->release);
 	g_clear_pointer(&tree->paths, g_hash_table_unref);
 	g_ptr_array_unref(tree->directories);
-	if (tree->aliases)
-		g_string_free(tree->aliases, true);
+	g_string_free(tree->aliases, true);
 	g_free(tree);
 }
 
@@ -136,17 +135,6 @@ static const char *value_of(const char *line, const char *key)
 	return g_str_has_prefix(line, key) ? line + strlen(key) : NULL;
 }
 
-static void scan_aliases(GString *out, const char *path)
-{
-	g_autoptr(GPtrArray) lines = read_modinfo(path, NULL);
-	g_autofree char *name = normal_name(path);
-
-	for (guint i = 0; lines && i < lines->len; i++)
-		if (value_of(lines->pdata[i], "alias="))
-			g_string_append_printf(out, "alias %s %s\n",
-					       value_of(lines->pdata[i], "alias="), name);
-}
-
 /* Reading every module can take many seconds, so the result is cached. */
 static GBytes *index_aliases(const char *directory)
 {
@@ -165,8 +153,15 @@ static GBytes *index_aliases(const char *directory)
 	if (index)
 		return index;
 	g_string_truncate(text, 0);
-	for (guint i = 0; i < paths->len; i++)
-		scan_aliases(text, paths->pdata[i]);
+	for (guint i = 0; i < paths->len; i++) {
+		g_autoptr(GPtrArray) lines = read_modinfo(paths->pdata[i], NULL);
+		g_autofree char *name = normal_name(paths->pdata[i]);
+
+		for (guint j = 0; lines && j < lines->len; j++)
+			if (value_of(lines->pdata[j], "alias="))
+				g_string_append_printf(text, "alias %s %s\n",
+						       value_of(lines->pdata[j], "alias="), name);
+	}
 	index = g_string_free_to_bytes(g_steal_pointer(&text));
 	cache_store(cached, bytes_of(index));
 	return index;
@@ -192,8 +187,7 @@ static GPtrArray *find_aliased(struct module_tree *tree, const char *alias)
 	GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
 	g_auto(GStrv) lines = NULL;
 
-	if (!tree->aliases) {
-		tree->aliases = g_string_new(NULL);
+	if (!tree->aliases->len) {
 		for (guint i = 0; i < tree->directories->len; i++) {
 			const char *directory = tree->directories->pdata[i];
 			g_autoptr(GBytes) index =

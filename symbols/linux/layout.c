@@ -1,7 +1,5 @@
 #include "symbols/linux/layout.h"
 
-#include "symbols/debug/types.h"
-
 #define FIELD_ROW(field, type, ...) [field] = { type, { __VA_ARGS__ } },
 #define VARIABLE_ROW(variable, name) [variable] = name,
 
@@ -11,9 +9,6 @@ static const struct {
 } fields[FIELD_COUNT] = { LAYOUT_FIELDS(FIELD_ROW) };
 
 static const char *const variable_names[VARIABLE_COUNT] = { LAYOUT_VARIABLES(VARIABLE_ROW) };
-
-_Static_assert(LAYOUT_UNKNOWN == TYPES_NO_OFFSET,
-	       "the result of types_offset() is stored as it is");
 
 static void load_fields(struct layout *layout, struct types *types)
 {

@@ -1,6 +1,7 @@
 /* Where one build of Linux keeps the few variables and fields that are read from outside. */
 #pragma once
 
+#include "symbols/debug/types.h"
 #include "symbols/image/kernel.h"
 
 /* A struct, and its member under each name that it has had since Linux 4.14, newest first. */
@@ -150,19 +151,20 @@
 	ROW(VARIABLE_FTRACE_REGS_CALLER, "ftrace_regs_caller")         \
 	ROW(VARIABLE_KRETPROBE_TABLE, "kretprobe_inst_table")          \
 	ROW(VARIABLE_PAGES_BASE, "vmemmap_base")                       \
-	ROW(VARIABLE_COUNTED_ENABLE,                                   \
-	    "_local_interrupt_enable") /* only shows preempt_count's layout */
+	/* This one only shows how preempt_count is laid out. */       \
+	ROW(VARIABLE_COUNTED_ENABLE, "_local_interrupt_enable")
 
 #define LAYOUT_ENUMERATOR(name, ...) name,
 
 enum field {
 	LAYOUT_FIELDS(LAYOUT_ENUMERATOR) FIELD_COUNT
 };
+
 enum variable {
 	LAYOUT_VARIABLES(LAYOUT_ENUMERATOR) VARIABLE_COUNT
 };
 
-#define LAYOUT_UNKNOWN UINT64_MAX
+#define LAYOUT_UNKNOWN TYPES_NO_OFFSET
 
 struct layout {
 	const char *source; /* "BTF", "DWARF", "agent", or NULL if no field is known */

@@ -67,13 +67,6 @@ static uint64_t search_rb_tree(struct guest_memory *memory, uint64_t node, uint6
 	return 0;
 }
 
-/* Linux's own test. The vDSO and the page of uprobes have no file either, but have operations. */
-static bool is_anonymous(struct guest_memory *memory, uint64_t vma)
-{
-	return layout_has(memory->layout, FIELD_VMA_OPERATIONS, FIELD_VMA_OPERATIONS) &&
-	       !guest_field(memory, vma, FIELD_VMA_OPERATIONS);
-}
-
 bool mapping_is_32bit(struct guest_memory *memory, uint64_t task_gva)
 {
 	uint64_t vdso_gva =
@@ -100,7 +93,10 @@ bool mapping_find(struct guest_memory *memory, uint64_t task_gva, uint64_t gva,
 	if (gva < mapping->start_gva || gva >= mapping->end_gva ||
 	    !(guest_field(memory, vma, FIELD_VMA_FLAGS) & VM_EXEC))
 		return false;
-	mapping->is_anonymous = is_anonymous(memory, vma);
+	/* Linux's own test. The vDSO and the page of uprobes have no file, but have operations. */
+	mapping->is_anonymous =
+		layout_has(memory->layout, FIELD_VMA_OPERATIONS, FIELD_VMA_OPERATIONS) &&
+		!guest_field(memory, vma, FIELD_VMA_OPERATIONS);
 	if (mapping->is_anonymous)
 		return true;
 	if (!mapping->file_gva) {

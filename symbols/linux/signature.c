@@ -14,8 +14,7 @@ static const struct {
 struct signatures {
 	const struct kernel *kernel;
 	const struct debug_search *search;
-	bool has_read_btf;
-	struct prototypes *btf; /* the kernel's, or NULL */
+	struct prototypes *btf; /* the kernel's, read along with the first code; or NULL */
 	/* Functions are asked for code by code, so only the last one's types are kept. */
 	const struct code *code;
 	struct prototypes *of_code; /* or NULL */
@@ -33,7 +32,6 @@ static void forget_code(struct signatures *signatures)
 {
 	if (signatures->of_code && signatures->of_code != signatures->btf)
 		signatures->of_code->free(signatures->of_code);
-	signatures->of_code = NULL;
 }
 
 void signatures_free(struct signatures *signatures)
@@ -78,9 +76,8 @@ static void turn_to(struct signatures *signatures, const struct code *code,
 	struct prototypes *btf;
 
 	forget_code(signatures);
-	if (!signatures->has_read_btf)
+	if (!signatures->code)
 		signatures->btf = prototypes_from_btf(bytes_of(signatures->kernel->btf));
-	signatures->has_read_btf = true;
 	btf = signatures->btf;
 	if (btf && code->kind != CODE_KERNEL)
 		btf = read_module_btf(btf, code, memory);

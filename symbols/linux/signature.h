@@ -23,7 +23,6 @@ struct signatures;
 /* Both must outlive the result. Nothing is read before it is needed. */
 struct signatures *signatures_new(const struct kernel *kernel, const struct debug_search *search);
 void signatures_free(struct signatures *signatures);
-DEFINE_OWNED(signatures);
 
 /*
  * What is known of the function @symbol, which may be nothing. An argument of more than eight bytes
