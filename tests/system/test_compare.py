@@ -273,17 +273,10 @@ def test_one_round_of_the_gitlab_example_is_inconclusive(project, tmp_path):
     assert ElementTree.parse(tmp_path / "compare.xml").find("testsuite").get("errors") == "1"
 
 
-def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(small, tmp_path):
-    arguments = [
-        "compare",
-        "--accel",
-        "tcg",
-        "--kernel",
-        small.kernel,
-        "--new-append",
-        "rdinit=/none",
-    ]
-    arguments += ["--", "true"]
+def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(tcg, tmp_path):
+    arguments = ["compare", "--accel", "tcg", "--kernel", tcg.kernel, "--new-append", "init_crash"]
+    script = "! grep -q init_crash /proc/cmdline || echo c >/proc/sysrq-trigger"
+    arguments += ["--append", QUICK_BOOT, "--", "sh", "-c", script]
     with subprocess.Popen([PROGRAM, *arguments], cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
         try:
             wait_for(lambda: list(tmp_path.glob("*/*/base-001.data")), "the first run")

@@ -131,12 +131,14 @@ def late_path(run, event, function, kind):
 def check_waits(run, path, milliseconds):
     """The host's load stretches the guest's own measure as it does ours, but not the model's."""
     late = int(re.search(r"^late (\d+)", run.stdout, re.M)[1])
-    assert path["samples"] == 5 and 5 * 0.97 * milliseconds * MS < path["weight"] < 1.02 * late
+    assert 5 * 0.97 * milliseconds * MS < path["weight"] < 1.02 * late
     assert not run.modelled or path["weight"] < 5 * 1.1 * milliseconds * MS
 
 
 def test_a_task_woken_behind_a_stretch_shows_that_latency_and_its_waker(run):
-    check_waits(run, late_path(run, "wakeup-latency", "keep_cpu", "sh"), 5)
+    path = late_path(run, "wakeup-latency", "keep_cpu", "sh")
+    assert path["samples"] == 5
+    check_waits(run, path, 5)
 
 
 def test_a_wait_for_a_lock_has_the_locks_name(run):
@@ -148,7 +150,10 @@ def test_a_wait_for_a_lock_has_the_locks_name(run):
 
 
 def test_off_cpu_tells_sleep_from_waiting_for_a_cpu(run):
-    check_waits(run, late_path(run, "off-cpu", "schedule_timeout", "runnable"), 5)
+    path = late_path(run, "off-cpu", "schedule_timeout", "runnable")
+    # Where hits take time, the waker's polling can preempt the thread before it leaves schedule().
+    assert path["samples"] == 5 if run.modelled else path["samples"] >= 5
+    check_waits(run, path, 5)
     paths = run.recording.only("-e", "off-cpu", "--filter", "state == asleep").report()["paths"]
     assert {path["kind"] for path in paths} == {"asleep"}
     assert not [path for path in paths if path["frames"][-4:-3] == ["worker_thread"]]
