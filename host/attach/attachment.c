@@ -6,17 +6,13 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "host/attach/kallsyms.h"
 #include "symbols/image/foreign.h"
 #include "symbols/image/locate.h"
 
 #define SEARCH_INTERVAL_NS NS_PER_S
 #define MAX_KERNELS 16
-
-static void note(struct attachment *attachment, char *text)
-{
-	g_ptr_array_add(attachment->notes, text);
-}
 
 static const struct kernel *attachment_kernel(const struct attachment *attachment)
 {
@@ -29,7 +25,7 @@ static void add_kernel(struct attachment *attachment, struct kernel *kernel)
 
 	g_ptr_array_add(attachment->kernels, kernel);
 	for (guint i = 0; i < kernel->notices->len; i++)
-		note(attachment, g_strdup(kernel->notices->pdata[i]));
+		g_ptr_array_add(attachment->notes, g_strdup(kernel->notices->pdata[i]));
 }
 
 void attachment_survey(struct attachment *attachment)
@@ -72,8 +68,8 @@ static bool look_at(struct attachment *attachment, struct kernel_search *search,
 	return true;
 }
 
-bool attachment_look_by_monitor(struct attachment *attachment, struct kernel_search *search,
-				GError **error)
+static bool look_by_monitor(struct attachment *attachment, struct kernel_search *search,
+			    GError **error)
 {
 	struct domain *domain = attachment->domain;
 	g_autofree struct regs *regs = g_new0(struct regs, domain->vcpus);
@@ -86,8 +82,8 @@ bool attachment_look_by_monitor(struct attachment *attachment, struct kernel_sea
 	return true;
 }
 
-bool attachment_look_by_tracer(struct attachment *attachment, struct kernel_search *search,
-			       GError **error)
+static bool look_by_tracer(struct attachment *attachment, struct kernel_search *search,
+			   GError **error)
 {
 	struct tracer_client *tracer = attachment->tracer;
 	bool seen = false, found = false;
@@ -113,7 +109,8 @@ static bool look(struct attachment *attachment, struct running_image *image, str
 		 GError **error)
 {
 	struct kernel_search search = { image, .foreign = foreign };
-	bool seen = attachment->look(attachment, &search, error);
+	bool seen =
+		(attachment->tracer ? look_by_tracer : look_by_monitor)(attachment, &search, error);
 
 	if (search.misfit)
 		g_propagate_error(seen ? error : NULL, search.misfit);
@@ -143,9 +140,10 @@ static bool load_foreign(struct attachment *attachment, GError **error)
 	if (!kernel || !look(attachment, &(struct running_image){ 0 }, kernel, error))
 		return false;
 	if (!kernel->symtab->functions->len)
-		note(attachment, g_strdup("the guest does not run Linux, or not yet, so it is "
-					  "profiled by address\n"
-					  "--vmlinux or --map gives the names of another kernel."));
+		text_add(attachment->notes,
+			 "the guest does not run Linux, or not yet, so it is "
+			 "profiled by address\n"
+			 "--vmlinux or --map gives the names of another kernel.");
 	add_kernel(attachment, g_steal_pointer(&kernel));
 	return true;
 }
@@ -184,6 +182,18 @@ static bool find_first_kernel(struct attachment *attachment, GError **error)
 		kernel->symbol_source =
 			attachment->options->qemu_agent ? "qemu-guest-agent" : "agent";
 	add_kernel(attachment, kernel);
+	return true;
+}
+
+bool attachment_find_kernel(struct attachment *attachment, GError **error)
+{
+	struct pauses *pauses = attachment->pauses;
+
+	if (!find_first_kernel(attachment, error))
+		return false;
+	attachment->guest.kernel = attachment_kernel(attachment);
+	attachment->setup_pause_ns = pauses->total_ns;
+	pauses->count = pauses->total_ns = pauses->longest_ns = 0;
 	return true;
 }
 
@@ -247,18 +257,6 @@ static void destroy(struct guest *guest)
 	g_free(attachment);
 }
 
-bool attachment_find_kernel(struct attachment *attachment, GError **error)
-{
-	struct pauses *pauses = attachment->pauses;
-
-	if (!find_first_kernel(attachment, error))
-		return false;
-	attachment->guest.kernel = attachment_kernel(attachment);
-	attachment->setup_pause_ns = pauses->total_ns;
-	pauses->count = pauses->total_ns = pauses->longest_ns = 0;
-	return true;
-}
-
 struct attachment *attachment_new(const struct attach_options *options, const char *vmlinux,
 				  const char *map, GError **error)
 {
@@ -281,16 +279,6 @@ struct attachment *attachment_new(const struct attach_options *options, const ch
 	return NULL;
 }
 
-/* The user's files may be of the kernel before, so a kernel that does not fit them does without. */
-static struct kernel *load_next_kernel(struct attachment *attachment)
-{
-	const struct kernel_sources *given = &attachment->sources;
-	struct kernel *kernel =
-		given->vmlinux || given->map ? load_linux(attachment, given, NULL) : NULL;
-
-	return kernel ?: load_linux(attachment, &(struct kernel_sources){ 0 }, NULL);
-}
-
 bool attachment_follow(struct attachment *attachment, struct sampler *sampler)
 {
 	const struct kernel *present = attachment_kernel(attachment);
@@ -306,10 +294,13 @@ bool attachment_follow(struct attachment *attachment, struct sampler *sampler)
 	    memcmp(&image, &attachment->image, sizeof(image)) == 0)
 		return false;
 	attachment->image = image;
-	kernel = load_next_kernel(attachment);
+	/* The user's files may be of the kernel before. One that does not fit them does without. */
+	if (attachment->sources.vmlinux || attachment->sources.map)
+		kernel = load_linux(attachment, &attachment->sources, NULL);
+	kernel = kernel ?: load_linux(attachment, &(struct kernel_sources){ 0 }, NULL);
 	if (!kernel || g_strcmp0(kernel->banner, present->banner) == 0)
 		return true;
-	note(attachment, g_strdup_printf("the guest booted %s during the run", kernel->release));
+	text_add(attachment->notes, "the guest booted %s during the run", kernel->release);
 	sampler_set_kernel(sampler, kernel);
 	add_kernel(attachment, g_steal_pointer(&kernel));
 	return true;

@@ -1,5 +1,4 @@
-/* A guest that is already running: the ways to its vCPUs and memory, and the search for its kernel.
- */
+/* A guest that is already running: the ways to its vCPUs and memory, and its kernels. */
 #pragma once
 
 #include "host/attach/tracer_client.h"
@@ -18,8 +17,6 @@ struct attach_options {
 	bool max_pause_given;
 };
 
-struct kernel_search;
-
 struct attachment {
 	struct guest guest;
 	const struct attach_options *options;
@@ -34,8 +31,6 @@ struct attachment {
 	double max_pause;      /* the limit that the recording states, or 0 */
 	struct pauses *pauses; /* those that we cause */
 	uint64_t memory_size;
-	/* Searches for the kernel from one vCPU after another: one of attachment_look_by_*(). */
-	bool (*look)(struct attachment *attachment, struct kernel_search *search, GError **error);
 
 	uint64_t setup_pause_ns;
 
@@ -54,11 +49,6 @@ struct attachment {
 /* Connects to the agent, but not yet to the guest. @vmlinux and @map may be NULL. */
 struct attachment *attachment_new(const struct attach_options *options, const char *vmlinux,
 				  const char *map, GError **error);
-
-bool attachment_look_by_monitor(struct attachment *attachment, struct kernel_search *search,
-				GError **error);
-bool attachment_look_by_tracer(struct attachment *attachment, struct kernel_search *search,
-			       GError **error);
 
 /* Once the guest has been reached: finds and loads the kernel that it runs. */
 bool attachment_find_kernel(struct attachment *attachment, GError **error);

@@ -24,11 +24,10 @@ static json_object *query(struct domain *domain, const char *command, GError **e
 
 char *domain_ask(struct domain *domain, GError **error, const char *format, ...)
 {
-	g_autoptr(json_object) reply = NULL;
 	g_autofree char *line = TEXT_OF_ARGUMENTS(format);
-
-	reply = domain_call(
+	g_autoptr(json_object) reply = domain_call(
 		domain, qmp_request("human-monitor-command", "command-line", line, NULL), error);
+
 	return reply ? g_strdup(json_get_string(reply, "/return")) : NULL;
 }
 

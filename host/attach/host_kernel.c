@@ -81,22 +81,10 @@ bool host_kernel_is_amd(void)
 	return features & CPUID_SVM;
 }
 
-static bool load_types(struct host_kernel *host)
-{
-	struct types *kernel = host->types[TYPES_KERNEL] =
-		types_from_btf_file(BTF_FOLDER "vmlinux", NULL);
-
-	if (!kernel)
-		return false;
-	host->types[TYPES_KVM] = types_from_btf_file(BTF_FOLDER "kvm", kernel);
-	host->types[TYPES_VENDOR] = types_from_btf_file(
-		host_kernel_is_amd() ? BTF_FOLDER "kvm_amd" : BTF_FOLDER "kvm_intel", kernel);
-	return true;
-}
-
 struct host_kernel *host_kernel_open(GError **error)
 {
 	OWNED(host_kernel) host = g_new0(struct host_kernel, 1);
+	struct types *kernel;
 
 	libbpf_set_print(NULL);
 	host->program_fd = load_program();
@@ -106,9 +94,13 @@ struct host_kernel *host_kernel_open(GError **error)
 				 "Run as root, or with CAP_BPF and CAP_PERFMON, on Linux 5.17 or "
 				 "later that is not locked down for confidentiality.",
 				 g_strerror(errno));
-	if (!load_types(host))
+	kernel = host->types[TYPES_KERNEL] = types_from_btf_file(BTF_FOLDER "vmlinux", NULL);
+	if (!kernel)
 		return fail_null(error, "the host's kernel has no BTF, by which KVM's state is "
 					"found\nUse one with CONFIG_DEBUG_INFO_BTF.");
+	host->types[TYPES_KVM] = types_from_btf_file(BTF_FOLDER "kvm", kernel);
+	host->types[TYPES_VENDOR] = types_from_btf_file(
+		host_kernel_is_amd() ? BTF_FOLDER "kvm_amd" : BTF_FOLDER "kvm_intel", kernel);
 	return g_steal_pointer(&host);
 }
 

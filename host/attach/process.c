@@ -17,8 +17,9 @@
 #define RB_NODE_SIZE 24
 #define YAMA_FORBIDS_ALL '3'
 
-enum member {
-	TASK_FILES,
+/* The members that are read. They are numbered on from those of enum vcpu_fact. */
+enum {
+	TASK_FILES = VCPU_FACT_COUNT,
 	TASK_PID,
 	FILES_TABLE,
 	TABLE_FILES,
@@ -41,17 +42,10 @@ enum member {
 	CPU_VM,
 	CPU_INDEX,
 	CPU_PID,
-	CPU_OWNER,
-	CPU_PREEMPTED,
-	CPU_MP_STATE,
-	CPU_EXITS,
-	CPU_GUEST_MODE,
-	CPU_NESTED_RUNS,
 	CPU_PROTECTED,
 	FIRST_OPTIONAL,
 	VM_PROTECTED = FIRST_OPTIONAL,
 	VM_SEV,
-	VMX_KERNEL_GS,
 	SVM_VMCB,
 	VMCB_KERNEL_GS,
 	MEMBER_COUNT
@@ -85,17 +79,17 @@ static const struct {
 	[CPU_INDEX] = { "kvm_vcpu.vcpu_idx", 4 },
 	[CPU_PID] = { "kvm_vcpu.pid", 8 },
 	/* KVM holds this lock through every call on the vCPU. */
-	[CPU_OWNER] = { "kvm_vcpu.mutex.owner", 8 },
-	[CPU_PREEMPTED] = { "kvm_vcpu.preempted", 1 },
-	[CPU_MP_STATE] = { "kvm_vcpu.arch.mp_state", 4 },
-	[CPU_EXITS] = { "kvm_vcpu.stat.exits", 8 },
-	[CPU_GUEST_MODE] = { "kvm_vcpu.stat.guest_mode", 8 },
-	[CPU_NESTED_RUNS] = { "kvm_vcpu.stat.nested_run", 8 },
+	[VCPU_IS_IN_KVM] = { "kvm_vcpu.mutex.owner", 8 },
+	[VCPU_IS_PREEMPTED] = { "kvm_vcpu.preempted", 1 },
+	[VCPU_MP_STATE] = { "kvm_vcpu.arch.mp_state", 4 },
+	[VCPU_EXITS] = { "kvm_vcpu.stat.exits", 8 },
+	[VCPU_IS_IN_NESTED_GUEST] = { "kvm_vcpu.stat.guest_mode", 8 },
+	[VCPU_NESTED_ENTRIES] = { "kvm_vcpu.stat.nested_run", 8 },
 	[CPU_PROTECTED] = { "kvm_vcpu.arch.guest_state_protected", 1 },
 	[VM_PROTECTED] = { "kvm.arch.has_protected_state", 1 },
 	/* Each vendor's struct begins with the common one. */
 	[VM_SEV] = { "kvm_svm.sev_info.active", 1 },
-	[VMX_KERNEL_GS] = { "vcpu_vmx.msr_guest_kernel_gs_base", 8 },
+	[VCPU_KERNEL_GS_BASE] = { "vcpu_vmx.msr_guest_kernel_gs_base", 8 },
 	[SVM_VMCB] = { "vcpu_svm.vmcb", 8 },
 	[VMCB_KERNEL_GS] = { "vmcb.save.kernel_gs_base", 8 },
 };
@@ -111,7 +105,7 @@ struct kvm_view {
 };
 
 /* What cannot be read is 0. */
-static uint64_t get(const struct kvm_view *kvm, uint64_t address, enum member member)
+static uint64_t get(const struct kvm_view *kvm, uint64_t address, unsigned member)
 {
 	if (!address || kvm->offsets[member] == TYPES_NO_OFFSET)
 		return 0;
@@ -119,32 +113,32 @@ static uint64_t get(const struct kvm_view *kvm, uint64_t address, enum member me
 	       (UINT64_MAX >> (64 - 8 * members[member].size));
 }
 
-static void find_exit_counters(struct kvm_view *kvm)
+static bool find_members(struct kvm_view *kvm, GError **error)
 {
-	g_auto(GStrv) names = host_kernel_members(kvm->host, "kvm_vcpu_stat");
+	g_auto(GStrv) counters = NULL;
 
-	for (char **name = names; *name; name++) {
+	/* The facts come last, so that the error names the most basic member that is missing. */
+	for (unsigned step = 0; step < MEMBER_COUNT; step++) {
+		unsigned i = (TASK_FILES + step) % MEMBER_COUNT;
+
+		kvm->offsets[i] = host_kernel_offset(kvm->host, members[i].path);
+		if (kvm->offsets[i] == TYPES_NO_OFFSET && i == VCPU_IS_IN_KVM)
+			kvm->offsets[i] = host_kernel_offset(kvm->host, OWNER_ON_PREEMPT_RT);
+		if (kvm->offsets[i] == TYPES_NO_OFFSET && i < FIRST_OPTIONAL &&
+		    i != VCPU_KERNEL_GS_BASE)
+			return fail(error,
+				    "the host's BTF has no %s\nUse Linux 5.17 or later, with "
+				    "CONFIG_DEBUG_INFO_BTF_MODULES.",
+				    members[i].path);
+	}
+	counters = host_kernel_members(kvm->host, "kvm_vcpu_stat");
+	for (char **name = counters; *name; name++) {
 		g_autofree char *path = g_strconcat("kvm_vcpu.stat.", *name, NULL);
 
 		if (target_is_exit_counter(*name))
 			g_hash_table_insert(kvm->exit_offsets, g_strdup(*name),
 					    GSIZE_TO_POINTER(host_kernel_offset(kvm->host, path)));
 	}
-}
-
-static bool find_members(struct kvm_view *kvm, GError **error)
-{
-	for (enum member i = 0; i < MEMBER_COUNT; i++) {
-		kvm->offsets[i] = host_kernel_offset(kvm->host, members[i].path);
-		if (kvm->offsets[i] == TYPES_NO_OFFSET && i == CPU_OWNER)
-			kvm->offsets[i] = host_kernel_offset(kvm->host, OWNER_ON_PREEMPT_RT);
-		if (kvm->offsets[i] == TYPES_NO_OFFSET && i < FIRST_OPTIONAL)
-			return fail(error,
-				    "the host's BTF has no %s\nUse Linux 5.17 or later, with "
-				    "CONFIG_DEBUG_INFO_BTF_MODULES.",
-				    members[i].path);
-	}
-	find_exit_counters(kvm);
 	host_kernel_drop_types(kvm->host);
 	kvm->pid_level = get(kvm, get(kvm, host_kernel_current(kvm->host), TASK_PID), PID_LEVEL);
 	return true;
@@ -219,28 +213,20 @@ void process_find_new_vcpus(struct process *process)
 	add_vcpus(process, fds);
 }
 
-static bool fail_untraceable(const char *name, GError **error)
+static struct process *fail_untraceable(const char *name, GError **error)
 {
 	g_autofree char *scope = NULL;
 
 	if (g_file_get_contents("/proc/sys/kernel/yama/ptrace_scope", &scope, NULL, NULL) &&
 	    *scope == YAMA_FORBIDS_ALL)
-		return fail(
-			error,
-			"'%s' cannot be traced: kernel.yama.ptrace_scope is 3, which forbids it "
-			"to everyone\nBoot the host with a lower value.",
-			name);
-	return fail(error,
-		    "this user may not trace the process of '%s'\nRun as root, or with "
-		    "CAP_SYS_PTRACE, CAP_BPF, CAP_PERFMON and CAP_DAC_READ_SEARCH.",
-		    name);
-}
-
-/* The kernel checks the right to trace before it looks for the descriptor, so any number will do.
- */
-static bool may_trace(int pidfd)
-{
-	return syscall(SYS_pidfd_getfd, pidfd, -1, 0) < 0 && errno != EPERM;
+		return fail_null(error,
+				 "'%s' cannot be traced: kernel.yama.ptrace_scope is 3, which "
+				 "forbids it to everyone\nBoot the host with a lower value.",
+				 name);
+	return fail_null(error,
+			 "this user may not trace the process of '%s'\nRun as root, or with "
+			 "CAP_SYS_PTRACE, CAP_BPF, CAP_PERFMON and CAP_DAC_READ_SEARCH.",
+			 name);
 }
 
 static bool check_guest(const struct process *process, const char *name, GError **error)
@@ -273,10 +259,10 @@ struct process *process_open(pid_t pid, const char *name, GError **error)
 		return fail_null(error,
 				 "there is no process %d\nGive the VMM's process, not a thread.",
 				 pid);
-	if (!may_trace(process->pidfd) || !(fds = list_vcpu_fds(pid))) {
-		fail_untraceable(name, error);
-		return NULL;
-	}
+	/* The kernel checks the right to trace before it looks for the descriptor. */
+	if (syscall(SYS_pidfd_getfd, process->pidfd, -1, 0) >= 0 || errno == EPERM ||
+	    !(fds = list_vcpu_fds(pid)))
+		return fail_untraceable(name, error);
 	if (!fds->len)
 		return fail_null(error,
 				 "process %d runs no KVM guest\nGive the one that has /dev/kvm "
@@ -399,21 +385,12 @@ pid_t process_vcpu_thread(const struct process *process, unsigned vcpu)
 
 uint64_t process_vcpu_fact(const struct process *process, unsigned vcpu, enum vcpu_fact fact)
 {
-	static const enum member sources[] = {
-		[VCPU_IS_IN_KVM] = CPU_OWNER,
-		[VCPU_IS_PREEMPTED] = CPU_PREEMPTED,
-		[VCPU_MP_STATE] = CPU_MP_STATE,
-		[VCPU_EXITS] = CPU_EXITS,
-		[VCPU_IS_IN_NESTED_GUEST] = CPU_GUEST_MODE,
-		[VCPU_NESTED_ENTRIES] = CPU_NESTED_RUNS,
-		[VCPU_KERNEL_GS_BASE] = VMX_KERNEL_GS,
-	};
 	const struct kvm_view *kvm = process->kvm;
 	uint64_t address = process->vcpus[vcpu].address;
 
 	if (fact == VCPU_KERNEL_GS_BASE && host_kernel_is_amd())
 		return get(kvm, get(kvm, address, SVM_VMCB), VMCB_KERNEL_GS);
-	return get(kvm, address, sources[fact]);
+	return get(kvm, address, fact);
 }
 
 json_object *process_vcpu_exits(const struct process *process, unsigned vcpu)

@@ -50,6 +50,7 @@ enum vcpu_fact {
 	VCPU_IS_IN_NESTED_GUEST,
 	VCPU_NESTED_ENTRIES,
 	VCPU_KERNEL_GS_BASE, /* while it is out of the guest; 0 if that is not known */
+	VCPU_FACT_COUNT,
 };
 
 uint64_t process_vcpu_fact(const struct process *process, unsigned vcpu, enum vcpu_fact fact);

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "base/error.h"
 #include "host/embedded.h"
@@ -18,19 +17,6 @@
 #define RIVAL_WAIT_NS (2 * NS_PER_S)
 
 _Static_assert(PROCESS_MAX_VCPUS <= TRACER_MAX_VCPUS, "the tracer has room for every vCPU");
-
-static bool spawn_tracer(struct tracer_client *client, GError **error)
-{
-	struct child *tracer = &client->tracer;
-
-	child_init_helper(tracer, CHILD_GUARDIAN, "tracer", embedded_tracer());
-	child_add(tracer, "%d", client->process->pid);
-	/* In the order of enum tracer_fd. */
-	client->fd = child_pass_socket(tracer, SOCK_SEQPACKET);
-	client->shared = child_pass_memory(tracer, "stops", sizeof(*client->shared));
-	child_pass(tracer, client->process->pidfd);
-	return child_spawn(tracer, NULL, NULL, error);
-}
 
 static bool check_untraced(const struct process *process, const char *name, GError **error)
 {
@@ -78,11 +64,19 @@ bool tracer_client_seize(struct tracer_client *client, unsigned vcpu)
 struct tracer_client *tracer_client_open(const struct process *process, const char *name,
 					 GError **error)
 {
-	OWNED(tracer_client) client = g_new0(struct tracer_client, 1);
+	OWNED(tracer_client) client = NULL;
 
+	if (!check_untraced(process, name, error))
+		return NULL;
+	client = g_new0(struct tracer_client, 1);
 	client->process = process;
-	client->fd = -1;
-	if (!check_untraced(process, name, error) || !spawn_tracer(client, error))
+	child_init_helper(&client->tracer, CHILD_GUARDIAN, "tracer", embedded_tracer());
+	child_add(&client->tracer, "%d", process->pid);
+	/* In the order of enum tracer_fd. */
+	client->fd = child_pass_socket(&client->tracer, SOCK_SEQPACKET);
+	client->shared = child_pass_memory(&client->tracer, "stops", sizeof(*client->shared));
+	child_pass(&client->tracer, process->pidfd);
+	if (!child_spawn(&client->tracer, NULL, NULL, error))
 		return NULL;
 	for (unsigned i = 0; i < process->vcpu_count; i++)
 		tracer_client_seize(client, i);

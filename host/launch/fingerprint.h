@@ -7,5 +7,5 @@
 void fingerprint_add_file(GChecksum *sum, const char *path);
 
 /* Fails for a boot that cannot be prepared, or whose guest can read what no checksum covers. */
-bool fingerprint_add_boot(GChecksum *sum, const char *kernel, const struct launch_options *options,
+bool fingerprint_add_boot(GChecksum *sum, const char *image, const struct launch_options *options,
 			  GError **error);

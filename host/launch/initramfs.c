@@ -78,7 +78,9 @@ void initramfs_add_data(struct initramfs *initramfs, const char *path, GBytes *d
 	struct entry *entry = add(initramfs, path, S_IFREG | mode);
 
 	if (entry)
-		entry->data = g_bytes_ref(data);
+		entry->data = data;
+	else
+		g_bytes_unref(data);
 }
 
 void initramfs_add_link(struct initramfs *initramfs, const char *path, const char *target)
@@ -130,7 +132,7 @@ static bool add_found(struct initramfs *initramfs, const char *path, const FTSEN
 		g_ptr_array_add(programs, g_strdup(entry->host_path));
 	entry->host_size = (uint64_t)status->st_size;
 	initramfs->host_bytes += entry->host_size;
-	if (initramfs->host_bytes > INITRAMFS_MAX_SIZE || initramfs->entries->len > MAX_FILES)
+	if (initramfs->host_bytes > GIB || initramfs->entries->len > MAX_FILES)
 		return fail(error,
 			    "the files to copy into the guest pass the limit of 1 GiB or %d files\n"
 			    "Use --share for large folders.",
@@ -171,7 +173,7 @@ void initramfs_replace(struct initramfs *initramfs, const char *path, GBytes *da
 	struct entry *entry = g_hash_table_lookup(initramfs->by_path, path);
 
 	g_bytes_unref(entry->data);
-	entry->data = g_bytes_ref(data);
+	entry->data = data;
 }
 
 void initramfs_forget_times(struct initramfs *initramfs)

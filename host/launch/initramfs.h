@@ -4,14 +4,12 @@
 #include "base/bytes.h"
 #include "base/owned.h"
 
-#define INITRAMFS_MAX_SIZE GIB
-
 struct initramfs;
 
 struct initramfs *initramfs_new(void);
 void initramfs_free(struct initramfs *initramfs);
 
-/* Every @path is absolute. Its parent folders are made as needed. */
+/* Every @path is absolute. Its parent folders are made as needed. @data is taken over. */
 void initramfs_add_data(struct initramfs *initramfs, const char *path, GBytes *data, unsigned mode);
 void initramfs_add_link(struct initramfs *initramfs, const char *path, const char *target);
 void initramfs_add_directory(struct initramfs *initramfs, const char *path, unsigned mode);
@@ -22,7 +20,7 @@ void initramfs_add_device(struct initramfs *initramfs, const char *path, unsigne
 bool initramfs_add_host(struct initramfs *initramfs, const char *path, const char *host_path,
 			GPtrArray *programs, GError **error);
 
-/* Gives the copy of a host file other contents. */
+/* Gives the copy of a host file other contents. Takes over @data. */
 void initramfs_replace(struct initramfs *initramfs, const char *path, GBytes *data);
 
 bool initramfs_has(const struct initramfs *initramfs, const char *path);

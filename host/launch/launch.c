@@ -85,23 +85,14 @@ static bool open_lines(struct launch *launch, GError **error)
 static bool add_modules(struct launch *launch, const struct kernel_files *files, const char *given,
 			GError **error)
 {
-	char *directory = locate_modules(files, given, launch->machine.kernel->release, error);
+	g_autofree char *directory =
+		locate_modules(files, given, launch->machine.kernel->release, error);
 
 	if (!directory)
 		return !given;
 	g_ptr_array_add(launch->debug_places, g_canonicalize_filename(directory, NULL));
 	module_tree_add(launch->modules, directory);
-	g_free(directory);
 	return true;
-}
-
-static bool find_modules(struct launch *launch, const struct launch_options *options,
-			 const struct kernel_files *files, GError **error)
-{
-	for (char **given = options->modules; given && *given; given++)
-		if (!add_modules(launch, files, *given, error))
-			return false;
-	return add_modules(launch, files, NULL, error);
 }
 
 static int open_image(const char *option, const char *path, bool writable, GError **error)
@@ -189,16 +180,6 @@ static bool add_share(struct launch *launch, const char *given, GError **error)
 	return true;
 }
 
-static bool add_network(struct launch *launch, const struct network_options *options,
-			GError **error)
-{
-	struct child *router = add_daemon(launch, "the guest's router", "Please report this.");
-
-	rootfs_add_job(launch, JOB_NETWORK, "");
-	launch->machine.network_fd = network_start(router, options, error);
-	return launch->machine.network_fd >= 0;
-}
-
 static bool add_devices(struct launch *launch, const struct launch_options *options, GError **error)
 {
 	struct machine_share root;
@@ -221,7 +202,13 @@ static bool add_devices(struct launch *launch, const struct launch_options *opti
 	for (char **share = options->shares; share && *share; share++)
 		if (!add_share(launch, *share, error))
 			return false;
-	return !options->network.mode || add_network(launch, &options->network, error);
+	if (!options->network.mode)
+		return true;
+	rootfs_add_job(launch, JOB_NETWORK, "");
+	launch->machine.network_fd =
+		network_start(add_daemon(launch, "the guest's router", "Please report this."),
+			      &options->network, error);
+	return launch->machine.network_fd >= 0;
 }
 
 static bool require_drivers(struct launch *launch, const struct launch_options *options,
@@ -312,16 +299,6 @@ static bool size_memory(struct machine *machine, uint64_t asked, GError **error)
 	return true;
 }
 
-static void close_disk(void *disk)
-{
-	fd_close(&((struct machine_disk *)disk)->fd);
-}
-
-static void close_share(void *share)
-{
-	fd_close(&((struct machine_share *)share)->fd);
-}
-
 static struct launch *launch_new(const struct launch_options *options, const struct kernel *kernel)
 {
 	struct launch *launch = g_new0(struct launch, 1);
@@ -355,8 +332,6 @@ static struct launch *launch_new(const struct launch_options *options, const str
 	launch->shared_directories = g_ptr_array_new_with_free_func(g_free);
 	launch->host_root = options->host_root;
 	launch->daemons = g_array_new(false, true, sizeof(struct daemon));
-	g_array_set_clear_func(launch->machine.disks, close_disk);
-	g_array_set_clear_func(launch->machine.shares, close_share);
 	g_array_set_clear_func(launch->daemons, (GDestroyNotify)child_clear);
 	return launch;
 }
@@ -366,8 +341,12 @@ struct launch *launch_prepare(const struct launch_options *options, const struct
 {
 	OWNED(launch) launch = launch_new(options, kernel);
 
-	if (!make_command_line(launch, options, error) ||
-	    !find_modules(launch, options, files, error) || !add_devices(launch, options, error) ||
+	if (!make_command_line(launch, options, error))
+		return NULL;
+	for (char **given = options->modules; given && *given; given++)
+		if (!add_modules(launch, files, *given, error))
+			return NULL;
+	if (!add_modules(launch, files, NULL, error) || !add_devices(launch, options, error) ||
 	    !make_initrd(launch, options, error) ||
 	    !size_memory(&launch->machine, options->memory_size, error) ||
 	    !open_lines(launch, error))
@@ -386,6 +365,10 @@ void launch_free(struct launch *launch)
 	fd_close(&launch->machine.initrd_fd);
 	fd_close(&launch->machine.network_fd);
 	g_free(launch->machine.command_line);
+	for (guint i = 0; i < launch->machine.disks->len; i++)
+		close(g_array_index(launch->machine.disks, struct machine_disk, i).fd);
+	for (guint i = 0; i < launch->machine.shares->len; i++)
+		close(g_array_index(launch->machine.shares, struct machine_share, i).fd);
 	g_array_unref(launch->machine.disks);
 	g_array_unref(launch->machine.shares);
 	g_array_unref(launch->daemons);
@@ -432,12 +415,9 @@ bool launch_check_daemons(const struct launch *launch, GError **error)
 
 static bool is_shared(const struct launch *launch, const char *path)
 {
-	for (guint i = 0; i < launch->shared_directories->len; i++) {
-		const char *directory = launch->shared_directories->pdata[i];
-
-		if (g_str_has_prefix(path, directory) && path[strlen(directory)] == '/')
+	for (guint i = 0; i < launch->shared_directories->len; i++)
+		if (file_is_below(path, launch->shared_directories->pdata[i]))
 			return true;
-	}
 	return false;
 }
 
@@ -459,7 +439,5 @@ GBytes *launch_read_file(void *context, const char *guest_path, char **host_path
 
 GPtrArray *launch_files_of_size(void *context, uint64_t size)
 {
-	const struct launch *launch = context;
-
-	return initramfs_sources_of_size(launch->initramfs, size);
+	return initramfs_sources_of_size(((const struct launch *)context)->initramfs, size);
 }

@@ -1,6 +1,5 @@
 #include "host/launch/network.h"
 
-#include <errno.h>
 #include <sys/socket.h>
 
 #include "base/advice.h"
@@ -9,21 +8,6 @@
 #include "base/owned.h"
 #include "host/embedded.h"
 #include "host/helpers/network/router.h"
-
-static bool parse_forward(const char *text, struct router_forward *forward, GError **error)
-{
-	g_auto(GStrv) ports = g_strsplit(text, ":", -1);
-	uint64_t host, guest;
-
-	if (g_strv_length(ports) != 2 || !number_parse_whole(ports[0], 10, 1, UINT16_MAX, &host) ||
-	    !number_parse_whole(ports[1], 10, 1, UINT16_MAX, &guest))
-		return fail(error,
-			    "--forward '%s' is not two port numbers\n"
-			    "Give HOSTPORT:GUESTPORT, such as 8080:80.",
-			    text);
-	*forward = (struct router_forward){ (uint16_t)host, (uint16_t)guest };
-	return true;
-}
 
 static bool parse(const struct network_options *options, struct router_setup *setup, GError **error)
 {
@@ -34,11 +18,21 @@ static bool parse(const struct network_options *options, struct router_setup *se
 	if (!options->mode && options->forwards)
 		return fail(error, "--forward needs a network\nAdd --net user.");
 	for (char **text = options->forwards; text && *text; text++) {
+		g_auto(GStrv) ports = g_strsplit(*text, ":", -1);
+		uint64_t host, guest;
+
 		if (setup->forward_count == ROUTER_MAX_FORWARDS)
 			return fail(error, "there are more than %d forwarded ports",
 				    ROUTER_MAX_FORWARDS);
-		if (!parse_forward(*text, &setup->forwards[setup->forward_count++], error))
-			return false;
+		if (g_strv_length(ports) != 2 ||
+		    !number_parse_whole(ports[0], 10, 1, UINT16_MAX, &host) ||
+		    !number_parse_whole(ports[1], 10, 1, UINT16_MAX, &guest))
+			return fail(error,
+				    "--forward '%s' is not two port numbers\n"
+				    "Give HOSTPORT:GUESTPORT, such as 8080:80.",
+				    *text);
+		setup->forwards[setup->forward_count++] =
+			(struct router_forward){ (uint16_t)host, (uint16_t)guest };
 	}
 	return true;
 }

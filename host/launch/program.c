@@ -144,15 +144,13 @@ static bool hide_modprobe(struct initramfs *initramfs, const char *path, GError 
 	struct bytes original = bytes_of(file);
 	const uint8_t *found =
 		file ? memmem(original.data, original.size, name, sizeof(name) - 1) : NULL;
-	g_autoptr(GBytes) changed = NULL;
 	uint8_t *copy;
 
 	if (!found)
 		return file;
 	copy = g_memdup2(original.data, original.size);
 	copy[(size_t)(found - original.data) + strlen("modprobe")] = '_';
-	changed = g_bytes_new_take(copy, original.size);
-	initramfs_replace(initramfs, BUSYBOX, changed);
+	initramfs_replace(initramfs, BUSYBOX, g_bytes_new_take(copy, original.size));
 	return true;
 }
 

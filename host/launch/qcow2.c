@@ -8,24 +8,12 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "host/output/file_rule.h"
 
 #define INSPECTOR "qemu-img"
 #define DAEMON "qemu-storage-daemon"
 #define MAX_LAYERS 16
 #define START_TIMEOUT_MS 60000
-
-/* The image, and then its backing files. */
-struct chain {
-	GPtrArray *paths;
-	bool ends_raw;
-};
-
-static void chain_clear(struct chain *chain)
-{
-	g_clear_pointer(&chain->paths, g_ptr_array_unref);
-}
-
-#define OWNED_CHAIN __attribute__((cleanup(chain_clear))) struct chain
 
 bool image_options_check(const struct image_options *options, GError **error)
 {
@@ -90,16 +78,16 @@ static bool lies_in(const char *path, const char *folder)
 {
 	g_autofree char *real = folder ? realpath(folder, NULL) : NULL;
 
-	return real && g_str_has_prefix(path, real) && (path[strlen(real)] == '/' || !real[1]);
+	return real && file_is_below(path, real);
 }
 
-static bool add_backing(struct chain *chain, json_object *info, const struct image_options *options,
+static bool add_backing(GPtrArray *chain, json_object *info, const struct image_options *options,
 			GError **error)
 {
 	const char *name = json_get_string(info, "/backing-filename");
 	const char *format = json_get_string(info, "/backing-filename-format");
-	g_autofree char *home = g_path_get_dirname(chain->paths->pdata[0]);
-	g_autofree char *beside = g_path_get_dirname(chain->paths->pdata[chain->paths->len - 1]);
+	g_autofree char *home = g_path_get_dirname(chain->pdata[0]);
+	g_autofree char *beside = g_path_get_dirname(chain->pdata[chain->len - 1]);
 	g_autofree char *joined = g_build_filename(*name == '/' ? "/" : beside, name, NULL);
 	g_autofree char *shown = text_escape(name);
 	g_autofree char *path = realpath(joined, NULL);
@@ -114,37 +102,35 @@ static bool add_backing(struct chain *chain, json_object *info, const struct ima
 			    "its backing file '%s' lies outside the image's folder\n"
 			    "If the guest may read it, name its folder with --backing-dir.",
 			    shown);
-	chain->ends_raw = strcmp(format, "raw") == 0;
-	if (!chain->ends_raw && strcmp(format, "qcow2") != 0)
+	if (strcmp(format, "raw") != 0 && strcmp(format, "qcow2") != 0)
 		return fail(error,
 			    "it does not say that its backing file '%s' is raw or qcow2\n"
 			    "State which with 'qemu-img rebase -u -b FILE -F FORMAT'.",
 			    shown);
-	if (chain->paths->len == MAX_LAYERS)
+	if (chain->len == MAX_LAYERS)
 		return fail(error,
 			    "it has more than %d layers, or they form a loop\n"
 			    "Make one file of them with 'qemu-img convert'.",
 			    MAX_LAYERS);
-	g_ptr_array_add(chain->paths, g_steal_pointer(&path));
+	g_ptr_array_add(chain, g_steal_pointer(&path));
 	return true;
 }
 
-static bool follow(struct chain *chain, const char *path, const struct image_options *options,
-		   GError **error)
+/* Adds to @chain the path of the image, and then those of its backing files. */
+static bool follow(GPtrArray *chain, bool *ends_raw, const char *path,
+		   const struct image_options *options, GError **error)
 {
 	char *real = realpath(path, NULL);
 
 	if (!real)
 		return fail(error, "%s", g_strerror(errno));
-	*chain = (struct chain){ g_ptr_array_new_with_free_func(g_free), false };
-	g_ptr_array_add(chain->paths, real);
+	g_ptr_array_add(chain, real);
 	if (!g_file_test(real, G_FILE_TEST_IS_REGULAR))
 		return fail(error, "it is not a regular file");
 	if (!require(INSPECTOR, error))
 		return false;
-	while (!chain->ends_raw) {
-		g_autoptr(json_object) info =
-			inspect(chain->paths->pdata[chain->paths->len - 1], error);
+	for (*ends_raw = false; !*ends_raw;) {
+		g_autoptr(json_object) info = inspect(chain->pdata[chain->len - 1], error);
 
 		if (!info || !check_layer(info, error))
 			return false;
@@ -152,29 +138,31 @@ static bool follow(struct chain *chain, const char *path, const struct image_opt
 			break;
 		if (!add_backing(chain, info, options, error))
 			return false;
+		*ends_raw = strcmp(json_get_string(info, "/backing-filename-format"), "raw") == 0;
 	}
 	return true;
 }
 
 char **qcow2_backing_files(const char *path, const struct image_options *options, GError **error)
 {
-	OWNED_CHAIN chain = { 0 };
+	g_autoptr(GPtrArray) chain = g_ptr_array_new_with_free_func(g_free);
+	bool ends_raw;
 
-	if (!follow(&chain, path, options, error))
+	if (!follow(chain, &ends_raw, path, options, error))
 		return NULL;
-	g_ptr_array_add(chain.paths, NULL);
-	return g_strdupv((char **)chain.paths->pdata + 1);
+	g_ptr_array_add(chain, NULL);
+	return g_strdupv((char **)chain->pdata + 1);
 }
 
 /* Every layer is spelt out, so that the daemon follows no name and guesses no format itself. */
-static void add_layers(struct child *daemon, const struct chain *chain, bool writable)
+static void add_layers(struct child *daemon, const GPtrArray *chain, bool ends_raw, bool writable)
 {
-	for (guint i = chain->paths->len; i-- > 0;) {
-		g_autoptr(GString) path = g_string_new(chain->paths->pdata[i]);
-		bool last = i == chain->paths->len - 1;
-		g_autofree char *backing = !last ? g_strdup_printf(",backing=layer%u", i + 1) :
-					   chain->ends_raw ? g_strdup("") :
-							     NULL;
+	for (guint i = chain->len; i-- > 0;) {
+		g_autoptr(GString) path = g_string_new(chain->pdata[i]);
+		bool last = i == chain->len - 1;
+		g_autofree char *backing = !last    ? g_strdup_printf(",backing=layer%u", i + 1) :
+					   ends_raw ? g_strdup("") :
+						      NULL;
 		const char *read_only = writable && !i ? "off" : "on";
 
 		g_string_replace(path, ",", ",,", 0);
@@ -210,15 +198,16 @@ static bool await_greeting(struct child *daemon, int connection, GError **error)
 int qcow2_serve(struct child *daemon, const char *path, const struct image_options *options,
 		bool writable, const char *export, GError **error)
 {
-	OWNED_CHAIN chain = { 0 };
+	g_autoptr(GPtrArray) chain = g_ptr_array_new_with_free_func(g_free);
+	bool ends_raw;
 	OWNED_FD listener = -1;
 	OWNED_FD connection = -1;
 
-	if (!follow(&chain, path, options, error) || !require(DAEMON, error) ||
+	if (!follow(chain, &ends_raw, path, options, error) || !require(DAEMON, error) ||
 	    !child_listen(&listener, &connection, error))
 		return -1;
 	child_init(daemon, DAEMON);
-	add_layers(daemon, &chain, writable);
+	add_layers(daemon, chain, ends_raw, writable);
 	child_add(daemon, "--nbd-server=addr.type=fd,addr.str=%d,max-connections=1",
 		  child_pass(daemon, listener));
 	child_add(daemon, "--export=type=nbd,id=disk,node-name=layer0,name=%s,writable=%s", export,

@@ -22,11 +22,9 @@ void rootfs_add_job(struct launch *launch, enum job_key key, const char *value)
 	encode_string(launch->job, value);
 }
 
-static void add_text(struct initramfs *initramfs, const char *path, const char *text, unsigned mode)
+static void add_text(struct initramfs *initramfs, const char *path, const char *text)
 {
-	g_autoptr(GBytes) data = g_bytes_new(text, strlen(text));
-
-	initramfs_add_data(initramfs, path, data, mode);
+	initramfs_add_data(initramfs, path, g_bytes_new(text, strlen(text)), 0644);
 }
 
 static void add_base(struct initramfs *initramfs)
@@ -39,9 +37,9 @@ static void add_base(struct initramfs *initramfs)
 					     "/sbin/modprobe",
 					     ("/bin/" VERIFY_PROGRAM) };
 	struct bytes program = embedded_guest_program();
-	g_autoptr(GBytes) data = g_bytes_new_static(program.data, program.size);
 
-	initramfs_add_data(initramfs, GUEST_PROGRAM, data, 0755);
+	initramfs_add_data(initramfs, GUEST_PROGRAM, g_bytes_new_static(program.data, program.size),
+			   0755);
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
 		initramfs_add_link(initramfs, names[i], GUEST_PROGRAM);
 	/* For a kernel without devtmpfs. */
@@ -59,9 +57,9 @@ static void add_base(struct initramfs *initramfs)
 	initramfs_add_link(initramfs, "/etc/mtab", "../proc/self/mounts");
 	initramfs_add_directory(initramfs, "/root", 0700);
 	initramfs_add_directory(initramfs, "/mnt", 0755);
-	add_text(initramfs, "/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n", 0644);
-	add_text(initramfs, "/etc/group", "root:x:0:\n", 0644);
-	add_text(initramfs, "/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n", 0644);
+	add_text(initramfs, "/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n");
+	add_text(initramfs, "/etc/group", "root:x:0:\n");
+	add_text(initramfs, "/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n");
 }
 
 static bool add_drivers(struct launch *launch, const GPtrArray *drivers, GError **error)
@@ -69,8 +67,7 @@ static bool add_drivers(struct launch *launch, const GPtrArray *drivers, GError 
 	for (guint i = 0; i < drivers->len; i++) {
 		g_autofree char *path =
 			g_strdup_printf(GUEST_DIRECTORY "/%s.ko", (char *)drivers->pdata[i]);
-		g_autoptr(GBytes) module =
-			module_tree_read(launch->modules, drivers->pdata[i], error);
+		GBytes *module = module_tree_read(launch->modules, drivers->pdata[i], error);
 
 		if (!module)
 			return false;
@@ -114,27 +111,27 @@ static bool add_copy(struct launch *launch, const char *host_path, const char *d
 	return initramfs_add_host(launch->initramfs, path, host_path, programs, error);
 }
 
+/* Sets nothing for a @value of NULL. */
+static void add_variable(struct launch *launch, const char *name, const char *value)
+{
+	g_autofree char *setting = g_strconcat(name, "=", value, NULL);
+
+	if (value)
+		rootfs_add_job(launch, JOB_ENVIRONMENT, setting);
+}
+
 static void add_environment(struct launch *launch, const struct launch_options *options)
 {
-	g_autofree char *path = g_strconcat(
-		"PATH=" GUEST_BIN ":", options->host_root ? g_getenv("PATH") ?: "/bin" : "/bin",
-		":" GUEST_PATH, NULL);
-	g_autofree char *home =
-		g_strconcat("HOME=", options->host_root ? g_get_home_dir() : "/root", NULL);
-	static const char *const inherited[] = { "TERM", "LD_LIBRARY_PATH" };
+	const char *host_path = options->host_root ? g_getenv("PATH") : NULL;
+	g_autofree char *path =
+		g_strconcat(GUEST_BIN ":", host_path ?: "/bin", ":" GUEST_PATH, NULL);
 
-	rootfs_add_job(launch, JOB_ENVIRONMENT, path);
-	rootfs_add_job(launch, JOB_ENVIRONMENT, home);
-	for (size_t i = 0; i < G_N_ELEMENTS(inherited); i++) {
-		g_autofree char *setting =
-			g_strconcat(inherited[i], "=", g_getenv(inherited[i]), NULL);
-
-		/* Without a terminal it means little, and it differs between a desk and CI. */
-		if (options->repeatable && !options->terminal && strcmp(inherited[i], "TERM") == 0)
-			continue;
-		if (g_getenv(inherited[i]))
-			rootfs_add_job(launch, JOB_ENVIRONMENT, setting);
-	}
+	add_variable(launch, "PATH", path);
+	add_variable(launch, "HOME", options->host_root ? g_get_home_dir() : "/root");
+	/* Without a terminal it means little, and it differs between a desk and CI. */
+	if (!options->repeatable || options->terminal)
+		add_variable(launch, "TERM", g_getenv("TERM"));
+	add_variable(launch, "LD_LIBRARY_PATH", g_getenv("LD_LIBRARY_PATH"));
 }
 
 static bool add_command(struct launch *launch, const struct launch_options *options, GError **error)
@@ -180,7 +177,7 @@ static void add_layout(struct launch *launch, const struct launch_options *optio
 		g_autofree char *text =
 			g_strnfill((gsize)g_rand_int_range(random, 0, MAX_PADDING_SIZE), ' ');
 
-		add_text(launch->initramfs, path, text, 0644);
+		add_text(launch->initramfs, path, text);
 	}
 }
 
@@ -200,8 +197,6 @@ static void add_parameter(struct launch *launch, enum job_key job_key, const cha
 bool rootfs_build(struct launch *launch, const struct launch_options *options,
 		  const GPtrArray *drivers, GError **error)
 {
-	g_autoptr(GBytes) job = NULL;
-
 	add_base(launch->initramfs);
 	add_layout(launch, options);
 	if (!add_drivers(launch, drivers, error))
@@ -213,8 +208,8 @@ bool rootfs_build(struct launch *launch, const struct launch_options *options,
 		add_parameter(launch, JOB_ROOT_INIT, "init=", "/sbin/init");
 	}
 	encode_string(launch->job, "");
-	job = g_bytes_new(launch->job->data, launch->job->len);
-	initramfs_add_data(launch->initramfs, GUEST_JOB, job, 0644);
+	initramfs_add_data(launch->initramfs, GUEST_JOB,
+			   g_bytes_new(launch->job->data, launch->job->len), 0644);
 	if (options->repeatable)
 		initramfs_forget_times(launch->initramfs);
 	launch->machine.initrd_fd = initramfs_write(launch->initramfs, error);

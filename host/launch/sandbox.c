@@ -1,6 +1,5 @@
 #include "host/launch/sandbox.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>

@@ -7,6 +7,9 @@
 #define KERNEL_MAP_SIZE GIB		     /* KERNEL_IMAGE_SIZE, with KASLR */
 #define FIRMWARE_ROOM (16 * MIB)	     /* at the top of low memory, beside the initrd */
 
+/* These tell the decompressor where it may put the kernel, or how to page. */
+#define DECOMPRESSOR_PARAMETERS "mem=|memmap=|hugepages|no5lvl"
+
 /* The lists that arch/x86/tools/relocs appends to the ELF file, each after a zero. */
 struct relocations {
 	struct bytes wide, inverse, narrow;
@@ -18,21 +21,12 @@ struct placement {
 	bool random;
 };
 
-static bool has_parameter(const struct machine *machine, const char *start)
+/* Whether a word of the command line starts with the regular expression @pattern. */
+static bool has_parameter(const struct machine *machine, const char *pattern)
 {
-	g_auto(GStrv) words = g_strsplit_set(machine->command_line, " \t\n", -1);
+	g_autofree char *word = g_strconcat("(^|[ \t\n])(", pattern, ")", NULL);
 
-	for (char **word = words; *word; word++)
-		if (g_str_has_prefix(*word, start))
-			return true;
-	return false;
-}
-
-/* These tell the decompressor where it may put the kernel, or how to page. */
-static bool needs_decompressor(const struct machine *machine)
-{
-	return has_parameter(machine, "mem=") || has_parameter(machine, "memmap=") ||
-	       has_parameter(machine, "hugepages") || has_parameter(machine, "no5lvl");
+	return g_regex_match_simple(word, machine->command_line, G_REGEX_RAW, 0);
 }
 
 static struct bytes appended_to(const struct elf_file *elf)
@@ -147,7 +141,8 @@ bool unpacked_place(const struct machine *machine, const struct ram *ram,
 	struct bzimage original;
 
 	if (!machine->quick_start || !bzimage_has_magic(file) ||
-	    !bzimage_parse(file, &original, NULL) || needs_decompressor(machine) ||
+	    !bzimage_parse(file, &original, NULL) ||
+	    has_parameter(machine, DECOMPRESSOR_PARAMETERS) ||
 	    !(elf = elf ?: image_open_elf(machine->kernel->file, NULL)) ||
 	    !measure(elf, limit, &place))
 		return false;

@@ -1,6 +1,5 @@
 #include "host/launch/virtiofsd.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -102,15 +101,6 @@ static const char *confine_in_place(const void *context)
 		       "without user namespaces it needs Landlock: ";
 }
 
-/* It holds a descriptor for each file in use, and gives up if it asks for more than it may. */
-static unsigned long file_limit(void)
-{
-	struct rlimit limit = { 0 };
-
-	getrlimit(RLIMIT_NOFILE, &limit);
-	return MIN(limit.rlim_max, 1000000);
-}
-
 static struct confinement confinement_of(const char *directory, bool read_only)
 {
 	struct confinement confinement = { .directory = directory, .read_only = read_only };
@@ -134,16 +124,6 @@ static bool has_namespaces(const struct confinement *confinement)
 	return status == 0;
 }
 
-static void add_old_options(struct child *child, const char *directory, const char *cache)
-{
-	g_autoptr(GString) source = g_string_new(directory);
-
-	g_string_replace(source, "\\", "\\\\", 0);
-	g_string_replace(source, ",", "\\,", 0);
-	child_add(child, "-o");
-	child_add(child, "source=%s,sandbox=chroot,cache=%s", source->str, cache);
-}
-
 int virtiofsd_start(struct child *child, const char *directory, bool read_only, GError **error)
 {
 	struct confinement confinement = confinement_of(directory, read_only);
@@ -153,6 +133,7 @@ int virtiofsd_start(struct child *child, const char *directory, bool read_only, 
 	bool apart = !is_new || has_namespaces(&confinement);
 	const char *source = read_only && apart ? READ_ONLY_VIEW : directory;
 	const char *cache = read_only ? "always" : "auto";
+	struct rlimit files = { 0 };
 	OWNED_FD listener = -1;
 	OWNED_FD connection = -1;
 
@@ -162,13 +143,20 @@ int virtiofsd_start(struct child *child, const char *directory, bool read_only, 
 		sandbox_compile_read_only(&confinement.filter);
 	child_init(child, program);
 	child_add(child, "--fd=%d", child_pass(child, listener));
-	child_add(child, "--rlimit-nofile=%lu", file_limit());
+	/* It holds a descriptor per file in use, and gives up if it asks for more than it may. */
+	getrlimit(RLIMIT_NOFILE, &files);
+	child_add(child, "--rlimit-nofile=%lu", MIN(files.rlim_max, 1000000));
 	if (is_new) {
 		child_add(child, "--shared-dir=%s", source);
 		child_add(child, "--sandbox=%s", apart ? "chroot" : "none");
 		child_add(child, "--cache=%s", cache);
 	} else {
-		add_old_options(child, source, cache);
+		g_autoptr(GString) escaped = g_string_new(source);
+
+		g_string_replace(escaped, "\\", "\\\\", 0);
+		g_string_replace(escaped, ",", "\\,", 0);
+		child_add(child, "-o");
+		child_add(child, "source=%s,sandbox=chroot,cache=%s", escaped->str, cache);
 	}
 	if (read_only && help && strstr(help, ONE_MOUNT))
 		child_add(child, ONE_MOUNT);

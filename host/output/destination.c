@@ -27,8 +27,7 @@ struct destination *destination_new(const char *path)
 
 void destination_free(struct destination *destination)
 {
-	if (destination->fd >= 0)
-		close(destination->fd);
+	fd_close(&destination->fd);
 	if (destination->temporary)
 		unlink(destination->temporary);
 	g_free(destination->temporary);
@@ -139,19 +138,17 @@ bool destination_write(struct destination *destination, const GString *text, GEr
 static bool put_in_place(struct destination *destination)
 {
 	g_autofree char *self = g_strdup_printf("/proc/self/fd/%d", destination->fd);
-	int fd = destination->fd;
 
 	/* A crash must not cost the old file as well as the new one. */
-	if (g_file_test(destination->target, G_FILE_TEST_EXISTS) && fsync(fd) != 0)
+	if (g_file_test(destination->target, G_FILE_TEST_EXISTS) && fsync(destination->fd) != 0)
 		return false;
 	if (!destination->temporary) {
 		destination->temporary = temporary_name(destination);
-		if (linkat(AT_FDCWD, self, AT_FDCWD, destination->temporary, AT_SYMLINK_FOLLOW) !=
-		    0)
+		if (linkat(AT_FDCWD, self, AT_FDCWD, destination->temporary, AT_SYMLINK_FOLLOW) < 0)
 			return false;
 	}
-	destination->fd = -1;
-	if (close(fd) != 0 || rename(destination->temporary, destination->target) != 0)
+	if (close(fd_steal(&destination->fd)) != 0 ||
+	    rename(destination->temporary, destination->target) != 0)
 		return false;
 	g_free(g_steal_pointer(&destination->temporary));
 	return true;

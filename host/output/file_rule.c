@@ -194,7 +194,7 @@ static const char *find_unsupported_reason(const struct file *file)
 	return access(folder, W_OK | X_OK) == 0 ? NULL : g_strerror(errno);
 }
 
-static bool is_below(const char *path, const char *folder)
+bool file_is_below(const char *path, const char *folder)
 {
 	g_autofree char *prefix = g_build_path("/", folder, "/", NULL);
 	g_autofree char *inside = g_strconcat(path, "/", NULL);
@@ -210,9 +210,10 @@ static bool is_taken_from(const struct file *folder, const struct file *output)
 {
 	g_autofree char *here = realpath(".", NULL);
 
-	if (!S_ISREG(output->status.st_mode) || !is_below(output->real ?: "", folder->real ?: "?"))
+	if (!S_ISREG(output->status.st_mode) ||
+	    !file_is_below(output->real ?: "", folder->real ?: "?"))
 		return false;
-	if (folder->use == FILE_COPIED && !is_below(here ?: "", folder->real ?: "?"))
+	if (folder->use == FILE_COPIED && !file_is_below(here ?: "", folder->real ?: "?"))
 		return !file_is_recording(output->path);
 	return starts_with(output->path, "\177ELF") || starts_with(output->path, "#!");
 }

@@ -48,6 +48,7 @@ char *file_resolve(const char *path);
 int file_descriptor(const char *path);
 
 bool file_is_same(const char *a, const char *b);
+bool file_is_below(const char *path, const char *folder); /* or is it; both have no links */
 bool file_is_recording(const char *path);
 
 /* Whether @path is the job summary of GitHub Actions, to which every step adds. */

@@ -25,10 +25,7 @@ int recording_file_start(struct recording_file *file, GError **error);
  */
 void recording_file_settle(struct recording_file *file, bool useful);
 
-/*
- * Gives the finished file a name of its own, PATH.TIME. It may then be started again, as a new
- * file.
- */
+/* Names the finished file PATH.TIME. It may then be started again, as a new file. */
 bool recording_file_retire(struct recording_file *file, GError **error);
 
 /* The name that it has now, for messages. */

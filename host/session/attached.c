@@ -1,8 +1,8 @@
-#include "host/session/attached.h"
-
+/* A guest that is already running: reached through its vCPUs' threads, or QEMU's monitor. */
 #include "base/error.h"
 #include "base/number.h"
 #include "base/text.h"
+#include "host/session/run_private.h"
 #include "host/target/attached_stub/attached_stub.h"
 #include "host/target/count_only/count_only.h"
 #include "host/target/no_stacks/no_stacks.h"
@@ -10,11 +10,6 @@
 
 /* For vCPUs that are plugged in later. */
 #define SPARE_VCPUS 32
-
-static void note(struct attachment *attachment, const char *text)
-{
-	g_ptr_array_add(attachment->notes, g_strdup(text));
-}
 
 /* Why an overflow could not stop a vCPU of @pid, or NULL. */
 static const char *signal_unsupported_reason(pid_t pid)
@@ -48,7 +43,6 @@ static bool reach_process(struct attachment *attachment, pid_t pid, GError **err
 		return false;
 	attachment->mode = "traced";
 	attachment->pauses = &attachment->tracer->shared->pauses;
-	attachment->look = attachment_look_by_tracer;
 	return true;
 }
 
@@ -99,8 +93,9 @@ static bool check_monitor_mode(struct attachment *attachment, GError **error)
 			 "Run as root, or with CAP_SYS_PTRACE, for more samples.",
 			 unsupported);
 	if (!domain->kvm)
-		note(attachment, "the domain is emulated: times are not a real CPU's, and the self "
-				 "time of short functions is charged to their callers");
+		text_add(attachment->notes,
+			 "the domain is emulated: times are not a real CPU's, and the self "
+			 "time of short functions is charged to their callers");
 	return true;
 }
 
@@ -122,7 +117,6 @@ static bool reach_monitor(struct attachment *attachment, GError **error)
 	attachment->max_pause = options->no_stacks ? 0 : options->max_pause;
 	attachment->pauses = domain->pauses;
 	attachment->memory_size = domain->memory_size;
-	attachment->look = attachment_look_by_monitor;
 	guest_set_backend(guest, options->only_threads ? &target_count_only :
 				 options->no_stacks    ? &target_no_stacks :
 							 &target_attached_stub);

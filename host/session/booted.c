@@ -1,9 +1,9 @@
-#include "host/session/booted.h"
-
+/* A guest that is booted for the run, on the best target that this host has for it. */
 #include "base/error.h"
 #include "host/qemu/emulator.h"
 #include "host/qemu/trial.h"
 #include "host/session/health.h"
+#include "host/session/run_private.h"
 #include "host/target/kvm/kvm.h"
 #include "host/target/tcg_model/tcg_model.h"
 #include "host/target/tcg_plain/tcg_plain.h"
@@ -122,22 +122,17 @@ static bool may_load_modules(const struct launch_options *launch)
 	       strstr(command, "modprobe") || strstr(command, "mount");
 }
 
-/* Hits and waits have times too, and the emulator's would be the host's and our own. */
-static bool takes_model_clock(const struct guest *guest, const struct event_plan *plan)
-{
-	return plan->count && !plan->timer_events && !guest->missing[NEED_MODEL];
-}
-
-/* An idle guest must not skip ahead while the host works for it. */
+/* Hits and waits take the model's clock too, as the emulator's times are the host's and ours. */
 static void choose_clock(struct launch_options *options, const struct guest *guest,
 			 const struct event_plan *plan)
 {
+	/* An idle guest must not skip ahead while the host works for it. */
 	bool waits_for_host = options->disks || options->shares || options->host_root ||
 			      options->terminal || options->network.mode;
 
 	if (event_plan_events(plan, NEED_INSTRUCTION_CLOCK))
 		options->clock = CLOCK_OF_INSTRUCTIONS;
-	else if (takes_model_clock(guest, plan))
+	else if (plan->count && !plan->timer_events && !guest->missing[NEED_MODEL])
 		options->clock = CLOCK_OF_MODEL;
 	options->repeatable = options->clock == CLOCK_OF_INSTRUCTIONS ||
 			      (options->clock == CLOCK_OF_MODEL && !waits_for_host);

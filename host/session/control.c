@@ -1,6 +1,5 @@
 #include "host/session/control.h"
 
-#include <errno.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -10,19 +9,15 @@
 
 #define ANSWER_TIMEOUT_S 10
 
-struct address {
-	struct sockaddr_un name;
-	socklen_t size;
-};
-
-static struct address address_of(const struct stat *file)
+/* Binds or connects @fd to the address that belongs to @file. */
+static bool use_address(int fd, const struct stat *file, typeof(bind) *call)
 {
-	struct address address = { .name.sun_family = AF_UNIX };
-	int length = g_snprintf(address.name.sun_path + 1, sizeof(address.name.sun_path) - 1,
-				"tprof-vm/%lx/%lx", file->st_dev, file->st_ino);
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int length = g_snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "tprof-vm/%lx/%lx",
+				file->st_dev, file->st_ino);
+	size_t size = offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length;
 
-	address.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-	return address;
+	return call(fd, (struct sockaddr *)&name, (socklen_t)size) == 0;
 }
 
 /* Asking for credentials also gives a socket a name, to which the answer can go. */
@@ -37,16 +32,11 @@ static int open_socket(void)
 int control_listen(int recording_fd, GError **error)
 {
 	OWNED_FD fd = open_socket();
-	struct address address;
 	struct stat file;
 
-	if (fstat(recording_fd, &file) == 0) {
-		address = address_of(&file);
-		if (bind(fd, (struct sockaddr *)&address.name, address.size) == 0)
-			return fd_steal(&fd);
-	}
-	(void)fail(error, "'tprof-vm control' cannot reach this run: %s", g_strerror(errno));
-	return -1;
+	if (fstat(recording_fd, &file) == 0 && use_address(fd, &file, bind))
+		return fd_steal(&fd);
+	return fail_fd(error, "'tprof-vm control' cannot reach this run: %s", g_strerror(errno));
 }
 
 void control_serve(int fd, void (*obey)(void *context, const char *word), void *context)
@@ -71,21 +61,17 @@ void control_serve(int fd, void (*obey)(void *context, const char *word), void *
 		return;
 	memcpy(&peer, CMSG_DATA(header), sizeof(peer));
 	allowed = peer.uid == 0 || peer.uid == getuid();
-	if (allowed)
+	if (allowed && obey)
 		obey(context, word);
 	sendto(fd, &allowed, sizeof(allowed), MSG_DONTWAIT, (struct sockaddr *)&sender,
 	       message.msg_namelen);
-}
-
-static void ignore(void *context, const char *word)
-{
 }
 
 void control_close(int *fd)
 {
 	shutdown(*fd, SHUT_RD);
 	while (recv(*fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
-		control_serve(*fd, ignore, NULL);
+		control_serve(*fd, NULL, NULL);
 	fd_close(fd);
 }
 
@@ -93,17 +79,15 @@ bool control_send(const char *recording_path, const char *word, GError **error)
 {
 	const struct timeval timeout = { .tv_sec = ANSWER_TIMEOUT_S };
 	OWNED_FD fd = open_socket();
-	struct address address;
 	uint8_t allowed = 0;
 	struct stat file;
 
 	if (stat(recording_path, &file) < 0)
 		return fail(error, "cannot find '%s': %s\nName the file that the run is writing.",
 			    recording_path, g_strerror(errno));
-	address = address_of(&file);
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-	if (connect(fd, (struct sockaddr *)&address.name, address.size) < 0)
+	if (!use_address(fd, &file, connect))
 		return fail(error, "no run is writing '%s'\nName the file that was given to -o.",
 			    recording_path);
 	if (send(fd, word, strlen(word), 0) < 0 ||

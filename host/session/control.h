@@ -11,7 +11,7 @@
 /* For the run that writes to @recording_fd. Returns a descriptor to poll, or -1. */
 int control_listen(int recording_fd, GError **error);
 
-/* Takes one word, of our own user or root, and tells the sender once @obey has returned. */
+/* Takes one word, of our own user or root, and tells the sender once @obey, if any, returns. */
 void control_serve(int fd, void (*obey)(void *context, const char *word), void *context);
 
 /* Answers those who are still waiting. */

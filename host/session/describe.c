@@ -1,10 +1,10 @@
-#include "host/session/describe.h"
-
+/* The facts that a recording keeps about its run. */
 #include <cpuid.h>
 #include <sys/utsname.h>
 
 #include "base/clock.h"
 #include "host/model/parameters.h"
+#include "host/session/run_private.h"
 
 static void add_host(struct run_facts *facts, const struct guest *guest)
 {

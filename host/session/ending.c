@@ -115,7 +115,8 @@ void ending_finish(struct session *session)
 	g_autoptr(GError) error = NULL;
 	enum target_end end;
 
-	window_finish(&session->window);
+	session->window.finished = true;
+	window_set_wanted(&session->window, false);
 	ending_check_machine(session);
 	end = target->ops->stop(target, &error);
 	session->target_ended = true;

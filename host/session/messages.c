@@ -10,16 +10,6 @@ static void reply(const struct channel *channel)
 	channel_send(channel, MESSAGE_REPLY, NULL, 0);
 }
 
-static void on_hello(struct session *session, const struct channel *channel)
-{
-	session->result->booted = true;
-	session->streams.channel = channel;
-	if (!session->guest->has_command && !session->guest->has_own_init)
-		ending_set(session, SESSION_BOOTED, NULL);
-	else
-		reply(channel);
-}
-
 static void on_exit_message(struct session *session, struct bytes payload)
 {
 	if (session->result->end != SESSION_RUNNING)
@@ -48,17 +38,22 @@ static void on_init_message(struct session *session, const struct channel *chann
 {
 	switch (message->type) {
 	case MESSAGE_HELLO:
-		on_hello(session, channel);
+		session->result->booted = true;
+		session->streams.channel = channel;
+		if (!session->guest->has_command && !session->guest->has_own_init)
+			ending_set(session, SESSION_BOOTED, NULL);
+		else
+			reply(channel);
 		break;
 	case MESSAGE_START:
 		memcpy(&session->streams.backlog, message->payload.data,
 		       MIN(message->payload.size, sizeof(session->streams.backlog)));
-		window_open(&session->window);
+		window_set_wanted(&session->window, true);
 		streams_send_window_size(&session->streams);
 		reply(channel);
 		break;
 	case MESSAGE_STOP:
-		window_close(&session->window);
+		window_set_wanted(&session->window, false);
 		channel_send(channel, MESSAGE_TAKEN, NULL, 0);
 		break;
 	case MESSAGE_STDOUT:
@@ -86,28 +81,23 @@ static void on_init_message(struct session *session, const struct channel *chann
 	}
 }
 
-static void on_message(struct session *session, const struct channel *channel,
-		       const struct channel_message *message)
-{
-	g_autofree char *text = channel_text(message);
-
-	if (message->type == MESSAGE_MARK) {
-		window_mark(&session->window, text);
-		reply(channel);
-	} else if (services_answer(&session->services, channel, message)) {
-		window_set_looking(&session->window, services_need_looks(&session->services));
-	} else if (session->guest->starts_our_init) {
-		on_init_message(session, channel, message, text);
-	}
-}
-
 bool messages_read(struct session *session, struct channel *channel)
 {
 	struct channel_message message;
 	bool arrived = channel_fill(channel);
 
-	while (channel_next(channel, &message))
-		on_message(session, channel, &message);
+	while (channel_next(channel, &message)) {
+		g_autofree char *text = channel_text(&message);
+
+		if (message.type == MESSAGE_MARK) {
+			window_mark(&session->window, text);
+			reply(channel);
+		} else if (services_answer(&session->services, channel, &message)) {
+			window_set_looking(&session->window, session->services.looks_left);
+		} else if (session->guest->starts_our_init) {
+			on_init_message(session, channel, &message, text);
+		}
+	}
 	return arrived;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/relay.h"
+#include "base/text.h"
 #include "host/event/counter.h"
 #include "host/event/names.h"
 #include "host/output/destination.h"
@@ -11,16 +12,9 @@
 #include "host/sample/host_code.h"
 #include "host/sample/output.h"
 #include "host/sample/supplied.h"
-#include "host/session/attached.h"
-#include "host/session/booted.h"
 #include "host/session/control.h"
-#include "host/session/describe.h"
+#include "host/session/run_private.h"
 #include "symbols/debug/debug_keeper.h"
-
-static void note(struct run *run, char *text)
-{
-	g_ptr_array_add(run->notes, text);
-}
 
 /* Those that were asked for, and what the model has of those that are only counted. */
 static char **list_events(const struct run *run)
@@ -63,8 +57,8 @@ static bool plan_events(struct run *run, char **names, GError **error)
 	pinning_note(&run->plan.pinning, run->notes);
 	if (options->period && run->plan.timer_events &&
 	    run->plan.timer_period_ns != options->period)
-		note(run, g_strdup("the timer cannot count events, so it ignores --period\n"
-				   "Set its rate with -F."));
+		text_add(run->notes, "the timer cannot count events, so it ignores --period\n"
+				     "Set its rate with -F.");
 	return !event_plan_events(&run->plan, NEED_SITES) ||
 	       (run->rules = event_plan_probes(&run->plan, run->guest->kernel, globs, error));
 }
@@ -74,13 +68,14 @@ static void note_missing_names(struct run *run)
 	const struct layout *layout = sampler_layout(run->sampler);
 
 	if (!layout->source && run->guest->kernel->banner)
-		note(run, g_strdup("this kernel has no BTF, so tasks, modules and user code get no "
-				   "names\n"
-				   "Give --vmlinux with debug data, or --agent."));
+		text_add(run->notes,
+			 "this kernel has no BTF, so tasks, modules and user code get no "
+			 "names\n"
+			 "Give --vmlinux with debug data, or --agent.");
 	else if (layout_hides_modules(layout, run->guest->kernel))
-		note(run, g_strdup("this kernel's list of modules is not found, so they get no "
-				   "names\nWithout CONFIG_KALLSYMS_ALL, give --vmlinux, --map or "
-				   "--agent."));
+		text_add(run->notes, "this kernel's list of modules is not found, so they get no "
+				     "names\nWithout CONFIG_KALLSYMS_ALL, give --vmlinux, --map or "
+				     "--agent.");
 }
 
 static bool make_sampler(struct run *run, GError **error)
@@ -173,7 +168,7 @@ void run_listen(struct run *run, int fd)
 
 	run->control_fd = control_listen(fd, &no_control);
 	if (no_control)
-		note(run, g_strdup(no_control->message));
+		text_add(run->notes, "%s", no_control->message);
 }
 
 static int start_file(struct run *run, GError **error)
@@ -248,21 +243,17 @@ static bool is_wait_interrupted(void *context)
 		sigismember(&pending, SIGHUP));
 }
 
-static void start_keeper(struct run *run)
-{
-	run->keeper = debug_keeper_start(list_debug_places(run),
-					 (struct cancel){ is_wait_interrupted, run });
-	codemap_set_keeper(sampler_codemap(run->sampler), run->keeper);
-}
-
 static bool open_outputs(struct run *run, GError **error)
 {
 	const char *console = run->options->console;
 
 	if (run->sampler && !start_writer(run, error))
 		return false;
-	if (run->sampler && !run->options->counting)
-		start_keeper(run);
+	if (run->sampler && !run->options->counting) {
+		run->keeper = debug_keeper_start(list_debug_places(run),
+						 (struct cancel){ is_wait_interrupted, run });
+		codemap_set_keeper(sampler_codemap(run->sampler), run->keeper);
+	}
 	return !console || ((run->console_fd = destination_open_live(console, error)) >= 0 &&
 			    destination_restart(run->console_fd, console, error));
 }
@@ -358,13 +349,6 @@ void run_flush(struct run *run)
 	run_flush_writer(run);
 }
 
-static struct writer *take_writer(struct run *run)
-{
-	LOCKED(&run->writer_lock);
-
-	return g_steal_pointer(&run->writer);
-}
-
 static void run_guest(struct run *run, const struct session_display *display,
 		      const struct window_observer *observer, struct session_result *result)
 {
@@ -384,7 +368,9 @@ static void run_guest(struct run *run, const struct session_display *display,
 			    .probes = run->probes,
 			    .display = display,
 			    .observer = observer,
-			    .switcher = { options->switch_ns, switch_output, run },
+			    .switch_ns = options->switch_ns,
+			    .switch_file = switch_output,
+			    .switch_context = run,
 			    .has_timer = run->plan.timer_events,
 			    .is_watched = live,
 			    .sample_boot = options->boot || !run->guest->has_command,
@@ -415,7 +401,7 @@ static void describe_probes(struct run *run, struct session_result *result)
 		return;
 	if (result->end == SESSION_CRASH || result->end == SESSION_TIMEOUT ||
 	    result->end == SESSION_FAILED || result->reason || result->code) {
-		note(run, g_strdup(error->message));
+		text_add(run->notes, "%s", error->message);
 		return;
 	}
 	result->end = SESSION_FAILED;
@@ -438,13 +424,17 @@ static bool failed_before_init(const struct run *run, const struct session_resul
 
 static bool finish_recording(struct run *run, const struct session_result *result, GError **error)
 {
+	struct writer *writer = run->writer;
 	bool useful, written;
 
 	writer_flush(run->writer);
 	/* Of an exact event, no hit is an answer too. */
 	useful = result->sampled_ns && !result->exec_errno && !failed_before_init(run, result) &&
 		 (writer_samples(run->writer) || run->plan.rules.exact);
-	written = writer_finish(take_writer(run), run->facts, run->switch_failure ? NULL : error);
+	g_mutex_lock(&run->writer_lock);
+	run->writer = NULL;
+	g_mutex_unlock(&run->writer_lock);
+	written = writer_finish(writer, run->facts, run->switch_failure ? NULL : error);
 	if (run->switch_failure) {
 		g_propagate_error(error, g_steal_pointer(&run->switch_failure));
 		return false;
@@ -462,7 +452,7 @@ bool run_execute(struct run *run, const struct session_display *display,
 	g_autoptr(GError) unconfined = NULL;
 
 	if (run->target->ops->confine && !run->target->ops->confine(&unconfined))
-		note(run, g_strdup(unconfined->message));
+		text_add(run->notes, "%s", unconfined->message);
 	run_guest(run, display, observer, result);
 	control_close(&run->control_fd);
 	if (run->probes)

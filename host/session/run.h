@@ -45,8 +45,7 @@ void run_listen(struct run *run, int fd);
 /* Writes out the samples so far. */
 void run_flush(struct run *run);
 
-/* The same for those that the target has handed over. Any thread may call it, also after the end.
- */
+/* The same for those that the target has handed over. For any thread, also after the end. */
 void run_flush_writer(struct run *run);
 
 /*

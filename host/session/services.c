@@ -2,6 +2,7 @@
 
 #include "base/encode.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "host/sample/supplied.h"
 
 #define MAX_LISTING (32 * MIB)
@@ -51,8 +52,7 @@ static bool read_module(struct services *services, const struct channel_message 
 static void give_up_tasks(struct services *services, const char *cause)
 {
 	if (sampler_give_up_calibration(services->sampler))
-		g_ptr_array_add(services->notes,
-				g_strconcat("samples have no tasks: ", cause, NULL));
+		text_add(services->notes, "samples have no tasks: %s", cause);
 }
 
 static bool tell_wants(struct services *services, const struct channel_message *request,
@@ -143,54 +143,41 @@ static bool seek_task(struct services *services, const struct channel_message *r
 	return true;
 }
 
-static const char *missing_modules(const struct services *services)
-{
-	return services->modules ? NULL : "the host has no modules for this guest";
-}
-
-static const char *missing_agent(const struct services *services)
-{
-	return services->sampler && sampler_config(services->sampler)->supplied ?
-		       NULL :
-		       "the host was not started with --agent";
-}
-
 static const struct {
 	service *answer;
-	const char *(*missing)(const struct services *services); /* why it is refused, or NULL */
+	bool is_for_agent; /* and not for modprobe */
 } table[MESSAGE_REPLY] = {
-	[MESSAGE_MODULE_LIST] = { list_modules, missing_modules },
-	[MESSAGE_MODULE_READ] = { read_module, missing_modules },
-	[MESSAGE_AGENT_POLL] = { tell_wants, missing_agent },
-	[MESSAGE_AGENT_TEXT] = { take_text, missing_agent },
-	[MESSAGE_AGENT_END] = { take_listing, missing_agent },
-	[MESSAGE_AGENT_TASK] = { seek_task, missing_agent },
+	[MESSAGE_MODULE_LIST] = { list_modules, false },
+	[MESSAGE_MODULE_READ] = { read_module, false },
+	[MESSAGE_AGENT_POLL] = { tell_wants, true },
+	[MESSAGE_AGENT_TEXT] = { take_text, true },
+	[MESSAGE_AGENT_END] = { take_listing, true },
+	[MESSAGE_AGENT_TASK] = { seek_task, true },
 };
+
+static bool check_offered(const struct services *services, bool is_for_agent, GError **error)
+{
+	if (!is_for_agent)
+		return services->modules || fail(error, "the host has no modules for this guest");
+	return (services->sampler && sampler_config(services->sampler)->supplied) ||
+	       fail(error, "the host was not started with --agent");
+}
 
 bool services_answer(struct services *services, const struct channel *channel,
 		     const struct channel_message *request)
 {
 	g_autoptr(GByteArray) reply = g_byte_array_new();
 	g_autoptr(GError) error = NULL;
-	const char *refusal;
 
 	if (!table[request->type].answer)
 		return false;
-	refusal = table[request->type].missing(services);
-	if (!refusal)
+	if (check_offered(services, table[request->type].is_for_agent, &error))
 		table[request->type].answer(services, request, reply, &error);
 	if (error)
-		refusal = error->message;
-	if (refusal)
-		channel_send(channel, MESSAGE_REFUSAL, refusal, strlen(refusal));
+		channel_send(channel, MESSAGE_REFUSAL, error->message, strlen(error->message));
 	else
 		channel_send(channel, MESSAGE_REPLY, reply->data, reply->len);
 	return true;
-}
-
-bool services_need_looks(const struct services *services)
-{
-	return services->looks_left;
 }
 
 void services_init(struct services *services, struct module_tree *modules, struct sampler *sampler,

@@ -14,7 +14,8 @@ struct services {
 	GBytes *module;
 	GByteArray *listing;
 	bool has_kallsyms;
-	unsigned looks_left; /* in polls of the agent */
+	/* For this many more polls, vCPUs are stopped to find the agent's task, sampled or not. */
+	unsigned looks_left;
 };
 
 void services_init(struct services *services, struct module_tree *modules, struct sampler *sampler,
@@ -24,6 +25,3 @@ void services_clear(struct services *services);
 /* Returns false, and sends nothing, if @request is not for a service. */
 bool services_answer(struct services *services, const struct channel *channel,
 		     const struct channel_message *request);
-
-/* Whether vCPUs must be stopped, to find the agent's task, even while nothing is sampled. */
-bool services_need_looks(const struct services *services);

@@ -111,16 +111,15 @@ static void report_progress(struct session *session, uint64_t now_ns)
 
 static void switch_output(struct session *session)
 {
-	const struct session_switcher *switcher = &session->config->switcher;
+	const struct session_config *config = session->config;
 	struct session_result ended = { .end = SESSION_SWITCH };
 
 	loop_drop_control(session);
-	ended.sampled_ns = window_take_time(&session->window, &ended.phase_ns);
-	session->control_fd = switcher->next(switcher->context, &ended);
+	window_take_time(&session->window, &ended);
+	session->control_fd = config->switch_file(config->switch_context, &ended);
 	session_result_clear(&ended);
-	session->switches =
-		(clock_now_ns() - session->window.first_opened_ns) / switcher->interval_ns;
-	if (writer_has_failed(session->config->writer))
+	session->switches = (clock_now_ns() - session->window.first_opened_ns) / config->switch_ns;
+	if (writer_has_failed(config->writer))
 		ending_set(session, SESSION_FAILED, NULL);
 }
 
@@ -133,8 +132,7 @@ static void run_until_end(struct session *session)
 		uint64_t timeout_ns = session_timeout_deadline(session);
 		uint64_t duration_ns = period_deadline(session, config->duration_ns, 0);
 		uint64_t progress_ns = MIN(session->progress_ns, interval_deadline(session));
-		uint64_t switch_ns =
-			period_deadline(session, config->switcher.interval_ns, session->switches);
+		uint64_t switch_ns = period_deadline(session, config->switch_ns, session->switches);
 		uint64_t now_ns = clock_now_ns();
 
 		if (now_ns >= duration_ns)
@@ -160,7 +158,7 @@ static void take_last_look(struct session *session)
 	if (!session->window.is_open)
 		window_mark(&session->window, "after-timeout");
 	window_set_stopped(&session->window, false);
-	window_open(&session->window);
+	window_set_wanted(&session->window, true);
 	target->ops->set_mode(target, TARGET_SAMPLE);
 	while (clock_now_ns() < deadline_ns && !session->target_ended && !session->interrupted)
 		loop_serve(session, deadline_ns);
@@ -176,13 +174,7 @@ void session_run(struct session *session, const struct session_config *config,
 	session->guest = guest;
 	session->result = result;
 	session->control_fd = config->control_fd;
-	session->window = (struct window){ .observer = config->observer,
-					   .target = config->target,
-					   .clock = config->clock,
-					   .sampler = config->sampler,
-					   .writer = config->writer,
-					   .probes = config->probes,
-					   .stopped = config->stopped,
+	session->window = (struct window){ config, .stopped = config->stopped,
 					   .phase_ns = json_object_new_object() };
 	session->channels[0].fd = guest->lines[LINE_SERIAL];
 	session->channels[1].fd = guest->lines[LINE_VIRTIO];
@@ -197,7 +189,7 @@ void session_run(struct session *session, const struct session_config *config,
 		sampler_expect_timeout(config->sampler,
 				       session_timeout_deadline(session) - LAST_LOOK_NS);
 	if (config->sample_boot)
-		window_open(&session->window);
+		window_set_wanted(&session->window, true);
 	config->target->ops->start(config->target);
 	if (config->host_command)
 		start_host_command(session);
@@ -209,7 +201,7 @@ void session_run(struct session *session, const struct session_config *config,
 		take_last_look(session);
 	ending_finish(session);
 
-	streams_clear(&session->streams);
+	g_queue_clear_full(&session->streams.outputs, g_free);
 	services_clear(&session->services);
 }
 

@@ -3,7 +3,6 @@
 
 #include "host/guest/guest.h"
 #include "host/sample/writer.h"
-#include "host/session/window.h"
 
 /* Without --timeout, only a boot that never reaches the built-in init times out. */
 #define SESSION_BOOT_TIMEOUT_S 180
@@ -36,38 +35,14 @@ struct session_display {
 	void *context;
 };
 
-struct session_result;
-
-/* Ends the recording's file at intervals, and begins another. */
-struct session_switcher {
-	uint64_t interval_ns; /* 0 for never */
-	/* Returns the new control socket, and has closed the old one. */
-	int (*next)(void *context, const struct session_result *ended);
+/* Something that measures while the window is open. The calls come on the session's thread. */
+struct window_observer {
+	void (*changed)(void *context, bool open);
+	void (*reset)(void *context);
+	/* A few times a second, and at the end of each interval. False ends the run as failed. */
+	bool (*tick)(void *context, bool ends_interval);
+	uint64_t interval_ns; /* 0 for none */
 	void *context;
-};
-
-struct session_config {
-	const struct guest *guest;
-	struct target *target;
-	struct guest_clock *clock;
-	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
-	struct writer *writer;
-	struct probes *probes;			/* or NULL */
-	const struct session_display *display;	/* or NULL */
-	const struct window_observer *observer; /* or NULL */
-	/* If not NULL, it runs here once sampling has begun, and its end is the run's. */
-	char **host_command;
-	struct session_switcher switcher;
-	bool has_timer;	 /* among the events */
-	bool is_watched; /* its recording is shown as it grows, so no sample may be kept back */
-	bool sample_boot;
-	uint64_t duration_ns; /* 0 for none */
-	uint64_t timeout_ns;
-	bool stopped; /* sample nothing until the host says "start" */
-	int stream_fds[3];
-	int console_fd; /* gets a copy of the console; -1 for none, 1 for the second stream */
-	int control_fd;
-	int signal_fd; /* a byte for each: SIGWINCH resizes, and any other ends the run */
 };
 
 struct session_result {
@@ -81,6 +56,33 @@ struct session_result {
 	char *console_tail;
 	char *lost_output; /* what could not be written, and why; or NULL */
 	struct guest_faults faults;
+};
+
+struct session_config {
+	const struct guest *guest;
+	struct target *target;
+	struct guest_clock *clock;
+	struct sampler *sampler; /* with @writer, NULL if nothing is sampled */
+	struct writer *writer;
+	struct probes *probes;			/* or NULL */
+	const struct session_display *display;	/* or NULL */
+	const struct window_observer *observer; /* or NULL */
+	/* If not NULL, it runs here once sampling has begun, and its end is the run's. */
+	char **host_command;
+	uint64_t switch_ns; /* how long each file of the recording lasts; 0 for one file */
+	/* Begins the next file. Returns the new control socket, and has closed the old one. */
+	int (*switch_file)(void *context, const struct session_result *ended);
+	void *switch_context;
+	bool has_timer;	 /* among the events */
+	bool is_watched; /* its recording is shown as it grows, so no sample may be kept back */
+	bool sample_boot;
+	uint64_t duration_ns; /* 0 for none */
+	uint64_t timeout_ns;
+	bool stopped; /* sample nothing until the host says "start" */
+	int stream_fds[3];
+	int console_fd; /* gets a copy of the console; -1 for none, 1 for the second stream */
+	int control_fd;
+	int signal_fd; /* a byte for each: SIGWINCH resizes, and any other ends the run */
 };
 
 struct session *session_new(void);

@@ -4,8 +4,8 @@
 #include "base/child.h"
 #include "base/clock.h"
 #include "host/session/services.h"
-#include "host/session/session.h"
 #include "host/session/streams.h"
+#include "host/session/window.h"
 
 #define PROGRESS_INTERVAL_NS (250 * NS_PER_MS)
 

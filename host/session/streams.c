@@ -111,8 +111,3 @@ void streams_send_window_size(const struct streams *streams)
 		channel_send(streams->channel, MESSAGE_WINDOW_SIZE,
 			     (uint16_t[]){ size.ws_row, size.ws_col }, 2 * sizeof(uint16_t));
 }
-
-void streams_clear(struct streams *streams)
-{
-	g_queue_clear_full(&streams->outputs, g_free);
-}

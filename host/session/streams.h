@@ -8,7 +8,7 @@ struct streams {
 	int fds[3];
 	const struct channel *channel; /* the line that init chose */
 	bool input_wanted;
-	GQueue outputs;
+	GQueue outputs;	 /* its user frees those that are left, with g_free() */
 	size_t written;	 /* of the first of them */
 	bool mid_line;	 /* on a terminal, the last output did not end its line */
 	int write_errno; /* output was lost for another reason than that its reader had gone */
@@ -33,4 +33,3 @@ void streams_send_input(struct streams *streams);
 void streams_write_output(struct streams *streams);
 
 void streams_send_window_size(const struct streams *streams);
-void streams_clear(struct streams *streams);

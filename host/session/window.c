@@ -9,21 +9,22 @@
 
 static void apply(struct window *window)
 {
+	struct target *target = window->config->target;
 	enum target_mode closed = window->looking ? TARGET_LOOK : TARGET_RUN;
 
-	window->target->ops->set_mode(window->target, window->is_open ? TARGET_SAMPLE : closed);
+	target->ops->set_mode(target, window->is_open ? TARGET_SAMPLE : closed);
 }
 
 static void write_mark(struct window *window, enum mark_kind kind, const char *name)
 {
-	if (window->writer && window->marks++ < MAX_MARKS)
-		writer_mark(window->writer, kind, name);
+	if (window->config->writer && window->marks++ < MAX_MARKS)
+		writer_mark(window->config->writer, kind, name);
 }
 
 /* Adds the time for which it has been open, if it has. */
 static void book_time(struct window *window)
 {
-	struct guest_time now = guest_clock_stamp(window->clock);
+	struct guest_time now = guest_clock_stamp(window->config->clock);
 	uint64_t ns = window->is_open ? guest_time_between(window->opened, now) : 0;
 	json_object *sum = NULL;
 
@@ -38,6 +39,7 @@ static void book_time(struct window *window)
 
 static void update(struct window *window)
 {
+	const struct window_observer *observer = window->config->observer;
 	bool open = window->wanted && !window->stopped && !window->finished;
 
 	if (open == window->is_open)
@@ -49,22 +51,16 @@ static void update(struct window *window)
 		write_mark(window, MARK_START, NULL);
 	}
 	/* Placing and removing probes is no part of what is measured. */
-	if (window->observer && !open)
-		window->observer->changed(window->observer->context, false);
+	if (observer && !open)
+		observer->changed(observer->context, false);
 	apply(window);
-	if (window->observer && open)
-		window->observer->changed(window->observer->context, true);
+	if (observer && open)
+		observer->changed(observer->context, true);
 }
 
-void window_open(struct window *window)
+void window_set_wanted(struct window *window, bool wanted)
 {
-	window->wanted = true;
-	update(window);
-}
-
-void window_close(struct window *window)
-{
-	window->wanted = false;
+	window->wanted = wanted;
 	update(window);
 }
 
@@ -72,12 +68,6 @@ void window_set_stopped(struct window *window, bool stopped)
 {
 	window->stopped = stopped;
 	update(window);
-}
-
-void window_finish(struct window *window)
-{
-	window_close(window);
-	window->finished = true;
 }
 
 void window_set_looking(struct window *window, bool looking)
@@ -88,31 +78,28 @@ void window_set_looking(struct window *window, bool looking)
 	apply(window);
 }
 
-uint64_t window_take_time(struct window *window, json_object **phase_ns)
+void window_take_time(struct window *window, struct session_result *result)
 {
-	uint64_t open_ns;
-
 	book_time(window);
-	open_ns = window->open_ns;
-	*phase_ns = window->phase_ns;
+	result->sampled_ns = window->open_ns;
+	result->phase_ns = window->phase_ns;
 	window->open_ns = 0;
 	window->phase_ns = json_object_new_object();
-	return open_ns;
 }
 
 static void reset(struct window *window)
 {
-	if (window->observer)
-		window->observer->reset(window->observer->context);
-	if (window->sampler)
-		sampler_reset(window->sampler);
-	if (window->probes)
-		probes_reset(window->probes);
-	if (window->target->ops->reset)
-		window->target->ops->reset(window->target);
+	if (window->config->observer)
+		window->config->observer->reset(window->config->observer->context);
+	if (window->config->sampler)
+		sampler_reset(window->config->sampler);
+	if (window->config->probes)
+		probes_reset(window->config->probes);
+	if (window->config->target->ops->reset)
+		window->config->target->ops->reset(window->config->target);
 	write_mark(window, MARK_RESET, NULL);
 	window->open_ns = 0;
-	window->opened = guest_clock_stamp(window->clock);
+	window->opened = guest_clock_stamp(window->config->clock);
 	json_object_put(window->phase_ns);
 	window->phase_ns = json_object_new_object();
 }
@@ -121,21 +108,21 @@ void window_mark(struct window *window, const char *mark)
 {
 	g_autofree char *name = g_strndup(mark, MAX_PHASE_NAME);
 
-	target_flush(window->target);
+	target_flush(window->config->target);
 	if (strcmp(mark, "start") == 0) {
 		/* Sampling is on by default, so a first "start" can only mean "not until here". */
 		if (!window->marked)
 			reset(window);
 		window->marked = true;
-		window_open(window);
+		window_set_wanted(window, true);
 	} else if (strcmp(mark, "stop") == 0) {
 		window->marked = true;
-		window_close(window);
+		window_set_wanted(window, false);
 	} else if (strcmp(mark, "reset") == 0) {
 		reset(window);
 	} else {
-		if (window->probes)
-			probes_cut(window->probes);
+		if (window->config->probes)
+			probes_cut(window->config->probes);
 		write_mark(window, MARK_PHASE, name);
 		book_time(window);
 		g_free(window->phase);

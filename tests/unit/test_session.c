@@ -390,6 +390,17 @@ ACT(only_the_built_in_init_can_end_the_run)
 	assert_false(actor->result.faults.are_counted);
 }
 
+ACT(a_system_of_the_users_own_can_set_marks)
+{
+	actor->guest.has_command = actor->guest.starts_our_init = false;
+	actor->guest.has_own_init = actor->config.sample_boot = true;
+	say(actor, MESSAGE_MARK, "stop");
+	say(actor, MESSAGE_MARK, "start");
+	actor->config.timeout_ns = 500 * NS_PER_MS;
+	assert_ends(actor, SESSION_TIMEOUT, NULL);
+	assert_string_equal(actor->calls->str, "srsr");
+}
+
 ACT(a_command_on_the_host_ends_the_run_with_its_code)
 {
 	actor->config.host_command = (char *[]){ "sh", "-c", "exit 5", NULL };
@@ -416,5 +427,5 @@ RUN_TESTS(A(only_the_command_is_sampled_and_its_code_is_kept),
 	  A(a_failure_of_the_target_is_passed_on),
 	  A(what_the_guest_sent_before_it_ended_still_counts),
 	  A(oopses_are_counted_by_the_kernel_and_not_by_the_console),
-	  A(only_the_built_in_init_can_end_the_run),
+	  A(only_the_built_in_init_can_end_the_run), A(a_system_of_the_users_own_can_set_marks),
 	  A(a_command_on_the_host_ends_the_run_with_its_code))
