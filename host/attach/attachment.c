@@ -1,10 +1,8 @@
 #include "host/attach/attachment.h"
 
-#include <errno.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "host/attach/kallsyms.h"
@@ -31,10 +29,11 @@ static void add_kernel(struct attachment *attachment, struct kernel *kernel)
 void attachment_survey(struct attachment *attachment)
 {
 	LOCKED(&attachment->lock);
+	GArray *ranges = process_new_ranges(attachment->process);
 
 	process_find_new_vcpus(attachment->process);
-	memory_set_ranges(attachment->memory, process_new_ranges(attachment->process));
-	attachment->memory_size = memory_size(attachment->memory);
+	if (ranges)
+		attachment->memory_size = memory_set_ranges(attachment->memory, ranges);
 	attachment->guest.vcpus = attachment->process->vcpu_count;
 }
 
@@ -78,7 +77,8 @@ static bool look_by_monitor(struct attachment *attachment, struct kernel_search 
 		return fail(error, "'%s' has stopped running", domain->name);
 	for (unsigned i = 0; i < domain->vcpus && !look_at(attachment, search, &regs[i]); i++)
 		;
-	domain_leave(domain);
+	if (domain->gdb)
+		gdb_continue(domain->gdb);
 	return true;
 }
 
@@ -261,19 +261,15 @@ struct attachment *attachment_new(const struct attach_options *options, const ch
 				  const char *map, GError **error)
 {
 	static const struct guest_ops ops = { describe, destroy, .finish = finish };
-	char *found = vmlinux ? locate_vmlinux(vmlinux, error) : NULL;
-	struct attachment *attachment;
+	struct attachment *attachment = g_new0(struct attachment, 1);
 
-	if (vmlinux && !found)
-		return NULL;
-	attachment = g_new0(struct attachment, 1);
 	guest_init(&attachment->guest, &ops);
 	attachment->options = options;
-	attachment->vmlinux = found;
-	attachment->sources = (struct kernel_sources){ .vmlinux = found, .map = map };
+	attachment->vmlinux = vmlinux ? locate_vmlinux(vmlinux, error) : NULL;
+	attachment->sources = (struct kernel_sources){ .vmlinux = attachment->vmlinux, .map = map };
 	attachment->kernels = g_ptr_array_new_with_free_func((GDestroyNotify)kernel_free);
 	attachment->notes = g_ptr_array_new_with_free_func(g_free);
-	if (connect_agent(attachment, error))
+	if ((!vmlinux || attachment->vmlinux) && connect_agent(attachment, error))
 		return attachment;
 	destroy(&attachment->guest);
 	return NULL;

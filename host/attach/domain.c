@@ -1,6 +1,5 @@
 #include "host/attach/domain.h"
 
-#include <errno.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
@@ -44,26 +43,6 @@ bool domain_is_migrating(struct domain *domain)
 	g_autoptr(json_object) reply = query(domain, "query-migrate", NULL);
 
 	return !g_strv_contains(over, json_get_string(reply, "/return/status"));
-}
-
-static bool spawn_guardian(struct domain *domain, const char *name, const char *uri, GError **error)
-{
-	struct child *guardian = &domain->guardian;
-
-	domain->spare_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	if (domain->spare_fd < 0)
-		return fail(error, "cannot make a socket: %s", g_strerror(errno));
-	child_init_helper(guardian, CHILD_GUARDIAN, "guardian", embedded_guardian());
-	child_add(guardian, "%s", name);
-	if (uri)
-		child_add(guardian, "%s", uri);
-	/* In the order of enum guardian_fd. */
-	domain->qmp.fd = child_pass_socket(guardian, SOCK_STREAM);
-	domain->gdb_fd = child_pass_socket(guardian, SOCK_STREAM);
-	child_pass(guardian, domain->gdb_fd);
-	child_pass(guardian, domain->spare_fd);
-	domain->pauses = child_pass_memory(guardian, "pauses", sizeof(*domain->pauses));
-	return child_spawn(guardian, NULL, NULL, error);
 }
 
 static bool find_domain(struct domain *domain, GError **error)
@@ -190,10 +169,24 @@ bool domain_open_stub(struct domain *domain, GError **error)
 struct domain *domain_open(const char *name, const char *uri, GError **error)
 {
 	OWNED(domain) domain = g_new0(struct domain, 1);
+	struct child *guardian = &domain->guardian;
 
-	domain->gdb_fd = domain->spare_fd = -1;
+	domain->gdb_fd = -1;
 	qmp_init(&domain->qmp, -1);
-	if (!spawn_guardian(domain, name, uri, error) || !find_domain(domain, error))
+	domain->spare_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (domain->spare_fd < 0)
+		return fail_null(error, "cannot make a socket: %s", g_strerror(errno));
+	child_init_helper(guardian, CHILD_GUARDIAN, "guardian", embedded_guardian());
+	child_add(guardian, "%s", name);
+	if (uri)
+		child_add(guardian, "%s", uri);
+	/* In the order of enum guardian_fd. */
+	domain->qmp.fd = child_pass_socket(guardian, SOCK_STREAM);
+	domain->gdb_fd = child_pass_socket(guardian, SOCK_STREAM);
+	child_pass(guardian, domain->gdb_fd);
+	child_pass(guardian, domain->spare_fd);
+	domain->pauses = child_pass_memory(guardian, "pauses", sizeof(*domain->pauses));
+	if (!child_spawn(guardian, NULL, NULL, error) || !find_domain(domain, error))
 		return NULL;
 	return g_steal_pointer(&domain);
 }
@@ -244,10 +237,4 @@ enum gdb_stop domain_enter(struct domain *domain, struct regs *regs)
 			.efer = listed_register(listings[i + 1], "EFER="),
 		};
 	return GDB_STOPPED;
-}
-
-void domain_leave(struct domain *domain)
-{
-	if (domain->gdb)
-		gdb_continue(domain->gdb);
 }

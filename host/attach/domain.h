@@ -53,7 +53,6 @@ bool domain_is_migrating(struct domain *domain);
 
 /*
  * Fills in regs[] for each vCPU, as far as paging needs them. With a stub the guest stays stopped
- * until domain_leave(), which follows only if this returns GDB_STOPPED.
+ * until gdb_continue(), which follows only if this returns GDB_STOPPED.
  */
 enum gdb_stop domain_enter(struct domain *domain, struct regs *regs);
-void domain_leave(struct domain *domain);

@@ -1,7 +1,6 @@
 #include "host/attach/host_kernel.h"
 
 #include <cpuid.h>
-#include <errno.h>
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>

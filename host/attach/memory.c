@@ -1,6 +1,5 @@
 #include "host/attach/memory.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <sys/uio.h>
 
@@ -110,22 +109,15 @@ struct memory *memory_of_process(pid_t pid)
 	return memory;
 }
 
-void memory_set_ranges(struct memory *memory, GArray *ranges)
+uint64_t memory_set_ranges(struct memory *memory, GArray *ranges)
 {
 	LOCKED(&memory->lock);
-
-	if (!ranges)
-		return;
-	g_array_unref(memory->ranges);
-	memory->ranges = ranges;
-}
-
-uint64_t memory_size(const struct memory *memory)
-{
 	uint64_t size = 0;
 
-	for (guint i = 0; i < memory->ranges->len; i++)
-		size += g_array_index(memory->ranges, struct memory_range, i).size;
+	g_array_unref(memory->ranges);
+	memory->ranges = ranges;
+	for (guint i = 0; i < ranges->len; i++)
+		size += g_array_index(ranges, struct memory_range, i).size;
 	return size;
 }
 

@@ -18,9 +18,8 @@ struct memory_range {
 /* It has no RAM until it is given some. */
 struct memory *memory_of_process(pid_t pid);
 
-/* Takes over @ranges, of struct memory_range. NULL changes nothing. */
-void memory_set_ranges(struct memory *memory, GArray *ranges);
-uint64_t memory_size(const struct memory *memory);
+/* Takes over @ranges, of struct memory_range. Returns the sum of their sizes. */
+uint64_t memory_set_ranges(struct memory *memory, GArray *ranges);
 
 /* Asks the monitor where the RAM is. */
 struct memory *memory_open(struct domain *domain, GError **error);

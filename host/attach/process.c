@@ -1,6 +1,5 @@
 #include "host/attach/process.h"
 
-#include <errno.h>
 #include <sys/syscall.h>
 
 #include "base/error.h"
@@ -197,20 +196,13 @@ static void add_vcpu(struct process *process, int their_fd)
 	process->vcpu_count = MAX(process->vcpu_count, (unsigned)index + 1);
 }
 
-static void add_vcpus(struct process *process, const GArray *fds)
-{
-	for (guint i = 0; fds && i < fds->len; i++)
-		add_vcpu(process, g_array_index(fds, int, i));
-}
-
 void process_find_new_vcpus(struct process *process)
 {
-	g_autoptr(GArray) fds =
-		get(process->kvm, process->kvm->vm, VM_VCPU_COUNT) > process->vcpu_count ?
-			list_vcpu_fds(process->pid) :
-			NULL;
+	bool has_more = get(process->kvm, process->kvm->vm, VM_VCPU_COUNT) > process->vcpu_count;
+	g_autoptr(GArray) fds = has_more ? list_vcpu_fds(process->pid) : NULL;
 
-	add_vcpus(process, fds);
+	for (guint i = 0; fds && i < fds->len; i++)
+		add_vcpu(process, g_array_index(fds, int, i));
 }
 
 static struct process *fail_untraceable(const char *name, GError **error)
@@ -270,7 +262,8 @@ struct process *process_open(pid_t pid, const char *name, GError **error)
 				 pid);
 	if (!(process->kvm->host = host_kernel_open(error)) || !find_members(process->kvm, error))
 		return NULL;
-	add_vcpus(process, fds);
+	for (guint i = 0; i < fds->len; i++)
+		add_vcpu(process, g_array_index(fds, int, i));
 	return check_guest(process, name, error) ? g_steal_pointer(&process) : NULL;
 }
 

@@ -1,6 +1,5 @@
 #include "host/attach/tracer_client.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>

@@ -2,7 +2,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <errno.h>
 #include <fts.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>

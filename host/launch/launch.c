@@ -1,6 +1,5 @@
 #include "host/launch/launch.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -146,24 +145,27 @@ static bool add_raw(struct launch *launch, const char *path, const struct launch
 	return true;
 }
 
-static bool start_share(struct launch *launch, const char *directory, bool read_only,
-			struct machine_share *share, GError **error)
+/* Init mounts it at its own path, except that "/" is read-only and lies under an overlay. */
+static bool start_share(struct launch *launch, const char *directory, GError **error)
 {
 	struct child *daemon =
 		add_daemon(launch, "virtiofsd", "Use --copy, which needs no daemon.");
+	bool is_root = strcmp(directory, "/") == 0;
+	struct machine_share share = { .fd = virtiofsd_start(daemon, directory, is_root, error) };
+	g_autofree char *mount = NULL;
 
-	g_snprintf(share->tag, sizeof(share->tag), "share%u", launch->machine.shares->len);
-	share->fd = virtiofsd_start(daemon, directory, read_only, error);
-	if (share->fd >= 0)
-		g_array_append_val(launch->machine.shares, *share);
-	return share->fd >= 0;
+	if (share.fd < 0)
+		return false;
+	g_snprintf(share.tag, sizeof(share.tag), "share%u", launch->machine.shares->len);
+	g_array_append_val(launch->machine.shares, share);
+	mount = g_strconcat(share.tag, is_root ? NULL : ":", directory, NULL);
+	rootfs_add_job(launch, is_root ? JOB_HOST_ROOT : JOB_SHARE, mount);
+	return true;
 }
 
 static bool add_share(struct launch *launch, const char *given, GError **error)
 {
 	char *directory = realpath(given, NULL);
-	g_autofree char *mount = NULL;
-	struct machine_share share;
 
 	if (directory)
 		g_ptr_array_add(launch->shared_directories, directory);
@@ -172,18 +174,12 @@ static bool add_share(struct launch *launch, const char *given, GError **error)
 			    g_strerror(directory ? ENOTDIR : errno));
 	if (strcmp(directory, "/") == 0)
 		return fail(error, "cannot share the whole of '/' for writing\nUse --host-root.");
-	if (!start_share(launch, directory, false, &share, error))
-		return false;
-	mount = g_strconcat(share.tag, ":", directory, NULL);
-	rootfs_add_job(launch, JOB_SHARE, mount);
 	g_ptr_array_add(launch->debug_places, g_strdup(directory));
-	return true;
+	return start_share(launch, directory, error);
 }
 
 static bool add_devices(struct launch *launch, const struct launch_options *options, GError **error)
 {
-	struct machine_share root;
-
 	if ((options->disks ? g_strv_length(options->disks) : 0) +
 		    (options->shares ? g_strv_length(options->shares) : 0) >
 	    MAX_DISKS_AND_SHARES)
@@ -192,13 +188,10 @@ static bool add_devices(struct launch *launch, const struct launch_options *opti
 		if (!(qcow2_is_meant(*disk, &options->images) ? add_qcow2 : add_raw)(
 			    launch, *disk, options, error))
 			return false;
-	if (options->host_root) {
-		if (!start_share(launch, "/", true, &root, error))
-			return false;
-		rootfs_add_job(launch, JOB_HOST_ROOT, root.tag);
-		if (geteuid() != 0)
-			rootfs_add_job(launch, JOB_NO_HOST_RIGHTS, "");
-	}
+	if (options->host_root && !start_share(launch, "/", error))
+		return false;
+	if (options->host_root && geteuid() != 0)
+		rootfs_add_job(launch, JOB_NO_HOST_RIGHTS, "");
 	for (char **share = options->shares; share && *share; share++)
 		if (!add_share(launch, *share, error))
 			return false;
@@ -384,14 +377,9 @@ char **launch_backing_files(const struct launch_options *options)
 {
 	g_autoptr(GStrvBuilder) all = g_strv_builder_new();
 
-	for (char **disk = options->disks; disk && *disk; disk++) {
-		g_auto(GStrv) paths = qcow2_is_meant(*disk, &options->images) ?
-					      qcow2_backing_files(*disk, &options->images, NULL) :
-					      NULL;
-
-		if (paths)
-			g_strv_builder_addv(all, (const char **)paths);
-	}
+	for (char **disk = options->disks; disk && *disk; disk++)
+		if (qcow2_is_meant(*disk, &options->images))
+			qcow2_list_backing_files(*disk, &options->images, all);
 	return g_strv_builder_end(all);
 }
 

@@ -15,13 +15,6 @@
 #define LINKS "/usr/local/bin" /* on the guest's PATH, wherever the host has a program */
 #define MAX_SHEBANG 256
 
-static char **run_lines(const char *program, const char *first, const char *second, GError **error)
-{
-	g_autofree char *output = child_output(program, first, second, error);
-
-	return output ? g_strsplit(output, "\n", -1) : NULL;
-}
-
 static char *loader_of(const struct elf_file *elf)
 {
 	for (guint i = 0; i < elf->segments->len; i++) {
@@ -47,16 +40,16 @@ static bool add_libraries(struct initramfs *initramfs, const char *path, bool is
 			  GError **error)
 {
 	g_autoptr(GError) failure = NULL;
-	g_auto(GStrv) lines =
-		run_lines(is_32bit ? SYSTEM_LOADER_32 : SYSTEM_LOADER, "--list", path, &failure);
+	g_autofree char *output =
+		child_output(is_32bit ? SYSTEM_LOADER_32 : SYSTEM_LOADER, "--list", path, &failure);
 
-	if (!lines)
+	if (!output)
 		return fail_as(error, TPROF_ERROR_NOT_RUNNABLE,
 			       "cannot find the libraries of '%s': %s\nMake it run on the host "
 			       "first, or link it statically.",
 			       path, failure->message);
-	for (char **line = lines; *line; line++) {
-		char *library = strstr(*line, " => "), *end = g_strrstr(*line, " (0x");
+	for (char *rest = output, *line; (line = strsep(&rest, "\n"));) {
+		char *library = strstr(line, " => "), *end = g_strrstr(line, " (0x");
 
 		if (!library || !end || end < library + 4)
 			continue;
@@ -157,16 +150,16 @@ static bool hide_modprobe(struct initramfs *initramfs, const char *path, GError 
 bool program_add_busybox(struct initramfs *initramfs, GError **error)
 {
 	g_autofree char *path = program_find_busybox(error);
-	g_auto(GStrv) applets = path ? run_lines(path, "--list", NULL, NULL) : NULL;
+	g_autofree char *applets = path ? child_output(path, "--list", NULL, NULL) : NULL;
 
 	if (!path || !initramfs_add_host(initramfs, BUSYBOX, path, NULL, error))
 		return false;
 	if (!applets)
 		return fail(error, "'%s --list' failed\n%s", path, advice_install(PACKAGE_BUSYBOX));
-	for (char **applet = applets; *applet; applet++) {
-		g_autofree char *link = g_build_filename("/bin", *applet, NULL);
+	for (char *rest = applets, *applet; (applet = strsep(&rest, "\n"));) {
+		g_autofree char *link = g_build_filename("/bin", applet, NULL);
 
-		if (**applet)
+		if (*applet)
 			initramfs_add_link(initramfs, link, BUSYBOX);
 	}
 	return hide_modprobe(initramfs, path, error) &&

@@ -143,15 +143,15 @@ static bool follow(GPtrArray *chain, bool *ends_raw, const char *path,
 	return true;
 }
 
-char **qcow2_backing_files(const char *path, const struct image_options *options, GError **error)
+void qcow2_list_backing_files(const char *path, const struct image_options *options,
+			      GStrvBuilder *list)
 {
 	g_autoptr(GPtrArray) chain = g_ptr_array_new_with_free_func(g_free);
 	bool ends_raw;
 
-	if (!follow(chain, &ends_raw, path, options, error))
-		return NULL;
-	g_ptr_array_add(chain, NULL);
-	return g_strdupv((char **)chain->pdata + 1);
+	if (follow(chain, &ends_raw, path, options, NULL))
+		for (guint i = 1; i < chain->len; i++)
+			g_strv_builder_add(list, chain->pdata[i]);
 }
 
 /* Every layer is spelt out, so that the daemon follows no name and guesses no format itself. */

@@ -14,8 +14,9 @@ bool image_options_check(const struct image_options *options, GError **error);
 /* By what the user said, or else by its name; never by its contents, which a guest can write. */
 bool qcow2_is_meant(const char *path, const struct image_options *options);
 
-/* The paths of the files behind the image, nearest first. */
-char **qcow2_backing_files(const char *path, const struct image_options *options, GError **error);
+/* Adds the paths of the files behind the image, nearest first; none if it cannot be used. */
+void qcow2_list_backing_files(const char *path, const struct image_options *options,
+			      GStrvBuilder *list);
 
 /* Returns a socket on which @daemon serves the image's contents by NBD, as @export; or -1. */
 int qcow2_serve(struct child *daemon, const char *path, const struct image_options *options,

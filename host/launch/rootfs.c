@@ -62,21 +62,6 @@ static void add_base(struct initramfs *initramfs)
 	add_text(initramfs, "/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n");
 }
 
-static bool add_drivers(struct launch *launch, const GPtrArray *drivers, GError **error)
-{
-	for (guint i = 0; i < drivers->len; i++) {
-		g_autofree char *path =
-			g_strdup_printf(GUEST_DIRECTORY "/%s.ko", (char *)drivers->pdata[i]);
-		GBytes *module = module_tree_read(launch->modules, drivers->pdata[i], error);
-
-		if (!module)
-			return false;
-		initramfs_add_data(launch->initramfs, path, module, 0644);
-		rootfs_add_job(launch, JOB_DRIVER, path);
-	}
-	return true;
-}
-
 /* The host's, so that relative paths and $ORIGIN still work, unless a mount would hide it. */
 static char *working_directory(void)
 {
@@ -199,8 +184,16 @@ bool rootfs_build(struct launch *launch, const struct launch_options *options,
 {
 	add_base(launch->initramfs);
 	add_layout(launch, options);
-	if (!add_drivers(launch, drivers, error))
-		return false;
+	for (guint i = 0; i < drivers->len; i++) {
+		g_autofree char *path =
+			g_strdup_printf(GUEST_DIRECTORY "/%s.ko", (char *)drivers->pdata[i]);
+		GBytes *module = module_tree_read(launch->modules, drivers->pdata[i], error);
+
+		if (!module)
+			return false;
+		initramfs_add_data(launch->initramfs, path, module, 0644);
+		rootfs_add_job(launch, JOB_DRIVER, path);
+	}
 	if (launch->kind == LAUNCH_COMMAND && !add_command(launch, options, error))
 		return false;
 	if (launch->kind == LAUNCH_ROOT_DISK) {

@@ -1,9 +1,7 @@
 #include "host/output/destination.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/error.h"

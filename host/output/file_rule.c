@@ -1,6 +1,5 @@
 #include "host/output/file_rule.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>

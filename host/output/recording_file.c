@@ -1,6 +1,5 @@
 #include "host/output/recording_file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 

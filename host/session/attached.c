@@ -46,16 +46,6 @@ static bool reach_process(struct attachment *attachment, pid_t pid, GError **err
 	return true;
 }
 
-static bool reach_pid(struct attachment *attachment, GError **error)
-{
-	const char *name = attachment->name = g_strdup(attachment->options->domain);
-	uint64_t pid;
-
-	if (!number_parse_whole(name + strlen(PROCESS_PREFIX), 10, 1, INT_MAX, &pid))
-		return fail(error, "'%s' names no process\nGive its number, as in pid:1234.", name);
-	return reach_process(attachment, (pid_t)pid, error);
-}
-
 /* A monitor command would taint a domain of libvirt's, so it is the last resort. */
 static bool reach_kvm_domain(struct attachment *attachment, GError **error)
 {
@@ -130,8 +120,14 @@ static bool reach(struct attachment *attachment, GError **error)
 	g_autoptr(GError) failure = NULL;
 	struct domain *domain;
 
-	if (g_str_has_prefix(options->domain, PROCESS_PREFIX))
-		return reach_pid(attachment, error);
+	if (g_str_has_prefix(options->domain, PROCESS_PREFIX)) {
+		const char *name = attachment->name = g_strdup(options->domain);
+		uint64_t pid;
+
+		if (number_parse_whole(name + strlen(PROCESS_PREFIX), 10, 1, INT_MAX, &pid))
+			return reach_process(attachment, (pid_t)pid, error);
+		return fail(error, "'%s' names no process\nGive its number, as in pid:1234.", name);
+	}
 	domain = attachment->domain = domain_open(options->domain, options->uri, error);
 	if (!domain || (!*domain->uuid && !domain_describe(domain, error)))
 		return false;

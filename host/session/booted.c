@@ -48,7 +48,7 @@ static bool load_kernel(struct booted *booted, GError **error)
 	booted->guest.kernel = booted->kernel = kernel_load(
 		&(struct kernel_sources){
 			booted->files.image, booted->files.vmlinux, options->map,
-			options->launch.agent || !run_options_need_sampler(options), NULL,
+			options->launch.agent || options->no_profile || !*options->events, NULL,
 			starts_quickly(options) ? &booted->kernel_elf : NULL },
 		error);
 	for (guint i = 0; booted->kernel && i < booted->kernel->notices->len; i++)

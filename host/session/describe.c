@@ -2,7 +2,6 @@
 #include <cpuid.h>
 #include <sys/utsname.h>
 
-#include "base/clock.h"
 #include "host/model/parameters.h"
 #include "host/session/run_private.h"
 

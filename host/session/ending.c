@@ -58,8 +58,9 @@ static void read_the_rest(struct session *session)
 		while (messages_read(session, &session->channels[i]))
 			;
 	session->streams.input_wanted = false;
-	if (session->result->end != SESSION_COMMAND_ENDED)
-		streams_add_backlog(&session->streams, &session->config->target->ram);
+	if (session->result->end != SESSION_COMMAND_ENDED && session->streams.channel)
+		for (unsigned i = 0; i < BACKLOG_STREAMS; i++)
+			streams_add_backlog(&session->streams, i, &session->config->target->ram);
 }
 
 /* The reader may take its time, unless the run was cut short. */

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/text.h"
 
 #define FIRST_PAUSE_NS (100 * NS_PER_MS)

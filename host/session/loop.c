@@ -99,7 +99,7 @@ void loop_serve(struct session *session, uint64_t deadline_ns)
 	for (unsigned line = 0; line < LINE_COUNT; line++)
 		watch(session, line,
 		      reading && !session->hung_up[line] ? session->guest->lines[line] : -1);
-	watch(session, WAIT_INPUT, streams_input_fd(&session->streams));
+	watch(session, WAIT_INPUT, session->streams.input_wanted ? config->stream_fds[0] : -1);
 	watch(session, WAIT_OUTPUT, streams_output_fd(&session->streams));
 	watch(session, WAIT_SIGNAL, config->signal_fd);
 	watch(session, WAIT_CONTROL, session->control_fd);

@@ -1,5 +1,4 @@
 /* What a session does with the messages and the console text that the guest sends. */
-#include <errno.h>
 #include <sys/socket.h>
 
 #include "host/probe/probes.h"
@@ -21,21 +20,12 @@ static void on_exit_message(struct session *session, struct bytes payload)
 	ending_set(session, SESSION_COMMAND_ENDED, NULL);
 }
 
-static void on_tracepoint(struct session *session, const struct channel *channel,
-			  struct bytes payload)
-{
-	g_autoptr(GError) error = NULL;
-
-	if (session->config->probes && !probes_add_format(session->config->probes, payload, &error))
-		ending_set(session, SESSION_FAILED, g_strdup(error->message));
-	else
-		reply(channel);
-}
-
 /* These start and end the run, so they are taken only from the built-in init. */
 static void on_init_message(struct session *session, const struct channel *channel,
 			    const struct channel_message *message, const char *text)
 {
+	g_autoptr(GError) error = NULL;
+
 	switch (message->type) {
 	case MESSAGE_HELLO:
 		session->result->booted = true;
@@ -71,7 +61,11 @@ static void on_init_message(struct session *session, const struct channel *chann
 		on_exit_message(session, message->payload);
 		break;
 	case MESSAGE_TRACEPOINT:
-		on_tracepoint(session, channel, message->payload);
+		if (session->config->probes &&
+		    !probes_add_format(session->config->probes, message->payload, &error))
+			ending_set(session, SESSION_FAILED, g_strdup(error->message));
+		else
+			reply(channel);
 		break;
 	case MESSAGE_FAILED:
 		ending_set(session, SESSION_FAILED, g_strconcat("in the guest: ", text, NULL));

@@ -32,8 +32,3 @@ struct run_options {
 	char **counted; /* with @counting: names that the model is to count, if it is there */
 	bool counting;	/* @events may then be empty */
 };
-
-static inline bool run_options_need_sampler(const struct run_options *options)
-{
-	return !options->no_profile && *options->events;
-}

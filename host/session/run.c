@@ -106,14 +106,6 @@ static bool make_sampler(struct run *run, GError **error)
 	return true;
 }
 
-/* The timer stops a vCPU only as it leaves the host's kernel, so perf's clock stands in for it. */
-static bool forgo_timer(struct guest *guest, GError **error)
-{
-	guest->missing[NEED_TIMER] = "the timer cannot see into the host";
-	return !guest->missing[NEED_COUNTERS] ||
-	       fail(error, "--host-stacks needs perf events: %s", guest->missing[NEED_COUNTERS]);
-}
-
 /* Before any thread exists, so that all of them leave these to the session. */
 static bool catch_signals(struct run *run, GError **error)
 {
@@ -283,8 +275,15 @@ static bool prepare(struct run *run, GError **error)
 		(options->attach.domain ? attached_open : booted_open)(options, run->notes, error);
 	g_auto(GStrv) names = guest ? list_events(run) : NULL;
 
-	if (!guest || (options->host_stacks && !forgo_timer(guest, error)) ||
-	    (*names && !plan_events(run, names, error)))
+	if (!guest)
+		return false;
+	/* The timer stops a vCPU only as it leaves the host's kernel, so perf's clock stands in. */
+	if (options->host_stacks)
+		guest->missing[NEED_TIMER] = "the timer cannot see into the host";
+	if (options->host_stacks && guest->missing[NEED_COUNTERS])
+		return fail(error, "--host-stacks needs perf events: %s",
+			    guest->missing[NEED_COUNTERS]);
+	if (*names && !plan_events(run, names, error))
 		return false;
 	if (guest->ops->prepare &&
 	    !guest->ops->prepare(guest, &run->plan, run->rules ? run->rules->tracepoints : NULL,

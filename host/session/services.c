@@ -7,9 +7,6 @@
 
 #define MAX_LISTING (32 * MIB)
 
-typedef bool service(struct services *services, const struct channel_message *request,
-		     GByteArray *reply, GError **error);
-
 static bool list_modules(struct services *services, const struct channel_message *request,
 			 GByteArray *reply, GError **error)
 {
@@ -144,7 +141,8 @@ static bool seek_task(struct services *services, const struct channel_message *r
 }
 
 static const struct {
-	service *answer;
+	bool (*answer)(struct services *services, const struct channel_message *request,
+		       GByteArray *reply, GError **error);
 	bool is_for_agent; /* and not for modprobe */
 } table[MESSAGE_REPLY] = {
 	[MESSAGE_MODULE_LIST] = { list_modules, false },

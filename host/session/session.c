@@ -1,6 +1,5 @@
 #include "host/session/session.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -71,24 +70,12 @@ static uint64_t interval_deadline(const struct session *session)
 	return period_deadline(session, observer ? observer->interval_ns : 0, session->intervals);
 }
 
-static void tick(struct session *session, uint64_t now_ns)
-{
-	const struct window_observer *observer = session->config->observer;
-	bool ends_interval = now_ns >= interval_deadline(session);
-
-	if (!observer)
-		return;
-	if (!observer->tick(observer->context, ends_interval))
-		ending_set(session, SESSION_FAILED, NULL);
-	if (ends_interval)
-		session->intervals =
-			(clock_now_ns() - session->window.first_opened_ns) / observer->interval_ns;
-}
-
 static void report_progress(struct session *session, uint64_t now_ns)
 {
 	const struct session_config *config = session->config;
+	const struct window_observer *observer = config->observer;
 	struct guest_health *health = session->guest->health;
+	bool ends_interval = now_ns >= interval_deadline(session);
 	struct session_progress progress = {
 		.booted = session->result->booted || !session->guest->starts_our_init,
 		.sampling = session->window.is_open,
@@ -99,7 +86,11 @@ static void report_progress(struct session *session, uint64_t now_ns)
 
 	session->progress_ns = now_ns + PROGRESS_INTERVAL_NS;
 	session_show_progress(session, &progress);
-	tick(session, now_ns);
+	if (observer && !observer->tick(observer->context, ends_interval))
+		ending_set(session, SESSION_FAILED, NULL);
+	if (observer && ends_interval)
+		session->intervals =
+			(clock_now_ns() - session->window.first_opened_ns) / observer->interval_ns;
 	if (config->is_watched && progress.sampling)
 		target_flush(config->target);
 	session->kernel_ended =

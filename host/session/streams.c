@@ -24,7 +24,7 @@ void streams_add_output(struct streams *streams, int stream, struct bytes data, 
 		streams->received[stream - STDOUT_FILENO] += data.size;
 }
 
-static void add_backlog(struct streams *streams, unsigned index, const struct guest_ram *ram)
+void streams_add_backlog(struct streams *streams, unsigned index, const struct guest_ram *ram)
 {
 	uint64_t offset = streams->received[index];
 	struct backlog_page page;
@@ -42,20 +42,9 @@ static void add_backlog(struct streams *streams, unsigned index, const struct gu
 	}
 }
 
-void streams_add_backlog(struct streams *streams, const struct guest_ram *ram)
-{
-	for (unsigned index = 0; streams->channel && index < BACKLOG_STREAMS; index++)
-		add_backlog(streams, index, ram);
-}
-
 bool streams_are_full(const struct streams *streams)
 {
 	return streams->outputs.length >= MAX_QUEUED_OUTPUTS;
-}
-
-int streams_input_fd(const struct streams *streams)
-{
-	return streams->input_wanted ? streams->fds[STDIN_FILENO] : -1;
 }
 
 int streams_output_fd(const struct streams *streams)

@@ -20,16 +20,15 @@ struct streams {
 /* @acknowledge: the guest waits to hear that this has been written. */
 void streams_add_output(struct streams *streams, int stream, struct bytes data, bool acknowledge);
 
-/* Once the guest has stopped: adds what the command wrote, but init did not get to send. */
-void streams_add_backlog(struct streams *streams, const struct guest_ram *ram);
+/* Once the guest has stopped: adds what init did not get to send of the output @index. */
+void streams_add_backlog(struct streams *streams, unsigned index, const struct guest_ram *ram);
 
 /* More than an honest guest sends is waiting, so the lines should not be read for now. */
 bool streams_are_full(const struct streams *streams);
 
 /* What to wait for, or -1; and what to do once it is ready. */
-int streams_input_fd(const struct streams *streams);
 int streams_output_fd(const struct streams *streams);
-void streams_send_input(struct streams *streams);
 void streams_write_output(struct streams *streams);
 
+void streams_send_input(struct streams *streams);
 void streams_send_window_size(const struct streams *streams);

@@ -1,6 +1,5 @@
 #include "host/session/window.h"
 
-#include "base/clock.h"
 #include "host/probe/probes.h"
 
 #define MAX_MARKS 1000000

@@ -21,10 +21,7 @@ struct guardian {
 
 static json_object *empty_reply(void)
 {
-	json_object *reply = json_object_new_object();
-
-	json_add_object(reply, "return");
-	return reply;
+	return json_tokener_parse("{\"return\": {}}");
 }
 
 static json_object *open_domain(struct guardian *guardian, GError **error)
@@ -123,15 +120,11 @@ int main(int argc, char **argv)
 		return 2;
 	guardian.domain = argv[1];
 	guardian.uri = argv[2];
-	/*
-	 * Whatever is aimed at tprof-vm, by name or by group, must leave us to clean up after it.
-	 */
+	/* A signal for tprof-vm, by name or by group, must leave us to clean up after it. */
 	prctl(PR_SET_NAME, "vm-guardian");
 	for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++)
 		signal(ignored[i], SIG_IGN);
-	/*
-	 * libvirt may start a daemon for the user's session, which must not hold our sockets open.
-	 */
+	/* libvirt may start a session daemon, which must not hold our sockets open. */
 	for (int fd = GUARDIAN_FD_CLIENT; fd <= GUARDIAN_FD_PAUSES + 1; fd++)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);
 	serve(&guardian);

@@ -1,6 +1,4 @@
-/*
- * A domain of libvirt's. What can be refused without a monitor command is, as one leaves a taint.
- */
+/* A domain of libvirt's. A monitor command taints it, so the checks here use none. */
 #include <libvirt/libvirt-qemu.h>
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
@@ -84,7 +82,7 @@ static bool has_element(const struct libvirt_monitor *libvirt, const char *patte
 	return xml && g_regex_match_simple(pattern, xml, 0, 0);
 }
 
-static bool runs_program(const char *const *names)
+static bool runs_lock_daemon(void)
 {
 	g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
 
@@ -93,7 +91,7 @@ static bool runs_program(const char *const *names)
 		g_autofree char *name = NULL;
 
 		if (g_ascii_isdigit(*entry) && g_file_get_contents(path, &name, NULL, NULL) &&
-		    g_strv_contains(names, g_strchomp(name)))
+		    (strcmp(name, "virtlockd\n") == 0 || strcmp(name, "sanlock\n") == 0))
 			return true;
 	}
 	return false;
@@ -112,7 +110,7 @@ static bool has_lock_manager(const struct libvirt_monitor *libvirt)
 	if (g_file_get_contents(path, &settings, NULL, NULL))
 		return g_regex_match_simple("^\\s*lock_manager\\s*=\\s*[\"'](?!nop)", settings,
 					    G_REGEX_MULTILINE, 0);
-	return system && runs_program((const char *const[]){ "virtlockd", "sanlock", NULL });
+	return system && runs_lock_daemon();
 }
 
 static bool check_pauses(struct monitor *monitor, GError **error)
@@ -194,13 +192,12 @@ static bool fail_with_list(const struct libvirt_monitor *libvirt, const char *na
 				virDomainGetID(domains[i]) == UINT_MAX ? " (shut off)" : "");
 		virDomainFree(domains[i]);
 	}
-	return fail(
-		error, "%s has no domain '%s'\n%s%s", libvirt->uri, name, list->str,
-		count > MAX_LISTED ?
-			", and more." :
-		count > 0 ?
-			"." :
-			"It has none at all. --connect names another URI, such as qemu:///system.");
+	if (count <= 0)
+		g_string_append(
+			list,
+			"It has none at all. --connect names another URI, such as qemu:///system");
+	return fail(error, "%s has no domain '%s'\n%s%s.", libvirt->uri, name, list->str,
+		    count > MAX_LISTED ? ", and more" : "");
 }
 
 /* In the order that virsh tries. */

@@ -29,10 +29,9 @@ static json_object *call(struct monitor *monitor, json_object *request, int pass
 /* QEMU reports each stop, and would queue the news without end if nobody read it. */
 static bool drain(struct monitor *monitor)
 {
-	json_object *event = qmp_receive(qmp_of(monitor), false);
 	char byte;
 
-	for (; event; event = qmp_receive(qmp_of(monitor), false))
+	for (json_object *event; (event = qmp_receive(qmp_of(monitor), false));)
 		json_object_put(event);
 	return recv(monitor->event_fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) != 0;
 }

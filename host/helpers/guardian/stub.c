@@ -37,9 +37,7 @@ static char *set_server(const struct stub *stub, const char *device, GError **er
 	return reply ? g_strdup(json_get_string(reply, "/return")) : NULL;
 }
 
-/*
- * The server takes its chardev with it. A call that fails may only have met a restart of libvirtd.
- */
+/* The server takes its chardev with it. A call is tried twice, as libvirtd may have restarted. */
 static void remove_stub(const struct stub *stub, bool has_server)
 {
 	for (unsigned tries = 0; has_server && tries < 2; tries++) {
@@ -50,9 +48,7 @@ static void remove_stub(const struct stub *stub, bool has_server)
 	command(stub, qmp_request("chardev-remove", "id", CHARDEV, NULL), -1, NULL);
 }
 
-/*
- * QEMU has one stub, and ours would replace it. The guardian of a run just killed needs a moment.
- */
+/* Ours would replace QEMU's one stub. The guardian of a run just killed needs a moment. */
 static bool check_unused(const struct stub *stub, GError **error)
 {
 	const char *name = stub->monitor->name;
@@ -99,30 +95,21 @@ static bool check_running(const struct stub *stub, GError **error)
 		stub->monitor->name, status);
 }
 
-static json_object *chardev_request(void)
+/* It uses the descriptor that QEMU was sent or, given a @path, listens there. */
+static bool add_chardev(struct stub *stub, const char *path, GError **error)
 {
-	return json_tokener_parse("{'execute': 'chardev-add', 'arguments': {'id': '" CHARDEV "', "
-				  "'backend': {'type': 'socket', 'data': {'server': false, "
-				  "'addr': {'type': 'fd', 'data': {'str': '" CHARDEV "'}}}}}}");
-}
-
-static bool add_by_descriptor(struct stub *stub, GError **error)
-{
-	stub->has_chardev = command(stub, chardev_request(), -1, error);
-	if (!stub->has_chardev)
-		command(stub, qmp_request("closefd", "fdname", CHARDEV, NULL), -1, NULL);
-	return stub->has_chardev;
-}
-
-static json_object *listener_request(const char *path)
-{
-	json_object *request = json_tokener_parse(
+	g_autofree char *text = g_strdup_printf(
 		"{'execute': 'chardev-add', 'arguments': {'id': '" CHARDEV "', "
-		"'backend': {'type': 'socket', 'data': {'server': true, 'wait': false, "
-		"'addr': {'type': 'unix', 'data': {}}}}}}");
+		"'backend': {'type': 'socket', 'data': {%s}}}}",
+		path ? "'server': true, 'wait': false, 'addr': {'type': 'unix', 'data': {}}" :
+		       "'server': false, 'addr': {'type': 'fd', 'data': {'str': '" CHARDEV "'}}");
+	json_object *request = json_tokener_parse(text);
 
 	json_set_string(json_get(request, "/arguments/backend/data/addr/data"), "path", path);
-	return request;
+	stub->has_chardev = command(stub, request, -1, error);
+	if (!stub->has_chardev && !path)
+		command(stub, qmp_request("closefd", "fdname", CHARDEV, NULL), -1, NULL);
+	return stub->has_chardev;
 }
 
 /* A security module that keeps our socket from QEMU lets it listen beside its monitor. */
@@ -137,8 +124,7 @@ static bool add_by_path(struct stub *stub, int spare_fd, GError **error)
 		return fail(error,
 			    "QEMU takes no socket from us, and has no folder for one of its own\n"
 			    "Let its security profile receive a Unix socket.");
-	stub->has_chardev = command(stub, listener_request(address.sun_path), -1, error);
-	if (!stub->has_chardev)
+	if (!add_chardev(stub, address.sun_path, error))
 		return false;
 	connected = connect(spare_fd, (struct sockaddr *)&address, sizeof(address)) == 0 ||
 		    fail(error,
@@ -156,7 +142,7 @@ bool stub_open(struct stub *stub, int peer_fd, int spare_fd, GError **error)
 
 	if (!check_unused(stub, error) ||
 	    !(command(stub, qmp_request("getfd", "fdname", CHARDEV, NULL), peer_fd, NULL) ?
-		      add_by_descriptor(stub, error) :
+		      add_chardev(stub, NULL, error) :
 		      add_by_path(stub, spare_fd, error)) ||
 	    !check_running(stub, error))
 		return false;

@@ -167,18 +167,6 @@ static Slirp *make_slirp(struct router *router)
 	return slirp_new(&config, &callbacks, router);
 }
 
-static struct router_answer forward_ports(Slirp *slirp, const struct router_setup *setup)
-{
-	for (unsigned i = 0; i < setup->forward_count; i++) {
-		const struct router_forward *forward = &setup->forwards[i];
-
-		if (slirp_add_hostfwd(slirp, false, address(INADDR_LOOPBACK), forward->host_port,
-				      address(NETWORK_GUEST), forward->guest_port) < 0)
-			return (struct router_answer){ errno ?: EINVAL, forward->host_port };
-	}
-	return (struct router_answer){ 0 };
-}
-
 /* A guest can make libslirp complain without end, and the log is in memory. */
 static void drop_message(const char *domain, GLogLevelFlags level, const char *text, void *context)
 {
@@ -187,7 +175,7 @@ static void drop_message(const char *domain, GLogLevelFlags level, const char *t
 int main(void)
 {
 	struct router router = { .polled = g_array_new(false, false, sizeof(struct pollfd)) };
-	struct router_answer answer;
+	struct router_answer answer = { 0 };
 	struct router_setup setup;
 
 	(void)signal(SIGPIPE, SIG_IGN);
@@ -198,7 +186,14 @@ int main(void)
 	router.slirp = make_slirp(&router);
 	if (!router.slirp)
 		return 1;
-	answer = forward_ports(router.slirp, &setup);
+	for (unsigned i = 0; i < setup.forward_count && !answer.error_number; i++) {
+		const struct router_forward *forward = &setup.forwards[i];
+
+		if (slirp_add_hostfwd(router.slirp, false, address(INADDR_LOOPBACK),
+				      forward->host_port, address(NETWORK_GUEST),
+				      forward->guest_port) < 0)
+			answer = (struct router_answer){ errno ?: EINVAL, forward->host_port };
+	}
 	if (send(ROUTER_CONTROL_FD, &answer, sizeof(answer), 0) < 0 || answer.error_number)
 		return 1;
 	for (;;)

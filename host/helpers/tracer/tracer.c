@@ -233,13 +233,6 @@ static void on_stop(struct tracer *tracer, struct thread *thread, int status)
 		report(tracer, thread, false);
 }
 
-static void on_end(struct tracer *tracer, struct thread *thread)
-{
-	waitpid(thread->tid, NULL, WNOHANG | __WALL);
-	forget(thread);
-	tell(&(struct tracer_news){ TRACER_GONE, .vcpu = (unsigned)(thread - tracer->threads) });
-}
-
 /* With WNOWAIT a signal stays the thread's, which so gets it even if we are killed meanwhile. */
 static void serve_threads(struct tracer *tracer)
 {
@@ -255,10 +248,14 @@ static void serve_threads(struct tracer *tracer)
 		/* After an exec a thread has another number. Our end lets it go. */
 		if (thread == tracer->threads + tracer->count)
 			_exit(EXIT_FAILURE);
-		if (event.si_code == CLD_TRAPPED)
+		if (event.si_code == CLD_TRAPPED) {
 			on_stop(tracer, thread, event.si_status);
-		else
-			on_end(tracer, thread);
+		} else {
+			waitpid(thread->tid, NULL, WNOHANG | __WALL);
+			forget(thread);
+			tell(&(struct tracer_news){ TRACER_GONE,
+						    .vcpu = (unsigned)(thread - tracer->threads) });
+		}
 	}
 }
 

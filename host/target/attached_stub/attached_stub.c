@@ -2,7 +2,6 @@
 
 #include <sys/eventfd.h>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "host/attach/attachment.h"
@@ -39,18 +38,15 @@ static void on_stopped(void *context)
  * libvirt writes a file at each stop and resume. If it falls behind, QEMU queues the news without
  * limit, and every other client of the domain waits. So a slow answer holds the samples back.
  */
-static void wait_for_monitor(struct attached_target *attached)
+static bool on_resumed(void *context)
 {
+	struct attached_target *attached = context;
+
 	for (uint64_t asked_ns;
 	     (asked_ns = attached->asked_ns) && clock_now_ns() - asked_ns > MAX_MONITOR_LAG_NS;
 	     g_usleep(1000))
 		attached->waited_for_monitor = true;
-}
-
-static bool on_resumed(void *context)
-{
-	wait_for_monitor(context);
-	return attachment_follow(self(context)->attachment, self(context)->sampler);
+	return attachment_follow(attached->attachment, attached->sampler);
 }
 
 static bool is_running(void *context)
@@ -81,11 +77,10 @@ static struct target *create(const struct target_config *config, GError **error)
 	const struct domain *domain = attachment->domain;
 
 	attached->target = (struct target){ &target_attached_stub, memory_pages(attachment->memory),
-					    -1, .notes = config->notes };
+					    -1, config->notes, domain->pauses };
 	attached->ending = g_async_queue_new();
 	attached->attachment = attachment;
 	attached->sampler = config->sampler;
-	attached->target.pauses = domain->pauses;
 	attached->trigger = stub_trigger_new(config, &(struct stub_guest){
 							     .gdb = domain->gdb,
 							     .vcpus = domain->vcpus,

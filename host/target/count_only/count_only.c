@@ -79,21 +79,20 @@ static struct target_vcpus vcpus_of_process(struct attachment *attachment)
 	return vcpus;
 }
 
-static struct target_vcpus vcpus_of_domain(struct domain *domain)
-{
-	return (struct target_vcpus){ domain->vcpus,
-				      g_memdup2(domain->tids, domain->vcpus * sizeof(pid_t)),
-				      read_exits, domain };
-}
-
 static struct target *create(const struct target_config *config, GError **error)
 {
 	struct attachment *attachment = attachment_of(config->guest);
+	struct domain *domain = attachment->domain;
 	struct target *target;
 	pid_t pid;
 
-	*config->vcpus = attachment->process ? vcpus_of_process(attachment) :
-					       vcpus_of_domain(attachment->domain);
+	if (attachment->process)
+		*config->vcpus = vcpus_of_process(attachment);
+	else
+		*config->vcpus = (struct target_vcpus){
+			domain->vcpus, g_memdup2(domain->tids, domain->vcpus * sizeof(pid_t)),
+			read_exits, domain
+		};
 	pid = (pid_t)process_status(config->vcpus->tids[0], "Tgid", 10);
 	if (!pid)
 		return fail_null(error,

@@ -316,13 +316,6 @@ static bool survey(struct traced_target *traced, GError **error)
 	return any;
 }
 
-static void restart_timers(struct traced_target *traced)
-{
-	for (unsigned i = 0; i < vcpu_count(traced); i++)
-		if (traced->vcpus[i].timer.deadline_ns != NEVER)
-			set_timer(&traced->vcpus[i], TIMER_RESTART);
-}
-
 /* When the vCPU next needs us. A request that got no answer is made again. */
 static uint64_t next_turn_ns(const struct traced_target *traced, const struct traced_vcpu *own)
 {
@@ -381,7 +374,9 @@ static bool keep_up(struct traced_target *traced)
 	set_pace(traced);
 	if (attachment_follow(traced->attachment, traced->dispatch.sampler) ||
 	    passed_ns >= ABSENCE_NS)
-		restart_timers(traced);
+		for (unsigned i = 0; i < vcpu_count(traced); i++)
+			if (traced->vcpus[i].timer.deadline_ns != NEVER)
+				set_timer(&traced->vcpus[i], TIMER_RESTART);
 	traced->surveyed_ns = clock_now_ns();
 	return survey(traced, &traced->failure);
 }
@@ -437,7 +432,7 @@ static struct target *create(const struct target_config *config, GError **error)
 
 	*traced = (struct traced_target){
 		.target = { &target_traced, memory_pages(attachment->memory),
-			    eventfd(0, EFD_CLOEXEC), .notes = config->notes },
+			    eventfd(0, EFD_CLOEXEC), config->notes, attachment->pauses },
 		.attachment = attachment,
 		.process = attachment->process,
 		.tracer = attachment->tracer,
@@ -452,7 +447,6 @@ static struct target *create(const struct target_config *config, GError **error)
 	for (unsigned i = 0; i < room; i++)
 		close_vcpu(traced, i);
 	dispatch_init(&traced->dispatch, config, attachment->process->pid);
-	traced->target.pauses = attachment->pauses;
 	for (unsigned i = 0; i < vcpu_count(traced); i++) {
 		pid_t tid = traced->tracer->tids[i];
 
