@@ -43,7 +43,7 @@ def run_compare_step(folder, **inputs):
 
 def test_the_action_fails_on_a_regression_and_writes_the_summary(small, tmp_path):
     command = "dd if=/dev/zero of=/dev/null bs=1 count=5000 $(grep -o 'count=.*' /proc/cmdline)"
-    options = "-e tcg-instructions\n--new-append count=20000"
+    options = "-e tcg-instructions --append noapictimer\n--new-append count=20000"
     kernels = {"base": small.kernel, "new": small.kernel}
     run_compare_step(tmp_path, **kernels, command=command, options=options).expect(1)
     assert (tmp_path / "outputs").read_text() == "verdict=regression\n"
