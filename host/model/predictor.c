@@ -33,14 +33,6 @@ static uint64_t pattern_key(const struct predictor *predictor, unsigned table, u
 	return key_of(gva, predictor->history, history_lengths[table]);
 }
 
-static void allocate(struct predictor *predictor, unsigned table, uint64_t gva, bool taken)
-{
-	uint32_t slot =
-		table_add(&predictor->pattern_keys[table], pattern_key(predictor, table, gva));
-
-	predictor->patterns[table][slot] = (struct pattern){ taken ? 0 : -1, false };
-}
-
 bool predictor_learn_direction(struct predictor *predictor, struct branch *branch,
 			       uint64_t next_gva, bool taken)
 {
@@ -72,8 +64,12 @@ bool predictor_learn_direction(struct predictor *predictor, struct branch *branc
 		missed = (branch->bias >= 0) != taken;
 	if (longest && (longest->counter >= 0) != (branch->bias >= 0))
 		longest->useful = (longest->counter >= 0) == taken;
-	if (missed && above < PREDICTOR_TABLES && !(longest && (longest->counter >= 0) == taken))
-		allocate(predictor, above, next_gva, taken);
+	if (missed && above < PREDICTOR_TABLES && !(longest && (longest->counter >= 0) == taken)) {
+		uint32_t slot = table_add(&predictor->pattern_keys[above],
+					  pattern_key(predictor, above, next_gva));
+
+		predictor->patterns[above][slot] = (struct pattern){ taken ? 0 : -1, false };
+	}
 	if (longest)
 		train(&longest->counter, taken);
 	train(&branch->bias, taken);

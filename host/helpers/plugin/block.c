@@ -1,4 +1,5 @@
 #include "host/helpers/plugin/vcpu.h"
+#include "host/model/value.h"
 
 #define GRANULE 16 /* bytes of the kernel's code; a function mostly starts at one */
 #define GRANULES (1U << 22)
@@ -107,6 +108,29 @@ void block_divide(struct block *block, const struct vcpu *vcpu)
 			block->ops[segment->end - 1].kind == OP_MASK_INTERRUPTS;
 		fill(segment->next, block, vcpu);
 	}
+}
+
+bool block_find_operand(struct vcpu *vcpu, const struct op *op, const struct op *now,
+			uint64_t loaded_gva, uint64_t *gva)
+{
+	const struct block *block = vcpu->block;
+	struct op_registers registers = { .known = OP_REGISTERS_ALL };
+
+	for (enum gpr gpr = 0; gpr < GPR_COUNT; gpr++)
+		registers.values[OP_REG_GENERAL + gpr] = cpu_register(vcpu->cpu, gpr);
+	for (const struct op *later = op; later < now; later++)
+		value_forget(&registers, later);
+	for (const struct op *earlier = now; earlier < op; earlier++) {
+		const struct op_value *value = &block->values[earlier - block->ops];
+		bool loads = earlier == now && value->is_loaded && loaded_gva;
+		uint64_t loaded =
+			loads ? memory_read(&vcpu->memory, loaded_gva, value->right_size) : 0;
+
+		value_apply(&registers, earlier, value, vcpu->gva + earlier->offset,
+			    loads ? &loaded : NULL);
+	}
+	return value_evaluate(&registers, &block->values[op - block->ops], vcpu->gva + op->offset,
+			      NULL, gva);
 }
 
 void block_free(struct block *block)

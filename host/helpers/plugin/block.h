@@ -57,3 +57,11 @@ struct vcpu;
 /* Finds the segments of a block that @vcpu is about to run for the first time. It may stop it. */
 void block_divide(struct block *block, const struct vcpu *vcpu);
 void block_free(struct block *block);
+
+/*
+ * Works out the address that @op names, a prefetch or an INVLPG in the vCPU's block, for which QEMU
+ * makes no access. Returns whether it could. The vCPU's registers are those before the op @now,
+ * which may be the block's end. If @now is a load, it is from @loaded_gva.
+ */
+bool block_find_operand(struct vcpu *vcpu, const struct op *op, const struct op *now,
+			uint64_t loaded_gva, uint64_t *gva);

@@ -11,7 +11,6 @@
 
 #include "host/helpers/plugin/clock.h"
 #include "host/helpers/plugin/count.h"
-#include "host/helpers/plugin/operand.h"
 
 #define BLOCKS_PER_STOP 20000 /* while the host wants to go on seeing the vCPU */
 #define ELEMENTS_PER_BLOCK 4  /* so many elements of a rep cost the host one block */
@@ -76,7 +75,7 @@ static void flush(struct vcpu *vcpu, bool has_ended)
 	uint64_t before = vcpu->cr4, gva;
 
 	if (has_ended && vcpu->end[-1].kind == OP_FLUSH_PAGE) {
-		if (operand_find(vcpu, vcpu->end - 1, vcpu->end, 0, &gva))
+		if (block_find_operand(vcpu, vcpu->end - 1, vcpu->end, 0, &gva))
 			tlb_flush_page(tlb, gva);
 		return;
 	}
@@ -228,14 +227,14 @@ __attribute__((always_inline)) static inline void fetch(struct vcpu *vcpu, const
 		core_fetch(vcpu->core, at);
 }
 
-/* Models the prefetch @op. The arguments and the result are those of operand_find(). */
+/* Models the prefetch @op. The arguments and the result are those of block_find_operand(). */
 static bool prefetch(struct vcpu *vcpu, const struct op *op, const struct op *now,
 		     uint64_t loaded_gva)
 {
 	struct location at;
 	uint64_t gva;
 
-	if (!operand_find(vcpu, op, now, loaded_gva, &gva))
+	if (!block_find_operand(vcpu, op, now, loaded_gva, &gva))
 		return false;
 	at = memory_locate(&vcpu->memory, gva);
 	if (at.page)

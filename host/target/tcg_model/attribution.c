@@ -38,7 +38,7 @@ struct attribution {
 	struct tcg_shared *shared;
 	GPtrArray *notes;
 	struct keys *keys;
-	struct insn_counts *insn_counts;      /* or NULL */
+	struct insn_counts insn_counts;
 	uint32_t event_masks[TCG_MAX_EVENTS]; /* the plan's events that each one counts */
 	GArray *sums;
 	GHashTable *stacks;
@@ -80,7 +80,7 @@ struct attribution *attribution_new(const struct target_config *config, struct t
 	attribution->notes = config->notes;
 	attribution->random = shared->seed;
 	attribution->keys = keys_new(config, shared);
-	attribution->insn_counts = shared->counts_each_instruction ? insn_counts_new(shared) : NULL;
+	insn_counts_init(&attribution->insn_counts, shared);
 	attribution->sums = g_array_new(false, true, sizeof(struct sum_state));
 	attribution->stacks = g_hash_table_new_full(NULL, NULL, NULL, free_stacks);
 	attribution->shares = g_array_new(false, false, sizeof(struct share));
@@ -101,7 +101,7 @@ void attribution_free(struct attribution *attribution)
 			 "so in the last of it only whole functions are exact\n"
 			 "Profile a shorter run.");
 	keys_free(attribution->keys);
-	g_clear_pointer(&attribution->insn_counts, insn_counts_free);
+	insn_counts_clear(&attribution->insn_counts);
 	g_array_unref(attribution->sums);
 	g_hash_table_unref(attribution->stacks);
 	g_array_unref(attribution->shares);
@@ -306,9 +306,9 @@ static void give_share(struct attribution *attribution, const struct share *shar
 	sum_state->instructions -= instructions;
 	make_sample(attribution, share, key, &sample);
 	for (uint64_t weight = count; count; count -= weight) {
-		if (attribution->insn_counts)
+		if (attribution->shared->counts_each_instruction)
 			instructions = weight =
-				insn_counts_take(attribution->insn_counts, key.function, count,
+				insn_counts_take(&attribution->insn_counts, key.function, count,
 						 &sample.stack.frames[0].address);
 		sample.row.instructions = instructions;
 		sample_emit(&sample, sampler_vcpu(attribution->sampler, vcpu), NULL,
@@ -332,8 +332,7 @@ void attribution_flush(struct attribution *attribution)
 	for (uint32_t counter = 0; counter < used_count; counter++)
 		for (unsigned event = 0; event < attribution->shared->event_count; event++)
 			read_sum(attribution, counter, event, now);
-	if (attribution->insn_counts)
-		insn_counts_read(attribution->insn_counts);
+	insn_counts_read(&attribution->insn_counts);
 	g_array_sort(attribution->shares, compare_times);
 	for (guint i = 0; i < attribution->shares->len; i++)
 		give_share(attribution, &g_array_index(attribution->shares, struct share, i));

@@ -1,33 +1,22 @@
 #include "host/target/tcg_model/insn_counts.h"
 
-#include <glib.h>
-
 /* The host's state for one struct tcg_insn_counter. */
 struct counted {
 	uint64_t taken;
 	uint32_t next; /* the function's next counter that has some left */
 };
 
-struct insn_counts {
-	const volatile struct tcg_shared *shared;
-	GArray *counted;
-	GHashTable *firsts; /* by function */
-};
-
-struct insn_counts *insn_counts_new(const struct tcg_shared *shared)
+void insn_counts_init(struct insn_counts *counts, const struct tcg_shared *shared)
 {
-	struct insn_counts *counts = g_new(struct insn_counts, 1);
-
-	*counts = (struct insn_counts){ shared, g_array_new(false, true, sizeof(struct counted)),
-					g_hash_table_new(NULL, NULL) };
-	return counts;
+	counts->shared = shared;
+	counts->counted = g_array_new(false, true, sizeof(struct counted));
+	counts->firsts = g_hash_table_new(NULL, NULL);
 }
 
-void insn_counts_free(struct insn_counts *counts)
+void insn_counts_clear(struct insn_counts *counts)
 {
 	g_array_unref(counts->counted);
 	g_hash_table_unref(counts->firsts);
-	g_free(counts);
 }
 
 static uint32_t first_of(const struct insn_counts *counts, uint32_t function)

@@ -6,10 +6,14 @@
 
 #include "host/helpers/plugin/shared.h"
 
-struct insn_counts;
+struct insn_counts {
+	const volatile struct tcg_shared *shared;
+	GArray *counted;
+	GHashTable *firsts; /* by function */
+};
 
-struct insn_counts *insn_counts_new(const struct tcg_shared *shared);
-void insn_counts_free(struct insn_counts *counts);
+void insn_counts_init(struct insn_counts *counts, const struct tcg_shared *shared);
+void insn_counts_clear(struct insn_counts *counts);
 
 /* Takes in what has run since the last call. */
 void insn_counts_read(struct insn_counts *counts);
