@@ -3,16 +3,13 @@
  * wanted twenty times a second, and reads nothing that is not.
  */
 #include <asm/prctl.h>
-#include <dirent.h>
+#include <glob.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
 
@@ -20,39 +17,29 @@
 
 static struct message reply;
 
-/* Says why, if the host refuses. */
-static bool tell_host(enum message_type type, const void *payload, size_t size)
-{
-	bool taken = link_request(type, payload, size, &reply);
-
-	if (!taken)
-		fprintf(stderr, "tprof-agent: %s\n", reply.payload);
-	return taken;
-}
-
 /* A listing on its way to the host. */
-struct upload {
+static struct {
 	char text[MESSAGE_MAX_PAYLOAD];
 	size_t size;
-};
+} upload;
 
-static void upload_flush(struct upload *upload)
+static void upload_flush(void)
 {
-	link_request(MESSAGE_AGENT_TEXT, upload->text, upload->size, &reply);
-	upload->size = 0;
+	link_request(MESSAGE_AGENT_TEXT, upload.text, upload.size, &reply);
+	upload.size = 0;
 }
 
-static void upload_line(struct upload *upload, const char *line)
+static void upload_line(const char *line)
 {
-	size_t size = strnlen(line, sizeof(upload->text));
+	size_t size = strnlen(line, sizeof(upload.text));
 
-	if (size > sizeof(upload->text) - upload->size)
-		upload_flush(upload);
-	memcpy(upload->text + upload->size, line, size);
-	upload->size += size;
+	if (size > sizeof(upload.text) - upload.size)
+		upload_flush();
+	memcpy(upload.text + upload.size, line, size);
+	upload.size += size;
 }
 
-static void upload_file(struct upload *upload, const char *path, bool (*wanted)(const char *line))
+static void upload_file(const char *path, bool (*wanted)(const char *line))
 {
 	FILE *file = fopen(path, "re");
 	char *line = NULL;
@@ -62,17 +49,17 @@ static void upload_file(struct upload *upload, const char *path, bool (*wanted)(
 		return;
 	while (getline(&line, &capacity, file) > 0)
 		if (wanted(line))
-			upload_line(upload, line);
+			upload_line(line);
 	free(line);
 	fclose(file);
 }
 
-static void upload_end(struct upload *upload, enum agent_listing_kind kind, uint32_t pid)
+static void upload_end(enum agent_listing_kind kind, uint32_t pid)
 {
 	struct agent_listing listing = { kind, pid };
 
-	upload_flush(upload);
-	tell_host(MESSAGE_AGENT_END, &listing, sizeof(listing));
+	upload_flush();
+	link_tell("tprof-agent", MESSAGE_AGENT_END, &listing, sizeof(listing));
 }
 
 static bool is_module_symbol(const char *line)
@@ -92,44 +79,32 @@ static bool is_executable_mapping(const char *line)
 	return permissions && strlen(permissions) > 3 && permissions[3] == 'x';
 }
 
-static void upload_sections(struct upload *upload, const char *module)
+/* @path is that of a file in sysfs, which has the address of one section of a module. */
+static void upload_section(const char *path)
 {
-	char path[PATH_MAX], address[32], line[2 * NAME_MAX + 64];
-	const struct dirent *entry;
-	DIR *sections;
+	char module[NAME_MAX + 1], address[32], line[PATH_MAX];
+	FILE *file = fopen(path, "re");
 
-	snprintf(path, sizeof(path), "/sys/module/%s/sections", module);
-	sections = opendir(path);
-	if (!sections)
+	if (!file)
 		return;
-	while ((entry = readdir(sections))) {
-		FILE *file;
-
-		snprintf(path, sizeof(path), "/sys/module/%s/sections/%s", module, entry->d_name);
-		file = entry->d_type == DT_DIR ? NULL : fopen(path, "re");
-		if (!file)
-			continue;
-		if (fscanf(file, "%31s", address) == 1) {
-			snprintf(line, sizeof(line), "%s s %s [%s]\n", address, entry->d_name,
-				 module);
-			upload_line(upload, line);
-		}
-		fclose(file);
+	if (fscanf(file, "%31s", address) == 1 &&
+	    sscanf(path, "/sys/module/%255[^/]", module) == 1) {
+		snprintf(line, sizeof(line), "%s s %s [%s]\n", address, basename(path), module);
+		upload_line(line);
 	}
-	closedir(sections);
+	fclose(file);
 }
 
-static void upload_modules(struct upload *upload)
+static void upload_modules(void)
 {
-	DIR *modules = opendir("/sys/module");
-	const struct dirent *entry;
+	glob_t found = { 0 };
 
-	while (modules && (entry = readdir(modules)))
-		upload_sections(upload, entry->d_name);
-	if (modules)
-		closedir(modules);
-	upload_file(upload, "/proc/kallsyms", is_module_symbol);
-	upload_end(upload, AGENT_LISTING_MODULES, 0);
+	glob("/sys/module/*/sections/*", GLOB_PERIOD | GLOB_NOSORT, NULL, &found);
+	for (size_t i = 0; i < found.gl_pathc; i++)
+		upload_section(found.gl_pathv[i]);
+	globfree(&found);
+	upload_file("/proc/kallsyms", is_module_symbol);
+	upload_end(AGENT_LISTING_MODULES, 0);
 }
 
 struct calibration_task {
@@ -175,7 +150,8 @@ static void show_task(void)
 		return;
 	while (!calibration_task.lit)
 		usleep(1000);
-	if (!tell_host(MESSAGE_AGENT_TASK, &calibration_task.task, sizeof(calibration_task.task)))
+	if (!link_tell("tprof-agent", MESSAGE_AGENT_TASK, &calibration_task.task,
+		       sizeof(calibration_task.task)))
 		wants.flags = 0;
 	for (int polls = 0; polls < AGENT_CALIBRATION_POLLS && (wants.flags & AGENT_WANT_TASK);
 	     polls++)
@@ -187,19 +163,18 @@ static void show_task(void)
 
 static void serve(const struct agent_wants *wants)
 {
-	static struct upload upload;
 	char path[64];
 
 	if (wants->flags & AGENT_WANT_KALLSYMS) {
-		upload_file(&upload, "/proc/kallsyms", is_kernel_symbol);
-		upload_end(&upload, AGENT_LISTING_KALLSYMS, 0);
+		upload_file("/proc/kallsyms", is_kernel_symbol);
+		upload_end(AGENT_LISTING_KALLSYMS, 0);
 	}
 	if (wants->flags & AGENT_WANT_MODULES)
-		upload_modules(&upload);
+		upload_modules();
 	if (wants->maps_pid) {
 		snprintf(path, sizeof(path), "/proc/%u/maps", wants->maps_pid);
-		upload_file(&upload, path, is_executable_mapping);
-		upload_end(&upload, AGENT_LISTING_MAPS, wants->maps_pid);
+		upload_file(path, is_executable_mapping);
+		upload_end(AGENT_LISTING_MAPS, wants->maps_pid);
 	}
 }
 

@@ -7,12 +7,11 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
-#include "guest-agent/clock.h"
+#include "base/clock.h"
 #include "guest-agent/guest.h"
 
 /* From Documentation/admin-guide/mm/pagemap.rst. */
@@ -97,7 +96,7 @@ static void peek(struct stream *stream)
  */
 static long pace(long used_ns)
 {
-	long ns = now_ns(CLOCK_MONOTONIC);
+	long ns = (long)clock_now_ns();
 
 	used_ns = MAX(used_ns, ns - BURST * INTERVAL_NS) + INTERVAL_NS;
 	if (used_ns > ns)

@@ -1,15 +1,11 @@
 /* Runs the command, and passes its input, output and requests over the one line to the host. */
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pty.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-#include <unistd.h>
 #include <utmp.h>
 
 #include "guest-agent/guest.h"
@@ -43,9 +39,7 @@ static void unwatch(struct relay *relay, enum watched which)
 {
 	if (which == WATCH_STDOUT || which == WATCH_STDERR)
 		backlog_forget(which - WATCH_STDOUT);
-	if (relay->watch[which].fd >= 0)
-		close(relay->watch[which].fd);
-	relay->watch[which].fd = -1;
+	fd_close(&relay->watch[which].fd);
 }
 
 static void handle_message(struct relay *relay, const struct message *message);
@@ -90,20 +84,16 @@ static void accept_input(struct relay *relay, const struct message *message)
 	relay->watch[WATCH_STDIN].events = POLLOUT;
 }
 
-/*
- * If a process was killed while it waited, its reply is dropped: here, or when the FIFO is closed.
- */
+/* The reply to a process that was killed meanwhile is dropped: here, or as the FIFO is closed. */
 static void pass_reply(struct relay *relay, const struct message *reply)
 {
-	int fd;
+	OWNED_FD fd = -1;
 
 	if (relay->replies_due && --relay->replies_due)
 		return;
 	fd = open(LINK_REPLIES, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
-	if (fd < 0)
-		return;
-	link_send(fd, reply->header.type, reply->payload, reply->header.size);
-	close(fd);
+	if (fd >= 0)
+		link_send(fd, reply->header.type, reply->payload, reply->header.size);
 }
 
 static void handle_message(struct relay *relay, const struct message *message)
@@ -302,12 +292,7 @@ static bool relay_open(struct relay *relay, int link)
 	return relay->watch[WATCH_REQUESTS].fd >= 0;
 }
 
-static void report_failure(struct relay *relay, const char *text)
-{
-	send_message(relay, MESSAGE_FAILED, text, strlen(text));
-}
-
-void command_run(const struct job *job, int link)
+const char *command_run(const struct job *job, int link)
 {
 	static struct relay relay;
 	struct message_exit result = { 0 };
@@ -316,13 +301,12 @@ void command_run(const struct job *job, int link)
 
 	relay.terminal = job_next(job, JOB_TERMINAL, NULL);
 	if (!relay_open(&relay, link))
-		return report_failure(&relay, "cannot make FIFOs in " GUEST_DIRECTORY);
+		return "cannot make FIFOs in " GUEST_DIRECTORY;
 	if (job_next(job, JOB_AGENT, NULL))
 		start_agent(&relay);
 	if (!open_streams(&relay, streams) || pipe2(exec_errno, O_CLOEXEC | O_NONBLOCK) < 0)
-		return report_failure(&relay, relay.terminal ?
-						      "a terminal needs CONFIG_UNIX98_PTYS" :
-						      "cannot make pipes for the command");
+		return relay.terminal ? "a terminal needs CONFIG_UNIX98_PTYS" :
+					"cannot make pipes for the command";
 	backlog_open((int[]){ relay.watch[WATCH_STDOUT].fd, relay.watch[WATCH_STDERR].fd },
 		     &relay.backlog);
 	send_message(&relay, MESSAGE_WANT_STDIN, NULL, 0);
@@ -330,10 +314,9 @@ void command_run(const struct job *job, int link)
 	if (command == 0)
 		exec_command(&relay, job, streams, exec_errno[1]);
 	if (command < 0)
-		return report_failure(&relay, "cannot fork: the guest is out of memory");
+		return "cannot fork: the guest is out of memory";
 	for (int fd = 0; fd < 3; fd++)
-		if (streams[fd] >= 0)
-			close(streams[fd]);
+		fd_close(&streams[fd]);
 
 	result.code = wait_for(&relay, command);
 	send_message(&relay, MESSAGE_STOP, NULL, 0);
@@ -344,4 +327,5 @@ void command_run(const struct job *job, int link)
 	/* The host switches the machine off once it hears this. */
 	sync();
 	send_message(&relay, MESSAGE_EXIT, &result, sizeof(result));
+	return NULL;
 }

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include <string.h>
 
 #include "base/owned.h"
 #include "guest-agent/protocol.h"
@@ -37,6 +36,9 @@ bool link_call(enum message_type type, const void *payload, size_t size, struct 
 /* Asks the host, through init if it holds the line. False, with the reason in @reply, if not. */
 bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply);
 
+/* The same, for a caller that needs no reply. Prints any reason, as a message of @program. */
+bool link_tell(const char *program, enum message_type type, const void *payload, size_t size);
+
 /* From now on this process asks on @line itself, while init waits for it. */
 void link_hold(int line);
 
@@ -64,6 +66,14 @@ const char *setup_root_disk(const struct job *job);
 /* tracepoint.c: returns NULL, or a text that says what went wrong. */
 const char *tracepoints_enable(const struct job *job, int link);
 
+/*
+ * listeners.c: both take a tracepoint's id, and set errno if they fail. The second is for the
+ * tracepoint of CPU hotplug, whose hits wake listeners_keep().
+ */
+bool listeners_add(unsigned long id);
+bool listeners_add_hotplug(unsigned long id);
+_Noreturn void listeners_keep(void);
+
 /* settle.c: waits for the moment that the job names, if it does. */
 void settle(const struct job *job);
 
@@ -74,11 +84,10 @@ void backlog_open(const int fds[BACKLOG_STREAMS], struct backlog_places *places)
 ssize_t backlog_read(unsigned index, int fd, char *data, size_t room);
 void backlog_forget(unsigned index);
 
-/* command.c: runs the job's command and carries its input and output. */
-void command_run(const struct job *job, int link);
+/* command.c: runs the job's command and carries its input and output. Fails as setup.c does. */
+const char *command_run(const struct job *job, int link);
 
 int init_main(void);
-int mark_main(int argc, char **argv);
 int verify_main(int argc, char **argv);
 int modprobe_main(int argc, char **argv);
 void modprobe_quietly(const char *name);

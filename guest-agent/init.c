@@ -2,8 +2,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
 
@@ -69,10 +67,9 @@ int init_main(void)
 	if (!failure)
 		failure = job_next(&job, JOB_ROOT_DISK, NULL) ? setup_root_disk(&job) :
 								setup_files(&job);
+	failure = failure ?: command_run(&job, link);
 	if (failure)
 		link_send(link, MESSAGE_FAILED, failure, strlen(failure));
-	else
-		command_run(&job, link);
 	for (;;)
 		pause();
 }

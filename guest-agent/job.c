@@ -1,22 +1,18 @@
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
 
 bool job_read(struct job *job)
 {
-	int fd = open(GUEST_JOB, O_RDONLY | O_CLOEXEC);
+	OWNED_FD fd = open(GUEST_JOB, O_RDONLY | O_CLOEXEC);
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return false;
 	job->size = (size_t)status.st_size;
 	job->text = mmap(NULL, job->size, PROT_READ, MAP_PRIVATE, fd, 0);
-	close(fd);
 	return job->text != MAP_FAILED;
 }
 

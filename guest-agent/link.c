@@ -1,33 +1,26 @@
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/serial_reg.h>
 #include <poll.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/io.h>
 #include <termios.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
 
 int link_open(const char *path)
 {
-	int fd = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+	OWNED_FD fd = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
 	struct termios mode;
 
-	if (fd < 0)
+	if (fd < 0 || tcgetattr(fd, &mode) < 0)
 		return -1;
-	if (tcgetattr(fd, &mode) < 0) {
-		close(fd);
-		return -1;
-	}
 	cfmakeraw(&mode);
 	cfsetspeed(&mode, B115200);
 	mode.c_cflag |= CLOCAL | CREAD;
 	mode.c_iflag &= ~(tcflag_t)IXOFF;
 	tcsetattr(fd, TCSANOW, &mode);
-	return fd;
+	return fd_steal(&fd);
 }
 
 static bool read_all(int fd, void *data, size_t size)
@@ -132,19 +125,15 @@ static bool exchange_on_line(int line, enum message_type type, const void *paylo
 static bool exchange(int requests, enum message_type type, const void *payload, size_t size,
 		     struct message *reply)
 {
-	int replies;
-	bool answered;
+	OWNED_FD replies = -1;
 
 	if (flock(requests, LOCK_EX) < 0 && errno != ENOSYS)
 		return false;
 	if (isatty(requests))
 		return exchange_on_line(requests, type, payload, size, reply);
 	replies = open(LINK_REPLIES, O_RDWR | O_CLOEXEC);
-	if (replies < 0)
-		return false;
-	answered = link_send(requests, type, payload, size) && link_receive(replies, reply);
-	close(replies);
-	return answered;
+	return replies >= 0 && link_send(requests, type, payload, size) &&
+	       link_receive(replies, reply);
 }
 
 static int held_line = -1;
@@ -156,8 +145,7 @@ void link_hold(int line)
 
 bool link_request(enum message_type type, const void *payload, size_t size, struct message *reply)
 {
-	int requests;
-	bool answered;
+	OWNED_FD requests = -1;
 
 	if (link_call(type, payload, size, reply))
 		return reply->header.type == MESSAGE_REPLY;
@@ -168,10 +156,18 @@ bool link_request(enum message_type type, const void *payload, size_t size, stru
 	/* Under the built-in init, the line is init's alone. */
 	if (requests < 0 && access(GUEST_JOB, F_OK) < 0)
 		requests = link_open(LINK_SERIAL);
-	answered = requests >= 0 && exchange(requests, type, payload, size, reply);
-	if (!answered)
-		snprintf(reply->payload, sizeof(reply->payload), "cannot reach the host: %m");
-	if (requests >= 0)
-		close(requests);
-	return answered && reply->header.type == MESSAGE_REPLY;
+	if (requests >= 0 && exchange(requests, type, payload, size, reply))
+		return reply->header.type == MESSAGE_REPLY;
+	snprintf(reply->payload, sizeof(reply->payload), "cannot reach the host: %m");
+	return false;
+}
+
+bool link_tell(const char *program, enum message_type type, const void *payload, size_t size)
+{
+	static struct message reply;
+
+	if (link_request(type, payload, size, &reply))
+		return true;
+	fprintf(stderr, "%s: %s\n", program, reply.payload);
+	return false;
 }

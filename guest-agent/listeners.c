@@ -1,14 +1,14 @@
-#include "guest-agent/listeners.h"
-
-#include <errno.h>
+/*
+ * The perf events that keep tracepoints switched on, one for each tracepoint and CPU. The kernel
+ * drops those of a CPU that goes offline, so they are opened again when it comes back.
+ */
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdint.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
-#include <unistd.h>
+
+#include "guest-agent/guest.h"
 
 struct listener {
 	struct listener *next;
@@ -28,8 +28,7 @@ static bool open_on(struct listener *listener, int cpu)
 	if (fd < 0)
 		return false;
 	/* The old event is closed last, as a tracepoint with no event is switched off. */
-	if (listener->fds[cpu] >= 0)
-		close(listener->fds[cpu]);
+	fd_close(&listener->fds[cpu]);
 	listener->fds[cpu] = fd;
 	return !listener->attr.sample_period ||
 	       (fcntl(fd, F_SETOWN, getpid()) == 0 && fcntl(fd, F_SETFL, O_ASYNC) == 0);

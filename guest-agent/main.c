@@ -1,8 +1,16 @@
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
+
+/* tprof-mark: starts, stops or resets sampling, or names a phase. It returns once that is done. */
+static int mark_main(int argc, char **argv)
+{
+	if (argc != 2 || !argv[1][0] || argv[1][0] == '-') {
+		fputs("usage: tprof-mark start|stop|reset|NAME\n", stderr);
+		return 2;
+	}
+	return !link_tell("tprof-mark", MESSAGE_MARK, argv[1], strlen(argv[1]));
+}
 
 int main(int argc, char **argv)
 {

@@ -2,15 +2,11 @@
  * modprobe, for the user and for the kernel. The host resolves aliases and dependencies and sends
  * each module unpacked, so the guest carries no module tree.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
 

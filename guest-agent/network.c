@@ -5,7 +5,6 @@
 #include <net/route.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
 
@@ -21,8 +20,21 @@ static struct sockaddr address(uint32_t value)
 	return both.any;
 }
 
-static bool configure(int fd)
+/* The host's own file, or the link in its place, names a server that the guest cannot reach. */
+static void name_the_resolver(void)
 {
+	OWNED_FD fd = -1;
+
+	unlink(RESOLVER_FILE);
+	fd = open(RESOLVER_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+	if (fd >= 0)
+		dprintf(fd, "nameserver %s\n",
+			inet_ntoa((struct in_addr){ htonl(NETWORK_NAME_SERVER) }));
+}
+
+bool network_raise(void)
+{
+	OWNED_FD fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct ifreq own = { .ifr_name = NETWORK_CARD, .ifr_addr = address(NETWORK_GUEST) };
 	struct ifreq mask = { .ifr_name = NETWORK_CARD, .ifr_netmask = address(NETWORK_MASK) };
 	struct ifreq up = { .ifr_name = NETWORK_CARD, .ifr_flags = IFF_UP | IFF_MULTICAST };
@@ -33,31 +45,9 @@ static bool configure(int fd)
 		.rt_flags = RTF_UP | RTF_GATEWAY,
 	};
 
-	return ioctl(fd, SIOCSIFADDR, &own) == 0 && ioctl(fd, SIOCSIFNETMASK, &mask) == 0 &&
-	       ioctl(fd, SIOCSIFFLAGS, &up) == 0 && ioctl(fd, SIOCADDRT, &route) == 0;
-}
-
-/* The host's own file, or the link in its place, names a server that the guest cannot reach. */
-static void name_the_resolver(void)
-{
-	int fd;
-
-	unlink(RESOLVER_FILE);
-	fd = open(RESOLVER_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-	if (fd < 0)
-		return;
-	dprintf(fd, "nameserver %s\n", inet_ntoa((struct in_addr){ htonl(NETWORK_NAME_SERVER) }));
-	close(fd);
-}
-
-bool network_raise(void)
-{
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	bool raised = fd >= 0 && configure(fd);
-
-	if (fd >= 0)
-		close(fd);
-	if (raised)
-		name_the_resolver();
-	return raised;
+	if (fd < 0 || ioctl(fd, SIOCSIFADDR, &own) < 0 || ioctl(fd, SIOCSIFNETMASK, &mask) < 0 ||
+	    ioctl(fd, SIOCSIFFLAGS, &up) < 0 || ioctl(fd, SIOCADDRT, &route) < 0)
+		return false;
+	name_the_resolver();
+	return true;
 }

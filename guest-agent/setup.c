@@ -1,18 +1,15 @@
 /* Makes the initramfs a place where ordinary programs run. What the kernel lacks is left out. */
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/capability.h>
 #include <net/if.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
 
@@ -74,34 +71,29 @@ static void mount_system(void)
 
 static void write_setting(const char *path, const char *value)
 {
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
+	OWNED_FD fd = open(path, O_WRONLY | O_CLOEXEC);
 
-	if (fd < 0)
-		return;
-	fd_write_all(fd, value, strlen(value));
-	close(fd);
+	if (fd >= 0)
+		fd_write_all(fd, value, strlen(value));
 }
 
 static void raise_loopback(void)
 {
 	struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
-	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	OWNED_FD fd = socket(AF_INET, SOCK_DGRAM, 0);
 
-	if (fd < 0)
-		return;
-	ioctl(fd, SIOCSIFFLAGS, &request);
-	close(fd);
+	if (fd >= 0)
+		ioctl(fd, SIOCSIFFLAGS, &request);
 }
 
 const char *setup_early(const struct job *job)
 {
 	mount_system();
 	for (const char *path = NULL; (path = job_next(job, JOB_DRIVER, path));) {
-		int fd = open(path, O_RDONLY | O_CLOEXEC);
+		OWNED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
 
 		if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST))
 			return problem("load the driver", basename(path));
-		close(fd);
 		unlink(path);
 	}
 	return NULL;

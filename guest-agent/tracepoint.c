@@ -6,16 +6,12 @@
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "guest-agent/guest.h"
-#include "guest-agent/listeners.h"
 
 #define TRACEFS GUEST_DIRECTORY "/tracing"
 #define EVENTS TRACEFS "/events/"

@@ -4,12 +4,10 @@
 #include <inttypes.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-#include "guest-agent/clock.h"
+#include "base/clock.h"
 #include "guest-agent/guest.h"
 
 #define UNIT ((size_t)4096) /* bytes for each tenth of the split */
@@ -18,22 +16,20 @@
 static uint64_t work(int fd, uint64_t steps)
 {
 	static char buffer[5 * UNIT];
-	uint64_t start_ns = (uint64_t)now_ns(CLOCK_MONOTONIC);
+	uint64_t start_ns = clock_now_ns();
 
 	while (steps--)
 		if (read(fd, buffer, 5 * UNIT) + pread(fd, buffer, 3 * UNIT, 0) +
 			    readv(fd, &(struct iovec){ buffer, 2 * UNIT }, 1) !=
 		    10 * UNIT)
 			err(1, "cannot read /dev/urandom");
-	return (uint64_t)now_ns(CLOCK_MONOTONIC) - start_ns;
+	return clock_now_ns() - start_ns;
 }
 
 static void mark(const char *word)
 {
-	static struct message reply;
-
-	if (!link_request(MESSAGE_MARK, word, strlen(word), &reply))
-		errx(1, "%s", reply.payload);
+	if (!link_tell(VERIFY_PROGRAM, MESSAGE_MARK, word, strlen(word)))
+		exit(1);
 }
 
 /* 0 if there is no counter. */
