@@ -72,26 +72,16 @@ int child_pass_file(struct child *child, const char *name, struct bytes contents
 	return pass_own(child, file_in_memory(name, contents, first_failure(child)));
 }
 
-static bool make_pair(int type, int *ours, int *theirs, GError **error)
-{
-	int ends[2];
-
-	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0)
-		return fail(error, "cannot make a socket: %s", g_strerror(errno));
-	if (type == SOCK_STREAM)
-		child_limit_wait(ends[0]);
-	*ours = ends[0];
-	*theirs = ends[1];
-	return true;
-}
-
 int child_pass_socket(struct child *child, int type)
 {
-	int ours = -1, theirs = -1;
+	int ends[2] = { -1, -1 };
 
-	make_pair(type, &ours, &theirs, first_failure(child));
-	pass_own(child, theirs);
-	return ours;
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0)
+		(void)fail(first_failure(child), "cannot make a socket: %s", g_strerror(errno));
+	else if (type == SOCK_STREAM)
+		child_limit_wait(ends[0]);
+	pass_own(child, ends[1]);
+	return ends[0];
 }
 
 void *child_pass_memory(struct child *child, const char *name, size_t size)
@@ -232,11 +222,6 @@ void child_limit_wait(int fd)
 	const struct timeval timeout = { .tv_sec = ANSWER_TIMEOUT_S };
 
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
-}
-
-bool child_connect(int *ours, int *theirs, GError **error)
-{
-	return make_pair(SOCK_STREAM, ours, theirs, error);
 }
 
 bool child_listen(int *listener, int *connection, GError **error)

@@ -65,9 +65,6 @@ char *child_output(const char *program, const char *first, const char *second, G
 /* Has reads of the socket @fd give up after a minute. */
 void child_limit_wait(int fd);
 
-/* A pair of stream sockets. Reads of ours give up after a minute. */
-bool child_connect(int *ours, int *theirs, GError **error);
-
 /*
  * For a daemon that wants a listening socket. This one has room for one connection in its queue,
  * and ours is in it before the daemon starts, so no other process can take its place.
