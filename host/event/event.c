@@ -335,9 +335,9 @@ uint32_t event_plan_events(const struct event_plan *plan, enum event_need need)
 }
 
 struct rules *event_plan_probes(const struct event_plan *plan, const struct kernel *kernel,
-				struct rule_globs globs, GError **error)
+				const struct event_globs *globs, GError **error)
 {
-	OWNED(rules) rules = rules_new(kernel, globs, plan->count);
+	OWNED(rules) rules = rules_new(kernel, plan->count);
 
 	for (unsigned i = 0; i < plan->count; i++) {
 		const struct event_class *class = plan->events[i].class;
@@ -346,6 +346,10 @@ struct rules *event_plan_probes(const struct event_plan *plan, const struct kern
 
 		if (class->probe && !rules_add_event(rules, &event, error))
 			return NULL;
+		for (const struct event_globs *row = globs; row->class; row++)
+			for (char *const *glob = row->patterns;
+			     row->class == class && glob && *glob; glob++)
+				rules_add(rules, &event, *glob, *glob);
 	}
 	return g_steal_pointer(&rules);
 }

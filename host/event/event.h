@@ -99,9 +99,15 @@ void event_plan_clear(struct event_plan *plan);
 /* A bit for each event that has @need. */
 uint32_t event_plan_events(const struct event_plan *plan, enum event_need need);
 
-/* What the events that have NEED_SITES are to probe. */
+/* The functions that an option names, for the event that it stands for. */
+struct event_globs {
+	const struct event_class *class;
+	char *const *patterns; /* or NULL */
+};
+
+/* What the events that have NEED_SITES are to probe. The last of @globs has no class. */
 struct rules *event_plan_probes(const struct event_plan *plan, const struct kernel *kernel,
-				struct rule_globs globs, GError **error);
+				const struct event_globs *globs, GError **error);
 
 bool event_plan_has_hardware(const struct event_plan *plan);
 

@@ -1,12 +1,6 @@
 /* The calls below the function of --graph, each with its duration and its depth. */
 #include "host/event/classes.h"
 
-static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
-{
-	rules_add_each(rules, event, rules->globs.graph);
-	return true;
-}
-
 static uint64_t end_call(struct probe_event *event, const struct timed_call *call,
 			 struct values *fields)
 {
@@ -15,8 +9,8 @@ static uint64_t end_call(struct probe_event *event, const struct timed_call *cal
 	return call->ns;
 }
 
-const struct event_class graph_class = {
-	EVENT_GRAPH, "the timed calls below the function of --graph", "ns", .every_hit = true,
-	PROBED(TRAIT_RETURNS | TRAIT_DURATIONS | TRAIT_GRAPH, .add_rules = add_rules,
-	       .needs_tasks = true, .end_call = end_call)
-};
+const struct event_class graph_class = { EVENT_GRAPH,
+					 "the timed calls below the function of --graph", "ns",
+					 .every_hit = true,
+					 PROBED(TRAIT_RETURNS | TRAIT_DURATIONS | TRAIT_GRAPH,
+						.needs_tasks = true, .end_call = end_call) };

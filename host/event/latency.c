@@ -12,12 +12,6 @@ struct slowest {
 	uint64_t ns[DURATION_SLOWEST]; /* in no order */
 };
 
-static bool add_rules(const struct probe_event *event, struct rules *rules, GError **error)
-{
-	rules_add_each(rules, event, rules->globs.latency);
-	return true;
-}
-
 static void open_event(struct probe_event *event)
 {
 	event->state = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -110,8 +104,8 @@ static uint64_t end_call(struct probe_event *event, const struct timed_call *cal
 
 const struct event_class latency_class = {
 	EVENT_LATENCY, "durations of the functions of --latency", "ns", .every_hit = true,
-	PROBED(TRAIT_RETURNS | TRAIT_DURATIONS, .add_rules = add_rules, .needs_tasks = true,
-	       .needs_signatures = true, .open = open_event, .close = close_event,
-	       .start = forget_slowest, .cut = forget_slowest, .reset = forget_slowest,
-	       .begin_call = begin_call, .end_call = end_call, .list_fields = probe_list_arguments)
+	PROBED(TRAIT_RETURNS | TRAIT_DURATIONS, .needs_tasks = true, .needs_signatures = true,
+	       .open = open_event, .close = close_event, .start = forget_slowest,
+	       .cut = forget_slowest, .reset = forget_slowest, .begin_call = begin_call,
+	       .end_call = end_call, .list_fields = probe_list_arguments)
 };

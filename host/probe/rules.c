@@ -116,18 +116,11 @@ struct rule *rules_add(struct rules *rules, const struct probe_event *event, con
 	return rules_at(rules, rules->rules->len - 1);
 }
 
-void rules_add_each(struct rules *rules, const struct probe_event *event, char *const *patterns)
-{
-	for (; patterns && *patterns; patterns++)
-		rules_add(rules, event, *patterns, *patterns);
-}
-
-struct rules *rules_new(const struct kernel *kernel, struct rule_globs globs, unsigned event_count)
+struct rules *rules_new(const struct kernel *kernel, unsigned event_count)
 {
 	struct rules *rules = g_new0(struct rules, 1);
 
 	rules->kernel = kernel;
-	rules->globs = globs;
 	rules->search = (struct debug_search){ .release = kernel->release, .quick = true };
 	rules->event_count = event_count;
 	rules->rules = g_array_new(false, false, sizeof(struct rule));

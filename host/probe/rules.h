@@ -19,14 +19,8 @@ struct rule {
 	const struct symtab *module_symbols; /* of the first code that @module matched */
 };
 
-/* The functions that options name, for the events that they stand for. Each may be NULL. */
-struct rule_globs {
-	char *const *calls, *const *latency, *const *graph;
-};
-
 struct rules {
 	const struct kernel *kernel;
-	struct rule_globs globs;
 	struct debug_search search; /* for the types and the inlined copies of the functions */
 
 	unsigned event_count;			      /* in the run, with or without probes */
@@ -40,7 +34,7 @@ struct rules {
 	GByteArray *tracepoint_events; /* the number of the event of each */
 };
 
-struct rules *rules_new(const struct kernel *kernel, struct rule_globs globs, unsigned event_count);
+struct rules *rules_new(const struct kernel *kernel, unsigned event_count);
 void rules_free(struct rules *rules);
 DEFINE_OWNED(rules);
 
@@ -50,7 +44,6 @@ bool rules_add_event(struct rules *rules, const struct probe_event *event, GErro
 /* @pattern is GLOB or MODULE:GLOB. @given is what messages call it. The result is soon stale. */
 struct rule *rules_add(struct rules *rules, const struct probe_event *event, const char *given,
 		       const char *pattern);
-void rules_add_each(struct rules *rules, const struct probe_event *event, char *const *patterns);
 
 /* A bit for each event that has one of @traits, or a rule that awaits returns. */
 uint32_t rules_events_with(const struct rules *rules, unsigned traits);

@@ -36,7 +36,10 @@ static char **list_events(const struct run *run)
 static bool plan_events(struct run *run, char **names, GError **error)
 {
 	const struct run_options *options = run->options;
-	const struct rule_globs globs = { options->probes, options->latency, options->graph };
+	const struct event_globs globs[] = { { &calls_class, options->probes },
+					     { &latency_class, options->latency },
+					     { &graph_class, options->graph },
+					     { 0 } };
 	const struct event_request request = {
 		.names = names,
 		.hz = options->hz,
