@@ -159,6 +159,8 @@ TEST(prefixes_change_the_kind_and_the_registers)
 	assert_int_equal(DECODE("\x41\x54").rm, GPR_R12);
 	assert_int_equal(DECODE("\x41\x2e\x54").rm, GPR_SP);
 	assert_int_equal(DECODE("\x4c\x89\xc7").reg, GPR_R8);
+	assert_int_equal(DECODE("\x48\x8b\x04\x25\0\0\0\0").operand, INSN_ABSOLUTE);
+	assert_int_equal(DECODE("\x4a\x8b\x04\x25\0\0\0\0").operand, INSN_INDEXED);
 	assert_int_equal(insn_jump_register(&plain), GPR_R11);
 	assert_int_equal(insn_jump_register(&untracked), GPR_COUNT);
 	assert_true(insn_cannot_fault(&add));
