@@ -1,7 +1,5 @@
 /* Offsets and flags are those of the ACPI specification, chapter 5.2. */
-#include "vmm/acpi.h"
-
-#include "vmm/power.h"
+#include "vmm/pc.h"
 
 #include "vmm/dsdt.hex" /* dsdt_aml_code[], compiled from dsdt.asl */
 

@@ -1,12 +1,11 @@
 #include "vmm/boot.h"
 
-#include <errno.h>
 #include <sys/ioctl.h>
 
 #include "base/elf_file.h"
 #include "base/error.h"
-#include "vmm/acpi.h"
 #include "vmm/cpuid.h"
+#include "vmm/pc.h"
 #include "vmm/vcpu.h"
 #include "x86/bzimage.h"
 

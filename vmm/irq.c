@@ -1,11 +1,11 @@
 #include "vmm/irq.h"
 
-#include <errno.h>
 #include <linux/kvm.h>
 #include <sys/ioctl.h>
 
 #define PIC_PINS 8
 #define IO_APIC_PINS 24
+#define ROUTE_REFUSED "KVM cannot route a device's interrupt: %s"
 
 /* Our routing table replaces KVM's whole, so it has to repeat KVM's default routes. */
 static void add_wires(GArray *routes)
@@ -45,29 +45,20 @@ unsigned irq_add_route(struct vm *vm)
 	return vm->routes->len - 1;
 }
 
-static void give_up(struct vm *vm)
-{
-	vm_end(vm, VM_FAILED,
-	       g_strdup_printf("KVM cannot route a device's interrupt: %s", g_strerror(errno)));
-}
-
-void irq_set_route(struct vm *vm, unsigned route, struct irq_message message)
+void irq_set_route(struct vm *vm, unsigned route, const uint8_t message[IRQ_MESSAGE_SIZE])
 {
 	LOCKED(&vm->routes_lock);
-	const struct kvm_irq_routing_msi msi = { .address_lo = (uint32_t)message.address,
-						 .address_hi = (uint32_t)(message.address >> 32),
-						 .data = message.data };
 	size_t size = vm->routes->len * sizeof(struct kvm_irq_routing_entry);
 	g_autofree struct kvm_irq_routing *table = NULL;
 
-	if (memcmp(&route_at(vm, route)->u.msi, &msi, sizeof(msi)) == 0)
+	if (memcmp(&route_at(vm, route)->u.msi, message, IRQ_MESSAGE_SIZE) == 0)
 		return;
-	route_at(vm, route)->u.msi = msi;
+	memcpy(&route_at(vm, route)->u.msi, message, IRQ_MESSAGE_SIZE);
 	table = g_malloc0(sizeof(*table) + size);
 	table->nr = vm->routes->len;
 	memcpy(table->entries, vm->routes->data, size);
 	if (ioctl(vm->fd, KVM_SET_GSI_ROUTING, table) < 0)
-		give_up(vm);
+		vm_fail(vm, ROUTE_REFUSED, g_strerror(errno));
 }
 
 void irq_bind_route(struct vm *vm, unsigned route, int fd, bool bound)
@@ -77,7 +68,7 @@ void irq_bind_route(struct vm *vm, unsigned route, int fd, bool bound)
 				   .flags = bound ? 0 : KVM_IRQFD_FLAG_DEASSIGN };
 
 	if (ioctl(vm->fd, KVM_IRQFD, &irqfd) < 0)
-		give_up(vm);
+		vm_fail(vm, ROUTE_REFUSED, g_strerror(errno));
 }
 
 void irq_bind_doorbell(const struct vm *vm, uint64_t gpa, int fd, bool bound)

@@ -3,21 +3,16 @@
 
 #include "vmm/vm.h"
 
-/* A message-signalled interrupt, as the guest describes it. */
-struct irq_message {
-	uint64_t address;
-	uint32_t data;
-};
+/* An address of 64 bits and then 32 bits of data, in an MSI-X table as well as for KVM. */
+#define IRQ_MESSAGE_SIZE 12
 
 /* Reserves a route for one message. Only before the machine runs. */
 unsigned irq_add_route(struct vm *vm);
 
 /* These two end the machine if KVM refuses. A route must have a message before it is bound. */
-void irq_set_route(struct vm *vm, unsigned route, struct irq_message message);
+void irq_set_route(struct vm *vm, unsigned route, const uint8_t message[IRQ_MESSAGE_SIZE]);
 
-/*
- * While @fd is bound, a write to it sends the route's message. An earlier write is sent on binding.
- */
+/* While @fd is bound, a write to it sends the message. An earlier write is sent on binding. */
 void irq_bind_route(struct vm *vm, unsigned route, int fd, bool bound);
 
 /*

@@ -7,23 +7,11 @@
 
 #define PENDING_OFFSET (GUEST_PAGE_SIZE / 2)
 
-static uint64_t entry_field(const struct msix *msix, uint16_t vector, size_t offset, size_t width)
-{
-	return bytes_uint((struct bytes){ msix->table[vector], PCI_MSIX_ENTRY_SIZE }, offset,
-			  width);
-}
-
 static bool can_send(const struct msix *msix, uint16_t vector)
 {
 	return msix_is_enabled(msix) && !(msix->control & PCI_MSIX_FLAGS_MASKALL) &&
 	       vector < msix->count &&
 	       !(msix->table[vector][PCI_MSIX_ENTRY_VECTOR_CTRL] & PCI_MSIX_ENTRY_CTRL_MASKBIT);
-}
-
-static struct irq_message message_of(const struct msix *msix, uint16_t vector)
-{
-	return (struct irq_message){ entry_field(msix, vector, PCI_MSIX_ENTRY_LOWER_ADDR, 8),
-				     (uint32_t)entry_field(msix, vector, PCI_MSIX_ENTRY_DATA, 4) };
 }
 
 /* A source keeps its one route, so no write by the guest costs it more than two ioctls. */
@@ -34,7 +22,7 @@ static void update_sources(struct msix *msix)
 		bool sends = can_send(msix, source->vector);
 
 		if (sends)
-			irq_set_route(msix->vm, source->route, message_of(msix, source->vector));
+			irq_set_route(msix->vm, source->route, msix->table[source->vector]);
 		if (sends != source->bound)
 			irq_bind_route(msix->vm, source->route, source->fd, sends);
 		source->bound = sends;

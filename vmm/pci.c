@@ -153,9 +153,8 @@ void pci_set_irq(struct pci_device *device, bool level)
 {
 	unsigned line = device->slot % IRQ_LINES;
 	struct pci_bus *bus = device->bus;
+	LOCKED(&bus->lock);
 
-	g_mutex_lock(&bus->lock);
 	bus->asserted = (bus->asserted & ~(1U << device->slot)) | (uint32_t)level << device->slot;
 	vm_set_irq(bus->vm, FIRST_IRQ + line, bus->asserted & (SLOTS_OF_A_LINE << line));
-	g_mutex_unlock(&bus->lock);
 }

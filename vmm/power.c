@@ -1,4 +1,4 @@
-#include "vmm/power.h"
+#include "vmm/pc.h"
 
 #define ENABLE_PORT (POWER_EVENT_PORT + 2)
 #define CONTROL_SCI_ENABLED 1
@@ -28,9 +28,9 @@ static void serve_acpi(void *device, const struct io *io)
 		power->enabled_events = (uint16_t)io_value(io);
 	else if (port == POWER_CONTROL_PORT &&
 		 (io_value(io) & CONTROL_SLEEP_MASK) == CONTROL_ENTER_S5)
-		vm_end(power->vm, VM_POWER_OFF, NULL);
+		vm_end(power->vm, VM_POWER_OFF);
 	else if (port == POWER_RESET_PORT && io_value(io) == POWER_RESET_VALUE)
-		vm_end(power->vm, VM_RESET, NULL);
+		vm_end(power->vm, VM_RESET);
 }
 
 /* For kernels without ACPI. */
@@ -39,7 +39,7 @@ static void serve_keyboard(void *device, const struct io *io)
 	const struct power *power = device;
 
 	if (io->write && io_value(io) == KEYBOARD_PULSE_RESET)
-		vm_end(power->vm, VM_RESET, NULL);
+		vm_end(power->vm, VM_RESET);
 	io_return(io, KEYBOARD_STATUS);
 }
 

@@ -1,8 +1,8 @@
 #include "vmm/probe.h"
 
 #include <poll.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "vmm/boot.h"
 
@@ -79,25 +79,17 @@ struct probe {
 	uint64_t fastest_ns[MOST_PASSES + 1]; /* from one exit to the next, by the passes between */
 };
 
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 static void time_exit(void *device, const struct io *io)
 {
 	struct probe *probe = device;
 	uint64_t *fastest_ns = &probe->fastest_ns[probe->exits % (MOST_PASSES + 1)];
 	uint64_t before_ns = probe->last_ns;
 
-	probe->last_ns = now_ns();
+	probe->last_ns = clock_now_ns();
 	*fastest_ns = MIN(*fastest_ns ?: UINT64_MAX, probe->last_ns - before_ns);
 	io_return(io, ++probe->exits % (MOST_PASSES + 1));
 	if (probe->exits == probe->last_exit)
-		vm_end(probe->vm, VM_POWER_OFF, NULL);
+		vm_end(probe->vm, VM_POWER_OFF);
 }
 
 static struct vm *make_machine(const uint8_t *code, const uint8_t *end, GError **error)

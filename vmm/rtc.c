@@ -1,4 +1,4 @@
-#include "vmm/rtc.h"
+#include "vmm/pc.h"
 
 #include <time.h>
 

@@ -1,8 +1,7 @@
-#include "vmm/serial.h"
+#include "vmm/pc.h"
 
 #include <linux/serial_reg.h>
-
-#include "vmm/stream.h"
+#include <sys/socket.h>
 
 #define IIR_FIFOS_ENABLED 0xc0
 
@@ -11,8 +10,9 @@ struct serial {
 	int fd;
 	unsigned irq;
 
-	GMutex lock; /* guards all below */
-	uint8_t ier, lcr, mcr, fcr, scratch, divisor[2];
+	GMutex lock;	    /* guards all below */
+	uint8_t written[8]; /* to each register, last */
+	uint8_t divisor[2];
 	bool sent; /* the "transmitter empty" interrupt is pending */
 	bool irq_level;
 	uint8_t input[4096];
@@ -28,9 +28,9 @@ static bool has_input(const struct serial *serial)
 
 static uint8_t pending_interrupt(const struct serial *serial)
 {
-	if ((serial->ier & UART_IER_RDI) && has_input(serial))
+	if ((serial->written[UART_IER] & UART_IER_RDI) && has_input(serial))
 		return UART_IIR_RDI;
-	if ((serial->ier & UART_IER_THRI) && serial->sent)
+	if ((serial->written[UART_IER] & UART_IER_THRI) && serial->sent)
 		return UART_IIR_THRI;
 	return UART_IIR_NO_INT;
 }
@@ -57,14 +57,14 @@ static void refill(struct serial *serial)
 
 static void flush(struct serial *serial)
 {
-	stream_send(serial->vm, serial->fd, serial->output, serial->output_size);
+	vm_send(serial->vm, serial->fd, serial->output, serial->output_size);
 	serial->output_size = 0;
 }
 
 static void transmit(struct serial *serial, uint8_t byte)
 {
 	serial->sent = true;
-	if (serial->mcr & UART_MCR_LOOP)
+	if (serial->written[UART_MCR] & UART_MCR_LOOP)
 		return;
 	serial->output[serial->output_size++] = byte;
 	if (byte == '\n' || serial->output_size == sizeof(serial->output))
@@ -73,31 +73,15 @@ static void transmit(struct serial *serial, uint8_t byte)
 
 static void write_register(struct serial *serial, uint64_t offset, uint8_t value)
 {
-	switch (offset) {
-	case UART_TX:
+	if (offset == UART_TX)
 		transmit(serial, value);
-		break;
-	case UART_IER:
+	if (offset == UART_IER) {
 		/* Linux writes this at the end of each burst, on the console and on a tty. */
 		flush(serial);
-		serial->sent |= value & ~serial->ier & UART_IER_THRI;
-		serial->ier = value & 0x0f;
-		break;
-	case UART_FCR:
-		serial->fcr = value;
-		break;
-	case UART_LCR:
-		serial->lcr = value;
-		break;
-	case UART_MCR:
-		serial->mcr = value;
-		break;
-	case UART_SCR:
-		serial->scratch = value;
-		break;
-	default:
-		break;
+		serial->sent |= value & ~serial->written[UART_IER] & UART_IER_THRI;
+		value &= 0x0f;
 	}
+	serial->written[offset] = value;
 }
 
 static uint8_t receive(struct serial *serial)
@@ -117,7 +101,7 @@ static uint8_t identify_interrupt(struct serial *serial)
 
 	if (cause == UART_IIR_THRI)
 		serial->sent = false;
-	return cause | (serial->fcr & UART_FCR_ENABLE_FIFO ? IIR_FIFOS_ENABLED : 0);
+	return cause | (serial->written[UART_FCR] & UART_FCR_ENABLE_FIFO ? IIR_FIFOS_ENABLED : 0);
 }
 
 /* In loopback the four outputs of the modem come back as its four inputs. */
@@ -134,30 +118,24 @@ static uint8_t read_register(struct serial *serial, uint64_t offset)
 	switch (offset) {
 	case UART_RX:
 		return receive(serial);
-	case UART_IER:
-		return serial->ier;
 	case UART_IIR:
 		return identify_interrupt(serial);
-	case UART_LCR:
-		return serial->lcr;
-	case UART_MCR:
-		return serial->mcr;
 	case UART_LSR:
 		return UART_LSR_TEMT | UART_LSR_THRE | (has_input(serial) ? UART_LSR_DR : 0);
 	case UART_MSR:
-		return modem_status(serial->mcr);
+		return modem_status(serial->written[UART_MCR]);
 	default:
-		return serial->scratch;
+		return serial->written[offset];
 	}
 }
 
 static void serve(void *device, const struct io *io)
 {
 	struct serial *serial = device;
-	bool is_divisor;
+	LOCKED(&serial->lock);
+	bool is_divisor =
+		(serial->written[UART_LCR] & UART_LCR_DLAB) && io->offset < sizeof(serial->divisor);
 
-	g_mutex_lock(&serial->lock);
-	is_divisor = (serial->lcr & UART_LCR_DLAB) && io->offset < sizeof(serial->divisor);
 	if (is_divisor && io->write)
 		serial->divisor[io->offset] = io->data[0];
 	else if (is_divisor)
@@ -167,17 +145,15 @@ static void serve(void *device, const struct io *io)
 	else
 		io_return(io, read_register(serial, io->offset));
 	update_irq(serial);
-	g_mutex_unlock(&serial->lock);
 }
 
 static void on_input(void *device)
 {
 	struct serial *serial = device;
+	LOCKED(&serial->lock);
 
-	g_mutex_lock(&serial->lock);
 	refill(serial);
 	update_irq(serial);
-	g_mutex_unlock(&serial->lock);
 }
 
 void serial_attach(struct vm *vm, unsigned index, int fd)

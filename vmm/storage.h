@@ -9,7 +9,7 @@ struct storage {
 	bool (*read)(struct storage *storage, void *data, size_t size, uint64_t offset);
 	bool (*write)(struct storage *storage, const void *data, size_t size, uint64_t offset);
 	bool (*flush)(struct storage *storage);
-	void (*free)(struct storage *storage);
+	void (*free)(void *storage);
 };
 
 /* The descriptors stay the caller's. */

@@ -25,18 +25,13 @@ static bool flush_file(struct storage *storage)
 	return fdatasync(((struct file *)storage)->fd) == 0;
 }
 
-static void free_file(struct storage *storage)
-{
-	g_free(storage);
-}
-
 struct storage *storage_of_file(int fd)
 {
 	struct file *file = g_new(struct file, 1);
 	off_t size = lseek(fd, 0, SEEK_END);
 
 	*file = (struct file){
-		{ (uint64_t)MAX(size, 0), read_file, write_file, flush_file, free_file }, fd
+		{ (uint64_t)MAX(size, 0), read_file, write_file, flush_file, g_free }, fd
 	};
 	return &file->storage;
 }

@@ -60,9 +60,9 @@ static bool flush_remote(struct storage *storage)
 	return client->flush(client->handle, 0) == 0 || set_errno(client);
 }
 
-static void free_client(struct storage *storage)
+static void free_client(void *storage)
 {
-	struct client *client = (struct client *)storage;
+	struct client *client = storage;
 
 	if (client->handle)
 		client->close(client->handle);
@@ -98,6 +98,6 @@ struct storage *storage_of_nbd(int socket_fd, const char *export, GError **error
 		(struct storage){ 0, read_remote, write_remote, flush_remote, free_client };
 	if (connect_client(client, socket_fd, export, error))
 		return &client->storage;
-	free_client(&client->storage);
+	free_client(client);
 	return NULL;
 }

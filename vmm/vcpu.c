@@ -1,6 +1,5 @@
 #include "vmm/vcpu.h"
 
-#include <errno.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
@@ -118,13 +117,12 @@ static void serve_exit(struct vcpu *vcpu)
 					 run->mmio.is_write });
 		break;
 	case KVM_EXIT_SHUTDOWN:
-		vm_end(vcpu->vm, VM_TRIPLE_FAULT, NULL);
+		vm_end(vcpu->vm, VM_TRIPLE_FAULT);
 		break;
 	default:
-		vm_end(vcpu->vm, VM_FAILED,
-		       g_strdup_printf("KVM gave up on vCPU %u at %llx (exit reason %u, code %u)",
-				       vcpu->index, run->s.regs.regs.rip, run->exit_reason,
-				       run->internal.suberror));
+		vm_fail(vcpu->vm, "KVM gave up on vCPU %u at %llx (exit reason %u, code %u)",
+			vcpu->index, run->s.regs.regs.rip, run->exit_reason,
+			run->internal.suberror);
 	}
 }
 
@@ -164,8 +162,7 @@ static void run_guest(struct vcpu *vcpu)
 				vm->hooks.kicked(vm->hooks.context, vcpu, in_device);
 			in_device = false;
 		} else if (errno != EAGAIN) {
-			vm_end(vm, VM_FAILED,
-			       g_strdup_printf("KVM_RUN failed: %s", g_strerror(errno)));
+			vm_fail(vm, "KVM_RUN failed: %s", g_strerror(errno));
 		}
 	}
 }
@@ -173,7 +170,6 @@ static void run_guest(struct vcpu *vcpu)
 /* A signal between two calls of KVM_RUN would otherwise be lost. */
 static void on_kick(int signal)
 {
-	(void)signal;
 	if (own_run)
 		own_run->immediate_exit = 1;
 }
@@ -201,7 +197,7 @@ static void *vcpu_main(void *argument)
 	sigaddset(&kick, VCPU_KICK_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
 	if (vm->hooks.start && !vm->hooks.start(vm->hooks.context, vcpu, &launch->error))
-		vm_end(vm, VM_STOPPED, NULL);
+		vm_end(vm, VM_STOPPED);
 	g_async_queue_push(done, vcpu);
 
 	g_mutex_lock(&vm->lock);
@@ -252,9 +248,7 @@ void vcpu_get_regs(const struct vcpu *vcpu, struct regs *regs)
 	*regs = run_regs_read(vcpu->run);
 }
 
-/*
- * After an exit for a port, KVM skips the instruction only if the IP is unchanged, so a jump holds.
- */
+/* After a port's exit, KVM skips the instruction only if the IP is unchanged, so a jump holds. */
 void vcpu_jump(struct vcpu *vcpu, uint64_t ip, uint64_t sp)
 {
 	vcpu->run->s.regs.regs.rip = ip;

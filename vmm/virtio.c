@@ -1,6 +1,5 @@
 #include "vmm/virtio.h"
 
-#include <errno.h>
 #include <linux/virtio_config.h>
 #include <linux/virtio_pci.h>
 #include <sys/eventfd.h>
@@ -78,14 +77,13 @@ static void serve_queue(struct virtio_device *device, unsigned index)
 		eventfd_write(virtio_call_fd(device, index), 1);
 }
 
-void virtio_poll(void *context)
+static void serve_queues(void *context)
 {
 	struct virtio_device *device = context;
+	LOCKED(&device->lock);
 
-	g_mutex_lock(&device->lock);
 	for (unsigned index = 0; index < device->ops->queues; index++)
 		serve_queue(device, index);
-	g_mutex_unlock(&device->lock);
 }
 
 /* For a driver that does not use MSI-X. */
@@ -329,13 +327,16 @@ static bool open_queues(struct virtio_device *device)
 		device->kick_fds[index] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 		complete &= device->kick_fds[index] >= 0;
 		if (complete && device->ops->serve)
-			vm_watch(device->vm, device->kick_fds[index], virtio_poll, device);
+			vm_watch(device->vm, device->kick_fds[index], serve_queues, device);
 	}
 	return complete;
 }
 
-bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **error)
+bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, const struct virtio_ops *ops,
+		   int fd, GError **error)
 {
+	device->ops = ops;
+	device->fd = fd;
 	device->vm = pci_vm(bus);
 	device->pci.handler = serve_bar;
 	device->pci.configured = follow_config;
@@ -348,5 +349,7 @@ bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **e
 		return fail(error, "cannot make a virtio device: %s", g_strerror(errno));
 	for (unsigned source = 0; source < device->msix.count; source++)
 		vm_watch(device->vm, device->msix.sources[source].fd, drive_pin, device);
+	if (fd >= 0 && ops->serve)
+		vm_watch(device->vm, fd, serve_queues, device);
 	return pci_add(bus, &device->pci, error);
 }

@@ -9,6 +9,10 @@
 
 #define VIRTIO_MAX_QUEUES (MSIX_MAX_SOURCES - 1)
 
+/* The queues of a console, and of a network card. */
+#define VIRTIO_RECEIVE 0
+#define VIRTIO_TRANSMIT 1
+
 /* What serve() returns instead of the number of bytes that it wrote. */
 #define VIRTIO_NOT_YET (-1)
 #define VIRTIO_BAD_REQUEST (-2)
@@ -32,6 +36,7 @@ struct virtio_ops {
 struct virtio_device {
 	const struct virtio_ops *ops;
 	struct bytes config;
+	int fd; /* the socket behind it, or -1; with serve(), input there serves the queues */
 
 	struct vm *vm;
 	struct pci_device pci;
@@ -50,10 +55,8 @@ struct virtio_device {
 };
 
 /* The machine owns @device from here on, even if this fails. */
-bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, GError **error);
-
-/* Serves every queue. It takes the lock, and fits vm_watch(). */
-void virtio_poll(void *device);
+bool virtio_attach(struct pci_bus *bus, struct virtio_device *device, const struct virtio_ops *ops,
+		   int fd, GError **error);
 
 /* An eventfd, to be written when requests of @queue are complete. */
 static inline int virtio_call_fd(const struct virtio_device *device, unsigned queue)

@@ -1,5 +1,4 @@
 /* virtio-blk, with an optional overlay that takes the writes. */
-#include <errno.h>
 #include <linux/virtio_blk.h>
 
 #include "base/error.h"
@@ -127,7 +126,6 @@ bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay
 {
 	struct disk *disk = g_new0(struct disk, 1);
 
-	disk->virtio.ops = &ops;
 	disk->virtio.config =
 		(struct bytes){ (const uint8_t *)&disk->config, sizeof(disk->config) };
 	disk->config.capacity = storage->size / SECTOR_SIZE;
@@ -137,7 +135,7 @@ bool virtio_blk_attach(struct pci_bus *bus, struct storage *storage, int overlay
 	disk->overlay = overlay_fd >= 0 ? storage_of_file(overlay_fd) : NULL;
 	if (overlay_fd >= 0)
 		disk->written = g_try_malloc0(disk->config.capacity / 8 + 1);
-	if (!virtio_attach(bus, &disk->virtio, error))
+	if (!virtio_attach(bus, &disk->virtio, &ops, -1, error))
 		return false;
 	return overlay_fd < 0 || disk->written ||
 	       fail(error, "the disk is too large to keep track of its changes");

@@ -1,5 +1,4 @@
 /* virtio-fs. A virtiofsd serves the queues; this hands them over by the vhost-user protocol. */
-#include <errno.h>
 #include <linux/vhost_types.h>
 #include <linux/virtio_fs.h>
 #include <sys/socket.h>
@@ -41,7 +40,6 @@ struct memory_table {
 struct share {
 	struct virtio_device virtio;
 	struct virtio_fs_config config;
-	int fd;
 };
 
 /* Passes @copies of the descriptor @fd along. */
@@ -63,7 +61,7 @@ static bool tell(const struct share *share, enum request request, const void *pa
 	};
 
 	memcpy(control.room + CMSG_LEN(0), fds, sizeof(fds));
-	return TEMP_FAILURE_RETRY(sendmsg(share->fd, &message, MSG_NOSIGNAL)) ==
+	return TEMP_FAILURE_RETRY(sendmsg(share->virtio.fd, &message, MSG_NOSIGNAL)) ==
 	       (ssize_t)(sizeof(header) + size);
 }
 
@@ -73,7 +71,7 @@ static bool ask(const struct share *share, enum request request, const void *pay
 	uint8_t reply[sizeof(struct header) + 8];
 
 	return tell(share, request, payload, size, -1, 0) &&
-	       TEMP_FAILURE_RETRY(recv(share->fd, reply, sizeof(reply), MSG_WAITALL)) ==
+	       TEMP_FAILURE_RETRY(recv(share->virtio.fd, reply, sizeof(reply), MSG_WAITALL)) ==
 		       sizeof(reply);
 }
 
@@ -140,13 +138,11 @@ bool virtio_fs_attach(struct pci_bus *bus, const char *tag, int fd, GError **err
 	struct timeval timeout = { .tv_sec = REPLY_TIMEOUT_S };
 	struct share *share = g_new0(struct share, 1);
 
-	share->virtio.ops = &ops;
 	share->virtio.config =
 		(struct bytes){ (const uint8_t *)&share->config, sizeof(share->config) };
 	g_strlcpy((char *)share->config.tag, tag, sizeof(share->config.tag));
 	share->config.num_request_queues = 1;
-	share->fd = fd;
-	if (!virtio_attach(bus, &share->virtio, error))
+	if (!virtio_attach(bus, &share->virtio, &ops, fd, error))
 		return false;
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	if (!tell(share, SET_OWNER, NULL, 0, -1, 0) || !ask(share, GET_FEATURES, NULL, 0))

@@ -1,20 +1,9 @@
 /* virtio-net without offloads, whose wire is a datagram socket with a frame in each datagram. */
 #include <linux/if_ether.h>
 #include <linux/virtio_net.h>
+#include <sys/socket.h>
 
-#include "vmm/stream.h"
 #include "vmm/virtio.h"
-
-enum {
-	QUEUE_RECEIVE,
-	QUEUE_TRANSMIT
-};
-
-struct card {
-	struct virtio_device virtio;
-	uint8_t address[ETH_ALEN];
-	int fd;
-};
 
 struct packet {
 	struct virtio_net_hdr_v1 header;
@@ -30,7 +19,7 @@ static uint64_t chain_size(const struct virtqueue_chain *chain)
 	return size;
 }
 
-static int64_t receive(const struct card *card, const struct virtqueue_chain *chain)
+static int64_t receive(const struct virtio_device *device, const struct virtqueue_chain *chain)
 {
 	struct packet packet = { .header.num_buffers = 1 };
 	ssize_t got;
@@ -39,7 +28,7 @@ static int64_t receive(const struct card *card, const struct virtqueue_chain *ch
 	/* The specification has the driver give room for a whole frame. */
 	if (chain->readable || chain_size(chain) < sizeof(packet.header) + ETH_FRAME_LEN)
 		return VIRTIO_BAD_REQUEST;
-	got = recv(card->fd, packet.frame, ETH_FRAME_LEN, MSG_DONTWAIT);
+	got = recv(device->fd, packet.frame, ETH_FRAME_LEN, MSG_DONTWAIT);
 	if (got <= 0)
 		return VIRTIO_NOT_YET;
 	size = sizeof(packet.header) + (size_t)got;
@@ -50,7 +39,7 @@ static int64_t receive(const struct card *card, const struct virtqueue_chain *ch
 	return (int64_t)size;
 }
 
-static int64_t transmit(const struct card *card, const struct virtqueue_chain *chain)
+static int64_t transmit(const struct virtio_device *device, const struct virtqueue_chain *chain)
 {
 	uint64_t size = chain_size(chain);
 	struct packet packet;
@@ -63,14 +52,14 @@ static int64_t transmit(const struct card *card, const struct virtqueue_chain *c
 	for (size_t i = 0, done = 0; i < chain->count; done += chain->buffers[i++].iov_len)
 		memcpy((uint8_t *)&packet + done, chain->buffers[i].iov_base,
 		       chain->buffers[i].iov_len);
-	stream_send(card->virtio.vm, card->fd, packet.frame, size - sizeof(packet.header));
+	vm_send(device->vm, device->fd, packet.frame, size - sizeof(packet.header));
 	return 0;
 }
 
 static int64_t serve(struct virtio_device *device, unsigned queue,
 		     const struct virtqueue_chain *chain)
 {
-	return (queue == QUEUE_RECEIVE ? receive : transmit)((const struct card *)device, chain);
+	return (queue == VIRTIO_RECEIVE ? receive : transmit)(device, chain);
 }
 
 static const struct virtio_ops ops = {
@@ -82,15 +71,10 @@ static const struct virtio_ops ops = {
 
 bool virtio_net_attach(struct pci_bus *bus, int fd, GError **error)
 {
-	struct card *card = g_new0(struct card, 1);
-
 	/* QEMU's default address, so that a disk's network settings work on KVM and on QEMU. */
-	memcpy(card->address, "\x52\x54\x00\x12\x34\x56", ETH_ALEN);
-	card->virtio.ops = &ops;
-	card->virtio.config = (struct bytes){ card->address, sizeof(card->address) };
-	card->fd = fd;
-	if (!virtio_attach(bus, &card->virtio, error))
-		return false;
-	vm_watch(pci_vm(bus), fd, virtio_poll, card);
-	return true;
+	static const uint8_t address[ETH_ALEN] = { 0x52, 0x54, 0x00, 0x12, 0x34, 0x56 };
+	struct virtio_device *device = g_new0(struct virtio_device, 1);
+
+	device->config = (struct bytes){ address, sizeof(address) };
+	return virtio_attach(bus, device, &ops, fd, error);
 }

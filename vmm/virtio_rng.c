@@ -19,8 +19,5 @@ static const struct virtio_ops ops = { .id = VIRTIO_ID_RNG, .queues = 1, .serve 
 
 bool virtio_rng_attach(struct pci_bus *bus, GError **error)
 {
-	struct virtio_device *device = g_new0(struct virtio_device, 1);
-
-	device->ops = &ops;
-	return virtio_attach(bus, device, error);
+	return virtio_attach(bus, g_new0(struct virtio_device, 1), &ops, -1, error);
 }

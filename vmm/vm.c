@@ -1,13 +1,15 @@
 #include "vmm/vm.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/kvm.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "vmm/cpuid.h"
 #include "vmm/pmu.h"
 #include "vmm/vcpu.h"
@@ -105,7 +107,6 @@ struct vm *vm_new(const struct vm_shape *shape, GError **error)
 	vm->vcpus = g_ptr_array_new_with_free_func((GDestroyNotify)vcpu_free);
 	vm->ranges = g_array_new(false, false, sizeof(struct range));
 	vm->devices = g_array_new(false, false, sizeof(struct callback));
-	vm->watches = g_ptr_array_new_with_free_func(g_free);
 	vm->hides_hypervisor = shape->hides_hypervisor;
 	xsave_request_components();
 	if (!open_kvm(vm, error) ||
@@ -137,7 +138,6 @@ void vm_free(struct vm *vm)
 	g_array_unref(vm->devices);
 	g_array_unref(vm->ranges);
 	g_clear_pointer(&vm->routes, g_array_unref);
-	g_ptr_array_unref(vm->watches);
 	g_ptr_array_unref(vm->vcpus);
 	fd_close(&vm->epoll_fd);
 	fd_close(&vm->end_fd);
@@ -179,23 +179,26 @@ bool vm_prepare(struct vm *vm, const struct vcpu_hooks *hooks, GError **error)
 
 void vm_start(struct vm *vm)
 {
-	g_mutex_lock(&vm->lock);
+	LOCKED(&vm->lock);
+
 	vm->released = true;
 	g_cond_broadcast(&vm->release);
-	g_mutex_unlock(&vm->lock);
 }
 
-void vm_end(struct vm *vm, enum vm_end end, char *failure)
+void vm_end(struct vm *vm, enum vm_end end)
 {
-	g_mutex_lock(&vm->lock);
-	if (vm->end == VM_RUNNING) {
-		vm->failure = g_steal_pointer(&failure);
-		vm->end = end;
-	}
-	g_mutex_unlock(&vm->lock);
-	g_free(failure);
+	atomic_compare_exchange_strong(&vm->end, &(enum vm_end){ VM_RUNNING }, end);
 	if (vm->end_fd >= 0)
 		eventfd_write(vm->end_fd, 1);
+}
+
+void vm_fail(struct vm *vm, const char *format, ...)
+{
+	LOCKED(&vm->lock);
+
+	if (!vm->failure)
+		vm->failure = TEXT_OF_ARGUMENTS(format);
+	vm_end(vm, VM_FAILED);
 }
 
 void vm_pause(struct vm *vm)
@@ -220,7 +223,7 @@ void vm_resume(struct vm *vm)
 
 void vm_stop(struct vm *vm)
 {
-	vm_end(vm, VM_STOPPED, NULL);
+	vm_end(vm, VM_STOPPED);
 	vm_start(vm);
 	for (guint i = 0; i < vm->vcpus->len; i++)
 		vcpu_join(vm->vcpus->pdata[i]);
@@ -291,8 +294,25 @@ void vm_watch(struct vm *vm, int fd, void (*ready)(void *device), void *device)
 	struct callback *watch = g_memdup2(&(struct callback){ ready, device }, sizeof(*watch));
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.ptr = watch };
 
-	g_ptr_array_add(vm->watches, watch);
+	vm_own_device(vm, watch, g_free);
 	if (epoll_ctl(vm->epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
-		vm_end(vm, VM_FAILED,
-		       g_strdup_printf("cannot watch a device: %s", g_strerror(errno)));
+		vm_fail(vm, "cannot watch a device: %s", g_strerror(errno));
+}
+
+void vm_send(const struct vm *vm, int fd, const uint8_t *data, size_t size)
+{
+	struct pollfd wait[] = { { fd, POLLOUT, 0 }, { vm->end_fd, POLLIN, 0 } };
+
+	while (size && !wait[1].revents) {
+		ssize_t sent = send(fd, data, size, MSG_NOSIGNAL | MSG_DONTWAIT);
+
+		if (sent < 0 && errno != EAGAIN)
+			return;
+		if (sent < 0) {
+			poll(wait, G_N_ELEMENTS(wait), -1);
+			continue;
+		}
+		data += sent;
+		size -= (size_t)sent;
+	}
 }

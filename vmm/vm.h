@@ -66,7 +66,6 @@ struct vm {
 
 	/* Fixed once the machine runs. */
 	GArray *ranges;
-	GPtrArray *watches;
 	GArray *devices;
 
 	GArray *routes;	    /* of interrupts; see irq.h. NULL until a device has one */
@@ -102,8 +101,9 @@ DEFINE_OWNED(vm);
 bool vm_prepare(struct vm *vm, const struct vcpu_hooks *hooks, GError **error);
 void vm_start(struct vm *vm);
 
-/* Only the first call sets the reason. @failure is taken over. Any thread may call this. */
-void vm_end(struct vm *vm, enum vm_end end, char *failure);
+/* Only the first call sets the reason. Any thread may call these. */
+void vm_end(struct vm *vm, enum vm_end end);
+G_GNUC_PRINTF(2, 3) void vm_fail(struct vm *vm, const char *format, ...);
 
 /* Returns once no vCPU is in the guest; none enters until vm_resume(). A hook may call it. */
 void vm_pause(struct vm *vm);
@@ -127,6 +127,9 @@ void vm_set_irq(const struct vm *vm, unsigned irq, bool level);
 
 /* Calls @ready each time that new input arrives on @fd. */
 void vm_watch(struct vm *vm, int fd, void (*ready)(void *device), void *device);
+
+/* Writes to a device's socket. It waits while the reader is behind, but not past the VM's end. */
+void vm_send(const struct vm *vm, int fd, const uint8_t *data, size_t size);
 
 static inline uint64_t io_value(const struct io *io)
 {

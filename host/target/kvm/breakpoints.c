@@ -28,8 +28,7 @@ const char *breakpoints_claim(struct breakpoints *breakpoints, const struct site
 static void set_debug(const struct vcpu *vcpu, const struct kvm_guest_debug *setting)
 {
 	if (ioctl(vcpu->fd, KVM_SET_GUEST_DEBUG, setting) < 0)
-		vm_end(vcpu->vm, VM_FAILED,
-		       g_strdup_printf("KVM cannot set a breakpoint: %s", g_strerror(errno)));
+		vm_fail(vcpu->vm, "KVM cannot set a breakpoint: %s", g_strerror(errno));
 }
 
 void breakpoints_apply(struct breakpoints *breakpoints, struct vm *vm)

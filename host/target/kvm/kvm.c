@@ -9,9 +9,7 @@
 #include "host/target/kvm/exits.h"
 #include "host/target/kvm/trigger.h"
 #include "vmm/boot.h"
-#include "vmm/power.h"
-#include "vmm/rtc.h"
-#include "vmm/serial.h"
+#include "vmm/pc.h"
 #include "vmm/vcpu.h"
 #include "vmm/virtio.h"
 
