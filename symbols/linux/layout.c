@@ -1,7 +1,7 @@
 #include "symbols/linux/layout.h"
 
-#define FIELD_ROW(field, type, ...) [field] = { type, { __VA_ARGS__ } },
-#define VARIABLE_ROW(variable, name) [variable] = name,
+#define FIELD_ROW(field, type, ...) [field] = { (type), { __VA_ARGS__ } },
+#define VARIABLE_ROW(variable, name) [variable] = (name),
 
 static const struct {
 	const char *type;
