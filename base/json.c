@@ -41,6 +41,13 @@ void json_set_string(json_object *object, const char *key, const char *value)
 		json_object_object_add(object, key, json_new_string(value));
 }
 
+void json_set_escaped(json_object *object, const char *key, const char *value)
+{
+	g_autofree char *safe = text_escape(value);
+
+	json_set_string(object, key, safe);
+}
+
 void json_set_number(json_object *object, const char *key, uint64_t value)
 {
 	json_object_object_add(object, key, json_object_new_uint64(value));
@@ -73,6 +80,16 @@ json_object *json_append_object(json_object *array)
 
 	json_object_array_add(array, added);
 	return added;
+}
+
+json_object *json_copy_members(json_object *to, json_object *from)
+{
+	struct json_object_iter member;
+
+	if (json_object_is_type(from, json_type_object))
+		json_object_object_foreachC (from, member)
+			json_object_object_add(to, member.key, json_object_get(member.val));
+	return to;
 }
 
 void json_print(GString *out, json_object *object)

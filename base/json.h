@@ -16,9 +16,13 @@ size_t json_get_length(json_object *root, const char *pointer);
 /* Text that is not valid UTF-8 is escaped. json_set_string() sets nothing for NULL. */
 json_object *json_new_string(const char *value);
 void json_set_string(json_object *object, const char *key, const char *value);
+void json_set_escaped(json_object *object, const char *key, const char *value);
 void json_set_strings(json_object *object, const char *key, char *const *strings, size_t count);
 void json_set_number(json_object *object, const char *key, uint64_t value);
 void json_append_string(json_object *array, const char *value);
+
+/* Returns @to, which shares the values of @from if that is an object. */
+json_object *json_copy_members(json_object *to, json_object *from);
 
 /* Appends it as one line. */
 void json_print(GString *out, json_object *object);

@@ -24,6 +24,16 @@ void text_add(GPtrArray *list, const char *format, ...)
 	g_ptr_array_add(list, TEXT_OF_ARGUMENTS(format));
 }
 
+void text_append_escaped(GString *out, const char *format, ...)
+{
+	const char *end = g_str_has_suffix(format, "\n") ? "\n" : "";
+	g_autofree char *text = TEXT_OF_ARGUMENTS(format), *safe = NULL;
+
+	text[strlen(text) - strlen(end)] = '\0';
+	safe = text_escape(text);
+	g_string_append(g_string_append(out, safe), end);
+}
+
 bool text_matches_any(const char *const *globs, const char *text)
 {
 	for (; *globs; globs++)

@@ -19,6 +19,9 @@ char *text_escape(const char *text);
 /* Appends a text to a list that owns its strings, such as one of notes or warnings. */
 G_GNUC_PRINTF(2, 3) void text_add(GPtrArray *list, const char *format, ...);
 
+/* As g_string_append_printf(), with all of the text escaped but a newline that ends @format. */
+G_GNUC_PRINTF(2, 3) void text_append_escaped(GString *out, const char *format, ...);
+
 /* @globs ends with NULL. */
 bool text_matches_any(const char *const *globs, const char *text);
 

@@ -31,6 +31,7 @@ foreach name : [
   'recording',
   'relay',
   'ring',
+  'row_table',
   'sample',
   'session',
   'student',

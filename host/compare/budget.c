@@ -131,17 +131,15 @@ static bool check_exists(const struct budget *budget, const struct recording *re
 	/* The second pass is for a name to suggest. */
 	for (unsigned pass = 0; pass < 2; pass++) {
 		for (guint i = 1; i < recording->objects->len; i++) {
-			const struct symtab *symtab =
-				((const struct code *)recording->objects->pdata[i])->symtab;
+			const struct code *code = recording->objects->pdata[i];
 
-			for (guint j = 0; j < symtab->symbols->len; j++) {
+			for (guint j = 0; j < code->symtab->symbols->len; j++) {
+				const char *name =
+					symtab_name(code->symtab, symtab_symbol(code->symtab, j));
+
 				if (pass)
-					text_nearest_offer(
-						&nearest,
-						symtab_name(symtab, symtab_symbol(symtab, j)));
-				else if (demangle_is_named(
-						 symtab_name(symtab, symtab_symbol(symtab, j)),
-						 budget->function))
+					text_nearest_offer(&nearest, name);
+				else if (demangle_is_named(name, budget->function))
 					return true;
 			}
 		}

@@ -70,10 +70,8 @@ static void add_elapsed(json_object *root, json_object *regressions, const struc
 
 static void add_side(json_object *object, const struct runs *runs, enum side side)
 {
-	json_object *files = json_add_array(object, "recordings");
-
-	for (guint i = 0; i < runs->paths[side]->len; i++)
-		json_append_string(files, runs->paths[side]->pdata[i]);
+	json_set_strings(object, "recordings", (char **)runs->paths[side]->pdata,
+			 runs->paths[side]->len);
 	json_set_number(object, "runs", runs_count(runs, side));
 	json_object_object_add(object, "kernel",
 			       json_object_get(json_get(runs->facts[side]->json, "/kernel")));
@@ -81,10 +79,7 @@ static void add_side(json_object *object, const struct runs *runs, enum side sid
 
 static void add_runs(json_object *root, const struct runs *runs)
 {
-	json_object *warnings = json_add_array(root, "warnings");
-
-	for (guint i = 0; i < runs->warnings->len; i++)
-		json_append_string(warnings, runs->warnings->pdata[i]);
+	json_set_strings(root, "warnings", (char **)runs->warnings->pdata, runs->warnings->len);
 	json_set_string(root, "accel", runs->facts[SIDE_BASE]->accel);
 	if (runs->percentile)
 		set_real(root, "percentile", runs->percentile);

@@ -12,7 +12,6 @@ sources += files(
   'series.c',
   'student.c',
   'summary.c',
-  'unnamed.c',
   'verdict.c',
   'waits.c',
   'work.c',

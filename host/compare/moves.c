@@ -1,6 +1,8 @@
 #include "host/compare/moves.h"
 
 #include "base/sorted.h"
+#include "host/compare/names.h"
+#include "host/profile/row_table.h"
 
 /* Bounds the pairs that are tried, when two kernels have few names in common. */
 #define MAX_PER_PLACE 512
@@ -22,33 +24,17 @@ struct finder {
 	const struct calltree *tree;
 	struct costs *nodes;
 	struct costs *functions;
-	GHashTable *edges; /* a caller and its callee */
+	struct row_table *edges; /* a caller and its callee */
 
 	/* The next two sum the losses as their base cost, and the gains as their new cost. */
-	GHashTable *routes; /* a function that lost cost, and one that may have got it */
-	GHashTable *places; /* a caller that both sides have, and a function somewhere below it */
+	struct row_table *routes; /* a function that lost cost, and one that may have got it */
+	struct row_table
+		*places; /* a caller that both sides have, and a function somewhere below it */
 };
 
-static guint hash_pair(const void *key)
+static struct costs *pairs_get(struct row_table *pairs, uint32_t first, uint32_t second)
 {
-	const struct pair *pair = key;
-
-	return pair->first * 65599 + pair->second;
-}
-
-static GHashTable *pairs_new(void)
-{
-	return g_hash_table_new_full(hash_pair, g_int64_equal, NULL, g_free);
-}
-
-static struct costs *pairs_get(GHashTable *pairs, uint32_t first, uint32_t second)
-{
-	struct pair key = { .first = first, .second = second },
-		    *pair = g_hash_table_lookup(pairs, &key);
-
-	if (!pair)
-		g_hash_table_add(pairs, pair = g_memdup2(&key, sizeof(key)));
-	return &pair->costs;
+	return &((struct pair *)row_table_get(pairs, (uint32_t[]){ first, second }))->costs;
 }
 
 static void costs_add(struct costs *sum, const struct costs *more)
@@ -140,7 +126,7 @@ static uint32_t place_of(const struct finder *finder, uint32_t node)
 static bool is_new_name(const struct finder *finder, const struct profile_function *function)
 {
 	return finder->functions[function->id].inclusive[SIDE_BASE] <= 0 &&
-	       !names_have(finder->runs->code_names[SIDE_BASE], function);
+	       !names_have(finder->runs, SIDE_BASE, function);
 }
 
 static void add_node(struct finder *finder, uint32_t node, enum side side)
@@ -165,15 +151,14 @@ static double excess_of(const struct pair *pair)
 /* By place, and then the largest first. */
 static int compare_placed(const void *left, const void *right)
 {
-	const struct pair *a = left, *b = right;
+	const struct pair *a = *(void *const *)left, *b = *(void *const *)right;
 
 	return COMPARE(a->first, b->first)		   ?:
 		       COMPARE(excess_of(b), excess_of(a)) ?:
 							     COMPARE(a->second, b->second);
 }
 
-static void add_routes_in_place(struct finder *finder, const struct pair *const *placed,
-				size_t count)
+static void add_routes_in_place(struct finder *finder, struct pair *const *placed, size_t count)
 {
 	for (size_t from = 0; from < count; from++) {
 		for (size_t to = 0; to < count; to++) {
@@ -189,19 +174,14 @@ static void add_routes_in_place(struct finder *finder, const struct pair *const 
 
 static void add_routes_to_new_names(struct finder *finder)
 {
-	g_autoptr(GList) list = g_list_sort(g_hash_table_get_keys(finder->places), compare_placed);
-	const struct pair *placed[MAX_PER_PLACE];
-	size_t count = 0;
+	GPtrArray *rows = finder->places->rows;
+	struct pair *const *placed = (struct pair **)rows->pdata;
 
-	for (const GList *item = list; item; item = item->next) {
-		const struct pair *pair = item->data;
-
-		if (count < MAX_PER_PLACE)
-			placed[count++] = pair;
-		if (!item->next || ((const struct pair *)item->next->data)->first != pair->first) {
-			add_routes_in_place(finder, placed, count);
-			count = 0;
-		}
+	g_ptr_array_sort(rows, compare_placed);
+	for (guint first = 0, end = 1; first < rows->len; first = end++) {
+		while (end < rows->len && placed[end]->first == placed[first]->first)
+			end++;
+		add_routes_in_place(finder, placed + first, MIN(end - first, MAX_PER_PLACE));
 	}
 }
 
@@ -216,7 +196,7 @@ static double likeness_of(const struct finder *finder, const struct pair *route)
 
 static int compare_routes(const void *left, const void *right, void *finder)
 {
-	const struct pair *a = left, *b = right;
+	const struct pair *a = *(void *const *)left, *b = *(void *const *)right;
 
 	return COMPARE(likeness_of(finder, b), likeness_of(finder, a)) ?:
 		       COMPARE(a->first, b->first)		       ?:
@@ -226,13 +206,13 @@ static int compare_routes(const void *left, const void *right, void *finder)
 /* The best matches come first, so that what is left over stays with the function that grew. */
 static GArray *follow_routes(struct finder *finder)
 {
-	g_autoptr(GList) routes = g_list_sort_with_data(g_hash_table_get_keys(finder->routes),
-							compare_routes, finder);
+	GPtrArray *routes = finder->routes->rows;
 	g_autofree double *moved = g_new0(double, finder->runs->names->functions->len + 1);
 	GArray *moves = g_array_new(false, false, sizeof(struct move));
 
-	for (const GList *item = routes; item; item = item->next) {
-		const struct pair *route = item->data;
+	g_ptr_array_sort_with_data(routes, compare_routes, finder);
+	for (guint i = 0; i < routes->len; i++) {
+		const struct pair *route = routes->pdata[i];
 		struct move move = { .from = route->first, .to = route->second };
 		double lost = excess_on(&finder->functions[move.from], SIDE_BASE),
 		       gained = excess_on(&finder->functions[move.to], SIDE_NEW);
@@ -255,7 +235,9 @@ GArray *moves_find(const struct runs *runs)
 	const struct calltree *tree = &runs->names->tree;
 	g_autofree struct costs *nodes = g_new0(struct costs, tree->nodes->len);
 	g_autofree struct costs *functions = g_new0(struct costs, runs->names->functions->len + 1);
-	g_autoptr(GHashTable) edges = pairs_new(), routes = pairs_new(), places = pairs_new();
+	OWNED(row_table) edges = ROW_TABLE_NEW(struct pair, costs);
+	OWNED(row_table) routes = ROW_TABLE_NEW(struct pair, costs);
+	OWNED(row_table) places = ROW_TABLE_NEW(struct pair, costs);
 	struct finder finder = { runs, tree, nodes, functions, edges, routes, places };
 
 	sum_costs(&finder);

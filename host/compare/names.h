@@ -1,15 +1,19 @@
-/* The names that one side's code has, whether it ran or not. */
+/* The names that each side's code has, whether it ran or not. */
 #pragma once
 
-#include "host/profile/profile.h"
+#include "host/compare/runs.h"
 
-/* A table from each escaped module name to the set of its escaped function names. */
-GHashTable *names_new(void);
+void names_add(struct runs *runs, enum side side, const struct recording *recording);
 
-void names_add(GHashTable *names, const struct recording *recording);
-
-/* Whether there are names for the functions of @module, which is as in a profile. */
-bool names_cover(GHashTable *names, const char *module);
+/* Whether there are names for the functions of the module that @function is in. */
+bool names_cover(const struct runs *runs, enum side side, const struct profile_function *function);
 
 /* @function is of a profile that folds copies. Every side has the buckets, such as [user]. */
-bool names_have(GHashTable *names, const struct profile_function *function);
+bool names_have(const struct runs *runs, enum side side, const struct profile_function *function);
+
+/*
+ * One side may lack names that the other has, as a bare bzImage does beside a build tree. Such code
+ * is compared without names on both. This adds its modules and programs to the options of @runs,
+ * and returns whether any is new there.
+ */
+bool names_find_missing(struct runs *runs);

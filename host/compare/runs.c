@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "host/compare/fitness.h"
+#include "host/compare/names.h"
 #include "host/compare/rank.h"
-#include "host/compare/unnamed.h"
 #include "host/event/names.h"
 #include "host/profile/durations.h"
 
@@ -30,7 +30,8 @@ struct runs *runs_new(const struct profile_options *options, bool force)
 		runs->costs[side] = g_array_new(false, false, sizeof(struct run_costs));
 		g_array_set_clear_func(runs->costs[side], clear_costs);
 		runs->path_costs[side] = g_array_new(false, true, sizeof(double));
-		runs->code_names[side] = names_new();
+		runs->code_names[side] = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+							       (GDestroyNotify)g_hash_table_unref);
 	}
 	return runs;
 }
@@ -85,16 +86,6 @@ static bool check_alike(struct runs *runs, const char *what, const char *first, 
 	return true;
 }
 
-static void check_repeats(struct runs *runs, const struct profile *profile)
-{
-	const char *cause = profile->facts->unrepeatable;
-
-	if (*cause)
-		runs_warn(runs, "the counts do not repeat exactly, and so need more runs: %s",
-			  cause);
-	runs->repeat &= fitness_repeats(profile->facts, profile->traits);
-}
-
 /* A warning that returns in each run of a side, with another time or pid, is passed on once. */
 static void check_kernel_warning(struct runs *runs, enum side side, const struct profile *profile,
 				 const char *path)
@@ -143,7 +134,10 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 			    "command more work.",
 			    path);
 	check_kernel_warning(runs, side, profile, path);
-	check_repeats(runs, profile);
+	if (*profile->facts->unrepeatable)
+		runs_warn(runs, "the counts do not repeat exactly, and so need more runs: %s",
+			  profile->facts->unrepeatable);
+	runs->repeat &= fitness_repeats(profile->facts, profile->traits);
 	runs->lasted_a_set_time |= profile->facts->lasted_a_set_time;
 	if (profile->facts->lasted_a_set_time)
 		runs_warn(runs, "some runs lasted a set time, so their costs compare only if they "
@@ -174,7 +168,8 @@ static struct profile_function *shared(struct runs *runs, const struct profile_f
 		profile_function(runs->names, function->key, function->module, function->name);
 
 	found->kind = function->kind;
-	found->symbol = found->symbol ?: g_strdup(function->symbol);
+	if (function->symbol && !found->symbol)
+		found->symbol = profile_escape(runs->names, function->symbol);
 	return found;
 }
 
@@ -190,9 +185,7 @@ static struct run_costs function_costs(struct runs *runs, const struct profile *
 
 		if (function->kind == FUNCTION_WAITING)
 			continue;
-		if (id >= costs.functions->len)
-			g_array_set_size(costs.functions, id + 1);
-		g_array_index(costs.functions, struct cost, id) =
+		*(struct cost *)array_slot(costs.functions, id) =
 			(struct cost){ (double)function->self.weight,
 				       (double)function->total.weight, (double)work };
 		costs.work += (double)work;
@@ -210,10 +203,8 @@ static void add_paths(struct runs *runs, enum side side, const struct calltree *
 
 		nodes[i] = calltree_child(&runs->names->tree, nodes[node->parent],
 					  shared(runs, node->function));
-		if (nodes[i] >= runs->path_costs[side]->len)
-			g_array_set_size(runs->path_costs[side], nodes[i] + 1);
 		if (node->function->kind != FUNCTION_WAITING)
-			g_array_index(runs->path_costs[side], double, nodes[i]) +=
+			*(double *)array_slot(runs->path_costs[side], nodes[i]) +=
 				(double)node->self.weight;
 		runs->has_stacks |= node->parent != 0;
 	}
@@ -306,7 +297,7 @@ static bool add_run(struct runs *runs, enum side side, const char *path, GError 
 	runs->layouts_vary =
 		has_layouts(runs->costs[SIDE_BASE]) && has_layouts(runs->costs[SIDE_NEW]);
 	add_paths(runs, side, &profile->tree);
-	names_add(runs->code_names[side], recording);
+	names_add(runs, side, recording);
 	busy = runs_busy(profile);
 	runs->samples += profile->all.samples;
 	runs->lost += profile_lost(profile);
@@ -342,7 +333,7 @@ bool runs_add(struct runs *runs, enum side side, const char *path, GError **erro
 	if (!add_run(runs, side, path, error))
 		return false;
 	g_ptr_array_add(runs->paths[side], g_strdup(path));
-	return !unnamed_find(runs) || add_all_again(runs, error);
+	return !names_find_missing(runs) || add_all_again(runs, error);
 }
 
 struct cost runs_mean_cost(const struct runs *runs, enum side side, uint32_t id)

@@ -1,7 +1,7 @@
 /* The runs of a comparison, each reduced to what its functions cost, and to how long it took. */
 #pragma once
 
-#include "host/compare/names.h"
+#include "host/profile/profile.h"
 
 enum side {
 	SIDE_BASE,
@@ -48,7 +48,8 @@ struct runs {
 	struct profile *names;
 	GArray *path_costs[SIDE_COUNT]; /* of double, by node: own cost, summed over the runs */
 	bool has_stacks;
-	GHashTable *code_names[SIDE_COUNT]; /* see names.h */
+	GHashTable
+		*code_names[SIDE_COUNT]; /* by module, the set of its functions; all are escaped */
 };
 
 struct runs *runs_new(const struct profile_options *options, bool force);

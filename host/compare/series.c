@@ -1,6 +1,5 @@
 #include "host/compare/series.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 

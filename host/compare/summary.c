@@ -143,23 +143,6 @@ static char *name_of(const struct profile_function *function)
 	return g_strdup_printf("%s [%s]", function->name, function->module);
 }
 
-static char *path_of(const struct calltree *tree, uint32_t index)
-{
-	GString *path = g_string_new(NULL);
-
-	for (; index; index = calltree_node(tree, index)->parent)
-		g_string_append_printf(path, "%s%s", path->len ? " ← " : "",
-				       calltree_node(tree, index)->function->name);
-	return g_string_free(path, false);
-}
-
-G_GNUC_PRINTF(2, 3) static void append_escaped(GString *out, const char *format, ...)
-{
-	g_autofree char *line = TEXT_OF_ARGUMENTS(format), *safe = text_escape(line);
-
-	g_string_append_printf(out, "%s\n", safe);
-}
-
 void summary_runs(GString *out, const struct runs *runs)
 {
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
@@ -172,10 +155,10 @@ void summary_runs(GString *out, const struct runs *runs)
 		for (size_t i = 0; i == 0 || (line[i - 1] && line[i - 1] == other[i - 1]); i++)
 			if ((!line[i] || line[i] == ' ') && (!other[i] || other[i] == ' '))
 				common = i;
-		append_escaped(out, "%-4s %s%s · %s · %s · %u run%s", runs_side_name(side),
-			       facts->kernel.release, line + common, facts->accel,
-			       runs->event->used, runs_count(runs, side),
-			       text_plural(runs_count(runs, side)));
+		text_append_escaped(out, "%-4s %s%s · %s · %s · %u run%s\n", runs_side_name(side),
+				    facts->kernel.release, line + common, facts->accel,
+				    runs->event->used, runs_count(runs, side),
+				    text_plural(runs_count(runs, side)));
 	}
 	g_string_append_printf(out, "%s samples · %s lost · %s stacks truncated · %s unresolved\n",
 			       text_count(runs->samples).text,
@@ -199,7 +182,7 @@ void summary_runs(GString *out, const struct runs *runs)
 				"The runs of a side have one layout, which widens the intervals: "
 				"record each with another --layout.\n");
 	for (guint i = 0; i < runs->warnings->len; i++)
-		append_escaped(out, "Warning: %s", (const char *)runs->warnings->pdata[i]);
+		text_append_escaped(out, "Warning: %s\n", (const char *)runs->warnings->pdata[i]);
 }
 
 static char *describe_wait(const struct longer_wait *wait)
@@ -332,7 +315,7 @@ static void append_table(GString *out, const struct runs *runs, const struct ver
 
 static void append_path(GString *out, const struct calltree *tree, uint32_t node, bool markdown)
 {
-	g_autofree char *path = path_of(tree, node);
+	g_autofree char *path = profile_path_text(tree, node, UINT_MAX);
 
 	g_string_append(out, markdown ? "\n- " : "  ");
 	if (markdown)
@@ -396,15 +379,16 @@ void summary_junit(GString *out, const struct runs *runs, const struct verdict *
 	junit_add(&junit, "[total]", results[verdict->kind], answer->str, text->str);
 	if (verdict->wait.function) {
 		g_autofree char *name = name_of(verdict->wait.function);
-		g_autofree char *path = path_of(verdict->wait.tree, verdict->wait.path);
+		g_autofree char *path =
+			profile_path_text(verdict->wait.tree, verdict->wait.path, UINT_MAX);
 		g_autofree char *message = describe_wait(&verdict->wait);
 
 		junit_add(&junit, name, JUNIT_FAILED, message, path);
 	}
 	for (guint i = 0; i < rows->len; i++) {
 		const struct function_change *row = rows->pdata[i];
-		g_autofree char *name = name_of(row->function),
-				*path = path_of(&runs->names->tree, row->path);
+		g_autofree char *name = name_of(row->function);
+		g_autofree char *path = profile_path_text(&runs->names->tree, row->path, UINT_MAX);
 		struct cells cells = row_cells(runs, row);
 		g_autofree char *message = g_strdup_printf(
 			"%s, from %s", cells.text[COLUMN_NEW_COST], cells.text[COLUMN_BASE_COST]);

@@ -6,6 +6,7 @@
 #include "base/sorted.h"
 #include "host/compare/allowance.h"
 #include "host/compare/moves.h"
+#include "host/compare/names.h"
 #include "host/profile/estimate.h"
 
 /* The first three share a 5% chance of a false alarm. The last is that of a false pass. */
@@ -252,12 +253,11 @@ static bool is_missing_on(const struct judge *judge, enum side side,
 			  const struct profile_function *function)
 {
 	const struct runs *runs = judge->runs;
-	GHashTable *names = runs->code_names[side];
 
 	GATHER(judge, function->id, inclusive);
 	if (count_runs_with(judge->test, side))
 		return false;
-	if (names_cover(names, function->module) && !names_have(names, function))
+	if (names_cover(runs, side, function) && !names_have(runs, side, function))
 		return true;
 	GATHER(judge, function->id, own);
 	return (runs->traits & TRAIT_EXACT_SELF) && runs->counts_all_code &&
@@ -368,33 +368,28 @@ static int compare_added(const void *left, const void *right)
 	return COMPARE(b->own.added, a->own.added) ?: strcmp(a->function->name, b->function->name);
 }
 
-static bool has_finding(const struct verdict *verdict, enum finding finding)
+/* The first row with @finding, or else the number of rows. Those that gained the most are first. */
+static guint first_with(const struct verdict *verdict, enum finding finding)
 {
-	for (guint i = 0; i < verdict->functions->len; i++)
-		if (verdict_function(verdict, i)->finding == finding)
-			return true;
-	return false;
-}
+	guint i = 0;
 
-/* The function that gained the most, of those that may have. */
-static enum finding first_growth(const struct verdict *verdict)
-{
-	for (guint i = 0; i < verdict->functions->len; i++)
-		if (is_growth(verdict_function(verdict, i)->finding))
-			return verdict_function(verdict, i)->finding;
-	return FINDING_NONE;
+	while (i < verdict->functions->len && verdict_function(verdict, i)->finding != finding)
+		i++;
+	return i;
 }
 
 static void conclude(struct verdict *verdict, bool repeat)
 {
-	bool has_suspect = has_finding(verdict, FINDING_SUSPECT);
+	guint suspect = first_with(verdict, FINDING_SUSPECT);
+	guint regression = first_with(verdict, FINDING_REGRESSION);
+	bool has_suspect = suspect < verdict->functions->len;
 
 	verdict->kind = VERDICT_INCONCLUSIVE;
 	verdict->is_settled = true;
 	if (verdict->work.is_unequal)
 		verdict->is_settled = verdict->work.is_settled;
 	else if (verdict->total.regressed || verdict->elapsed.regressed ||
-		 has_finding(verdict, FINDING_REGRESSION))
+		 regression < verdict->functions->len)
 		verdict->kind = VERDICT_REGRESSION;
 	else if (verdict->total.is_under && verdict->elapsed.is_under && !has_suspect)
 		verdict->kind = VERDICT_PASS;
@@ -405,7 +400,7 @@ static void conclude(struct verdict *verdict, bool repeat)
 	verdict->waits_longer &= verdict->kind == VERDICT_REGRESSION;
 	/* With counts, one more pair of runs is mostly enough to name the right one. */
 	if (repeat && verdict->kind == VERDICT_REGRESSION && !verdict->waits_longer)
-		verdict->is_settled = first_growth(verdict) != FINDING_SUSPECT;
+		verdict->is_settled = regression <= suspect;
 }
 
 struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigned looks,

@@ -1,7 +1,6 @@
 #include "host/profile/calls.h"
 
 #include "base/sorted.h"
-#include "base/text.h"
 
 bool calls_select(const struct recording *recording, const struct profile_options *options,
 		  struct selection *selection)
@@ -16,22 +15,12 @@ bool calls_select(const struct recording *recording, const struct profile_option
 	return false;
 }
 
-static void free_caller(void *pointer)
-{
-	struct caller *caller = pointer;
-
-	g_free(caller->name);
-	g_free(caller->module);
-	g_free(caller);
-}
-
 static struct profile_function *probed(struct naming *naming, const struct place *place)
 {
 	struct profile_function *function = naming_function(naming, place);
 
 	function->callers =
-		function->callers ?:
-			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_caller);
+		function->callers ?: g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
 	return function;
 }
 
@@ -46,10 +35,9 @@ static void add_calls(struct naming *naming, const struct recording *recording, 
 	struct caller *caller = g_hash_table_lookup(function->callers, calling->key);
 
 	if (!caller) {
-		caller = g_new0(struct caller, 1);
-		caller->name = g_strdup(calling->name);
-		caller->module = g_strdup(calling->module);
-		g_hash_table_insert(function->callers, g_strdup(calling->key), caller);
+		caller = g_new(struct caller, 1);
+		*caller = (struct caller){ .name = calling->name, .module = calling->module };
+		g_hash_table_insert(function->callers, calling->key, caller);
 	}
 	caller->calls += calls;
 	function->calls += calls;
@@ -62,39 +50,19 @@ static void count(void *by_frame, const struct sample_row *sample)
 
 static struct place place_of(const struct recording *recording, uint64_t index, uint64_t address)
 {
-	struct place place = { .code = index < recording->objects->len ?
-					       recording->objects->pdata[index] :
-					       NULL };
-
-	if (place.code)
-		place.function = symtab_function_at(place.code->symtab, address);
-	return place;
+	return place_in(index < recording->objects->len ? recording->objects->pdata[index] : NULL,
+			address);
 }
 
-static void add_copies(struct profile_function *function, char **names)
+static void add_copies(struct profile *profile, struct profile_function *function, char **names)
 {
 	for (; function->callers && *names; names++) {
-		struct caller *caller = g_new0(struct caller, 1);
+		g_autofree char *key = g_strconcat("copy in ", *names, NULL);
+		struct caller caller = { profile_escape(profile, *names), function->module,
+					 .has_copy = true };
 
-		caller->name = text_escape(*names);
-		caller->module = g_strdup(function->module);
-		caller->has_copy = true;
-		g_hash_table_insert(function->callers, g_strconcat("copy in ", caller->name, NULL),
-				    caller);
-	}
-}
-
-static void add_inlined(struct naming *naming, const struct recording *recording)
-{
-	const GArray *inlined = recording->facts->probes.inlined;
-
-	for (guint i = 0; i < inlined->len; i++) {
-		const struct inlined_function *row =
-			&g_array_index(inlined, struct inlined_function, i);
-		struct place place = place_of(recording, row->object, row->address);
-
-		if (place.function)
-			add_copies(naming_function(naming, &place), row->in);
+		g_hash_table_insert(function->callers, profile_escape(profile, key),
+				    g_memdup2(&caller, sizeof(caller)));
 	}
 }
 
@@ -102,6 +70,7 @@ bool calls_add(struct profile *profile, const struct recording *recording,
 	       const struct profile_options *options, GError **error)
 {
 	const GArray *counted = recording->facts->probes.counted;
+	const GArray *inlined = recording->facts->probes.inlined;
 	g_autofree uint64_t *by_frame = NULL;
 	OWNED(naming) naming = NULL;
 	struct selection selection;
@@ -124,7 +93,14 @@ bool calls_add(struct profile *profile, const struct recording *recording,
 		if (place.function)
 			probed(naming, &place);
 	}
-	add_inlined(naming, recording);
+	for (guint i = 0; i < inlined->len; i++) {
+		const struct inlined_function *row =
+			&g_array_index(inlined, struct inlined_function, i);
+		struct place place = place_of(recording, row->object, row->address);
+
+		if (place.function)
+			add_copies(profile, naming_function(naming, &place), row->in);
+	}
 	return true;
 }
 

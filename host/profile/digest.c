@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "host/profile/row_table.h"
+
 /* What an interval leaves of the weight before it, and the part of a sample that is forgotten. */
 #define DECAY 0.75
 #define FORGOTTEN 0.05
@@ -28,25 +30,11 @@ struct entry {
 struct digest {
 	const struct recording *recording;
 	const struct selection *selection;
-	GPtrArray *entries;
-	GHashTable *index; /* of @entries, which start with their keys */
+	struct row_table *entries;
 	guint chunks_read;
 	uint64_t reset_ns;
 	uint64_t passed_over[FORMAT_MAX_EVENTS];
 };
-
-static guint hash_key(const void *pointer)
-{
-	const struct key *key = pointer;
-
-	return key->stack * 0x9e3779b1U + key->task * 0x85ebca6bU + key->phase * 0xc2b2ae35U +
-	       ((guint)key->vcpu << 8 | (guint)key->event << 4 | key->state);
-}
-
-static gboolean keys_equal(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(struct key)) == 0;
-}
 
 struct digest *digest_new(const struct recording *recording, const struct selection *selection)
 {
@@ -54,15 +42,13 @@ struct digest *digest_new(const struct recording *recording, const struct select
 
 	digest->recording = recording;
 	digest->selection = selection;
-	digest->entries = g_ptr_array_new_with_free_func(g_free);
-	digest->index = g_hash_table_new(hash_key, keys_equal);
+	digest->entries = row_table_new(sizeof(struct key), sizeof(struct entry));
 	return digest;
 }
 
 void digest_free(struct digest *digest)
 {
-	g_hash_table_unref(digest->index);
-	g_ptr_array_unref(digest->entries);
+	row_table_free(digest->entries);
 	g_free(digest);
 }
 
@@ -82,15 +68,11 @@ static void add_sample(void *context, const struct sample_row *sample)
 		.stop = sample->stop,
 		.user_stop = sample->user_stop,
 	};
-	struct entry *entry = g_hash_table_lookup(digest->index, &key);
+	struct entry *entry = row_table_get(digest->entries, &key);
 	struct tally one = { 1, sample->period };
 
-	if (!entry) {
-		entry = g_new(struct entry, 1);
-		*entry = (struct entry){ .key = key, .example = *sample };
-		g_ptr_array_add(digest->entries, entry);
-		g_hash_table_add(digest->index, entry);
-	}
+	if (!entry->all.samples)
+		entry->example = *sample;
 	tally_add(&entry->all, one);
 	tally_add(&entry->interval, one);
 	entry->decayed_samples++;
@@ -104,19 +86,19 @@ bool digest_update(struct digest *digest, GError **error)
 
 	if (digest->reset_ns != recording->reset_ns) {
 		digest->reset_ns = recording->reset_ns;
-		g_hash_table_remove_all(digest->index);
-		g_ptr_array_set_size(digest->entries, 0);
+		row_table_free(digest->entries);
+		digest->entries = row_table_new(sizeof(struct key), sizeof(struct entry));
 		memset(digest->passed_over, 0, sizeof(digest->passed_over));
 	}
 	digest->chunks_read = recording->sample_chunks->len;
-	return selection_read_all(digest->selection, recording, first_chunk, add_sample, digest,
-				  digest->passed_over, error);
+	return selection_read_from(digest->selection, recording, SELECTION_ALL_EVENTS, first_chunk,
+				   add_sample, digest, digest->passed_over, error);
 }
 
 void digest_next_interval(struct digest *digest)
 {
-	for (guint i = 0; i < digest->entries->len; i++) {
-		struct entry *entry = digest->entries->pdata[i];
+	for (guint i = 0; i < digest->entries->rows->len; i++) {
+		struct entry *entry = digest->entries->rows->pdata[i];
 		double kept = entry->decayed_samples * DECAY < FORGOTTEN ? 0 : DECAY;
 
 		entry->interval = (struct tally){ 0 };
@@ -137,8 +119,8 @@ GArray *digest_sums(const struct digest *digest, unsigned event, enum digest_spa
 {
 	GArray *sums = g_array_new(false, false, sizeof(struct sample_sum));
 
-	for (guint i = 0; i < digest->entries->len; i++) {
-		const struct entry *entry = digest->entries->pdata[i];
+	for (guint i = 0; i < digest->entries->rows->len; i++) {
+		const struct entry *entry = digest->entries->rows->pdata[i];
 		struct tally tally = tally_of(entry, span);
 		struct sample_sum sum = { .sample = entry->example, .count = tally.samples };
 

@@ -174,26 +174,10 @@ GArray *facts_new_list(struct run_facts *facts, size_t item_size)
 	return list;
 }
 
-/* These two take JSON of any type, and give NULL if it has no such part. */
-static json_object *member_of(json_object *json, const char *name)
-{
-	return json_object_object_get(json, name);
-}
-
+/* Like json_object_object_get(), it takes JSON of any type, and gives NULL for no such part. */
 static json_object *item_of(json_object *json, size_t index)
 {
 	return index < json_get_length(json, "") ? json_object_array_get_idx(json, index) : NULL;
-}
-
-/* Returns @to, which shares the values of @from if that is an object. */
-static json_object *copy_members(json_object *to, json_object *from)
-{
-	struct json_object_iter member;
-
-	if (json_object_is_type(from, json_type_object))
-		json_object_object_foreachC (from, member)
-			json_object_object_add(to, member.key, json_object_get(member.val));
-	return to;
 }
 
 /* @json is untrusted, and may be NULL. The table bounds the depth, and the JSON each length. */
@@ -227,15 +211,16 @@ static void read_value(struct run_facts *facts, const struct key *key, json_obje
 		break;
 	case FACT_LOSSES:
 		for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-			facts->losses[loss] =
-				json_object_get_uint64(member_of(json, loss_name(loss)));
+			facts->losses[loss] = json_object_get_uint64(
+				json_object_object_get(json, loss_name(loss)));
 		break;
 	case FACT_OBJECT:
 	case FACT_TUPLE:
 		for (size_t i = 0; key->keys[i].name; i++) {
 			const struct key *inner = &key->keys[i];
-			json_object *value = key->type == FACT_TUPLE ? item_of(json, i) :
-								       member_of(json, inner->name);
+			json_object *value = key->type == FACT_TUPLE ?
+						     item_of(json, i) :
+						     json_object_object_get(json, inner->name);
 
 			read_value(facts, inner, value, (char *)at + inner->offset);
 			if (inner->has)
@@ -297,19 +282,17 @@ static json_object *write_value(const struct run_facts *facts, const struct key 
 			json_set_number(json, loss_name(loss), facts->losses[loss]);
 		break;
 	case FACT_OBJECT:
-		json = json_object_new_object();
-		for (const struct key *inner = key->keys; inner->name; inner++)
-			if (is_written(inner, at))
-				json_object_object_add(
-					json, inner->name,
-					write_value(facts, inner,
-						    (const char *)at + inner->offset));
-		break;
 	case FACT_TUPLE:
-		json = json_object_new_array();
-		for (const struct key *inner = key->keys; inner->name; inner++)
-			json_object_array_add(
-				json, write_value(facts, inner, (const char *)at + inner->offset));
+		json = key->type == FACT_TUPLE ? json_object_new_array() : json_object_new_object();
+		for (const struct key *inner = key->keys; inner->name; inner++) {
+			const void *member = (const char *)at + inner->offset;
+
+			if (key->type == FACT_TUPLE)
+				json_object_array_add(json, write_value(facts, inner, member));
+			else if (is_written(inner, at))
+				json_object_object_add(json, inner->name,
+						       write_value(facts, inner, member));
+		}
 		break;
 	case FACT_LIST:
 		json = json_object_new_array();
@@ -388,15 +371,15 @@ struct run_facts *facts_read(const struct run_facts *earlier, json_object *updat
 {
 	struct run_facts *facts = run_facts_new();
 
-	facts->json = copy_members(json_object_new_object(), earlier ? earlier->json : NULL);
-	read_value(facts, &all_keys, copy_members(facts->json, update), facts);
+	facts->json = json_copy_members(json_object_new_object(), earlier ? earlier->json : NULL);
+	read_value(facts, &all_keys, json_copy_members(facts->json, update), facts);
 	derive(facts);
 	return facts;
 }
 
 json_object *facts_event_json(const struct event_facts *event)
 {
-	json_object *json = copy_members(json_object_new_object(), event->json);
+	json_object *json = json_copy_members(json_object_new_object(), event->json);
 	bool is_missing = event->inlined_calls == INLINED_CALLS_MISSING;
 
 	json_object_object_del(json, "traits");
@@ -413,7 +396,7 @@ static void add_counts(json_object *sum, json_object *counts)
 	struct json_object_iter member;
 
 	json_object_object_foreachC (counts, member) {
-		uint64_t a = json_object_get_uint64(member_of(sum, member.key));
+		uint64_t a = json_object_get_uint64(json_object_object_get(sum, member.key));
 		uint64_t b = json_object_get_uint64(member.val);
 
 		if (json_object_is_type(member.val, json_type_int))
@@ -427,7 +410,8 @@ static void add_counts(json_object *sum, json_object *counts)
 /* Adds the skipped functions of @facts to @list, unless they are among the @names. */
 static void add_skipped(json_object *list, GHashTable *names, const struct run_facts *facts)
 {
-	json_object *rows = member_of(member_of(facts->json, "probes"), "skipped");
+	json_object *rows =
+		json_object_object_get(json_object_object_get(facts->json, "probes"), "skipped");
 	const struct skipped_function *skipped = (void *)facts->probes.skipped->data;
 
 	for (guint i = 0; i < facts->probes.skipped->len; i++)
@@ -447,12 +431,15 @@ struct run_facts *facts_sum(const struct run_facts *earlier, const struct run_fa
 	});
 
 	for (size_t i = 0; i < G_N_ELEMENTS(counts); i++)
-		if (json_object_is_type(member_of(next->json, counts[i]), json_type_object))
-			add_counts(copy_members(json_add_object(sums, counts[i]),
-						member_of(earlier->json, counts[i])),
-				   member_of(next->json, counts[i]));
+		if (json_object_is_type(json_object_object_get(next->json, counts[i]),
+					json_type_object))
+			add_counts(
+				json_copy_members(json_add_object(sums, counts[i]),
+						  json_object_object_get(earlier->json, counts[i])),
+				json_object_object_get(next->json, counts[i]));
 	if (next->probes.skipped->len) {
-		json_object *skipped = json_add_array(member_of(sums, "probes"), "skipped");
+		json_object *skipped =
+			json_add_array(json_object_object_get(sums, "probes"), "skipped");
 
 		add_skipped(skipped, names, earlier);
 		add_skipped(skipped, names, next);

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/number.h"
-#include "x86/regs.h"
 
 #define MAX_NODES 256
 #define MAX_FIELDS_LISTED 60

@@ -56,12 +56,6 @@ static char *describe_comm(const struct grouping_input *input, const struct samp
 	return g_strdup(task ? task->name : bucket_without_task(sample));
 }
 
-static const char *function_name(const struct grouping_input *input, const struct place *place)
-{
-	return recording_name(input->recording,
-			      symtab_function_name(place->code->symtab, place->function));
-}
-
 static char *describe_function(const struct grouping_input *input, const struct sample_row *sample,
 			       json_object *details)
 {
@@ -127,13 +121,11 @@ static char *describe_fields(const struct grouping_input *input, const struct sa
 static char *describe_field(const struct grouping_input *input, const struct sample_row *sample,
 			    json_object *details)
 {
-	GString *name;
+	GString *name = g_string_new("[none]");
 	struct value value;
 
-	if (!value_find(recording_fields(input->recording, sample).bytes, input->field, &value))
-		return g_strdup("[none]");
-	name = g_string_new(NULL);
-	value_format(name, &value);
+	if (value_find(recording_fields(input->recording, sample).bytes, input->field, &value))
+		value_format(g_string_truncate(name, 0), &value);
 	return g_string_free(name, false);
 }
 
@@ -162,12 +154,11 @@ static char *describe_line(const struct grouping_input *input, const struct samp
 	struct place place = recording_place(input->recording, sample->stack);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	g_autofree char *location = NULL;
-	const char *function;
+	const char *function = recording_frame_name(input->recording, sample->stack);
 	unsigned count;
 
 	if (!place.function || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));
-	function = function_name(input, &place);
 	json_set_string(details, "function", function);
 	json_set_string(details, "module", place.code->name);
 	count = add_source(input, &place, frames, details);
@@ -185,7 +176,7 @@ static char *describe_address(const struct grouping_input *input, const struct s
 	g_autofree char *address = g_strdup_printf("0x%" PRIx64, place.address);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	g_autofree char *place_name = NULL;
-	const char *function;
+	const char *function = recording_frame_name(input->recording, sample->stack);
 
 	if (!sample->stack || sample->state == SAMPLE_HALTED)
 		return g_strdup(sample_bucket(sample->state));
@@ -199,7 +190,6 @@ static char *describe_address(const struct grouping_input *input, const struct s
 			     g_strconcat(place.code->name, "+", address, NULL);
 	if (!place.function)
 		return g_steal_pointer(&place_name);
-	function = function_name(input, &place);
 	json_set_string(details, "function", function);
 	if (input->sources)
 		add_source(input, &place, frames, details);
@@ -209,7 +199,8 @@ static char *describe_address(const struct grouping_input *input, const struct s
 
 /* As a key, a function is never an inlined one, so its cost is known as well as a module's. */
 static const struct grouping groupings[] = {
-	{ "function", grouping_stack_key, describe_function, .figures = ESTIMATE_MODULES },
+	{ "function", grouping_stack_key, describe_function, .figures = ESTIMATE_MODULES,
+	  .by_function = true },
 	{ "module", grouping_stack_key, describe_module, .figures = ESTIMATE_MODULES },
 	{ "task", task_key, describe_task, .figures = ESTIMATE_CONTEXTS },
 	{ "comm", task_key, describe_comm, .figures = ESTIMATE_CONTEXTS },
@@ -287,6 +278,7 @@ bool grouping_find_list(const char *names, struct grouping_list *list,
 				    "cannot sort by two fields\nUse 'fields', which has all.");
 		list->whole.field = list->whole.field ?: list->parts[i]->field;
 		list->whole.figures |= list->parts[i]->figures;
+		list->whole.by_function |= list->parts[i]->by_function;
 		list->whole.needs_sources |= list->parts[i]->needs_sources;
 		g_strlcat(list->name, i ? "," : "", sizeof(list->name));
 		g_strlcat(list->name, list->parts[i]->name, sizeof(list->name));
@@ -295,50 +287,11 @@ bool grouping_find_list(const char *names, struct grouping_list *list,
 	return true;
 }
 
-/* A pair is two numbers in one pointer, of which GLib's own hash would take only the lower. */
-static guint hash_pair(const void *pair)
-{
-	return (guint)((uintptr_t)pair * 0x9e3779b97f4a7c15U >> 32);
-}
-
-GHashTable *grouping_pairs_new(void)
-{
-	return g_hash_table_new(hash_pair, NULL);
-}
-
-uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
-		      const struct recording *recording, const struct sample_row *sample)
-{
-	uint32_t number = 0;
-
-	if (!grouping->parts)
-		return grouping->key(recording, sample);
-	for (const struct grouping *const *part = grouping->parts; *part; part++) {
-		void *pair =
-			GSIZE_TO_POINTER((size_t)number << 32 | (*part)->key(recording, sample));
-
-		number = GPOINTER_TO_UINT(g_hash_table_lookup(pairs, pair));
-		if (!number) {
-			number = g_hash_table_size(pairs) + 1;
-			g_hash_table_insert(pairs, pair, GUINT_TO_POINTER(number));
-		}
-	}
-	return number;
-}
-
 const struct grouping *grouping_part(const struct grouping *grouping, unsigned index)
 {
 	if (grouping->parts)
 		return grouping->parts[index];
 	return index ? NULL : grouping;
-}
-
-bool grouping_has_function(const struct grouping *grouping)
-{
-	for (unsigned i = 0; grouping_part(grouping, i); i++)
-		if (grouping_part(grouping, i)->describe == describe_function)
-			return true;
-	return false;
 }
 
 char **grouping_describe(const struct grouping *grouping, const struct grouping_input *input,

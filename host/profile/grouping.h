@@ -20,6 +20,7 @@ struct grouping {
 			  json_object *details);
 	unsigned figures; /* what its groups are told apart by: enum estimate_figure */
 	bool needs_sources;
+	bool by_function;  /* "function" is among its keys */
 	const char *field; /* of "field:NAME", else NULL */
 	/* Of a list of keys, which has no @key and @describe of its own; ends with NULL. */
 	const struct grouping *const *parts;
@@ -40,19 +41,12 @@ bool grouping_find(const char *name, const struct grouping **grouping, GError **
 bool grouping_find_list(const char *names, struct grouping_list *list,
 			const struct grouping **grouping, GError **error);
 
-/* These take a list too. @pairs, from grouping_pairs_new(), numbers the combinations that occur. */
-GHashTable *grouping_pairs_new(void);
-uint32_t grouping_key(const struct grouping *grouping, GHashTable *pairs,
-		      const struct recording *recording, const struct sample_row *sample);
 /* The escaped name of @sample's group by each key. */
 char **grouping_describe(const struct grouping *grouping, const struct grouping_input *input,
 			 const struct sample_row *sample, json_object *details);
 
 /* Its key at @index, or NULL after the last. One that is no list is its own only key. */
 const struct grouping *grouping_part(const struct grouping *grouping, unsigned index);
-
-/* Whether "function" is among its keys. */
-bool grouping_has_function(const struct grouping *grouping);
 
 /* Equal for samples with one stack and one state. */
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample_row *sample);

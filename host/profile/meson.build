@@ -13,6 +13,7 @@ sources += files(
   'paths.c',
   'profile.c',
   'recording.c',
+  'row_table.c',
   'selection.c',
   'sources.c',
 )

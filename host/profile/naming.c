@@ -139,7 +139,7 @@ static struct profile_function *named_function(struct naming *naming, const stru
 	shown = recording_name(naming->recording, name);
 	found = function_in(naming, place->code, key, shown);
 	if (!found->symbol && strcmp(shown, name) != 0)
-		found->symbol = text_escape(name);
+		found->symbol = profile_escape(naming->profile, name);
 	if (!found->aliases)
 		found->aliases = aliases_of(symtab, place->function);
 	g_hash_table_insert(naming->functions, (void *)place->function, found);

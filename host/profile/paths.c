@@ -1,7 +1,6 @@
 #include "host/profile/paths.h"
 
 #include "base/sorted.h"
-#include "base/text.h"
 
 /* Samples this many periods apart had something between them, which a filter dropped. */
 #define MAX_GAP_PERIODS 10
@@ -24,13 +23,6 @@ struct collector {
 	bool weighs_time;
 };
 
-static void free_path(void *path)
-{
-	g_free(((struct path *)path)->task);
-	g_free(((struct path *)path)->kind);
-	g_free(path);
-}
-
 static struct path *find_path(struct collector *collector, uint32_t node, uint32_t task_index,
 			      const char *kind)
 {
@@ -42,8 +34,9 @@ static struct path *find_path(struct collector *collector, uint32_t node, uint32
 		return path;
 	path = g_new(struct path, 1);
 	*path = (struct path){ .node = node,
-			       .task = text_escape(task ? task->name : ""),
-			       .kind = g_strdup(kind) };
+			       .task = profile_escape(collector->paths->names,
+						      task ? task->name : ""),
+			       .kind = profile_escape(collector->paths->names, kind) };
 	g_ptr_array_add(collector->paths->paths, path);
 	g_hash_table_insert(collector->index, g_steal_pointer(&key), path);
 	return path;
@@ -57,7 +50,7 @@ static struct path *path_of(struct collector *collector, const struct sample_row
 	struct value value;
 
 	if (paths->kind == PATHS_ASLEEP && value_next(&fields, &value)) {
-		paths->kind_name = paths->kind_name ?: text_escape(value.name);
+		paths->kind_name = paths->kind_name ?: profile_escape(paths->names, value.name);
 		value_format(kind, &value);
 	}
 	return find_path(collector, naming_node(collector->naming, sample),
@@ -75,16 +68,19 @@ static uint32_t shared_path(const struct calltree *tree, uint32_t a, uint32_t b)
 	return a;
 }
 
-static void end_stretch(struct collector *collector, struct stretch *stretch)
+static void add_to_path(struct path *path, struct tally tally, const struct stretch *stretch)
 {
-	struct path *path;
-
-	if (!stretch->tally.samples)
-		return;
-	path = find_path(collector, stretch->node, stretch->task, "");
-	tally_add(&path->all, stretch->tally);
+	tally_add(&path->all, tally);
 	if (stretch->tally.weight > path->longest.weight)
 		path->longest = stretch->tally;
+}
+
+static void end_stretch(struct collector *collector, struct stretch *stretch)
+{
+	if (!stretch->tally.samples)
+		return;
+	add_to_path(find_path(collector, stretch->node, stretch->task, ""), stretch->tally,
+		    stretch);
 	*stretch = (struct stretch){ 0 };
 }
 
@@ -120,15 +116,12 @@ static void add_sample(void *context, const struct sample_row *sample)
 	struct collector *collector = context;
 	bool asleep = collector->paths->kind == PATHS_ASLEEP;
 	struct tally one = { 1, sample->period };
-	struct stretch *stretch;
+	struct stretch *stretch = array_slot(collector->stretches, sample->vcpu);
 	struct path *path;
 
 	if (sample->state == SAMPLE_STEAL || sample->state == SAMPLE_VMM ||
 	    sample->state == SAMPLE_PROBE)
 		return;
-	if (sample->vcpu >= collector->stretches->len)
-		g_array_set_size(collector->stretches, sample->vcpu + 1U);
-	stretch = &g_array_index(collector->stretches, struct stretch, sample->vcpu);
 	if (collector->paths->kind == PATHS_PREEMPT_OFF)
 		return extend_stretch(collector, stretch, sample);
 	path = asleep || (sample->flags & SAMPLE_IRQS_OFF) ? path_of(collector, sample) : NULL;
@@ -138,11 +131,8 @@ static void add_sample(void *context, const struct sample_row *sample)
 		*stretch = (struct stretch){ .path = path };
 	stretch->last_ns = sample->time_ns;
 	tally_add(&stretch->tally, one);
-	if (!path)
-		return;
-	tally_add(&path->all, one);
-	if (stretch->tally.weight > path->longest.weight)
-		path->longest = stretch->tally;
+	if (path)
+		add_to_path(path, one, stretch);
 }
 
 static int compare_paths(const void *left, const void *right)
@@ -185,8 +175,8 @@ struct paths *paths_collect(const GPtrArray *recordings, const struct profile_op
 	g_autoptr(GHashTable) index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	OWNED(paths) paths = g_new(struct paths, 1);
 
-	*paths = (struct paths){ kind, profile_new(), g_ptr_array_new_with_free_func(free_path),
-				 NULL };
+	*paths =
+		(struct paths){ kind, profile_new(), g_ptr_array_new_with_free_func(g_free), NULL };
 	for (guint i = 0; i < recordings->len; i++)
 		if (!add_recording(&(struct collector){ .paths = paths,
 							.recording = recordings->pdata[i],
@@ -201,6 +191,5 @@ void paths_free(struct paths *paths)
 {
 	profile_free(paths->names);
 	g_ptr_array_unref(paths->paths);
-	g_free(paths->kind_name);
 	g_free(paths);
 }

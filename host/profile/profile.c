@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
+#include "host/profile/row_table.h"
 #include "symbols/debug/demangle.h"
 
 /* The samples with one key. Naming them waits until all are read, and is then done once. */
@@ -21,6 +22,12 @@ struct bins {
 	GArray *bins;
 };
 
+/* The keys of one group, by each part of a list of groupings. */
+struct combination {
+	uint32_t keys[GROUPING_MAX_PARTS];
+	uint32_t number;
+};
+
 struct pass {
 	struct profile *profile;
 	const struct recording *recording;
@@ -28,17 +35,13 @@ struct pass {
 	struct bins stacks;
 	struct bins groups;
 	bool counts_steal;
-	GHashTable *pairs;
+	struct row_table *combinations;
 };
 
 static void free_function(void *pointer)
 {
 	struct profile_function *function = pointer;
 
-	g_free(function->key);
-	g_free(function->name);
-	g_free(function->symbol);
-	g_free(function->module);
 	g_strfreev(function->aliases);
 	if (function->callers)
 		g_hash_table_unref(function->callers);
@@ -65,6 +68,7 @@ struct profile *profile_new(void)
 	profile->function_index = g_hash_table_new(g_str_hash, g_str_equal);
 	profile->group_index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	profile->notes_seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	profile->texts = g_string_chunk_new(4 * KIB);
 	calltree_init(&profile->tree);
 	return profile;
 }
@@ -79,7 +83,15 @@ void profile_free(struct profile *profile)
 	g_ptr_array_unref(profile->functions);
 	g_ptr_array_unref(profile->groups);
 	calltree_clear(&profile->tree);
+	g_string_chunk_free(profile->texts);
 	g_free(profile);
+}
+
+char *profile_escape(struct profile *profile, const char *text)
+{
+	g_autofree char *safe = text_escape(text);
+
+	return g_string_chunk_insert(profile->texts, safe);
 }
 
 struct profile_function *profile_function(struct profile *profile, const char *key,
@@ -91,24 +103,12 @@ struct profile_function *profile_function(struct profile *profile, const char *k
 		return function;
 	function = g_new0(struct profile_function, 1);
 	function->id = profile->functions->len + 1;
-	function->key = g_strdup(key);
-	function->name = text_escape(name);
-	function->module = text_escape(module);
+	function->key = g_string_chunk_insert(profile->texts, key);
+	function->name = profile_escape(profile, name);
+	function->module = profile_escape(profile, module);
 	g_ptr_array_add(profile->functions, function);
 	g_hash_table_insert(profile->function_index, function->key, function);
 	return function;
-}
-
-static struct bins bins_new(void)
-{
-	return (struct bins){ g_array_new(false, true, sizeof(uint32_t)),
-			      g_array_new(false, false, sizeof(struct bin)) };
-}
-
-static void bins_clear(struct bins *bins)
-{
-	g_array_unref(bins->indexes);
-	g_array_unref(bins->bins);
 }
 
 static struct bin *bins_find(const struct bins *bins, uint32_t key)
@@ -120,12 +120,9 @@ static struct bin *bins_find(const struct bins *bins, uint32_t key)
 static void bins_add(struct bins *bins, uint32_t key, const struct sample_row *sample,
 		     struct tally tally)
 {
+	uint32_t *index = array_slot(bins->indexes, key);
 	struct bin *bin;
-	uint32_t *index;
 
-	if (key >= bins->indexes->len)
-		g_array_set_size(bins->indexes, key + 1);
-	index = &g_array_index(bins->indexes, uint32_t, key);
 	if (!*index) {
 		g_array_append_vals(bins->bins, &(struct bin){ .example = *sample }, 1);
 		*index = bins->bins->len;
@@ -135,6 +132,25 @@ static void bins_add(struct bins *bins, uint32_t key, const struct sample_row *s
 	bin->instructions += sample->instructions;
 	if (sample->flags & SAMPLE_IRQS_OFF)
 		tally_add(&bin->irqs_off, tally);
+}
+
+static uint32_t group_key(const struct pass *pass, const struct sample_row *sample)
+{
+	const struct grouping *const *parts = pass->grouping->parts;
+	uint32_t keys[GROUPING_MAX_PARTS] = { 0 };
+	struct combination *combination;
+
+	if (!parts)
+		return pass->grouping->key(pass->recording, sample);
+	for (unsigned i = 0; parts[i]; i++)
+		keys[i] = parts[i]->key(pass->recording, sample);
+	combination = row_table_get(pass->combinations, keys);
+	return combination->number = combination->number ?: pass->combinations->rows->len;
+}
+
+static const void *function_of(const struct pass *pass, const struct sample_row *sample)
+{
+	return bins_find(&pass->stacks, grouping_stack_key(pass->recording, sample))->counted_in;
 }
 
 static void count_samples(struct pass *pass, const struct sample_row *sample, uint64_t count)
@@ -152,9 +168,7 @@ static void count_samples(struct pass *pass, const struct sample_row *sample, ui
 	profile->user_stops[sample->user_stop] += count;
 	bins_add(&pass->stacks, grouping_stack_key(pass->recording, sample), sample, tally);
 	if (pass->grouping)
-		bins_add(&pass->groups,
-			 grouping_key(pass->grouping, pass->pairs, pass->recording, sample), sample,
-			 tally);
+		bins_add(&pass->groups, group_key(pass, sample), sample, tally);
 }
 
 static void count_sample(void *pass, const struct sample_row *sample)
@@ -190,15 +204,14 @@ static struct profile_group *find_group(const struct pass *pass, struct sources 
 					const struct sample_row *sample)
 {
 	struct profile *profile = pass->profile;
-	const struct profile_function *function =
-		bins_find(&pass->stacks, grouping_stack_key(pass->recording, sample))->counted_in;
+	const struct profile_function *function = function_of(pass, sample);
 	const struct grouping_input input = { pass->recording, sources, pass->grouping->field,
 					      function };
 	g_autoptr(json_object) details = json_object_new_object();
 	g_auto(GStrv) names = grouping_describe(pass->grouping, &input, sample, details);
 	g_autofree char *lines = g_strjoinv("\n", names);
-	g_autofree char *key = g_strconcat(
-		lines, "\n", grouping_has_function(pass->grouping) ? function->key : "", NULL);
+	g_autofree char *key =
+		g_strconcat(lines, "\n", pass->grouping->by_function ? function->key : "", NULL);
 	struct profile_group *group = g_hash_table_lookup(profile->group_index, key);
 
 	if (group)
@@ -320,74 +333,58 @@ static bool add_run(struct profile *profile, const struct recording *recording,
 	return true;
 }
 
-static void add_bins(const struct pass *pass, const struct profile_options *options)
+bool profile_add_sums(struct profile *profile, const struct recording *recording,
+		      const struct profile_options *options, unsigned event, GArray *sums,
+		      GError **error)
 {
+	g_autoptr(GArray) stack_indexes = array_new(uint32_t), stacks = array_new(struct bin);
+	g_autoptr(GArray) group_indexes = array_new(uint32_t), groups = array_new(struct bin);
+	OWNED(row_table) combinations = ROW_TABLE_NEW(struct combination, number);
+	struct pass pass = { profile,
+			     recording,
+			     options->grouping,
+			     { stack_indexes, stacks },
+			     { group_indexes, groups },
+			     !sums && options->selection.counts_steal,
+			     combinations };
+	struct sample_sum *all = sums ? (struct sample_sum *)sums->data : NULL;
+	uint64_t passed_over[FORMAT_MAX_EVENTS] = { 0 };
 	OWNED(sources) sources = NULL;
 
+	if (!add_run(profile, recording, options, event, error) ||
+	    (!sums && !selection_read_from(&options->selection, recording, event, 0, count_sample,
+					   &pass, passed_over, error)))
+		return false;
+	profile->passed_over += passed_over[event];
+	for (guint i = 0; sums && i < sums->len; i++)
+		count_samples(&pass, &all[i].sample, all[i].count);
 	if (options->inlined || (options->grouping && options->grouping->needs_sources))
-		sources = sources_new(pass->recording, options->debug_places,
-				      pass->profile->warnings);
-	add_stacks(pass, options->inlined ? sources : NULL);
-	if (pass->grouping)
-		add_groups(pass, sources);
+		sources = sources_new(recording, options->debug_places, profile->warnings);
+	add_stacks(&pass, options->inlined ? sources : NULL);
+	add_groups(&pass, sources);
+	for (guint i = 0; sums && i < sums->len; i++) {
+		if (all[i].sample.state == SAMPLE_STEAL)
+			continue;
+		all[i].function = function_of(&pass, &all[i].sample);
+		all[i].group = pass.grouping ?
+				       bins_find(&pass.groups, group_key(&pass, &all[i].sample))
+					       ->counted_in :
+				       NULL;
+	}
+	return true;
 }
 
 bool profile_add(struct profile *profile, const struct recording *recording,
 		 const struct profile_options *options, GError **error)
 {
-	g_autoptr(GHashTable) pairs = grouping_pairs_new();
-	struct pass pass = { profile,	 recording,  options->grouping,
-			     bins_new(), bins_new(), options->selection.counts_steal,
-			     pairs };
 	unsigned event;
-	bool added;
 
 	profile->fold_copies = options->fold_copies;
 	profile->unnamed = options->unnamed;
 	profile->weight = options->selection.weight;
-	added = selection_find_event(&options->selection, recording, &event, error) &&
-		add_run(profile, recording, options, event, error) &&
-		selection_read_with_steal(&options->selection, recording, count_sample, &pass,
-					  &profile->passed_over, error);
-
-	if (added)
-		add_bins(&pass, options);
-	bins_clear(&pass.stacks);
-	bins_clear(&pass.groups);
-	return added && calls_add(profile, recording, options, error);
-}
-
-bool profile_add_sums(struct profile *profile, const struct recording *recording,
-		      const struct profile_options *options, unsigned event, GArray *sums,
-		      GError **error)
-{
-	struct sample_sum *all = (struct sample_sum *)sums->data;
-	g_autoptr(GHashTable) pairs = grouping_pairs_new();
-	struct pass pass;
-
-	if (!add_run(profile, recording, options, event, error))
-		return false;
-	pass = (struct pass){ profile, recording, options->grouping, bins_new(), bins_new(),
-			      false,   pairs };
-	for (guint i = 0; i < sums->len; i++)
-		count_samples(&pass, &all[i].sample, all[i].count);
-	add_bins(&pass, options);
-	for (guint i = 0; i < sums->len; i++) {
-		const struct sample_row *sample = &all[i].sample;
-
-		if (sample->state == SAMPLE_STEAL)
-			continue;
-		all[i].function =
-			bins_find(&pass.stacks, grouping_stack_key(recording, sample))->counted_in;
-		all[i].group = pass.grouping ?
-				       bins_find(&pass.groups, grouping_key(pass.grouping, pairs,
-									    recording, sample))
-					       ->counted_in :
-				       NULL;
-	}
-	bins_clear(&pass.stacks);
-	bins_clear(&pass.groups);
-	return true;
+	return selection_find_event(&options->selection, recording, &event, error) &&
+	       profile_add_sums(profile, recording, options, event, NULL, error) &&
+	       calls_add(profile, recording, options, error);
 }
 
 static int compare_functions(const void *left, const void *right)
@@ -406,20 +403,14 @@ static int compare_groups(const void *left, const void *right)
 	return COMPARE(b->self.weight, a->self.weight) ?: strcmp(a->name, b->name);
 }
 
-static void check_stacks_alike(struct profile *profile)
+void profile_finish(struct profile *profile)
 {
 	uint64_t stacks = profile->all.samples - profile->stops[UNWIND_NONE];
+	struct calltree *tree = &profile->tree;
 
 	if (profile->recordings > 1 && stacks && stacks < profile->states[SAMPLE_KERNEL].samples)
 		text_add(profile->warnings, "some of the recordings have no stacks, so the totals "
 					    "of callers are too low");
-}
-
-void profile_finish(struct profile *profile)
-{
-	struct calltree *tree = &profile->tree;
-
-	check_stacks_alike(profile);
 	calltree_finish(tree);
 	for (uint32_t index = 1; index < tree->nodes->len; index++)
 		if (!calltree_is_recursive(tree, index))
@@ -442,6 +433,16 @@ void profile_list_path(json_object *list, const struct calltree *tree, uint32_t 
 		return;
 	profile_list_path(list, tree, calltree_node(tree, index)->parent);
 	json_append_string(list, calltree_node(tree, index)->function->name);
+}
+
+char *profile_path_text(const struct calltree *tree, uint32_t index, unsigned limit)
+{
+	GString *path = g_string_new(NULL);
+
+	for (unsigned shown = 0; index && shown < limit; index = calltree_node(tree, index)->parent)
+		g_string_append_printf(path, "%s%s", shown++ ? " ← " : "",
+				       calltree_node(tree, index)->function->name);
+	return g_string_free(g_string_append(path, index ? " ← …" : ""), false);
 }
 
 bool profile_function_is(const struct profile_function *function, const void *name)

@@ -1,6 +1,7 @@
 /* The selected samples of some recordings, summed by symbol. All its names are escaped. */
 #pragma once
 
+#include "base/array.h"
 #include "host/profile/calltree.h"
 #include "host/profile/selection.h"
 
@@ -90,6 +91,7 @@ struct profile {
 	GHashTable *function_index;
 	GHashTable *group_index;
 	GHashTable *notes_seen;
+	GStringChunk *texts;
 };
 
 struct profile *profile_new(void);
@@ -100,11 +102,14 @@ DEFINE_OWNED(profile);
 bool profile_add(struct profile *profile, const struct recording *recording,
 		 const struct profile_options *options, GError **error);
 
-/* Adds @sums, of struct sample_sum and all of @event, in place of the recording's selection. */
+/* Adds @sums, of struct sample_sum and all of @event; or if that is NULL, the selected samples. */
 bool profile_add_sums(struct profile *profile, const struct recording *recording,
 		      const struct profile_options *options, unsigned event, GArray *sums,
 		      GError **error);
 void profile_finish(struct profile *profile);
+
+/* An escaped copy of @text that lasts as long as @profile, as the names of its functions do. */
+char *profile_escape(struct profile *profile, const char *text);
 
 /* Finds or adds. @key tells it from all others. */
 struct profile_function *profile_function(struct profile *profile, const char *key,
@@ -112,6 +117,9 @@ struct profile_function *profile_function(struct profile *profile, const char *k
 
 /* Appends to @list the names of the functions on the path to the node @index, outermost first. */
 void profile_list_path(json_object *list, const struct calltree *tree, uint32_t index);
+
+/* The same path as "inner ← outer", with at most @limit names. */
+char *profile_path_text(const struct calltree *tree, uint32_t index, unsigned limit);
 
 bool profile_function_is(const struct profile_function *function, const void *name);
 

@@ -20,11 +20,6 @@ struct chunk {
 	struct bytes stored;
 };
 
-struct perf_map {
-	GByteArray *text;
-	bool has_grown; /* since its object got its symbols */
-};
-
 static bool take_chunk(struct cursor *cursor, struct chunk *chunk)
 {
 	struct bytes header = cursor_bytes(cursor, sizeof(chunk->header));
@@ -81,14 +76,11 @@ static bool read_info(struct recording *recording, struct cursor *cursor)
 	g_autoptr(json_object) update = cursor->bytes.size <= MAX_INFO_SIZE ?
 						json_tokener_parse(cursor_string(cursor)) :
 						NULL;
-	struct json_object_iter member;
 
 	if (!json_object_is_type(update, json_type_object))
 		return false;
-	recording->new_facts = recording->new_facts ?: json_object_new_object();
-	json_object_object_foreachC (update, member)
-		json_object_object_add(recording->new_facts, member.key,
-				       json_object_get(member.val));
+	recording->new_facts =
+		json_copy_members(recording->new_facts ?: json_object_new_object(), update);
 	return true;
 }
 
@@ -133,17 +125,11 @@ static bool read_code(struct recording *recording, struct cursor *cursor)
 	return true;
 }
 
-static void free_perf_map(void *map)
-{
-	g_byte_array_unref(((struct perf_map *)map)->text);
-	g_free(map);
-}
-
 static bool read_perf_map(struct recording *recording, struct cursor *cursor)
 {
 	uint64_t object = cursor_varint(cursor);
 	struct bytes lines = decode_blob(cursor);
-	struct perf_map *map = g_hash_table_lookup(recording->perf_maps, GSIZE_TO_POINTER(object));
+	GByteArray *map = g_hash_table_lookup(recording->perf_maps, GSIZE_TO_POINTER(object));
 
 	if (!object || object >= recording->objects->len ||
 	    !code_is_jit(recording->objects->pdata[object]))
@@ -151,25 +137,18 @@ static bool read_perf_map(struct recording *recording, struct cursor *cursor)
 	recording->perf_maps_size += lines.size;
 	if (recording->perf_maps_size > PERF_MAP_MAX_TOTAL)
 		return exceed(recording, "is over the limit on perf maps");
-	if (!map) {
-		map = g_new(struct perf_map, 1);
-		map->text = g_byte_array_new();
-		g_hash_table_insert(recording->perf_maps, GSIZE_TO_POINTER(object), map);
-	}
-	encode_bytes(map->text, lines.data, lines.size);
-	map->has_grown = true;
+	if (!map)
+		g_hash_table_insert(recording->perf_maps, GSIZE_TO_POINTER(object),
+				    map = g_byte_array_new());
+	encode_bytes(map, lines.data, lines.size);
+	g_hash_table_insert(recording->grown_maps, recording->objects->pdata[object], map);
 	return true;
 }
 
-static void name_jit_code(void *object, void *value, void *context)
+static gboolean name_jit_code(void *code, void *map, void *unused)
 {
-	const struct recording *recording = context;
-	struct perf_map *map = value;
-
-	if (map->has_grown)
-		code_name_jit(recording->objects->pdata[GPOINTER_TO_SIZE(object)],
-			      bytes_of_array(map->text));
-	map->has_grown = false;
+	code_name_jit(code, bytes_of_array(map));
+	return true;
 }
 
 static bool read_tasks(struct recording *recording, struct cursor *cursor)
@@ -247,7 +226,7 @@ static bool read_mark(struct recording *recording, struct cursor *cursor)
 		recording->origin_ns = phase.start_ns;
 	if (kind != MARK_PHASE)
 		return true;
-	phase.name = g_strdup(cursor_string(cursor));
+	phase.name = g_string_chunk_insert(recording->texts, cursor_string(cursor));
 	g_array_append_val(recording->phases, phase);
 	return true;
 }
@@ -312,7 +291,7 @@ static void finish_reading(struct recording *recording)
 	g_autoptr(json_object) update = g_steal_pointer(&recording->new_facts);
 	struct run_facts *earlier = recording->facts;
 
-	g_hash_table_foreach(recording->perf_maps, name_jit_code, recording);
+	g_hash_table_foreach_remove(recording->grown_maps, name_jit_code, NULL);
 	if (earlier && !update)
 		return;
 	recording->facts = facts_read(earlier, update);
@@ -347,11 +326,6 @@ static bool read_file(struct recording *recording, GError **error)
 	return true;
 }
 
-static void clear_phase(void *phase)
-{
-	g_free(((struct phase *)phase)->name);
-}
-
 struct recording *recording_open(const char *path, GError **error)
 {
 	OWNED(recording) recording = g_new0(struct recording, 1);
@@ -364,11 +338,12 @@ struct recording *recording_open(const char *path, GError **error)
 	recording->phases = g_array_new(false, false, sizeof(struct phase));
 	recording->sample_chunks = g_array_new(false, false, sizeof(size_t));
 	recording->fields = g_array_new(false, true, sizeof(struct bytes));
-	recording->perf_maps = g_hash_table_new_full(NULL, NULL, NULL, free_perf_map);
+	recording->perf_maps =
+		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_byte_array_unref);
+	recording->grown_maps = g_hash_table_new(NULL, NULL);
 	recording->demangled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	recording->texts = g_string_chunk_new(64 * KIB);
 	g_array_set_size(recording->fields, 1);
-	g_array_set_clear_func(recording->phases, clear_phase);
 	g_ptr_array_add(recording->objects, NULL);
 	g_array_set_size(recording->frames, 1);
 	g_array_set_size(recording->tasks, 1);
@@ -407,6 +382,7 @@ void recording_free(struct recording *recording)
 	g_array_unref(recording->fields);
 	g_string_chunk_free(recording->texts);
 	g_hash_table_unref(recording->perf_maps);
+	g_hash_table_unref(recording->grown_maps);
 	g_hash_table_unref(recording->demangled);
 	g_ptr_array_unref(recording->functions);
 	g_array_unref(recording->phases);
@@ -476,14 +452,10 @@ bool recording_read_samples(const struct recording *recording, guint first_chunk
 struct place recording_place(const struct recording *recording, uint32_t frame)
 {
 	const struct stack_node *node = recording_frame(recording, frame);
-	struct place place = {
-		.code = recording->objects->pdata[node->object],
-		.address = node->address - !!(node->flags & FRAME_RETURN),
-		.user = node->flags & FRAME_USER,
-	};
+	struct place place = place_in(recording->objects->pdata[node->object],
+				      node->address - !!(node->flags & FRAME_RETURN));
 
-	if (place.code)
-		place.function = symtab_function_at(place.code->symtab, place.address);
+	place.user = node->flags & FRAME_USER;
 	return place;
 }
 

@@ -56,8 +56,9 @@ struct recording {
 	json_object *new_facts; /* the keys of the info chunks that @facts lacks, or NULL */
 	GStringChunk *texts;
 	size_t texts_size;
-	GHashTable *demangled; /* the result for each symbol so far */
-	GHashTable *perf_maps; /* by object */
+	GHashTable *demangled;	/* the result for each symbol so far */
+	GHashTable *perf_maps;	/* of GByteArray, by object */
+	GHashTable *grown_maps; /* those that their struct code has yet to get its symbols from */
 	size_t perf_maps_size;
 	GBytes *file;
 	size_t size;	       /* of the part that is read, which never includes the end chunk */
@@ -120,6 +121,13 @@ struct place {
 	uint64_t address;		 /* inside the call, for a return address */
 	bool user;
 };
+
+/* @code may be NULL. */
+static inline struct place place_in(const struct code *code, uint64_t address)
+{
+	return (struct place){ code, code ? symtab_function_at(code->symtab, address) : NULL,
+			       address, false };
+}
 
 struct place recording_place(const struct recording *recording, uint32_t frame);
 

@@ -19,7 +19,6 @@ static const char *const context_names[] = { "[unknown]", "task",     "softirq",
 					     "nmi",	  "irqs-off", "user",	 "kernel" };
 
 #define MAX_VCPU 0xffff
-#define ALL_EVENTS FORMAT_MAX_EVENTS
 
 /* A selection, worked out for one recording. */
 struct reader {
@@ -27,15 +26,14 @@ struct reader {
 	const struct recording *recording;
 	sample_visitor *visit;
 	void *context;
-	unsigned event; /* or ALL_EVENTS */
-	bool sets_steal_aside;
+	unsigned event;	       /* or SELECTION_ALL_EVENTS */
+	uint64_t *passed_over; /* by event; or NULL, and then no steal is set aside */
 	unsigned contexts;
 	uint64_t from_ns;
 	uint64_t to_ns;
 	bool *tasks; /* by index; NULL without that filter */
 	bool *vcpus;
 	struct filter *filter;
-	uint64_t passed_over[FORMAT_MAX_EVENTS];
 };
 
 const char *sample_bucket(enum sample_state state)
@@ -161,13 +159,9 @@ void selection_describe(const struct selection *selection, GString *out)
 	if (!selection_filters(selection))
 		return;
 	g_string_append(out, "Filtered by");
-	for (size_t i = 0; i < G_N_ELEMENTS(filters); i++) {
-		for (char *const *value = filters[i].values; value && *value; value++) {
-			g_autofree char *safe = text_escape(*value);
-
-			g_string_append_printf(out, " --%s %s", filters[i].option, safe);
-		}
-	}
+	for (size_t i = 0; i < G_N_ELEMENTS(filters); i++)
+		for (char *const *value = filters[i].values; value && *value; value++)
+			text_append_escaped(out, " --%s %s", filters[i].option, *value);
 	g_string_append_c(out, '\n');
 }
 
@@ -240,101 +234,68 @@ static bool passes(const struct reader *reader, const struct sample_row *sample)
 				 sample_module(recording, sample->state, sample->stack)));
 }
 
-static void visit_weighed(struct reader *reader, const struct sample_row *sample)
+/* Sets the period of @sample to what the selection weighs it by. False if it lacks that field. */
+static bool weigh(const struct reader *reader, struct sample_row *sample)
 {
-	struct sample_row weighed = *sample;
+	const struct selection *selection = reader->selection;
 	struct value value;
 
-	if (!value_find(recording_fields(reader->recording, sample).bytes,
-			reader->selection->weight, &value)) {
-		reader->passed_over[sample->event]++;
-		return;
+	if (!selection->weight) {
+		sample->period -=
+			selection->whole_calls ? 0 : MIN(sample->period, sample->nested_ns);
+		return true;
 	}
-	weighed.period *=
+	if (!value_find(recording_fields(reader->recording, sample).bytes, selection->weight,
+			&value))
+		return false;
+	sample->period *=
 		value.type == VALUE_SIGNED && (int64_t)value.number < 0 ? 0 : value.number;
-	reader->visit(reader->context, &weighed);
-}
-
-static void visit_own_time(struct reader *reader, const struct sample_row *sample)
-{
-	struct sample_row own = *sample;
-
-	own.period -= MIN(own.period, own.nested_ns);
-	reader->visit(reader->context, &own);
+	return true;
 }
 
 static void offer(void *context, const struct sample_row *sample)
 {
 	struct reader *reader = context;
+	struct sample_row weighed = *sample;
 
 	if (sample->event >= FORMAT_MAX_EVENTS ||
-	    (reader->event != ALL_EVENTS && sample->event != reader->event))
+	    (reader->event != SELECTION_ALL_EVENTS && sample->event != reader->event))
 		return;
 	if (sample->state == SAMPLE_STEAL && !reader->selection->counts_steal) {
 		/* Steal belongs to a whole vCPU, so it is not shown beside a part of its code. */
-		if (reader->sets_steal_aside && !reader->tasks && !reader->contexts &&
+		if (reader->passed_over && !reader->tasks && !reader->contexts &&
 		    !reader->selection->modules && passes(reader, sample))
 			reader->visit(reader->context, sample);
 		return;
 	}
-	if (!passes(reader, sample))
+	if (passes(reader, sample) && weigh(reader, &weighed))
+		reader->visit(reader->context, &weighed);
+	else if (reader->passed_over)
 		reader->passed_over[sample->event]++;
-	else if (reader->selection->weight)
-		visit_weighed(reader, sample);
-	else if (sample->nested_ns && !reader->selection->whole_calls)
-		visit_own_time(reader, sample);
-	else
-		reader->visit(reader->context, sample);
 }
 
-static bool read_from(struct reader *reader, guint first_chunk, GError **error)
+bool selection_read_from(const struct selection *selection, const struct recording *recording,
+			 unsigned event, guint first_chunk, sample_visitor *visit, void *context,
+			 uint64_t *passed_over, GError **error)
 {
-	const struct selection *selection = reader->selection;
-	bool read;
+	g_autofree bool *tasks =
+		selection->tasks ? match_tasks((const char *const *)selection->tasks, recording) :
+				   NULL;
+	struct reader reader = { selection, recording,	 visit,		context,
+				 event,	    passed_over, .tasks = tasks };
+	bool read = parse(selection, &reader, error) &&
+		    recording_read_samples(recording, first_chunk, offer, &reader, error);
 
-	reader->tasks = selection->tasks ? match_tasks((const char *const *)selection->tasks,
-						       reader->recording) :
-					   NULL;
-	read = parse(selection, reader, error) &&
-	       recording_read_samples(reader->recording, first_chunk, offer, reader, error);
-	g_free(reader->tasks);
-	g_free(reader->vcpus);
-	filter_free(reader->filter);
+	g_free(reader.vcpus);
+	filter_free(reader.filter);
 	return read;
 }
 
 bool selection_read(const struct selection *selection, const struct recording *recording,
 		    sample_visitor *visit, void *context, GError **error)
 {
-	struct reader reader = { selection, recording, visit, context, .sets_steal_aside = false };
+	unsigned event;
 
-	return selection_find_event(selection, recording, &reader.event, error) &&
-	       read_from(&reader, 0, error);
-}
-
-bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
-			       sample_visitor *visit, void *context, uint64_t *passed_over,
-			       GError **error)
-{
-	struct reader reader = { selection, recording, visit, context, .sets_steal_aside = true };
-
-	if (!selection_find_event(selection, recording, &reader.event, error) ||
-	    !read_from(&reader, 0, error))
-		return false;
-	*passed_over += reader.passed_over[reader.event];
-	return true;
-}
-
-bool selection_read_all(const struct selection *selection, const struct recording *recording,
-			guint first_chunk, sample_visitor *visit, void *context,
-			uint64_t *passed_over, GError **error)
-{
-	struct reader reader = { selection, recording,	visit,
-				 context,   ALL_EVENTS, .sets_steal_aside = true };
-
-	if (!read_from(&reader, first_chunk, error))
-		return false;
-	for (unsigned event = 0; passed_over && event < FORMAT_MAX_EVENTS; event++)
-		passed_over[event] += reader.passed_over[event];
-	return true;
+	return selection_find_event(selection, recording, &event, error) &&
+	       selection_read_from(selection, recording, event, 0, visit, context, NULL, error);
 }

@@ -36,18 +36,16 @@ bool selection_find_event(const struct selection *selection, const struct record
 bool selection_read(const struct selection *selection, const struct recording *recording,
 		    sample_visitor *visit, void *context, GError **error);
 
-/*
- * Also visits the steal of the selected vCPUs and times, for a reader that shows it apart. Adds to
- * @passed_over how many samples the filters have dropped.
- */
-bool selection_read_with_steal(const struct selection *selection, const struct recording *recording,
-			       sample_visitor *visit, void *context, uint64_t *passed_over,
-			       GError **error);
+#define SELECTION_ALL_EVENTS FORMAT_MAX_EVENTS
 
-/* The same for all events at once, from a chunk on. @passed_over is by event, or NULL. */
-bool selection_read_all(const struct selection *selection, const struct recording *recording,
-			guint first_chunk, sample_visitor *visit, void *context,
-			uint64_t *passed_over, GError **error);
+/*
+ * The same for the @event with that index, from a chunk on. With @passed_over, it adds to that how
+ * many samples of each event the filters have dropped. It then also visits the steal of the
+ * selected vCPUs and times, which a header shows apart.
+ */
+bool selection_read_from(const struct selection *selection, const struct recording *recording,
+			 unsigned event, guint first_chunk, sample_visitor *visit, void *context,
+			 uint64_t *passed_over, GError **error);
 
 /* The names that filters and sorting both go by. */
 const char *sample_bucket(enum sample_state state);

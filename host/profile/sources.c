@@ -6,31 +6,24 @@
 
 struct sources {
 	const struct run_facts *facts; /* which @search points into */
-	GPtrArray *places;
 	struct debug_search search;
 	GHashTable *opened;  /* struct code to its struct source, or to NULL */
 	GHashTable *lacking; /* the struct code that a warning has named for a .dwo file */
 	GPtrArray *warnings;
 };
 
-static void add_places(GPtrArray *all, char *const *places)
-{
-	for (; places && *places; places++)
-		g_ptr_array_add(all, g_strdup(*places));
-}
-
 struct sources *sources_new(const struct recording *recording, char *const *places,
 			    GPtrArray *warnings)
 {
 	struct sources *sources = g_new0(struct sources, 1);
+	g_autoptr(GStrvBuilder) all = g_strv_builder_new();
 
-	sources->places = g_ptr_array_new_with_free_func(g_free);
+	if (places)
+		g_strv_builder_addv(all, (const char **)places);
+	g_strv_builder_addv(all, (const char **)recording->facts->debug);
+	g_strv_builder_addv(all, (const char **)recording->facts->debug_places);
 	sources->facts = run_facts_ref(recording->facts);
-	add_places(sources->places, places);
-	add_places(sources->places, recording->facts->debug);
-	add_places(sources->places, recording->facts->debug_places);
-	g_ptr_array_add(sources->places, NULL);
-	sources->search = (struct debug_search){ .places = (char **)sources->places->pdata,
+	sources->search = (struct debug_search){ .places = g_strv_builder_end(all),
 						 .release = recording->facts->kernel.release };
 	sources->opened = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)source_free);
 	sources->lacking = g_hash_table_new(NULL, NULL);
@@ -42,7 +35,7 @@ void sources_free(struct sources *sources)
 {
 	g_hash_table_unref(sources->opened);
 	g_hash_table_unref(sources->lacking);
-	g_ptr_array_unref(sources->places);
+	g_strfreev((char **)sources->search.places);
 	run_facts_free(sources->facts);
 	g_free(sources);
 }

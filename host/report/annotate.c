@@ -56,13 +56,12 @@ static char *line_text(const struct listing *listing, const struct source_frame 
 static void append_source(struct listing *listing, const struct arrows *arrows, guint row,
 			  uint64_t address)
 {
-	struct place place = { listing->code, symtab_function_at(listing->code->symtab, address),
-			       address, false };
+	struct place place = place_in(listing->code, address);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	unsigned count = sources_lookup(listing->sources, &place, frames);
 	g_autofree char *location = count ? sources_location(&frames[0]) : NULL;
 	g_autoptr(GString) line = g_string_new(location);
-	g_autofree char *text = NULL, *safe = NULL;
+	g_autofree char *text = NULL;
 
 	if (!count || g_strcmp0(location, listing->location) == 0)
 		return;
@@ -70,10 +69,9 @@ static void append_source(struct listing *listing, const struct arrows *arrows, 
 		g_string_append_printf(line, " (%s)", frames[0].function ?: "inlined");
 	text = line_text(listing, &frames[0]);
 	g_string_append_printf(line, "  %s", text);
-	safe = text_escape(g_strchomp(line->str));
 	g_string_append_printf(listing->out, "%25s", "");
 	arrows_append(listing->out, arrows, row, true);
-	g_string_append_printf(listing->out, "; %s\n", safe);
+	text_append_escaped(listing->out, "; %s\n", g_strchomp(line->str));
 	g_free(listing->location);
 	listing->location = g_steal_pointer(&location);
 }
@@ -81,13 +79,11 @@ static void append_source(struct listing *listing, const struct arrows *arrows, 
 static bool append_symbol(GString *out, const struct code *code, uint64_t address)
 {
 	const struct function *function = symtab_function_at(code->symtab, address);
-	g_autofree char *name =
-		function ? text_escape(symtab_function_name(code->symtab, function)) : NULL;
 
+	if (function)
+		text_append_escaped(out, "%s", symtab_function_name(code->symtab, function));
 	if (function && address > function->address)
-		g_string_append_printf(out, "%s+0x%" PRIx64, name, address - function->address);
-	else if (function)
-		g_string_append(out, name);
+		g_string_append_printf(out, "+0x%" PRIx64, address - function->address);
 	return function;
 }
 
@@ -228,7 +224,7 @@ static bool append_function(struct listing *listing, GError **error)
 	arrows_init(&arrows, insns);
 	for (guint row = 0; row < insns->len; row++)
 		append_insn(listing, &arrows, row, &g_array_index(insns, struct disasm_insn, row));
-	arrows_clear(&arrows);
+	g_free(arrows.cells);
 	g_clear_pointer(&listing->location, g_free);
 	if (is_cut_off(bytes, function, insns))
 		g_string_append(listing->out,
@@ -284,19 +280,11 @@ bool annotate_sums(GString *out, const struct recording *recording, const GArray
 	return append_functions(out, recording, frames, what, sources, error);
 }
 
-static void set_escaped(json_object *object, const char *key, const char *text)
-{
-	g_autofree char *safe = text_escape(text);
-
-	json_set_string(object, key, safe);
-}
-
 /* Returns the index in @lines of that at @address, or -1. @indexes has them by location, from 1. */
 static int find_line(struct listing *listing, uint64_t address, json_object *lines,
 		     GHashTable *indexes)
 {
-	struct place place = { listing->code, symtab_function_at(listing->code->symtab, address),
-			       address, false };
+	struct place place = place_in(listing->code, address);
 	struct source_frame frames[SOURCE_MAX_INLINED];
 	unsigned count = sources_lookup(listing->sources, &place, frames);
 	g_autofree char *location = count ? sources_location(&frames[0]) : NULL;
@@ -306,13 +294,13 @@ static int find_line(struct listing *listing, uint64_t address, json_object *lin
 	if (!count || number)
 		return number - 1;
 	line = json_append_object(lines);
-	set_escaped(line, "location", location);
+	json_set_escaped(line, "location", location);
 	if (count > 1)
-		set_escaped(line, "inlined", frames[0].function ?: "[inlined]");
+		json_set_escaped(line, "inlined", frames[0].function ?: "[inlined]");
 	if (listing->with_text) {
 		g_autofree char *text = line_text(listing, &frames[0]);
 
-		set_escaped(line, "text", text);
+		json_set_escaped(line, "text", text);
 	}
 	number = (int)json_object_array_length(lines);
 	g_hash_table_insert(indexes, g_steal_pointer(&location), GINT_TO_POINTER(number));

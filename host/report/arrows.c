@@ -82,15 +82,9 @@ void arrows_init(struct arrows *arrows, const GArray *listing)
 {
 	g_autoptr(GArray) jumps = find_jumps(listing);
 
-	*arrows = (struct arrows){ .rows = listing->len,
-				   .cells = g_malloc0_n(listing->len, sizeof(*arrows->cells)) };
+	*arrows = (struct arrows){ .cells = g_malloc0_n(listing->len, sizeof(*arrows->cells)) };
 	for (guint i = 0; i < jumps->len; i++)
 		place(arrows, &g_array_index(jumps, struct jump, i));
-}
-
-void arrows_clear(struct arrows *arrows)
-{
-	g_clear_pointer(&arrows->cells, g_free);
 }
 
 void arrows_append(GString *out, const struct arrows *arrows, guint row, bool above)

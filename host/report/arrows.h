@@ -6,14 +6,12 @@
 #define ARROWS_MAX_LANES 8
 
 struct arrows {
-	guint rows;
 	unsigned lanes;
 	uint8_t (*cells)[ARROWS_MAX_LANES + 1]; /* by row: lane 0 is the one next to the text */
 };
 
-/* Short jumps get the inner lanes. Those for which no lane is left are not drawn. */
+/* Short jumps get the inner lanes, and one without a lane is not drawn. The caller frees @cells. */
 void arrows_init(struct arrows *arrows, const GArray *listing);
-void arrows_clear(struct arrows *arrows);
 
 /* The gutter of the instruction @row, or with @above, of a line that comes before it. */
 void arrows_append(GString *out, const struct arrows *arrows, guint row, bool above);

@@ -30,66 +30,51 @@ static bool is_overhead(const struct profile_function *function)
 	return text_matches_any(patterns, function->name);
 }
 
-static bool is_dispatcher(const struct profile_function *function)
-{
-	return function && !function->inlined && profile_function_is(function, DISPATCHER);
-}
-
 static bool is_initcall(const struct calltree *tree, const struct call_node *node)
 {
 	const struct call_node *caller = calltree_node(tree, node->parent);
 
 	while (caller->function && caller->function->inlined)
 		caller = calltree_node(tree, caller->parent);
-	return !node->function->inlined && is_dispatcher(caller->function) &&
-	       !is_overhead(node->function);
+	return !node->function->inlined && caller->function &&
+	       profile_function_is(caller->function, DISPATCHER) && !is_overhead(node->function);
 }
 
 static int compare_initcalls(const void *left, const void *right)
 {
-	const struct initcall *a = left, *b = right;
+	const struct initcall *a = *(void *const *)left, *b = *(void *const *)right;
 
 	return COMPARE(b->total.weight, a->total.weight) ?:
 		       strcmp(a->function->name, b->function->name);
 }
 
-GArray *boot_initcalls(const struct profile *profile)
+struct row_table *boot_initcalls(const struct profile *profile)
 {
 	const struct calltree *tree = &profile->tree;
-	GArray *rows = g_array_new(false, false, sizeof(struct initcall));
-	g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
-	/* By node: the row of the innermost initcall on its path, from 1. */
-	g_autofree guint *owners = g_new0(guint, tree->nodes->len);
+	struct row_table *initcalls = ROW_TABLE_NEW(struct initcall, total);
+	/* By node: the innermost initcall on its path. */
+	g_autofree struct initcall **owners = g_new0(struct initcall *, tree->nodes->len);
 
 	for (uint32_t index = 1; index < tree->nodes->len; index++) {
 		const struct call_node *node = calltree_node(tree, index);
-		guint number = owners[node->parent];
 
-		if (node->total.samples && is_initcall(tree, node)) {
-			if (!g_hash_table_contains(numbers, node->function)) {
-				g_array_append_vals(
-					rows, &(struct initcall){ .function = node->function }, 1);
-				g_hash_table_insert(numbers, node->function,
-						    GUINT_TO_POINTER(rows->len));
-			}
-			number = GPOINTER_TO_UINT(g_hash_table_lookup(numbers, node->function));
-		}
-		owners[index] = number;
-		if (number)
-			tally_add(&g_array_index(rows, struct initcall, number - 1).total,
-				  node->self);
+		owners[index] = owners[node->parent];
+		if (node->total.samples && is_initcall(tree, node))
+			owners[index] = row_table_get(initcalls, &node->function);
+		if (owners[index])
+			tally_add(&owners[index]->total, node->self);
 	}
-	g_array_sort(rows, compare_initcalls);
-	return rows;
+	g_ptr_array_sort(initcalls->rows, compare_initcalls);
+	return initcalls;
 }
 
 const char *boot_unsupported_reason(const struct profile *profile)
 {
-	g_autoptr(GArray) rows = boot_initcalls(profile);
+	OWNED(row_table) initcalls = boot_initcalls(profile);
 
-	for (guint i = 0; i < rows->len; i++)
-		if (strcmp(g_array_index(rows, struct initcall, i).function->module, "vmlinux") ==
-		    0)
+	for (guint i = 0; i < initcalls->rows->len; i++)
+		if (!strcmp(((struct initcall *)initcalls->rows->pdata[i])->function->module,
+			    "vmlinux"))
 			return NULL;
 	if (profile->facts->lacks_symbols)
 		return "cannot tell the initcalls: the recording has no symbols\n"
@@ -105,7 +90,8 @@ const char *boot_unsupported_reason(const struct profile *profile)
 void boot_table(GString *out, const struct profile *profile, unsigned limit)
 {
 	double per_ms = profile_weight_per_second(profile) / 1000;
-	g_autoptr(GArray) rows = boot_initcalls(profile);
+	OWNED(row_table) initcalls = boot_initcalls(profile);
+	const GPtrArray *rows = initcalls->rows;
 	const char *unit = per_ms > 0 ? "ms" : "events";
 	char mark = estimate_mark(profile, ESTIMATE_STACKS);
 	struct tally all = { 0 };
@@ -115,7 +101,7 @@ void boot_table(GString *out, const struct profile *profile, unsigned limit)
 	g_string_append_printf(out, "\n %ctotal %*c%s   samples  initcall\n", mark,
 			       15 - (int)strlen(unit), mark, unit);
 	for (guint i = 0; i < rows->len; i++) {
-		const struct initcall *row = &g_array_index(rows, struct initcall, i);
+		const struct initcall *row = rows->pdata[i];
 
 		tally_add(&all, row->total);
 		if (limit && i >= limit)

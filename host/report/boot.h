@@ -2,14 +2,15 @@
 #pragma once
 
 #include "host/profile/profile.h"
+#include "host/profile/row_table.h"
 
 struct initcall {
 	const struct profile_function *function;
 	struct tally total;
 };
 
-/* An array of struct initcall, the heaviest first. */
-GArray *boot_initcalls(const struct profile *profile);
+/* Rows of struct initcall, the heaviest first. */
+struct row_table *boot_initcalls(const struct profile *profile);
 
 /* Why @profile shows none of the kernel's own initcalls, and the fix; or NULL if it does. */
 const char *boot_unsupported_reason(const struct profile *profile);

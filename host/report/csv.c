@@ -51,7 +51,7 @@ static void append_functions(GString *out, const struct profile *profile, unsign
 {
 	g_string_append(out, "function,module,inlined," TALLY_COLUMNS("self"));
 	g_string_append(out, TALLY_COLUMNS("total") TALLY_COLUMNS("irqs_off") RUN_COLUMNS);
-	for (guint i = 0; i < MIN(limit, profile->functions->len); i++) {
+	for (guint i = 0; i < report_shown(profile->functions, limit); i++) {
 		const struct profile_function *function = profile->functions->pdata[i];
 
 		append_text(out, function->name);
@@ -77,7 +77,7 @@ static void append_groups(GString *out, const struct profile *profile,
 			g_string_append_printf(out, "%s,", key->name);
 	}
 	g_string_append(out, TALLY_COLUMNS("self") TALLY_COLUMNS("irqs_off") RUN_COLUMNS);
-	for (guint i = 0; i < MIN(limit, profile->groups->len); i++) {
+	for (guint i = 0; i < report_shown(profile->groups, limit); i++) {
 		const struct profile_group *group = profile->groups->pdata[i];
 
 		for (char **name = group->names; *name; name++)
@@ -90,11 +90,11 @@ static void append_groups(GString *out, const struct profile *profile,
 
 static void append_initcalls(GString *out, const struct profile *profile, unsigned limit)
 {
-	g_autoptr(GArray) rows = boot_initcalls(profile);
+	OWNED(row_table) initcalls = boot_initcalls(profile);
 
 	g_string_append(out, "initcall,module," TALLY_COLUMNS("total") RUN_COLUMNS);
-	for (guint i = 0; i < MIN(limit, rows->len); i++) {
-		const struct initcall *row = &g_array_index(rows, struct initcall, i);
+	for (guint i = 0; i < report_shown(initcalls->rows, limit); i++) {
+		const struct initcall *row = initcalls->rows->pdata[i];
 
 		append_text(out, row->function->name);
 		append_text(out, row->function->module);
@@ -105,12 +105,10 @@ static void append_initcalls(GString *out, const struct profile *profile, unsign
 
 void report_csv(GString *out, const struct profile *profile, const struct report_options *options)
 {
-	unsigned limit = options->limit ?: UINT_MAX;
-
 	if (options->boot)
-		append_initcalls(out, profile, limit);
+		append_initcalls(out, profile, options->limit);
 	else if (options->grouping)
-		append_groups(out, profile, options->grouping, limit);
+		append_groups(out, profile, options->grouping, options->limit);
 	else
-		append_functions(out, profile, limit);
+		append_functions(out, profile, options->limit);
 }

@@ -44,7 +44,7 @@ void exact_calls_table(GString *out, const struct profile *profile, unsigned lim
 			g_ptr_array_add(rows, profile->functions->pdata[i]);
 	g_ptr_array_sort(rows, compare_calls);
 	g_string_append(out, "        calls  function, then its callers\n");
-	for (guint i = 0; i < rows->len && (!limit || i < limit); i++) {
+	for (guint i = 0; i < report_shown(rows, limit); i++) {
 		const struct profile_function *function = rows->pdata[i];
 		struct text_count calls = text_count(function->calls);
 
@@ -53,9 +53,7 @@ void exact_calls_table(GString *out, const struct profile *profile, unsigned lim
 		report_function(out, function);
 		append_callers(out, function, !limit);
 	}
-	if (limit && rows->len > limit)
-		g_string_append_printf(out, "%15s… and %s more\n", "",
-				       text_count(rows->len - limit).text);
+	report_more(out, 15, rows->len - report_shown(rows, limit));
 }
 
 void exact_exits_table(GString *out, const struct profile *profile)
@@ -69,14 +67,11 @@ void exact_exits_table(GString *out, const struct profile *profile)
 			       "\n        count  KVM's own counters%s, with the exits that never "
 			       "reach the VMM\n",
 			       profile->passed_over ? " for the whole run" : "");
-	json_object_object_foreachC (counts, member) {
-		g_autofree char *name = text_escape(member.key);
-
+	json_object_object_foreachC (counts, member)
 		if (json_object_get_uint64(member.val))
-			g_string_append_printf(out, "%13s  %s\n",
-					       text_count(json_object_get_uint64(member.val)).text,
-					       name);
-	}
+			text_append_escaped(out, "%13s  %s\n",
+					    text_count(json_object_get_uint64(member.val)).text,
+					    member.key);
 }
 
 static void append_amount(GString *out, const struct profile *profile, uint64_t weight)
@@ -106,7 +101,7 @@ static int kind_width(const struct paths *paths, unsigned limit)
 {
 	size_t width = paths->kind_name ? strlen(paths->kind_name) + 2 : 0;
 
-	for (guint i = 0; width && i < paths->paths->len && (!limit || i < limit); i++)
+	for (guint i = 0; width && i < report_shown(paths->paths, limit); i++)
 		width = MAX(width, strlen(((const struct path *)paths->paths->pdata[i])->kind) + 2);
 	return (int)MIN(width, MAX_KIND_WIDTH);
 }
@@ -126,22 +121,18 @@ void exact_paths_table(GString *out, const struct profile *profile, const struct
 		g_string_append(out, "task: path\n");
 	else
 		g_string_append_printf(out, "path with %s off\n", off);
-	for (guint i = 0; i < paths->paths->len && (!limit || i < limit); i++) {
+	for (guint i = 0; i < report_shown(paths->paths, limit); i++) {
 		const struct path *path = paths->paths->pdata[i];
 		uint32_t index = asleep ? skip_scheduler(tree, path->node) : path->node;
+		g_autofree char *frames = profile_path_text(tree, index, FRAMES_SHOWN);
 
 		g_string_append_printf(out, "%6.1f%%",
 				       text_percent(path->all.weight, profile->all.weight));
 		append_amount(out, profile, path->all.weight);
 		g_string_append_printf(out, "%10s", text_count(path->all.samples).text);
 		append_amount(out, profile, path->longest.weight);
-		g_string_append_printf(out, "  %-*s%s%s", width, path->kind, path->task,
-				       *path->task ? ": " : "");
-		for (unsigned shown = 0; index && shown < FRAMES_SHOWN;
-		     shown++, index = calltree_node(tree, index)->parent)
-			g_string_append_printf(out, "%s%s", shown ? " ← " : "",
-					       calltree_node(tree, index)->function->name);
-		g_string_append(out, index ? " ← …\n" : "\n");
+		g_string_append_printf(out, "  %-*s%s%s%s\n", width, path->kind, path->task,
+				       *path->task ? ": " : "", frames);
 	}
 	if (!paths->paths->len && !asleep)
 		g_string_append_printf(out, "No sample was taken with %s off.\n", off);

@@ -21,7 +21,6 @@ struct graph {
 	GArray *nodes;
 	GArray *roots; /* of uint32_t */
 	guint left_out;
-	bool too_many;
 };
 
 static struct node *node_at(const struct graph *graph, uint32_t index)
@@ -39,8 +38,7 @@ static void keep(void *context, const struct sample_row *sample)
 	if (!depth || depth > MIN(graph->limits.depth ?: MAX_DEPTH, MAX_DEPTH) ||
 	    (double)sample->period < graph->limits.least_ns)
 		return;
-	graph->too_many |= graph->nodes->len > MAX_CALLS;
-	if (!graph->too_many)
+	if (graph->nodes->len - 1 <= MAX_CALLS)
 		g_array_append_val(graph->nodes, node);
 }
 
@@ -104,7 +102,7 @@ struct graph *graph_collect(const struct recording *recording, const struct sele
 				 recording->path);
 	if (!selection_read(&own, recording, keep, graph, error))
 		return NULL;
-	if (graph->too_many)
+	if (graph->nodes->len - 1 > MAX_CALLS)
 		return fail_null(error,
 				 "the graph has more than %s calls\nChoose some with --depth, "
 				 "--min-time, --time or --task.",
@@ -146,11 +144,10 @@ static void begin_line(GString *out, const struct node *node, bool with_time)
 static void append_call(GString *out, const struct graph *graph, uint32_t index)
 {
 	const struct node *node = node_at(graph, index);
-	g_autofree char *name =
-		text_escape(recording_frame_name(graph->recording, node->sample.stack));
+	const char *name = recording_frame_name(graph->recording, node->sample.stack);
 
 	begin_line(out, node, !node->first_child);
-	g_string_append_printf(out, "%s()%s\n", name, node->first_child ? " {" : ";");
+	text_append_escaped(out, "%s()%s\n", name, node->first_child ? " {" : ";");
 	if (!node->first_child)
 		return;
 	for (uint32_t child = node->first_child; child; child = node_at(graph, child)->next_sibling)
@@ -169,11 +166,9 @@ void graph_text(GString *out, const struct graph *graph)
 		uint32_t index = node_at(graph, root)->sample.task;
 		const struct task *task = recording_task(graph->recording, index);
 
-		if (task && index != shown_task) {
-			g_autofree char *comm = text_escape(task->name);
-
-			g_string_append_printf(out, "%21s |  /* %s/%u */\n", "", comm, task->tid);
-		}
+		if (task && index != shown_task)
+			text_append_escaped(out, "%21s |  /* %s/%u */\n", "", task->name,
+					    task->tid);
 		shown_task = index;
 		append_call(out, graph, root);
 	}

@@ -9,12 +9,9 @@ void report_paragraph(GString *out, const char *prefix, const char *text)
 {
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 
-	for (char **line = lines; *line; line++) {
-		g_autofree char *safe = text_escape(*line);
-
+	for (char **line = lines; *line; line++)
 		if (**line)
-			g_string_append_printf(out, "%s%s\n", line == lines ? prefix : "  ", safe);
-	}
+			text_append_escaped(out, "%s%s\n", line == lines ? prefix : "  ", *line);
 }
 
 static const char *describe_exactness(const struct profile *profile)
@@ -70,32 +67,26 @@ static void describe_probes(GString *out, const struct profile *profile)
 				       (double)profile->facts->probes.cost_ns / (double)NS_PER_MS);
 }
 
-static void describe_attachment(GString *out, const struct profile *profile)
+static void describe_attachment(GString *out, const struct run_facts *facts)
 {
-	g_autofree char *domain = text_escape(profile->facts->attach.domain);
-	uint64_t watched_ns = profile->facts->pauses.watched_ns;
+	const struct pause_facts *pauses = &facts->pauses;
+	double percent = text_percent(pauses->total_ns, pauses->watched_ns);
 
-	if (profile->facts->sample_pause == ATTACH_PAUSES_NOTHING) {
-		g_string_append_printf(out,
-				       "%s without stacks, by perf events · never paused · "
-				       "no tasks, idle time or interrupt state\n",
-				       domain);
-		return;
-	}
-	if (profile->facts->sample_pause == ATTACH_PAUSES_VCPU) {
+	text_append_escaped(out, "%s ", facts->attach.domain);
+	if (facts->sample_pause == ATTACH_PAUSES_NOTHING)
+		g_string_append(out, "without stacks, by perf events · never paused · no tasks, "
+				     "idle time or interrupt state");
+	else if (facts->sample_pause == ATTACH_PAUSES_VCPU)
 		g_string_append_printf(
-			out, "%s with stacks, by ptrace · never paused · each vCPU held %.1f%%\n",
-			domain, text_percent(profile->facts->pauses.total_ns, watched_ns));
-		return;
-	}
-	g_string_append_printf(out, "%s with stacks, by gdb stub · paused %.1f%%", domain,
-			       text_percent(profile->facts->pauses.total_ns, watched_ns));
-	if (watched_ns)
+			out, "with stacks, by ptrace · never paused · each vCPU held %.1f%%",
+			percent);
+	else
+		g_string_append_printf(out, "with stacks, by gdb stub · paused %.1f%%", percent);
+	if (facts->sample_pause == ATTACH_PAUSES_GUEST && pauses->watched_ns)
 		g_string_append_printf(out, " · %.0f stops/s, longest %.1f ms",
-				       (double)profile->facts->pauses.count * (double)NS_PER_S /
-					       (double)watched_ns,
-				       (double)profile->facts->pauses.longest_ns /
-					       (double)NS_PER_MS);
+				       (double)pauses->count * NS_PER_S /
+					       (double)pauses->watched_ns,
+				       (double)pauses->longest_ns / NS_PER_MS);
 	g_string_append_c(out, '\n');
 }
 
@@ -153,41 +144,27 @@ static void describe_samples(GString *out, const struct profile *profile)
 	g_string_append_c(out, '\n');
 }
 
-static void describe_cpu(GString *out, const struct profile *profile)
-{
-	g_autofree char *cpu = text_escape(profile->facts->kernel.cpu);
-
-	if (*cpu && profile->facts->cpu_is_emulated)
-		g_string_append_printf(
-			out, "Emulated CPU: %s%s\n", cpu,
-			profile->traits & TRAIT_MODELLED   ? " · costs and times are a model's" :
-			profile->facts->times_are_modelled ? " · times are a model's" :
-							     "");
-}
-
-static void describe_fields(GString *out, const struct profile *profile)
-{
-	g_autofree char *filter = text_escape(profile->facts->filter);
-	g_autofree char *weight = text_escape(profile->weight ?: "");
-
-	if (*filter)
-		g_string_append_printf(out, "Recorded with --filter '%s'\n", filter);
-	if (*weight)
-		g_string_append_printf(out, "Weighed by %s: %s in all\n", weight,
-				       text_count(profile->all.weight).text);
-}
-
 void report_header(GString *out, const struct profile *profile)
 {
+	const struct run_facts *facts = profile->facts;
+	const char *modelled = facts->times_are_modelled ? " · times are a model's" : "";
+
 	describe_run(out, profile);
 	describe_samples(out, profile);
-	describe_fields(out, profile);
+	if (*facts->filter)
+		text_append_escaped(out, "Recorded with --filter '%s'\n", facts->filter);
+	if (profile->weight && *profile->weight)
+		text_append_escaped(out, "Weighed by %s: %s in all\n", profile->weight,
+				    text_count(profile->all.weight).text);
 	describe_steal(out, profile);
-	describe_cpu(out, profile);
+	if (profile->traits & TRAIT_MODELLED)
+		modelled = " · costs and times are a model's";
+	if (*facts->kernel.cpu && facts->cpu_is_emulated)
+		text_append_escaped(out, "Emulated CPU: %s%s\n", facts->kernel.cpu, modelled);
 	estimate_describe(out, profile);
-	if (profile->facts->has_attach)
-		describe_attachment(out, profile);
-	if (profile->facts->has_probes)
+	if (facts->has_attach)
+		describe_attachment(out, facts);
+	if (facts->has_probes)
 		describe_probes(out, profile);
 	if (profile->losses[LOSS_LATE])
 		g_string_append_printf(
@@ -198,10 +175,9 @@ void report_header(GString *out, const struct profile *profile)
 				       "The host throttled the event %s times, which leaves gaps: "
 				       "lower the rate\n",
 				       text_count(profile->losses[LOSS_THROTTLED]).text);
-	if (profile->facts->ended_badly)
+	if (facts->ended_badly)
 		g_string_append_printf(out, "The %srun ended in a %s\n",
-				       profile->recordings > 1 ? "first " : "",
-				       profile->facts->end);
+				       profile->recordings > 1 ? "first " : "", facts->end);
 }
 
 const char *report_stand_in(const char *used, unsigned traits)

@@ -54,12 +54,12 @@ static void add_figure(json_object *object, const char *name, struct tally tally
 		report_add_error(object, name, profile, tally.weight, 0);
 }
 
-static void copy(json_object *to, json_object *from, const char *pointer)
+/* Copies those of @keys that @from has. */
+static void copy(json_object *to, json_object *from, const char *const *keys)
 {
-	json_object *value = json_get(from, pointer);
-
-	if (value)
-		json_object_object_add(to, pointer + 1, json_object_get(value));
+	for (json_object *value; *keys; keys++)
+		if ((value = json_object_object_get(from, *keys)))
+			json_object_object_add(to, *keys, json_object_get(value));
 }
 
 static void add_stops(json_object *stacks, const uint64_t stops[UNWIND_STOP_COUNT])
@@ -74,35 +74,26 @@ static void add_stops(json_object *stacks, const uint64_t stops[UNWIND_STOP_COUN
 			json_set_number(reasons, unwind_stop_name(stop), stops[stop]);
 }
 
-static void add_probes(json_object *root, json_object *probes)
-{
-	static const char *const copied[] = { "/functions", "/hits", "/cost_ns", "/skipped" };
-	json_object *object = probes ? json_add_object(root, "probes") : NULL;
-
-	for (size_t i = 0; probes && i < G_N_ELEMENTS(copied); i++)
-		copy(object, probes, copied[i]);
-}
-
 static void add_run(json_object *root, const struct profile *profile)
 {
-	static const char *const copied[] = { "/kernel",  "/slide",  "/vcpus",	   "/host",
-					      "/command", "/end",    "/exit_code", "/task_source",
-					      "/notes",	  "/attach", "/pauses",	   "/vm_exits",
-					      "/run",	  "/clock" };
-	json_object *events, *losses, *warnings;
+	static const char *const of_run[] = { "kernel",	 "slide",  "vcpus",	"host",
+					      "command", "end",	   "exit_code", "task_source",
+					      "notes",	 "attach", "pauses",	"vm_exits",
+					      "run",	 "clock",  NULL };
+	static const char *const of_probes[] = { "functions", "hits", "cost_ns", "skipped", NULL };
+	json_object *facts = profile->facts->json, *events, *losses;
 
 	json_set_number(root, "schema", SCHEMA);
 	json_object_object_add(root, "event", facts_event_json(profile->event));
-	copy(root, profile->facts->json, "/accel");
+	copy(root, facts, (const char *const[]){ "accel", NULL });
 	events = json_add_array(root, "events");
 	for (unsigned i = 0; i < profile->facts->event_count; i++)
 		json_object_array_add(events, facts_event_json(&profile->facts->events[i]));
-	for (size_t i = 0; i < G_N_ELEMENTS(copied); i++)
-		copy(root, profile->facts->json, copied[i]);
-	add_probes(root, json_get(profile->facts->json, "/probes"));
-	warnings = json_add_array(root, "warnings");
-	for (guint i = 0; i < profile->warnings->len; i++)
-		json_append_string(warnings, profile->warnings->pdata[i]);
+	copy(root, facts, of_run);
+	if (profile->facts->has_probes)
+		copy(json_add_object(root, "probes"), json_get(facts, "/probes"), of_probes);
+	json_set_strings(root, "warnings", (char **)profile->warnings->pdata,
+			 profile->warnings->len);
 	json_set_number(root, "recordings", profile->recordings);
 	json_set_number(root, "sampled_ns", profile->sampled_ns);
 	json_set_number(root, "samples", profile->all.samples);
@@ -164,11 +155,11 @@ static void add_functions(json_object *list, const struct profile *profile)
 {
 	for (guint i = 0; i < profile->functions->len; i++) {
 		const struct profile_function *function = profile->functions->pdata[i];
-		json_object *object = add_function(list, function), *aliases = NULL;
+		json_object *object = add_function(list, function);
 
-		for (char **alias = function->aliases; alias && *alias; alias++)
-			json_append_string(aliases = aliases ?: json_add_array(object, "aliases"),
-					   *alias);
+		if (function->aliases && *function->aliases)
+			json_set_strings(object, "aliases", function->aliases,
+					 g_strv_length(function->aliases));
 		add_figure(object, "self", function->self, profile, ESTIMATE_SELF);
 		add_tally(object, "total", function->total);
 		if (estimate_is(profile, ESTIMATE_STACKS))
@@ -196,10 +187,10 @@ static void add_groups(json_object *list, const struct profile *profile, unsigne
 
 static void add_initcalls(json_object *list, const struct profile *profile)
 {
-	g_autoptr(GArray) rows = boot_initcalls(profile);
+	OWNED(row_table) initcalls = boot_initcalls(profile);
 
-	for (guint i = 0; i < rows->len; i++) {
-		const struct initcall *row = &g_array_index(rows, struct initcall, i);
+	for (guint i = 0; i < initcalls->rows->len; i++) {
+		const struct initcall *row = initcalls->rows->pdata[i];
 
 		add_figure(add_function(list, row->function), "total", row->total, profile,
 			   ESTIMATE_STACKS);

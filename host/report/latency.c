@@ -8,11 +8,6 @@
 #define CALLERS_IN_TEXT 6
 #define CELL_WIDTH 9
 
-static guint rows_shown(const struct durations *durations, unsigned limit)
-{
-	return limit ? MIN(limit, durations->rows->len) : durations->rows->len;
-}
-
 static void append_name(GString *out, const struct duration_row *row)
 {
 	g_string_append(out, row->name);
@@ -48,7 +43,7 @@ static void append_row(GString *out, const struct duration_row *row)
 
 void latency_table(GString *out, const struct durations *durations, unsigned limit)
 {
-	guint shown = rows_shown(durations, limit);
+	guint shown = report_shown(durations->rows, limit);
 	uint64_t unfinished = 0;
 
 	g_string_append(out, "      calls      min      p50      p99      max    total  off CPU  "
@@ -59,9 +54,7 @@ void latency_table(GString *out, const struct durations *durations, unsigned lim
 		append_row(out, row);
 		unfinished += row->unfinished;
 	}
-	if (shown < durations->rows->len)
-		g_string_append_printf(out, "%67s… and %s more\n", "",
-				       text_count(durations->rows->len - shown).text);
+	report_more(out, 67, durations->rows->len - shown);
 	if (unfinished)
 		g_string_append(out, "≥ marks a lower bound: an unfinished call counts with the "
 				     "time that it has had.\n");
@@ -91,40 +84,30 @@ static uint64_t start_of(const struct slow_call *call)
 	return call->sample.time_ns - MIN(call->sample.time_ns, before_ns);
 }
 
-static bool is_unfinished(const struct slow_call *call)
-{
-	return call->sample.flags & SAMPLE_UNFINISHED;
-}
-
 static void append_slow_call(GString *out, const struct slow_call *call)
 {
 	const struct recording *recording = call->recording;
 	const struct task *task = recording_task(recording, call->sample.task);
 	struct cursor fields = recording_fields(recording, &call->sample);
-	g_autofree char *comm = text_escape(task ? task->name : "?");
+	bool is_unfinished = call->sample.flags & SAMPLE_UNFINISHED;
 	uint32_t frame = recording_frame(recording, call->sample.stack)->caller;
 	struct value value;
 
 	g_string_append_c(out, ' ');
-	append_cell(out, call->sample.period, is_unfinished(call));
-	g_string_append_printf(out, " at %.6f s in %s/%u",
-			       (double)start_of(call) / (double)NS_PER_S, comm,
-			       task ? task->tid : 0);
+	append_cell(out, call->sample.period, is_unfinished);
+	text_append_escaped(out, " at %.6f s in %s/%u", (double)start_of(call) / (double)NS_PER_S,
+			    task ? task->name : "?", task ? task->tid : 0);
 	while (value_next(&fields, &value)) {
-		g_autofree char *name = text_escape(value.name);
-
-		if (strcmp(name, FIELD_OFF_CPU) == 0) {
+		if (strcmp(value.name, FIELD_OFF_CPU) == 0) {
 			g_string_append_printf(out, " · %.1f%% off CPU", (double)value.number / 10);
 			continue;
 		}
-		g_string_append_printf(out, " %s=", name);
+		text_append_escaped(out, " %s=", value.name);
 		value_format(out, &value);
 	}
-	g_string_append_printf(out, "\n%10s%s", "", is_unfinished(call) ? " unfinished" : "");
+	g_string_append_printf(out, "\n%10s%s", "", is_unfinished ? " unfinished" : "");
 	for (unsigned i = 0; frame && i < CALLERS_IN_TEXT; i++) {
-		g_autofree char *name = text_escape(recording_frame_name(recording, frame));
-
-		g_string_append_printf(out, " ← %s", name);
+		text_append_escaped(out, " ← %s", recording_frame_name(recording, frame));
 		frame = recording_frame(recording, frame)->caller;
 	}
 	g_string_append(out, frame ? " …\n" : "\n");
@@ -132,7 +115,7 @@ static void append_slow_call(GString *out, const struct slow_call *call)
 
 void latency_details(GString *out, const struct durations *durations, unsigned limit)
 {
-	for (guint i = 0; i < rows_shown(durations, limit); i++) {
+	for (guint i = 0; i < report_shown(durations->rows, limit); i++) {
 		const struct duration_row *row = durations->rows->pdata[i];
 
 		g_string_append_c(out, '\n');
@@ -155,7 +138,7 @@ static void add_slow_call(json_object *object, const struct slow_call *call)
 	stack = json_add_array(object, "stack");
 	json_set_number(object, "duration_ns", call->sample.period);
 	json_set_number(object, "time_ns", start_of(call));
-	if (is_unfinished(call))
+	if (call->sample.flags & SAMPLE_UNFINISHED)
 		json_object_object_add(object, "unfinished", json_object_new_boolean(true));
 	if (task) {
 		json_set_string(object, "comm", task->name);

@@ -35,6 +35,15 @@ void report_notes(GString *out, const struct profile *profile);
 /* Its name, with its module unless that is the kernel, and a newline. */
 void report_function(GString *out, const struct profile_function *function);
 
+/* How many of @rows a table shows, if @limit is 0 for all. */
+static inline guint report_shown(const GPtrArray *rows, unsigned limit)
+{
+	return MIN(rows->len, limit ?: UINT_MAX);
+}
+
+/* Ends a table that leaves out @count rows, unless that is 0. */
+void report_more(GString *out, int indent, uint64_t count);
+
 void report_table(GString *out, const struct profile *profile,
 		  const struct report_options *options);
 void report_text(GString *out, const struct profile *profile, const struct report_options *options);

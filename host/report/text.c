@@ -17,29 +17,33 @@ void report_function(GString *out, const struct profile_function *function)
 	g_string_append_c(out, '\n');
 }
 
-static void append_function_row(GString *out, const struct profile *profile,
-				const struct profile_function *function)
+void report_more(GString *out, int indent, uint64_t count)
 {
-	text_append_share(out, 7, function->self.weight, profile->all.weight);
-	text_append_share(out, 8, function->total.weight, profile->all.weight);
-	text_append_share(out, 10, function->irqs_off.weight, profile->all.weight);
-	g_string_append(out, "  ");
-	report_function(out, function);
+	if (count)
+		g_string_append_printf(out, "%*s… and %s more\n", indent, "",
+				       text_count(count).text);
 }
 
-static void append_group_row(GString *out, const struct profile *profile,
-			     const struct profile_group *group)
+static void append_function_row(GString *out, uint64_t all, const struct profile_function *function)
 {
-	text_append_share(out, 7, group->self.weight, profile->all.weight);
+	text_append_share(out, 7, function->self.weight, all);
+	text_append_share(out, 8, function->total.weight, all);
+	text_append_share(out, 10, function->irqs_off.weight, all);
+	report_function(g_string_append(out, "  "), function);
+}
+
+static void append_group_row(GString *out, uint64_t all, const struct profile_group *group)
+{
+	text_append_share(out, 7, group->self.weight, all);
 	g_string_append_printf(out, "%10s", text_count(group->self.samples).text);
-	text_append_share(out, 10, group->irqs_off.weight, profile->all.weight);
+	text_append_share(out, 10, group->irqs_off.weight, all);
 	g_string_append_printf(out, "  %s\n", group->name);
 }
 
 void report_table(GString *out, const struct profile *profile, const struct report_options *options)
 {
 	const GPtrArray *rows = options->grouping ? profile->groups : profile->functions;
-	guint shown = options->limit ? MIN(options->limit, rows->len) : rows->len;
+	guint shown = report_shown(rows, options->limit);
 	unsigned figures = estimate_grouping(options->grouping);
 	char self = estimate_mark(profile, figures);
 	char irqs_off = estimate_mark(profile, figures | ESTIMATE_CONTEXTS);
@@ -54,13 +58,11 @@ void report_table(GString *out, const struct profile *profile, const struct repo
 				       estimate_mark(profile, ESTIMATE_STACKS), irqs_off);
 	for (guint i = 0; i < shown; i++) {
 		if (options->grouping)
-			append_group_row(out, profile, rows->pdata[i]);
+			append_group_row(out, profile->all.weight, rows->pdata[i]);
 		else
-			append_function_row(out, profile, rows->pdata[i]);
+			append_function_row(out, profile->all.weight, rows->pdata[i]);
 	}
-	if (shown < rows->len)
-		g_string_append_printf(out, "%27s… and %s more\n", "",
-				       text_count(rows->len - shown).text);
+	report_more(out, 27, rows->len - shown);
 }
 
 struct tree_view {
@@ -134,16 +136,6 @@ static void append_neighbours(GString *out, const struct profile *profile, struc
 	calltree_clear(tree);
 }
 
-/*
- * Leaves out the note on the emulator: record has printed it, and the header names the accelerator.
- */
-static void append_caveats(GString *out, const struct profile *profile)
-{
-	for (char **note = profile->facts->notes; *note; note++)
-		if (!g_str_has_prefix(*note, FACTS_EMULATOR_NOTE))
-			report_paragraph(out, "Note: ", *note);
-}
-
 void report_text(GString *out, const struct profile *profile, const struct report_options *options)
 {
 	struct calltree tree;
@@ -151,7 +143,10 @@ void report_text(GString *out, const struct profile *profile, const struct repor
 	report_header(out, profile);
 	if (options->trace)
 		trace_other_events(out, options->trace);
-	append_caveats(out, profile);
+	/* record has printed the note on the emulator, and the header names the accelerator. */
+	for (char **note = profile->facts->notes; *note; note++)
+		if (!g_str_has_prefix(*note, FACTS_EMULATOR_NOTE))
+			report_paragraph(out, "Note: ", *note);
 	if (options->trace) {
 		g_string_append_c(out, '\n');
 		trace_text(out, options->trace);

@@ -19,7 +19,6 @@ struct trace {
 	GArray *hits; /* of struct sample_row */
 	struct event_hits by_event[FORMAT_MAX_EVENTS];
 	uint64_t left_out; /* by the limit */
-	bool too_many;
 };
 
 static bool is_truncated(const struct sample_row *hit)
@@ -47,12 +46,11 @@ static void keep(void *context, const struct sample_row *sample)
 {
 	struct trace *trace = context;
 
-	if (sample->event >= FORMAT_MAX_EVENTS || !(trace->events >> sample->event & 1))
+	if (!(trace->events >> sample->event & 1))
 		return;
 	trace->by_event[sample->event].count++;
 	trace->by_event[sample->event].truncated += is_truncated(sample);
-	trace->too_many |= trace->hits->len == MAX_HITS;
-	if (!trace->too_many)
+	if (trace->hits->len <= MAX_HITS)
 		g_array_append_vals(trace->hits, sample, 1);
 }
 
@@ -84,9 +82,10 @@ struct trace *trace_collect(const struct recording *recording, const struct sele
 			error,
 			"'%s' has no hits of probes\nRecord with -e probe:GLOB, or a tracepoint.",
 			recording->path);
-	if (!selection_read_all(selection, recording, 0, keep, trace, NULL, error))
+	if (!selection_read_from(selection, recording, SELECTION_ALL_EVENTS, 0, keep, trace, NULL,
+				 error))
 		return NULL;
-	if (trace->too_many)
+	if (trace->hits->len > MAX_HITS)
 		return fail_null(
 			error,
 			"there are more than %s hits\nChoose some with --time, --task or --event.",
@@ -143,47 +142,38 @@ static void append_hit(GString *out, const struct trace *trace, const struct sam
 	const struct task *task = recording_task(recording, hit->task);
 	const char *event = recording_event(trace->recording, hit->event)->used;
 	bool is_call = recording_event(recording, hit->event)->traits & TRAIT_ENTRIES;
-	g_autofree char *name = NULL;
-	g_autofree char *caller =
-		text_escape(recording_frame_name(recording, caller_of(recording, hit)));
 	g_autofree char *comm = text_escape(task ? task->name : "?");
 	struct cursor fields = recording_fields(recording, hit);
 	struct value value;
 
 	if (value_find(fields.bytes, VALUE_TRACEPOINT, &value) && value_next(&fields, &value))
 		event = value.text;
-	name = is_call ? text_escape(recording_frame_name(recording, hit->stack)) :
-			 text_escape(event);
-	g_string_append_printf(out, "%12.6f %4u %16s/%-6u %*s%s(",
-			       (double)recording_time(recording, hit->time_ns) / (double)NS_PER_S,
-			       hit->vcpu, comm, task ? task->tid : 0,
-			       (int)MIN(indent, MAX_INDENT) * 2, "", name);
+	text_append_escaped(out, "%12.6f %4u %16s/%-6u %*s%s(",
+			    (double)recording_time(recording, hit->time_ns) / (double)NS_PER_S,
+			    hit->vcpu, comm, task ? task->tid : 0, (int)MIN(indent, MAX_INDENT) * 2,
+			    "", is_call ? recording_frame_name(recording, hit->stack) : event);
 	/* The registers come last, and say nothing new after the named arguments. */
 	for (guint i = 0; value_next(&fields, &value) && !(i && strcmp(value.name, "rdi") == 0);
 	     i++) {
-		g_autofree char *field = text_escape(value.name);
-
-		g_string_append_printf(out, "%s%s=", i ? ", " : "", field);
+		text_append_escaped(out, "%s%s=", i ? ", " : "", value.name);
 		value_format(out, &value);
 	}
-	g_string_append_printf(out, ") ← %s\n", caller);
+	text_append_escaped(out, ") ← %s\n",
+			    recording_frame_name(recording, caller_of(recording, hit)));
 }
 
 void trace_other_events(GString *out, const struct trace *trace)
 {
 	for (unsigned i = first_event(trace) + 1; i < FORMAT_MAX_EVENTS; i++) {
 		const struct event_hits *hits = &trace->by_event[i];
-		g_autofree char *name = NULL;
-		uint64_t period;
+		const struct event_facts *event = recording_event(trace->recording, i);
 
 		if (!hits->count)
 			continue;
-		name = text_escape(recording_event(trace->recording, i)->used);
-		period = recording_event(trace->recording, i)->period;
-		g_string_append_printf(out, "And %s sample%s of %s", text_count(hits->count).text,
-				       text_plural(hits->count), name);
-		if (period > 1)
-			g_string_append_printf(out, " every %s", text_count(period).text);
+		text_append_escaped(out, "And %s sample%s of %s", text_count(hits->count).text,
+				    text_plural(hits->count), event->used);
+		if (event->period > 1)
+			g_string_append_printf(out, " every %s", text_count(event->period).text);
 		if (hits->truncated)
 			g_string_append_printf(out, " · %s with a truncated stack",
 					       text_count(hits->truncated).text);
@@ -202,9 +192,7 @@ void trace_text(GString *out, const struct trace *trace)
 	for (guint i = 0; i < trace->hits->len; i++)
 		append_hit(out, trace, &hits[i],
 			   kernel_depth(trace->recording, hits[i].stack) - least);
-	if (trace->left_out)
-		g_string_append_printf(out, "%42s… and %s more\n", "",
-				       text_count(trace->left_out).text);
+	report_more(out, 42, trace->left_out);
 }
 
 void trace_json(json_object *list, const struct trace *trace)
@@ -214,17 +202,15 @@ void trace_json(json_object *list, const struct trace *trace)
 	for (guint i = 0; i < trace->hits->len; i++) {
 		const struct sample_row *hit = &g_array_index(trace->hits, struct sample_row, i);
 		const struct task *task = recording_task(recording, hit->task);
-		g_autofree char *name = text_escape(recording_frame_name(recording, hit->stack));
-		g_autofree char *caller = text_escape(recording_frame_name(
-			recording, recording_frame(recording, hit->stack)->caller));
+		uint32_t caller = recording_frame(recording, hit->stack)->caller;
 		json_object *row = json_append_object(list);
 
 		report_add_fields(row, recording, hit);
 		json_set_number(row, "time_ns", recording_time(recording, hit->time_ns));
 		json_set_number(row, "vcpu", hit->vcpu);
 		json_set_string(row, "event", recording_event(trace->recording, hit->event)->used);
-		json_set_string(row, "function", name);
-		json_set_string(row, "caller", caller);
+		json_set_escaped(row, "function", recording_frame_name(recording, hit->stack));
+		json_set_escaped(row, "caller", recording_frame_name(recording, caller));
 		json_set_number(row, "depth", kernel_depth(recording, hit->stack));
 		if (is_truncated(hit))
 			json_object_object_add(row, "truncated", json_object_new_boolean(true));

@@ -96,17 +96,15 @@ static void append_line(GString *out, const struct analysis_options *options,
 			const struct line *line, uint64_t whole)
 {
 	const struct place *place = &line->place;
-	g_autofree char *name = text_escape(place->function		   ? name_of(line) :
-					    line->key.flags & TPROF_KERNEL ? "[unknown]" :
-									     "[user]");
+	const char *bucket = line->key.flags & TPROF_KERNEL ? "[unknown]" : "[user]";
 
 	g_string_append_printf(out, "%11.6f%% %8" PRIu64, text_percent(line->tally.weight, whole),
 			       line->tally.samples);
 	append_number(out, 6, options->merge_processes, line->key.pid);
 	append_number(out, 6, options->merge_processes || options->merge_lwps, line->key.lwp);
 	append_number(out, 4, options->merge_cpus, line->key.cpu);
-	g_string_append_printf(out, " %u %016" PRIx64 " %s", line->key.flags & TPROF_KERNEL,
-			       line->key.pc, name);
+	text_append_escaped(out, " %u %016" PRIx64 " %s", line->key.flags & TPROF_KERNEL,
+			    line->key.pc, place->function ? name_of(line) : bucket);
 	if (place->function && place->address > place->function->address)
 		g_string_append_printf(out, "+0x%" PRIx64,
 				       place->address - place->function->address);

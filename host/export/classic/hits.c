@@ -91,19 +91,6 @@ static void weigh(void *context, const struct sample_row *sample)
 		((uint64_t *)context)[sample->stack] += sample->period;
 }
 
-/* Until they are resampled, ticks and counts hold weights. */
-static void add_hits(struct collector *collector)
-{
-	uint64_t *weights = collector->weights;
-	struct hits *hits = collector->hits;
-
-	for (guint frame = 0; frame < collector->recording->frames->len; frame++)
-		if (weights[frame])
-			g_array_append_vals(
-				hits->hits,
-				&(struct hit){ place_of(collector, frame), weights[frame] }, 1);
-}
-
 static void add_arcs(struct collector *collector)
 {
 	uint64_t *weights = collector->weights;
@@ -191,6 +178,7 @@ static const struct code *find_kernel(const struct recording *recording)
 	return NULL;
 }
 
+/* Until they are resampled, ticks and counts hold weights. */
 static bool add_recording(struct hits *hits, const struct recording *recording,
 			  const struct profile_options *options, GHashTable *by_name,
 			  GError **error)
@@ -201,7 +189,11 @@ static bool add_recording(struct hits *hits, const struct recording *recording,
 
 	if (!selection_read(&options->selection, recording, weigh, weights, error))
 		return false;
-	add_hits(&collector);
+	for (guint frame = 0; frame < recording->frames->len; frame++)
+		if (weights[frame])
+			g_array_append_vals(
+				hits->hits,
+				&(struct hit){ place_of(&collector, frame), weights[frame] }, 1);
 	if (hits->counted) {
 		memset(weights, 0, recording->frames->len * sizeof(*weights));
 		if (calls_select(recording, options, &calls) &&

@@ -107,9 +107,7 @@ struct hits *proc_profile_hits(const struct proc_profile *now, const struct proc
 		uint64_t address = hits->text.start + bin * now->step;
 
 		if (hit.ticks && bin < now->count - 1)
-			hit.place =
-				(struct place){ kernel, symtab_function_at(kernel->symtab, address),
-						address, false };
+			hit.place = place_in(kernel, address);
 		if (hit.ticks)
 			g_array_append_val(hits->hits, hit);
 	}

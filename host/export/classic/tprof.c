@@ -36,7 +36,6 @@ static void convert(void *context, const struct sample_row *sample)
 bool tprof_read_recordings(const struct export_job *job, tprof_visitor *visit, void *context,
 			   GError **error)
 {
-
 	for (guint i = 0; i < job->recordings->len; i++) {
 		const struct recording *recording = job->recordings->pdata[i];
 		g_autofree uint64_t *biases = g_new0(uint64_t, recording->objects->len);
@@ -62,20 +61,17 @@ bool tprof_read_file(struct bytes file, const struct code *kernel, tprof_visitor
 	struct cursor cursor = { .bytes = file };
 	struct tprof_record record;
 
-	for (struct bytes next; cursor_left(&cursor) >= sizeof(record) &&
-				(next = cursor_bytes(&cursor, sizeof(record))).data;) {
+	while (cursor_left(&cursor) >= sizeof(record)) {
 		struct place place = { 0 };
 
-		memcpy(&record, next.data, sizeof(record));
+		memcpy(&record, cursor_bytes(&cursor, sizeof(record)).data, sizeof(record));
 		if (record.cpu > MAX_CPU || (record.flags & UNUSED_FLAGS))
 			return fail(error,
 				    "it is neither a recording nor a tprof.out of a 64-bit "
 				    "machine: see byte %zu",
 				    cursor.position - sizeof(record));
 		if (kernel && (record.flags & TPROF_KERNEL))
-			place = (struct place){ kernel,
-						symtab_function_at(kernel->symtab, record.pc),
-						record.pc, false };
+			place = place_in(kernel, record.pc);
 		visit(context, &record, &place, 1);
 	}
 	if (file.size < sizeof(record))

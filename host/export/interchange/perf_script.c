@@ -19,7 +19,6 @@ struct writer {
 	uint64_t records_left;
 	struct stacks *stacks;
 	struct resampler *resampler;
-	bool is_time;
 	char *ending;	/* of a record's first line: the period and the event */
 	GArray *frames; /* by site: its line */
 	GArray *paths;	/* by site: its line, and those of its callers */
@@ -63,8 +62,8 @@ static void append_module(GString *out, const struct code *code)
 static const char *frame_of(struct writer *writer, uint32_t index)
 {
 	const struct site *site = stacks_site(writer->stacks, index);
-	char **frame = stacks_slot(writer->frames, index);
-	GString *line;
+	char **frame = array_slot(writer->frames, index);
+	g_autoptr(GString) line = NULL;
 
 	if (*frame)
 		return *frame;
@@ -77,30 +76,30 @@ static const char *frame_of(struct writer *writer, uint32_t index)
 	g_string_append(line, " (");
 	append_module(line, site->place.code);
 	g_string_append(line, ")\n");
-	return *frame = g_string_free(line, false);
+	return *frame = stacks_keep(writer->stacks, line);
 }
 
 static const char *path_of(struct writer *writer, uint32_t innermost)
 {
-	char **path = stacks_slot(writer->paths, innermost);
-	GString *text;
+	char **path = array_slot(writer->paths, innermost);
+	g_autoptr(GString) text = NULL;
 
 	if (*path)
 		return *path;
 	text = g_string_new(writer->ending);
 	for (uint32_t site = innermost; site; site = stacks_site(writer->stacks, site)->caller)
 		g_string_append(text, frame_of(writer, site));
-	return *path = g_string_free(g_string_append_c(text, '\n'), false);
+	return *path = stacks_keep(writer->stacks, g_string_append_c(text, '\n'));
 }
 
 static const char *thread_of(struct writer *writer, const struct sample_row *sample)
 {
 	const struct task *task = recording_task(writer->stacks->recording, sample->task);
-	char **thread = stacks_slot(writer->threads,
-				    task ? SAMPLE_STATE_COUNT + sample->task : sample->state);
+	char **thread = array_slot(writer->threads,
+				   task ? SAMPLE_STATE_COUNT + sample->task : sample->state);
 	uint32_t made_up = BUCKET_TID + sample->state;
 	const char *name = task ? task->name : sample_bucket(sample->state);
-	GString *text;
+	g_autoptr(GString) text = NULL;
 
 	if (*thread)
 		return *thread;
@@ -108,7 +107,7 @@ static const char *thread_of(struct writer *writer, const struct sample_row *sam
 	append_name(text, *name ? name : "[unnamed]");
 	g_string_append_printf(text, " %5u/%-5u ", task ? task->pid : made_up,
 			       task ? task->tid : made_up);
-	return *thread = g_string_free(text, false);
+	return *thread = stacks_keep(writer->stacks, text);
 }
 
 static void append_record(struct writer *writer, const struct sample_row *sample, uint32_t site,
@@ -143,10 +142,10 @@ static void add_sample(void *context, const struct sample_row *sample, uint32_t 
 		g_array_set_size(writer->threads, 0);
 		g_array_set_size(writer->last_ns, 0);
 	}
-	last_ns = stacks_slot(writer->last_ns, sample->vcpu);
+	last_ns = array_slot(writer->last_ns, sample->vcpu);
 	/* A sample stands for what came before it, so its records are spread over that. */
 	span_ns = time_ns - MIN(time_ns, *last_ns);
-	if (writer->is_time)
+	if (writer->job->profile->event->weighs_time)
 		span_ns = MIN(span_ns, sample->period);
 	for (uint64_t left = ticks; left-- > 0 && !writer->failure;)
 		append_record(writer, sample, site,
@@ -171,9 +170,9 @@ bool export_perf_script(const struct export_job *job, GError **error)
 {
 	OWNED(stacks) stacks = stacks_new();
 	g_autoptr(GString) ending = g_string_new(NULL);
-	g_autoptr(GArray) frames = stacks_texts_new();
-	g_autoptr(GArray) paths = stacks_texts_new();
-	g_autoptr(GArray) threads = stacks_texts_new();
+	g_autoptr(GArray) frames = array_new(char *);
+	g_autoptr(GArray) paths = array_new(char *);
+	g_autoptr(GArray) threads = array_new(char *);
 	g_autoptr(GArray) last_ns = g_array_new(false, true, sizeof(uint64_t));
 	OWNED(resampler) resampler = resampler_new(job);
 	struct writer writer = {
@@ -182,7 +181,6 @@ bool export_perf_script(const struct export_job *job, GError **error)
 			job->profile->all.weight / resampler->period + job->profile->functions->len,
 		.stacks = stacks,
 		.resampler = resampler,
-		.is_time = job->profile->event->weighs_time,
 		.frames = frames,
 		.paths = paths,
 		.threads = threads,

@@ -52,13 +52,6 @@ static void emit(struct writer *writer, json_object *record)
 	export_drain(writer->job, &writer->failure);
 }
 
-static void set_text(json_object *object, const char *key, const char *text)
-{
-	g_autofree char *safe = text_escape(text);
-
-	json_set_string(object, key, safe);
-}
-
 static void set_time(json_object *record, const char *key, uint64_t ns)
 {
 	char text[32];
@@ -74,7 +67,7 @@ static json_object *record_new(const char *phase, const char *category, const ch
 
 	json_set_string(record, "ph", phase);
 	json_set_string(record, "cat", category);
-	set_text(record, "name", name);
+	json_set_escaped(record, "name", name);
 	json_set_number(record, "pid", thread.pid);
 	json_set_number(record, "tid", thread.tid);
 	set_time(record, "ts", time_ns);
@@ -86,7 +79,7 @@ static void emit_name(struct writer *writer, const char *kind, struct thread thr
 {
 	json_object *record = record_new("M", "__metadata", kind, thread, 0);
 
-	set_text(json_add_object(record, "args"), "name", name);
+	json_set_escaped(json_add_object(record, "args"), "name", name);
 	emit(writer, record);
 }
 
@@ -148,14 +141,14 @@ static void add_details(json_object *record, const struct recording *recording,
 	     frame = recording_frame(recording, frame)->caller)
 		g_string_append_printf(stack, "%s%s", stack->len ? " < " : "",
 				       recording_frame_name(recording, frame));
-	set_text(args, "stack", stack->str);
+	json_set_escaped(args, "stack", stack->str);
 	json_set_number(args, "vcpu", sample->vcpu);
 	json_set_number(args, "weight", sample->period);
 }
 
 static void end_turn(struct writer *writer, unsigned index, uint64_t time_ns)
 {
-	const struct vcpu *vcpu = &g_array_index(writer->vcpus, struct vcpu, index);
+	const struct vcpu *vcpu = array_slot(writer->vcpus, index);
 	json_object *record;
 
 	if (!vcpu->known || !vcpu->task.tid || time_ns < vcpu->since_ns)
@@ -188,8 +181,6 @@ static void add_switch(struct writer *writer, const struct sample_row *sample, c
 	} else if (task) {
 		next.task = *task;
 	}
-	if (sample->vcpu >= writer->vcpus->len)
-		g_array_set_size(writer->vcpus, sample->vcpu + 1U);
 	end_turn(writer, sample->vcpu, time_ns);
 	g_array_index(writer->vcpus, struct vcpu, sample->vcpu) = next;
 }
@@ -282,8 +273,8 @@ static void add_sample(void *context, const struct sample_row *sample)
 	record = record_new("I", category, name, thread_of(writer, sample), time_ns);
 	json_set_string(record, "s", "t");
 	add_details(record, recording, sample);
-	set_text(json_get(record, "/args"), "event",
-		 recording_event(recording, sample->event)->used);
+	json_set_escaped(json_get(record, "/args"), "event",
+			 recording_event(recording, sample->event)->used);
 	emit(writer, record);
 }
 
@@ -308,17 +299,6 @@ static int find_switches(const struct recording *recording, const struct selecti
 	return found;
 }
 
-static bool add_samples(struct writer *writer, GError **error)
-{
-	struct selection selection = writer->job->options->selection;
-
-	selection.whole_calls = true;
-	if (selection.event)
-		return selection_read(&selection, writer->recording, add_sample, writer, error);
-	return selection_read_all(&selection, writer->recording, 0, add_sample, writer, NULL,
-				  error);
-}
-
 bool export_perfetto(const struct export_job *job, GError **error)
 {
 	g_autoptr(GHashTable) named = g_hash_table_new(NULL, NULL);
@@ -326,15 +306,21 @@ bool export_perfetto(const struct export_job *job, GError **error)
 	g_autoptr(GArray) vcpus = g_array_new(false, true, sizeof(struct vcpu));
 	struct writer writer = { job, job->recordings->pdata[0], .named = named, .nests = nests,
 				 .vcpus = vcpus };
+	struct selection selection = job->options->selection;
+	unsigned event = SELECTION_ALL_EVENTS;
 	g_autoptr(GError) failure = NULL;
 	bool read;
 
 	if (job->recordings->len > 1)
 		return fail(error, "a timeline is of one recording\nName one.");
-	writer.switches = find_switches(writer.recording, &job->options->selection);
+	if (selection.event && !selection_find_event(&selection, writer.recording, &event, error))
+		return false;
+	selection.whole_calls = true;
+	writer.switches = find_switches(writer.recording, &selection);
 	g_string_append(job->out, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
 	emit_name(&writer, "process_name", (struct thread){ VCPUS_PID, VCPUS_PID }, "vCPUs");
-	read = add_samples(&writer, error);
+	read = selection_read_from(&selection, writer.recording, event, 0, add_sample, &writer,
+				   NULL, error);
 	for (guint i = 0; i < vcpus->len; i++)
 		end_turn(&writer, i, writer.end_ns);
 	g_string_append(job->out, "\n]}\n");

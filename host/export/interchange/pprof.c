@@ -27,7 +27,6 @@ struct writer {
 	GPtrArray *mappings, *functions, *locations; /* a message's id is its index plus 1 */
 	GHashTable *index;			     /* of the mappings and the functions */
 	uint64_t *location_ids; /* by their index in @store; 0 until one is used */
-	Pprof__Profile message;
 };
 
 static void *allocate(struct writer *writer, size_t count, size_t size)
@@ -238,20 +237,13 @@ static void describe(struct writer *writer, Pprof__Profile *message)
 		message->comment[message->n_comment++] = add_string(writer, *line);
 }
 
-static bool append_gzipped(GString *out, const Pprof__Profile *message, GError **error)
+static bool append_gzipped(GString *out, const uint8_t *packed, size_t size, GError **error)
 {
-	size_t size = pprof__profile__get_packed_size(message), start = out->len;
-	g_autofree uint8_t *packed = NULL;
+	size_t start = out->len;
 	z_stream stream = { 0 };
-	int result;
+	int result = deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW,
+				  GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY);
 
-	if (size > INT32_MAX)
-		return fail(error, "the profile is over the 2 GiB that pprof's format can hold\n"
-				   "Select less of it, as with --time or --task.");
-	packed = g_malloc(size);
-	pprof__profile__pack(message, packed);
-	result = deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW,
-			      GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY);
 	if (result == Z_OK) {
 		stream.next_in = packed;
 		stream.avail_in = (uInt)size;
@@ -266,75 +258,52 @@ static bool append_gzipped(GString *out, const Pprof__Profile *message, GError *
 	       fail(error, "cannot compress the profile: %s", zError(result));
 }
 
-static void fill(struct writer *writer, const GPtrArray *samples)
+/* Returns the size of the message. Sets @packed, unless that is NULL or the size is too large. */
+static size_t pack(const struct document *document, const struct pprof_samples *samples,
+		   uint8_t **packed)
 {
-	const struct recording *first = writer->document->job->recordings->pdata[0];
-	Pprof__Profile *message = &writer->message;
+	const struct recording *first = document->job->recordings->pdata[0];
+	g_autoptr(GPtrArray) memory = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GHashTable) string_index = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GPtrArray) mappings = g_ptr_array_new(), functions = g_ptr_array_new();
+	g_autoptr(GPtrArray) locations = g_ptr_array_new();
+	g_autoptr(GHashTable) index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autofree uint64_t *location_ids = g_new0(uint64_t, samples->store->locations->len);
+	struct writer writer = { document, samples->store, memory,    strings, string_index,
+				 mappings, functions,	   locations, index,   location_ids };
+	Pprof__Profile message = PPROF__PROFILE__INIT;
+	size_t size;
 
-	add_string(writer, "");
+	add_string(&writer, "");
 	/* The first mapping is taken for the main program. */
 	for (guint i = 1; i < first->objects->len; i++) {
 		const struct code *code = first->objects->pdata[i];
 
 		if (code && code->kind == CODE_KERNEL)
-			add_mapping(writer, code);
+			add_mapping(&writer, code);
 	}
-	message->sample = allocate(writer, samples->len, sizeof(void *));
-	for (guint i = 0; i < samples->len; i++)
-		message->sample[message->n_sample++] = new_sample(writer, samples->pdata[i]);
-	describe(writer, message);
-	message->n_mapping = writer->mappings->len;
-	message->mapping = (Pprof__Mapping **)writer->mappings->pdata;
-	message->n_location = writer->locations->len;
-	message->location = (Pprof__Location **)writer->locations->pdata;
-	message->n_function = writer->functions->len;
-	message->function = (Pprof__Function **)writer->functions->pdata;
-	message->n_string_table = writer->strings->len;
-	message->string_table = (char **)writer->strings->pdata;
+	message.sample = allocate(&writer, samples->rows->len, sizeof(void *));
+	for (guint i = 0; i < samples->rows->len; i++)
+		message.sample[message.n_sample++] = new_sample(&writer, samples->rows->pdata[i]);
+	describe(&writer, &message);
+	message.n_mapping = mappings->len;
+	message.mapping = (Pprof__Mapping **)mappings->pdata;
+	message.n_location = locations->len;
+	message.location = (Pprof__Location **)locations->pdata;
+	message.n_function = functions->len;
+	message.function = (Pprof__Function **)functions->pdata;
+	message.n_string_table = strings->len;
+	message.string_table = (char **)strings->pdata;
+	size = pprof__profile__get_packed_size(&message);
+	if (packed && size <= INT32_MAX)
+		pprof__profile__pack(&message, *packed = g_malloc(size));
+	return size;
 }
-
-static struct writer *writer_new(const struct document *document,
-				 const struct pprof_samples *samples)
-{
-	struct writer *writer = g_new(struct writer, 1);
-
-	*writer = (struct writer){
-		.document = document,
-		.store = samples->store,
-		.memory = g_ptr_array_new_with_free_func(g_free),
-		.strings = g_ptr_array_new_with_free_func(g_free),
-		.string_index = g_hash_table_new(g_str_hash, g_str_equal),
-		.index = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-		.mappings = g_ptr_array_new(),
-		.functions = g_ptr_array_new(),
-		.locations = g_ptr_array_new(),
-		.location_ids = g_new0(uint64_t, samples->store->locations->len),
-		.message = PPROF__PROFILE__INIT,
-	};
-	fill(writer, samples->rows);
-	return writer;
-}
-
-static void writer_free(struct writer *writer)
-{
-	g_hash_table_unref(writer->index);
-	g_ptr_array_unref(writer->mappings);
-	g_ptr_array_unref(writer->functions);
-	g_ptr_array_unref(writer->locations);
-	g_free(writer->location_ids);
-	g_hash_table_unref(writer->string_index);
-	g_ptr_array_unref(writer->strings);
-	g_ptr_array_unref(writer->memory);
-	g_free(writer);
-}
-
-DEFINE_OWNED(writer);
 
 static size_t measure(const struct pprof_samples *samples, const void *document)
 {
-	OWNED(writer) writer = writer_new(document, samples);
-
-	return pprof__profile__get_packed_size(&writer->message);
+	return pack(document, samples, NULL);
 }
 
 static int compare_namesakes(const void *left, const void *right)
@@ -387,13 +356,17 @@ static bool write_samples(const struct export_job *job, const struct pprof_sampl
 	const struct pprof_scale scale = { measure, &document };
 	OWNED(pprof_samples) fitted = job->full ? NULL : pprof_fit(all, &scale);
 	char *notice = fitted ? pprof_fit_describe(fitted) : NULL;
-	OWNED(writer) writer = NULL;
+	g_autofree uint8_t *packed = NULL;
+	size_t size;
 
 	if (notice)
 		g_ptr_array_add(job->notices, notice);
 	document.notice = notice;
-	writer = writer_new(&document, fitted ?: all);
-	return append_gzipped(job->out, &writer->message, error);
+	size = pack(&document, fitted ?: all, &packed);
+	if (!packed)
+		return fail(error, "the profile is over the 2 GiB that pprof's format can hold\n"
+				   "Select less of it, as with --time or --task.");
+	return append_gzipped(job->out, packed, size, error);
 }
 
 bool export_pprof(const struct export_job *job, GError **error)
@@ -403,9 +376,7 @@ bool export_pprof(const struct export_job *job, GError **error)
 	const GPtrArray *warnings = store->source->names->warnings;
 	char **places = job->options->debug_places;
 
-	/*
-	 * Warn of missing lines only if debug data was named, and --inline has not warned already.
-	 */
+	/* Warn of missing lines only if debug data was named. --inline has warned already. */
 	if (places && *places && !job->options->inlined)
 		for (guint i = 0; i < warnings->len; i++)
 			g_ptr_array_add(job->notices, g_strdup(warnings->pdata[i]));

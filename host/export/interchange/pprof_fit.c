@@ -287,10 +287,15 @@ static bool has_omitted(const struct pprof_sample *row)
 	return false;
 }
 
-static void describe_omitted(GString *missing, const struct pprof_samples *fitted)
+char *pprof_fit_describe(const struct pprof_samples *fitted)
 {
+	g_autoptr(GString) missing = g_string_new(NULL);
 	struct tally all = { 0 }, omitted = { 0 };
 
+	for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
+		if (details[i].detail & fitted->store->details & ~fitted->details)
+			g_string_append_printf(missing, "%s%s", missing->len ? ", " : "",
+					       details[i].name);
 	for (guint i = 0; i < fitted->rows->len; i++) {
 		const struct pprof_sample *row = fitted->rows->pdata[i];
 
@@ -303,17 +308,6 @@ static void describe_omitted(GString *missing, const struct pprof_samples *fitte
 			missing,
 			"%sthe frames marked " PPROF_OMITTED_NAME ", in %.3g%% of its weight",
 			missing->len ? ", " : "", text_percent(omitted.weight, all.weight));
-}
-
-char *pprof_fit_describe(const struct pprof_samples *fitted)
-{
-	g_autoptr(GString) missing = g_string_new(NULL);
-
-	for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
-		if (details[i].detail & fitted->store->details & ~fitted->details)
-			g_string_append_printf(missing, "%s%s", missing->len ? ", " : "",
-					       details[i].name);
-	describe_omitted(missing, fitted);
 	if (!missing->len)
 		return NULL;
 	return g_strdup_printf(

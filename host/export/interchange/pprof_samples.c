@@ -2,10 +2,6 @@
 
 #include <inttypes.h>
 
-#include <xxhash.h>
-
-#define SAMPLE_KEY_SIZE offsetof(struct pprof_sample, tally)
-
 struct reading {
 	struct pprof_samples *samples;
 	GArray *site_locations; /* 0 until it is known */
@@ -135,43 +131,25 @@ GBytes *pprof_store_stack(struct pprof_store *store, const uint32_t *frames, siz
 	return known;
 }
 
-static guint hash_sample(const void *sample)
-{
-	return (guint)XXH3_64bits(sample, SAMPLE_KEY_SIZE);
-}
-
-static gboolean equal_samples(const void *a, const void *b)
-{
-	return memcmp(a, b, SAMPLE_KEY_SIZE) == 0;
-}
-
 struct pprof_samples *pprof_samples_new(struct pprof_store *store, unsigned details)
 {
-	struct pprof_samples *samples = g_new(struct pprof_samples, 1);
+	struct row_table *table = ROW_TABLE_NEW(struct pprof_sample, tally);
+	struct pprof_samples samples = { store, details, table, table->rows };
 
-	*samples = (struct pprof_samples){ store, details, g_ptr_array_new_with_free_func(g_free),
-					   g_hash_table_new(hash_sample, equal_samples) };
-	return samples;
+	return g_memdup2(&samples, sizeof(samples));
 }
 
 void pprof_samples_free(struct pprof_samples *samples)
 {
-	g_ptr_array_unref(samples->rows);
-	g_hash_table_unref(samples->index);
+	row_table_free(samples->table);
 	g_free(samples);
 }
 
 void pprof_samples_add(struct pprof_samples *samples, const struct pprof_sample *sample)
 {
-	struct pprof_sample *row = g_hash_table_lookup(samples->index, sample);
+	struct pprof_sample *row = row_table_get(samples->table, sample);
 
-	if (row) {
-		tally_add(&row->tally, sample->tally);
-		return;
-	}
-	row = g_memdup2(sample, sizeof(*sample));
-	g_ptr_array_add(samples->rows, row);
-	g_hash_table_add(samples->index, row);
+	tally_add(&row->tally, sample->tally);
 }
 
 static GBytes *stack_of(struct reading *reading, uint32_t innermost)
@@ -180,7 +158,7 @@ static GBytes *stack_of(struct reading *reading, uint32_t innermost)
 	g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
 
 	for (uint32_t site = innermost; site; site = stacks_site(store->source, site)->caller) {
-		uint32_t *index = stacks_slot(reading->site_locations, site);
+		uint32_t *index = array_slot(reading->site_locations, site);
 
 		if (!*index)
 			*index = add_location(store,
@@ -196,7 +174,7 @@ static void read_sample(void *context, const struct sample_row *sample, uint32_t
 	struct pprof_store *store = reading->samples->store;
 	const struct task *task = recording_task(store->source->recording, sample->task);
 	const struct phase *phase = recording_phase(store->source->recording, sample->time_ns);
-	GBytes **stack = stacks_slot(reading->site_stacks, site);
+	GBytes **stack = array_slot(reading->site_stacks, site);
 	const struct pprof_labels labels = {
 		.task = intern(store, task ? task->name : NULL),
 		.phase = intern(store, phase ? phase->name : NULL),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/export/interchange/stacks.h"
+#include "host/profile/row_table.h"
 
 /* What tells two samples apart, besides the functions on their stacks. */
 enum pprof_detail {
@@ -62,8 +63,8 @@ struct pprof_store {
 struct pprof_samples {
 	struct pprof_store *store;
 	unsigned details;
-	GPtrArray *rows; /* of struct pprof_sample */
-	GHashTable *index;
+	struct row_table *table;
+	GPtrArray *rows; /* those of @table: struct pprof_sample */
 };
 
 struct pprof_store *pprof_store_new(void);

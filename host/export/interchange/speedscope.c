@@ -31,7 +31,7 @@ static void add_sample(void *context, const struct sample_row *sample, uint32_t 
 	void *lane =
 		(void *)((uintptr_t)writer->stacks->recording_index << VCPU_BITS | sample->vcpu);
 	GArray *runs = g_tree_lookup(writer->lanes, lane);
-	struct run *sum = stacks_slot(writer->sums, site);
+	struct run *sum = array_slot(writer->sums, site);
 
 	if (!runs) {
 		runs = g_array_new(false, false, sizeof(struct run));
@@ -75,13 +75,13 @@ static void append_path(GString *out, const struct stacks *stacks, uint32_t inde
 
 static const char *path_of(struct writer *writer, uint32_t site)
 {
-	char **path = stacks_slot(writer->paths, site);
+	char **path = array_slot(writer->paths, site);
 
 	if (!*path) {
-		GString *text = g_string_new("[");
+		g_autoptr(GString) text = g_string_new("[");
 
 		append_path(text, writer->stacks, site);
-		*path = g_string_free(g_string_append_c(text, ']'), false);
+		*path = stacks_keep(writer->stacks, g_string_append_c(text, ']'));
 	}
 	return *path;
 }
@@ -158,7 +158,7 @@ bool export_speedscope(const struct export_job *job, GError **error)
 	g_autoptr(GTree) lanes =
 		g_tree_new_full(compare_lanes, NULL, NULL, (GDestroyNotify)g_array_unref);
 	g_autoptr(GArray) sums = g_array_new(false, true, sizeof(struct run));
-	g_autoptr(GArray) paths = stacks_texts_new();
+	g_autoptr(GArray) paths = array_new(char *);
 	struct writer writer = { job, stacks, lanes, sums, paths };
 
 	if (!stacks_read(stacks, job, job->options->inlined, add_sample, &writer, error))

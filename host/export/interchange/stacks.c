@@ -61,8 +61,8 @@ static uint32_t site_of_frame(struct reading *reading, uint32_t frame)
 static void read_sample(void *context, const struct sample_row *sample)
 {
 	struct reading *reading = context;
-	uint32_t *site = stacks_slot(reading->sample_sites,
-				     grouping_stack_key(reading->stacks->recording, sample));
+	uint32_t *site = array_slot(reading->sample_sites,
+				    grouping_stack_key(reading->stacks->recording, sample));
 
 	if (!*site) {
 		uint32_t caller = site_of_frame(reading, sample->stack);
@@ -99,17 +99,4 @@ bool stacks_read(struct stacks *stacks, const struct export_job *job, bool inlin
 			return false;
 	}
 	return true;
-}
-
-static void clear_text(void *slot)
-{
-	g_free(*(char **)slot);
-}
-
-GArray *stacks_texts_new(void)
-{
-	GArray *texts = g_array_new(false, true, sizeof(char *));
-
-	g_array_set_clear_func(texts, clear_text);
-	return texts;
 }

@@ -38,13 +38,8 @@ static inline const struct site *stacks_site(const struct stacks *stacks, uint32
 	return &g_array_index(stacks->sites, struct site, index);
 }
 
-/* The slot for @index in a table that grows as it is used, and starts as zeros. */
-static inline void *stacks_slot(GArray *table, guint index)
+/* A copy of @text that lasts as long as @stacks. */
+static inline char *stacks_keep(const struct stacks *stacks, const GString *text)
 {
-	if (index >= table->len)
-		g_array_set_size(table, index + 1);
-	return table->data + (size_t)index * g_array_get_element_size(table);
+	return g_string_chunk_insert(stacks->names->texts, text->str);
 }
-
-/* Such a table of strings, which it owns. */
-GArray *stacks_texts_new(void);

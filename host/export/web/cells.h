@@ -25,6 +25,12 @@ struct origin {
 	GHashTable *spots; /* the set of those with samples */
 };
 
+/*
+ * Drops the padding from the end of @listing, which is from annotate_json(). In a long function,
+ * one row takes the place of each stretch that is far from any sample. No sample loses its row.
+ */
+void listing_shorten(json_object *listing, const struct origin *origin);
+
 struct cells {
 	struct profile *names; /* only its functions and the shape of its tree are filled in */
 	GArray *list;	       /* of struct cell, sorted by slice, lane, stack and spot */

@@ -1,5 +1,4 @@
-#include "host/export/web/histograms.h"
-
+/* The page's section on timed calls. It is markup, so that it needs no script. */
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -8,7 +7,6 @@
 
 #define MAX_ROWS 100
 #define OPEN_ROWS 3
-#define HEADER_END "</header>\n"
 
 static void append_bars(GString *out, const struct duration_row *row)
 {
@@ -45,10 +43,10 @@ static void append_row(GString *out, const struct duration_row *row, bool open)
 	g_string_append(out, "</details>\n");
 }
 
-bool histograms_insert(const struct export_job *job, GError **error)
+bool histograms_append(const struct export_job *job, GError **error)
 {
 	OWNED(durations) durations = durations_new(false);
-	g_autoptr(GString) out = g_string_new(HEADER_END);
+	GString *out = job->out;
 	guint count;
 
 	for (guint i = 0; i < job->recordings->len; i++)
@@ -67,6 +65,5 @@ bool histograms_insert(const struct export_job *job, GError **error)
 		markup_append(out, "<p class=\"hint\">'report --latency' has %s more.</p>\n",
 			      text_count(count - MAX_ROWS).text);
 	g_string_append(out, "</div></section>\n");
-	g_string_replace(job->out, HEADER_END, out->str, 1);
 	return true;
 }

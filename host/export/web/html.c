@@ -6,11 +6,8 @@
 #include "base/encode.h"
 #include "base/error.h"
 #include "base/sorted.h"
-#include "base/text.h"
 #include "host/export/web/cells.h"
 #include "host/export/web/heading.h"
-#include "host/export/web/histograms.h"
-#include "host/export/web/listing.h"
 #include "host/profile/estimate.h"
 
 #define MAX_LISTED_FUNCTIONS 100
@@ -81,31 +78,27 @@ static void describe_cells(json_object *data, const struct cells *cells)
 	set_bytes(data, "cells", bytes);
 }
 
-static void describe_event(json_object *list, const struct event_facts *event, unsigned traits,
-			   unsigned estimates, const char *header)
+static void describe_event(json_object *row, const struct html_event *event)
 {
-	json_object *row = json_append_object(list);
-
-	json_set_string(row, "name", event->used);
-	json_set_string(row, "unit", event->unit);
-	json_set_string(row, "header", header);
-	estimate_list(row, estimates);
+	json_set_string(row, "name", event->event->used);
+	json_set_string(row, "unit", event->event->unit);
+	json_set_string(row, "header", event->header);
+	estimate_list(row, event->estimates);
 	json_object_object_add(row, "blockEnds",
-			       json_object_new_boolean(!!(traits & TRAIT_BLOCK_ENDS)));
+			       json_object_new_boolean(!!(event->traits & TRAIT_BLOCK_ENDS)));
 }
 
 static void describe_events(json_object *data, const struct export_job *job)
 {
+	const struct profile *profile = job->profile;
+	struct html_event own = { profile->event, profile->traits, profile->estimates,
+				  (char *)job->header };
 	json_object *list = json_add_array(data, "events");
 
-	describe_event(list, job->profile->event, job->profile->traits, job->profile->estimates,
-		       job->header);
-	for (guint i = 0; job->extras && i < job->extras->events->len; i++) {
-		const struct html_event *other =
-			&g_array_index(job->extras->events, struct html_event, i);
-
-		describe_event(list, other->event, other->traits, other->estimates, other->header);
-	}
+	describe_event(json_append_object(list), &own);
+	for (guint i = 0; job->extras && i < job->extras->events->len; i++)
+		describe_event(json_append_object(list),
+			       &g_array_index(job->extras->events, struct html_event, i));
 }
 
 /* Phases are marked only for a single recording, as those of several would overlap. */
@@ -118,10 +111,9 @@ static void describe_marks(json_object *data, const GPtrArray *recordings)
 		return;
 	for (guint i = 0; i < recording->phases->len; i++) {
 		const struct phase *phase = &g_array_index(recording->phases, struct phase, i);
-		g_autofree char *name = text_escape(phase->name);
 		json_object *mark = json_append_object(list);
 
-		json_set_string(mark, "name", name);
+		json_set_escaped(mark, "name", phase->name);
 		json_set_number(mark, "ns", recording_time(recording, phase->start_ns));
 	}
 }
@@ -212,22 +204,6 @@ static char *policy_hash(const unsigned char *text)
 	return g_base64_encode(digest, size);
 }
 
-static void append_head(GString *out, const char *title)
-{
-	g_autofree char *script = policy_hash(page_script);
-	g_autofree char *style = policy_hash(page_style);
-
-	markup_append(out,
-		      "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-		      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
-		      "script-src 'sha256-%s'; style-src 'sha256-%s'; base-uri 'none'; "
-		      "form-action 'none'; require-trusted-types-for 'script'\">\n"
-		      "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-		      "<title>%s · tprof-vm</title>\n",
-		      script, style, title);
-	g_string_append_printf(out, "<style>%s</style>\n", page_style);
-}
-
 /* The first is the page's heading, if @leads. */
 static void append_lines(GString *out, const char *text, const char *style, bool leads)
 {
@@ -247,9 +223,18 @@ static void append_heading(GString *out, const struct export_job *job,
 			   const struct html_comparison *comparison)
 {
 	g_autoptr(GPtrArray) lines = heading_lines(comparison ? comparison->summary : job->header);
+	g_autofree char *script = policy_hash(page_script);
+	g_autofree char *style = policy_hash(page_style);
 
-	append_head(out, lines->len ? lines->pdata[0] : "Profile");
-	g_string_append(out, "<header>\n");
+	markup_append(out,
+		      "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+		      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+		      "script-src 'sha256-%s'; style-src 'sha256-%s'; base-uri 'none'; "
+		      "form-action 'none'; require-trusted-types-for 'script'\">\n"
+		      "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+		      "<title>%s · tprof-vm</title>\n",
+		      script, style, lines->len ? (char *)lines->pdata[0] : "Profile");
+	g_string_append_printf(out, "<style>%s</style>\n<header>\n", page_style);
 	if (comparison) {
 		markup_append(out, "<div class=\"verdict %s\">\n", comparison->verdict);
 		append_lines(out, comparison->summary, "", true);
@@ -264,10 +249,9 @@ static void append_heading(GString *out, const struct export_job *job,
 	g_string_append(out, "</header>\n");
 }
 
-static void append_page(const struct export_job *job, const struct cells *cells,
+static void append_body(const struct export_job *job, const struct cells *cells,
 			const struct html_comparison *comparison)
 {
-	append_heading(job->out, job, comparison);
 	g_string_append(job->out, (const char *)page_body);
 	append_data(job->out, job, cells, comparison);
 	g_string_append_printf(job->out, "<script>%s</script>\n</html>\n", page_script);
@@ -279,8 +263,11 @@ bool export_html(const struct export_job *job, GError **error)
 
 	if (!cells)
 		return false;
-	append_page(job, cells, NULL);
-	return histograms_insert(job, error);
+	append_heading(job->out, job, NULL);
+	if (!histograms_append(job, error))
+		return false;
+	append_body(job, cells, NULL);
+	return true;
 }
 
 static bool is_scale(double scale)
@@ -297,6 +284,7 @@ bool export_html_comparison(const struct export_job *job, const struct html_comp
 		return fail(error, "a side of the comparison has no cost per run\n"
 				   "Give each side at least one recording.");
 	cells = cells_of_sides(comparison->base, job->profile);
-	append_page(job, cells, comparison);
+	append_heading(job->out, job, comparison);
+	append_body(job, cells, comparison);
 	return true;
 }

@@ -1,4 +1,5 @@
-#include "host/export/web/listing.h"
+/* What the page keeps of a function's instructions. */
+#include "host/export/web/cells.h"
 
 #define MAX_WHOLE_ROWS 1000
 #define CONTEXT_ROWS 8
