@@ -5,7 +5,6 @@ sources += files(
   'loader.c',
   'monitor.c',
   'plugin_server.c',
-  'plugin_sites.c',
   'qmp.c',
   'stub_trigger.c',
   'trial.c',

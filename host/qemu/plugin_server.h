@@ -21,10 +21,8 @@ struct plugin_server {
 	struct dispatch dispatch;
 	plugin_serve *serve;
 	unsigned thread_count; /* that are running */
-	struct vcpu_thread {
-		struct plugin_server *server;
-		GThread *thread;
-	} threads[TCG_MAX_VCPUS];
+	atomic_uint next_vcpu; /* each thread takes one as it starts */
+	GThread *threads[TCG_MAX_VCPUS];
 };
 
 /* As emulator_init(). The backend then tells the plugin what to do, in @shared. */
@@ -35,6 +33,13 @@ bool plugin_server_init(struct plugin_server *server, const struct target_ops *o
 struct target *plugin_server_launch(struct plugin_server *server,
 				    const struct target_config *config, plugin_serve *serve,
 				    GError **error);
+
+/*
+ * Serves TCG_STOP_AT_SITE and TCG_STOP_RETURN. @waited_ns is how much of the guest's time this vCPU
+ * has spent in such stops so far, which latencies leave out.
+ */
+void plugin_server_serve_site(const struct plugin_server *server, unsigned vcpu,
+			      uint64_t waited_ns);
 
 /* For target_ops. The second calls the backend's stop(), which must bear being called twice. */
 void plugin_server_start(struct target *target);

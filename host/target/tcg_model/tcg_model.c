@@ -3,7 +3,6 @@
 #include "host/qemu/command.h"
 #include "host/qemu/monitor.h"
 #include "host/qemu/plugin_server.h"
-#include "host/qemu/plugin_sites.h"
 #include "host/target/tcg_model/agent_calls.h"
 #include "host/target/tcg_model/attribution.h"
 
@@ -58,7 +57,7 @@ static void serve(struct plugin_server *server, unsigned vcpu, struct tcg_stop *
 	case TCG_STOP_AT_SITE:
 	case TCG_STOP_RETURN:
 		/* The guest's clock stands still while a vCPU is stopped. */
-		plugin_sites_serve(&server->dispatch, vcpu, stop, 0);
+		plugin_server_serve_site(server, vcpu, 0);
 		break;
 	case TCG_STOP_FIRST:
 	case TCG_STOP_REQUESTED:

@@ -2,7 +2,6 @@
 
 #include "host/qemu/monitor.h"
 #include "host/qemu/plugin_server.h"
-#include "host/qemu/plugin_sites.h"
 #include "x86/insn.h"
 #include "x86/rewind.h"
 
@@ -35,7 +34,7 @@ static void serve_tick(struct tcg_timer *timer, unsigned vcpu, struct tcg_stop *
 static void serve(struct plugin_server *server, unsigned vcpu, struct tcg_stop *stop)
 {
 	if (stop->reason == TCG_STOP_AT_SITE || stop->reason == TCG_STOP_RETURN)
-		plugin_sites_serve(&server->dispatch, vcpu, stop, stop->waited_at_sites_ns);
+		plugin_server_serve_site(server, vcpu, stop->waited_at_sites_ns);
 	else
 		serve_tick((struct tcg_timer *)server, vcpu, stop);
 }
