@@ -3,9 +3,7 @@
 #include "host/cli/terminal.h"
 #include "host/cli/view.h"
 #include "host/profile/paths.h"
-#include "host/report/boot.h"
 #include "host/report/graph.h"
-#include "host/report/latency.h"
 #include "host/report/trace.h"
 #include "host/tui/browser.h"
 

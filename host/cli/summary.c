@@ -3,8 +3,6 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "host/report/exact.h"
-#include "host/report/latency.h"
 #include "host/report/report.h"
 
 #define SUMMARY_ROWS 10

@@ -1,5 +1,4 @@
-#include "host/report/boot.h"
-
+/* The initcalls of a profile: what do_one_initcall() was calling when each sample was taken. */
 #include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/estimate.h"

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "host/report/boot.h"
 #include "host/report/report.h"
 
 /*

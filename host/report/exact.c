@@ -1,5 +1,4 @@
-#include "host/report/exact.h"
-
+/* Views of what is counted and not sampled, and of whole paths. */
 #include "base/sorted.h"
 #include "base/text.h"
 #include "host/profile/calls.h"

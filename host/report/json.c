@@ -4,10 +4,7 @@
 #include "base/text.h"
 #include "host/profile/calls.h"
 #include "host/profile/estimate.h"
-#include "host/report/boot.h"
-#include "host/report/exact.h"
 #include "host/report/graph.h"
-#include "host/report/latency.h"
 #include "host/report/report.h"
 #include "host/report/trace.h"
 

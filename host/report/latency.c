@@ -1,5 +1,4 @@
-#include "host/report/latency.h"
-
+/* Durations: a row, a histogram and the slowest calls for each function. */
 #include "base/clock.h"
 #include "base/text.h"
 #include "host/report/report.h"

@@ -1,11 +1,11 @@
 /* Views of a finished profile, appended to a string. */
 #pragma once
 
-#include "host/profile/grouping.h"
+#include "host/profile/durations.h"
+#include "host/profile/paths.h"
+#include "host/profile/row_table.h"
 
-struct durations;
 struct graph;
-struct paths;
 struct trace;
 
 struct report_options {
@@ -49,6 +49,29 @@ void report_table(GString *out, const struct profile *profile,
 void report_text(GString *out, const struct profile *profile, const struct report_options *options);
 void report_json(GString *out, const struct profile *profile, const struct report_options *options);
 void report_csv(GString *out, const struct profile *profile, const struct report_options *options);
+
+/* Each @limit below is of rows; 0 for all. */
+void exact_calls_table(GString *out, const struct profile *profile, unsigned limit);
+void exact_exits_table(GString *out, const struct profile *profile);
+void exact_paths_table(GString *out, const struct profile *profile, const struct paths *paths,
+		       unsigned limit);
+void exact_paths_json(json_object *list, const struct profile *profile, const struct paths *paths);
+
+void latency_table(GString *out, const struct durations *durations, unsigned limit);
+void latency_details(GString *out, const struct durations *durations, unsigned limit);
+void latency_json(json_object *list, const struct durations *durations);
+
+struct initcall {
+	const struct profile_function *function;
+	struct tally total;
+};
+
+/* Rows of struct initcall, the heaviest first. */
+struct row_table *boot_initcalls(const struct profile *profile);
+void boot_table(GString *out, const struct profile *profile, unsigned limit);
+
+/* Why @profile shows none of the kernel's own initcalls, and the fix; or NULL if it does. */
+const char *boot_unsupported_reason(const struct profile *profile);
 
 /* Sets NAME_error in @object, for an estimated @weight of which @counted has no error. */
 void report_add_error(json_object *object, const char *name, const struct profile *profile,

@@ -1,7 +1,5 @@
 #include "base/text.h"
 #include "host/profile/estimate.h"
-#include "host/report/boot.h"
-#include "host/report/exact.h"
 #include "host/report/report.h"
 #include "host/report/trace.h"
 
