@@ -41,7 +41,8 @@ static void serve(struct plugin_server *server, unsigned vcpu, struct tcg_stop *
 
 static struct target *create(const struct target_config *config, GError **error)
 {
-	struct plugin_server *server = &g_new0(struct tcg_timer, 1)->server;
+	struct tcg_timer *timer = g_new0(struct tcg_timer, 1);
+	struct plugin_server *server = &timer->server;
 
 	if (!plugin_server_init(server, &target_tcg_timer, config, error))
 		return emulator_abandon(&server->emulator);
