@@ -6,7 +6,6 @@
 #include "host/export/classic/readprofile.h"
 #include "host/export/classic/ticks.h"
 #include "host/report/graph.h"
-#include "host/report/latency.h"
 #include "host/report/report.h"
 #include "host/sample/encoder.h"
 #include "host/sample/output.h"
