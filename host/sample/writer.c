@@ -217,7 +217,8 @@ void writer_switch(struct writer *writer, const struct run_facts *end,
 	struct guest_time time = sampler_now(sampler);
 
 	end_file(writer, end);
-	if ((writer->failed = encoder_errno(writer->encoder)))
+	writer->failed = encoder_errno(writer->encoder);
+	if (encoder_errno(writer->encoder))
 		return;
 	encoder_free(writer->encoder);
 	fd_close(&writer->fd);
