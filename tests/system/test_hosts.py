@@ -67,7 +67,7 @@ def test_it_builds_with_libibertys_headers_where_red_hat_has_them(tmp_path):
     script = """mount -t overlay -o lowerdir=include:/usr/include overlay /usr/include
         mount -t tmpfs tmpfs /usr/include/libiberty
         meson setup --auto-features disabled build "$0"
-        ninja -C build libtprof-vm.a.p/symbols_demangle.c.o"""
+        ninja -C build libtprof-vm.a.p/symbols_debug_demangle.c.o"""
     Host().run(["unshare", "--mount", "sh", "-ec", script, ROOT], tmp_path).expect()
 
 

@@ -58,25 +58,24 @@ bool tprof_read_recordings(const struct export_job *job, tprof_visitor *visit, v
 bool tprof_read_file(struct bytes file, const struct code *kernel, tprof_visitor *visit,
 		     void *context, GPtrArray *notices, GError **error)
 {
-	struct cursor cursor = { .bytes = file };
 	struct tprof_record record;
 
-	while (cursor_left(&cursor) >= sizeof(record)) {
+	for (size_t at = 0; file.size - at >= sizeof(record); at += sizeof(record)) {
 		struct place place = { 0 };
 
-		memcpy(&record, cursor_bytes(&cursor, sizeof(record)).data, sizeof(record));
+		memcpy(&record, file.data + at, sizeof(record));
 		if (record.cpu > MAX_CPU || (record.flags & UNUSED_FLAGS))
 			return fail(error,
 				    "it is neither a recording nor a tprof.out of a 64-bit "
 				    "machine: see byte %zu",
-				    cursor.position - sizeof(record));
+				    at);
 		if (kernel && (record.flags & TPROF_KERNEL))
 			place = place_in(kernel, record.pc);
 		visit(context, &record, &place, 1);
 	}
 	if (file.size < sizeof(record))
 		return fail(error, "it has no samples");
-	if (cursor_left(&cursor))
+	if (file.size % sizeof(record))
 		text_add(notices, "the file is cut off in its last sample");
 	return true;
 }
