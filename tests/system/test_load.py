@@ -51,7 +51,7 @@ def test_a_tick_that_waited_for_the_host_is_not_charged_to_its_entry(recording):
 
 @pytest.mark.thorough
 def test_spinning_for_a_vcpu_without_a_host_cpu_is_steal(recording):
-    """This needs a quiet host. tests/unit/test_dispatch.c has the rule itself."""
+    """tests/unit/test_dispatch.c has the rule itself. This checks that real spins meet it."""
     phase = recording.phase("pipe")
     assert phase.share_with_path("pipe_write", "vfs_write") > 0.9
     assert sum(share_of_work(phase, name) for name in phase.functions if "slowpath" in name) <= 0.03
