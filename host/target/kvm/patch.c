@@ -1,6 +1,5 @@
 #include "host/target/kvm/patch.h"
 
-#include "host/target/kvm/return_sites.h"
 #include "host/target/kvm/returns.h"
 #include "x86/insn.h"
 
@@ -37,7 +36,7 @@ struct patcher *patcher_new(struct vm *vm, struct sites *sites)
 
 void patcher_free(struct patcher *patcher)
 {
-	g_clear_pointer(&patcher->static_calls, g_hash_table_unref);
+	return_sites_clear(&patcher->return_sites);
 	g_hash_table_unref(patcher->searched);
 	g_hash_table_unref(patcher->followed);
 	g_hash_table_unref(patcher->disarmed);

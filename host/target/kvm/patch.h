@@ -6,6 +6,7 @@
 #pragma once
 
 #include "host/target/kvm/breakpoints.h"
+#include "host/target/kvm/return_sites.h"
 
 /* The context of patch_ops. The lock of @sites guards what changes. */
 struct patcher {
@@ -21,7 +22,7 @@ struct patcher {
 	/* For returns.c. */
 	uint32_t awaiting_events, graph_events;
 	unsigned open_gates;
-	GHashTable *static_calls; /* NULL until a return site is looked for */
+	struct return_sites return_sites;
 	GHashTable *searched; /* the entries in a graph whose return sites have been looked for */
 	GHashTable *followed; /* the addresses to which calls have jumped */
 	GHashTable *disarmed; /* of struct site: removed until a gate opens */

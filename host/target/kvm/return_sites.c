@@ -7,11 +7,12 @@
 #define MAX_STATIC_CALLS (1U << 20)
 #define STATIC_CALL_SIZE 8 /* struct static_call_site starts with a relative address */
 
+#define COLD ".cold"
 #define ON_EMULATOR "; --accel tcg sees every return"
 #define COMPUTED "it may end in a static call, or in a jump that cannot be followed" ON_EMULATOR
 #define PADDED_RET "\xc3\xcc\xcc\xcc\xcc"
 
-GHashTable *return_sites_list_static_calls(struct guest_memory *memory)
+static GHashTable *list_static_calls(struct guest_memory *memory)
 {
 	const struct symtab *symtab = memory->kernel->symtab;
 	uint64_t start = symtab_address(symtab, "__start_static_call_sites");
@@ -30,7 +31,7 @@ GHashTable *return_sites_list_static_calls(struct guest_memory *memory)
 
 struct search {
 	struct sampler_vcpu *vcpu;
-	GHashTable *static_calls;
+	struct return_sites *known;
 	GArray *found;
 	unsigned count;
 	struct return_site functions[MAX_TAIL_CALLS]; /* only which they are */
@@ -75,7 +76,7 @@ static const char *add_site(struct search *search, struct return_site site,
 		return INSTRUCTIONS_UNREADABLE;
 	if (is_ret && memcmp(site.bytes, PADDED_RET, site.size) != 0)
 		return "it has a return with no room for a patch" ON_EMULATOR;
-	if (g_hash_table_contains(search->static_calls, GSIZE_TO_POINTER(site.gva)))
+	if (g_hash_table_contains(search->known->static_calls, GSIZE_TO_POINTER(site.gva)))
 		return COMPUTED;
 	g_array_append_val(search->found, site);
 	return NULL;
@@ -119,11 +120,44 @@ static const char *follow_jump(struct search *search, struct return_site from,
 	return from.through == GPR_COUNT ? COMPUTED : add_site(search, from, insn);
 }
 
+static const GPtrArray *list_cold_parts(struct return_sites *known, struct code *code)
+{
+	GPtrArray *parts = g_hash_table_lookup(known->cold_parts, code);
+
+	if (parts)
+		return parts;
+	g_hash_table_insert(known->cold_parts, code_ref(code), parts = g_ptr_array_new());
+	for (guint i = 0; i < code->symtab->functions->len; i++) {
+		const struct function *function = symtab_function(code->symtab, i);
+
+		if (strstr(symtab_function_name(code->symtab, function), COLD))
+			g_ptr_array_add(parts, (void *)function);
+	}
+	return parts;
+}
+
+/* GCC moves unlikely code to NAME.cold. A static key that is off has no jump there yet. */
+static const char *add_cold_parts(struct search *search, struct return_site place)
+{
+	const struct symtab *symtab = place.code->symtab;
+	const GPtrArray *parts = list_cold_parts(search->known, place.code);
+	g_autofree char *prefix =
+		g_strconcat(symtab_function_name(symtab, place.function), COLD, NULL);
+	const char *unsupported = NULL;
+
+	for (guint i = 0; !unsupported && i < parts->len; i++) {
+		place.function = parts->pdata[i];
+		if (g_str_has_prefix(symtab_function_name(symtab, place.function), prefix))
+			unsupported = add_function(search, place);
+	}
+	return unsupported;
+}
+
 static const char *search_function(struct search *search, struct return_site place)
 {
 	g_autoptr(GArray) listing =
 		instructions_list(&search->vcpu->memory, place.code, place.function);
-	const char *unsupported = listing ? NULL : INSTRUCTIONS_UNREADABLE;
+	const char *unsupported = listing ? add_cold_parts(search, place) : INSTRUCTIONS_UNREADABLE;
 
 	for (guint i = 0; !unsupported && i < listing->len; i++) {
 		const struct disasm_insn *insn = &g_array_index(listing, struct disasm_insn, i);
@@ -139,12 +173,23 @@ static const char *search_function(struct search *search, struct return_site pla
 	return unsupported;
 }
 
-const char *return_sites_find(struct sampler_vcpu *vcpu, uint64_t gva, GHashTable *static_calls,
+void return_sites_clear(struct return_sites *known)
+{
+	g_clear_pointer(&known->static_calls, g_hash_table_unref);
+	g_clear_pointer(&known->cold_parts, g_hash_table_unref);
+}
+
+const char *return_sites_find(struct return_sites *known, struct sampler_vcpu *vcpu, uint64_t gva,
 			      GArray *found)
 {
-	struct search search = { .vcpu = vcpu, .static_calls = static_calls, .found = found };
+	struct search search = { .vcpu = vcpu, .known = known, .found = found };
 	const char *unsupported = add_function(&search, function_at(&search, gva));
 
+	if (!known->static_calls) {
+		known->static_calls = list_static_calls(&vcpu->memory);
+		known->cold_parts = g_hash_table_new_full(NULL, NULL, (GDestroyNotify)code_unref,
+							  (GDestroyNotify)g_ptr_array_unref);
+	}
 	for (unsigned i = 0; !unsupported && i < search.count; i++)
 		unsupported = search_function(&search, search.functions[i]);
 	return unsupported;

@@ -18,12 +18,17 @@ struct return_site {
 	uint8_t bytes[PATCH_MAX_SIZE];
 };
 
-/* The addresses of the kernel's static calls, which it rewrites as it runs. */
-GHashTable *return_sites_list_static_calls(struct guest_memory *memory);
+/* What the searches share. It starts zeroed. */
+struct return_sites {
+	GHashTable *static_calls; /* their addresses; the kernel rewrites these as it runs */
+	GHashTable *cold_parts;	  /* for each struct code, an array of such functions */
+};
+
+void return_sites_clear(struct return_sites *known);
 
 /*
- * Appends those of the function at @gva, and of all that it jumps to directly, but for those that
- * are patched now. Returns why these are not all, or NULL.
+ * Appends those of the function at @gva, and of all that it can jump to directly, but for those
+ * that are patched now. Returns why these are not all, or NULL.
  */
-const char *return_sites_find(struct sampler_vcpu *vcpu, uint64_t gva, GHashTable *static_calls,
+const char *return_sites_find(struct return_sites *known, struct sampler_vcpu *vcpu, uint64_t gva,
 			      GArray *found);

@@ -1,16 +1,12 @@
 #include "host/target/kvm/returns.h"
 
-#include "host/target/kvm/return_sites.h"
-
 const char *returns_add(void *context, uint64_t gva, struct sampler_vcpu *vcpu)
 {
 	g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct return_site));
 	struct patcher *patcher = context;
 	const char *unsupported;
 
-	if (!patcher->static_calls)
-		patcher->static_calls = return_sites_list_static_calls(&vcpu->memory);
-	unsupported = return_sites_find(vcpu, gva, patcher->static_calls, found);
+	unsupported = return_sites_find(&patcher->return_sites, vcpu, gva, found);
 	if (!unsupported && found->len > sites_room(patcher->sites))
 		unsupported = "there is no room for its returns";
 	for (guint i = 0; !unsupported && i < found->len; i++) {

@@ -5,7 +5,6 @@
 #include "host/guest/guest.h"
 #include "host/probe/probes.h"
 #include "host/target/kvm/exits.h"
-#include "host/target/kvm/return_sites.h"
 #include "host/target/kvm/returns.h"
 #include "vmm/vcpu.h"
 #include "x86/insn.h"
