@@ -30,7 +30,8 @@ def assert_output_is_whole(result, lines=1):
 def panic(short_list_machine, tmp_path_factory):
     """Also a boot profile, on two vCPUs."""
     folder = tmp_path_factory.mktemp("panic")
-    script = "dmesg | grep ' calling '; echo c >/proc/sysrq-trigger"
+    # Once each vCPU has run an ordinary task, init's real-time thread has kept the output.
+    script = "dmesg | grep ' calling '; taskset 1 true; taskset 2 true; echo c >/proc/sysrq-trigger"
     logged = "--append", "initcall_debug log_buf_len=1M"
     rate = 150 if isinstance(short_list_machine.host, Rig) else 1000
     return short_list_machine.script(
@@ -56,7 +57,13 @@ def test_the_initcalls_of_a_boot_are_what_do_one_initcall_calls(panic):
     weights = [row["total_weight"] for row in rows]
     whole = panic.recording.functions["do_one_initcall"]["total_weight"]
     assert len(rows) > 10 and weights == sorted(weights, reverse=True)
-    assert 0.9 * whole < sum(weights) <= whole
+    # Our initcall_debug prints around each, which is a few of the rig's hundred samples.
+    printing = sum(
+        weight
+        for frames, weight in panic.recording.stacks
+        if re.search("do_one_initcall;(trace_initcall_|_printk)", ";".join(frames))
+    )
+    assert 0.9 * (whole - printing) < sum(weights) <= whole
     assert "acpi_init" in [row["name"] for row in rows]
     # Many end in a tail call, as chr_dev_init does in tty_init.
     called = set(re.findall(r"calling +(\S+)\+0x", panic.stdout))
