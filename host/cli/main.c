@@ -106,12 +106,12 @@ static int run(const struct cli_command *command, char **arguments)
 {
 	struct cli_call call = { command, arguments, EXIT_SUCCESS };
 	g_autoptr(GError) error = NULL;
+	bool ok = command->run(&call, &error);
 
-	command->run(&call, &error);
 	g_strfreev(call.arguments);
 	if (error)
 		cli_say("%s", error->message);
-	if (!error || call.exit_code)
+	if ((ok && !error) || call.exit_code)
 		return call.exit_code;
 	if (!runs_guest(command))
 		return EXIT_ERROR;

@@ -195,7 +195,7 @@ static bool is_of_program(const struct debug_program *program, const struct elf_
 	g_autoptr(GBytes) contents = NULL;
 	uint32_t checksum;
 
-	if (is_hexadecimal(program->build_id))
+	if (program->build_id && *program->build_id)
 		return program_file_has_build_id(file, program->build_id);
 	contents =
 		read_link(program->file, &checksum) ? file_read(path, MAX_SUMMED_SIZE, NULL) : NULL;
