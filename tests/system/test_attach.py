@@ -410,11 +410,12 @@ def test_the_agent_gives_the_symbols_where_kallsyms_is_not_found(tmp_path, monke
     with plain_qemu(tmp_path, *machine) as target:
         wait_for(lambda: console.exists() and "@up" in console.read_text(), "the boot")
         disguise_kallsyms(tmp_path / "ram")
-        attach = "--attach", target, "-F", 200, "--duration", 1
-        assert "no kallsyms table" in tprof(tmp_path, *attach).expect(125).stderr
-        recording = tprof(tmp_path, *attach, "--agent-socket", "agent").expect().recording
+        attach = "--attach", target, "-F", 200
+        assert "no kallsyms table" in tprof(tmp_path, *attach, "--duration", 1).expect(125).stderr
+        wanted = {"count": 20, "functions": ["read_zero"]}
+        recording = sample(tmp_path, *attach, "--agent-socket", "agent", **wanted)
     assert recording.report()["kernel"]["symbols"] == "agent"
-    assert recording.share_with_path("vfs_read", SYSCALL_ENTRY) >= 0.99
+    assert recording.share_with_path("read_zero", SYSCALL_ENTRY, "ksys_read") == 1
 
 
 def has_reached(folder, attach, function):
