@@ -1,4 +1,4 @@
-"""Building on other distributions, whose package managers and headers are made up here."""
+"""Building and running on other distributions, whose package managers and headers are made up here."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Host
+from harness import PROGRAM, ROOT, Host, stock
 
 TOOLS = "awk", "bash", "dirname", "dpkg", "env", "grep", "id", "readlink", "sort"
 LOGS = 'echo "$@" >>~/log'
@@ -57,6 +57,21 @@ def test_virtiofsd_is_installed_where_qemu_has_none(tmp_path, manager, glibc, qe
     result, asked = build(tmp_path, manager, glibc, qemu)
     assert result.expect().stderr == ""  # so each package has a name there
     assert "meson" in asked and ("virtiofsd" in asked) == is_apart
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "apt install qemu-system-x86",
+        "dnf install qemu-system-x86-core",
+        "pacman -S qemu-system-x86",
+    ],
+)
+def test_a_missing_qemu_is_named_as_the_hosts_package_manager_knows_it(tmp_path, command):
+    (tmp_path / command.split()[0]).touch(0o755)
+    arguments = "--accel", "tcg", "--kernel", stock("6.1-cloud") / "vmlinuz"
+    result = Host().run(["env", f"PATH={tmp_path}", PROGRAM, *arguments], tmp_path)
+    assert f"'sudo {command}'" in result.expect(125).stderr
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
