@@ -9,13 +9,14 @@ from harness import PROGRAM, QUICK_BOOT, stock, wait_for
 
 APPEND = f"console=ttyS0 loglevel=1 tsc=reliable no_timer_check {QUICK_BOOT}"
 KVM_MODULES = "irqbypass", "kvm", "ccp", "kvm-amd", "kvm-intel"
+QEMU_SCHEMA = "http://libvirt.org/schemas/domain/qemu/1.0"
 
 
 class KvmGuest:
     """Takes shell commands on its console. `home` is a folder that any user of its host can use."""
 
     def __init__(self, machine, folder):
-        self.machine, self.folder, self.pid = machine, folder, None
+        self.machine, self.folder, self.pid, self.daemon = machine, folder, None, None
         (folder / "root/kvm").mkdir(parents=True)
         for name in KVM_MODULES:
             for module in stock(machine.flavour).glob(f"modules/**/{name}.ko*"):
@@ -51,12 +52,15 @@ class KvmGuest:
     def monitor(self, line):
         return self.talk("monitor", line, "(qemu)")
 
+    @property
+    def monitors(self):
+        return f"-monitor pipe:{self.home}/monitor -qmp unix:{self.home}/qmp,server=on,wait=off"
+
     def start_qemu(self, arguments="-m 400"):
         self.pid = self.spawn(
             f"""qemu-system-x86_64 -accel kvm -cpu host -nodefaults -display none -sandbox on \
             -kernel vmlinuz -initrd initrd -append '{APPEND}' -serial pipe:{self.home}/console \
-            -monitor pipe:{self.home}/monitor -qmp unix:{self.home}/qmp,server=on,wait=off \
-            {arguments}"""
+            {self.monitors} {arguments}"""
         )
         self.talk("console", None, "@done")
         return self
@@ -72,11 +76,15 @@ class KvmGuest:
         return self
 
     def start_in_libvirt(self):
-        """Under an unprivileged daemon of its own. Returns the daemon's process id."""
+        """Under an unprivileged daemon of its own, with room for a second vCPU."""
         home = self.home
         xml = DOMAIN.format(name="d", folder=home, memory=400, cpus=1, append=APPEND, devices="")
         xml = xml.replace("type='qemu'", "type='kvm'").replace("'maximum'", "'host-passthrough'")
         xml = xml.replace("'unix'><source mode='bind' path", "'pipe'><source path", 1)
+        xml = xml.replace("<vcpu>1", "<vcpu current='1'>2")
+        words = "".join(f"<arg value='{word}'/>" for word in self.monitors.split())
+        added = f"<commandline xmlns='{QEMU_SCHEMA}'>{words}</commandline>"
+        xml = xml.replace("</domain>", f"{added}</domain>")
         (self.folder / "xml").write_text(xml)
         self.uri = f"qemu:///session?socket={home}/run/libvirt/libvirt-sock"
         self.sh(
@@ -85,7 +93,7 @@ class KvmGuest:
             chmod -R a+rwX ."""
         )
         become = "setpriv --reuid 65534 --regid 65534 --groups $(stat -c %g /dev/kvm)"
-        daemon = self.spawn(
+        self.daemon = self.spawn(
             f"""{become if self.sh("id -u") == "0" else ""} env -i -C / PATH=$PATH:/usr/sbin \
             HOME={home} XDG_CONFIG_HOME={home}/config XDG_RUNTIME_DIR={home}/run libvirtd"""
         )
@@ -93,7 +101,7 @@ class KvmGuest:
         self.virsh("create xml")
         self.pid = int(self.sh(f"cat {home}/run/libvirt/qemu/run/d.pid"))
         self.talk("console", None, "@done")
-        return daemon
+        return self
 
     def virsh(self, line):
         return self.sh(f"virsh -q -c '{self.uri}' {line}")
@@ -121,7 +129,7 @@ class KvmGuest:
         return self.machine.host.run([PROGRAM, *arguments], folder)
 
     def close(self):
-        self.sh(f"kill -9 {self.pid} || true; rm -rf {self.home}")
+        self.sh(f"kill -9 {self.daemon or ''} {self.pid} || true; rm -rf {self.home}")
 
 
 class KvmRun(Run):

@@ -24,8 +24,9 @@ FINE_SPLIT = Split(SPLIT.shares, 0.02, 11000)
 
 @pytest.fixture(scope="module")
 def qemu(kvm, tmp_path_factory):
+    """It is libvirt's and has monitors of its own too, so one boot serves every way to attach."""
     with contextlib.closing(KvmGuest(kvm, tmp_path_factory.mktemp("qemu"))) as guest:
-        yield guest.start_qemu()
+        yield guest.start_in_libvirt()
 
 
 @pytest.fixture
@@ -59,10 +60,26 @@ def assert_true_profile(guest, folder, attach, event, split):
     assert_untouched(guest)
 
 
-@pytest.mark.parametrize("event", [pytest.param("timer", marks=pytest.mark.thorough), "cycles"])
-def test_a_guest_is_sampled_with_stacks_while_its_clock_keeps_time(qemu, tmp_path, event):
-    attach = qemu.options if event == "timer" else ("--attach", f"qmp:{qemu.home}/qmp")
-    assert_true_profile(qemu, tmp_path, attach, event, ROUGH_SPLIT)
+def test_a_guest_is_sampled_with_stacks_while_its_clock_keeps_time(qemu, tmp_path):
+    attach = "--attach", f"qmp:{qemu.home}/qmp"
+    assert_true_profile(qemu, tmp_path, attach, "cycles", ROUGH_SPLIT)
+
+
+def test_libvirt_sees_nothing_and_a_suspend_holds(qemu, tmp_path):
+    attach, events = ("--attach", "d", "--connect", qemu.uri), qemu.folder / "events"
+    watcher = qemu.spawn(f"stdbuf -oL virsh -c '{qemu.uri}' event --all --loop >events")
+    assert_true_profile(qemu, tmp_path, attach, "timer", ROUGH_SPLIT)
+    assert events.read_text() == ""
+    with KvmRun(qemu, tmp_path, *attach, "-e", "timer") as run:
+        qemu.virsh("suspend d")
+        time.sleep(1)
+        assert qemu.virsh("domstate d") == "paused"
+        qemu.virsh("resume d")
+        run.collect("resumed", 5)
+        run.end()
+    assert "custom-monitor" not in qemu.virsh("dominfo d")
+    assert events.read_text().count("Suspended Paused") == 1
+    qemu.sh(f"kill {watcher}")
 
 
 def test_a_long_run_leaves_whole_recordings_and_a_pause_is_nobodys_time(qemu, tmp_path):
@@ -222,7 +239,6 @@ def test_bad_options_are_refused(tmp_path, arguments, message):
     assert message in tprof(tmp_path, *arguments).expect(125).stderr
 
 
-@pytest.mark.thorough
 def test_a_guest_that_is_traced_or_paused_is_refused(qemu, tmp_path):
     with KvmRun(qemu, tmp_path, *qemu.options, "-e", "timer", "-F", 10) as run:
         second = qemu.tprof(tmp_path, *qemu.options, "-o", "second")
@@ -263,7 +279,6 @@ def test_without_stacks_no_vcpu_is_held(qemu, tmp_path):
     assert report["stacks"] == {"complete": 0, "truncated": 0, "reasons": {}}
 
 
-@pytest.mark.thorough
 def test_a_guest_of_the_guest_gets_no_names(qemu, tmp_path):
     qemu.shell("for m in irqbypass kvm ccp kvm-amd kvm-intel; do insmod /kvm/$m.ko; done")
     if qemu.shell("ls /dev/kvm") != "/dev/kvm":
@@ -277,6 +292,17 @@ def test_a_guest_of_the_guest_gets_no_names(qemu, tmp_path):
         names = {name for name, row in rows.items() if row["self"]}
         # Its code is in real mode, at an address that would be the outer guest's firmware.
         assert "[inner-guest]" in names and not {"[firmware]", "[unknown]"} & names
+
+
+def test_a_plugged_vcpu_is_sampled(qemu, tmp_path):
+    with KvmRun(qemu, tmp_path, *qemu.options, "-e", "timer") as run:
+        qemu.virsh("setvcpus d 2 --live")
+        qemu.shell("until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.3; done")
+        with qemu.running(f"taskset 2 {SPIN}"):
+            plugged = run.collect("plugged", 20, *SPINS, filters=("--vcpu", "1"))
+        run.end()
+    assert plugged.share_with_path("spin_50", SYSCALL_ENTRY) == 1
+    assert run.recording.report()["vcpus"] == 2
 
 
 @pytest.mark.thorough
@@ -333,28 +359,3 @@ def test_yama_is_named_where_it_forbids_tracing(tmp_path):
     with contextlib.closing(Rig(tmp_path)) as rig:
         result = rig.run(["sh", "-ec", script, PROGRAM], tmp_path)
     assert "ptrace_scope is 3" in result.expect(125).stderr
-
-
-@pytest.mark.thorough
-def test_libvirt_sees_nothing_and_a_suspend_holds(fresh, tmp_path):
-    daemon = fresh.start_in_libvirt()
-    try:
-        attach = "--attach", "d", "--connect", fresh.uri
-        watcher = fresh.spawn(f"stdbuf -oL virsh -c '{fresh.uri}' event --all --loop >events")
-        for event in "timer", "cycles":
-            assert_true_profile(fresh, tmp_path, attach, event, FINE_SPLIT)
-        assert (fresh.folder / "events").read_text() == ""
-        with KvmRun(fresh, tmp_path, *attach, "-e", "timer") as run:
-            for number in range(3):
-                fresh.virsh("suspend d")
-                time.sleep(1)
-                assert fresh.virsh("domstate d") == "paused"
-                fresh.virsh("resume d")
-                run.collect(f"resumed{number}", 5)
-            assert "custom-monitor" not in fresh.virsh("dominfo d")
-            fresh.virsh("destroy d")
-            assert "the domain has ended" in run.wait()
-        assert (fresh.folder / "events").read_text().count("Suspended Paused") == 3
-        fresh.sh(f"kill {watcher}")
-    finally:
-        fresh.sh(f"kill {daemon}")

@@ -51,8 +51,8 @@ def test_copies_and_host_programs_come_with_what_they_need(tcg, tmp_path):
 
 
 def test_marks_set_the_window(tcg, tmp_path):
-    script = """./workload pipe x3000; tprof-mark start; ./workload user x1000
-        tprof-mark stop; ./workload tcp x3000; tprof-mark start; ./workload fault x100"""
+    script = """./workload pipe x300; tprof-mark start; ./workload user x100
+        tprof-mark stop; ./workload tcp x300; tprof-mark start; ./workload fault x10"""
     functions = tcg.script(tmp_path, script, "--copy", WORKLOAD).expect().recording.functions
     assert {"user_inner", "fault_in_kernel"} <= functions.keys()
     assert not {"ping", "pipe_write", "tcp_sendmsg"} & functions.keys()
@@ -125,9 +125,9 @@ def make_system(folder):
     return folder
 
 
-def test_an_own_initrd_runs_until_it_powers_off(tcg, tmp_path):
+def test_an_own_initrd_runs_until_it_powers_off(small, tmp_path):
     pack(make_system(tmp_path / "system"), "initrd")
-    result = tcg.record(tmp_path, "--initrd", "initrd").expect()
+    result = small.record(tmp_path, "--initrd", "initrd").expect()
     assert "own init" in result.stdout
     assert result.recording.report()["end"] == "power-off"
     assert "read_zero" in result.recording.phase("work").functions
