@@ -339,7 +339,6 @@ def test_plugged_vcpus_and_memory_a_reboot_and_a_migration_are_followed(fresh, t
     assert run.recording.report()["vcpus"] == 2 and run.recording.report()["warnings"] == []
 
 
-@pytest.mark.thorough
 def test_host_stacks_on_our_own_vmm(fresh, tmp_path):
     files = (
         "--copy",

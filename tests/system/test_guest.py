@@ -177,7 +177,7 @@ def test_a_root_disk_is_found_by_a_kernel_whose_drivers_are_modules(quick_machin
     assert output("/sbin/debugfs", "-R", "cat /witness", disk) == "hello\n"
 
 
-@pytest.mark.thorough
+@pytest.mark.thorough_on_kvm
 def test_a_vmlinux_boots_and_the_profile_ends_at_init(quick_machine, tmp_path):
     vmlinux = tmp_path / "vmlinux"
     output("objcopy", "--strip-debug", stock(quick_machine.flavour, "debug") / "vmlinux", vmlinux)

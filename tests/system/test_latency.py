@@ -420,7 +420,7 @@ def test_kvm_probes_four_instructions_and_names_a_fifth(kvm, tmp_path):
     assert latency(result.recording)["long_instruction"]["calls"] == 6
 
 
-@pytest.mark.thorough
+@pytest.mark.thorough_on_kvm
 def test_a_filter_chooses_calls_by_argument_and_returns_by_value(quick_machine, tmp_path):
     options = "--latency=do_mkdirat", "-e", "probe:do_rmdir%return"
     options += "--filter", "retval < 0 || mode == 448"

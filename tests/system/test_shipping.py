@@ -170,8 +170,7 @@ def test_a_folder_of_modules_boots_with_them(cloud, tmp_path):
     expect_boot(tmp_path, folder, module)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("kind", ["zstd -1", "rpm"])
+@pytest.mark.parametrize("kind", ["zstd -1", pytest.param("rpm", marks=pytest.mark.thorough)])
 def test_a_package_boots_with_its_modules(kind, cloud, release, tmp_path):
     folder = tmp_path / "root/usr/lib/modules" / release
     module = with_module(cloud, folder)
@@ -179,8 +178,9 @@ def test_a_package_boots_with_its_modules(kind, cloud, release, tmp_path):
     expect_boot(tmp_path, pack(kind, tmp_path / "root"), module)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("named", ["linux", "linux/out/arch/x86/boot/bzImage"])
+@pytest.mark.parametrize(
+    "named", ["linux", pytest.param("linux/out/arch/x86/boot/bzImage", marks=pytest.mark.thorough)]
+)
 def test_a_tree_boots_with_its_modules(named, cloud, tmp_path):
     place(cloud / "vmlinuz", tmp_path / "linux/out/arch/x86/boot/bzImage")
     expect_boot(tmp_path, named, with_module(cloud, tmp_path / "linux/out"))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import rebuilt
 from harness import PATIENCE, ROOT, Host, Recording, as_ordinary_user, output, stock, tprof
 from harness import wait_for
 from synthetic import Sample, synthetic, with_deep_stack, with_oversized_chunk
@@ -65,14 +66,20 @@ def open_folder():
 def assert_works_for_an_ordinary_user(prefix, folder):
     assert list(prefix.glob("share/man/man1/tprof-vm.1*"))
     assert (prefix / "share/bash-completion/completions/tprof-vm").exists()
-    shutil.copy(stock("6.1-cloud") / "vmlinuz", folder)
-    work = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=50000"
+    shutil.copy(rebuilt.kernel("base"), folder / "vmlinuz")
+    work = "dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=5000"
     command = as_ordinary_user(prefix / "bin/tprof-vm", "--kernel", "vmlinuz", "--", *work)
     assert "read_zero" in Host().run(command, folder).expect().recording.functions
 
 
+def test_the_installed_program_profiles_a_kernel_for_an_ordinary_user(open_folder):
+    output("meson", "install", "-C", ROOT / "build", "--no-rebuild", "--destdir", open_folder)
+    (program,) = open_folder.glob("**/bin/tprof-vm")
+    assert_works_for_an_ordinary_user(program.parents[1], open_folder)
+
+
 @pytest.mark.thorough
-def test_the_package_profiles_a_kernel_for_an_ordinary_user(open_folder):
+def test_so_does_the_package(open_folder):
     package = output(ROOT / "dev", "package").strip()
     depends = output("dpkg-deb", "--field", package, "Depends")
     assert all(name in depends for name in ("libvirt0", "libseccomp2", "busybox-static"))

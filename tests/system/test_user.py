@@ -202,7 +202,7 @@ def test_99_of_100_user_stacks_reach_the_start(run, task):
     assert_complete(run.only("--task", task))
 
 
-@pytest.mark.thorough
+@pytest.mark.thorough_on_kvm
 def test_so_do_those_of_python(quick_machine, tmp_path):
     script = "import json; [json.loads(json.dumps(list(range(999)))) for _ in range(300)]"
     with booted(quick_machine, tmp_path, "-e", "timer", "--host-root") as guest:
