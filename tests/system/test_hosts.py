@@ -1,4 +1,4 @@
-"""Building and running on other distributions, whose package managers and headers are made up here."""
+"""Other distributions as hosts, whose package managers and headers are made up here."""
 
 import json
 import os
