@@ -170,6 +170,10 @@ static int compare(const struct compare_options *options, GError **error)
 		return !options->bisect	  ? EXIT_ERROR :
 		       failed == SIDE_NEW ? BISECT_SKIP :
 					    BISECT_ABORT;
+	if (verdict->lacks_stacks)
+		runs_warn(runs,
+			  "the path of %s rests on few stacks, and may name the wrong callers",
+			  verdict_first_regression(verdict)->function->name);
 	if (!write_all(options, runs, verdict, error))
 		return options->bisect ? BISECT_ABORT : EXIT_ERROR;
 	if (verdict->kind == VERDICT_INCONCLUSIVE)

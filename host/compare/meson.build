@@ -7,6 +7,7 @@ sources += files(
   'junit.c',
   'moves.c',
   'names.c',
+  'paths.c',
   'rank.c',
   'runs.c',
   'series.c',

@@ -247,23 +247,3 @@ GArray *moves_find(const struct runs *runs)
 	add_routes_to_new_names(&finder);
 	return follow_routes(&finder);
 }
-
-uint32_t moves_explain(const struct runs *runs, const struct profile_function *function)
-{
-	const struct calltree *tree = &runs->names->tree;
-	uint32_t best = 0;
-	double most = 0;
-
-	for (uint32_t index = 1; index < tree->nodes->len; index++) {
-		double gain = calltree_node(tree, index)->function == function ?
-				      runs_path_cost(runs, SIDE_NEW, index) -
-					      runs_path_cost(runs, SIDE_BASE, index) :
-				      0;
-
-		if (gain > most) {
-			most = gain;
-			best = index;
-		}
-	}
-	return best;
-}

@@ -16,6 +16,3 @@ struct move {
 
 /* Of struct move. No loss is handed out twice, and no function gets more than it gained. */
 GArray *moves_find(const struct runs *runs);
-
-/* The node of the path on which @function gained the most cost of its own; 0 for none. */
-uint32_t moves_explain(const struct runs *runs, const struct profile_function *function);

@@ -162,7 +162,7 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 		check_alike(runs, "CPU", first->host.cpu, profile->facts->host.cpu, path, error));
 }
 
-static struct profile_function *shared(struct runs *runs, const struct profile_function *function)
+struct profile_function *runs_function(struct runs *runs, const struct profile_function *function)
 {
 	struct profile_function *found =
 		profile_function(runs->names, function->key, function->module, function->name);
@@ -179,7 +179,7 @@ static struct run_costs function_costs(struct runs *runs, const struct profile *
 
 	for (guint i = 0; i < profile->functions->len; i++) {
 		const struct profile_function *function = profile->functions->pdata[i];
-		uint32_t id = shared(runs, function)->id;
+		uint32_t id = runs_function(runs, function)->id;
 		uint64_t work = (profile->traits & TRAIT_EXACT_SELF) ? function->instructions :
 								       function->self.weight;
 
@@ -202,12 +202,25 @@ static void add_paths(struct runs *runs, enum side side, const struct calltree *
 		const struct call_node *node = calltree_node(tree, i);
 
 		nodes[i] = calltree_child(&runs->names->tree, nodes[node->parent],
-					  shared(runs, node->function));
+					  runs_function(runs, node->function));
 		if (node->function->kind != FUNCTION_WAITING)
 			*(double *)array_slot(runs->path_costs[side], nodes[i]) +=
 				(double)node->self.weight;
 		runs->has_stacks |= node->parent != 0;
 	}
+}
+
+uint32_t runs_copy_path(struct runs *runs, const struct calltree *tree, uint32_t node)
+{
+	g_autoptr(GPtrArray) callees_first = g_ptr_array_new();
+	uint32_t copy = 0;
+
+	for (; node; node = calltree_node(tree, node)->parent)
+		g_ptr_array_add(callees_first,
+				runs_function(runs, calltree_node(tree, node)->function));
+	for (guint i = callees_first->len; i--;)
+		copy = calltree_child(&runs->names->tree, copy, callees_first->pdata[i]);
+	return copy;
 }
 
 struct tally runs_busy(const struct profile *profile)

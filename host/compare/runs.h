@@ -94,6 +94,10 @@ G_GNUC_PRINTF(2, 3) void runs_warn(struct runs *runs, const char *format, ...);
 /* The samples that are cost: all but [idle], [steal] and [probe]. */
 struct tally runs_busy(const struct profile *profile);
 
+/* What another profile's function or path is in @names. Each is added there if it is new. */
+struct profile_function *runs_function(struct runs *runs, const struct profile_function *function);
+uint32_t runs_copy_path(struct runs *runs, const struct calltree *tree, uint32_t node);
+
 /* The mean over the runs of a side. */
 double runs_path_cost(const struct runs *runs, enum side side, uint32_t node);
 

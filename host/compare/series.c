@@ -1,12 +1,14 @@
 #include "host/compare/series.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "host/compare/fitness.h"
+#include "host/compare/paths.h"
 #include "host/event/names.h"
 #include "host/output/file_rule.h"
 
@@ -110,7 +112,10 @@ static bool adopt_run(const struct series *series, enum side side, const char *s
 /* What one run is to be. */
 struct order {
 	unsigned number;
-	const char *events; /* for off-CPU time, in place of the user's; or NULL */
+	/* These are NULL for a run that is judged. */
+	const char *purpose, *label; /* for the user, and for the names of files */
+	const char *option;	     /* of record */
+	const char *replaced; /* a regular expression for the user's options that it replaces */
 };
 
 struct attempt {
@@ -144,10 +149,11 @@ static bool start_record(struct attempt *attempt, struct order order, char *cons
 	child_add(record, "--output=%s", attempt->partial);
 	child_add(record, "--console=%s.console", attempt->stem);
 	child_add(record, "--layout=%u", order.number);
-	if (order.events)
-		child_add(record, "--event=%s", order.events);
+	if (order.option)
+		child_add(record, "%s", order.option);
 	for (; strcmp(*arguments, "--") != 0; arguments++)
-		if (!order.events || !g_str_has_prefix(*arguments, "--event="))
+		if (!order.replaced ||
+		    !g_regex_match_simple(order.replaced, *arguments, G_REGEX_RAW, 0))
 			child_add(record, "%s", *arguments);
 	child_add_all(record, arguments);
 	return child_spawn(record, NULL, NULL, error);
@@ -182,12 +188,12 @@ static bool check_run(struct attempt *attempt, GError **error)
 static bool begin(const struct series *series, enum side side, struct order order,
 		  struct attempt *attempt, GError **error)
 {
-	g_autofree char *run = order.events ? g_strdup("a run for the waits") :
-					      g_strdup_printf("run %u", order.number);
+	g_autofree char *run = order.purpose ? g_strdup_printf("a run for the %s", order.purpose) :
+					       g_strdup_printf("run %u", order.number);
 	bool kept;
 
 	attempt->stem = g_strdup_printf("%s/%s-%s%03u", series->folder, runs_side_name(side),
-					order.events ? "waits-" : "", order.number);
+					order.label ?: "", order.number);
 	attempt->partial = g_strconcat(attempt->stem, ".partial", NULL);
 	attempt->path = g_strconcat(attempt->stem, ".data", NULL);
 	kept = g_file_test(attempt->path, G_FILE_TEST_EXISTS) ||
@@ -253,9 +259,10 @@ static unsigned count_looks(unsigned first, uint64_t max_runs)
 /* Probes would disturb the runs that are judged, so the waits get a pair of their own. */
 static void explain_wait(const struct series *series, struct runs *runs, struct verdict *verdict)
 {
-	const struct order order = { 1, runs->traits & TRAIT_REPEATABLE ? MODELLED_PREFIX
-						"cycles," EVENT_OFF_CPU :
-									  EVENT_OFF_CPU };
+	const char *events = runs->traits & TRAIT_REPEATABLE ? "--event=" MODELLED_PREFIX
+							       "cycles," EVENT_OFF_CPU :
+							       "--event=" EVENT_OFF_CPU;
+	const struct order order = { 1, "waits", "waits-", events, "^--event=" };
 	OWNED(runs) waits = runs_new_for_waits(runs);
 	g_autoptr(GError) error = NULL;
 	enum side failed;
@@ -267,6 +274,24 @@ static void explain_wait(const struct series *series, struct runs *runs, struct 
 			  g_strdelimit(error->message, "\n", ' '));
 }
 
+/* So many stacks would slow the runs that are judged, and a pass needs none of them. */
+static void explain_paths(const struct series *series, struct runs *runs, struct verdict *verdict,
+			  uint64_t period)
+{
+	g_autofree char *label = g_strdup_printf("paths-%" PRIu64 "-", period);
+	g_autofree char *option = g_strdup_printf("--period=%" PRIu64, period);
+	const struct order order = { 1, "paths", label, option, "^--(period|freq)=" };
+	OWNED(runs) denser = runs_new(&runs->options, runs->force);
+	g_autoptr(GError) error = NULL;
+	enum side failed;
+
+	if (add_pair(series, order, runs->repeat, denser, &failed, &error))
+		paths_replace(runs, verdict, denser);
+	else
+		runs_warn(runs, "the run for the paths failed: %s",
+			  g_strdelimit(error->message, "\n", ' '));
+}
+
 struct verdict *series_run(const struct series *series, struct runs *runs, enum side *failed,
 			   GError **error)
 {
@@ -275,7 +300,8 @@ struct verdict *series_run(const struct series *series, struct runs *runs, enum 
 	uint64_t start_ns = clock_now_ns();
 	OWNED_FD lock = open(series->folder, O_RDONLY | O_CLOEXEC);
 	OWNED(verdict) verdict = NULL;
-	bool spent = false;
+	bool spent = false, is_late = false;
+	uint64_t period;
 
 	if (!file_lock(lock, series->folder, error))
 		return NULL;
@@ -283,13 +309,13 @@ struct verdict *series_run(const struct series *series, struct runs *runs, enum 
 		uint64_t pair_start_ns = clock_now_ns();
 		unsigned first_look;
 
-		if (!add_pair(series, (struct order){ number, NULL }, number > 1 && runs->repeat,
-			      runs, failed, error))
+		if (!add_pair(series, (struct order){ .number = number },
+			      number > 1 && runs->repeat, runs, failed, error))
 			return NULL;
 		first_look = runs->repeat ? FIRST_LOOK_AT_COUNTS : FIRST_LOOK;
-		spent = number == series->max_runs ||
-			(series->max_time_ns &&
-			 2 * clock_now_ns() - pair_start_ns - start_ns > series->max_time_ns);
+		is_late = series->max_time_ns &&
+			  2 * clock_now_ns() - pair_start_ns - start_ns > series->max_time_ns;
+		spent = number == series->max_runs || is_late;
 		if (!spent &&
 		    count_looks(first_look, number + 1) == count_looks(first_look, number))
 			continue;
@@ -299,6 +325,9 @@ struct verdict *series_run(const struct series *series, struct runs *runs, enum 
 	}
 	if (verdict->waits_longer)
 		explain_wait(series, runs, verdict);
+	period = paths_shorter_period(runs, verdict);
+	if (period && !is_late)
+		explain_paths(series, runs, verdict, period);
 	if (verdict->kind != VERDICT_INCONCLUSIVE && !runs->repeat)
 		g_file_set_contents(finished, answer, -1, NULL);
 	return g_steal_pointer(&verdict);

@@ -7,6 +7,7 @@
 #include "host/compare/allowance.h"
 #include "host/compare/moves.h"
 #include "host/compare/names.h"
+#include "host/compare/paths.h"
 #include "host/profile/estimate.h"
 
 /* The first three share a 5% chance of a false alarm. The last is that of a false pass. */
@@ -297,7 +298,7 @@ static void add_function(const struct judge *judge, const struct profile_functio
 	if (judge->verdict->work.is_unequal)
 		row.finding = FINDING_NONE;
 	if (row.finding == FINDING_REGRESSION)
-		row.path = moves_explain(judge->runs, function);
+		row.path = paths_find(judge->runs, function);
 	g_array_append_val(judge->verdict->functions, row);
 }
 
@@ -423,7 +424,15 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 		add_function(&judge, runs->names->functions->pdata[i]);
 	g_array_sort(verdict->functions, compare_added);
 	conclude(verdict, runs->repeat);
+	verdict->lacks_stacks = paths_lack_stacks(runs, verdict);
 	return verdict;
+}
+
+const struct function_change *verdict_first_regression(const struct verdict *verdict)
+{
+	guint first = first_with(verdict, FINDING_REGRESSION);
+
+	return first < verdict->functions->len ? verdict_function(verdict, first) : NULL;
 }
 
 void verdict_explain_wait(struct verdict *verdict, struct runs *waits)

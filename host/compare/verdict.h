@@ -46,6 +46,7 @@ struct verdict {
 	struct longer_wait wait; /* see verdict_explain_wait() */
 	struct runs *waits;
 	struct work work;
+	bool lacks_stacks; /* see paths_lack_stacks() */
 	GArray *functions; /* of struct function_change, the largest added cost first */
 };
 
@@ -57,6 +58,9 @@ struct verdict *verdict_reach(const struct runs *runs, double threshold, unsigne
 			      bool is_last);
 void verdict_free(struct verdict *verdict);
 DEFINE_OWNED(verdict);
+
+/* The function whose regression added the most; NULL for none. */
+const struct function_change *verdict_first_regression(const struct verdict *verdict);
 
 /* Takes over @waits, runs of off-CPU time, and finds in them the wait that is longer. */
 void verdict_explain_wait(struct verdict *verdict, struct runs *waits);

@@ -258,7 +258,7 @@ SLOW_BOOT = """
 CHANGES: dict[str, list[Edit]] = BASES | HARMLESS | OPTIMIZATIONS | REGRESSIONS
 CHANGES["slow-boot"] = [unused("fs/open.c", SLOW_BOOT)]
 
-FOR_TESTS = "base function-fork field-eventfd populate lock prefetch no-prefetch tlb-flush sleep"
+FOR_TESTS = "base function-fork field-eventfd populate copy prefetch no-prefetch tlb-flush sleep"
 
 
 def run(lock: IO[str], *command: str | Path) -> None:

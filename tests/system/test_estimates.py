@@ -265,3 +265,19 @@ def test_a_call_that_never_returns_is_a_regression(tmp_path):
     answer = json.loads(tprof(tmp_path, *command).expect(1).stdout)
     assert [(row["name"], row["added"]) for row in answer["regressions"]] == [("f", 49 * MS)]
     assert answer["total"]["base"] == 3 * MS
+
+
+@pytest.mark.parametrize("stacks, is_sure", [(2, False), (200, True)])
+def test_the_path_of_a_regression_is_doubted_if_it_has_few_stacks(tmp_path, stacks, is_sure):
+    def side(factor):
+        samples = [*WORK, Sample(["entry", "copy"], factor * stacks * PERIOD * 100)]
+        paths = [tmp_path / f"{factor}-{layout}" for layout in (1, 2)]
+        return [
+            modelled(path, samples, period=100 * PERIOD, layout=layout).path
+            for layout, path in enumerate(paths, 1)
+        ]
+
+    command = "compare", "--json", "--threshold", 1, "--base", *side(1), "--new", *side(2)
+    answer = json.loads(tprof(tmp_path, *command).expect(1).stdout)
+    assert answer["regressions"][0]["path"] == ["entry", "copy"]
+    assert ("the path of copy rests on few stacks" in str(answer["warnings"])) != is_sure

@@ -31,12 +31,21 @@ def test_more_work_in_one_function_passes_if_it_saves_more_elsewhere(folder):
     assert report["total"]["change"] < -0.02
 
 
-@pytest.mark.parametrize("name", ["lock", "no-prefetch", "tlb-flush", "sleep"])
+@pytest.mark.parametrize("name", ["no-prefetch", "tlb-flush", "sleep"])
 def test_a_regression_is_found_with_its_function_first(folder, name):
     case = CASES[f"{name}/browse"]
     report = case.compare(folder)
     assert report["verdict"] == "regression", report["total"]
     assert case.is_first_in(report), report["regressions"]
+
+
+def test_a_regression_of_a_few_stacks_gets_the_right_one_of_its_callers(folder):
+    """getcwd copies more, by a function that read, write and stat use too."""
+    case = CASES["copy/browse"]
+    report = case.compare(folder)
+    assert case.is_first_in(report) and report["warnings"] == [], report["regressions"]
+    assert report["regressions"][0]["added"] < 5 * 50000
+    assert list(folder.glob("tprof-compare/*/new-paths-5000-001.data"))
 
 
 def compare(folder, change, *arguments):
