@@ -5,6 +5,7 @@
 #include "host/compare/fitness.h"
 #include "host/compare/series.h"
 #include "host/compare/summary.h"
+#include "host/event/names.h"
 #include "host/export/web/html.h"
 #include "host/launch/fingerprint.h"
 #include "host/qemu/trial.h"
@@ -40,7 +41,7 @@ static struct verdict *judge_recordings(const struct compare_options *options, s
 	if (!verdict || !verdict->waits_longer)
 		return verdict;
 	/* Recordings that were made with '-e cycles,off-cpu' show which wait it is. */
-	waits = runs_new_for_waits(runs);
+	waits = runs_new_for_event(runs, EVENT_OFF_CPU);
 	if (add_recordings(options, waits, failed, NULL))
 		verdict_explain_wait(verdict, g_steal_pointer(&waits));
 	else

@@ -49,15 +49,18 @@ bool paths_lack_stacks(const struct runs *runs, const struct verdict *verdict)
 uint64_t paths_shorter_period(const struct runs *runs, const struct verdict *verdict)
 {
 	const uint64_t used = estimate_stack_period(runs->event);
+	/* A run also records what the filters leave out. */
+	const double whole = verdict->total.change.base *
+			     (1 + (double)runs->passed_over / (double)MAX(runs->samples, 1));
 	uint64_t period = used;
 
 	if (!verdict->lacks_stacks || !(runs->traits & TRAIT_MODELLED))
 		return 0;
 	while (period >= PERIOD_STEP &&
 	       !has_enough_stacks(&verdict_first_regression(verdict)->own, (double)period) &&
-	       verdict->total.change.base * PERIOD_STEP / (double)period <= MAX_STACKS)
+	       whole * PERIOD_STEP / (double)period <= MAX_STACKS)
 		period /= PERIOD_STEP;
-	return period < used ? period : 0;
+	return period * runs_count(runs, SIDE_NEW) < used ? period : 0;
 }
 
 void paths_replace(struct runs *runs, struct verdict *verdict, struct runs *denser)

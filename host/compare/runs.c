@@ -5,7 +5,6 @@
 #include "host/compare/fitness.h"
 #include "host/compare/names.h"
 #include "host/compare/rank.h"
-#include "host/event/names.h"
 #include "host/profile/durations.h"
 
 static void clear_costs(void *costs)
@@ -36,11 +35,11 @@ struct runs *runs_new(const struct profile_options *options, bool force)
 	return runs;
 }
 
-struct runs *runs_new_for_waits(const struct runs *runs)
+struct runs *runs_new_for_event(const struct runs *runs, const char *event)
 {
 	struct profile_options options = runs->options;
 
-	options.selection.event = EVENT_OFF_CPU;
+	options.selection.event = event;
 	return runs_new(&options, runs->force);
 }
 
@@ -313,6 +312,7 @@ static bool add_run(struct runs *runs, enum side side, const char *path, GError 
 	names_add(runs, side, recording);
 	busy = runs_busy(profile);
 	runs->samples += profile->all.samples;
+	runs->passed_over += profile->passed_over;
 	runs->lost += profile_lost(profile);
 	runs->truncated += profile_count_stacks(profile->stops).truncated;
 	runs->unresolved += profile->unknown.samples;
@@ -326,7 +326,7 @@ static bool add_all_again(struct runs *runs, GError **error)
 {
 	profile_free(runs->names);
 	runs->names = profile_new();
-	runs->samples = runs->lost = runs->truncated = runs->unresolved = 0;
+	runs->samples = runs->passed_over = runs->lost = runs->truncated = runs->unresolved = 0;
 	runs_warn(runs, "one side has no names for some code, so that is compared as [user] or "
 			"[unknown] on both");
 	for (enum side side = 0; side < SIDE_COUNT; side++) {

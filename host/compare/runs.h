@@ -40,6 +40,7 @@ struct runs {
 	bool lasted_a_set_time;
 	bool has_lower_bound; /* a percentile is one, for a call that is unfinished */
 	uint64_t samples, lost, truncated, unresolved;
+	uint64_t passed_over; /* samples, by the filters */
 	double sample_weight; /* of a usual sample */
 	GPtrArray *warnings;
 	GHashTable *kernel_warnings; /* those that are in @warnings, by side and without figures */
@@ -54,8 +55,8 @@ struct runs {
 
 struct runs *runs_new(const struct profile_options *options, bool force);
 
-/* Empty ones, for the off-CPU time of the same commands. */
-struct runs *runs_new_for_waits(const struct runs *runs);
+/* Empty ones with the same filters, for @event of the same commands. */
+struct runs *runs_new_for_event(const struct runs *runs, const char *event);
 void runs_free(struct runs *runs);
 DEFINE_OWNED(runs);
 

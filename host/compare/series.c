@@ -263,7 +263,7 @@ static void explain_wait(const struct series *series, struct runs *runs, struct 
 							       "cycles," EVENT_OFF_CPU :
 							       "--event=" EVENT_OFF_CPU;
 	const struct order order = { 1, "waits", "waits-", events, "^--event=" };
-	OWNED(runs) waits = runs_new_for_waits(runs);
+	OWNED(runs) waits = runs_new_for_event(runs, EVENT_OFF_CPU);
 	g_autoptr(GError) error = NULL;
 	enum side failed;
 
@@ -279,9 +279,10 @@ static void explain_paths(const struct series *series, struct runs *runs, struct
 			  uint64_t period)
 {
 	g_autofree char *label = g_strdup_printf("paths-%" PRIu64 "-", period);
-	g_autofree char *option = g_strdup_printf("--period=%" PRIu64, period);
-	const struct order order = { 1, "paths", label, option, "^--(period|freq)=" };
-	OWNED(runs) denser = runs_new(&runs->options, runs->force);
+	g_autofree char *option =
+		g_strdup_printf("--event=%s,=%" PRIu64, runs->event->used, period);
+	const struct order order = { 1, "paths", label, option, "^--(event|period|freq)=" };
+	OWNED(runs) denser = runs_new_for_event(runs, runs->event->used);
 	g_autoptr(GError) error = NULL;
 	enum side failed;
 
