@@ -208,7 +208,7 @@ static char *describe_cause(const struct runs *runs, const struct verdict *verdi
 	if (verdict->wait.function)
 		return describe_wait(&verdict->wait);
 	if (verdict->waits_longer)
-		return g_strdup("the new side waits longer");
+		return g_strdup("the new side takes longer");
 	if (!worst || worst->finding != FINDING_REGRESSION)
 		return NULL;
 	if (worst->appeared)

@@ -78,6 +78,19 @@ static void add_path(struct waiter *waiters, const struct runs *waits, uint32_t 
 	}
 }
 
+/* A wait that only moved, as a preemption does with the tick, adds nothing to this. */
+static double net_gain(const struct runs *waits)
+{
+	const struct calltree *tree = &waits->names->tree;
+	double gain = 0;
+
+	for (uint32_t node = 1; node < tree->nodes->len; node++)
+		if (!waits_for_child(tree, node))
+			gain += runs_path_cost(waits, SIDE_NEW, node) -
+				runs_path_cost(waits, SIDE_BASE, node);
+	return gain;
+}
+
 /*
  * A task that waits for the slow task gains as much time as that does, but its wait also covers the
  * slow task's work. So the cause is the wait that grew by the largest part of itself.
@@ -90,6 +103,8 @@ void waits_explain(const struct runs *waits, double added_ns, struct longer_wait
 	double best = 0;
 
 	*found = (struct longer_wait){ .tree = tree };
+	if (net_gain(waits) <= LEAST_EXPLAINED * added_ns)
+		return;
 	for (uint32_t node = 1; node < tree->nodes->len; node++)
 		add_path(waiters, waits, node);
 	for (guint i = 0; i < functions->len; i++) {

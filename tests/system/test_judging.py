@@ -181,6 +181,21 @@ def test_the_wait_that_is_named_is_the_cause_and_not_one_that_waits_for_it(tmp_p
         assert "flush waits 100 ms longer" in each and "msleep ← flush ← writer" in each
 
 
+def test_a_preemption_that_only_moved_is_not_named_as_a_longer_wait(tmp_path):
+    def side(name, ms, preempted):
+        waits = {"shell;kernel_wait4;do_wait;schedule": ms, f"{preempted};schedule": 90}
+        samples = [Sample(["work"], MS, count=100)]
+        samples += [Sample(path.split(";"), each * MS, event=1) for path, each in waits.items()]
+        info = {"events": ["timer", "off-cpu"], "command": ["bench"]}
+        return [
+            synthetic(tmp_path / f"{name}{n}", samples, sampled_ns=ms * MS + n, **info).path
+            for n in range(6)
+        ]
+
+    base, new = side("base", 100, "irqentry_exit"), side("new", 120, "write;__cond_resched")
+    assert [row["name"] for row in verdict(tmp_path, base, new)["regressions"]] == ["[elapsed]"]
+
+
 HALVED = {path: cost / 2 for path, cost in WORK.items()}
 FIXED_TIME = {
     "a slower function": HALVED | {"write;lock": 52.5},
