@@ -32,6 +32,7 @@ foreach name : [
   'relay',
   'ring',
   'row_table',
+  'running',
   'sample',
   'session',
   'student',

@@ -13,19 +13,26 @@
 /* Linux maps its image in this gigabyte; the modules come after it. */
 #define IMAGE_AREA 0xffffffff80000000ULL
 #define MAX_IMAGE (256 * MIB)
+#define RODATA_ALIGN (2 * MIB) /* X86_ALIGN_RODATA_BEGIN */
 
 #define USUAL_PHYSICAL_START (16 * MIB)
 #define BOOT_PARAMS_PREF_ADDRESS 0x258
 
-static void add_page(struct running_image *image, uint64_t offset, const struct paging_page *page)
+/*
+ * Linux frees the gap between its text and its read-only data, and a page of it that goes to a
+ * module is made read-only here too. But the gap ends at the first aligned address after the text.
+ */
+static void add_page(struct running_image *image, uint64_t offset, const struct paging_page *page,
+		     bool text_is_read_only)
 {
+	bool may_be_rodata = text_is_read_only && !page->executable && !page->writable;
 	uint64_t end = offset + page->size;
 
 	image->size = end;
 
-	if (!page->executable && !page->writable && !image->rodata.end)
+	if (may_be_rodata && !image->rodata.end && (image->start_gva + offset) % RODATA_ALIGN == 0)
 		image->rodata = (struct address_range){ offset, offset };
-	if (!page->executable && !page->writable && image->rodata.end == offset)
+	if (may_be_rodata && image->rodata.end == offset)
 		image->rodata.end = end;
 	/* Freed gaps are writable too, but the last writable page is the kernel's own. */
 	if (page->writable)
@@ -34,6 +41,7 @@ static void add_page(struct running_image *image, uint64_t offset, const struct 
 
 static bool measure_image(const struct paging *paging, struct running_image *image)
 {
+	bool text_is_read_only = false;
 	struct paging_page page;
 
 	*image = (struct running_image){ 0 };
@@ -43,12 +51,14 @@ static bool measure_image(const struct paging *paging, struct running_image *ima
 				break;
 			continue;
 		}
-		if (!image->start_gva)
+		if (!image->start_gva) {
 			*image = (struct running_image){ .start_gva = gva, .start_gpa = page.gpa };
+			text_is_read_only = !page.writable;
+		}
 		if (page.gpa - image->start_gpa != gva - image->start_gva ||
 		    gva - image->start_gva + page.size > MAX_IMAGE)
 			break;
-		add_page(image, gva - image->start_gva, &page);
+		add_page(image, gva - image->start_gva, &page, text_is_read_only);
 	}
 	if (!image->rodata.end)
 		image->rodata.end = image->size;

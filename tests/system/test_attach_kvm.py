@@ -9,7 +9,7 @@ import time
 import pytest
 
 from foreign_kvm import KvmGuest, KvmRun
-from harness import PROGRAM, SYSCALL_ENTRY, Recording, Rig, has_path, tprof, wait_for
+from harness import PROGRAM, SYSCALL_ENTRY, Recording, Rig, has_path, stock, tprof, wait_for
 from truth import SPLIT, Split, assert_split
 
 pytestmark = pytest.mark.xdist_group("attach-kvm")
@@ -287,6 +287,7 @@ def test_a_guest_of_the_guest_gets_no_names(qemu, tmp_path):
     with qemu.running("workload guest 99999999"), KvmRun(qemu, tmp_path, *arguments) as run:
         run.collect("inner", 100, "[inner-guest]", filters=("--event", "timer"))
         run.end()
+    assert run.recording.report()["kernel"]["release"] == stock(qemu.machine.flavour).name
     for event in "timer", "cycles":
         rows = run.recording.only("--event", event).functions
         names = {name for name, row in rows.items() if row["self"]}
