@@ -153,7 +153,7 @@ static void explain_emptiness(const struct view *view, struct profile *profile)
 {
 	const struct selection *selection = &view->options.selection;
 
-	if (!profile->passed_over)
+	if (!profile->passed_over.samples)
 		text_add(profile->warnings, "the recording has no samples of this event");
 	else if (selection->tasks && !*profile->facts->task_source)
 		text_add(profile->warnings, "the recording has no tasks: the kernel has no BTF\n"
@@ -162,7 +162,7 @@ static void explain_emptiness(const struct view *view, struct profile *profile)
 		text_add(profile->warnings,
 			 "none of the %s samples passes the filters\n"
 			 "--sort task, vcpu, module, context or phase shows what there is.",
-			 text_count(profile->passed_over).text);
+			 text_count(profile->passed_over.samples).text);
 }
 
 struct profile *view_profile(struct view *view, GError **error)

@@ -50,8 +50,7 @@ uint64_t paths_shorter_period(const struct runs *runs, const struct verdict *ver
 {
 	const uint64_t used = estimate_stack_period(runs->event);
 	/* A run also records what the filters leave out. */
-	const double whole = verdict->total.change.base *
-			     (1 + (double)runs->passed_over / (double)MAX(runs->samples, 1));
+	const double whole = verdict->total.change.base + (double)runs->passed_over;
 	uint64_t period = used;
 
 	if (!verdict->lacks_stacks || !(runs->traits & TRAIT_MODELLED))

@@ -126,7 +126,7 @@ static bool check_run(struct runs *runs, enum side side, const struct profile *p
 	/* No samples is a valid result for waits, since a boot may have none. */
 	if (!profile->all.samples && !(profile->traits & TRAIT_WAITS))
 		return fail(error, "'%s' has no samples%s", path,
-			    profile->passed_over ? " that pass the filters" : "");
+			    profile->passed_over.samples ? " that pass the filters" : "");
 	if (profile->all.samples && !runs_busy(profile).samples)
 		return fail(error,
 			    "'%s' has only idle and stolen time, which is no cost\nGive the "
@@ -312,7 +312,7 @@ static bool add_run(struct runs *runs, enum side side, const char *path, GError 
 	names_add(runs, side, recording);
 	busy = runs_busy(profile);
 	runs->samples += profile->all.samples;
-	runs->passed_over += profile->passed_over;
+	runs->passed_over = MAX(runs->passed_over, profile->passed_over.weight);
 	runs->lost += profile_lost(profile);
 	runs->truncated += profile_count_stacks(profile->stops).truncated;
 	runs->unresolved += profile->unknown.samples;

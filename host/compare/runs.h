@@ -40,7 +40,7 @@ struct runs {
 	bool lasted_a_set_time;
 	bool has_lower_bound; /* a percentile is one, for a call that is unfinished */
 	uint64_t samples, lost, truncated, unresolved;
-	uint64_t passed_over; /* samples, by the filters */
+	uint64_t passed_over; /* the most cost that the filters left out of one run */
 	double sample_weight; /* of a usual sample */
 	GPtrArray *warnings;
 	GHashTable *kernel_warnings; /* those that are in @warnings, by side and without figures */

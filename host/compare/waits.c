@@ -38,6 +38,10 @@ static const char *const primitives[] = {
 /* Where a shell and our init wait for the command, however it spends its time. These count less. */
 static const char *const for_children[] = { "do_wait", "kernel_wait4", "__x64_sys_ppoll", NULL };
 
+/* Where a task that could run on is made to wait. */
+static const char *const preemptions[] = { "*cond_resched*", "preempt_schedule*", "irqentry_exit*",
+					   "*exit_to_user_mode*", NULL };
+
 struct waiter {
 	double ns[SIDE_COUNT];
 	uint32_t path; /* that gained the most */
@@ -53,6 +57,19 @@ static const struct profile_function *waiter_of(const struct calltree *tree, uin
 	return node->function;
 }
 
+static bool is_preemption(const struct calltree *tree, uint32_t index)
+{
+	for (; index; index = calltree_node(tree, index)->parent) {
+		const char *name = calltree_node(tree, index)->function->name;
+
+		if (text_matches_any(preemptions, name))
+			return true;
+		if (!text_matches_any(primitives, name))
+			break;
+	}
+	return false;
+}
+
 static bool waits_for_child(const struct calltree *tree, uint32_t index)
 {
 	for (; index; index = calltree_node(tree, index)->parent)
@@ -61,34 +78,24 @@ static bool waits_for_child(const struct calltree *tree, uint32_t index)
 	return false;
 }
 
-static void add_path(struct waiter *waiters, const struct runs *waits, uint32_t node)
+/* Where a task is preempted moves with the tick, so all preemptions are one wait: @preempted. */
+static void add_path(struct waiter *waiters, struct waiter *preempted, const struct runs *waits,
+		     uint32_t node)
 {
+	const struct calltree *tree = &waits->names->tree;
 	double base = runs_path_cost(waits, SIDE_BASE, node),
 	       new = runs_path_cost(waits, SIDE_NEW, node);
 	struct waiter *waiter;
 
 	if (base + new <= 0)
 		return;
-	waiter = &waiters[waiter_of(&waits->names->tree, node)->id];
+	waiter = is_preemption(tree, node) ? preempted : &waiters[waiter_of(tree, node)->id];
 	waiter->ns[SIDE_BASE] += base;
 	waiter->ns[SIDE_NEW] += new;
 	if (new - base > waiter->path_gain) {
 		waiter->path_gain = new - base;
 		waiter->path = node;
 	}
-}
-
-/* A wait that only moved, as a preemption does with the tick, adds nothing to this. */
-static double net_gain(const struct runs *waits)
-{
-	const struct calltree *tree = &waits->names->tree;
-	double gain = 0;
-
-	for (uint32_t node = 1; node < tree->nodes->len; node++)
-		if (!waits_for_child(tree, node))
-			gain += runs_path_cost(waits, SIDE_NEW, node) -
-				runs_path_cost(waits, SIDE_BASE, node);
-	return gain;
 }
 
 /*
@@ -98,18 +105,14 @@ static double net_gain(const struct runs *waits)
 void waits_explain(const struct runs *waits, double added_ns, struct longer_wait *found)
 {
 	const struct calltree *tree = &waits->names->tree;
-	const GPtrArray *functions = waits->names->functions;
-	g_autofree struct waiter *waiters = g_new0(struct waiter, functions->len + 1);
+	const guint count = waits->names->functions->len + 2;
+	g_autofree struct waiter *waiters = g_new0(struct waiter, count);
 	double best = 0;
 
 	*found = (struct longer_wait){ .tree = tree };
-	if (net_gain(waits) <= LEAST_EXPLAINED * added_ns)
-		return;
 	for (uint32_t node = 1; node < tree->nodes->len; node++)
-		add_path(waiters, waits, node);
-	for (guint i = 0; i < functions->len; i++) {
-		const struct profile_function *function = functions->pdata[i];
-		const struct waiter *waiter = &waiters[function->id];
+		add_path(waiters, &waiters[count - 1], waits, node);
+	for (const struct waiter *waiter = waiters; waiter < waiters + count; waiter++) {
 		double gain = waiter->ns[SIDE_NEW] - waiter->ns[SIDE_BASE], part;
 
 		if (gain <= LEAST_EXPLAINED * added_ns)
@@ -118,7 +121,7 @@ void waits_explain(const struct runs *waits, double added_ns, struct longer_wait
 		if (part < best || (part <= best && gain <= found->added_ns))
 			continue;
 		best = part;
-		*found = (struct longer_wait){ function, tree, waiter->path, waiter->ns[SIDE_BASE],
-					       gain };
+		*found = (struct longer_wait){ waiter_of(tree, waiter->path), tree, waiter->path,
+					       waiter->ns[SIDE_BASE], gain };
 	}
 }

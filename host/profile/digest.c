@@ -33,7 +33,7 @@ struct digest {
 	struct row_table *entries;
 	guint chunks_read;
 	uint64_t reset_ns;
-	uint64_t passed_over[FORMAT_MAX_EVENTS];
+	struct tally passed_over[FORMAT_MAX_EVENTS];
 };
 
 struct digest *digest_new(const struct recording *recording, const struct selection *selection)
@@ -131,7 +131,7 @@ GArray *digest_sums(const struct digest *digest, unsigned event, enum digest_spa
 	return sums;
 }
 
-uint64_t digest_passed_over(const struct digest *digest, unsigned event)
+struct tally digest_passed_over(const struct digest *digest, unsigned event)
 {
 	return digest->passed_over[event];
 }

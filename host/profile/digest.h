@@ -23,4 +23,4 @@ void digest_next_interval(struct digest *digest);
 GArray *digest_sums(const struct digest *digest, unsigned event, enum digest_span span);
 
 /* The samples of @event that the selection has dropped. */
-uint64_t digest_passed_over(const struct digest *digest, unsigned event);
+struct tally digest_passed_over(const struct digest *digest, unsigned event);

@@ -348,14 +348,14 @@ bool profile_add_sums(struct profile *profile, const struct recording *recording
 			     !sums && options->selection.counts_steal,
 			     combinations };
 	struct sample_sum *all = sums ? (struct sample_sum *)sums->data : NULL;
-	uint64_t passed_over[FORMAT_MAX_EVENTS] = { 0 };
+	struct tally passed_over[FORMAT_MAX_EVENTS] = { 0 };
 	OWNED(sources) sources = NULL;
 
 	if (!add_run(profile, recording, options, event, error) ||
 	    (!sums && !selection_read_from(&options->selection, recording, event, 0, count_sample,
 					   &pass, passed_over, error)))
 		return false;
-	profile->passed_over += passed_over[event];
+	tally_add(&profile->passed_over, passed_over[event]);
 	for (guint i = 0; sums && i < sums->len; i++)
 		count_samples(&pass, &all[i].sample, all[i].count);
 	if (options->inlined || (options->grouping && options->grouping->needs_sources))

@@ -70,7 +70,7 @@ struct profile {
 	unsigned recordings;
 	uint64_t sampled_ns;
 	uint64_t losses[LOSS_COUNT];
-	uint64_t passed_over;
+	struct tally passed_over;
 	GPtrArray *warnings; /* of char *; these are not escaped */
 
 	struct tally steal; /* in nothing below, unless the selection counts it */

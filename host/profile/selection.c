@@ -26,8 +26,8 @@ struct reader {
 	const struct recording *recording;
 	sample_visitor *visit;
 	void *context;
-	unsigned event;	       /* or SELECTION_ALL_EVENTS */
-	uint64_t *passed_over; /* by event; or NULL, and then no steal is set aside */
+	unsigned event;		   /* or SELECTION_ALL_EVENTS */
+	struct tally *passed_over; /* by event; or NULL, and then no steal is set aside */
 	unsigned contexts;
 	uint64_t from_ns;
 	uint64_t to_ns;
@@ -271,12 +271,12 @@ static void offer(void *context, const struct sample_row *sample)
 	if (passes(reader, sample) && weigh(reader, &weighed))
 		reader->visit(reader->context, &weighed);
 	else if (reader->passed_over)
-		reader->passed_over[sample->event]++;
+		tally_add(&reader->passed_over[sample->event], (struct tally){ 1, sample->period });
 }
 
 bool selection_read_from(const struct selection *selection, const struct recording *recording,
 			 unsigned event, guint first_chunk, sample_visitor *visit, void *context,
-			 uint64_t *passed_over, GError **error)
+			 struct tally *passed_over, GError **error)
 {
 	g_autofree bool *tasks =
 		selection->tasks ? match_tasks((const char *const *)selection->tasks, recording) :

@@ -1,6 +1,7 @@
 /* Which samples of a recording a view is about: one event, through filters. */
 #pragma once
 
+#include "host/profile/calltree.h"
 #include "host/profile/recording.h"
 
 /* A sample must pass each filter that is set, and passes a list if it matches any item of it. */
@@ -39,13 +40,13 @@ bool selection_read(const struct selection *selection, const struct recording *r
 #define SELECTION_ALL_EVENTS FORMAT_MAX_EVENTS
 
 /*
- * The same for the @event with that index, from a chunk on. With @passed_over, it adds to that how
- * many samples of each event the filters have dropped. It then also visits the steal of the
- * selected vCPUs and times, which a header shows apart.
+ * The same for the @event with that index, from a chunk on. With @passed_over, it adds to that what
+ * the filters have dropped of each event. It then also visits the steal of the selected vCPUs and
+ * times, which a header shows apart.
  */
 bool selection_read_from(const struct selection *selection, const struct recording *recording,
 			 unsigned event, guint first_chunk, sample_visitor *visit, void *context,
-			 uint64_t *passed_over, GError **error);
+			 struct tally *passed_over, GError **error);
 
 /* The names that filters and sorting both go by. */
 const char *sample_bucket(enum sample_state state);

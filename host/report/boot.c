@@ -78,7 +78,7 @@ const char *boot_unsupported_reason(const struct profile *profile)
 	if (profile->facts->lacks_symbols)
 		return "cannot tell the initcalls: the recording has no symbols\n"
 		       "Record with --vmlinux or --map.";
-	if (profile->passed_over)
+	if (profile->passed_over.samples)
 		return "none of the selected samples is in an initcall of the boot\n"
 		       "Leave out the filters, and check that the recording was made with --boot.";
 	return "no sample is in an initcall of the boot: the recording does not cover it\n"

@@ -65,7 +65,7 @@ void exact_exits_table(GString *out, const struct profile *profile)
 	g_string_append_printf(out,
 			       "\n        count  KVM's own counters%s, with the exits that never "
 			       "reach the VMM\n",
-			       profile->passed_over ? " for the whole run" : "");
+			       profile->passed_over.samples ? " for the whole run" : "");
 	json_object_object_foreachC (counts, member)
 		if (json_object_get_uint64(member.val))
 			text_append_escaped(out, "%13s  %s\n",

@@ -120,10 +120,10 @@ static void describe_samples(GString *out, const struct profile *profile)
 {
 	g_string_append_printf(out, "%s sample%s", text_count(profile->all.samples).text,
 			       text_plural(profile->all.samples));
-	if (profile->passed_over)
+	if (profile->passed_over.samples)
 		g_string_append_printf(
 			out, " of %s",
-			text_count(profile->all.samples + profile->passed_over).text);
+			text_count(profile->all.samples + profile->passed_over.samples).text);
 	if (profile->sampled_ns)
 		g_string_append_printf(out,
 				       profile->sampled_ns < NS_PER_S ? " in %.2g s" : " in %.1f s",

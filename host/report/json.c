@@ -99,7 +99,7 @@ static void add_run(json_object *root, const struct profile *profile)
 		report_add_error(root, "weight", profile, profile->all.weight, 0);
 	estimate_list(root, profile->estimates);
 	add_tally(root, "steal", profile->steal);
-	json_set_number(root, "filtered_out", profile->passed_over);
+	json_set_number(root, "filtered_out", profile->passed_over.samples);
 	json_set_number(root, "lost", profile_lost(profile));
 	losses = json_add_object(root, "losses");
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)

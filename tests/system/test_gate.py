@@ -6,7 +6,7 @@ import pytest
 
 import rebuilt
 from gate_cases import CASES, WORKLOADS, prepare
-from harness import tprof
+from harness import Recording, tprof
 
 pytestmark = pytest.mark.xdist_group("gate")
 
@@ -51,6 +51,16 @@ def test_a_regression_of_a_few_stacks_gets_the_right_one_of_its_callers(folder):
 def compare(folder, change, *arguments):
     kernels = "--kernel", rebuilt.kernel("base"), "--kernel", rebuilt.kernel(change)
     return tprof(folder, "compare", *kernels, "--accel", "tcg", "--json", *arguments)
+
+
+def test_the_run_for_the_paths_is_bounded_by_what_the_filters_leave_out_too(folder):
+    """The phase alone would get a period of 500."""
+    large = "dd if=/dev/zero of=/dev/null bs=1M count=500"
+    script = f"{large}; tprof-mark small; ./workload browse x8"
+    options = "--threshold", 1, "--phase", "small", "--copy", "workload", "--dir", "bounded"
+    compare(folder, "copy", *options, "--", "sh", "-c", script).expect(1)
+    (run,) = (Recording(path).report() for path in folder.glob("bounded/*/new-paths-*.data"))
+    assert run["weight"] / run["event"]["period"] <= 100_000 < run["weight"] / 500
 
 
 def booted(result):

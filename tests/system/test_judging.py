@@ -181,19 +181,36 @@ def test_the_wait_that_is_named_is_the_cause_and_not_one_that_waits_for_it(tmp_p
         assert "flush waits 100 ms longer" in each and "msleep ← flush ← writer" in each
 
 
-def test_a_preemption_that_only_moved_is_not_named_as_a_longer_wait(tmp_path):
-    def side(name, ms, preempted):
-        waits = {"shell;kernel_wait4;do_wait;schedule": ms, f"{preempted};schedule": 90}
+MOVED = {"spin;irqentry_exit": 90}, {"write;__cond_resched": 90}
+LONGER_WAITS = {
+    "a preemption that only moved": (*MOVED, "[elapsed]"),
+    "a sleep beside that": (MOVED[0], MOVED[1] | {"flush;msleep": 20}, "flush"),
+    "a preemption that grew too": (MOVED[0], {"write;__cond_resched": 110}, "write"),
+    "a sleep that spares others a wait": (MOVED[0], {"flush;msleep": 20}, "flush"),
+    "a sleep below ppoll": ({}, {"__x64_sys_ppoll;probe;msleep": 20}, "probe"),
+    "a sleep on the way to user mode": (
+        MOVED[0],
+        MOVED[1] | {"exit_to_user_mode_prepare;release;msleep": 20},
+        "release",
+    ),
+}
+
+
+@pytest.mark.parametrize("base, new, cause", LONGER_WAITS.values(), ids=LONGER_WAITS)
+def test_preemptions_are_one_wait_wherever_they_fall(tmp_path, base, new, cause):
+    def side(name, ms, waits):
         samples = [Sample(["work"], MS, count=100)]
-        samples += [Sample(path.split(";"), each * MS, event=1) for path, each in waits.items()]
+        for path, each in waits.items():
+            samples.append(Sample([*path.split(";"), "schedule"], each * MS, event=1))
         info = {"events": ["timer", "off-cpu"], "command": ["bench"]}
         return [
             synthetic(tmp_path / f"{name}{n}", samples, sampled_ns=ms * MS + n, **info).path
             for n in range(6)
         ]
 
-    base, new = side("base", 100, "irqentry_exit"), side("new", 120, "write;__cond_resched")
-    assert [row["name"] for row in verdict(tmp_path, base, new)["regressions"]] == ["[elapsed]"]
+    first = verdict(tmp_path, side("base", 100, base), side("new", 120, new))["regressions"][0]
+    assert first["name"] == cause
+    assert cause == "[elapsed]" or first["added_ns"] == 20 * MS
 
 
 HALVED = {path: cost / 2 for path, cost in WORK.items()}
