@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from figures import EXACT, SIZE, Figure, Tolerance
+from figures import EXACT, Figure, Tolerance
 from gate_cases import CASES, HARMLESS, OPTIMIZATIONS, REGRESSIONS, Case, Report, prepare
 
 # The page has the figures of all the cases together.
@@ -91,7 +91,8 @@ def measure_verdicts(folder: Path) -> Iterator[Figure]:
         smallest = min(size(reports[case]) for case in cases)
         yield Figure(f"found among {n} regressions", found, "", EXACT, n, at_least=True)
         yield Figure("those with the right function first", right, "", EXACT, n - 1, at_least=True)
-        yield Figure("the smallest of the regressions", 100 * smallest, "%", SIZE, 1.5)
+        # This is of the cases, and says how hard they are.
+        yield Figure("the smallest of the regressions", 100 * smallest, "%", None, 1.5)
 
 
 MEASURES = [measure_verdicts]
