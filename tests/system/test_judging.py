@@ -154,25 +154,28 @@ def test_a_boot_and_a_phase_have_their_own_elapsed_time(tmp_path):
     assert (answer["verdict"], answer["elapsed"]["base"]) == ("pass", 9)
 
 
+def waited(tmp_path, name, ms, waits):
+    """Runs of `ms` with the same work, and with these milliseconds off the CPU by path."""
+    samples = [Sample(["work"], MS, count=100)]
+    samples += [Sample(f"{path};schedule".split(";"), waits[path] * MS, event=1) for path in waits]
+    info = {"events": ["timer", "off-cpu"], "command": ["bench"]}
+    return [
+        synthetic(tmp_path / f"{name}{n}", samples, sampled_ns=ms * MS + n, **info).path
+        for n in range(6)
+    ]
+
+
 def test_the_wait_that_is_named_is_the_cause_and_not_one_that_waits_for_it(tmp_path):
     def side(name, sleep_ms):
         waits = {
-            "shell;kernel_wait4;do_wait;schedule": 100 + sleep_ms,
-            "reader;pipe_read;schedule": 60 + sleep_ms,
-            "writer;flush;msleep;schedule_timeout;schedule": sleep_ms,
-            "other;poll;schedule": 30,
+            "shell;kernel_wait4;do_wait": 100 + sleep_ms,
+            "reader;pipe_read": 60 + sleep_ms,
+            "writer;flush;msleep;schedule_timeout": sleep_ms,
+            "other;poll": 30,
         }
-        samples = [Sample(["work"], MS, count=100)]
-        samples += [Sample(path.split(";"), ms * MS, event=1) for path, ms in waits.items()]
-        info = {"events": ["timer", "off-cpu"], "command": ["bench"]}
-        return [
-            synthetic(
-                tmp_path / f"{name}{n}", samples, sampled_ns=(100 + sleep_ms) * MS + n, **info
-            )
-            for n in range(6)
-        ]
+        return waited(tmp_path, name, 100 + sleep_ms, waits)
 
-    base, new = ([run.path for run in side(*each)] for each in (("base", 10), ("new", 110)))
+    base, new = side("base", 10), side("new", 110)
     first = verdict(tmp_path, base, new)["regressions"][0]
     assert (first["name"], first["added_ns"]) == ("flush", 100 * MS)
     assert first["path"][:3] == ["writer", "flush", "msleep"]
@@ -198,19 +201,10 @@ LONGER_WAITS = {
 
 @pytest.mark.parametrize("base, new, cause", LONGER_WAITS.values(), ids=LONGER_WAITS)
 def test_preemptions_are_one_wait_wherever_they_fall(tmp_path, base, new, cause):
-    def side(name, ms, waits):
-        samples = [Sample(["work"], MS, count=100)]
-        for path, each in waits.items():
-            samples.append(Sample([*path.split(";"), "schedule"], each * MS, event=1))
-        info = {"events": ["timer", "off-cpu"], "command": ["bench"]}
-        return [
-            synthetic(tmp_path / f"{name}{n}", samples, sampled_ns=ms * MS + n, **info).path
-            for n in range(6)
-        ]
-
-    first = verdict(tmp_path, side("base", 100, base), side("new", 120, new))["regressions"][0]
-    assert first["name"] == cause
-    assert cause == "[elapsed]" or first["added_ns"] == 20 * MS
+    sides = waited(tmp_path, "base", 100, base), waited(tmp_path, "new", 120, new)
+    rows = verdict(tmp_path, *sides)["regressions"]
+    assert [row["name"] for row in rows] == [cause]
+    assert cause == "[elapsed]" or rows[0]["added_ns"] == 20 * MS
 
 
 HALVED = {path: cost / 2 for path, cost in WORK.items()}
