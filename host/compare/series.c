@@ -131,15 +131,30 @@ static void attempt_clear(struct attempt *attempt)
 	g_free(attempt->path);
 }
 
+/*
+ * A run outlives a comparison that is interrupted, until it has stopped its guest and closed its
+ * files. It inherits the lock on its log, so the run that takes its place waits for that.
+ */
+static int open_log(const char *stem, GError **error)
+{
+	g_autofree char *path = g_strconcat(stem, ".log", NULL);
+	OWNED_FD log = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+
+	if (log >= 0 && !file_wait_for_lock(log, path, error))
+		return -1;
+	if (log < 0 || ftruncate(log, 0) < 0)
+		return fail_fd(error, "cannot write '%s': %s", path, g_strerror(errno));
+	return fd_steal(&log);
+}
+
 static bool start_record(struct attempt *attempt, struct order order, char *const *arguments,
 			 GError **error)
 {
-	g_autofree char *log_path = g_strconcat(attempt->stem, ".log", NULL);
-	OWNED_FD log = open(log_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+	OWNED_FD log = open_log(attempt->stem, error);
 	struct child *record = &attempt->record;
 
 	if (log < 0)
-		return fail(error, "cannot write '%s': %s", log_path, g_strerror(errno));
+		return false;
 	unlink(attempt->partial);
 	child_init(record, "/proc/self/exe");
 	record->kind = CHILD_COMMAND;

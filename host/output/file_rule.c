@@ -10,6 +10,8 @@
 
 #define MAX_LINKS 40 /* as in Linux */
 #define OWN_DESCRIPTORS "/proc/self/fd"
+#define LOCK_WAIT_MS 60000
+#define LOCK_RETRY_MS 10
 
 struct file {
 	enum file_use use;
@@ -107,6 +109,14 @@ static bool take_lock(int fd, int kind, const char *path, GError **error)
 bool file_lock(int fd, const char *path, GError **error)
 {
 	return take_lock(fd, LOCK_EX, path, error);
+}
+
+bool file_wait_for_lock(int fd, const char *path, GError **error)
+{
+	for (int waited = 0; waited < LOCK_WAIT_MS && !file_lock(fd, path, NULL);
+	     waited += LOCK_RETRY_MS)
+		g_usleep(LOCK_RETRY_MS * G_TIME_SPAN_MILLISECOND);
+	return file_lock(fd, path, error);
 }
 
 static void file_free(struct file *file)

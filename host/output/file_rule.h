@@ -56,3 +56,6 @@ bool file_is_appended(const char *path);
 
 /* Keeps other runs from the file until @fd is closed. Fails if one of them has it. */
 bool file_lock(int fd, const char *path, GError **error);
+
+/* The same, but gives a run that is ending a minute to let go. */
+bool file_wait_for_lock(int fd, const char *path, GError **error);

@@ -7,11 +7,13 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 import xml.etree.ElementTree as ElementTree
 
 import pytest
 
-from harness import PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Host, spinner_modules, tprof, wait_for
+from harness import PROGRAM, QUICK_BOOT, ROOT, WORKLOAD, Host
+from harness import children_of, spinner_modules, tprof, wait_for
 from synthetic import HOSTILE_NAMES, Sample, synthetic
 
 WORK = {"a;big": 500, "a;middle": 300, "b;fifth": 200, "b": 40, "[idle]": 100}
@@ -279,9 +281,14 @@ def test_an_interrupted_comparison_resumes_and_a_panic_is_an_error(tcg, tmp_path
     arguments += ["--append", QUICK_BOOT, "--", "sh", "-c", script]
     with subprocess.Popen([PROGRAM, *arguments], cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
         try:
-            wait_for(lambda: list(tmp_path.glob("*/*/base-001.data")), "the first run")
+            wait_for(lambda: list(tmp_path.glob("*/*/new-001.partial")), "the second run")
+            (pid,) = children_of(first.pid)
+            run = os.pidfd_open(int(pid))
+            signal.pidfd_send_signal(run, signal.SIGSTOP)
         finally:
             first.send_signal(signal.SIGKILL)
+    # The second run is slow to end, and still has its files when the comparison resumes.
+    threading.Timer(2, signal.pidfd_send_signal, (run, signal.SIGCONT)).start()
     result = tprof(tmp_path, "compare", "--bisect", *arguments[1:]).expect(125)
     assert (
         "run 1 of the base kernel: kept from before" in result.stderr and "crashed" in result.stderr
