@@ -35,8 +35,9 @@ static const char *const primitives[] = {
 	NULL,
 };
 
-/* Where a shell and our init wait for the command, however it spends its time. These count less. */
-static const char *const for_children[] = { "do_wait", "kernel_wait4", "__x64_sys_ppoll", NULL };
+/* A shell and our init wait for the command in these calls, however it spends its time. */
+static const char *const child_calls[] = { "kernel_wait4", "__x64_sys_ppoll", NULL };
+static const char *const child_waits[] = { "do_wait", "do_sys_poll", "do_poll", NULL };
 
 /* Where a task that could run on is made to wait. */
 static const char *const preemptions[] = { "*cond_resched*", "preempt_schedule*", "irqentry_exit*",
@@ -72,8 +73,10 @@ static bool is_preemption(const struct calltree *tree, uint32_t index)
 
 static bool waits_for_child(const struct calltree *tree, uint32_t index)
 {
+	if (!text_matches_any(child_waits, waiter_of(tree, index)->name))
+		return false;
 	for (; index; index = calltree_node(tree, index)->parent)
-		if (text_matches_any(for_children, calltree_node(tree, index)->function->name))
+		if (text_matches_any(child_calls, calltree_node(tree, index)->function->name))
 			return true;
 	return false;
 }
@@ -87,7 +90,7 @@ static void add_path(struct waiter *waiters, struct waiter *preempted, const str
 	       new = runs_path_cost(waits, SIDE_NEW, node);
 	struct waiter *waiter;
 
-	if (base + new <= 0)
+	if (base + new <= 0 || waits_for_child(tree, node))
 		return;
 	waiter = is_preemption(tree, node) ? preempted : &waiters[waiter_of(tree, node)->id];
 	waiter->ns[SIDE_BASE] += base;
@@ -117,7 +120,7 @@ void waits_explain(const struct runs *waits, double added_ns, struct longer_wait
 
 		if (gain <= LEAST_EXPLAINED * added_ns)
 			continue;
-		part = gain / waiter->ns[SIDE_NEW] / (waits_for_child(tree, waiter->path) ? 2 : 1);
+		part = gain / waiter->ns[SIDE_NEW];
 		if (part < best || (part <= best && gain <= found->added_ns))
 			continue;
 		best = part;
