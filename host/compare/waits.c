@@ -36,8 +36,10 @@ static const char *const primitives[] = {
 };
 
 /* A shell and our init wait for the command in these calls, however it spends its time. */
-static const char *const child_calls[] = { "kernel_wait4", "__x64_sys_ppoll", NULL };
-static const char *const child_waits[] = { "do_wait", "do_sys_poll", "do_poll", NULL };
+static const char *const child_calls[] = { "kernel_wait4", "__x64_sys_rt_sigsuspend",
+					   "__x64_sys_ppoll", NULL };
+static const char *const child_waits[] = { "do_wait", "*sigsuspend", "do_sys_poll", "do_poll",
+					   NULL };
 
 /* Where a task that could run on is made to wait. */
 static const char *const preemptions[] = { "*cond_resched*", "preempt_schedule*", "irqentry_exit*",

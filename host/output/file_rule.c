@@ -113,10 +113,13 @@ bool file_lock(int fd, const char *path, GError **error)
 
 bool file_wait_for_lock(int fd, const char *path, GError **error)
 {
-	for (int waited = 0; waited < LOCK_WAIT_MS && !file_lock(fd, path, NULL);
-	     waited += LOCK_RETRY_MS)
+	for (int waited = 0; waited < LOCK_WAIT_MS; waited += LOCK_RETRY_MS) {
+		if (file_lock(fd, path, NULL))
+			return true;
 		g_usleep(LOCK_RETRY_MS * G_TIME_SPAN_MILLISECOND);
-	return file_lock(fd, path, error);
+	}
+	return fail(error, "an earlier run is still writing '%s'\nTry again once it has ended.",
+		    path);
 }
 
 static void file_free(struct file *file)

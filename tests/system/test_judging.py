@@ -186,12 +186,14 @@ def test_the_wait_that_is_named_is_the_cause_and_not_one_that_waits_for_it(tmp_p
 
 MOVED = {"spin;irqentry_exit": 90}, {"write;__cond_resched": 90}
 SHELL, INIT = "shell;kernel_wait4;do_wait", "init;__x64_sys_ppoll;do_sys_poll"
+JOBS = "shell;__x64_sys_rt_sigsuspend;sigsuspend"
 LONGER_WAITS = {
     "only those that wait for the command": (
         MOVED[0] | {SHELL: 100, INIT: 100},
         MOVED[1] | {SHELL: 120, INIT: 120},
         "[elapsed]",
     ),
+    "a shell that waits for its jobs": ({JOBS: 100}, {JOBS: 120}, "[elapsed]"),
     "a poll beside init's": (
         {INIT: 100},
         {INIT: 120, "bench;__x64_sys_poll;do_sys_poll": 20},
