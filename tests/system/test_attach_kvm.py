@@ -348,7 +348,8 @@ def test_host_stacks_on_our_own_vmm(fresh, tmp_path):
         fresh.folder / "root/spinner_a.ko",
     )
     script = 'insmod spinner_a.ko; ./workload spin x1 "split 3000"'
-    result = fresh.machine.script(tmp_path, script, "--host-stacks", *files).expect()
+    # Only about one sample in 300 falls in an exit, so the default rate may catch none.
+    result = fresh.machine.script(tmp_path, script, "--host-stacks", "-F", 2999, *files).expect()
     assert_exits_have_both_stacks(result.recording)
 
 
