@@ -213,7 +213,7 @@ LONGER_WAITS = {
 
 
 @pytest.mark.parametrize("base, new, cause", LONGER_WAITS.values(), ids=LONGER_WAITS)
-def test_preemptions_are_one_wait_wherever_they_fall(tmp_path, base, new, cause):
+def test_a_wait_that_only_moved_or_is_for_the_command_is_not_named(tmp_path, base, new, cause):
     sides = waited(tmp_path, "base", 100, base), waited(tmp_path, "new", 120, new)
     rows = verdict(tmp_path, *sides)["regressions"]
     assert [row["name"] for row in rows] == [cause]
