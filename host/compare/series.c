@@ -10,6 +10,7 @@
 #include "host/compare/fitness.h"
 #include "host/compare/paths.h"
 #include "host/event/names.h"
+#include "host/output/destination.h"
 #include "host/output/file_rule.h"
 
 /*
@@ -135,25 +136,17 @@ static void attempt_clear(struct attempt *attempt)
  * A run outlives a comparison that is interrupted, until it has stopped its guest and closed its
  * files. It inherits the lock on its log, so the run that takes its place waits for that.
  */
-static int open_log(const char *stem, GError **error)
-{
-	g_autofree char *path = g_strconcat(stem, ".log", NULL);
-	OWNED_FD log = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-
-	if (log >= 0 && !file_wait_for_lock(log, path, error))
-		return -1;
-	if (log < 0 || ftruncate(log, 0) < 0)
-		return fail_fd(error, "cannot write '%s': %s", path, g_strerror(errno));
-	return fd_steal(&log);
-}
-
 static bool start_record(struct attempt *attempt, struct order order, char *const *arguments,
 			 GError **error)
 {
-	OWNED_FD log = open_log(attempt->stem, error);
+	g_autofree char *log_path = g_strconcat(attempt->stem, ".log", NULL);
 	struct child *record = &attempt->record;
+	OWNED_FD log = -1;
 
-	if (log < 0)
+	if (!file_wait_until_unlocked(log_path, error))
+		return false;
+	log = destination_open_live(log_path, error);
+	if (log < 0 || !destination_restart(log, log_path, error))
 		return false;
 	unlink(attempt->partial);
 	child_init(record, "/proc/self/exe");

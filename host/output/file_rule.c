@@ -111,10 +111,12 @@ bool file_lock(int fd, const char *path, GError **error)
 	return take_lock(fd, LOCK_EX, path, error);
 }
 
-bool file_wait_for_lock(int fd, const char *path, GError **error)
+bool file_wait_until_unlocked(const char *path, GError **error)
 {
+	OWNED_FD fd = file_open_regular(path);
+
 	for (int waited = 0; waited < LOCK_WAIT_MS; waited += LOCK_RETRY_MS) {
-		if (file_lock(fd, path, NULL))
+		if (fd < 0 || take_lock(fd, LOCK_SH, path, NULL))
 			return true;
 		g_usleep(LOCK_RETRY_MS * G_TIME_SPAN_MILLISECOND);
 	}

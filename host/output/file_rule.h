@@ -57,5 +57,5 @@ bool file_is_appended(const char *path);
 /* Keeps other runs from the file until @fd is closed. Fails if one of them has it. */
 bool file_lock(int fd, const char *path, GError **error);
 
-/* The same, but gives a run that is ending a minute to let go. */
-bool file_wait_for_lock(int fd, const char *path, GError **error);
+/* Gives a run that is ending a minute to let go of @path, which need not exist. */
+bool file_wait_until_unlocked(const char *path, GError **error);
