@@ -8,6 +8,11 @@ executable('kinds', 'workloads/kinds.c',
   link_args: '-static',
   override_options: foreign_options)
 
+executable('sharing', 'workloads/sharing.c',
+  dependencies: dependency('threads'),
+  link_args: '-static',
+  override_options: foreign_options)
+
 executable('faults', 'workloads/faults.c', link_args: '-static', override_options: foreign_options)
 
 executable('jit', 'workloads/jit.c',

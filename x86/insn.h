@@ -27,6 +27,7 @@ enum opcode {
 	OPCODE_HLT = 0xf4,
 	OPCODE_CLI = 0xfa,
 	OPCODE_STI = 0xfb,
+	OPCODE_WRMSR = 0x0f30,
 	OPCODE_CMPXCHG = 0x0fb1,
 };
 

@@ -41,6 +41,7 @@ const struct modelled_event modelled_events[] = {
 	{ "iTLB-load-misses", MODEL_FETCH_TLB_MISSES, SELDOM },
 	{ "branch-loads", MODEL_BRANCHES, AT_TIMES },
 	{ "branch-load-misses", MODEL_BRANCH_MISSES, SELDOM },
+	{ "line-transfers", MODEL_LINE_TRANSFERS, SELDOM },
 	{ 0 },
 };
 

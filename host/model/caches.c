@@ -3,17 +3,11 @@
 #define LINES_PER_PAGE 64
 #define NEAR_LINES 2
 
-/* Who has a line: nobody, a core by its number plus one, or several. */
-#define HOLDERS_SEVERAL 0x4000
-#define HOLDERS_DIRTY 0x8000
-
-struct last_level {
-	struct table lines;
-	uint16_t *holders; /* by line; NULL for one core */
-	size_t line_count;
+struct uncore {
 	struct pool *pool;
-	unsigned core_count;
-	struct caches *cores[];
+	struct directory *directory;
+	struct table groups[MODEL_MAX_CORES / GROUP_CORES];
+	struct caches *cores[MODEL_MAX_CORES];
 };
 
 struct level {
@@ -22,65 +16,57 @@ struct level {
 
 static const struct level second_level = { L2_CYCLES, L2_LINE_CYCLES },
 			  last_level = { L3_CYCLES, L3_LINE_CYCLES },
-			  other_core = { OTHER_CORE_CYCLES, MEMORY_LINE_CYCLES },
 			  memory = { MEMORY_CYCLES, MEMORY_LINE_CYCLES };
 
 static const struct {
 	enum model_count tlb, first_level;
 } misses[] = {
 	[ACCESS_LOAD] = { MODEL_TLB_LOAD_MISSES, MODEL_L1_LOAD_MISSES },
+	[ACCESS_UPDATE] = { MODEL_TLB_LOAD_MISSES, MODEL_L1_LOAD_MISSES },
 	[ACCESS_STORE] = { MODEL_TLB_STORE_MISSES, MODEL_L1_STORE_MISSES },
 	[ACCESS_FETCH] = { MODEL_FETCH_TLB_MISSES, MODEL_FETCH_MISSES },
 };
 
-struct last_level *last_level_new(unsigned cores, uint64_t end_gpa, struct pool *pool)
+struct uncore *uncore_new(struct schedule *schedule, uint64_t end_gpa, struct pool *pool)
 {
-	struct last_level *last = pool_alloc(pool, sizeof(*last) + cores * sizeof(struct caches *));
+	struct uncore *uncore = pool_alloc(pool, sizeof(*uncore));
 
-	table_init(&last->lines, L3_LINES, L3_WAYS, pool);
-	last->line_count = caches_line(end_gpa) + 1;
-	last->holders = cores > 1 ? pool_alloc(pool, last->line_count * sizeof(uint16_t)) : NULL;
-	last->pool = pool;
-	last->core_count = cores;
-	return last;
+	uncore->pool = pool;
+	if (schedule->count > 1)
+		uncore->directory =
+			directory_new(uncore->cores, schedule, caches_line(end_gpa), pool);
+	return uncore;
 }
 
-void caches_init(struct caches *caches, struct last_level *last, unsigned core, uint64_t *counts)
+void caches_init(struct caches *caches, struct uncore *uncore, unsigned core, uint64_t *counts)
 {
-	caches->last = last;
+	caches->last = &uncore->groups[core / GROUP_CORES];
+	caches->directory = uncore->directory;
 	caches->core = core;
-	caches->has_rivals = last->holders;
 	caches->counts = counts;
-	table_init(&caches->data, L1_LINES, L1_WAYS, last->pool);
-	table_init(&caches->code, L1_LINES, L1_WAYS, last->pool);
-	table_init(&caches->second, L2_LINES, L2_WAYS, last->pool);
-	table_init(&caches->stream_pages, PREFETCH_STREAMS, L1_WAYS, last->pool);
-	tlb_init(&caches->tlb, last->pool);
-	last->cores[core] = caches;
+	if (!caches->last->size)
+		table_init(caches->last, L3_LINES, L3_WAYS, uncore->pool);
+	table_init(&caches->data, L1_LINES, L1_WAYS, uncore->pool);
+	table_init(&caches->code, L1_LINES, L1_WAYS, uncore->pool);
+	table_init(&caches->second, L2_LINES, L2_WAYS, uncore->pool);
+	table_init(&caches->stream_pages, PREFETCH_STREAMS, L1_WAYS, uncore->pool);
+	tlb_init(&caches->tlb, uncore->pool);
+	uncore->cores[core] = caches;
 }
 
-/* Returns whether the line must come from another core, or be taken away from one. */
-static bool claim(struct caches *caches, uint64_t line, bool store)
+bool caches_protect(struct caches *caches, uint64_t line)
 {
-	struct last_level *last = caches->last;
-	uint16_t *holders = &last->holders[MIN(line, last->line_count - 1)], before = *holders;
-	uint16_t own = (uint16_t)(caches->core + 1);
-	bool alone = !before || (before & ~HOLDERS_DIRTY) == own;
+	uint32_t slot = table_peek(&caches->data, line);
 
-	if (!store) {
-		*holders = alone ? before | own : HOLDERS_SEVERAL;
-		return !alone && (before & HOLDERS_DIRTY);
-	}
-	*holders = own | HOLDERS_DIRTY;
-	for (unsigned core = 0; !alone && core < last->core_count; core++) {
-		struct caches *other = last->cores[core];
+	caches->is_writable[slot] = false;
+	return slot || table_peek(&caches->second, line);
+}
 
-		if (other && other != caches) {
-			table_drop(&other->data, line);
-			table_drop(&other->second, line);
-		}
-	}
-	return !alone;
+bool caches_drop(struct caches *caches, uint64_t line)
+{
+	bool was_in_first = table_drop(&caches->data, line);
+
+	return table_drop(&caches->second, line) || was_in_first;
 }
 
 static uint32_t translate(struct caches *caches, struct location at, enum access_kind kind)
@@ -99,7 +85,7 @@ static uint32_t translate(struct caches *caches, struct location at, enum access
 static const struct level *search_last_level(struct caches *caches, uint64_t line,
 					     enum access_kind kind)
 {
-	struct table *lines = &caches->last->lines;
+	struct table *lines = caches->last;
 	/* The model starts late, and the boot would have left the kernel's code here. */
 	bool is_warm = kind == ACCESS_FETCH && lines->filled < lines->size;
 	bool hit = table_touch(lines, line) || is_warm;
@@ -137,25 +123,86 @@ static bool was_prefetched(struct caches *caches, uint64_t line)
 	return foreseen;
 }
 
-struct delay caches_search(struct caches *caches, struct location at, enum access_kind kind)
+static struct delay delay_of(const struct level *level, uint32_t walk)
 {
-	uint64_t line = caches_line(at.gpa);
-	uint32_t walk = translate(caches, at, kind);
-	bool fetch = kind == ACCESS_FETCH;
-	bool contended = caches->has_rivals && !fetch && claim(caches, line, kind == ACCESS_STORE);
-	const struct level *level = &second_level;
-
-	if (table_touch(fetch ? &caches->code : &caches->data, line) && !contended)
-		return (struct delay){ L1_CYCLES + walk, 0 };
-	caches->counts[misses[kind].first_level]++;
-	if (!table_touch(&caches->second, line) || contended)
-		level = search_last_level(caches, line, kind);
-	if (contended)
-		level = &other_core;
-	if (fetch && line == caches->last_fetch + 1)
-		return (struct delay){ L1_CYCLES + level->line_cycles + walk, 0 };
-	if (!fetch && !contended && was_prefetched(caches, caches_line(at.gva)))
-		return (struct delay){ L1_CYCLES + walk, level->line_cycles };
 	return (struct delay){ level->latency + walk,
-			       MAX(level->line_cycles, level->latency / MISSES_UNDER_WAY) };
+			       MAX(level->line_cycles, level->latency / MISSES_UNDER_WAY), false };
+}
+
+static const struct level *search_outwards(struct caches *caches, uint64_t line,
+					   enum access_kind kind)
+{
+	caches->counts[misses[kind].first_level]++;
+	return table_touch(&caches->second, line) ? &second_level :
+						    search_last_level(caches, line, kind);
+}
+
+static struct delay search_code(struct caches *caches, uint64_t line, uint32_t walk)
+{
+	const struct level *level;
+
+	if (table_touch(&caches->code, line))
+		return (struct delay){ .latency = L1_CYCLES + walk };
+	level = search_outwards(caches, line, ACCESS_FETCH);
+	if (line == caches->last_fetch + 1)
+		return (struct delay){ .latency = L1_CYCLES + level->line_cycles + walk };
+	return delay_of(level, walk);
+}
+
+/* The core's own copy, if it has one, is of no use. */
+static struct delay receive(struct caches *caches, uint64_t line, enum access_kind kind,
+			    struct line_grant grant, uint32_t walk)
+{
+	table_drop(&caches->second, line);
+	search_outwards(caches, line, kind);
+	caches->counts[MODEL_LINE_TRANSFERS]++;
+	caches->transfer = (struct transfer){ .cycles = grant.cycles, .is_far = grant.is_far };
+	return (struct delay){ grant.cycles + walk, MEMORY_LINE_CYCLES, true };
+}
+
+static struct delay search_data(struct caches *caches, struct location at, enum access_kind kind,
+				uint64_t time, uint32_t walk)
+{
+	const struct line_request request = { caches->core, caches_line(at.gpa), time,
+					      kind != ACCESS_LOAD };
+	uint32_t slot = table_find(&caches->data, request.line);
+	struct line_grant grant = { .is_writable = true };
+	const struct level *level;
+
+	caches->missed_gva = at.gva;
+	if (slot && (caches->is_writable[slot] || !request.writes))
+		return (struct delay){ .latency = L1_CYCLES + walk };
+	if (caches->directory)
+		grant = directory_request(caches->directory, &request);
+	caches->is_writable[slot ?: table_add(&caches->data, request.line)] = grant.is_writable;
+	if (grant.cycles)
+		return receive(caches, request.line, kind, grant, walk);
+	if (slot)
+		return (struct delay){ .latency = L1_CYCLES + walk };
+	level = search_outwards(caches, request.line, kind);
+	if (was_prefetched(caches, caches_line(at.gva)))
+		return (struct delay){ L1_CYCLES + walk, level->line_cycles, false };
+	return delay_of(level, walk);
+}
+
+struct delay caches_search(struct caches *caches, struct location at, enum access_kind kind,
+			   uint64_t time)
+{
+	uint32_t walk = translate(caches, at, kind);
+
+	return kind == ACCESS_FETCH ? search_code(caches, caches_line(at.gpa), walk) :
+				      search_data(caches, at, kind, time, walk);
+}
+
+void caches_watch(struct caches *caches, struct sharing *sharing, struct location at,
+		  struct line_use use)
+{
+	use.offset = at.gpa % LINE_SIZE;
+	use.size = (uint8_t)MIN(use.size, LINE_SIZE - use.offset);
+	if (caches->watched_transfers != caches->counts[MODEL_LINE_TRANSFERS]) {
+		caches->watched_transfers = caches->counts[MODEL_LINE_TRANSFERS];
+		caches->transfer.own = use;
+		sharing_explain(sharing, caches->core, caches_line(at.gpa), &caches->transfer);
+	}
+	sharing_note(sharing, caches->core, caches_line(at.gpa), use);
 }

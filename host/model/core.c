@@ -1,11 +1,11 @@
 #include "host/model/core.h"
 
-struct core *core_new(struct last_level *last, unsigned index, struct pool *pool)
+struct core *core_new(struct uncore *uncore, unsigned index, struct pool *pool)
 {
 	struct core *core = pool_alloc(pool, sizeof(*core));
 
 	core->store_count = STORE_QUEUE_SIZE + 1; /* so that an empty bucket has no recent store */
-	caches_init(&core->caches, last, index, core->counts);
+	caches_init(&core->caches, uncore, index, core->counts);
 	predictor_init(&core->predictor, pool);
 	return core;
 }
@@ -19,7 +19,8 @@ void core_stall(struct core *core, uint64_t ticks)
 /* A copy's loads go on beside its stores. */
 void core_stream(struct core *core, struct location at, bool store)
 {
-	struct delay delay = caches_access(&core->caches, at, store);
+	struct delay delay = caches_access(&core->caches, at, store ? ACCESS_STORE : ACCESS_LOAD,
+					   core->origin + core->retired);
 
 	core_stall(core, TICKS(store ? MAX(delay.busy, L1_LINE_CYCLES) :
 				       delay.busy - MIN(delay.busy, L1_LINE_CYCLES)));
@@ -41,7 +42,8 @@ uint64_t core_search_stores(const struct core *core, uint64_t word, uint32_t num
 void core_prefetch(struct core *core, const struct op *op, struct location at)
 {
 	struct delay delay = caches_search(
-		&core->caches, at, op->kind == OP_PREFETCH_TO_WRITE ? ACCESS_STORE : ACCESS_LOAD);
+		&core->caches, at, op->kind == OP_PREFETCH_TO_WRITE ? ACCESS_STORE : ACCESS_LOAD,
+		core->origin + core_address_ready(core, op));
 	uint64_t arrival;
 
 	core->dispatched += TICKS(delay.busy);

@@ -11,6 +11,7 @@
 #define CORE_STORE_BUCKETS 2048
 
 struct core {
+	uint64_t origin;     /* the schedule's time, less the core's own */
 	uint64_t dispatched; /* when the last instruction entered the window */
 	uint64_t finished;   /* when it had its result */
 	uint64_t retired;
@@ -22,8 +23,9 @@ struct core {
 
 	/* The store queue. A bucket has the number of the last store whose word hashes to it. */
 	uint32_t store_count;
+	uint64_t committed; /* when all in it have their lines from other cores */
 	struct queued_store {
-		uint64_t word, ready;
+		uint64_t word, ready, committed;
 		uint32_t earlier; /* in its bucket */
 	} stores[STORE_QUEUE_SIZE];
 	uint32_t store_buckets[CORE_STORE_BUCKETS];
@@ -39,7 +41,7 @@ struct core {
 	struct predictor predictor;
 };
 
-struct core *core_new(struct last_level *last, unsigned index, struct pool *pool);
+struct core *core_new(struct uncore *uncore, unsigned index, struct pool *pool);
 
 /* Nothing enters the window for @ticks, after all in it have retired. */
 void core_stall(struct core *core, uint64_t ticks);
@@ -136,21 +138,33 @@ static inline uint64_t core_stored(const struct core *core, uint64_t gpa)
 }
 
 /* Returns when a load of @op has its data, for core_run(). */
-static inline uint64_t core_access(struct core *core, const struct op *op, struct location at,
-				   bool store)
+static inline uint64_t core_load(struct core *core, const struct op *op, struct location at)
 {
-	struct delay delay = caches_access(&core->caches, at, store);
-	uint64_t address_ready, stored, loaded;
+	uint64_t start = MAX(core_address_ready(core, op), core_stored(core, at.gpa)), loaded;
+	struct delay delay;
 
+	if (__builtin_expect(op->flags & OP_SERIAL, false))
+		start = MAX(start, core->committed);
+	delay = caches_access(&core->caches, at,
+			      op->kind == OP_UPDATE ? ACCESS_UPDATE : ACCESS_LOAD,
+			      core->origin + start);
 	core->dispatched += TICKS(delay.busy);
-	if (store)
-		return 0;
-	address_ready = core_address_ready(core, op);
-	stored = core_stored(core, at.gpa);
-	loaded = MAX(address_ready, stored) + TICKS(delay.latency);
+	loaded = MAX(start, delay.is_transfer ? 0 : core->dispatched) + TICKS(delay.latency);
 	if (__builtin_expect(loaded < core->all_arrived, false))
 		loaded = MAX(loaded, core_arrival(core, at.gpa));
 	return loaded;
+}
+
+/* A store that waits for its line holds up nothing but a locked instruction, or a full queue. */
+static inline void core_store(struct core *core, struct location at)
+{
+	struct delay delay =
+		caches_access(&core->caches, at, ACCESS_STORE, core->origin + core->retired);
+
+	core->dispatched = MAX(core->dispatched + TICKS(delay.busy),
+			       core->stores[core->store_count % STORE_QUEUE_SIZE].committed);
+	if (__builtin_expect(delay.is_transfer, false))
+		core->committed = MAX(core->committed, core->retired + TICKS(delay.latency));
 }
 
 /* After core_run(): a later load from @gpa waits for the value that was stored. */
@@ -160,7 +174,7 @@ static inline void core_forward(struct core *core, uint64_t gpa)
 	uint32_t *bucket = &core->store_buckets[word % CORE_STORE_BUCKETS];
 
 	core->stores[core->store_count % STORE_QUEUE_SIZE] =
-		(struct queued_store){ word, core->accessed, *bucket };
+		(struct queued_store){ word, core->accessed, core->committed, *bucket };
 	*bucket = core->store_count++;
 }
 

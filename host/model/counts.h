@@ -21,6 +21,8 @@ enum model_count {
 	/* All from here on are of accesses to data. */
 	MODEL_LOADS,
 	MODEL_STORES,
+
+	/* And all from here on of those that miss the first level of a cache or a TLB. */
 	MODEL_L1_LOAD_MISSES,
 	MODEL_L1_STORE_MISSES,
 	MODEL_LLC_LOADS,
@@ -31,6 +33,7 @@ enum model_count {
 	MODEL_TLB_STORE_MISSES,
 	MODEL_LLC_ACCESSES,
 	MODEL_LLC_MISSES,
+	MODEL_LINE_TRANSFERS,
 
 	MODEL_COUNT_KINDS,
 };
@@ -38,4 +41,9 @@ enum model_count {
 static inline bool model_count_has_data_address(enum model_count count)
 {
 	return count >= MODEL_LOADS;
+}
+
+static inline bool model_count_is_of_misses(enum model_count count)
+{
+	return count >= MODEL_L1_LOAD_MISSES;
 }

@@ -17,7 +17,6 @@ struct cost {
 		cycles, 0, OP_SERIAL | (more) \
 	}
 
-#define LOCK_CYCLES 8		    /* with its load */
 #define PORT_CYCLES 1000	    /* estimate */
 #define CONTROL_REGISTER_CYCLES 170 /* estimate */
 #define SEGMENT_CYCLES 10
@@ -360,6 +359,20 @@ static const cs_insn *disassemble(struct op_decoder *decoder, const uint8_t *cod
 	return NULL;
 }
 
+static bool updates_memory(const cs_insn *insn)
+{
+	static const x86_insn updates[] = {
+		X86_INS_ADD, X86_INS_ADC, X86_INS_SUB, X86_INS_SBB, X86_INS_INC,  X86_INS_DEC,
+		X86_INS_NEG, X86_INS_NOT, X86_INS_AND, X86_INS_OR,  X86_INS_XOR,  X86_INS_BTS,
+		X86_INS_BTR, X86_INS_BTC, X86_INS_SHL, X86_INS_SHR, X86_INS_XADD, X86_INS_CMPXCHG,
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(updates); i++)
+		if (insn->id == updates[i])
+			return insn->detail->x86.operands[0].type == X86_OP_MEM;
+	return false;
+}
+
 struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size)
 {
 	struct op op = { .results = { OP_REG_UNUSED, OP_REG_UNUSED }, .latency = 1 };
@@ -382,6 +395,8 @@ struct op op_decode(struct op_decoder *decoder, const uint8_t *code, size_t size
 	if (insn->detail->x86.prefix[0] == X86_PREFIX_LOCK ||
 	    (insn->id == X86_INS_XCHG && (op.flags & OP_ACCESSES)))
 		make_serial(&op, LOCK_CYCLES - L1_CYCLES, OP_ACCESSES);
+	if (op_is_locked(&op) || updates_memory(insn))
+		op.kind = OP_UPDATE;
 	return op;
 }
 

@@ -26,6 +26,7 @@ enum op_kind {
 	OP_INDIRECT_JUMP,
 	OP_INDIRECT_CALL,
 	OP_RETURN,
+	OP_UPDATE, /* it reads and writes one operand in memory */
 	OP_PAUSE,
 	OP_MASK_INTERRUPTS,
 	OP_PREFETCH,
@@ -96,6 +97,11 @@ struct op_value {
 static inline bool op_is_branch(const struct op *op)
 {
 	return op->kind >= OP_CONDITIONAL && op->kind <= OP_RETURN;
+}
+
+static inline bool op_is_locked(const struct op *op)
+{
+	return (op->flags & (OP_SERIAL | OP_ACCESSES)) == (OP_SERIAL | OP_ACCESSES);
 }
 
 static inline bool op_repeats(const struct op *op)

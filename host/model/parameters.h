@@ -1,5 +1,5 @@
 /*
- * The CPU that is modelled: one core of AMD's EPYC 7003 (Zen 3), with its part of the last cache.
+ * The CPU that is modelled: AMD's EPYC 7003 (Zen 3), with as many cores as there are vCPUs.
  * Sizes and latencies are from AMD's Software Optimization Guide for that family, and the costs of
  * instructions in decode.c from Agner Fog's instruction tables. Those marked "estimate" are in
  * neither. Times are in cycles.
@@ -18,7 +18,9 @@
 #define STORE_QUEUE_SIZE 64
 #define RETURN_STACK_SIZE 32
 #define MISPREDICTION_CYCLES 13
+#define LOCK_CYCLES 8	     /* of a locked instruction, with its load */
 #define INTERRUPT_CYCLES 250 /* estimate */
+#define IPI_CYCLES 500	     /* estimate: from the sender's APIC to the receiver's core */
 
 #define LINE_BITS 6
 #define LINE_SIZE (1U << LINE_BITS)
@@ -26,16 +28,22 @@
 #define L1_WAYS 8
 #define L2_LINES 8192 /* 512 KiB */
 #define L2_WAYS 8
-#define L3_LINES 524288 /* 32 MiB, for all cores */
+#define L3_LINES 524288 /* 32 MiB, for each group of cores */
 #define L3_WAYS 16
+#define GROUP_CORES 8
+#define MODEL_MAX_CORES 256
 #define PREFETCH_STREAMS 32 /* estimate */
 
 #define L1_CYCLES 4
 #define L2_CYCLES 12
 #define L3_CYCLES 46
-#define OTHER_CORE_CYCLES 75 /* estimate: 30 ns */
-#define MEMORY_CYCLES 260    /* estimate: 104 ns */
-#define DEVICE_CYCLES 200    /* estimate */
+#define MEMORY_CYCLES 260 /* estimate: 104 ns */
+#define DEVICE_CYCLES 200 /* estimate */
+
+/* For a line that another core has. The first two are published; see docs/many-cores.md. */
+#define NEAR_CORE_CYCLES 60 /* 24 ns, within a group */
+#define FAR_CORE_CYCLES 250 /* 100 ns, between groups */
+#define HOLD_CYCLES 100	    /* estimate: how long a core that goes on writing keeps a wanted line */
 
 /* Between two lines of a stream. */
 #define L1_LINE_CYCLES 2

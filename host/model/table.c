@@ -62,12 +62,13 @@ uint32_t table_add(struct table *table, uint64_t key)
 	return *bucket = slot;
 }
 
-void table_drop(struct table *table, uint64_t key)
+bool table_drop(struct table *table, uint64_t key)
 {
-	uint32_t slot = unlink_key(table, key);
+	uint32_t slot = table_peek(table, key) ? unlink_key(table, key) : 0;
 
 	if (!slot)
-		return;
+		return false;
 	table->slots[slot].next = table->vacant;
 	table->vacant = slot;
+	return true;
 }

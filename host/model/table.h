@@ -43,7 +43,9 @@ void table_init(struct table *table, uint32_t size, uint32_t ways, struct pool *
 
 /* @key is not there. Returns its slot. */
 uint32_t table_add(struct table *table, uint64_t key);
-void table_drop(struct table *table, uint64_t key);
+
+/* Returns whether @key was there. */
+bool table_drop(struct table *table, uint64_t key);
 
 /* Neighbouring keys have neighbouring buckets, which suits the host's own caches. */
 static inline uint32_t *table_bucket(const struct table *table, uint64_t key)
@@ -51,13 +53,21 @@ static inline uint32_t *table_bucket(const struct table *table, uint64_t key)
 	return &table->buckets[((key >> 4) * HASH_MULTIPLIER >> table->hash_shift) ^ key % 16];
 }
 
-/* Returns the slot of @key, which then counts as used, or 0. */
-static inline uint32_t table_find(struct table *table, uint64_t key)
+/* Returns the slot of @key, or 0. */
+static inline uint32_t table_peek(const struct table *table, uint64_t key)
 {
 	uint32_t slot = *table_bucket(table, key);
 
 	while (__builtin_expect(table->slots[slot].key != key, false) && slot)
 		slot = table->slots[slot].next;
+	return slot;
+}
+
+/* The same, and @key then counts as used. */
+static inline uint32_t table_find(struct table *table, uint64_t key)
+{
+	uint32_t slot = table_peek(table, key);
+
 	table->slots[slot].used = ++table->clock;
 	return slot;
 }

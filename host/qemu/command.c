@@ -4,6 +4,7 @@
 
 #include "host/embedded.h"
 #include "host/helpers/plugin/shared.h"
+#include "vmm/vm.h"
 
 #define option(qemu, name, ...) (child_add(qemu, name), child_add(qemu, __VA_ARGS__))
 
@@ -121,6 +122,21 @@ static void add_cpu(struct child *qemu, const struct machine *machine)
 	option(qemu, "-cpu", "%s", machine->cpu_model);
 }
 
+/*
+ * The emulator shows no last-level cache smaller than a socket, so each of the model's groups of
+ * cores is one. The last is filled up with absent CPUs, if there are APIC ids for them.
+ */
+static void add_topology(struct child *qemu, const struct machine *machine)
+{
+	unsigned room = (unsigned)align_up(machine->cpus, GROUP_CORES);
+
+	if (machine->clock == CLOCK_OF_MODEL && room > GROUP_CORES && room <= VM_MAX_CPUS)
+		option(qemu, "-smp", "%u,sockets=%u,cores=%u,maxcpus=%u", machine->cpus,
+		       room / GROUP_CORES, GROUP_CORES, room);
+	else
+		option(qemu, "-smp", "%u", machine->cpus);
+}
+
 void qemu_command_build(struct emulator *emulator, int kernel_fd)
 {
 	const struct machine *machine = emulator->machine;
@@ -130,7 +146,7 @@ void qemu_command_build(struct emulator *emulator, int kernel_fd)
 	add_basics(qemu, machine);
 	child_add(qemu, "-S");
 	add_cpu(qemu, machine);
-	option(qemu, "-smp", "%u", machine->cpus);
+	add_topology(qemu, machine);
 	option(qemu, "-m", "%zu", megabytes);
 	option(qemu, "-object",
 	       "memory-backend-file,id=ram,size=%zuM,share=on,align=2M,mem-path=/proc/self/fd/%d",

@@ -9,6 +9,8 @@ enum ending {
 	ENDS_PLAINLY,
 	ENDS_IN_HALT,
 	ENDS_IN_RDTSC,
+	ENDS_IN_WRMSR,
+	ENDS_IN_IPI,	  /* only known as it runs: a write to the APIC's command register */
 	ENDS_IN_NEW_ROOT, /* a write of CR3 */
 	ENDS_IN_FLUSH,	  /* it may have flushed the TLB */
 };
@@ -44,7 +46,8 @@ struct block {
 	uint16_t count;	  /* of its instructions */
 	uint16_t certain; /* how many of them begin even if one faults */
 	uint8_t ending;
-	bool masks; /* it may turn interrupts off */
+	bool masks;  /* it may turn interrupts off */
+	bool pauses; /* it ends in PAUSE */
 	struct branch branch;
 	struct op_value *values; /* for each op; NULL unless it prefetches or flushes a page */
 	struct block *older;	 /* all blocks are on one list, to free them */

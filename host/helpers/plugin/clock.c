@@ -6,18 +6,12 @@
 
 struct model_clock model_clock;
 
-void clock_halt(unsigned vcpu, uint64_t next_gva)
+void clock_halt(unsigned vcpu, uint64_t next_gva, bool is_last)
 {
 	plugin_note_halt(vcpu, next_gva);
 	shared->stops[vcpu].halted = true;
-	model_clock.was_idle = --model_clock.awake == 0;
+	model_clock.was_idle = is_last;
 	clock_publish();
-}
-
-void clock_wake(unsigned vcpu)
-{
-	shared->stops[vcpu].halted = false;
-	model_clock.awake++;
 }
 
 /*

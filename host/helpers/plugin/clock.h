@@ -1,41 +1,34 @@
 /*
- * The guest's clock in the model's mode, where it advances by what the guest runs. One thread runs
- * all vCPUs, in turns that are short enough for them to contend for locks and cache lines as on a
- * real machine.
+ * The guest's clock in the model's mode, where it advances by what the guest runs. The vCPUs run
+ * in turns here, but at once in the guest's time, so it is the mean of those that are awake.
  */
 #pragma once
 
 #include "host/helpers/plugin/icount.h"
 #include "host/helpers/plugin/plugin.h"
-#include "host/model/op.h"
-#include "host/model/parameters.h"
-
-#define TICKS_PER_NS (TICKS(MODEL_HZ) / 1000000000)
-#define TICKS_PER_UNIT ((int64_t)TICKS_PER_NS << TCG_MODEL_SHIFT) /* of icount */
-#define CLOCK_TURN_TICKS (1000 * TICKS_PER_NS)
+#include "host/model/schedule.h"
 
 struct model_clock {
 	uint64_t ticks;
+	unsigned shift;	    /* as in -icount */
 	int64_t owed_ticks; /* by which QEMU's clock is behind */
 	uint64_t lead_ns;   /* ours over the TSC: we charge all of a block that faults */
-	unsigned awake;	    /* how many vCPUs are not halted */
-	bool was_idle;	    /* all were, so QEMU's clock may have skipped to the next timer */
+	bool was_idle; /* all vCPUs halted, so QEMU's clock may have skipped to the next timer */
 	uint64_t busy_ticks[TCG_MAX_VCPUS];
 };
 
 extern __attribute__((visibility("hidden"))) struct model_clock model_clock;
 
-/* A vCPU has worked for @ticks, for which QEMU has counted @instructions. Corrects its icount. */
+/* Advances the clock by @ticks, for which QEMU has counted @instructions. Corrects that icount. */
 static inline void clock_advance(struct icount icount, uint64_t ticks, int64_t instructions)
 {
 	struct model_clock *clock = &model_clock;
+	const int64_t per_ns = TICKS_PER_NS, per_unit = per_ns << clock->shift;
 
-	/* The vCPUs that are awake run in turns here, but at once in the guest's time. */
-	ticks = clock->awake > 1 ? ticks / clock->awake : ticks;
 	clock->ticks += ticks;
-	clock->owed_ticks += (int64_t)ticks - instructions * TICKS_PER_UNIT;
+	clock->owed_ticks += (int64_t)ticks - instructions * per_unit;
 	clock->owed_ticks -=
-		icount_take(icount, clock->owed_ticks / TICKS_PER_UNIT) * TICKS_PER_UNIT;
+		icount_take(icount, clock->owed_ticks / per_ns >> clock->shift) * per_unit;
 }
 
 /* Lets the host see the time. */
@@ -48,8 +41,7 @@ static inline void clock_publish(void)
 				      memory_order_relaxed);
 }
 
-void clock_halt(unsigned vcpu, uint64_t next_gva);
-void clock_wake(unsigned vcpu);
+void clock_halt(unsigned vcpu, uint64_t next_gva, bool is_last);
 
 /*
  * Only just after an RDTSC. Its result is QEMU's clock, and shows how far an idle guest has

@@ -121,6 +121,16 @@ void counters_resume(struct vcpu *vcpu)
 	}
 }
 
+void counters_add_unseen(struct vcpu *vcpu)
+{
+	for (unsigned i = 0; vcpu->counter && i < vcpu->event_count; i++) {
+		struct event_counter *event = &vcpu->events[i];
+
+		vcpu->counter->sums[i].count += *event->count - event->seen;
+		event->seen = *event->count;
+	}
+}
+
 /*
  * Which instruction of the step that begins at @op took the count of @event to @due. A branch is
  * the last of its step, and an access or a fetch the first.
@@ -168,7 +178,10 @@ void counters_take_stack(struct vcpu *vcpu, unsigned event_index, const struct s
 	stop->counter = tcg_counter_number(shared, vcpu->counter);
 	stop->event = event_index;
 	stop->last_size = step->branch_size;
-	stop->data_gva = step->data_gva;
+	stop->data_gva = model_count_is_of_misses(shared->events[event_index].count) ?
+				 vcpu->core->caches.missed_gva :
+				 step->data_gva;
+	stop->transfer = vcpu->core->caches.transfer;
 	clock_publish();
 	if (!plugin_stop(stop))
 		sum->fallback_due = UINT64_MAX;

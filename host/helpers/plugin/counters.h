@@ -34,6 +34,9 @@ void counters_before_sleep(const struct vcpu *vcpu, uint64_t until_ns);
 /* Skips what the core has counted while nothing was sampled. */
 void counters_resume(struct vcpu *vcpu);
 
+/* As counters_add(), where the registers are of no use. The next step takes any stack. */
+void counters_add_unseen(struct vcpu *vcpu);
+
 /* @event has overflowed, or its sum has passed fallback_due. Stops the vCPU if it needs a stack. */
 void counters_take_stack(struct vcpu *vcpu, unsigned event, const struct step *step);
 

@@ -63,9 +63,10 @@ struct location memory_walk(struct memory *memory, uint64_t gva)
 	struct translation *slot = &memory->slots[gva / TCG_PAGE_SIZE % MEMORY_SLOTS];
 
 	memory_registers(memory);
-	if ((memory->paged && !paging_query(&memory->paging, gva, &page)) ||
-	    !memory_at(page.gpa, 1))
+	if (memory->paged && !paging_query(&memory->paging, gva, &page))
 		return (struct location){ 0 };
+	if (!memory_at(page.gpa, 1))
+		return (struct location){ gva, page.gpa, 0 };
 	*slot = (struct translation){ memory_tag(memory, gva),
 				      align_down(page.gpa, GUEST_PAGE_SIZE),
 				      tlb_page(gva, page.size) };

@@ -9,17 +9,22 @@
  */
 #include <err.h>
 
-#include "host/helpers/plugin/clock.h"
 #include "host/helpers/plugin/count.h"
+#include "host/helpers/plugin/turns.h"
 
 #define BLOCKS_PER_STOP 20000 /* while the host wants to go on seeing the vCPU */
 #define ELEMENTS_PER_BLOCK 4  /* so many elements of a rep cost the host one block */
-#define PLAIN_TURN_TICKS (20 * CLOCK_TURN_TICKS)
+#define PLAIN_TURN_TICKS (20 * LONG_TURN_TICKS)
+
+/* The APIC's interrupt command register, in memory and as an MSR. */
+#define ICR_GPA 0xfee00300
+#define ICR_MSR 0x830
 
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
 static struct block *newest;
 static struct pool pool;
-static struct last_level *last_level;
+static struct uncore *uncore;
+static struct sharing *sharing; /* NULL unless an event needs it */
 static struct op_decoder *decoder;
 
 static void stop_for_host(struct vcpu *vcpu, uint64_t gva, enum tcg_stop_reason reason)
@@ -31,29 +36,65 @@ static void stop_for_host(struct vcpu *vcpu, uint64_t gva, enum tcg_stop_reason 
 	vcpu->blocks_to_stop = plugin_stop(stop) && stop->order != TIMER_STOP ? BLOCKS_PER_STOP : 0;
 }
 
+static void build_machine(void)
+{
+	pool = (struct pool){ shared->seed, g_ptr_array_new() };
+	turns.schedule = schedule_new(shared->vcpu_count, &pool);
+	uncore = uncore_new(turns.schedule, memory_open(), &pool);
+	model_clock.shift = shared->shift;
+	for (unsigned i = 0; i < shared->event_count; i++)
+		if (shared->events[i].count == MODEL_LINE_TRANSFERS)
+			sharing = sharing_new(shared->vcpu_count, &pool);
+}
+
 /* At a vCPU's first block. */
-__attribute__((noinline)) static struct vcpu *adopt(unsigned index, struct cpu *cpu,
-						    const struct block *block)
+static struct vcpu *adopt(unsigned index, struct cpu *cpu, const struct block *block)
 {
 	struct vcpu *vcpu = vcpus[index] = g_new0(struct vcpu, 1);
 
 	if (!index) {
 		shared->found.icount = icount_find(cpu, block->count);
-		shared->found.can_yield = qemu_can_yield();
-		pool = (struct pool){ shared->seed, g_ptr_array_new() };
+		shared->found.can_yield = qemu_find_vcpus(shared->vcpu_count);
 	}
 	plugin_adopt(index, cpu);
-	last_level = last_level ?: last_level_new(shared->vcpu_count, memory_open(), &pool);
-	vcpu->core = core_new(last_level, index, &pool);
+	if (!index)
+		build_machine();
+	vcpu->core = core_new(uncore, index, &pool);
 	vcpu->cpu = cpu;
 	vcpu->memory.cpu = cpu;
 	vcpu->icount = icount_of(cpu);
 	vcpu->index = index;
 	counters_adopt(vcpu);
 	memory_forget(&vcpu->memory, true);
-	clock_wake(index);
 	stop_for_host(vcpu, block->gva, TCG_STOP_FIRST);
 	return vcpu;
+}
+
+/* The time that it has spun belongs to the block with its PAUSE. */
+__attribute__((noinline)) static struct vcpu *begin_turn(unsigned index, struct cpu *cpu,
+							 const struct block *block,
+							 uint64_t long_turn)
+{
+	struct vcpu *vcpu = vcpus[index] ?: adopt(index, cpu, block);
+	uint64_t spun = turns_begin(vcpu, long_turn);
+
+	if (spun) {
+		core_stall(vcpu->core, spun);
+		counters_add_unseen(vcpu);
+	}
+	return vcpu;
+}
+
+/* Only for a function that translated code calls directly, since it may read CPU_OF_CALLER(). */
+__attribute__((always_inline)) static inline struct vcpu *vcpu_at(unsigned given,
+								  const struct block *block,
+								  uint64_t long_turn)
+{
+	unsigned index = qemu_running_vcpu(given);
+
+	if (__builtin_expect(turns.vcpu && turns.vcpu == vcpus[index], true))
+		return turns.vcpu;
+	return begin_turn(index, CPU_OF_CALLER(), block, long_turn);
 }
 
 /* Only the kernel writes CR3, and it has the address of its per-CPU data in GS then. */
@@ -99,8 +140,14 @@ __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t 
 		clock_follow(vcpu->index, vcpu->cpu, vcpu->icount);
 		break;
 	case ENDS_IN_HALT:
-		if (shared->stops[vcpu->index].halted)
-			clock_wake(vcpu->index);
+		shared->stops[vcpu->index].halted = false;
+		break;
+	case ENDS_IN_WRMSR:
+		if ((uint32_t)cpu_register(vcpu->cpu, GPR_CX) == ICR_MSR)
+			turns_send_ipi(vcpu);
+		break;
+	case ENDS_IN_IPI:
+		turns_send_ipi(vcpu);
 		break;
 	default:
 		memory_forget(&vcpu->memory, vcpu->ending == ENDS_IN_FLUSH);
@@ -121,45 +168,34 @@ static inline void begin_block(struct vcpu *vcpu, const struct block *block, uin
 	plugin_check_code();
 }
 
-static inline void take_turn(struct vcpu *vcpu, uint64_t ticks, uint64_t turn_ticks)
-{
-	model_clock.busy_ticks[vcpu->index] += ticks;
-	if (shared->vcpu_count > 1 && (vcpu->turn_ticks += ticks) >= turn_ticks) {
-		vcpu->turn_ticks = 0;
-		qemu_yield();
-	}
-}
-
 /* Without the model's times, each instruction takes one unit of QEMU's. */
-static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block)
+static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block,
+				   uint64_t pause_ticks)
 {
-	uint64_t ticks = (block->count * TICKS_PER_NS) << shared->shift;
+	uint64_t ticks = (block->count * TICKS_PER_NS) << model_clock.shift;
+	uint64_t passed = turns_work(vcpu, ticks);
 
-	model_clock.ticks += ticks;
-	take_turn(vcpu, ticks, PLAIN_TURN_TICKS);
-}
-
-static void on_plain_block(unsigned given, void *data)
-{
-	unsigned index = qemu_running_vcpu(given);
-	struct block *block = data;
-	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
-
-	vcpu->gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
-	begin_block(vcpu, block, vcpu->gva);
-	keep_plain_time(vcpu, block);
+	if (passed == ticks)
+		model_clock.ticks += ticks;
+	else
+		clock_advance(vcpu->icount, passed, block->count);
+	if (block->pauses)
+		turns_pause(vcpu, pause_ticks);
+	turns_check(vcpu);
 }
 
 /*
  * A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. Making a PAUSE
  * take long in the guest's time gets through the wait with fewer.
  */
-static void on_plain_pause(unsigned given, void *data)
+static void on_plain_block(unsigned given, void *data)
 {
-	unsigned index = qemu_running_vcpu(given);
+	struct block *block = data;
+	struct vcpu *vcpu = vcpu_at(given, block, PLAIN_TURN_TICKS);
 
-	on_plain_block(index, data);
-	clock_advance(vcpus[index]->icount, CLOCK_TURN_TICKS, 0);
+	vcpu->gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
+	begin_block(vcpu, block, vcpu->gva);
+	keep_plain_time(vcpu, block, shared->counts_each_instruction ? 0 : LONG_TURN_TICKS);
 }
 
 static inline bool goes_on_repeating(const struct vcpu *vcpu, uint64_t gva)
@@ -190,9 +226,8 @@ __attribute__((always_inline)) static inline void enter_block(struct vcpu *vcpu,
 /* The core does not run here. Its count of instructions only decides when a stack is taken. */
 static void on_counted_block(unsigned given, void *data)
 {
-	unsigned index = qemu_running_vcpu(given);
 	struct block *block = data;
-	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
+	struct vcpu *vcpu = vcpu_at(given, block, PLAIN_TURN_TICKS);
 	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
 	bool repeats = goes_on_repeating(vcpu, gva);
 
@@ -205,7 +240,7 @@ static void on_counted_block(unsigned given, void *data)
 	enter_block(vcpu, block, gva, cpu_takes_interrupts(vcpu->cpu));
 	if (repeats)
 		return;
-	keep_plain_time(vcpu, block);
+	keep_plain_time(vcpu, block, 0);
 	while (vcpu->next < vcpu->end) {
 		const struct op *first = vcpu->next;
 
@@ -227,6 +262,15 @@ __attribute__((always_inline)) static inline void fetch(struct vcpu *vcpu, const
 		core_fetch(vcpu->core, at);
 }
 
+static inline void watch(struct vcpu *vcpu, const struct op *op, struct location at, uint64_t size,
+			 bool writes)
+{
+	if (__builtin_expect(sharing != NULL, false))
+		caches_watch(&vcpu->core->caches, sharing, at,
+			     (struct line_use){ vcpu->gva + op->offset,
+						.size = (uint8_t)MIN(size, LINE_SIZE), writes });
+}
+
 /* Models the prefetch @op. The arguments and the result are those of block_find_operand(). */
 static bool prefetch(struct vcpu *vcpu, const struct op *op, const struct op *now,
 		     uint64_t loaded_gva)
@@ -237,8 +281,10 @@ static bool prefetch(struct vcpu *vcpu, const struct op *op, const struct op *no
 	if (!block_find_operand(vcpu, op, now, loaded_gva, &gva))
 		return false;
 	at = memory_locate(&vcpu->memory, gva);
-	if (at.page)
+	if (at.page) {
 		core_prefetch(vcpu->core, op, at);
+		watch(vcpu, op, at, 1, op->kind == OP_PREFETCH_TO_WRITE);
+	}
 	return true;
 }
 
@@ -304,12 +350,15 @@ static inline bool leave_block(struct vcpu *vcpu, uint64_t gva, bool interrupted
 	return true;
 }
 
+/* The rep @op has done @offset of its @size bytes from @start. */
 static void stream(struct vcpu *vcpu, const struct op *op, struct location start, uint64_t offset,
-		   bool store)
+		   uint64_t size, bool store)
 {
-	core_stream(vcpu->core,
-		    (struct location){ start.gva + offset, start.gpa + offset, start.page }, store);
-	counters_add(vcpu, &(struct step){ op, vcpu->gva, start.gva + offset, 0 });
+	const struct location at = { start.gva + offset, start.gpa + offset, start.page };
+
+	core_stream(vcpu->core, at, store);
+	watch(vcpu, op, at, size - offset, store);
+	counters_add(vcpu, &(struct step){ op, vcpu->gva, at.gva, 0 });
 }
 
 /* QEMU runs a rep's block once for each element. The model takes up to a page at the first. */
@@ -333,27 +382,25 @@ __attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op 
 		return;
 	for (uint64_t done = 0; done < size; done += LINE_SIZE) {
 		if (copies)
-			stream(vcpu, op, source, done, false);
-		stream(vcpu, op, target, done, true);
+			stream(vcpu, op, source, done, size, false);
+		stream(vcpu, op, target, done, size, true);
 	}
 	vcpu->repeats_left = MAX(size / op->element_size, 1) - 1;
 	counters_work_left -= vcpu->counter ? (int64_t)vcpu->repeats_left / ELEMENTS_PER_BLOCK : 0;
 }
 
-static inline void keep_time(struct vcpu *vcpu, int64_t instructions)
+/* If it is an IPI, it has had to get here. */
+__attribute__((noinline)) static void take_interrupt(struct core *core)
 {
-	uint64_t ticks = vcpu->core->retired - vcpu->clocked;
+	uint64_t early = turns.ipi_arrival - MIN(turns.ipi_arrival, core->origin + core->retired);
 
-	vcpu->clocked = vcpu->core->retired;
-	clock_advance(vcpu->icount, ticks, instructions);
-	take_turn(vcpu, ticks, CLOCK_TURN_TICKS);
+	core_stall(core, TICKS(INTERRUPT_CYCLES) + MIN(early, TICKS(IPI_CYCLES)));
 }
 
 static void on_block(unsigned given, void *data)
 {
-	unsigned index = qemu_running_vcpu(given);
 	struct block *block = data;
-	struct vcpu *vcpu = vcpus[index] ?: adopt(index, CPU_OF_CALLER(), block);
+	struct vcpu *vcpu = vcpu_at(given, block, LONG_TURN_TICKS);
 	uint64_t gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
 	bool takes_interrupts = cpu_takes_interrupts(vcpu->cpu);
 	bool interrupted = vcpu->took_interrupts && !takes_interrupts;
@@ -368,7 +415,7 @@ static void on_block(unsigned given, void *data)
 	if (mispredicted)
 		core_recover(vcpu->core);
 	if (interrupted)
-		core_stall(vcpu->core, TICKS(INTERRUPT_CYCLES));
+		take_interrupt(vcpu->core);
 	fetch(vcpu, block->ops);
 	if (repeats)
 		vcpu->next++;
@@ -376,13 +423,13 @@ static void on_block(unsigned given, void *data)
 		run(vcpu, block->ops, 0);
 	if (op_repeats(block->ops))
 		repeat(vcpu, block->ops);
-	/* QEMU ends a vCPU's turn at a PAUSE, so it spins for the rest of that turn. */
-	if (vcpu->end[-1].kind == OP_PAUSE && model_clock.awake > 1)
-		core_stall(vcpu->core, CLOCK_TURN_TICKS - MIN(vcpu->turn_ticks, CLOCK_TURN_TICKS));
 	if (shared->sums_stalls)
 		core_sum_stalls(vcpu->core);
 	end_step(vcpu, &(struct step){ block->ops, gva, 0, 0 });
-	keep_time(vcpu, block->count - given_back);
+	clock_advance(vcpu->icount, turns_retire(vcpu), block->count - given_back);
+	if (block->pauses)
+		turns_spin(vcpu);
+	turns_check(vcpu);
 }
 
 static void on_repeat(unsigned given, void *data)
@@ -407,11 +454,13 @@ static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 	const struct op *op = data;
 	const struct step step = { op, vcpu->gva + op->offset, gva, 0 };
 	bool is_first = op != vcpu->accessing;
-	uint64_t loaded;
+	uint64_t loaded = 0;
 
 	/* QEMU leaves a block at an access to a device, and runs that instruction by itself. */
-	if (!at.page)
+	if (!at.page) {
 		core_stall(vcpu->core, TICKS(DEVICE_CYCLES));
+		vcpu->ending = store && at.gpa == ICR_GPA ? ENDS_IN_IPI : vcpu->ending;
+	}
 	if (is_first && (op < vcpu->next || op >= vcpu->end))
 		return;
 	if (__builtin_expect(is_first && vcpu->next < op, false))
@@ -421,7 +470,13 @@ static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 	counters_seek(vcpu, op);
 	if (__builtin_expect(is_first && (op->flags & OP_BOUNDARY), false))
 		fetch(vcpu, op);
-	loaded = at.page ? core_access(vcpu->core, op, at, store) : 0;
+	if (at.page && store)
+		core_store(vcpu->core, at);
+	else if (at.page)
+		loaded = core_load(vcpu->core, op, at);
+	if (sharing && at.page)
+		watch(vcpu, op, at, 1U << qemu_plugin_mem_size_shift(access),
+		      store || op->kind == OP_UPDATE);
 	if (is_first)
 		run(vcpu, op, loaded);
 	if (store)
@@ -432,19 +487,20 @@ static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 
 static void on_halt(unsigned given, void *size)
 {
-	unsigned index = qemu_running_vcpu(given);
+	struct vcpu *vcpu = vcpus[qemu_running_vcpu(given)];
 
-	clock_halt(index, vcpus[index]->gva + (uintptr_t)size);
+	turns_halt(vcpu, vcpu->gva + (uintptr_t)size);
 }
 
 static enum ending ending_of(const struct qemu_plugin_insn *insn)
 {
-	enum insn_kind kind = qemu_decode(insn).kind;
+	struct insn last = qemu_decode(insn);
 
-	return kind == INSN_HALT      ? ENDS_IN_HALT :
-	       kind == INSN_READ_TIME ? ENDS_IN_RDTSC :
-	       kind == INSN_SET_CR3   ? ENDS_IN_NEW_ROOT :
-					ENDS_PLAINLY;
+	return last.kind == INSN_HALT	   ? ENDS_IN_HALT :
+	       last.kind == INSN_READ_TIME ? ENDS_IN_RDTSC :
+	       last.opcode == OPCODE_WRMSR ? ENDS_IN_WRMSR :
+	       last.kind == INSN_SET_CR3   ? ENDS_IN_NEW_ROOT :
+					     ENDS_PLAINLY;
 }
 
 static void decode_values(struct block *block, struct qemu_plugin_tb *translated)
@@ -506,14 +562,13 @@ static size_t length_of(const struct qemu_plugin_tb *block)
 			!op_is_whole(decoder, code, qemu_insn_code(last, code)));
 }
 
-static qemu_callback *handler_of(const struct block *block, const struct qemu_plugin_insn *last,
-				 bool is_counted)
+static qemu_callback *handler_of(const struct block *block, bool is_counted)
 {
+	if (!is_counted)
+		return on_plain_block;
 	if (shared->counts_each_instruction)
-		return is_counted ? on_counted_block : on_plain_block;
-	if (is_counted)
-		return op_repeats(block->ops) ? on_repeat : on_block;
-	return qemu_decode(last).kind == INSN_PAUSE ? on_plain_pause : on_plain_block;
+		return on_counted_block;
+	return op_repeats(block->ops) ? on_repeat : on_block;
 }
 
 static void instrument(struct qemu_plugin_tb *translated)
@@ -534,12 +589,13 @@ static void instrument(struct qemu_plugin_tb *translated)
 		(uint16_t)(qemu_plugin_insn_vaddr(last) + qemu_plugin_insn_size(last) - block->gva);
 	block->count = (uint16_t)count;
 	block->ending = (uint8_t)ending_of(last);
+	block->pauses = qemu_decode(last).kind == INSN_PAUSE;
 	newest = block;
 	if (block->ending == ENDS_IN_HALT)
 		qemu_before_insn(last, on_halt, (void *)(uintptr_t)block->size);
 	if (is_counted)
 		decode(block, translated);
-	qemu_before_block(translated, handler_of(block, last, is_counted), block);
+	qemu_before_block(translated, handler_of(block, is_counted), block);
 }
 
 /* A vCPU's last block is counted as if a rep at its end had ended. */
@@ -564,12 +620,6 @@ static void forget_code(void)
 	}
 }
 
-static void install(void)
-{
-	if (shared->is_trial || shared->vcpu_count > 1)
-		qemu_follow_vcpus();
-}
-
 static void enter_site(unsigned vcpu)
 {
 	clock_publish();
@@ -580,4 +630,4 @@ static void leave_site(unsigned vcpu, uint64_t waited_ns)
 {
 }
 
-const struct plugin_mode model_mode = { install, instrument, forget_code, enter_site, leave_site };
+const struct plugin_mode model_mode = { instrument, forget_code, enter_site, leave_site };

@@ -84,6 +84,5 @@ int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 	shared->pid = getpid();
 	plugin_mode = modes[shared->mode];
 	qemu_subscribe(id, info, on_translation, plugin_mode->forget_code);
-	plugin_mode->install();
 	return 0;
 }

@@ -5,7 +5,6 @@
 
 /* How the plugin measures the guest: by a timer, or by the model. */
 struct plugin_mode {
-	void (*install)(void); /* before QEMU makes its vCPUs */
 	void (*instrument)(struct qemu_plugin_tb *block);
 	void (*forget_code)(void); /* QEMU has dropped every translated block */
 

@@ -13,10 +13,10 @@
 #define LOADS_AND_STORES 3
 #define INLINE_ADD 0
 #define MAX_REGISTERS 32
+#define STOPPED_REACH 1024
 
 /* An argument too many does no harm in this ABI, so each is declared in its longest form. */
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*callback)(void *, void *), void *);
-void qemu_plugin_register_vcpu_init_cb(uint64_t id, void (*callback)(unsigned, unsigned), void *);
 void qemu_plugin_register_flush_cb(uint64_t id, void (*callback)(void), void *);
 void qemu_plugin_reset(uint64_t id, void (*done)(void), void *);
 const void *qemu_plugin_insn_data(const struct qemu_plugin_insn *insn, void *copy, size_t size);
@@ -42,7 +42,9 @@ static struct {
 	void (*translated)(struct qemu_plugin_tb *block);
 	void (*forgotten)(void);
 	void (*cpu_exit)(void *cpu);
+	bool (*cpu_thread_is_idle)(void *cpu);
 	void **current_cpu;
+	size_t stopped_offset; /* in CPUState */
 } qemu;
 
 struct qemu_running qemu_running;
@@ -87,52 +89,68 @@ void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qem
 	subscribe();
 }
 
+/* CPUState's field 'stopped' is the byte that makes cpu_is_stopped() true. */
+static bool find_stopped(void)
+{
+	bool (*is_stopped)(void *cpu) = dlsym(RTLD_DEFAULT, "cpu_is_stopped");
+	_Alignas(uint64_t) bool state[STOPPED_REACH] = { false };
+
+	if (!is_stopped || is_stopped(state))
+		return false;
+	for (; qemu.stopped_offset < STOPPED_REACH; qemu.stopped_offset++) {
+		state[qemu.stopped_offset] = true;
+		if (is_stopped(state))
+			return true;
+	}
+	return false;
+}
+
 /*
  * A QEMU that is built for loadable modules, as those of distributions are, exports its symbols.
  * current_cpu is local to each thread, so this must run on the vCPUs' thread.
  */
-static bool find_symbols(void)
+bool qemu_find_vcpus(unsigned count)
 {
+	void *(*get_cpu)(int index) = dlsym(RTLD_DEFAULT, "qemu_get_cpu");
+
 	qemu.cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
+	qemu.cpu_thread_is_idle = dlsym(RTLD_DEFAULT, "cpu_thread_is_idle");
 	qemu.current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
-	return qemu.current_cpu;
+	if (!get_cpu || !qemu.cpu_exit || !qemu.cpu_thread_is_idle || !qemu.current_cpu ||
+	    *qemu.current_cpu != get_cpu(0) || !find_stopped())
+		return false;
+	for (unsigned vcpu = 0; vcpu < count; vcpu++)
+		qemu_running.states[vcpu] = get_cpu((int)vcpu);
+	if (count > 1 && qemu.version >= MISTAKES_VCPUS)
+		qemu_running.current = qemu.current_cpu;
+	return true;
 }
 
-/* Runs for each vCPU on its thread, before it starts. */
-static void on_new_vcpu(unsigned first, unsigned second)
-{
-	unsigned vcpu = qemu.version >= PASSES_DATA ? first : second;
-
-	if (!find_symbols())
-		return;
-	qemu_running.current = qemu.current_cpu;
-	qemu_running.states[vcpu % TCG_MAX_VCPUS] = *qemu.current_cpu;
-}
-
-void qemu_follow_vcpus(void)
-{
-	if (qemu.version >= MISTAKES_VCPUS)
-		qemu_plugin_register_vcpu_init_cb(qemu.id, on_new_vcpu, NULL);
-}
-
+/* The next is most often the one after the last. */
 unsigned qemu_search_vcpu(void)
 {
-	for (unsigned vcpu = 0; vcpu < TCG_MAX_VCPUS; vcpu++)
+	for (unsigned step = 1; step < TCG_MAX_VCPUS; step++) {
+		unsigned vcpu = (qemu_running.last + step) % TCG_MAX_VCPUS;
+
 		if (qemu_running.states[vcpu] == *qemu_running.current)
 			return qemu_running.last = vcpu;
+	}
 	return qemu_running.last;
-}
-
-bool qemu_can_yield(void)
-{
-	return find_symbols() && qemu.cpu_exit &&
-	       (qemu.version < MISTAKES_VCPUS ||
-		(*qemu.current_cpu && *qemu.current_cpu == qemu_running.states[0]));
 }
 
 void qemu_yield(void)
 {
 	qemu.cpu_exit(*qemu.current_cpu);
+}
+
+void qemu_hold(unsigned vcpu, bool held)
+{
+	((bool *)qemu_running.states[vcpu])[qemu.stopped_offset] = held;
+}
+
+bool qemu_is_idle(unsigned vcpu)
+{
+	return qemu.cpu_thread_is_idle(qemu_running.states[vcpu]);
 }
 
 static void after_reset(void)

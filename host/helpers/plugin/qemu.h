@@ -18,6 +18,7 @@ struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *bl
 uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *insn);
 size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *insn);
 bool qemu_plugin_mem_is_store(uint32_t access);
+unsigned qemu_plugin_mem_size_shift(uint32_t access);
 
 typedef void qemu_callback(unsigned vcpu, void *data);
 typedef void qemu_access_callback(unsigned vcpu, uint32_t access, uint64_t gva, void *data);
@@ -38,8 +39,6 @@ struct qemu_running {
 
 extern __attribute__((visibility("hidden"))) struct qemu_running qemu_running;
 
-/* For several vCPUs on one thread. It must come before QEMU makes them. */
-void qemu_follow_vcpus(void);
 unsigned qemu_search_vcpu(void);
 
 static inline unsigned qemu_running_vcpu(unsigned given)
@@ -52,11 +51,20 @@ static inline unsigned qemu_running_vcpu(unsigned given)
 								     qemu_search_vcpu();
 }
 
-/* At the first vCPU's first block: whether we can tell vCPUs apart, and end their turns. */
-bool qemu_can_yield(void);
+/*
+ * At the first vCPU's first block, where one thread runs all @count. Returns whether we can tell
+ * them apart, and use the three calls below.
+ */
+bool qemu_find_vcpus(unsigned count);
 
-/* Ends the turn of the running vCPU, which QEMU would let go on for milliseconds. */
+/* Ends the turn of the running vCPU, after its present block. */
 void qemu_yield(void);
+
+/* QEMU skips a vCPU that is held. Pausing and resuming the machine lets go of all. */
+void qemu_hold(unsigned vcpu, bool held);
+
+/* Whether @vcpu is held, or halted with no interrupt to wake it. */
+bool qemu_is_idle(unsigned vcpu);
 
 /* Has QEMU translate all code anew. Only a vCPU's thread can. */
 void qemu_forget_code(void);

@@ -16,12 +16,14 @@
 
 #include "host/event/ticker.h"
 #include "host/model/counts.h"
+#include "host/model/parameters.h"
+#include "host/model/transfer.h"
 #include "host/probe/slots.h"
 #include "host/sample/guest_clock.h"
 #include "symbols/linux/context.h"
 #include "x86/regs.h"
 
-#define TCG_MAX_VCPUS 256
+#define TCG_MAX_VCPUS MODEL_MAX_CORES
 #define TCG_KICK_SIGNAL SIGPROF /* which QEMU has no use for */
 #define TCG_PATIENCE_MS 250	/* a wait looks this often whether the other side has gone */
 #define TCG_MAX_INSN_COUNTERS (1U << 24)
@@ -120,9 +122,10 @@ struct tcg_stop {
 
 	struct tcg_function function;
 	struct tcg_task task;
-	uint32_t counter, event; /* the sum for which a stack is taken */
-	uint64_t data_gva;	 /* or 0 */
-	uint64_t kernel_gs_base; /* as last seen, or 0 */
+	uint32_t counter, event;  /* the sum for which a stack is taken */
+	uint64_t data_gva;	  /* or 0 */
+	struct transfer transfer; /* for MODEL_LINE_TRANSFERS */
+	uint64_t kernel_gs_base;  /* as last seen, or 0 */
 
 	/* Either side may read these at any time. */
 	_Alignas(64) atomic_bool wanted; /* with the model, how the host kicks the vCPU */
@@ -165,7 +168,7 @@ struct tcg_counter {
 struct tcg_findings {
 	bool registers; /* see cpu.h */
 	bool icount;	/* see icount.h */
-	bool can_yield; /* see qemu_yield() */
+	bool can_yield; /* see qemu_find_vcpus() */
 };
 
 struct tcg_shared {

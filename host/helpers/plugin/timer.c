@@ -180,5 +180,4 @@ static void do_nothing(void)
 {
 }
 
-const struct plugin_mode timer_mode = { do_nothing, instrument, do_nothing, enter_site,
-					leave_site };
+const struct plugin_mode timer_mode = { instrument, do_nothing, enter_site, leave_site };

@@ -26,7 +26,7 @@ struct vcpu {
 	uint64_t repeats_left; /* elements of a rep that the model has already run */
 
 	uint64_t clocked;	 /* how much of the core's time the clock has been given */
-	uint64_t turn_ticks;	 /* used of its present turn */
+	uint64_t paused_state;	 /* a hash of its registers at its last PAUSE */
 	uint32_t blocks_to_stop; /* until the host is to see it again; or 0 */
 
 	struct owner owner;

@@ -1,0 +1,127 @@
+#include "host/helpers/plugin/turns.h"
+
+#include "base/hash.h"
+
+#define NOBODY TCG_MAX_VCPUS
+
+struct turns turns;
+
+static struct vcpu *last; /* whose turn it was */
+static unsigned chosen = NOBODY;
+static uint64_t next_poll;
+
+/* Asks QEMU which other vCPUs have work, and holds them back. Those that wake do so at @time. */
+static void poll_others(const struct vcpu *vcpu, uint64_t time)
+{
+	struct schedule *schedule = turns.schedule;
+
+	next_poll = schedule->mean + LONG_TURN_TICKS;
+	for (unsigned other = 0; other < schedule->count; other++) {
+		if (other == vcpu->index)
+			continue;
+		qemu_hold(other, false);
+		if (qemu_is_idle(other) != schedule_is_awake(schedule, other))
+			;
+		else if (schedule_is_awake(schedule, other))
+			schedule_halt(schedule, other);
+		else
+			schedule_wake(schedule, other, time);
+		qemu_hold(other, true);
+	}
+}
+
+uint64_t turns_begin(struct vcpu *vcpu, uint64_t long_turn)
+{
+	struct schedule *schedule = turns.schedule;
+
+	if (last && schedule_is_awake(schedule, last->index))
+		clock_advance(vcpu->icount, turns_retire(last), 0);
+	if (!schedule_is_awake(schedule, vcpu->index))
+		schedule_wake(schedule, vcpu->index, schedule->mean);
+	/* QEMU runs another than we chose after a halt, and when a timer or a pause intervenes. */
+	if (vcpu->index != chosen)
+		poll_others(vcpu, schedule->mean);
+	else if (last != vcpu)
+		qemu_hold(last->index, true);
+	chosen = NOBODY;
+	turns.vcpu = last = vcpu;
+	vcpu->core->origin = schedule->cores[vcpu->index].time - vcpu->clocked;
+	schedule->long_turn = schedule->count > 1 ? long_turn : SCHEDULE_NEVER / 2;
+	return schedule_begin(schedule, vcpu->index);
+}
+
+/* @vcpu itself is not held back, so that QEMU never finds nothing to run. */
+void turns_end(struct vcpu *vcpu)
+{
+	if (turns.schedule->mean >= next_poll)
+		poll_others(vcpu, turns.schedule->mean);
+	chosen = schedule_choose(turns.schedule);
+	turns.vcpu = NULL;
+	if (chosen == vcpu->index)
+		return;
+	qemu_hold(chosen, false);
+	qemu_yield();
+}
+
+void turns_halt(struct vcpu *vcpu, uint64_t next_gva)
+{
+	struct schedule *schedule = turns.schedule;
+
+	if (!schedule_is_awake(schedule, vcpu->index))
+		return;
+	poll_others(vcpu, schedule->mean);
+	schedule_halt(schedule, vcpu->index);
+	for (unsigned other = 0; other < schedule->count; other++)
+		if (other != vcpu->index)
+			qemu_hold(other, false);
+	chosen = NOBODY;
+	turns.vcpu = NULL;
+	clock_halt(vcpu->index, next_gva, !schedule->awake);
+}
+
+/* What it waits for cannot change before another vCPU has run. */
+void turns_pause(struct vcpu *vcpu, uint64_t least_ticks)
+{
+	struct schedule *schedule = turns.schedule;
+	uint64_t time = schedule->cores[vcpu->index].time, until = time + least_ticks;
+
+	if (schedule->mean >= next_poll)
+		poll_others(vcpu, schedule->mean);
+	if (schedule->awake > 1)
+		until = MAX(until, schedule->horizon);
+	clock_advance(vcpu->icount, turns_work(vcpu, until - time), 0);
+	if (schedule->awake > 1)
+		schedule_spin(schedule, until);
+}
+
+/*
+ * A loop that comes to its PAUSE with the same registers, and has lost no line meanwhile, will go
+ * on like that until another vCPU writes to one. So those rounds need not run.
+ */
+void turns_spin(struct vcpu *vcpu)
+{
+	struct scheduled_core *own = &turns.schedule->cores[vcpu->index];
+	uint64_t state = vcpu->gva;
+
+	if (turns.schedule->count == 1)
+		return;
+	for (enum gpr gpr = 0; gpr < GPR_COUNT; gpr++)
+		state = hash_word(state) + cpu_register(vcpu->cpu, gpr);
+	if (state == vcpu->paused_state && !own->was_roused)
+		schedule_spin(turns.schedule, own->time + LONG_TURN_TICKS);
+	vcpu->paused_state = state;
+	own->was_roused = false;
+}
+
+/* It is not known for whom the IPI is, so all that spin look up. */
+void turns_send_ipi(struct vcpu *vcpu)
+{
+	struct schedule *schedule = turns.schedule;
+	uint64_t now = vcpu->core->origin + vcpu->core->retired;
+
+	turns.ipi_arrival = now + TICKS(IPI_CYCLES);
+	schedule_contend(schedule, vcpu->index, now);
+	poll_others(vcpu, turns.ipi_arrival);
+	for (unsigned other = 0; other < schedule->count; other++)
+		schedule_rouse(schedule, other, turns.ipi_arrival);
+}
