@@ -44,10 +44,22 @@ static struct child *add_daemon(struct launch *launch, const char *name, const c
 	return &g_array_index(launch->daemons, struct daemon, launch->daemons->len - 1).child;
 }
 
+/*
+ * The emulator cannot promise a constant TSC, so each further CPU would spend a tenth of a second
+ * on measuring it. With the model's clock, it runs at 1 GHz.
+ */
+static char *preset_delay_loop(const struct machine *machine)
+{
+	if (machine->clock != CLOCK_OF_MODEL || machine->cpus == 1 || !machine->kernel->hz)
+		return g_strdup("");
+	return g_strdup_printf(" lpj=%u", (unsigned)NS_PER_S / machine->kernel->hz);
+}
+
 static bool make_command_line(struct launch *launch, const struct launch_options *options,
 			      GError **error)
 {
 	g_autofree char *appended = options->append ? g_strjoinv(" ", options->append) : NULL;
+	g_autofree char *delay_loop = preset_delay_loop(&launch->machine);
 	/* Every byte on the console is an exit from the guest, which would fill a boot profile. */
 	const char *level = options->verbose_console ? "" : " loglevel=5";
 	/* A distribution's initrd would wait for a root that nothing names. */
@@ -56,7 +68,7 @@ static bool make_command_line(struct launch *launch, const struct launch_options
 	launch->machine.command_line =
 		g_strconcat(BASE_COMMAND_LINE, launch->machine.takes_nopvspin ? " nopvspin" : "",
 			    options->repeatable ? REPEATABLE_COMMAND_LINE : "",
-			    options->quick_start ? QUICK_COMMAND_LINE : "", level, root,
+			    options->quick_start ? QUICK_COMMAND_LINE : "", delay_loop, level, root,
 			    appended ? " " : NULL, appended, NULL);
 	if (strlen(launch->machine.command_line) > MACHINE_MAX_COMMAND_LINE)
 		return fail(error,

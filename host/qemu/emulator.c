@@ -27,9 +27,8 @@ bool emulator_offer(struct guest *guest, GError **error)
 			"this QEMU keeps its clock in a way that our plugin does not "
 			"know\nUse one from 7.2 to 11.1.";
 	else if (guest->vcpus > 1 && !trial->found.can_yield)
-		missing[NEED_MODEL] = missing[NEED_INSTRUCTION_CLOCK] =
-			"this QEMU does not let our plugin run several vCPUs in turns\n"
-			"Leave --cpus out, or use one that is built with modules.";
+		missing[NEED_MODEL] = "this QEMU does not let the model run several vCPUs\n"
+				      "Leave --cpus out, or use one that is built with modules.";
 	return true;
 }
 

@@ -105,6 +105,23 @@ bool image_find_banner(struct kernel *kernel, struct bytes rodata, uint64_t addr
 	return kernel->banner;
 }
 
+/* The count of jiffies starts five minutes before its low half wraps. */
+static unsigned find_hz(struct bytes data)
+{
+	static const unsigned choices[] = { 100, 250, 300, 1000 };
+	unsigned found = 0, count = 0;
+
+	for (size_t i = 0; data.size && i < G_N_ELEMENTS(choices); i++) {
+		uint64_t initial = (uint32_t)(-300 * choices[i]);
+
+		if (memmem(data.data, data.size, &initial, sizeof(initial))) {
+			found = choices[i];
+			count++;
+		}
+	}
+	return count == 1 ? found : 0;
+}
+
 static GBytes *copy_section(const struct elf_file *elf, const char *name)
 {
 	struct bytes bytes = elf_file_section(elf, name).bytes;
@@ -129,6 +146,7 @@ static bool extract(struct kernel *kernel, struct elf_file **unpacked, GError **
 	kernel->orc_ips = copy_section(elf, ".orc_unwind_ip");
 	kernel->orc_entries = copy_section(elf, ".orc_unwind");
 	kernel->btf = copy_section(elf, ".BTF");
+	kernel->hz = find_hz(elf_file_section(elf, ".data").bytes);
 	kernel_check_unwinder(kernel, elf_file_section(elf, ".text").bytes);
 
 	kernel->symtab = elf_symbols_of_kernel(elf);
@@ -155,6 +173,7 @@ void image_store(const struct kernel *kernel, const char *path)
 	encode_varint(out, kernel->banner_address);
 	encode_varint(out, kernel->orc_ips_address);
 	encode_varint(out, kernel->no_unwinder);
+	encode_varint(out, kernel->hz);
 	encode_string(out, kernel->banner);
 	encode_string(out, kernel->build_id);
 	encode_string(out, kernel->symbol_source);
@@ -188,6 +207,7 @@ bool image_restore(struct kernel *kernel, const char *path)
 	kernel->banner_address = cursor_varint(&cursor);
 	kernel->orc_ips_address = cursor_varint(&cursor);
 	kernel->no_unwinder = cursor_varint(&cursor);
+	kernel->hz = (unsigned)cursor_varint(&cursor);
 	banner = cursor_string(&cursor);
 	build_id = cursor_string(&cursor);
 	source = cursor_string(&cursor);

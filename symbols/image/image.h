@@ -5,7 +5,7 @@
 #include "symbols/image/kernel.h"
 
 /* The cache's folder. Rename it whenever the layout or the contents of an entry change. */
-#define IMAGE_CACHE_KIND "kernels-2"
+#define IMAGE_CACHE_KIND "kernels-3"
 
 /* Fills in all that kernel->file says but the converted ORC table. See struct kernel_sources. */
 bool image_extract(struct kernel *kernel, struct elf_file **unpacked, GError **error);

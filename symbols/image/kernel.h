@@ -19,6 +19,7 @@ struct kernel {
 	uint64_t end;	/* _end */
 	uint64_t stext;
 	uint64_t data_address;
+	unsigned hz; /* CONFIG_HZ, or 0 if it is not known */
 
 	/* "Linux version ...", by which it is recognized in guest memory. NULL unless Linux. */
 	char *banner;

@@ -8,9 +8,10 @@
 #include "host/helpers/plugin/plugin.h"
 #include "host/model/schedule.h"
 
+#define TICKS_PER_UNIT ((int64_t)TICKS_PER_NS << TCG_MODEL_SHIFT) /* of icount */
+
 struct model_clock {
 	uint64_t ticks;
-	unsigned shift;	    /* as in -icount */
 	int64_t owed_ticks; /* by which QEMU's clock is behind */
 	uint64_t lead_ns;   /* ours over the TSC: we charge all of a block that faults */
 	bool was_idle; /* all vCPUs halted, so QEMU's clock may have skipped to the next timer */
@@ -23,12 +24,11 @@ extern __attribute__((visibility("hidden"))) struct model_clock model_clock;
 static inline void clock_advance(struct icount icount, uint64_t ticks, int64_t instructions)
 {
 	struct model_clock *clock = &model_clock;
-	const int64_t per_ns = TICKS_PER_NS, per_unit = per_ns << clock->shift;
 
 	clock->ticks += ticks;
-	clock->owed_ticks += (int64_t)ticks - instructions * per_unit;
+	clock->owed_ticks += (int64_t)ticks - instructions * TICKS_PER_UNIT;
 	clock->owed_ticks -=
-		icount_take(icount, clock->owed_ticks / per_ns >> clock->shift) * per_unit;
+		icount_take(icount, clock->owed_ticks / TICKS_PER_UNIT) * TICKS_PER_UNIT;
 }
 
 /* Lets the host see the time. */

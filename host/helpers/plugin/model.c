@@ -41,7 +41,6 @@ static void build_machine(void)
 	pool = (struct pool){ shared->seed, g_ptr_array_new() };
 	turns.schedule = schedule_new(shared->vcpu_count, &pool);
 	uncore = uncore_new(turns.schedule, memory_open(), &pool);
-	model_clock.shift = shared->shift;
 	for (unsigned i = 0; i < shared->event_count; i++)
 		if (shared->events[i].count == MODEL_LINE_TRANSFERS)
 			sharing = sharing_new(shared->vcpu_count, &pool);
@@ -81,6 +80,7 @@ __attribute__((noinline)) static struct vcpu *begin_turn(unsigned index, struct 
 	if (spun) {
 		core_stall(vcpu->core, spun);
 		counters_add_unseen(vcpu);
+		clock_advance(vcpu->icount, turns_retire(vcpu), 0);
 	}
 	return vcpu;
 }
@@ -169,25 +169,17 @@ static inline void begin_block(struct vcpu *vcpu, const struct block *block, uin
 }
 
 /* Without the model's times, each instruction takes one unit of QEMU's. */
-static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block,
-				   uint64_t pause_ticks)
+static inline void keep_plain_time(struct vcpu *vcpu, const struct block *block)
 {
-	uint64_t ticks = (block->count * TICKS_PER_NS) << model_clock.shift;
+	uint64_t ticks = (block->count * TICKS_PER_NS) << shared->shift;
 	uint64_t passed = turns_work(vcpu, ticks);
 
 	if (passed == ticks)
 		model_clock.ticks += ticks;
 	else
 		clock_advance(vcpu->icount, passed, block->count);
-	if (block->pauses)
-		turns_pause(vcpu, pause_ticks);
-	turns_check(vcpu);
 }
 
-/*
- * A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. Making a PAUSE
- * take long in the guest's time gets through the wait with fewer.
- */
 static void on_plain_block(unsigned given, void *data)
 {
 	struct block *block = data;
@@ -195,7 +187,10 @@ static void on_plain_block(unsigned given, void *data)
 
 	vcpu->gva = cpu_block_gva(block->gva, cpu_ip(vcpu->cpu));
 	begin_block(vcpu, block, vcpu->gva);
-	keep_plain_time(vcpu, block, shared->counts_each_instruction ? 0 : LONG_TURN_TICKS);
+	keep_plain_time(vcpu, block);
+	if (block->pauses && !shared->counts_each_instruction)
+		turns_back_off(vcpu);
+	turns_check(vcpu);
 }
 
 static inline bool goes_on_repeating(const struct vcpu *vcpu, uint64_t gva)
@@ -240,7 +235,7 @@ static void on_counted_block(unsigned given, void *data)
 	enter_block(vcpu, block, gva, cpu_takes_interrupts(vcpu->cpu));
 	if (repeats)
 		return;
-	keep_plain_time(vcpu, block, 0);
+	keep_plain_time(vcpu, block);
 	while (vcpu->next < vcpu->end) {
 		const struct op *first = vcpu->next;
 

@@ -4,6 +4,10 @@
 
 #define NOBODY TCG_MAX_VCPUS
 
+/* Without the model: the most work between two PAUSEs of one wait, and the longest PAUSE. */
+#define SPIN_GAP_TICKS (2 * LONG_TURN_TICKS)
+#define LONGEST_PAUSE_TICKS (500 * LONG_TURN_TICKS)
+
 struct turns turns;
 
 static struct vcpu *last; /* whose turn it was */
@@ -79,19 +83,21 @@ void turns_halt(struct vcpu *vcpu, uint64_t next_gva)
 	clock_halt(vcpu->index, next_gva, !schedule->awake);
 }
 
-/* What it waits for cannot change before another vCPU has run. */
-void turns_pause(struct vcpu *vcpu, uint64_t least_ticks)
+/*
+ * A boot spins for a tenth of a second at a time, and QEMU is slow at each PAUSE. Making a PAUSE
+ * take long gets through the wait with fewer. A vCPU that is alone may be timing a device, but one
+ * that waits for another can wait the longer, the longer it has.
+ */
+void turns_back_off(struct vcpu *vcpu)
 {
 	struct schedule *schedule = turns.schedule;
-	uint64_t time = schedule->cores[vcpu->index].time, until = time + least_ticks;
+	uint64_t now = schedule->cores[vcpu->index].time;
 
-	if (schedule->mean >= next_poll)
-		poll_others(vcpu, schedule->mean);
-	if (schedule->awake > 1)
-		until = MAX(until, schedule->horizon);
-	clock_advance(vcpu->icount, turns_work(vcpu, until - time), 0);
-	if (schedule->awake > 1)
-		schedule_spin(schedule, until);
+	if (schedule->awake == 1 || now > vcpu->spin_end + SPIN_GAP_TICKS)
+		vcpu->spin_start = now;
+	vcpu->spin_end =
+		now + CLAMP((now - vcpu->spin_start) / 2, LONG_TURN_TICKS, LONGEST_PAUSE_TICKS);
+	schedule_spin(schedule, vcpu->spin_end);
 }
 
 /*

@@ -28,7 +28,7 @@ void turns_end(struct vcpu *vcpu);
 void turns_halt(struct vcpu *vcpu, uint64_t next_gva);
 
 /* At a block that ends in PAUSE: without the model, and with it. */
-void turns_pause(struct vcpu *vcpu, uint64_t least_ticks);
+void turns_back_off(struct vcpu *vcpu);
 void turns_spin(struct vcpu *vcpu);
 
 /* Just after @vcpu has written to its APIC's interrupt command register. */

@@ -25,9 +25,10 @@ struct vcpu {
 	bool took_interrupts;  /* they should still be on, unless one has come */
 	uint64_t repeats_left; /* elements of a rep that the model has already run */
 
-	uint64_t clocked;	 /* how much of the core's time the clock has been given */
-	uint64_t paused_state;	 /* a hash of its registers at its last PAUSE */
-	uint32_t blocks_to_stop; /* until the host is to see it again; or 0 */
+	uint64_t clocked;	       /* how much of the core's time the clock has been given */
+	uint64_t paused_state;	       /* a hash of its registers at its last PAUSE */
+	uint64_t spin_start, spin_end; /* of its last wait without the model */
+	uint32_t blocks_to_stop;       /* until the host is to see it again; or 0 */
 
 	struct owner owner;
 	struct segment *segment;
