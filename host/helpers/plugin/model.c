@@ -10,6 +10,7 @@
 #include <err.h>
 
 #include "host/helpers/plugin/count.h"
+#include "host/helpers/plugin/round_robin.h"
 #include "host/helpers/plugin/turns.h"
 
 #define BLOCKS_PER_STOP 20000 /* while the host wants to go on seeing the vCPU */
@@ -53,7 +54,9 @@ static struct vcpu *adopt(unsigned index, struct cpu *cpu, const struct block *b
 
 	if (!index) {
 		shared->found.icount = icount_find(cpu, block->count);
-		shared->found.can_yield = qemu_find_vcpus(shared->vcpu_count);
+		shared->found.can_yield = shared->found.icount &&
+					  (shared->is_trial || shared->vcpu_count > 1) &&
+					  round_robin_find(shared->vcpu_count, icount_of(cpu));
 	}
 	plugin_adopt(index, cpu);
 	if (!index)

@@ -1,7 +1,5 @@
 #include "host/helpers/plugin/qemu.h"
 
-#include <dlfcn.h>
-
 #define OPTIONAL __attribute__((weak))
 
 /* The versions from which something has changed. */
@@ -13,7 +11,6 @@
 #define LOADS_AND_STORES 3
 #define INLINE_ADD 0
 #define MAX_REGISTERS 32
-#define STOPPED_REACH 1024
 
 /* An argument too many does no harm in this ABI, so each is declared in its longest form. */
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*callback)(void *, void *), void *);
@@ -41,10 +38,6 @@ static struct {
 	int version;
 	void (*translated)(struct qemu_plugin_tb *block);
 	void (*forgotten)(void);
-	void (*cpu_exit)(void *cpu);
-	bool (*cpu_thread_is_idle)(void *cpu);
-	void **current_cpu;
-	size_t stopped_offset; /* in CPUState */
 } qemu;
 
 struct qemu_running qemu_running;
@@ -89,41 +82,9 @@ void qemu_subscribe(uint64_t id, const void *info, void (*translated)(struct qem
 	subscribe();
 }
 
-/* CPUState's field 'stopped' is the byte that makes cpu_is_stopped() true. */
-static bool find_stopped(void)
+void qemu_follow_vcpus(void **current_cpu)
 {
-	bool (*is_stopped)(void *cpu) = dlsym(RTLD_DEFAULT, "cpu_is_stopped");
-	_Alignas(uint64_t) bool state[STOPPED_REACH] = { false };
-
-	if (!is_stopped || is_stopped(state))
-		return false;
-	for (; qemu.stopped_offset < STOPPED_REACH; qemu.stopped_offset++) {
-		state[qemu.stopped_offset] = true;
-		if (is_stopped(state))
-			return true;
-	}
-	return false;
-}
-
-/*
- * A QEMU that is built for loadable modules, as those of distributions are, exports its symbols.
- * current_cpu is local to each thread, so this must run on the vCPUs' thread.
- */
-bool qemu_find_vcpus(unsigned count)
-{
-	void *(*get_cpu)(int index) = dlsym(RTLD_DEFAULT, "qemu_get_cpu");
-
-	qemu.cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
-	qemu.cpu_thread_is_idle = dlsym(RTLD_DEFAULT, "cpu_thread_is_idle");
-	qemu.current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
-	if (!get_cpu || !qemu.cpu_exit || !qemu.cpu_thread_is_idle || !qemu.current_cpu ||
-	    *qemu.current_cpu != get_cpu(0) || !find_stopped())
-		return false;
-	for (unsigned vcpu = 0; vcpu < count; vcpu++)
-		qemu_running.states[vcpu] = get_cpu((int)vcpu);
-	if (count > 1 && qemu.version >= MISTAKES_VCPUS)
-		qemu_running.current = qemu.current_cpu;
-	return true;
+	qemu_running.current = qemu.version >= MISTAKES_VCPUS ? current_cpu : NULL;
 }
 
 /* The next is most often the one after the last. */
@@ -136,21 +97,6 @@ unsigned qemu_search_vcpu(void)
 			return qemu_running.last = vcpu;
 	}
 	return qemu_running.last;
-}
-
-void qemu_yield(void)
-{
-	qemu.cpu_exit(*qemu.current_cpu);
-}
-
-void qemu_hold(unsigned vcpu, bool held)
-{
-	((bool *)qemu_running.states[vcpu])[qemu.stopped_offset] = held;
-}
-
-bool qemu_is_idle(unsigned vcpu)
-{
-	return qemu.cpu_thread_is_idle(qemu_running.states[vcpu]);
 }
 
 static void after_reset(void)

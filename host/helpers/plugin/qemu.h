@@ -39,6 +39,8 @@ struct qemu_running {
 
 extern __attribute__((visibility("hidden"))) struct qemu_running qemu_running;
 
+/* Once @states is filled in. */
+void qemu_follow_vcpus(void **current_cpu);
 unsigned qemu_search_vcpu(void);
 
 static inline unsigned qemu_running_vcpu(unsigned given)
@@ -50,21 +52,6 @@ static inline unsigned qemu_running_vcpu(unsigned given)
 	return *running->current == running->states[running->last] ? running->last :
 								     qemu_search_vcpu();
 }
-
-/*
- * At the first vCPU's first block, where one thread runs all @count. Returns whether we can tell
- * them apart, and use the three calls below.
- */
-bool qemu_find_vcpus(unsigned count);
-
-/* Ends the turn of the running vCPU, after its present block. */
-void qemu_yield(void);
-
-/* QEMU skips a vCPU that is held. Pausing and resuming the machine lets go of all. */
-void qemu_hold(unsigned vcpu, bool held);
-
-/* Whether @vcpu is held, or halted with no interrupt to wake it. */
-bool qemu_is_idle(unsigned vcpu);
 
 /* Has QEMU translate all code anew. Only a vCPU's thread can. */
 void qemu_forget_code(void);

@@ -168,7 +168,7 @@ struct tcg_counter {
 struct tcg_findings {
 	bool registers; /* see cpu.h */
 	bool icount;	/* see icount.h */
-	bool can_yield; /* see qemu_find_vcpus() */
+	bool can_yield; /* see round_robin.h */
 };
 
 struct tcg_shared {

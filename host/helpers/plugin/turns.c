@@ -1,6 +1,7 @@
 #include "host/helpers/plugin/turns.h"
 
 #include "base/hash.h"
+#include "host/helpers/plugin/round_robin.h"
 
 #define NOBODY TCG_MAX_VCPUS
 
@@ -23,14 +24,14 @@ static void poll_others(const struct vcpu *vcpu, uint64_t time)
 	for (unsigned other = 0; other < schedule->count; other++) {
 		if (other == vcpu->index)
 			continue;
-		qemu_hold(other, false);
-		if (qemu_is_idle(other) != schedule_is_awake(schedule, other))
+		round_robin_hold(other, false);
+		if (round_robin_is_idle(other) != schedule_is_awake(schedule, other))
 			;
 		else if (schedule_is_awake(schedule, other))
 			schedule_halt(schedule, other);
 		else
 			schedule_wake(schedule, other, time);
-		qemu_hold(other, true);
+		round_robin_hold(other, true);
 	}
 }
 
@@ -46,7 +47,7 @@ uint64_t turns_begin(struct vcpu *vcpu, uint64_t long_turn)
 	if (vcpu->index != chosen)
 		poll_others(vcpu, schedule->mean);
 	else if (last != vcpu)
-		qemu_hold(last->index, true);
+		round_robin_hold(last->index, true);
 	chosen = NOBODY;
 	turns.vcpu = last = vcpu;
 	vcpu->core->origin = schedule->cores[vcpu->index].time - vcpu->clocked;
@@ -63,8 +64,8 @@ void turns_end(struct vcpu *vcpu)
 	turns.vcpu = NULL;
 	if (chosen == vcpu->index)
 		return;
-	qemu_hold(chosen, false);
-	qemu_yield();
+	round_robin_hold(chosen, false);
+	round_robin_yield();
 }
 
 void turns_halt(struct vcpu *vcpu, uint64_t next_gva)
@@ -77,7 +78,7 @@ void turns_halt(struct vcpu *vcpu, uint64_t next_gva)
 	schedule_halt(schedule, vcpu->index);
 	for (unsigned other = 0; other < schedule->count; other++)
 		if (other != vcpu->index)
-			qemu_hold(other, false);
+			round_robin_hold(other, false);
 	chosen = NOBODY;
 	turns.vcpu = NULL;
 	clock_halt(vcpu->index, next_gva, !schedule->awake);

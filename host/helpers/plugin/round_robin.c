@@ -1,0 +1,115 @@
+#include "host/helpers/plugin/round_robin.h"
+
+#include <dlfcn.h>
+
+#define STATE_REACH 512	   /* bytes of CPUState that hold the two flags */
+#define ACCEL_OPS_REACH 32 /* words */
+
+typedef void kick_function(void *cpu);
+
+static struct {
+	void **current_cpu;
+	bool (*cpu_thread_is_idle)(void *cpu);
+	bool (*in_vcpu_thread)(void);
+	kick_function *kick_all;
+
+	/* From the start of a CPUState. */
+	size_t stopped, exit_request;
+	ptrdiff_t icount_high;
+} qemu;
+
+/* 'stopped' is the byte that makes cpu_is_stopped() true. */
+static bool find_stopped(void)
+{
+	bool (*is_stopped)(void *cpu) = dlsym(RTLD_DEFAULT, "cpu_is_stopped");
+	_Alignas(uint64_t) bool state[STATE_REACH] = { false };
+
+	if (!is_stopped || is_stopped(state))
+		return false;
+	for (; qemu.stopped < STATE_REACH; qemu.stopped++) {
+		state[qemu.stopped] = true;
+		if (is_stopped(state))
+			return true;
+	}
+	return false;
+}
+
+/* 'exit_request' is the byte that cpu_exit() sets, and it is near 'stopped'. */
+static bool find_exit_request(uint8_t *state)
+{
+	const size_t reach = 8;
+	kick_function *cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
+	uint8_t before[STATE_REACH];
+
+	if (!cpu_exit)
+		return false;
+	memcpy(before, state, sizeof(before));
+	cpu_exit(state);
+	for (size_t at = qemu.stopped; at < MIN(qemu.stopped + reach, STATE_REACH); at++)
+		qemu.exit_request = !before[at] && state[at] == 1 ? at : qemu.exit_request;
+	return qemu.exit_request;
+}
+
+void round_robin_yield(void)
+{
+	volatile uint8_t *state = *qemu.current_cpu;
+
+	state[qemu.exit_request] = true;
+	*(volatile uint16_t *)(state + qemu.icount_high) = UINT16_MAX;
+}
+
+static void kick(void *cpu)
+{
+	if (qemu.in_vcpu_thread())
+		round_robin_yield();
+	else
+		qemu.kick_all(cpu);
+}
+
+/*
+ * At each change to a timer, QEMU asks every vCPU to exit, and then goes over all of them once for
+ * each request. With 128 that is most of a boot. On their own thread, only one can be running.
+ */
+static void replace_kick(void)
+{
+	void **(*get_accel)(void) = dlsym(RTLD_DEFAULT, "cpus_get_accel");
+	void **ops = get_accel ? get_accel() : NULL;
+	Dl_info found;
+
+	for (size_t i = 0; ops && !qemu.kick_all && i < ACCEL_OPS_REACH; i++) {
+		if (dladdr(ops[i], &found) &&
+		    g_strcmp0(found.dli_sname, "rr_kick_vcpu_thread") == 0) {
+			qemu.kick_all = ops[i];
+			__atomic_store_n(&ops[i], kick, __ATOMIC_RELEASE);
+		}
+	}
+}
+
+/* current_cpu is local to each thread, so this must run on that of the vCPUs. */
+bool round_robin_find(unsigned count, struct icount first)
+{
+	void *(*get_cpu)(int index) = dlsym(RTLD_DEFAULT, "qemu_get_cpu");
+
+	qemu.current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
+	qemu.cpu_thread_is_idle = dlsym(RTLD_DEFAULT, "cpu_thread_is_idle");
+	qemu.in_vcpu_thread = dlsym(RTLD_DEFAULT, "qemu_in_vcpu_thread");
+	if (!get_cpu || !qemu.current_cpu || !qemu.cpu_thread_is_idle || !qemu.in_vcpu_thread ||
+	    *qemu.current_cpu != get_cpu(0) || !find_stopped() || !find_exit_request(get_cpu(0)))
+		return false;
+	qemu.icount_high = (const volatile uint8_t *)&first.low[1] - (uint8_t *)get_cpu(0);
+	for (unsigned vcpu = 0; vcpu < count; vcpu++)
+		qemu_running.states[vcpu] = get_cpu((int)vcpu);
+	qemu_follow_vcpus(qemu.current_cpu);
+	replace_kick();
+	return true;
+}
+
+void round_robin_hold(unsigned vcpu, bool held)
+{
+	((volatile bool *)qemu_running.states[vcpu])[qemu.stopped] = held;
+}
+
+bool round_robin_is_idle(unsigned vcpu)
+{
+	return qemu.cpu_thread_is_idle(qemu_running.states[vcpu]);
+}

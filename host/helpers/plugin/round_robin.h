@@ -1,0 +1,20 @@
+/*
+ * Under -icount, one thread of QEMU goes round all vCPUs. There is no call to steer it, so we find
+ * its private fields. A QEMU that is built for loadable modules, as those of distributions are,
+ * exports the symbols that lead to them.
+ */
+#pragma once
+
+#include "host/helpers/plugin/icount.h"
+
+/* At the first block of the first of @count vCPUs. Returns whether the calls below can be used. */
+bool round_robin_find(unsigned count, struct icount first);
+
+/* Ends the turn of the running vCPU, after its present block. */
+void round_robin_yield(void);
+
+/* QEMU skips a vCPU that is held. Pausing and resuming the machine lets go of all. */
+void round_robin_hold(unsigned vcpu, bool held);
+
+/* Whether @vcpu is held, or halted with no interrupt to wake it. */
+bool round_robin_is_idle(unsigned vcpu);
