@@ -36,6 +36,14 @@ enum gpr {
 	GPR_COUNT,
 };
 
+#define GPR_ARGUMENT_COUNT 6
+
+/* By the System V ABI. */
+static inline enum gpr gpr_of_argument(unsigned index)
+{
+	return (const enum gpr[]){ GPR_DI, GPR_SI, GPR_DX, GPR_CX, GPR_R8, GPR_R9 }[index];
+}
+
 struct regs {
 	uint64_t gpr[GPR_COUNT];
 	uint64_t ip;

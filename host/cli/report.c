@@ -301,9 +301,10 @@ static bool run(struct cli_call *call, GError **error)
 		OPTION_FLAG("tui", 0, &given.tui, "Browse the recording in the terminal"),
 		OPTION_FLAG("flat", 0, &given.flat, "The table of functions alone"),
 		OPTION_FLAG("tree", 0, &given.tree, "The call tree alone"),
-		OPTION_TEXT("sort", 's', &given.sort, "KEY",
-			    "A table by function, module, task, comm, vcpu, line, context, phase, "
-			    "address, fields or field:NAME; join several with commas"),
+		OPTION_TEXT(
+			"sort", 's', &given.sort, "KEY",
+			"A table by function, module, task, comm, vcpu, line, context, phase, "
+			"address, type, member, fields or field:NAME; join several with commas"),
 		OPTION_TEXT("callers", 0, &given.callers, "FUNCTION",
 			    "The paths that lead to FUNCTION"),
 		OPTION_TEXT("callees", 0, &given.callees, "FUNCTION", "All that FUNCTION calls"),

@@ -4,6 +4,8 @@
  * one does not. So each call of the spinlock's slow path is a wait too.
  */
 #include "host/event/waits.h"
+#include "host/profile/data.h"
+#include "host/sample/data_names.h"
 
 #define CONTENTION_BEGIN "lock:contention_begin"
 #define CONTENTION_END "lock:contention_end"
@@ -32,6 +34,7 @@ struct spin {
 
 struct contention {
 	struct waits waits;
+	struct data_names *names;
 	/* By vCPU, newest first. One whose return was missed stays until it is pushed out. */
 	struct spin spins[][MAX_NESTING];
 };
@@ -83,6 +86,27 @@ static bool is_under_way(const struct probe_event *event, uint64_t task_gva, uin
 	return false;
 }
 
+/* Every function that waits for a lock has it as its first argument. */
+static void add_lock(struct sample *sample, struct data_names *names, struct sampler_vcpu *vcpu,
+		     uint64_t lock_gva)
+{
+	const struct data_witness witness = { vcpu, &sample->stack, lock_gva };
+	g_autoptr(GString) text = g_string_new(NULL);
+	g_autofree char *member = NULL;
+	struct data_name name;
+
+	data_names_find(names, &witness, lock_gva, &name);
+	if (name.place.kind == PLACE_VARIABLE && !name.place.offset)
+		g_string_append(text, name.place.variable.name);
+	else if (name.place.kind != PLACE_VARIABLE &&
+		 (member = data_name_member(&name, UINT64_MAX)))
+		g_string_append(text, member);
+	else if (name.place.kind <= PLACE_SLAB)
+		data_place_append(text, &name.place);
+	values_add(&sample->fields,
+		   (struct value){ DATA_LOCK, VALUE_ADDRESS, lock_gva, text->str });
+}
+
 static void begin_wait(struct probe_event *event, struct sampler_vcpu *vcpu, uint64_t lock_gva,
 		       uint64_t flags)
 {
@@ -90,15 +114,12 @@ static void begin_wait(struct probe_event *event, struct sampler_vcpu *vcpu, uin
 	LOCKED(&event->lock);
 	struct sample sample;
 	struct wait *wait;
-	char name[256];
 
 	if (is_under_way(event, task_gva, lock_gva))
 		return;
-	format_name_address(vcpu, lock_gva, name, sizeof(name));
-	if (!*name && !code_name_module_data(&vcpu->memory, lock_gva, name, sizeof(name)))
-		*name = '\0';
 	sample_init(&sample, SAMPLE_KERNEL);
-	values_add(&sample.fields, (struct value){ "lock", VALUE_ADDRESS, lock_gva, name });
+	sample_capture(&sample, vcpu, &traces_capture);
+	add_lock(&sample, ((struct contention *)event->state)->names, vcpu, lock_gva);
 	values_add(&sample.fields, (struct value){ "type", VALUE_TEXT, 0, type_of(flags) });
 	if ((wait = waits_begin(event, vcpu, key_of(task_gva, lock_gva), &sample)))
 		wait->confirmed = true;
@@ -164,12 +185,24 @@ static void hit(struct probe_event *event, struct sampler_vcpu *vcpu, const stru
 		end_wait(event, vcpu, lock_gva);
 }
 
+static void open_event(struct probe_event *event)
+{
+	waits_open(event);
+	((struct contention *)event->state)->names = data_names_new(event->sampler);
+}
+
+static void close_event(struct probe_event *event)
+{
+	data_names_free(((struct contention *)event->state)->names);
+	waits_close(event);
+}
+
 const struct event_class contention_class = {
 	"lock-contention", "time that tasks wait for locks", "ns", .every_hit = true,
 	PROBED(TRAIT_WAITS, .add_rules = add_rules,
 	       .tracepoints = NAMES(CONTENTION_BEGIN, CONTENTION_END), .needs_tasks = true,
 	       .state_size = sizeof(struct contention),
-	       .state_size_per_vcpu = sizeof(struct spin[MAX_NESTING]), .open = waits_open,
-	       .close = waits_close, .start = waits_start, .hit = hit, .returned = end_spin,
-	       .cut = waits_cut, .reset = waits_reset, .fields = NAMES("lock", "type"))
+	       .state_size_per_vcpu = sizeof(struct spin[MAX_NESTING]), .open = open_event,
+	       .close = close_event, .start = waits_start, .hit = hit, .returned = end_spin,
+	       .cut = waits_cut, .reset = waits_reset, .fields = NAMES(DATA_LOCK, "type"))
 };

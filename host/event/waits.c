@@ -72,7 +72,6 @@ struct wait *waits_begin(struct probe_event *event, struct sampler_vcpu *vcpu, u
 		sampler_count_loss(vcpu, LOSS_PROBE, 1);
 		return NULL;
 	}
-	sample_capture(sample, vcpu, &traces_capture);
 	sample->row.vcpu = (uint16_t)vcpu->index;
 	wait = g_new(struct wait, 1);
 	*wait = (struct wait){ sample_pack(sample), sampler_now(event->sampler), false,

@@ -26,7 +26,7 @@ void waits_start(struct probe_event *event);
 void waits_cut(struct probe_event *event);
 void waits_reset(struct probe_event *event);
 
-/* The rest need the lock. Captures @sample, which has its fields. NULL if there is no room. */
+/* The rest need the lock. @sample has been captured. NULL if there is no room. */
 struct wait *waits_begin(struct probe_event *event, struct sampler_vcpu *vcpu, uint64_t key,
 			 struct sample *sample);
 struct wait *waits_find(const struct probe_event *event, uint64_t key);

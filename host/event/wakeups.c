@@ -52,6 +52,7 @@ static void begin(struct probe_event *event, struct sampler_vcpu *vcpu, const st
 	values_add(&sample.fields, values_get(record, "pid"));
 	values_add(&sample.fields, values_get(record, "prio"));
 	waits_drop(event, tid_in(record, "pid"));
+	sample_capture(&sample, vcpu, &traces_capture);
 	if (!(wait = waits_begin(event, vcpu, tid_in(record, "pid"), &sample)))
 		return;
 	wait->sample->task = woken_task(vcpu, record);

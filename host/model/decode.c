@@ -4,6 +4,7 @@
 
 #include "host/model/op.h"
 #include "host/model/parameters.h"
+#include "x86/gpr_names.h"
 
 struct cost {
 	uint16_t latency;
@@ -76,27 +77,12 @@ struct op_decoder {
 
 static void number_registers(uint8_t *numbers)
 {
-	static const x86_reg first_eight[][5] = {
-		{ X86_REG_RAX, X86_REG_EAX, X86_REG_AX, X86_REG_AL, X86_REG_AH },
-		{ X86_REG_RCX, X86_REG_ECX, X86_REG_CX, X86_REG_CL, X86_REG_CH },
-		{ X86_REG_RDX, X86_REG_EDX, X86_REG_DX, X86_REG_DL, X86_REG_DH },
-		{ X86_REG_RBX, X86_REG_EBX, X86_REG_BX, X86_REG_BL, X86_REG_BH },
-		{ X86_REG_INVALID },
-		{ X86_REG_RBP, X86_REG_EBP, X86_REG_BP, X86_REG_BPL },
-		{ X86_REG_RSI, X86_REG_ESI, X86_REG_SI, X86_REG_SIL },
-		{ X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL },
-	};
-
-	for (uint8_t i = 0; i < 8; i++)
-		for (unsigned width = 0; width < 5; width++)
-			numbers[first_eight[i][width]] = OP_REG_GENERAL + i;
-	for (uint8_t i = 0; i < 8; i++)
-		numbers[X86_REG_R8 + i] = numbers[X86_REG_R8D + i] = numbers[X86_REG_R8W + i] =
-			numbers[X86_REG_R8B + i] = OP_REG_GENERAL + 8 + i;
+	for (unsigned name = 0; name < X86_REG_ENDING; name++)
+		if (gpr_named(name) != GPR_COUNT && gpr_named(name) != GPR_SP)
+			numbers[name] = (uint8_t)(OP_REG_GENERAL + gpr_named(name));
 	for (uint8_t i = 0; i < 16; i++)
 		numbers[X86_REG_XMM0 + i] = numbers[X86_REG_YMM0 + i] = OP_REG_VECTOR + i;
 	numbers[X86_REG_EFLAGS] = OP_REG_FLAGS;
-	numbers[X86_REG_INVALID] = OP_REG_NONE;
 }
 
 static bool open_mode(struct mode *mode, cs_mode bits)

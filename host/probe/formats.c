@@ -108,7 +108,8 @@ static void print_symbol(char *name, size_t size, const char *symbol, uint64_t o
 		g_strlcpy(name, symbol, size);
 }
 
-void format_name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, size_t size)
+/* Empty unless it is in a variable of the kernel, or in a function. */
+static void name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, size_t size)
 {
 	const struct kernel *kernel = vcpu->memory.kernel;
 	uint64_t address = gva - vcpu->memory.slide;
@@ -170,7 +171,7 @@ static void add_number(struct values *out, struct sampler_vcpu *vcpu,
 		value = value_of_number(field->name, VALUE_SIGNED, value.number, data.size);
 	} else {
 		/* Many an address is declared as a number. */
-		format_name_address(vcpu, value.number, symbol, sizeof(symbol));
+		name_address(vcpu, value.number, symbol, sizeof(symbol));
 		value.text = symbol;
 		if (*symbol || (field->flags & TEP_FIELD_IS_POINTER))
 			value.type = VALUE_ADDRESS;

@@ -26,6 +26,3 @@ void format_free(struct format *format);
 
 /* Adds the fields of the record that @vcpu is passing to perf_tp_event(). False if unreadable. */
 bool format_read(const struct format *format, struct sampler_vcpu *vcpu, struct values *out);
-
-/* Writes "symbol+0xOFFSET" to @name, or nothing if @gva is in no function or variable. */
-void format_name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, size_t size);

@@ -1,6 +1,7 @@
 #include "host/profile/fields.h"
 
 #include "base/error.h"
+#include "host/profile/data.h"
 #include "host/profile/filter.h"
 #include "host/profile/grouping.h"
 
@@ -85,18 +86,37 @@ static bool choose_event(const struct census *census, struct selection *selectio
 	return true;
 }
 
+static bool choose_data_event(const struct census *census, struct selection *selection,
+			      GError **error)
+{
+	uint32_t events = census->filtered & (events_with(census->all, DATA_ADDRESS) |
+					      events_with(census->all, DATA_LOCK));
+
+	if (!events && (census->hit & census->filtered))
+		return fail(error,
+			    "sorting by type or member needs an event with addresses of data\n"
+			    "Record one such as model-cache-misses, " DATA_TRANSFERS_EVENT
+			    " or lock-contention.");
+	if (events && !selection->event)
+		selection->event =
+			g_strdup(recording_event(census->recording, (unsigned)__builtin_ctz(events))
+					 ->requested);
+	return true;
+}
+
 bool fields_check(struct profile_options *options, const struct recording *recording,
 		  GError **error)
 {
 	struct selection *selection = &options->selection;
 	const char *sorted = options->grouping ? options->grouping->field : NULL;
+	bool needs_data = options->grouping && options->grouping->needs_data;
 	g_autoptr(GHashTable) all = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(GHashTable) numbers = g_hash_table_new(g_str_hash, g_str_equal);
 	struct census census = { .recording = recording, .all = all, .numbers = numbers };
 	OWNED(filter) filter = NULL;
 	unsigned event;
 
-	if (!selection->filter && !selection->weight && !sorted)
+	if (!selection->filter && !selection->weight && !sorted && !needs_data)
 		return true;
 	if ((selection->filter && !(filter = filter_parse(selection->filter, error))) ||
 	    !selection_find_event(selection, recording, &event, error))
@@ -104,7 +124,8 @@ bool fields_check(struct profile_options *options, const struct recording *recor
 	census.filter = filter;
 	census.filtered = selection->event ? 1U << event : UINT32_MAX;
 	if (!recording_read_samples(recording, 0, count, &census, error) ||
-	    (filter && census.hit && !filter_check(filter, all, error)))
+	    (filter && census.hit && !filter_check(filter, all, error)) ||
+	    (needs_data && !choose_data_event(&census, selection, error)))
 		return false;
 	return (!selection->weight && !sorted) || choose_event(&census, selection, sorted, error);
 }

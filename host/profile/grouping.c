@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "host/profile/data.h"
 #include "host/profile/estimate.h"
 
 uint32_t grouping_stack_key(const struct recording *recording, const struct sample_row *sample)
@@ -129,6 +130,20 @@ static char *describe_field(const struct grouping_input *input, const struct sam
 	return g_string_free(name, false);
 }
 
+static char *describe_type(const struct grouping_input *input, const struct sample_row *sample,
+			   json_object *details)
+{
+	return data_type_name(recording_fields(input->recording, sample).bytes) ?:
+										  g_strdup("[none]");
+}
+
+static char *describe_member(const struct grouping_input *input, const struct sample_row *sample,
+			     json_object *details)
+{
+	return data_member_name(recording_fields(input->recording, sample).bytes) ?:
+		       g_strdup("[none]");
+}
+
 /* Adds the lines of @place to @details, innermost first, and returns how many there are. */
 static unsigned add_source(const struct grouping_input *input, const struct place *place,
 			   struct source_frame frames[SOURCE_MAX_INLINED], json_object *details)
@@ -211,6 +226,8 @@ static const struct grouping groupings[] = {
 	{ "phase", phase_key, describe_phase, .figures = ESTIMATE_MODULES },
 	{ "address", grouping_stack_key, describe_address, .figures = ESTIMATE_INSTRUCTIONS },
 	{ "fields", fields_key, describe_fields, .figures = ESTIMATE_FIELDS },
+	{ "type", fields_key, describe_type, .figures = ESTIMATE_FIELDS, .needs_data = true },
+	{ "member", fields_key, describe_member, .figures = ESTIMATE_FIELDS, .needs_data = true },
 };
 
 /* Like the rows above, it lasts as long as the program. */
@@ -246,7 +263,7 @@ static const struct grouping *find(const char *name, GError **error)
 	return fail_null(
 		error,
 		"cannot sort by '%s'%s\nUse function, module, task, comm, vcpu, line, context, "
-		"phase, address, fields or field:NAME.",
+		"phase, address, type, member, fields or field:NAME.",
 		name, strchr(name, ',') ? ": a screen takes one key" : "");
 }
 
@@ -279,6 +296,7 @@ bool grouping_find_list(const char *names, struct grouping_list *list,
 		list->whole.field = list->whole.field ?: list->parts[i]->field;
 		list->whole.figures |= list->parts[i]->figures;
 		list->whole.by_function |= list->parts[i]->by_function;
+		list->whole.needs_data |= list->parts[i]->needs_data;
 		list->whole.needs_sources |= list->parts[i]->needs_sources;
 		g_strlcat(list->name, i ? "," : "", sizeof(list->name));
 		g_strlcat(list->name, list->parts[i]->name, sizeof(list->name));

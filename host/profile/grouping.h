@@ -20,6 +20,7 @@ struct grouping {
 			  json_object *details);
 	unsigned figures; /* what its groups are told apart by: enum estimate_figure */
 	bool needs_sources;
+	bool needs_data;   /* an event with addresses of data */
 	bool by_function;  /* "function" is among its keys */
 	const char *field; /* of "field:NAME", else NULL */
 	/* Of a list of keys, which has no @key and @describe of its own; ends with NULL. */

@@ -1,6 +1,7 @@
 sources += files(
   'calls.c',
   'calltree.c',
+  'data.c',
   'digest.c',
   'durations.c',
   'estimate.c',

@@ -1,10 +1,12 @@
 sources += files(
   'capture.c',
   'codemap.c',
+  'data_names.c',
+  'data_objects.c',
   'encoder.c',
   'host_code.c',
-  'jit.c',
   'initcall.c',
+  'jit.c',
   'output.c',
   'ring.c',
   'sample.c',

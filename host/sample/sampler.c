@@ -69,6 +69,7 @@ void sampler_free(struct sampler *sampler)
 	}
 	codemap_clear(&sampler->codemap);
 	g_ptr_array_unref(sampler->all_layouts);
+	g_strfreev((char **)sampler->config.search.places);
 	g_free(sampler->states);
 	g_aligned_free(sampler);
 }

@@ -10,6 +10,7 @@
 #include "host/sample/guest_clock.h"
 #include "host/sample/ring.h"
 #include "host/sample/vcpu_stop.h"
+#include "symbols/debug/debug_file.h"
 
 struct sampler;
 
@@ -27,6 +28,7 @@ struct sampler_config {
 	struct guest_clock *clock;
 	struct event_rules events;
 	struct file_resolver files;
+	struct debug_search search; /* for the types of data; its places are taken over */
 	bool may_reboot;
 
 	/* These may be NULL. */

@@ -81,6 +81,18 @@ static void note_missing_names(struct run *run)
 				     "--agent.");
 }
 
+static char **list_debug_places(const struct run *run)
+{
+	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
+	const GPtrArray *launched = run->guest->debug_places;
+
+	for (char **place = run->options->debug; place && *place; place++)
+		g_strv_builder_add(places, *place);
+	for (guint i = 0; launched && i < launched->len; i++)
+		g_strv_builder_add(places, launched->pdata[i]);
+	return g_strv_builder_end(places);
+}
+
 static bool make_sampler(struct run *run, GError **error)
 {
 	const struct run_options *options = run->options;
@@ -103,6 +115,8 @@ static bool make_sampler(struct run *run, GError **error)
 	if (options->launch.agent)
 		config.supplied = run->supplied = supplied_new();
 	config.files.debug_places = options->debug;
+	config.search =
+		(struct debug_search){ list_debug_places(run), config.kernel->release, true };
 	run->sampler = sampler_new(&config);
 	if (!run->supplied)
 		note_missing_names(run);
@@ -213,18 +227,6 @@ static int switch_output(void *context, const struct session_result *ended)
 	end->switch_ns = run->options->switch_ns;
 	writer_switch(run->writer, end, start, start_next_file, run);
 	return run->control_fd;
-}
-
-static char **list_debug_places(const struct run *run)
-{
-	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
-	const GPtrArray *launched = run->guest->debug_places;
-
-	for (char **place = run->options->debug; place && *place; place++)
-		g_strv_builder_add(places, *place);
-	for (guint i = 0; launched && i < launched->len; i++)
-		g_strv_builder_add(places, launched->pdata[i]);
-	return g_strv_builder_end(places);
 }
 
 /* The signal that ends a run is taken by then. A further one stays blocked, and so is pending. */

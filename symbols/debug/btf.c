@@ -1,8 +1,7 @@
 /* BTF, through libbpf, as a source of types (types.h) and of prototypes (prototypes.h). */
-#include <bpf/btf.h>
 #include <bpf/libbpf.h>
 
-#include "base/file.h"
+#include "symbols/debug/btf_parse.h"
 #include "symbols/debug/prototypes.h"
 #include "symbols/debug/types.h"
 
@@ -20,20 +19,6 @@ static struct btf_reader *self(void *source)
 	return source;
 }
 
-static struct btf *parse(struct bytes btf)
-{
-	libbpf_set_print(NULL);
-	return btf.size && btf.size <= UINT32_MAX ? btf__new(btf.data, (uint32_t)btf.size) : NULL;
-}
-
-/* Looks through typedefs and qualifiers. */
-static const struct btf_type *resolve(const struct btf *btf, uint64_t type)
-{
-	int id = btf__resolve_type(btf, (uint32_t)type);
-
-	return id > 0 ? btf__type_by_id(btf, (uint32_t)id) : NULL;
-}
-
 static uint64_t find_struct(struct types *types, const char *name)
 {
 	int id = btf__find_by_name_kind(self(types)->btf, name, BTF_KIND_STRUCT);
@@ -45,7 +30,7 @@ static uint64_t find_member(struct types *types, uint64_t id, struct member_sear
 			    unsigned depth)
 {
 	const struct btf *btf = self(types)->btf;
-	const struct btf_type *type = resolve(btf, id);
+	const struct btf_type *type = btf_resolve(btf, id);
 
 	if (!type || !btf_is_composite(type) || depth > TYPES_MAX_NESTING)
 		return 0;
@@ -68,7 +53,7 @@ static uint64_t find_member(struct types *types, uint64_t id, struct member_sear
 
 static uint64_t array_element(struct types *types, uint64_t id, uint64_t *element_size)
 {
-	const struct btf_type *type = resolve(self(types)->btf, id);
+	const struct btf_type *type = btf_resolve(self(types)->btf, id);
 	int64_t size;
 
 	if (!type || !btf_is_array(type))
@@ -117,7 +102,7 @@ static struct types *types_of(struct btf *btf)
 
 struct types *types_from_btf(struct bytes btf)
 {
-	return types_of(parse(btf));
+	return types_of(btf_parse(btf, NULL));
 }
 
 struct types *types_from_btf_file(const char *path, struct types *kernel)
@@ -130,7 +115,7 @@ GStrv types_btf_members(struct types *types, uint64_t type)
 {
 	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
 	const struct btf *btf = type ? self(types)->btf : NULL;
-	const struct btf_type *found = btf ? resolve(btf, type) : NULL;
+	const struct btf_type *found = btf ? btf_resolve(btf, type) : NULL;
 
 	for (uint32_t i = 0; found && i < btf_vlen(found); i++)
 		g_strv_builder_add(names, btf__name_by_offset(btf, btf_members(found)[i].name_off));
@@ -140,7 +125,7 @@ GStrv types_btf_members(struct types *types, uint64_t type)
 static bool has_unaligned_member(const struct btf *btf, const struct btf_type *composite)
 {
 	for (uint32_t i = 0; i < btf_vlen(composite); i++) {
-		const struct btf_type *member = resolve(btf, btf_members(composite)[i].type);
+		const struct btf_type *member = btf_resolve(btf, btf_members(composite)[i].type);
 		int64_t size = btf__resolve_size(btf, btf_members(composite)[i].type);
 
 		if (member && !btf_is_composite(member) && !btf_is_array(member) && size > 0 &&
@@ -154,7 +139,7 @@ static bool has_unaligned_member(const struct btf *btf, const struct btf_type *c
 static struct parameter describe_pointer(const struct btf *btf, const struct btf_type *pointer)
 {
 	const struct btf_type *qualified = btf__type_by_id(btf, pointer->type),
-			      *target = resolve(btf, pointer->type);
+			      *target = btf_resolve(btf, pointer->type);
 
 	/* clang keeps "__user" as a tag, which comes before the qualifier. */
 	if (qualified && btf_is_type_tag(qualified))
@@ -169,7 +154,7 @@ static struct parameter describe_pointer(const struct btf *btf, const struct btf
 
 static struct parameter describe(const struct btf *btf, uint32_t id)
 {
-	const struct btf_type *type = resolve(btf, id);
+	const struct btf_type *type = btf_resolve(btf, id);
 	struct parameter parameter = { .size = type ? type->size : 0 };
 
 	if (!type)
@@ -227,15 +212,10 @@ static struct prototypes *index_functions(struct btf *btf, uint32_t first_id)
 
 struct prototypes *prototypes_from_btf(struct bytes btf)
 {
-	return index_functions(parse(btf), 1);
+	return index_functions(btf_parse(btf, NULL), 1);
 }
 
 struct prototypes *prototypes_from_module_btf(struct prototypes *kernel, struct bytes btf)
 {
-	/* libbpf before 1.4 declares btf__new_split(), but does not export it. */
-	OWNED_FD fd = file_in_memory("btf", btf, NULL);
-	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
-
-	return index_functions(btf__parse_raw_split(path, self(kernel)->btf),
-			       btf__type_cnt(self(kernel)->btf));
+	return index_functions(btf_parse(btf, self(kernel)->btf), btf__type_cnt(self(kernel)->btf));
 }

@@ -17,6 +17,7 @@ struct dwarf_reader {
 static const char *const source_files[] = {
 	"kernel/fork.c",	 "kernel/module.c", "kernel/module/main.c", "kernel/bpf/core.c",
 	"kernel/trace/ftrace.c", "fs/namespace.c",  "kernel/cpu/common.c",  "lib/maple_tree.c",
+	"mm/slab_common.c",	 "mm/slub.c",
 };
 
 static struct dwarf_reader *self(void *source)
@@ -33,13 +34,6 @@ static bool die_of(void *source, uint64_t handle, Dwarf_Die *die)
 static bool resolve(struct types *types, uint64_t handle, Dwarf_Die *die)
 {
 	return die_of(types, handle, die) && dwarf_peel_type(die, die) == 0;
-}
-
-static bool type_of(Dwarf_Die *die, Dwarf_Die *type)
-{
-	Dwarf_Attribute attribute;
-
-	return dwarf_formref_die(dwarf_attr_integrate(die, DW_AT_type, &attribute), type);
 }
 
 static uint64_t find_struct(struct types *types, const char *name)
@@ -59,9 +53,10 @@ static uint64_t find_member(struct types *types, uint64_t handle, struct member_
 		uint64_t found = 0;
 
 		search->budget--;
-		if (g_strcmp0(name, search->name) == 0 && type_of(&member, &type))
+		if (g_strcmp0(name, search->name) == 0 && unit_type_of(&member, &type))
 			found = GPOINTER_TO_SIZE(type.addr);
-		else if (!name && dwarf_tag(&member) == DW_TAG_member && type_of(&member, &type))
+		else if (!name && dwarf_tag(&member) == DW_TAG_member &&
+			 unit_type_of(&member, &type))
 			found = find_member(types, GPOINTER_TO_SIZE(type.addr), search, depth + 1);
 		if (found) {
 			search->offset += unit_number(&member, DW_AT_data_member_location);
@@ -76,7 +71,7 @@ static uint64_t array_element(struct types *types, uint64_t type, uint64_t *elem
 	Dwarf_Die array, element;
 
 	if (!resolve(types, type, &array) || dwarf_tag(&array) != DW_TAG_array_type ||
-	    !type_of(&array, &element) || dwarf_peel_type(&element, &element) != 0 ||
+	    !unit_type_of(&array, &element) || dwarf_peel_type(&element, &element) != 0 ||
 	    dwarf_aggregate_size(&element, element_size) != 0)
 		return 0;
 	return GPOINTER_TO_SIZE(element.addr);
@@ -134,19 +129,14 @@ struct types *types_from_dwarf(const char *vmlinux_path)
 	return types;
 }
 
-static bool is_composite(Dwarf_Die *type)
-{
-	return dwarf_tag(type) == DW_TAG_structure_type || dwarf_tag(type) == DW_TAG_union_type;
-}
-
 static bool has_unaligned_member(Dwarf_Die *composite)
 {
 	Dwarf_Die type;
 	Dwarf_Word size;
 
 	for (Dwarf_Die member = { 0 }; unit_next_child(composite, &member);)
-		if (type_of(&member, &type) && dwarf_peel_type(&type, &type) == 0 &&
-		    !is_composite(&type) && dwarf_tag(&type) != DW_TAG_array_type &&
+		if (unit_type_of(&member, &type) && dwarf_peel_type(&type, &type) == 0 &&
+		    !unit_is_composite(&type) && dwarf_tag(&type) != DW_TAG_array_type &&
 		    !dwarf_hasattr(&member, DW_AT_bit_size) &&
 		    dwarf_aggregate_size(&type, &size) == 0 && size &&
 		    unit_number(&member, DW_AT_data_member_location) % size)
@@ -158,7 +148,7 @@ static enum parameter_kind kind_of(Dwarf_Die *type)
 {
 	Dwarf_Word encoding = unit_number(type, DW_AT_encoding);
 
-	if (is_composite(type))
+	if (unit_is_composite(type))
 		return PARAMETER_STRUCT;
 	if (dwarf_tag(type) == DW_TAG_pointer_type)
 		return PARAMETER_POINTER;
@@ -177,13 +167,13 @@ static struct parameter describe(Dwarf_Die *die)
 	struct parameter parameter = { .name = dwarf_diename(die), .kind = PARAMETER_VOID };
 	Dwarf_Die type, target;
 
-	if (!type_of(die, &type))
+	if (!unit_type_of(die, &type))
 		return parameter;
 	if (dwarf_peel_type(&type, &type) != 0 || dwarf_aggregate_size(&type, &parameter.size) != 0)
 		return (struct parameter){ .kind = PARAMETER_UNKNOWN };
 	parameter.kind = kind_of(&type);
 	parameter.is_unaligned = parameter.kind == PARAMETER_STRUCT && has_unaligned_member(&type);
-	if (parameter.kind == PARAMETER_POINTER && type_of(&type, &target)) {
+	if (parameter.kind == PARAMETER_POINTER && unit_type_of(&type, &target)) {
 		parameter.target_is_const = dwarf_tag(&target) == DW_TAG_const_type;
 		if (dwarf_peel_type(&target, &target) == 0)
 			parameter.target = dwarf_diename(&target);

@@ -132,6 +132,30 @@ static bool find_child(struct source *source, Dwarf_Die *scope, Dwarf_Addr pc, D
 	return false;
 }
 
+static bool find_unit(struct source *source, uint64_t address, Dwarf_Die *unit, Dwarf_Addr *pc)
+{
+	if (!file_address(source, address, pc))
+		return false;
+	*pc -= source->units->bias;
+	return units_find(source->units, *pc, unit);
+}
+
+bool source_find_function(struct source *source, uint64_t address, Dwarf_Die *function,
+			  Dwarf_Addr *pc)
+{
+	Dwarf_Die unit;
+
+	if (!find_unit(source, address, &unit, pc))
+		return false;
+	unit = unit_contents(&unit);
+	return find_child(source, &unit, *pc, function);
+}
+
+const struct units *source_units(const struct source *source)
+{
+	return source->units;
+}
+
 static void set_call_site(struct source_frame *frame, Dwarf_Die *unit, Dwarf_Die *inlined)
 {
 	Dwarf_Files *files;
@@ -151,10 +175,7 @@ unsigned source_lookup(struct source *source, uint64_t address,
 	Dwarf_Line *line;
 	Dwarf_Addr pc;
 
-	if (!file_address(source, address, &pc))
-		return 0;
-	pc -= source->units->bias;
-	if (!units_find(source->units, pc, &unit))
+	if (!find_unit(source, address, &unit, &pc))
 		return 0;
 	/* Clang may leave the start of a function without a line, and still say what is inlined. */
 	line = dwarf_getsrc_die(&unit, pc);

@@ -31,3 +31,8 @@ const char *source_text(struct source *source, const struct source_frame *frame,
 /* Fills @frames, innermost first, as 'addr2line -fi' would list them. Returns how many. */
 unsigned source_lookup(struct source *source, uint64_t address,
 		       struct source_frame frames[SOURCE_MAX_INLINED]);
+
+/* The entry of the function that holds @address, and that address as its DWARF has it. */
+bool source_find_function(struct source *source, uint64_t address, Dwarf_Die *function,
+			  Dwarf_Addr *pc);
+const struct units *source_units(const struct source *source);

@@ -147,3 +147,15 @@ Dwarf_Word unit_number(Dwarf_Die *die, unsigned attribute)
 	dwarf_formudata(dwarf_attr(die, attribute, &found), &number);
 	return number;
 }
+
+bool unit_type_of(Dwarf_Die *die, Dwarf_Die *type)
+{
+	Dwarf_Attribute attribute;
+
+	return dwarf_formref_die(dwarf_attr_integrate(die, DW_AT_type, &attribute), type);
+}
+
+bool unit_is_composite(Dwarf_Die *type)
+{
+	return dwarf_tag(type) == DW_TAG_structure_type || dwarf_tag(type) == DW_TAG_union_type;
+}

@@ -41,3 +41,9 @@ size_t units_count_lacking(const struct units *units);
 /* An attribute of a unit, or of an entry in one. NULL or 0 if it has none. */
 const char *unit_string(Dwarf_Die *unit, unsigned attribute);
 Dwarf_Word unit_number(Dwarf_Die *die, unsigned attribute);
+
+/* The type of a variable, a member or another type. False for void. */
+bool unit_type_of(Dwarf_Die *die, Dwarf_Die *type);
+
+/* Whether it is a struct or a union. */
+bool unit_is_composite(Dwarf_Die *type);

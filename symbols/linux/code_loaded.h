@@ -24,8 +24,20 @@ struct code *code_find_thunks(struct guest_memory *memory, uint64_t gva);
 /* An array of uint64_t: where the text, and any init text, of each loaded module starts. */
 GArray *code_list_modules(struct guest_memory *memory);
 
-/* Writes the name of the module's variable that holds @gva. Slow: it reads all their symbols. */
-bool code_name_module_data(struct guest_memory *memory, uint64_t gva, char *name, size_t size);
+#define KSYM_NAME_SIZE 512
+
+struct variable_at {
+	char name[KSYM_NAME_SIZE];
+	uint64_t offset;
+	uint64_t module_text_gva; /* 0 for one of the kernel itself */
+};
+
+/* The module's variable that holds @gva. Slow: it reads the symbols of all modules. */
+bool code_find_module_variable(struct guest_memory *memory, uint64_t gva,
+			       struct variable_at *variable);
+
+/* The BTF that the guest holds for @module, or NULL. */
+GBytes *code_read_module_btf(const struct code *module, struct guest_memory *memory);
 
 /* Gives a module the ORC table that the guest holds for it. */
 void code_load_orc(struct code *code, struct guest_memory *memory, uint64_t ips_gva,

@@ -6,7 +6,7 @@
 #define MAX_MODULE_NAME_BYTES (16 * MIB)
 #define MAX_MODULE_ORC_ENTRIES MIB
 #define MAX_RODATA_SEARCHED (16 * MIB)
-#define KSYM_NAME_SIZE 512
+#define MAX_MODULE_BTF_SIZE (64 * MIB)
 
 /* The text that stays, and the text that is freed once the module's init function returns. */
 static const struct text_part {
@@ -158,8 +158,33 @@ GArray *code_list_modules(struct guest_memory *memory)
 	return addresses;
 }
 
-static bool name_data(struct guest_memory *memory, uint64_t module_gva, uint64_t gva, char *name,
-		      size_t size)
+/* The address of the module's struct btf, or 0. */
+static uint64_t find_module_btf(const struct code *module, struct guest_memory *memory)
+{
+	uint64_t module_gva = module->link_gva - memory->layout->fields[FIELD_MODULE_LIST];
+	struct guest_list list = guest_list_start(memory, VARIABLE_BTF_MODULES,
+						  FIELD_BTF_MODULE_LIST, FIELD_BTF_SIZE);
+
+	while (guest_list_next(memory, &list))
+		if (guest_field(memory, list.entry_gva, FIELD_BTF_MODULE_MODULE) == module_gva)
+			return guest_field(memory, list.entry_gva, FIELD_BTF_MODULE_BTF);
+	return 0;
+}
+
+GBytes *code_read_module_btf(const struct code *module, struct guest_memory *memory)
+{
+	uint64_t btf_gva = find_module_btf(module, memory);
+	uint32_t size = (uint32_t)guest_field(memory, btf_gva, FIELD_BTF_SIZE);
+	uint8_t *data =
+		size && size <= MAX_MODULE_BTF_SIZE ?
+			copy_out(memory, guest_field(memory, btf_gva, FIELD_BTF_DATA), size) :
+			NULL;
+
+	return data ? g_bytes_new_take(data, size) : NULL;
+}
+
+static bool find_variable(struct guest_memory *memory, uint64_t module_gva, uint64_t gva,
+			  struct variable_at *variable)
 {
 	uint64_t kallsyms = guest_field(memory, module_gva, FIELD_MODULE_KALLSYMS);
 	uint64_t symbols = guest_field(memory, kallsyms, FIELD_KALLSYMS_SYMBOLS);
@@ -172,23 +197,24 @@ static bool name_data(struct guest_memory *memory, uint64_t module_gva, uint64_t
 	     paging_read(&memory->paging, symbols + i * sizeof(symbol), &symbol, sizeof(symbol));
 	     i++) {
 		if (gva - symbol.st_value >= symbol.st_size ||
-		    !paging_read_string(&memory->paging, strings + symbol.st_name, name, size))
+		    !paging_read_string(&memory->paging, strings + symbol.st_name, variable->name,
+					sizeof(variable->name)))
 			continue;
-		if (gva != symbol.st_value)
-			g_snprintf(name + strlen(name), size - strlen(name), "+0x%x",
-				   (unsigned)(gva - symbol.st_value));
+		variable->offset = gva - symbol.st_value;
+		variable->module_text_gva = guest_field(memory, module_gva, FIELD_MODULE_TEXT);
 		return true;
 	}
 	return false;
 }
 
-bool code_name_module_data(struct guest_memory *memory, uint64_t gva, char *name, size_t size)
+bool code_find_module_variable(struct guest_memory *memory, uint64_t gva,
+			       struct variable_at *variable)
 {
 	struct guest_list list = module_list(memory);
 
 	/* Modules lie above the kernel. */
 	while (gva >= memory->kernel->end + memory->slide && guest_list_next(memory, &list))
-		if (name_data(memory, list.entry_gva, gva, name, size))
+		if (find_variable(memory, list.entry_gva, gva, variable))
 			return true;
 	return false;
 }

@@ -1,11 +1,11 @@
 #include "symbols/linux/guest_file.h"
 
+#include "symbols/linux/slab.h"
+
 #define MAX_STACKED_MOUNTS 16
 #define MAX_TREE_HEIGHT 16
 
 /* The array of struct page, unless KASLR moves it. */
-#define PAGES_BASE 0xffffea0000000000
-#define STRUCT_PAGE_SIZE 64
 
 /*
  * From include/linux/xarray.h. An entry with this tag points to a node, whose first byte is the
@@ -124,10 +124,8 @@ bool guest_file_read_page(struct guest_memory *memory, uint64_t cache_gva, uint6
 {
 	uint64_t entry =
 		find_folio(memory, guest_field(memory, cache_gva, FIELD_CACHE_ROOT), &index);
-	uint64_t base = PAGES_BASE;
+	uint64_t base = pages_base(memory);
 
-	if (guest_has_variable(memory, VARIABLE_PAGES_BASE))
-		base = paging_u64(&memory->paging, guest_variable(memory, VARIABLE_PAGES_BASE));
 	return entry >= base && (entry - base) % STRUCT_PAGE_SIZE == 0 && gva_is_kernel(entry) &&
 	       guest_ram_read(memory->paging.ram,
 			      ((entry - base) / STRUCT_PAGE_SIZE + index) * GUEST_PAGE_SIZE, page,

@@ -128,6 +128,17 @@
                                                                                                   \
 	ROW(FIELD_TASK_FAULTS_DISABLED, "task_struct", "pagefault_disabled")                      \
                                                                                                   \
+	ROW(FIELD_PAGE_HEAD, "page", "compound_head", "compound_info")                            \
+	ROW(FIELD_PAGE_CACHE, "page", "slab_cache")                                               \
+	ROW(FIELD_PAGE_OBJECTS, "page", "s_mem")                                                  \
+	ROW(FIELD_SLAB_CACHE, "slab", "slab_cache")                                               \
+	ROW(FIELD_SLAB_OBJECTS, "slab", "s_mem")                                                  \
+	ROW(FIELD_SLABS_NAME, "kmem_cache", "name")                                               \
+	ROW(FIELD_SLABS_USERS, "kmem_cache", "refcount")                                          \
+	ROW(FIELD_SLABS_OBJECT_SIZE, "kmem_cache", "object_size")                                 \
+	ROW(FIELD_SLABS_STRIDE, "kmem_cache", "size")                                             \
+	ROW(FIELD_SLABS_RED_ZONE, "kmem_cache", "red_left_pad")                                   \
+                                                                                                  \
 	ROW(FIELD_BTF_MODULE_LIST, "btf_module", "list")                                          \
 	ROW(FIELD_BTF_MODULE_MODULE, "btf_module", "module")                                      \
 	ROW(FIELD_BTF_MODULE_BTF, "btf_module", "btf")                                            \
@@ -151,6 +162,11 @@
 	ROW(VARIABLE_FTRACE_REGS_CALLER, "ftrace_regs_caller")         \
 	ROW(VARIABLE_KRETPROBE_TABLE, "kretprobe_inst_table")          \
 	ROW(VARIABLE_PAGES_BASE, "vmemmap_base")                       \
+	ROW(VARIABLE_PERCPU_START, "__per_cpu_start")                  \
+	ROW(VARIABLE_PERCPU_END, "__per_cpu_end")                      \
+	ROW(VARIABLE_PERCPU_BASES, "__per_cpu_offset")                 \
+	ROW(VARIABLE_PERCPU_SIZE, "pcpu_unit_size")                    \
+	ROW(VARIABLE_CPU_COUNT, "nr_cpu_ids")                          \
 	/* This one only shows how preempt_count is laid out. */       \
 	ROW(VARIABLE_COUNTED_ENABLE, "_local_interrupt_enable")
 

@@ -1,15 +1,10 @@
 #include "symbols/linux/signature.h"
 
 #include "symbols/debug/demangle.h"
+#include "symbols/linux/code_loaded.h"
 #include "symbols/linux/task.h"
 
-#define MAX_MODULE_BTF_SIZE (64 * MIB)
-
-static const struct {
-	const char *name;
-	enum gpr gpr;
-} registers[] = { { "rdi", GPR_DI }, { "rsi", GPR_SI }, { "rdx", GPR_DX },
-		  { "rcx", GPR_CX }, { "r8", GPR_R8 },	{ "r9", GPR_R9 } };
+static const char *const registers[GPR_ARGUMENT_COUNT] = { "rdi", "rsi", "rdx", "rcx", "r8", "r9" };
 
 struct signatures {
 	const struct kernel *kernel;
@@ -44,30 +39,12 @@ void signatures_free(struct signatures *signatures)
 	g_free(signatures);
 }
 
-/* The address of the module's struct btf, or 0. */
-static uint64_t find_module_btf(const struct code *module, struct guest_memory *memory)
-{
-	uint64_t module_gva = module->link_gva - memory->layout->fields[FIELD_MODULE_LIST];
-	struct guest_list list = guest_list_start(memory, VARIABLE_BTF_MODULES,
-						  FIELD_BTF_MODULE_LIST, FIELD_BTF_SIZE);
-
-	while (guest_list_next(memory, &list))
-		if (guest_field(memory, list.entry_gva, FIELD_BTF_MODULE_MODULE) == module_gva)
-			return guest_field(memory, list.entry_gva, FIELD_BTF_MODULE_BTF);
-	return 0;
-}
-
 static struct prototypes *read_module_btf(struct prototypes *kernel, const struct code *module,
 					  struct guest_memory *memory)
 {
-	uint64_t btf_gva = find_module_btf(module, memory);
-	uint32_t size = (uint32_t)guest_field(memory, btf_gva, FIELD_BTF_SIZE);
-	g_autofree uint8_t *data = size <= MAX_MODULE_BTF_SIZE ? g_malloc(size) : NULL;
+	g_autoptr(GBytes) btf = code_read_module_btf(module, memory);
 
-	if (!data ||
-	    !paging_read(&memory->paging, guest_field(memory, btf_gva, FIELD_BTF_DATA), data, size))
-		return NULL;
-	return prototypes_from_module_btf(kernel, (struct bytes){ data, size });
+	return prototypes_from_module_btf(kernel, bytes_of(btf));
 }
 
 static void turn_to(struct signatures *signatures, const struct code *code,
@@ -179,7 +156,7 @@ struct signature *signatures_find(struct signatures *signatures, const struct co
 uint64_t signature_argument(unsigned slot, struct guest_memory *memory, const struct regs *regs)
 {
 	if (slot < G_N_ELEMENTS(registers))
-		return regs->gpr[registers[slot].gpr];
+		return regs->gpr[gpr_of_argument(slot)];
 	/* Arguments after the sixth lie on the stack, above the return address. */
 	return paging_u64(&memory->paging,
 			  regs->gpr[GPR_SP] + 8 * (slot + 1 - G_N_ELEMENTS(registers)));
@@ -220,6 +197,6 @@ void signature_read_result(const struct signature *signature, struct guest_memor
 void signature_read_registers(const struct regs *regs, struct values *out)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(registers); i++)
-		values_add(out, (struct value){ registers[i].name, VALUE_ADDRESS,
-						regs->gpr[registers[i].gpr], NULL });
+		values_add(out, (struct value){ registers[i], VALUE_ADDRESS,
+						regs->gpr[gpr_of_argument(i)], NULL });
 }

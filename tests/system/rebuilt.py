@@ -20,8 +20,18 @@ CACHE = Path(
     os.environ.get("TPROF_VM_DOWNLOADS")
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tprof-vm-dev"
 )
-SOURCE = CACHE / "linux-source-6.12"
-FOLDER = CACHE / "rebuilt"
+
+
+@dataclass(frozen=True)
+class Tree:
+    config: str
+    source: Path
+    folder: Path
+    has_dwarf: bool = False
+
+
+GATE = Tree("gate", CACHE / "linux-source-6.12", CACHE / "rebuilt")
+MANY = Tree("many", CACHE / "linux-source-6.1", CACHE / "rebuilt-many", has_dwarf=True)
 
 STAMP = {
     "KBUILD_BUILD_TIMESTAMP": "Wed Jan  1 00:00:00 UTC 2020",
@@ -258,6 +268,25 @@ SLOW_BOOT = """
 CHANGES: dict[str, list[Edit]] = BASES | HARMLESS | OPTIMIZATIONS | REGRESSIONS
 CHANGES["slow-boot"] = [unused("fs/open.c", SLOW_BOOT)]
 
+# Linux commit a7bc2e8ddf3c: what is often written gets a line, away from what is only read.
+READ_MOSTLY = """\
+\tstruct path\t\tf_path;
+\tstruct inode\t\t*f_inode;\t/* cached value */
+\tconst struct file_operations\t*f_op;
+"""
+FILE_ORDER = [
+    instead("include/linux/fs.h", READ_MOSTLY, ""),
+    instead("include/linux/fs.h", "\tunsigned int \t\tf_flags;\n\tfmode_t\t\t\tf_mode;\n", ""),
+    after("include/linux/fs.h", "spinlock_t\t\tf_lock;", "fmode_t f_mode;"),
+    after("include/linux/fs.h", "loff_t\t\t\tf_pos;", "unsigned int f_flags;"),
+    after("include/linux/fs.h", "struct file_ra_state\tf_ra;", READ_MOSTLY),
+]
+
+# Those for many vCPUs are made to another tree.
+MANY_HARMLESS = "function-fork array-data array-bss array-percpu padding-middle".split()
+CHANGES |= {"many-base": [], "many-file-order": FILE_ORDER}
+CHANGES |= {f"many-{name}": HARMLESS[name] for name in MANY_HARMLESS}
+
 FOR_TESTS = "base function-fork field-eventfd populate copy prefetch no-prefetch tlb-flush sleep"
 
 
@@ -273,62 +302,66 @@ def run(lock: IO[str], *command: str | Path) -> None:
     )
 
 
-def prepare_tree(lock: IO[str]) -> None:
-    run(lock, IMAGES / "build-kernel", "gate", FOLDER)
+def prepare_tree(lock: IO[str], tree: Tree) -> None:
+    run(lock, IMAGES / "build-kernel", tree.config, tree.folder)
 
 
-def image_path(name: str) -> Path:
-    configs = [(IMAGES / f"matrix/{part}.config").read_text() for part in ("common", "gate")]
-    version = re.findall(
-        r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", (SOURCE / "Makefile").read_text(), re.M
-    )
+def image_path(tree: Tree, name: str) -> Path:
+    configs = [(IMAGES / f"matrix/{part}.config").read_text() for part in ("common", tree.config)]
+    makefile = (tree.source / "Makefile").read_text()
+    version = re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", makefile, re.M)
     key = hashlib.sha256(repr((configs, STAMP, version, CHANGES[name])).encode())
-    return FOLDER / "images" / f"{name}-{key.hexdigest()[:12]}"
+    path = tree.folder / "images" / f"{name}-{key.hexdigest()[:12]}"
+    return path / "bzImage" if tree.has_dwarf else path
 
 
-def replace_file(path: Path, contents: bytes) -> None:
+def replace_file(tree: Tree, path: Path, contents: bytes) -> None:
     """Writing to it would change every hard link."""
-    fresh = FOLDER / "fresh"
+    fresh = tree.folder / "fresh"
     fresh.write_bytes(contents)
     fresh.replace(path)
 
 
-def set_source(edits: list[Edit], touch: bool) -> None:
+def set_source(tree: Tree, edits: list[Edit], touch: bool) -> None:
     """A file that was ever edited is no longer a link. As a copy, its date tells make of it."""
-    copy = FOLDER / "source"
+    copy = tree.folder / "source"
     find = "find", copy, "-type", "f", "-links", "1", "-printf", "%P\n"
     files = {*subprocess.check_output(find, text=True).splitlines(), *(each.file for each in edits)}
     for file in files:
-        text = (SOURCE / file).read_text()
+        text = (tree.source / file).read_text()
         for edit in edits:
             if edit.file == file:
                 text = edit.apply(text)
         if touch or text != (copy / file).read_text():
-            replace_file(copy / file, text.encode())
+            replace_file(tree, copy / file, text.encode())
 
 
-def build(lock: IO[str], edits: list[Edit], image: Path) -> None:
-    prepare_tree(lock)
+def build(lock: IO[str], tree: Tree, edits: list[Edit], image: Path) -> None:
+    prepare_tree(lock, tree)
     # A make that was killed may have left half an object, which looks up to date.
-    unfinished = FOLDER / "unfinished"
-    set_source(edits, touch=unfinished.exists())
+    unfinished, output = tree.folder / "unfinished", tree.folder / "tree"
+    set_source(tree, edits, touch=unfinished.exists())
     unfinished.touch()
-    run(lock, "make", "-sC", FOLDER / "tree", f"-j{len(os.sched_getaffinity(0))}", "bzImage")
+    run(lock, "make", "-sC", output, f"-j{len(os.sched_getaffinity(0))}", "bzImage")
     unfinished.unlink()
-    replace_file(image, (FOLDER / "tree/arch/x86/boot/bzImage").read_bytes())
+    image.parent.mkdir(exist_ok=True)
+    if tree.has_dwarf:
+        replace_file(tree, image.with_name("vmlinux"), (output / "vmlinux").read_bytes())
+    replace_file(tree, image, (output / "arch/x86/boot/bzImage").read_bytes())
 
 
 def kernel(name: str) -> Path:
     """The bzImage with that one of CHANGES, which is built unless the cache has it."""
-    if SOURCE.exists() and (image := image_path(name)).exists():
+    tree = MANY if name.startswith("many-") else GATE
+    if tree.source.exists() and (image := image_path(tree, name)).exists():
         return image
-    (FOLDER / "images").mkdir(parents=True, exist_ok=True)
-    with open(FOLDER / "lock", "w") as lock:  # against other workers
+    (tree.folder / "images").mkdir(parents=True, exist_ok=True)
+    with open(tree.folder / "lock", "w") as lock:  # against other workers
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not SOURCE.exists():
-            prepare_tree(lock)
-        if not (image := image_path(name)).exists():
-            build(lock, CHANGES[name], image)
+        if not tree.source.exists():
+            prepare_tree(lock, tree)
+        if not (image := image_path(tree, name)).exists():
+            build(lock, tree, CHANGES[name], image)
     return image
 
 

@@ -50,20 +50,32 @@ static bool find_exit_request(uint8_t *state)
 	return qemu.exit_request;
 }
 
-void round_robin_yield(void)
+static void request_exit(volatile uint8_t *state)
 {
-	volatile uint8_t *state = *qemu.current_cpu;
-
 	state[qemu.exit_request] = true;
 	*(volatile uint16_t *)(state + qemu.icount_high) = UINT16_MAX;
 }
 
+void round_robin_yield(void)
+{
+	request_exit(*qemu.current_cpu);
+}
+
+/*
+ * QEMU leaves its round at the first vCPU with a request. Some work that it then does for the
+ * running vCPU expects that one to be still the current, so the next must have a request too.
+ */
 static void kick(void *cpu)
 {
-	if (qemu.in_vcpu_thread())
-		round_robin_yield();
-	else
-		qemu.kick_all(cpu);
+	void *const *state = qemu_running.states;
+
+	if (!qemu.in_vcpu_thread())
+		return qemu.kick_all(cpu);
+	while (*state++ != *qemu.current_cpu)
+		;
+	round_robin_yield();
+	if (state < qemu_running.states + TCG_MAX_VCPUS && *state)
+		request_exit(*state);
 }
 
 /*

@@ -3,6 +3,7 @@
 #include "base/sorted.h"
 #include "base/text.h"
 #include "host/model/random.h"
+#include "host/target/tcg_model/data_fields.h"
 #include "host/target/tcg_model/insn_counts.h"
 #include "host/target/tcg_model/keys.h"
 #include "x86/rewind.h"
@@ -38,6 +39,7 @@ struct attribution {
 	struct tcg_shared *shared;
 	GPtrArray *notes;
 	struct keys *keys;
+	struct data_names *names; /* NULL unless an event has addresses of data */
 	struct insn_counts insn_counts;
 	uint32_t event_masks[TCG_MAX_EVENTS]; /* the plan's events that each one counts */
 	GArray *sums;
@@ -60,6 +62,8 @@ static void add_event(struct attribution *attribution, unsigned number, enum mod
 	shared->events[event].period = MIN(shared->events[event].period ?: period, period);
 	shared->sums_stalls |= count == MODEL_BACKEND_STALLS;
 	attribution->event_masks[event] |= 1U << number;
+	if (model_count_has_data_address(count) && !attribution->names)
+		attribution->names = data_names_new(attribution->sampler);
 }
 
 static void free_stacks(void *pointer)
@@ -101,6 +105,7 @@ void attribution_free(struct attribution *attribution)
 			 "so in the last of it only whole functions are exact\n"
 			 "Profile a shorter run.");
 	keys_free(attribution->keys);
+	g_clear_pointer(&attribution->names, data_names_free);
 	insn_counts_clear(&attribution->insn_counts);
 	g_array_unref(attribution->sums);
 	g_hash_table_unref(attribution->stacks);
@@ -133,26 +138,12 @@ static struct stacks *stacks_of(const struct attribution *attribution, uint32_t 
 	return stacks;
 }
 
-static void add_data_address(struct sampler *sampler, uint64_t gva, struct values *fields)
-{
-	const struct code *core = sampler_codemap(sampler)->core;
-	const struct symbol *symbol =
-		core && code_covers(core, gva) ?
-			symtab_data_at(core->symtab, gva - core->region.bias) :
-			NULL;
-	g_autofree char *name = NULL;
-
-	if (symbol)
-		name = g_strdup_printf("%s+0x%" G_GINT64_MODIFIER "x",
-				       symtab_name(core->symtab, symbol),
-				       gva - core->region.bias - symbol->address);
-	values_add(fields, (struct value){ "addr", VALUE_ADDRESS, gva, name });
-}
-
 static struct packed_sample *capture(struct attribution *attribution, unsigned vcpu,
 				     struct tcg_stop *stop)
 {
 	struct vcpu_stop seen = { vcpu, .regs = stop->regs };
+	enum model_count count = attribution->shared->events[stop->event].count;
+	struct sampler_vcpu *entered;
 	struct sample sample;
 	struct paging paging;
 
@@ -161,10 +152,10 @@ static struct packed_sample *capture(struct attribution *attribution, unsigned v
 		rewind_insn(&paging, stop->last_gva, stop->last_size, &seen.regs);
 	}
 	sample_init(&sample, SAMPLE_KERNEL);
-	if (model_count_has_data_address(attribution->shared->events[stop->event].count))
-		add_data_address(attribution->sampler, stop->data_gva, &sample.fields);
-	sample_capture(&sample, sampler_enter(attribution->sampler, &seen),
-		       &(struct capture){ CAPTURE_STACK, .gva = stop->last_gva });
+	entered = sampler_enter(attribution->sampler, &seen);
+	sample_capture(&sample, entered, &(struct capture){ CAPTURE_STACK, .gva = stop->last_gva });
+	if (model_count_has_data_address(count))
+		data_fields_add(&sample, attribution->names, entered, stop, count);
 	return sample_pack(&sample);
 }
 
