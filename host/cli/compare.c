@@ -38,6 +38,9 @@ static struct verdict *judge_recordings(const struct compare_options *options, s
 	if (!add_recordings(options, runs, failed, error))
 		return NULL;
 	verdict = verdict_reach(runs, options->threshold, 1, true);
+	/* Only recordings that have line transfers among their events can show those. */
+	if (verdict && transfers_may_explain(runs, verdict))
+		transfers_explain(runs, verdict, runs, NULL);
 	if (!verdict || !verdict->waits_longer)
 		return verdict;
 	/* Recordings that were made with '-e cycles,off-cpu' show which wait it is. */

@@ -22,6 +22,7 @@ static const struct {
 } aliases[] = {
 	{ "stat", &cli_count, NULL },
 	{ "diff", &cli_compare, NULL },
+	{ "c2c", &cli_report, "--sharing" },
 	{ "script", &cli_export, "--format=perf-script" },
 };
 

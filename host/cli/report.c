@@ -2,12 +2,14 @@
 
 #include "host/cli/terminal.h"
 #include "host/cli/view.h"
+#include "host/profile/data.h"
 #include "host/profile/paths.h"
 #include "host/report/graph.h"
 #include "host/report/trace.h"
 #include "host/tui/browser.h"
 
 #define DEFAULT_LIMIT 25
+#define DEFAULT_SHARED_LINES 10
 #define DEFAULT_MIN_PERCENT 1.0
 
 /* The options that are about timed calls. */
@@ -17,7 +19,7 @@ struct timed_arguments {
 };
 
 struct report_arguments {
-	gboolean json, csv, boot, flat, tree, tui, trace, irqsoff, preemptoff;
+	gboolean json, csv, boot, flat, tree, tui, trace, irqsoff, preemptoff, sharing;
 	char *sort, *callers, *callees, *limit, *min_percent;
 	struct timed_arguments timed;
 };
@@ -47,6 +49,10 @@ static bool check_views(const struct report_arguments *given, GError **error)
 	     given->boot || given->flat || given->tree || given->sort || given->callers))
 		return fail(error, "--latency and --graph go with no other view\nFor a program, "
 				   "use --json.");
+	if (given->sharing && (given->csv || given->tui || given->trace || wants_timed(given) ||
+			       wants_stretches(given)))
+		return fail(error, "--sharing does not go with --csv, --tui or a view of another "
+				   "event\nFor a program, use --json.");
 	if (given->csv && given->json)
 		return fail(error, "--csv does not go with --json\nChoose one of them.");
 	if (given->csv && (given->tree || given->callers || given->callees))
@@ -64,11 +70,12 @@ static bool choose_options(const struct report_arguments *given, struct grouping
 {
 	bool chosen = given->flat || given->tree || given->sort || given->callers ||
 		      given->callees || given->boot || given->csv || given->trace ||
-		      wants_stretches(given);
+		      given->sharing || wants_stretches(given);
 	const char *sort = given->sort ?: "function";
 	/* A table that was asked for is whole; the default view leaves room for the tree. */
-	uint64_t limit =
-		(chosen && !wants_stretches(given)) || wants_timed(given) ? 0 : DEFAULT_LIMIT;
+	uint64_t limit = given->sharing ? DEFAULT_SHARED_LINES :
+			 (chosen && !wants_stretches(given)) || wants_timed(given) ? 0 :
+										     DEFAULT_LIMIT;
 
 	*options = (struct report_options){
 		.callers = given->callers,
@@ -235,6 +242,22 @@ static bool append_trace(GString *out, struct view *view, const struct report_op
 	return appended;
 }
 
+static bool append_sharing(GString *out, struct view *view, const struct report_options *options,
+			   const struct report_arguments *given, GError **error)
+{
+	struct selection *selection = &view->options.selection;
+	OWNED(sharing_summary) sharing = sharing_collect(view->recordings, selection, error);
+	const char *chosen = selection->event;
+	struct report_options own = *options;
+	bool appended;
+
+	own.sharing = sharing;
+	selection->event = DATA_TRANSFERS_EVENT;
+	appended = sharing && append_event(out, view, &own, given, error);
+	selection->event = chosen;
+	return appended;
+}
+
 /* Text shows each event in turn. JSON and CSV are about one event. */
 static bool append_events(GString *out, struct view *view, const struct report_options *options,
 			  const struct report_arguments *given, GError **error)
@@ -245,6 +268,8 @@ static bool append_events(GString *out, struct view *view, const struct report_o
 
 	if (wants_timed(given))
 		return append_timed(out, view, &given->timed, options->limit, given->json, error);
+	if (given->sharing)
+		return append_sharing(out, view, options, given, error);
 	if (given->trace)
 		return append_trace(out, view, options, given, error);
 	if (given->json || given->csv || wants_stretches(given) || selection->event)
@@ -292,6 +317,7 @@ static bool run(struct cli_call *call, GError **error)
 		OPTION_FLAG("irqsoff", 0, &given.irqsoff, "The paths that run with interrupts off"),
 		OPTION_FLAG("preemptoff", 0, &given.preemptoff,
 			    "The longest stretches with preemption off"),
+		OPTION_FLAG("sharing", 0, &given.sharing, "The cache lines that cores fight over"),
 		OPTION_FLAG("trace", 0, &given.trace, "The hits of probes, in order of time"),
 		OPTION_FLAG("latency", 0, &given.timed.latency, "How long the timed calls took"),
 		OPTION_FLAG("graph", 0, &given.timed.graph, "The timed trees of calls"),

@@ -68,6 +68,25 @@ static void add_elapsed(json_object *root, json_object *regressions, const struc
 	add_wait(json_object_array_get_idx(regressions, 0), &verdict->wait);
 }
 
+static void add_transfers(json_object *object, const struct transfers_change *change)
+{
+	json_object *members = json_add_array(object, "members");
+
+	set_real(object, "base_cycles", change->base_cycles);
+	set_real(object, "added_cycles", change->added_cycles);
+	json_object_object_add(object, "layout_alone", json_object_new_boolean(change->is_layout));
+	for (unsigned i = 0; i < change->count; i++) {
+		const struct member_change *member = &change->members[i];
+		json_object *row = json_append_object(members);
+
+		json_set_string(row, "name", member->name);
+		json_set_string(row, "sharing", member->kind);
+		json_set_string(row, "with", member->rival);
+		set_real(row, "base_cycles", member->base_cycles);
+		set_real(row, "added_cycles", member->added_cycles);
+	}
+}
+
 static void add_side(json_object *object, const struct runs *runs, enum side side)
 {
 	json_set_strings(object, "recordings", (char **)runs->paths[side]->pdata,
@@ -106,6 +125,8 @@ void summary_json(GString *out, const struct runs *runs, const struct verdict *v
 	add_change(json_add_object(root, "total"), &verdict->total.change);
 	if (runs_judge_elapsed(runs))
 		add_elapsed(root, regressions, verdict);
+	if (verdict->transfers.count)
+		add_transfers(json_add_object(root, "transfers"), &verdict->transfers);
 	json_set_number(root, "wild_runs", MAX(verdict->total.wild, verdict->elapsed.wild));
 	if (verdict->work.is_unequal)
 		set_real(root, "unequal_work", verdict->work.change);

@@ -13,6 +13,7 @@ sources += files(
   'series.c',
   'student.c',
   'summary.c',
+  'transfers.c',
   'verdict.c',
   'waits.c',
   'work.c',

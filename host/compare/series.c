@@ -12,6 +12,7 @@
 #include "host/event/names.h"
 #include "host/output/destination.h"
 #include "host/output/file_rule.h"
+#include "host/profile/data.h"
 
 /*
  * A look is a test of the runs so far. The first comes once there are enough to name a function.
@@ -24,6 +25,7 @@
 #define FINISHED_FILE "finished"
 
 #define CHECKSUM_DIGITS 10
+#define TRANSFERS_PERIOD "50"
 
 static char *name_folder(const struct series *series, unsigned number)
 {
@@ -282,6 +284,23 @@ static void explain_wait(const struct series *series, struct runs *runs, struct 
 			  g_strdelimit(error->message, "\n", ' '));
 }
 
+/* Runs repeat, so this pair has the very transfers that the judged runs had. */
+static void explain_transfers(const struct series *series, struct runs *runs,
+			      struct verdict *verdict)
+{
+	const struct order order = { 1, "line transfers", "transfers-",
+				     "--event=" DATA_TRANSFERS_EVENT ",=" TRANSFERS_PERIOD,
+				     "^--(event|period|freq)=" };
+	OWNED(runs) transfers = runs_new_for_event(runs, DATA_TRANSFERS_EVENT);
+	g_autoptr(GError) error = NULL;
+	enum side failed;
+
+	if (!add_pair(series, order, runs->repeat, transfers, &failed, &error) ||
+	    !transfers_explain(runs, verdict, transfers, &error))
+		runs_warn(runs, "the run for the line transfers failed: %s",
+			  g_strdelimit(error->message, "\n", ' '));
+}
+
 /* So many stacks would slow the runs that are judged, and a pass needs none of them. */
 static void explain_paths(const struct series *series, struct runs *runs, struct verdict *verdict,
 			  uint64_t period)
@@ -334,6 +353,8 @@ struct verdict *series_run(const struct series *series, struct runs *runs, enum 
 	}
 	if (verdict->waits_longer)
 		explain_wait(series, runs, verdict);
+	if (transfers_may_explain(runs, verdict) && !is_late)
+		explain_transfers(series, runs, verdict);
 	period = paths_shorter_period(runs, verdict);
 	if (period && !is_late)
 		explain_paths(series, runs, verdict, period);

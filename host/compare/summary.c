@@ -244,6 +244,7 @@ void summary_answer(GString *out, const struct runs *runs, const struct verdict 
 	struct cells total = cells_of(runs, &verdict->total.change, NULL);
 	struct cells elapsed = elapsed_cells(runs, &verdict->elapsed.change);
 	g_autofree char *cause = describe_cause(runs, verdict);
+	g_autofree char *transfers = transfers_describe(&verdict->transfers);
 
 	g_string_append_printf(out, "%s: %s%sthe total is %s (%s)", verdict_name(verdict->kind),
 			       cause ?: "", cause ? "; " : "", total.text[COLUMN_CHANGE],
@@ -252,6 +253,8 @@ void summary_answer(GString *out, const struct runs *runs, const struct verdict 
 		g_string_append_printf(out, " and the elapsed time %s (%s)",
 				       elapsed.text[COLUMN_CHANGE], elapsed.text[COLUMN_INTERVAL]);
 	g_string_append_printf(out, ", at a threshold of %g%%\n", 100 * verdict->threshold);
+	if (transfers)
+		g_string_append_printf(out, "The cause: %s.\n", transfers);
 	if (verdict->kind == VERDICT_PASS && (verdict->total.wild || verdict->elapsed.wild))
 		g_string_append_printf(out,
 				       "Of the new runs, %u took far longer than the rest, which "
@@ -313,16 +316,33 @@ static void append_table(GString *out, const struct runs *runs, const struct ver
 	}
 }
 
+static void append_item(GString *out, const char *text, bool markdown)
+{
+	g_string_append(out, markdown ? "\n- " : "  ");
+	if (markdown)
+		append_code(out, text);
+	else
+		g_string_append(out, text);
+	g_string_append_c(out, '\n');
+}
+
 static void append_path(GString *out, const struct calltree *tree, uint32_t node, bool markdown)
 {
 	g_autofree char *path = profile_path_text(tree, node, UINT_MAX);
 
-	g_string_append(out, markdown ? "\n- " : "  ");
-	if (markdown)
-		append_code(out, path);
-	else
-		g_string_append(out, path);
-	g_string_append_c(out, '\n');
+	append_item(out, path, markdown);
+}
+
+static void append_members(GString *out, const struct transfers_change *change, bool markdown)
+{
+	if (change->count)
+		g_string_append_printf(out, "\nThe data for which cores wait %s:\n",
+				       change->added_cycles > 0 ? "longer" : "less");
+	for (unsigned i = 0; i < change->count; i++) {
+		g_autofree char *text = transfers_describe_member(&change->members[i]);
+
+		append_item(out, text, markdown);
+	}
 }
 
 static void append_paths(GString *out, const struct runs *runs, const struct verdict *verdict,
@@ -347,6 +367,7 @@ void summary_text(GString *out, const struct runs *runs, const struct verdict *v
 	g_string_append_c(out, '\n');
 	append_table(out, runs, verdict, append_text_row);
 	append_paths(out, runs, verdict, false);
+	append_members(out, &verdict->transfers, false);
 	g_string_append_c(out, '\n');
 	summary_answer(out, runs, verdict);
 }
@@ -364,6 +385,7 @@ void summary_markdown(GString *out, const struct runs *runs, const struct verdic
 			       head->str);
 	append_table(out, runs, verdict, append_markdown_row);
 	append_paths(out, runs, verdict, true);
+	append_members(out, &verdict->transfers, true);
 }
 
 void summary_junit(GString *out, const struct runs *runs, const struct verdict *verdict)

@@ -447,6 +447,7 @@ void verdict_free(struct verdict *verdict)
 		return;
 	g_array_unref(verdict->functions);
 	runs_free(verdict->waits);
+	transfers_clear(&verdict->transfers);
 	g_free(verdict);
 }
 

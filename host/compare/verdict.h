@@ -1,6 +1,7 @@
 /* From the costs of two sets of runs to an answer. docs/ci.md states the method. */
 #pragma once
 
+#include "host/compare/transfers.h"
 #include "host/compare/waits.h"
 #include "host/compare/work.h"
 
@@ -45,6 +46,7 @@ struct verdict {
 	bool waits_longer; /* in a regression: the total does not explain a longer elapsed time */
 	struct longer_wait wait; /* see verdict_explain_wait() */
 	struct runs *waits;
+	struct transfers_change transfers; /* see transfers_explain() */
 	struct work work;
 	bool lacks_stacks; /* see paths_lack_stacks() */
 	GArray *functions; /* of struct function_change, the largest added cost first */

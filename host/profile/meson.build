@@ -16,5 +16,6 @@ sources += files(
   'recording.c',
   'row_table.c',
   'selection.c',
+  'sharing.c',
   'sources.c',
 )

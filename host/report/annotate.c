@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "host/report/arrows.h"
+#include "host/report/operands.h"
 #include "symbols/debug/demangle.h"
 
 struct listing {
@@ -14,6 +15,7 @@ struct listing {
 	struct sources *sources;
 	bool with_text;		    /* in JSON */
 	const struct tally *frames; /* the samples whose innermost frame is each */
+	struct operands *operands;  /* for text */
 
 	/* The function being listed. */
 	const struct code *code;
@@ -151,6 +153,8 @@ static void append_insn(struct listing *listing, const struct arrows *arrows, gu
 	g_string_append_printf(listing->out, "%*s ", tally.samples ? 8 : 24, label);
 	arrows_append(listing->out, arrows, row, false);
 	append_insn_text(listing, insn);
+	operands_append(listing->out, listing->operands, listing->bytes->object,
+			listing->bytes->address + offset);
 	g_string_append_c(listing->out, '\n');
 }
 
@@ -236,7 +240,8 @@ static bool append_functions(GString *out, const struct recording *recording,
 			     const struct tally *frames, const struct annotate_options *what,
 			     struct sources *sources, GError **error)
 {
-	struct listing listing = { out, recording, what, sources, .frames = frames };
+	OWNED(operands) operands = operands_collect(recording);
+	struct listing listing = { out, recording, what, sources, .frames = frames, operands };
 	size_t length = out->len;
 
 	for (guint i = 0; i < recording->functions->len; i++) {

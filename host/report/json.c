@@ -228,6 +228,8 @@ void report_json(GString *out, const struct profile *profile, const struct repor
 		exact_paths_json(json_add_array(root, "paths"), profile, options->paths);
 	if (options->trace)
 		trace_json(json_add_array(root, "trace"), options->trace);
+	if (options->sharing)
+		sharing_json(json_add_object(root, "sharing"), options->sharing);
 	if (options->durations)
 		latency_json(json_add_array(root, "latency"), options->durations);
 	if (options->graph)

@@ -9,6 +9,8 @@ sources += files(
   'json.c',
   'last_stacks.c',
   'latency.c',
+  'operands.c',
+  'sharing.c',
   'text.c',
   'trace.c',
 )

@@ -3,7 +3,7 @@
 
 #include "host/profile/durations.h"
 #include "host/profile/paths.h"
-#include "host/profile/row_table.h"
+#include "host/profile/sharing.h"
 
 struct graph;
 struct trace;
@@ -14,6 +14,7 @@ struct report_options {
 	const char *callees;		 /* and all that this one calls */
 	const struct paths *paths;	 /* or NULL */
 	const struct trace *trace;
+	const struct sharing_summary *sharing;
 	const struct durations *durations; /* these two are only for JSON */
 	const struct graph *graph;
 	bool flat;
@@ -60,6 +61,9 @@ void exact_paths_json(json_object *list, const struct profile *profile, const st
 void latency_table(GString *out, const struct durations *durations, unsigned limit);
 void latency_details(GString *out, const struct durations *durations, unsigned limit);
 void latency_json(json_object *list, const struct durations *durations);
+
+void sharing_text(GString *out, const struct sharing_summary *summary, unsigned limit);
+void sharing_json(json_object *root, const struct sharing_summary *summary);
 
 struct initcall {
 	const struct profile_function *function;

@@ -151,6 +151,10 @@ void report_text(GString *out, const struct profile *profile, const struct repor
 	}
 	if (!profile->all.samples && !(profile->traits & TRAIT_CALLS))
 		return;
+	if (options->sharing) {
+		g_string_append_c(out, '\n');
+		sharing_text(out, options->sharing, options->limit);
+	}
 	if (options->paths) {
 		g_string_append_c(out, '\n');
 		exact_paths_table(out, profile, options->paths, options->limit);

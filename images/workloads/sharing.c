@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -107,6 +108,15 @@ static void read_page(struct thread *thread)
 	CHECK(pread(thread->file_fd, &thread->state, sizeof(thread->state), 0));
 }
 
+/* The calls of UnixBench's syscall test. Its jobs are processes, with one file in common. */
+static void duplicate(struct thread *thread)
+{
+	CHECK(close(dup(thread->file_fd)));
+	syscall(SYS_getpid);
+	getuid();
+	umask(022);
+}
+
 /* The first thread takes a page away from all others, which only compute. */
 static void protect(struct thread *thread)
 {
@@ -123,7 +133,7 @@ static const struct {
 } kinds[] = {
 	{ "nothing", compute },	    { "word", add_to_word },	{ "neighbours", add_to_neighbour },
 	{ "lock", add_under_lock }, { "eventfd", write_event }, { "descriptor", seek },
-	{ "page", read_page },	    { "shootdown", protect },
+	{ "page", read_page },	    { "shootdown", protect },	{ "syscall", duplicate },
 };
 
 static void *run(void *argument)
@@ -134,6 +144,8 @@ static void *run(void *argument)
 	CPU_ZERO(&cpus);
 	CPU_SET(thread->index, &cpus);
 	CHECK(sched_setaffinity(0, sizeof(cpus), &cpus));
+	if (step == duplicate)
+		CHECK(unshare(CLONE_FILES | CLONE_FS));
 	step(thread);
 	pthread_barrier_wait(&gate);
 	if (!--absent)

@@ -11,3 +11,6 @@ void markup_append(GString *out, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* Appends the page's section on timed calls to job->out, if the recordings have any. */
 bool histograms_append(const struct export_job *job, GError **error);
+
+/* The same for its section on cache lines that moved between cores. */
+bool sharing_append(const struct export_job *job, GError **error);

@@ -264,7 +264,7 @@ bool export_html(const struct export_job *job, GError **error)
 	if (!cells)
 		return false;
 	append_heading(job->out, job, NULL);
-	if (!histograms_append(job, error))
+	if (!histograms_append(job, error) || !sharing_append(job, error))
 		return false;
 	append_body(job, cells, NULL);
 	return true;
