@@ -88,7 +88,7 @@ static struct data_object find_in_slab(struct data_names *names, const struct da
 	object = follow_stack(names, witness, gva,
 			      (struct address_range){ slab->gva, slab->gva + slab->size },
 			      slab->size);
-	if (common && object.type.size == slab->size)
+	if (common && object.gva == slab->gva && object.type.size >= slab->size)
 		*common = object.type;
 	return object;
 }

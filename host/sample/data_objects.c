@@ -272,10 +272,12 @@ static const GArray *flow_of(struct search *search, struct routine routine)
 	return points;
 }
 
+/* An object may lack its end, as a task_struct lacks the registers that this CPU does not have. */
 static void consider(struct search *search, const struct data_type *type, uint64_t start_gva)
 {
 	if (search->gva - start_gva < type->size && type->size > search->best.type.size &&
-	    start_gva >= search->within.start && search->within.end - start_gva >= type->size &&
+	    start_gva >= search->within.start &&
+	    (start_gva == search->within.start || search->within.end - start_gva >= type->size) &&
 	    !members_are_hidden(type->source, type->handle))
 		search->best = (struct data_object){ *type, start_gva };
 }

@@ -35,7 +35,7 @@ struct data_objects *data_objects_new(const struct kernel *kernel,
 				      const struct debug_search *search);
 void data_objects_free(struct data_objects *objects);
 
-/* The largest object that holds @gva, and lies wholly @within. */
+/* The largest object that holds @gva, and lies @within, or at least starts there. */
 struct data_object data_objects_find(struct data_objects *objects,
 				     const struct data_witness *witness, uint64_t gva,
 				     struct address_range within);

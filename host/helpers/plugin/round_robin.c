@@ -11,6 +11,7 @@ static struct {
 	void **current_cpu;
 	bool (*cpu_thread_is_idle)(void *cpu);
 	bool (*in_vcpu_thread)(void);
+	void (*lock)(const char *file, int line), (*unlock)(void);
 	kick_function *kick_all;
 
 	/* From the start of a CPUState. */
@@ -105,8 +106,14 @@ bool round_robin_find(unsigned count, struct icount first)
 	qemu.current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
 	qemu.cpu_thread_is_idle = dlsym(RTLD_DEFAULT, "cpu_thread_is_idle");
 	qemu.in_vcpu_thread = dlsym(RTLD_DEFAULT, "qemu_in_vcpu_thread");
-	if (!get_cpu || !qemu.current_cpu || !qemu.cpu_thread_is_idle || !qemu.in_vcpu_thread ||
-	    *qemu.current_cpu != get_cpu(0) || !find_stopped() || !find_exit_request(get_cpu(0)))
+	/* The big lock has had its present name since QEMU 9.0. */
+	qemu.lock = dlsym(RTLD_DEFAULT, "bql_lock_impl") ?:
+			    dlsym(RTLD_DEFAULT, "qemu_mutex_lock_iothread_impl");
+	qemu.unlock = dlsym(RTLD_DEFAULT, "bql_unlock") ?:
+			      dlsym(RTLD_DEFAULT, "qemu_mutex_unlock_iothread");
+	if (!get_cpu || !qemu.lock || !qemu.unlock || !qemu.current_cpu ||
+	    !qemu.cpu_thread_is_idle || !qemu.in_vcpu_thread || *qemu.current_cpu != get_cpu(0) ||
+	    !find_stopped() || !find_exit_request(get_cpu(0)))
 		return false;
 	qemu.icount_high = (const volatile uint8_t *)&first.low[1] - (uint8_t *)get_cpu(0);
 	for (unsigned vcpu = 0; vcpu < count; vcpu++)
@@ -119,6 +126,18 @@ bool round_robin_find(unsigned count, struct icount first)
 void round_robin_hold(unsigned vcpu, bool held)
 {
 	((volatile bool *)qemu_running.states[vcpu])[qemu.stopped] = held;
+}
+
+/*
+ * The main thread skips to the next timer if it finds every vCPU idle. Without the lock, it could
+ * see some while they are still held, and the running one once it has halted.
+ */
+void round_robin_release_all(void)
+{
+	qemu.lock(__FILE__, __LINE__);
+	for (unsigned vcpu = 0; vcpu < TCG_MAX_VCPUS && qemu_running.states[vcpu]; vcpu++)
+		round_robin_hold(vcpu, false);
+	qemu.unlock();
 }
 
 bool round_robin_is_idle(unsigned vcpu)

@@ -16,5 +16,8 @@ void round_robin_yield(void);
 /* QEMU skips a vCPU that is held. Pausing and resuming the machine lets go of all. */
 void round_robin_hold(unsigned vcpu, bool held);
 
+/* Before the running vCPU halts. */
+void round_robin_release_all(void);
+
 /* Whether @vcpu is held, or halted with no interrupt to wake it. */
 bool round_robin_is_idle(unsigned vcpu);

@@ -76,9 +76,8 @@ void turns_halt(struct vcpu *vcpu, uint64_t next_gva)
 		return;
 	poll_others(vcpu, schedule->mean);
 	schedule_halt(schedule, vcpu->index);
-	for (unsigned other = 0; other < schedule->count; other++)
-		if (other != vcpu->index)
-			round_robin_hold(other, false);
+	if (schedule->count > 1)
+		round_robin_release_all();
 	chosen = NOBODY;
 	turns.vcpu = NULL;
 	clock_halt(vcpu->index, next_gva, !schedule->awake);
