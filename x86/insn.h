@@ -29,6 +29,7 @@ enum opcode {
 	OPCODE_STI = 0xfb,
 	OPCODE_WRMSR = 0x0f30,
 	OPCODE_CMPXCHG = 0x0fb1,
+	OPCODE_CMPXCHG_WIDE = 0x0fc7, /* with a @reg of 1 */
 };
 
 enum insn_prefix {

@@ -5,6 +5,7 @@ struct core *core_new(struct uncore *uncore, unsigned index, struct pool *pool)
 	struct core *core = pool_alloc(pool, sizeof(*core));
 
 	core->store_count = STORE_QUEUE_SIZE + 1; /* so that an empty bucket has no recent store */
+	core->received_line = UINT64_MAX;
 	caches_init(&core->caches, uncore, index, core->counts);
 	predictor_init(&core->predictor, pool);
 	return core;

@@ -30,6 +30,9 @@ struct core {
 	} stores[STORE_QUEUE_SIZE];
 	uint32_t store_buckets[CORE_STORE_BUCKETS];
 
+	/* The last line that a load got from another core, and when. */
+	uint64_t received_line, received;
+
 	/* Lines that software has asked for. */
 	uint64_t all_arrived;
 	uint32_t prefetch_count;
@@ -137,12 +140,26 @@ static inline uint64_t core_stored(const struct core *core, uint64_t gpa)
 	return last->ready & is_queued;
 }
 
+/*
+ * Loads that wait for one line get it together. But x86 repeats a load if its line is taken away
+ * before it retires, as it may be if an earlier instruction has to load by way of that line first.
+ */
+static inline bool core_receives_with(const struct core *core, uint64_t gpa)
+{
+	return core->retired < core->received + TICKS(L1_CYCLES) &&
+	       caches_line(gpa) == core->received_line;
+}
+
 /* Returns when a load of @op has its data, for core_run(). */
 static inline uint64_t core_load(struct core *core, const struct op *op, struct location at)
 {
 	uint64_t start = MAX(core_address_ready(core, op), core_stored(core, at.gpa)), loaded;
 	struct delay delay;
 
+	if (__builtin_expect(core_receives_with(core, at.gpa), false) && op->kind != OP_UPDATE) {
+		core->counts[MODEL_LOADS]++;
+		return MAX(start + TICKS(L1_CYCLES), core->received);
+	}
 	if (__builtin_expect(op->flags & OP_SERIAL, false))
 		start = MAX(start, core->committed);
 	delay = caches_access(&core->caches, at,
@@ -150,6 +167,10 @@ static inline uint64_t core_load(struct core *core, const struct op *op, struct 
 			      core->origin + start);
 	core->dispatched += TICKS(delay.busy);
 	loaded = MAX(start, delay.is_transfer ? 0 : core->dispatched) + TICKS(delay.latency);
+	if (__builtin_expect(delay.is_transfer, false)) {
+		core->received_line = caches_line(at.gpa);
+		core->received = loaded;
+	}
 	if (__builtin_expect(loaded < core->all_arrived, false))
 		loaded = MAX(loaded, core_arrival(core, at.gpa));
 	return loaded;

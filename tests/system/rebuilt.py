@@ -9,6 +9,7 @@ import fnmatch
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 IMAGES = Path(__file__).resolve().parents[2] / "images"
+BZIMAGE = "arch/x86/boot/bzImage"
 CACHE = Path(
     os.environ.get("TPROF_VM_DOWNLOADS")
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tprof-vm-dev"
@@ -311,8 +313,7 @@ def image_path(tree: Tree, name: str) -> Path:
     makefile = (tree.source / "Makefile").read_text()
     version = re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", makefile, re.M)
     key = hashlib.sha256(repr((configs, STAMP, version, CHANGES[name])).encode())
-    path = tree.folder / "images" / f"{name}-{key.hexdigest()[:12]}"
-    return path / "bzImage" if tree.has_dwarf else path
+    return tree.folder / "images" / f"{name}-{key.hexdigest()[:12]}"
 
 
 def replace_file(tree: Tree, path: Path, contents: bytes) -> None:
@@ -344,14 +345,17 @@ def build(lock: IO[str], tree: Tree, edits: list[Edit], image: Path) -> None:
     unfinished.touch()
     run(lock, "make", "-sC", output, f"-j{len(os.sched_getaffinity(0))}", "bzImage")
     unfinished.unlink()
-    image.parent.mkdir(exist_ok=True)
-    if tree.has_dwarf:
-        replace_file(tree, image.with_name("vmlinux"), (output / "vmlinux").read_bytes())
-    replace_file(tree, image, (output / "arch/x86/boot/bzImage").read_bytes())
+    if not tree.has_dwarf:
+        return replace_file(tree, image, (output / BZIMAGE).read_bytes())
+    fresh = tree.folder / "fresh-tree"
+    (fresh / BZIMAGE).parent.mkdir(parents=True, exist_ok=True)
+    for file in BZIMAGE, "vmlinux":
+        shutil.copy(output / file, fresh / file)
+    fresh.rename(image)
 
 
 def kernel(name: str) -> Path:
-    """The bzImage with that one of CHANGES, which is built unless the cache has it."""
+    """With that one of CHANGES: a bzImage, or with DWARF a small build tree. It may be cached."""
     tree = MANY if name.startswith("many-") else GATE
     if tree.source.exists() and (image := image_path(tree, name)).exists():
         return image

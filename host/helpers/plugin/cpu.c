@@ -3,6 +3,7 @@
 /* In CPUX86State, from the instruction pointer on. It follows 16 general registers, or 32. */
 enum {
 	STATE_FLAGS = 8,
+	STATE_CC_OP = 40,
 	STATE_MODE = 48,
 	STATE_GS_BASE = 184,
 	STATE_CR0 = 296,
@@ -13,6 +14,8 @@ enum {
 /* HF_CPL_MASK and HF_LMA_MASK there. */
 #define MODE_RING 3
 #define MODE_LONG (1U << 14)
+
+#define CC_OP_MULB 2
 
 #define RESET_IP 0xfff0
 #define RESET_FLAGS 2
@@ -86,4 +89,30 @@ bool cpu_read(const struct cpu *cpu, uint64_t gva, struct regs *regs)
 	memcpy(regs->gpr, values, sizeof(regs->gpr));
 	return regs_long_mode(regs) && (values[VALUE_CR0] & paged) == paged &&
 	       (regs->cr4 & X86_CR4_PAE);
+}
+
+static void before_wide_exchange(unsigned vcpu, void *unused)
+{
+	*(uint32_t *)((uint8_t *)CPU_OF_CALLER() + cpu_ip_offset + STATE_CC_OP) = CC_OP_MULB;
+}
+
+/*
+ * In QEMU 7.2, CMPXCHG8B and CMPXCHG16B work out the flags that they keep by an outdated cc_op. At
+ * the start of a turn that one passes on all bits of an operand, and if the turn ends soon after,
+ * they land in EFLAGS: TF, IF, VM and all. Any cc_op of arithmetic gives only its own six flags.
+ */
+void cpu_guard_flags(struct qemu_plugin_tb *block)
+{
+	for (size_t i = 0; !qemu_has_registers() && i < qemu_plugin_tb_n_insns(block); i++) {
+		struct qemu_plugin_insn *each = qemu_plugin_tb_get_insn(block, i);
+		uint8_t code[INSN_ROOM];
+		size_t size = qemu_insn_code(each, code);
+		struct insn insn;
+
+		if (!memchr(code, OPCODE_CMPXCHG_WIDE & UINT8_MAX, size))
+			continue;
+		insn = insn_decode(code, size);
+		if (insn.opcode == OPCODE_CMPXCHG_WIDE && insn.reg % 8 == 1)
+			qemu_before_insn(each, before_wide_exchange, NULL);
+	}
 }

@@ -21,6 +21,9 @@ bool cpu_check(const struct cpu *cpu);
 /* Returns whether it is in long mode, with paging. */
 bool cpu_read(const struct cpu *cpu, uint64_t gva, struct regs *regs);
 
+/* Keeps a fault of older QEMUs from corrupting the guest's flags in @block. */
+void cpu_guard_flags(struct qemu_plugin_tb *block);
+
 /* These read single fields, and are quick enough for every block. */
 static inline uint64_t cpu_word(const struct cpu *cpu, size_t offset)
 {
