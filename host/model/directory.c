@@ -3,6 +3,7 @@
 #include "host/model/caches.h"
 
 #define QUEUES 4096
+#define STRETCHES 8
 #define WORD_BITS 64
 
 /* Sets of readers, by number. The last stands for all cores, once the others are used up. */
@@ -15,9 +16,16 @@ struct entry {
 	uint32_t readers : 22; /* the other cores that have read it since; 0 for none */
 };
 
-/* When a line was last on its way or in use, without a break. */
+/*
+ * The latest stretches in which a line is on its way or in use, in order. Requests come only
+ * roughly in the order of their times, so one may fall before the last stretch.
+ */
 struct queue {
-	uint64_t start, end;
+	unsigned count;
+	struct stretch {
+		uint64_t start, end;
+	} busy[STRETCHES];
+	uint64_t used_until; /* by the last core that got it */
 };
 
 struct directory {
@@ -84,47 +92,58 @@ static bool are_far(unsigned core, unsigned other)
 	return core / GROUP_CORES != other / GROUP_CORES;
 }
 
-static bool is_recent(const struct queue *queue, uint64_t time)
+static void remove_stretch(struct queue *queue, unsigned index)
 {
-	return time < queue->end + CONTENTION_TICKS;
+	memmove(&queue->busy[index], &queue->busy[index + 1],
+		(--queue->count - index) * sizeof(*queue->busy));
+}
+
+/* Takes the line for @ticks from @start, or once it is free. Returns when that is. */
+static uint64_t reserve(struct queue *queue, uint64_t start, uint64_t ticks)
+{
+	struct stretch *busy = queue->busy;
+	unsigned at = 0;
+
+	if (queue->count == STRETCHES)
+		remove_stretch(queue, 0);
+	while (at < queue->count && busy[at].end < start)
+		at++;
+	if (at == queue->count || busy[at].start > start) {
+		memmove(&busy[at + 1], &busy[at], (queue->count++ - at) * sizeof(*busy));
+		busy[at] = (struct stretch){ start, start };
+	}
+	start = busy[at].end;
+	busy[at].end += ticks;
+	/* What this runs into is put off, so that no time is given out twice. */
+	while (at + 1 < queue->count && busy[at + 1].start <= busy[at].end) {
+		busy[at].end += busy[at + 1].end - busy[at + 1].start;
+		remove_stretch(queue, at + 1);
+	}
+	return start;
 }
 
 /*
- * Half of a transfer is the request's way there, during which the owner goes on with the line. In
- * the other half nobody has it. Returns when the line arrives.
+ * The line leaves the core @from. Half of a transfer is the request's way there, during which the
+ * owner goes on with the line. In the other half it is busy, for a read as for a write.
  */
-static uint64_t wait_in_queue(struct queue *queue, uint64_t time, uint64_t half, uint64_t busy)
-{
-	uint64_t start = time + half;
-
-	/* The queue was made by a core that is further on, and will only form later. */
-	if (start + half + TICKS(HOLD_CYCLES) <= queue->start)
-		return start + half;
-	if (start > queue->end)
-		queue->start = start;
-	start = MAX(start, queue->end);
-	queue->end = start + busy;
-	return start + half;
-}
-
-/* The line leaves the core @from. Only a change of hands keeps it busy for all of its way. */
 static struct line_grant transfer(struct directory *directory, const struct line_request *request,
-				  unsigned from, bool is_far, bool changes_hands)
+				  unsigned from, bool is_far)
 {
-	uint64_t half = TICKS(is_far ? FAR_CORE_CYCLES : NEAR_CORE_CYCLES) / 2, arrival;
+	uint64_t half = TICKS(is_far ? FAR_CORE_CYCLES : NEAR_CORE_CYCLES) / 2;
 	uint32_t slot = table_find(&directory->queued_lines, request->line);
+	struct queue *queue = &directory->queues[slot];
 
 	if (!slot) {
-		slot = table_add(&directory->queued_lines, request->line);
-		directory->queues[slot] = (struct queue){ 0 };
-	} else if (is_recent(&directory->queues[slot], request->time)) {
-		schedule_contend(directory->schedule, request->core, directory->queues[slot].end);
+		queue = &directory->queues[table_add(&directory->queued_lines, request->line)];
+		queue->count = 0;
+	} else if (request->time < queue->used_until + CONTENTION_TICKS) {
+		schedule_contend(directory->schedule, request->core, queue->used_until);
 		schedule_contend(directory->schedule, from, request->time);
 	}
-	arrival = wait_in_queue(&directory->queues[slot], request->time, half,
-				changes_hands ? half : TICKS(L3_LINE_CYCLES));
-	return (struct line_grant){ (uint32_t)((arrival - request->time) / TICKS_PER_CYCLE),
-				    .is_far = is_far };
+	queue->used_until = reserve(queue, request->time + half, half) + half;
+	return (struct line_grant){
+		(uint32_t)((queue->used_until - request->time) / TICKS_PER_CYCLE), .is_far = is_far
+	};
 }
 
 /* A line that was written comes from its writer, to each reader once. */
@@ -133,14 +152,14 @@ static struct line_grant share(struct directory *directory, const struct line_re
 {
 	unsigned owner = entry->owner - 1U;
 	struct caches *other = directory->cores[owner];
-	bool is_first = !entry->readers, is_far = are_far(request->core, owner);
+	bool is_far = are_far(request->core, owner);
 
 	if (!add_reader(directory, entry, request->core) || !entry->is_dirty ||
 	    !(caches_protect(other, request->line) ||
 	      (is_far && table_peek(other->last, request->line))))
 		return (struct line_grant){ 0 };
 	is_far = is_far && !table_peek(directory->cores[request->core]->last, request->line);
-	return transfer(directory, request, owner, is_far, is_first);
+	return transfer(directory, request, owner, is_far);
 }
 
 /* Those from whom a write has taken a line. */
@@ -190,11 +209,15 @@ static struct line_grant write_own(struct directory *directory, const struct lin
 {
 	uint32_t slot = table_peek(&directory->queued_lines, request->line);
 	struct queue *queue = &directory->queues[slot];
+	uint64_t done = request->time + TICKS(LOCK_CYCLES);
 
 	if (!slot || request->time >= directory->schedule->cores[request->core].contends_until ||
-	    request->time > queue->end + TICKS(HOLD_CYCLES))
+	    request->time > queue->used_until + TICKS(HOLD_CYCLES))
 		return (struct line_grant){ .is_writable = true };
-	queue->end = MAX(queue->end, request->time + TICKS(LOCK_CYCLES));
+	if (done > queue->used_until) {
+		reserve(queue, queue->used_until, done - queue->used_until);
+		queue->used_until = done;
+	}
 	return (struct line_grant){ 0 };
 }
 
@@ -210,7 +233,7 @@ static struct line_grant take(struct directory *directory, const struct line_req
 	if (!losers.count)
 		return write_own(directory, request);
 	grant = transfer(directory, request, losers.farthest,
-			 are_far(request->core, losers.farthest), true);
+			 are_far(request->core, losers.farthest));
 	arrival = request->time + TICKS(grant.cycles);
 	for (unsigned i = 0; i < losers.count; i++)
 		schedule_rouse(directory->schedule, losers.cores[i],

@@ -284,9 +284,16 @@ FILE_ORDER = [
     after("include/linux/fs.h", "struct file_ra_state\tf_ra;", READ_MOSTLY),
 ]
 
+# Linux commit aee79d4e5271: a file's tree of mappings, and its lock.
+MAPPING_LOCK = "\tstruct rw_semaphore\ti_mmap_rwsem;\n"
+MAPPING_ORDER = [
+    instead("include/linux/fs.h", MAPPING_LOCK, ""),
+    instead("include/linux/fs.h", "\terrseq_t\t\twb_err;", f"{MAPPING_LOCK}errseq_t wb_err;"),
+]
+
 # Those for many vCPUs are made to another tree.
 MANY_HARMLESS = "function-fork array-data array-bss array-percpu padding-middle".split()
-CHANGES |= {"many-base": [], "many-file-order": FILE_ORDER}
+CHANGES |= {"many-base": [], "many-file-order": FILE_ORDER, "many-mapping-order": MAPPING_ORDER}
 CHANGES |= {f"many-{name}": HARMLESS[name] for name in MANY_HARMLESS}
 
 FOR_TESTS = "base function-fork field-eventfd populate copy prefetch no-prefetch tlb-flush sleep"

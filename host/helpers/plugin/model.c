@@ -481,6 +481,8 @@ static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 		core_forward(vcpu->core, at.gpa);
 	vcpu->accessing = op;
 	end_step(vcpu, &step);
+	if (__builtin_expect(vcpu->core->received > vcpu->clocked, false))
+		turns_after_wait(vcpu);
 }
 
 static void on_halt(unsigned given, void *size)

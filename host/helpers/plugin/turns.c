@@ -68,6 +68,14 @@ void turns_end(struct vcpu *vcpu)
 	round_robin_yield();
 }
 
+void turns_after_wait(struct vcpu *vcpu)
+{
+	if (turns.vcpu != vcpu)
+		return;
+	clock_advance(vcpu->icount, turns_retire(vcpu), 0);
+	turns_check(vcpu);
+}
+
 void turns_halt(struct vcpu *vcpu, uint64_t next_gva)
 {
 	struct schedule *schedule = turns.schedule;

@@ -24,6 +24,9 @@ uint64_t turns_begin(struct vcpu *vcpu, uint64_t long_turn);
 /* The slow path of turns_check(). */
 void turns_end(struct vcpu *vcpu);
 
+/* Inside a block, after a wait for a line. Those that asked meanwhile are to come first. */
+void turns_after_wait(struct vcpu *vcpu);
+
 /* At a block that ends in HLT. */
 void turns_halt(struct vcpu *vcpu, uint64_t next_gva);
 
