@@ -84,7 +84,7 @@ bool plugin_server_init(struct plugin_server *server, const struct target_ops *o
 
 static bool await_first_stop(struct plugin_server *server)
 {
-	while (tcg_turn_await(&server->shared->stops[0].turn, TCG_TURN_GUEST) != TCG_TURN_HOST)
+	while (tcg_turn_await(&server->shared->channels->turn, TCG_TURN_GUEST) != TCG_TURN_HOST)
 		if (emulator_has_ended(&server->emulator))
 			return false;
 	return true;
@@ -111,15 +111,16 @@ struct target *plugin_server_launch(struct plugin_server *server,
 static void *serve_stops(void *argument)
 {
 	struct plugin_server *server = argument;
-	unsigned vcpu = server->next_vcpu++;
-	struct tcg_stop *stop = &server->shared->stops[vcpu];
+	struct tcg_channel *channel = &server->shared->channels[server->next_channel++];
 	enum tcg_turn turn;
 
-	while ((turn = tcg_turn_await(&stop->turn, TCG_TURN_GUEST)) != TCG_TURN_END) {
+	while ((turn = tcg_turn_await(&channel->turn, TCG_TURN_GUEST)) != TCG_TURN_END) {
+		unsigned vcpu = channel->vcpu % server->emulator.machine->cpus;
+
 		if (turn != TCG_TURN_HOST)
 			continue;
-		server->serve(server, vcpu, stop);
-		tcg_turn_pass(&stop->turn, TCG_TURN_GUEST);
+		server->serve(server, vcpu, &server->shared->stops[vcpu]);
+		tcg_turn_pass(&channel->turn, TCG_TURN_GUEST);
 	}
 	return NULL;
 }
@@ -128,7 +129,8 @@ void plugin_server_start(struct target *target)
 {
 	struct plugin_server *server = (struct plugin_server *)target;
 
-	while (server->thread_count < server->emulator.machine->cpus)
+	while (server->thread_count <
+	       MIN(tcg_channel_count(server->shared), server->emulator.machine->cpus))
 		server->threads[server->thread_count++] =
 			g_thread_new("sampler", serve_stops, server);
 }
@@ -139,7 +141,7 @@ enum target_end plugin_server_end(struct plugin_server *server, GError **error)
 
 	/* QEMU cannot exit while the plugin keeps a vCPU stopped. */
 	for (unsigned i = 0; server->shared && i < server->emulator.machine->cpus; i++)
-		tcg_turn_pass(&server->shared->stops[i].turn, TCG_TURN_END);
+		tcg_turn_pass(&server->shared->channels[i].turn, TCG_TURN_END);
 	return emulator_end(&server->emulator, had_ended, error);
 }
 
@@ -147,7 +149,7 @@ void plugin_server_join(struct plugin_server *server)
 {
 	for (unsigned i = 0; i < server->thread_count; i++)
 		g_thread_join(server->threads[i]);
-	for (unsigned i = 0; server->dispatch.probes && i < server->thread_count; i++)
+	for (unsigned i = 0; server->dispatch.probes && i < plugin_server_vcpus(server); i++)
 		probes_add_cost(server->dispatch.probes, i,
 				server->shared->stops[i].waited_at_sites_ns);
 	server->thread_count = 0;

@@ -1,6 +1,6 @@
 /*
  * An emulator that runs our plugin, and the host's side of the plugin's protocol (see
- * host/helpers/plugin/shared.h): a thread for each vCPU waits for its stops and serves them.
+ * host/helpers/plugin/shared.h): a thread for each channel waits for its stops and serves them.
  */
 #pragma once
 
@@ -20,10 +20,16 @@ struct plugin_server {
 	struct tcg_shared *shared;
 	struct dispatch dispatch;
 	plugin_serve *serve;
-	unsigned thread_count; /* that are running */
-	atomic_uint next_vcpu; /* each thread takes one as it starts */
+	unsigned thread_count;	  /* that are running */
+	atomic_uint next_channel; /* each thread takes one as it starts */
 	GThread *threads[TCG_MAX_VCPUS];
 };
+
+/* How many vCPUs are being served: all, or none. */
+static inline unsigned plugin_server_vcpus(const struct plugin_server *server)
+{
+	return server->thread_count ? server->emulator.machine->cpus : 0;
+}
 
 /* As emulator_init(). The backend then tells the plugin what to do, in @shared. */
 bool plugin_server_init(struct plugin_server *server, const struct target_ops *ops,

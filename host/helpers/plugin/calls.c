@@ -17,7 +17,7 @@ static void on_call(unsigned given, void *gva)
 static void on_port_write(unsigned vcpu, void *unused)
 {
 	while (poll(&(struct pollfd){ shared->console_fd, POLLOUT, 0 }, 1, TCG_PATIENCE_MS) <= 0 &&
-	       shared->stops[0].turn != TCG_TURN_END)
+	       shared->channels->turn != TCG_TURN_END)
 		;
 }
 

@@ -23,7 +23,8 @@ static void sleep_for(struct tcg_stop *stop, struct icount icount, uint64_t ns)
 	uint64_t end_ns = clock_now_ns() + ns, inputs = shared->late_inputs;
 
 	stop->halted = true;
-	for (uint64_t now_ns; (now_ns = clock_now_ns()) < end_ns && stop->turn != TCG_TURN_END &&
+	for (uint64_t now_ns; (now_ns = clock_now_ns()) < end_ns &&
+			      shared->channels->turn != TCG_TURN_END &&
 			      shared->late_inputs == inputs && !icount_is_kicked(icount);) {
 		struct timespec pause = clock_timespec(MIN(end_ns - now_ns, POLL_NS));
 

@@ -67,21 +67,32 @@ static uint32_t add_counter(union tcg_key key)
 	return number;
 }
 
-struct tcg_counter *counters_find(struct vcpu *vcpu, struct segment *segment)
+static uint32_t find_counter(union tcg_key key)
 {
-	union tcg_key key = vcpu->owner.key;
-	size_t slot;
+	size_t slot = hash_word(key.word) % INDEX_SLOTS;
 
-	key.function = segment->function;
-	key.irqs_off |= segment->follows_cli;
-	slot = hash_word(key.word) % INDEX_SLOTS;
 	while (index_of_keys[slot] &&
 	       tcg_counter(shared, index_of_keys[slot] - 1)->key.word != key.word)
 		slot = (slot + 1) % INDEX_SLOTS;
 	if (!index_of_keys[slot])
 		index_of_keys[slot] = add_counter(key) + 1;
+	return index_of_keys[slot] - 1;
+}
+
+struct tcg_counter *counters_find(struct vcpu *vcpu, struct segment *segment)
+{
+	struct recent_counter *recent =
+		&vcpu->recent_counters[segment->function % VCPU_RECENT_COUNTERS];
+	union tcg_key key = vcpu->owner.key;
+
+	key.irqs_off |= segment->follows_cli;
+	if (recent->owner != key.word || recent->function != segment->function) {
+		*recent = (struct recent_counter){ key.word, segment->function, 0 };
+		key.function = segment->function;
+		recent->number = find_counter(key);
+	}
 	segment->owner = vcpu->owner.key.word;
-	return segment->counter = tcg_counter(shared, index_of_keys[slot] - 1);
+	return segment->counter = tcg_counter(shared, recent->number);
 }
 
 void counters_restart(const struct vcpu *vcpu)

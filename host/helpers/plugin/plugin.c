@@ -51,10 +51,15 @@ void plugin_note_halt(unsigned vcpu, uint64_t next_gva)
 
 bool plugin_stop(struct tcg_stop *stop)
 {
-	tcg_turn_pass(&stop->turn, TCG_TURN_HOST);
-	while (tcg_turn_await(&stop->turn, TCG_TURN_HOST) == TCG_TURN_HOST)
+	unsigned vcpu = (unsigned)(stop - shared->stops);
+	struct tcg_channel *channel =
+		&shared->channels[vcpu < tcg_channel_count(shared) ? vcpu : 0];
+
+	channel->vcpu = vcpu;
+	tcg_turn_pass(&channel->turn, TCG_TURN_HOST);
+	while (tcg_turn_await(&channel->turn, TCG_TURN_HOST) == TCG_TURN_HOST)
 		;
-	return stop->turn != TCG_TURN_END;
+	return channel->turn != TCG_TURN_END;
 }
 
 static void on_translation(struct qemu_plugin_tb *block)

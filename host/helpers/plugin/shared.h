@@ -100,10 +100,15 @@ struct tcg_task {
 	bool has_moved; /* set by a stop for a stack, if those two are out of date */
 };
 
-/* One for each vCPU. Only the side whose @turn it is may use the fields after it. */
-struct tcg_stop {
+/* One for each thread of QEMU that runs vCPUs, which has a thread of the host to itself. */
+struct tcg_channel {
 	_Alignas(64) _Atomic uint32_t turn;
-	_Atomic pid_t tid;
+	unsigned vcpu; /* that has stopped */
+};
+
+/* One for each vCPU. Only the side whose turn it is may use it. */
+struct tcg_stop {
+	_Alignas(64) _Atomic pid_t tid;
 	enum tcg_stop_reason reason;
 	enum timer_order order; /* the answer to a kick: whether to stop again */
 	struct tick tick;
@@ -191,6 +196,7 @@ struct tcg_shared {
 
 	pid_t pid; /* QEMU's */
 	struct tcg_findings found;
+	struct tcg_channel channels[TCG_MAX_VCPUS];
 	struct tcg_stop stops[TCG_MAX_VCPUS];
 
 	atomic_bool probing;	 /* sites stop their vCPUs */
@@ -215,6 +221,12 @@ struct tcg_shared {
 	_Alignas(64) uint8_t counters[TCG_MAX_COUNTERS * (sizeof(struct tcg_counter) +
 							  TCG_MAX_EVENTS * sizeof(struct tcg_sum))];
 };
+
+/* With the model, one thread runs all vCPUs. */
+static inline unsigned tcg_channel_count(const struct tcg_shared *shared)
+{
+	return shared->mode == TCG_MODE_MODEL ? 1 : shared->vcpu_count;
+}
 
 static inline size_t tcg_counter_size(const struct tcg_shared *shared)
 {

@@ -7,6 +7,8 @@
 #include "host/helpers/plugin/owner.h"
 #include "host/model/core.h"
 
+#define VCPU_RECENT_COUNTERS 256
+
 struct vcpu {
 	struct cpu *cpu;
 	struct core *core;
@@ -39,5 +41,10 @@ struct vcpu {
 	} events[TCG_MAX_EVENTS];
 	unsigned event_count;
 	uint64_t random;
+	/* With several vCPUs, a segment's own note of its counter is mostly another's. */
+	struct recent_counter {
+		uint64_t owner;
+		uint32_t function, number;
+	} recent_counters[VCPU_RECENT_COUNTERS];
 	struct memory memory;
 };

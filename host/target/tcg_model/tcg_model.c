@@ -123,7 +123,7 @@ static bool request_stops(void *context)
 	const struct plugin_server *server = &model->server;
 	LOCKED(&model->lock);
 
-	for (unsigned vcpu = 0; vcpu < server->thread_count; vcpu++) {
+	for (unsigned vcpu = 0; vcpu < plugin_server_vcpus(server); vcpu++) {
 		struct tcg_stop *stop = &server->shared->stops[vcpu];
 
 		stop->wanted = true;
