@@ -10,8 +10,10 @@ fake_guest = static_library('fake-guest', 'unit/fake_guest.c', 'unit/fake_kallsy
 foreach name : [
   'cfi',
   'confine',
+  'contention',
   'count',
   'cpuid',
+  'data_names',
   'demangle',
   'dispatch',
   'events',

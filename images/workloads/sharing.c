@@ -93,6 +93,22 @@ static void add_under_lock(struct thread *thread)
 	atomic_store_explicit(lock, 0, memory_order_release);
 }
 
+/* The CMP leaves an operand with every bit set where QEMU keeps the flags. */
+static void exchange_pair(struct thread *thread)
+{
+	uint64_t low = 0, high = 0;
+
+	think(thread, (unsigned)(thread->state >> 60));
+	thread->state++;
+	__asm__ volatile("	jmp 1f\n"
+			 "1:	cmp $-1, %%rbx\n"
+			 "	lock cmpxchg16b %0\n"
+			 "	jne 2f\n"
+			 "2:"
+			 : "+m"(thread->resource->words), "+a"(low), "+d"(high)
+			 : "b"(0), "c"(0));
+}
+
 static void write_event(struct thread *thread)
 {
 	CHECK(write(thread->event_fd, &(uint64_t){ 1 }, sizeof(uint64_t)));
@@ -134,6 +150,7 @@ static const struct {
 	{ "nothing", compute },	    { "word", add_to_word },	{ "neighbours", add_to_neighbour },
 	{ "lock", add_under_lock }, { "eventfd", write_event }, { "descriptor", seek },
 	{ "page", read_page },	    { "shootdown", protect },	{ "syscall", duplicate },
+	{ "pair", exchange_pair },
 };
 
 static void *run(void *argument)

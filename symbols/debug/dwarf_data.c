@@ -59,12 +59,12 @@ static bool resolve(struct data_types *types, uint64_t handle, Dwarf_Die *die)
 
 static struct shape shape_of(struct data_types *types, uint64_t handle)
 {
-	struct shape shape = { SHAPE_OTHER };
+	struct shape shape = { .kind = SHAPE_OTHER };
 	Dwarf_Die given, die;
 
 	if (!die_of(types, handle, &given) || !resolve(types, handle, &die) ||
 	    dwarf_aggregate_size(&die, &shape.size) != 0)
-		return (struct shape){ SHAPE_OTHER };
+		return (struct shape){ .kind = SHAPE_OTHER };
 	if (unit_is_composite(&die)) {
 		shape.kind = SHAPE_STRUCT;
 		shape.name = dwarf_diename(&die) ?: dwarf_diename(&given);

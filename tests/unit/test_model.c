@@ -18,8 +18,7 @@
 
 struct chip {
 	struct pool pool;
-	struct last_level *last;
-	struct core *cores[2];
+	struct core *core;
 	struct op ops[MAX_OPS];
 	size_t count;
 };
@@ -39,9 +38,8 @@ static struct chip *chip_new(struct bytes code, size_t size)
 	struct chip *chip = g_new0(struct chip, 1);
 
 	chip->pool.allocations = g_ptr_array_new_with_free_func(g_free);
-	chip->last = last_level_new(2, 1ULL << 30, &chip->pool);
-	for (unsigned i = 0; i < 2; i++)
-		chip->cores[i] = core_new(chip->last, i, &chip->pool);
+	chip->core = core_new(uncore_new(schedule_new(1, &chip->pool), 1ULL << 30, &chip->pool), 0,
+			      &chip->pool);
 	for (; chip->count < code.size / size; chip->count++)
 		chip->ops[chip->count] = op_decode(decoder, code.data + chip->count * size, size);
 	op_schedule(chip->ops, chip->count);
@@ -60,6 +58,14 @@ static struct location page_at(uint64_t gva)
 	return (struct location){ gva, 0, tlb_page(gva, 4096) };
 }
 
+static uint64_t access_at(struct core *core, const struct op *op, struct location at, bool store)
+{
+	if (!store)
+		return core_load(core, op, at);
+	core_store(core, at);
+	return 0;
+}
+
 static void run_once(const struct chip *chip, struct core *core, struct location at)
 {
 	for (const struct op *op = chip->ops, *end = op + chip->count; op < end;) {
@@ -68,14 +74,14 @@ static void run_once(const struct chip *chip, struct core *core, struct location
 		if (op->flags & OP_PREFETCHES)
 			core_prefetch(core, op, at);
 		op = core_run(core, op, end,
-			      op->flags & OP_ACCESSES ? core_access(core, op, at, store) : 0);
+			      op->flags & OP_ACCESSES ? access_at(core, op, at, store) : 0);
 	}
 }
 
 static double cycles_of(struct bytes code, size_t size)
 {
 	OWNED(chip) chip = chip_new(code, size);
-	struct core *core = chip->cores[0];
+	struct core *core = chip->core;
 	uint64_t before;
 
 	run_once(chip, core, huge(0));
@@ -110,11 +116,11 @@ static double walk(struct bytes code, size_t size, bool shuffled)
 	uint64_t before = 0;
 
 	for (size_t i = 0, line = 0; i < 2 * lines; i++) {
-		before = i == lines ? chip->cores[0]->counts[MODEL_CYCLES] : before;
+		before = i == lines ? chip->core->counts[MODEL_CYCLES] : before;
 		line = (line * (shuffled ? 1664525 : 1) + 1) % lines;
-		run_once(chip, chip->cores[0], huge(line * LINE_SIZE));
+		run_once(chip, chip->core, huge(line * LINE_SIZE));
 	}
-	return (double)(chip->cores[0]->counts[MODEL_CYCLES] - before) / (double)lines;
+	return (double)(chip->core->counts[MODEL_CYCLES] - before) / (double)lines;
 }
 
 TEST(a_list_costs_the_latency_of_the_level_that_holds_it)
@@ -140,8 +146,8 @@ TEST(the_tlb_misses_once_the_pages_outnumber_its_entries)
 		uint64_t misses;
 
 		for (uint32_t i = 0; i < 3 * pages; i++)
-			run_once(chip, chip->cores[0], page_at(4096 * (uint64_t)(i % pages)));
-		misses = chip->cores[0]->counts[MODEL_TLB_LOAD_MISSES];
+			run_once(chip, chip->core, page_at(4096 * (uint64_t)(i % pages)));
+		misses = chip->core->counts[MODEL_TLB_LOAD_MISSES];
 		if (pages > TLB2_ENTRIES)
 			assert_in_range(misses, 3 * pages * 0.95, 3 * pages);
 		else
@@ -156,16 +162,16 @@ static uint64_t refills(struct core *core)
 {
 	uint64_t before = core->counts[MODEL_TLB_LOAD_MISSES];
 
-	caches_access(&core->caches, page_at(0x1000), false);
-	caches_access(&core->caches, page_at(0x2000), false);
-	caches_access(&core->caches, page_at(KERNEL_GVA), false);
+	caches_access(&core->caches, page_at(0x1000), ACCESS_LOAD, 0);
+	caches_access(&core->caches, page_at(0x2000), ACCESS_LOAD, 0);
+	caches_access(&core->caches, page_at(KERNEL_GVA), ACCESS_LOAD, 0);
 	return core->counts[MODEL_TLB_LOAD_MISSES] - before;
 }
 
 TEST(a_flush_costs_the_refills_of_what_it_drops_and_a_switch_costs_none)
 {
 	OWNED(chip) chip = chip_new(CODE(ADD_RAX_RAX), 3);
-	struct core *core = chip->cores[0];
+	struct core *core = chip->core;
 	struct tlb *tlb = &core->caches.tlb;
 
 	tlb_load_root(tlb, 0x10000);
@@ -189,7 +195,7 @@ TEST(a_flush_costs_the_refills_of_what_it_drops_and_a_switch_costs_none)
 /* Loads, stores and branches, among @places. Each has a page and a line of its own. */
 static void work_among(struct chip *chip, const uint64_t *places, uint32_t count)
 {
-	struct core *core = chip->cores[0];
+	struct core *core = chip->core;
 	g_autofree struct branch *branches = g_new0(struct branch, count);
 	SEEDED(random);
 
@@ -200,7 +206,7 @@ static void work_among(struct chip *chip, const uint64_t *places, uint32_t count
 
 		core_fetch(core, at);
 		core_run(core, chip->ops, chip->ops + 1,
-			 core_access(core, chip->ops, at, i % 3 == 0));
+			 access_at(core, chip->ops, at, i % 3 == 0));
 		if (i % 3 == 0)
 			core_forward(core, at.gpa);
 		if (core_branch(core, &branches[chosen],
@@ -227,9 +233,9 @@ TEST(no_count_depends_on_where_the_lines_and_pages_lie)
 	for (uint64_t i = 0; i < PLACES; i++)
 		places[i] = ((i * 7 % PLACES + 1) << 18) + 4096 * (uint64_t)below(random, 60);
 	work_among(scattered, places, PLACES);
-	assert_true(aligned->cores[0]->counts[MODEL_L1_LOAD_MISSES] > ROUNDS);
-	assert_memory_equal(aligned->cores[0]->counts, scattered->cores[0]->counts,
-			    sizeof(aligned->cores[0]->counts));
+	assert_true(aligned->core->counts[MODEL_L1_LOAD_MISSES] > ROUNDS);
+	assert_memory_equal(aligned->core->counts, scattered->core->counts,
+			    sizeof(aligned->core->counts));
 }
 
 /* With strictly the oldest line replaced, one line more would make every access miss. */
@@ -237,10 +243,10 @@ TEST(misses_grow_gently_as_a_loop_outgrows_a_cache)
 {
 	const struct bytes chase = CODE(LOAD_RAX_FROM_RAX);
 	OWNED(chip) chip = chip_new(chase, chase.size);
-	const uint64_t lines = L1_LINES + 1, *counts = chip->cores[0]->counts;
+	const uint64_t lines = L1_LINES + 1, *counts = chip->core->counts;
 
 	for (uint64_t i = 0; i < 100 * lines; i++)
-		run_once(chip, chip->cores[0], huge(i % lines * LINE_SIZE));
+		run_once(chip, chip->core, huge(i % lines * LINE_SIZE));
 	assert_in_range(counts[MODEL_L1_LOAD_MISSES], lines + 99, 5 * lines);
 }
 
@@ -248,14 +254,14 @@ TEST(misses_grow_gently_as_a_loop_outgrows_a_cache)
 static double walk_ahead(uint64_t distance)
 {
 	OWNED(chip) chip = chip_new(CODE("\x0f\x18\x0b" LOAD_RAX_FROM_RAX), 3);
-	struct core *core = chip->cores[0];
+	struct core *core = chip->core;
 
 	assert_int_equal(chip->ops[0].kind, OP_PREFETCH);
 	for (uint64_t i = 0; i < ROUNDS; i++) {
 		core_prefetch(core, chip->ops, huge((i + distance) << 16));
 		core_run(core, chip->ops, chip->ops + 1, 0);
 		core_run(core, chip->ops + 1, chip->ops + 2,
-			 core_access(core, chip->ops + 1, huge(i << 16), false));
+			 access_at(core, chip->ops + 1, huge(i << 16), false));
 	}
 	return (double)core->counts[MODEL_CYCLES] / ROUNDS;
 }
@@ -266,8 +272,8 @@ TEST(a_prefetch_hides_a_miss_but_no_line_comes_sooner_than_it_can)
 
 	assert_true(walk_ahead(2 * (uint64_t)ROUNDS) > MEMORY_CYCLES - 1);
 	assert_true(walk_ahead(16) < MEMORY_CYCLES / 8.0);
-	run_once(chip, chip->cores[0], huge(0));
-	assert_true(chip->cores[0]->counts[MODEL_CYCLES] >= MEMORY_CYCLES);
+	run_once(chip, chip->core, huge(0));
+	assert_true(chip->core->counts[MODEL_CYCLES] >= MEMORY_CYCLES);
 }
 
 /* Each line of @lines is an instruction. RDX starts as -3, and whatever is loaded is 0x80000001. */
@@ -337,19 +343,6 @@ TEST(code_of_32_bits_has_its_own_instructions)
 	assert_float_equal(cycles_of(CODE("\xcf"), 1), INTERRUPT_CYCLES, 1);
 }
 
-TEST(a_line_that_another_core_wrote_comes_from_there)
-{
-	OWNED(chip) chip = chip_new(CODE(STORE_RBX_AT_RAX), 3);
-	struct caches *reader = &chip->cores[1]->caches;
-
-	caches_access(reader, huge(0), false);
-	run_once(chip, chip->cores[0], huge(LINE_SIZE));
-	assert_int_equal(caches_access(reader, huge(0), false).latency, L1_CYCLES);
-	run_once(chip, chip->cores[0], huge(8));
-	assert_int_equal(caches_access(reader, huge(0), false).latency, OTHER_CORE_CYCLES);
-	assert_int_equal(caches_access(reader, huge(0), false).latency, L1_CYCLES);
-}
-
 /* Of the second half. A @period of 0 is a coin. */
 static double miss_ratio(unsigned period)
 {
@@ -407,9 +400,9 @@ TEST(any_bytes_give_an_instruction_that_the_core_can_run)
 		value_apply(&(struct op_registers){ .known = OP_REGISTERS_ALL }, chip->ops, &value,
 			    0, &(uint64_t){ code[0] });
 		op_schedule(chip->ops, 1);
-		run_once(chip, chip->cores[0], huge(g_rand_int(random)));
+		run_once(chip, chip->core, huge(g_rand_int(random)));
 	}
-	assert_int_equal(chip->cores[0]->counts[MODEL_INSTRUCTIONS], 50 * ROUNDS);
+	assert_int_equal(chip->core->counts[MODEL_INSTRUCTIONS], 50 * ROUNDS);
 	op_decoder_free(decoder);
 }
 
@@ -423,8 +416,6 @@ RUN_TESTS(T(a_chain_takes_its_latencies_and_two_chains_overlap),
 	  T(misses_grow_gently_as_a_loop_outgrows_a_cache),
 	  T(a_prefetch_hides_a_miss_but_no_line_comes_sooner_than_it_can),
 	  T(the_address_of_a_prefetch_is_followed_through_the_registers),
-	  T(code_of_32_bits_has_its_own_instructions),
-	  T(a_line_that_another_core_wrote_comes_from_there),
-	  T(short_loops_are_learnt_and_chance_is_not),
+	  T(code_of_32_bits_has_its_own_instructions), T(short_loops_are_learnt_and_chance_is_not),
 	  T(returns_are_foreseen_as_deep_as_the_stack_of_them),
 	  T(any_bytes_give_an_instruction_that_the_core_can_run))
