@@ -13,6 +13,7 @@
 struct touch {
 	unsigned byte, size;
 	bool writes, is_typed, anchors_by_type;
+	uint64_t object; /* with a type: the byte of the line at which that starts */
 	const char *name, *place;
 	struct line_anchor anchor;
 };
@@ -106,11 +107,12 @@ static bool read_touch(const struct collector *collector, struct bytes fields,
 	};
 	touch->size = (unsigned)CLAMP(field_of(fields, called->size).number, 1,
 				      SHARED_LINE_SIZE - touch->byte);
+	touch->object = touch->byte - field_of(fields, called->offset).number;
 	touch->name = *member ? keep(collector, member, strlen(member)) : touch->place;
 	if (touch->anchors_by_type)
 		touch->anchor = (struct line_anchor){
 			keep(collector, member, strcspn(member, ".")),
-			(int64_t)(field_of(fields, called->offset).number - touch->byte),
+			(int64_t)-touch->object,
 			.cache =
 				g_str_has_prefix(place->str, "slab:") ? touch->anchor.holder : NULL,
 		};
@@ -147,26 +149,46 @@ static void see_sample(void *context, const struct sample_row *sample)
 		see_touch(seen_line_of(collector, fields), &touch);
 }
 
+/* Code may use some bytes of a member alone, as to test a flag. */
+static struct line_member *find_member(const struct shared_line *line, const struct touch *touch)
+{
+	struct line_member *holding = NULL;
+
+	for (guint i = 0; i < line->members->len; i++) {
+		struct line_member *member = line->members->pdata[i];
+
+		if (touch->is_typed && member->name == touch->name &&
+		    member->object == touch->object)
+			return member;
+		if (member->byte == touch->byte ||
+		    (!holding && member->is_typed && !touch->is_typed &&
+		     touch->byte - member->byte < member->size))
+			holding = member;
+	}
+	return holding;
+}
+
 static struct line_member *member_at(struct shared_line *line, const struct touch *touch)
 {
-	struct line_member *member = NULL;
-	guint index = 0;
+	struct line_member *member = find_member(line, touch);
+	unsigned end;
 
-	for (; index < line->members->len; index++)
-		if ((member = line->members->pdata[index])->byte >= touch->byte)
-			break;
-	if (index == line->members->len || member->byte != touch->byte) {
+	if (!member) {
 		member = g_new0(struct line_member, 1);
 		member->byte = touch->byte;
 		member->users = ROW_TABLE_NEW(struct line_user, cycles);
-		g_ptr_array_insert(line->members, (gint)index, member);
+		g_ptr_array_add(line->members, member);
 	}
 	if (!member->name || touch->is_typed > member->is_typed) {
 		member->name = touch->name;
 		member->place = touch->place;
 		member->is_typed = touch->is_typed;
+		member->object = touch->object;
 	}
-	member->size = MAX(member->size, touch->size);
+	end = MAX(member->byte + member->size, touch->byte + touch->size);
+	member->place = touch->byte < member->byte ? touch->place : member->place;
+	member->byte = MIN(member->byte, touch->byte);
+	member->size = end - member->byte;
 	return member;
 }
 
@@ -262,12 +284,20 @@ static int compare_users(const void *left, const void *right)
 	return COMPARE(b->cycles, a->cycles);
 }
 
+static int compare_members(const void *left, const void *right)
+{
+	const struct line_member *a = *(void *const *)left, *b = *(void *const *)right;
+
+	return COMPARE(a->byte, b->byte);
+}
+
 static void sort(struct sharing_summary *summary)
 {
 	g_ptr_array_sort(summary->lines->rows, compare_lines);
 	for (guint i = 0; i < summary->lines->rows->len; i++) {
 		const struct shared_line *line = summary->lines->rows->pdata[i];
 
+		g_ptr_array_sort(line->members, compare_members);
 		for (guint j = 0; j < line->members->len; j++)
 			g_ptr_array_sort(
 				((struct line_member *)line->members->pdata[j])->users->rows,

@@ -28,6 +28,7 @@ struct line_member {
 	const char *name;    /* a member of a type, or else its place */
 	const char *place;   /* as "counters+0x8" */
 	bool is_typed;
+	uint64_t object; /* tells the same member of two objects in the line apart */
 	struct transfer_cost cost;
 	struct row_table *users; /* of struct line_user, the dearest first */
 

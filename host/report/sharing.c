@@ -2,9 +2,13 @@
 #include "base/text.h"
 #include "host/report/report.h"
 
-/* Marks a member in the drawing of its line. There are enough for one in each byte. */
-static const char letters[SHARED_LINE_SIZE + 1] =
-	"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789#@";
+/* Marks a member in the drawing of its line. */
+static char letter_of(guint index)
+{
+	static const char letters[] = G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "#@";
+
+	return letters[index % (sizeof(letters) - 1)];
+}
 
 static void append_drawing(GString *out, const struct shared_line *line)
 {
@@ -14,7 +18,7 @@ static void append_drawing(GString *out, const struct shared_line *line)
 	for (guint i = 0; i < line->members->len; i++) {
 		const struct line_member *member = line->members->pdata[i];
 
-		memset(bytes + member->byte, letters[i], member->size);
+		memset(bytes + member->byte, letter_of(i), member->size);
 	}
 	for (size_t word = 0; word < sizeof(bytes); word += sizeof(uint64_t))
 		g_string_append_printf(out, "%s%.8s", word ? " " : "    ", bytes + word);
@@ -60,7 +64,7 @@ void sharing_text(GString *out, const struct sharing_summary *summary, unsigned 
 		append_drawing(out, line);
 		g_string_append(out, "      ~cycles  sharing  member\n");
 		for (guint j = 0; j < line->members->len; j++)
-			append_member(out, line->members->pdata[j], letters[j],
+			append_member(out, line->members->pdata[j], letter_of(j),
 				      summary->cost.cycles);
 	}
 	g_string_append(out, lines->len > shown ? "\n" : "");

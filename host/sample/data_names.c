@@ -63,6 +63,11 @@ static struct data_type *type_of_cache(struct data_names *names, const struct sl
 	return type;
 }
 
+static const char *name_of(const struct data_type *type)
+{
+	return type->source->shape(type->source, type->handle).name;
+}
+
 /* A lock or a list's head says less than the offset in what holds it. */
 static struct data_object follow_stack(struct data_names *names, const struct data_witness *witness,
 				       uint64_t gva, struct address_range within,
@@ -77,6 +82,7 @@ static struct data_object follow_stack(struct data_names *names, const struct da
 		       (struct data_object){ 0 };
 }
 
+/* An object that fills its place in a cache of one type, or has its name, shows the type of all. */
 static struct data_object find_in_slab(struct data_names *names, const struct data_witness *witness,
 				       uint64_t gva, const struct slab_object *slab)
 {
@@ -88,7 +94,9 @@ static struct data_object find_in_slab(struct data_names *names, const struct da
 	object = follow_stack(names, witness, gva,
 			      (struct address_range){ slab->gva, slab->gva + slab->size },
 			      slab->size);
-	if (common && object.gva == slab->gva && object.type.size >= slab->size)
+	if (common && object.gva == slab->gva &&
+	    (object.type.size >= slab->size ||
+	     g_strcmp0(name_of(&object.type), slab->cache_name) == 0))
 		*common = object.type;
 	return object;
 }
@@ -166,7 +174,7 @@ char *data_name_member(const struct data_name *name, uint64_t size)
 
 	if (!type->source)
 		return NULL;
-	path = g_string_new(type->source->shape(type->source, type->handle).name);
+	path = g_string_new(name_of(type));
 	if (!members_append_path(path, type->source, at, size))
 		return NULL;
 	return g_string_free(g_steal_pointer(&path), false);

@@ -5,6 +5,7 @@
  * both add to one counter, under a lock in that object.
  */
 #include <linux/completion.h>
+#include <linux/delay.h>
 #include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/slab.h>
@@ -48,6 +49,7 @@ static noinline void count_errors(struct traffic *traffic)
 	for (int i = 0; i < locked_rounds; i++) {
 		spin_lock(&traffic->lock);
 		traffic->errors++;
+		ndelay(200);
 		spin_unlock(&traffic->lock);
 	}
 }

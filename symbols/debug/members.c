@@ -3,7 +3,7 @@
 #include "symbols/debug/types.h"
 
 #define MAX_DEPTH 16
-#define MAX_OVERLAPPING 3 /* that are named */
+#define MAX_OVERLAPPING 8 /* that are named */
 
 /* The named members that hold one byte. */
 struct holders {

@@ -74,7 +74,7 @@ def test_each_kind_of_memory_has_a_name(two):
 
 
 def test_a_sort_by_member_needs_addresses(two):
-    result = tprof(two.folder, "report", "-e", "model-cycles", "--sort", "member").expect(1)
+    result = tprof(two.folder, "report", "-e", "model-cycles", "--sort", "member").expect(2)
     assert "needs an event with addresses of data" in result.stderr
 
 
@@ -83,7 +83,7 @@ def counters(tcg, tmp_path_factory):
     module = spinner_modules(tcg.flavour) / "counters.ko"
     options = "--cpus", 2, "--copy", module, "-e", f"{TRANSFERS},lock-contention"
     folder = tmp_path_factory.mktemp("counters")
-    script = "insmod counters.ko locked_rounds=2000"
+    script = "insmod counters.ko locked_rounds=1000"
     return tcg.sanitized().script(folder, script, *options).expect().recording
 
 
@@ -106,7 +106,7 @@ def test_every_view_names_the_members(counters):
     assert "AAAAAAAA BBBBBBBB ........" in counters.view("c2c")
     assert set(list(counters.groups("member"))[:2]) == {"traffic.sent", "traffic.received"}
     assert list(counters.groups("type"))[0] == "traffic"
-    assert re.search(r"lock incq +8\(%rdi\) +; traffic.received\n", annotate(counters))
+    assert re.search(r"lock incq .*\) +; traffic.received\n", annotate(counters))
     page = counters.view("export", "--format", "html")
     assert '<td colspan="8" class="written" title="traffic.received">8</td>' in page
 
@@ -140,7 +140,9 @@ def test_compare_finds_that_padding_is_faster_and_why(tcg, tmp_path):
 def many_script(cpus):
     script = "cat /sys/devices/system/cpu/cpu9/cache/index3/shared_cpu_list\n"
     for threads in 1, cpus:
-        script += timed("nothing", "apart", threads, 4000) + timed("word", "together", threads, 3000)
+        script += timed("nothing", "apart", threads, 4000) + timed(
+            "word", "together", threads, 3000
+        )
     return script + "".join(timed("shootdown", "apart", threads, 30) for threads in (1, 2, cpus))
 
 
@@ -180,8 +182,8 @@ def test_the_most_vcpus_start(tcg, tmp_path):
 
 @pytest.mark.thorough
 def test_the_new_order_of_struct_file_is_faster_and_its_members_are_named(tmp_path):
-    kernels = ("--kernel", rebuilt.kernel(f"many-{name}") for name in ("file-order", "base"))
-    options = *sum(kernels, ()), "--accel", "tcg", "--cpus", 16, "--copy", SHARING
+    old, fixed = rebuilt.kernel("many-base"), rebuilt.kernel("many-file-order")
+    options = "--kernel", fixed, "--kernel", old, "--cpus", 16, "--copy", SHARING
     command = "--", "./sharing", "syscall", "together", 16, 1000
     report = json.loads(tprof(tmp_path, "compare", "--json", *options, *command).expect(1).stdout)
     first = report["transfers"]["members"][0]

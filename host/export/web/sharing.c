@@ -28,6 +28,8 @@ static void append_drawing(GString *out, const struct shared_line *line)
 		unsigned size =
 			MIN(member->size, (next ? next->byte : SHARED_LINE_SIZE) - member->byte);
 
+		if (!size)
+			continue;
 		if (byte < member->byte)
 			markup_append(out, "<td colspan=\"%u\"></td>", member->byte - byte);
 		markup_append(out, "<td colspan=\"%u\" class=\"%s\" title=\"%s\">%u</td>", size,
