@@ -41,8 +41,8 @@
 #define DEVICE_CYCLES 200 /* estimate */
 
 /* For a line that another core has. The first two are published; see docs/many-cores.md. */
-#define NEAR_CORE_CYCLES 60 /* 24 ns, within a group */
-#define FAR_CORE_CYCLES 250 /* 100 ns, between groups */
+#define NEAR_CORE_CYCLES 58 /* 23 ns, within a group */
+#define FAR_CORE_CYCLES 268 /* 107 ns, between groups */
 #define HOLD_CYCLES 100	    /* estimate: how long a core that goes on writing keeps a wanted line */
 
 /* Between two lines of a stream. */

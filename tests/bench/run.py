@@ -30,6 +30,7 @@ NAMES = [
     "latency",
     "instructions",
     "model",
+    "cores",
     "export",
     "page",
     "compare",
