@@ -6,7 +6,7 @@
 #include "x86/gpr_names.h"
 #include "x86/insn.h"
 
-#define MAX_PASSES 64
+#define MAX_WORK 2000000 /* visits of an instruction */
 #define BIT(gpr) (1U << (gpr))
 #define ALL_REGISTERS (BIT(GPR_COUNT) - 1)
 #define STRING_REGISTERS (BIT(GPR_AX) | BIT(GPR_CX) | BIT(GPR_SI) | BIT(GPR_DI))
@@ -43,6 +43,7 @@ struct step {
 struct flow {
 	const struct pointer_sources *sources;
 	GArray *points, *steps;
+	size_t work;
 };
 
 static struct flow_point *point_at(const struct flow *flow, size_t index)
@@ -158,7 +159,6 @@ static void describe_result(struct step *step, const cs_insn *insn,
 	}
 }
 
-/* A call at the very start is a tracer's, which keeps all registers. */
 static void describe_control(struct step *step, struct flow_point *point, const struct insn *insn,
 			     struct bytes code, uint64_t gva)
 {
@@ -167,7 +167,7 @@ static void describe_control(struct step *step, struct flow_point *point, const 
 
 	point->is_call = insn->kind == INSN_CALL || insn->kind == INSN_CALL_INDIRECT;
 	if (point->is_call)
-		step->clobbered = point->start > INSN_ENDBR_SIZE ? CALLER_SAVED : 0;
+		step->clobbered = CALLER_SAVED;
 	step->goes_on = insn->kind != INSN_JUMP && insn->kind != INSN_JUMP_INDIRECT &&
 			insn->kind != INSN_RETURN && insn->kind != INSN_MODE_SWITCH;
 	step->jumps_by_table = insn->kind == INSN_JUMP_INDIRECT && insn->operand == INSN_INDEXED;
@@ -198,7 +198,7 @@ static void decode(struct flow *flow, csh handle, struct bytes code, uint64_t gv
 			describe_result(&step, insn, sources);
 		}
 		describe_control(&step, &point, &decoded, code, gva);
-		if (decoded.kind == INSN_CALL && step.clobbered) {
+		if (decoded.kind == INSN_CALL) {
 			step.effect = EFFECT_TYPE;
 			step.to = GPR_AX;
 			step.type = sources->from_call(sources->context, point.target_gva);
@@ -219,7 +219,9 @@ static uint64_t size_of(const struct flow *flow, uint32_t type)
 static void place_hint(struct flow *flow, const struct pointer_hint *hint)
 {
 	for (size_t i = hint->start ? sorted_count(flow->points, hint->start - 1, starts_by) : 0;
-	     i < flow->points->len && point_at(flow, i)->start < hint->end; i++) {
+	     i < flow->points->len && point_at(flow, i)->start < hint->end &&
+	     flow->work++ < MAX_WORK;
+	     i++) {
 		uint32_t *hinted = &step_at(flow, i)->hinted[hint->gpr];
 
 		*hinted = size_of(flow, hint->type) > size_of(flow, *hinted) ? hint->type : *hinted;
@@ -296,6 +298,7 @@ static void arrive(struct flow *flow, size_t index, const struct pointer *regist
 	struct pointer *known = point_at(flow, index)->registers;
 	struct step *step = step_at(flow, index);
 
+	flow->work++;
 	step->is_stale |= !step->is_reached;
 	for (enum gpr gpr = 0; gpr < GPR_COUNT; gpr++) {
 		struct pointer joined =
@@ -340,9 +343,9 @@ static bool settle(struct flow *flow)
 	for (enum gpr gpr = 0; gpr < GPR_COUNT && !flow->sources->is_fragment; gpr++)
 		entry[gpr].origin = gpr == GPR_SP ? 0 : (uint8_t)(gpr + 1);
 	arrive(flow, 0, entry);
-	for (unsigned pass = 0; has_changed && pass < MAX_PASSES; pass++) {
+	while (has_changed && flow->work < MAX_WORK) {
 		has_changed = false;
-		for (size_t i = 0; i < flow->points->len; i++) {
+		for (size_t i = 0; i < flow->points->len && flow->work++ < MAX_WORK; i++) {
 			if (!step_at(flow, i)->is_stale)
 				continue;
 			step_at(flow, i)->is_stale = false;
@@ -350,13 +353,14 @@ static bool settle(struct flow *flow)
 			leave(flow, i);
 		}
 	}
-	return !has_changed;
+	return flow->work < MAX_WORK;
 }
 
 GArray *pointer_flow(struct bytes code, uint64_t gva, const struct pointer_sources *sources)
 {
 	g_autoptr(GArray) steps = g_array_new(false, false, sizeof(struct step));
-	struct flow flow = { sources, g_array_new(false, false, sizeof(struct flow_point)), steps };
+	struct flow flow = { sources, g_array_new(false, false, sizeof(struct flow_point)), steps,
+			     0 };
 	csh handle;
 
 	if (cs_open(CS_ARCH_X86, CS_MODE_64, &handle) != CS_ERR_OK)

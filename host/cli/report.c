@@ -2,7 +2,6 @@
 
 #include "host/cli/terminal.h"
 #include "host/cli/view.h"
-#include "host/profile/data.h"
 #include "host/profile/paths.h"
 #include "host/report/graph.h"
 #include "host/report/trace.h"
@@ -252,7 +251,7 @@ static bool append_sharing(GString *out, struct view *view, const struct report_
 	bool appended;
 
 	own.sharing = sharing;
-	selection->event = DATA_TRANSFERS_EVENT;
+	selection->event = sharing_event(view->recordings->pdata[0]);
 	appended = sharing && append_event(out, view, &own, given, error);
 	selection->event = chosen;
 	return appended;

@@ -10,6 +10,7 @@ sources += files(
   'paths.c',
   'rank.c',
   'runs.c',
+  'same_code.c',
   'series.c',
   'student.c',
   'summary.c',

@@ -25,7 +25,7 @@
 #define FINISHED_FILE "finished"
 
 #define CHECKSUM_DIGITS 10
-#define TRANSFERS_PERIOD "50"
+#define TRANSFERS_PERIOD 50
 
 static char *name_folder(const struct series *series, unsigned number)
 {
@@ -288,10 +288,12 @@ static void explain_wait(const struct series *series, struct runs *runs, struct 
 static void explain_transfers(const struct series *series, struct runs *runs,
 			      struct verdict *verdict)
 {
-	const struct order order = { 1, "line transfers", "transfers-",
-				     "--event=" DATA_TRANSFERS_EVENT ",=" TRANSFERS_PERIOD,
+	g_autofree char *event =
+		g_strconcat(DATA_TRANSFERS_EVENT, strchr(runs->event->used, ':'), NULL);
+	g_autofree char *option = g_strdup_printf("--event=%s,=%d", event, TRANSFERS_PERIOD);
+	const struct order order = { 1, "line transfers", "transfers-", option,
 				     "^--(event|period|freq)=" };
-	OWNED(runs) transfers = runs_new_for_event(runs, DATA_TRANSFERS_EVENT);
+	OWNED(runs) transfers = runs_new_for_event(runs, event);
 	g_autoptr(GError) error = NULL;
 	enum side failed;
 

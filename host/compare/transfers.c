@@ -4,6 +4,7 @@
 
 #include "base/sorted.h"
 #include "base/text.h"
+#include "host/compare/same_code.h"
 #include "host/compare/verdict.h"
 #include "host/event/names.h"
 #include "host/profile/data.h"
@@ -12,7 +13,6 @@
 #define LEAST_PART_OF_CHANGE 0.25 /* that transfers must make up, to explain it */
 #define LEAST_PART_OF_MEMBERS 0.1 /* of the change in transfers, for a member to be named */
 #define SIGMAS 3
-#define SAME_WORK 0.02
 
 /* A member in all lines that have it. The costs are for all runs of a side. */
 struct member_sum {
@@ -24,15 +24,15 @@ struct member_sum {
 
 static bool counts_transfers(const struct runs *runs)
 {
-	return strcmp(runs->event->used, DATA_TRANSFERS_EVENT) == 0;
+	return g_str_has_prefix(runs->event->used, DATA_TRANSFERS_EVENT);
 }
 
-/* The first regression, or else the largest improvement; NULL if there is neither. */
+/* The first regression, or in a pass the largest improvement; else NULL. */
 static const struct function_change *leading_change(const struct verdict *verdict)
 {
 	const struct function_change *leading = verdict_first_regression(verdict);
 
-	for (guint i = verdict->functions->len; !leading && i--;)
+	for (guint i = verdict->functions->len; verdict->kind == VERDICT_PASS && !leading && i--;)
 		if (verdict_function(verdict, i)->finding == FINDING_IMPROVEMENT)
 			leading = verdict_function(verdict, i);
 	return leading;
@@ -54,7 +54,7 @@ bool transfers_may_explain(const struct runs *runs, const struct verdict *verdic
 {
 	return runs->facts[SIDE_BASE]->vcpus > 1 && runs->facts[SIDE_NEW]->vcpus > 1 &&
 	       (counts_transfers(runs) ||
-		strcmp(runs->event->used, MODELLED_PREFIX "cycles") == 0) &&
+		g_str_has_prefix(runs->event->used, MODELLED_PREFIX "cycles")) &&
 	       !verdict->work.is_unequal && change_of(verdict) != 0;
 }
 
@@ -81,7 +81,8 @@ static void add_members(struct row_table *sums, GStringChunk *names,
 
 		for (guint j = 0; j < line->members->len; j++) {
 			const struct line_member *member = line->members->pdata[j];
-			const char *name = g_string_chunk_insert_const(names, member->name);
+			g_autofree char *key = line_member_key(member);
+			const char *name = g_string_chunk_insert_const(names, key);
 			struct member_sum *sum = row_table_get(sums, &name);
 
 			transfer_cost_add(&sum->costs[side], &member->cost);
@@ -114,6 +115,11 @@ static int compare_gains(const void *left, const void *right)
 	return COMPARE(b->gain, a->gain);
 }
 
+static char *name_of(const struct line_member *member)
+{
+	return member->is_typed ? line_member_key(member) : g_strdup(member->name);
+}
+
 static struct member_change change_of_member(const struct member_sum *sum, const struct runs *runs,
 					     enum side dearer)
 {
@@ -121,22 +127,12 @@ static struct member_change change_of_member(const struct member_sum *sum, const
 	const char *kind = transfer_cost_kind(&sum->costs[dearer]);
 
 	return (struct member_change){
-		g_strdup(sum->name),
-		rival && strcmp(kind, DATA_FALSE) == 0 ? g_strdup(rival->name) : NULL,
+		name_of(sum->dearest[dearer]),
+		rival && strcmp(kind, DATA_FALSE) == 0 ? name_of(rival) : NULL,
 		kind,
 		(double)sum->costs[SIDE_BASE].cycles / runs_count(runs, SIDE_BASE),
 		dearer == SIDE_NEW ? sum->gain : -sum->gain,
 	};
-}
-
-static bool does_same_work(const struct runs *runs, const struct verdict *verdict)
-{
-	const struct function_change *leading = leading_change(verdict);
-	double work[SIDE_COUNT] = { 0 };
-
-	for (enum side side = 0; leading && side < SIDE_COUNT; side++)
-		work[side] = runs_mean_cost(runs, side, leading->function->id).work;
-	return fabs(work[SIDE_NEW] - work[SIDE_BASE]) < SAME_WORK * work[SIDE_BASE];
 }
 
 static void name_members(struct transfers_change *change, const struct row_table *sums,
@@ -151,10 +147,34 @@ static void name_members(struct transfers_change *change, const struct row_table
 	for (; change->count < MIN(sums->rows->len, TRANSFERS_MAX_MEMBERS); change->count++) {
 		const struct member_sum *sum = sums->rows->pdata[change->count];
 
-		if (sum->gain < LEAST_PART_OF_MEMBERS * fabs(change->added_cycles))
+		if (!sum->gain || sum->gain < LEAST_PART_OF_MEMBERS * fabs(change->added_cycles))
 			break;
 		change->members[change->count] = change_of_member(sum, runs, dearer);
 	}
+}
+
+static bool users_are_unchanged(struct same_code *same, const struct line_member *member)
+{
+	for (guint i = 0; i < member->users->rows->len; i++)
+		if (!same_code_runs(
+			    same,
+			    ((const struct line_user *)member->users->rows->pdata[i])->function))
+			return false;
+	return true;
+}
+
+/* A new write beside a member gives false sharing too, so the code on both ends must be the same.
+ */
+static bool is_layout_alone(const struct runs *runs, const struct member_change *change,
+			    const struct line_member *member)
+{
+	OWNED(same_code) same = NULL;
+
+	if (!change->rival || change->base_cycles + MIN(change->added_cycles, 0) >=
+				      LEAST_PART_OF_MEMBERS * fabs(change->added_cycles))
+		return false;
+	same = same_code_new(runs);
+	return users_are_unchanged(same, member) && users_are_unchanged(same, member->rival);
 }
 
 bool transfers_explain(const struct runs *runs, struct verdict *verdict,
@@ -166,24 +186,24 @@ bool transfers_explain(const struct runs *runs, struct verdict *verdict,
 	g_autoptr(GStringChunk) names = g_string_chunk_new(4 * KIB);
 	enum side dearer = change_of(verdict) > 0 ? SIDE_NEW : SIDE_BASE;
 	struct transfers_change *change = &verdict->transfers;
-	const struct member_change *first = change->members;
 	double gain;
 
 	if (!changed)
 		return false;
 	gain = gain_of((struct transfer_cost[]){ base->cost, changed->cost }, with_transfers,
 		       dearer);
-	if (gain < LEAST_PART_OF_CHANGE * fabs(change_of(verdict)))
+	if (!gain ||
+	    (!counts_transfers(runs) && gain < LEAST_PART_OF_CHANGE * fabs(change_of(verdict))))
 		return true;
 	change->base_cycles = (double)base->cost.cycles / runs_count(with_transfers, SIDE_BASE);
 	change->added_cycles = dearer == SIDE_NEW ? gain : -gain;
 	add_members(sums, names, base, SIDE_BASE);
 	add_members(sums, names, changed, SIDE_NEW);
 	name_members(change, sums, with_transfers, dearer);
-	/* On the cheaper side, the member must have been about free. */
-	change->is_layout = first->rival && does_same_work(runs, verdict) &&
-			    first->base_cycles + MIN(first->added_cycles, 0) <
-				    LEAST_PART_OF_MEMBERS * fabs(first->added_cycles);
+	change->is_layout =
+		change->count &&
+		is_layout_alone(runs, change->members,
+				((struct member_sum *)sums->rows->pdata[0])->dearest[dearer]);
 	return true;
 }
 

@@ -156,7 +156,8 @@ static struct delay receive(struct caches *caches, uint64_t line, enum access_ki
 	table_drop(&caches->second, line);
 	search_outwards(caches, line, kind);
 	caches->counts[MODEL_LINE_TRANSFERS]++;
-	caches->transfer = (struct transfer){ .cycles = grant.cycles, .is_far = grant.is_far };
+	caches->transfer = (struct transfer){ caches->missed_gva, .cycles = grant.cycles,
+					      .is_far = grant.is_far };
 	return (struct delay){ grant.cycles + walk, MEMORY_LINE_CYCLES, true };
 }
 
@@ -204,5 +205,6 @@ void caches_watch(struct caches *caches, struct sharing *sharing, struct locatio
 		caches->transfer.own = use;
 		sharing_explain(sharing, caches->core, caches_line(at.gpa), &caches->transfer);
 	}
-	sharing_note(sharing, caches->core, caches_line(at.gpa), use);
+	if (!use.is_prefetch)
+		sharing_note(sharing, caches->core, caches_line(at.gpa), use);
 }

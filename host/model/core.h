@@ -17,6 +17,7 @@ struct core {
 	uint64_t retired;
 	uint64_t accessed; /* as @finished, of the last one that went to memory */
 	uint64_t jumped;   /* as @dispatched, of the last branch that was taken */
+	uint64_t updates;  /* how many instructions of OP_UPDATE have run */
 	uint64_t counts[MODEL_COUNT_KINDS];
 	uint64_t ready[OP_REG_COUNT];
 	uint64_t window[WINDOW_SIZE]; /* when each retired, by its number */
@@ -160,6 +161,7 @@ static inline uint64_t core_load(struct core *core, const struct op *op, struct 
 		core->counts[MODEL_LOADS]++;
 		return MAX(start + TICKS(L1_CYCLES), core->received);
 	}
+	core->updates += op->kind == OP_UPDATE;
 	if (__builtin_expect(op->flags & OP_SERIAL, false))
 		start = MAX(start, core->committed);
 	delay = caches_access(&core->caches, at,

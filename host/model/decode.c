@@ -291,9 +291,6 @@ static void classify(const struct op_decoder *decoder, struct op *op)
 	case X86_INS_CALL:
 	case X86_INS_RET:
 		return classify_transfer(insn, op);
-	case X86_INS_PAUSE:
-		op->kind = OP_PAUSE;
-		return;
 	case X86_INS_PREFETCH:
 	case X86_INS_PREFETCHW:
 	case X86_INS_PREFETCHT0:

@@ -27,7 +27,6 @@ enum op_kind {
 	OP_INDIRECT_CALL,
 	OP_RETURN,
 	OP_UPDATE, /* it reads and writes one operand in memory */
-	OP_PAUSE,
 	OP_MASK_INTERRUPTS,
 	OP_PREFETCH,
 	OP_PREFETCH_TO_WRITE,

@@ -36,14 +36,17 @@ static void shorten_turn(struct schedule *schedule, uint64_t time)
 		MIN(schedule->turn_end, schedule->horizon + turn_of(schedule, schedule->running));
 }
 
+/* A core spins no further than the others have come, as any of them may end its wait. */
 uint64_t schedule_begin(struct schedule *schedule, unsigned core)
 {
-	const struct scheduled_core *own = &schedule->cores[core];
+	struct scheduled_core *own = &schedule->cores[core];
+	uint64_t earliest = earliest_beside(schedule, core);
 
+	own->due = CLAMP(earliest, own->time, own->due);
 	schedule->running = core;
 	schedule->horizon = SCHEDULE_NEVER;
 	schedule->turn_end = own->due + schedule->long_turn;
-	shorten_turn(schedule, earliest_beside(schedule, core));
+	shorten_turn(schedule, earliest);
 	return own->due - own->time;
 }
 
@@ -53,8 +56,12 @@ unsigned schedule_choose(const struct schedule *schedule)
 	uint64_t earliest = MIN(schedule->horizon, schedule->cores[schedule->running].due);
 
 	for (unsigned core = schedule->running, left = schedule->count; left; left--) {
+		const struct scheduled_core *next;
+
 		core = core + 1 == schedule->count ? 0 : core + 1;
-		if (schedule->cores[core].due <= earliest + turn_of(schedule, core) / 2)
+		next = &schedule->cores[core];
+		if (next->due <=
+		    earliest + (next->due > next->time ? 0 : turn_of(schedule, core) / 2))
 			return core;
 	}
 	return schedule->running;

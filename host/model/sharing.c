@@ -20,6 +20,9 @@ struct watched_line {
 	} reads, writes;
 	struct visit {
 		uint32_t used, wrote;
+		uint32_t since;	 /* what it had seen of the line before its last transfer */
+		uint8_t first;	 /* the byte for which that was */
+		uint64_t needed; /* the bytes after whose last transfer it used what others wrote */
 	} cores[];
 };
 
@@ -56,19 +59,31 @@ static uint32_t by_others(const struct history *history, unsigned core)
 	return history->core == core ? history->last_by_other : history->last;
 }
 
+static bool others_used(const struct kind_of_use *kind, unsigned core, uint32_t since,
+			struct line_use use)
+{
+	for (unsigned byte = use.offset; byte < use.offset + use.size; byte++)
+		if (by_others(&kind->bytes[byte], core) > since)
+			return true;
+	return false;
+}
+
 void sharing_note(struct sharing *sharing, unsigned core, uint64_t line, struct line_use use)
 {
 	uint32_t slot = table_peek(&sharing->table, line);
 	struct watched_line *watched = line_in(sharing, slot);
+	struct visit *visit = &watched->cores[core];
 	struct kind_of_use *kind = use.writes ? &watched->writes : &watched->reads;
 
 	if (!slot)
 		return;
 	if (!++watched->clock)
 		return (void)table_drop(&sharing->table, line);
-	watched->cores[core].used = watched->clock;
+	if (others_used(&watched->writes, core, visit->since, use))
+		visit->needed |= 1ULL << visit->first;
+	visit->used = watched->clock;
 	if (use.writes)
-		watched->cores[core].wrote = watched->clock;
+		visit->wrote = watched->clock;
 	if (kind->any.core != core)
 		kind->last_by_other = kind->last;
 	kind->last = use;
@@ -81,26 +96,26 @@ void sharing_note(struct sharing *sharing, unsigned core, uint64_t line, struct 
 static void consider(const struct kind_of_use *kind, unsigned core, uint32_t since,
 		     struct transfer *transfer)
 {
-	const struct line_use *own = &transfer->own;
-
 	if (transfer->kind == SHARING_TRUE || by_others(&kind->any, core) <= since)
 		return;
-	for (unsigned byte = own->offset; byte < own->offset + own->size; byte++)
-		if (by_others(&kind->bytes[byte], core) > since)
-			transfer->kind = SHARING_TRUE;
+	if (others_used(kind, core, since, transfer->own))
+		transfer->kind = SHARING_TRUE;
 	if (transfer->kind == SHARING_FALSE)
 		return;
 	transfer->kind = transfer->kind ?: SHARING_FALSE;
 	transfer->other = kind->any.core == core ? kind->last_by_other : kind->last;
 }
 
-/* A core loses a line to any write. The right to write it loses to any read too. */
+/*
+ * A core loses a line to any write. The right to write it loses to any read too. What the core will
+ * go on to use is not known yet, so that is taken to be as after its last transfer for these bytes.
+ */
 void sharing_explain(struct sharing *sharing, unsigned core, uint64_t line,
 		     struct transfer *transfer)
 {
 	uint32_t slot = table_find(&sharing->table, line);
-	const struct watched_line *watched = line_in(sharing, slot);
-	const struct visit *visit = &watched->cores[core];
+	struct watched_line *watched = line_in(sharing, slot);
+	struct visit *visit = &watched->cores[core];
 
 	transfer->kind = SHARING_UNKNOWN;
 	transfer->other = (struct line_use){ 0 };
@@ -108,8 +123,12 @@ void sharing_explain(struct sharing *sharing, unsigned core, uint64_t line,
 		memset(line_in(sharing, table_add(&sharing->table, line)), 0, sharing->line_size);
 		return;
 	}
-	consider(&watched->writes, core, transfer->own.writes ? visit->wrote : visit->used,
-		 transfer);
+	visit->since = transfer->own.writes ? visit->wrote : visit->used;
+	visit->first = transfer->own.offset;
+	consider(&watched->writes, core, visit->since, transfer);
 	if (transfer->own.writes)
-		consider(&watched->reads, core, visit->wrote, transfer);
+		consider(&watched->reads, core, visit->since, transfer);
+	if (transfer->kind == SHARING_FALSE && (visit->needed >> visit->first & 1))
+		transfer->kind = SHARING_TRUE;
+	visit->needed &= ~(1ULL << visit->first);
 }

@@ -1,7 +1,7 @@
 /*
  * Tells true sharing from false, by the bytes that each core uses in a line. A transfer is true
  * sharing if it would be needed with every byte in a line of its own. A line is watched from its
- * first transfer on, so that one is of neither kind.
+ * first transfer on, so one for an earlier write is of neither kind.
  */
 #pragma once
 

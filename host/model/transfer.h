@@ -16,9 +16,11 @@ struct line_use {
 	uint8_t offset;
 	uint8_t size; /* 0 if there was none */
 	bool writes;
+	bool is_prefetch; /* which takes the line, but uses none of it */
 };
 
 struct transfer {
+	uint64_t gva;
 	uint32_t cycles; /* with the wait in the line's queue */
 	bool is_far;	 /* it came from another group of cores */
 	enum sharing_kind kind;

@@ -8,6 +8,7 @@
 #include "host/profile/data.h"
 
 #define MAX_USERS_NAMED 4
+#define MAX_MEMBERS 1024 /* of a line; only a damaged recording has more */
 
 /* One core's access, as the fields of a sample tell it. */
 struct touch {
@@ -15,14 +16,17 @@ struct touch {
 	bool writes, is_typed, anchors_by_type;
 	uint64_t object; /* with a type: the byte of the line at which that starts */
 	const char *name, *place;
-	struct line_anchor anchor;
+	struct line_anchor anchor, by_place;
+	const char *where; /* the place without its offset */
 };
 
 /* A line at one address. Its samples add up even if only some of them have a type. */
 struct seen_line {
 	uint64_t gva;
-	struct touch first;
-	bool has_several_types; /* its memory was used again, so each sample speaks for itself */
+	uint64_t pid;			 /* in user space */
+	struct touch first, first_typed; /* by their bytes */
+	int64_t typed_lead;		 /* how many more samples have a type than lack one */
+	bool was_reused; /* its memory was used again, so each sample speaks for itself */
 	bool is_counted;
 };
 
@@ -30,6 +34,7 @@ struct collector {
 	struct sharing_summary *summary;
 	const struct recording *recording;
 	struct row_table *seen;
+	uint32_t pid; /* of the present sample */
 };
 
 struct touch_fields {
@@ -64,6 +69,7 @@ static struct value field_of(struct bytes fields, const char *name)
 static struct line_anchor anchor_of_place(const struct collector *collector, struct value address)
 {
 	const char *plus = strrchr(address.text, '+');
+	uint64_t gva = align_down(address.number, SHARED_LINE_SIZE);
 	g_autofree char *hexadecimal = NULL;
 
 	if (plus && (*address.text != '[' || g_str_has_prefix(address.text, "[percpu]")))
@@ -72,9 +78,11 @@ static struct line_anchor anchor_of_place(const struct collector *collector, str
 			.start = (int64_t)(g_ascii_strtoull(plus + 1, NULL, 16) -
 					   address.number % SHARED_LINE_SIZE),
 		};
-	hexadecimal = g_strdup_printf("%.*s%s0x%" PRIx64, (int)strcspn(address.text, "+"),
-				      address.text, *address.text ? " " : "",
-				      align_down(address.number, SHARED_LINE_SIZE));
+	if (*address.text || gva_is_kernel(gva) || !collector->pid)
+		hexadecimal = g_strdup_printf("%.*s%s0x%" PRIx64, (int)strcspn(address.text, "+"),
+					      address.text, *address.text ? " " : "", gva);
+	else
+		hexadecimal = g_strdup_printf("0x%" PRIx64 " of process %u", gva, collector->pid);
 	return (struct line_anchor){ keep(collector, hexadecimal, strlen(hexadecimal)),
 				     .is_address = true };
 }
@@ -103,8 +111,10 @@ static bool read_touch(const struct collector *collector, struct bytes fields,
 		.is_typed = *member,
 		.anchors_by_type = *member && !is_in_variable(place->str),
 		.place = keep(collector, place->str, place->len),
-		.anchor = anchor_of_place(collector, address),
+		.by_place = anchor_of_place(collector, address),
+		.where = keep(collector, address.text, strcspn(address.text, "+")),
 	};
+	touch->anchor = touch->by_place;
 	touch->size = (unsigned)CLAMP(field_of(fields, called->size).number, 1,
 				      SHARED_LINE_SIZE - touch->byte);
 	touch->object = touch->byte - field_of(fields, called->offset).number;
@@ -123,24 +133,48 @@ static struct seen_line *seen_line_of(const struct collector *collector, struct 
 {
 	uint64_t gva = align_down(field_of(fields, DATA_ADDRESS).number, SHARED_LINE_SIZE);
 
-	return row_table_get(collector->seen, &gva);
+	return row_table_get(
+		collector->seen,
+		&(struct seen_line){ gva, .pid = gva_is_kernel(gva) ? 0 : collector->pid });
 }
 
 static void see_touch(struct seen_line *seen, const struct touch *touch)
 {
-	const struct touch *first = &seen->first;
+	struct touch *typed = &seen->first_typed;
 
-	seen->has_several_types |= first->anchors_by_type && touch->anchors_by_type &&
-				   first->anchor.holder != touch->anchor.holder;
-	if (!first->name || touch->anchors_by_type > first->anchors_by_type ||
-	    (touch->anchors_by_type == first->anchors_by_type && touch->byte < first->byte))
+	seen->was_reused |= seen->first.name && !is_in_variable(touch->place) &&
+			    seen->first.where != touch->where;
+	if (!seen->first.name || touch->byte < seen->first.byte)
 		seen->first = *touch;
+	seen->typed_lead += touch->anchors_by_type ? 1 : -1;
+	if (!touch->anchors_by_type)
+		return;
+	seen->was_reused |= typed->name && typed->anchor.holder != touch->anchor.holder;
+	if (!typed->name || touch->byte < typed->byte)
+		*typed = *touch;
+}
+
+/* If most samples of an address lack a type, all are counted under its place. */
+static const struct line_anchor *anchor_of(const struct seen_line *seen, const struct touch *touch)
+{
+	if (seen->was_reused)
+		return &touch->anchor;
+	return seen->typed_lead >= 0 ? &seen->first_typed.anchor : &seen->first.by_place;
+}
+
+/* Returns the fields of @sample. */
+static struct bytes enter_sample(struct collector *collector, const struct sample_row *sample)
+{
+	const struct task *task = recording_task(collector->recording, sample->task);
+
+	collector->pid = task ? task->pid : 0;
+	return recording_fields(collector->recording, sample).bytes;
 }
 
 static void see_sample(void *context, const struct sample_row *sample)
 {
-	const struct collector *collector = context;
-	struct bytes fields = recording_fields(collector->recording, sample).bytes;
+	struct collector *collector = context;
+	struct bytes fields = enter_sample(collector, sample);
 	struct touch touch;
 
 	if (read_touch(collector, fields, &own_fields, &touch))
@@ -150,40 +184,31 @@ static void see_sample(void *context, const struct sample_row *sample)
 }
 
 /* Code may use some bytes of a member alone, as to test a flag. */
-static struct line_member *find_member(const struct shared_line *line, const struct touch *touch)
+static bool is_of(const struct touch *touch, const struct line_member *member)
 {
-	struct line_member *holding = NULL;
-
-	for (guint i = 0; i < line->members->len; i++) {
-		struct line_member *member = line->members->pdata[i];
-
-		if (touch->is_typed && member->name == touch->name &&
-		    member->object == touch->object)
-			return member;
-		if (member->byte == touch->byte ||
-		    (!holding && member->is_typed && !touch->is_typed &&
-		     touch->byte - member->byte < member->size))
-			holding = member;
-	}
-	return holding;
+	if (touch->is_typed)
+		return member->name == touch->name && member->object == touch->object;
+	return !member->is_typed && member->byte == touch->byte;
 }
 
 static struct line_member *member_at(struct shared_line *line, const struct touch *touch)
 {
-	struct line_member *member = find_member(line, touch);
+	struct line_member *member = NULL;
 	unsigned end;
 
+	for (guint i = 0; !member && i < line->members->len; i++)
+		if (is_of(touch, line->members->pdata[i]) || i + 1 == MAX_MEMBERS)
+			member = line->members->pdata[i];
 	if (!member) {
-		member = g_new0(struct line_member, 1);
-		member->byte = touch->byte;
-		member->users = ROW_TABLE_NEW(struct line_user, cycles);
+		member = g_new(struct line_member, 1);
+		*member = (struct line_member){ touch->byte,
+						.name = touch->name,
+						touch->place,
+						touch->where,
+						touch->is_typed,
+						touch->object,
+						.users = ROW_TABLE_NEW(struct line_user, cycles) };
 		g_ptr_array_add(line->members, member);
-	}
-	if (!member->name || touch->is_typed > member->is_typed) {
-		member->name = touch->name;
-		member->place = touch->place;
-		member->is_typed = touch->is_typed;
-		member->object = touch->object;
 	}
 	end = MAX(member->byte + member->size, touch->byte + touch->size);
 	member->place = touch->byte < member->byte ? touch->place : member->place;
@@ -194,6 +219,7 @@ static struct line_member *member_at(struct shared_line *line, const struct touc
 
 static void free_member(void *member)
 {
+	g_clear_pointer(&((struct line_member *)member)->blamed, g_hash_table_unref);
 	row_table_free(((struct line_member *)member)->users);
 	g_free(member);
 }
@@ -211,17 +237,17 @@ static struct line_member *add_touch(const struct collector *collector, struct s
 	return member;
 }
 
-/* Boyer and Moore's vote, which leaves the one that has a majority. */
-static void vote(struct line_member *member, const struct line_member *rival, uint64_t cycles)
+static void blame(struct line_member *member, const struct line_member *other, uint64_t cycles)
 {
-	if (member->rival == rival) {
-		member->rival_lead += cycles;
-	} else if (cycles > member->rival_lead) {
-		member->rival = rival;
-		member->rival_lead = cycles - member->rival_lead;
-	} else {
-		member->rival_lead -= cycles;
-	}
+	uint64_t sum;
+
+	if (!cycles || other == member)
+		return;
+	member->blamed = member->blamed ?: g_hash_table_new(NULL, NULL);
+	sum = GPOINTER_TO_SIZE(g_hash_table_lookup(member->blamed, other)) + cycles;
+	g_hash_table_insert(member->blamed, (void *)other, GSIZE_TO_POINTER(sum));
+	if (sum > GPOINTER_TO_SIZE(g_hash_table_lookup(member->blamed, member->rival)))
+		member->rival = other;
 }
 
 static struct transfer_cost cost_of(const struct sample_row *sample, struct bytes fields)
@@ -241,8 +267,8 @@ static struct transfer_cost cost_of(const struct sample_row *sample, struct byte
 
 static void count_sample(void *context, const struct sample_row *sample)
 {
-	const struct collector *collector = context;
-	struct bytes fields = recording_fields(collector->recording, sample).bytes;
+	struct collector *collector = context;
+	struct bytes fields = enter_sample(collector, sample);
 	const struct transfer_cost cost = cost_of(sample, fields);
 	struct line_member *member;
 	struct shared_line *line;
@@ -253,8 +279,7 @@ static void count_sample(void *context, const struct sample_row *sample)
 	if (!read_touch(collector, fields, &own_fields, &touch))
 		return;
 	seen = seen_line_of(collector, fields);
-	line = row_table_get(collector->summary->lines,
-			     seen->has_several_types ? &touch.anchor : &seen->first.anchor);
+	line = row_table_get(collector->summary->lines, anchor_of(seen, &touch));
 	line->members = line->members ?: g_ptr_array_new_with_free_func(free_member);
 	line->copies += !seen->is_counted || !line->copies;
 	seen->is_counted = true;
@@ -264,10 +289,10 @@ static void count_sample(void *context, const struct sample_row *sample)
 	member = add_touch(collector, line, &touch,
 			   recording_frame_name(collector->recording, sample->stack), &cost);
 	if (read_touch(collector, fields, &other_fields, &touch))
-		vote(member,
-		     add_touch(collector, line, &touch, field_of(fields, DATA_OTHER_FUNCTION).text,
-			       &(struct transfer_cost){ 0 }),
-		     cost.false_cycles);
+		blame(member,
+		      add_touch(collector, line, &touch, field_of(fields, DATA_OTHER_FUNCTION).text,
+				&(struct transfer_cost){ 0 }),
+		      cost.false_cycles);
 }
 
 static int compare_lines(const void *left, const void *right)
@@ -305,12 +330,12 @@ static void sort(struct sharing_summary *summary)
 	}
 }
 
-bool sharing_is_in(const struct recording *recording)
+const char *sharing_event(const struct recording *recording)
 {
-	unsigned event;
-
-	return selection_find_event(&(struct selection){ .event = DATA_TRANSFERS_EVENT }, recording,
-				    &event, NULL);
+	for (unsigned i = 0; i < recording->facts->event_count; i++)
+		if (g_str_has_prefix(recording_event(recording, i)->used, DATA_TRANSFERS_EVENT))
+			return recording_event(recording, i)->requested;
+	return NULL;
 }
 
 struct sharing_summary *sharing_collect(const GPtrArray *recordings,
@@ -319,15 +344,14 @@ struct sharing_summary *sharing_collect(const GPtrArray *recordings,
 	OWNED(sharing_summary) summary = g_new0(struct sharing_summary, 1);
 	struct selection of_transfers = *selection;
 
-	of_transfers.event = DATA_TRANSFERS_EVENT;
 	of_transfers.weight = NULL;
 	summary->lines = ROW_TABLE_NEW(struct shared_line, copies);
 	summary->texts = g_string_chunk_new(4 * KIB);
 	for (guint i = 0; i < recordings->len; i++) {
 		OWNED(row_table) seen = ROW_TABLE_NEW(struct seen_line, first);
-		struct collector collector = { summary, recordings->pdata[i], seen };
+		struct collector collector = { summary, recordings->pdata[i], seen, 0 };
 
-		if (!sharing_is_in(collector.recording))
+		if (!(of_transfers.event = sharing_event(collector.recording)))
 			return fail_null(error,
 					 "'%s' has no line transfers\nRecord with --cpus N and "
 					 "-e " DATA_TRANSFERS_EVENT ".",
@@ -400,11 +424,14 @@ char *shared_line_facts(const struct shared_line *line, const struct transfer_co
 	g_string_printf(facts, "~%.1f%% · ", text_percent(cost->cycles, all->cycles));
 	if (cost->true_cycles || cost->false_cycles)
 		g_string_append_printf(facts, "%s sharing (%.0f%% false, %.0f%% true)",
-				       transfer_cost_kind(cost),
+				       MIN(cost->true_cycles, cost->false_cycles) >
+						       cost->cycles / 4 ?
+					       "mixed" :
+					       transfer_cost_kind(cost),
 				       text_percent(cost->false_cycles, cost->cycles),
 				       text_percent(cost->true_cycles, cost->cycles));
 	else
-		g_string_append(facts, "moved once");
+		g_string_append(facts, "unknown sharing");
 	g_string_append_printf(facts, " · %s transfer%s of %s cycles · %u vCPU%s",
 			       text_count(cost->transfers).text, text_plural(cost->transfers),
 			       text_count(cost->cycles / MAX(cost->transfers, 1)).text,
@@ -417,6 +444,15 @@ char *line_member_title(const struct line_member *member)
 	if (member->is_typed && is_in_variable(member->place))
 		return g_strdup_printf("%s (%s)", member->name, member->place);
 	return g_strdup(member->name);
+}
+
+char *line_member_key(const struct line_member *member)
+{
+	if (!member->is_typed)
+		return g_strdup(*member->where ? member->where : "[address]");
+	return is_in_variable(member->place) ?
+		       g_strdup_printf("%s in %s", member->name, member->where) :
+		       g_strdup(member->name);
 }
 
 char *line_member_users(const struct line_member *member, bool writes)

@@ -27,14 +27,14 @@ struct line_member {
 	unsigned byte, size; /* in the line */
 	const char *name;    /* a member of a type, or else its place */
 	const char *place;   /* as "counters+0x8" */
+	const char *where;   /* that without its offset; empty for a plain address */
 	bool is_typed;
 	uint64_t object; /* tells the same member of two objects in the line apart */
 	struct transfer_cost cost;
 	struct row_table *users; /* of struct line_user, the dearest first */
 
-	/* Whose use was behind its false sharing, if one member's was behind most; or NULL. */
-	const struct line_member *rival;
-	uint64_t rival_lead;
+	const struct line_member *rival; /* behind the largest part of its false sharing; or NULL */
+	GHashTable *blamed;		 /* by other member, those cycles; or NULL */
 };
 
 /* What a line is counted under. */
@@ -59,7 +59,8 @@ struct sharing_summary {
 	GStringChunk *texts;
 };
 
-bool sharing_is_in(const struct recording *recording);
+/* What its event of line transfers is called, as with ":k"; or NULL. */
+const char *sharing_event(const struct recording *recording);
 
 /* Of @recordings, whatever event @selection names. Fails if one lacks line transfers. */
 struct sharing_summary *sharing_collect(const GPtrArray *recordings,
@@ -79,6 +80,9 @@ unsigned shared_line_vcpus(const struct shared_line *line);
 
 /* Its name, with the variable that it is in. */
 char *line_member_title(const struct line_member *member);
+
+/* A name that stays when it moves: without a type, that of all in its variable or cache. */
+char *line_member_key(const struct line_member *member);
 
 /* Its first few readers or writers, with commas between them. Empty if there are none. */
 char *line_member_users(const struct line_member *member, bool writes);

@@ -70,8 +70,7 @@ static const char *name_of(const struct data_type *type)
 
 /* A lock or a list's head says less than the offset in what holds it. */
 static struct data_object follow_stack(struct data_names *names, const struct data_witness *witness,
-				       uint64_t gva, struct address_range within,
-				       uint64_t whole_size)
+				       uint64_t gva, struct data_bounds within, uint64_t whole_size)
 {
 	struct data_object object = { 0 };
 
@@ -91,11 +90,12 @@ static struct data_object find_in_slab(struct data_names *names, const struct da
 
 	if (common && common->source)
 		return (struct data_object){ *common, slab->gva };
-	object = follow_stack(names, witness, gva,
-			      (struct address_range){ slab->gva, slab->gva + slab->size },
-			      slab->size);
+	object = follow_stack(
+		names, witness, gva,
+		(struct data_bounds){ slab->gva, slab->gva + slab->size, slab->cache_name },
+		slab->size);
 	if (common && object.gva == slab->gva &&
-	    (object.type.size >= slab->size ||
+	    (object.type.size == slab->size ||
 	     g_strcmp0(name_of(&object.type), slab->cache_name) == 0))
 		*common = object.type;
 	return object;
@@ -106,7 +106,7 @@ static struct data_object find_object(struct data_names *names, const struct dat
 {
 	const struct data_place *place = &name->place;
 	struct data_object whole = { .gva = name->gva - place->offset };
-	struct address_range within = { 0, UINT64_MAX };
+	struct data_bounds within = { .end_gva = UINT64_MAX };
 
 	switch (place->kind) {
 	case PLACE_STRUCT_PAGE:
@@ -119,7 +119,7 @@ static struct data_object find_object(struct data_names *names, const struct dat
 		whole.type = data_objects_variable(names->objects, witness->vcpu, &place->variable);
 		if (whole.type.source)
 			return whole;
-		within.start = whole.gva;
+		within.start_gva = whole.gva;
 		__attribute__((fallthrough));
 	default:
 		return follow_stack(names, witness, name->gva, within, OBJECT_SIZE_IF_UNKNOWN);

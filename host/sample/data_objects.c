@@ -9,6 +9,7 @@
 #define MAX_MODULES 256
 #define MAX_CALLERS 8
 #define MAX_TAIL_CALLS 3
+#define MAX_JUMPS_FOLLOWED 100 /* in one search */
 
 struct typed_code {
 	struct code *code;
@@ -32,8 +33,9 @@ struct search {
 	struct data_objects *objects;
 	struct sampler_vcpu *vcpu;
 	uint64_t gva;
-	struct address_range within;
+	struct data_bounds within;
 	struct data_object best;
+	unsigned jumps_followed;
 
 	/* Of the registers at the point that is to be looked at next. */
 	uint64_t values[GPR_COUNT];
@@ -272,12 +274,19 @@ static const GArray *flow_of(struct search *search, struct routine routine)
 	return points;
 }
 
-/* An object may lack its end, as a task_struct lacks the registers that this CPU does not have. */
+/* A task_struct lacks the registers that this CPU does not have. */
+static bool fits(const struct data_bounds *within, const struct data_type *type, uint64_t start_gva)
+{
+	if (start_gva >= within->start_gva && within->end_gva - start_gva >= type->size)
+		return true;
+	return start_gva == within->start_gva && within->cut &&
+	       g_strcmp0(type->source->shape(type->source, type->handle).name, within->cut) == 0;
+}
+
 static void consider(struct search *search, const struct data_type *type, uint64_t start_gva)
 {
 	if (search->gva - start_gva < type->size && type->size > search->best.type.size &&
-	    start_gva >= search->within.start &&
-	    (start_gva == search->within.start || search->within.end - start_gva >= type->size) &&
+	    fits(&search->within, type, start_gva) &&
 	    !members_are_hidden(type->source, type->handle))
 		search->best = (struct data_object){ *type, start_gva };
 }
@@ -310,7 +319,8 @@ struct tail_calls {
 	const struct flow_point *jumps[MAX_TAIL_CALLS]; /* the last first */
 };
 
-/* Returns in how many ways a call of @gva gets to @callee by jumps, and puts one in @way. */
+/* Returns in how many ways a call of @gva gets to @callee by jumps: 0, 1 or more. One is put in
+ * @way. */
 static unsigned find_tail_calls(struct search *search, uint64_t gva, const struct function *callee,
 				unsigned most, struct tail_calls *way)
 {
@@ -318,6 +328,8 @@ static unsigned find_tail_calls(struct search *search, uint64_t gva, const struc
 	const GArray *points;
 	unsigned ways = 0;
 
+	if (++search->jumps_followed > MAX_JUMPS_FOLLOWED)
+		return 2;
 	if (routine.function == callee) {
 		way->length = 0;
 		return 1;
@@ -330,7 +342,7 @@ static unsigned find_tail_calls(struct search *search, uint64_t gva, const struc
 				find_tail_calls(search, point->target_gva, callee, most - 1, way) :
 				0;
 
-		if (found)
+		if (found == 1)
 			way->jumps[way->length++] = point;
 		ways += found;
 	}
@@ -363,7 +375,7 @@ static bool go_out(struct search *search, struct routine *routine, struct frame 
 
 struct data_object data_objects_find(struct data_objects *objects,
 				     const struct data_witness *witness, uint64_t gva,
-				     struct address_range within)
+				     struct data_bounds within)
 {
 	struct search search = { objects, witness->vcpu, gva, within, .known = UINT32_MAX };
 	const struct unwind_stack *stack = witness->stack;
@@ -390,8 +402,10 @@ struct data_object data_objects_find(struct data_objects *objects,
 		return search.best;
 	ip -= routine.code->region.bias + routine.function->address;
 	look_at(&search, pointer_flow_at(flow_of(&search, routine), witness->argument ? 0 : ip));
+	if (witness->argument)
+		search.best.type.source = NULL;
 	for (unsigned i = 1; search.known && i < MIN(stack->depth, MAX_CALLERS + 1); i++)
 		if (!go_out(&search, &routine, stack->frames[i]))
 			break;
-	return search.best;
+	return search.best.type.source ? search.best : (struct data_object){ 0 };
 }

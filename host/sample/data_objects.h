@@ -28,6 +28,12 @@ struct data_witness {
 	uint64_t argument;
 };
 
+/* Where an object must lie. One of the type that is called @cut may lack its end. */
+struct data_bounds {
+	uint64_t start_gva, end_gva;
+	const char *cut;
+};
+
 struct data_objects;
 
 /* Reads the kernel's types, which takes seconds if they are DWARF. Both must outlive the result. */
@@ -35,10 +41,11 @@ struct data_objects *data_objects_new(const struct kernel *kernel,
 				      const struct debug_search *search);
 void data_objects_free(struct data_objects *objects);
 
-/* The largest object that holds @gva, and lies @within, or at least starts there. */
+/* The largest object that holds @gva. With an argument, it must be larger than what that points to.
+ */
 struct data_object data_objects_find(struct data_objects *objects,
 				     const struct data_witness *witness, uint64_t gva,
-				     struct address_range within);
+				     struct data_bounds within);
 
 struct data_type data_objects_variable(struct data_objects *objects, struct sampler_vcpu *vcpu,
 				       const struct variable_at *variable);

@@ -24,7 +24,9 @@ struct traffic {
 };
 
 static int rounds = 20000, locked_rounds;
+static bool counts_received = true;
 module_param(rounds, int, 0);
+module_param(counts_received, bool, 0);
 module_param(locked_rounds, int, 0);
 
 static struct traffic all_traffic;
@@ -40,7 +42,7 @@ static noinline void count_sent(struct traffic *traffic)
 
 static noinline void count_received(struct traffic *traffic)
 {
-	for (int i = 0; i < rounds; i++)
+	for (int i = 0; counts_received && i < rounds; i++)
 		atomic64_inc(&traffic->received);
 }
 

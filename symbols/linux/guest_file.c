@@ -5,8 +5,6 @@
 #define MAX_STACKED_MOUNTS 16
 #define MAX_TREE_HEIGHT 16
 
-/* The array of struct page, unless KASLR moves it. */
-
 /*
  * From include/linux/xarray.h. An entry with this tag points to a node, whose first byte is the
  * shift of its slots. A small one names the sibling slot in which a large folio starts.

@@ -1,6 +1,6 @@
 #include "symbols/linux/slab.h"
 
-#define PAGES_BASE 0xffffea0000000000
+#define PAGES_BASE 0xffffea0000000000 /* unless KASLR moves it */
 
 uint64_t pages_base(struct guest_memory *memory)
 {

@@ -291,9 +291,27 @@ MAPPING_ORDER = [
     instead("include/linux/fs.h", "\terrseq_t\t\twb_err;", f"{MAPPING_LOCK}errseq_t wb_err;"),
 ]
 
+
+def neighbours(between: int) -> list[Edit]:
+    """A variable that a few calls write, and one that many read, with unused bytes between."""
+    variables = f"""
+        asm(".pushsection .data; .balign 64; gate_calls: .quad 0; .fill {between}, 1, 0;"
+            "gate_limit: .quad -1; .balign 64; .popsection");
+        extern u64 gate_calls, gate_limit;
+    """
+    write = "if (raw_smp_processor_id() == 0) WRITE_ONCE(gate_calls, mask);"
+    read = "if (!READ_ONCE(gate_limit)) return 0;"
+    return [
+        unused("kernel/sys.c", variables),
+        first_in("kernel/sys.c", "SYSCALL_DEFINE1(umask, int, mask)", write),
+        first_in("kernel/sys.c", "SYSCALL_DEFINE0(getpid)", read),
+    ]
+
+
 # Those for many vCPUs are made to another tree.
 MANY_HARMLESS = "function-fork array-data array-bss array-percpu padding-middle".split()
 CHANGES |= {"many-base": [], "many-file-order": FILE_ORDER, "many-mapping-order": MAPPING_ORDER}
+CHANGES |= {"many-apart": neighbours(100), "many-together": neighbours(0)}
 CHANGES |= {f"many-{name}": HARMLESS[name] for name in MANY_HARMLESS}
 
 FOR_TESTS = "base function-fork field-eventfd populate copy prefetch no-prefetch tlb-flush sleep"

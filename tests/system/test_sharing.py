@@ -127,14 +127,29 @@ def test_compare_finds_that_padding_is_faster_and_why(tcg, tmp_path):
     report = json.loads(tprof(tmp_path, "compare", "--json", *options, *command).expect().stdout)
     assert report["total"]["high"] < -0.3
     assert report["transfers"]["layout_alone"]
-    assert {(each["name"], each["with"]) for each in report["transfers"]["members"]} == {
-        ("traffic.sent", "traffic.received"),
-        ("traffic.received", "traffic.sent"),
-    }
+    pairs = {(each["name"], each["with"]) for each in report["transfers"]["members"]}
+    assert ("traffic.sent", "traffic.received") in pairs
+    assert ("traffic.received in all_traffic", "traffic.sent in all_traffic") in pairs
     sides = "--base", *report["base"]["recordings"], "--new", *report["new"]["recordings"]
     assert "The cause" not in tprof(tmp_path, "compare", *sides).expect().stdout
     text = tprof(tmp_path, "compare", *options, *command).expect().stdout
     assert "The cause: layout alone moves traffic." in text
+
+
+def test_a_new_write_beside_a_member_is_not_put_down_to_layout(tcg, tmp_path):
+    """These are recordings of one's own, and of the kernel alone."""
+    module = spinner_modules(tcg.flavour) / "counters.ko"
+    options = "--cpus", 2, "--copy", module, "-e", f"model-cycles:k,{TRANSFERS}:k"
+    for side, counts in ("base", 0), ("new", 1):
+        for layout in 1, 2:
+            own = "--layout", layout, "-o", f"{side}{layout}.data"
+            tcg.script(tmp_path, f"insmod counters.ko counts_received={counts}", *options, *own)
+    sides = "--base", "base1.data", "base2.data", "--new", "new1.data", "new2.data"
+    transfers = json.loads(tprof(tmp_path, "compare", "--json", *sides).expect(1).stdout)[
+        "transfers"
+    ]
+    assert transfers["members"][0]["sharing"] == "false" and not transfers["layout_alone"]
+    assert "traffic.sent" in tprof(tmp_path, "c2c", "new1.data").expect().stdout
 
 
 def many_script(cpus):
@@ -188,3 +203,12 @@ def test_the_new_order_of_struct_file_is_faster_and_its_members_are_named(tmp_pa
     report = json.loads(tprof(tmp_path, "compare", "--json", *options, *command).expect(1).stdout)
     first = report["transfers"]["members"][0]
     assert (first["name"], first["with"]) == ("file.f_inode", "file.f_count")
+
+
+@pytest.mark.thorough
+def test_two_variables_that_a_removed_array_brings_together_are_named(tmp_path):
+    apart, together = rebuilt.kernel("many-apart"), rebuilt.kernel("many-together")
+    options = "--kernel", apart, "--kernel", together, "--accel", "tcg", "--copy", SHARING
+    command = "--cpus", 16, "--", "./sharing", "syscall", "apart", 16, 1000
+    text = tprof(tmp_path, "compare", *options, *command).expect(1).stdout
+    assert "The cause: layout alone puts gate_limit and gate_calls in one cache line." in text

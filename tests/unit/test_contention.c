@@ -213,6 +213,21 @@ TEST(sharing_is_true_only_if_the_same_bytes_were_used_since)
 	assert_false(transfer.other.writes);
 }
 
+TEST(a_wait_for_a_constant_is_true_sharing_if_the_counter_beside_it_is_read_next)
+{
+	OWNED(chip) chip = chip_new(2);
+	enum sharing_kind kinds[6];
+
+	for (size_t round = 0; round < G_N_ELEMENTS(kinds); round++) {
+		later(chip, 0, &chip->store, 0);
+		kinds[round] = later(chip, 1, &chip->load, 8).kind;
+		if (round < 4)
+			run(chip, 1, &chip->load, 0);
+	}
+	assert_int_equal(kinds[3], SHARING_TRUE);
+	assert_int_equal(kinds[5], SHARING_FALSE);
+}
+
 TEST(turns_are_long_until_a_line_is_contended)
 {
 	OWNED(chip) chip = chip_new(2);
@@ -238,7 +253,7 @@ TEST(a_core_that_spins_has_no_turn_until_its_line_is_written)
 	schedule_spin(schedule, 10 * LONG_TURN_TICKS);
 	assert_int_equal(schedule_choose(schedule), 1);
 	schedule_begin(schedule, 1);
-	schedule_work(schedule, 1, LONG_TURN_TICKS / 2);
+	schedule_work(schedule, 1, LONG_TURN_TICKS);
 	core_stall(chip->cores[1], LONG_TURN_TICKS / 2);
 	run(chip, 1, &chip->store, 0);
 	schedule_begin(schedule, 0);
@@ -253,5 +268,6 @@ RUN_TESTS(T(cores_never_add_to_one_word_faster_than_one_does),
 	  T(a_core_that_is_further_on_makes_nobody_wait),
 	  T(a_store_waits_for_its_line_only_at_a_locked_instruction),
 	  T(sharing_is_true_only_if_the_same_bytes_were_used_since),
+	  T(a_wait_for_a_constant_is_true_sharing_if_the_counter_beside_it_is_read_next),
 	  T(turns_are_long_until_a_line_is_contended),
 	  T(a_core_that_spins_has_no_turn_until_its_line_is_written))

@@ -56,7 +56,6 @@ static struct pointer at_end(struct bytes code, enum gpr gpr)
 #define LOAD_INODE_TO_RAX "\x48\x8b\x47\x20"
 #define LEA_88_RAX_RDI "\x48\x8d\xb8\x88\x00\x00\x00"
 #define CALL "\xe8\x00\x10\x00\x00"
-#define NOP5 "\x0f\x1f\x44\x00\x00"
 #define RET "\xc3"
 
 TEST(a_pointer_keeps_its_type_through_moves_loads_and_offsets)
@@ -76,12 +75,12 @@ TEST(a_pointer_keeps_its_type_through_moves_loads_and_offsets)
 
 TEST(a_call_keeps_only_the_registers_that_it_saves)
 {
-	const struct bytes code = CODE(NOP5 MOV_RDI_RBX CALL RET);
+	const struct bytes code = CODE(MOV_RDI_RBX CALL RET);
 
 	assert_int_equal(at_end(code, GPR_DI).type, 0);
 	assert_int_equal(at_end(code, GPR_BX).type, FILE_TYPE);
 	assert_int_equal(at_end(code, GPR_AX).type, FILE_TYPE);
-	assert_int_equal(at_end(CODE(CALL RET), GPR_DI).type, FILE_TYPE); /* a tracer's */
+	assert_int_equal(at_end(CODE(CALL RET), GPR_DI).type, 0);
 }
 
 TEST(any_other_write_loses_the_type)

@@ -76,7 +76,7 @@ bool sharing_append(const struct export_job *job, GError **error)
 	const GPtrArray *lines;
 
 	for (guint i = 0; i < job->recordings->len; i++)
-		if (!sharing_is_in(job->recordings->pdata[i]))
+		if (!sharing_event(job->recordings->pdata[i]))
 			return true;
 	if (!(summary = sharing_collect(job->recordings, &job->options->selection, error)))
 		return false;

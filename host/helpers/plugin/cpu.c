@@ -100,6 +100,7 @@ static void before_wide_exchange(unsigned vcpu, void *unused)
  * In QEMU 7.2, CMPXCHG8B and CMPXCHG16B work out the flags that they keep by an outdated cc_op. At
  * the start of a turn that one passes on all bits of an operand, and if the turn ends soon after,
  * they land in EFLAGS: TF, IF, VM and all. Any cc_op of arithmetic gives only its own six flags.
+ * Those but ZF are then wrong, as they mostly were; compilers take them for lost.
  */
 void cpu_guard_flags(struct qemu_plugin_tb *block)
 {

@@ -19,6 +19,7 @@
 
 /* The APIC's interrupt command register, in memory and as an MSR. */
 #define ICR_GPA 0xfee00300
+#define ICR_HIGH_GPA 0xfee00310
 #define ICR_MSR 0x830
 
 static struct vcpu *vcpus[TCG_MAX_VCPUS];
@@ -59,6 +60,8 @@ static struct vcpu *adopt(unsigned index, struct cpu *cpu, const struct block *b
 					  round_robin_find(shared->vcpu_count, icount_of(cpu));
 	}
 	plugin_adopt(index, cpu);
+	if (shared->vcpu_count > 1 && !shared->found.can_yield)
+		errx(1, "its vCPUs cannot be made to take turns");
 	if (!index)
 		build_machine();
 	vcpu->core = core_new(uncore, index, &pool);
@@ -146,9 +149,11 @@ __attribute__((noinline)) static void follow_ending(struct vcpu *vcpu, uint64_t 
 		shared->stops[vcpu->index].halted = false;
 		break;
 	case ENDS_IN_WRMSR:
-		if ((uint32_t)cpu_register(vcpu->cpu, GPR_CX) == ICR_MSR)
-			turns_send_ipi(vcpu);
-		break;
+		if ((uint32_t)cpu_register(vcpu->cpu, GPR_CX) != ICR_MSR)
+			break;
+		vcpu->icr = (struct icr){ (uint32_t)cpu_register(vcpu->cpu, GPR_AX),
+					  (uint32_t)cpu_register(vcpu->cpu, GPR_DX) };
+		__attribute__((fallthrough));
 	case ENDS_IN_IPI:
 		turns_send_ipi(vcpu);
 		break;
@@ -266,7 +271,8 @@ static inline void watch(struct vcpu *vcpu, const struct op *op, struct location
 	if (__builtin_expect(sharing != NULL, false))
 		caches_watch(&vcpu->core->caches, sharing, at,
 			     (struct line_use){ vcpu->gva + op->offset,
-						.size = (uint8_t)MIN(size, LINE_SIZE), writes });
+						.size = (uint8_t)MIN(size, LINE_SIZE), writes,
+						op->flags & OP_PREFETCHES });
 }
 
 /* Models the prefetch @op. The arguments and the result are those of block_find_operand(). */
@@ -348,12 +354,15 @@ static inline bool leave_block(struct vcpu *vcpu, uint64_t gva, bool interrupted
 	return true;
 }
 
-/* The rep @op has done @offset of its @size bytes from @start. */
-static void stream(struct vcpu *vcpu, const struct op *op, struct location start, uint64_t offset,
-		   uint64_t size, bool store)
+/* The rep @op goes over @size bytes from @start. This is the @line among them, if they have it. */
+static void stream(struct vcpu *vcpu, const struct op *op, struct location start, uint64_t size,
+		   uint64_t line, bool store)
 {
+	uint64_t offset = line ? line * LINE_SIZE - start.gpa % LINE_SIZE : 0;
 	const struct location at = { start.gva + offset, start.gpa + offset, start.page };
 
+	if (offset >= size)
+		return;
 	core_stream(vcpu->core, at, store);
 	watch(vcpu, op, at, size - offset, store);
 	counters_add(vcpu, &(struct step){ op, vcpu->gva, at.gva, 0 });
@@ -378,21 +387,13 @@ __attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op 
 	}
 	if (!target.page || (copies && !source.page))
 		return;
-	for (uint64_t done = 0; done < size; done += LINE_SIZE) {
+	for (uint64_t line = 0; line * LINE_SIZE < size + LINE_SIZE; line++) {
 		if (copies)
-			stream(vcpu, op, source, done, size, false);
-		stream(vcpu, op, target, done, size, true);
+			stream(vcpu, op, source, size, line, false);
+		stream(vcpu, op, target, size, line, true);
 	}
 	vcpu->repeats_left = MAX(size / op->element_size, 1) - 1;
 	counters_work_left -= vcpu->counter ? (int64_t)vcpu->repeats_left / ELEMENTS_PER_BLOCK : 0;
-}
-
-/* If it is an IPI, it has had to get here. */
-__attribute__((noinline)) static void take_interrupt(struct core *core)
-{
-	uint64_t early = turns.ipi_arrival - MIN(turns.ipi_arrival, core->origin + core->retired);
-
-	core_stall(core, TICKS(INTERRUPT_CYCLES) + MIN(early, TICKS(IPI_CYCLES)));
 }
 
 static void on_block(unsigned given, void *data)
@@ -413,7 +414,7 @@ static void on_block(unsigned given, void *data)
 	if (mispredicted)
 		core_recover(vcpu->core);
 	if (interrupted)
-		take_interrupt(vcpu->core);
+		core_stall(vcpu->core, TICKS(INTERRUPT_CYCLES) + turns_await_ipi(vcpu));
 	fetch(vcpu, block->ops);
 	if (repeats)
 		vcpu->next++;
@@ -443,6 +444,21 @@ static void on_repeat(unsigned given, void *data)
 	}
 }
 
+__attribute__((noinline)) static void access_device(struct vcpu *vcpu, const struct op *op,
+						    uint64_t gpa, bool store)
+{
+	unsigned source = op->sources[0] - (unsigned)OP_REG_GENERAL;
+	uint32_t value = source < GPR_COUNT ? (uint32_t)cpu_register(vcpu->cpu, source) : 0;
+
+	core_stall(vcpu->core, TICKS(DEVICE_CYCLES));
+	if (store && gpa == ICR_HIGH_GPA)
+		vcpu->icr.destination = value >> 24;
+	if (store && gpa == ICR_GPA) {
+		vcpu->icr.command = value;
+		vcpu->ending = ENDS_IN_IPI;
+	}
+}
+
 static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 {
 	unsigned index = qemu_running_vcpu(given);
@@ -455,10 +471,8 @@ static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
 	uint64_t loaded = 0;
 
 	/* QEMU leaves a block at an access to a device, and runs that instruction by itself. */
-	if (!at.page) {
-		core_stall(vcpu->core, TICKS(DEVICE_CYCLES));
-		vcpu->ending = store && at.gpa == ICR_GPA ? ENDS_IN_IPI : vcpu->ending;
-	}
+	if (!at.page)
+		access_device(vcpu, op, at.gpa, store);
 	if (is_first && (op < vcpu->next || op >= vcpu->end))
 		return;
 	if (__builtin_expect(is_first && vcpu->next < op, false))

@@ -35,20 +35,21 @@ static bool find_stopped(void)
 	return false;
 }
 
-/* 'exit_request' is the byte that cpu_exit() sets, and it is near 'stopped'. */
+/* 'exit_request' is the one flag just after 'stopped' that is set after cpu_exit(). */
 static bool find_exit_request(uint8_t *state)
 {
 	const size_t reach = 8;
 	kick_function *cpu_exit = dlsym(RTLD_DEFAULT, "cpu_exit");
-	uint8_t before[STATE_REACH];
+	unsigned count = 0;
 
 	if (!cpu_exit)
 		return false;
-	memcpy(before, state, sizeof(before));
 	cpu_exit(state);
-	for (size_t at = qemu.stopped; at < MIN(qemu.stopped + reach, STATE_REACH); at++)
-		qemu.exit_request = !before[at] && state[at] == 1 ? at : qemu.exit_request;
-	return qemu.exit_request;
+	for (size_t at = qemu.stopped; at < qemu.stopped + reach; at++) {
+		count += state[at];
+		qemu.exit_request = state[at] ? at : qemu.exit_request;
+	}
+	return count == 1;
 }
 
 static void request_exit(volatile uint8_t *state)

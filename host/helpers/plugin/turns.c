@@ -9,11 +9,16 @@
 #define SPIN_GAP_TICKS (2 * LONG_TURN_TICKS)
 #define LONGEST_PAUSE_TICKS (500 * LONG_TURN_TICKS)
 
+#define ICR_LOGICAL (1U << 11)
+#define ICR_SHORTHAND (3U << 18)
+#define ICR_TO_ALL (2U << 18)
+
 struct turns turns;
 
 static struct vcpu *last; /* whose turn it was */
 static unsigned chosen = NOBODY;
 static uint64_t next_poll;
+static uint64_t ipi_arrivals[TCG_MAX_VCPUS];
 
 /* Asks QEMU which other vCPUs have work, and holds them back. Those that wake do so at @time. */
 static void poll_others(const struct vcpu *vcpu, uint64_t time)
@@ -109,13 +114,13 @@ void turns_back_off(struct vcpu *vcpu)
 }
 
 /*
- * A loop that comes to its PAUSE with the same registers, and has lost no line meanwhile, will go
- * on like that until another vCPU writes to one. So those rounds need not run.
+ * A loop that comes to its PAUSE with the same registers, and has neither changed memory nor lost a
+ * line, will go on like that until another vCPU writes to one. So those rounds need not run.
  */
 void turns_spin(struct vcpu *vcpu)
 {
 	struct scheduled_core *own = &turns.schedule->cores[vcpu->index];
-	uint64_t state = vcpu->gva;
+	uint64_t state = vcpu->gva + vcpu->core->updates;
 
 	if (turns.schedule->count == 1)
 		return;
@@ -127,15 +132,37 @@ void turns_spin(struct vcpu *vcpu)
 	own->was_roused = false;
 }
 
-/* It is not known for whom the IPI is, so all that spin look up. */
+/* Linux gives CPU N the APIC id N, and bit N of a logical one; with x2APIC, in clusters of 16. */
+static bool is_addressed(struct icr icr, unsigned vcpu)
+{
+	if (icr.command & ICR_SHORTHAND)
+		return icr.command & ICR_TO_ALL;
+	if (icr.command & ICR_LOGICAL)
+		return icr.destination >> 16 == vcpu / 16 && (icr.destination >> vcpu % 16 & 1);
+	return icr.destination == vcpu;
+}
+
 void turns_send_ipi(struct vcpu *vcpu)
 {
 	struct schedule *schedule = turns.schedule;
-	uint64_t now = vcpu->core->origin + vcpu->core->retired;
+	uint64_t now = vcpu->core->origin + vcpu->core->retired, arrival = now + TICKS(IPI_CYCLES);
 
-	turns.ipi_arrival = now + TICKS(IPI_CYCLES);
 	schedule_contend(schedule, vcpu->index, now);
-	poll_others(vcpu, turns.ipi_arrival);
-	for (unsigned other = 0; other < schedule->count; other++)
-		schedule_rouse(schedule, other, turns.ipi_arrival);
+	poll_others(vcpu, arrival);
+	for (unsigned other = 0; other < schedule->count; other++) {
+		if (other == vcpu->index || !is_addressed(vcpu->icr, other))
+			continue;
+		ipi_arrivals[other] = arrival;
+		schedule_rouse(schedule, other, arrival);
+	}
+}
+
+/* QEMU delivers an IPI at once. The vCPU may be a turn behind, which is no cost of the IPI. */
+uint64_t turns_await_ipi(const struct vcpu *vcpu)
+{
+	uint64_t now = vcpu->core->origin + vcpu->core->retired,
+		 arrival = ipi_arrivals[vcpu->index];
+
+	ipi_arrivals[vcpu->index] = 0;
+	return MIN(arrival - MIN(arrival, now), TICKS(IPI_CYCLES));
 }

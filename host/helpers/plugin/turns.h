@@ -9,8 +9,7 @@
 
 struct turns {
 	struct schedule *schedule;
-	struct vcpu *vcpu;    /* whose turn it is; NULL once that has ended */
-	uint64_t ipi_arrival; /* of the last one */
+	struct vcpu *vcpu; /* whose turn it is; NULL once that has ended */
 };
 
 extern __attribute__((visibility("hidden"))) struct turns turns;
@@ -36,6 +35,9 @@ void turns_spin(struct vcpu *vcpu);
 
 /* Just after @vcpu has written to its APIC's interrupt command register. */
 void turns_send_ipi(struct vcpu *vcpu);
+
+/* At an interrupt: for how many ticks an IPI to @vcpu is still on its way. */
+uint64_t turns_await_ipi(const struct vcpu *vcpu);
 
 /* @vcpu has worked for @ticks. Returns by how many that advances the guest's clock. */
 static inline uint64_t turns_work(const struct vcpu *vcpu, uint64_t ticks)

@@ -24,6 +24,9 @@ struct vcpu {
 	enum ending ending;
 	uint64_t after_ending_gva;
 	uint64_t cr4;
+	struct icr {
+		uint32_t command, destination;
+	} icr;		       /* its APIC's interrupt command register */
 	bool took_interrupts;  /* they should still be on, unless one has come */
 	uint64_t repeats_left; /* elements of a rep that the model has already run */
 

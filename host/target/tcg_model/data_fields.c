@@ -63,7 +63,7 @@ void data_fields_add(struct sample *sample, struct data_names *names, struct sam
 	bool is_transfer = count == MODEL_LINE_TRANSFERS;
 	struct data_name name;
 
-	data_names_find(names, &witness, stop->data_gva, &name);
+	data_names_find(names, &witness, is_transfer ? stop->transfer.gva : stop->data_gva, &name);
 	data_name_add_fields(&name, is_transfer ? stop->transfer.own.size : 1, &own_fields,
 			     &sample->fields);
 	if (is_transfer)
