@@ -22,7 +22,8 @@ struct watched_line {
 		uint32_t used, wrote;
 		uint32_t since;	 /* what it had seen of the line before its last transfer */
 		uint8_t first;	 /* the byte for which that was */
-		uint64_t needed; /* the bytes after whose last transfer it used what others wrote */
+		uint64_t needed; /* the bytes after whose last transfer it used others that were
+				    written */
 	} cores[];
 };
 
@@ -79,7 +80,7 @@ void sharing_note(struct sharing *sharing, unsigned core, uint64_t line, struct 
 		return;
 	if (!++watched->clock)
 		return (void)table_drop(&sharing->table, line);
-	if (others_used(&watched->writes, core, visit->since, use))
+	if (use.offset != visit->first && others_used(&watched->writes, core, visit->since, use))
 		visit->needed |= 1ULL << visit->first;
 	visit->used = watched->clock;
 	if (use.writes)

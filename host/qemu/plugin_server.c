@@ -70,6 +70,7 @@ bool plugin_server_init(struct plugin_server *server, const struct target_ops *o
 			align_up(sizeof(struct tcg_shared), GUEST_PAGE_SIZE), true, error))
 		return false;
 	server->shared = (struct tcg_shared *)server->shared_memory.host;
+	server->shared->found = qemu_trial(NULL)->found;
 	server->shared->vcpu_count = config->machine->cpus;
 	qemu_command_add_plugin(&qemu->child, server->shared_memory.fd, qemu->ram.fd,
 				qemu_trial(NULL)->plugin_version);

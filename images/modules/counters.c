@@ -4,11 +4,10 @@
  * then in an object of a slab cache. With PADDED, each counter has a cache line to itself. Then
  * both add to one counter, under a lock in that object.
  */
-#include <linux/completion.h>
 #include <linux/delay.h>
-#include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/slab.h>
+#include <linux/workqueue.h>
 
 #ifdef PADDED
 #define SECOND_ALIGNMENT 64
@@ -31,7 +30,7 @@ module_param(locked_rounds, int, 0);
 
 static struct traffic all_traffic;
 static struct traffic *link_traffic;
-static DECLARE_COMPLETION(ended);
+static struct work_struct works[2];
 static atomic_t absent = ATOMIC_INIT(2);
 
 static noinline void count_sent(struct traffic *traffic)
@@ -56,15 +55,16 @@ static noinline void count_errors(struct traffic *traffic)
 	}
 }
 
-static int work(void *receives)
+static void count(struct work_struct *work)
 {
+	bool receives = work != works;
+
 	atomic_dec(&absent);
 	while (atomic_read(&absent))
 		cpu_relax();
 	(receives ? count_received : count_sent)(&all_traffic);
 	(receives ? count_received : count_sent)(link_traffic);
 	count_errors(link_traffic);
-	kthread_complete_and_exit(&ended, 0);
 }
 
 static int __init start(void)
@@ -72,16 +72,15 @@ static int __init start(void)
 	link_traffic = kzalloc(sizeof(*link_traffic), GFP_KERNEL);
 	if (!link_traffic || num_online_cpus() < 2)
 		return -EINVAL;
-	for (unsigned long cpu = 0; cpu < 2; cpu++) {
-		struct task_struct *thread = kthread_create(work, (void *)cpu, "counter");
-
-		if (IS_ERR(thread))
-			return PTR_ERR(thread);
-		kthread_bind(thread, cpu);
-		wake_up_process(thread);
+	/* Else the first could take this CPU, and spin before the second is queued. */
+	preempt_disable();
+	for (int cpu = 0; cpu < 2; cpu++) {
+		INIT_WORK(&works[cpu], count);
+		schedule_work_on(cpu, &works[cpu]);
 	}
-	wait_for_completion(&ended);
-	wait_for_completion(&ended);
+	preempt_enable();
+	flush_work(&works[0]);
+	flush_work(&works[1]);
 	return 0;
 }
 

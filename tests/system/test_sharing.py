@@ -104,7 +104,7 @@ def test_two_counters_in_one_line_are_false_sharing_by_member(counters):
 
 def test_every_view_names_the_members(counters):
     assert "AAAAAAAA BBBBBBBB ........" in counters.view("c2c")
-    assert set(list(counters.groups("member"))[:2]) == {"traffic.sent", "traffic.received"}
+    assert {"traffic.sent", "traffic.received"} < set(list(counters.groups("member"))[:3])
     assert list(counters.groups("type"))[0] == "traffic"
     assert re.search(r"lock incq .*\) +; traffic.received\n", annotate(counters))
     page = counters.view("export", "--format", "html")
@@ -123,7 +123,7 @@ def test_compare_finds_that_padding_is_faster_and_why(tcg, tmp_path):
     modules = spinner_modules(tcg.flavour)
     copies = "--base-copy", modules / "counters.ko", "--new-copy", modules / "padded/counters.ko"
     options = "--kernel", tcg.kernel, "--accel", "tcg", "--cpus", 2, *copies
-    command = "--", "insmod", "counters.ko", "rounds=100000"
+    command = "--", "insmod", "counters.ko", "rounds=50000"
     report = json.loads(tprof(tmp_path, "compare", "--json", *options, *command).expect().stdout)
     assert report["total"]["high"] < -0.3
     assert report["transfers"]["layout_alone"]

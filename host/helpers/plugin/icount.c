@@ -2,11 +2,11 @@
 
 #include <sys/mman.h>
 
+#include "host/helpers/plugin/plugin.h"
+
 /* Both fields are in the same object as the registers, at most so many bytes before them. */
 #define LOW_REACH 32
 #define REST_REACH (128 << 10)
-
-static size_t low_offset, rest_offset;
 
 static uint64_t word_before(const struct cpu *cpu, size_t distance)
 {
@@ -29,14 +29,14 @@ bool icount_find(const struct cpu *cpu, size_t instructions)
 
 	for (size_t at = LOW_REACH; at; at -= sizeof(uint32_t))
 		if ((uint16_t)word_before(cpu, at) == UINT16_MAX - instructions)
-			low_offset = at;
+			shared->found.icount_low = at;
 	for (size_t at = word; at < REST_REACH && is_mapped((uintptr_t)cpu - at - word);
 	     at += word) {
 		uint64_t rest = word_before(cpu, at);
 
 		if (rest && rest < INT32_MAX && word_before(cpu, at + word) == rest + UINT16_MAX) {
-			rest_offset = at;
-			return low_offset;
+			shared->found.icount_rest = at;
+			return shared->found.icount_low;
 		}
 	}
 	return false;
@@ -44,6 +44,6 @@ bool icount_find(const struct cpu *cpu, size_t instructions)
 
 struct icount icount_of(struct cpu *cpu)
 {
-	return (struct icount){ (uint16_t *)((uint8_t *)cpu - low_offset),
-				(int64_t *)((uint8_t *)cpu - rest_offset) };
+	return (struct icount){ (uint16_t *)((uint8_t *)cpu - shared->found.icount_low),
+				(int64_t *)((uint8_t *)cpu - shared->found.icount_rest) };
 }

@@ -12,7 +12,10 @@ struct icount {
 	int64_t *rest;		/* icount_extra: what does not fit into @low */
 };
 
-/* At the very first block, which has @instructions. Returns whether the two were found. */
+/*
+ * At the trial's first block, which has @instructions. Returns whether the two were found. Several
+ * vCPUs may share the budget, which is then too small to be recognized.
+ */
 bool icount_find(const struct cpu *cpu, size_t instructions);
 struct icount icount_of(struct cpu *cpu);
 

@@ -53,12 +53,10 @@ static struct vcpu *adopt(unsigned index, struct cpu *cpu, const struct block *b
 {
 	struct vcpu *vcpu = vcpus[index] = g_new0(struct vcpu, 1);
 
-	if (!index) {
+	if (shared->is_trial)
 		shared->found.icount = icount_find(cpu, block->count);
-		shared->found.can_yield = shared->found.icount &&
-					  (shared->is_trial || shared->vcpu_count > 1) &&
-					  round_robin_find(shared->vcpu_count, icount_of(cpu));
-	}
+	if (!index && shared->found.icount && (shared->is_trial || shared->vcpu_count > 1))
+		shared->found.can_yield = round_robin_find(shared->vcpu_count, icount_of(cpu));
 	plugin_adopt(index, cpu);
 	if (shared->vcpu_count > 1 && !shared->found.can_yield)
 		errx(1, "its vCPUs cannot be made to take turns");

@@ -169,11 +169,12 @@ struct tcg_counter {
 	} sums[];		       /* by event */
 };
 
-/* What the plugin has found in this QEMU. */
+/* What the plugin has found in this QEMU, in its trial. The host gives them to each run. */
 struct tcg_findings {
-	bool registers; /* see cpu.h */
-	bool icount;	/* see icount.h */
-	bool can_yield; /* see round_robin.h */
+	bool registers;			/* see cpu.h */
+	bool icount;			/* see icount.h */
+	bool can_yield;			/* see round_robin.h */
+	size_t icount_low, icount_rest; /* how far before the registers */
 };
 
 struct tcg_shared {
