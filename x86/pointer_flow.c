@@ -370,7 +370,7 @@ GArray *pointer_flow(struct bytes code, uint64_t gva, const struct pointer_sourc
 	cs_close(&handle);
 	for (guint i = 0; i < sources->hints->len; i++)
 		place_hint(&flow, &g_array_index(sources->hints, struct pointer_hint, i));
-	if (!steps->len || !settle(&flow))
+	if (!flow.points->len || !settle(&flow))
 		return g_array_set_size(flow.points, 0);
 	for (size_t i = 0; i < steps->len; i++)
 		apply_hints(&flow, step_at(&flow, i), point_at(&flow, i)->registers);

@@ -65,7 +65,7 @@ static struct data_type *type_of_cache(struct data_names *names, const struct sl
 
 static const char *name_of(const struct data_type *type)
 {
-	return type->source->shape(type->source, type->handle).name;
+	return type->source ? type->source->shape(type->source, type->handle).name : NULL;
 }
 
 /* A lock or a list's head says less than the offset in what holds it. */

@@ -121,7 +121,7 @@ static struct data_types *types_of(struct data_objects *objects, struct sampler_
 
 static struct data_type type_in(struct data_types *source, uint64_t handle)
 {
-	if (!handle)
+	if (!source || !handle)
 		return (struct data_type){ 0 };
 	return (struct data_type){ source, handle, source->shape(source, handle).size };
 }

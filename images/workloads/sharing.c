@@ -93,20 +93,25 @@ static void add_under_lock(struct thread *thread)
 	atomic_store_explicit(lock, 0, memory_order_release);
 }
 
-/* The CMP leaves an operand with every bit set where QEMU keeps the flags. */
+/* Checks that the flags stay whole. The CMP leaves an operand where QEMU 7.2 keeps them. */
 static void exchange_pair(struct thread *thread)
 {
-	uint64_t low = 0, high = 0;
+	const uint64_t trap_flag = 0x100;
+	uint64_t low = 0, high = 0, flags;
 
-	think(thread, (unsigned)(thread->state >> 60));
-	thread->state++;
-	__asm__ volatile("	jmp 1f\n"
+	__asm__ volatile("	lea -128(%%rsp), %%rsp\n"
+			 "	stc\n"
+			 "	jmp 1f\n"
 			 "1:	cmp $-1, %%rbx\n"
-			 "	lock cmpxchg16b %0\n"
-			 "	jne 2f\n"
-			 "2:"
-			 : "+m"(thread->resource->words), "+a"(low), "+d"(high)
-			 : "b"(0), "c"(0));
+			 "	lock cmpxchg16b (%4)\n"
+			 "	pushf\n"
+			 "	pop %2\n"
+			 "	add $128, %%rsp"
+			 : "+a"(low), "+d"(high), "=r"(flags)
+			 : "b"(0), "r"(thread->resource->words), "c"(0)
+			 : "memory");
+	if (flags & trap_flag)
+		errx(1, "the flags are corrupt");
 }
 
 static void write_event(struct thread *thread)

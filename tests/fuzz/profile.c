@@ -46,6 +46,18 @@ static void view_timed_calls(GString *out, const struct recording *recording)
 		latency_details(out, durations, 0);
 }
 
+static void view_sharing(GString *out, const GPtrArray *recordings)
+{
+	OWNED(sharing_summary) summary =
+		sharing_collect(recordings, &(struct selection){ 0 }, NULL);
+	g_autoptr(json_object) root = json_object_new_object();
+
+	if (!summary)
+		return;
+	sharing_text(out, summary, 0);
+	sharing_json(root, summary);
+}
+
 static void view(struct recording *recording)
 {
 	static export_writer *const writers[] = { export_folded, export_html, export_svg,
@@ -68,6 +80,7 @@ static void view(struct recording *recording)
 	report_last_stacks(out, recording, NULL);
 	view_timed_calls(out, recording);
 	g_ptr_array_add(recordings, recording);
+	view_sharing(out, recordings);
 	for (size_t i = 0; profile->all.samples && i < G_N_ELEMENTS(writers); i++)
 		writers[i](&(struct export_job){ profile, recordings, &options, "", "", out,
 						 .notices = notices },
@@ -96,8 +109,10 @@ static void run_recording(struct bytes input)
 static void record(int fd)
 {
 	static const struct frame frames[] = { { TEXT + 20, 1, 0 }, { TEXT + 4, 1, FRAME_RETURN } };
-	g_autoptr(json_object) info = json_tokener_parse(
-		"{\"accel\":\"kvm\",\"vcpus\":2,\"events\":[{\"used\":\"timer\",\"period\":9}]}");
+	g_autoptr(json_object) info =
+		json_tokener_parse("{\"accel\":\"kvm\",\"vcpus\":2,\"events\":[{\"requested\":"
+				   "\"model-line-transfers\","
+				   "\"used\":\"model-line-transfers\",\"period\":9}]}");
 	struct sample_row sample = { 0 };
 	struct values values = { 0 };
 	OWNED(encoder) encoder = encoder_new(fd);
@@ -107,6 +122,10 @@ static void record(int fd)
 	encoder_write_object(encoder, code);
 	encoder_write_mark(encoder, (struct guest_time){ 1 }, MARK_PHASE, "phase");
 	values_add(&values, (struct value){ "a", VALUE_TASK, 1, "b" });
+	values_add(&values, (struct value){ "addr", VALUE_ADDRESS, TEXT + 8, "slab:c+0x8" });
+	values_add(&values, (struct value){ "member", VALUE_TEXT, 0, "s.m" });
+	values_add(&values, (struct value){ "cycles", VALUE_UNSIGNED, 9, NULL });
+	values_add(&values, (struct value){ "other_addr", VALUE_ADDRESS, TEXT, "v+0x0" });
 	sample.fields = encoder_add_fields(encoder, (struct bytes){ values.data, values.size });
 	for (size_t depth = 0; depth <= G_N_ELEMENTS(frames); depth++) {
 		sample.time_ns += sample.period = 9;

@@ -45,7 +45,7 @@ def test_a_regression_of_a_few_stacks_gets_the_right_one_of_its_callers(folder):
     report = case.compare(folder)
     assert case.is_first_in(report) and report["warnings"] == [], report["regressions"]
     assert report["regressions"][0]["added"] < 5 * 50000
-    assert list(folder.glob("tprof-compare/*/new-paths-5000-001.data"))
+    assert list((folder / report["new"]["recordings"][0]).parent.glob("new-paths-*-001.data"))
 
 
 def compare(folder, change, *arguments):

@@ -21,7 +21,7 @@ def run(machine, folder, cpus, script, *options):
 
 @pytest.fixture(scope="module")
 def two(tcg, tmp_path_factory):
-    script = f"tprof-mark kinds; {six_kinds()} ./sharing pair together 2 5000 >/dev/null"
+    script = f"{six_kinds()} ./sharing pair apart 1 100 >/dev/null && echo flags kept"
     events = f"{TRANSFERS},=50,model-cycles,model-L1-dcache-load-misses"
     return run(tcg, tmp_path_factory.mktemp("two"), 2, script, "-e", events)
 
@@ -29,6 +29,10 @@ def two(tcg, tmp_path_factory):
 def test_sharing_slows_two_vcpus_about_as_it_does_two_real_cores(two):
     for kind, slowdown in slowdowns(two.stdout).items():
         assert 1 / 1.5 < slowdown / ZEN_5_SLOWDOWNS[kind] < 1.5, kind
+
+
+def test_cmpxchg16b_leaves_the_flags_whole(two):
+    assert "flags kept" in two.stdout
 
 
 def test_a_shared_descriptor_is_named_by_btf_alone(two):

@@ -23,10 +23,10 @@ static void append_drawing(GString *out, const struct shared_line *line)
 	markup_append(out, "<table class=\"bytes\"><col span=\"%u\"><tr>", SHARED_LINE_SIZE);
 	for (guint i = 0; i < line->members->len; i++) {
 		const struct line_member *member = line->members->pdata[i];
-		const struct line_member *next =
-			i + 1 < line->members->len ? line->members->pdata[i + 1] : NULL;
-		unsigned size =
-			MIN(member->size, (next ? next->byte : SHARED_LINE_SIZE) - member->byte);
+		unsigned end = i + 1 < line->members->len ?
+				       ((struct line_member *)line->members->pdata[i + 1])->byte :
+				       SHARED_LINE_SIZE;
+		unsigned size = MIN(member->size, end - member->byte);
 
 		if (!size)
 			continue;

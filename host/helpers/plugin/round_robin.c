@@ -5,6 +5,9 @@
 #define STATE_REACH 512	   /* bytes of CPUState that hold the two flags */
 #define ACCEL_OPS_REACH 32 /* words */
 
+#define VIRTUAL_CLOCK 1
+#define MAX_TIMERS_SKIPPED 1000 /* a guest may never wake */
+
 typedef void kick_function(void *cpu);
 
 static struct {
@@ -13,6 +16,10 @@ static struct {
 	bool (*in_vcpu_thread)(void);
 	void (*lock)(const char *file, int line), (*unlock)(void);
 	kick_function *kick_all;
+	bool (*all_are_idle)(void);
+	void (*skip_to_timer)(void);
+	bool (*run_timers)(int clock);
+	void (*run_later)(void *cpu, void (*work)(void *cpu, void *data), void *data);
 
 	/* From the start of a CPUState. */
 	size_t stopped, exit_request;
@@ -100,21 +107,41 @@ static void replace_kick(void)
 }
 
 /* current_cpu is local to each thread, so this must run on that of the vCPUs. */
+static bool find_symbols(void)
+{
+	const struct {
+		void *pointer;
+		const char *name, *name_before_9;
+	} symbols[] = {
+		{ &qemu.current_cpu, .name = "current_cpu" },
+		{ &qemu.cpu_thread_is_idle, .name = "cpu_thread_is_idle" },
+		{ &qemu.in_vcpu_thread, .name = "qemu_in_vcpu_thread" },
+		{ &qemu.lock, "bql_lock_impl", "qemu_mutex_lock_iothread_impl" },
+		{ &qemu.unlock, "bql_unlock", "qemu_mutex_unlock_iothread" },
+		{ &qemu.all_are_idle, .name = "all_cpu_threads_idle" },
+		{ &qemu.skip_to_timer, .name = "icount_start_warp_timer" },
+		{ &qemu.run_timers, .name = "qemu_clock_run_timers" },
+		{ &qemu.run_later, .name = "async_run_on_cpu" },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(symbols); i++) {
+		void *found =
+			dlsym(RTLD_DEFAULT, symbols[i].name) ?:
+				dlsym(RTLD_DEFAULT, symbols[i].name_before_9 ?: symbols[i].name);
+
+		if (!found)
+			return false;
+		memcpy(symbols[i].pointer, &found, sizeof(found));
+	}
+	return true;
+}
+
 bool round_robin_find(unsigned count, struct icount first)
 {
 	void *(*get_cpu)(int index) = dlsym(RTLD_DEFAULT, "qemu_get_cpu");
 
-	qemu.current_cpu = dlsym(RTLD_DEFAULT, "current_cpu");
-	qemu.cpu_thread_is_idle = dlsym(RTLD_DEFAULT, "cpu_thread_is_idle");
-	qemu.in_vcpu_thread = dlsym(RTLD_DEFAULT, "qemu_in_vcpu_thread");
-	/* The big lock has had its present name since QEMU 9.0. */
-	qemu.lock = dlsym(RTLD_DEFAULT, "bql_lock_impl") ?:
-			    dlsym(RTLD_DEFAULT, "qemu_mutex_lock_iothread_impl");
-	qemu.unlock = dlsym(RTLD_DEFAULT, "bql_unlock") ?:
-			      dlsym(RTLD_DEFAULT, "qemu_mutex_unlock_iothread");
-	if (!get_cpu || !qemu.lock || !qemu.unlock || !qemu.current_cpu ||
-	    !qemu.cpu_thread_is_idle || !qemu.in_vcpu_thread || *qemu.current_cpu != get_cpu(0) ||
-	    !find_stopped() || !find_exit_request(get_cpu(0)))
+	if (!get_cpu || !find_symbols() || *qemu.current_cpu != get_cpu(0) || !find_stopped() ||
+	    !find_exit_request(get_cpu(0)))
 		return false;
 	qemu.icount_high = (const volatile uint8_t *)&first.low[1] - (uint8_t *)get_cpu(0);
 	for (unsigned vcpu = 0; vcpu < count; vcpu++)
@@ -139,6 +166,21 @@ void round_robin_release_all(void)
 	for (unsigned vcpu = 0; vcpu < TCG_MAX_VCPUS && qemu_running.states[vcpu]; vcpu++)
 		round_robin_hold(vcpu, false);
 	qemu.unlock();
+}
+
+/* QEMU runs this under its lock, once the vCPU has halted. */
+static void skip_idle_time(void *cpu, void *unused)
+{
+	for (unsigned timers = 0; timers < MAX_TIMERS_SKIPPED && qemu.all_are_idle(); timers++) {
+		qemu.skip_to_timer();
+		qemu.run_timers(VIRTUAL_CLOCK);
+	}
+}
+
+/* A vCPU with work in its queue is not idle, so the main thread cannot get there first. */
+void round_robin_skip_idle_time(void)
+{
+	qemu.run_later(*qemu.current_cpu, skip_idle_time, NULL);
 }
 
 bool round_robin_is_idle(unsigned vcpu)

@@ -19,5 +19,11 @@ void round_robin_hold(unsigned vcpu, bool held);
 /* Before the running vCPU halts. */
 void round_robin_release_all(void);
 
+/*
+ * After that, if it is the last to halt, and QEMU skips idle time. Its main thread would do so at
+ * any point of the round, and the host's timing would then decide which vCPU wakes first.
+ */
+void round_robin_skip_idle_time(void);
+
 /* Whether @vcpu is held, or halted with no interrupt to wake it. */
 bool round_robin_is_idle(unsigned vcpu);

@@ -186,6 +186,7 @@ struct tcg_shared {
 	bool is_trial;	    /* QEMU is to exit once the plugin has set @found */
 	unsigned vcpu_count;
 	unsigned shift;		      /* as in -icount */
+	bool skips_idle_time;	      /* as with -icount sleep=off */
 	bool sums_stalls;	      /* an event needs MODEL_BACKEND_STALLS */
 	bool counts_each_instruction; /* in place of the model */
 	uint64_t seed;

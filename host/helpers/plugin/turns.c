@@ -51,7 +51,7 @@ uint64_t turns_begin(struct vcpu *vcpu, uint64_t long_turn)
 	/* QEMU runs another than we chose after a halt, and when a timer or a pause intervenes. */
 	if (vcpu->index != chosen)
 		poll_others(vcpu, schedule->mean);
-	else if (last != vcpu)
+	else if (last && last != vcpu)
 		round_robin_hold(last->index, true);
 	chosen = NOBODY;
 	turns.vcpu = last = vcpu;
@@ -91,6 +91,8 @@ void turns_halt(struct vcpu *vcpu, uint64_t next_gva)
 	schedule_halt(schedule, vcpu->index);
 	if (schedule->count > 1)
 		round_robin_release_all();
+	if (schedule->count > 1 && !schedule->awake && shared->skips_idle_time)
+		round_robin_skip_idle_time();
 	chosen = NOBODY;
 	turns.vcpu = NULL;
 	clock_halt(vcpu->index, next_gva, !schedule->awake);

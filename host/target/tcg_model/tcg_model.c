@@ -100,7 +100,7 @@ static struct target *create(const struct target_config *config, GError **error)
 		return emulator_abandon(&server->emulator);
 	shared = server->shared;
 	shared->mode = TCG_MODE_MODEL;
-	shared->uses[TCG_CALLS] = machine->repeatable;
+	shared->uses[TCG_CALLS] = shared->skips_idle_time = machine->repeatable;
 	shared->shift = qemu_clock_shift(machine);
 	shared->seed = machine->layout;
 	shared->counts_each_instruction = machine->clock == CLOCK_OF_INSTRUCTIONS;
