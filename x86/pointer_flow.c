@@ -313,8 +313,7 @@ static void arrive(struct flow *flow, size_t index, const struct pointer *regist
 static void leave(struct flow *flow, size_t index)
 {
 	const struct step *step = step_at(flow, index);
-	const struct flow_point *target =
-		step->jumps ? pointer_flow_at(flow->points, step->jump_offset) : NULL;
+	const struct flow_point *target;
 	struct pointer registers[GPR_COUNT], result = { 0 };
 
 	memcpy(registers, point_at(flow, index)->registers, sizeof(registers));
@@ -328,7 +327,7 @@ static void leave(struct flow *flow, size_t index)
 			registers[gpr] = (struct pointer){ 0 };
 	if (step->goes_on && index + 1 < flow->points->len)
 		arrive(flow, index + 1, registers);
-	if (target)
+	if (step->jumps && (target = pointer_flow_at(flow->points, step->jump_offset)))
 		arrive(flow, (size_t)(target - point_at(flow, 0)), registers);
 	for (size_t each = index + 1; step->jumps_by_table && each < flow->points->len; each++)
 		arrive(flow, each, registers);
