@@ -154,7 +154,8 @@ static inline bool core_receives_with(const struct core *core, uint64_t gpa)
 /* Returns when a load of @op has its data, for core_run(). */
 static inline uint64_t core_load(struct core *core, const struct op *op, struct location at)
 {
-	uint64_t start = MAX(core_address_ready(core, op), core_stored(core, at.gpa)), loaded;
+	uint64_t start = MAX(core_address_ready(core, op), core_stored(core, at.gpa));
+	uint64_t asked = 0, loaded;
 	struct delay delay;
 
 	if (__builtin_expect(core_receives_with(core, at.gpa), false) && op->kind != OP_UPDATE) {
@@ -162,13 +163,18 @@ static inline uint64_t core_load(struct core *core, const struct op *op, struct 
 		return MAX(start + TICKS(L1_CYCLES), core->received);
 	}
 	core->updates += op->kind == OP_UPDATE;
-	if (__builtin_expect(op->flags & OP_SERIAL, false))
+	/* A locked instruction must have its line as it retires, so an early request gains nothing.
+	 */
+	if (__builtin_expect(op->flags & OP_SERIAL, false)) {
 		start = MAX(start, core->committed);
+		asked = core->retired;
+	}
+	asked = MAX(asked, start);
 	delay = caches_access(&core->caches, at,
 			      op->kind == OP_UPDATE ? ACCESS_UPDATE : ACCESS_LOAD,
-			      core->origin + start);
+			      core->origin + asked);
 	core->dispatched += TICKS(delay.busy);
-	loaded = MAX(start, delay.is_transfer ? 0 : core->dispatched) + TICKS(delay.latency);
+	loaded = (delay.is_transfer ? asked : MAX(start, core->dispatched)) + TICKS(delay.latency);
 	if (__builtin_expect(delay.is_transfer, false)) {
 		core->received_line = caches_line(at.gpa);
 		core->received = loaded;

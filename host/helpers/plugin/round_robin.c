@@ -106,6 +106,30 @@ static void replace_kick(void)
 	}
 }
 
+struct notifier {
+	void (*notify)(struct notifier *notifier, void *data);
+	struct notifier *next, **link;
+};
+
+static void ignore(struct notifier *notifier, void *data)
+{
+}
+
+/*
+ * When a grace period of its RCU takes long, a newer QEMU ends the running vCPU's turn, which would
+ * make runs differ. We end turns often enough. Its notifier is the one after ours on the list.
+ */
+static void silence_rcu(void)
+{
+	void (*add)(struct notifier *) = dlsym(RTLD_DEFAULT, "rcu_add_force_rcu_notifier");
+	static struct notifier own = { .notify = ignore };
+
+	if (add)
+		add(&own);
+	if (own.next)
+		__atomic_store_n(&own.next->notify, ignore, __ATOMIC_RELEASE);
+}
+
 /* current_cpu is local to each thread, so this must run on that of the vCPUs. */
 static bool find_symbols(void)
 {
@@ -148,6 +172,7 @@ bool round_robin_find(unsigned count, struct icount first)
 		qemu_running.states[vcpu] = get_cpu((int)vcpu);
 	qemu_follow_vcpus(qemu.current_cpu);
 	replace_kick();
+	silence_rcu();
 	return true;
 }
 
