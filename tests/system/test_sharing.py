@@ -175,14 +175,14 @@ def check_many(result, cpus):
     assert times["shootdown", "apart", cpus] > times["shootdown", "apart", 2]
 
 
-def test_twelve_vcpus_scale_queue_and_repeat(tcg, tmp_path_factory):
-    first, second = (tmp_path_factory.mktemp("twelve") for _ in range(2))
-    result = run(tcg, first, 12, many_script(12))
+def test_twelve_vcpus_scale_queue_and_repeat(tcg, tmp_path):
+    result = run(tcg, tmp_path, 12, many_script(12))
     check_many(result, 12)
     receiver = result.recording.only("--vcpu", "11").functions
     assert receiver["flush_tlb_func"]["self_weight"] > 0
-    with stalling(second):
-        assert run(tcg, second, 12, many_script(12)).recording.stacks == result.recording.stacks
+    first = result.recording.stacks
+    with stalling(tmp_path):
+        assert run(tcg, tmp_path, 12, many_script(12)).recording.stacks == first
 
 
 @pytest.mark.thorough
