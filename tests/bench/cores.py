@@ -15,12 +15,14 @@ from sharing_kinds import SHARING, read_times, six_kinds, slowdowns, timed
 MACHINE = Machine("tcg", "6.1-cloud", Host())
 HOST_RUNS = 7
 RUNS = 3
+LAYOUTS = 8
 MANY = 64
 
 # Each is a kind of sharing, and its steps on all vCPUs together.
 APART = {"nothing": 320_000, "syscall": 64_000}
 TOGETHER = {"word": 3_200_000, "syscall": 32_000}
 
+SIXTEEN = "--accel", "tcg", "--cpus", "16", "--copy", SHARING, "--copy", WORKLOAD
 SYSCALLS = "./sharing", "syscall", "together", "16", "1000"
 EXECS = "sh", "-c", "for i in $(seq 16); do ./workload fork x10 & done; wait"
 
@@ -55,21 +57,37 @@ def measure_scaling(folder: Path) -> Iterator[Figure]:
             yield Figure("adds to one word in a second, 64 over 1", MANY / ratio, "x", SIZE, 1)
 
 
-def compare(folder: Path, base: str, new: str, *command: str) -> dict:
-    kernels = "--kernel", rebuilt.kernel(f"many-{base}"), "--kernel", rebuilt.kernel(f"many-{new}")
-    options = "--accel", "tcg", "--cpus", "16", "--copy", SHARING, "--copy", WORKLOAD, "--json"
-    result = tprof(folder, "compare", *kernels, *options, "--", *command)
+def compare(folder: Path, *arguments: str | Path) -> dict:
+    result = tprof(folder, "compare", "--json", *arguments)
     assert result.code in (0, 1, 3), result.stderr
     return json.loads(result.stdout)
 
 
-def measure_verdicts(folder: Path) -> Iterator[Figure]:
+def record_layouts(folder: Path, kernel: str, *command: str) -> list[str]:
+    """`compare` would stop at its verdict, before the size is known."""
+    names = [f"{kernel}{layout}.data" for layout in range(1, LAYOUTS + 1)]
+    for layout, name in enumerate(names, 1):
+        options = "--layout", str(layout), "-o", name, *SIXTEEN
+        tprof(folder, "--kernel", rebuilt.kernel(kernel), *options, "--", *command).expect()
+    return names
+
+
+def measure_fixes(folder: Path) -> Iterator[Figure]:
     for name, command in ("file", SYSCALLS), ("mapping", EXECS):
-        total = compare(folder, f"{name}-order", "base", *command)["total"]
-        yield Figure(f"cycles without the fix of {name}", 100 * total["change"], "%", None)
+        fixed = record_layouts(folder, f"many-{name}-order", *command)
+        old = record_layouts(folder, "many-base", *command)
+        total = compare(folder, "--base", *fixed, "--new", *old)["total"]
+        yield Figure(f"more cycles without the fix of {name}", 100 * total["change"], "%", None)
         error = 100 * (total["high"] - total["low"]) / 2
         yield Figure(f"the 95% error of that, for {name}", error, "%", None)
-    reports = [compare(folder, "base", name, *SYSCALLS) for name in rebuilt.MANY_HARMLESS]
+
+
+def measure_harmless(folder: Path) -> Iterator[Figure]:
+    base = "--kernel", rebuilt.kernel("many-base")
+    kernels = (rebuilt.kernel(f"many-{name}") for name in rebuilt.MANY_HARMLESS)
+    reports = [
+        compare(folder, *base, "--kernel", new, *SIXTEEN, "--", *SYSCALLS) for new in kernels
+    ]
     passed, n = sum(report["verdict"] == "pass" for report in reports), len(reports)
     yield Figure(f"passes among {n} harmless changes", passed, "", EXACT, n, at_least=True)
     runs = max(report["base"]["runs"] for report in reports)
@@ -111,4 +129,5 @@ def measure_boots(folder: Path) -> Iterator[Figure]:
         )
 
 
-MEASURES = [measure_kinds, measure_scaling, measure_verdicts, measure_speed, measure_boots]
+MEASURES = [measure_kinds, measure_scaling, measure_fixes, measure_harmless]
+MEASURES += [measure_speed, measure_boots]

@@ -8,8 +8,8 @@ SHARING = ROOT / "build/images/sharing"
 STEPS = {"word": 20000, "neighbours": 8000, "lock": 5000}
 STEPS |= {"eventfd": 1000, "descriptor": 1000, "page": 1000}
 
-# How many times longer they take together than apart, as measured on two cores of an EPYC 9005
-# (Zen 5). There a system call costs so much more than its few transfers that those hardly show.
+# How many times longer they take together than apart, in one measurement on two cores of an EPYC
+# 9005 (Zen 5). Others there gave up to 1.7 times as much. "./dev bench cores" times the host anew.
 ZEN_5_SLOWDOWNS = {"word": 2.2, "neighbours": 1.7, "lock": 2.2}
 ZEN_5_SLOWDOWNS |= {"eventfd": 1.0, "descriptor": 1.0, "page": 1.0}
 
