@@ -46,7 +46,8 @@ def measure_kinds(folder: Path) -> Iterator[Figure]:
 
 
 def measure_scaling(folder: Path) -> Iterator[Figure]:
-    cases = ("nothing", "apart", 4000), ("eventfd", "apart", 1000), ("word", "together", 3000)
+    """Work apart lasts for more than a timer tick, so that both sizes pay for one."""
+    cases = ("nothing", "apart", 40_000), ("eventfd", "apart", 10_000), ("word", "together", 3000)
     script = "".join(timed(kind, way, n, steps) for kind, way, steps in cases for n in (1, MANY))
     times = read_times(run(folder, MANY, script).stdout)
     for kind, way, _ in cases:
