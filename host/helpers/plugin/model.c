@@ -394,7 +394,8 @@ __attribute__((noinline)) static void repeat(struct vcpu *vcpu, const struct op 
 	counters_work_left -= vcpu->counter ? (int64_t)vcpu->repeats_left / ELEMENTS_PER_BLOCK : 0;
 }
 
-static void on_block(unsigned given, void *data)
+/* This and on_access() are most of a run. Left to GCC, calls within them add a tenth to it. */
+__attribute__((flatten)) static void on_block(unsigned given, void *data)
 {
 	struct block *block = data;
 	struct vcpu *vcpu = vcpu_at(given, block, LONG_TURN_TICKS);
@@ -457,7 +458,8 @@ __attribute__((noinline)) static void access_device(struct vcpu *vcpu, const str
 	}
 }
 
-static void on_access(unsigned given, uint32_t access, uint64_t gva, void *data)
+__attribute__((flatten)) static void on_access(unsigned given, uint32_t access, uint64_t gva,
+					       void *data)
 {
 	unsigned index = qemu_running_vcpu(given);
 	struct vcpu *vcpu = vcpus[index];
