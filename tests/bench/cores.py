@@ -18,9 +18,9 @@ RUNS = 3
 LAYOUTS = 8
 MANY = 64
 
-# Each is a kind of sharing, and its steps on all vCPUs together.
-APART = {"nothing": 320_000, "syscall": 64_000}
-TOGETHER = {"word": 3_200_000, "syscall": 32_000}
+# Each is a kind of sharing, and its steps on all vCPUs together: enough to outlast a boot.
+APART = {"nothing": 2_560_000, "syscall": 256_000}
+TOGETHER = {"word": 12_800_000, "syscall": 128_000}
 
 SIXTEEN = "--accel", "tcg", "--cpus", "16", "--copy", SHARING, "--copy", WORKLOAD
 SYSCALLS = "./sharing", "syscall", "together", "16", "1000"
