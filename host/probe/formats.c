@@ -113,10 +113,8 @@ static void name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, si
 {
 	const struct kernel *kernel = vcpu->memory.kernel;
 	uint64_t address = gva - vcpu->memory.slide;
-	const struct unwind_region *region;
-	const struct function *function;
 	const struct symbol *symbol;
-	const struct code *code;
+	struct mapped_function at;
 
 	*name = '\0';
 	if (gva < START_KERNEL_MAP || gva > (uint64_t)-GUEST_PAGE_SIZE)
@@ -125,11 +123,10 @@ static void name_address(struct sampler_vcpu *vcpu, uint64_t gva, char *name, si
 	    (symbol = symtab_data_at(kernel->symtab, address)))
 		return print_symbol(name, size, symtab_name(kernel->symtab, symbol),
 				    address - symbol->address);
-	code = codemap_find(&vcpu->view, gva, &region);
-	function = code ? symtab_function_at(code->symtab, gva - region->bias) : NULL;
-	if (function)
-		print_symbol(name, size, symtab_function_name(code->symtab, function),
-			     gva - region->bias - function->address);
+	at = codemap_find_function(&vcpu->view, gva);
+	if (at.function)
+		print_symbol(name, size, symtab_function_name(at.code->symtab, at.function),
+			     gva - at.region->bias - at.function->address);
 }
 
 /* Empty if it lies outside the record. */

@@ -368,6 +368,15 @@ const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
 	return code;
 }
 
+struct mapped_function codemap_find_function(struct codemap_view *view, uint64_t gva)
+{
+	struct mapped_function found = { 0 };
+
+	if ((found.code = codemap_find(view, gva, &found.region)))
+		found.function = symtab_function_at(found.code->symtab, gva - found.region->bias);
+	return found;
+}
+
 const struct code *codemap_view_code(const struct codemap_view *view, uint32_t object)
 {
 	const struct code *code = view->map->core;
@@ -390,12 +399,9 @@ static const struct unwind_region *region_at(void *view, uint64_t gva)
 
 static uint64_t function_at(void *view, uint64_t gva)
 {
-	const struct unwind_region *region;
-	const struct code *code = codemap_find(view, gva, &region);
-	const struct function *function =
-		code ? symtab_function_at(code->symtab, gva - region->bias) : NULL;
+	const struct mapped_function at = codemap_find_function(view, gva);
 
-	return function ? function->address + region->bias : 0;
+	return at.function ? at.function->address + at.region->bias : 0;
 }
 
 static uint64_t saved_return(void *context, const struct unwind_hooked *hooked)

@@ -98,6 +98,15 @@ void codemap_view_clear(struct codemap_view *view);
 const struct code *codemap_find(struct codemap_view *view, uint64_t gva,
 				const struct unwind_region **region);
 
+struct mapped_function {
+	const struct code *code;
+	const struct unwind_region *region;
+	const struct function *function;
+};
+
+/* The same, and the function there. That is NULL if there is none, or no code. */
+struct mapped_function codemap_find_function(struct codemap_view *view, uint64_t gva);
+
 /* The kernel or module that a frame of this sample names, or NULL. */
 const struct code *codemap_view_code(const struct codemap_view *view, uint32_t object);
 

@@ -176,12 +176,11 @@ static uint32_t number_pointee(struct data_objects *objects, struct data_type ho
 
 static struct routine routine_at(const struct search *search, uint64_t gva)
 {
-	const struct unwind_region *region;
-	const struct code *code =
-		gva_is_kernel(gva) ? codemap_find(&search->vcpu->view, gva, &region) : NULL;
+	struct mapped_function at = { 0 };
 
-	return (struct routine){ code, code ? symtab_function_at(code->symtab, gva - region->bias) :
-					      NULL };
+	if (gva_is_kernel(gva))
+		at = codemap_find_function(&search->vcpu->view, gva);
+	return (struct routine){ at.code, at.function };
 }
 
 static uint32_t in_object(void *context, uint32_t type, int64_t offset)

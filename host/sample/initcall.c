@@ -77,22 +77,19 @@ static const struct function *whole_function(const struct symtab *symtab,
 static uint32_t position_of_holder(struct initcall_cache *cache, struct codemap_view *view,
 				   uint64_t gva)
 {
-	const struct unwind_region *region;
-	const struct code *code = codemap_find(view, gva, &region);
-	const struct function *function =
-		code ? symtab_function_at(code->symtab, gva - region->bias) : NULL;
+	const struct mapped_function at = codemap_find_function(view, gva);
 	struct initcall_prologue *known;
 
-	if (!function)
+	if (!at.function)
 		return 0;
-	known = &cache->prologues[symtab_function_index(code->symtab, function) %
+	known = &cache->prologues[symtab_function_index(at.code->symtab, at.function) %
 				  INITCALL_PROLOGUES];
-	if (known->function != function || known->object != region->object) {
+	if (known->function != at.function || known->object != at.region->object) {
 		struct reader reader =
-			reader_of(&view->memory->paging, whole_function(code->symtab, function),
-				  region->bias);
+			reader_of(&view->memory->paging,
+				  whole_function(at.code->symtab, at.function), at.region->bias);
 
-		*known = (struct initcall_prologue){ function, region->object,
+		*known = (struct initcall_prologue){ at.function, at.region->object,
 						     find_push(reader, cache->holder) };
 	}
 	return known->position;

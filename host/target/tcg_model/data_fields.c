@@ -19,15 +19,12 @@ static void add_number(struct values *fields, const char *name, uint64_t number)
 /* Code in user space may be another process's, so it gets no name. */
 static const char *function_at(struct sampler_vcpu *vcpu, uint64_t gva)
 {
-	const struct unwind_region *region;
-	const struct function *function;
-	const struct code *code;
+	struct mapped_function at;
 
 	if (!gva_is_kernel(gva))
 		return "[user]";
-	code = codemap_find(&vcpu->view, gva, &region);
-	function = code ? symtab_function_at(code->symtab, gva - region->bias) : NULL;
-	return function ? symtab_function_name(code->symtab, function) : "[unknown]";
+	at = codemap_find_function(&vcpu->view, gva);
+	return at.function ? symtab_function_name(at.code->symtab, at.function) : "[unknown]";
 }
 
 static void add_transfer(struct values *fields, struct data_names *names, struct sampler_vcpu *vcpu,
