@@ -38,14 +38,11 @@ static struct value sum(unsigned base, uint64_t offset)
 /* The numbers are those of the psABIs. i386 has them in the order of their encoding. */
 static unsigned register_of(const struct machine *machine, uint64_t number)
 {
-	static const uint8_t first[] = { GPR_AX, GPR_DX, GPR_CX, GPR_BX,
-					 GPR_SI, GPR_DI, GPR_BP, GPR_SP };
-
 	if (number == machine->program->common->return_address_register)
 		return CFI_IP;
 	if (number >= (machine->program->is_32bit ? GPR_R8 : GPR_COUNT))
 		return NO_REGISTER;
-	return machine->program->is_32bit || number >= GPR_R8 ? (unsigned)number : first[number];
+	return machine->program->is_32bit ? (unsigned)number : gpr_of_dwarf((unsigned)number);
 }
 
 static struct value in_register(const struct machine *machine, uint64_t number, uint64_t offset)

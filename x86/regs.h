@@ -44,6 +44,15 @@ static inline enum gpr gpr_of_argument(unsigned index)
 	return (const enum gpr[]){ GPR_DI, GPR_SI, GPR_DX, GPR_CX, GPR_R8, GPR_R9 }[index];
 }
 
+/* By the same ABI, for a @number below GPR_COUNT. */
+static inline enum gpr gpr_of_dwarf(unsigned number)
+{
+	static const enum gpr first[] = { GPR_AX, GPR_DX, GPR_CX, GPR_BX,
+					  GPR_SI, GPR_DI, GPR_BP, GPR_SP };
+
+	return number < GPR_R8 ? first[number] : (enum gpr)number;
+}
+
 struct regs {
 	uint64_t gpr[GPR_COUNT];
 	uint64_t ip;

@@ -113,10 +113,6 @@ struct function_walk {
 /* A location that is not a list holds in all of the variable's scope. */
 static void add_locations(const struct function_walk *walk, Dwarf_Die *variable, Dwarf_Die *scope)
 {
-	static const enum gpr by_number[GPR_COUNT] = {
-		GPR_AX, GPR_DX, GPR_CX,	 GPR_BX,  GPR_SI,  GPR_DI,  GPR_BP,  GPR_SP,
-		GPR_R8, GPR_R9, GPR_R10, GPR_R11, GPR_R12, GPR_R13, GPR_R14, GPR_R15,
-	};
 	Dwarf_Addr base, start, end;
 	Dwarf_Attribute location;
 	Dwarf_Op *operations;
@@ -134,7 +130,7 @@ static void add_locations(const struct function_walk *walk, Dwarf_Die *variable,
 			walk->uses,
 			&(struct register_use){
 				MAX(start, walk->start) - walk->start, end - walk->start,
-				by_number[operations->atom - DW_OP_reg0], type_of(variable) },
+				gpr_of_dwarf(operations->atom - DW_OP_reg0), type_of(variable) },
 			1);
 	}
 }
