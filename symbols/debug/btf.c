@@ -21,9 +21,7 @@ static struct btf_reader *self(void *source)
 
 static uint64_t find_struct(struct types *types, const char *name)
 {
-	int id = btf__find_by_name_kind(self(types)->btf, name, BTF_KIND_STRUCT);
-
-	return id > 0 ? (uint64_t)id : 0;
+	return btf_find_struct(self(types)->btf, name);
 }
 
 static uint64_t find_member(struct types *types, uint64_t id, struct member_search *search,

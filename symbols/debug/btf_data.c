@@ -58,9 +58,7 @@ static bool next_member(struct data_types *types, uint64_t id, struct member *me
 
 static uint64_t find_struct(struct data_types *types, const char *name)
 {
-	int id = btf__find_by_name_kind(self(types)->btf, name, BTF_KIND_STRUCT);
-
-	return id > 0 ? (uint64_t)id : 0;
+	return btf_find_struct(self(types)->btf, name);
 }
 
 static uint64_t find_variable(struct data_types *types, const char *name)

@@ -27,3 +27,10 @@ const struct btf_type *btf_resolve(const struct btf *btf, uint64_t type)
 
 	return id > 0 ? btf__type_by_id(btf, (uint32_t)id) : NULL;
 }
+
+uint64_t btf_find_struct(const struct btf *btf, const char *name)
+{
+	int id = btf__find_by_name_kind(btf, name, BTF_KIND_STRUCT);
+
+	return id > 0 ? (uint64_t)id : 0;
+}
