@@ -23,8 +23,8 @@ void core_stream(struct core *core, struct location at, bool store)
 	struct delay delay = caches_access(&core->caches, at, store ? ACCESS_STORE : ACCESS_LOAD,
 					   core->origin + core->retired);
 
-	if (store && delay.is_transfer)
-		core->committed = MAX(core->committed, core->retired + TICKS(delay.latency));
+	if (store)
+		core_commit(core, delay);
 	core_stall(core, TICKS(store ? MAX(delay.busy, L1_LINE_CYCLES) :
 				       delay.busy - MIN(delay.busy, L1_LINE_CYCLES)));
 }

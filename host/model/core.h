@@ -184,6 +184,13 @@ static inline uint64_t core_load(struct core *core, const struct op *op, struct 
 	return loaded;
 }
 
+/* After a store with that @delay. */
+static inline void core_commit(struct core *core, struct delay delay)
+{
+	if (__builtin_expect(delay.is_transfer, false))
+		core->committed = MAX(core->committed, core->retired + TICKS(delay.latency));
+}
+
 /* A store that waits for its line holds up nothing but a locked instruction, or a full queue. */
 static inline void core_store(struct core *core, struct location at)
 {
@@ -192,8 +199,7 @@ static inline void core_store(struct core *core, struct location at)
 
 	core->dispatched = MAX(core->dispatched + TICKS(delay.busy),
 			       core->stores[core->store_count % STORE_QUEUE_SIZE].committed);
-	if (__builtin_expect(delay.is_transfer, false))
-		core->committed = MAX(core->committed, core->retired + TICKS(delay.latency));
+	core_commit(core, delay);
 }
 
 /* After core_run(): a later load from @gpa waits for the value that was stored. */
