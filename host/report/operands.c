@@ -52,6 +52,14 @@ static void count(void *context, const struct sample_row *sample)
 		instruction->commonest = operand;
 }
 
+static bool has_modelled_event(const struct recording *recording)
+{
+	for (unsigned i = 0; i < recording->facts->event_count; i++)
+		if (recording_event(recording, i)->traits & TRAIT_MODELLED)
+			return true;
+	return false;
+}
+
 struct operands *operands_collect(const struct recording *recording)
 {
 	struct operands *operands = g_new(struct operands, 1);
@@ -59,7 +67,7 @@ struct operands *operands_collect(const struct recording *recording)
 	*operands = (struct operands){ recording, ROW_TABLE_NEW(struct instruction, samples),
 				       ROW_TABLE_NEW(struct operand, samples),
 				       g_string_chunk_new(4 * KIB) };
-	if (recording->fields->len > 1)
+	if (recording->fields->len > 1 && has_modelled_event(recording))
 		recording_read_samples(recording, 0, count, operands, NULL);
 	return operands;
 }
