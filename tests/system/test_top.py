@@ -168,7 +168,10 @@ def test_top_drills_down_while_it_runs(live):
 
 
 def saved(live, name):
-    live.type("s", name, "Enter")
+    """The prompt replaces the message of an earlier save, which would else pass for this one's."""
+    live.type("s", name)
+    live.wait_for(f": {name}", without="^Saved")
+    live.type("Enter")
     live.wait_for(f"^Saved {name}")
     result = tprof(live.folder, "report", "--json", name).expect()
     assert result.stderr == ""
