@@ -65,6 +65,18 @@ def test_a_guest_is_sampled_with_stacks_while_its_clock_keeps_time(qemu, tmp_pat
     assert_true_profile(qemu, tmp_path, attach, "cycles", ROUGH_SPLIT)
 
 
+def test_a_guest_that_is_paused_at_the_end_gets_its_signal_masks_back(qemu, tmp_path):
+    masks = qemu.threads("SigBlk")
+    with KvmRun(qemu, tmp_path, *qemu.options, "-e", "cycles") as run:
+        wait_for(lambda: qemu.threads("SigBlk") != masks, "the counters' signal")
+        qemu.monitor("stop")
+        run.end()
+    masks_after = qemu.threads("SigBlk")
+    qemu.monitor("cont")
+    assert masks_after == masks
+    assert_untouched(qemu)
+
+
 def test_libvirt_sees_nothing_and_a_suspend_holds(qemu, tmp_path):
     attach, events = ("--attach", "d", "--connect", qemu.uri), qemu.folder / "events"
     watcher = qemu.spawn(f"stdbuf -oL virsh -c '{qemu.uri}' event --all --loop >events")

@@ -23,7 +23,7 @@
 #define SIGNAL_BIT (1ULL << (TRACER_SIGNAL - 1))
 #define CHECK_INTERVAL_MS 20
 #define ABSENCE_NS NS_PER_S
-#define LEAVING_NS (500 * NS_PER_MS)
+#define LEAVING_NS (5 * NS_PER_S)
 
 /* The kernel's own codes for a call that is to go on, which only a tracer sees. */
 #define RESTART_SAME_CALL (-514ULL)
@@ -34,6 +34,7 @@ struct thread {
 	struct kvm_run *run;
 	uint64_t added_regs; /* to kvm_valid_regs */
 	bool unblocked_signal;
+	uint64_t mask; /* of signals, as we left it */
 	unsigned counter_count;
 	int counter_fds[TRACER_MAX_COUNTERS]; /* the client's numbers */
 	uint64_t owed_ns;   /* not 0 while the client has not answered its last stop: since when */
@@ -136,18 +137,33 @@ static void obey(struct tracer *tracer, const struct tracer_request *request)
 }
 
 /* QEMU blocks nearly all signals in these threads. */
-static void adjust_mask(const struct tracer *tracer, struct thread *thread)
+static void unblock_signal(struct thread *thread)
 {
-	bool wanted = thread->counter_count && !tracer->leave_ns;
 	uint64_t mask;
 
-	if (wanted == thread->unblocked_signal ||
-	    ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof(mask), &mask) < 0 ||
-	    (wanted && !(mask & SIGNAL_BIT)))
+	if (thread->unblocked_signal ||
+	    ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof(mask), &mask) < 0 || !(mask & SIGNAL_BIT))
 		return;
-	mask = wanted ? mask & ~SIGNAL_BIT : mask | SIGNAL_BIT;
+	thread->mask = mask & ~SIGNAL_BIT;
+	ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof(thread->mask), &thread->mask);
+	thread->unblocked_signal = true;
+}
+
+/*
+ * A thread of a paused guest stays in the VMM, so this cannot wait for a stop in the guest. But
+ * one that has another mask there, as in a handler, is about to put ours back.
+ */
+static void block_signal(struct thread *thread, bool in_guest)
+{
+	uint64_t mask;
+
+	if (!thread->unblocked_signal ||
+	    ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof(mask), &mask) < 0 ||
+	    (!in_guest && mask != thread->mask))
+		return;
+	mask |= SIGNAL_BIT;
 	ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof(mask), &mask);
-	thread->unblocked_signal = wanted;
+	thread->unblocked_signal = false;
 }
 
 /*
@@ -203,8 +219,10 @@ static void on_own_stop(struct tracer *tracer, struct thread *thread)
 	siginfo_t taken;
 
 	waitid(P_PID, (id_t)thread->tid, &taken, WSTOPPED | WNOHANG | __WALL);
-	if (in_guest)
-		adjust_mask(tracer, thread);
+	if (tracer->leave_ns)
+		block_signal(thread, in_guest);
+	else if (in_guest && thread->counter_count)
+		unblock_signal(thread);
 	if (in_guest && !tracer->leave_ns && !has_regs(thread)) {
 		/* The next return of KVM_RUN has them. */
 		resume(thread, 0);
@@ -225,6 +243,8 @@ static void on_stop(struct tracer *tracer, struct thread *thread, int status)
 	if (is_event ? signal == SIGTRAP : signal == TRACER_SIGNAL && thread->counter_count)
 		return on_own_stop(tracer, thread);
 	/* The VMM is being stopped, or has a signal of its own. Either undoes our interrupt. */
+	if (tracer->leave_ns)
+		block_signal(thread, false);
 	if (is_event)
 		ptrace(PTRACE_LISTEN, thread->tid, 0, 0);
 	else
@@ -303,6 +323,13 @@ static void notice_absence(struct tracer *tracer)
 	}
 }
 
+static void interrupt_unblocked(const struct tracer *tracer)
+{
+	for (unsigned i = 0; i < tracer->count; i++)
+		if (tracer->threads[i].unblocked_signal)
+			ptrace(PTRACE_INTERRUPT, tracer->threads[i].tid, 0, 0);
+}
+
 static void serve_client(struct tracer *tracer)
 {
 	struct tracer_request request;
@@ -314,9 +341,7 @@ static void serve_client(struct tracer *tracer)
 		return;
 	tracer->leave_ns = clock_now_ns() + LEAVING_NS;
 	end_long_stops(tracer);
-	for (unsigned i = 0; i < tracer->count; i++)
-		if (tracer->threads[i].unblocked_signal)
-			ptrace(PTRACE_INTERRUPT, tracer->threads[i].tid, 0, 0);
+	interrupt_unblocked(tracer);
 }
 
 static bool may_leave(const struct tracer *tracer)
@@ -334,7 +359,8 @@ static void serve(struct tracer *tracer, int signal_fd)
 					  { tracer->leave_ns ? -1 : TRACER_FD_CLIENT, POLLIN, 0 } };
 		struct signalfd_siginfo signal;
 
-		poll(waits, 2, CHECK_INTERVAL_MS);
+		if (poll(waits, 2, CHECK_INTERVAL_MS) == 0 && tracer->leave_ns)
+			interrupt_unblocked(tracer);
 		if (waits[1].revents)
 			serve_client(tracer);
 		if (waits[0].revents && read(signal_fd, &signal, sizeof(signal)) > 0)
