@@ -8,6 +8,7 @@ import pytest
 
 from guests import Work, booted
 from harness import PROGRAM, SYSCALL_ENTRY, WORKLOAD, Machine, Rig, spinner_modules
+from sharing_kinds import SHARING
 from truth import SPLIT, assert_split
 
 FIXED = "echo fixed {} >/proc/spinner_a"
@@ -139,6 +140,10 @@ def test_a_timeout_names_a_deadlock_and_a_halt_that_no_counter_sees(pmu_host, tm
     first, second = result.stderr.split("At the end, vCPU ")[1:]
     assert "queued_spin_lock_slowpath\n" in first and "stuck_on_lock\n" in first
     assert second.startswith("1 was in:\n    [halted]\n    stuck_halted\n")
+
+
+def test_cmpxchg16b_leaves_the_rigs_flags_whole(rig, tmp_path):
+    rig.run([SHARING, "pair", "apart", 1, 100], tmp_path).expect()
 
 
 def test_the_hosts_lower_limit_on_the_rate_becomes_the_default(rig, tmp_path):

@@ -35,6 +35,10 @@ def test_cmpxchg16b_leaves_the_flags_whole(two):
     assert "flags kept" in two.stdout
 
 
+def test_cmpxchg16b_leaves_the_flags_whole_under_the_timer(small, tmp_path):
+    run(small, tmp_path, 1, "./sharing pair apart 1 100", "-e", "timer")
+
+
 def test_a_shared_descriptor_is_named_by_btf_alone(two):
     lines = two.recording.only("--task", "sharing").report("--sharing")["sharing"]["lines"]
     members = {member["name"]: member for line in lines[:8] for member in line["members"]}

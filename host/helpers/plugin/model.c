@@ -609,7 +609,6 @@ static void instrument(struct qemu_plugin_tb *translated)
 		qemu_before_insn(last, on_halt, (void *)(uintptr_t)block->size);
 	if (is_counted)
 		decode(block, translated);
-	cpu_guard_flags(translated);
 	qemu_before_block(translated, handler_of(block, is_counted), block);
 }
 

@@ -65,6 +65,7 @@ bool plugin_stop(struct tcg_stop *stop)
 static void on_translation(struct qemu_plugin_tb *block)
 {
 	plugin_mode->instrument(block);
+	cpu_guard_flags(block);
 	for (size_t i = 0; i < TCG_INSTRUMENT_COUNT; i++)
 		if (shared->uses[i])
 			instruments[i](block);
