@@ -46,6 +46,7 @@ struct tracer {
 	pid_t pid;
 	struct tracer_shared *shared;
 	uint64_t leave_ns; /* not 0 once the client has gone */
+	uint64_t retry_ns; /* when to stop the threads that then lack their own mask */
 	unsigned count;
 	struct thread threads[TRACER_MAX_VCPUS];
 };
@@ -323,8 +324,14 @@ static void notice_absence(struct tracer *tracer)
 	}
 }
 
-static void interrupt_unblocked(const struct tracer *tracer)
+/* Not in the last second: a stop that we leave unserved may end in restart_syscall. */
+static void interrupt_unblocked(struct tracer *tracer)
 {
+	uint64_t now_ns = clock_now_ns();
+
+	if (now_ns < tracer->retry_ns || now_ns + NS_PER_S > tracer->leave_ns)
+		return;
+	tracer->retry_ns = now_ns + CHECK_INTERVAL_MS * NS_PER_MS;
 	for (unsigned i = 0; i < tracer->count; i++)
 		if (tracer->threads[i].unblocked_signal)
 			ptrace(PTRACE_INTERRUPT, tracer->threads[i].tid, 0, 0);
@@ -340,8 +347,6 @@ static void serve_client(struct tracer *tracer)
 	if (size < 0 && errno == EAGAIN)
 		return;
 	tracer->leave_ns = clock_now_ns() + LEAVING_NS;
-	end_long_stops(tracer);
-	interrupt_unblocked(tracer);
 }
 
 static bool may_leave(const struct tracer *tracer)
@@ -359,14 +364,14 @@ static void serve(struct tracer *tracer, int signal_fd)
 					  { tracer->leave_ns ? -1 : TRACER_FD_CLIENT, POLLIN, 0 } };
 		struct signalfd_siginfo signal;
 
-		if (poll(waits, 2, CHECK_INTERVAL_MS) == 0 && tracer->leave_ns)
-			interrupt_unblocked(tracer);
+		poll(waits, 2, CHECK_INTERVAL_MS);
 		if (waits[1].revents)
 			serve_client(tracer);
 		if (waits[0].revents && read(signal_fd, &signal, sizeof(signal)) > 0)
 			serve_threads(tracer);
 		end_long_stops(tracer);
 		notice_absence(tracer);
+		interrupt_unblocked(tracer);
 	}
 }
 
