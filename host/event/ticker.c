@@ -111,10 +111,28 @@ bool ticker_finds_waiting(const struct ticker *own, const struct ticker *other, 
 	return was_just_preempted(own);
 }
 
+/*
+ * Setting the alarm takes microseconds, in which the vCPU stands where it was stopped. After a wait
+ * for a host CPU that is the entry of the guest's tick. So the vCPU's time starts afterwards, and
+ * the alarm is later by as much as this is likely to take.
+ */
+static void arm(struct ticker *ticker, enum timer_order order)
+{
+	struct vcpu_timer *timer = &ticker->timer;
+	uint64_t left_ns = vcpu_timer_prepare(timer, order), start_ns = clock_now_ns();
+	uint64_t *arming_ns = ticker->arming_ns;
+
+	timer->deadline_ns = start_ns + MIN(arming_ns[0], arming_ns[1]) + left_ns;
+	timer_settime(ticker->alarm, TIMER_ABSTIME,
+		      &(struct itimerspec){ .it_value = clock_timespec(timer->deadline_ns) }, NULL);
+	vcpu_timer_resume(timer);
+	arming_ns[1] = arming_ns[0];
+	arming_ns[0] = ticker->clock.resumed_ns - start_ns;
+}
+
 void ticker_obey(struct ticker *ticker, enum timer_order order)
 {
 	enum ticker_state state = order == TIMER_STOP ? TICKER_OFF : TICKER_ARMED;
-	struct itimerspec expiry = { 0 };
 
 	if (order == TIMER_STOP)
 		ticker->suspect_until_ns = NEVER;
@@ -123,8 +141,8 @@ void ticker_obey(struct ticker *ticker, enum timer_order order)
 	if (state == ticker->state && order != TIMER_RESTART)
 		return;
 	ticker->state = state;
-	vcpu_timer_set(&ticker->timer, order);
 	if (state == TICKER_ARMED)
-		expiry.it_value = clock_timespec(ticker->timer.deadline_ns);
-	timer_settime(ticker->alarm, TIMER_ABSTIME, &expiry, NULL);
+		return arm(ticker, order);
+	vcpu_timer_set(&ticker->timer, TIMER_STOP);
+	timer_settime(ticker->alarm, TIMER_ABSTIME, &(struct itimerspec){ 0 }, NULL);
 }

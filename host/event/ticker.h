@@ -20,6 +20,7 @@ struct ticker {
 	timer_t alarm;
 	struct vcpu_timer timer;
 	struct vcpu_clock clock;
+	uint64_t arming_ns[2]; /* what the last two took; the host may have preempted one */
 	uint64_t fired_ns;
 	bool was_retry; /* it had fired a moment too early, after a wait */
 

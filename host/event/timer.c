@@ -162,12 +162,8 @@ static void draw_period(struct vcpu_timer *timer, uint64_t start_ns)
 	timer->due_ns = start_ns + jitter_next(&timer->jitter);
 }
 
-void vcpu_timer_set(struct vcpu_timer *timer, enum timer_order order)
+uint64_t vcpu_timer_prepare(struct vcpu_timer *timer, enum timer_order order)
 {
-	if (order == TIMER_STOP) {
-		timer->deadline_ns = NEVER;
-		return;
-	}
 	if (order == TIMER_RESTART || timer->deadline_ns == NEVER) {
 		for (unsigned i = 0; i < timer->count; i++)
 			reset_clock(&timer->clocks[i]);
@@ -175,10 +171,26 @@ void vcpu_timer_set(struct vcpu_timer *timer, enum timer_order order)
 		if (timer->starts_soon)
 			timer->due_ns = MIN(timer->due_ns, FIRST_PERIOD_NS);
 	}
+	return timer->due_ns - MIN(longest_run_ns(timer), timer->due_ns);
+}
+
+void vcpu_timer_resume(struct vcpu_timer *timer)
+{
 	for (unsigned i = 0; i < timer->count; i++)
 		resume_clock(&timer->clocks[i]);
-	timer->deadline_ns = timer->clocks->resumed_ns + timer->due_ns -
-			     MIN(longest_run_ns(timer), timer->due_ns);
+}
+
+void vcpu_timer_set(struct vcpu_timer *timer, enum timer_order order)
+{
+	uint64_t left_ns;
+
+	if (order == TIMER_STOP) {
+		timer->deadline_ns = NEVER;
+		return;
+	}
+	left_ns = vcpu_timer_prepare(timer, order);
+	vcpu_timer_resume(timer);
+	timer->deadline_ns = timer->clocks->resumed_ns + left_ns;
 }
 
 void vcpu_timer_account(struct vcpu_timer *timer, uint64_t stopped_ns, bool is_halted,

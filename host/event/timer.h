@@ -110,6 +110,13 @@ enum timer_order {
 /* Sets the deadline. The time since the vCPUs stopped is ours, and is not counted. */
 void vcpu_timer_set(struct vcpu_timer *timer, enum timer_order order);
 
+/*
+ * Its two halves, for a caller that works between them and sets the deadline itself. The first
+ * takes no TIMER_STOP, and returns what is left of the period.
+ */
+uint64_t vcpu_timer_prepare(struct vcpu_timer *timer, enum timer_order order);
+void vcpu_timer_resume(struct vcpu_timer *timer);
+
 #define VCPU_HALTS_UNKNOWN (UINT64_MAX / 2)
 
 /*

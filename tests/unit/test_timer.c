@@ -2,11 +2,12 @@
 #include "tests/unit/unit.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
 #include "host/event/pause_limit.h"
-#include "host/event/timer.h"
+#include "host/event/ticker.h"
 
 TEST(the_timer_meets_every_phase_of_a_tick_of_its_own_period)
 {
@@ -137,6 +138,35 @@ TEST(a_halted_vcpu_that_waits_because_we_woke_it_has_no_steal)
 	finish(&threads);
 }
 
+#define ARMING_NS (300 * NS_PER_US)
+
+static uint64_t arming_end_ns, alarm_ns;
+
+/* Stands in for the C library's, on a host where it is slow. */
+int timer_settime(timer_t timer, int flags, const struct itimerspec *value, struct itimerspec *old)
+{
+	alarm_ns = (uint64_t)value->it_value.tv_sec * NS_PER_S + (uint64_t)value->it_value.tv_nsec;
+	g_usleep(ARMING_NS / NS_PER_US);
+	arming_end_ns = clock_now_ns();
+	return 0;
+}
+
+TEST(setting_the_alarm_is_none_of_the_vcpus_time)
+{
+	struct ticker ticker = { 0 };
+	uint64_t start_ns = 0;
+
+	assert_true(ticker_open(&ticker, MEAN_NS, SIGURG));
+	for (unsigned i = 0; i < 3; i++) {
+		start_ns = clock_now_ns();
+		ticker_obey(&ticker, TIMER_RESTART);
+	}
+	assert_true(ticker.clock.resumed_ns >= arming_end_ns);
+	assert_true(alarm_ns >= start_ns + ARMING_NS + ticker.timer.due_ns);
+	assert_int_equal(alarm_ns, ticker.timer.deadline_ns);
+	ticker_close(&ticker);
+}
+
 TEST(a_stop_before_the_deadline_gives_no_sample)
 {
 	struct threads threads;
@@ -248,6 +278,7 @@ RUN_TESTS(T(the_timer_meets_every_phase_of_a_tick_of_its_own_period),
 	  T(what_follows_a_sample_gets_its_share_and_the_weights_add_up),
 	  T(waiting_for_a_host_cpu_is_steal_and_does_not_use_up_the_period),
 	  T(a_halted_vcpu_that_waits_because_we_woke_it_has_no_steal),
+	  T(setting_the_alarm_is_none_of_the_vcpus_time),
 	  T(a_stop_before_the_deadline_gives_no_sample),
 	  T(a_postponed_sample_keeps_its_time_and_skipped_time_is_dropped),
 	  T(of_vcpus_that_stop_together_only_those_that_ran_are_sampled),
