@@ -17,6 +17,9 @@
 #define LEAST_STEAL_NS (25 * NS_PER_US)
 #define STEAL_MEMORY_NS NS_PER_S
 
+/* To set the alarm takes longer only if the host has preempted the thread. */
+#define LONGEST_ARMING_NS (250 * NS_PER_US)
+
 bool ticker_open(struct ticker *ticker, uint64_t mean_ns, int signal)
 {
 	struct sigevent kick = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = signal };
@@ -52,7 +55,8 @@ struct tick ticker_read(struct ticker *ticker, bool is_halted, uint64_t halted_n
 		return (struct tick){ 0 };
 	ticker->state = TICKER_FIRED;
 	ticker->fired_ns = now_ns;
-	ticker->was_retry = clock->ran_ns && clock->ran_ns + LEAST_STEAL_NS > timer->due_ns;
+	ticker->was_retry =
+		clock->ran_ns && clock->absent_ns && clock->ran_ns + LEAST_STEAL_NS > timer->due_ns;
 	vcpu_timer_account(timer, now_ns, is_halted, halted_ns);
 	if (clock->absent_ns >= LEAST_STEAL_NS)
 		ticker->suspect_until_ns = now_ns + STEAL_MEMORY_NS;
@@ -127,7 +131,7 @@ static void arm(struct ticker *ticker, enum timer_order order)
 		      &(struct itimerspec){ .it_value = clock_timespec(timer->deadline_ns) }, NULL);
 	vcpu_timer_resume(timer);
 	arming_ns[1] = arming_ns[0];
-	arming_ns[0] = ticker->clock.resumed_ns - start_ns;
+	arming_ns[0] = MIN(ticker->clock.resumed_ns - start_ns, LONGEST_ARMING_NS);
 }
 
 void ticker_obey(struct ticker *ticker, enum timer_order order)

@@ -138,7 +138,7 @@ TEST(a_halted_vcpu_that_waits_because_we_woke_it_has_no_steal)
 	finish(&threads);
 }
 
-#define ARMING_NS (300 * NS_PER_US)
+#define ARMING_NS (200 * NS_PER_US)
 
 static uint64_t arming_end_ns, alarm_ns;
 
