@@ -17,8 +17,12 @@ def test_the_agent_names_modules_where_the_kernel_has_no_symbol_for_their_list(t
     lines = (stock(tcg.flavour, "debug") / "System.map").read_text().splitlines()
     (tmp_path / "map").write_text("\n".join(line for line in lines if line.split()[2] != "modules"))
     module = spinner_modules(tcg.flavour) / "spinner_a.ko"
-    script = "insmod spinner_a.ko; echo split 1000 >/proc/spinner_a"
     options = "--agent", "-e", "timer", "--map", "map", "--copy", module
-    recording = tcg.script(tmp_path, script, *options).expect().recording
+    # Names come once the agent has read all of /proc/kallsyms, which a slow host drags out.
+    for turns in 4, 16, 64:
+        script = "insmod spinner_a.ko" + "; echo split 500 >/proc/spinner_a" * turns
+        recording = tcg.script(tmp_path, script, *options).expect().recording
+        if "spin_50" in recording.functions:
+            break
     assert recording.functions["spin_50"]["module"] == "spinner_a"
     assert recording.share_with_path("spin_50", SYSCALL_ENTRY, "spinner_write") == 1
