@@ -1,5 +1,6 @@
 """--agent, on kernels that give the host too little."""
 
+from guests import Work, booted
 from harness import SYSCALL_ENTRY, WORKLOAD, spinner_modules, stock
 
 
@@ -19,10 +20,9 @@ def test_the_agent_names_modules_where_the_kernel_has_no_symbol_for_their_list(t
     module = spinner_modules(tcg.flavour) / "spinner_a.ko"
     options = "--agent", "-e", "timer", "--map", "map", "--copy", module
     # Names come once the agent has read all of /proc/kallsyms, which a slow host drags out.
-    for turns in 4, 16, 64:
-        script = "insmod spinner_a.ko" + "; echo split 500 >/proc/spinner_a" * turns
-        recording = tcg.script(tmp_path, script, *options).expect().recording
-        if "spin_50" in recording.functions:
-            break
+    with booted(tcg, tmp_path, *options) as guest:
+        guest.shell("insmod spinner_a.ko")
+        guest.collect(Work("split", "echo split 1000 >/proc/spinner_a", 50, ("spin_50",)))
+        recording = guest.end().recording
     assert recording.functions["spin_50"]["module"] == "spinner_a"
     assert recording.share_with_path("spin_50", SYSCALL_ENTRY, "spinner_write") == 1
